@@ -1,0 +1,227 @@
+//! The one table of keys.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_core::{Amount, Mib, SelectionPolicy};
+use regex_lite::Regex;
+
+use self::Role::{Client, Command, Driven, Master, Worker};
+use crate::values;
+
+/// Who reads a key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// A master.
+    Master,
+    /// A worker.
+    Worker,
+    /// Anything that talks to a master.
+    Client,
+    /// `allot run`, for the command that it submits.
+    Command,
+    /// `allot plan`, for a Spark application and the master that places it.
+    Driven,
+}
+
+/// Everything about a key except the type of its value.
+#[derive(Debug)]
+pub(crate) struct Spec {
+    /// May hold `{name}`, which stands for a resource, or end in `*`.
+    pub(crate) name: &'static str,
+    pub(crate) roles: &'static [Role],
+    /// Read like any other value.
+    pub(crate) default: Option<&'static str>,
+    /// What holds when it is not set and there is no fixed default.
+    pub(crate) otherwise: &'static str,
+    pub(crate) older: Option<&'static str>,
+    pub(crate) variables: &'static [&'static str],
+    pub(crate) flag: Option<&'static str>,
+    /// Roles that accept the key and do not act on it, and why.
+    pub(crate) idle: Option<(&'static [Role], &'static str)>,
+    pub(crate) meaning: &'static str,
+}
+
+const PLAIN: Spec = Spec {
+    name: "",
+    roles: &[],
+    default: None,
+    otherwise: "",
+    older: None,
+    variables: &[],
+    flag: None,
+    idle: None,
+    meaning: "",
+};
+
+impl Spec {
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = &'static str> {
+        [self.name].into_iter().chain(self.older)
+    }
+
+    pub(crate) fn matches(&self, key: &str) -> bool {
+        self.spellings().any(|spelling| match spelling.strip_suffix('*') {
+            Some(prefix) => key.starts_with(prefix),
+            None => key == spelling || resource_in(spelling, key).is_some(),
+        })
+    }
+
+    pub(crate) fn is_for(&self, roles: &[Role]) -> bool {
+        self.roles.iter().any(|role| roles.contains(role))
+    }
+}
+
+/// What stands for `{name}` in the key, if the key has that spelling. A name may have dots in it.
+pub(crate) fn resource_in<'a>(spelling: &str, key: &'a str) -> Option<&'a str> {
+    let (prefix, suffix) = spelling.split_once("{name}")?;
+    key.strip_prefix(prefix)?.strip_suffix(suffix)
+}
+
+pub(crate) struct Key<T> {
+    pub(crate) spec: Spec,
+    pub(crate) parse: fn(&str) -> Result<T, String>,
+}
+
+macro_rules! table {
+    (
+        read { $($id:ident: $type:ty = $name:literal, $parse:ident, $roles:tt, $meaning:literal
+            $(, $field:ident: $value:expr)*;)* }
+        idle { $($idle_name:literal, $idle_roles:tt, $why:expr $(, $idle_field:ident: $idle_value:expr)*;)* }
+    ) => {
+        $(pub(crate) static $id: Key<$type> = Key {
+            spec: Spec { name: $name, roles: &$roles, meaning: $meaning, $($field: $value,)* ..PLAIN },
+            parse: values::$parse,
+        };)*
+        pub(crate) static ALL: &[&Spec] = &[
+            $(&$id.spec,)*
+            $(&Spec {
+                name: $idle_name,
+                idle: Some((&$idle_roles, $why)),
+                $($idle_field: $idle_value,)*
+                ..PLAIN
+            },)*
+        ];
+    };
+}
+
+const PLAN_ONLY: Option<(&[Role], &str)> = Some((
+    &[Master],
+    "commands are always packed best fit; it shapes Spark applications in `allot plan`",
+));
+const NO_PORT: &str = "a worker opens no port";
+const NO_AUTH: &str = "this version has no authentication";
+const ONE_MASTER: &str = "this version runs one master";
+const NO_SPARK: &str = "this version does not run Spark drivers or executors";
+
+table! {
+    read {
+        MASTER_HOST: String = "spark.allot.master.host", host, [Master], "The address to listen on.",
+            default: Some("127.0.0.1"), flag: Some("--host"), variables: &["SPARK_MASTER_HOST"];
+        MASTER_PORT: u16 = "spark.allot.master.port", port, [Master], "The gRPC port; 0 picks a free one.",
+            default: Some("7077"), flag: Some("--port"), variables: &["SPARK_MASTER_PORT"];
+        TRUST_NETWORK: bool = "spark.allot.master.trustNetwork", flag, [Master],
+            "Listen beyond loopback, although anyone who reaches the port can run commands on every worker.",
+            default: Some("false");
+        MAX_WAITING: u32 = "spark.allot.master.maxWaiting", positive, [Master],
+            "The most applications that may wait; further ones are refused.", default: Some("1000000");
+        WORKER_TIMEOUT: Duration = "spark.worker.timeout", timeout, [Master],
+            "Silence after which a worker is lost. Workers send four heartbeats in this time.", default: Some("60s");
+        RECOVERY_MODE: bool = "spark.deploy.recoveryMode", durable, [Master],
+            "`FILESYSTEM` (or `ROCKSDB`, which means the same) keeps the master's state on disk; `NONE` does not.",
+            default: Some("FILESYSTEM");
+        RECOVERY_DIR: PathBuf = "spark.deploy.recoveryDirectory", path, [Master], "Where that state is kept.",
+            otherwise: "`master` in the state folder";
+        RETAINED: u32 = "spark.deploy.retainedApplications", positive, [Master],
+            "How many ended applications are remembered.", default: Some("10000");
+
+        WORKER_HOST: String = "spark.allot.worker.host", host, [Worker], "The name that the worker is shown under.",
+            otherwise: "the host name", flag: Some("--host"), variables: &["SPARK_LOCAL_HOSTNAME", "SPARK_LOCAL_IP"];
+        WORKER_CORES: u32 = "spark.allot.worker.cores", cores, [Worker], "Cores to offer.",
+            otherwise: "all", flag: Some("--cores"), variables: &["SPARK_WORKER_CORES"];
+        WORKER_MEMORY: Mib = "spark.allot.worker.memory", some_memory, [Worker], "Memory to offer.",
+            otherwise: "all but 1 GiB", flag: Some("--memory"), variables: &["SPARK_WORKER_MEMORY"];
+        WORK_DIR: PathBuf = "spark.allot.worker.dir", path, [Worker],
+            "Holds the worker's id, its executors' records and their logs. One for each worker.",
+            otherwise: "`worker-HOSTNAME` in the state folder", flag: Some("--work-dir"),
+            variables: &["SPARK_WORKER_DIR"];
+        OFFERED: u64 = "spark.worker.resource.{name}.amount", offered, [Worker],
+            "Offer this many: the first that no other worker on the host holds. Too few is an error.",
+            otherwise: "all that are found", older: Some("spark.worker.resource.{name}.count");
+        SCRIPT: PathBuf = "spark.worker.resource.{name}.discoveryScript", path, [Worker],
+            "A program that prints the resource's addresses.";
+        RESOURCES_FILE: PathBuf = "spark.worker.resourcesFile", path, [Worker],
+            "A JSON file of addresses. For each name it wins over a script, and a script over detection.";
+        DETECT: bool = "spark.allot.worker.detect", flag, [Worker], "Find NVIDIA GPUs through NVML.",
+            default: Some("true");
+        DISCOVERY_TIMEOUT: Duration = "spark.allot.worker.discoveryTimeout", timeout, [Worker],
+            "How long a discovery script may take.", default: Some("60s");
+        LOCK_DIR: PathBuf = "spark.allot.worker.lockDir", path, [Worker],
+            "Where devices are claimed. It must be the same for every worker on a host.",
+            otherwise: "`/run/lock/allot` where everyone may write to `/run/lock`, else `/tmp/allot-locks`";
+        KILL_GRACE: Duration = "spark.allot.worker.killGrace", parse_duration, [Worker], "From TERM to KILL.",
+            default: Some("10s");
+        ALLOW_ROOT: bool = "spark.allot.worker.allowRoot", flag, [Worker],
+            "Let the worker, and so all its work, run as root. Implied by `allot local` and `--local`.",
+            default: Some("false");
+        REDACTION: Regex = "spark.redaction.regex", pattern, [Worker],
+            "`--check` hides the values of the keys that match.",
+            default: Some("(?i)secret|password|token|access[.]?key");
+
+        MASTERS: String = "spark.master", text, [Worker, Client],
+            "`host:port`, `spark://host:port` or `spark+allot://host:port`; a comma list is tried in turn. \
+             Other cluster managers' URLs, such as `yarn` and `local[*]`, are passed over.",
+            default: Some("127.0.0.1:7077"), flag: Some("--master"), variables: &["ALLOT_MASTER"];
+        AUTH: bool = "spark.allot.auth", auth, [Master, Worker, Client],
+            "`off` is plain text with no credential, and is refused beyond loopback. This version has no \
+             authentication, so `token` gets a warning and protects nothing.", default: Some("token");
+
+        WAIT_FOR_WORKERS: bool = "spark.allot.waitForWorkers", flag, [Command],
+            "Queue a request that no known worker could ever hold, instead of refusing it.", default: Some("false");
+        TASK_CPUS: u32 = "spark.task.cpus", cores, [Command], "Cores for the command.",
+            otherwise: "`spark.executor.cores`, else 1", flag: Some("--cpus");
+        TASK_AMOUNT: Amount = "spark.task.resource.{name}.amount", amount, [Command],
+            "Devices for the command: `2`, `0.25` or `1/3`. `--gpus X` is `--resource gpu=X`.",
+            otherwise: "the executor's amount", older: Some("spark.task.resource.{name}.count"),
+            flag: Some("--resource");
+        EXECUTOR_CORES: u32 = "spark.executor.cores", cores, [Command, Driven], "Cores for each executor.",
+            otherwise: "1 for a command; all that it can get for a Spark application";
+        EXECUTOR_MEMORY: Mib = "spark.executor.memory", parse_memory, [Command, Driven],
+            "Memory to reserve for each executor.", otherwise: "none for a command; `1g` for a Spark application",
+            flag: Some("--memory");
+        EXECUTOR_AMOUNT: u64 = "spark.executor.resource.{name}.amount", offered, [Command, Driven],
+            "Whole devices for each executor.", older: Some("spark.executor.resource.{name}.count");
+        INSTANCES: u32 = "spark.executor.instances", count, [Driven], "The most executors.", otherwise: "no limit";
+        MAX_CORES: u32 = "spark.cores.max", positive, [Driven], "The most cores, all executors together.",
+            otherwise: "`spark.deploy.defaultCores`";
+        DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Driven],
+            "The cap for an application that sets none.", otherwise: "no limit", idle: PLAN_ONLY;
+        SPREAD_OUT: bool = "spark.deploy.spreadOutApps", flag, [Driven],
+            "Spread an application over workers, instead of filling one before the next.",
+            default: Some("true"), older: Some("spark.deploy.spreadOut"), idle: PLAN_ONLY;
+        SELECTION: SelectionPolicy = "spark.deploy.workerSelectionPolicy", selection, [Driven],
+            "The order of workers: `CORES_FREE_ASC`, `CORES_FREE_DESC`, `MEMORY_FREE_ASC`, `MEMORY_FREE_DESC` or \
+             `WORKER_ID`.", default: Some("CORES_FREE_DESC"), idle: PLAN_ONLY;
+        SPARE_ACCELERATORS: bool = "spark.allot.deploy.spareAccelerators", flag, [Driven],
+            "Place an application that needs no device on workers with devices only when the others are full.",
+            default: Some("false"), idle: PLAN_ONLY;
+    }
+    idle {
+        "spark.master.ui.port", [Master], "this version has no web UI",
+            flag: Some("--webui-port"), variables: &["SPARK_MASTER_WEBUI_PORT"];
+        "spark.master.rest.*", [Master], NO_SPARK;
+        "spark.deploy.maxExecutorRetries", [Master], NO_SPARK;
+        "spark.deploy.retainedDrivers", [Master], NO_SPARK;
+        "spark.deploy.spreadOutDrivers", [Master], NO_SPARK;
+        "spark.deploy.zookeeper.*", [Master], ONE_MASTER;
+        "spark.allot.etcd.*", [Master], ONE_MASTER;
+        "spark.dead.worker.persistence", [Master], "a lost worker is remembered until it returns";
+        "spark.allot.scheduler.reserveAfter", [Master], "this version holds no devices back for waiting work";
+        "spark.allot.worker.port", [Worker], NO_PORT, flag: Some("--port"), variables: &["SPARK_WORKER_PORT"];
+        "spark.worker.ui.port", [Worker], NO_PORT,
+            flag: Some("--webui-port"), variables: &["SPARK_WORKER_WEBUI_PORT"];
+        "spark.worker.cleanup.*", [Worker], "this version keeps logs until you delete them";
+        "spark.worker.resource.{name}.vendor", [Worker], "vendors matter only on Kubernetes";
+        "spark.resources.discoveryPlugin", [Worker], "Java plug-ins cannot run here; use a discovery script";
+        "spark.allot.token.file", [Master, Worker, Client], NO_AUTH, variables: &["ALLOT_TOKEN_FILE"];
+    }
+}

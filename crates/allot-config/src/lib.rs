@@ -1,0 +1,31 @@
+//! Spark-style properties, read into typed settings.
+//!
+//! [`Settings::load`] layers flags, variables and files. Each program then takes its own typed view, and so checks
+//! only the keys that it reads. One table of keys gives the parsing, the defaults, "did you mean" and
+//! [`reference_page`].
+
+mod application;
+mod client;
+mod error;
+mod keys;
+mod master;
+mod properties;
+mod reference;
+mod review;
+mod settings;
+mod sources;
+mod text;
+mod values;
+mod worker;
+
+pub use application::CommandSettings;
+pub use client::MasterAddress;
+pub use error::{ConfigError, Problem};
+pub use keys::Role;
+pub use master::{MasterSettings, Recovery};
+pub use reference::reference_page;
+pub use settings::{Located, Settings};
+pub use sources::Sources;
+pub use text::{TextError, decode_text, read_text};
+pub use values::{parse_duration, parse_memory};
+pub use worker::{DiscoverySettings, ResourceSettings, WorkerSettings, state_dir};

@@ -1,0 +1,77 @@
+//! The master's settings.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_core::Policy;
+
+use crate::client::is_loopback;
+use crate::{ConfigError, Settings, keys};
+
+/// Where a master keeps its state.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recovery {
+    /// In this folder.
+    Directory(PathBuf),
+    /// Nowhere: each start is a new cluster.
+    None,
+}
+
+/// What a master runs with.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct MasterSettings {
+    /// The address to listen on.
+    pub host: String,
+    /// The port; 0 picks a free one.
+    pub port: u16,
+    /// Silence after which a worker is lost.
+    pub worker_timeout: Duration,
+    /// Where state is kept.
+    pub recovery: Recovery,
+    /// How to schedule.
+    pub policy: Policy,
+}
+
+impl Settings {
+    /// The master's view. `default_dir` gives its folder, from its port, for when none is set.
+    pub fn master(
+        &self,
+        default_dir: impl FnOnce(u16) -> PathBuf,
+    ) -> Result<MasterSettings, ConfigError> {
+        let (host, port) = (self.value(&keys::MASTER_HOST)?, self.value(&keys::MASTER_PORT)?);
+        let (wants_auth, trusted) = (self.value(&keys::AUTH)?, self.value(&keys::TRUST_NETWORK)?);
+        if let Some(entry) = self.entry(&keys::MASTER_HOST.spec, "").filter(|_| !is_loopback(&host))
+        {
+            let reject = |advice| Err(entry.reject(&keys::MASTER_HOST.spec, advice));
+            if !wants_auth {
+                return reject("spark.allot.auth=off is for loopback only; remove that setting");
+            } else if !trusted {
+                return reject(
+                    "this version has no authentication, so anyone who reaches that address could run commands on \
+                     every worker; if only trusted machines can, set spark.allot.master.trustNetwork=true",
+                );
+            }
+        }
+        let recovery =
+            match (self.value(&keys::RECOVERY_MODE)?, self.optional(&keys::RECOVERY_DIR)?) {
+                (true, dir) => Recovery::Directory(dir.unwrap_or_else(|| default_dir(port))),
+                (false, _) => Recovery::None,
+            };
+        let worker_timeout = self.value(&keys::WORKER_TIMEOUT)?;
+        Ok(MasterSettings { host, port, worker_timeout, recovery, policy: self.policy()? })
+    }
+
+    /// The scheduling policy.
+    pub fn policy(&self) -> Result<Policy, ConfigError> {
+        Ok(Policy {
+            spread_out: self.value(&keys::SPREAD_OUT)?,
+            selection: self.value(&keys::SELECTION)?,
+            default_cores: self.optional(&keys::DEFAULT_CORES)?,
+            spare_accelerators: self.value(&keys::SPARE_ACCELERATORS)?,
+            max_waiting: self.value(&keys::MAX_WAITING)? as usize,
+            retained: self.value(&keys::RETAINED)? as usize,
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! The reference page, made from the table of keys.
+
+use std::fmt::Write;
+
+use crate::Role;
+use crate::keys::{ALL, Spec};
+
+const SECTIONS: [(Role, &str); 5] = [
+    (Role::Master, "Master"),
+    (Role::Worker, "Worker"),
+    (Role::Client, "Client"),
+    (Role::Command, "Commands"),
+    (Role::Driven, "Spark applications in `allot plan`"),
+];
+
+fn code(text: &str) -> String {
+    format!("`{}`", text.replace('|', "\\|"))
+}
+
+fn other_names(spec: &Spec) -> String {
+    let names = spec.flag.into_iter().chain(spec.variables.iter().copied()).chain(spec.older);
+    names.map(code).collect::<Vec<_>>().join(", ")
+}
+
+/// The text of `docs/settings.md`.
+pub fn reference_page() -> String {
+    let mut page = String::from(
+        "# Settings\n\n<!-- Made from crates/allot-config/src/keys.rs by `allot settings`. -->\n\n\
+         [configuration.md](configuration.md) explains the file format, the units and which source wins.\n",
+    );
+    for (role, title) in SECTIONS {
+        let _ =
+            write!(page, "\n## {title}\n\n| Key | Also | Default | Meaning |\n|---|---|---|---|\n");
+        for spec in ALL.iter().filter(|spec| spec.is_for(&[role])) {
+            let default = spec.default.map_or(spec.otherwise.into(), code);
+            let _ = writeln!(
+                page,
+                "| {} | {} | {default} | {} |",
+                code(spec.name),
+                other_names(spec),
+                spec.meaning
+            );
+        }
+    }
+    page.push_str("\n## Accepted with a warning\n\n| Key | Also | It has no effect because |\n|---|---|---|\n");
+    for (spec, (_, why)) in ALL.iter().filter_map(|spec| Some((spec, spec.idle?))) {
+        let _ = writeln!(page, "| {} | {} | {why} |", code(spec.name), other_names(spec));
+    }
+    page
+}

@@ -1,0 +1,186 @@
+//! The kinds of value that keys take. Each parser fails with the way out.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_core::{Amount, AmountError, Mib, SelectionPolicy};
+
+/// Splits `1.5 g` into its number and its unit in lower case.
+fn number_and_unit(text: &str) -> (&str, String) {
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    (number, unit.trim_start().to_ascii_lowercase())
+}
+
+/// Reads a size such as `512m`, `4GiB` or `1.5g`, in powers of 1024, rounded down to MiB. Fails with the way out.
+pub fn parse_memory(text: &str) -> Result<Mib, String> {
+    const FORM: &str = "write a size with a unit, such as 512m or 1.5g";
+    const TOO_LARGE: &str = "that does not fit; a size must be below 4096t";
+    let (number, unit) = number_and_unit(text);
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
+    if whole.is_empty() || fraction.is_empty() || fraction.contains('.') {
+        return Err(FORM.into());
+    }
+    let shift = match unit.as_bytes() {
+        [] if number == "0" => 0,
+        // Spark takes a bare number as bytes in one place and as MiB in another.
+        [] => return Err(format!("it needs a unit, such as {number}m or {number}g")),
+        b"b" => 0,
+        [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
+            10 * (1 + b"kmgtp".iter().position(|known| known == prefix).ok_or(FORM)?)
+        }
+        _ => return Err(FORM.into()),
+    };
+    let fraction = &fraction[..fraction.len().min(12)];
+    let scaled: u128 = format!("{whole}{fraction}").parse().map_err(|_| TOO_LARGE)?;
+    let bytes =
+        scaled.checked_mul(1 << shift).ok_or(TOO_LARGE)? / 10_u128.pow(fraction.len() as u32);
+    u32::try_from(bytes >> 20).map(Mib).map_err(|_| TOO_LARGE.into())
+}
+
+pub(crate) fn some_memory(text: &str) -> Result<Mib, String> {
+    match parse_memory(text)? {
+        Mib(0) => Err("that is too small; give at least 1m".into()),
+        memory => Ok(memory),
+    }
+}
+
+/// Reads a whole number of seconds, or of the unit that follows it. Fails with the way out.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const FORM: &str = "write a positive whole number of seconds, or one with a unit such as 500ms, 30s, 2min or 1h";
+    const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
+    let (number, unit) = number_and_unit(text);
+    let micros: u64 = match unit.as_str() {
+        "us" => 1,
+        "ms" => 1_000,
+        "" | "s" => 1_000_000,
+        "m" | "min" => 60_000_000,
+        "h" => 3_600_000_000,
+        "d" => 86_400_000_000,
+        _ => return Err(FORM.into()),
+    };
+    let duration =
+        Duration::from_micros(number.parse::<u64>().map_err(|_| FORM)?.saturating_mul(micros));
+    if duration > LONGEST {
+        Err("that is too long; the most is 3650d".into())
+    } else {
+        Ok(duration)
+    }
+}
+
+pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
+    match parse_duration(text)? {
+        short if short < Duration::from_millis(100) => {
+            Err("a timeout must be positive; give at least 100ms".into())
+        }
+        timeout => Ok(timeout),
+    }
+}
+
+pub(crate) fn count(text: &str) -> Result<u32, String> {
+    text.trim().parse().map_err(|_| format!("write a whole number from 0 to {}", u32::MAX))
+}
+
+pub(crate) fn positive(text: &str) -> Result<u32, String> {
+    count(text)
+        .ok()
+        .filter(|count| *count > 0)
+        .ok_or_else(|| format!("write a whole number from 1 to {}", u32::MAX))
+}
+
+pub(crate) fn cores(text: &str) -> Result<u32, String> {
+    const MOST: u32 = 1_000_000;
+    positive(text)
+        .ok()
+        .filter(|cores| *cores <= MOST)
+        .ok_or_else(|| format!("write a whole number from 1 to {MOST}"))
+}
+
+pub(crate) fn offered(text: &str) -> Result<u64, String> {
+    text.trim()
+        .parse()
+        .map_err(|_| "write a whole number that is not negative; 0 offers none".into())
+}
+
+pub(crate) fn amount(text: &str) -> Result<Amount, String> {
+    text.parse().map_err(|error: AmountError| error.to_string())
+}
+
+pub(crate) fn port(text: &str) -> Result<u16, String> {
+    text.trim().parse().map_err(|_| "write a port from 1 to 65535, or 0 for any free one".into())
+}
+
+pub(crate) fn host(text: &str) -> Result<String, String> {
+    let text = text.trim().trim_start_matches('[').trim_end_matches(']');
+    let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    if (is_name && (1..=253).contains(&text.len())) || text.parse::<std::net::Ipv6Addr>().is_ok() {
+        Ok(text.into())
+    } else {
+        Err("write a host name or an IP address, without a port".into())
+    }
+}
+
+/// An absolute path. `~/` stands for the home folder; anything else that is relative starts at the current one.
+pub(crate) fn path(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() || text.starts_with(['"', '\'']) || text.contains(char::is_control) {
+        return Err("write a plain path".into());
+    }
+    match (text.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => Ok(home.join(rest)),
+        _ => std::path::absolute(text).map_err(|error| format!("write an absolute path ({error})")),
+    }
+}
+
+pub(crate) fn pattern(text: &str) -> Result<regex_lite::Regex, String> {
+    regex_lite::Regex::new(text).map_err(|error| format!("write a regular expression ({error})"))
+}
+
+pub(crate) fn text(text: &str) -> Result<String, String> {
+    Ok(text.into())
+}
+
+pub(crate) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        format!(
+            "write one of {}",
+            choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
+        )
+    })
+}
+
+pub(crate) fn flag(text: &str) -> Result<bool, String> {
+    one_of(text, &[("true", true), ("false", false)])
+}
+
+pub(crate) fn selection(text: &str) -> Result<SelectionPolicy, String> {
+    one_of(
+        text,
+        &[
+            ("CORES_FREE_ASC", SelectionPolicy::CoresFreeAsc),
+            ("CORES_FREE_DESC", SelectionPolicy::CoresFreeDesc),
+            ("MEMORY_FREE_ASC", SelectionPolicy::MemoryFreeAsc),
+            ("MEMORY_FREE_DESC", SelectionPolicy::MemoryFreeDesc),
+            ("WORKER_ID", SelectionPolicy::WorkerId),
+        ],
+    )
+}
+
+/// Whether the master keeps its state on disk.
+pub(crate) fn durable(text: &str) -> Result<bool, String> {
+    match text.trim().to_ascii_uppercase().as_str() {
+        "ZOOKEEPER" => {
+            Err("Allot has no ZooKeeper mode; its counterpart is ETCD, which this version lacks, \
+                            so use FILESYSTEM with one master"
+                .into())
+        }
+        "ETCD" => Err("this version cannot run several masters; use FILESYSTEM with one".into()),
+        _ => one_of(text, &[("FILESYSTEM", true), ("ROCKSDB", true), ("NONE", false)]),
+    }
+}
+
+/// Whether credentials are wanted.
+pub(crate) fn auth(text: &str) -> Result<bool, String> {
+    one_of(text, &[("token", true), ("off", false)])
+}

@@ -1,0 +1,93 @@
+//! The worker's settings.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_core::{Mib, ResourceName};
+
+use crate::{ConfigError, Located, Settings, keys};
+
+/// The folder under which the daemons keep their data by default: `$XDG_STATE_HOME/allot`, else
+/// `~/.local/state/allot`.
+pub fn state_dir() -> PathBuf {
+    let xdg =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = || std::env::home_dir().map(|home| home.join(".local/state"));
+    xdg.or_else(home).unwrap_or_else(|| "/var/lib".into()).join("allot")
+}
+
+/// What is set for one resource.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ResourceSettings {
+    /// How many to offer.
+    pub amount: Option<Located<u64>>,
+    /// The program that lists them.
+    pub script: Option<Located<PathBuf>>,
+}
+
+/// How a worker finds its resources.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DiscoverySettings {
+    /// `spark.worker.resourcesFile`.
+    pub file: Option<Located<PathBuf>>,
+    /// `spark.worker.resource.*`.
+    pub resources: BTreeMap<ResourceName, ResourceSettings>,
+    /// Whether to ask the drivers.
+    pub detect: bool,
+    /// How long a script may take.
+    pub script_timeout: Duration,
+}
+
+/// What a worker runs with. Where a value is `None`, the worker asks its machine.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct WorkerSettings {
+    /// The name that it is shown under.
+    pub host: Option<String>,
+    /// Cores to offer.
+    pub cores: Option<u32>,
+    /// Memory to offer.
+    pub memory: Option<Mib>,
+    /// Its own folder.
+    pub work_dir: Option<PathBuf>,
+    /// The host's folder of device locks.
+    pub lock_dir: Option<PathBuf>,
+    /// From TERM to KILL.
+    pub kill_grace: Duration,
+    /// Whether work may run as root.
+    pub allow_root: bool,
+    /// How it finds its resources.
+    pub discovery: DiscoverySettings,
+}
+
+impl Settings {
+    /// The worker's view.
+    pub fn worker(&self) -> Result<WorkerSettings, ConfigError> {
+        self.require_suffixes(&keys::OFFERED.spec)?;
+        let mut resources = BTreeMap::<_, ResourceSettings>::new();
+        for (name, amount) in self.by_resource(&keys::OFFERED)? {
+            resources.entry(name).or_default().amount = Some(amount);
+        }
+        for (name, script) in self.by_resource(&keys::SCRIPT)? {
+            resources.entry(name).or_default().script = Some(script);
+        }
+        Ok(WorkerSettings {
+            host: self.optional(&keys::WORKER_HOST)?,
+            cores: self.optional(&keys::WORKER_CORES)?,
+            memory: self.optional(&keys::WORKER_MEMORY)?,
+            work_dir: self.optional(&keys::WORK_DIR)?,
+            lock_dir: self.optional(&keys::LOCK_DIR)?,
+            kill_grace: self.value(&keys::KILL_GRACE)?,
+            allow_root: self.value(&keys::ALLOW_ROOT)?,
+            discovery: DiscoverySettings {
+                file: self.located(&keys::RESOURCES_FILE)?,
+                resources,
+                detect: self.value(&keys::DETECT)?,
+                script_timeout: self.value(&keys::DISCOVERY_TIMEOUT)?,
+            },
+        })
+    }
+}

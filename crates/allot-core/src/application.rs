@@ -1,0 +1,176 @@
+//! Applications and their executors, as the master records them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{Amount, AppId, Grant, Mib, Request, ResourceName, WorkerId};
+
+/// Milliseconds since the Unix epoch.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Timestamp(pub u64);
+
+/// What an application asks of the cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Demand {
+    /// One executor, packed best fit. The application ends when the executor does.
+    Command(Request),
+    /// As many executors as its limits allow, placed by Spark's rules, until the application is ended.
+    Driven(DrivenDemand),
+}
+
+impl Demand {
+    /// The least that one executor needs.
+    pub fn request(&self) -> Request {
+        match self {
+            Self::Command(request) => request.clone(),
+            Self::Driven(driven) => driven.executor(driven.step()),
+        }
+    }
+}
+
+/// The executors that a Spark application asks for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct DrivenDemand {
+    /// `spark.executor.cores`. Without it, an executor takes as many cores as it can get on its worker.
+    pub executor_cores: Option<u32>,
+    /// `spark.executor.memory`.
+    pub executor_memory: Mib,
+    /// `spark.executor.resource.*.amount`.
+    pub executor_resources: BTreeMap<ResourceName, Amount>,
+    /// `spark.cores.max`.
+    pub max_cores: Option<u32>,
+    /// The most executors at one time.
+    pub max_executors: Option<u32>,
+}
+
+impl DrivenDemand {
+    /// The cores that are handed out at a time.
+    pub(crate) fn step(&self) -> u32 {
+        self.executor_cores.unwrap_or(1)
+    }
+
+    pub(crate) fn executor(&self, cores: u32) -> Request {
+        Request { cores, memory: self.executor_memory, resources: self.executor_resources.clone() }
+    }
+}
+
+/// What becomes of an application whose worker is lost.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnWorkerLost {
+    /// Run it again elsewhere. If the worker returns before there is room, the first attempt goes on.
+    #[default]
+    Rerun,
+    /// Wait for the worker to return.
+    Wait,
+    /// Record it as failed.
+    Fail,
+}
+
+/// How an executor ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Exit {
+    /// The command exited with this status.
+    Code(i32),
+    /// The command was ended by this signal.
+    Signal(i32),
+    /// It was stopped before the command started.
+    Cancelled,
+    /// Allot could not start the command, or could not see it through.
+    Failed(String),
+    /// It vanished with its worker or its machine.
+    Lost(String),
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with status {code}"),
+            Self::Signal(signal) => write!(f, "ended by signal {signal}"),
+            Self::Cancelled => f.write_str("stopped before it started"),
+            Self::Failed(reason) | Self::Lost(reason) => f.write_str(reason),
+        }
+    }
+}
+
+/// Where an executor is in its life. It holds its grant until it has `Ended`, and never goes back.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ExecutorState {
+    /// Placed; its worker has not yet reported it.
+    Launching,
+    /// Reported by its worker.
+    Running,
+    /// Told to stop; some of its processes may still live.
+    Stopping,
+    /// Its last process is gone.
+    Ended(Exit),
+}
+
+/// A grant on one worker, and the state of the processes that use it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Executor {
+    /// Where it runs.
+    pub worker: WorkerId,
+    /// What it holds.
+    pub grant: Grant,
+    /// How far it has come.
+    pub state: ExecutorState,
+}
+
+impl Executor {
+    /// Whether it still holds its grant.
+    pub(crate) fn is_live(&self) -> bool {
+        !matches!(self.state, ExecutorState::Ended(_))
+    }
+
+    /// Whether it is meant to go on.
+    pub fn is_wanted(&self) -> bool {
+        matches!(self.state, ExecutorState::Launching | ExecutorState::Running)
+    }
+}
+
+/// The state of an application as users see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AppState {
+    /// It needs an executor.
+    Waiting,
+    /// It has one.
+    Running,
+    /// It exited with status 0.
+    Finished,
+    /// It ended in any other way, by itself.
+    Failed,
+    /// It was killed on request.
+    Killed,
+}
+
+impl AppState {
+    /// Whether the state is final.
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+}
+
+/// One application: the unit that the master stores.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Application {
+    /// Its id, which also gives its place in the queue.
+    pub id: AppId,
+    /// What it asks for.
+    pub demand: Demand,
+    /// What to do when its worker is lost.
+    pub on_worker_lost: OnWorkerLost,
+    /// How far it has come.
+    pub state: AppState,
+    /// Whether it was asked to end.
+    pub kill_requested: bool,
+    /// Every executor that it has had, by index.
+    pub executors: Vec<Executor>,
+    /// When it was accepted.
+    pub submitted_at: Timestamp,
+    /// When its first executor was placed.
+    pub started_at: Option<Timestamp>,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+    /// Its one result, set when it ends and never changed.
+    pub exit: Option<Exit>,
+}

@@ -1,0 +1,333 @@
+//! The master's state machine.
+//!
+//! The caller feeds it submissions and events, calls [`Cluster::schedule`], and takes the [`Outcome`]. It must store
+//! the changed records *before* it acts on the effects or answers anyone: a launch sent earlier could be forgotten by
+//! the next master.
+//!
+//! Invariant: an executor's grant is in its worker's ledger from placement until that worker reports the executor
+//! gone. Neither a kill nor the loss of the worker frees it.
+
+mod lifecycle;
+mod scheduling;
+mod workers;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::fleet::Fleet;
+use crate::queue::Queue;
+use crate::{
+    AppId, AppState, Application, Demand, Executor, ExecutorId, Exit, Explanation, Grant,
+    Inventory, OnWorkerLost, Presence, SelectionPolicy, Timestamp, Worker, WorkerId,
+};
+
+/// The settings that shape scheduling.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Policy {
+    /// Whether a driven application is spread over workers, or fills one before the next.
+    pub spread_out: bool,
+    /// The order in which workers are offered to it.
+    pub selection: SelectionPolicy,
+    /// Its cap on cores when it sets none.
+    pub default_cores: Option<u32>,
+    /// Whether one that needs no device uses workers with devices only as a last resort.
+    pub spare_accelerators: bool,
+    /// The longest queue; submissions beyond it are refused.
+    pub max_waiting: usize,
+    /// How many ended applications are remembered.
+    pub retained: usize,
+}
+
+/// What a worker says about itself when it connects.
+#[derive(Debug, Clone)]
+pub struct Registration {
+    /// Its id.
+    pub worker: WorkerId,
+    /// Its host name.
+    pub host: String,
+    /// What it offers; already validated.
+    pub inventory: Inventory,
+    /// *Every* executor that it has. One that is missing here has no process.
+    pub executors: Vec<Observation>,
+}
+
+/// What a worker sees of one executor.
+#[derive(Debug, Clone)]
+pub struct Observation {
+    /// The executor.
+    pub executor: ExecutorId,
+    /// Whether another cluster started it, such as this master before its store was emptied.
+    pub foreign: bool,
+    /// What it holds.
+    pub grant: Grant,
+    /// How far it has come.
+    pub phase: Phase,
+}
+
+/// An executor as its worker sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Phase {
+    /// It may have processes.
+    Running,
+    /// Its last process is gone.
+    Ended(Exit),
+}
+
+/// Something that happened. Events that come late or twice are harmless.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// A worker connected.
+    Registered(Registration),
+    /// A worker reported a change.
+    Observed(WorkerId, Observation),
+    /// A worker's connection ended.
+    Disconnected(WorkerId),
+    /// A worker has been silent for the whole timeout.
+    Lost(WorkerId),
+    /// A user asked for an application to end.
+    Kill(AppId),
+}
+
+/// What the master wants of an executor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Start it, unless it has been started.
+    Run,
+    /// End all of its processes.
+    Stop,
+    /// Its end is on record, so the worker may drop its own record.
+    Forget,
+}
+
+/// A change to a worker's desired state.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Effect {
+    /// Who is to be told.
+    pub worker: WorkerId,
+    /// About which executor.
+    pub executor: ExecutorId,
+    /// What is wanted.
+    pub goal: Goal,
+}
+
+/// What has changed since the last outcome was taken.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// Applications to store; those that the cluster no longer has are to be deleted.
+    pub applications: BTreeSet<AppId>,
+    /// Workers to store.
+    pub workers: BTreeSet<WorkerId>,
+    /// To be sent, in order, once the records are stored.
+    pub effects: Vec<Effect>,
+}
+
+/// Why a submission was not accepted.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// It contradicts itself, or is over a limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// No known worker could hold it even when idle.
+    #[error("{0}")]
+    NeverFits(Explanation),
+    /// The queue is at its limit.
+    #[error("the queue is full at {0} applications; submit again when some have started")]
+    QueueFull(usize),
+}
+
+/// Workers, applications and the queue.
+#[derive(Debug)]
+pub struct Cluster {
+    pub(crate) policy: Policy,
+    pub(crate) fleet: Fleet,
+    pub(crate) queue: Queue,
+    apps: BTreeMap<AppId, Application>,
+    counts: BTreeMap<AppState, usize>,
+    /// Ended applications that hold nothing, in the order in which they will be forgotten.
+    history: BTreeSet<(Option<Timestamp>, AppId)>,
+    outcome: Outcome,
+}
+
+impl Cluster {
+    /// A cluster with no workers and no applications.
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            fleet: Fleet::default(),
+            queue: Queue::default(),
+            apps: BTreeMap::new(),
+            counts: BTreeMap::new(),
+            history: BTreeSet::new(),
+            outcome: Outcome::default(),
+        }
+    }
+
+    /// Puts back a stored worker, which takes no work until it registers again. Workers come before applications.
+    pub fn restore_worker(
+        &mut self,
+        id: &WorkerId,
+        host: String,
+        inventory: Inventory,
+        lost: bool,
+    ) {
+        self.fleet.enrol(
+            id,
+            host,
+            inventory,
+            if lost { Presence::Lost } else { Presence::Disconnected },
+        );
+    }
+
+    /// Puts back a stored application with its grants. Fails with the id of a worker that it needs and that is unknown.
+    pub fn restore_application(&mut self, app: Application) -> Result<(), WorkerId> {
+        let live = || (0..).zip(&app.executors).filter(|(_, executor)| executor.is_live());
+        if let Some((_, executor)) =
+            live().find(|(_, executor)| self.fleet.get(&executor.worker).is_none())
+        {
+            return Err(executor.worker.clone());
+        }
+        for (index, executor) in live() {
+            self.fleet.update(&executor.worker, |worker| {
+                worker.ledger.hold(&executor.grant);
+                worker.executors.insert(ExecutorId { app: app.id.clone(), index });
+            });
+        }
+        self.file(app);
+        Ok(())
+    }
+
+    /// Queues an application under an id that has not been used. With `wait_for_workers`, one that no known worker
+    /// could ever hold is queued too.
+    pub fn submit(
+        &mut self,
+        now: Timestamp,
+        id: AppId,
+        demand: Demand,
+        on_worker_lost: OnWorkerLost,
+        wait_for_workers: bool,
+    ) -> Result<(), Refusal> {
+        assert!(!self.apps.contains_key(&id), "application ids are never reused");
+        self.check(&demand, wait_for_workers)?;
+        self.outcome.applications.insert(id.clone());
+        self.file(Application {
+            id,
+            demand,
+            on_worker_lost,
+            state: AppState::Waiting,
+            kill_requested: false,
+            executors: Vec::new(),
+            submitted_at: now,
+            started_at: None,
+            ended_at: None,
+            exit: None,
+        });
+        Ok(())
+    }
+
+    fn check(&self, demand: &Demand, wait_for_workers: bool) -> Result<(), Refusal> {
+        let request = demand.request();
+        if request.cores == 0 {
+            return Err(Refusal::Invalid("an executor needs at least 1 core".into()));
+        }
+        if request.resources.len() > Inventory::MAX_RESOURCES {
+            let max = Inventory::MAX_RESOURCES;
+            return Err(Refusal::Invalid(format!(
+                "no worker can have more than {max} resources; ask for fewer"
+            )));
+        }
+        if let Demand::Driven(driven) = demand
+            && let Some(cap) = driven.max_cores.or(self.policy.default_cores)
+            && cap < request.cores
+        {
+            let key = if driven.max_cores.is_some() {
+                "spark.cores.max"
+            } else {
+                "spark.deploy.defaultCores"
+            };
+            return Err(Refusal::Invalid(format!(
+                "{key} is {cap}, less than the {} of one executor; raise it or lower spark.executor.cores",
+                request.cores
+            )));
+        }
+        if self.queue.len() >= self.policy.max_waiting {
+            return Err(Refusal::QueueFull(self.policy.max_waiting));
+        }
+        match self.never_fits(&request) {
+            Some(explanation) if !wait_for_workers => Err(Refusal::NeverFits(explanation)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes in what happened.
+    pub fn apply(&mut self, now: Timestamp, event: Event) {
+        match event {
+            Event::Registered(registration) => self.register(now, registration),
+            Event::Observed(worker, observation) => self.observe(now, &worker, observation),
+            Event::Disconnected(worker) => self.disconnect(&worker),
+            Event::Lost(worker) => self.lose(now, &worker),
+            Event::Kill(app) => self.kill(now, &app),
+        }
+    }
+
+    /// Hands over what has changed, and forgets the oldest ended applications beyond the limit. One that changed in
+    /// this very outcome is kept for now, so that those who wait for it can be told.
+    pub fn take_outcome(&mut self) -> Outcome {
+        while self.history.len() > self.policy.retained
+            && self.history.first().is_some_and(|(_, id)| !self.outcome.applications.contains(id))
+            && let Some((_, id)) = self.history.pop_first()
+        {
+            let app = self.apps.remove(&id).expect("history lists known applications");
+            *self.counts.entry(app.state).or_default() -= 1;
+            self.outcome.applications.insert(id);
+        }
+        std::mem::take(&mut self.outcome)
+    }
+
+    /// The application with this number.
+    pub fn application(&self, number: u64) -> Option<&Application> {
+        self.apps.get(&number)
+    }
+
+    /// Applications from this number on, oldest first.
+    pub fn applications(&self, first: u64) -> impl Iterator<Item = &Application> {
+        self.apps.range(first..).map(|(_, app)| app)
+    }
+
+    /// How many applications are in this state.
+    pub fn count(&self, state: AppState) -> usize {
+        self.counts.get(&state).copied().unwrap_or(0)
+    }
+
+    /// The executor with this id.
+    pub fn executor(&self, id: &ExecutorId) -> Option<&Executor> {
+        let app = self.apps.get(&id.app).filter(|app| app.id.as_str() == id.app.as_str())?;
+        app.executors.get(id.index as usize)
+    }
+
+    /// The worker with this id.
+    pub fn worker(&self, id: &WorkerId) -> Option<&Worker> {
+        self.fleet.get(id)
+    }
+
+    /// Workers from this id on, in text order.
+    pub fn workers(&self, first: &str) -> impl Iterator<Item = (&WorkerId, &Worker)> + use<'_> {
+        self.fleet.starting_at(first)
+    }
+
+    /// A worker's whole desired state: the executors that hold a grant on it.
+    pub fn executors_on<'a>(
+        &'a self,
+        worker: &'a Worker,
+    ) -> impl Iterator<Item = (&'a ExecutorId, &'a Executor)> {
+        worker.executors.iter().map(|id| (id, &self.apps[&id.app].executors[id.index as usize]))
+    }
+
+    /// Who holds what on a worker, by application id. This includes work that the cluster has no record of.
+    pub fn holders<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = (&'a str, &'a Grant)> {
+        let known =
+            self.executors_on(worker).map(|(id, executor)| (id.app.as_str(), &executor.grant));
+        let strays = (worker.strays.iter()).map(|(name, grant)| {
+            (name.rsplit_once('/').map_or(name.as_str(), |(app, _)| app), grant)
+        });
+        known.chain(strays)
+    }
+}

@@ -1,0 +1,104 @@
+//! What workers report, set against what the cluster has on record.
+
+use std::collections::BTreeSet;
+
+use super::{Cluster, Effect, Goal, Observation, Phase, Registration};
+use crate::{ExecutorId, ExecutorState, Exit, Presence, Timestamp, WorkerId};
+
+impl Cluster {
+    pub(super) fn register(&mut self, now: Timestamp, registration: Registration) {
+        let Registration { worker: id, host, inventory, executors } = registration;
+        self.fleet.enrol(&id, host, inventory, Presence::Connected);
+        self.fleet.update(&id, |worker| {
+            for grant in std::mem::take(&mut worker.strays).values() {
+                worker.ledger.release(grant);
+            }
+        });
+        let seen: BTreeSet<_> = executors
+            .iter()
+            .filter(|it| self.is_on_record(&id, it))
+            .map(|it| it.executor.clone())
+            .collect();
+        for observation in executors {
+            self.observe(now, &id, observation);
+        }
+        for executor in self.live_executors(&id) {
+            match self.executor(&executor).map(|executor| &executor.state) {
+                Some(ExecutorState::Running) if !seen.contains(&executor) => {
+                    self.executor_ended(
+                        now,
+                        &executor,
+                        Exit::Lost(format!("worker {id} came back without it")),
+                    );
+                }
+                Some(ExecutorState::Stopping) if !seen.contains(&executor) => {
+                    self.executor_ended(now, &executor, Exit::Cancelled);
+                }
+                // One that is still launching never arrived, and is sent again with the desired state.
+                _ => self.executor_in_reach(&executor),
+            }
+        }
+        self.queue.note_room(&id);
+        self.outcome.workers.insert(id);
+    }
+
+    fn live_executors(&self, id: &WorkerId) -> Vec<ExecutorId> {
+        self.fleet.get(id).into_iter().flat_map(|worker| worker.executors.iter().cloned()).collect()
+    }
+
+    fn is_on_record(&self, worker: &WorkerId, observation: &Observation) -> bool {
+        !observation.foreign
+            && self
+                .executor(&observation.executor)
+                .is_some_and(|it| it.is_live() && it.worker == *worker)
+    }
+
+    pub(super) fn observe(&mut self, now: Timestamp, id: &WorkerId, observation: Observation) {
+        if self.fleet.get(id).is_none() {
+            return;
+        }
+        let on_record = self.is_on_record(id, &observation);
+        let Observation { executor, foreign, grant, phase } = observation;
+        if phase != Phase::Running && !foreign {
+            self.outcome.effects.push(Effect {
+                worker: id.clone(),
+                executor: executor.clone(),
+                goal: Goal::Forget,
+            });
+        }
+        match phase {
+            Phase::Running if on_record => self.executor_started(&executor),
+            Phase::Ended(exit) if on_record => self.executor_ended(now, &executor, exit),
+            // Whoever started it, its devices are in use.
+            phase => {
+                self.fleet.update(id, |worker| {
+                    if let Some(held) = worker.strays.remove(&executor.to_string()) {
+                        worker.ledger.release(&held);
+                    }
+                    if phase == Phase::Running {
+                        worker.ledger.hold(&grant);
+                        worker.strays.insert(executor.to_string(), grant);
+                    }
+                });
+                self.queue.note_room(id);
+            }
+        }
+    }
+
+    pub(super) fn disconnect(&mut self, id: &WorkerId) {
+        if self.fleet.get(id).is_some_and(|worker| worker.presence == Presence::Connected) {
+            self.fleet.update(id, |worker| worker.presence = Presence::Disconnected);
+            self.outcome.workers.insert(id.clone());
+        }
+    }
+
+    pub(super) fn lose(&mut self, now: Timestamp, id: &WorkerId) {
+        if self.fleet.get(id).is_some_and(|worker| worker.presence != Presence::Lost) {
+            self.fleet.update(id, |worker| worker.presence = Presence::Lost);
+            self.outcome.workers.insert(id.clone());
+            for executor in self.live_executors(id) {
+                self.executor_out_of_reach(now, &executor);
+            }
+        }
+    }
+}

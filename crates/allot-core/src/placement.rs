@@ -1,0 +1,9 @@
+//! Choosing workers. These functions only read; the cluster then allocates from each chosen worker's ledger, which
+//! checks the fit again.
+
+mod best_fit;
+mod spark;
+
+pub(crate) use best_fit::best_fit;
+pub use spark::SelectionPolicy;
+pub(crate) use spark::{Allowance, spread};

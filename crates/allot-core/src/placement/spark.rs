@@ -1,0 +1,123 @@
+//! Where a driven application's executors go: the same workers, in the same order and with the same cores as Spark's
+//! standalone master would choose.
+
+use crate::fleet::{Fleet, Shape};
+use crate::{DrivenDemand, Ledger, Policy, Presence, WorkerId};
+
+/// The order in which workers are offered to a driven application: `spark.deploy.workerSelectionPolicy`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SelectionPolicy {
+    /// Fewest free cores first, then lowest id.
+    CoresFreeAsc,
+    /// Most free cores first, then highest id.
+    #[default]
+    CoresFreeDesc,
+    /// Least free memory first, then lowest id.
+    MemoryFreeAsc,
+    /// Most free memory first, then highest id.
+    MemoryFreeDesc,
+    /// Lowest id first.
+    WorkerId,
+}
+
+/// What an application may still be given.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Allowance {
+    pub(crate) cores: u64,
+    pub(crate) executors: u64,
+}
+
+/// One worker's part in the plan so far.
+struct Offer<'a> {
+    worker: &'a WorkerId,
+    free_cores: u32,
+    /// A scratch copy of the worker's ledger, made when the first executor is tried.
+    ledger: Option<Ledger>,
+    /// The cores of each executor planned here.
+    executors: Vec<u32>,
+}
+
+impl Offer<'_> {
+    /// Gives the application one more step of cores here, if it can have one.
+    fn step(&mut self, fleet: &Fleet, demand: &DrivenDemand, allowance: &mut Allowance) -> bool {
+        let step = demand.step();
+        if allowance.cores < step.into() || self.free_cores < step {
+            return false;
+        }
+        match self.executors.first_mut() {
+            Some(cores) if demand.executor_cores.is_none() => *cores += step,
+            _ if allowance.executors == 0 => return false,
+            _ => {
+                let worker = fleet.get(self.worker).expect("offers come from known workers");
+                let ledger = self.ledger.get_or_insert_with(|| worker.ledger.clone());
+                if ledger.allocate(&demand.executor(step)).is_err() {
+                    return false;
+                }
+                self.executors.push(step);
+                allowance.executors -= 1;
+            }
+        }
+        self.free_cores -= step;
+        allowance.cores -= u64::from(step);
+        true
+    }
+}
+
+fn in_policy_order<'a>(
+    fleet: &'a Fleet,
+    demand: &DrivenDemand,
+    policy: &Policy,
+) -> Vec<(&'a Shape, &'a WorkerId)> {
+    use SelectionPolicy as By;
+    let least = demand.executor(demand.step());
+    let mut usable: Vec<_> = (fleet.shapes())
+        .filter(|(shape, _)| shape.presence == Presence::Connected && shape.free.holds(&least))
+        .flat_map(|(shape, workers)| workers.iter().map(move |id| (shape, id)))
+        .collect();
+    usable.sort_by_key(|(shape, id)| match policy.selection {
+        By::CoresFreeAsc | By::CoresFreeDesc => (shape.free.cores, *id),
+        By::MemoryFreeAsc | By::MemoryFreeDesc => (shape.free.memory.0, *id),
+        By::WorkerId => (0, *id),
+    });
+    if matches!(policy.selection, By::CoresFreeDesc | By::MemoryFreeDesc) {
+        usable.reverse();
+    }
+    usable
+}
+
+/// The worker and cores of each new executor, in launch order.
+pub(crate) fn spread(
+    fleet: &Fleet,
+    demand: &DrivenDemand,
+    policy: &Policy,
+    mut allowance: Allowance,
+) -> Vec<(WorkerId, u32)> {
+    let usable = in_policy_order(fleet, demand, policy);
+    let spare = policy.spare_accelerators && demand.executor(0).amounts().next().is_none();
+    let (first_choice, last_resort): (Vec<_>, Vec<_>) = usable
+        .into_iter()
+        .partition(|(shape, _)| !spare || shape.total.whole_devices().next().is_none());
+
+    let mut planned = Vec::new();
+    for tier in [first_choice, last_resort] {
+        let mut offers: Vec<_> = (tier.into_iter())
+            .map(|(shape, worker)| Offer {
+                worker,
+                free_cores: shape.free.cores,
+                ledger: None,
+                executors: Vec::new(),
+            })
+            .collect();
+        let mut open: Vec<_> = offers.iter_mut().collect();
+        while !open.is_empty() {
+            open.retain_mut(|offer| {
+                while !policy.spread_out && offer.step(fleet, demand, &mut allowance) {}
+                offer.step(fleet, demand, &mut allowance)
+            });
+        }
+        for offer in offers {
+            planned.extend(offer.executors.into_iter().map(|cores| (offer.worker.clone(), cores)));
+        }
+    }
+    planned
+}

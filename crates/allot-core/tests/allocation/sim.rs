@@ -1,0 +1,123 @@
+//! A cluster with pretend workers, and short ways to say what happens to it.
+
+use allot_core::*;
+
+pub(crate) const NOW: Timestamp = Timestamp(1);
+
+pub(crate) fn policy() -> Policy {
+    Policy {
+        spread_out: true,
+        selection: SelectionPolicy::default(),
+        default_cores: None,
+        spare_accelerators: false,
+        max_waiting: 1000,
+        retained: 1000,
+    }
+}
+
+pub(crate) fn inventory(cores: u32, gpus: u32) -> Inventory {
+    let devices = Resource::Devices((0..gpus).map(|index| Address::from(index).into()).collect());
+    Inventory { cores, memory: Mib(8192), resources: [("gpu".parse().unwrap(), devices)].into() }
+}
+
+pub(crate) fn gpus(amount: &str) -> Request {
+    Request {
+        cores: 1,
+        memory: Mib(0),
+        resources: [("gpu".parse().unwrap(), amount.parse().unwrap())].into(),
+    }
+}
+
+pub(crate) struct Sim {
+    pub(crate) cluster: Cluster,
+    submitted: u64,
+}
+
+impl Sim {
+    /// Workers `w0`, `w1`, ... with 8 cores and that many GPUs each.
+    pub(crate) fn with_gpus(workers: &[u32]) -> Self {
+        Self::with_policy(policy(), workers)
+    }
+
+    pub(crate) fn with_policy(policy: Policy, workers: &[u32]) -> Self {
+        let mut sim = Self { cluster: Cluster::new(policy), submitted: 0 };
+        for (index, gpus) in workers.iter().enumerate() {
+            sim.register(&format!("w{index}"), *gpus, Vec::new());
+        }
+        sim
+    }
+
+    pub(crate) fn apply(&mut self, event: Event) {
+        self.cluster.apply(NOW, event);
+        assert!(self.cluster.schedule(NOW, usize::MAX));
+    }
+
+    pub(crate) fn register(&mut self, id: &str, gpus: u32, executors: Vec<Observation>) {
+        let (worker, host) = (id.parse().unwrap(), id.to_owned());
+        self.apply(Event::Registered(Registration {
+            worker,
+            host,
+            inventory: inventory(8, gpus),
+            executors,
+        }));
+    }
+
+    pub(crate) fn try_submit(
+        &mut self,
+        request: Request,
+        on_lost: OnWorkerLost,
+    ) -> Result<AppId, Refusal> {
+        self.submitted += 1;
+        let id = AppId::new(self.submitted, &format!("app-{}", self.submitted));
+        self.cluster.submit(NOW, id.clone(), Demand::Command(request), on_lost, false)?;
+        self.cluster.schedule(NOW, usize::MAX);
+        Ok(id)
+    }
+
+    pub(crate) fn submit(&mut self, request: Request) -> AppId {
+        self.try_submit(request, OnWorkerLost::Rerun).unwrap()
+    }
+
+    pub(crate) fn app(&self, id: &AppId) -> &Application {
+        self.cluster.application(id.number()).unwrap()
+    }
+
+    pub(crate) fn state(&self, id: &AppId) -> AppState {
+        self.app(id).state
+    }
+
+    pub(crate) fn why(&self, id: &AppId) -> String {
+        self.cluster.explain(self.app(id)).to_string()
+    }
+
+    /// Where the latest executor is, as `w0:0,1`.
+    pub(crate) fn place(&self, id: &AppId) -> String {
+        let executor = self.app(id).executors.last().unwrap();
+        let addresses: Vec<_> =
+            executor.grant.devices().map(|(_, address, _)| address.as_str()).collect();
+        format!("{}:{}", executor.worker, addresses.join(","))
+    }
+
+    pub(crate) fn seen(&self, id: &AppId, index: u32, phase: Phase) -> Observation {
+        let grant = self.app(id).executors[index as usize].grant.clone();
+        Observation {
+            executor: ExecutorId { app: id.clone(), index },
+            foreign: false,
+            grant,
+            phase,
+        }
+    }
+
+    pub(crate) fn report(&mut self, id: &AppId, index: u32, phase: Phase) {
+        let worker = self.app(id).executors[index as usize].worker.clone();
+        self.apply(Event::Observed(worker, self.seen(id, index, phase)));
+    }
+
+    pub(crate) fn exit(&mut self, id: &AppId, code: i32) {
+        self.report(id, self.app(id).executors.len() as u32 - 1, Phase::Ended(Exit::Code(code)));
+    }
+
+    pub(crate) fn lose(&mut self, worker: &str) {
+        self.apply(Event::Lost(worker.parse().unwrap()));
+    }
+}

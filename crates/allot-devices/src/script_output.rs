@@ -1,0 +1,71 @@
+//! Reads what a discovery script printed: one JSON object, perhaps with chatter around it.
+
+use allot_core::{Resource, ResourceName};
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
+
+use crate::error::excerpt;
+use crate::listing::Listing;
+use crate::{DiscoveryError, Failure};
+
+/// The offset of the first line that opens a JSON object.
+fn object_start(text: &str) -> Option<usize> {
+    let mut offset = 0;
+    text.split_inclusive('\n').find_map(|line| {
+        offset += line.len();
+        line.trim_start().starts_with('{').then(|| offset - line.trim_start().len())
+    })
+}
+
+pub(crate) fn parse(
+    name: &ResourceName,
+    output: &[u8],
+    warnings: &mut Vec<String>,
+) -> Result<Resource, DiscoveryError> {
+    let bad = |problem: String| DiscoveryError::new(Failure::BadOutput, problem);
+    let form = format!(
+        "it must print one object, like {{\"name\": \"{name}\", \"addresses\": [\"0\", \"1\"]}}"
+    );
+    let text = allot_config::decode_text(output).map_err(|line| {
+        bad(format!("line {line} of the script's output is not UTF-8 text; {form}"))
+    })?;
+    let is_list = serde_json::from_str::<Vec<IgnoredAny>>(&text).is_ok();
+    let Some(start) = object_start(&text).filter(|_| !is_list) else {
+        let printed = if text.trim().is_empty() { "nothing".into() } else { excerpt(&text) };
+        return Err(bad(format!("the script printed {printed}; {form}")));
+    };
+
+    let (before, rest) = text.split_at(start);
+    let mut objects = Deserializer::from_str(rest).into_iter::<Listing>();
+    let listing = (objects.next().expect("there is at least a brace")).map_err(|error| {
+        bad(format!("the script printed {}, which is not valid: {error}; {form}", excerpt(rest)))
+    })?;
+    let after = &rest[objects.byte_offset()..];
+    if object_start(after.trim_start_matches(',')).is_some() {
+        return Err(bad(format!(
+            "the script printed a second JSON object, {}; {form}",
+            excerpt(after)
+        )));
+    }
+    for (side, noise) in [("before", before), ("after", after)] {
+        if !noise.trim().is_empty() {
+            warnings.push(format!(
+                "output {side} the JSON object was skipped: {}; send it to stderr",
+                excerpt(noise)
+            ));
+        }
+    }
+
+    match listing.name.as_ref().and_then(|name| name.as_str()) {
+        None => Err(bad(format!("the script's output has no \"name\"; {form}"))),
+        Some(printed) if printed != name.as_str() => Err(DiscoveryError::new(
+            Failure::WrongName,
+            format!(
+                "the script describes {printed:?}, not \"{name}\"; make its \"name\" and the key agree"
+            ),
+        )),
+        Some(_) => listing
+            .into_resource(name, warnings)
+            .map_err(|it| bad(format!("in the script's output, {it}"))),
+    }
+}

@@ -1,0 +1,190 @@
+//! The service that clients call.
+
+use std::pin::Pin;
+
+use allot_core::Event;
+use allot_proto::v1;
+use allot_proto::v1::cluster_service_server::ClusterService;
+use allot_proto::v1::relay_request::Message;
+use allot_proto::v1::relay_response::Call;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use crate::engine::{Engine, Handle};
+use crate::paging::{self, page};
+use crate::rejection::Rejection;
+use crate::relay::Relays;
+use crate::state::{State, Submission};
+use crate::views;
+
+const MAX_STDIN_BYTES: usize = 2 << 20;
+
+pub(crate) struct Clients {
+    pub(crate) engine: Handle,
+    pub(crate) relays: Relays,
+}
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
+
+impl Clients {
+    async fn query<Q: Send + 'static, T: Send + 'static>(
+        &self,
+        request: Request<Q>,
+        read: fn(&State, Q) -> Result<T, Rejection>,
+    ) -> Reply<T> {
+        let request = request.into_inner();
+        Ok(Response::new(self.engine.read(move |engine| read(&engine.state, request)).await?))
+    }
+}
+
+fn view(engine: &mut Engine, number: u64) -> Result<Option<v1::Application>, Rejection> {
+    Ok(Some(views::application(&engine.state, engine.state.find(&number.to_string())?)))
+}
+
+#[tonic::async_trait]
+impl ClusterService for Clients {
+    type WatchStream = Replies<v1::WatchResponse>;
+    type ReadLogsStream = Replies<v1::ReadLogsResponse>;
+
+    async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
+        let submission = Submission::try_from(request.into_inner())?;
+        let application = self.engine.call(|engine| engine.state.submit(submission), view).await?;
+        Ok(Response::new(v1::SubmitResponse { application }))
+    }
+
+    async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
+        let app_id = request.into_inner().app_id;
+        let kill = move |engine: &mut Engine| {
+            let id = engine.state.find(&app_id)?.id.clone();
+            engine.apply(Event::Kill(id.clone()));
+            Ok(id.number())
+        };
+        Ok(Response::new(v1::KillResponse { application: self.engine.call(kill, view).await? }))
+    }
+
+    async fn get_status(
+        &self,
+        request: Request<v1::GetStatusRequest>,
+    ) -> Reply<v1::GetStatusResponse> {
+        self.query(request, |state, _| Ok(views::status(state))).await
+    }
+
+    async fn get_application(
+        &self,
+        request: Request<v1::GetApplicationRequest>,
+    ) -> Reply<v1::GetApplicationResponse> {
+        self.query(request, |state, request| {
+            let application = Some(views::application(state, state.find(&request.app_id)?));
+            Ok(v1::GetApplicationResponse { application })
+        })
+        .await
+    }
+
+    async fn list_applications(
+        &self,
+        request: Request<v1::ListApplicationsRequest>,
+    ) -> Reply<v1::ListApplicationsResponse> {
+        self.query(request, |state, request| {
+            let wanted: std::collections::BTreeSet<_> = request.states.into_iter().collect();
+            let items = (state.cluster.applications(paging::number(&request.page_token)?))
+                .filter(|app| {
+                    wanted.is_empty()
+                        || wanted.contains(&v1::ApplicationState::from(app.state).into())
+                })
+                .map(|app| (app.id.number(), views::application(state, app)));
+            let (applications, next_page_token) = page(request.page_size, items);
+            Ok(v1::ListApplicationsResponse { applications, next_page_token })
+        })
+        .await
+    }
+
+    async fn list_workers(
+        &self,
+        request: Request<v1::ListWorkersRequest>,
+    ) -> Reply<v1::ListWorkersResponse> {
+        self.query(request, |state, request| {
+            let items = state
+                .cluster
+                .workers(&request.page_token)
+                .map(|(id, worker)| (id, views::worker(id, worker)));
+            let (workers, next_page_token) = page(request.page_size, items);
+            Ok(v1::ListWorkersResponse { workers, next_page_token })
+        })
+        .await
+    }
+
+    async fn list_devices(
+        &self,
+        request: Request<v1::ListDevicesRequest>,
+    ) -> Reply<v1::ListDevicesResponse> {
+        self.query(request, |state, request| {
+            let (position, first) =
+                request.page_token.split_once(':').unwrap_or((&request.page_token, ""));
+            let position = paging::number(position)?;
+            let items = state.cluster.workers(first).flat_map(|(id, worker)| {
+                let devices = (0..).zip(worker.ledger().inventory().devices());
+                devices.filter(move |(index, _)| id.as_str() != first || *index >= position).map(
+                    move |(index, device)| {
+                        (format!("{index}:{id}"), views::device(state, (id, worker), device))
+                    },
+                )
+            });
+            let (devices, next_page_token) = page(request.page_size, items);
+            Ok(v1::ListDevicesResponse { devices, next_page_token })
+        })
+        .await
+    }
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
+        let app_id = request.into_inner().app_id;
+        let add = move |engine: &mut Engine| {
+            let app = (!app_id.is_empty()).then(|| engine.state.find(&app_id)).transpose()?;
+            Ok(engine.watchers.add(&engine.state, app))
+        };
+        let batches = ReceiverStream::new(self.engine.read(add).await?);
+        let changes =
+            batches.map_ok(|batch| stream::iter(batch).map(Ok::<_, Rejection>)).try_flatten();
+        Ok(Response::new(changes.err_into().boxed()))
+    }
+
+    async fn read_logs(
+        &self,
+        request: Request<v1::ReadLogsRequest>,
+    ) -> Reply<Self::ReadLogsStream> {
+        let request = request.into_inner();
+        let (app_id, index) = (request.app_id.clone(), request.executor_index);
+        let answers =
+            self.relays.open(&self.engine, app_id, index, Call::ReadLogs(request)).await?;
+        let chunks = answers.map_ok(|answer| match answer {
+            Message::Logs(chunk) => chunk,
+            _ => v1::ReadLogsResponse::default(),
+        });
+        Ok(Response::new(chunks.err_into().boxed()))
+    }
+
+    async fn write_stdin(
+        &self,
+        request: Request<v1::WriteStdinRequest>,
+    ) -> Reply<v1::WriteStdinResponse> {
+        let request = request.into_inner();
+        if request.data.len() > MAX_STDIN_BYTES {
+            return Err(Rejection::Invalid(format!(
+                "`data` is over {MAX_STDIN_BYTES} bytes; send it in parts"
+            ))
+            .into());
+        }
+        let (app_id, index) = (request.app_id.clone(), Some(request.executor_index));
+        match self
+            .relays
+            .open(&self.engine, app_id, index, Call::WriteStdin(request))
+            .await?
+            .try_next()
+            .await?
+        {
+            Some(Message::Stdin(response)) => Ok(Response::new(response)),
+            _ => Err(Rejection::WorkerFailed("the worker did not answer".into()).into()),
+        }
+    }
+}

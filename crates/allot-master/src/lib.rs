@@ -1,0 +1,18 @@
+//! The Allot master: the gRPC services, the engine that owns the cluster's state, and its store.
+
+mod cluster_service;
+mod engine;
+mod links;
+mod paging;
+mod records;
+mod rejection;
+mod relay;
+mod server;
+mod state;
+mod store;
+mod views;
+mod watchers;
+mod worker_service;
+
+pub use server::{Master, MasterError};
+pub use store::StoreError;

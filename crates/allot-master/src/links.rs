@@ -1,0 +1,188 @@
+//! The engine's end of the workers' links: who is connected, what each is told, and when the silent ones are lost.
+//!
+//! The engine never waits for a worker. A link whose queue is full is dropped, and the worker gets the whole desired
+//! state again when it reconnects.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use allot_core::{Effect, ExecutorId, ExecutorState, Goal, WorkerId};
+use allot_proto::v1::link_response::Message;
+use allot_proto::v1::{self, DesiredExecutor};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use crate::rejection::Rejection;
+use crate::state::State;
+
+/// A worker that misses this many heartbeats is lost.
+pub(crate) const HEARTBEATS_PER_TIMEOUT: u32 = 4;
+/// In batches of messages, of which a commit makes at most one.
+pub(crate) const QUEUE: usize = 1024;
+
+/// One connection of one worker.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct LinkId {
+    pub(crate) worker: WorkerId,
+    serial: u64,
+}
+
+struct Link {
+    serial: u64,
+    seat: String,
+    outbox: mpsc::Sender<Vec<Message>>,
+}
+
+pub(crate) struct Links {
+    timeout: Duration,
+    last_serial: u64,
+    open: BTreeMap<WorkerId, Link>,
+    /// Links that have yet to be welcomed.
+    new: BTreeSet<WorkerId>,
+    /// When each disconnected worker will be lost, kept in both orders.
+    deadlines: BTreeMap<WorkerId, Instant>,
+    by_deadline: BTreeSet<(Instant, WorkerId)>,
+}
+
+impl Links {
+    /// No worker is connected, and every known one has the whole timeout to connect.
+    pub(crate) fn new(state: &State, timeout: Duration, earlier: Option<&Self>) -> Self {
+        let mut links = Self {
+            timeout,
+            last_serial: earlier.map_or(0, |links| links.last_serial),
+            open: BTreeMap::new(),
+            new: BTreeSet::new(),
+            deadlines: BTreeMap::new(),
+            by_deadline: BTreeSet::new(),
+        };
+        state
+            .cluster
+            .workers("")
+            .for_each(|(id, _)| links.set_deadline(id, Some(Instant::now() + timeout)));
+        links
+    }
+
+    fn set_deadline(&mut self, worker: &WorkerId, deadline: Option<Instant>) {
+        if let Some(old) = self.deadlines.remove(worker) {
+            self.by_deadline.remove(&(old, worker.clone()));
+        }
+        if let Some(deadline) = deadline {
+            self.deadlines.insert(worker.clone(), deadline);
+            self.by_deadline.insert((deadline, worker.clone()));
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.by_deadline.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub(crate) fn pop_overdue(&mut self) -> Option<WorkerId> {
+        let (_, worker) =
+            self.by_deadline.first().filter(|(deadline, _)| *deadline <= Instant::now())?.clone();
+        self.set_deadline(&worker, None);
+        Some(worker)
+    }
+
+    /// A worker locks its work directory, so a link from the same seat proves the earlier one dead, and replaces it.
+    pub(crate) fn open(
+        &mut self,
+        worker: &WorkerId,
+        seat: String,
+        outbox: mpsc::Sender<Vec<Message>>,
+    ) -> Result<LinkId, Rejection> {
+        if self.open.get(worker).is_some_and(|link| link.seat != seat) {
+            return Err(Rejection::Clone(worker.clone()));
+        }
+        self.last_serial += 1;
+        self.open.insert(worker.clone(), Link { serial: self.last_serial, seat, outbox });
+        self.new.insert(worker.clone());
+        self.set_deadline(worker, None);
+        Ok(LinkId { worker: worker.clone(), serial: self.last_serial })
+    }
+
+    pub(crate) fn is_current(&self, link: &LinkId) -> bool {
+        self.open.get(&link.worker).is_some_and(|open| open.serial == link.serial)
+    }
+
+    pub(crate) fn close(&mut self, worker: &WorkerId, silent_for: Duration) {
+        self.open.remove(worker);
+        self.set_deadline(worker, Some(Instant::now() + self.timeout.saturating_sub(silent_for)));
+    }
+
+    /// Whether the messages were queued.
+    pub(crate) fn send(&self, worker: &WorkerId, messages: Vec<Message>) -> bool {
+        self.open.get(worker).is_some_and(|link| link.outbox.try_send(messages).is_ok())
+    }
+
+    /// Tells workers what a commit decided. Returns those that could not be told, whose links must be closed.
+    pub(crate) fn deliver(
+        &mut self,
+        state: &State,
+        generation: u64,
+        effects: &[Effect],
+    ) -> Vec<WorkerId> {
+        let desired = |complete, executors| {
+            let (cluster_id, epoch) = (state.header.cluster_id.clone(), state.header.epoch);
+            Message::Desired(v1::Desired { cluster_id, epoch, generation, complete, executors })
+        };
+        let new = std::mem::take(&mut self.new);
+        let mut batches = BTreeMap::<_, Vec<_>>::new();
+        for (id, worker) in new.iter().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
+            let executors = || state.cluster.executors_on(worker);
+            let all = executors()
+                .map(|(id, it)| entry(id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
+            let welcome = v1::Welcome {
+                cluster_id: state.header.cluster_id.clone(),
+                epoch: state.header.epoch,
+                heartbeat_interval_ms: (self.timeout / HEARTBEATS_PER_TIMEOUT).as_millis() as u64,
+            };
+            let batch = batches.entry(id).or_default();
+            batch.extend([Message::Welcome(welcome), desired(true, all.collect())]);
+            batch.extend(
+                executors()
+                    .filter_map(|(id, _)| launch(state, id))
+                    .map(|it| desired(false, vec![it])),
+            );
+        }
+        for Effect { worker, executor, goal } in
+            effects.iter().filter(|effect| !new.contains(&effect.worker))
+        {
+            let entry = if *goal == Goal::Run {
+                launch(state, executor)
+            } else {
+                Some(entry(executor, *goal))
+            };
+            batches
+                .entry(worker)
+                .or_default()
+                .extend(entry.map(|entry| desired(false, vec![entry])));
+        }
+        let is_stuck = |(worker, batch): (&WorkerId, _)| {
+            (self.open.contains_key(worker) && !self.send(worker, batch)).then(|| worker.clone())
+        };
+        batches.into_iter().filter_map(is_stuck).collect()
+    }
+}
+
+fn entry(id: &ExecutorId, goal: Goal) -> DesiredExecutor {
+    let goal = match goal {
+        Goal::Run => v1::Goal::Run,
+        Goal::Stop => v1::Goal::Stop,
+        Goal::Forget => v1::Goal::Forget,
+    };
+    DesiredExecutor {
+        app_id: id.app.to_string(),
+        index: id.index,
+        goal: goal.into(),
+        grant: None,
+        command: None,
+    }
+}
+
+/// All that a worker needs to start the executor, if it has still to be started.
+fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
+    let executor =
+        state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
+    let command = state.submissions.get(&id.app.number())?.command.clone();
+    Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, ..entry(id, Goal::Run) })
+}

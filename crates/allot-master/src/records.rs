@@ -1,0 +1,150 @@
+//! The master's state as stored records, in both directions. `proto/allot/store/v1` describes the format.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+
+use allot_core::{Application, Demand, Outcome, Policy, Presence, Timestamp};
+use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, WorkerRecord};
+use allot_proto::v1;
+use prost::Message;
+
+use crate::state::State;
+use crate::store::{Change, StoreError};
+
+const CLUSTER: &str = "cluster";
+const WORKER: &str = "worker/";
+const APP: &str = "app/";
+const SUBMISSION: &str = "submission/";
+
+pub(crate) fn header(state: &State) -> Change {
+    (CLUSTER.into(), Some(state.header.encode_to_vec()))
+}
+
+/// The changes that bring the store up to date with the outcome.
+pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
+    let mut changes: Vec<_> =
+        (!state.unstored.is_empty()).then(|| header(state)).into_iter().collect();
+    for (id, worker) in
+        outcome.workers.iter().filter_map(|id| Some((id, state.cluster.worker(id)?)))
+    {
+        let record = WorkerRecord {
+            id: id.to_string(),
+            host: worker.host().into(),
+            inventory: Some(worker.ledger().inventory().into()),
+            lost: worker.presence() == Presence::Lost,
+        };
+        changes.push((format!("{WORKER}{id}"), Some(record.encode_to_vec())));
+    }
+    for number in outcome.applications.iter().map(|id| id.number()) {
+        let (app_key, submission_key) = (format!("{APP}{number}"), format!("{SUBMISSION}{number}"));
+        let is_new = state.unstored.remove(&number);
+        let (Some(app), Some(submission)) =
+            (state.cluster.application(number), state.submissions.get_mut(&number))
+        else {
+            state.drop_submission(number);
+            changes.extend([(app_key, None), (submission_key, None)]);
+            continue;
+        };
+        // An environment may hold secrets, so it is kept only while it may be needed.
+        if let Some(command) = submission.command.as_mut().filter(|_| app.state.has_ended()) {
+            (command.env, command.raw_env) = Default::default();
+        }
+        if is_new || app.state.has_ended() {
+            changes.push((submission_key, Some(submission.encode_to_vec())));
+        }
+        changes.push((app_key, Some(to_record(app).encode_to_vec())));
+    }
+    changes
+}
+
+fn to_record(app: &Application) -> ApplicationRecord {
+    let Demand::Command(request) = &app.demand else {
+        unreachable!("the master accepts only commands")
+    };
+    ApplicationRecord {
+        id: app.id.to_string(),
+        request: Some(request.into()),
+        on_worker_lost: v1::OnWorkerLost::from(app.on_worker_lost).into(),
+        state: v1::ApplicationState::from(app.state).into(),
+        kill_requested: app.kill_requested,
+        executors: (0..).zip(&app.executors).map(Into::into).collect(),
+        submitted_unix_ms: app.submitted_at.0,
+        started_unix_ms: app.started_at.map(|time| time.0),
+        ended_unix_ms: app.ended_at.map(|time| time.0),
+        exit: app.exit.clone().map(Into::into),
+    }
+}
+
+fn from_record(record: ApplicationRecord) -> Result<Application, allot_proto::Invalid> {
+    Ok(Application {
+        id: record.id.parse()?,
+        on_worker_lost: record.on_worker_lost().into(),
+        state: record.state().try_into()?,
+        demand: Demand::Command(record.request.unwrap_or_default().try_into()?),
+        kill_requested: record.kill_requested,
+        executors: record.executors.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+        submitted_at: Timestamp(record.submitted_unix_ms),
+        started_at: record.started_unix_ms.map(Timestamp),
+        ended_at: record.ended_unix_ms.map(Timestamp),
+        exit: record.exit.map(Into::into),
+    })
+}
+
+/// The state that the records describe. An empty store is a new cluster.
+pub(crate) fn restore(
+    records: Vec<(String, Vec<u8>)>,
+    policy: Policy,
+) -> Result<State, StoreError> {
+    let records: BTreeMap<_, _> = records.into_iter().collect();
+    let damaged =
+        |key: &str, error: Box<dyn Error>| StoreError::Damaged(key.into(), error.to_string());
+    let header = match records.get(CLUSTER) {
+        Some(value) => {
+            ClusterRecord::decode(&**value).map_err(|error| damaged(CLUSTER, error.into()))?
+        }
+        None if records.is_empty() => {
+            let cluster_id = format!("{:.12}", uuid::Uuid::new_v4().simple().to_string());
+            ClusterRecord { cluster_id, ..ClusterRecord::default() }
+        }
+        None => return Err(damaged(CLUSTER, "it is missing".into())),
+    };
+    let mut state = State::new(header, policy);
+    let under = |prefix| records.iter().filter(move |(key, _)| key.starts_with(prefix));
+    for (key, value) in under(WORKER) {
+        restore_worker(&mut state, value).map_err(|error| damaged(key, error))?;
+    }
+    for (key, value) in under(APP) {
+        restore_application(&mut state, value, &records).map_err(|error| damaged(key, error))?;
+    }
+    Ok(state)
+}
+
+fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
+    let WorkerRecord { id, host, inventory, lost } = WorkerRecord::decode(value)?;
+    state.cluster.restore_worker(
+        &id.parse()?,
+        host,
+        inventory.unwrap_or_default().try_into()?,
+        lost,
+    );
+    Ok(())
+}
+
+fn restore_application(
+    state: &mut State,
+    value: &[u8],
+    all: &BTreeMap<String, Vec<u8>>,
+) -> Result<(), Box<dyn Error>> {
+    let app = from_record(ApplicationRecord::decode(value)?)?;
+    let number = app.id.number();
+    if number >= state.header.next_app_number || state.submissions.contains_key(&number) {
+        return Err("its number is out of sequence".into());
+    }
+    let submission =
+        all.get(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
+    state.keep_submission(number, v1::SubmitRequest::decode(&**submission)?);
+    Ok(state
+        .cluster
+        .restore_application(app)
+        .map_err(|worker| format!("its worker {worker} has no record"))?)
+}

@@ -1,0 +1,81 @@
+//! Why a call is not carried out. gRPC status codes are chosen here and nowhere else.
+
+use allot_core::{NameError, Refusal, WorkerId};
+use allot_proto::Invalid;
+use tonic::{Code, Status};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Rejection {
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("there is no application {0:.80?}; `allot apps` lists those that are remembered")]
+    NoSuchApplication(String),
+    #[error("{0} has no such executor; it may not have started")]
+    NoSuchExecutor(String),
+    #[error("the idempotency key was used for {0}, which is a different request; use a new key")]
+    KeyReused(String),
+    #[error(
+        "another worker with the id {0} is connected; if this one's work directory is a copy of that one's, \
+         start it with an empty --work-dir"
+    )]
+    Clone(WorkerId),
+    #[error("worker {0} is not connected")]
+    WorkerAway(WorkerId),
+    #[error("{0}")]
+    WorkerFailed(String),
+    #[error("this watch fell too far behind; start it again")]
+    FellBehind,
+    #[error("the master could not store the change ({0}); try again")]
+    NotStored(String),
+    #[error("the master is stopping or reloading; try again")]
+    Interrupted,
+}
+
+impl From<Invalid> for Rejection {
+    fn from(error: Invalid) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<NameError> for Rejection {
+    fn from(error: NameError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<Rejection> for Status {
+    fn from(rejection: Rejection) -> Self {
+        let code = match &rejection {
+            Rejection::Invalid(_) | Rejection::Refused(Refusal::Invalid(_)) => {
+                Code::InvalidArgument
+            }
+            Rejection::Refused(Refusal::NeverFits(_)) | Rejection::NoSuchExecutor(_) => {
+                Code::FailedPrecondition
+            }
+            Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
+            Rejection::NoSuchApplication(_) => Code::NotFound,
+            Rejection::KeyReused(_) | Rejection::Clone(_) => Code::AlreadyExists,
+            Rejection::WorkerFailed(_) => Code::DataLoss,
+            Rejection::FellBehind => Code::Aborted,
+            Rejection::WorkerAway(_) | Rejection::NotStored(_) | Rejection::Interrupted => {
+                Code::Unavailable
+            }
+        };
+        let way_out = match &rejection {
+            Rejection::Refused(Refusal::NeverFits(_)) => {
+                "\nask for less, or set spark.allot.waitForWorkers=true to wait for a worker that can hold it"
+            }
+            Rejection::Refused(Refusal::QueueFull(_)) => {
+                ", or raise the master's spark.allot.master.maxWaiting"
+            }
+            _ => "",
+        };
+        // The message travels in a header, and clients limit those to 8 KiB after percent-encoding.
+        let message = rejection.to_string();
+        let cut =
+            (0..=message.len().min(2000)).rfind(|end| message.is_char_boundary(*end)).unwrap_or(0);
+        Self::new(code, format!("{}{way_out}", &message[..cut]))
+    }
+}

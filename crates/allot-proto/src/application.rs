@@ -1,0 +1,141 @@
+//! Applications and executors on the wire.
+
+use allot_core::{AppState, Executor, ExecutorId, ExecutorState, Exit, Explanation, OnWorkerLost};
+
+use crate::v1::exit::Kind;
+use crate::{Invalid, v1};
+
+impl From<Exit> for v1::Exit {
+    fn from(exit: Exit) -> Self {
+        let kind = match exit {
+            Exit::Code(code) => Kind::Code(code),
+            Exit::Signal(signal) => Kind::Signal(signal),
+            Exit::Cancelled => Kind::Cancelled(true),
+            Exit::Failed(reason) => Kind::Failure(reason),
+            Exit::Lost(reason) => Kind::Lost(reason),
+        };
+        Self { kind: Some(kind) }
+    }
+}
+
+/// An ending of a kind that this release does not know is still an ending.
+impl From<v1::Exit> for Exit {
+    fn from(exit: v1::Exit) -> Self {
+        match exit.kind {
+            Some(Kind::Code(code)) => Self::Code(code),
+            Some(Kind::Signal(signal)) => Self::Signal(signal),
+            Some(Kind::Cancelled(_)) => Self::Cancelled,
+            Some(Kind::Failure(reason)) => Self::Failed(reason),
+            Some(Kind::Lost(reason)) => Self::Lost(reason),
+            None => Self::Failed("ended in a way that this version does not know".into()),
+        }
+    }
+}
+
+impl From<AppState> for v1::ApplicationState {
+    fn from(state: AppState) -> Self {
+        match state {
+            AppState::Waiting => Self::Waiting,
+            AppState::Running => Self::Running,
+            AppState::Finished => Self::Finished,
+            AppState::Failed => Self::Failed,
+            AppState::Killed => Self::Killed,
+        }
+    }
+}
+
+impl TryFrom<v1::ApplicationState> for AppState {
+    type Error = Invalid;
+
+    fn try_from(state: v1::ApplicationState) -> Result<Self, Invalid> {
+        Ok(match state {
+            v1::ApplicationState::Unspecified => return Err(Invalid::missing("state")),
+            v1::ApplicationState::Waiting => Self::Waiting,
+            v1::ApplicationState::Running => Self::Running,
+            v1::ApplicationState::Finished => Self::Finished,
+            v1::ApplicationState::Failed => Self::Failed,
+            v1::ApplicationState::Killed => Self::Killed,
+        })
+    }
+}
+
+impl v1::ApplicationState {
+    /// The word that users see, such as `waiting`.
+    pub fn word(self) -> String {
+        self.as_str_name().trim_start_matches("APPLICATION_STATE_").to_lowercase()
+    }
+}
+
+impl From<OnWorkerLost> for v1::OnWorkerLost {
+    fn from(choice: OnWorkerLost) -> Self {
+        match choice {
+            OnWorkerLost::Rerun => Self::Rerun,
+            OnWorkerLost::Wait => Self::Wait,
+            OnWorkerLost::Fail => Self::Fail,
+        }
+    }
+}
+
+impl From<v1::OnWorkerLost> for OnWorkerLost {
+    fn from(choice: v1::OnWorkerLost) -> Self {
+        match choice {
+            v1::OnWorkerLost::Unspecified | v1::OnWorkerLost::Rerun => Self::Rerun,
+            v1::OnWorkerLost::Wait => Self::Wait,
+            v1::OnWorkerLost::Fail => Self::Fail,
+        }
+    }
+}
+
+impl From<(u32, &Executor)> for v1::Executor {
+    fn from((index, executor): (u32, &Executor)) -> Self {
+        let (state, exit) = match &executor.state {
+            ExecutorState::Launching => (v1::ExecutorState::Launching, None),
+            ExecutorState::Running => (v1::ExecutorState::Running, None),
+            ExecutorState::Stopping => (v1::ExecutorState::Stopping, None),
+            ExecutorState::Ended(exit) => (v1::ExecutorState::Ended, Some(exit.clone().into())),
+        };
+        let grant = Some((&executor.grant).into());
+        Self { index, worker_id: executor.worker.to_string(), grant, state: state.into(), exit }
+    }
+}
+
+impl TryFrom<v1::Executor> for Executor {
+    type Error = Invalid;
+
+    fn try_from(executor: v1::Executor) -> Result<Self, Invalid> {
+        let state = match executor.state() {
+            v1::ExecutorState::Unspecified => return Err(Invalid::missing("state")),
+            v1::ExecutorState::Launching => ExecutorState::Launching,
+            v1::ExecutorState::Running => ExecutorState::Running,
+            v1::ExecutorState::Stopping => ExecutorState::Stopping,
+            v1::ExecutorState::Ended => {
+                ExecutorState::Ended(executor.exit.unwrap_or_default().into())
+            }
+        };
+        Ok(Self {
+            worker: executor.worker_id.parse()?,
+            grant: executor.grant.unwrap_or_default().try_into()?,
+            state,
+        })
+    }
+}
+
+impl TryFrom<&v1::ExecutorName> for ExecutorId {
+    type Error = Invalid;
+
+    fn try_from(name: &v1::ExecutorName) -> Result<Self, Invalid> {
+        Ok(Self { app: name.app_id.parse()?, index: name.index })
+    }
+}
+
+impl From<Explanation> for v1::Explanation {
+    fn from(Explanation { summary, details }: Explanation) -> Self {
+        Self { summary, details }
+    }
+}
+
+impl From<v1::Explanation> for Explanation {
+    fn from(v1::Explanation { summary, details }: v1::Explanation) -> Self {
+        Self { summary, details }
+    }
+}

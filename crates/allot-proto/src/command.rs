@@ -1,0 +1,107 @@
+//! Commands on the wire. Protobuf strings must be UTF-8 and Unix's need not be, so each part has a raw twin.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+use prost::Message;
+
+use crate::{Invalid, v1};
+
+/// The most that a command may take, environment included. It is what Linux itself usually allows.
+pub const MAX_COMMAND_BYTES: usize = 2 << 20;
+
+/// A program, its arguments and its surroundings, as the operating system has them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Invocation {
+    /// The program and its arguments.
+    pub argv: Vec<OsString>,
+    /// The environment.
+    pub env: BTreeMap<OsString, OsString>,
+    /// Where it starts.
+    pub directory: Option<PathBuf>,
+}
+
+impl From<Invocation> for v1::Command {
+    fn from(invocation: Invocation) -> Self {
+        let mut command = Self::default();
+        match invocation.argv.iter().map(|word| word.to_str().map(String::from)).collect() {
+            Some(argv) => command.argv = argv,
+            None => {
+                command.raw_argv = invocation.argv.into_iter().map(OsString::into_vec).collect()
+            }
+        }
+        for (name, value) in invocation.env {
+            match (name.to_str(), value.to_str()) {
+                (Some(name), Some(value)) => drop(command.env.insert(name.into(), value.into())),
+                _ => command.raw_env.push([name.as_bytes(), b"=", value.as_bytes()].concat()),
+            }
+        }
+        match invocation.directory.unwrap_or_default().into_os_string().into_string() {
+            Ok(directory) => command.directory = directory,
+            Err(raw) => command.raw_directory = raw.into_vec(),
+        }
+        command
+    }
+}
+
+impl v1::Command {
+    /// The program and its arguments.
+    pub fn words(&self) -> Vec<&OsStr> {
+        if self.raw_argv.is_empty() {
+            self.argv.iter().map(OsStr::new).collect()
+        } else {
+            self.raw_argv.iter().map(|word| OsStr::from_bytes(word)).collect()
+        }
+    }
+
+    /// Where it starts; empty if that is left to the worker.
+    pub fn start_directory(&self) -> &OsStr {
+        if self.raw_directory.is_empty() {
+            OsStr::new(&self.directory)
+        } else {
+            OsStr::from_bytes(&self.raw_directory)
+        }
+    }
+}
+
+impl TryFrom<&v1::Command> for Invocation {
+    type Error = Invalid;
+
+    fn try_from(command: &v1::Command) -> Result<Self, Invalid> {
+        let invalid = |problem: &str| Err(Invalid(problem.into()));
+        if command.encoded_len() > MAX_COMMAND_BYTES {
+            return invalid(&format!(
+                "the command and its environment take {} bytes, more than the limit of {MAX_COMMAND_BYTES}; \
+                 pass long lists in a file",
+                command.encoded_len()
+            ));
+        }
+        let argv: Vec<OsString> = command.words().into_iter().map(Into::into).collect();
+        let mut env: BTreeMap<OsString, OsString> =
+            command.env.iter().map(|(k, v)| (k.into(), v.into())).collect();
+        for pair in &command.raw_env {
+            let Some(at) = pair.iter().position(|byte| *byte == b'=') else {
+                return invalid("an entry of `raw_env` has no '='; write NAME=VALUE");
+            };
+            env.insert(
+                OsStr::from_bytes(&pair[..at]).into(),
+                OsStr::from_bytes(&pair[at + 1..]).into(),
+            );
+        }
+        let directory = command.start_directory();
+        let texts = argv.iter().chain(env.keys()).chain(env.values()).map(OsString::as_os_str);
+        if argv.first().is_none_or(|program| program.is_empty()) {
+            invalid("the command has no program; give one as its first word")
+        } else if texts.chain([directory]).any(|text| text.as_bytes().contains(&0)) {
+            invalid("the command has a NUL byte in it, which no program can be given; remove it")
+        } else if env.keys().any(|name| name.is_empty() || name.as_bytes().contains(&b'=')) {
+            invalid("the name of a variable is empty or has '=' in it; rename it")
+        } else if !directory.is_empty() && !directory.as_bytes().starts_with(b"/") {
+            invalid("the command's directory is relative; give an absolute path")
+        } else {
+            Ok(Self { argv, env, directory: (!directory.is_empty()).then(|| directory.into()) })
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Requests, grants and inventories on the wire.
+
+use std::collections::BTreeMap;
+
+use allot_core::{
+    Amount, Attribute, Device, Grant, Holding, Inventory, Mib, Quantity, Request, Resource,
+    ResourceName, Share,
+};
+
+use crate::{Invalid, v1};
+
+impl From<&Request> for v1::Request {
+    fn from(request: &Request) -> Self {
+        let resources =
+            request.resources.iter().map(|(name, amount)| (name.to_string(), amount.to_string()));
+        Self { cores: request.cores, memory_mib: request.memory.0, resources: resources.collect() }
+    }
+}
+
+impl TryFrom<v1::Request> for Request {
+    type Error = Invalid;
+
+    fn try_from(request: v1::Request) -> Result<Self, Invalid> {
+        let mut resources = BTreeMap::new();
+        for (name, text) in request.resources {
+            let name: ResourceName = name.parse()?;
+            match text.parse() {
+                Ok(Amount::Whole(0)) => {}
+                Ok(amount) => drop(resources.insert(name, amount)),
+                Err(error) => {
+                    return Err(Invalid(format!("the amount of {name} is {text:.40?}; {error}")));
+                }
+            }
+        }
+        Ok(Self { cores: request.cores.max(1), memory: Mib(request.memory_mib), resources })
+    }
+}
+
+impl From<&Grant> for v1::Grant {
+    fn from(grant: &Grant) -> Self {
+        let mut wire = Self { cores: grant.cores, memory_mib: grant.memory.0, ..Self::default() };
+        for (name, holding) in &grant.resources {
+            match holding {
+                Holding::Devices { addresses, share } => {
+                    let addresses = addresses.iter().map(ToString::to_string).collect();
+                    wire.resources.insert(
+                        name.to_string(),
+                        v1::DeviceGrant { addresses, share_units: share.units() },
+                    );
+                }
+                Holding::Quantity(count) => drop(wire.quantities.insert(name.to_string(), *count)),
+            }
+        }
+        wire
+    }
+}
+
+impl TryFrom<v1::Grant> for Grant {
+    type Error = Invalid;
+
+    fn try_from(grant: v1::Grant) -> Result<Self, Invalid> {
+        let mut resources = BTreeMap::new();
+        for (name, count) in grant.quantities {
+            resources.insert(name.parse()?, Holding::Quantity(count));
+        }
+        for (name, devices) in grant.resources {
+            let addresses = devices
+                .addresses
+                .iter()
+                .map(|address| address.parse())
+                .collect::<Result<_, _>>()?;
+            let share = Share::from_units(devices.share_units).ok_or_else(|| {
+                Invalid(format!("`share_units` is {}, not from 1 to 10^16", devices.share_units))
+            })?;
+            resources.insert(name.parse()?, Holding::Devices { addresses, share });
+        }
+        Ok(Self { cores: grant.cores, memory: Mib(grant.memory_mib), resources })
+    }
+}
+
+impl From<&Device> for v1::Device {
+    fn from(device: &Device) -> Self {
+        let attribute = |attribute: &Attribute| v1::Attribute {
+            value: Some(match attribute {
+                Attribute::Text(text) => v1::attribute::Value::Text(text.clone()),
+                Attribute::Integer(number) => v1::attribute::Value::Integer(*number),
+                Attribute::Flag(flag) => v1::attribute::Value::Flag(*flag),
+            }),
+        };
+        let attributes =
+            device.attributes.iter().map(|(key, value)| (key.clone(), attribute(value))).collect();
+        Self { address: device.address.to_string(), attributes }
+    }
+}
+
+impl TryFrom<v1::Device> for Device {
+    type Error = Invalid;
+
+    fn try_from(device: v1::Device) -> Result<Self, Invalid> {
+        let attribute = |(key, attribute): (String, v1::Attribute)| {
+            let value = match attribute.value? {
+                v1::attribute::Value::Text(text) => Attribute::Text(text),
+                v1::attribute::Value::Integer(number) => Attribute::Integer(number),
+                v1::attribute::Value::Flag(flag) => Attribute::Flag(flag),
+            };
+            Some((key, value))
+        };
+        let attributes = device.attributes.into_iter().filter_map(attribute).collect();
+        Ok(Self { address: device.address.parse()?, attributes })
+    }
+}
+
+impl From<&Inventory> for v1::Inventory {
+    fn from(inventory: &Inventory) -> Self {
+        let mut wire =
+            Self { cores: inventory.cores, memory_mib: inventory.memory.0, ..Self::default() };
+        for (name, resource) in &inventory.resources {
+            match resource {
+                Resource::Devices(devices) => {
+                    let devices = devices.iter().map(Into::into).collect();
+                    wire.resources.insert(name.to_string(), v1::DeviceList { devices });
+                }
+                Resource::Quantity(Quantity { count, units }) => {
+                    wire.quantities.insert(
+                        name.to_string(),
+                        v1::Quantity { count: *count, units: units.clone() },
+                    );
+                }
+            }
+        }
+        wire
+    }
+}
+
+impl TryFrom<v1::Inventory> for Inventory {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Inventory) -> Result<Self, Invalid> {
+        let mut resources = BTreeMap::new();
+        for (name, v1::Quantity { count, units }) in wire.quantities {
+            resources.insert(name.parse()?, Resource::Quantity(Quantity { count, units }));
+        }
+        for (name, list) in wire.resources {
+            let devices =
+                list.devices.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
+            resources.insert(name.parse()?, Resource::Devices(devices));
+        }
+        let inventory = Self { cores: wire.cores, memory: Mib(wire.memory_mib), resources };
+        inventory.validate().map(|()| inventory).map_err(|error| Invalid(error.to_string()))
+    }
+}
