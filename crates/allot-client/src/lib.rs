@@ -1,1 +1,13 @@
-//! x
+//! Talking to a master: connecting, failing over and retrying, written once for the CLI and the worker.
+
+mod client;
+mod connection;
+mod error;
+mod retry;
+mod streams;
+
+pub use client::Client;
+pub use connection::Connection;
+pub use error::ClientError;
+pub use retry::Backoff;
+pub use streams::{AppWatch, LogReader};

@@ -10,4 +10,4 @@ mod script_output;
 
 pub use discovery::{Discovered, Found, discover};
 pub use error::{DiscoveryError, Failure};
-pub use listing::{attributes_json, listing_json};
+pub use listing::listing_json;

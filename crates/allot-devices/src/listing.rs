@@ -118,7 +118,7 @@ fn quantity(name: &ResourceName, count: u64, units: Option<Value>) -> Result<Res
 }
 
 /// A device's attributes as a JSON object.
-pub fn attributes_json(device: &Device) -> Value {
+fn attributes_json(device: &Device) -> Value {
     let value = |attribute: &Attribute| match attribute {
         Attribute::Text(text) => json!(text),
         Attribute::Integer(number) => json!(number),

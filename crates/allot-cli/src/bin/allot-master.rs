@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `allot-master` program.
+
+fn main() -> std::process::ExitCode {
+    allot_cli::master_main()
+}

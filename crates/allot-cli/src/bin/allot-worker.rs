@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `allot-worker` program.
+
+fn main() -> std::process::ExitCode {
+    allot_cli::worker_main()
+}

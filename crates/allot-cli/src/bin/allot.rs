@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `allot` program.
+
+fn main() -> std::process::ExitCode {
+    allot_cli::client_main()
+}

@@ -1,0 +1,263 @@
+//! The command lines. Values that are also settings stay text here, so that one parser checks them wherever they
+//! were written.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use allot_config::{ConfigError, Role, Settings, Sources};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::terminal;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Settings")]
+pub(crate) struct SettingsArgs {
+    /// Read this file instead of /etc/allot/allot.conf and $SPARK_CONF_DIR/spark-defaults.conf
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) properties_file: Option<PathBuf>,
+    /// Set one key; may repeat. `allot settings` lists them
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    pub(crate) conf: Vec<String>,
+}
+
+impl SettingsArgs {
+    pub(crate) fn sources(&self, roles: &[Role]) -> Sources {
+        Sources::new(roles).environment(self.properties_file.as_deref()).conf(&self.conf)
+    }
+}
+
+/// Loads settings and shows their warnings.
+pub(crate) fn load(sources: &Sources) -> Result<Settings, ConfigError> {
+    let settings = Settings::load(sources)?;
+    terminal::warn_all(settings.warnings());
+    Ok(settings)
+}
+
+/// The Allot master: keeps the queue, and places executors on workers.
+#[derive(Debug, Parser)]
+#[command(name = "allot-master", version, disable_help_flag = true, args_override_self = true)]
+pub(crate) struct MasterArgs {
+    /// The address to listen on [default: 127.0.0.1]
+    #[arg(short = 'h', long, num_args = 0..=1)]
+    pub(crate) host: Option<Option<String>>,
+    /// The port to listen on; 0 picks a free one [default: 7077]
+    #[arg(short, long)]
+    pub(crate) port: Option<String>,
+    /// Accepted for Spark's scripts; this version has no web UI
+    #[arg(long, value_name = "PORT")]
+    pub(crate) webui_port: Option<String>,
+    /// Print help; so does -h alone
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: (),
+    #[command(flatten)]
+    pub(crate) settings: SettingsArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct MachineArgs {
+    /// Cores to offer [default: all]
+    #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
+    cores: Option<String>,
+    /// Memory to offer, such as 64g [default: all but 1g]
+    #[arg(short, long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// Where the worker keeps its id, its executors' records and their logs
+    #[arg(short = 'd', long, value_name = "DIR")]
+    work_dir: Option<String>,
+}
+
+impl MachineArgs {
+    pub(crate) fn add_to(&self, sources: Sources) -> Sources {
+        (sources.flag(Role::Worker, "--cores", self.cores.as_deref()))
+            .flag(Role::Worker, "--memory", self.memory.as_deref())
+            .flag(Role::Worker, "--work-dir", self.work_dir.as_deref())
+    }
+}
+
+/// An Allot worker: finds this machine's devices, and runs what the master places on them.
+#[derive(Debug, Parser)]
+#[command(name = "allot-worker", version, disable_help_flag = true, args_override_self = true)]
+pub(crate) struct WorkerArgs {
+    /// host:port or spark://host:port, or a comma list [default: spark.master, else 127.0.0.1:7077]
+    pub(crate) master: Option<String>,
+    /// The name to be shown under [default: the host name]
+    #[arg(short = 'h', long, num_args = 0..=1)]
+    pub(crate) host: Option<Option<String>>,
+    #[command(flatten)]
+    pub(crate) machine: MachineArgs,
+    /// Read the settings, discover, print what would be offered, and exit
+    #[arg(long)]
+    pub(crate) check: bool,
+    /// Print the result of --check as JSON
+    #[arg(long, requires = "check")]
+    pub(crate) json: bool,
+    /// Accepted for Spark's scripts; a worker opens no port
+    #[arg(short, long)]
+    pub(crate) port: Option<String>,
+    /// Accepted for Spark's scripts; a worker opens no port
+    #[arg(long, value_name = "PORT")]
+    pub(crate) webui_port: Option<String>,
+    /// Print help; so does -h alone
+    #[arg(long, action = clap::ArgAction::Help)]
+    help: (),
+    #[command(flatten)]
+    pub(crate) settings: SettingsArgs,
+}
+
+/// Runs commands on a cluster's GPUs and FPGAs, and answers questions about it.
+#[derive(Debug, Parser)]
+#[command(name = "allot", version)]
+pub(crate) struct ClientArgs {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// host:port of the master [default: $ALLOT_MASTER, spark.master, else 127.0.0.1:7077]
+    #[arg(long, global = true, help_heading = "Settings")]
+    pub(crate) master: Option<String>,
+    #[command(flatten)]
+    pub(crate) settings: SettingsArgs,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run a command on the cluster, stream its output, and exit with its status
+    Run(RunArgs),
+    /// Run a master and a worker on this machine
+    Local(LocalArgs),
+    #[command(flatten)]
+    Query(Query),
+    /// Print this machine's devices in the discovery-script format
+    Discover {
+        /// The resource, such as gpu
+        name: String,
+        /// Changes nothing: the output is JSON anyway
+        #[arg(long)]
+        json: bool,
+    },
+    /// Work out where applications would be placed, without a cluster
+    Plan {
+        /// A JSON file of workers and applications
+        file: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List every setting, in Markdown
+    Settings,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Query {
+    /// Show totals for the cluster
+    Status(Format),
+    /// List the workers
+    Workers(Format),
+    /// List the devices and who holds them
+    Devices(Format),
+    /// List the applications
+    Apps(Format),
+    /// Show one application
+    Show(OneApp),
+    /// Say what an application is doing or waiting for
+    Why(OneApp),
+    /// Print an application's stdout and stderr
+    Logs {
+        #[command(flatten)]
+        app: OneApp,
+        /// Go on until it has ended
+        #[arg(short, long, conflicts_with = "json")]
+        follow: bool,
+    },
+    /// Wait for an application to end, and exit with its status
+    Wait(OneApp),
+    /// End an application, and wait until its last process is gone
+    Kill {
+        #[command(flatten)]
+        app: OneApp,
+        /// Return as soon as the master has the request
+        #[arg(long)]
+        no_wait: bool,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OneApp {
+    /// The application's id, or the number at its end
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) id: String,
+    #[command(flatten)]
+    pub(crate) format: Format,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct LocalArgs {
+    /// Make devices up instead of finding them, as in gpu=4,fpga=2
+    #[arg(long, value_name = "NAME=N,...")]
+    pub(crate) fake: Option<String>,
+    /// The port to listen on; with 0, a free one and nothing is kept [default: 7077]
+    #[arg(short, long)]
+    pub(crate) port: Option<String>,
+    /// Accepted for Spark's scripts; this version has no web UI
+    #[arg(long, value_name = "PORT")]
+    pub(crate) webui_port: Option<String>,
+    #[command(flatten)]
+    pub(crate) machine: MachineArgs,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(crate) enum OnWorkerLost {
+    /// Run it again elsewhere
+    Rerun,
+    /// Wait for the worker to return
+    Wait,
+    /// Record it as failed
+    Fail,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct RunArgs {
+    /// GPUs: whole ones such as 2, or a share of one such as 0.25 or 1/3
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    pub(crate) gpus: Option<String>,
+    /// The same for any resource, as in fpga=1; may repeat
+    #[arg(long, value_name = "NAME=X")]
+    pub(crate) resource: Vec<String>,
+    /// Cores to reserve [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) cpus: Option<String>,
+    /// Memory to reserve, such as 8g [default: none]
+    #[arg(long, value_name = "SIZE")]
+    pub(crate) memory: Option<String>,
+    /// A name for lists [default: the program's]
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    /// Set a variable, or with NAME alone pass yours on; may repeat
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub(crate) env: Vec<OsString>,
+    /// Do not pass your environment on
+    #[arg(long)]
+    pub(crate) clean_env: bool,
+    /// Start here instead of in the current directory
+    #[arg(long, value_name = "DIR")]
+    pub(crate) chdir: Option<PathBuf>,
+    /// What to do if its worker is lost
+    #[arg(long, value_enum, value_name = "ACTION", default_value = "rerun")]
+    pub(crate) on_worker_lost: OnWorkerLost,
+    /// Print the application's id and return
+    #[arg(long, conflicts_with = "local")]
+    pub(crate) detach: bool,
+    /// Use a private cluster on this machine that lasts as long as the command
+    #[arg(long)]
+    pub(crate) local: bool,
+    /// With --local: make devices up instead of finding them, as in gpu=4,fpga=2
+    #[arg(long, value_name = "NAME=N,...", requires = "local")]
+    pub(crate) fake: Option<String>,
+    /// The program and its arguments, passed as they are; no shell is involved
+    #[arg(required = true, trailing_var_arg = true)]
+    pub(crate) command: Vec<OsString>,
+}

@@ -1,0 +1,216 @@
+//! Staying with an application until it ends: what it waits for, its output, and its exit status.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use allot_client::Client;
+use allot_core::{Exit, Explanation};
+use allot_proto::v1::{
+    Application, ApplicationState, ExecutorState, ReadLogsRequest, ReadLogsResponse,
+};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::sync::watch;
+
+use crate::failure::OWN_FAILURE;
+use crate::terminal;
+
+/// A reason can change while the application does not, so it is asked for again this often.
+const ASK_AGAIN: Duration = Duration::from_secs(5);
+/// How long the output of an application that has ended is waited for, when its worker or the master is away.
+const PATIENCE_AFTER_END: Duration = Duration::from_secs(30);
+const SIGTERM: u8 = 15;
+
+/// Nobody reads our stdout or stderr any more.
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
+pub(crate) struct Closed;
+
+pub(crate) fn stderr_is_open() -> bool {
+    let stderr = io::stderr();
+    // Errors and hang-ups are reported without being asked for.
+    poll(&mut [PollFd::new(&stderr, PollFlags::empty())], Some(&Timespec::default())) == Ok(0)
+}
+
+pub(crate) fn reason(app: &Application) -> Explanation {
+    app.reason.clone().unwrap_or_default().into()
+}
+
+/// The status that `run` and `wait` exit with. Says what happened, unless the command's own status tells it all.
+pub(crate) fn exit_status(app: &Application) -> u8 {
+    let exit = Exit::from(app.exit.clone().unwrap_or_default());
+    if app.state() == ApplicationState::Killed || !matches!(exit, Exit::Code(_)) {
+        terminal::say(format_args!("{}: {}", app.id, reason(app)));
+    }
+    match exit {
+        Exit::Code(code) => code as u8,
+        Exit::Signal(signal) => 128 | signal as u8,
+        Exit::Cancelled => 128 + SIGTERM,
+        Exit::Failed(_) | Exit::Lost(_) => OWN_FAILURE,
+    }
+}
+
+/// Says what an application waits for, once for each reason, and when the wait is over.
+#[derive(Default)]
+pub(crate) struct Narrator {
+    said: Option<String>,
+}
+
+impl Narrator {
+    pub(crate) fn tell(&mut self, app: &Application) {
+        if app.state() == ApplicationState::Waiting {
+            let reason = reason(app);
+            if self.said.replace(reason.summary.clone()).as_ref() != Some(&reason.summary) {
+                terminal::say(format_args!("{} is {reason}", app.id));
+            }
+        } else if let Some(executor) =
+            app.executors.last().filter(|_| app.state() == ApplicationState::Running)
+            && self.said.take().is_some()
+        {
+            terminal::say(format_args!("{} is running on {}", app.id, executor.worker_id));
+        }
+    }
+}
+
+/// Writes a chunk on another thread, since a pager may block it for as long as it likes.
+pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
+    let write = move || {
+        io::stdout().write_all(&chunk.stdout)?;
+        io::stdout().flush()?;
+        io::stderr().write_all(&chunk.stderr)
+    };
+    tokio::task::spawn_blocking(write).await?.map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Closed.into(),
+        _ => anyhow::anyhow!("cannot write the output: {error}"),
+    })
+}
+
+/// Whether the executor never got as far as running the command, and so has no output.
+pub(crate) fn never_started(app: &Application, index: usize) -> bool {
+    app.executors
+        .get(index)
+        .is_none_or(|executor| executor.exit.clone().map(Exit::from) == Some(Exit::Cancelled))
+}
+
+pub(crate) struct Following<'a> {
+    client: &'a Client,
+    latest: watch::Sender<Application>,
+}
+
+impl<'a> Following<'a> {
+    pub(crate) fn new(client: &'a Client, app: Application) -> Self {
+        Self { client, latest: watch::Sender::new(app) }
+    }
+
+    pub(crate) fn id(&self) -> String {
+        self.latest.borrow().id.clone()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.latest.borrow().exit.is_some()
+    }
+
+    pub(crate) fn updates(&self) -> watch::Receiver<Application> {
+        self.latest.subscribe()
+    }
+
+    /// Returns the application once it has ended.
+    pub(crate) async fn to_the_end(&self) -> anyhow::Result<Application> {
+        let (id, mut narrator) = (self.id(), Narrator::default());
+        let mut watch = self.client.watch(&id);
+        narrator.tell(&self.latest.borrow());
+        while !self.has_ended() {
+            let is_waiting = self.latest.borrow().state() == ApplicationState::Waiting;
+            let ask_again = async {
+                tokio::time::sleep(ASK_AGAIN).await;
+                self.client.application(&id).await
+            };
+            tokio::select! {
+                app = watch.next() => {
+                    self.latest.send_replace(app?);
+                    narrator.tell(&self.latest.borrow());
+                }
+                Ok(app) = ask_again, if is_waiting => narrator.tell(&app),
+            }
+        }
+        Ok(self.latest.borrow().clone())
+    }
+
+    /// The same, once all its output has been shown as well.
+    pub(crate) async fn with_output(&self) -> anyhow::Result<Application> {
+        Ok(tokio::try_join!(self.to_the_end(), self.show_attempts())?.0)
+    }
+
+    async fn show_attempts(&self) -> anyhow::Result<()> {
+        let mut updates = self.updates();
+        let mut index = updates.borrow().executors.len().saturating_sub(1);
+        while updates
+            .wait_for(|app| app.executors.len() > index || app.exit.is_some())
+            .await?
+            .executors
+            .len()
+            > index
+        {
+            self.show_attempt(index).await?;
+            index += 1;
+            if let Some(next) = self.latest.borrow().executors.get(index) {
+                terminal::say(format_args!(
+                    "its worker was lost, so it starts again on {}",
+                    next.worker_id
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows one executor's output to its end, or until that executor is given up for lost.
+    async fn show_attempt(&self, index: usize) -> anyhow::Result<()> {
+        let executor_index = Some(index as u32);
+        let mut reader = self.client.logs(ReadLogsRequest {
+            app_id: self.id(),
+            executor_index,
+            follow: true,
+            ..Default::default()
+        });
+        let is_over = |app: &Application| app.executors.len() > index + 1 || app.exit.is_some();
+        let is_given_up = |app: &Application| {
+            is_over(app) && app.executors[index].state() != ExecutorState::Ended
+        };
+        let mut updates = self.updates();
+        loop {
+            let was_over = match &*updates.borrow_and_update() {
+                app if is_given_up(app) || never_started(app, index) => return Ok(()),
+                app => is_over(app),
+            };
+            tokio::select! {
+                chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
+                    Ok(Some(chunk)) => show(chunk).await?,
+                    Ok(None) => return Ok(()),
+                    Err(error) => return self.explain_missing_output(index, error).await,
+                },
+                _ = async { updates.wait_for(is_over).await.is_ok() }, if !was_over => {}
+            }
+        }
+    }
+
+    /// Missing output is an error only if the command ran. Otherwise the reason why it did not is the one to show.
+    async fn explain_missing_output(
+        &self,
+        index: usize,
+        error: allot_client::ClientError,
+    ) -> anyhow::Result<()> {
+        let id = self.id();
+        let exit = self
+            .client
+            .application(&id)
+            .await
+            .ok()
+            .and_then(|app| app.executors.get(index)?.exit.clone());
+        match exit.map(Exit::from) {
+            Some(Exit::Cancelled | Exit::Failed(_) | Exit::Lost(_)) => Ok(()),
+            Some(exit) => {
+                anyhow::bail!("{id} {exit}, but not all its output could be read: {error}")
+            }
+            None => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! `allot-worker --check` and `allot discover`: discovery with no master and no locks.
+
+use allot_config::{Role, Settings, Sources};
+use allot_core::{Resource, ResourceName};
+use allot_devices::listing_json;
+use allot_worker::survey;
+use serde_json::json;
+
+use crate::args::{self, SettingsArgs};
+use crate::failure::Usage;
+use crate::{json, tables, terminal};
+
+pub(crate) fn check(settings: &Settings, as_json: bool) -> anyhow::Result<()> {
+    let properties = settings.properties()?;
+    let found = survey(&settings.worker()?)?;
+    terminal::warn_all(&found.warnings);
+    if as_json {
+        let mut report = json::inventory(&(&found.inventory).into());
+        report["properties"] = json!(properties);
+        return Ok(terminal::print_json(&report)?);
+    }
+    Ok(terminal::print(tables::inventory(&found.inventory))?)
+}
+
+/// Reads only the settings that it is given, so that it can itself be a worker's discovery script.
+pub(crate) fn discover(name: &str, given: &SettingsArgs) -> anyhow::Result<()> {
+    let name: ResourceName =
+        name.parse().map_err(|error| Usage(format!("{error}; use a name such as gpu")))?;
+    let sources = Sources::new(&[Role::Worker]).conf(&given.conf);
+    let sources = given.properties_file.iter().fold(sources, |sources, path| sources.file(path));
+    let mut found = survey(&args::load(&sources)?.worker()?)?;
+    terminal::warn_all(&found.warnings);
+    let resource = found.inventory.resources.remove(&name).unwrap_or_else(|| {
+        if name.as_str() != "gpu" {
+            terminal::say(format_args!(
+                "warning: only gpu is detected; {name} needs a script or a resources file"
+            ));
+        }
+        Resource::Devices(Vec::new())
+    });
+    Ok(terminal::print(listing_json(&name, &resource))?)
+}

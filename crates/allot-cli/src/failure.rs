@@ -1,0 +1,57 @@
+//! How a program ends: its message and its exit status.
+
+use std::process::ExitCode;
+
+use allot_client::ClientError;
+use allot_config::{ConfigError, TextError};
+use allot_devices::DiscoveryError;
+use allot_worker::WorkerError;
+use tokio::runtime::Builder;
+
+use crate::terminal;
+
+/// The status of `run` and `wait` when Allot itself refuses or fails, since every lower one may be the command's.
+pub(crate) const OWN_FAILURE: u8 = 125;
+
+/// A mistake on the command line or in a file that it names.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+/// 2 for a bad request or setting, 1 for anything else.
+pub(crate) fn status(error: &anyhow::Error) -> u8 {
+    let is_bad_input = error.is::<Usage>()
+        || error.is::<ConfigError>()
+        || error.is::<TextError>()
+        || error.is::<DiscoveryError>()
+        || matches!(error.downcast_ref(), Some(ClientError::BadRequest(_)))
+        || matches!(
+            error.downcast_ref(),
+            Some(WorkerError::Discovery(_) | WorkerError::Inventory(_) | WorkerError::Root)
+        );
+    if is_bad_input { 2 } else { 1 }
+}
+
+/// Runs a program's work to its end, and turns the result into an exit status.
+pub(crate) fn conclude(
+    mut runtime: Builder,
+    failure_status: fn(&anyhow::Error) -> u8,
+    work: impl Future<Output = anyhow::Result<u8>>,
+) -> ExitCode {
+    let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(work);
+        // A thread may be blocked on stdin or stdout for ever.
+        runtime.shutdown_background();
+        result
+    });
+    ExitCode::from(result.unwrap_or_else(|error| {
+        let way_out = match error.downcast_ref() {
+            Some(ClientError::Unreachable { .. }) => {
+                "; start one (`allot local`), or name yours with --master"
+            }
+            _ => "",
+        };
+        terminal::say(format_args!("error: {error}{way_out}"));
+        failure_status(&error)
+    }))
+}

@@ -1,0 +1,158 @@
+//! A master and a worker inside this process, for `allot local` and `allot run --local`.
+
+use std::path::Path;
+
+use allot_config::{MasterAddress, Role, Settings, state_dir};
+use allot_core::{Address, Inventory, Request, Resource, ResourceName};
+use allot_master::Master;
+use allot_worker::{Worker, WorkerOptions, machine_cores};
+use anyhow::Context;
+use tokio::sync::oneshot;
+
+use crate::args::{self, LocalArgs, SettingsArgs};
+use crate::failure::Usage;
+use crate::signals::Stops;
+use crate::{tables, terminal};
+
+/// A made-up machine gets made-up cores too, or its devices would wait for the few that a laptop has.
+const CORES_PER_FAKE_DEVICE: u32 = 4;
+
+fn fake_devices(list: &str) -> Result<Vec<(ResourceName, u32)>, Usage> {
+    let mut devices: Vec<(ResourceName, u32)> = Vec::new();
+    for part in list.split(',') {
+        let read = |(name, count): (&str, &str)| {
+            Some((name.trim().parse().ok()?, count.trim().parse().ok()?))
+        };
+        let is_new =
+            |(name, _): &(ResourceName, u32)| devices.iter().all(|(earlier, _)| earlier != name);
+        let device = part.split_once('=').and_then(read).filter(is_new);
+        devices.push(device.ok_or_else(|| {
+            Usage(format!("--fake is {list:?}; name each resource once with a whole number, as in gpu=4,fpga=2"))
+        })?);
+    }
+    match devices.iter().map(|(_, count)| u64::from(*count)).sum() {
+        total if total > Inventory::MAX_ADDRESSES as u64 => Err(Usage(format!(
+            "--fake is {list:?}; {}",
+            allot_core::InventoryError::TooManyAddresses(total)
+        ))),
+        _ => Ok(devices),
+    }
+}
+
+/// Both daemons, started and not yet running.
+pub(crate) struct LocalCluster {
+    master: Master,
+    worker: Worker,
+    /// Present if the cluster keeps nothing.
+    scratch: Option<tempfile::TempDir>,
+}
+
+impl LocalCluster {
+    /// With `only_for`, the cluster is private: it takes a free port and its own folders, whatever the settings say
+    /// about the machine's real master and worker.
+    pub(crate) async fn start(
+        settings: &Settings,
+        fake: Option<&str>,
+        only_for: Option<&Request>,
+    ) -> anyhow::Result<Self> {
+        let home = |port| state_dir().join(format!("local-{port}"));
+        let (mut master, mut worker) =
+            (settings.master(|port| home(port).join("master"))?, settings.worker()?);
+        let mut scratch = None;
+        if only_for.is_some() {
+            (master.host, master.port, worker.work_dir) = ("127.0.0.1".into(), 0, None);
+        }
+        if master.port == 0 {
+            let folder = tempfile::Builder::new().prefix("allot-").tempdir();
+            scratch = Some(folder.context(
+                "cannot make a temporary folder; set TMPDIR to one that can be written",
+            )?);
+            master.recovery = allot_config::Recovery::None;
+        }
+        let folder =
+            scratch.as_ref().map_or_else(|| home(master.port), |scratch| scratch.path().into());
+        let mut options = WorkerOptions::default();
+        (options.only_for, options.transient) = (only_for.cloned(), scratch.is_some());
+        worker.allow_root = true;
+        worker.work_dir.get_or_insert_with(|| folder.join("worker"));
+        if let Some(list) = fake {
+            pretend(&mut worker, &mut options, &fake_devices(list)?, &folder);
+        }
+        let master = Master::bind(master).await?;
+        Ok(Self { master, worker: Worker::start(&worker, options)?, scratch })
+    }
+
+    pub(crate) fn address(&self) -> MasterAddress {
+        self.master.address().into()
+    }
+
+    /// Runs `work` once the worker has registered, and stops when it is done. Also returns how many executors are
+    /// left running.
+    pub(crate) async fn run<T>(
+        self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<(T, usize)> {
+        let (masters, registered) = ([self.address()], self.worker.registered());
+        let ((work_done, stop_worker), (worker_done, stop_master)) =
+            (oneshot::channel::<()>(), oneshot::channel::<()>());
+        // Each stops the next by dropping its sender, so the worker never sees its master vanish.
+        let work = async move {
+            let _done = work_done;
+            registered.await;
+            anyhow::Ok(work.await)
+        };
+        let worker = async {
+            let _done = worker_done;
+            Ok(self.worker.run(&masters, async { drop(stop_worker.await) }).await?)
+        };
+        let master = async { Ok(self.master.run(async { drop(stop_master.await) }).await?) };
+        let (result, left, ()) = tokio::try_join!(work, worker, master)?;
+        drop(self.scratch);
+        Ok((result?, left))
+    }
+}
+
+fn pretend(
+    worker: &mut allot_config::WorkerSettings,
+    options: &mut WorkerOptions,
+    devices: &[(ResourceName, u32)],
+    folder: &Path,
+) {
+    let discovery = &mut worker.discovery;
+    (discovery.detect, discovery.file) = (false, None);
+    discovery.resources.clear();
+    for (name, count) in devices {
+        let resource =
+            Resource::Devices((0..*count).map(|index| Address::from(index).into()).collect());
+        options.given.insert(discovery, name.clone(), resource, "--fake".into());
+    }
+    let cores = CORES_PER_FAKE_DEVICE * devices.iter().map(|(_, count)| count).sum::<u32>();
+    worker.cores.get_or_insert(cores.max(machine_cores()));
+    worker.lock_dir = Some(folder.join("locks"));
+}
+
+pub(crate) async fn local(args: LocalArgs, given: &SettingsArgs) -> anyhow::Result<u8> {
+    let sources = (args.machine.add_to(given.sources(&[Role::Master, Role::Worker])))
+        .flag(Role::Master, "--port", args.port.as_deref())
+        .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
+    let settings = args::load(&sources)?;
+    terminal::log_everything();
+    let cluster = LocalCluster::start(&settings, args.fake.as_deref(), None).await?;
+    let stops = Stops::listen(cluster.scratch.is_some())?;
+    let ready = format!(
+        "listening on {}, with {}",
+        cluster.address(),
+        tables::offer(cluster.worker.inventory())
+    );
+    let serve = async {
+        tracing::info!("{ready}");
+        stops.first().await;
+        Ok(())
+    };
+    if let ((), left @ 1..) = cluster.run(serve).await? {
+        terminal::say(format_args!(
+            "commands left running: {left}; start `allot local` again to follow or kill them"
+        ));
+    }
+    Ok(0)
+}

@@ -1,0 +1,231 @@
+//! `allot plan`: feeds a file's workers and applications to the same state machine that a master runs.
+
+mod file;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use allot_config::{ConfigError, Problem, Role, Settings, Sources, read_text};
+use allot_core::{
+    AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation,
+    OnWorkerLost, Phase, Registration, Timestamp,
+};
+use serde_json::{Value, json};
+
+use self::file::{App, Kind, PlanFile, Step, Worker};
+use crate::args::SettingsArgs;
+use crate::failure::Usage;
+use crate::{json, tables, terminal};
+
+const NOW: Timestamp = Timestamp(0);
+
+type Launches = Vec<(AppId, Executor)>;
+
+struct Planner {
+    /// The file's name, for messages.
+    place: String,
+    cluster: Cluster,
+    apps: BTreeMap<String, AppId>,
+    warnings: Vec<String>,
+}
+
+struct Plan {
+    first: Launches,
+    then: Option<Vec<Launches>>,
+    waiting: Vec<(AppId, allot_core::Explanation)>,
+    warnings: Vec<String>,
+}
+
+impl Planner {
+    fn mistake(&self, subject: &str, id: &str, problem: impl std::fmt::Display) -> anyhow::Error {
+        Usage(format!("{}: {subject} {id:.80?}: {problem}", self.place)).into()
+    }
+
+    fn add_worker(&mut self, worker: Worker) -> anyhow::Result<Launches> {
+        let host = worker.id.clone();
+        let (worker, inventory) =
+            worker.read().map_err(|error| self.mistake("worker", &host, error))?;
+        if self.cluster.worker(&worker).is_some() {
+            return Err(self.mistake(
+                "worker",
+                &host,
+                "the id is used twice; give each worker its own",
+            ));
+        }
+        self.cluster.apply(
+            NOW,
+            Event::Registered(Registration { worker, host, inventory, executors: Vec::new() }),
+        );
+        Ok(self.settle())
+    }
+
+    fn add_app(
+        &mut self,
+        App { id: name, kind, conf, executor_limit }: App,
+    ) -> anyhow::Result<Launches> {
+        let role = if matches!(kind, Kind::Command) { Role::Command } else { Role::Driven };
+        let place = format!("{}: application {name:.80?}", self.place);
+        let settings = Settings::load(&Sources::new(&[role]).embedded(&place, conf.pairs()))?;
+        self.warnings.extend_from_slice(settings.warnings());
+        let demand = match kind {
+            Kind::Command => {
+                let command = settings.command()?;
+                self.warnings.extend(command.warnings);
+                Demand::Command(command.request)
+            }
+            Kind::Spark => {
+                let demand = settings.driven()?;
+                Demand::Driven(allot_core::DrivenDemand {
+                    max_executors: executor_limit.or(demand.max_executors),
+                    ..demand
+                })
+            }
+        };
+        let id = AppId::new(self.apps.len() as u64, &name);
+        if self.apps.insert(name.clone(), id.clone()).is_some() {
+            return Err(self.mistake(
+                "application",
+                &name,
+                "the id is used twice; give each application its own",
+            ));
+        }
+        let submitted = self.cluster.submit(NOW, id, demand, OnWorkerLost::default(), true);
+        submitted.map_err(|refusal| self.mistake("application", &name, refusal))?;
+        Ok(self.settle())
+    }
+
+    /// Ends the application, with its workers reporting at once that its executors are gone.
+    fn finish_app(&mut self, name: &str) -> anyhow::Result<Launches> {
+        let id = self
+            .apps
+            .get(name)
+            .ok_or_else(|| self.mistake("finish_app", name, "no application has that id"))?;
+        self.cluster.apply(NOW, Event::Kill(id.clone()));
+        for Effect { worker, executor, .. } in self.cluster.take_outcome().effects {
+            let gone = Observation {
+                executor,
+                foreign: false,
+                grant: Default::default(),
+                phase: Phase::Ended(Exit::Code(0)),
+            };
+            self.cluster.apply(NOW, Event::Observed(worker, gone));
+        }
+        Ok(self.settle())
+    }
+
+    fn settle(&mut self) -> Launches {
+        self.cluster.schedule(NOW, usize::MAX);
+        let outcome = self.cluster.take_outcome();
+        for app in
+            outcome.applications.iter().filter_map(|id| self.cluster.application(id.number()))
+        {
+            let new: Vec<_> = self
+                .cluster
+                .stranded_by(app)
+                .into_iter()
+                .filter(|it| !self.warnings.contains(it))
+                .collect();
+            self.warnings.extend(new);
+        }
+        let launched = outcome.effects.into_iter().filter(|effect| effect.goal == Goal::Run);
+        launched
+            .filter_map(|effect| {
+                Some((
+                    effect.executor.app.clone(),
+                    self.cluster.executor(&effect.executor)?.clone(),
+                ))
+            })
+            .collect()
+    }
+}
+
+fn work_out(path: &Path, given: &SettingsArgs) -> anyhow::Result<Plan> {
+    let place = path.display().to_string();
+    let file: PlanFile = serde_json::from_str(&read_text(path)?).map_err(|error| {
+        Usage(format!("{place}: {error}; docs/allocation.md describes the format"))
+    })?;
+    let sources = Sources::new(&[Role::Driven])
+        .embedded(&format!("{place}: master_conf"), file.master_conf.pairs());
+    let sources = given
+        .properties_file
+        .iter()
+        .fold(sources.conf(&given.conf), |sources, path| sources.file(path));
+    let settings = Settings::load(&sources)?;
+    let cluster = Cluster::new(settings.policy()?);
+    let mut planner =
+        Planner { place, cluster, apps: BTreeMap::new(), warnings: settings.warnings().into() };
+
+    let mut first = Vec::new();
+    for worker in file.workers {
+        planner.add_worker(worker)?;
+    }
+    for app in file.apps {
+        first.extend(planner.add_app(app)?);
+    }
+    let step = |step| match step {
+        Step::AddWorker(worker) => planner.add_worker(worker),
+        Step::FinishApp(name) => planner.finish_app(&name),
+    };
+    let then = file.then.map(|steps| steps.into_iter().map(step).collect()).transpose()?;
+    let Planner { cluster, warnings, .. } = planner;
+    let waiting = cluster.applications(0).filter(|app| app.state == AppState::Waiting);
+    Ok(Plan {
+        first,
+        then,
+        waiting: waiting.map(|app| (app.id.clone(), cluster.explain(app))).collect(),
+        warnings,
+    })
+}
+
+fn to_json(plan: &Plan) -> Value {
+    let launch = |(app, executor): &(AppId, Executor)| {
+        let mut value = json::grant(&(&executor.grant).into());
+        (value["app"], value["worker"]) = (json!(app.as_str()), json!(executor.worker.as_str()));
+        value
+    };
+    let launches = |launches: &Launches| launches.iter().map(launch).collect::<Value>();
+    let waiting = plan.waiting.iter().map(
+        |(app, why)| json!({"app": app.as_str(), "reason": why.summary, "details": why.details}),
+    );
+    let mut value =
+        json!({"executors": launches(&plan.first), "waiting": waiting.collect::<Value>()});
+    if let Some(then) = &plan.then {
+        value["then"] = then.iter().map(launches).collect();
+    }
+    value
+}
+
+fn to_text(plan: &Plan) -> String {
+    let steps = (0..).zip([&plan.first].into_iter().chain(plan.then.iter().flatten()));
+    let rows = steps.flat_map(|(step, launches)| {
+        launches.iter().map(move |(app, Executor { worker, grant, .. })| {
+            let step = if step == 0 { "start".into() } else { format!("step {step}") };
+            let size = [grant.cores.to_string(), grant.memory.to_string(), tables::holdings(grant)];
+            [step, app.to_string(), worker.to_string()].into_iter().chain(size).collect()
+        })
+    });
+    let waiting = plan.waiting.iter().map(|(app, why)| {
+        format!("\n{} is {}", terminal::plain(app.as_str()), terminal::plain_lines(why))
+    });
+    tables::table(&["WHEN", "APP", "WORKER", "CORES", "MEMORY", "RESOURCES"], rows)
+        + &waiting.collect::<String>()
+}
+
+pub(crate) fn plan(path: &Path, given: &SettingsArgs, as_json: bool) -> anyhow::Result<()> {
+    let plan = work_out(path, given).inspect_err(|error| {
+        let kind = match error.downcast_ref::<ConfigError>().map(|error| &error.problem) {
+            Some(Problem::BadValue("spark.deploy.workerSelectionPolicy")) => "bad_policy",
+            Some(_) => "bad_setting",
+            None => "bad_plan",
+        };
+        if as_json {
+            let _ = terminal::print_json(&json!({"error": kind}));
+        }
+    })?;
+    terminal::warn_all(&plan.warnings);
+    Ok(if as_json {
+        terminal::print_json(&to_json(&plan))
+    } else {
+        terminal::print(to_text(&plan))
+    }?)
+}

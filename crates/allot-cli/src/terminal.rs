@@ -1,0 +1,84 @@
+//! Printing. Results go to stdout and everything else to stderr. Text from users cannot steer the terminal, and a
+//! closed pipe is no panic.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::registry::LookupSpan;
+
+/// The text on one line, with control characters and those that reorder text spelled out.
+pub(crate) fn plain(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => shown.extend(c.escape_default()),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// Like [`plain`], but line breaks stay.
+pub(crate) fn plain_lines(text: impl Display) -> String {
+    text.to_string().lines().map(plain).collect::<Vec<_>>().join("\n")
+}
+
+/// Prints a result. A reader that has seen enough is not an error.
+pub(crate) fn print(text: impl Display) -> io::Result<()> {
+    match io::stdout().write_all(format!("{text}\n").as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(io::Error::other(format!("cannot write the result: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
+    print(format_args!("{value:#}"))
+}
+
+pub(crate) fn say(text: impl Display) {
+    let _ = io::stderr().write_all(format!("allot: {}\n", plain_lines(text)).as_bytes());
+}
+
+pub(crate) fn warn_all(warnings: &[String]) {
+    warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+}
+
+/// A daemon's log, with times.
+pub(crate) fn log_everything() {
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+}
+
+struct AsWarning;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for AsWarning
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut line: Writer<'_>,
+        event: &Event<'_>,
+    ) -> std::fmt::Result {
+        line.write_str("allot: warning: ")?;
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
+}
+
+/// For a private cluster, whose daemons speak only when something is wrong.
+pub(crate) fn log_warnings() {
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(Level::WARN)
+        .log_internal_errors(false);
+    log.event_format(AsWarning).init();
+}

@@ -1,0 +1,189 @@
+//! The calls of `ClusterService`, with paging and retries taken care of.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allot_config::MasterAddress;
+use allot_proto::v1::cluster_service_client::ClusterServiceClient;
+use allot_proto::v1::{self, Application};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
+
+use crate::{AppWatch, Backoff, ClientError, Connection, LogReader};
+
+/// How long an answer may take, and how long a change is tried again after it was cut off.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// An interruption shorter than this is not worth a word.
+const NOTICE_AFTER: Duration = Duration::from_secs(1);
+
+pub(crate) type Stub = ClusterServiceClient<Channel>;
+
+/// A client of one cluster. Clones share the connection.
+#[derive(Clone)]
+pub struct Client {
+    connection: Connection,
+    notice: Arc<dyn Fn(&ClientError) + Send + Sync>,
+}
+
+/// A run of failures of one call or stream.
+#[derive(Default)]
+pub(crate) struct Outage {
+    since: Option<Instant>,
+    backoff: Backoff,
+    noticed: bool,
+}
+
+pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+    let late =
+        |_| Err(Status::unavailable(format!("the master did not answer within {PATIENCE:?}")));
+    tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(late)
+}
+
+impl Client {
+    /// Connects, or fails at once. `notice` hears of each interruption that lasts while a call is being repeated.
+    pub async fn connect(
+        masters: &[MasterAddress],
+        notice: impl Fn(&ClientError) + Send + Sync + 'static,
+    ) -> Result<Self, ClientError> {
+        let connection = Connection::new(masters);
+        connection.channel().await?;
+        Ok(Self { connection, notice: Arc::new(notice) })
+    }
+
+    pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {
+        Ok(Stub::new(self.connection.channel().await?))
+    }
+
+    /// Pauses before another try, or gives the error back if it is final or has lasted for `patience`.
+    pub(crate) async fn endure(
+        &self,
+        outage: &mut Outage,
+        error: ClientError,
+        patience: Duration,
+    ) -> Result<(), ClientError> {
+        let lasted = outage.since.get_or_insert_with(Instant::now).elapsed();
+        if !error.is_transient() || lasted >= patience {
+            return Err(error);
+        }
+        if lasted >= NOTICE_AFTER && !std::mem::replace(&mut outage.noticed, true) {
+            (self.notice)(&error);
+        }
+        self.connection.reset().await;
+        outage.backoff.pause().await;
+        Ok(())
+    }
+
+    async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        patience: Duration,
+        call: impl Fn(Stub) -> F,
+    ) -> Result<T, ClientError> {
+        let mut outage = Outage::default();
+        loop {
+            match async { Ok(call(self.stub().await?).await?) }.await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(error) => self.endure(&mut outage, error, patience).await?,
+            }
+        }
+    }
+
+    async fn query<T, F: Future<Output = Result<Response<T>, Status>>>(
+        &self,
+        call: impl Fn(Stub) -> F,
+    ) -> Result<T, ClientError> {
+        self.call(Duration::ZERO, |stub| in_time(call(stub))).await
+    }
+
+    /// Every page of a list. `call` gets the page token; `split` gives a page's items and the next token.
+    async fn list<P, T, F: Future<Output = Result<Response<P>, Status>>>(
+        &self,
+        call: impl Fn(Stub, String) -> F,
+        split: fn(P) -> (Vec<T>, String),
+    ) -> Result<Vec<T>, ClientError> {
+        let (mut all, mut token) = (Vec::new(), String::new());
+        loop {
+            let (mut items, next) = split(self.query(|stub| call(stub, token.clone())).await?);
+            all.append(&mut items);
+            token = next;
+            if token.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Submits a command. It gets an idempotency key if it has none, so that it runs once however often it is sent.
+    pub async fn submit(&self, mut request: v1::SubmitRequest) -> Result<Application, ClientError> {
+        if request.idempotency_key.is_empty() {
+            request.idempotency_key = uuid::Uuid::new_v4().to_string();
+        }
+        let request = &request;
+        let call = |mut stub: Stub| in_time(async move { stub.submit(request.clone()).await });
+        Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
+    }
+
+    /// Asks for an application to end, and returns without waiting for that.
+    pub async fn kill(&self, app_id: &str) -> Result<Application, ClientError> {
+        let call = |mut stub: Stub| {
+            in_time(async move { stub.kill(v1::KillRequest { app_id: app_id.into() }).await })
+        };
+        Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
+    }
+
+    /// Totals for the cluster.
+    pub async fn status(&self) -> Result<v1::GetStatusResponse, ClientError> {
+        self.query(|mut stub| async move { stub.get_status(v1::GetStatusRequest {}).await }).await
+    }
+
+    /// One application.
+    pub async fn application(&self, app_id: &str) -> Result<Application, ClientError> {
+        let request = || v1::GetApplicationRequest { app_id: app_id.into() };
+        let response =
+            self.query(|mut stub| async move { stub.get_application(request()).await }).await?;
+        Ok(response.application.unwrap_or_default())
+    }
+
+    /// The applications in these states, or all if none is given.
+    pub async fn applications(
+        &self,
+        states: &[v1::ApplicationState],
+    ) -> Result<Vec<Application>, ClientError> {
+        let call = |mut stub: Stub, page_token| async move {
+            let states = states.iter().map(|state| (*state).into()).collect();
+            stub.list_applications(v1::ListApplicationsRequest { page_size: 0, page_token, states })
+                .await
+        };
+        self.list(call, |page| (page.applications, page.next_page_token)).await
+    }
+
+    /// All workers.
+    pub async fn workers(&self) -> Result<Vec<v1::Worker>, ClientError> {
+        let call = |mut stub: Stub, page_token| async move {
+            stub.list_workers(v1::ListWorkersRequest { page_size: 0, page_token }).await
+        };
+        self.list(call, |page| (page.workers, page.next_page_token)).await
+    }
+
+    /// All devices.
+    pub async fn devices(&self) -> Result<Vec<v1::DeviceUsage>, ClientError> {
+        let call = |mut stub: Stub, page_token| async move {
+            stub.list_devices(v1::ListDevicesRequest { page_size: 0, page_token }).await
+        };
+        self.list(call, |page| (page.devices, page.next_page_token)).await
+    }
+
+    /// Feeds a command's input, through any interruption. Returns whether the input is closed.
+    pub async fn write_stdin(&self, request: &v1::WriteStdinRequest) -> Result<bool, ClientError> {
+        let call = |mut stub: Stub| async move { stub.write_stdin(request.clone()).await };
+        Ok(self.call(Duration::MAX, call).await?.closed)
+    }
+
+    /// Follows one application.
+    pub fn watch(&self, app_id: &str) -> AppWatch {
+        AppWatch::new(self.clone(), app_id.into())
+    }
+
+    /// Reads an executor's output.
+    pub fn logs(&self, request: v1::ReadLogsRequest) -> LogReader {
+        LogReader::new(self.clone(), request)
+    }
+}

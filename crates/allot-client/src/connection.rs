@@ -1,0 +1,72 @@
+//! One connection to whichever of the masters answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allot_config::MasterAddress;
+use tokio::sync::Mutex;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::ClientError;
+use crate::error::root_cause;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE: Duration = Duration::from_secs(20);
+
+/// A connection that is made when first needed. Clones share it.
+#[derive(Debug, Clone)]
+pub struct Connection {
+    masters: Arc<[MasterAddress]>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    channel: Option<Channel>,
+    /// Which master is connected, or is to be tried first.
+    index: usize,
+}
+
+async fn dial(master: &MasterAddress) -> Result<Channel, tonic::transport::Error> {
+    let endpoint =
+        Endpoint::from_shared(format!("http://{master}"))?.connect_timeout(CONNECT_TIMEOUT);
+    endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect().await
+}
+
+impl Connection {
+    /// A connection to one of these masters.
+    pub fn new(masters: &[MasterAddress]) -> Self {
+        Self { masters: masters.into(), state: Arc::default() }
+    }
+
+    /// A separate connection to the master that this one uses.
+    pub async fn second(&self) -> Self {
+        let index = self.state.lock().await.index;
+        Self::new(self.masters.get(index..=index).unwrap_or_default())
+    }
+
+    /// The open channel, or a new one to the first master that answers.
+    pub async fn channel(&self) -> Result<Channel, ClientError> {
+        let mut state = self.state.lock().await;
+        if let Some(channel) = &state.channel {
+            return Ok(channel.clone());
+        }
+        let mut cause = String::from("no address was given");
+        for index in (state.index..self.masters.len()).chain(0..state.index) {
+            match dial(&self.masters[index]).await {
+                Ok(channel) => {
+                    *state = State { channel: Some(channel.clone()), index };
+                    return Ok(channel);
+                }
+                Err(error) => cause = root_cause(&error),
+            }
+        }
+        let masters = self.masters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        Err(ClientError::Unreachable { masters, cause })
+    }
+
+    /// Drops the channel, so that the next call dials again and may reach another master.
+    pub async fn reset(&self) {
+        self.state.lock().await.channel = None;
+    }
+}

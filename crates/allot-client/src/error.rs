@@ -1,0 +1,66 @@
+//! What can go wrong in a call.
+
+use std::error::Error;
+
+use tonic::{Code, Status};
+
+/// A call that did not succeed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// No master took the connection.
+    #[error("cannot reach a master at {masters}: {cause}")]
+    Unreachable {
+        /// The addresses that were tried.
+        masters: String,
+        /// What the last of them said.
+        cause: String,
+    },
+    /// The call was cut off, or the master cannot serve it at the moment. It may be repeated.
+    #[error("{0}")]
+    Interrupted(String),
+    /// The request is wrong, or names something that does not exist.
+    #[error("{0}")]
+    BadRequest(String),
+    /// The master could not do it, and asking again at once will not help.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl ClientError {
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Interrupted(_))
+    }
+}
+
+/// The innermost cause, which is the one that says something: "Connection refused", not "transport error".
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
+}
+
+impl From<Status> for ClientError {
+    fn from(status: Status) -> Self {
+        if let Some(cause) = status.source() {
+            return Self::Interrupted(format!(
+                "the connection to the master broke: {}",
+                root_cause(cause)
+            ));
+        }
+        let message = status.message().to_owned();
+        match status.code() {
+            Code::Unavailable
+            | Code::Aborted
+            | Code::Cancelled
+            | Code::Unknown
+            | Code::Internal => Self::Interrupted(message),
+            Code::InvalidArgument | Code::NotFound | Code::OutOfRange => Self::BadRequest(message),
+            Code::Unimplemented => {
+                Self::Failed("that address is not an Allot master, or is an older one".into())
+            }
+            _ => Self::Failed(message),
+        }
+    }
+}

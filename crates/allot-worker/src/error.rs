@@ -1,0 +1,37 @@
+//! Why a worker could not start or had to stop.
+
+use std::io;
+use std::path::PathBuf;
+
+use allot_core::InventoryError;
+use allot_devices::DiscoveryError;
+
+/// Why a worker could not start or had to stop. Its executors are not touched.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WorkerError {
+    /// Its resources could not be found as configured.
+    #[error(transparent)]
+    Discovery(#[from] DiscoveryError),
+    /// Its resources are over a limit.
+    #[error(transparent)]
+    Inventory(#[from] InventoryError),
+    /// It would run everyone's work as root.
+    #[error(
+        "this worker runs as root, and so would all work sent to it; start it under an ordinary account, \
+         or set spark.allot.worker.allowRoot=true"
+    )]
+    Root,
+    /// The work directory cannot be used.
+    #[error("cannot use the work directory {}: {}; fix that, or choose another with --work-dir", .0.display(), .1)]
+    WorkDir(PathBuf, io::Error),
+    /// The folder of device locks cannot be used.
+    #[error(
+        "cannot use {} for device locks: {}; make it writable for every worker's account, \
+         or set spark.allot.worker.lockDir to the same other folder for all of them", .0.display(), .1
+    )]
+    LockDir(PathBuf, io::Error),
+    /// The master will never accept it.
+    #[error("the master refused this worker: {0}")]
+    Refused(String),
+}

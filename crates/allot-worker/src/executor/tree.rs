@@ -1,0 +1,127 @@
+//! Sees the task's process tree through to its end: TERM, then KILL after the grace period, until no child is left.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use allot_core::Exit;
+use allot_proto::executor::v1::{self, journal_entry::Event};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions, wait};
+use tokio::signal::unix::{self, SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use crate::processes::{Process, trees};
+
+/// What a command leaves behind gets this long to finish by itself, as the `tee` in `cmd > >(tee log)` needs to.
+const LINGER: Duration = Duration::from_millis(500);
+/// KILL is repeated, because a process can fork between being seen and being signalled.
+const FIRST_KILL_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_KILL_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Running,
+    Lingering,
+    Terminating,
+    Killing(Duration),
+}
+
+pub(super) struct Tree {
+    grace: Duration,
+    child_ended: unix::Signal,
+    terminated: unix::Signal,
+    asked: BTreeSet<Process>,
+}
+
+fn descendants() -> BTreeSet<Process> {
+    trees(|process| process.pid as u32 == std::process::id())
+}
+
+impl Tree {
+    /// Must come before the task starts, or its end could be missed.
+    pub(super) fn new(grace: Duration) -> io::Result<Self> {
+        // A worker under nohup or in the background ignores these, and the task would inherit that. A handler is not
+        // inherited, and it stays installed when its stream is dropped.
+        for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
+            drop(signal(kind)?);
+        }
+        let (child_ended, terminated) =
+            (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new() })
+    }
+
+    /// Sends TERM once to each process.
+    fn ask_all_to_end(&mut self) {
+        descendants()
+            .into_iter()
+            .filter(|process| self.asked.insert(*process))
+            .for_each(Process::ask_to_end);
+    }
+
+    /// Returns how the task's main process ended, once every other process has ended too.
+    pub(super) async fn see_through(
+        &mut self,
+        task: Pid,
+        stop: &Notify,
+        mut record: impl FnMut(Event),
+    ) -> Exit {
+        if let Some(Process { pid, start_ticks }) = Process::find(task.as_raw_nonzero().get()) {
+            record(Event::TaskStarted(v1::Process { pid, start_ticks }));
+        }
+        let (mut exit, mut stage, mut deadline) = (None, Stage::Running, Instant::now());
+        loop {
+            let mut stopping = false;
+            tokio::select! {
+                _ = self.child_ended.recv() => {}
+                _ = self.terminated.recv() => stopping = true,
+                () = stop.notified() => stopping = true,
+                () = sleep_until(deadline), if stage != Stage::Running => match stage {
+                    Stage::Running | Stage::Lingering => stopping = true,
+                    Stage::Terminating | Stage::Killing(_) => {
+                        descendants().into_iter().for_each(|process| process.signal(Signal::KILL));
+                        let pause = if let Stage::Killing(pause) = stage { pause * 2 } else { FIRST_KILL_PAUSE };
+                        (stage, deadline) = (Stage::Killing(pause.min(LONGEST_KILL_PAUSE)), Instant::now() + pause);
+                    }
+                },
+            }
+            let had_exit = exit.is_some();
+            let is_empty = reap(task, &mut exit);
+            if let Some(exit) = exit.as_ref().filter(|_| !had_exit) {
+                record(Event::TaskEnded(exit.clone().into()));
+            }
+            match stage {
+                _ if is_empty => return exit.expect("the task is a child, and no child is left"),
+                Stage::Running | Stage::Lingering if stopping => {
+                    self.ask_all_to_end();
+                    (stage, deadline) = (Stage::Terminating, Instant::now() + self.grace);
+                }
+                Stage::Running if exit.is_some() => {
+                    (stage, deadline) = (Stage::Lingering, Instant::now() + LINGER)
+                }
+                // While the task lives, what it starts after TERM is its cleaning up. After that it is a leftover.
+                Stage::Terminating if exit.is_some() => self.ask_all_to_end(),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Collects every child that has ended. Returns whether none is left.
+fn reap(task: Pid, exit: &mut Option<Exit>) -> bool {
+    loop {
+        match wait(WaitOptions::NOHANG) {
+            // Once the task has been reaped, a later child may have its number.
+            Ok(Some((pid, status))) if pid == task && exit.is_none() => {
+                *exit = status
+                    .exit_status()
+                    .map(Exit::Code)
+                    .or(status.terminating_signal().map(Exit::Signal));
+            }
+            Ok(Some(_)) | Err(Errno::INTR) => {}
+            Ok(None) => return false,
+            Err(error) => return error == Errno::CHILD,
+        }
+    }
+}

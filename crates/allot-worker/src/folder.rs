@@ -1,0 +1,111 @@
+//! An executor's folder, which is all that it and its worker share.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use allot_proto::executor::v1::Spec;
+use allot_proto::v1::ExecutorName;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use prost::Message;
+
+use crate::work_dir::{ENDED, LIVE};
+
+/// What to run; written once, before the executor starts.
+pub(crate) const SPEC: &str = "spec";
+pub(crate) const JOURNAL: &str = "journal";
+/// Locked before the executor starts, and inherited by it and by everything that it runs.
+pub(crate) const ALIVE: &str = "alive";
+pub(crate) const SOCKET: &str = "socket";
+/// The executor's own stderr.
+pub(crate) const COMPLAINTS: &str = "executor.log";
+pub(crate) const STDOUT: &str = "stdout";
+pub(crate) const STDERR: &str = "stderr";
+/// Where a command starts if it names no directory.
+pub(crate) const SCRATCH: &str = "work";
+
+const MAX_FILE_NAME_BYTES: usize = 255;
+
+/// One file name for any texts, which cannot lead out of its folder.
+pub(crate) fn file_name(parts: &[&str]) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+    let mut name = parts
+        .iter()
+        .map(|part| utf8_percent_encode(part, ESCAPED).to_string())
+        .collect::<Vec<_>>()
+        .join("_");
+    if name.len() > MAX_FILE_NAME_BYTES {
+        let digest = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, name.as_bytes()).to_string();
+        name.replace_range(MAX_FILE_NAME_BYTES - digest.len().., &digest);
+    }
+    name
+}
+
+/// Unique across clusters. It names the executor's folder and marks its processes.
+pub(crate) fn key(name: &ExecutorName) -> String {
+    file_name(&[&name.cluster_id, &name.app_id, &name.index.to_string()])
+}
+
+pub(crate) fn read_spec(folder: &Path) -> io::Result<Spec> {
+    Ok(Spec::decode(&*fs::read(folder.join(SPEC))?)?)
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Folder {
+    pub(crate) key: String,
+    pub(crate) live: PathBuf,
+    ended: PathBuf,
+}
+
+impl Folder {
+    pub(crate) fn new(work_dir: &Path, key: String) -> Self {
+        Self { live: work_dir.join(LIVE).join(&key), ended: work_dir.join(ENDED).join(&key), key }
+    }
+
+    /// Makes the folder with empty outputs, so that readers can open them from the first moment.
+    pub(crate) fn create(&self) -> io::Result<()> {
+        fs::create_dir(&self.live)?;
+        [STDOUT, STDERR].iter().try_for_each(|name| File::create(self.live.join(name)).map(drop))
+    }
+
+    /// A path to the socket that is good while the returned handle is open. The real one may exceed the 107 bytes that
+    /// a socket's address can hold.
+    pub(crate) fn socket(&self) -> io::Result<(PathBuf, File)> {
+        let handle = File::open(&self.live)?;
+        Ok((format!("/proc/self/fd/{}/{SOCKET}", handle.as_raw_fd()).into(), handle))
+    }
+
+    /// Tried in the order in which the folder moves, so a move in between does no harm.
+    pub(crate) fn open_output(&self, name: &str) -> io::Result<File> {
+        File::open(self.live.join(name)).or_else(|_| File::open(self.ended.join(name)))
+    }
+
+    pub(crate) fn has_output(&self) -> bool {
+        [STDOUT, STDERR]
+            .iter()
+            .any(|name| fs::metadata(self.live.join(name)).is_ok_and(|file| file.len() > 0))
+    }
+
+    /// Drops the executor's record and keeps its output.
+    pub(crate) fn retire(&self) -> io::Result<()> {
+        for name in [SPEC, JOURNAL, ALIVE, SOCKET, COMPLAINTS] {
+            let _ = fs::remove_file(self.live.join(name));
+        }
+        fs::rename(&self.live, &self.ended)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::file_name;
+
+    #[test]
+    fn file_names_stay_in_their_folder_and_apart() {
+        assert_eq!(file_name(&["../gpu", "MIG-ab/1"]), "%2E%2E%2Fgpu_MIG-ab%2F1");
+        assert_ne!(file_name(&["a_b", "c"]), file_name(&["a", "b_c"]));
+        let long = "/".repeat(199);
+        let [first, second] = ["a", "b"].map(|end| file_name(&["gpu", &format!("{long}{end}")]));
+        assert!(first.len() == 255 && first != second);
+    }
+}

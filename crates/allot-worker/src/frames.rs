@@ -1,0 +1,27 @@
+//! Messages on an executor's socket: each is four bytes of length and then protobuf.
+
+use std::io;
+
+use futures_util::{SinkExt, StreamExt};
+use prost::Message;
+use tokio::net::UnixStream;
+use tokio_util::codec::{Framed, LengthDelimitedCodec};
+
+pub(crate) const PROTOCOL_VERSION: u32 = 1;
+
+pub(crate) struct Frames(Framed<UnixStream, LengthDelimitedCodec>);
+
+impl Frames {
+    pub(crate) fn new(stream: UnixStream) -> Self {
+        Self(Framed::with_capacity(stream, LengthDelimitedCodec::new(), 256))
+    }
+
+    pub(crate) async fn send(&mut self, message: &impl Message) -> io::Result<()> {
+        self.0.send(prost::bytes::Bytes::from(message.encode_to_vec())).await
+    }
+
+    /// The next message; none if the peer has gone or sends something else.
+    pub(crate) async fn receive<T: Message + Default>(&mut self) -> Option<T> {
+        T::decode(self.0.next().await?.ok()?).ok()
+    }
+}

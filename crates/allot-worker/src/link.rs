@@ -1,0 +1,121 @@
+//! One link to a master: registers, then carries observed state up and desired state down until either side ends it.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use allot_client::{ClientError, Connection};
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::link_response::Message as Down;
+use allot_proto::v1::worker_service_client::WorkerServiceClient;
+use allot_proto::v1::{Heartbeat, LinkRequest, LinkResponse, Register, Welcome};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+
+use crate::executors::Executors;
+use crate::relay;
+use crate::work_dir::WorkDir;
+
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
+const SILENT_INTERVALS: u32 = 4;
+const MAX_MESSAGE_BYTES: usize = 32 << 20;
+/// When it is full the link is dropped, and the next one begins with the whole observed state.
+const QUEUE: usize = 16_384;
+
+fn broken(reason: impl Into<String>) -> ClientError {
+    ClientError::Interrupted(reason.into())
+}
+
+pub(crate) struct Link {
+    up: mpsc::Sender<LinkRequest>,
+    down: Streaming<LinkResponse>,
+    pub(crate) welcome: Welcome,
+    second: Connection,
+}
+
+impl Link {
+    pub(crate) async fn open(
+        connection: &Connection,
+        register: Register,
+    ) -> Result<Self, ClientError> {
+        let (up, requests) = mpsc::channel(QUEUE);
+        let _ = up.try_send(LinkRequest { message: Some(Up::Register(register)) });
+        let mut stub = WorkerServiceClient::new(connection.channel().await?)
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let greet = async {
+            let mut down = stub.link(ReceiverStream::new(requests)).await?.into_inner();
+            match down.message().await?.and_then(|response| response.message) {
+                Some(Down::Welcome(welcome)) => {
+                    Ok(Self { up, down, welcome, second: connection.second().await })
+                }
+                _ => Err(broken("the master closed the link")),
+            }
+        };
+        timeout(WELCOME_TIMEOUT, greet)
+            .await
+            .unwrap_or_else(|_| Err(broken("the master did not answer")))
+    }
+
+    fn send(&self, message: Up) -> Result<(), ClientError> {
+        self.up
+            .try_send(LinkRequest { message: Some(message) })
+            .map_err(|_| broken("the master takes no more reports"))
+    }
+
+    /// Fails if the master's word is older than one that this worker has already obeyed.
+    pub(crate) fn fence(
+        work_dir: &mut WorkDir,
+        cluster_id: &str,
+        epoch: u64,
+    ) -> Result<(), ClientError> {
+        work_dir.accept_epoch(cluster_id, epoch).map_err(|latest| {
+            broken(format!(
+                "the master's epoch is {epoch}, but this worker has seen {latest}, so that master's store is stale"
+            ))
+        })
+    }
+
+    /// Runs until the link breaks, and returns the reason.
+    pub(crate) async fn serve(
+        mut self,
+        executors: &mut Executors,
+        work_dir: &mut WorkDir,
+    ) -> Result<Infallible, ClientError> {
+        let mut beat =
+            interval(Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000)));
+        beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut silent, mut dialling, mut relays) = (0, JoinSet::new(), JoinSet::new());
+        loop {
+            tokio::select! {
+                response = self.down.message() => {
+                    silent = 0;
+                    match response?.ok_or_else(|| broken("the master closed the link"))?.message {
+                        Some(Down::Desired(desired)) => {
+                            Self::fence(work_dir, &desired.cluster_id, desired.epoch)?;
+                            executors.reconcile(desired).into_iter().try_for_each(|it| self.send(Up::Observed(it)))?;
+                        }
+                        Some(Down::RelayTicket(ticket)) => drop(dialling.spawn(relay::dial(self.second.clone(), ticket))),
+                        Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
+                    }
+                }
+                ended = executors.next_end() => self.send(Up::Observed(ended))?,
+                Some(dialled) = dialling.join_next() => {
+                    if let Ok(Some(call)) = dialled {
+                        let (folder, news) = executors.output(&call.executor);
+                        relays.spawn(call.serve(folder, news));
+                    }
+                }
+                Some(_) = relays.join_next() => {}
+                _ = beat.tick() => {
+                    if silent > SILENT_INTERVALS {
+                        return Err(broken("the master has gone silent"));
+                    }
+                    silent += 1;
+                    self.send(Up::Heartbeat(Heartbeat {}))?;
+                }
+            }
+        }
+    }
+}

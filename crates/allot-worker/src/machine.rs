@@ -1,0 +1,72 @@
+//! What this machine has to offer.
+
+use std::collections::BTreeMap;
+
+use allot_config::WorkerSettings;
+use allot_core::{Device, Inventory, Mib, ResourceName};
+use allot_devices::{Discovered, discover};
+
+use crate::WorkerError;
+
+/// Left to the system when the memory to offer is not set, as in Spark.
+const SYSTEM_MEMORY_MIB: u64 = 1024;
+
+/// What a worker would offer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Cores, memory and resources.
+    pub inventory: Inventory,
+    /// What was skipped or looks wrong.
+    pub warnings: Vec<String>,
+}
+
+/// Discovers what a worker with these settings would offer if it were alone on its host. Takes no locks.
+pub fn survey(settings: &WorkerSettings) -> Result<Survey, WorkerError> {
+    offer(settings, discover(&settings.discovery, Discovered::default())?, |_, _| Ok(()))
+}
+
+/// The inventory, with the devices that `claim` grants.
+pub(crate) fn offer(
+    settings: &WorkerSettings,
+    Discovered { resources: found, mut warnings }: Discovered,
+    mut claim: impl FnMut(&ResourceName, &Device) -> Result<(), String>,
+) -> Result<Survey, WorkerError> {
+    let mut resources = BTreeMap::new();
+    for (name, found) in found {
+        let resource = found.select(|device| claim(&name, device), &mut warnings)?;
+        resources.insert(name, resource);
+    }
+    let cores = settings.cores.unwrap_or_else(machine_cores);
+    let inventory =
+        Inventory { cores, memory: settings.memory.unwrap_or_else(spare_memory), resources };
+    inventory.validate()?;
+    Ok(Survey { inventory, warnings })
+}
+
+/// The cores that this process may use.
+pub fn machine_cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+fn spare_memory() -> Mib {
+    let info = rustix::system::sysinfo();
+    let total_mib = ((u128::from(info.totalram) * u128::from(info.mem_unit)) >> 20) as u64;
+    Mib(total_mib
+        .saturating_sub(SYSTEM_MEMORY_MIB)
+        .max(total_mib / 2)
+        .try_into()
+        .unwrap_or(u32::MAX))
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .replace(|c: char| c == '/' || c.is_control(), "-")
+}
+
+/// Changes with every boot.
+pub(crate) fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+}

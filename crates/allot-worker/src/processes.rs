@@ -1,0 +1,80 @@
+//! Finding and signalling processes. A process is known by its number *and* its start time, and is signalled through
+//! a pidfd, so a signal never reaches a stranger that has been given the same number.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Process {
+    pub(crate) pid: i32,
+    pub(crate) start_ticks: u64,
+}
+
+struct Stat {
+    process: Process,
+    parent: i32,
+    is_dead: bool,
+}
+
+fn stat(pid: i32) -> Option<Stat> {
+    let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name, in parentheses, may hold any bytes at all.
+    let after_name = str::from_utf8(bytes.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let fields: Vec<_> = after_name.split_whitespace().collect();
+    // As numbered in proc(5).
+    let field = |number: usize| fields.get(number - 3).copied();
+    Some(Stat {
+        process: Process { pid, start_ticks: field(22)?.parse().ok()? },
+        parent: field(4)?.parse().ok()?,
+        // A main thread that has exited shows as a zombie while the other threads run on.
+        is_dead: matches!(field(3)?, "Z" | "X") && field(20)? == "1",
+    })
+}
+
+impl Process {
+    pub(crate) fn find(pid: i32) -> Option<Self> {
+        stat(pid).map(|stat| stat.process)
+    }
+
+    /// Does nothing if the process has gone or is not ours to signal.
+    pub(crate) fn signal(self, signal: Signal) {
+        let Some(pid) = Pid::from_raw(self.pid) else { return };
+        let handle = pidfd_open(pid, PidfdFlags::empty());
+        if Self::find(self.pid) == Some(self) {
+            let _ = match handle {
+                Ok(handle) => pidfd_send_signal(handle, signal),
+                Err(Errno::SRCH) => Ok(()),
+                // Before Linux 5.3 there are no pidfds, and the check above has to do.
+                Err(_) => kill_process(pid, signal),
+            };
+        }
+    }
+
+    /// A stopped process acts on TERM only once it is continued.
+    pub(crate) fn ask_to_end(self) {
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+    }
+}
+
+/// The living processes for which `is_root` holds, with all their descendants, less the caller.
+pub(crate) fn trees(is_root: impl Fn(Process) -> bool) -> BTreeSet<Process> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let living = entries
+        .filter_map(|entry| stat(entry.file_name().to_str()?.parse().ok()?))
+        .filter(|it| !it.is_dead);
+    let (mut children, mut pending) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for Stat { process, parent, .. } in living {
+        children.entry(parent).or_default().push(process);
+        pending.extend(is_root(process).then_some(process));
+    }
+    let mut found = BTreeSet::new();
+    while let Some(process) = pending.pop() {
+        pending.extend(children.remove(&process.pid).unwrap_or_default());
+        found.insert(process);
+    }
+    found.retain(|process| process.pid as u32 != std::process::id());
+    found
+}

@@ -1,0 +1,134 @@
+//! Serves clients' calls for an executor's output and input, which the master passes on.
+
+use std::io::{self, SeekFrom};
+
+use allot_client::Connection;
+use allot_proto::executor::v1::{Reply, call, reply};
+use allot_proto::v1::relay_request::Message;
+use allot_proto::v1::relay_response::Call;
+use allot_proto::v1::worker_service_client::WorkerServiceClient;
+use allot_proto::v1::{self, ExecutorName, RelayRequest, RelayResponse};
+use tokio::fs::File;
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+
+use crate::folder::{Folder, STDERR, STDOUT};
+use crate::supervisor;
+
+const CHUNK_BYTES: u64 = 256 << 10;
+
+/// One call, taken from the master.
+pub(crate) struct Relayed {
+    pub(crate) executor: ExecutorName,
+    call: Option<Call>,
+    answers: Answers,
+    /// Ends when the client has gone.
+    master: Streaming<RelayResponse>,
+}
+
+struct Answers(mpsc::Sender<RelayRequest>);
+
+impl Answers {
+    /// Waits while the client is slow to read. Only this call waits: the command writes to its file regardless.
+    async fn send(&self, message: Message) -> io::Result<()> {
+        self.0
+            .send(RelayRequest { message: Some(message) })
+            .await
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+/// Fetches the call that the ticket stands for. If that fails, the master tells the client to try again.
+pub(crate) async fn dial(connection: Connection, ticket: String) -> Option<Relayed> {
+    let (answers, requests) = mpsc::channel(2);
+    let answers = Answers(answers);
+    answers.send(Message::Ticket(ticket)).await.ok()?;
+    let mut stub = WorkerServiceClient::new(connection.channel().await.ok()?);
+    let mut master = stub.relay(ReceiverStream::new(requests)).await.ok()?.into_inner();
+    let RelayResponse { executor, call } = master.message().await.ok()??;
+    Some(Relayed { executor: executor?, call, answers, master })
+}
+
+impl Relayed {
+    pub(crate) async fn serve(self, folder: Folder, news: Option<watch::Receiver<()>>) {
+        let Self { call, answers, mut master, .. } = self;
+        let answer = async {
+            let result = match call {
+                Some(Call::ReadLogs(request)) => read_logs(&folder, &request, news, &answers).await,
+                Some(Call::WriteStdin(request)) => write_stdin(&folder, request, &answers).await,
+                None => Err(io::Error::other("this worker is too old for that call")),
+            };
+            let _ = answers
+                .send(Message::End(result.err().map(|it| it.to_string()).unwrap_or_default()))
+                .await;
+            // Leaving now would reset the stream under the answers that are still on their way.
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = answer => {}
+            _ = master.message() => {}
+        }
+    }
+}
+
+async fn open(folder: &Folder, name: &str, offset: u64) -> io::Result<File> {
+    let mut file = File::from_std(folder.open_output(name).map_err(|error| {
+        io::Error::other(format!(
+            "the worker cannot open the {name} of {}: {error}; it may have been deleted",
+            folder.key
+        ))
+    })?);
+    if offset > 0 {
+        file.seek(SeekFrom::Start(offset)).await?;
+    }
+    Ok(file)
+}
+
+async fn next_chunk(file: &mut File) -> io::Result<Vec<u8>> {
+    let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
+    file.take(CHUNK_BYTES).read_buf(&mut chunk).await?;
+    Ok(chunk)
+}
+
+async fn read_logs(
+    folder: &Folder,
+    request: &v1::ReadLogsRequest,
+    news: Option<watch::Receiver<()>>,
+    answers: &Answers,
+) -> io::Result<()> {
+    let mut stdout = open(folder, STDOUT, request.stdout_offset).await?;
+    let mut stderr = open(folder, STDERR, request.stderr_offset).await?;
+    let mut news = news.filter(|_| request.follow);
+    loop {
+        let chunk = v1::ReadLogsResponse {
+            stdout: next_chunk(&mut stdout).await?,
+            stderr: next_chunk(&mut stderr).await?,
+        };
+        if !chunk.stdout.is_empty() || !chunk.stderr.is_empty() {
+            answers.send(Message::Logs(chunk)).await?;
+            continue;
+        }
+        // When the news ends, the files are read to their end once more.
+        let Some(mut receiver) = news.take() else { return Ok(()) };
+        news = receiver.changed().await.is_ok().then_some(receiver);
+    }
+}
+
+async fn write_stdin(
+    folder: &Folder,
+    request: v1::WriteStdinRequest,
+    answers: &Answers,
+) -> io::Result<()> {
+    let reply = match supervisor::call(folder, call::Kind::WriteStdin(request)).await {
+        Some(mut frames) => frames.receive::<Reply>().await.and_then(|reply| reply.kind),
+        None => None,
+    };
+    match reply {
+        Some(reply::Kind::Stdin(response)) => answers.send(Message::Stdin(response)).await,
+        Some(reply::Kind::Refusal(reason)) => Err(io::Error::other(reason)),
+        // The executor has ended, and its input with it.
+        _ => answers.send(Message::Stdin(v1::WriteStdinResponse { closed: true })).await,
+    }
+}

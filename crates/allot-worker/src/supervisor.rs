@@ -1,0 +1,146 @@
+//! The worker's side of one executor: starts it or finds it again, and follows it until its last process is gone.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
+use std::time::Duration;
+
+use allot_core::Exit;
+use allot_proto::executor::v1::{Call, Reply, Spec, call, reply};
+use prost::Message;
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+
+use crate::executor::PROGRAM_NAME;
+use crate::folder::{ALIVE, COMPLAINTS, Folder, SPEC};
+use crate::frames::{Frames, PROTOCOL_VERSION};
+use crate::journal::History;
+use crate::machine::boot_id;
+use crate::orphans;
+
+const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
+
+/// Starts an executor process in a folder that has been made for it.
+///
+/// The lock and the listening socket exist before the process does, so there is no moment at which it lives and
+/// cannot be found. They travel as its stdin and stdout, which needs no code between fork and exec.
+pub(crate) fn launch(folder: &Folder, spec: &Spec) -> io::Result<Child> {
+    fs::write(folder.live.join(SPEC), spec.encode_to_vec())?;
+    let alive = File::create(folder.live.join(ALIVE))?;
+    alive.lock()?;
+    let (socket, _handle) = folder.socket()?;
+    // This is our own program even if the file has been replaced by another release.
+    Command::new("/proc/self/exe")
+        .arg0(PROGRAM_NAME)
+        .arg(&folder.key)
+        .current_dir(&folder.live)
+        .stdin(alive)
+        .stdout(OwnedFd::from(UnixListener::bind(socket)?))
+        .stderr(File::create(folder.live.join(COMPLAINTS))?)
+        .spawn()
+}
+
+/// Sends a call on a connection of its own. Returns none if the executor process has gone.
+pub(crate) async fn call(folder: &Folder, kind: call::Kind) -> Option<Frames> {
+    loop {
+        let connect = async {
+            let (socket, _handle) = folder.socket()?;
+            UnixStream::connect(socket).await
+        };
+        match connect.await {
+            Ok(stream) => {
+                let mut frames = Frames::new(stream);
+                return frames
+                    .send(&Call { version: PROTOCOL_VERSION, kind: Some(kind) })
+                    .await
+                    .ok()
+                    .map(|()| frames);
+            }
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound
+                ) =>
+            {
+                return None;
+            }
+            // Such as running out of descriptors, which says nothing about the executor.
+            Err(_) => tokio::time::sleep(PAUSE_AFTER_FAILED_CALL).await,
+        }
+    }
+}
+
+pub(crate) struct Supervisor {
+    pub(crate) folder: Folder,
+    /// Present if this worker started the executor, and so must reap it.
+    pub(crate) child: Option<Child>,
+    pub(crate) grace: Duration,
+    pub(crate) stop: watch::Receiver<bool>,
+    /// Signalled when there is new output, and dropped when there will be no more.
+    pub(crate) output: watch::Sender<()>,
+}
+
+impl Supervisor {
+    /// Returns once no process of the executor is left.
+    pub(crate) async fn run(mut self) -> Exit {
+        let mut stop = self.stop.clone();
+        let pass_on_stop = async {
+            if stop.wait_for(|stop| *stop).await.is_ok() {
+                call(&self.folder, call::Kind::Stop(true)).await;
+            }
+            std::future::pending().await
+        };
+        let reported = tokio::select! {
+            reported = self.follow() => reported,
+            never = pass_on_stop => never,
+        };
+        match (reported, self.child.take()) {
+            // The runtime reaps a dropped child, so the result need not wait for that.
+            (Some(exit), _) => exit,
+            (None, Some(mut child)) => {
+                self.investigate(child.wait().await.ok().map(|it| it.to_string())).await
+            }
+            (None, None) => self.investigate(None).await,
+        }
+    }
+
+    /// The result, if the executor lives to report it. Only a socket that nobody listens on proves it dead.
+    async fn follow(&self) -> Option<Exit> {
+        while let Some(mut frames) = call(&self.folder, call::Kind::Attach(true)).await {
+            while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) =
+                frames.receive().await
+            {
+                if let Some(exit) = progress.exit {
+                    return Some(exit.into());
+                }
+                self.output.send_replace(());
+            }
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        None
+    }
+
+    /// The executor process has gone without a word to this worker.
+    async fn investigate(&self, how: Option<String>) -> Exit {
+        let history = History::read(&self.folder.live);
+        if history.boot.as_ref().is_some_and(|boot| *boot != boot_id()) {
+            // A shutdown sends TERM to everything, so dying of a signal then says nothing about the command.
+            let exit = history.exit.filter(|exit| !matches!(exit, Exit::Signal(_)));
+            return exit.unwrap_or(Exit::Lost("its machine was restarted".into()));
+        }
+        if !history.emptied {
+            orphans::sweep(&self.folder, history.task, self.grace).await;
+        }
+        history.exit.unwrap_or_else(|| {
+            let complaint =
+                fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
+            let how = complaint.lines().next().map(String::from).or(how);
+            Exit::Failed(format!(
+                "its executor process died{}",
+                how.map(|it| format!(" ({it})")).unwrap_or_default()
+            ))
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! A worker's own folder: its identity, and a folder for each executor.
+//!
+//! ```text
+//! lock           held by the one worker that uses the folder
+//! worker.json    format version, id, and the latest epoch seen
+//! live/NAME/     an executor whose end the master has not yet acknowledged
+//! ended/NAME/    the output of one whose end it has
+//! ```
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use allot_core::WorkerId;
+use serde::{Deserialize, Serialize};
+
+use crate::machine::boot_id;
+
+const FORMAT_VERSION: u32 = 1;
+const IDENTITY: &str = "worker.json";
+pub(crate) const LIVE: &str = "live";
+pub(crate) const ENDED: &str = "ended";
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Identity {
+    format: u32,
+    id: String,
+    /// Where the folder was made, which gives a copy away.
+    path: String,
+    cluster_id: String,
+    epoch: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct WorkDir {
+    pub(crate) path: PathBuf,
+    pub(crate) id: WorkerId,
+    identity: Identity,
+    lock: File,
+}
+
+fn read_identity(path: &Path) -> io::Result<Option<Identity>> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let bytes = match fs::read(path.join(IDENTITY)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes?,
+    };
+    let damaged = |error| io::Error::other(format!("its {IDENTITY} is damaged ({error})"));
+    let Version { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if format > FORMAT_VERSION {
+        return Err(io::Error::other(format!("a later release wrote it, in format {format}")));
+    }
+    let identity: Identity = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if identity.path != path.to_string_lossy() {
+        let Identity { id, path, .. } = identity;
+        return Err(io::Error::other(format!(
+            "it is a copy of {path}, the work directory of {id}, or was moved from there"
+        )));
+    }
+    Ok(Some(identity))
+}
+
+impl WorkDir {
+    pub(crate) fn open(path: &Path, host: &str) -> io::Result<Self> {
+        for part in [LIVE, ENDED] {
+            // Executors' records hold users' environments.
+            DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
+        }
+        let path = path.canonicalize()?;
+        let lock = File::options().append(true).create(true).open(path.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another worker is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        let known = read_identity(&path)?;
+        let is_new = known.is_none();
+        let identity = known.unwrap_or_else(|| Identity {
+            format: FORMAT_VERSION,
+            id: format!("{:.60}-{:.6}", host.trim(), uuid::Uuid::new_v4().simple().to_string()),
+            path: path.to_string_lossy().into(),
+            cluster_id: String::new(),
+            epoch: 0,
+        });
+        let work_dir =
+            Self { id: identity.id.parse().map_err(io::Error::other)?, path, identity, lock };
+        if is_new {
+            work_dir.save()?;
+        }
+        Ok(work_dir)
+    }
+
+    fn save(&self) -> io::Result<()> {
+        let draft = self.path.join("worker.json.new");
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec_pretty(&self.identity)?)?;
+        file.sync_all()?;
+        fs::rename(draft, self.path.join(IDENTITY))?;
+        File::open(&self.path)?.sync_all()
+    }
+
+    /// The same for every worker that uses this very folder until the next boot, and for no other.
+    pub(crate) fn seat(&self) -> String {
+        let inode = self.lock.metadata().map(|file| (file.dev(), file.ino())).unwrap_or_default();
+        format!("{}/{}/{}", boot_id(), inode.0, inode.1)
+    }
+
+    /// Notes a master's epoch. Fails with the latest epoch seen if this one is older.
+    pub(crate) fn accept_epoch(&mut self, cluster_id: &str, epoch: u64) -> Result<(), u64> {
+        match (self.identity.cluster_id == cluster_id, self.identity.epoch) {
+            (true, latest) if epoch < latest => return Err(latest),
+            (true, latest) if epoch == latest => return Ok(()),
+            _ => (self.identity.cluster_id, self.identity.epoch) = (cluster_id.into(), epoch),
+        }
+        if let Err(error) = self.save() {
+            tracing::warn!("cannot write {}: {error}", self.path.join(IDENTITY).display());
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_epoch_of_the_same_cluster_is_refused_even_after_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(WorkDir::open(folder.path(), "h").unwrap().accept_epoch("a", 5), Ok(()));
+        let mut work_dir = WorkDir::open(folder.path(), "h").unwrap();
+        assert_eq!(work_dir.accept_epoch("a", 4), Err(5));
+        assert_eq!(work_dir.accept_epoch("b", 1), Ok(()));
+    }
+}
