@@ -8,7 +8,7 @@ use std::path::Path;
 use allot_config::{ConfigError, Problem, Role, Settings, Sources, read_text};
 use allot_core::{
     AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation,
-    OnWorkerLost, Phase, Registration, Timestamp,
+    OnWorkerLost, Phase, Registration, Timestamp, quoted,
 };
 use serde_json::{Value, json};
 
@@ -38,7 +38,7 @@ struct Plan {
 
 impl Planner {
     fn mistake(&self, subject: &str, id: &str, problem: impl std::fmt::Display) -> anyhow::Error {
-        Usage(format!("{}: {subject} {id:.80?}: {problem}", self.place)).into()
+        Usage(format!("{}: {subject} {}: {problem}", self.place, quoted(id))).into()
     }
 
     fn add_worker(&mut self, worker: Worker) -> anyhow::Result<Launches> {
@@ -64,7 +64,7 @@ impl Planner {
         App { id: name, kind, conf, executor_limit }: App,
     ) -> anyhow::Result<Launches> {
         let role = if matches!(kind, Kind::Command) { Role::Command } else { Role::Driven };
-        let place = format!("{}: application {name:.80?}", self.place);
+        let place = format!("{}: application {}", self.place, quoted(&name));
         let settings = Settings::load(&Sources::new(&[role]).embedded(&place, conf.pairs()))?;
         self.warnings.extend_from_slice(settings.warnings());
         let demand = match kind {

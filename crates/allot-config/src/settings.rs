@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use allot_core::ResourceName;
+use allot_core::{ResourceName, quoted};
 
 use crate::keys::{self, Key, Spec, resource_in};
 use crate::sources::{Entry, Origin};
@@ -27,8 +27,7 @@ pub struct Settings {
 
 impl Entry {
     pub(crate) fn place(&self) -> String {
-        let value: String = self.value.chars().take(200).collect();
-        let value = format!("{value:?}{}", if value.len() < self.value.len() { "..." } else { "" });
+        let value = quoted(&self.value);
         match (&self.origin, resource_in(keys::TASK_AMOUNT.spec.name, &self.key)) {
             (Origin::Flag(flag @ "--resource"), Some(name)) => {
                 format!("{flag} {} is {value}", name.escape_debug())

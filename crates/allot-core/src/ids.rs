@@ -11,7 +11,7 @@ const MAX_NAME_BYTES: usize = 200;
 
 /// Text that cannot serve as a name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("the {what} {text:?} {problem}")]
+#[error("the {what} {text} {problem}")]
 pub struct NameError {
     what: &'static str,
     text: String,
@@ -20,7 +20,7 @@ pub struct NameError {
 
 impl NameError {
     fn new(what: &'static str, text: &str, problem: &'static str) -> Self {
-        Self { what, text: text.chars().take(60).collect(), problem }
+        Self { what, text: crate::quoted(text), problem }
     }
 }
 

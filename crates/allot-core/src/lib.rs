@@ -13,6 +13,7 @@ mod inventory;
 mod ledger;
 mod placement;
 mod queue;
+mod quoted;
 mod request;
 mod room;
 
@@ -30,5 +31,6 @@ pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, WorkerId};
 pub use inventory::{Attribute, Device, Inventory, InventoryError, Quantity, Resource};
 pub use ledger::Ledger;
 pub use placement::SelectionPolicy;
+pub use quoted::quoted;
 pub use request::{Grant, Holding, Request};
 pub use room::Misfit;

@@ -43,9 +43,3 @@ impl DiscoveryError {
         Self::new(self.failure, format!("{place}: {}", self.message))
     }
 }
-
-/// Someone else's text, cut short and safe to print.
-pub(crate) fn excerpt(text: &str) -> String {
-    let start: String = text.trim().chars().take(200).collect();
-    format!("{start:?}{}", if start.len() < text.trim().len() { "..." } else { "" })
-}

@@ -8,8 +8,6 @@ use allot_core::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::error::excerpt;
-
 /// Resources whose count, given alone, numbers the addresses from 0.
 const NUMBERED: [&str; 2] = ["gpu", "fpga"];
 
@@ -30,7 +28,7 @@ fn address(element: &Value) -> Result<Address, String> {
         Value::String(text) => text.clone(),
         Value::Number(number) if !number.is_f64() => number.to_string(),
         other => {
-            let found = excerpt(&other.to_string());
+            let found = quoted(&other.to_string());
             return Err(format!(
                 "the address {found} is neither text nor a whole number; write it like \"0\""
             ));
@@ -98,7 +96,7 @@ impl Listing {
         if let Some(address) = described.keys().next() {
             warnings.push(format!(
                 "there are attributes for {name} {}, which is not an address",
-                excerpt(address)
+                quoted(address)
             ));
         }
         resource.validate(name).map(|()| resource).map_err(|error| error.to_string())

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use allot_config::{TextError, read_text};
-use allot_core::{Resource, ResourceName};
+use allot_core::{Resource, ResourceName, quoted};
 
-use crate::error::excerpt;
 use crate::listing::Listing;
 use crate::{DiscoveryError, Failure};
 
@@ -51,7 +50,7 @@ pub(crate) fn read(
         };
         let (component, name) = (id("componentName")?, id("resourceName")?);
         if component != COMPONENT {
-            let (component, name) = (excerpt(component), excerpt(name));
+            let (component, name) = (quoted(component), quoted(name));
             warnings.push(format!(
                 "entry {number} ({name}) is skipped: it is for {component}, not \"{COMPONENT}\""
             ));

@@ -1,10 +1,9 @@
 //! Reads what a discovery script printed: one JSON object, perhaps with chatter around it.
 
-use allot_core::{Resource, ResourceName};
+use allot_core::{Resource, ResourceName, quoted};
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
-use crate::error::excerpt;
 use crate::listing::Listing;
 use crate::{DiscoveryError, Failure};
 
@@ -31,27 +30,30 @@ pub(crate) fn parse(
     })?;
     let is_list = serde_json::from_str::<Vec<IgnoredAny>>(&text).is_ok();
     let Some(start) = object_start(&text).filter(|_| !is_list) else {
-        let printed = if text.trim().is_empty() { "nothing".into() } else { excerpt(&text) };
+        let printed = if text.trim().is_empty() { "nothing".into() } else { quoted(text.trim()) };
         return Err(bad(format!("the script printed {printed}; {form}")));
     };
 
     let (before, rest) = text.split_at(start);
     let mut objects = Deserializer::from_str(rest).into_iter::<Listing>();
     let listing = (objects.next().expect("there is at least a brace")).map_err(|error| {
-        bad(format!("the script printed {}, which is not valid: {error}; {form}", excerpt(rest)))
+        bad(format!(
+            "the script printed {}, which is not valid: {error}; {form}",
+            quoted(rest.trim())
+        ))
     })?;
     let after = &rest[objects.byte_offset()..];
     if object_start(after.trim_start_matches(',')).is_some() {
         return Err(bad(format!(
             "the script printed a second JSON object, {}; {form}",
-            excerpt(after)
+            quoted(after.trim())
         )));
     }
     for (side, noise) in [("before", before), ("after", after)] {
         if !noise.trim().is_empty() {
             warnings.push(format!(
                 "output {side} the JSON object was skipped: {}; send it to stderr",
-                excerpt(noise)
+                quoted(noise.trim())
             ));
         }
     }

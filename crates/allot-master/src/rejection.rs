@@ -10,7 +10,7 @@ pub(crate) enum Rejection {
     Invalid(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("there is no application {0:.80?}; `allot apps` lists those that are remembered")]
+    #[error("there is no application {}; `allot apps` lists those that are remembered", allot_core::quoted(.0))]
     NoSuchApplication(String),
     #[error("{0} has no such executor; it may not have started")]
     NoSuchExecutor(String),

@@ -28,7 +28,10 @@ impl TryFrom<v1::Request> for Request {
                 Ok(Amount::Whole(0)) => {}
                 Ok(amount) => drop(resources.insert(name, amount)),
                 Err(error) => {
-                    return Err(Invalid(format!("the amount of {name} is {text:.40?}; {error}")));
+                    return Err(Invalid(format!(
+                        "the amount of {name} is {}; {error}",
+                        allot_core::quoted(&text)
+                    )));
                 }
             }
         }

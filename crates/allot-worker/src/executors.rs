@@ -254,7 +254,7 @@ impl Executors {
             "executor {}/{}: {}",
             entry.name.app_id,
             entry.name.index,
-            exit.to_string().escape_debug()
+            exit.to_string().replace(char::is_control, "?")
         );
         if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
             self.ledger.release(&grant);

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use allot_core::quoted;
 use allot_proto::Invocation;
 use allot_proto::executor::v1::Spec;
 use rustix::fs::{Access, Mode, access};
@@ -65,16 +66,17 @@ pub(super) fn start(
     };
     // With a slash at its end, the path of anything but a directory is an error too.
     access(directory.join(""), Access::EXEC_OK).map_err(|error| {
-        format!("cannot start in {directory:.300?} on worker {worker}: {error}; choose a directory with --chdir")
+        let directory = quoted(&directory.to_string_lossy());
+format!("cannot start in {directory} on worker {worker}: {error}; choose a directory with --chdir")
     })?;
-    let name = argv[0].to_string_lossy().chars().take(300).collect::<String>();
+    let name = quoted(&argv[0].to_string_lossy());
     let program = resolve(&argv[0], &env[OsStr::new("PATH")], &directory).ok_or_else(|| {
         let hint = if name.contains(' ') {
             "no shell is involved, so use sh -c '...'"
         } else {
             "give its full path"
         };
-        format!("the program {name:?} was not found in the PATH on worker {worker}; {hint}")
+        format!("the program {name} was not found in the PATH on worker {worker}; {hint}")
     })?;
 
     if let Some(mask) = command.umask {
@@ -85,6 +87,6 @@ pub(super) fn start(
     // Its own group, so that a script's `kill 0` does not take the executor with it.
     let started = process.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).spawn();
     (started.map(|child| Pid::from_child(&child))).map_err(|error| {
-        format!("cannot run {name:?} on worker {worker}: {error}; {}", advice(&error, &program))
+        format!("cannot run {name} on worker {worker}: {error}; {}", advice(&error, &program))
     })
 }

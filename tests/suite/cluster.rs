@@ -1,0 +1,130 @@
+//! A master and workers, each a process started from its own properties file.
+
+use std::ffi::OsStr;
+use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use serde_json::{Value, json};
+
+use crate::sandbox::{ALLOT, Ended, MASTER, Process, Sandbox, WORKER, wait_for};
+
+/// A shell script that runs until the test writes the file `name`.
+pub(crate) fn until(name: &str) -> String {
+    format!("while [ ! -e {name} ]; do sleep 0.05; done")
+}
+
+/// A loopback address of its own for each cluster, so that nothing takes a master's port while it restarts.
+pub(crate) fn own_host() -> String {
+    static NEXT: AtomicU8 = AtomicU8::new(1);
+    let pid = std::process::id();
+    format!("127.{}.{}.{}", 1 + pid / 256 % 200, pid % 256, NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+pub(crate) struct Worker {
+    pub(crate) process: Process,
+    pub(crate) id: String,
+}
+
+pub(crate) struct Cluster {
+    pub(crate) master: Process,
+    pub(crate) address: String,
+    pub(crate) sandbox: Sandbox,
+}
+
+impl Cluster {
+    /// A master with these properties, and no worker.
+    pub(crate) fn new(properties: &str) -> Self {
+        let sandbox = Sandbox::new();
+        let file = sandbox
+            .write("master.conf", format!("spark.deploy.recoveryDirectory store\n{properties}"));
+        let master = sandbox.spawn(
+            &mut sandbox
+                .command(MASTER, &["-h", &own_host(), "-p", "0", "--properties-file", &file]),
+        );
+        Self { address: master.word_after("listening on "), master, sandbox }
+    }
+
+    pub(crate) fn with_gpus(gpus: u32) -> (Self, Worker) {
+        let cluster = Self::new("");
+        let worker = cluster.worker("w", gpus, "");
+        (cluster, worker)
+    }
+
+    /// Starts a master in place of one that has ended.
+    pub(crate) fn start_master(&mut self) {
+        let (host, port) = self.address.split_once(':').unwrap();
+        let args = ["--host", host, "--port", port, "--properties-file", "master.conf"];
+        self.master = self.sandbox.spawn(&mut self.sandbox.command(MASTER, &args));
+        self.master.wait_for_stderr("listening on ");
+    }
+
+    /// Starts a worker on a pretend host of its own, or again if the name has been used.
+    pub(crate) fn spawn_worker(&self, name: &str, gpus: u32, properties: &str) -> Process {
+        let entry = json!([{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "count": gpus}]);
+        self.sandbox.write(&format!("{name}.json"), entry.to_string());
+        let base = format!(
+            "spark.master spark://{}\nspark.worker.resourcesFile {name}.json\nspark.allot.worker.allowRoot true\n\
+             spark.allot.worker.dir {name}\nspark.allot.worker.lockDir {name}.locks\nspark.allot.worker.detect false\n\
+             spark.allot.worker.cores 16\nspark.allot.worker.memory 8g\nspark.allot.worker.host {name}\n",
+            self.address
+        );
+        let file = self.sandbox.write(&format!("{name}.conf"), base);
+        let conf = properties.lines().flat_map(|pair| ["--conf", pair]);
+        self.sandbox.spawn(self.sandbox.command(WORKER, &["--properties-file", &file]).args(conf))
+    }
+
+    #[track_caller]
+    pub(crate) fn worker(&self, name: &str, gpus: u32, properties: &str) -> Worker {
+        let process = self.spawn_worker(name, gpus, properties);
+        Worker { id: process.word_after("registered as "), process }
+    }
+
+    pub(crate) fn client(&self, args: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = self.sandbox.command(ALLOT, args);
+        command.env("ALLOT_MASTER", &self.address);
+        command
+    }
+
+    pub(crate) fn spawn(&self, args: &[&str]) -> Process {
+        self.sandbox.spawn(&mut self.client(args))
+    }
+
+    #[track_caller]
+    pub(crate) fn allot(&self, args: &[&str]) -> Ended {
+        self.spawn(args).finish()
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, args: &[&str]) -> Value {
+        self.allot(&[args, &["--json"]].concat()).json()
+    }
+
+    /// Attaches to a shell script.
+    pub(crate) fn attach(&self, options: &[&str], script: &str) -> Process {
+        self.spawn(&[&["run"], options, &["--", "sh", "-c", script]].concat())
+    }
+
+    /// Submits a shell script and returns its id.
+    #[track_caller]
+    pub(crate) fn detach(&self, options: &[&str], script: &str) -> String {
+        self.attach(&[options, &["--detach"]].concat(), script)
+            .finish()
+            .ok()
+            .stdout
+            .trim_end()
+            .into()
+    }
+
+    #[track_caller]
+    pub(crate) fn state(&self, id: &str) -> String {
+        self.json(&["show", id])["state"].as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_worker(&self, id: &str, field: &str, value: Value) {
+        let is_so = |worker: &Value| worker["id"] == id && worker[field] == value;
+        wait_for(&format!("{field} of {id} to be {value}"), || {
+            self.json(&["workers"]).as_array().unwrap().iter().any(is_so).then_some(())
+        });
+    }
+}

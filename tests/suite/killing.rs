@@ -1,0 +1,105 @@
+//! A device is free only when its last process is gone.
+
+use rustix::process::Signal;
+
+use crate::cluster::{Cluster, until};
+use crate::sandbox::{is_alive, send};
+
+const SHORT_GRACE: &str = "spark.allot.worker.killGrace=300ms";
+const ESCAPERS: [&str; 3] = ["deaf", "session", "bare"];
+
+/// Starts children that ignore TERM, leave the session after a double fork, and drop their environment.
+fn escapers() -> &'static str {
+    "forever='while [ -d \"$0\" ]; do sleep 0.05; done'
+     sh -c \"trap '' TERM; echo \\$\\$ >deaf; $forever\" \"$PWD\" &
+     (setsid sh -c \"echo \\$\\$ >session; $forever\" \"$PWD\" &)
+     (env -i PATH=\"$PATH\" setsid sh -c \"trap '' TERM; echo \\$\\$ >bare; $forever\" \"$PWD\" &)
+     echo $PPID >executor"
+}
+
+/// Ends a command that has escapers in some way, and lets the next holder of the GPU judge whether they are gone.
+fn next_holder_finds_nobody(end: impl FnOnce(&Cluster, &str)) -> (Cluster, String) {
+    let cluster = Cluster::new("");
+    let _worker = cluster.worker("w", 1, SHORT_GRACE);
+    let first = cluster.detach(&["--gpus", "1"], &format!("{}; {}", escapers(), until("go")));
+    let pids = ESCAPERS.map(|name| cluster.sandbox.pid_in(name));
+    assert!(pids.into_iter().all(is_alive));
+    let states = pids.map(|pid| format!("/proc/{pid}/status")).join(" ");
+    let second =
+        cluster.detach(&["--gpus", "1"], &format!("! grep -s '^State:.[^Z]' {states} | grep ."));
+    assert_eq!(cluster.state(&second), "waiting");
+    end(&cluster, &first);
+    cluster.allot(&["wait", &second]).ok();
+    (cluster, first)
+}
+
+#[test]
+fn a_kill_ends_the_whole_tree_before_the_device_is_given_out() {
+    let (cluster, id) =
+        next_holder_finds_nobody(|cluster, id| drop(cluster.allot(&["kill", id]).ok()));
+    assert_eq!((&*cluster.state(&id), cluster.allot(&["wait", &id]).status), ("killed", 128 + 15));
+}
+
+#[test]
+fn a_normal_exit_ends_what_the_command_left_behind() {
+    let (cluster, id) =
+        next_holder_finds_nobody(|cluster, _| drop(cluster.sandbox.write("go", "")));
+    assert_eq!(cluster.state(&id), "finished");
+}
+
+#[test]
+fn killing_the_executor_process_itself_leaves_no_orphan_on_the_device() {
+    let (cluster, id) = next_holder_finds_nobody(|cluster, _| {
+        send(cluster.sandbox.pid_in("executor"), Signal::KILL)
+    });
+    cluster.allot(&["wait", &id]).says(125, &["its executor process died"]);
+}
+
+#[test]
+fn term_comes_first_and_the_device_stays_taken_during_the_grace_period() {
+    let cluster = Cluster::new("");
+    let _worker = cluster.worker("w", 1, "spark.allot.worker.killGrace=1h");
+    let script = format!(
+        "trap 'echo saving; {}; exit 3' TERM; echo ready; {}",
+        until("saved"),
+        until("never")
+    );
+    let mut run = cluster.attach(&["--gpus", "1"], &script);
+    run.wait_for_stdout("ready");
+    let next = cluster.detach(&["--gpus", "1"], "true");
+    let mut kill = cluster.spawn(&["kill", "0"]);
+    run.wait_for_stdout("saving");
+    kill.wait_for_stderr("waiting for its last process");
+    assert_eq!((&*cluster.state("0"), &*cluster.state(&next)), ("running", "waiting"));
+    cluster.sandbox.write("saved", "");
+    kill.finish().ok();
+    run.finish().says(3, &["killed"]);
+    cluster.allot(&["wait", &next]).ok();
+}
+
+#[test]
+fn a_command_that_ignores_term_gets_kill() {
+    let cluster = Cluster::new("");
+    let _worker = cluster.worker("w", 0, SHORT_GRACE);
+    let mut run = cluster.attach(&[], &format!("trap '' TERM; echo ready; {}", until("never")));
+    run.wait_for_stdout("ready");
+    cluster.allot(&["kill", "0"]).ok();
+    assert_eq!(run.finish().status, 128 + 9);
+}
+
+#[test]
+fn ctrl_c_kills_the_command_whether_it_runs_or_waits() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let mut running = cluster.attach(
+        &["--gpus", "1"],
+        &format!("trap 'echo bye; exit' TERM; echo $$ >pid; {}", until("never")),
+    );
+    let pid = cluster.sandbox.pid_in("pid");
+    let mut waiting = cluster.attach(&["--gpus", "1"], "touch ran");
+    waiting.wait_for_stderr("is waiting for");
+    assert_eq!(waiting.stop(Signal::INT).status, 130);
+    let ended = running.stop(Signal::INT);
+    assert_eq!((ended.status, &*ended.stdout), (130, "bye\n"));
+    assert!(!is_alive(pid) && !cluster.sandbox.root.join("ran").exists());
+    assert_eq!([cluster.state("0"), cluster.state("1")], ["killed", "killed"]);
+}

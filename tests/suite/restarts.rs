@@ -1,0 +1,161 @@
+//! Running work outlives the daemons, and silent workers are noticed.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::cluster::{Cluster, until};
+use crate::sandbox::{MASTER, assert_has, is_alive, wait_for};
+
+const SHORT_TIMEOUT: &str = "spark.worker.timeout 2s";
+
+#[test]
+fn a_killed_master_comes_back_with_the_queue_the_results_and_the_grants() {
+    let (mut cluster, worker) = Cluster::with_gpus(1);
+    cluster.attach(&[], "exit 4").finish();
+    let mut run =
+        cluster.attach(&["--gpus", "1"], &format!("echo before; {}; echo after", until("go")));
+    run.wait_for_stdout("before");
+    let queued = cluster.detach(&["--gpus", "1", "--env", "KEPT=yes"], "printenv KEPT");
+    cluster.master.stop(Signal::KILL);
+    cluster.start_master();
+    cluster.wait_for_worker(&worker.id, "connected", json!(true));
+    assert_eq!((cluster.allot(&["wait", "0"]).status, &*cluster.state(&queued)), (4, "waiting"));
+    cluster.sandbox.write("go", "");
+    assert_eq!(run.finish().ok().stdout, "before\nafter\n");
+    assert_eq!(cluster.allot(&["logs", "-f", &queued]).ok().stdout, "yes\n");
+}
+
+#[test]
+fn a_killed_worker_comes_back_to_its_executors_and_their_results() {
+    let (cluster, mut worker) = Cluster::with_gpus(2);
+    let mut going =
+        cluster.sandbox.spawn(cluster.client(&["run", "--gpus", "1", "cat"]).stdin(Stdio::piped()));
+    let mut input = going.child.stdin.take().unwrap();
+    writeln!(input, "before").unwrap();
+    going.wait_for_stdout("before");
+    let mut ending = cluster.attach(
+        &["--gpus", "1"],
+        &format!("echo $PPID >executor; {}; echo bye; exit 5", until("go")),
+    );
+    let executor = cluster.sandbox.pid_in("executor");
+
+    worker.process.stop(Signal::KILL);
+    writeln!(input, "meanwhile").unwrap();
+    cluster.sandbox.write("go", "");
+    wait_for("the executor to end", || (!is_alive(executor)).then_some(()));
+    let again = cluster.worker("w", 2, "");
+    assert_eq!(again.id, worker.id);
+
+    let ended = ending.finish();
+    assert_eq!((ended.status, &*ended.stdout), (5, "bye\n"));
+    assert_eq!(
+        cluster.allot(&["run", "--gpus", "1", "printenv", "CUDA_VISIBLE_DEVICES"]).ok().stdout,
+        "1\n"
+    );
+    drop(input);
+    assert_eq!(going.finish().ok().stdout, "before\nmeanwhile\n");
+}
+
+#[test]
+fn term_stops_the_daemons_and_not_the_work_and_a_kill_waits_for_the_worker() {
+    let (mut cluster, mut worker) = Cluster::with_gpus(1);
+    let id = cluster.detach(&["--gpus", "1"], &format!("echo $$ >pid; {}", until("never")));
+    let pid = cluster.sandbox.pid_in("pid");
+    worker.process.stop(Signal::TERM).says(0, &["executors left running: 1"]);
+    cluster.allot(&["kill", "--no-wait", &id]).ok();
+    cluster.master.stop(Signal::TERM).ok();
+    assert!(is_alive(pid));
+    let _worker = cluster.spawn_worker("w", 1, "");
+    cluster.start_master();
+    assert_eq!(cluster.allot(&["wait", &id]).status, 128 + 15);
+    assert!(!is_alive(pid));
+}
+
+#[test]
+fn a_master_with_an_empty_store_kills_nothing_and_gives_out_no_busy_device() {
+    let mut cluster = Cluster::new("spark.deploy.recoveryMode NONE");
+    let worker = cluster.worker("w", 1, "");
+    let old =
+        cluster.detach(&["--gpus", "1"], &format!("echo $$ >pid; {}; touch finished", until("go")));
+    cluster.sandbox.pid_in("pid");
+    cluster.master.stop(Signal::KILL);
+    cluster.start_master();
+    cluster.wait_for_worker(&worker.id, "connected", json!(true));
+    let mut new = cluster.attach(&["--gpus", "1"], "test -e finished");
+    new.wait_for_stderr(&format!("held by {old}"));
+    cluster.sandbox.write("go", "");
+    new.finish().ok();
+}
+
+#[test]
+fn a_silent_worker_is_lost_its_work_moves_and_the_old_attempt_is_stopped_on_its_return() {
+    let cluster = Cluster::new(SHORT_TIMEOUT);
+    let first = cluster.worker("first", 1, "");
+    let mut run = cluster.attach(
+        &["--gpus", "1"],
+        &format!("[ -e pid ] && exec echo again; echo $$ >pid; {}", until("never")),
+    );
+    let pid = cluster.sandbox.pid_in("pid");
+    let second = cluster.worker("second", 1, "");
+    first.process.signal(Signal::STOP);
+    let ended = run.finish();
+    ended.says(0, &[&format!("starts again on {}", second.id)]);
+    assert_eq!(ended.stdout, "again\n");
+    cluster.wait_for_worker(&first.id, "state", json!("lost"));
+    assert_eq!(cluster.json(&["devices"])[0]["used"], 1.0);
+
+    first.process.signal(Signal::CONT);
+    wait_for("the old attempt's device", || {
+        (cluster.json(&["devices"])[0]["used"] == 0.0).then_some(())
+    });
+    assert!(!is_alive(pid));
+    assert_eq!(cluster.state("0"), "finished");
+}
+
+#[test]
+fn work_can_wait_for_its_lost_worker_or_fail() {
+    let cluster = Cluster::new(SHORT_TIMEOUT);
+    let mut worker = cluster.worker("w", 0, "");
+    let script = format!("echo started; {}", until("go"));
+    let [mut waits, mut fails] = ["wait", "fail"].map(|choice| {
+        let run = cluster.attach(&["--on-worker-lost", choice], &script);
+        run.wait_for_stdout("started");
+        run
+    });
+    worker.process.stop(Signal::KILL);
+    fails.finish().says(125, &[&format!("worker {} was lost", worker.id)]);
+    assert_has(&cluster.allot(&["why", "0"]).stdout, &["is lost", "waits for it to return"]);
+    let _worker = cluster.worker("w", 0, "");
+    cluster.sandbox.write("go", "");
+    assert_eq!(waits.finish().ok().stdout, "started\n");
+}
+
+#[test]
+fn heartbeats_keep_an_idle_worker_alive_and_a_worker_notices_a_silent_master() {
+    let cluster = Cluster::new(SHORT_TIMEOUT);
+    let (idle, mut clock) = (cluster.worker("idle", 0, ""), cluster.worker("clock", 0, ""));
+    // By the time the second has been silent for the whole timeout, the first has had nothing to say for longer.
+    clock.process.stop(Signal::KILL);
+    let log = cluster.master.wait_for_stderr(&format!("worker {} is lost", clock.id));
+    assert!(!log.contains(&format!("{} disconnected", idle.id)), "{log}");
+
+    cluster.master.signal(Signal::STOP);
+    idle.process.wait_for_stderr("the master has gone silent");
+    cluster.master.signal(Signal::CONT);
+    cluster.attach(&[], "true").finish().ok();
+}
+
+#[test]
+fn a_store_in_use_or_damaged_is_refused_and_left_alone() {
+    let mut cluster = Cluster::new("");
+    let args = ["--port", "0", "--properties-file", "master.conf"];
+    cluster.sandbox.run(MASTER, &args).says(1, &["another master is using"]);
+    cluster.master.stop(Signal::TERM).ok();
+    let rubbish = "not a database ".repeat(100);
+    let file = cluster.sandbox.write("store/master.db", &rubbish);
+    cluster.sandbox.run(MASTER, &args).says(1, &["cannot open the store", "left as it is"]);
+    assert_eq!(std::fs::read_to_string(file).unwrap(), rubbish);
+}

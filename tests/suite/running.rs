@@ -1,0 +1,202 @@
+//! `allot run -- COMMAND` behaves like `COMMAND`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+
+use crate::cluster::{Cluster, until};
+use crate::sandbox::{ALLOT, assert_has, wait_for};
+
+#[test]
+fn output_is_live_and_kept_apart_and_the_status_is_the_commands() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let script = format!(
+        "printf out; echo one >/dev/stderr; echo two >/dev/stderr; {}; printf end; exit 7",
+        until("go")
+    );
+    let mut run = cluster.attach(&[], &script);
+    run.wait_for_stdout("out");
+    run.wait_for_stderr("two");
+    cluster.sandbox.write("go", "");
+    for ended in [run.finish(), cluster.allot(&["logs", "0"])] {
+        assert_eq!((&*ended.stdout, &*ended.stderr), ("outend", "one\ntwo\n"));
+    }
+    assert_eq!((run.finish().status, cluster.allot(&["wait", "0"]).status), (7, 7));
+    cluster.attach(&[], "kill -USR1 $$").finish().says(128 + 10, &["ended by signal 10"]);
+}
+
+#[test]
+fn arguments_and_variables_arrive_byte_for_byte() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let words: [&[u8]; 8] =
+        [b"a b", b"", b"$HOME;*", b"'\"\\", b"--gpus", b"{task}", b"line\nbreak", b"\xff\xfe"];
+    let mut run = cluster.client(&["run", "--", "printf", "%s|"]);
+    let ended = cluster.sandbox.spawn(run.args(words.map(OsStr::from_bytes))).finish().ok();
+    assert_eq!(ended.bytes, words.map(|word| [word, b"|"].concat()).concat());
+    let mut run = cluster.client(&["run", "printenv", "RAW"]);
+    assert_eq!(
+        cluster.sandbox.spawn(run.env("RAW", OsStr::from_bytes(b"=\xff"))).finish().ok().bytes,
+        b"=\xff\n"
+    );
+}
+
+#[test]
+fn the_command_gets_the_submitters_environment_less_devices_and_tokens() {
+    let (cluster, _worker) = Cluster::with_gpus(2);
+    let env = |options: &[&str]| {
+        let mut run = cluster.client(&[&["run"], options, &["--", "env"]].concat());
+        run.env("MINE", "s3cret").env("ALLOT_TOKEN", "t").env("ALLOT_RESOURCE_FPGA", "9");
+        cluster
+            .sandbox
+            .spawn(run.env("CUDA_VISIBLE_DEVICES", "7").env("ROCR_VISIBLE_DEVICES", "7"))
+            .finish()
+            .ok()
+            .stdout
+    };
+    let none = env(&["--env", "MORE=a=b"]);
+    assert_has(
+        &none,
+        &[
+            "MINE=s3cret\n",
+            "MORE=a=b\n",
+            "CUDA_VISIBLE_DEVICES=\n",
+            "ALLOT_TASK_ID=0\n",
+            "ALLOT_APP_ID=app-",
+        ],
+    );
+    assert!(
+        !["ALLOT_TOKEN", "ALLOT_RESOURCE_", "ROCR"].iter().any(|name| none.contains(name)),
+        "{none}"
+    );
+    let two = env(&["--gpus", "2", "--clean-env"]);
+    assert_has(
+        &two,
+        &[
+            "CUDA_VISIBLE_DEVICES=0,1\n",
+            "ALLOT_RESOURCE_GPU=0,1\n",
+            "CUDA_DEVICE_ORDER=PCI_BUS_ID\n",
+        ],
+    );
+    assert!(!two.contains("MINE") && !cluster.json(&["apps"]).to_string().contains("s3cret"));
+    cluster.allot(&["run", "--env", "CUDA_VISIBLE_DEVICES=1", "true"]).says(125, &["--gpus"]);
+}
+
+#[test]
+fn the_command_starts_in_the_submitters_directory_with_its_path_and_umask() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let sandbox = &cluster.sandbox;
+    fs::create_dir(sandbox.path("venv")).unwrap();
+    sandbox.executable("venv/tool", "#!/bin/sh\npwd; umask\n");
+    let script =
+        "umask 027; PATH=$PWD/venv:$PATH; \"$0\" run tool && \"$0\" run --chdir venv ./tool";
+    let ended = sandbox
+        .spawn(sandbox.command("sh", &["-c", script, ALLOT]).env("ALLOT_MASTER", &cluster.address))
+        .finish();
+    assert_eq!(ended.ok().stdout, format!("{0}\n0027\n{0}/venv\n0027\n", sandbox.root.display()));
+}
+
+#[test]
+fn a_command_that_cannot_start_says_why_and_frees_its_device() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let run = |args: &[&str]| cluster.allot(&[&["run", "--gpus", "1"], args].concat());
+    run(&["no-such-program"]).says(125, &["\"no-such-program\" was not found"]);
+    run(&["echo hello"]).says(125, &["sh -c"]);
+    run(&["--chdir", "/no/such/place", "true"]).says(125, &["/no/such/place", "--chdir"]);
+    run(&[&cluster.sandbox.write("plain", "")]).says(125, &["Permission denied"]);
+    run(&[&cluster.sandbox.executable("crlf", "#!/bin/sh\r\n")]).says(125, &["CRLF"]);
+    run(&["true"]).ok();
+}
+
+#[test]
+fn bad_requests_are_refused_before_anything_is_submitted() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    for (options, expected) in [
+        (&["--gpus", "1.5"][..], "--gpus is \"1.5\"; a share cannot span devices"),
+        (&["--gpus", "-1"], "--gpus is \"-1\"; write a whole number"),
+        (&["--resource", "fpga"], "write NAME=X"),
+        (&["--gpus", "1", "--resource", "gpu=1"], "asked for twice"),
+        (&["--cpus", "0"], "--cpus is \"0\""),
+        (&["--memory", "4096"], "needs a unit, such as 4096m"),
+        (&["--name", &"n".repeat(201)], "limit of 200 bytes"),
+        (&["--no-such-flag"], "unexpected argument"),
+    ] {
+        cluster.attach(options, "true").finish().says(125, &[expected]);
+    }
+    assert_eq!(cluster.json(&["apps"]), serde_json::json!([]));
+}
+
+#[test]
+fn input_of_any_size_reaches_an_attached_command_and_a_detached_one_reads_nothing() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let data: Vec<u8> =
+        (0..3_000_000_u32).flat_map(|n| n.wrapping_mul(2_654_435_761).to_le_bytes()).collect();
+    let path = cluster.sandbox.write("input", &data);
+    let with_input = |args: &[&str]| {
+        cluster.sandbox.spawn(cluster.client(args).stdin(File::open(&path).unwrap())).finish().ok()
+    };
+    assert!(with_input(&["run", "cat"]).bytes == data);
+    assert_eq!(with_input(&["run", "--", "head", "-c", "8"]).bytes, data[..8]);
+    let id = with_input(&["run", "--detach", "--", "wc", "-c"]).stdout;
+    assert_eq!(cluster.allot(&["logs", "-f", id.trim_end()]).ok().stdout, "0\n");
+}
+
+#[test]
+fn input_is_passed_on_as_it_is_typed_and_need_not_end() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let mut client =
+        cluster.client(&["run", "--", "sh", "-c", "read a; echo got $a; read b; echo got $b"]);
+    let mut run = cluster.sandbox.spawn(client.stdin(Stdio::piped()));
+    let mut stdin = run.child.stdin.take().unwrap();
+    for word in ["one", "two"] {
+        writeln!(stdin, "{word}").unwrap();
+        run.wait_for_stdout(&format!("got {word}"));
+    }
+    run.finish().ok();
+}
+
+#[test]
+fn work_goes_on_when_its_client_is_hung_up_and_logs_picks_it_up() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let mut run = cluster.attach(&[], &format!("echo before; {}; echo after", until("go")));
+    run.wait_for_stdout("before");
+    run.stop(Signal::HUP);
+    let mut logs = cluster.spawn(&["logs", "-f", "0"]);
+    logs.wait_for_stdout("before");
+    cluster.sandbox.write("go", "");
+    assert_eq!(logs.finish().ok().stdout, "before\nafter\n");
+    assert_eq!(cluster.state("0"), "finished");
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_unless_the_whole_session_has_gone() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    for (id, stderr, expected) in
+        [("0", Stdio::null(), "killed"), ("1", Stdio::piped(), "finished")]
+    {
+        let script = format!("while [ ! -e go{id} ]; do echo y; sleep 0.05; done");
+        let mut client = cluster.client(&["run", "--", "sh", "-c", &script]);
+        let mut child = client.stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
+        drop(child.stderr.take());
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        wait_for("the client to end", || child.try_wait().unwrap());
+        cluster.sandbox.write(&format!("go{id}"), "");
+        cluster.allot(&["wait", id]);
+        assert_eq!(cluster.state(id), expected);
+    }
+}
+
+#[test]
+fn a_reader_that_does_not_read_stalls_neither_the_command_nor_other_readers() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let id = cluster.detach(&[], &format!("echo; {}; head -c 30000000 /dev/zero", until("go")));
+    let mut stalled = cluster.client(&["logs", "-f", &id]).stdout(Stdio::piped()).spawn().unwrap();
+    stalled.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    cluster.sandbox.write("go", "");
+    cluster.allot(&["wait", &id]).ok();
+    assert_eq!(cluster.allot(&["logs", &id]).ok().bytes.len(), 30_000_001);
+    assert_eq!(stalled.wait_with_output().unwrap().stdout.len(), 30_000_000);
+}
