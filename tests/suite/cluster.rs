@@ -35,12 +35,9 @@ impl Cluster {
     /// A master with these properties, and no worker.
     pub(crate) fn new(properties: &str) -> Self {
         let sandbox = Sandbox::new();
-        let file = sandbox
-            .write("master.conf", format!("spark.deploy.recoveryDirectory store\n{properties}"));
-        let master = sandbox.spawn(
-            &mut sandbox
-                .command(MASTER, &["-h", &own_host(), "-p", "0", "--properties-file", &file]),
-        );
+        let file = sandbox.write("master.conf", format!("spark.deploy.recoveryDirectory store\n{properties}"));
+        let master =
+            sandbox.spawn(&mut sandbox.command(MASTER, &["-h", &own_host(), "-p", "0", "--properties-file", &file]));
         Self { address: master.word_after("listening on "), master, sandbox }
     }
 
@@ -107,12 +104,7 @@ impl Cluster {
     /// Submits a shell script and returns its id.
     #[track_caller]
     pub(crate) fn detach(&self, options: &[&str], script: &str) -> String {
-        self.attach(&[options, &["--detach"]].concat(), script)
-            .finish()
-            .ok()
-            .stdout
-            .trim_end()
-            .into()
+        self.attach(&[options, &["--detach"]].concat(), script).finish().ok().stdout.trim_end().into()
     }
 
     #[track_caller]

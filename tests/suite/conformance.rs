@@ -36,14 +36,9 @@ struct Answer {
 }
 
 fn cases(family: &str) -> Vec<Case> {
-    let folder =
-        std::env::var_os("ALLOT_CONFORMANCE_DIR").map_or("tests/conformance".into(), PathBuf::from);
-    let text =
-        std::fs::read_to_string(repository().join(folder).join(format!("{family}.jsonl"))).unwrap();
-    text.lines()
-        .filter(|line| !line.trim().is_empty())
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+    let folder = std::env::var_os("ALLOT_CONFORMANCE_DIR").map_or("tests/conformance".into(), PathBuf::from);
+    let text = std::fs::read_to_string(repository().join(folder).join(format!("{family}.jsonl"))).unwrap();
+    text.lines().filter(|line| !line.trim().is_empty()).map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 fn agrees_with_spark(family: &str, answer: fn(&Value) -> Answer, betters: &[&str]) {
@@ -58,13 +53,7 @@ fn agrees_with_spark(family: &str, answer: fn(&Value) -> Answer, betters: &[&str
             failures.push(format!("{}: expected {}, got {value}\n  {said}", case.id, case.expect));
         }
     }
-    assert!(
-        failures.is_empty(),
-        "{} of {} cases:\n{}",
-        failures.len(),
-        cases.len(),
-        failures.join("\n")
-    );
+    assert!(failures.is_empty(), "{} of {} cases:\n{}", failures.len(), cases.len(), failures.join("\n"));
 }
 
 /// Declares a family's tests: one for the ordinary cases, and one for each `better` behaviour. The latter checks every

@@ -7,14 +7,8 @@ use serde_json::{Value, json};
 use crate::sandbox::{ALLOT, Ended, Sandbox, WORKER, assert_has, is_alive, repository, wait_for};
 
 fn with_script(sandbox: &Sandbox, name: &str, script: &str, more: &[&str]) -> Ended {
-    let conf = format!(
-        "--conf=spark.worker.resource.{name}.discoveryScript={}",
-        sandbox.executable("find.sh", script)
-    );
-    sandbox.run(
-        WORKER,
-        &[&["--check", "--json", "--conf=spark.allot.worker.detect=false", &conf], more].concat(),
-    )
+    let conf = format!("--conf=spark.worker.resource.{name}.discoveryScript={}", sandbox.executable("find.sh", script));
+    sandbox.run(WORKER, &[&["--check", "--json", "--conf=spark.allot.worker.detect=false", &conf], more].concat())
 }
 
 /// The command, on a machine whose `libnvidia-ml.so.1` is the stand-in with this description.
@@ -23,9 +17,7 @@ fn on_machine(sandbox: &Sandbox, machine: &str, program: &str, args: &[&str]) ->
     std::fs::copy(library, sandbox.path("library.new")).unwrap();
     std::fs::rename(sandbox.path("library.new"), sandbox.path("libnvidia-ml.so.1")).unwrap();
     let mut command = sandbox.command(program, args);
-    command
-        .env("LD_LIBRARY_PATH", &sandbox.root)
-        .env("ALLOT_FAKE_NVML", repository().join("tests/nvml").join(machine));
+    command.env("LD_LIBRARY_PATH", &sandbox.root).env("ALLOT_FAKE_NVML", repository().join("tests/nvml").join(machine));
     command
 }
 
@@ -51,10 +43,7 @@ fn a_script_is_killed_with_its_children_at_the_time_limit_and_at_the_output_limi
 fn a_script_need_not_have_a_first_line_and_may_leave_a_daemon_behind() {
     let sandbox = Sandbox::new();
     let script = r#"sleep 1000 & echo $! >pid; echo '{"name": "numa", "addresses": [0, 1]}'"#;
-    assert_eq!(
-        with_script(&sandbox, "numa", script, &[]).json()["resources"],
-        json!({"numa": ["0", "1"]})
-    );
+    assert_eq!(with_script(&sandbox, "numa", script, &[]).json()["resources"], json!({"numa": ["0", "1"]}));
     assert!(is_alive(sandbox.pid_in("pid")));
 }
 
@@ -79,13 +68,8 @@ fn a_count_makes_a_quantity_or_numbers_the_cards_within_the_limit() {
 #[test]
 fn nvidia_cards_are_found_with_no_setting_and_a_bad_card_costs_only_itself() {
     let sandbox = Sandbox::new();
-    let ended = sandbox
-        .spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &["discover", "gpu"]))
-        .finish();
-    assert_has(
-        &ended.stderr,
-        &["gpu 1 is not offered", "gpu 3 is not offered, because it is in MIG mode"],
-    );
+    let ended = sandbox.spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &["discover", "gpu"])).finish();
+    assert_has(&ended.stderr, &["gpu 1 is not offered", "gpu 3 is not offered, because it is in MIG mode"]);
     let listing = ended.json();
     assert_eq!(listing["addresses"], json!(["0", "2", "4"]));
     assert_eq!(
@@ -106,18 +90,13 @@ fn nvidia_cards_are_found_with_no_setting_and_a_bad_card_costs_only_itself() {
         "printenv",
         "CUDA_VISIBLE_DEVICES",
     ];
-    assert_eq!(
-        sandbox.spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &args)).finish().ok().stdout,
-        "0,2\n"
-    );
+    assert_eq!(sandbox.spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &args)).finish().ok().stdout, "0,2\n");
 }
 
 #[test]
 fn no_driver_is_normal_and_a_broken_one_is_a_warning() {
     let sandbox = Sandbox::new();
-    let check = |machine| {
-        sandbox.spawn(&mut on_machine(&sandbox, machine, WORKER, &["--check", "--json"])).finish()
-    };
+    let check = |machine| sandbox.spawn(&mut on_machine(&sandbox, machine, WORKER, &["--check", "--json"])).finish();
     let absent = check("driver-not-loaded.json");
     assert_eq!(absent.stderr, "");
     assert_eq!(absent.json()["resources"], json!({}));
@@ -134,15 +113,13 @@ fn no_driver_is_normal_and_a_broken_one_is_a_warning() {
 #[test]
 fn detection_obeys_the_amount_the_switch_and_the_workers_own_visibility() {
     let sandbox = Sandbox::new();
-    let offered = |conf: &[&str], visible: Option<&str>| -> Value {
-        let mut command =
-            on_machine(&sandbox, "mixed.json", WORKER, &[&["--check", "--json"], conf].concat());
-        sandbox
-            .spawn(command.envs(visible.map(|list| ("CUDA_VISIBLE_DEVICES", list))))
-            .finish()
-            .json()["resources"]["gpu"]
-            .clone()
-    };
+    let offered =
+        |conf: &[&str], visible: Option<&str>| -> Value {
+            let mut command = on_machine(&sandbox, "mixed.json", WORKER, &[&["--check", "--json"], conf].concat());
+            sandbox.spawn(command.envs(visible.map(|list| ("CUDA_VISIBLE_DEVICES", list)))).finish().json()["resources"]
+                ["gpu"]
+                .clone()
+        };
     assert_eq!(offered(&["--conf=spark.worker.resource.gpu.amount=2"], None), json!(["0", "2"]));
     assert_eq!(offered(&["--conf=spark.allot.worker.detect=false"], None), Value::Null);
     assert_eq!(offered(&[], Some("4,GPU-aaaa,9,2")), json!(["4", "0"]));
@@ -154,18 +131,10 @@ fn a_card_is_one_device_whether_it_is_named_by_index_or_by_uuid() {
     let sandbox = Sandbox::new();
     let run = ["run", "--local", "--conf=spark.allot.worker.lockDir=locks", "--gpus", "1"];
     let script = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec sleep 1000"];
-    let holder = sandbox.spawn(&mut on_machine(
-        &sandbox,
-        "mixed.json",
-        ALLOT,
-        &[&run[..], &script].concat(),
-    ));
+    let holder = sandbox.spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &[&run[..], &script].concat()));
     holder.wait_for_stdout("0\n");
     let id = json!({"componentName": "spark.worker", "resourceName": "gpu"});
-    sandbox.write(
-        "r.json",
-        json!([{"id": id, "addresses": ["GPU-aaaa0000", "GPU-eeee4444"]}]).to_string(),
-    );
+    sandbox.write("r.json", json!([{"id": id, "addresses": ["GPU-aaaa0000", "GPU-eeee4444"]}]).to_string());
     let by_uuid = ["--conf=spark.worker.resourcesFile=r.json", "printenv", "CUDA_VISIBLE_DEVICES"];
     assert_eq!(sandbox.run(ALLOT, &[&run[..], &by_uuid].concat()).ok().stdout, "GPU-eeee4444\n");
 }
@@ -178,9 +147,7 @@ fn the_shipped_script_reads_nvidia_smi_and_reports_its_failure() {
         sandbox.executable("nvidia-smi", &format!("#!/bin/sh\n{smi}"));
         let conf = format!("--conf=spark.worker.resource.gpu.discoveryScript={}", script.display());
         let path = format!("{}:{}", sandbox.root.display(), std::env::var("PATH").unwrap());
-        sandbox
-            .spawn(sandbox.command(ALLOT, &["discover", "gpu", &conf]).env("PATH", path))
-            .finish()
+        sandbox.spawn(sandbox.command(ALLOT, &["discover", "gpu", &conf]).env("PATH", path)).finish()
     };
     assert_eq!(
         discover("echo '0, GPU-a, 40960, Test \"A\"'; echo '1, GPU-b, [N/A], Test B'").json(),

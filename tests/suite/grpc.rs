@@ -18,10 +18,7 @@ async fn channel(cluster: &Cluster) -> Channel {
 }
 
 fn submission(argv: &[&str]) -> v1::SubmitRequest {
-    let command = Some(v1::Command {
-        argv: argv.iter().map(|word| word.to_string()).collect(),
-        ..Default::default()
-    });
+    let command = Some(v1::Command { argv: argv.iter().map(|word| word.to_string()).collect(), ..Default::default() });
     v1::SubmitRequest { command, wait_for_workers: true, ..Default::default() }
 }
 
@@ -43,9 +40,7 @@ async fn a_watch_sees_workers_arrive_and_applications_go_through_their_states() 
     let mut next = async || changes.message().await.unwrap().unwrap().change.unwrap();
     assert_eq!(next().await, Change::Started(true));
     client.submit(submission(&["true"])).await.unwrap();
-    assert!(
-        matches!(next().await, Change::Application(app) if app.state() == ApplicationState::Waiting)
-    );
+    assert!(matches!(next().await, Change::Application(app) if app.state() == ApplicationState::Waiting));
     let worker = cluster.worker("w", 0, "");
     assert!(matches!(next().await, Change::Worker(seen) if seen.id == worker.id && seen.connected));
     let mut states = Vec::new();
@@ -60,42 +55,28 @@ async fn a_watch_sees_workers_arrive_and_applications_go_through_their_states() 
 #[tokio::test]
 async fn pages_hold_every_item_once_and_stay_under_the_message_limit() {
     let cluster = Cluster::new("");
-    let _workers =
-        [cluster.worker("a", 1500, ""), cluster.worker("b", 0, ""), cluster.worker("c", 3, "")];
+    let _workers = [cluster.worker("a", 1500, ""), cluster.worker("b", 0, ""), cluster.worker("c", 3, "")];
     let mut client = ClusterServiceClient::new(channel(&cluster).await);
     let devices = cluster.json(&["devices"]);
-    let addresses: Vec<_> =
-        devices.as_array().unwrap().iter().map(|it| it["address"].as_str().unwrap()).collect();
+    let addresses: Vec<_> = devices.as_array().unwrap().iter().map(|it| it["address"].as_str().unwrap()).collect();
     assert_eq!(addresses, (0..1500).chain(0..3).map(|n| n.to_string()).collect::<Vec<_>>());
 
-    let first = client
-        .list_workers(v1::ListWorkersRequest { page_size: 2, page_token: "".into() })
-        .await
-        .unwrap()
-        .into_inner();
+    let first =
+        client.list_workers(v1::ListWorkersRequest { page_size: 2, page_token: "".into() }).await.unwrap().into_inner();
     let request = v1::ListWorkersRequest { page_size: 2, page_token: first.next_page_token };
     let second = client.list_workers(request).await.unwrap().into_inner();
-    assert_eq!(
-        (first.workers.len(), &*second.workers[0].host, &*second.next_page_token),
-        (2, "c", "")
-    );
+    assert_eq!((first.workers.len(), &*second.workers[0].host, &*second.next_page_token), (2, "c", ""));
 
     let request = Some(v1::Request { cores: 99, ..Default::default() });
     for _ in 0..4 {
         client
-            .submit(v1::SubmitRequest {
-                request: request.clone(),
-                ..submission(&["x", &"y".repeat(1_500_000)])
-            })
+            .submit(v1::SubmitRequest { request: request.clone(), ..submission(&["x", &"y".repeat(1_500_000)]) })
             .await
             .unwrap();
     }
     assert_eq!(cluster.json(&["apps"]).as_array().unwrap().len(), 4);
     cluster.allot(&["kill", "2"]).ok();
-    let killed = v1::ListApplicationsRequest {
-        states: vec![ApplicationState::Killed.into()],
-        ..Default::default()
-    };
+    let killed = v1::ListApplicationsRequest { states: vec![ApplicationState::Killed.into()], ..Default::default() };
     assert_eq!(client.list_applications(killed).await.unwrap().into_inner().applications.len(), 1);
     let bad = v1::ListApplicationsRequest { page_token: "?".into(), ..Default::default() };
     assert_eq!(client.list_applications(bad).await.unwrap_err().code(), Code::InvalidArgument);
@@ -106,9 +87,7 @@ async fn a_repeated_submission_is_one_application() {
     let cluster = Cluster::new("");
     let mut client = ClusterServiceClient::new(channel(&cluster).await);
     let mut submit = async |argv| {
-        let response = client
-            .submit(v1::SubmitRequest { idempotency_key: "k".into(), ..submission(&[argv]) })
-            .await;
+        let response = client.submit(v1::SubmitRequest { idempotency_key: "k".into(), ..submission(&[argv]) }).await;
         response.map(|it| it.into_inner().application.unwrap().id).map_err(|status| status.code())
     };
     assert_eq!(submit("true").await.unwrap(), submit("true").await.unwrap());
@@ -120,10 +99,7 @@ async fn bad_submissions_are_refused_with_the_cause() {
     let cluster = Cluster::new("");
     let mut client = ClusterServiceClient::new(channel(&cluster).await);
     let asking = |name: &str, amount: &str| {
-        let request = Some(v1::Request {
-            resources: [(name.into(), amount.into())].into(),
-            ..Default::default()
-        });
+        let request = Some(v1::Request { resources: [(name.into(), amount.into())].into(), ..Default::default() });
         v1::SubmitRequest { request, ..submission(&["true"]) }
     };
     for (request, code, cause) in [
@@ -134,11 +110,7 @@ async fn bad_submissions_are_refused_with_the_cause() {
         (asking("gpu", "1.5"), Code::InvalidArgument, "cannot span devices"),
         (asking("gpu", &"é".repeat(100_000)), Code::InvalidArgument, "write a whole number"),
         (asking("", "1"), Code::InvalidArgument, "is blank"),
-        (
-            v1::SubmitRequest { wait_for_workers: false, ..asking("gpu", "1") },
-            Code::FailedPrecondition,
-            "no worker",
-        ),
+        (v1::SubmitRequest { wait_for_workers: false, ..asking("gpu", "1") }, Code::FailedPrecondition, "no worker"),
     ] {
         let status = client.submit(request).await.unwrap_err();
         assert_eq!(status.code(), code, "{status}");
@@ -150,24 +122,12 @@ async fn bad_submissions_are_refused_with_the_cause() {
 async fn a_worker_that_lists_a_device_twice_or_too_many_is_refused() {
     let cluster = Cluster::new("");
     let mut client = WorkerServiceClient::new(channel(&cluster).await);
-    for (addresses, cause) in
-        [(vec![0, 0], "listed twice"), ((0..4097).collect(), "more than the 4096")]
-    {
-        let devices = addresses
-            .iter()
-            .map(|n| v1::Device { address: n.to_string(), ..Default::default() })
-            .collect();
-        let inventory = v1::Inventory {
-            resources: [("gpu".into(), v1::DeviceList { devices })].into(),
-            ..Default::default()
-        };
-        let register = v1::Register {
-            worker_id: "w".into(),
-            inventory: Some(inventory),
-            ..Default::default()
-        };
-        let message =
-            v1::LinkRequest { message: Some(v1::link_request::Message::Register(register)) };
+    for (addresses, cause) in [(vec![0, 0], "listed twice"), ((0..4097).collect(), "more than the 4096")] {
+        let devices = addresses.iter().map(|n| v1::Device { address: n.to_string(), ..Default::default() }).collect();
+        let inventory =
+            v1::Inventory { resources: [("gpu".into(), v1::DeviceList { devices })].into(), ..Default::default() };
+        let register = v1::Register { worker_id: "w".into(), inventory: Some(inventory), ..Default::default() };
+        let message = v1::LinkRequest { message: Some(v1::link_request::Message::Register(register)) };
         assert_has(client.link(tokio_stream::once(message)).await.unwrap_err().message(), &[cause]);
     }
     assert_eq!(cluster.json(&["workers"]), serde_json::json!([]));

@@ -25,8 +25,7 @@ fn next_holder_finds_nobody(end: impl FnOnce(&Cluster, &str)) -> (Cluster, Strin
     let pids = ESCAPERS.map(|name| cluster.sandbox.pid_in(name));
     assert!(pids.into_iter().all(is_alive));
     let states = pids.map(|pid| format!("/proc/{pid}/status")).join(" ");
-    let second =
-        cluster.detach(&["--gpus", "1"], &format!("! grep -s '^State:.[^Z]' {states} | grep ."));
+    let second = cluster.detach(&["--gpus", "1"], &format!("! grep -s '^State:.[^Z]' {states} | grep ."));
     assert_eq!(cluster.state(&second), "waiting");
     end(&cluster, &first);
     cluster.allot(&["wait", &second]).ok();
@@ -35,23 +34,19 @@ fn next_holder_finds_nobody(end: impl FnOnce(&Cluster, &str)) -> (Cluster, Strin
 
 #[test]
 fn a_kill_ends_the_whole_tree_before_the_device_is_given_out() {
-    let (cluster, id) =
-        next_holder_finds_nobody(|cluster, id| drop(cluster.allot(&["kill", id]).ok()));
+    let (cluster, id) = next_holder_finds_nobody(|cluster, id| drop(cluster.allot(&["kill", id]).ok()));
     assert_eq!((&*cluster.state(&id), cluster.allot(&["wait", &id]).status), ("killed", 128 + 15));
 }
 
 #[test]
 fn a_normal_exit_ends_what_the_command_left_behind() {
-    let (cluster, id) =
-        next_holder_finds_nobody(|cluster, _| drop(cluster.sandbox.write("go", "")));
+    let (cluster, id) = next_holder_finds_nobody(|cluster, _| drop(cluster.sandbox.write("go", "")));
     assert_eq!(cluster.state(&id), "finished");
 }
 
 #[test]
 fn killing_the_executor_process_itself_leaves_no_orphan_on_the_device() {
-    let (cluster, id) = next_holder_finds_nobody(|cluster, _| {
-        send(cluster.sandbox.pid_in("executor"), Signal::KILL)
-    });
+    let (cluster, id) = next_holder_finds_nobody(|cluster, _| send(cluster.sandbox.pid_in("executor"), Signal::KILL));
     cluster.allot(&["wait", &id]).says(125, &["its executor process died"]);
 }
 
@@ -59,11 +54,7 @@ fn killing_the_executor_process_itself_leaves_no_orphan_on_the_device() {
 fn term_comes_first_and_the_device_stays_taken_during_the_grace_period() {
     let cluster = Cluster::new("");
     let _worker = cluster.worker("w", 1, "spark.allot.worker.killGrace=1h");
-    let script = format!(
-        "trap 'echo saving; {}; exit 3' TERM; echo ready; {}",
-        until("saved"),
-        until("never")
-    );
+    let script = format!("trap 'echo saving; {}; exit 3' TERM; echo ready; {}", until("saved"), until("never"));
     let mut run = cluster.attach(&["--gpus", "1"], &script);
     run.wait_for_stdout("ready");
     let next = cluster.detach(&["--gpus", "1"], "true");
@@ -90,10 +81,8 @@ fn a_command_that_ignores_term_gets_kill() {
 #[test]
 fn ctrl_c_kills_the_command_whether_it_runs_or_waits() {
     let (cluster, _worker) = Cluster::with_gpus(1);
-    let mut running = cluster.attach(
-        &["--gpus", "1"],
-        &format!("trap 'echo bye; exit' TERM; echo $$ >pid; {}", until("never")),
-    );
+    let mut running =
+        cluster.attach(&["--gpus", "1"], &format!("trap 'echo bye; exit' TERM; echo $$ >pid; {}", until("never")));
     let pid = cluster.sandbox.pid_in("pid");
     let mut waiting = cluster.attach(&["--gpus", "1"], "touch ran");
     waiting.wait_for_stderr("is waiting for");

@@ -42,18 +42,11 @@ fn the_example_plan_gives_the_table_in_the_docs() {
 #[test]
 fn every_line_of_the_example_settings_is_valid() {
     let sandbox = Sandbox::new();
-    let uncommented = |name: &str| {
-        sandbox.write(name, read(&format!("config/{name}")).replace("\n#spark.", "\nspark."))
-    };
-    let mut check = sandbox
-        .command(WORKER, &["--check", "--json", "--properties-file", &uncommented("worker.conf")]);
+    let uncommented =
+        |name: &str| sandbox.write(name, read(&format!("config/{name}")).replace("\n#spark.", "\nspark."));
+    let mut check = sandbox.command(WORKER, &["--check", "--json", "--properties-file", &uncommented("worker.conf")]);
     let ended = sandbox.spawn(check.current_dir(repository())).finish();
-    assert_eq!(
-        ended.stderr.lines().filter(|line| !line.contains("which is not run")).count(),
-        0,
-        "{}",
-        ended.stderr
-    );
+    assert_eq!(ended.stderr.lines().filter(|line| !line.contains("which is not run")).count(), 0, "{}", ended.stderr);
     assert_eq!(ended.json()["resources"], json!({"gpu": ["0", "1"], "fpga": ["0000:3b:00.1"]}));
 
     let args = [
@@ -73,15 +66,10 @@ fn the_python_client_lists_submits_watches_and_reads() {
         return;
     }
     let (cluster, worker) = Cluster::with_gpus(1);
-    let mut python =
-        cluster.sandbox.command("python3", &[&path("docs/examples/client.py"), &cluster.address]);
-    let printed =
-        cluster.sandbox.spawn(python.env("PYTHONPATH", path("proto"))).finish().ok().stdout;
+    let mut python = cluster.sandbox.command("python3", &[&path("docs/examples/client.py"), &cluster.address]);
+    let printed = cluster.sandbox.spawn(python.env("PYTHONPATH", path("proto"))).finish().ok().stdout;
     let device = format!("{} gpu 0 used: 0.0\n", worker.id);
-    assert_has(
-        &printed,
-        &[&device, "exited with status 0", r#"{"gpu":{"addresses":["0"],"share":0.5}}"#],
-    );
+    assert_has(&printed, &[&device, "exited with status 0", r#"{"gpu":{"addresses":["0"],"share":0.5}}"#]);
 }
 
 #[test]
@@ -93,15 +81,7 @@ fn the_grpcurl_commands_need_nothing_but_reflection() {
     let page = read("docs/grpc.md").replace("127.0.0.1:7077", &cluster.address);
     let commands = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
     let printed = cluster.sandbox.run("sh", &["-ec", commands]).ok().stdout;
-    assert_has(
-        &printed,
-        &[
-            "allot.v1.ClusterService\n",
-            "SERVING",
-            "\"address\": \"0\"",
-            "APPLICATION_STATE_FINISHED",
-        ],
-    );
+    assert_has(&printed, &["allot.v1.ClusterService\n", "SERVING", "\"address\": \"0\"", "APPLICATION_STATE_FINISHED"]);
 }
 
 #[test]

@@ -15,8 +15,7 @@ const SHORT_TIMEOUT: &str = "spark.worker.timeout 2s";
 fn a_killed_master_comes_back_with_the_queue_the_results_and_the_grants() {
     let (mut cluster, worker) = Cluster::with_gpus(1);
     cluster.attach(&[], "exit 4").finish();
-    let mut run =
-        cluster.attach(&["--gpus", "1"], &format!("echo before; {}; echo after", until("go")));
+    let mut run = cluster.attach(&["--gpus", "1"], &format!("echo before; {}; echo after", until("go")));
     run.wait_for_stdout("before");
     let queued = cluster.detach(&["--gpus", "1", "--env", "KEPT=yes"], "printenv KEPT");
     cluster.master.stop(Signal::KILL);
@@ -31,15 +30,12 @@ fn a_killed_master_comes_back_with_the_queue_the_results_and_the_grants() {
 #[test]
 fn a_killed_worker_comes_back_to_its_executors_and_their_results() {
     let (cluster, mut worker) = Cluster::with_gpus(2);
-    let mut going =
-        cluster.sandbox.spawn(cluster.client(&["run", "--gpus", "1", "cat"]).stdin(Stdio::piped()));
+    let mut going = cluster.sandbox.spawn(cluster.client(&["run", "--gpus", "1", "cat"]).stdin(Stdio::piped()));
     let mut input = going.child.stdin.take().unwrap();
     writeln!(input, "before").unwrap();
     going.wait_for_stdout("before");
-    let mut ending = cluster.attach(
-        &["--gpus", "1"],
-        &format!("echo $PPID >executor; {}; echo bye; exit 5", until("go")),
-    );
+    let mut ending =
+        cluster.attach(&["--gpus", "1"], &format!("echo $PPID >executor; {}; echo bye; exit 5", until("go")));
     let executor = cluster.sandbox.pid_in("executor");
 
     worker.process.stop(Signal::KILL);
@@ -51,10 +47,7 @@ fn a_killed_worker_comes_back_to_its_executors_and_their_results() {
 
     let ended = ending.finish();
     assert_eq!((ended.status, &*ended.stdout), (5, "bye\n"));
-    assert_eq!(
-        cluster.allot(&["run", "--gpus", "1", "printenv", "CUDA_VISIBLE_DEVICES"]).ok().stdout,
-        "1\n"
-    );
+    assert_eq!(cluster.allot(&["run", "--gpus", "1", "printenv", "CUDA_VISIBLE_DEVICES"]).ok().stdout, "1\n");
     drop(input);
     assert_eq!(going.finish().ok().stdout, "before\nmeanwhile\n");
 }
@@ -78,8 +71,7 @@ fn term_stops_the_daemons_and_not_the_work_and_a_kill_waits_for_the_worker() {
 fn a_master_with_an_empty_store_kills_nothing_and_gives_out_no_busy_device() {
     let mut cluster = Cluster::new("spark.deploy.recoveryMode NONE");
     let worker = cluster.worker("w", 1, "");
-    let old =
-        cluster.detach(&["--gpus", "1"], &format!("echo $$ >pid; {}; touch finished", until("go")));
+    let old = cluster.detach(&["--gpus", "1"], &format!("echo $$ >pid; {}; touch finished", until("go")));
     cluster.sandbox.pid_in("pid");
     cluster.master.stop(Signal::KILL);
     cluster.start_master();
@@ -94,10 +86,8 @@ fn a_master_with_an_empty_store_kills_nothing_and_gives_out_no_busy_device() {
 fn a_silent_worker_is_lost_its_work_moves_and_the_old_attempt_is_stopped_on_its_return() {
     let cluster = Cluster::new(SHORT_TIMEOUT);
     let first = cluster.worker("first", 1, "");
-    let mut run = cluster.attach(
-        &["--gpus", "1"],
-        &format!("[ -e pid ] && exec echo again; echo $$ >pid; {}", until("never")),
-    );
+    let mut run =
+        cluster.attach(&["--gpus", "1"], &format!("[ -e pid ] && exec echo again; echo $$ >pid; {}", until("never")));
     let pid = cluster.sandbox.pid_in("pid");
     let second = cluster.worker("second", 1, "");
     first.process.signal(Signal::STOP);
@@ -108,9 +98,7 @@ fn a_silent_worker_is_lost_its_work_moves_and_the_old_attempt_is_stopped_on_its_
     assert_eq!(cluster.json(&["devices"])[0]["used"], 1.0);
 
     first.process.signal(Signal::CONT);
-    wait_for("the old attempt's device", || {
-        (cluster.json(&["devices"])[0]["used"] == 0.0).then_some(())
-    });
+    wait_for("the old attempt's device", || (cluster.json(&["devices"])[0]["used"] == 0.0).then_some(()));
     assert!(!is_alive(pid));
     assert_eq!(cluster.state("0"), "finished");
 }

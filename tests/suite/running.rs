@@ -14,10 +14,8 @@ use crate::sandbox::{ALLOT, assert_has, wait_for};
 #[test]
 fn output_is_live_and_kept_apart_and_the_status_is_the_commands() {
     let (cluster, _worker) = Cluster::with_gpus(0);
-    let script = format!(
-        "printf out; echo one >/dev/stderr; echo two >/dev/stderr; {}; printf end; exit 7",
-        until("go")
-    );
+    let script =
+        format!("printf out; echo one >/dev/stderr; echo two >/dev/stderr; {}; printf end; exit 7", until("go"));
     let mut run = cluster.attach(&[], &script);
     run.wait_for_stdout("out");
     run.wait_for_stderr("two");
@@ -32,16 +30,12 @@ fn output_is_live_and_kept_apart_and_the_status_is_the_commands() {
 #[test]
 fn arguments_and_variables_arrive_byte_for_byte() {
     let (cluster, _worker) = Cluster::with_gpus(0);
-    let words: [&[u8]; 8] =
-        [b"a b", b"", b"$HOME;*", b"'\"\\", b"--gpus", b"{task}", b"line\nbreak", b"\xff\xfe"];
+    let words: [&[u8]; 8] = [b"a b", b"", b"$HOME;*", b"'\"\\", b"--gpus", b"{task}", b"line\nbreak", b"\xff\xfe"];
     let mut run = cluster.client(&["run", "--", "printf", "%s|"]);
     let ended = cluster.sandbox.spawn(run.args(words.map(OsStr::from_bytes))).finish().ok();
     assert_eq!(ended.bytes, words.map(|word| [word, b"|"].concat()).concat());
     let mut run = cluster.client(&["run", "printenv", "RAW"]);
-    assert_eq!(
-        cluster.sandbox.spawn(run.env("RAW", OsStr::from_bytes(b"=\xff"))).finish().ok().bytes,
-        b"=\xff\n"
-    );
+    assert_eq!(cluster.sandbox.spawn(run.env("RAW", OsStr::from_bytes(b"=\xff"))).finish().ok().bytes, b"=\xff\n");
 }
 
 #[test]
@@ -60,27 +54,11 @@ fn the_command_gets_the_submitters_environment_less_devices_and_tokens() {
     let none = env(&["--env", "MORE=a=b"]);
     assert_has(
         &none,
-        &[
-            "MINE=s3cret\n",
-            "MORE=a=b\n",
-            "CUDA_VISIBLE_DEVICES=\n",
-            "ALLOT_TASK_ID=0\n",
-            "ALLOT_APP_ID=app-",
-        ],
+        &["MINE=s3cret\n", "MORE=a=b\n", "CUDA_VISIBLE_DEVICES=\n", "ALLOT_TASK_ID=0\n", "ALLOT_APP_ID=app-"],
     );
-    assert!(
-        !["ALLOT_TOKEN", "ALLOT_RESOURCE_", "ROCR"].iter().any(|name| none.contains(name)),
-        "{none}"
-    );
+    assert!(!["ALLOT_TOKEN", "ALLOT_RESOURCE_", "ROCR"].iter().any(|name| none.contains(name)), "{none}");
     let two = env(&["--gpus", "2", "--clean-env"]);
-    assert_has(
-        &two,
-        &[
-            "CUDA_VISIBLE_DEVICES=0,1\n",
-            "ALLOT_RESOURCE_GPU=0,1\n",
-            "CUDA_DEVICE_ORDER=PCI_BUS_ID\n",
-        ],
-    );
+    assert_has(&two, &["CUDA_VISIBLE_DEVICES=0,1\n", "ALLOT_RESOURCE_GPU=0,1\n", "CUDA_DEVICE_ORDER=PCI_BUS_ID\n"]);
     assert!(!two.contains("MINE") && !cluster.json(&["apps"]).to_string().contains("s3cret"));
     cluster.allot(&["run", "--env", "CUDA_VISIBLE_DEVICES=1", "true"]).says(125, &["--gpus"]);
 }
@@ -91,11 +69,9 @@ fn the_command_starts_in_the_submitters_directory_with_its_path_and_umask() {
     let sandbox = &cluster.sandbox;
     fs::create_dir(sandbox.path("venv")).unwrap();
     sandbox.executable("venv/tool", "#!/bin/sh\npwd; umask\n");
-    let script =
-        "umask 027; PATH=$PWD/venv:$PATH; \"$0\" run tool && \"$0\" run --chdir venv ./tool";
-    let ended = sandbox
-        .spawn(sandbox.command("sh", &["-c", script, ALLOT]).env("ALLOT_MASTER", &cluster.address))
-        .finish();
+    let script = "umask 027; PATH=$PWD/venv:$PATH; \"$0\" run tool && \"$0\" run --chdir venv ./tool";
+    let ended =
+        sandbox.spawn(sandbox.command("sh", &["-c", script, ALLOT]).env("ALLOT_MASTER", &cluster.address)).finish();
     assert_eq!(ended.ok().stdout, format!("{0}\n0027\n{0}/venv\n0027\n", sandbox.root.display()));
 }
 
@@ -132,12 +108,10 @@ fn bad_requests_are_refused_before_anything_is_submitted() {
 #[test]
 fn input_of_any_size_reaches_an_attached_command_and_a_detached_one_reads_nothing() {
     let (cluster, _worker) = Cluster::with_gpus(0);
-    let data: Vec<u8> =
-        (0..3_000_000_u32).flat_map(|n| n.wrapping_mul(2_654_435_761).to_le_bytes()).collect();
+    let data: Vec<u8> = (0..3_000_000_u32).flat_map(|n| n.wrapping_mul(2_654_435_761).to_le_bytes()).collect();
     let path = cluster.sandbox.write("input", &data);
-    let with_input = |args: &[&str]| {
-        cluster.sandbox.spawn(cluster.client(args).stdin(File::open(&path).unwrap())).finish().ok()
-    };
+    let with_input =
+        |args: &[&str]| cluster.sandbox.spawn(cluster.client(args).stdin(File::open(&path).unwrap())).finish().ok();
     assert!(with_input(&["run", "cat"]).bytes == data);
     assert_eq!(with_input(&["run", "--", "head", "-c", "8"]).bytes, data[..8]);
     let id = with_input(&["run", "--detach", "--", "wc", "-c"]).stdout;
@@ -147,8 +121,7 @@ fn input_of_any_size_reaches_an_attached_command_and_a_detached_one_reads_nothin
 #[test]
 fn input_is_passed_on_as_it_is_typed_and_need_not_end() {
     let (cluster, _worker) = Cluster::with_gpus(0);
-    let mut client =
-        cluster.client(&["run", "--", "sh", "-c", "read a; echo got $a; read b; echo got $b"]);
+    let mut client = cluster.client(&["run", "--", "sh", "-c", "read a; echo got $a; read b; echo got $b"]);
     let mut run = cluster.sandbox.spawn(client.stdin(Stdio::piped()));
     let mut stdin = run.child.stdin.take().unwrap();
     for word in ["one", "two"] {
@@ -174,9 +147,7 @@ fn work_goes_on_when_its_client_is_hung_up_and_logs_picks_it_up() {
 #[test]
 fn a_closed_pipe_ends_the_command_unless_the_whole_session_has_gone() {
     let (cluster, _worker) = Cluster::with_gpus(0);
-    for (id, stderr, expected) in
-        [("0", Stdio::null(), "killed"), ("1", Stdio::piped(), "finished")]
-    {
+    for (id, stderr, expected) in [("0", Stdio::null(), "killed"), ("1", Stdio::piped(), "finished")] {
         let script = format!("while [ ! -e go{id} ]; do echo y; sleep 0.05; done");
         let mut client = cluster.client(&["run", "--", "sh", "-c", &script]);
         let mut child = client.stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();

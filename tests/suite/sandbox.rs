@@ -46,18 +46,10 @@ pub(crate) fn assert_has(text: &str, parts: &[&str]) {
 
 /// Whether the tool runs. If not, the test must return; that is said past the harness's capture, and is fatal in CI.
 pub(crate) fn have(tool: &[&str]) -> bool {
-    let found =
-        Command::new(tool[0]).args(&tool[1..]).output().is_ok_and(|output| output.status.success());
-    assert!(
-        found || std::env::var("CI").as_deref() != Ok("true"),
-        "{tool:?} does not run; scripts/test installs it"
-    );
+    let found = Command::new(tool[0]).args(&tool[1..]).output().is_ok_and(|output| output.status.success());
+    assert!(found || std::env::var("CI").as_deref() != Ok("true"), "{tool:?} does not run; scripts/test installs it");
     if !found {
-        writeln!(
-            std::io::stderr(),
-            "\n*** SKIPPED: {tool:?} does not run; scripts/test installs it ***"
-        )
-        .unwrap();
+        writeln!(std::io::stderr(), "\n*** SKIPPED: {tool:?} does not run; scripts/test installs it ***").unwrap();
     }
     found
 }
@@ -129,8 +121,7 @@ impl Process {
     /// The word that follows `text` on stderr.
     #[track_caller]
     pub(crate) fn word_after(&self, text: &str) -> String {
-        let word =
-            || Some(self.read(1).split_once(text)?.1.split_once([' ', ',', '\n'])?.0.to_owned());
+        let word = || Some(self.read(1).split_once(text)?.1.split_once([' ', ',', '\n'])?.0.to_owned());
         wait_for(&format!("{text:?} in {:?}", self.outputs[1]), word)
     }
 
@@ -140,16 +131,9 @@ impl Process {
 
     #[track_caller]
     pub(crate) fn finish(&mut self) -> Ended {
-        let status = wait_for(&format!("the end of {:?}", self.outputs[1]), || {
-            self.child.try_wait().unwrap()
-        });
+        let status = wait_for(&format!("the end of {:?}", self.outputs[1]), || self.child.try_wait().unwrap());
         let status = status.code().or(status.signal().map(|signal| -signal)).unwrap();
-        Ended {
-            status,
-            bytes: fs::read(&self.outputs[0]).unwrap(),
-            stdout: self.read(0),
-            stderr: self.read(1),
-        }
+        Ended { status, bytes: fs::read(&self.outputs[0]).unwrap(), stdout: self.read(0), stderr: self.read(1) }
     }
 
     #[track_caller]
@@ -193,36 +177,20 @@ impl Sandbox {
     /// child that another test is starting, and then cannot be executed.
     pub(crate) fn executable(&self, name: &str, content: &str) -> String {
         let draft = self.write(&format!("{name}.draft"), content);
-        assert!(
-            Command::new("install")
-                .args(["-m", "755", &draft, &self.path(name)])
-                .status()
-                .unwrap()
-                .success()
-        );
+        assert!(Command::new("install").args(["-m", "755", &draft, &self.path(name)]).status().unwrap().success());
         self.path(name)
     }
 
     /// The number that a task wrote into the file, once it has.
     #[track_caller]
     pub(crate) fn pid_in(&self, name: &str) -> i32 {
-        wait_for(name, || {
-            fs::read_to_string(self.path(name)).ok()?.strip_suffix('\n')?.parse().ok()
-        })
+        wait_for(name, || fs::read_to_string(self.path(name)).ok()?.strip_suffix('\n')?.parse().ok())
     }
 
     pub(crate) fn command(&self, program: &str, args: &[impl AsRef<OsStr>]) -> Command {
         let mut command = Command::new(program);
-        command
-            .args(args)
-            .env_clear()
-            .current_dir(&self.root)
-            .stdin(Stdio::null())
-            .process_group(0);
-        command
-            .env("PATH", std::env::var_os("PATH").unwrap())
-            .env("HOME", &self.root)
-            .env(MARK, &self.root);
+        command.args(args).env_clear().current_dir(&self.root).stdin(Stdio::null()).process_group(0);
+        command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", &self.root).env(MARK, &self.root);
         command.env("TMPDIR", self.path("tmp"));
         command
     }
@@ -230,9 +198,7 @@ impl Sandbox {
     pub(crate) fn spawn(&self, command: &mut Command) -> Process {
         let number = self.started.fetch_add(1, Ordering::Relaxed);
         let outputs = ["out", "err"].map(|kind| self.root.join(format!("{number}.{kind}")));
-        command
-            .stdout(File::create(&outputs[0]).unwrap())
-            .stderr(File::create(&outputs[1]).unwrap());
+        command.stdout(File::create(&outputs[0]).unwrap()).stderr(File::create(&outputs[1]).unwrap());
         Process { child: command.spawn().unwrap(), outputs }
     }
 
@@ -267,9 +233,7 @@ impl Drop for Sandbox {
         }
         wait_for("the sandbox's processes to end", || {
             let left = self.processes();
-            left.iter()
-                .filter_map(|pid| Pid::from_raw(*pid))
-                .for_each(|pid| _ = kill_process(pid, Signal::KILL));
+            left.iter().filter_map(|pid| Pid::from_raw(*pid)).for_each(|pid| _ = kill_process(pid, Signal::KILL));
             left.is_empty().then_some(())
         });
     }

@@ -21,16 +21,9 @@ fn each_source_wins_over_the_ones_below_it() {
     let report = |command: &mut std::process::Command| sandbox.spawn(command).finish().json();
     assert_eq!(report(command.env("SPARK_CONF_DIR", &sandbox.root))["cores"], 1);
     let with_file = report(command.args(["--properties-file", "a.conf"]));
-    assert_eq!(
-        (&with_file["cores"], &with_file["properties"]["spark.only.here"]),
-        (&json!(2), &Value::Null)
-    );
-    let with_options =
-        report(command.env("SPARK_WORKER_OPTS", "-Dspark.x='a b' -Dspark.allot.worker.cores=3"));
-    assert_eq!(
-        (&with_options["cores"], &with_options["properties"]["spark.x"]),
-        (&json!(3), &json!("a b"))
-    );
+    assert_eq!((&with_file["cores"], &with_file["properties"]["spark.only.here"]), (&json!(2), &Value::Null));
+    let with_options = report(command.env("SPARK_WORKER_OPTS", "-Dspark.x='a b' -Dspark.allot.worker.cores=3"));
+    assert_eq!((&with_options["cores"], &with_options["properties"]["spark.x"]), (&json!(3), &json!("a b")));
     assert_eq!(report(command.env("SPARK_WORKER_CORES", "4"))["cores"], 4);
     assert_eq!(report(command.args(["--conf", "spark.allot.worker.cores=5"]))["cores"], 5);
     assert_eq!(report(command.args(["-c", "6"]))["cores"], 6);
@@ -41,13 +34,9 @@ fn a_file_reads_the_same_however_it_was_saved() {
     let sandbox = Sandbox::new();
     let clean = "spark.allot.worker.cores 3\nspark.app.name Größe,\\\n  🚀\n";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let utf16 =
-        |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
     let expected = check(&sandbox, clean).json();
-    assert_eq!(
-        (&expected["cores"], &expected["properties"]["spark.app.name"]),
-        (&json!(3), &json!("Größe,🚀"))
-    );
+    assert_eq!((&expected["cores"], &expected["properties"]["spark.app.name"]), (&json!(3), &json!("Größe,🚀")));
     for saved in [windows.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
         let ended = check(&sandbox, saved);
         assert_eq!(ended.stderr, "");
@@ -63,21 +52,12 @@ fn an_error_names_the_file_the_line_the_key_the_value_and_the_way_out() {
         .says(2, &["a.conf:3: spark.allot.worker.killGrace is \"soon\"; write a", "30s"]);
     check(&sandbox, "spark.master spark://host")
         .says(2, &["a.conf:1: spark.master is \"spark://host\"; write host:port"]);
-    sandbox
-        .run(WORKER, &["--check", "--memory", "lots"])
-        .says(2, &["--memory is \"lots\"; write a size"]);
+    sandbox.run(WORKER, &["--check", "--memory", "lots"]).says(2, &["--memory is \"lots\"; write a size"]);
     sandbox.run(WORKER, &["--check", "--conf", "novalue"]).says(2, &["KEY=VALUE"]);
-    sandbox
-        .run(WORKER, &["--check", "--properties-file", "absent"])
-        .says(2, &["cannot read absent"]);
-    sandbox
-        .run(WORKER, &["--check", "--properties-file", "/dev/zero"])
-        .says(2, &["limit of 16 MiB"]);
-    sandbox
-        .run(MASTER, &["-p", "0", "--conf", "spark.deploy.recoveryMode=ZOOKEEPER"])
-        .says(2, &["ETCD"]);
-    let ended =
-        sandbox.spawn(sandbox.command(MASTER, &[""; 0]).env("SPARK_MASTER_PORT", "http")).finish();
+    sandbox.run(WORKER, &["--check", "--properties-file", "absent"]).says(2, &["cannot read absent"]);
+    sandbox.run(WORKER, &["--check", "--properties-file", "/dev/zero"]).says(2, &["limit of 16 MiB"]);
+    sandbox.run(MASTER, &["-p", "0", "--conf", "spark.deploy.recoveryMode=ZOOKEEPER"]).says(2, &["ETCD"]);
+    let ended = sandbox.spawn(sandbox.command(MASTER, &[""; 0]).env("SPARK_MASTER_PORT", "http")).finish();
     ended.says(2, &["SPARK_MASTER_PORT is \"http\""]);
 }
 
@@ -114,23 +94,18 @@ fn near_misses_and_values_without_effect_get_a_warning() {
     sandbox
         .run(WORKER, &["--check", "-p", "1", "--webui-port", "2"])
         .says(0, &["--port has no effect: a worker opens no port"]);
-    Cluster::new("spark.deploy.spreadOut false")
-        .master
-        .wait_for_stderr("spark.deploy.spreadOut has no effect");
+    Cluster::new("spark.deploy.spreadOut false").master.wait_for_stderr("spark.deploy.spreadOut has no effect");
 }
 
 #[test]
 fn executor_and_task_keys_shape_a_command_only_from_its_command_line() {
     let (cluster, _worker) = Cluster::with_gpus(2);
-    let defaults = format!(
-        "spark.master spark://{}\nspark.executor.resource.gpu.amount 2\nspark.task.cpus x",
-        cluster.address
-    );
+    let defaults =
+        format!("spark.master spark://{}\nspark.executor.resource.gpu.amount 2\nspark.task.cpus x", cluster.address);
     cluster.sandbox.write("spark-defaults.conf", defaults);
     let run = |options: &[&str]| {
-        let mut command = cluster
-            .sandbox
-            .command(ALLOT, &[&["run"], options, &["printenv", "CUDA_VISIBLE_DEVICES"]].concat());
+        let mut command =
+            cluster.sandbox.command(ALLOT, &[&["run"], options, &["printenv", "CUDA_VISIBLE_DEVICES"]].concat());
         cluster.sandbox.spawn(command.env("SPARK_CONF_DIR", &cluster.sandbox.root)).finish().ok()
     };
     assert_eq!(run(&[]).stdout, "\n");
@@ -143,11 +118,9 @@ fn executor_and_task_keys_shape_a_command_only_from_its_command_line() {
 #[test]
 fn a_master_stays_on_loopback_unless_the_network_is_declared_trusted() {
     let sandbox = Sandbox::new();
-    let master =
-        |conf: &[&str]| sandbox.run(MASTER, &[&["-h", "0.0.0.0", "-p", "0"], conf].concat());
+    let master = |conf: &[&str]| sandbox.run(MASTER, &[&["-h", "0.0.0.0", "-p", "0"], conf].concat());
     master(&[]).says(2, &["no authentication", "trustNetwork"]);
-    master(&["--conf=spark.allot.master.trustNetwork=true", "--conf=spark.allot.auth=off"])
-        .says(2, &["loopback only"]);
+    master(&["--conf=spark.allot.master.trustNetwork=true", "--conf=spark.allot.auth=off"]).says(2, &["loopback only"]);
 }
 
 #[test]

@@ -22,14 +22,8 @@ fn two_applications_share_a_card_and_the_other_card_stays_whole() {
         json!({"worker": worker.id, "resource": "gpu", "address": address, "used": used, "health": "healthy",
                "attributes": {}, "holders": holders})
     };
-    assert_eq!(
-        cluster.json(&["devices"]),
-        json!([device("0", 0.75, holders), device("1", 0.0, json!([]))])
-    );
-    assert_eq!(
-        cluster.allot(&["run", "--gpus", "1", "printenv", "CUDA_VISIBLE_DEVICES"]).ok().stdout,
-        "1\n"
-    );
+    assert_eq!(cluster.json(&["devices"]), json!([device("0", 0.75, holders), device("1", 0.0, json!([]))]));
+    assert_eq!(cluster.allot(&["run", "--gpus", "1", "printenv", "CUDA_VISIBLE_DEVICES"]).ok().stdout, "1\n");
 }
 
 #[test]
@@ -37,24 +31,16 @@ fn gpus_fpgas_and_quantities_are_granted_together() {
     let cluster = Cluster::new("");
     let _plain = cluster.worker("plain", 4, "");
     let file = repository().join("config/resources.json");
-    let _rich =
-        cluster.worker("rich", 0, &format!("spark.worker.resourcesFile={}", file.display()));
-    let request =
-        ["run", "--gpus", "0.5", "--resource", "fpga=1", "--resource", "licence=3", "printenv"];
+    let _rich = cluster.worker("rich", 0, &format!("spark.worker.resourcesFile={}", file.display()));
+    let request = ["run", "--gpus", "0.5", "--resource", "fpga=1", "--resource", "licence=3", "printenv"];
     assert_eq!(
         cluster.allot(&[&request[..], &["ALLOT_RESOURCES"]].concat()).json(),
         json!({"gpu": {"addresses": ["0"], "share": 0.5}, "fpga": {"addresses": ["0000:3b:00.1"], "share": 1.0},
                "licence": {"count": 3}})
     );
     cluster.detach(&["--resource", "licence=3"], &until("go"));
-    cluster
-        .attach(&["--detach", "--resource", "licence=2"], "true")
-        .finish()
-        .says(0, &["needs 2 licence, has 1 free"]);
-    cluster
-        .attach(&["--resource", "licence=0.5"], "true")
-        .finish()
-        .says(125, &["whole numbers only"]);
+    cluster.attach(&["--detach", "--resource", "licence=2"], "true").finish().says(0, &["needs 2 licence, has 1 free"]);
+    cluster.attach(&["--resource", "licence=0.5"], "true").finish().says(125, &["whole numbers only"]);
 }
 
 #[test]
@@ -76,16 +62,10 @@ fn what_can_never_fit_is_refused_with_the_numbers_unless_it_asks_to_wait() {
     let cluster = Cluster::new("");
     cluster.attach(&[], "true").finish().says(125, &["no worker has registered", "waitForWorkers"]);
     let _small = cluster.worker("small", 2, "");
-    let refused =
-        cluster.attach(&["--gpus", "4", "--cpus", "17", "--memory", "9g"], "true").finish();
-    refused.says(
-        125,
-        &["needs 4 gpu, has 2; needs 17 cores, has 16; needs 9 GiB of memory, has 8 GiB"],
-    );
-    let mut patient = cluster.attach(
-        &["--gpus", "4", "--conf", "spark.allot.waitForWorkers=true"],
-        "printenv CUDA_VISIBLE_DEVICES",
-    );
+    let refused = cluster.attach(&["--gpus", "4", "--cpus", "17", "--memory", "9g"], "true").finish();
+    refused.says(125, &["needs 4 gpu, has 2; needs 17 cores, has 16; needs 9 GiB of memory, has 8 GiB"]);
+    let mut patient =
+        cluster.attach(&["--gpus", "4", "--conf", "spark.allot.waitForWorkers=true"], "printenv CUDA_VISIBLE_DEVICES");
     patient.wait_for_stderr("waiting for a new worker");
     let _large = cluster.worker("large", 4, "");
     assert_eq!(patient.finish().ok().stdout, "0,1,2,3\n");
@@ -96,8 +76,7 @@ fn what_must_wait_says_for_what_without_being_asked() {
     let (cluster, _worker) = Cluster::with_gpus(1);
     let holder = cluster.detach(&["--gpus", "1"], &until("go"));
     let mut run = cluster.attach(&["--gpus", "1"], "echo ran");
-    let reason =
-        ["waiting for 1 gpu, 1 core", &format!("needs 1 gpu, has 0 free (held by {holder})")];
+    let reason = ["waiting for 1 gpu, 1 core", &format!("needs 1 gpu, has 0 free (held by {holder})")];
     assert_has(&run.wait_for_stderr("held by"), &reason);
     assert_has(&cluster.allot(&["why", "1"]).ok().stdout, &reason);
     cluster.sandbox.write("go", "");
@@ -118,12 +97,8 @@ fn two_workers_on_one_host_never_offer_the_same_device() {
     let amount = |n| format!("{ONE_HOST}\nspark.worker.resource.gpu.amount={n}");
     let first = cluster.worker("first", 4, &amount(1));
     let second = cluster.worker("second", 4, &amount(2));
-    let held_by_first =
-        format!("gpu 0: held by worker {} (pid {}", first.id, first.process.child.id());
-    cluster
-        .spawn_worker("greedy", 4, &amount(2))
-        .finish()
-        .says(2, &["amount is \"2\"", &held_by_first, &second.id]);
+    let held_by_first = format!("gpu 0: held by worker {} (pid {}", first.id, first.process.child.id());
+    cluster.spawn_worker("greedy", 4, &amount(2)).finish().says(2, &["amount is \"2\"", &held_by_first, &second.id]);
     let rest = cluster.worker("rest", 4, ONE_HOST);
     rest.process.wait_for_stderr(&format!("not offering {held_by_first}"));
     let offered = [&first, &second, &rest].map(|worker| gpus_of(&cluster, &worker.id));
@@ -134,12 +109,9 @@ fn two_workers_on_one_host_never_offer_the_same_device() {
 fn workers_that_start_at_the_same_moment_divide_the_devices() {
     let cluster = Cluster::new("");
     let settings = format!("{ONE_HOST}\nspark.worker.resource.gpu.amount=1");
-    let workers: Vec<_> =
-        (0..6).map(|n| cluster.spawn_worker(&format!("w{n}"), 6, &settings)).collect();
-    let mut offered: Vec<_> = workers
-        .iter()
-        .map(|it| gpus_of(&cluster, &it.word_after("registered as "))[0].to_string())
-        .collect();
+    let workers: Vec<_> = (0..6).map(|n| cluster.spawn_worker(&format!("w{n}"), 6, &settings)).collect();
+    let mut offered: Vec<_> =
+        workers.iter().map(|it| gpus_of(&cluster, &it.word_after("registered as "))[0].to_string()).collect();
     offered.sort();
     assert_eq!(offered.concat(), r#""0""1""2""3""4""5""#);
 }
@@ -158,10 +130,7 @@ fn a_dead_workers_running_command_keeps_its_device_from_the_next_worker() {
 #[test]
 fn a_work_directory_serves_one_worker_and_its_copy_none() {
     let (cluster, worker) = Cluster::with_gpus(1);
-    cluster
-        .spawn_worker("w", 1, "")
-        .finish()
-        .says(1, &["another worker is using it", "--work-dir"]);
+    cluster.spawn_worker("w", 1, "").finish().says(1, &["another worker is using it", "--work-dir"]);
     cluster.sandbox.run("cp", &["-a", "w", "copy"]).ok();
     cluster.spawn_worker("copy", 1, "").finish().says(1, &["it is a copy of", &worker.id]);
 

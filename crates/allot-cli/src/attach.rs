@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use allot_client::Client;
 use allot_core::{Exit, Explanation};
-use allot_proto::v1::{
-    Application, ApplicationState, ExecutorState, ReadLogsRequest, ReadLogsResponse,
-};
+use allot_proto::v1::{Application, ApplicationState, ExecutorState, ReadLogsRequest, ReadLogsResponse};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::watch;
 
@@ -62,8 +60,7 @@ impl Narrator {
             if self.said.replace(reason.summary.clone()).as_ref() != Some(&reason.summary) {
                 terminal::say(format_args!("{} is {reason}", app.id));
             }
-        } else if let Some(executor) =
-            app.executors.last().filter(|_| app.state() == ApplicationState::Running)
+        } else if let Some(executor) = app.executors.last().filter(|_| app.state() == ApplicationState::Running)
             && self.said.take().is_some()
         {
             terminal::say(format_args!("{} is running on {}", app.id, executor.worker_id));
@@ -86,9 +83,7 @@ pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
 
 /// Whether the executor never got as far as running the command, and so has no output.
 pub(crate) fn never_started(app: &Application, index: usize) -> bool {
-    app.executors
-        .get(index)
-        .is_none_or(|executor| executor.exit.clone().map(Exit::from) == Some(Exit::Cancelled))
+    app.executors.get(index).is_none_or(|executor| executor.exit.clone().map(Exit::from) == Some(Exit::Cancelled))
 }
 
 pub(crate) struct Following<'a> {
@@ -143,20 +138,11 @@ impl<'a> Following<'a> {
     async fn show_attempts(&self) -> anyhow::Result<()> {
         let mut updates = self.updates();
         let mut index = updates.borrow().executors.len().saturating_sub(1);
-        while updates
-            .wait_for(|app| app.executors.len() > index || app.exit.is_some())
-            .await?
-            .executors
-            .len()
-            > index
-        {
+        while updates.wait_for(|app| app.executors.len() > index || app.exit.is_some()).await?.executors.len() > index {
             self.show_attempt(index).await?;
             index += 1;
             if let Some(next) = self.latest.borrow().executors.get(index) {
-                terminal::say(format_args!(
-                    "its worker was lost, so it starts again on {}",
-                    next.worker_id
-                ));
+                terminal::say(format_args!("its worker was lost, so it starts again on {}", next.worker_id));
             }
         }
         Ok(())
@@ -165,16 +151,10 @@ impl<'a> Following<'a> {
     /// Shows one executor's output to its end, or until that executor is given up for lost.
     async fn show_attempt(&self, index: usize) -> anyhow::Result<()> {
         let executor_index = Some(index as u32);
-        let mut reader = self.client.logs(ReadLogsRequest {
-            app_id: self.id(),
-            executor_index,
-            follow: true,
-            ..Default::default()
-        });
+        let mut reader =
+            self.client.logs(ReadLogsRequest { app_id: self.id(), executor_index, follow: true, ..Default::default() });
         let is_over = |app: &Application| app.executors.len() > index + 1 || app.exit.is_some();
-        let is_given_up = |app: &Application| {
-            is_over(app) && app.executors[index].state() != ExecutorState::Ended
-        };
+        let is_given_up = |app: &Application| is_over(app) && app.executors[index].state() != ExecutorState::Ended;
         let mut updates = self.updates();
         loop {
             let was_over = match &*updates.borrow_and_update() {
@@ -193,18 +173,9 @@ impl<'a> Following<'a> {
     }
 
     /// Missing output is an error only if the command ran. Otherwise the reason why it did not is the one to show.
-    async fn explain_missing_output(
-        &self,
-        index: usize,
-        error: allot_client::ClientError,
-    ) -> anyhow::Result<()> {
+    async fn explain_missing_output(&self, index: usize, error: allot_client::ClientError) -> anyhow::Result<()> {
         let id = self.id();
-        let exit = self
-            .client
-            .application(&id)
-            .await
-            .ok()
-            .and_then(|app| app.executors.get(index)?.exit.clone());
+        let exit = self.client.application(&id).await.ok().and_then(|app| app.executors.get(index)?.exit.clone());
         match exit.map(Exit::from) {
             Some(Exit::Cancelled | Exit::Failed(_) | Exit::Lost(_)) => Ok(()),
             Some(exit) => {

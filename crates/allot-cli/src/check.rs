@@ -24,17 +24,14 @@ pub(crate) fn check(settings: &Settings, as_json: bool) -> anyhow::Result<()> {
 
 /// Reads only the settings that it is given, so that it can itself be a worker's discovery script.
 pub(crate) fn discover(name: &str, given: &SettingsArgs) -> anyhow::Result<()> {
-    let name: ResourceName =
-        name.parse().map_err(|error| Usage(format!("{error}; use a name such as gpu")))?;
+    let name: ResourceName = name.parse().map_err(|error| Usage(format!("{error}; use a name such as gpu")))?;
     let sources = Sources::new(&[Role::Worker]).conf(&given.conf);
     let sources = given.properties_file.iter().fold(sources, |sources, path| sources.file(path));
     let mut found = survey(&args::load(&sources)?.worker()?)?;
     terminal::warn_all(&found.warnings);
     let resource = found.inventory.resources.remove(&name).unwrap_or_else(|| {
         if name.as_str() != "gpu" {
-            terminal::say(format_args!(
-                "warning: only gpu is detected; {name} needs a script or a resources file"
-            ));
+            terminal::say(format_args!("warning: only gpu is detected; {name} needs a script or a resources file"));
         }
         Resource::Devices(Vec::new())
     });

@@ -23,9 +23,7 @@ pub fn client_main() -> ExitCode {
         Ok(args) => args,
         Err(error) => {
             let lenient = ClientArgs::command().ignore_errors(true).try_get_matches().ok();
-            if error.use_stderr()
-                && lenient.is_some_and(|it| matches!(it.subcommand_name(), Some("run" | "wait")))
-            {
+            if error.use_stderr() && lenient.is_some_and(|it| matches!(it.subcommand_name(), Some("run" | "wait"))) {
                 let _ = error.print();
                 return OWN_FAILURE.into();
             }
@@ -50,13 +48,9 @@ async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyho
         command => matches!(command, Command::Query(_)),
     };
     if master.is_some() && !needs_master {
-        return Err(Usage(
-            "--master was given, but this command uses no other master; leave it out".into(),
-        )
-        .into());
+        return Err(Usage("--master was given, but this command uses no other master; leave it out".into()).into());
     }
-    let sources =
-        |roles: &[Role]| settings.sources(roles).flag(Role::Client, "--master", master.as_deref());
+    let sources = |roles: &[Role]| settings.sources(roles).flag(Role::Client, "--master", master.as_deref());
     match command {
         Command::Run(args) => return run::run(args, sources).await,
         Command::Local(args) => return local::local(args, &settings).await,
@@ -71,12 +65,7 @@ async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyho
     Ok(0)
 }
 
-fn present<T: ?Sized>(
-    format: &Format,
-    value: &T,
-    json: fn(&T) -> Value,
-    text: fn(&T) -> String,
-) -> anyhow::Result<u8> {
+fn present<T: ?Sized>(format: &Format, value: &T, json: fn(&T) -> Value, text: fn(&T) -> String) -> anyhow::Result<u8> {
     if format.json { terminal::print_json(&json(value)) } else { terminal::print(text(value)) }?;
     Ok(0)
 }
@@ -84,24 +73,12 @@ fn present<T: ?Sized>(
 async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
     let why = |app: &Application| terminal::plain_lines(attach::reason(app));
     match query {
-        Query::Status(format) => {
-            present(&format, &client.status().await?, json::status, tables::status)
-        }
-        Query::Workers(format) => {
-            present(&format, &*client.workers().await?, json::workers, tables::workers)
-        }
-        Query::Devices(format) => {
-            present(&format, &*client.devices().await?, json::devices, tables::devices)
-        }
-        Query::Apps(format) => {
-            present(&format, &*client.applications(&[]).await?, json::apps, tables::apps)
-        }
-        Query::Show(OneApp { id, format }) => {
-            present(&format, &client.application(&id).await?, json::app, tables::app)
-        }
-        Query::Why(OneApp { id, format }) => {
-            present(&format, &client.application(&id).await?, json::why, why)
-        }
+        Query::Status(format) => present(&format, &client.status().await?, json::status, tables::status),
+        Query::Workers(format) => present(&format, &*client.workers().await?, json::workers, tables::workers),
+        Query::Devices(format) => present(&format, &*client.devices().await?, json::devices, tables::devices),
+        Query::Apps(format) => present(&format, &*client.applications(&[]).await?, json::apps, tables::apps),
+        Query::Show(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::app, tables::app),
+        Query::Why(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::why, why),
         Query::Logs { app, follow } => match logs(client, &app, follow).await {
             Err(error) if !error.is::<Closed>() => Err(error),
             _ => Ok(0),

@@ -48,9 +48,8 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
 
 /// Runs `allot-worker`.
 pub fn worker_main() -> ExitCode {
-    allot_worker::become_executor_if_asked().unwrap_or_else(|| {
-        conclude(Builder::new_current_thread(), failure::status, worker(WorkerArgs::parse()))
-    })
+    allot_worker::become_executor_if_asked()
+        .unwrap_or_else(|| conclude(Builder::new_current_thread(), failure::status, worker(WorkerArgs::parse())))
 }
 
 async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {

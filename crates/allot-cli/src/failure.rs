@@ -46,9 +46,7 @@ pub(crate) fn conclude(
     });
     ExitCode::from(result.unwrap_or_else(|error| {
         let way_out = match error.downcast_ref() {
-            Some(ClientError::Unreachable { .. }) => {
-                "; start one (`allot local`), or name yours with --master"
-            }
+            Some(ClientError::Unreachable { .. }) => "; start one (`allot local`), or name yours with --master",
             _ => "",
         };
         terminal::say(format_args!("error: {error}{way_out}"));

@@ -22,8 +22,7 @@ pub(crate) fn is_present() -> bool {
 
 /// Reading the terminal from the background would stop this process, whether or not the command wants input.
 fn is_in_background(stdin: &io::Stdin) -> bool {
-    stdin.is_terminal()
-        && rustix::termios::tcgetpgrp(stdin).is_ok_and(|group| group != rustix::process::getpgrp())
+    stdin.is_terminal() && rustix::termios::tcgetpgrp(stdin).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
 /// Sends chunks until the input ends or nobody takes them.
@@ -49,10 +48,7 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
 }
 
 /// Feeds each of the application's attempts in turn, and returns only if the input cannot be delivered whole.
-pub(crate) async fn feed(
-    client: &Client,
-    mut updates: watch::Receiver<Application>,
-) -> anyhow::Result<()> {
+pub(crate) async fn feed(client: &Client, mut updates: watch::Receiver<Application>) -> anyhow::Result<()> {
     let app_id = updates.wait_for(|app| !app.executors.is_empty()).await?.id.clone();
     let (sender, mut chunks) = mpsc::channel(1);
     // It ends with the input or with the process: a read cannot be interrupted.
@@ -82,8 +78,7 @@ async fn feed_attempt(
         if request.data.is_empty() {
             match tokio::time::timeout(KEEP_OPEN, chunks.recv()).await {
                 Ok(Some(chunk)) => {
-                    request.data =
-                        chunk.map_err(|error| anyhow::anyhow!("cannot read stdin: {error}"))?
+                    request.data = chunk.map_err(|error| anyhow::anyhow!("cannot read stdin: {error}"))?
                 }
                 Ok(None) => request.close = true,
                 Err(_) => {}

@@ -11,10 +11,7 @@ pub(crate) fn word(name: &str) -> String {
     name.rsplit('_').next().unwrap_or(name).to_lowercase()
 }
 
-fn object<'a, T: 'a>(
-    map: impl IntoIterator<Item = (&'a String, T)>,
-    value: impl Fn(T) -> Value,
-) -> Value {
+fn object<'a, T: 'a>(map: impl IntoIterator<Item = (&'a String, T)>, value: impl Fn(T) -> Value) -> Value {
     map.into_iter().map(|(key, item)| (key.clone(), value(item))).collect()
 }
 
@@ -30,12 +27,9 @@ pub(crate) fn inventory(inventory: &v1::Inventory) -> Value {
 /// `shares` and `quantities` appear only where there are any.
 pub(crate) fn grant(grant: &v1::Grant) -> Value {
     let resources = object(&grant.resources, |devices| json!(devices.addresses));
-    let mut value =
-        json!({"cores": grant.cores, "memory_mib": grant.memory_mib, "resources": resources});
+    let mut value = json!({"cores": grant.cores, "memory_mib": grant.memory_mib, "resources": resources});
     for (name, devices) in &grant.resources {
-        if let Some(share) =
-            Share::from_units(devices.share_units).filter(|share| *share != Share::WHOLE)
-        {
+        if let Some(share) = Share::from_units(devices.share_units).filter(|share| *share != Share::WHOLE) {
             value["shares"][name] = json!(share.to_f64());
         }
     }
@@ -47,9 +41,7 @@ pub(crate) fn grant(grant: &v1::Grant) -> Value {
 
 pub(crate) fn status(status: &v1::GetStatusResponse) -> Value {
     let usage = |usage: &v1::Usage| json!({"total": usage.total as u64, "used": usage.used});
-    let whole = |usage: Option<v1::Usage>| {
-        usage.map(|it| json!({"total": it.total as u64, "used": it.used as u64}))
-    };
+    let whole = |usage: Option<v1::Usage>| usage.map(|it| json!({"total": it.total as u64, "used": it.used as u64}));
     json!({
         "cluster_id": status.cluster_id,
         "version": status.version,

@@ -20,21 +20,17 @@ const CORES_PER_FAKE_DEVICE: u32 = 4;
 fn fake_devices(list: &str) -> Result<Vec<(ResourceName, u32)>, Usage> {
     let mut devices: Vec<(ResourceName, u32)> = Vec::new();
     for part in list.split(',') {
-        let read = |(name, count): (&str, &str)| {
-            Some((name.trim().parse().ok()?, count.trim().parse().ok()?))
-        };
-        let is_new =
-            |(name, _): &(ResourceName, u32)| devices.iter().all(|(earlier, _)| earlier != name);
+        let read = |(name, count): (&str, &str)| Some((name.trim().parse().ok()?, count.trim().parse().ok()?));
+        let is_new = |(name, _): &(ResourceName, u32)| devices.iter().all(|(earlier, _)| earlier != name);
         let device = part.split_once('=').and_then(read).filter(is_new);
         devices.push(device.ok_or_else(|| {
             Usage(format!("--fake is {list:?}; name each resource once with a whole number, as in gpu=4,fpga=2"))
         })?);
     }
     match devices.iter().map(|(_, count)| u64::from(*count)).sum() {
-        total if total > Inventory::MAX_ADDRESSES as u64 => Err(Usage(format!(
-            "--fake is {list:?}; {}",
-            allot_core::InventoryError::TooManyAddresses(total)
-        ))),
+        total if total > Inventory::MAX_ADDRESSES as u64 => {
+            Err(Usage(format!("--fake is {list:?}; {}", allot_core::InventoryError::TooManyAddresses(total))))
+        }
         _ => Ok(devices),
     }
 }
@@ -56,21 +52,17 @@ impl LocalCluster {
         only_for: Option<&Request>,
     ) -> anyhow::Result<Self> {
         let home = |port| state_dir().join(format!("local-{port}"));
-        let (mut master, mut worker) =
-            (settings.master(|port| home(port).join("master"))?, settings.worker()?);
+        let (mut master, mut worker) = (settings.master(|port| home(port).join("master"))?, settings.worker()?);
         let mut scratch = None;
         if only_for.is_some() {
             (master.host, master.port, worker.work_dir) = ("127.0.0.1".into(), 0, None);
         }
         if master.port == 0 {
             let folder = tempfile::Builder::new().prefix("allot-").tempdir();
-            scratch = Some(folder.context(
-                "cannot make a temporary folder; set TMPDIR to one that can be written",
-            )?);
+            scratch = Some(folder.context("cannot make a temporary folder; set TMPDIR to one that can be written")?);
             master.recovery = allot_config::Recovery::None;
         }
-        let folder =
-            scratch.as_ref().map_or_else(|| home(master.port), |scratch| scratch.path().into());
+        let folder = scratch.as_ref().map_or_else(|| home(master.port), |scratch| scratch.path().into());
         let mut options = WorkerOptions::default();
         (options.only_for, options.transient) = (only_for.cloned(), scratch.is_some());
         worker.allow_root = true;
@@ -88,10 +80,7 @@ impl LocalCluster {
 
     /// Runs `work` once the worker has registered, and stops when it is done. Also returns how many executors are
     /// left running.
-    pub(crate) async fn run<T>(
-        self,
-        work: impl Future<Output = anyhow::Result<T>>,
-    ) -> anyhow::Result<(T, usize)> {
+    pub(crate) async fn run<T>(self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, usize)> {
         let (masters, registered) = ([self.address()], self.worker.registered());
         let ((work_done, stop_worker), (worker_done, stop_master)) =
             (oneshot::channel::<()>(), oneshot::channel::<()>());
@@ -122,8 +111,7 @@ fn pretend(
     (discovery.detect, discovery.file) = (false, None);
     discovery.resources.clear();
     for (name, count) in devices {
-        let resource =
-            Resource::Devices((0..*count).map(|index| Address::from(index).into()).collect());
+        let resource = Resource::Devices((0..*count).map(|index| Address::from(index).into()).collect());
         options.given.insert(discovery, name.clone(), resource, "--fake".into());
     }
     let cores = CORES_PER_FAKE_DEVICE * devices.iter().map(|(_, count)| count).sum::<u32>();
@@ -139,20 +127,14 @@ pub(crate) async fn local(args: LocalArgs, given: &SettingsArgs) -> anyhow::Resu
     terminal::log_everything();
     let cluster = LocalCluster::start(&settings, args.fake.as_deref(), None).await?;
     let stops = Stops::listen(cluster.scratch.is_some())?;
-    let ready = format!(
-        "listening on {}, with {}",
-        cluster.address(),
-        tables::offer(cluster.worker.inventory())
-    );
+    let ready = format!("listening on {}, with {}", cluster.address(), tables::offer(cluster.worker.inventory()));
     let serve = async {
         tracing::info!("{ready}");
         stops.first().await;
         Ok(())
     };
     if let ((), left @ 1..) = cluster.run(serve).await? {
-        terminal::say(format_args!(
-            "commands left running: {left}; start `allot local` again to follow or kill them"
-        ));
+        terminal::say(format_args!("commands left running: {left}; start `allot local` again to follow or kill them"));
     }
     Ok(0)
 }

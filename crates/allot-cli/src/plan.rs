@@ -7,8 +7,8 @@ use std::path::Path;
 
 use allot_config::{ConfigError, Problem, Role, Settings, Sources, read_text};
 use allot_core::{
-    AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation,
-    OnWorkerLost, Phase, Registration, Timestamp, quoted,
+    AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation, OnWorkerLost, Phase,
+    Registration, Timestamp, quoted,
 };
 use serde_json::{Value, json};
 
@@ -43,26 +43,15 @@ impl Planner {
 
     fn add_worker(&mut self, worker: Worker) -> anyhow::Result<Launches> {
         let host = worker.id.clone();
-        let (worker, inventory) =
-            worker.read().map_err(|error| self.mistake("worker", &host, error))?;
+        let (worker, inventory) = worker.read().map_err(|error| self.mistake("worker", &host, error))?;
         if self.cluster.worker(&worker).is_some() {
-            return Err(self.mistake(
-                "worker",
-                &host,
-                "the id is used twice; give each worker its own",
-            ));
+            return Err(self.mistake("worker", &host, "the id is used twice; give each worker its own"));
         }
-        self.cluster.apply(
-            NOW,
-            Event::Registered(Registration { worker, host, inventory, executors: Vec::new() }),
-        );
+        self.cluster.apply(NOW, Event::Registered(Registration { worker, host, inventory, executors: Vec::new() }));
         Ok(self.settle())
     }
 
-    fn add_app(
-        &mut self,
-        App { id: name, kind, conf, executor_limit }: App,
-    ) -> anyhow::Result<Launches> {
+    fn add_app(&mut self, App { id: name, kind, conf, executor_limit }: App) -> anyhow::Result<Launches> {
         let role = if matches!(kind, Kind::Command) { Role::Command } else { Role::Driven };
         let place = format!("{}: application {}", self.place, quoted(&name));
         let settings = Settings::load(&Sources::new(&[role]).embedded(&place, conf.pairs()))?;
@@ -83,11 +72,7 @@ impl Planner {
         };
         let id = AppId::new(self.apps.len() as u64, &name);
         if self.apps.insert(name.clone(), id.clone()).is_some() {
-            return Err(self.mistake(
-                "application",
-                &name,
-                "the id is used twice; give each application its own",
-            ));
+            return Err(self.mistake("application", &name, "the id is used twice; give each application its own"));
         }
         let submitted = self.cluster.submit(NOW, id, demand, OnWorkerLost::default(), true);
         submitted.map_err(|refusal| self.mistake("application", &name, refusal))?;
@@ -96,18 +81,11 @@ impl Planner {
 
     /// Ends the application, with its workers reporting at once that its executors are gone.
     fn finish_app(&mut self, name: &str) -> anyhow::Result<Launches> {
-        let id = self
-            .apps
-            .get(name)
-            .ok_or_else(|| self.mistake("finish_app", name, "no application has that id"))?;
+        let id = self.apps.get(name).ok_or_else(|| self.mistake("finish_app", name, "no application has that id"))?;
         self.cluster.apply(NOW, Event::Kill(id.clone()));
         for Effect { worker, executor, .. } in self.cluster.take_outcome().effects {
-            let gone = Observation {
-                executor,
-                foreign: false,
-                grant: Default::default(),
-                phase: Phase::Ended(Exit::Code(0)),
-            };
+            let gone =
+                Observation { executor, foreign: false, grant: Default::default(), phase: Phase::Ended(Exit::Code(0)) };
             self.cluster.apply(NOW, Event::Observed(worker, gone));
         }
         Ok(self.settle())
@@ -116,44 +94,27 @@ impl Planner {
     fn settle(&mut self) -> Launches {
         self.cluster.schedule(NOW, usize::MAX);
         let outcome = self.cluster.take_outcome();
-        for app in
-            outcome.applications.iter().filter_map(|id| self.cluster.application(id.number()))
-        {
-            let new: Vec<_> = self
-                .cluster
-                .stranded_by(app)
-                .into_iter()
-                .filter(|it| !self.warnings.contains(it))
-                .collect();
+        for app in outcome.applications.iter().filter_map(|id| self.cluster.application(id.number())) {
+            let new: Vec<_> =
+                self.cluster.stranded_by(app).into_iter().filter(|it| !self.warnings.contains(it)).collect();
             self.warnings.extend(new);
         }
         let launched = outcome.effects.into_iter().filter(|effect| effect.goal == Goal::Run);
         launched
-            .filter_map(|effect| {
-                Some((
-                    effect.executor.app.clone(),
-                    self.cluster.executor(&effect.executor)?.clone(),
-                ))
-            })
+            .filter_map(|effect| Some((effect.executor.app.clone(), self.cluster.executor(&effect.executor)?.clone())))
             .collect()
     }
 }
 
 fn work_out(path: &Path, given: &SettingsArgs) -> anyhow::Result<Plan> {
     let place = path.display().to_string();
-    let file: PlanFile = serde_json::from_str(&read_text(path)?).map_err(|error| {
-        Usage(format!("{place}: {error}; docs/allocation.md describes the format"))
-    })?;
-    let sources = Sources::new(&[Role::Driven])
-        .embedded(&format!("{place}: master_conf"), file.master_conf.pairs());
-    let sources = given
-        .properties_file
-        .iter()
-        .fold(sources.conf(&given.conf), |sources, path| sources.file(path));
+    let file: PlanFile = serde_json::from_str(&read_text(path)?)
+        .map_err(|error| Usage(format!("{place}: {error}; docs/allocation.md describes the format")))?;
+    let sources = Sources::new(&[Role::Driven]).embedded(&format!("{place}: master_conf"), file.master_conf.pairs());
+    let sources = given.properties_file.iter().fold(sources.conf(&given.conf), |sources, path| sources.file(path));
     let settings = Settings::load(&sources)?;
     let cluster = Cluster::new(settings.policy()?);
-    let mut planner =
-        Planner { place, cluster, apps: BTreeMap::new(), warnings: settings.warnings().into() };
+    let mut planner = Planner { place, cluster, apps: BTreeMap::new(), warnings: settings.warnings().into() };
 
     let mut first = Vec::new();
     for worker in file.workers {
@@ -169,12 +130,7 @@ fn work_out(path: &Path, given: &SettingsArgs) -> anyhow::Result<Plan> {
     let then = file.then.map(|steps| steps.into_iter().map(step).collect()).transpose()?;
     let Planner { cluster, warnings, .. } = planner;
     let waiting = cluster.applications(0).filter(|app| app.state == AppState::Waiting);
-    Ok(Plan {
-        first,
-        then,
-        waiting: waiting.map(|app| (app.id.clone(), cluster.explain(app))).collect(),
-        warnings,
-    })
+    Ok(Plan { first, then, waiting: waiting.map(|app| (app.id.clone(), cluster.explain(app))).collect(), warnings })
 }
 
 fn to_json(plan: &Plan) -> Value {
@@ -184,11 +140,11 @@ fn to_json(plan: &Plan) -> Value {
         value
     };
     let launches = |launches: &Launches| launches.iter().map(launch).collect::<Value>();
-    let waiting = plan.waiting.iter().map(
-        |(app, why)| json!({"app": app.as_str(), "reason": why.summary, "details": why.details}),
-    );
-    let mut value =
-        json!({"executors": launches(&plan.first), "waiting": waiting.collect::<Value>()});
+    let waiting = plan
+        .waiting
+        .iter()
+        .map(|(app, why)| json!({"app": app.as_str(), "reason": why.summary, "details": why.details}));
+    let mut value = json!({"executors": launches(&plan.first), "waiting": waiting.collect::<Value>()});
     if let Some(then) = &plan.then {
         value["then"] = then.iter().map(launches).collect();
     }
@@ -204,11 +160,11 @@ fn to_text(plan: &Plan) -> String {
             [step, app.to_string(), worker.to_string()].into_iter().chain(size).collect()
         })
     });
-    let waiting = plan.waiting.iter().map(|(app, why)| {
-        format!("\n{} is {}", terminal::plain(app.as_str()), terminal::plain_lines(why))
-    });
-    tables::table(&["WHEN", "APP", "WORKER", "CORES", "MEMORY", "RESOURCES"], rows)
-        + &waiting.collect::<String>()
+    let waiting = plan
+        .waiting
+        .iter()
+        .map(|(app, why)| format!("\n{} is {}", terminal::plain(app.as_str()), terminal::plain_lines(why)));
+    tables::table(&["WHEN", "APP", "WORKER", "CORES", "MEMORY", "RESOURCES"], rows) + &waiting.collect::<String>()
 }
 
 pub(crate) fn plan(path: &Path, given: &SettingsArgs, as_json: bool) -> anyhow::Result<()> {
@@ -223,9 +179,5 @@ pub(crate) fn plan(path: &Path, given: &SettingsArgs, as_json: bool) -> anyhow::
         }
     })?;
     terminal::warn_all(&plan.warnings);
-    Ok(if as_json {
-        terminal::print_json(&to_json(&plan))
-    } else {
-        terminal::print(to_text(&plan))
-    }?)
+    Ok(if as_json { terminal::print_json(&to_json(&plan)) } else { terminal::print(to_text(&plan)) }?)
 }

@@ -32,9 +32,8 @@ fn add_flags(args: &RunArgs, sources: Sources) -> Result<Sources, Usage> {
         sources = sources.resource_flag("--gpus", "gpu", amount);
     }
     for pair in &args.resource {
-        let (name, amount) = (pair.split_once('=')).ok_or_else(|| {
-            Usage(format!("--resource {pair:?} has no amount; write NAME=X, as in fpga=1"))
-        })?;
+        let (name, amount) = (pair.split_once('='))
+            .ok_or_else(|| Usage(format!("--resource {pair:?} has no amount; write NAME=X, as in fpga=1")))?;
         if !named.insert(name) {
             return Err(Usage(format!("{name:?} is asked for twice; give one amount")));
         }
@@ -44,11 +43,9 @@ fn add_flags(args: &RunArgs, sources: Sources) -> Result<Sources, Usage> {
 }
 
 fn environment(args: &RunArgs) -> Result<BTreeMap<OsString, OsString>, Usage> {
-    let is_passed_on = |name: &OsStr| {
-        !args.clean_env && !is_reserved_variable(name) && !name.as_bytes().contains(&b'=')
-    };
-    let mut env: BTreeMap<_, _> =
-        std::env::vars_os().filter(|(name, _)| is_passed_on(name)).collect();
+    let is_passed_on =
+        |name: &OsStr| !args.clean_env && !is_reserved_variable(name) && !name.as_bytes().contains(&b'=');
+    let mut env: BTreeMap<_, _> = std::env::vars_os().filter(|(name, _)| is_passed_on(name)).collect();
     for setting in &args.env {
         let mut parts = setting.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
         let name = parts.next().unwrap_or_default();
@@ -58,9 +55,7 @@ fn environment(args: &RunArgs) -> Result<BTreeMap<OsString, OsString>, Usage> {
             )));
         }
         let value = parts.next().map(OsString::from).or_else(|| std::env::var_os(name));
-        let value = value.ok_or_else(|| {
-            Usage(format!("--env {name:?} is not set here; write --env NAME=VALUE"))
-        })?;
+        let value = value.ok_or_else(|| Usage(format!("--env {name:?} is not set here; write --env NAME=VALUE")))?;
         env.insert(name.into(), value);
     }
     Ok(env)
@@ -71,9 +66,8 @@ fn command(args: &RunArgs) -> anyhow::Result<v1::Command> {
         Some(directory) => std::path::absolute(directory),
         None => std::env::current_dir(),
     };
-    let directory = directory.map_err(|error| {
-        Usage(format!("no directory to start in: {error}; name one with --chdir"))
-    })?;
+    let directory =
+        directory.map_err(|error| Usage(format!("no directory to start in: {error}; name one with --chdir")))?;
     let mut env = environment(args)?;
     if let Some(pwd) = env.get_mut(OsStr::new("PWD")).filter(|_| args.chdir.is_some()) {
         *pwd = directory.clone().into();
@@ -90,15 +84,9 @@ fn command(args: &RunArgs) -> anyhow::Result<v1::Command> {
     Ok(command)
 }
 
-pub(crate) async fn run(
-    args: RunArgs,
-    sources: impl FnOnce(&[Role]) -> Sources,
-) -> anyhow::Result<u8> {
-    let roles: &[_] = if args.local {
-        &[Role::Command, Role::Master, Role::Worker]
-    } else {
-        &[Role::Command, Role::Client]
-    };
+pub(crate) async fn run(args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
+    let roles: &[_] =
+        if args.local { &[Role::Command, Role::Master, Role::Worker] } else { &[Role::Command, Role::Client] };
     let settings = args::load(&add_flags(&args, sources(roles))?)?;
     let wanted = settings.command()?;
     terminal::warn_all(&wanted.warnings);
@@ -122,8 +110,7 @@ pub(crate) async fn run(
         Ok(0)
     } else if args.local {
         terminal::log_warnings();
-        let cluster =
-            LocalCluster::start(&settings, args.fake.as_deref(), Some(&wanted.request)).await?;
+        let cluster = LocalCluster::start(&settings, args.fake.as_deref(), Some(&wanted.request)).await?;
         let masters = [cluster.address()];
         Ok(cluster.run(run_attached(&masters, submission, true)).await?.0)
     } else {
@@ -194,9 +181,10 @@ async fn stop<T>(
     };
     let mut is_asked = false;
     let kill = async {
-        client.kill(id).await.map_err(|error| {
-            anyhow::anyhow!("{id} was not killed: {error}; run `allot kill {id}`")
-        })?;
+        client
+            .kill(id)
+            .await
+            .map_err(|error| anyhow::anyhow!("{id} was not killed: {error}; run `allot kill {id}`"))?;
         is_asked = true;
         finishing.await;
         Ok(())

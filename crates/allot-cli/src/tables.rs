@@ -23,9 +23,7 @@ pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>
 }
 
 fn joined(parts: impl IntoIterator<Item = String>) -> String {
-    Some(parts.into_iter().collect::<Vec<_>>().join(", "))
-        .filter(|text| !text.is_empty())
-        .unwrap_or("-".into())
+    Some(parts.into_iter().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or("-".into())
 }
 
 /// At most three decimals, and no trailing zeros.
@@ -47,21 +45,15 @@ pub(crate) fn offer(inventory: &Inventory) -> String {
         Resource::Devices(devices) => format!("{} {name}", devices.len()),
         Resource::Quantity(quantity) => format!("{} {name}", quantity.count),
     });
-    let machine =
-        Request { cores: inventory.cores, memory: inventory.memory, ..Request::default() };
+    let machine = Request { cores: inventory.cores, memory: inventory.memory, ..Request::default() };
     plain(&joined(resources.chain([machine.to_string()])))
 }
 
 pub(crate) fn inventory(inventory: &Inventory) -> String {
-    let devices: Vec<_> = inventory
-        .devices()
-        .map(|(name, it)| vec![name.to_string(), it.address.to_string(), attributes(it)])
-        .collect();
-    let listing = if devices.is_empty() {
-        "no devices".into()
-    } else {
-        table(&["RESOURCE", "ADDRESS", "ATTRIBUTES"], devices)
-    };
+    let devices: Vec<_> =
+        inventory.devices().map(|(name, it)| vec![name.to_string(), it.address.to_string(), attributes(it)]).collect();
+    let listing =
+        if devices.is_empty() { "no devices".into() } else { table(&["RESOURCE", "ADDRESS", "ATTRIBUTES"], devices) };
     format!("this worker would offer {}\n{listing}", offer(inventory))
 }
 
@@ -70,8 +62,7 @@ pub(crate) fn holdings(grant: &Grant) -> String {
     joined(grant.resources.iter().map(|(name, holding)| match holding {
         Holding::Quantity(count) => format!("{count} {name}"),
         Holding::Devices { addresses, share } => {
-            let addresses =
-                addresses.iter().map(|address| address.as_str()).collect::<Vec<_>>().join(",");
+            let addresses = addresses.iter().map(|address| address.as_str()).collect::<Vec<_>>().join(",");
             let share = if *share == Share::WHOLE { String::new() } else { format!(" ({share})") };
             format!("{name} {addresses}{share}")
         }
@@ -80,30 +71,20 @@ pub(crate) fn holdings(grant: &Grant) -> String {
 
 pub(crate) fn status(status: &v1::GetStatusResponse) -> String {
     let row = |name: &str, text: String| vec![name.to_owned(), text];
-    let usage =
-        |usage: &v1::Usage| format!("{} of {} in use", number(usage.used), number(usage.total));
+    let usage = |usage: &v1::Usage| format!("{} of {} in use", number(usage.used), number(usage.total));
     let memory = status.memory_mib.unwrap_or_default();
     let away = match status.disconnected_workers {
         0 => String::new(),
         count => format!(" ({count} not connected)"),
     };
     let states = ["running", "waiting", "finished", "failed", "killed"];
-    let mut rows =
-        vec![
-            row("cluster", format!("{} (Allot {})", status.cluster_id, status.version)),
-            row(
-                "workers",
-                format!("{} alive{away}, {} lost", status.alive_workers, status.lost_workers),
-            ),
-            row(
-                "apps",
-                joined(states.map(|state| {
-                    format!("{} {state}", status.applications.get(state).unwrap_or(&0))
-                })),
-            ),
-            row("cores", usage(&status.cores.unwrap_or_default())),
-            row("memory", format!("{} of {} GiB in use", gib(memory.used), gib(memory.total))),
-        ];
+    let mut rows = vec![
+        row("cluster", format!("{} (Allot {})", status.cluster_id, status.version)),
+        row("workers", format!("{} alive{away}, {} lost", status.alive_workers, status.lost_workers)),
+        row("apps", joined(states.map(|state| format!("{} {state}", status.applications.get(state).unwrap_or(&0))))),
+        row("cores", usage(&status.cores.unwrap_or_default())),
+        row("memory", format!("{} of {} GiB in use", gib(memory.used), gib(memory.total))),
+    ];
     rows.extend(status.resources.iter().map(|(name, it)| row(name, usage(it))));
     table(&[], rows)
 }
@@ -111,10 +92,8 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> String {
 pub(crate) fn workers(workers: &[v1::Worker]) -> String {
     let row = |worker: &v1::Worker| {
         let inventory = worker.inventory.clone().unwrap_or_default();
-        let devices =
-            inventory.resources.iter().map(|(name, list)| (name, list.devices.len() as u64));
-        let resources =
-            devices.chain(inventory.quantities.iter().map(|(name, it)| (name, it.count)));
+        let devices = inventory.resources.iter().map(|(name, list)| (name, list.devices.len() as u64));
+        let resources = devices.chain(inventory.quantities.iter().map(|(name, it)| (name, it.count)));
         let used = |name: &String| number(worker.used_resources.get(name).copied().unwrap_or(0.0));
         let is_away = worker.state() == v1::WorkerState::Alive && !worker.connected;
         vec![
@@ -122,26 +101,18 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
             worker.host.clone(),
             word(worker.state().as_str_name()) + if is_away { " (not connected)" } else { "" },
             format!("{}/{}", worker.used_cores, inventory.cores),
-            format!(
-                "{}/{} GiB",
-                gib(worker.used_memory_mib as f64),
-                gib(inventory.memory_mib.into())
-            ),
+            format!("{}/{} GiB", gib(worker.used_memory_mib as f64), gib(inventory.memory_mib.into())),
             joined(resources.map(|(name, total)| format!("{name} {}/{total}", used(name)))),
         ]
     };
-    table(
-        &["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"],
-        workers.iter().map(row),
-    )
+    table(&["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"], workers.iter().map(row))
 }
 
 pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> String {
     let row = |usage: &v1::DeviceUsage| {
         let wire = usage.device.clone().unwrap_or_default();
-        let model = Device::try_from(wire.clone())
-            .ok()
-            .and_then(|it| it.attributes.get("model").map(ToString::to_string));
+        let model =
+            Device::try_from(wire.clone()).ok().and_then(|it| it.attributes.get("model").map(ToString::to_string));
         let holder = |holder: &v1::Holder| match holder.amount < 1.0 {
             true => format!("{} ({})", holder.app_id, number(holder.amount)),
             false => holder.app_id.clone(),
@@ -156,10 +127,7 @@ pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> String {
             joined(usage.holders.iter().map(holder)),
         ]
     };
-    table(
-        &["WORKER", "RESOURCE", "ADDRESS", "MODEL", "HEALTH", "USED", "HOLDERS"],
-        devices.iter().map(row),
-    )
+    table(&["WORKER", "RESOURCE", "ADDRESS", "MODEL", "HEALTH", "USED", "HOLDERS"], devices.iter().map(row))
 }
 
 fn request(app: &v1::Application) -> String {
@@ -174,10 +142,8 @@ fn moment(unix_ms: u64) -> SystemTime {
 /// For how long it has waited, has run, or ran.
 fn elapsed(app: &v1::Application) -> String {
     let end = app.ended_unix_ms.map_or_else(SystemTime::now, moment);
-    let seconds = end
-        .duration_since(moment(app.started_unix_ms.unwrap_or(app.submitted_unix_ms)))
-        .unwrap_or_default()
-        .as_secs();
+    let seconds =
+        end.duration_since(moment(app.started_unix_ms.unwrap_or(app.submitted_unix_ms))).unwrap_or_default().as_secs();
     format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
@@ -187,14 +153,7 @@ pub(crate) fn apps(apps: &[v1::Application]) -> String {
             Some((end, _)) => format!("{}...", &app.name[..end]),
             None => app.name.clone(),
         };
-        vec![
-            app.id.clone(),
-            name,
-            app.state().word(),
-            elapsed(app),
-            request(app),
-            reason(app).summary,
-        ]
+        vec![app.id.clone(), name, app.state().word(), elapsed(app), request(app), reason(app).summary]
     };
     table(&["ID", "NAME", "STATE", "TIME", "REQUEST", "DETAIL"], apps.iter().map(row))
 }
@@ -205,11 +164,7 @@ pub(crate) fn app(app: &v1::Application) -> String {
         unix_ms.map(|it| row(name, humantime::format_rfc3339_seconds(moment(it)).to_string()))
     };
     let reason = reason(app);
-    let mut rows = vec![
-        row("id", app.id.clone()),
-        row("name", app.name.clone()),
-        row("state", app.state().word()),
-    ];
+    let mut rows = vec![row("id", app.id.clone()), row("name", app.name.clone()), row("state", app.state().word())];
     rows.extend([reason.summary].into_iter().chain(reason.details).map(|line| row("", line)));
     rows.extend([
         row("command", shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default()),
@@ -220,18 +175,10 @@ pub(crate) fn app(app: &v1::Application) -> String {
     rows.extend(time("started", app.started_unix_ms));
     rows.extend(time("ended", app.ended_unix_ms));
     for executor in &app.executors {
-        let grant =
-            executor.grant.clone().and_then(|it| Grant::try_from(it).ok()).unwrap_or_default();
-        let devices = if grant.resources.is_empty() {
-            String::new()
-        } else {
-            format!(", with {}", holdings(&grant))
-        };
+        let grant = executor.grant.clone().and_then(|it| Grant::try_from(it).ok()).unwrap_or_default();
+        let devices = if grant.resources.is_empty() { String::new() } else { format!(", with {}", holdings(&grant)) };
         let state = word(executor.state().as_str_name());
-        rows.push(row(
-            &format!("executor {}", executor.index),
-            format!("{state} on {}{devices}", executor.worker_id),
-        ));
+        rows.push(row(&format!("executor {}", executor.index), format!("{state} on {}{devices}", executor.worker_id)));
     }
     table(&[], rows)
 }

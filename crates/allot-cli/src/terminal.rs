@@ -50,18 +50,12 @@ pub(crate) fn warn_all(warnings: &[String]) {
 
 /// A daemon's log, with times.
 pub(crate) fn log_everything() {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
 }
 
 struct AsWarning;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
-    FormatEvent<S, N> for AsWarning
-{
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for AsWarning {
     fn format_event(
         &self,
         context: &FmtContext<'_, S, N>,
@@ -76,9 +70,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
 
 /// For a private cluster, whose daemons speak only when something is wrong.
 pub(crate) fn log_warnings() {
-    let log = tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(Level::WARN)
-        .log_internal_errors(false);
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(Level::WARN).log_internal_errors(false);
     log.event_format(AsWarning).init();
 }

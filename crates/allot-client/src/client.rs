@@ -34,8 +34,7 @@ pub(crate) struct Outage {
 }
 
 pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-    let late =
-        |_| Err(Status::unavailable(format!("the master did not answer within {PATIENCE:?}")));
+    let late = |_| Err(Status::unavailable(format!("the master did not answer within {PATIENCE:?}")));
     tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(late)
 }
 
@@ -123,9 +122,7 @@ impl Client {
 
     /// Asks for an application to end, and returns without waiting for that.
     pub async fn kill(&self, app_id: &str) -> Result<Application, ClientError> {
-        let call = |mut stub: Stub| {
-            in_time(async move { stub.kill(v1::KillRequest { app_id: app_id.into() }).await })
-        };
+        let call = |mut stub: Stub| in_time(async move { stub.kill(v1::KillRequest { app_id: app_id.into() }).await });
         Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
     }
 
@@ -137,20 +134,15 @@ impl Client {
     /// One application.
     pub async fn application(&self, app_id: &str) -> Result<Application, ClientError> {
         let request = || v1::GetApplicationRequest { app_id: app_id.into() };
-        let response =
-            self.query(|mut stub| async move { stub.get_application(request()).await }).await?;
+        let response = self.query(|mut stub| async move { stub.get_application(request()).await }).await?;
         Ok(response.application.unwrap_or_default())
     }
 
     /// The applications in these states, or all if none is given.
-    pub async fn applications(
-        &self,
-        states: &[v1::ApplicationState],
-    ) -> Result<Vec<Application>, ClientError> {
+    pub async fn applications(&self, states: &[v1::ApplicationState]) -> Result<Vec<Application>, ClientError> {
         let call = |mut stub: Stub, page_token| async move {
             let states = states.iter().map(|state| (*state).into()).collect();
-            stub.list_applications(v1::ListApplicationsRequest { page_size: 0, page_token, states })
-                .await
+            stub.list_applications(v1::ListApplicationsRequest { page_size: 0, page_token, states }).await
         };
         self.list(call, |page| (page.applications, page.next_page_token)).await
     }

@@ -28,8 +28,7 @@ struct State {
 }
 
 async fn dial(master: &MasterAddress) -> Result<Channel, tonic::transport::Error> {
-    let endpoint =
-        Endpoint::from_shared(format!("http://{master}"))?.connect_timeout(CONNECT_TIMEOUT);
+    let endpoint = Endpoint::from_shared(format!("http://{master}"))?.connect_timeout(CONNECT_TIMEOUT);
     endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect().await
 }
 

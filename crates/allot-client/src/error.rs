@@ -35,31 +35,21 @@ impl ClientError {
 
 /// The innermost cause, which is the one that says something: "Connection refused", not "transport error".
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source())
-        .last()
-        .unwrap_or(error)
-        .to_string()
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
 }
 
 impl From<Status> for ClientError {
     fn from(status: Status) -> Self {
         if let Some(cause) = status.source() {
-            return Self::Interrupted(format!(
-                "the connection to the master broke: {}",
-                root_cause(cause)
-            ));
+            return Self::Interrupted(format!("the connection to the master broke: {}", root_cause(cause)));
         }
         let message = status.message().to_owned();
         match status.code() {
-            Code::Unavailable
-            | Code::Aborted
-            | Code::Cancelled
-            | Code::Unknown
-            | Code::Internal => Self::Interrupted(message),
-            Code::InvalidArgument | Code::NotFound | Code::OutOfRange => Self::BadRequest(message),
-            Code::Unimplemented => {
-                Self::Failed("that address is not an Allot master, or is an older one".into())
+            Code::Unavailable | Code::Aborted | Code::Cancelled | Code::Unknown | Code::Internal => {
+                Self::Interrupted(message)
             }
+            Code::InvalidArgument | Code::NotFound | Code::OutOfRange => Self::BadRequest(message),
+            Code::Unimplemented => Self::Failed("that address is not an Allot master, or is an older one".into()),
             _ => Self::Failed(message),
         }
     }

@@ -44,8 +44,7 @@ impl AppWatch {
             Some(stream) => stream,
             None => {
                 let request = v1::WatchRequest { app_id: self.app_id.clone() };
-                self.stream
-                    .insert(in_time(self.client.stub().await?.watch(request)).await?.into_inner())
+                self.stream.insert(in_time(self.client.stub().await?.watch(request)).await?.into_inner())
             }
         };
         match stream.message().await?.and_then(|response| response.change) {
@@ -69,10 +68,7 @@ impl LogReader {
     }
 
     /// The next bytes, or none at the end. It waits up to `patience` for a master or worker that is away.
-    pub async fn next(
-        &mut self,
-        patience: Duration,
-    ) -> Result<Option<v1::ReadLogsResponse>, ClientError> {
+    pub async fn next(&mut self, patience: Duration) -> Result<Option<v1::ReadLogsResponse>, ClientError> {
         loop {
             match self.receive().await {
                 Ok(chunk) => return Ok(chunk),
@@ -88,8 +84,7 @@ impl LogReader {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             None => {
-                let stream =
-                    in_time(self.client.stub().await?.read_logs(self.request.clone())).await?;
+                let stream = in_time(self.client.stub().await?.read_logs(self.request.clone())).await?;
                 self.outage = Outage::default();
                 self.stream.insert(stream.into_inner())
             }

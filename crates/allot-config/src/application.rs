@@ -23,14 +23,11 @@ impl Settings {
     /// A command's view. The `spark.executor.*` and `spark.task.*` keys in properties files are meant for Spark
     /// applications, and are left out.
     pub fn command(&self) -> Result<CommandSettings, ConfigError> {
-        let own =
-            self.filtered(|entry| !matches!(entry.origin, Origin::File(..) | Origin::Options(_)));
+        let own = self.filtered(|entry| !matches!(entry.origin, Origin::File(..) | Origin::Options(_)));
         own.require_suffixes(&keys::TASK_AMOUNT.spec)?;
         let mut warnings = Vec::new();
         let mut overridden = |executor: String, task: &str| {
-            warnings.push(format!(
-                "{executor}, which has no effect: a command gets what its task asks for ({task})"
-            ));
+            warnings.push(format!("{executor}, which has no effect: a command gets what its task asks for ({task})"));
         };
         let cores = match (own.located(&keys::TASK_CPUS)?, own.located(&keys::EXECUTOR_CORES)?) {
             (Some(task), Some(executor)) if task.value != executor.value => {
@@ -41,19 +38,13 @@ impl Settings {
         };
         let mut amounts = own.executor_amounts()?;
         for (name, task) in own.by_resource(&keys::TASK_AMOUNT)? {
-            if let Some(executor) =
-                amounts.insert(name, task.clone()).filter(|it| it.value != task.value)
-            {
+            if let Some(executor) = amounts.insert(name, task.clone()).filter(|it| it.value != task.value) {
                 overridden(executor.place, &task.place);
             }
         }
         let memory = own.optional(&keys::EXECUTOR_MEMORY)?.unwrap_or_default();
         let request = Request { cores, memory, resources: wanted(amounts) };
-        Ok(CommandSettings {
-            request,
-            wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?,
-            warnings,
-        })
+        Ok(CommandSettings { request, wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?, warnings })
     }
 
     /// A Spark application's view.
@@ -70,11 +61,7 @@ impl Settings {
     fn executor_amounts(&self) -> Result<BTreeMap<ResourceName, Located<Amount>>, ConfigError> {
         self.require_suffixes(&keys::EXECUTOR_AMOUNT.spec)?;
         let whole = |Located { value, place }| Located { value: Amount::Whole(value), place };
-        Ok(self
-            .by_resource(&keys::EXECUTOR_AMOUNT)?
-            .into_iter()
-            .map(|(name, count)| (name, whole(count)))
-            .collect())
+        Ok(self.by_resource(&keys::EXECUTOR_AMOUNT)?.into_iter().map(|(name, count)| (name, whole(count))).collect())
     }
 }
 

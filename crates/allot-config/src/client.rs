@@ -30,55 +30,39 @@ impl fmt::Display for MasterAddress {
 }
 
 pub(crate) fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 fn parse(list: &str) -> Option<Vec<MasterAddress>> {
     let address = |text: &str| {
         let text = text.trim().trim_end_matches('/');
-        let text = ["spark://", "spark+allot://"]
-            .iter()
-            .find_map(|it| text.strip_prefix(it))
-            .unwrap_or(text);
+        let text = ["spark://", "spark+allot://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text);
         let (host, port) = text.rsplit_once(':')?;
-        Some(MasterAddress {
-            host: values::host(host).ok()?,
-            port: port.parse().ok().filter(|port| *port > 0)?,
-        })
+        Some(MasterAddress { host: values::host(host).ok()?, port: port.parse().ok().filter(|port| *port > 0)? })
     };
     list.split(',').map(address).collect()
 }
 
 fn is_another_manager(url: &str) -> bool {
     ["yarn", "local", "yarn-client", "yarn-cluster"].contains(&url)
-        || ["local[", "local-cluster[", "k8s://", "mesos://"]
-            .iter()
-            .any(|prefix| url.starts_with(prefix))
+        || ["local[", "local-cluster[", "k8s://", "mesos://"].iter().any(|prefix| url.starts_with(prefix))
 }
 
 impl Settings {
     /// The masters to try, in order; never none.
     pub fn masters(&self) -> Result<Vec<MasterAddress>, ConfigError> {
         let chosen = self.entries(MASTERS.spec.name).find(|entry| {
-            matches!(entry.origin, Origin::Flag(_) | Origin::Variable(_))
-                || !is_another_manager(&entry.value)
+            matches!(entry.origin, Origin::Flag(_) | Origin::Variable(_)) || !is_another_manager(&entry.value)
         });
         let wants_auth = self.value(&AUTH)?;
         let Some(entry) = chosen else {
             return Ok(MASTERS.spec.default.and_then(parse).expect("the default master is valid"));
         };
         let masters = parse(&entry.value).ok_or_else(|| {
-            entry.reject(
-                &MASTERS.spec,
-                "write host:port, spark://host:port or spark+allot://host:port",
-            )
+            entry.reject(&MASTERS.spec, "write host:port, spark://host:port or spark+allot://host:port")
         })?;
         if !wants_auth && !masters.iter().all(|master| is_loopback(&master.host)) {
-            return Err(entry.reject(
-                &MASTERS.spec,
-                "spark.allot.auth=off is for loopback only; remove that setting",
-            ));
+            return Err(entry.reject(&MASTERS.spec, "spark.allot.auth=off is for loopback only; remove that setting"));
         }
         Ok(masters)
     }

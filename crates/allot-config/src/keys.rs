@@ -104,10 +104,8 @@ macro_rules! table {
     };
 }
 
-const PLAN_ONLY: Option<(&[Role], &str)> = Some((
-    &[Master],
-    "commands are always packed best fit; it shapes Spark applications in `allot plan`",
-));
+const PLAN_ONLY: Option<(&[Role], &str)> =
+    Some((&[Master], "commands are always packed best fit; it shapes Spark applications in `allot plan`"));
 const NO_PORT: &str = "a worker opens no port";
 const NO_AUTH: &str = "this version has no authentication";
 const ONE_MASTER: &str = "this version runs one master";

@@ -36,14 +36,10 @@ pub struct MasterSettings {
 
 impl Settings {
     /// The master's view. `default_dir` gives its folder, from its port, for when none is set.
-    pub fn master(
-        &self,
-        default_dir: impl FnOnce(u16) -> PathBuf,
-    ) -> Result<MasterSettings, ConfigError> {
+    pub fn master(&self, default_dir: impl FnOnce(u16) -> PathBuf) -> Result<MasterSettings, ConfigError> {
         let (host, port) = (self.value(&keys::MASTER_HOST)?, self.value(&keys::MASTER_PORT)?);
         let (wants_auth, trusted) = (self.value(&keys::AUTH)?, self.value(&keys::TRUST_NETWORK)?);
-        if let Some(entry) = self.entry(&keys::MASTER_HOST.spec, "").filter(|_| !is_loopback(&host))
-        {
+        if let Some(entry) = self.entry(&keys::MASTER_HOST.spec, "").filter(|_| !is_loopback(&host)) {
             let reject = |advice| Err(entry.reject(&keys::MASTER_HOST.spec, advice));
             if !wants_auth {
                 return reject("spark.allot.auth=off is for loopback only; remove that setting");
@@ -54,11 +50,10 @@ impl Settings {
                 );
             }
         }
-        let recovery =
-            match (self.value(&keys::RECOVERY_MODE)?, self.optional(&keys::RECOVERY_DIR)?) {
-                (true, dir) => Recovery::Directory(dir.unwrap_or_else(|| default_dir(port))),
-                (false, _) => Recovery::None,
-            };
+        let recovery = match (self.value(&keys::RECOVERY_MODE)?, self.optional(&keys::RECOVERY_DIR)?) {
+            (true, dir) => Recovery::Directory(dir.unwrap_or_else(|| default_dir(port))),
+            (false, _) => Recovery::None,
+        };
         let worker_timeout = self.value(&keys::WORKER_TIMEOUT)?;
         Ok(MasterSettings { host, port, worker_timeout, recovery, policy: self.policy()? })
     }

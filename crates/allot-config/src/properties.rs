@@ -60,24 +60,13 @@ pub(crate) fn parse(text: &str) -> Result<Parsed, BadEscape> {
         let value = unescape(raw_value).map_err(bad_escape)?;
         let value = value.trim_matches(|c| c <= ' ' && c != '\r' && c != '\n').to_owned();
 
-        let mut slip =
-            |line, advice: String| parsed.slips.push(Slip { key: key.clone(), line, advice });
+        let mut slip = |line, advice: String| parsed.slips.push(Slip { key: key.clone(), line, advice });
         if continues(last.trim_end_matches(BLANKS)) {
-            slip(
-                last_line,
-                "blank space after the last backslash stops the line from continuing; remove it"
-                    .into(),
-            );
+            slip(last_line, "blank space after the last backslash stops the line from continuing; remove it".into());
         }
         likely_slips(&key, raw_value).for_each(|advice| slip(line, advice));
         if let Some(earlier) = parsed.properties.insert(key.clone(), Property { value, line }) {
-            slip(
-                line,
-                format!(
-                    "it is set on line {} and on line {line}, which wins; remove one",
-                    earlier.line
-                ),
-            );
+            slip(line, format!("it is set on line {} and on line {line}, which wins; remove one", earlier.line));
         }
     }
     Ok(parsed)
@@ -108,12 +97,7 @@ fn unescape(raw: &str) -> Result<String, String> {
             (_, Some('u')) => {
                 let hex: String = chars.by_ref().take(4).collect();
                 let valid = hex.len() == 4 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
-                units.push(
-                    u16::from_str_radix(&hex, 16)
-                        .ok()
-                        .filter(|_| valid)
-                        .ok_or(format!("\\u{hex}"))?,
-                );
+                units.push(u16::from_str_radix(&hex, 16).ok().filter(|_| valid).ok_or(format!("\\u{hex}"))?);
                 continue;
             }
             (_, Some(c)) | (c, None) => c,
@@ -125,18 +109,15 @@ fn unescape(raw: &str) -> Result<String, String> {
 }
 
 fn likely_slips(key: &str, raw_value: &str) -> impl Iterator<Item = String> {
-    let odd_space = key
-        .chars()
-        .find(|c| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')));
+    let odd_space = key.chars().find(|c| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200b}' | '\u{feff}')));
     let odd_space = odd_space.map(|c| {
         format!("the key has a non-ASCII space (U+{:04X}) in it, which does not end it; type a plain space", c as u32)
     });
 
     let mut words = raw_value.split(BLANKS).skip(1);
-    let comment = words.any(|word| word.starts_with('#') || word == "!").then(|| {
-        "what looks like a comment is part of the value; a comment must start its own line"
-            .to_owned()
-    });
+    let comment = words
+        .any(|word| word.starts_with('#') || word == "!")
+        .then(|| "what looks like a comment is part of the value; a comment must start its own line".to_owned());
 
     let mut chars = raw_value.chars();
     let mut escapes = std::iter::from_fn(|| chars.find(|c| *c == '\\').and_then(|_| chars.next()));

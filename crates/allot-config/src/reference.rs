@@ -29,17 +29,10 @@ pub fn reference_page() -> String {
          [configuration.md](configuration.md) explains the file format, the units and which source wins.\n",
     );
     for (role, title) in SECTIONS {
-        let _ =
-            write!(page, "\n## {title}\n\n| Key | Also | Default | Meaning |\n|---|---|---|---|\n");
+        let _ = write!(page, "\n## {title}\n\n| Key | Also | Default | Meaning |\n|---|---|---|---|\n");
         for spec in ALL.iter().filter(|spec| spec.is_for(&[role])) {
             let default = spec.default.map_or(spec.otherwise.into(), code);
-            let _ = writeln!(
-                page,
-                "| {} | {} | {default} | {} |",
-                code(spec.name),
-                other_names(spec),
-                spec.meaning
-            );
+            let _ = writeln!(page, "| {} | {} | {default} | {} |", code(spec.name), other_names(spec), spec.meaning);
         }
     }
     page.push_str("\n## Accepted with a warning\n\n| Key | Also | It has no effect because |\n|---|---|---|\n");

@@ -25,59 +25,38 @@ pub(crate) fn warnings(settings: &Settings, roles: &[Role]) -> Vec<String> {
 fn about_known(settings: &Settings, entry: &Entry, spec: &Spec, roles: &[Role]) -> Option<String> {
     if !spec.is_for(roles) {
         return match spec.idle {
-            Some((idle, why)) if idle.iter().any(|role| roles.contains(role)) => {
-                Some(format!("has no effect: {why}"))
-            }
-            _ if entry.origin == Origin::Conf => {
-                Some("has no effect: this program does not read it".into())
-            }
+            Some((idle, why)) if idle.iter().any(|role| roles.contains(role)) => Some(format!("has no effect: {why}")),
+            _ if entry.origin == Origin::Conf => Some("has no effect: this program does not read it".into()),
             _ => None,
         };
     }
     if spec.name == keys::AUTH.spec.name && (keys::AUTH.parse)(&entry.value) == Ok(true) {
         return Some("has no effect: this version has no authentication".into());
     }
-    if spec.name == keys::RECOVERY_DIR.spec.name
-        && matches!(settings.value(&keys::RECOVERY_MODE), Ok(false))
-    {
+    if spec.name == keys::RECOVERY_DIR.spec.name && matches!(settings.value(&keys::RECOVERY_MODE), Ok(false)) {
         return Some("has no effect: spark.deploy.recoveryMode is NONE".into());
     }
-    let resource =
-        spec.spellings().find_map(|spelling| resource_in(spelling, &entry.key)).unwrap_or_default();
+    let resource = spec.spellings().find_map(|spelling| resource_in(spelling, &entry.key)).unwrap_or_default();
     let winner = settings.entry(spec, resource)?;
-    (winner.layer == entry.layer && winner.key != entry.key && winner.value != entry.value).then(
-        || {
-            format!(
-                "has no effect: it is an older spelling of {}, which is set too",
-                winner.key.escape_debug()
-            )
-        },
-    )
+    (winner.layer == entry.layer && winner.key != entry.key && winner.value != entry.value)
+        .then(|| format!("has no effect: it is an older spelling of {}, which is set too", winner.key.escape_debug()))
 }
 
 fn about_unknown(entry: &Entry, roles: &[Role]) -> Option<String> {
     let key = entry.key.as_str();
     let is_daemon = roles.contains(&Role::Master) || roles.contains(&Role::Worker);
     let was_typed = entry.origin == Origin::Conf;
-    let is_ours =
-        ["spark.allot.", "spark.worker.resource."].iter().any(|prefix| key.starts_with(prefix));
+    let is_ours = ["spark.allot.", "spark.worker.resource."].iter().any(|prefix| key.starts_with(prefix));
     let reach = if is_ours { 2 * NEAR } else { NEAR };
-    let candidates =
-        ALL.iter().filter(|spec| was_typed || (is_daemon && is_ours) || spec.is_for(roles));
-    let nearest = (candidates
-        .flat_map(|spec| spec.spellings())
-        .filter_map(|spelling| reading(spelling, key)))
-    .filter(|known| known.len().abs_diff(key.len()) <= reach && !known.ends_with('*'))
-    .map(|known| (strsim::osa_distance(&known.to_lowercase(), &key.to_lowercase()), known))
-    .filter(|(distance, _)| *distance <= reach)
-    .min();
+    let candidates = ALL.iter().filter(|spec| was_typed || (is_daemon && is_ours) || spec.is_for(roles));
+    let nearest = (candidates.flat_map(|spec| spec.spellings()).filter_map(|spelling| reading(spelling, key)))
+        .filter(|known| known.len().abs_diff(key.len()) <= reach && !known.ends_with('*'))
+        .map(|known| (strsim::osa_distance(&known.to_lowercase(), &key.to_lowercase()), known))
+        .filter(|(distance, _)| *distance <= reach)
+        .min();
     match nearest {
-        Some((_, known)) => {
-            Some(format!("is not a setting; did you mean {}?", known.escape_debug()))
-        }
-        None if was_typed || (is_daemon && is_ours) => {
-            Some("has no effect: Allot has no such setting".into())
-        }
+        Some((_, known)) => Some(format!("is not a setting; did you mean {}?", known.escape_debug())),
+        None if was_typed || (is_daemon && is_ours) => Some("has no effect: Allot has no such setting".into()),
         None => None,
     }
 }

@@ -74,8 +74,7 @@ impl Settings {
     /// Every key that was written as a key, ours or not, with secret values hidden.
     pub fn properties(&self) -> Result<BTreeMap<String, String>, ConfigError> {
         let secret = self.value(&keys::REDACTION)?;
-        let is_written =
-            |entry: &&Entry| !matches!(entry.origin, Origin::Flag(_) | Origin::Variable(_));
+        let is_written = |entry: &&Entry| !matches!(entry.origin, Origin::Flag(_) | Origin::Variable(_));
         let written = self.entries.values().filter_map(|entries| entries.iter().rfind(is_written));
         let shown = |entry: &Entry| {
             if secret.is_match(&entry.key) { "(hidden)".into() } else { entry.value.clone() }
@@ -84,10 +83,8 @@ impl Settings {
     }
 
     pub(crate) fn filtered(&self, keep: impl Fn(&Entry) -> bool) -> Self {
-        let kept =
-            |entries: &Vec<Entry>| entries.iter().filter(|entry| keep(entry)).cloned().collect();
-        let entries =
-            self.entries.iter().map(|(key, entries)| (key.clone(), kept(entries))).collect();
+        let kept = |entries: &Vec<Entry>| entries.iter().filter(|entry| keep(entry)).cloned().collect();
+        let entries = self.entries.iter().map(|(key, entries)| (key.clone(), kept(entries))).collect();
         Self { entries, warnings: Vec::new() }
     }
 
@@ -103,9 +100,7 @@ impl Settings {
 
     /// The winning entry under either spelling. Within one layer the newer spelling wins.
     pub(crate) fn entry(&self, spec: &Spec, resource: &str) -> Option<&Entry> {
-        let found = spec
-            .spellings()
-            .filter_map(|name| self.entries(&name.replace("{name}", resource)).next());
+        let found = spec.spellings().filter_map(|name| self.entries(&name.replace("{name}", resource)).next());
         found.min_by_key(|entry| std::cmp::Reverse(entry.layer))
     }
 
@@ -119,34 +114,19 @@ impl Settings {
 
     /// The value of a key that has a default.
     pub(crate) fn value<T>(&self, key: &Key<T>) -> Result<T, ConfigError> {
-        let default = || {
-            key.spec
-                .default
-                .and_then(|text| (key.parse)(text).ok())
-                .expect("the key has a valid default")
-        };
+        let default = || key.spec.default.and_then(|text| (key.parse)(text).ok()).expect("the key has a valid default");
         Ok(self.optional(key)?.unwrap_or_else(default))
     }
 
     /// The values of a key with `{name}` in it, by resource.
-    pub(crate) fn by_resource<T>(
-        &self,
-        key: &Key<T>,
-    ) -> Result<BTreeMap<ResourceName, Located<T>>, ConfigError> {
+    pub(crate) fn by_resource<T>(&self, key: &Key<T>) -> Result<BTreeMap<ResourceName, Located<T>>, ConfigError> {
         let names: BTreeSet<_> = (self.entries.keys())
-            .filter_map(|written| {
-                key.spec.spellings().find_map(|spelling| resource_in(spelling, written))
-            })
+            .filter_map(|written| key.spec.spellings().find_map(|spelling| resource_in(spelling, written)))
             .collect();
         let mut values = BTreeMap::new();
-        for (name, entry) in
-            names.into_iter().filter_map(|name| Some((name, self.entry(&key.spec, name)?)))
-        {
+        for (name, entry) in names.into_iter().filter_map(|name| Some((name, self.entry(&key.spec, name)?))) {
             let name = name.parse().map_err(|error| {
-                ConfigError::new(
-                    Problem::BadKey,
-                    format!("{}, but {error}; use a name such as gpu", entry.place()),
-                )
+                ConfigError::new(Problem::BadKey, format!("{}, but {error}; use a name such as gpu", entry.place()))
             })?;
             values.insert(name, entry.parse(key)?);
         }
@@ -156,10 +136,7 @@ impl Settings {
     /// Refuses a key such as `spark.worker.resource.gpu`, which names a resource and says nothing about it.
     pub(crate) fn require_suffixes(&self, amount: &Spec) -> Result<(), ConfigError> {
         let prefix = amount.name.split("{name}").next().unwrap_or_default();
-        match self
-            .winners()
-            .find(|entry| entry.key.strip_prefix(prefix).is_some_and(|rest| !rest.contains('.')))
-        {
+        match self.winners().find(|entry| entry.key.strip_prefix(prefix).is_some_and(|rest| !rest.contains('.'))) {
             Some(entry) => Err(ConfigError::new(
                 Problem::BadKey,
                 format!(

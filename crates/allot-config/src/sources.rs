@@ -68,18 +68,12 @@ pub(crate) struct Layers {
 
 impl Layers {
     fn push(&mut self, key: &str, value: &str, origin: Origin) {
-        self.entries.push(Entry {
-            key: key.into(),
-            value: value.into(),
-            origin,
-            layer: self.layer,
-        });
+        self.entries.push(Entry { key: key.into(), value: value.into(), origin, layer: self.layer });
     }
 }
 
 fn concerns(spec: &Spec, roles: &[Role]) -> bool {
-    spec.is_for(roles)
-        || spec.idle.is_some_and(|(idle, _)| idle.iter().any(|role| roles.contains(role)))
+    spec.is_for(roles) || spec.idle.is_some_and(|(idle, _)| idle.iter().any(|role| roles.contains(role)))
 }
 
 impl Sources {
@@ -93,16 +87,12 @@ impl Sources {
         let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
             (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
         };
-        self.variables =
-            std::env::vars_os().map(text).filter(|(_, value)| !value.is_empty()).collect();
+        self.variables = std::env::vars_os().map(text).filter(|(_, value)| !value.is_empty()).collect();
         if let Some(path) = properties_file {
             return self.file(path);
         }
         self.files.push((SITE_FILE.into(), false));
-        let spark = self
-            .variables
-            .get("SPARK_CONF_DIR")
-            .map(|dir| Path::new(dir).join("spark-defaults.conf"));
+        let spark = self.variables.get("SPARK_CONF_DIR").map(|dir| Path::new(dir).join("spark-defaults.conf"));
         self.files.extend(spark.map(|path| (path, false)));
         self
     }
@@ -114,11 +104,7 @@ impl Sources {
     }
 
     /// Adds settings that are written inside something else; `place` says where.
-    pub fn embedded(
-        mut self,
-        place: &str,
-        pairs: impl IntoIterator<Item = (String, String)>,
-    ) -> Self {
+    pub fn embedded(mut self, place: &str, pairs: impl IntoIterator<Item = (String, String)>) -> Self {
         let place: Arc<str> = place.into();
         self.embedded.extend(pairs.into_iter().map(|(key, value)| (key, value, place.clone())));
         self
@@ -136,21 +122,14 @@ impl Sources {
     ///
     /// If the table of keys has no such flag.
     pub fn flag(mut self, role: Role, flag: &'static str, value: Option<&str>) -> Self {
-        let spec = ALL
-            .iter()
-            .find(|spec| spec.flag == Some(flag) && concerns(spec, &[role]))
-            .expect("a known flag");
+        let spec = ALL.iter().find(|spec| spec.flag == Some(flag) && concerns(spec, &[role])).expect("a known flag");
         self.flags.extend(value.map(|value| (spec.name.into(), value.into(), flag)));
         self
     }
 
     /// Adds a command's amount of a resource, as given by `flag`.
     pub fn resource_flag(mut self, flag: &'static str, name: &str, amount: &str) -> Self {
-        self.flags.push((
-            crate::keys::TASK_AMOUNT.spec.name.replace("{name}", name),
-            amount.into(),
-            flag,
-        ));
+        self.flags.push((crate::keys::TASK_AMOUNT.spec.name.replace("{name}", name), amount.into(), flag));
         self
     }
 
@@ -170,10 +149,7 @@ impl Sources {
         layers.layer += 1;
         for pair in &self.conf {
             let (key, value) = pair.split_once('=').ok_or_else(|| {
-                ConfigError::new(
-                    Problem::BadKey,
-                    format!("--conf {pair:?} has no value; write --conf KEY=VALUE"),
-                )
+                ConfigError::new(Problem::BadKey, format!("--conf {pair:?} has no value; write --conf KEY=VALUE"))
             })?;
             layers.push(key.trim(), value.trim(), Origin::Conf);
         }
@@ -185,29 +161,20 @@ impl Sources {
     }
 
     fn read_file(&self, path: &Path, layers: &mut Layers) -> Result<(), ConfigError> {
-        let parsed =
-            properties::parse(&read_text(path)?).map_err(|BadEscape { key, line, escape }| {
-                let message = format!(
-                    "{}:{line}: in {key:?}, {} is not the code of a character; \
+        let parsed = properties::parse(&read_text(path)?).map_err(|BadEscape { key, line, escape }| {
+            let message = format!(
+                "{}:{line}: in {key:?}, {} is not the code of a character; \
                  write \\u and four hex digits, or \\\\ for a backslash",
-                    path.display(),
-                    escape.replace(char::is_control, "?")
-                );
-                ConfigError::new(Problem::BadUnicodeEscape, message)
-            })?;
+                path.display(),
+                escape.replace(char::is_control, "?")
+            );
+            ConfigError::new(Problem::BadUnicodeEscape, message)
+        })?;
         // A daemon reads the file once. A client would repeat remarks on other programs' keys with every command.
         let is_daemon = self.roles.contains(&Role::Master) || self.roles.contains(&Role::Worker);
         for slip in parsed.slips {
-            if is_daemon
-                || ALL.iter().any(|spec| spec.is_for(&[Role::Client]) && spec.matches(&slip.key))
-            {
-                layers.warnings.push(format!(
-                    "{}:{}: {:?}: {}",
-                    path.display(),
-                    slip.line,
-                    slip.key,
-                    slip.advice
-                ));
+            if is_daemon || ALL.iter().any(|spec| spec.is_for(&[Role::Client]) && spec.matches(&slip.key)) {
+                layers.warnings.push(format!("{}:{}: {:?}: {}", path.display(), slip.line, slip.key, slip.advice));
             }
         }
         let path: Arc<Path> = path.into();
@@ -223,32 +190,22 @@ impl Sources {
             ("SPARK_MASTER_OPTS", &[Role::Master]),
             ("SPARK_WORKER_OPTS", &[Role::Worker]),
         ];
-        for (name, _) in options
-            .into_iter()
-            .filter(|(_, roles)| roles.iter().any(|role| self.roles.contains(role)))
-        {
+        for (name, _) in options.into_iter().filter(|(_, roles)| roles.iter().any(|role| self.roles.contains(role))) {
             layers.layer += 1;
-            let words = shlex::split(self.variables.get(name).map_or("", String::as_str))
-                .ok_or_else(|| {
-                    ConfigError::new(
-                        Problem::BadKey,
-                        format!("{name} has a quote that is never closed; close it"),
-                    )
-                })?;
+            let words = shlex::split(self.variables.get(name).map_or("", String::as_str)).ok_or_else(|| {
+                ConfigError::new(Problem::BadKey, format!("{name} has a quote that is never closed; close it"))
+            })?;
             for word in words {
                 let (option, value) = word.split_once('=').unwrap_or((&word, ""));
                 match option.strip_prefix("-D") {
                     Some(key) => layers.push(key, value, Origin::Options(name)),
-                    None => layers.warnings.push(format!(
-                        "{name}: {option:?} has no effect; only -Dkey=value is read"
-                    )),
+                    None => layers.warnings.push(format!("{name}: {option:?} has no effect; only -Dkey=value is read")),
                 }
             }
         }
         layers.layer += 1;
         for spec in ALL.iter().filter(|spec| concerns(spec, &self.roles)) {
-            if let Some((name, value)) =
-                spec.variables.iter().find_map(|name| Some((name, self.variables.get(*name)?)))
+            if let Some((name, value)) = spec.variables.iter().find_map(|name| Some((name, self.variables.get(*name)?)))
             {
                 layers.push(spec.name, value, Origin::Variable(name));
             }

@@ -8,8 +8,7 @@ use allot_core::{Amount, AmountError, Mib, SelectionPolicy};
 /// Splits `1.5 g` into its number and its unit in lower case.
 fn number_and_unit(text: &str) -> (&str, String) {
     let text = text.trim();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     (number, unit.trim_start().to_ascii_lowercase())
 }
 
@@ -34,8 +33,7 @@ pub fn parse_memory(text: &str) -> Result<Mib, String> {
     };
     let fraction = &fraction[..fraction.len().min(12)];
     let scaled: u128 = format!("{whole}{fraction}").parse().map_err(|_| TOO_LARGE)?;
-    let bytes =
-        scaled.checked_mul(1 << shift).ok_or(TOO_LARGE)? / 10_u128.pow(fraction.len() as u32);
+    let bytes = scaled.checked_mul(1 << shift).ok_or(TOO_LARGE)? / 10_u128.pow(fraction.len() as u32);
     u32::try_from(bytes >> 20).map(Mib).map_err(|_| TOO_LARGE.into())
 }
 
@@ -60,20 +58,13 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         "d" => 86_400_000_000,
         _ => return Err(FORM.into()),
     };
-    let duration =
-        Duration::from_micros(number.parse::<u64>().map_err(|_| FORM)?.saturating_mul(micros));
-    if duration > LONGEST {
-        Err("that is too long; the most is 3650d".into())
-    } else {
-        Ok(duration)
-    }
+    let duration = Duration::from_micros(number.parse::<u64>().map_err(|_| FORM)?.saturating_mul(micros));
+    if duration > LONGEST { Err("that is too long; the most is 3650d".into()) } else { Ok(duration) }
 }
 
 pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     match parse_duration(text)? {
-        short if short < Duration::from_millis(100) => {
-            Err("a timeout must be positive; give at least 100ms".into())
-        }
+        short if short < Duration::from_millis(100) => Err("a timeout must be positive; give at least 100ms".into()),
         timeout => Ok(timeout),
     }
 }
@@ -83,24 +74,16 @@ pub(crate) fn count(text: &str) -> Result<u32, String> {
 }
 
 pub(crate) fn positive(text: &str) -> Result<u32, String> {
-    count(text)
-        .ok()
-        .filter(|count| *count > 0)
-        .ok_or_else(|| format!("write a whole number from 1 to {}", u32::MAX))
+    count(text).ok().filter(|count| *count > 0).ok_or_else(|| format!("write a whole number from 1 to {}", u32::MAX))
 }
 
 pub(crate) fn cores(text: &str) -> Result<u32, String> {
     const MOST: u32 = 1_000_000;
-    positive(text)
-        .ok()
-        .filter(|cores| *cores <= MOST)
-        .ok_or_else(|| format!("write a whole number from 1 to {MOST}"))
+    positive(text).ok().filter(|cores| *cores <= MOST).ok_or_else(|| format!("write a whole number from 1 to {MOST}"))
 }
 
 pub(crate) fn offered(text: &str) -> Result<u64, String> {
-    text.trim()
-        .parse()
-        .map_err(|_| "write a whole number that is not negative; 0 offers none".into())
+    text.trim().parse().map_err(|_| "write a whole number that is not negative; 0 offers none".into())
 }
 
 pub(crate) fn amount(text: &str) -> Result<Amount, String> {
@@ -142,12 +125,9 @@ pub(crate) fn text(text: &str) -> Result<String, String> {
 
 pub(crate) fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    found.map(|(_, value)| *value).ok_or_else(|| {
-        format!(
-            "write one of {}",
-            choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
-        )
-    })
+    found
+        .map(|(_, value)| *value)
+        .ok_or_else(|| format!("write one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
 }
 
 pub(crate) fn flag(text: &str) -> Result<bool, String> {
@@ -170,11 +150,9 @@ pub(crate) fn selection(text: &str) -> Result<SelectionPolicy, String> {
 /// Whether the master keeps its state on disk.
 pub(crate) fn durable(text: &str) -> Result<bool, String> {
     match text.trim().to_ascii_uppercase().as_str() {
-        "ZOOKEEPER" => {
-            Err("Allot has no ZooKeeper mode; its counterpart is ETCD, which this version lacks, \
+        "ZOOKEEPER" => Err("Allot has no ZooKeeper mode; its counterpart is ETCD, which this version lacks, \
                             so use FILESYSTEM with one master"
-                .into())
-        }
+            .into()),
         "ETCD" => Err("this version cannot run several masters; use FILESYSTEM with one".into()),
         _ => one_of(text, &[("FILESYSTEM", true), ("ROCKSDB", true), ("NONE", false)]),
     }

@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::fleet::Fleet;
 use crate::queue::Queue;
 use crate::{
-    AppId, AppState, Application, Demand, Executor, ExecutorId, Exit, Explanation, Grant,
-    Inventory, OnWorkerLost, Presence, SelectionPolicy, Timestamp, Worker, WorkerId,
+    AppId, AppState, Application, Demand, Executor, ExecutorId, Exit, Explanation, Grant, Inventory, OnWorkerLost,
+    Presence, SelectionPolicy, Timestamp, Worker, WorkerId,
 };
 
 /// The settings that shape scheduling.
@@ -162,27 +162,14 @@ impl Cluster {
     }
 
     /// Puts back a stored worker, which takes no work until it registers again. Workers come before applications.
-    pub fn restore_worker(
-        &mut self,
-        id: &WorkerId,
-        host: String,
-        inventory: Inventory,
-        lost: bool,
-    ) {
-        self.fleet.enrol(
-            id,
-            host,
-            inventory,
-            if lost { Presence::Lost } else { Presence::Disconnected },
-        );
+    pub fn restore_worker(&mut self, id: &WorkerId, host: String, inventory: Inventory, lost: bool) {
+        self.fleet.enrol(id, host, inventory, if lost { Presence::Lost } else { Presence::Disconnected });
     }
 
     /// Puts back a stored application with its grants. Fails with the id of a worker that it needs and that is unknown.
     pub fn restore_application(&mut self, app: Application) -> Result<(), WorkerId> {
         let live = || (0..).zip(&app.executors).filter(|(_, executor)| executor.is_live());
-        if let Some((_, executor)) =
-            live().find(|(_, executor)| self.fleet.get(&executor.worker).is_none())
-        {
+        if let Some((_, executor)) = live().find(|(_, executor)| self.fleet.get(&executor.worker).is_none()) {
             return Err(executor.worker.clone());
         }
         for (index, executor) in live() {
@@ -230,19 +217,13 @@ impl Cluster {
         }
         if request.resources.len() > Inventory::MAX_RESOURCES {
             let max = Inventory::MAX_RESOURCES;
-            return Err(Refusal::Invalid(format!(
-                "no worker can have more than {max} resources; ask for fewer"
-            )));
+            return Err(Refusal::Invalid(format!("no worker can have more than {max} resources; ask for fewer")));
         }
         if let Demand::Driven(driven) = demand
             && let Some(cap) = driven.max_cores.or(self.policy.default_cores)
             && cap < request.cores
         {
-            let key = if driven.max_cores.is_some() {
-                "spark.cores.max"
-            } else {
-                "spark.deploy.defaultCores"
-            };
+            let key = if driven.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
             return Err(Refusal::Invalid(format!(
                 "{key} is {cap}, less than the {} of one executor; raise it or lower spark.executor.cores",
                 request.cores
@@ -314,20 +295,15 @@ impl Cluster {
     }
 
     /// A worker's whole desired state: the executors that hold a grant on it.
-    pub fn executors_on<'a>(
-        &'a self,
-        worker: &'a Worker,
-    ) -> impl Iterator<Item = (&'a ExecutorId, &'a Executor)> {
+    pub fn executors_on<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = (&'a ExecutorId, &'a Executor)> {
         worker.executors.iter().map(|id| (id, &self.apps[&id.app].executors[id.index as usize]))
     }
 
     /// Who holds what on a worker, by application id. This includes work that the cluster has no record of.
     pub fn holders<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = (&'a str, &'a Grant)> {
-        let known =
-            self.executors_on(worker).map(|(id, executor)| (id.app.as_str(), &executor.grant));
-        let strays = (worker.strays.iter()).map(|(name, grant)| {
-            (name.rsplit_once('/').map_or(name.as_str(), |(app, _)| app), grant)
-        });
+        let known = self.executors_on(worker).map(|(id, executor)| (id.app.as_str(), &executor.grant));
+        let strays = (worker.strays.iter())
+            .map(|(name, grant)| (name.rsplit_once('/').map_or(name.as_str(), |(app, _)| app), grant));
         known.chain(strays)
     }
 }

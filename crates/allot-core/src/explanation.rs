@@ -6,8 +6,7 @@ use std::fmt;
 use crate::fleet::Shape;
 use crate::request::counted;
 use crate::{
-    AppState, Application, Cluster, Demand, Executor, ExecutorState, Misfit, Presence, Request,
-    Worker, WorkerId,
+    AppState, Application, Cluster, Demand, Executor, ExecutorState, Misfit, Presence, Request, Worker, WorkerId,
 };
 
 /// An explanation stays a few lines long in a cluster of any size.
@@ -42,8 +41,7 @@ type Group<'a> = (&'a Shape, &'a BTreeSet<WorkerId>);
 /// A line for each of the first few workers, and one that counts the rest.
 fn worker_lines(groups: &[Group<'_>], line: impl Fn(&Shape, &WorkerId) -> String) -> Vec<String> {
     let workers = groups.iter().flat_map(|(shape, ids)| ids.iter().map(move |id| (*shape, id)));
-    let mut lines: Vec<_> =
-        workers.take(WORKERS_SHOWN).map(|(shape, id)| line(shape, id)).collect();
+    let mut lines: Vec<_> = workers.take(WORKERS_SHOWN).map(|(shape, id)| line(shape, id)).collect();
     let rest = groups.iter().map(|(_, ids)| ids.len()).sum::<usize>() - lines.len();
     if rest > 0 {
         lines.push(format!("and {}", counted(rest as u64, "more worker")));
@@ -92,16 +90,11 @@ impl Cluster {
         }
         let request = app.demand.request();
         let mut explanation = match self.never_fits(&request) {
-            Some(never) => Explanation {
-                summary: format!("waiting for a new worker: {}", never.summary),
-                ..never
-            },
+            Some(never) => Explanation { summary: format!("waiting for a new worker: {}", never.summary), ..never },
             None => self.shortage(&request),
         };
         if let Some(earlier) = app.executors.last() {
-            explanation
-                .details
-                .push(format!("it is to run again because it was lost with {}", earlier.worker));
+            explanation.details.push(format!("it is to run again because it was lost with {}", earlier.worker));
         }
         match self.queue.ahead_of(app, AHEAD_COUNTED) {
             0 => {}
@@ -126,21 +119,13 @@ impl Cluster {
         // The largest workers come first among those that lack equally many things.
         groups.sort_by_cached_key(|(shape, _)| {
             let wanted = |(name, _): &(_, u64)| request.resources.contains_key(*name);
-            let devices: u64 =
-                shape.total.whole_devices().filter(wanted).map(|(_, count)| count).sum();
-            (
-                shape.total.misfits(request).count(),
-                std::cmp::Reverse((devices, shape.total.cores, shape.total.memory)),
-            )
+            let devices: u64 = shape.total.whole_devices().filter(wanted).map(|(_, count)| count).sum();
+            (shape.total.misfits(request).count(), std::cmp::Reverse((devices, shape.total.cores, shape.total.memory)))
         });
         let mut details = worker_lines(&groups, |shape, id| {
-            format!(
-                "{id}: {}",
-                joined(shape.total.misfits(request).map(|misfit| misfit.to_string()))
-            )
+            format!("{id}: {}", joined(shape.total.misfits(request).map(|misfit| misfit.to_string())))
         });
-        let known: BTreeSet<_> =
-            groups.iter().flat_map(|(shape, _)| shape.total.resources.keys()).collect();
+        let known: BTreeSet<_> = groups.iter().flat_map(|(shape, _)| shape.total.resources.keys()).collect();
         if !known.is_empty() && request.amounts().any(|(name, _)| !known.contains(name)) {
             let names: Vec<_> = known.iter().take(20).map(|name| name.as_str()).collect();
             details.push(format!("the resources in this cluster are: {}", names.join(", ")));
@@ -150,10 +135,8 @@ impl Cluster {
 
     /// Says what the workers that are large enough lack at the moment.
     fn shortage(&self, request: &Request) -> Explanation {
-        let mut groups: Vec<Group<'_>> =
-            self.fleet.shapes().filter(|(shape, _)| shape.total.holds(request)).collect();
-        groups
-            .sort_by_cached_key(|(shape, _)| (shape.presence, shape.free.misfits(request).count()));
+        let mut groups: Vec<Group<'_>> = self.fleet.shapes().filter(|(shape, _)| shape.total.holds(request)).collect();
+        groups.sort_by_cached_key(|(shape, _)| (shape.presence, shape.free.misfits(request).count()));
         let mut causes = BTreeMap::<String, u64>::new();
         for (shape, ids) in &groups {
             let cause = match (shape.presence, shape.free.misfits(request).next()) {
@@ -164,15 +147,11 @@ impl Cluster {
             };
             *causes.entry(cause).or_default() += ids.len() as u64;
         }
-        let causes: Vec<_> =
-            causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
+        let causes: Vec<_> = causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
         let details = worker_lines(&groups, |shape, id| match shape.presence {
             Presence::Connected if shape.free.holds(request) => format!("{id}: has room"),
             Presence::Connected => {
-                format!(
-                    "{id}: {}",
-                    joined(shape.free.misfits(request).map(|misfit| self.held_by(id, &misfit)))
-                )
+                format!("{id}: {}", joined(shape.free.misfits(request).map(|misfit| self.held_by(id, &misfit))))
             }
             Presence::Disconnected => format!("{id}: not connected"),
             Presence::Lost => format!("{id}: lost"),
@@ -181,15 +160,14 @@ impl Cluster {
     }
 
     fn held_by(&self, worker: &WorkerId, misfit: &Misfit) -> String {
-        let holders: BTreeSet<_> =
-            (self.fleet.get(worker).into_iter().flat_map(|worker| self.holders(worker)))
-                .filter(|(_, grant)| match (misfit.resource(), misfit) {
-                    (Some(resource), _) => grant.resources.contains_key(resource),
-                    (None, Misfit::Memory { .. }) => grant.memory.0 > 0,
-                    (None, _) => true,
-                })
-                .map(|(app, _)| app)
-                .collect();
+        let holders: BTreeSet<_> = (self.fleet.get(worker).into_iter().flat_map(|worker| self.holders(worker)))
+            .filter(|(_, grant)| match (misfit.resource(), misfit) {
+                (Some(resource), _) => grant.resources.contains_key(resource),
+                (None, Misfit::Memory { .. }) => grant.memory.0 > 0,
+                (None, _) => true,
+            })
+            .map(|(app, _)| app)
+            .collect();
         let named = holders.iter().take(HOLDERS_SHOWN).copied().collect::<Vec<_>>().join(", ");
         match holders.len().saturating_sub(HOLDERS_SHOWN) {
             0 => format!("{misfit} free (held by {named})"),
@@ -204,8 +182,7 @@ impl Cluster {
         };
         let stranded = |executor: &Executor| {
             let free = &self.fleet.shape(&executor.worker).free;
-            let idle: Vec<_> =
-                free.whole_devices().map(|(name, count)| format!("{count} {name}")).collect();
+            let idle: Vec<_> = free.whole_devices().map(|(name, count)| format!("{count} {name}")).collect();
             (free.cores == 0 && !idle.is_empty()).then(|| {
                 format!(
                     "{} takes every free core of {}, which leaves {} unusable; set spark.executor.cores",

@@ -71,13 +71,8 @@ impl Fleet {
         &self.workers[id].1
     }
 
-    pub(crate) fn starting_at(
-        &self,
-        first: &str,
-    ) -> impl Iterator<Item = (&WorkerId, &Worker)> + use<'_> {
-        self.workers
-            .range::<str, _>((Included(first), Unbounded))
-            .map(|(id, (worker, _))| (id, worker))
+    pub(crate) fn starting_at(&self, first: &str) -> impl Iterator<Item = (&WorkerId, &Worker)> + use<'_> {
+        self.workers.range::<str, _>((Included(first), Unbounded)).map(|(id, (worker, _))| (id, worker))
     }
 
     /// Each distinct shape with the workers that have it; no set is empty.
@@ -90,13 +85,7 @@ impl Fleet {
     }
 
     /// Adds a worker, or renews a known one and keeps what is held on it.
-    pub(crate) fn enrol(
-        &mut self,
-        id: &WorkerId,
-        host: String,
-        inventory: Inventory,
-        presence: Presence,
-    ) {
+    pub(crate) fn enrol(&mut self, id: &WorkerId, host: String, inventory: Inventory, presence: Presence) {
         if self.workers.contains_key(id) {
             self.update(id, |worker| {
                 (worker.host, worker.presence) = (host, presence);
@@ -104,16 +93,7 @@ impl Fleet {
             });
         } else {
             let ledger = Ledger::new(inventory);
-            self.insert(
-                id,
-                Worker {
-                    host,
-                    presence,
-                    ledger,
-                    executors: BTreeSet::new(),
-                    strays: BTreeMap::new(),
-                },
-            );
+            self.insert(id, Worker { host, presence, ledger, executors: BTreeSet::new(), strays: BTreeMap::new() });
         }
     }
 
@@ -130,16 +110,9 @@ impl Fleet {
     }
 
     fn insert(&mut self, id: &WorkerId, worker: Worker) {
-        let shape = Shape {
-            presence: worker.presence,
-            free: worker.ledger.free(),
-            total: worker.ledger.total(),
-        };
+        let shape = Shape { presence: worker.presence, free: worker.ledger.free(), total: worker.ledger.total() };
         // Workers of one shape share one copy of it.
-        let shape = self
-            .by_shape
-            .get_key_value(&shape)
-            .map_or_else(|| Arc::new(shape), |(known, _)| known.clone());
+        let shape = self.by_shape.get_key_value(&shape).map_or_else(|| Arc::new(shape), |(known, _)| known.clone());
         self.by_shape.entry(shape.clone()).or_default().insert(id.clone());
         self.workers.insert(id.clone(), (worker, shape));
     }

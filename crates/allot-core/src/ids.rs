@@ -24,11 +24,7 @@ impl NameError {
     }
 }
 
-fn check(
-    what: &'static str,
-    text: &str,
-    rule: fn(&str) -> Option<&'static str>,
-) -> Result<Arc<str>, NameError> {
+fn check(what: &'static str, text: &str, rule: fn(&str) -> Option<&'static str>) -> Result<Arc<str>, NameError> {
     let problem = if text.trim().is_empty() {
         Some("is blank")
     } else if text.len() > MAX_NAME_BYTES {

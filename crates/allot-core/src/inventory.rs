@@ -82,27 +82,17 @@ impl Resource {
         if self.devices().len() > Inventory::MAX_ADDRESSES {
             return Err(InventoryError::TooManyAddresses(self.devices().len() as u64));
         }
-        if matches!(self, Self::Quantity(quantity) if quantity.units.len() > Inventory::MAX_UNITS_BYTES)
-        {
+        if matches!(self, Self::Quantity(quantity) if quantity.units.len() > Inventory::MAX_UNITS_BYTES) {
             return Err(InventoryError::UnitsTooLong(name.clone()));
         }
         let mut seen = BTreeSet::new();
         for device in self.devices() {
-            if let Some(identity) =
-                device.identities().into_iter().find(|identity| !seen.insert(identity.clone()))
-            {
+            if let Some(identity) = device.identities().into_iter().find(|identity| !seen.insert(identity.clone())) {
                 return Err(InventoryError::Duplicate { resource: name.clone(), identity });
             }
-            let bytes: usize = device
-                .attributes
-                .iter()
-                .map(|(key, value)| key.len() + value.to_string().len())
-                .sum();
+            let bytes: usize = device.attributes.iter().map(|(key, value)| key.len() + value.to_string().len()).sum();
             if bytes > Inventory::MAX_ATTRIBUTE_BYTES {
-                return Err(InventoryError::AttributesTooLarge(
-                    name.clone(),
-                    device.address.clone(),
-                ));
+                return Err(InventoryError::AttributesTooLarge(name.clone(), device.address.clone()));
             }
         }
         Ok(())
@@ -124,9 +114,7 @@ pub struct Inventory {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum InventoryError {
     /// It would be given out twice.
-    #[error(
-        "{resource} {identity:?} is listed twice; list each device once, and ask for a share to divide one"
-    )]
+    #[error("{resource} {identity:?} is listed twice; list each device once, and ask for a share to divide one")]
     Duplicate {
         /// Where the repeat is.
         resource: ResourceName,
@@ -166,17 +154,13 @@ impl Inventory {
             return Err(InventoryError::TooManyResources(self.resources.len()));
         }
         match self.devices().count() {
-            count if count > Self::MAX_ADDRESSES => {
-                Err(InventoryError::TooManyAddresses(count as u64))
-            }
+            count if count > Self::MAX_ADDRESSES => Err(InventoryError::TooManyAddresses(count as u64)),
             _ => self.resources.iter().try_for_each(|(name, resource)| resource.validate(name)),
         }
     }
 
     /// Every device, by resource name and then in the order found.
     pub fn devices(&self) -> impl Iterator<Item = (&ResourceName, &Device)> {
-        self.resources.iter().flat_map(|(name, resource)| {
-            resource.devices().iter().map(move |device| (name, device))
-        })
+        self.resources.iter().flat_map(|(name, resource)| resource.devices().iter().map(move |device| (name, device)))
     }
 }

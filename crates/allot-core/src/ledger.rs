@@ -6,9 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::room::{Room, Supply};
-use crate::{
-    Address, Amount, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share,
-};
+use crate::{Address, Amount, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share};
 
 /// What one worker offers and how much of it is held.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,9 +19,7 @@ pub struct Ledger {
 }
 
 fn entries(grant: &Grant) -> impl Iterator<Item = ((ResourceName, Option<Address>), u128)> {
-    let devices = grant
-        .devices()
-        .map(|(name, address, share)| ((name.clone(), Some(address.clone())), share.units()));
+    let devices = grant.devices().map(|(name, address, share)| ((name.clone(), Some(address.clone())), share.units()));
     let quantities = grant.resources.iter().filter_map(|(name, holding)| match holding {
         Holding::Quantity(count @ 1..) => Some(((name.clone(), None), *count)),
         _ => None,
@@ -82,10 +78,7 @@ impl Ledger {
         if let Some(misfit) = self.free().misfits(request).next() {
             return Err(misfit);
         }
-        let resources = request
-            .amounts()
-            .map(|(name, amount)| (name.clone(), self.choose(name, amount)))
-            .collect();
+        let resources = request.amounts().map(|(name, amount)| (name.clone(), self.choose(name, amount))).collect();
         let grant = Grant { cores: request.cores, memory: request.memory, resources };
         self.hold(&grant);
         Ok(grant)
@@ -124,11 +117,9 @@ impl Ledger {
     pub fn release(&mut self, grant: &Grant) {
         const DAMAGED: &str = "a grant was released that the ledger does not hold";
         self.used_cores = self.used_cores.checked_sub(grant.cores.into()).expect(DAMAGED);
-        self.used_memory_mib =
-            self.used_memory_mib.checked_sub(grant.memory.0.into()).expect(DAMAGED);
+        self.used_memory_mib = self.used_memory_mib.checked_sub(grant.memory.0.into()).expect(DAMAGED);
         for (key, amount) in entries(grant) {
-            let rest =
-                self.used.remove(&key).and_then(|used| used.checked_sub(amount)).expect(DAMAGED);
+            let rest = self.used.remove(&key).and_then(|used| used.checked_sub(amount)).expect(DAMAGED);
             if rest > 0 {
                 self.used.insert(key, rest);
             }
@@ -138,14 +129,10 @@ impl Ledger {
     /// The room that is free now.
     pub(crate) fn free(&self) -> Room {
         let supply = |name, resource: &Resource| match resource {
-            Resource::Quantity(quantity) => {
-                Supply::Quantity(left(quantity.count, self.used_of(name, None)))
-            }
+            Resource::Quantity(quantity) => Supply::Quantity(left(quantity.count, self.used_of(name, None))),
             Resource::Devices(devices) => {
-                let free =
-                    devices.iter().filter_map(|device| self.free_share(name, &device.address));
-                let (whole, mut partial): (Vec<_>, Vec<_>) =
-                    free.partition(|free| *free == Share::WHOLE);
+                let free = devices.iter().filter_map(|device| self.free_share(name, &device.address));
+                let (whole, mut partial): (Vec<_>, Vec<_>) = free.partition(|free| *free == Share::WHOLE);
                 partial.sort_unstable();
                 Supply::Devices { whole: whole.len() as u64, partial }
             }
@@ -153,9 +140,7 @@ impl Ledger {
         Room {
             cores: left(self.inventory.cores.into(), self.used_cores.into()) as u32,
             memory: Mib(left(self.inventory.memory.0.into(), self.used_memory_mib.into()) as u32),
-            resources: (self.inventory.resources.iter())
-                .map(|(name, it)| (name.clone(), supply(name, it)))
-                .collect(),
+            resources: (self.inventory.resources.iter()).map(|(name, it)| (name.clone(), supply(name, it))).collect(),
         }
     }
 
@@ -163,19 +148,12 @@ impl Ledger {
     pub(crate) fn total(&self) -> Room {
         let supply = |resource: &Resource| match resource {
             Resource::Quantity(quantity) => Supply::Quantity(quantity.count),
-            Resource::Devices(devices) => {
-                Supply::Devices { whole: devices.len() as u64, partial: Vec::new() }
-            }
+            Resource::Devices(devices) => Supply::Devices { whole: devices.len() as u64, partial: Vec::new() },
         };
         Room {
             cores: self.inventory.cores,
             memory: self.inventory.memory,
-            resources: self
-                .inventory
-                .resources
-                .iter()
-                .map(|(name, it)| (name.clone(), supply(it)))
-                .collect(),
+            resources: self.inventory.resources.iter().map(|(name, it)| (name.clone(), supply(it))).collect(),
         }
     }
 }

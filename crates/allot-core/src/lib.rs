@@ -19,12 +19,9 @@ mod room;
 
 pub use amount::{Amount, AmountError, Mib, Share};
 pub use application::{
-    AppState, Application, Demand, DrivenDemand, Executor, ExecutorState, Exit, OnWorkerLost,
-    Timestamp,
+    AppState, Application, Demand, DrivenDemand, Executor, ExecutorState, Exit, OnWorkerLost, Timestamp,
 };
-pub use cluster::{
-    Cluster, Effect, Event, Goal, Observation, Outcome, Phase, Policy, Refusal, Registration,
-};
+pub use cluster::{Cluster, Effect, Event, Goal, Observation, Outcome, Phase, Policy, Refusal, Registration};
 pub use explanation::Explanation;
 pub use fleet::{Presence, Worker};
 pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, WorkerId};

@@ -104,8 +104,6 @@ impl Queue {
 
     /// How many older applications wait for the very same thing, counted up to `limit`.
     pub(crate) fn ahead_of(&self, app: &Application, limit: usize) -> usize {
-        self.lines
-            .get(&Line::of(app))
-            .map_or(0, |line| line.range::<AppId, _>(..&app.id).take(limit).count())
+        self.lines.get(&Line::of(app)).map_or(0, |line| line.range::<AppId, _>(..&app.id).take(limit).count())
     }
 }

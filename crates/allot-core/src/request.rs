@@ -19,10 +19,7 @@ pub struct Request {
 impl Request {
     /// The resources that are really wanted.
     pub(crate) fn amounts(&self) -> impl Iterator<Item = (&ResourceName, Amount)> {
-        self.resources
-            .iter()
-            .map(|(name, amount)| (name, *amount))
-            .filter(|(_, amount)| *amount != Amount::Whole(0))
+        self.resources.iter().map(|(name, amount)| (name, *amount)).filter(|(_, amount)| *amount != Amount::Whole(0))
     }
 }
 
@@ -79,8 +76,6 @@ impl Grant {
                 Holding::Devices { addresses, share } => Some((name, addresses, *share)),
                 Holding::Quantity(_) => None,
             })
-            .flat_map(|(name, addresses, share)| {
-                addresses.iter().map(move |address| (name, address, share))
-            })
+            .flat_map(|(name, addresses, share)| addresses.iter().map(move |address| (name, address, share)))
     }
 }

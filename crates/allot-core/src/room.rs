@@ -45,9 +45,9 @@ impl Misfit {
     pub(crate) fn resource(&self) -> Option<&ResourceName> {
         match self {
             Self::Cores { .. } | Self::Memory { .. } => None,
-            Self::Short { resource, .. }
-            | Self::Fragmented { resource, .. }
-            | Self::Indivisible { resource, .. } => Some(resource),
+            Self::Short { resource, .. } | Self::Fragmented { resource, .. } | Self::Indivisible { resource, .. } => {
+                Some(resource)
+            }
         }
     }
 
@@ -76,10 +76,7 @@ impl fmt::Display for Misfit {
                 write!(f, "needs {wanted} of one {resource}, and none has more than {free}")
             }
             Self::Indivisible { resource, wanted } => {
-                write!(
-                    f,
-                    "needs {wanted} {resource}, which is a plain quantity and comes in whole numbers only"
-                )
+                write!(f, "needs {wanted} {resource}, which is a plain quantity and comes in whole numbers only")
             }
         }
     }
@@ -88,15 +85,10 @@ impl fmt::Display for Misfit {
 impl Room {
     /// Every way in which the request does not fit, resources first.
     pub(crate) fn misfits<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = Misfit> + 'a {
-        let cores = (request.cores > self.cores)
-            .then_some(Misfit::Cores { wanted: request.cores, free: self.cores });
-        let memory = (request.memory > self.memory)
-            .then_some(Misfit::Memory { wanted: request.memory, free: self.memory });
-        request
-            .amounts()
-            .filter_map(|(name, wanted)| self.misfit(name, wanted))
-            .chain(cores)
-            .chain(memory)
+        let cores = (request.cores > self.cores).then_some(Misfit::Cores { wanted: request.cores, free: self.cores });
+        let memory =
+            (request.memory > self.memory).then_some(Misfit::Memory { wanted: request.memory, free: self.memory });
+        request.amounts().filter_map(|(name, wanted)| self.misfit(name, wanted)).chain(cores).chain(memory)
     }
 
     pub(crate) fn holds(&self, request: &Request) -> bool {
@@ -107,23 +99,16 @@ impl Room {
         let short = |free| Misfit::Short { resource: name.clone(), wanted, free };
         match (self.resources.get(name), wanted) {
             (None, _) => Some(short(0)),
-            (
-                Some(Supply::Devices { whole: free, .. } | Supply::Quantity(free)),
-                Amount::Whole(count),
-            ) => (count > *free).then(|| short(*free)),
+            (Some(Supply::Devices { whole: free, .. } | Supply::Quantity(free)), Amount::Whole(count)) => {
+                (count > *free).then(|| short(*free))
+            }
             (Some(Supply::Quantity(_)), Amount::Share(wanted)) => {
                 Some(Misfit::Indivisible { resource: name.clone(), wanted })
             }
-            (Some(Supply::Devices { whole: 0, partial }), Amount::Share(wanted)) => {
-                match partial.last() {
-                    None => Some(short(0)),
-                    Some(&free) => (wanted > free).then(|| Misfit::Fragmented {
-                        resource: name.clone(),
-                        wanted,
-                        free,
-                    }),
-                }
-            }
+            (Some(Supply::Devices { whole: 0, partial }), Amount::Share(wanted)) => match partial.last() {
+                None => Some(short(0)),
+                Some(&free) => (wanted > free).then(|| Misfit::Fragmented { resource: name.clone(), wanted, free }),
+            },
             (Some(Supply::Devices { .. }), Amount::Share(_)) => None,
         }
     }

@@ -29,13 +29,7 @@ pub struct Discovered {
 
 impl Discovered {
     /// Adds a resource, in place of any of that name, to be offered as the settings say.
-    pub fn insert(
-        &mut self,
-        settings: &DiscoverySettings,
-        name: ResourceName,
-        resource: Resource,
-        source: String,
-    ) {
+    pub fn insert(&mut self, settings: &DiscoverySettings, name: ResourceName, resource: Resource, source: String) {
         let amount = settings.resources.get(&name).and_then(|resource| resource.amount.clone());
         self.resources.insert(name.clone(), Found { name, resource, source, amount });
     }
@@ -54,41 +48,22 @@ impl Discovered {
 }
 
 /// Adds what the settings lead to, for the names that `found` does not have yet. Blocks while scripts run.
-pub fn discover(
-    settings: &DiscoverySettings,
-    mut found: Discovered,
-) -> Result<Discovered, DiscoveryError> {
-    let is_off = |name: &str| {
-        settings
-            .resources
-            .get(name)
-            .and_then(|it| it.amount.as_ref())
-            .is_some_and(|it| it.value == 0)
-    };
+pub fn discover(settings: &DiscoverySettings, mut found: Discovered) -> Result<Discovered, DiscoveryError> {
+    let is_off =
+        |name: &str| settings.resources.get(name).and_then(|it| it.amount.as_ref()).is_some_and(|it| it.value == 0);
     if let Some(file) = &settings.file {
-        for (name, resource) in
-            found.consult(&file.place, |warnings| resources_file::read(&file.value, warnings))?
-        {
+        for (name, resource) in found.consult(&file.place, |warnings| resources_file::read(&file.value, warnings))? {
             if !found.resources.contains_key(&name) {
                 found.insert(settings, name, resource, file.value.display().to_string());
             }
         }
     }
-    for (name, script) in
-        settings.resources.iter().filter_map(|(name, it)| Some((name, it.script.as_ref()?)))
-    {
+    for (name, script) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.script.as_ref()?))) {
         if let Some(winner) = found.resources.get(name) {
-            found.warnings.push(format!(
-                "{}, which is not run: {name} comes from {}",
-                script.place, winner.source
-            ));
+            found.warnings.push(format!("{}, which is not run: {name} comes from {}", script.place, winner.source));
         } else if !is_off(name.as_str()) {
             let resource = found.consult(&script.place, |warnings| {
-                script_output::parse(
-                    name,
-                    &script::run(&script.value, settings.script_timeout)?,
-                    warnings,
-                )
+                script_output::parse(name, &script::run(&script.value, settings.script_timeout)?, warnings)
             })?;
             found.insert(settings, name.clone(), resource, script.value.display().to_string());
         }
@@ -96,19 +71,12 @@ pub fn discover(
     if settings.detect && !found.resources.contains_key("gpu") && !is_off("gpu") {
         let cards = nvidia::detect(&mut found.warnings);
         if !cards.is_empty() {
-            found.insert(
-                settings,
-                "gpu".parse().expect("a valid name"),
-                Resource::Devices(cards),
-                "NVML".into(),
-            );
+            found.insert(settings, "gpu".parse().expect("a valid name"), Resource::Devices(cards), "NVML".into());
         }
     }
 
     found.resources.retain(|name, _| !is_off(name.as_str()));
-    for (name, amount) in
-        settings.resources.iter().filter_map(|(name, it)| Some((name, it.amount.as_ref()?)))
-    {
+    for (name, amount) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.amount.as_ref()?))) {
         if amount.value > 0 && !found.resources.contains_key(name) {
             let mut message = format!(
                 "{}, but no {name} was found; set spark.worker.resource.{name}.discoveryScript, \
@@ -132,10 +100,7 @@ impl Found {
         warnings: &mut Vec<String>,
     ) -> Result<Resource, DiscoveryError> {
         let too_few = |amount: &Located<u64>, what: String, advice: &str| {
-            let message = format!(
-                "{}, but {} found {what}; lower the amount or {advice}",
-                amount.place, self.source
-            );
+            let message = format!("{}, but {} found {what}; lower the amount or {advice}", amount.place, self.source);
             Err(DiscoveryError::new(Failure::TooFewAddresses, message))
         };
         let devices = match (&self.resource, &self.amount) {
@@ -158,27 +123,16 @@ impl Found {
                 Err(holder) => held.entry(holder).or_default().push(device),
             }
         }
-        let held = held
-            .into_iter()
-            .map(|(holder, devices)| format!("{} {}: {holder}", self.name, listed(&devices)));
+        let held = held.into_iter().map(|(holder, devices)| format!("{} {}: {holder}", self.name, listed(&devices)));
         match &self.amount {
             Some(amount) if (offered.len() as u64) < amount.value => {
-                let (all, held) =
-                    (devices.iter().collect::<Vec<_>>(), held.collect::<Vec<_>>().join("; "));
-                let what = format!(
-                    "{} address{} ({})",
-                    all.len(),
-                    if all.len() == 1 { "" } else { "es" },
-                    listed(&all)
-                );
+                let (all, held) = (devices.iter().collect::<Vec<_>>(), held.collect::<Vec<_>>().join("; "));
+                let what =
+                    format!("{} address{} ({})", all.len(), if all.len() == 1 { "" } else { "es" }, listed(&all));
                 if held.is_empty() {
                     too_few(amount, what, "fix the source")
                 } else {
-                    too_few(
-                        amount,
-                        format!("{what}, and not all are free ({held})"),
-                        "stop the other worker",
-                    )
+                    too_few(amount, format!("{what}, and not all are free ({held})"), "stop the other worker")
                 }
             }
             _ => {
@@ -190,7 +144,6 @@ impl Found {
 }
 
 fn listed(devices: &[&Device]) -> String {
-    let addresses: Vec<_> =
-        devices.iter().take(ADDRESSES_SHOWN).map(|device| device.address.as_str()).collect();
+    let addresses: Vec<_> = devices.iter().take(ADDRESSES_SHOWN).map(|device| device.address.as_str()).collect();
     addresses.join(", ") + if devices.len() > ADDRESSES_SHOWN { ", ..." } else { "" }
 }

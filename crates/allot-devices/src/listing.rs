@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{
-    Address, Attribute, Device, Inventory, InventoryError, Quantity, Resource, ResourceName,
-};
+use allot_core::{Address, Attribute, Device, Inventory, InventoryError, Quantity, Resource, ResourceName, quoted};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -29,14 +27,10 @@ fn address(element: &Value) -> Result<Address, String> {
         Value::Number(number) if !number.is_f64() => number.to_string(),
         other => {
             let found = quoted(&other.to_string());
-            return Err(format!(
-                "the address {found} is neither text nor a whole number; write it like \"0\""
-            ));
+            return Err(format!("the address {found} is neither text nor a whole number; write it like \"0\""));
         }
     };
-    text.parse().map_err(|error| {
-        format!("{error}; list each device as one plain string, like [\"0\", \"1\"]")
-    })
+    text.parse().map_err(|error| format!("{error}; list each device as one plain string, like [\"0\", \"1\"]"))
 }
 
 fn attribute(value: Value) -> Option<Attribute> {
@@ -44,23 +38,15 @@ fn attribute(value: Value) -> Option<Attribute> {
         Value::Null => None,
         Value::Bool(flag) => Some(Attribute::Flag(flag)),
         Value::String(text) => Some(Attribute::Text(text)),
-        other => Some(
-            other.as_i64().map_or_else(|| Attribute::Text(other.to_string()), Attribute::Integer),
-        ),
+        other => Some(other.as_i64().map_or_else(|| Attribute::Text(other.to_string()), Attribute::Integer)),
     }
 }
 
 impl Listing {
     /// Fails with the cause and the way out.
-    pub(crate) fn into_resource(
-        self,
-        name: &ResourceName,
-        warnings: &mut Vec<String>,
-    ) -> Result<Resource, String> {
+    pub(crate) fn into_resource(self, name: &ResourceName, warnings: &mut Vec<String>) -> Result<Resource, String> {
         let addresses: Vec<Address> = match (self.addresses, self.count) {
-            (Some(Value::Array(elements)), _) => {
-                elements.iter().map(address).collect::<Result<_, _>>()?
-            }
+            (Some(Value::Array(elements)), _) => elements.iter().map(address).collect::<Result<_, _>>()?,
             (Some(_), _) => {
                 return Err("\"addresses\" is not a list; write it like [\"0\", \"1\"]".into());
             }
@@ -85,19 +71,11 @@ impl Listing {
         };
         let device = |address: Address| {
             let attributes = described.remove(address.as_str()).unwrap_or_default().into_iter();
-            Device {
-                address,
-                attributes: attributes
-                    .filter_map(|(key, it)| Some((key, attribute(it)?)))
-                    .collect(),
-            }
+            Device { address, attributes: attributes.filter_map(|(key, it)| Some((key, attribute(it)?))).collect() }
         };
         let resource = Resource::Devices(addresses.into_iter().map(device).collect());
         if let Some(address) = described.keys().next() {
-            warnings.push(format!(
-                "there are attributes for {name} {}, which is not an address",
-                quoted(address)
-            ));
+            warnings.push(format!("there are attributes for {name} {}, which is not an address", quoted(address)));
         }
         resource.validate(name).map(|()| resource).map_err(|error| error.to_string())
     }

@@ -14,15 +14,11 @@ pub(crate) fn detect(warnings: &mut Vec<String>) -> Vec<Device> {
     let opened = Nvml::init().and_then(|nvml| Ok((nvml.device_count()?, nvml)));
     let (count, nvml) = match opened {
         Ok(opened) => opened,
-        Err(
-            NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded | NvmlError::LibraryNotFound,
-        ) => {
+        Err(NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded | NvmlError::LibraryNotFound) => {
             return Vec::new();
         }
         Err(error) => {
-            warnings.push(format!(
-                "no NVIDIA GPU is offered, because NVML failed: {error}; see what nvidia-smi says"
-            ));
+            warnings.push(format!("no NVIDIA GPU is offered, because NVML failed: {error}; see what nvidia-smi says"));
             return Vec::new();
         }
     };
@@ -57,14 +53,10 @@ fn card(nvml: &Nvml, index: u32) -> Result<Option<Device>, NvmlError> {
         ("vendor", Some(Attribute::Text("nvidia".into()))),
         ("uuid", Some(Attribute::Text(uuid))),
         ("model", card.name().ok().map(Attribute::Text)),
-        (
-            "memory_mib",
-            card.memory_info().ok().map(|memory| Attribute::Integer((memory.total >> 20) as i64)),
-        ),
+        ("memory_mib", card.memory_info().ok().map(|memory| Attribute::Integer((memory.total >> 20) as i64))),
         ("pci_id", pci_id.map(Attribute::Text)),
     ];
-    let attributes =
-        attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+    let attributes = attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
     Ok(Some(Device { address: index.into(), attributes }))
 }
 
@@ -74,8 +66,7 @@ fn only_visible(mut cards: Vec<Device>, list: &str, warnings: &mut Vec<String>) 
     let take = |entry: &str| {
         let is_named = |card: &&Device| {
             card.address.as_str() == entry
-                || (entry.starts_with("GPU-")
-                    && card.identities().iter().any(|name| name.starts_with(entry)))
+                || (entry.starts_with("GPU-") && card.identities().iter().any(|name| name.starts_with(entry)))
         };
         let index = cards.iter().position(|card| is_named(&card))?;
         (cards.iter().filter(is_named).count() == 1).then(|| cards.remove(index))
@@ -83,9 +74,7 @@ fn only_visible(mut cards: Vec<Device>, list: &str, warnings: &mut Vec<String>) 
     let visible: Vec<_> = list.split(',').map(str::trim).map_while(take).collect();
     if visible.len() < found {
         let offered = visible.len();
-        warnings.push(format!(
-            "CUDA_VISIBLE_DEVICES is {list:?}, so {offered} of the {found} NVIDIA GPUs are offered"
-        ));
+        warnings.push(format!("CUDA_VISIBLE_DEVICES is {list:?}, so {offered} of the {found} NVIDIA GPUs are offered"));
     }
     visible
 }

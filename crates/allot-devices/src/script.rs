@@ -37,11 +37,7 @@ impl Capture {
     /// Takes what is there, without waiting for more.
     fn drain(&mut self) {
         let room = ((MAX_OUTPUT_MIB << 20) + 1).saturating_sub(self.bytes.len());
-        if self
-            .pipe
-            .as_ref()
-            .is_some_and(|pipe| pipe.take(room as u64).read_to_end(&mut self.bytes).is_ok())
-        {
+        if self.pipe.as_ref().is_some_and(|pipe| pipe.take(room as u64).read_to_end(&mut self.bytes).is_ok()) {
             self.pipe = None;
         }
     }
@@ -55,18 +51,11 @@ enum Ending {
 
 fn spawn(path: &Path) -> Result<Child, DiscoveryError> {
     let start = |command: &mut Command| {
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .spawn()
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()
     };
     let started = match start(&mut Command::new(path)) {
         // The JVM hands a script that has no #! line to the shell, so such scripts work under Spark.
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
-            start(Command::new("/bin/sh").arg(path))
-        }
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => start(Command::new("/bin/sh").arg(path)),
         started => started,
     };
     started.map_err(|error| {
@@ -77,7 +66,9 @@ fn spawn(path: &Path) -> Result<Child, DiscoveryError> {
             }
             io::ErrorKind::NotFound => (
                 Failure::ScriptNotExecutable,
-                format!("the interpreter on the #! line of {shown} does not exist; check it, and remove CRLF line ends"),
+                format!(
+                    "the interpreter on the #! line of {shown} does not exist; check it, and remove CRLF line ends"
+                ),
             ),
             _ => (Failure::ScriptNotExecutable, format!("cannot run {shown}: {error}; make it executable (chmod +x)")),
         };
@@ -102,8 +93,7 @@ fn watch(child: &Child, captures: &mut [Capture; 2], timeout: Duration) -> io::R
         }
         let pipes = captures.iter().filter_map(|capture| capture.pipe.as_ref());
         let mut pipes: Vec<_> = pipes.map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
-        let pause =
-            Timespec { tv_sec: 0, tv_nsec: if pipes.is_empty() { 1_000_000 } else { 20_000_000 } };
+        let pause = Timespec { tv_sec: 0, tv_nsec: if pipes.is_empty() { 1_000_000 } else { 20_000_000 } };
         match poll(&mut pipes, Some(&pause)) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
@@ -111,10 +101,7 @@ fn watch(child: &Child, captures: &mut [Capture; 2], timeout: Duration) -> io::R
     }
 }
 
-fn collect(
-    mut child: Child,
-    timeout: Duration,
-) -> io::Result<(Ending, Option<ExitStatus>, [Vec<u8>; 2])> {
+fn collect(mut child: Child, timeout: Duration) -> io::Result<(Ending, Option<ExitStatus>, [Vec<u8>; 2])> {
     let mut captures = [Capture::new(child.stdout.take())?, Capture::new(child.stderr.take())?];
     let ending = watch(&child, &mut captures, timeout)?;
     if !matches!(ending, Ending::Exited) {
@@ -126,26 +113,18 @@ fn collect(
 
 /// What the script printed, if it succeeded.
 pub(crate) fn run(path: &Path, timeout: Duration) -> Result<Vec<u8>, DiscoveryError> {
-    let failed = |problem: String| {
-        DiscoveryError::new(Failure::ScriptFailed, format!("{} {problem}", path.display()))
-    };
-    let (ending, status, [stdout, stderr]) = collect(spawn(path)?, timeout)
-        .map_err(|error| failed(format!("could not be watched: {error}")))?;
+    let failed = |problem: String| DiscoveryError::new(Failure::ScriptFailed, format!("{} {problem}", path.display()));
+    let (ending, status, [stdout, stderr]) =
+        collect(spawn(path)?, timeout).map_err(|error| failed(format!("could not be watched: {error}")))?;
     let problem = match (ending, status) {
         (Ending::Exited, Some(status)) if status.success() => return Ok(stdout),
         (Ending::Exited, Some(status)) => format!("failed ({status}); run it by hand and fix it"),
         (Ending::TooMuchOutput, _) => {
-            format!(
-                "printed more than the limit of {MAX_OUTPUT_MIB} MiB and was killed; make it print only its JSON"
-            )
+            format!("printed more than the limit of {MAX_OUTPUT_MIB} MiB and was killed; make it print only its JSON")
         }
-        _ => format!(
-            "was killed after {timeout:?}; fix it, or raise spark.allot.worker.discoveryTimeout"
-        ),
+        _ => format!("was killed after {timeout:?}; fix it, or raise spark.allot.worker.discoveryTimeout"),
     };
-    let stderr =
-        String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(STDERR_SHOWN_BYTES)..]);
-    let lines =
-        stderr.lines().map(|line| format!("\n  stderr: {}", line.replace(char::is_control, " ")));
+    let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(STDERR_SHOWN_BYTES)..]);
+    let lines = stderr.lines().map(|line| format!("\n  stderr: {}", line.replace(char::is_control, " ")));
     Err(failed(problem + &lines.collect::<String>()))
 }

@@ -22,12 +22,9 @@ pub(crate) fn parse(
     warnings: &mut Vec<String>,
 ) -> Result<Resource, DiscoveryError> {
     let bad = |problem: String| DiscoveryError::new(Failure::BadOutput, problem);
-    let form = format!(
-        "it must print one object, like {{\"name\": \"{name}\", \"addresses\": [\"0\", \"1\"]}}"
-    );
-    let text = allot_config::decode_text(output).map_err(|line| {
-        bad(format!("line {line} of the script's output is not UTF-8 text; {form}"))
-    })?;
+    let form = format!("it must print one object, like {{\"name\": \"{name}\", \"addresses\": [\"0\", \"1\"]}}");
+    let text = allot_config::decode_text(output)
+        .map_err(|line| bad(format!("line {line} of the script's output is not UTF-8 text; {form}")))?;
     let is_list = serde_json::from_str::<Vec<IgnoredAny>>(&text).is_ok();
     let Some(start) = object_start(&text).filter(|_| !is_list) else {
         let printed = if text.trim().is_empty() { "nothing".into() } else { quoted(text.trim()) };
@@ -37,17 +34,11 @@ pub(crate) fn parse(
     let (before, rest) = text.split_at(start);
     let mut objects = Deserializer::from_str(rest).into_iter::<Listing>();
     let listing = (objects.next().expect("there is at least a brace")).map_err(|error| {
-        bad(format!(
-            "the script printed {}, which is not valid: {error}; {form}",
-            quoted(rest.trim())
-        ))
+        bad(format!("the script printed {}, which is not valid: {error}; {form}", quoted(rest.trim())))
     })?;
     let after = &rest[objects.byte_offset()..];
     if object_start(after.trim_start_matches(',')).is_some() {
-        return Err(bad(format!(
-            "the script printed a second JSON object, {}; {form}",
-            quoted(after.trim())
-        )));
+        return Err(bad(format!("the script printed a second JSON object, {}; {form}", quoted(after.trim()))));
     }
     for (side, noise) in [("before", before), ("after", after)] {
         if !noise.trim().is_empty() {
@@ -62,12 +53,8 @@ pub(crate) fn parse(
         None => Err(bad(format!("the script's output has no \"name\"; {form}"))),
         Some(printed) if printed != name.as_str() => Err(DiscoveryError::new(
             Failure::WrongName,
-            format!(
-                "the script describes {printed:?}, not \"{name}\"; make its \"name\" and the key agree"
-            ),
+            format!("the script describes {printed:?}, not \"{name}\"; make its \"name\" and the key agree"),
         )),
-        Some(_) => listing
-            .into_resource(name, warnings)
-            .map_err(|it| bad(format!("in the script's output, {it}"))),
+        Some(_) => listing.into_resource(name, warnings).map_err(|it| bad(format!("in the script's output, {it}"))),
     }
 }

@@ -40,8 +40,7 @@ struct Card {
 
 static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
     let path = std::env::var("ALLOT_FAKE_NVML").expect("ALLOT_FAKE_NVML names a file");
-    serde_json::from_slice(&std::fs::read(path).expect("the file is readable"))
-        .expect("the file describes a machine")
+    serde_json::from_slice(&std::fs::read(path).expect("the file is readable")).expect("the file describes a machine")
 });
 
 #[repr(C)]
@@ -96,17 +95,13 @@ extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: &mut *const C
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetUUID(card: &Card, buffer: *mut c_char, length: c_uint) -> c_uint {
     // SAFETY: the caller passes a buffer of `length` bytes, as nvml.h requires.
-    copy_text(card.uuid.as_ref(), unsafe {
-        std::slice::from_raw_parts_mut(buffer.cast(), length as usize)
-    })
+    copy_text(card.uuid.as_ref(), unsafe { std::slice::from_raw_parts_mut(buffer.cast(), length as usize) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nvmlDeviceGetName(card: &Card, buffer: *mut c_char, length: c_uint) -> c_uint {
     // SAFETY: the caller passes a buffer of `length` bytes, as nvml.h requires.
-    copy_text(card.name.as_ref(), unsafe {
-        std::slice::from_raw_parts_mut(buffer.cast(), length as usize)
-    })
+    copy_text(card.name.as_ref(), unsafe { std::slice::from_raw_parts_mut(buffer.cast(), length as usize) })
 }
 
 #[unsafe(no_mangle)]
@@ -122,11 +117,7 @@ extern "C" fn nvmlDeviceGetPciInfo_v3(card: &Card, pci: &mut PciInfo) -> c_uint 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMigMode(
-    card: &Card,
-    current: &mut c_uint,
-    pending: &mut c_uint,
-) -> c_uint {
+extern "C" fn nvmlDeviceGetMigMode(card: &Card, current: &mut c_uint, pending: &mut c_uint) -> c_uint {
     let Some(enabled) = card.mig else { return NOT_SUPPORTED };
     (*current, *pending) = (enabled.into(), enabled.into());
     SUCCESS

@@ -64,17 +64,11 @@ impl ClusterService for Clients {
         Ok(Response::new(v1::KillResponse { application: self.engine.call(kill, view).await? }))
     }
 
-    async fn get_status(
-        &self,
-        request: Request<v1::GetStatusRequest>,
-    ) -> Reply<v1::GetStatusResponse> {
+    async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
         self.query(request, |state, _| Ok(views::status(state))).await
     }
 
-    async fn get_application(
-        &self,
-        request: Request<v1::GetApplicationRequest>,
-    ) -> Reply<v1::GetApplicationResponse> {
+    async fn get_application(&self, request: Request<v1::GetApplicationRequest>) -> Reply<v1::GetApplicationResponse> {
         self.query(request, |state, request| {
             let application = Some(views::application(state, state.find(&request.app_id)?));
             Ok(v1::GetApplicationResponse { application })
@@ -89,10 +83,7 @@ impl ClusterService for Clients {
         self.query(request, |state, request| {
             let wanted: std::collections::BTreeSet<_> = request.states.into_iter().collect();
             let items = (state.cluster.applications(paging::number(&request.page_token)?))
-                .filter(|app| {
-                    wanted.is_empty()
-                        || wanted.contains(&v1::ApplicationState::from(app.state).into())
-                })
+                .filter(|app| wanted.is_empty() || wanted.contains(&v1::ApplicationState::from(app.state).into()))
                 .map(|app| (app.id.number(), views::application(state, app)));
             let (applications, next_page_token) = page(request.page_size, items);
             Ok(v1::ListApplicationsResponse { applications, next_page_token })
@@ -100,36 +91,24 @@ impl ClusterService for Clients {
         .await
     }
 
-    async fn list_workers(
-        &self,
-        request: Request<v1::ListWorkersRequest>,
-    ) -> Reply<v1::ListWorkersResponse> {
+    async fn list_workers(&self, request: Request<v1::ListWorkersRequest>) -> Reply<v1::ListWorkersResponse> {
         self.query(request, |state, request| {
-            let items = state
-                .cluster
-                .workers(&request.page_token)
-                .map(|(id, worker)| (id, views::worker(id, worker)));
+            let items = state.cluster.workers(&request.page_token).map(|(id, worker)| (id, views::worker(id, worker)));
             let (workers, next_page_token) = page(request.page_size, items);
             Ok(v1::ListWorkersResponse { workers, next_page_token })
         })
         .await
     }
 
-    async fn list_devices(
-        &self,
-        request: Request<v1::ListDevicesRequest>,
-    ) -> Reply<v1::ListDevicesResponse> {
+    async fn list_devices(&self, request: Request<v1::ListDevicesRequest>) -> Reply<v1::ListDevicesResponse> {
         self.query(request, |state, request| {
-            let (position, first) =
-                request.page_token.split_once(':').unwrap_or((&request.page_token, ""));
+            let (position, first) = request.page_token.split_once(':').unwrap_or((&request.page_token, ""));
             let position = paging::number(position)?;
             let items = state.cluster.workers(first).flat_map(|(id, worker)| {
                 let devices = (0..).zip(worker.ledger().inventory().devices());
-                devices.filter(move |(index, _)| id.as_str() != first || *index >= position).map(
-                    move |(index, device)| {
-                        (format!("{index}:{id}"), views::device(state, (id, worker), device))
-                    },
-                )
+                devices
+                    .filter(move |(index, _)| id.as_str() != first || *index >= position)
+                    .map(move |(index, device)| (format!("{index}:{id}"), views::device(state, (id, worker), device)))
             });
             let (devices, next_page_token) = page(request.page_size, items);
             Ok(v1::ListDevicesResponse { devices, next_page_token })
@@ -144,19 +123,14 @@ impl ClusterService for Clients {
             Ok(engine.watchers.add(&engine.state, app))
         };
         let batches = ReceiverStream::new(self.engine.read(add).await?);
-        let changes =
-            batches.map_ok(|batch| stream::iter(batch).map(Ok::<_, Rejection>)).try_flatten();
+        let changes = batches.map_ok(|batch| stream::iter(batch).map(Ok::<_, Rejection>)).try_flatten();
         Ok(Response::new(changes.err_into().boxed()))
     }
 
-    async fn read_logs(
-        &self,
-        request: Request<v1::ReadLogsRequest>,
-    ) -> Reply<Self::ReadLogsStream> {
+    async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Reply<Self::ReadLogsStream> {
         let request = request.into_inner();
         let (app_id, index) = (request.app_id.clone(), request.executor_index);
-        let answers =
-            self.relays.open(&self.engine, app_id, index, Call::ReadLogs(request)).await?;
+        let answers = self.relays.open(&self.engine, app_id, index, Call::ReadLogs(request)).await?;
         let chunks = answers.map_ok(|answer| match answer {
             Message::Logs(chunk) => chunk,
             _ => v1::ReadLogsResponse::default(),
@@ -164,25 +138,13 @@ impl ClusterService for Clients {
         Ok(Response::new(chunks.err_into().boxed()))
     }
 
-    async fn write_stdin(
-        &self,
-        request: Request<v1::WriteStdinRequest>,
-    ) -> Reply<v1::WriteStdinResponse> {
+    async fn write_stdin(&self, request: Request<v1::WriteStdinRequest>) -> Reply<v1::WriteStdinResponse> {
         let request = request.into_inner();
         if request.data.len() > MAX_STDIN_BYTES {
-            return Err(Rejection::Invalid(format!(
-                "`data` is over {MAX_STDIN_BYTES} bytes; send it in parts"
-            ))
-            .into());
+            return Err(Rejection::Invalid(format!("`data` is over {MAX_STDIN_BYTES} bytes; send it in parts")).into());
         }
         let (app_id, index) = (request.app_id.clone(), Some(request.executor_index));
-        match self
-            .relays
-            .open(&self.engine, app_id, index, Call::WriteStdin(request))
-            .await?
-            .try_next()
-            .await?
-        {
+        match self.relays.open(&self.engine, app_id, index, Call::WriteStdin(request)).await?.try_next().await? {
             Some(Message::Stdin(response)) => Ok(Response::new(response)),
             _ => Err(Rejection::WorkerFailed("the worker did not answer".into()).into()),
         }

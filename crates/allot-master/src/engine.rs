@@ -95,10 +95,7 @@ impl Engine {
         store.commit(&[records::header(&state)])?;
         let (sender, inbox) = mpsc::channel(INBOX);
         let (links, watchers) = (Links::new(&state, worker_timeout, None), Watchers::default());
-        Ok((
-            Self { state, links, watchers, inbox, store, policy, worker_timeout, generation: 0 },
-            Handle(sender),
-        ))
+        Ok((Self { state, links, watchers, inbox, store, policy, worker_timeout, generation: 0 }, Handle(sender)))
     }
 
     /// Blocks on the store, so it needs a thread of its own inside a runtime. Fails if the store cannot be read.
@@ -112,9 +109,7 @@ impl Engine {
             match self.commit_then_act() {
                 Ok(()) => answers.into_iter().for_each(|answer| answer(Ok(&mut self))),
                 Err(error) => {
-                    tracing::error!(
-                        "cannot write to the store, so recent changes are undone: {error}"
-                    );
+                    tracing::error!("cannot write to the store, so recent changes are undone: {error}");
                     answers.into_iter().for_each(|answer| answer(Err(&error)));
                     self.reload()?;
                 }
@@ -147,8 +142,7 @@ impl Engine {
 
     fn lose_overdue_workers(&mut self) {
         while let Some(worker) = self.links.pop_overdue() {
-            if self.state.cluster.worker(&worker).is_some_and(|it| it.presence() != Presence::Lost)
-            {
+            if self.state.cluster.worker(&worker).is_some_and(|it| it.presence() != Presence::Lost) {
                 tracing::warn!("worker {worker} is lost: silent for {:?}", self.worker_timeout);
                 self.apply(Event::Lost(worker));
             }

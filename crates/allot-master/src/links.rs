@@ -55,10 +55,7 @@ impl Links {
             deadlines: BTreeMap::new(),
             by_deadline: BTreeSet::new(),
         };
-        state
-            .cluster
-            .workers("")
-            .for_each(|(id, _)| links.set_deadline(id, Some(Instant::now() + timeout)));
+        state.cluster.workers("").for_each(|(id, _)| links.set_deadline(id, Some(Instant::now() + timeout)));
         links
     }
 
@@ -77,8 +74,7 @@ impl Links {
     }
 
     pub(crate) fn pop_overdue(&mut self) -> Option<WorkerId> {
-        let (_, worker) =
-            self.by_deadline.first().filter(|(deadline, _)| *deadline <= Instant::now())?.clone();
+        let (_, worker) = self.by_deadline.first().filter(|(deadline, _)| *deadline <= Instant::now())?.clone();
         self.set_deadline(&worker, None);
         Some(worker)
     }
@@ -115,12 +111,7 @@ impl Links {
     }
 
     /// Tells workers what a commit decided. Returns those that could not be told, whose links must be closed.
-    pub(crate) fn deliver(
-        &mut self,
-        state: &State,
-        generation: u64,
-        effects: &[Effect],
-    ) -> Vec<WorkerId> {
+    pub(crate) fn deliver(&mut self, state: &State, generation: u64, effects: &[Effect]) -> Vec<WorkerId> {
         let desired = |complete, executors| {
             let (cluster_id, epoch) = (state.header.cluster_id.clone(), state.header.epoch);
             Message::Desired(v1::Desired { cluster_id, epoch, generation, complete, executors })
@@ -129,8 +120,7 @@ impl Links {
         let mut batches = BTreeMap::<_, Vec<_>>::new();
         for (id, worker) in new.iter().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
             let executors = || state.cluster.executors_on(worker);
-            let all = executors()
-                .map(|(id, it)| entry(id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
+            let all = executors().map(|(id, it)| entry(id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
             let welcome = v1::Welcome {
                 cluster_id: state.header.cluster_id.clone(),
                 epoch: state.header.epoch,
@@ -138,24 +128,11 @@ impl Links {
             };
             let batch = batches.entry(id).or_default();
             batch.extend([Message::Welcome(welcome), desired(true, all.collect())]);
-            batch.extend(
-                executors()
-                    .filter_map(|(id, _)| launch(state, id))
-                    .map(|it| desired(false, vec![it])),
-            );
+            batch.extend(executors().filter_map(|(id, _)| launch(state, id)).map(|it| desired(false, vec![it])));
         }
-        for Effect { worker, executor, goal } in
-            effects.iter().filter(|effect| !new.contains(&effect.worker))
-        {
-            let entry = if *goal == Goal::Run {
-                launch(state, executor)
-            } else {
-                Some(entry(executor, *goal))
-            };
-            batches
-                .entry(worker)
-                .or_default()
-                .extend(entry.map(|entry| desired(false, vec![entry])));
+        for Effect { worker, executor, goal } in effects.iter().filter(|effect| !new.contains(&effect.worker)) {
+            let entry = if *goal == Goal::Run { launch(state, executor) } else { Some(entry(executor, *goal)) };
+            batches.entry(worker).or_default().extend(entry.map(|entry| desired(false, vec![entry])));
         }
         let is_stuck = |(worker, batch): (&WorkerId, _)| {
             (self.open.contains_key(worker) && !self.send(worker, batch)).then(|| worker.clone())
@@ -170,19 +147,12 @@ fn entry(id: &ExecutorId, goal: Goal) -> DesiredExecutor {
         Goal::Stop => v1::Goal::Stop,
         Goal::Forget => v1::Goal::Forget,
     };
-    DesiredExecutor {
-        app_id: id.app.to_string(),
-        index: id.index,
-        goal: goal.into(),
-        grant: None,
-        command: None,
-    }
+    DesiredExecutor { app_id: id.app.to_string(), index: id.index, goal: goal.into(), grant: None, command: None }
 }
 
 /// All that a worker needs to start the executor, if it has still to be started.
 fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
-    let executor =
-        state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
+    let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
     let command = state.submissions.get(&id.app.number())?.command.clone();
     Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, ..entry(id, Goal::Run) })
 }

@@ -10,10 +10,7 @@ const MAX_ITEMS: usize = 1000;
 const MAX_BYTES: usize = 1 << 20;
 
 /// The first page of `items`, each given with its token, and the token of the next page.
-pub(crate) fn page<T: Message>(
-    size: u32,
-    items: impl Iterator<Item = (impl ToString, T)>,
-) -> (Vec<T>, String) {
+pub(crate) fn page<T: Message>(size: u32, items: impl Iterator<Item = (impl ToString, T)>) -> (Vec<T>, String) {
     let size = if size == 0 { MAX_ITEMS } else { MAX_ITEMS.min(size as usize) };
     let (mut page, mut bytes) = (Vec::new(), 0);
     for (token, item) in items {
@@ -28,10 +25,6 @@ pub(crate) fn page<T: Message>(
 
 /// Reads the number in a token; none is 0.
 pub(crate) fn number(token: &str) -> Result<u64, Rejection> {
-    let bad = |_| {
-        Rejection::Invalid(
-            "`page_token` is not from this list; pass the last `next_page_token`".into(),
-        )
-    };
+    let bad = |_| Rejection::Invalid("`page_token` is not from this list; pass the last `next_page_token`".into());
     if token.is_empty() { Ok(0) } else { token.parse().map_err(bad) }
 }

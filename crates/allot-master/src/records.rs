@@ -22,11 +22,8 @@ pub(crate) fn header(state: &State) -> Change {
 
 /// The changes that bring the store up to date with the outcome.
 pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
-    let mut changes: Vec<_> =
-        (!state.unstored.is_empty()).then(|| header(state)).into_iter().collect();
-    for (id, worker) in
-        outcome.workers.iter().filter_map(|id| Some((id, state.cluster.worker(id)?)))
-    {
+    let mut changes: Vec<_> = (!state.unstored.is_empty()).then(|| header(state)).into_iter().collect();
+    for (id, worker) in outcome.workers.iter().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
         let record = WorkerRecord {
             id: id.to_string(),
             host: worker.host().into(),
@@ -38,8 +35,7 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
     for number in outcome.applications.iter().map(|id| id.number()) {
         let (app_key, submission_key) = (format!("{APP}{number}"), format!("{SUBMISSION}{number}"));
         let is_new = state.unstored.remove(&number);
-        let (Some(app), Some(submission)) =
-            (state.cluster.application(number), state.submissions.get_mut(&number))
+        let (Some(app), Some(submission)) = (state.cluster.application(number), state.submissions.get_mut(&number))
         else {
             state.drop_submission(number);
             changes.extend([(app_key, None), (submission_key, None)]);
@@ -58,9 +54,7 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
 }
 
 fn to_record(app: &Application) -> ApplicationRecord {
-    let Demand::Command(request) = &app.demand else {
-        unreachable!("the master accepts only commands")
-    };
+    let Demand::Command(request) = &app.demand else { unreachable!("the master accepts only commands") };
     ApplicationRecord {
         id: app.id.to_string(),
         request: Some(request.into()),
@@ -91,17 +85,11 @@ fn from_record(record: ApplicationRecord) -> Result<Application, allot_proto::In
 }
 
 /// The state that the records describe. An empty store is a new cluster.
-pub(crate) fn restore(
-    records: Vec<(String, Vec<u8>)>,
-    policy: Policy,
-) -> Result<State, StoreError> {
+pub(crate) fn restore(records: Vec<(String, Vec<u8>)>, policy: Policy) -> Result<State, StoreError> {
     let records: BTreeMap<_, _> = records.into_iter().collect();
-    let damaged =
-        |key: &str, error: Box<dyn Error>| StoreError::Damaged(key.into(), error.to_string());
+    let damaged = |key: &str, error: Box<dyn Error>| StoreError::Damaged(key.into(), error.to_string());
     let header = match records.get(CLUSTER) {
-        Some(value) => {
-            ClusterRecord::decode(&**value).map_err(|error| damaged(CLUSTER, error.into()))?
-        }
+        Some(value) => ClusterRecord::decode(&**value).map_err(|error| damaged(CLUSTER, error.into()))?,
         None if records.is_empty() => {
             let cluster_id = format!("{:.12}", uuid::Uuid::new_v4().simple().to_string());
             ClusterRecord { cluster_id, ..ClusterRecord::default() }
@@ -121,30 +109,17 @@ pub(crate) fn restore(
 
 fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
     let WorkerRecord { id, host, inventory, lost } = WorkerRecord::decode(value)?;
-    state.cluster.restore_worker(
-        &id.parse()?,
-        host,
-        inventory.unwrap_or_default().try_into()?,
-        lost,
-    );
+    state.cluster.restore_worker(&id.parse()?, host, inventory.unwrap_or_default().try_into()?, lost);
     Ok(())
 }
 
-fn restore_application(
-    state: &mut State,
-    value: &[u8],
-    all: &BTreeMap<String, Vec<u8>>,
-) -> Result<(), Box<dyn Error>> {
+fn restore_application(state: &mut State, value: &[u8], all: &BTreeMap<String, Vec<u8>>) -> Result<(), Box<dyn Error>> {
     let app = from_record(ApplicationRecord::decode(value)?)?;
     let number = app.id.number();
     if number >= state.header.next_app_number || state.submissions.contains_key(&number) {
         return Err("its number is out of sequence".into());
     }
-    let submission =
-        all.get(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
+    let submission = all.get(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
     state.keep_submission(number, v1::SubmitRequest::decode(&**submission)?);
-    Ok(state
-        .cluster
-        .restore_application(app)
-        .map_err(|worker| format!("its worker {worker} has no record"))?)
+    Ok(state.cluster.restore_application(app).map_err(|worker| format!("its worker {worker} has no record"))?)
 }

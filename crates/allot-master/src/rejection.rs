@@ -48,34 +48,25 @@ impl From<NameError> for Rejection {
 impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
         let code = match &rejection {
-            Rejection::Invalid(_) | Rejection::Refused(Refusal::Invalid(_)) => {
-                Code::InvalidArgument
-            }
-            Rejection::Refused(Refusal::NeverFits(_)) | Rejection::NoSuchExecutor(_) => {
-                Code::FailedPrecondition
-            }
+            Rejection::Invalid(_) | Rejection::Refused(Refusal::Invalid(_)) => Code::InvalidArgument,
+            Rejection::Refused(Refusal::NeverFits(_)) | Rejection::NoSuchExecutor(_) => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
             Rejection::NoSuchApplication(_) => Code::NotFound,
             Rejection::KeyReused(_) | Rejection::Clone(_) => Code::AlreadyExists,
             Rejection::WorkerFailed(_) => Code::DataLoss,
             Rejection::FellBehind => Code::Aborted,
-            Rejection::WorkerAway(_) | Rejection::NotStored(_) | Rejection::Interrupted => {
-                Code::Unavailable
-            }
+            Rejection::WorkerAway(_) | Rejection::NotStored(_) | Rejection::Interrupted => Code::Unavailable,
         };
         let way_out = match &rejection {
             Rejection::Refused(Refusal::NeverFits(_)) => {
                 "\nask for less, or set spark.allot.waitForWorkers=true to wait for a worker that can hold it"
             }
-            Rejection::Refused(Refusal::QueueFull(_)) => {
-                ", or raise the master's spark.allot.master.maxWaiting"
-            }
+            Rejection::Refused(Refusal::QueueFull(_)) => ", or raise the master's spark.allot.master.maxWaiting",
             _ => "",
         };
         // The message travels in a header, and clients limit those to 8 KiB after percent-encoding.
         let message = rejection.to_string();
-        let cut =
-            (0..=message.len().min(2000)).rfind(|end| message.is_char_boundary(*end)).unwrap_or(0);
+        let cut = (0..=message.len().min(2000)).rfind(|end| message.is_char_boundary(*end)).unwrap_or(0);
         Self::new(code, format!("{}{way_out}", &message[..cut]))
     }
 }

@@ -87,16 +87,10 @@ impl Relays {
         let summon = move |engine: &mut Engine| {
             let app = engine.state.find(&app_id)?;
             let index = index.unwrap_or((app.executors.len() as u32).saturating_sub(1));
-            let executor = app
-                .executors
-                .get(index as usize)
-                .ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
+            let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
             let cluster_id = engine.state.header.cluster_id.clone();
             match engine.links.send(&executor.worker, vec![message]) {
-                true => Ok((
-                    executor.worker.clone(),
-                    ExecutorName { cluster_id, app_id: app.id.to_string(), index },
-                )),
+                true => Ok((executor.worker.clone(), ExecutorName { cluster_id, app_id: app.id.to_string(), index })),
                 false => Err(Rejection::WorkerAway(executor.worker.clone())),
             }
         };

@@ -36,9 +36,7 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 #[non_exhaustive]
 pub enum MasterError {
     /// The address cannot be used.
-    #[error(
-        "cannot listen on {0}: {1}; stop what is using it, or choose another with --host and --port"
-    )]
+    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another with --host and --port")]
     Listen(String, io::Error),
     /// The store cannot be used.
     #[error(transparent)]
@@ -77,19 +75,14 @@ impl Master {
     /// Takes the port and loads the store.
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
         let MasterSettings { host, port, worker_timeout, recovery, policy, .. } = settings;
-        let (address, listener) = listen(&host, port)
-            .await
-            .map_err(|error| MasterError::Listen(format!("{host}:{port}"), error))?;
+        let (address, listener) =
+            listen(&host, port).await.map_err(|error| MasterError::Listen(format!("{host}:{port}"), error))?;
         let start = |store| Engine::start(Box::new(store), policy, worker_timeout);
         let (engine, handle) = match recovery {
-            Recovery::Directory(folder) => {
-                Sqlite::open(&folder).and_then(start).map_err(|error| match error {
-                    StoreError::Database(_) | StoreError::Damaged(..) => {
-                        MasterError::Unreadable(folder, error)
-                    }
-                    error => error.into(),
-                })?
-            }
+            Recovery::Directory(folder) => Sqlite::open(&folder).and_then(start).map_err(|error| match error {
+                StoreError::Database(_) | StoreError::Damaged(..) => MasterError::Unreadable(folder, error),
+                error => error.into(),
+            })?,
             _ => Sqlite::in_memory().and_then(start)?,
         };
         Ok(Self { listener, address, engine, handle, worker_timeout })
@@ -131,10 +124,8 @@ async fn serve(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     // Out of descriptors, accept fails at once and for as long as a connection waits.
-    let connections = TcpIncoming::from(listener)
-        .with_nodelay(Some(true))
-        .with_keepalive(Some(KEEPALIVE))
-        .then(|accepted| async {
+    let connections =
+        TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)).then(|accepted| async {
             if let Err(error) = &accepted {
                 tracing::warn!("cannot accept a connection: {error}");
                 tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
@@ -148,9 +139,7 @@ async fn serve(
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(ClusterServiceServer::new(clients))
-        .add_service(
-            WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES),
-        )
+        .add_service(WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
         .serve_with_incoming(connections)
         .await?;
     Ok(())

@@ -12,9 +12,7 @@ use crate::rejection::Rejection;
 const MAX_LABEL_BYTES: usize = 200;
 
 pub(crate) fn now() -> Timestamp {
-    Timestamp(
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64),
-    )
+    Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }
 
 /// A submission that has passed every check that needs no state.
@@ -30,16 +28,12 @@ impl TryFrom<v1::SubmitRequest> for Submission {
         Invocation::try_from(wire.command.as_ref().ok_or(Invalid::missing("command"))?)?;
         for (what, text) in [("name", &wire.name), ("idempotency key", &wire.idempotency_key)] {
             if text.len() > MAX_LABEL_BYTES {
-                let problem = format!(
-                    "the {what} is longer than the limit of {MAX_LABEL_BYTES} bytes; shorten it"
-                );
+                let problem = format!("the {what} is longer than the limit of {MAX_LABEL_BYTES} bytes; shorten it");
                 return Err(Rejection::Invalid(problem));
             }
         }
         if v1::OnWorkerLost::try_from(wire.on_worker_lost).is_err() {
-            return Err(Rejection::Invalid(
-                "`on_worker_lost` has a value that this master does not know".into(),
-            ));
+            return Err(Rejection::Invalid("`on_worker_lost` has a value that this master does not know".into()));
         }
         Ok(Self { request: wire.request.clone().unwrap_or_default().try_into()?, wire })
     }
@@ -58,47 +52,23 @@ pub(crate) struct State {
 impl State {
     pub(crate) fn new(header: ClusterRecord, policy: Policy) -> Self {
         let cluster = Cluster::new(policy);
-        Self {
-            header,
-            cluster,
-            submissions: BTreeMap::new(),
-            unstored: BTreeSet::new(),
-            by_key: HashMap::new(),
-        }
+        Self { header, cluster, submissions: BTreeMap::new(), unstored: BTreeSet::new(), by_key: HashMap::new() }
     }
 
     /// Returns the application's number.
-    pub(crate) fn submit(
-        &mut self,
-        Submission { wire, request }: Submission,
-    ) -> Result<u64, Rejection> {
+    pub(crate) fn submit(&mut self, Submission { wire, request }: Submission) -> Result<u64, Rejection> {
         let demand = Demand::Command(request);
-        if let Some(earlier) =
-            self.by_key.get(&wire.idempotency_key).and_then(|it| self.cluster.application(*it))
-        {
-            let words = |submission: &'_ v1::SubmitRequest| {
-                submission.command.clone().map(|it| (it.argv, it.raw_argv))
-            };
-            return match earlier.demand == demand && words(self.submission(earlier)) == words(&wire)
-            {
+        if let Some(earlier) = self.by_key.get(&wire.idempotency_key).and_then(|it| self.cluster.application(*it)) {
+            let words = |submission: &'_ v1::SubmitRequest| submission.command.clone().map(|it| (it.argv, it.raw_argv));
+            return match earlier.demand == demand && words(self.submission(earlier)) == words(&wire) {
                 true => Ok(earlier.id.number()),
                 false => Err(Rejection::KeyReused(earlier.id.to_string())),
             };
         }
         let (now, number) = (now(), self.header.next_app_number);
-        let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(now.0))
-            .to_string();
-        let id = AppId::new(
-            number,
-            &format!("app-{}-{number:04}", time.replace(|c: char| !c.is_ascii_digit(), "")),
-        );
-        self.cluster.submit(
-            now,
-            id,
-            demand,
-            wire.on_worker_lost().into(),
-            wire.wait_for_workers,
-        )?;
+        let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(now.0)).to_string();
+        let id = AppId::new(number, &format!("app-{}-{number:04}", time.replace(|c: char| !c.is_ascii_digit(), "")));
+        self.cluster.submit(now, id, demand, wire.on_worker_lost().into(), wire.wait_for_workers)?;
         self.header.next_app_number += 1;
         self.unstored.insert(number);
         self.keep_submission(number, wire);

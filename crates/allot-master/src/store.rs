@@ -8,8 +8,7 @@ use rusqlite::Connection;
 
 const FORMAT_VERSION: u32 = 1;
 /// NFS, SMB, CIFS, SMB2, Ceph and Lustre, as `statfs` names them.
-const NETWORK_FILE_SYSTEMS: [u32; 6] =
-    [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x0bd0_0bd0];
+const NETWORK_FILE_SYSTEMS: [u32; 6] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x0bd0_0bd0];
 
 /// A store that cannot be used. It is left as it is.
 #[derive(Debug, thiserror::Error)]
@@ -22,9 +21,7 @@ pub enum StoreError {
     #[error("another master is using {}; stop it, or give this one its own spark.deploy.recoveryDirectory", .0.display())]
     InUse(PathBuf),
     /// A later release wrote it.
-    #[error(
-        "the store has format {0}, and this release reads up to {FORMAT_VERSION}; run the release that wrote it"
-    )]
+    #[error("the store has format {0}, and this release reads up to {FORMAT_VERSION}; run the release that wrote it")]
     TooNew(u32),
     /// The database failed.
     #[error("{0}")]
@@ -60,16 +57,13 @@ impl Sqlite {
         let unusable = |error| StoreError::Folder(folder.into(), error);
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
         // The records hold users' environments. SQLite gives its side files the mode of the main one.
-        let create =
-            |name| OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join(name));
+        let create = |name| OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join(name));
         let lock = create("lock").map_err(unusable)?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StoreError::InUse(folder.into()),
             TryLockError::Error(error) => unusable(error),
         })?;
-        if rustix::fs::fstatfs(&lock)
-            .is_ok_and(|it| NETWORK_FILE_SYSTEMS.contains(&(it.f_type as u32)))
-        {
+        if rustix::fs::fstatfs(&lock).is_ok_and(|it| NETWORK_FILE_SYSTEMS.contains(&(it.f_type as u32))) {
             tracing::warn!(
                 "{} is on a network file system, where the store is not safe; \
                  set spark.deploy.recoveryDirectory to a local folder",
@@ -110,15 +104,12 @@ impl Store for Sqlite {
     }
 
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError> {
-        const PUT: &str =
-            "INSERT INTO records VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET value = ?2";
+        const PUT: &str = "INSERT INTO records VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET value = ?2";
         let transaction = self.connection.transaction()?;
         for (key, value) in changes {
             match value {
                 Some(value) => transaction.prepare_cached(PUT)?.execute((key, value))?,
-                None => transaction
-                    .prepare_cached("DELETE FROM records WHERE key = ?1")?
-                    .execute([key])?,
+                None => transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key])?,
             };
         }
         Ok(transaction.commit()?)

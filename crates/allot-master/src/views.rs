@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use allot_core::{
-    AppState, Application, Device, Holding, Presence, Resource, ResourceName, Share, Worker,
-    WorkerId,
-};
+use allot_core::{AppState, Application, Device, Holding, Presence, Resource, ResourceName, Share, Worker, WorkerId};
 use allot_proto::v1;
 
 use crate::state::State;
@@ -20,8 +17,7 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     let submission = state.submission(app);
     let command = submission.command.as_ref();
     let words = command.map(v1::Command::words).unwrap_or_default();
-    let program =
-        words.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
+    let program = words.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
     let is = |wanted| u64::from(app.state == wanted);
     v1::Application {
         id: app.id.to_string(),
@@ -30,17 +26,11 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
             name => name.into(),
         },
         state: v1::ApplicationState::from(app.state).into(),
-        tasks: Some(v1::TaskCounts {
-            total: 1,
-            finished: is(AppState::Finished),
-            failed: is(AppState::Failed),
-        }),
+        tasks: Some(v1::TaskCounts { total: 1, finished: is(AppState::Finished), failed: is(AppState::Failed) }),
         request: Some((&app.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
-        directory: command
-            .map(|it| it.start_directory().to_string_lossy().into())
-            .unwrap_or_default(),
+        directory: command.map(|it| it.start_directory().to_string_lossy().into()).unwrap_or_default(),
         executors: (0..).zip(&app.executors).map(Into::into).collect(),
         exit: app.exit.clone().map(Into::into),
         reason: Some(state.cluster.explain(app).into()),
@@ -54,9 +44,7 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
 fn usage(worker: &Worker) -> impl Iterator<Item = (&ResourceName, u128, u128)> {
     let (ledger, whole) = (worker.ledger(), u128::from(Share::WHOLE.units()));
     ledger.inventory().resources.iter().map(move |(name, resource)| match resource {
-        Resource::Quantity(it) => {
-            (name, u128::from(it.count) * whole, u128::from(ledger.used_quantity(name)) * whole)
-        }
+        Resource::Quantity(it) => (name, u128::from(it.count) * whole, u128::from(ledger.used_quantity(name)) * whole),
         Resource::Devices(devices) => {
             let free = devices.iter().filter_map(|device| ledger.free_share(name, &device.address));
             let total = devices.len() as u128 * whole;
@@ -67,16 +55,8 @@ fn usage(worker: &Worker) -> impl Iterator<Item = (&ResourceName, u128, u128)> {
 
 pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
     let mut inventory = v1::Inventory::from(worker.ledger().inventory());
-    inventory
-        .resources
-        .values_mut()
-        .flat_map(|list| &mut list.devices)
-        .for_each(|device| device.attributes.clear());
-    let state = if worker.presence() == Presence::Lost {
-        v1::WorkerState::Lost
-    } else {
-        v1::WorkerState::Alive
-    };
+    inventory.resources.values_mut().flat_map(|list| &mut list.devices).for_each(|device| device.attributes.clear());
+    let state = if worker.presence() == Presence::Lost { v1::WorkerState::Lost } else { v1::WorkerState::Alive };
     v1::Worker {
         id: id.to_string(),
         host: worker.host().into(),
@@ -85,9 +65,7 @@ pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
         inventory: Some(inventory),
         used_cores: worker.ledger().used_cores(),
         used_memory_mib: worker.ledger().used_memory_mib(),
-        used_resources: usage(worker)
-            .map(|(name, _, used)| (name.to_string(), devices(used)))
-            .collect(),
+        used_resources: usage(worker).map(|(name, _, used)| (name.to_string(), devices(used))).collect(),
     }
 }
 
@@ -98,9 +76,7 @@ pub(crate) fn device(
 ) -> v1::DeviceUsage {
     let shares: Vec<_> = (state.cluster.holders(worker))
         .filter_map(|(app, grant)| match grant.resources.get(name)? {
-            Holding::Devices { addresses, share } if addresses.contains(&device.address) => {
-                Some((app, *share))
-            }
+            Holding::Devices { addresses, share } if addresses.contains(&device.address) => Some((app, *share)),
             _ => None,
         })
         .collect();
@@ -119,8 +95,7 @@ pub(crate) fn device(
 
 pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
     let (mut cores, mut memory) = (v1::Usage::default(), v1::Usage::default());
-    let (mut resources, mut workers) =
-        (BTreeMap::<_, (u128, u128)>::new(), BTreeMap::<_, u64>::new());
+    let (mut resources, mut workers) = (BTreeMap::<_, (u128, u128)>::new(), BTreeMap::<_, u64>::new());
     for (_, worker) in state.cluster.workers("") {
         *workers.entry(worker.presence()).or_default() += 1;
         if worker.presence() != Presence::Connected {
@@ -137,13 +112,7 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
         }
     }
     let count = |presence| workers.get(&presence).copied().unwrap_or(0);
-    let states = [
-        AppState::Waiting,
-        AppState::Running,
-        AppState::Finished,
-        AppState::Failed,
-        AppState::Killed,
-    ];
+    let states = [AppState::Waiting, AppState::Running, AppState::Finished, AppState::Failed, AppState::Killed];
     v1::GetStatusResponse {
         cluster_id: state.header.cluster_id.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
@@ -153,12 +122,8 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
         cores: Some(cores),
         memory_mib: Some(memory),
         resources: (resources.into_iter())
-            .map(|(name, (total, used))| {
-                (name.to_string(), v1::Usage { total: devices(total), used: devices(used) })
-            })
+            .map(|(name, (total, used))| (name.to_string(), v1::Usage { total: devices(total), used: devices(used) }))
             .collect(),
-        applications: states
-            .map(|it| (v1::ApplicationState::from(it).word(), state.cluster.count(it) as u64))
-            .into(),
+        applications: states.map(|it| (v1::ApplicationState::from(it).word(), state.cluster.count(it) as u64)).into(),
     }
 }

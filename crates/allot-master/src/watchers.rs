@@ -30,27 +30,18 @@ fn batch(changes: impl IntoIterator<Item = Change>) -> Vec<WatchResponse> {
 fn send(watchers: &mut Vec<mpsc::Sender<Batch>>, batch: &[WatchResponse]) {
     watchers.retain(|watcher| {
         let has_room = watcher.capacity() > 1;
-        watcher
-            .try_send(if has_room { Ok(batch.into()) } else { Err(Rejection::FellBehind) })
-            .is_ok()
-            && has_room
+        watcher.try_send(if has_room { Ok(batch.into()) } else { Err(Rejection::FellBehind) }).is_ok() && has_room
     });
 }
 
 impl Watchers {
     /// Starts a watch of one application, or else of everything.
-    pub(crate) fn add(
-        &mut self,
-        state: &State,
-        app: Option<&Application>,
-    ) -> mpsc::Receiver<Batch> {
+    pub(crate) fn add(&mut self, state: &State, app: Option<&Application>) -> mpsc::Receiver<Batch> {
         let (sender, receiver) = mpsc::channel(QUEUE);
         let mut new = vec![sender];
         send(
             &mut new,
-            &batch([app.map_or(Change::Started(true), |it| {
-                Change::Application(views::application(state, it))
-            })]),
+            &batch([app.map_or(Change::Started(true), |it| Change::Application(views::application(state, it)))]),
         );
         let list = match app {
             None => &mut self.everything,
@@ -70,17 +61,14 @@ impl Watchers {
         for id in &outcome.applications {
             if let Some(watchers) = self.by_app.get_mut(&id.number()) {
                 send(watchers, &batch([view(id)]));
-                if watchers.is_empty()
-                    || state.cluster.application(id.number()).is_none_or(|it| it.state.has_ended())
-                {
+                if watchers.is_empty() || state.cluster.application(id.number()).is_none_or(|it| it.state.has_ended()) {
                     self.by_app.remove(&id.number());
                 }
             }
         }
         if !self.everything.is_empty() {
-            let workers = (outcome.workers.iter()).filter_map(|id| {
-                Some(Change::Worker(views::worker(id, state.cluster.worker(id)?)))
-            });
+            let workers = (outcome.workers.iter())
+                .filter_map(|id| Some(Change::Worker(views::worker(id, state.cluster.worker(id)?))));
             let changes = batch(workers.chain(outcome.applications.iter().map(view)));
             if !changes.is_empty() {
                 send(&mut self.everything, &changes);

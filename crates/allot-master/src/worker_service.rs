@@ -5,9 +5,7 @@ use std::time::Duration;
 use allot_core::{Event, Observation, Phase, Registration};
 use allot_proto::Invalid;
 use allot_proto::v1::worker_service_server::WorkerService;
-use allot_proto::v1::{
-    self, LinkRequest, LinkResponse, link_request, link_response, relay_request,
-};
+use allot_proto::v1::{self, LinkRequest, LinkResponse, link_request, link_response, relay_request};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
@@ -54,11 +52,7 @@ impl Workers {
             worker: register.worker_id.parse()?,
             host: register.host,
             inventory: register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?,
-            executors: register
-                .executors
-                .into_iter()
-                .map(|it| self.observation(it))
-                .collect::<Result<_, _>>()?,
+            executors: register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?,
         })
     }
 
@@ -103,12 +97,7 @@ impl Workers {
 
     /// Returns for how long the worker had been silent when the link ended. Silence is counted in missed intervals,
     /// not by the clock, so that a master which was itself paused does not blame its workers.
-    async fn listen(
-        &self,
-        link: &LinkId,
-        mut up: Streaming<LinkRequest>,
-        down: &Downlink,
-    ) -> Duration {
+    async fn listen(&self, link: &LinkId, mut up: Streaming<LinkRequest>, down: &Downlink) -> Duration {
         let (interval, mut missed) = (self.timeout / HEARTBEATS_PER_TIMEOUT, 0);
         while missed < HEARTBEATS_PER_TIMEOUT {
             let message = match timeout(interval, up.message()).await {
@@ -121,8 +110,7 @@ impl Workers {
             };
             missed = 0;
             match message {
-                Some(link_request::Message::Observed(observed)) => match self.observation(observed)
-                {
+                Some(link_request::Message::Observed(observed)) => match self.observation(observed) {
                     Ok(observation) => self.report(link.clone(), observation).await,
                     Err(error) => {
                         let _ = down.try_send(Err(Rejection::from(error).into()));
@@ -130,9 +118,7 @@ impl Workers {
                     }
                 },
                 Some(link_request::Message::Heartbeat(beat)) => {
-                    let _ = down.try_send(Ok(LinkResponse {
-                        message: Some(link_response::Message::Heartbeat(beat)),
-                    }));
+                    let _ = down.try_send(Ok(LinkResponse { message: Some(link_response::Message::Heartbeat(beat)) }));
                 }
                 // A kind of message from a later release.
                 Some(link_request::Message::Register(_)) | None => {}
@@ -156,14 +142,9 @@ impl WorkerService for Workers {
     type LinkStream = ReceiverStream<Result<LinkResponse, Status>>;
     type RelayStream = ReceiverStream<Result<v1::RelayResponse, Status>>;
 
-    async fn link(
-        &self,
-        request: Request<Streaming<LinkRequest>>,
-    ) -> Result<Response<Self::LinkStream>, Status> {
+    async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Result<Response<Self::LinkStream>, Status> {
         let mut up = request.into_inner();
-        let Some(link_request::Message::Register(register)) =
-            first(&mut up).await?.and_then(|it| it.message)
-        else {
+        let Some(link_request::Message::Register(register)) = first(&mut up).await?.and_then(|it| it.message) else {
             return Err(Rejection::from(Invalid::missing("register")).into());
         };
         let registration = (register.seat.clone(), self.registration(register)?);
@@ -180,9 +161,7 @@ impl WorkerService for Workers {
         request: Request<Streaming<v1::RelayRequest>>,
     ) -> Result<Response<Self::RelayStream>, Status> {
         let mut answers = request.into_inner();
-        let Some(relay_request::Message::Ticket(ticket)) =
-            first(&mut answers).await?.and_then(|it| it.message)
-        else {
+        let Some(relay_request::Message::Ticket(ticket)) = first(&mut answers).await?.and_then(|it| it.message) else {
             return Err(Rejection::from(Invalid::missing("ticket")).into());
         };
         let (calls, responses) = mpsc::channel(1);

@@ -108,15 +108,9 @@ impl TryFrom<v1::Executor> for Executor {
             v1::ExecutorState::Launching => ExecutorState::Launching,
             v1::ExecutorState::Running => ExecutorState::Running,
             v1::ExecutorState::Stopping => ExecutorState::Stopping,
-            v1::ExecutorState::Ended => {
-                ExecutorState::Ended(executor.exit.unwrap_or_default().into())
-            }
+            v1::ExecutorState::Ended => ExecutorState::Ended(executor.exit.unwrap_or_default().into()),
         };
-        Ok(Self {
-            worker: executor.worker_id.parse()?,
-            grant: executor.grant.unwrap_or_default().try_into()?,
-            state,
-        })
+        Ok(Self { worker: executor.worker_id.parse()?, grant: executor.grant.unwrap_or_default().try_into()?, state })
     }
 }
 

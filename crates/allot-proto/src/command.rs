@@ -28,9 +28,7 @@ impl From<Invocation> for v1::Command {
         let mut command = Self::default();
         match invocation.argv.iter().map(|word| word.to_str().map(String::from)).collect() {
             Some(argv) => command.argv = argv,
-            None => {
-                command.raw_argv = invocation.argv.into_iter().map(OsString::into_vec).collect()
-            }
+            None => command.raw_argv = invocation.argv.into_iter().map(OsString::into_vec).collect(),
         }
         for (name, value) in invocation.env {
             match (name.to_str(), value.to_str()) {
@@ -58,11 +56,7 @@ impl v1::Command {
 
     /// Where it starts; empty if that is left to the worker.
     pub fn start_directory(&self) -> &OsStr {
-        if self.raw_directory.is_empty() {
-            OsStr::new(&self.directory)
-        } else {
-            OsStr::from_bytes(&self.raw_directory)
-        }
+        if self.raw_directory.is_empty() { OsStr::new(&self.directory) } else { OsStr::from_bytes(&self.raw_directory) }
     }
 }
 
@@ -79,16 +73,12 @@ impl TryFrom<&v1::Command> for Invocation {
             ));
         }
         let argv: Vec<OsString> = command.words().into_iter().map(Into::into).collect();
-        let mut env: BTreeMap<OsString, OsString> =
-            command.env.iter().map(|(k, v)| (k.into(), v.into())).collect();
+        let mut env: BTreeMap<OsString, OsString> = command.env.iter().map(|(k, v)| (k.into(), v.into())).collect();
         for pair in &command.raw_env {
             let Some(at) = pair.iter().position(|byte| *byte == b'=') else {
                 return invalid("an entry of `raw_env` has no '='; write NAME=VALUE");
             };
-            env.insert(
-                OsStr::from_bytes(&pair[..at]).into(),
-                OsStr::from_bytes(&pair[at + 1..]).into(),
-            );
+            env.insert(OsStr::from_bytes(&pair[..at]).into(), OsStr::from_bytes(&pair[at + 1..]).into());
         }
         let directory = command.start_directory();
         let texts = argv.iter().chain(env.keys()).chain(env.values()).map(OsString::as_os_str);

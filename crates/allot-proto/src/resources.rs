@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 
 use allot_core::{
-    Amount, Attribute, Device, Grant, Holding, Inventory, Mib, Quantity, Request, Resource,
-    ResourceName, Share,
+    Amount, Attribute, Device, Grant, Holding, Inventory, Mib, Quantity, Request, Resource, ResourceName, Share,
 };
 
 use crate::{Invalid, v1};
 
 impl From<&Request> for v1::Request {
     fn from(request: &Request) -> Self {
-        let resources =
-            request.resources.iter().map(|(name, amount)| (name.to_string(), amount.to_string()));
+        let resources = request.resources.iter().map(|(name, amount)| (name.to_string(), amount.to_string()));
         Self { cores: request.cores, memory_mib: request.memory.0, resources: resources.collect() }
     }
 }
@@ -28,10 +26,7 @@ impl TryFrom<v1::Request> for Request {
                 Ok(Amount::Whole(0)) => {}
                 Ok(amount) => drop(resources.insert(name, amount)),
                 Err(error) => {
-                    return Err(Invalid(format!(
-                        "the amount of {name} is {}; {error}",
-                        allot_core::quoted(&text)
-                    )));
+                    return Err(Invalid(format!("the amount of {name} is {}; {error}", allot_core::quoted(&text))));
                 }
             }
         }
@@ -46,10 +41,7 @@ impl From<&Grant> for v1::Grant {
             match holding {
                 Holding::Devices { addresses, share } => {
                     let addresses = addresses.iter().map(ToString::to_string).collect();
-                    wire.resources.insert(
-                        name.to_string(),
-                        v1::DeviceGrant { addresses, share_units: share.units() },
-                    );
+                    wire.resources.insert(name.to_string(), v1::DeviceGrant { addresses, share_units: share.units() });
                 }
                 Holding::Quantity(count) => drop(wire.quantities.insert(name.to_string(), *count)),
             }
@@ -67,14 +59,9 @@ impl TryFrom<v1::Grant> for Grant {
             resources.insert(name.parse()?, Holding::Quantity(count));
         }
         for (name, devices) in grant.resources {
-            let addresses = devices
-                .addresses
-                .iter()
-                .map(|address| address.parse())
-                .collect::<Result<_, _>>()?;
-            let share = Share::from_units(devices.share_units).ok_or_else(|| {
-                Invalid(format!("`share_units` is {}, not from 1 to 10^16", devices.share_units))
-            })?;
+            let addresses = devices.addresses.iter().map(|address| address.parse()).collect::<Result<_, _>>()?;
+            let share = Share::from_units(devices.share_units)
+                .ok_or_else(|| Invalid(format!("`share_units` is {}, not from 1 to 10^16", devices.share_units)))?;
             resources.insert(name.parse()?, Holding::Devices { addresses, share });
         }
         Ok(Self { cores: grant.cores, memory: Mib(grant.memory_mib), resources })
@@ -90,8 +77,7 @@ impl From<&Device> for v1::Device {
                 Attribute::Flag(flag) => v1::attribute::Value::Flag(*flag),
             }),
         };
-        let attributes =
-            device.attributes.iter().map(|(key, value)| (key.clone(), attribute(value))).collect();
+        let attributes = device.attributes.iter().map(|(key, value)| (key.clone(), attribute(value))).collect();
         Self { address: device.address.to_string(), attributes }
     }
 }
@@ -115,8 +101,7 @@ impl TryFrom<v1::Device> for Device {
 
 impl From<&Inventory> for v1::Inventory {
     fn from(inventory: &Inventory) -> Self {
-        let mut wire =
-            Self { cores: inventory.cores, memory_mib: inventory.memory.0, ..Self::default() };
+        let mut wire = Self { cores: inventory.cores, memory_mib: inventory.memory.0, ..Self::default() };
         for (name, resource) in &inventory.resources {
             match resource {
                 Resource::Devices(devices) => {
@@ -124,10 +109,7 @@ impl From<&Inventory> for v1::Inventory {
                     wire.resources.insert(name.to_string(), v1::DeviceList { devices });
                 }
                 Resource::Quantity(Quantity { count, units }) => {
-                    wire.quantities.insert(
-                        name.to_string(),
-                        v1::Quantity { count: *count, units: units.clone() },
-                    );
+                    wire.quantities.insert(name.to_string(), v1::Quantity { count: *count, units: units.clone() });
                 }
             }
         }
@@ -144,8 +126,7 @@ impl TryFrom<v1::Inventory> for Inventory {
             resources.insert(name.parse()?, Resource::Quantity(Quantity { count, units }));
         }
         for (name, list) in wire.resources {
-            let devices =
-                list.devices.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
+            let devices = list.devices.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
             resources.insert(name.parse()?, Resource::Devices(devices));
         }
         let inventory = Self { cores: wire.cores, memory: Mib(wire.memory_mib), resources };

@@ -38,10 +38,7 @@ pub(crate) fn default_dir() -> PathBuf {
 /// Opens a file in a folder that other accounts can write to as well, and so might have planted a link in.
 fn open(path: &Path) -> io::Result<File> {
     let mut options = File::options();
-    options
-        .read(true)
-        .write(true)
-        .custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32);
+    options.read(true).write(true).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32);
     let file = match options.clone().create_new(true).open(path) {
         Ok(file) => file.set_permissions(Permissions::from_mode(0o666)).map(|()| file),
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => options.open(path),
@@ -59,8 +56,7 @@ fn holder(file: &File) -> Option<Holder> {
 
 /// Joins the worker's claim, for an executor. Fails if the worker has died and another has taken the device since.
 pub(crate) fn join(path: &Path, worker: &str) -> io::Result<File> {
-    let file =
-        File::options().read(true).custom_flags(OFlags::NOFOLLOW.bits() as i32).open(path)?;
+    let file = File::options().read(true).custom_flags(OFlags::NOFOLLOW.bits() as i32).open(path)?;
     file.lock_shared()?;
     match holder(&file) {
         Some(holder) if holder.worker == worker => Ok(file),
@@ -97,21 +93,11 @@ impl DeviceLocks {
             pid: std::process::id(),
             uid: rustix::process::geteuid().as_raw(),
         };
-        Ok(Self {
-            dir: dir.into(),
-            _dir_lock: dir_lock,
-            guard: Some(guard),
-            us,
-            held: BTreeMap::new(),
-        })
+        Ok(Self { dir: dir.into(), _dir_lock: dir_lock, guard: Some(guard), us, held: BTreeMap::new() })
     }
 
     /// Claims every name of the device, or none. The inner error says who holds it.
-    pub(crate) fn claim(
-        &mut self,
-        resource: &ResourceName,
-        device: &Device,
-    ) -> io::Result<Result<(), String>> {
+    pub(crate) fn claim(&mut self, resource: &ResourceName, device: &Device) -> io::Result<Result<(), String>> {
         let mut files = Vec::new();
         for identity in device.identities() {
             let path = self.dir.join(file_name(&[resource.as_str(), &identity]));
@@ -124,19 +110,14 @@ impl DeviceLocks {
                     return Ok(Err(format!("held by whatever has locked {}", path.display())));
                 }
                 (Err(_), Some(Holder { worker, work_dir, pid, uid })) => {
-                    let who = format!(
-                        "held by worker {worker} (pid {pid}, uid {uid}, in {work_dir}) or by its work"
-                    );
+                    let who = format!("held by worker {worker} (pid {pid}, uid {uid}, in {work_dir}) or by its work");
                     return Ok(Err(who.replace(char::is_control, "?")));
                 }
             }
             // Padded and overwritten, never truncated: one of our own executors may be reading it.
             let record = serde_json::to_string(&self.us)?;
             let length = file.metadata()?.len().min(MAX_RECORD_BYTES) as usize;
-            file.write_all_at(
-                &[record.as_bytes(), &vec![b' '; length.saturating_sub(record.len())]].concat(),
-                0,
-            )?;
+            file.write_all_at(&[record.as_bytes(), &vec![b' '; length.saturating_sub(record.len())]].concat(), 0)?;
             file.lock_shared()?;
             files.push((path, file));
         }
@@ -153,9 +134,7 @@ impl DeviceLocks {
 
     /// The files that an executor with this grant must join.
     pub(crate) fn paths<'a>(&'a self, grant: &'a Grant) -> impl Iterator<Item = &'a Path> {
-        let files = grant
-            .devices()
-            .filter_map(|(name, address, _)| self.held.get(&(name.clone(), address.clone())));
+        let files = grant.devices().filter_map(|(name, address, _)| self.held.get(&(name.clone(), address.clone())));
         files.flatten().map(|(path, _)| path.as_path())
     }
 }

@@ -66,8 +66,7 @@ fn run() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(c"allot-executor")?;
     let _alive = bequeath(io::stdin())?;
-    let listener =
-        std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
     let spec = folder::read_spec(Path::new("."))?;
@@ -78,9 +77,7 @@ fn run() -> io::Result<()> {
 fn join_device_locks(spec: &Spec) -> Result<Vec<OwnedFd>, String> {
     let join = |path: &Path| {
         let lock = device_locks::join(path, &spec.worker_id).and_then(bequeath);
-        lock.map_err(|error| {
-            format!("cannot claim the device lock {}: {error}; restart the worker", path.display())
-        })
+        lock.map_err(|error| format!("cannot claim the device lock {}: {error}; restart the worker", path.display()))
     };
     spec.lock_paths.iter().map(|path| join(Path::new(OsStr::from_bytes(path)))).collect()
 }
@@ -89,27 +86,19 @@ async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
     let (stop, progress) = (Notify::new(), watch::Sender::new(Progress::default()));
     let mut tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
     let (output, [stdout, stderr]) = Output::open(&progress)?;
-    let (input, stdin) =
-        Input::open(spec.command.as_ref().is_some_and(|command| command.open_stdin))?;
-    let control = Control {
-        stop: &stop,
-        progress: &progress,
-        input: &input,
-        stop_with_worker: spec.stop_with_worker,
-    };
+    let (input, stdin) = Input::open(spec.command.as_ref().is_some_and(|command| command.open_stdin))?;
+    let control = Control { stop: &stop, progress: &progress, input: &input, stop_with_worker: spec.stop_with_worker };
     let mut journal = Journal::create(Path::new("."))?;
     journal.append(Event::BeganInBoot(machine::boot_id()))?;
 
     // From here on nothing may end this process early. A journal that cannot be written costs the result only if the
     // worker is away too.
     let mut record = |event| drop(journal.append(event));
-    let started = join_device_locks(&spec)
-        .and_then(|locks| Ok((task::start(&spec, stdin, stdout, stderr)?, locks)));
+    let started = join_device_locks(&spec).and_then(|locks| Ok((task::start(&spec, stdin, stdout, stderr)?, locks)));
     let work = async {
         let exit = match &started {
             Ok((pid, _locks)) => {
-                let background =
-                    async { tokio::join!(output.pump(), input.close_when_abandoned(&output)).0 };
+                let background = async { tokio::join!(output.pump(), input.close_when_abandoned(&output)).0 };
                 tokio::select! {
                     exit = tree.see_through(*pid, &stop, &mut record) => exit,
                     never = background => match never {},

@@ -63,26 +63,17 @@ impl Executors {
     /// Takes over the executors that earlier workers left in the work directory.
     pub(crate) fn recover(site: Site, inventory: Inventory) -> io::Result<Self> {
         let found = std::fs::read_dir(site.work_dir.join(LIVE))?;
-        let mut this = Self {
-            site,
-            ledger: Ledger::new(inventory),
-            table: BTreeMap::new(),
-            supervisors: JoinSet::new(),
-        };
+        let mut this =
+            Self { site, ledger: Ledger::new(inventory), table: BTreeMap::new(), supervisors: JoinSet::new() };
         for entry in found {
             let folder = this.folder(entry?.file_name().to_string_lossy().into());
             let spec = folder::read_spec(&folder.live).ok();
-            let known =
-                spec.and_then(|spec| Some((spec.name?, Grant::try_from(spec.grant?).ok()?)));
+            let known = spec.and_then(|spec| Some((spec.name?, Grant::try_from(spec.grant?).ok()?)));
             match (known, orphans::is_locked(&folder), History::read(&folder.live).boot.is_some()) {
-                (Some((name, grant)), true, _) | (Some((name, grant)), _, true) => {
-                    this.follow(name, grant, None)
-                }
+                (Some((name, grant)), true, _) | (Some((name, grant)), _, true) => this.follow(name, grant, None),
                 (None, true, _) => {
                     let path = folder.live.display();
-                    return Err(io::Error::other(format!(
-                        "the executor in {path} runs, but its record is damaged"
-                    )));
+                    return Err(io::Error::other(format!("the executor in {path} runs, but its record is damaged")));
                 }
                 // The worker died while putting it away.
                 (None, false, _) if folder.has_output() => folder.retire()?,
@@ -125,21 +116,13 @@ impl Executors {
         let (mut listed, mut reports) = (BTreeSet::new(), Vec::new());
         for wanted in desired.executors {
             let goal = wanted.goal();
-            let name = ExecutorName {
-                cluster_id: desired.cluster_id.clone(),
-                app_id: wanted.app_id,
-                index: wanted.index,
-            };
+            let name =
+                ExecutorName { cluster_id: desired.cluster_id.clone(), app_id: wanted.app_id, index: wanted.index };
             let key = folder::key(&name);
             match (goal, self.table.get(&key), wanted.command) {
                 (Goal::Run, None, Some(command)) => {
-                    if let Err(reason) =
-                        self.start(&name, wanted.grant.unwrap_or_default(), command)
-                    {
-                        let exit = Exit::Failed(format!(
-                            "worker {} could not start it: {reason}",
-                            self.site.worker
-                        ));
+                    if let Err(reason) = self.start(&name, wanted.grant.unwrap_or_default(), command) {
+                        let exit = Exit::Failed(format!("worker {} could not start it: {reason}", self.site.worker));
                         self.table.insert(key.clone(), Entry { name, life: Life::Ended(exit) });
                     }
                     reports.push(self.table[&key].observed());
@@ -149,42 +132,28 @@ impl Executors {
                     reports.push(entry.observed());
                     self.table.insert(key.clone(), entry);
                 }
-                (Goal::Stop, Some(Entry { life: Life::Running { stop, .. }, .. }), _) => {
-                    _ = stop.send_replace(true)
-                }
+                (Goal::Stop, Some(Entry { life: Life::Running { stop, .. }, .. }), _) => _ = stop.send_replace(true),
                 (Goal::Forget, Some(_), _) => self.forget(&key),
                 _ => {}
             }
             listed.insert(key);
         }
         if desired.complete {
-            let ours =
-                self.table.iter().filter(|(_, entry)| entry.name.cluster_id == desired.cluster_id);
-            let unlisted: Vec<_> =
-                ours.map(|(key, _)| key.clone()).filter(|key| !listed.contains(key)).collect();
+            let ours = self.table.iter().filter(|(_, entry)| entry.name.cluster_id == desired.cluster_id);
+            let unlisted: Vec<_> = ours.map(|(key, _)| key.clone()).filter(|key| !listed.contains(key)).collect();
             unlisted.iter().for_each(|key| self.forget(key));
         }
         reports
     }
 
-    fn start(
-        &mut self,
-        name: &ExecutorName,
-        wire: allot_proto::v1::Grant,
-        command: Command,
-    ) -> io::Result<()> {
+    fn start(&mut self, name: &ExecutorName, wire: allot_proto::v1::Grant, command: Command) -> io::Result<()> {
         let folder = self.folder(folder::key(name));
         folder.create()?;
         let grant = Grant::try_from(wire.clone()).map_err(io::Error::other)?;
         for (resource, address, share) in grant.devices() {
-            let is_offered = self
-                .inventory()
-                .devices()
-                .any(|(name, it)| name == resource && it.address == *address);
+            let is_offered = self.inventory().devices().any(|(name, it)| name == resource && it.address == *address);
             if !is_offered || self.ledger.free_share(resource, address) < Some(share) {
-                return Err(io::Error::other(format!(
-                    "{resource} {address} is in use, or is no longer offered"
-                )));
+                return Err(io::Error::other(format!("{resource} {address} is in use, or is no longer offered")));
             }
         }
         let spec = Spec {
@@ -192,12 +161,7 @@ impl Executors {
             grant: Some(wire),
             command: Some(command),
             kill_grace_ms: self.site.kill_grace.as_millis() as u64,
-            lock_paths: self
-                .site
-                .locks
-                .paths(&grant)
-                .map(|path| path.as_os_str().as_bytes().into())
-                .collect(),
+            lock_paths: self.site.locks.paths(&grant).map(|path| path.as_os_str().as_bytes().into()).collect(),
             worker_id: self.site.worker.to_string(),
             stop_with_worker: self.site.stop_with_worker,
         };
@@ -208,16 +172,10 @@ impl Executors {
     }
 
     fn follow(&mut self, name: ExecutorName, grant: Grant, child: Option<Child>) {
-        let ((stop, stop_seen), (output_sent, output)) =
-            (watch::channel(false), watch::channel(()));
+        let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
         let (key, grace) = (folder::key(&name), self.site.kill_grace);
-        let supervisor = Supervisor {
-            folder: self.folder(key.clone()),
-            child,
-            grace,
-            stop: stop_seen,
-            output: output_sent,
-        };
+        let supervisor =
+            Supervisor { folder: self.folder(key.clone()), child, grace, stop: stop_seen, output: output_sent };
         self.ledger.hold(&grant);
         self.table.insert(key.clone(), Entry { name, life: Life::Running { grant, stop, output } });
         self.supervisors.spawn(async move { (key, supervisor.run().await) });

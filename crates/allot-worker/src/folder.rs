@@ -30,11 +30,8 @@ const MAX_FILE_NAME_BYTES: usize = 255;
 /// One file name for any texts, which cannot lead out of its folder.
 pub(crate) fn file_name(parts: &[&str]) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-    let mut name = parts
-        .iter()
-        .map(|part| utf8_percent_encode(part, ESCAPED).to_string())
-        .collect::<Vec<_>>()
-        .join("_");
+    let mut name =
+        parts.iter().map(|part| utf8_percent_encode(part, ESCAPED).to_string()).collect::<Vec<_>>().join("_");
     if name.len() > MAX_FILE_NAME_BYTES {
         let digest = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, name.as_bytes()).to_string();
         name.replace_range(MAX_FILE_NAME_BYTES - digest.len().., &digest);
@@ -82,9 +79,7 @@ impl Folder {
     }
 
     pub(crate) fn has_output(&self) -> bool {
-        [STDOUT, STDERR]
-            .iter()
-            .any(|name| fs::metadata(self.live.join(name)).is_ok_and(|file| file.len() > 0))
+        [STDOUT, STDERR].iter().any(|name| fs::metadata(self.live.join(name)).is_ok_and(|file| file.len() > 0))
     }
 
     /// Drops the executor's record and keeps its output.

@@ -36,40 +36,27 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) async fn open(
-        connection: &Connection,
-        register: Register,
-    ) -> Result<Self, ClientError> {
+    pub(crate) async fn open(connection: &Connection, register: Register) -> Result<Self, ClientError> {
         let (up, requests) = mpsc::channel(QUEUE);
         let _ = up.try_send(LinkRequest { message: Some(Up::Register(register)) });
-        let mut stub = WorkerServiceClient::new(connection.channel().await?)
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut stub =
+            WorkerServiceClient::new(connection.channel().await?).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let greet = async {
             let mut down = stub.link(ReceiverStream::new(requests)).await?.into_inner();
             match down.message().await?.and_then(|response| response.message) {
-                Some(Down::Welcome(welcome)) => {
-                    Ok(Self { up, down, welcome, second: connection.second().await })
-                }
+                Some(Down::Welcome(welcome)) => Ok(Self { up, down, welcome, second: connection.second().await }),
                 _ => Err(broken("the master closed the link")),
             }
         };
-        timeout(WELCOME_TIMEOUT, greet)
-            .await
-            .unwrap_or_else(|_| Err(broken("the master did not answer")))
+        timeout(WELCOME_TIMEOUT, greet).await.unwrap_or_else(|_| Err(broken("the master did not answer")))
     }
 
     fn send(&self, message: Up) -> Result<(), ClientError> {
-        self.up
-            .try_send(LinkRequest { message: Some(message) })
-            .map_err(|_| broken("the master takes no more reports"))
+        self.up.try_send(LinkRequest { message: Some(message) }).map_err(|_| broken("the master takes no more reports"))
     }
 
     /// Fails if the master's word is older than one that this worker has already obeyed.
-    pub(crate) fn fence(
-        work_dir: &mut WorkDir,
-        cluster_id: &str,
-        epoch: u64,
-    ) -> Result<(), ClientError> {
+    pub(crate) fn fence(work_dir: &mut WorkDir, cluster_id: &str, epoch: u64) -> Result<(), ClientError> {
         work_dir.accept_epoch(cluster_id, epoch).map_err(|latest| {
             broken(format!(
                 "the master's epoch is {epoch}, but this worker has seen {latest}, so that master's store is stale"
@@ -83,8 +70,7 @@ impl Link {
         executors: &mut Executors,
         work_dir: &mut WorkDir,
     ) -> Result<Infallible, ClientError> {
-        let mut beat =
-            interval(Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000)));
+        let mut beat = interval(Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000)));
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut silent, mut dialling, mut relays) = (0, JoinSet::new(), JoinSet::new());
         loop {

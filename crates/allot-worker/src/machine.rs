@@ -38,8 +38,7 @@ pub(crate) fn offer(
         resources.insert(name, resource);
     }
     let cores = settings.cores.unwrap_or_else(machine_cores);
-    let inventory =
-        Inventory { cores, memory: settings.memory.unwrap_or_else(spare_memory), resources };
+    let inventory = Inventory { cores, memory: settings.memory.unwrap_or_else(spare_memory), resources };
     inventory.validate()?;
     Ok(Survey { inventory, warnings })
 }
@@ -52,18 +51,11 @@ pub fn machine_cores() -> u32 {
 fn spare_memory() -> Mib {
     let info = rustix::system::sysinfo();
     let total_mib = ((u128::from(info.totalram) * u128::from(info.mem_unit)) >> 20) as u64;
-    Mib(total_mib
-        .saturating_sub(SYSTEM_MEMORY_MIB)
-        .max(total_mib / 2)
-        .try_into()
-        .unwrap_or(u32::MAX))
+    Mib(total_mib.saturating_sub(SYSTEM_MEMORY_MIB).max(total_mib / 2).try_into().unwrap_or(u32::MAX))
 }
 
 pub(crate) fn host_name() -> String {
-    rustix::system::uname()
-        .nodename()
-        .to_string_lossy()
-        .replace(|c: char| c == '/' || c.is_control(), "-")
+    rustix::system::uname().nodename().to_string_lossy().replace(|c: char| c == '/' || c.is_control(), "-")
 }
 
 /// Changes with every boot.

@@ -24,14 +24,9 @@ fn has_marker(process: Process, marker: &str) -> bool {
 
 /// Merely having the file open, as a backup program might, does not count.
 fn holds_lock(process: Process, lock: &Path) -> bool {
-    let descriptors =
-        fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten().flatten();
+    let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten().flatten();
     descriptors.filter(|fd| fs::read_link(fd.path()).is_ok_and(|target| target == lock)).any(|fd| {
-        let info = fs::read_to_string(format!(
-            "/proc/{}/fdinfo/{}",
-            process.pid,
-            fd.file_name().display()
-        ));
+        let info = fs::read_to_string(format!("/proc/{}/fdinfo/{}", process.pid, fd.file_name().display()));
         info.is_ok_and(|info| info.contains("\nlock:"))
     })
 }
@@ -49,9 +44,7 @@ pub(crate) async fn sweep(folder: &Folder, task: Option<Process>, grace: Duratio
     let (mut known, mut asked) = (BTreeSet::from_iter(task), BTreeSet::new());
     loop {
         let (marker, lock) = (format!("{MARKER}={}", folder.key), folder.live.join(ALIVE));
-        let search = move || {
-            trees(|it| known.contains(&it) || has_marker(it, &marker) || holds_lock(it, &lock))
-        };
+        let search = move || trees(|it| known.contains(&it) || has_marker(it, &marker) || holds_lock(it, &lock));
         known = match tokio::task::spawn_blocking(search).await {
             Ok(found) => found,
             // The worker is stopping, and the next one will look again.
@@ -70,10 +63,7 @@ pub(crate) async fn sweep(folder: &Folder, task: Option<Process>, grace: Duratio
         }
         if now >= deadline + 5 * LONGEST_PAUSE && !std::mem::replace(&mut warned, true) {
             let pids: Vec<_> = known.iter().map(|process| process.pid).collect();
-            tracing::warn!(
-                "processes of {} will not die (visible: {pids:?}); its devices stay out of use",
-                folder.key
-            );
+            tracing::warn!("processes of {} will not die (visible: {pids:?}); its devices stay out of use", folder.key);
         }
         pause = (pause * 2).min(LONGEST_PAUSE);
         tokio::time::sleep(if now < deadline { pause.min(deadline - now) } else { pause }).await;

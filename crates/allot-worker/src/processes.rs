@@ -62,9 +62,7 @@ impl Process {
 /// The living processes for which `is_root` holds, with all their descendants, less the caller.
 pub(crate) fn trees(is_root: impl Fn(Process) -> bool) -> BTreeSet<Process> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let living = entries
-        .filter_map(|entry| stat(entry.file_name().to_str()?.parse().ok()?))
-        .filter(|it| !it.is_dead);
+    let living = entries.filter_map(|entry| stat(entry.file_name().to_str()?.parse().ok()?)).filter(|it| !it.is_dead);
     let (mut children, mut pending) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for Stat { process, parent, .. } in living {
         children.entry(parent).or_default().push(process);

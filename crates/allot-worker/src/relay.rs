@@ -33,10 +33,7 @@ struct Answers(mpsc::Sender<RelayRequest>);
 impl Answers {
     /// Waits while the client is slow to read. Only this call waits: the command writes to its file regardless.
     async fn send(&self, message: Message) -> io::Result<()> {
-        self.0
-            .send(RelayRequest { message: Some(message) })
-            .await
-            .map_err(|_| io::ErrorKind::BrokenPipe.into())
+        self.0.send(RelayRequest { message: Some(message) }).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 
@@ -60,9 +57,7 @@ impl Relayed {
                 Some(Call::WriteStdin(request)) => write_stdin(&folder, request, &answers).await,
                 None => Err(io::Error::other("this worker is too old for that call")),
             };
-            let _ = answers
-                .send(Message::End(result.err().map(|it| it.to_string()).unwrap_or_default()))
-                .await;
+            let _ = answers.send(Message::End(result.err().map(|it| it.to_string()).unwrap_or_default())).await;
             // Leaving now would reset the stream under the answers that are still on their way.
             std::future::pending().await
         };
@@ -102,10 +97,8 @@ async fn read_logs(
     let mut stderr = open(folder, STDERR, request.stderr_offset).await?;
     let mut news = news.filter(|_| request.follow);
     loop {
-        let chunk = v1::ReadLogsResponse {
-            stdout: next_chunk(&mut stdout).await?,
-            stderr: next_chunk(&mut stderr).await?,
-        };
+        let chunk =
+            v1::ReadLogsResponse { stdout: next_chunk(&mut stdout).await?, stderr: next_chunk(&mut stderr).await? };
         if !chunk.stdout.is_empty() || !chunk.stderr.is_empty() {
             answers.send(Message::Logs(chunk)).await?;
             continue;
@@ -116,11 +109,7 @@ async fn read_logs(
     }
 }
 
-async fn write_stdin(
-    folder: &Folder,
-    request: v1::WriteStdinRequest,
-    answers: &Answers,
-) -> io::Result<()> {
+async fn write_stdin(folder: &Folder, request: v1::WriteStdinRequest, answers: &Answers) -> io::Result<()> {
     let reply = match supervisor::call(folder, call::Kind::WriteStdin(request)).await {
         Some(mut frames) => frames.receive::<Reply>().await.and_then(|reply| reply.kind),
         None => None,

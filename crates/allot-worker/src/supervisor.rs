@@ -52,18 +52,9 @@ pub(crate) async fn call(folder: &Folder, kind: call::Kind) -> Option<Frames> {
         match connect.await {
             Ok(stream) => {
                 let mut frames = Frames::new(stream);
-                return frames
-                    .send(&Call { version: PROTOCOL_VERSION, kind: Some(kind) })
-                    .await
-                    .ok()
-                    .map(|()| frames);
+                return frames.send(&Call { version: PROTOCOL_VERSION, kind: Some(kind) }).await.ok().map(|()| frames);
             }
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound
-                ) =>
-            {
+            Err(error) if matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound) => {
                 return None;
             }
             // Such as running out of descriptors, which says nothing about the executor.
@@ -99,9 +90,7 @@ impl Supervisor {
         match (reported, self.child.take()) {
             // The runtime reaps a dropped child, so the result need not wait for that.
             (Some(exit), _) => exit,
-            (None, Some(mut child)) => {
-                self.investigate(child.wait().await.ok().map(|it| it.to_string())).await
-            }
+            (None, Some(mut child)) => self.investigate(child.wait().await.ok().map(|it| it.to_string())).await,
             (None, None) => self.investigate(None).await,
         }
     }
@@ -109,9 +98,7 @@ impl Supervisor {
     /// The result, if the executor lives to report it. Only a socket that nobody listens on proves it dead.
     async fn follow(&self) -> Option<Exit> {
         while let Some(mut frames) = call(&self.folder, call::Kind::Attach(true)).await {
-            while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) =
-                frames.receive().await
-            {
+            while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) = frames.receive().await {
                 if let Some(exit) = progress.exit {
                     return Some(exit.into());
                 }
@@ -134,13 +121,9 @@ impl Supervisor {
             orphans::sweep(&self.folder, history.task, self.grace).await;
         }
         history.exit.unwrap_or_else(|| {
-            let complaint =
-                fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
+            let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);
-            Exit::Failed(format!(
-                "its executor process died{}",
-                how.map(|it| format!(" ({it})")).unwrap_or_default()
-            ))
+            Exit::Failed(format!("its executor process died{}", how.map(|it| format!(" ({it})")).unwrap_or_default()))
         })
     }
 }

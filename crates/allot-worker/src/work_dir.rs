@@ -85,8 +85,7 @@ impl WorkDir {
             cluster_id: String::new(),
             epoch: 0,
         });
-        let work_dir =
-            Self { id: identity.id.parse().map_err(io::Error::other)?, path, identity, lock };
+        let work_dir = Self { id: identity.id.parse().map_err(io::Error::other)?, path, identity, lock };
         if is_new {
             work_dir.save()?;
         }

@@ -68,8 +68,7 @@ impl Worker {
         let offered = machine::offer(settings, found, |name, device| {
             locks.claim(name, device).unwrap_or_else(|error| Err(failure.insert(error).to_string()))
         });
-        let Survey { mut inventory, warnings } =
-            failure.map_or(offered, |error| Err(unlockable(error)))?;
+        let Survey { mut inventory, warnings } = failure.map_or(offered, |error| Err(unlockable(error)))?;
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         options.only_for.iter().for_each(|request| keep_only(&mut inventory, request));
         locks.settle(&inventory);
@@ -82,13 +81,7 @@ impl Worker {
             stop_with_worker: options.transient,
         };
         let executors = Executors::recover(site, inventory).map_err(unusable)?;
-        Ok(Self {
-            host,
-            work_dir,
-            executors,
-            transient: options.transient,
-            registered: watch::Sender::new(false),
-        })
+        Ok(Self { host, work_dir, executors, transient: options.transient, registered: watch::Sender::new(false) })
     }
 
     /// Its id.
@@ -160,11 +153,7 @@ impl Worker {
         };
         let link = Link::open(connection, register).await?;
         Link::fence(&mut self.work_dir, &link.welcome.cluster_id, link.welcome.epoch)?;
-        tracing::info!(
-            "registered as {} with cluster {}",
-            self.id(),
-            link.welcome.cluster_id.escape_debug()
-        );
+        tracing::info!("registered as {} with cluster {}", self.id(), link.welcome.cluster_id.escape_debug());
         self.registered.send_replace(true);
         Ok(link)
     }

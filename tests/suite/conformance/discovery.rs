@@ -13,10 +13,7 @@ fn answer(input: &Value) -> Answer {
         Some("not_executable") => drop(sandbox.write("script", "#!/bin/sh\n")),
         Some(_) => {}
     }
-    let found = offered(
-        &sandbox,
-        &json!({format!("spark.worker.resource.{name}.discoveryScript"): "{dir}/script"}),
-    );
+    let found = offered(&sandbox, &json!({format!("spark.worker.resource.{name}.discoveryScript"): "{dir}/script"}));
     found.map_or_else(
         |refusal| refusal,
         |Answer { value, said }| Answer { value: json!({"addresses": value[name]}), said },

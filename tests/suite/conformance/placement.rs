@@ -7,8 +7,7 @@ use crate::sandbox::{ALLOT, Sandbox};
 
 fn answer(input: &Value) -> Answer {
     let sandbox = Sandbox::new();
-    let ended =
-        sandbox.run(ALLOT, &["plan", "--json", &sandbox.write("plan.json", input.to_string())]);
+    let ended = sandbox.run(ALLOT, &["plan", "--json", &sandbox.write("plan.json", input.to_string())]);
     let mut value: Value = ended.stdout.parse().unwrap();
     assert_eq!(ended.status, if value.get("error").is_some() { 2 } else { 0 });
     let waiting = value.as_object_mut().unwrap().remove("waiting").unwrap_or_default();

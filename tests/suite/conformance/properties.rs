@@ -12,22 +12,15 @@ fn load(bytes: &[u8]) -> Result<Settings, ConfigError> {
 }
 
 fn file(input: &Value) -> Answer {
-    let hex = |hex: &str| {
-        (0..hex.len())
-            .step_by(2)
-            .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
-            .collect()
-    };
-    let bytes: Vec<u8> =
-        input["hex"].as_str().map_or_else(|| input["text"].as_str().unwrap().into(), hex);
+    let hex =
+        |hex: &str| (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+    let bytes: Vec<u8> = input["hex"].as_str().map_or_else(|| input["text"].as_str().unwrap().into(), hex);
     match load(&bytes) {
         Ok(settings) => Answer {
             value: json!({"properties": settings.properties().unwrap()}),
             said: settings.warnings().join("\n"),
         },
-        Err(error) if error.problem == Problem::BadUnicodeEscape => {
-            Answer::error("bad_unicode_escape", error)
-        }
+        Err(error) if error.problem == Problem::BadUnicodeEscape => Answer::error("bad_unicode_escape", error),
         Err(error) => Answer::error("unreadable", error),
     }
 }
@@ -52,20 +45,15 @@ fn answer(input: &Value) -> Answer {
     let value = match input["kind"].as_str().unwrap() {
         "file" => return file(input),
         "memory" => {
-            let executor =
-                with("spark.executor.memory", text).driven().map(|it| it.executor_memory.0.into());
-            let worker = with("spark.allot.worker.memory", text)
-                .worker()
-                .map(|it| it.memory.unwrap().0.into());
+            let executor = with("spark.executor.memory", text).driven().map(|it| it.executor_memory.0.into());
+            let worker = with("spark.allot.worker.memory", text).worker().map(|it| it.memory.unwrap().0.into());
             let executor = measured("mib", executor, &mut said);
             json!({"executor": executor, "executor_on_yarn": executor, "worker": measured("mib", worker, &mut said)})
         }
         _ => {
-            let worker = with("spark.worker.timeout", text)
-                .master(|_| "unused".into())
-                .map(|it| it.worker_timeout.as_secs());
-            let network =
-                measured("seconds", parse_duration(text).map(|it| it.as_secs()), &mut said);
+            let worker =
+                with("spark.worker.timeout", text).master(|_| "unused".into()).map(|it| it.worker_timeout.as_secs());
+            let network = measured("seconds", parse_duration(text).map(|it| it.as_secs()), &mut said);
             json!({"worker_timeout": measured("seconds", worker, &mut said), "network_timeout": network})
         }
     };
@@ -77,8 +65,7 @@ fn is_read_as_size(input: &Value, ours: &Answer) -> bool {
     let text = input["text"].as_str().unwrap().to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap());
     let power = "kmgtp".find(&unit[..1]).unwrap() as i32 - 1;
-    ours.value["worker"]["mib"]
-        == (number.trim().parse::<f64>().unwrap() * 1024_f64.powi(power)) as u64
+    ours.value["worker"]["mib"] == (number.trim().parse::<f64>().unwrap() * 1024_f64.powi(power)) as u64
 }
 
 fn refuses_all(ours: &Answer, key: &str, words: &str) -> bool {

@@ -39,38 +39,29 @@ fn refusal(error: WorkerError) -> Answer {
 }
 
 fn bad_setting(error: ConfigError) -> Answer {
-    Answer::error(
-        if error.problem == Problem::BadKey { "key_without_suffix" } else { "bad_amount" },
-        error,
-    )
+    Answer::error(if error.problem == Problem::BadKey { "key_without_suffix" } else { "bad_amount" }, error)
 }
 
 /// The addresses by resource, as a worker on a machine without devices would offer them.
 pub(super) fn offered(sandbox: &Sandbox, conf: &Value) -> Result<Answer, Answer> {
-    let pairs = entries(conf).map(|(key, value)| {
-        (key.clone(), value.as_str().unwrap().replace("{dir}", &sandbox.path("")))
-    });
-    let sources = Sources::new(&[Role::Worker])
-        .embedded("case", pairs)
-        .conf(&["spark.allot.worker.detect=false".into()]);
-    let found = survey(&Settings::load(&sources).and_then(|it| it.worker()).map_err(bad_setting)?)
-        .map_err(refusal)?;
-    let value = (found.inventory.resources.iter()).map(|(name, it)| {
-        (name.to_string(), it.devices().iter().map(|it| it.address.as_str()).collect::<Value>())
-    });
+    let pairs =
+        entries(conf).map(|(key, value)| (key.clone(), value.as_str().unwrap().replace("{dir}", &sandbox.path(""))));
+    let sources =
+        Sources::new(&[Role::Worker]).embedded("case", pairs).conf(&["spark.allot.worker.detect=false".into()]);
+    let found = survey(&Settings::load(&sources).and_then(|it| it.worker()).map_err(bad_setting)?).map_err(refusal)?;
+    let value = (found.inventory.resources.iter())
+        .map(|(name, it)| (name.to_string(), it.devices().iter().map(|it| it.address.as_str()).collect::<Value>()));
     Ok(Answer { value: value.collect(), said: found.warnings.join("\n") })
 }
 
 fn answer(input: &Value) -> Answer {
     let sandbox = Sandbox::new();
-    entries(&input["files"])
-        .for_each(|(name, text)| drop(sandbox.write(name, text.as_str().unwrap())));
+    entries(&input["files"]).for_each(|(name, text)| drop(sandbox.write(name, text.as_str().unwrap())));
     entries(&input["scripts"]).for_each(|(name, script)| install_script(&sandbox, name, script));
     match offered(&sandbox, &input["conf"]) {
         Ok(Answer { value, said }) => {
             let names = entries(&input["scripts"]).map(|(name, _)| name);
-            let ran: Vec<_> =
-                names.filter(|name| sandbox.root.join(format!("{name}.ran")).exists()).collect();
+            let ran: Vec<_> = names.filter(|name| sandbox.root.join(format!("{name}.ran")).exists()).collect();
             Answer { value: json!({"resources": value, "scripts_run": ran}), said }
         }
         Err(refusal) => refusal,
@@ -83,19 +74,12 @@ fn amount(input: &Value, name: &str) -> Option<usize> {
 
 /// Whether we offer the first `amount` of what Spark offers, and nothing of a resource whose amount is 0.
 fn is_capped(input: &Value, spark: &Value, ours: &Answer) -> bool {
-    let capped = entries(&spark["resources"])
-        .filter(|(name, _)| amount(input, name) != Some(0))
-        .map(|(name, all)| {
-            (
-                name.clone(),
-                all.as_array()
-                    .unwrap()
-                    .iter()
-                    .take(amount(input, name).unwrap_or(usize::MAX))
-                    .cloned()
-                    .collect::<Value>(),
-            )
-        });
+    let capped = entries(&spark["resources"]).filter(|(name, _)| amount(input, name) != Some(0)).map(|(name, all)| {
+        (
+            name.clone(),
+            all.as_array().unwrap().iter().take(amount(input, name).unwrap_or(usize::MAX)).cloned().collect::<Value>(),
+        )
+    });
     ours.value["resources"] == capped.collect::<Value>()
 }
 
@@ -107,9 +91,7 @@ fn offers_the_file(input: &Value, ours: &Answer) -> bool {
     while let Some(value) = pending.pop() {
         match value {
             Value::Array(inner) => pending.extend(inner),
-            entry => {
-                expected[entry["id"]["resourceName"].as_str().unwrap()] = entry["addresses"].clone()
-            }
+            entry => expected[entry["id"]["resourceName"].as_str().unwrap()] = entry["addresses"].clone(),
         }
     }
     is_capped(input, &json!({"resources": expected}), ours)

@@ -73,17 +73,10 @@ impl Worker {
     const MAX_CORES: u32 = 100_000;
 
     pub(super) fn read(self) -> anyhow::Result<(WorkerId, Inventory)> {
-        anyhow::ensure!(
-            self.cores <= Self::MAX_CORES,
-            "it has more than the limit of {} cores",
-            Self::MAX_CORES
-        );
+        anyhow::ensure!(self.cores <= Self::MAX_CORES, "it has more than the limit of {} cores", Self::MAX_CORES);
         let mut resources = BTreeMap::new();
         for (name, count) in self.quantities {
-            resources.insert(
-                name.parse()?,
-                Resource::Quantity(Quantity { count, units: String::new() }),
-            );
+            resources.insert(name.parse()?, Resource::Quantity(Quantity { count, units: String::new() }));
         }
         for (name, addresses) in self.resources {
             let device = |address: Value| {
@@ -93,13 +86,8 @@ impl Worker {
                 );
                 Ok(text(address).parse::<Address>()?.into())
             };
-            let devices = Resource::Devices(
-                addresses.into_iter().map(device).collect::<anyhow::Result<_>>()?,
-            );
-            anyhow::ensure!(
-                resources.insert(name.parse()?, devices).is_none(),
-                "{name} is a quantity too; keep one"
-            );
+            let devices = Resource::Devices(addresses.into_iter().map(device).collect::<anyhow::Result<_>>()?);
+            anyhow::ensure!(resources.insert(name.parse()?, devices).is_none(), "{name} is a quantity too; keep one");
         }
         let inventory = Inventory { cores: self.cores, memory: Mib(self.memory_mib), resources };
         inventory.validate()?;

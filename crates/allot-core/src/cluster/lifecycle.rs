@@ -1,10 +1,7 @@
 //! How applications and executors move from state to state.
 
 use super::{Cluster, Effect, Goal};
-use crate::{
-    AppId, AppState, Application, Demand, ExecutorId, ExecutorState, Exit, OnWorkerLost, Presence,
-    Timestamp,
-};
+use crate::{AppId, AppState, Application, Demand, ExecutorId, ExecutorState, Exit, OnWorkerLost, Presence, Timestamp};
 
 /// A command that has had this many executors is not run again: it may be what brings its machines down.
 const MAX_ATTEMPTS: usize = 10;
@@ -27,9 +24,7 @@ impl Application {
     }
 
     fn may_run_again(&self) -> bool {
-        self.on_worker_lost == OnWorkerLost::Rerun
-            && !self.kill_requested
-            && self.executors.len() < MAX_ATTEMPTS
+        self.on_worker_lost == OnWorkerLost::Rerun && !self.kill_requested && self.executors.len() < MAX_ATTEMPTS
     }
 
     /// Whether this executor's end is the application's end: a command's latest attempt, while there is no result.
@@ -69,16 +64,10 @@ impl Cluster {
     pub(super) fn stop_executors(&mut self, id: &AppId) {
         let mut effects = Vec::new();
         self.change(id, |app| {
-            for (index, executor) in
-                (0..).zip(&mut app.executors).filter(|(_, executor)| executor.is_wanted())
-            {
+            for (index, executor) in (0..).zip(&mut app.executors).filter(|(_, executor)| executor.is_wanted()) {
                 executor.state = ExecutorState::Stopping;
                 let id = ExecutorId { app: app.id.clone(), index };
-                effects.push(Effect {
-                    worker: executor.worker.clone(),
-                    executor: id,
-                    goal: Goal::Stop,
-                });
+                effects.push(Effect { worker: executor.worker.clone(), executor: id, goal: Goal::Stop });
             }
         });
         self.outcome.effects.append(&mut effects);
@@ -86,22 +75,14 @@ impl Cluster {
 
     /// A running command ends when its worker says so. Anything else has nobody to wait for, and ends now.
     pub(super) fn kill(&mut self, now: Timestamp, id: &AppId) {
-        let Some(app) =
-            self.apps.get(id).filter(|app| !app.state.has_ended() && !app.kill_requested)
-        else {
+        let Some(app) = self.apps.get(id).filter(|app| !app.state.has_ended() && !app.kill_requested) else {
             return;
         };
         let exit = match app.executors.last().filter(|executor| executor.is_live()) {
             _ if matches!(app.demand, Demand::Driven(_)) => Some(Exit::Cancelled),
             None => Some(Exit::Cancelled),
-            Some(executor) => {
-                (self.fleet.shape(&executor.worker).presence == Presence::Lost).then(|| {
-                    Exit::Lost(format!(
-                        "worker {} is lost; it stops the command if it returns",
-                        executor.worker
-                    ))
-                })
-            }
+            Some(executor) => (self.fleet.shape(&executor.worker).presence == Presence::Lost)
+                .then(|| Exit::Lost(format!("worker {} is lost; it stops the command if it returns", executor.worker))),
         };
         self.change(id, |app| {
             app.kill_requested = true;
@@ -114,9 +95,7 @@ impl Cluster {
 
     pub(super) fn executor_started(&mut self, id: &ExecutorId) {
         if self.executor(id).is_some_and(|executor| executor.state == ExecutorState::Launching) {
-            self.change(&id.app, |app| {
-                app.executors[id.index as usize].state = ExecutorState::Running
-            });
+            self.change(&id.app, |app| app.executors[id.index as usize].state = ExecutorState::Running);
         }
     }
 
@@ -147,8 +126,7 @@ impl Cluster {
         if app.may_run_again() {
             self.change(&id.app, |app| app.state = AppState::Waiting);
         } else {
-            let exit =
-                Exit::Lost(format!("worker {} was lost", app.executors[id.index as usize].worker));
+            let exit = Exit::Lost(format!("worker {} was lost", app.executors[id.index as usize].worker));
             self.change(&id.app, |app| app.end(now, exit));
             self.stop_executors(&id.app);
         }

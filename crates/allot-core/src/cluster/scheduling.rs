@@ -4,8 +4,8 @@ use super::{Cluster, Effect, Goal};
 use crate::placement::{Allowance, best_fit, spread};
 use crate::queue::Search;
 use crate::{
-    AppId, AppState, Application, Demand, DrivenDemand, Executor, ExecutorId, ExecutorState,
-    Request, Timestamp, WorkerId,
+    AppId, AppState, Application, Demand, DrivenDemand, Executor, ExecutorId, ExecutorState, Request, Timestamp,
+    WorkerId,
 };
 
 impl Cluster {
@@ -24,9 +24,7 @@ impl Cluster {
                     None => self.queue.block(&id),
                 },
                 Demand::Driven(demand) => {
-                    for (worker, cores) in
-                        spread(&self.fleet, &demand, &self.policy, self.allowance(app, &demand))
-                    {
+                    for (worker, cores) in spread(&self.fleet, &demand, &self.policy, self.allowance(app, &demand)) {
                         self.launch(now, &id, worker, &demand.executor(cores));
                     }
                     self.queue.block(&id);
@@ -41,18 +39,13 @@ impl Cluster {
         if search == Search::Grown && grown.len() < self.fleet.shape_count() {
             best_fit(grown.iter().map(|id| (self.fleet.shape(id), id)), request)
         } else {
-            best_fit(
-                self.fleet.shapes().filter_map(|(shape, workers)| Some((shape, workers.first()?))),
-                request,
-            )
+            best_fit(self.fleet.shapes().filter_map(|(shape, workers)| Some((shape, workers.first()?))), request)
         }
     }
 
     pub(crate) fn allowance(&self, app: &Application, demand: &DrivenDemand) -> Allowance {
         let live = || app.executors.iter().filter(|executor| executor.is_live());
-        let left = |cap: Option<u32>, held: u64| {
-            cap.map_or(u64::MAX, |cap| u64::from(cap).saturating_sub(held))
-        };
+        let left = |cap: Option<u32>, held: u64| cap.map_or(u64::MAX, |cap| u64::from(cap).saturating_sub(held));
         let held_cores = live().map(|executor| u64::from(executor.grant.cores)).sum();
         Allowance {
             cores: left(demand.max_cores.or(self.policy.default_cores), held_cores),
@@ -67,11 +60,7 @@ impl Cluster {
             worker.ledger.allocate(request).expect("placement chose a worker with room")
         });
         self.change(app, |app| {
-            app.executors.push(Executor {
-                worker: worker.clone(),
-                grant,
-                state: ExecutorState::Launching,
-            });
+            app.executors.push(Executor { worker: worker.clone(), grant, state: ExecutorState::Launching });
             app.state = AppState::Running;
             app.started_at.get_or_insert(now);
         });

@@ -14,22 +14,15 @@ impl Cluster {
                 worker.ledger.release(grant);
             }
         });
-        let seen: BTreeSet<_> = executors
-            .iter()
-            .filter(|it| self.is_on_record(&id, it))
-            .map(|it| it.executor.clone())
-            .collect();
+        let seen: BTreeSet<_> =
+            executors.iter().filter(|it| self.is_on_record(&id, it)).map(|it| it.executor.clone()).collect();
         for observation in executors {
             self.observe(now, &id, observation);
         }
         for executor in self.live_executors(&id) {
             match self.executor(&executor).map(|executor| &executor.state) {
                 Some(ExecutorState::Running) if !seen.contains(&executor) => {
-                    self.executor_ended(
-                        now,
-                        &executor,
-                        Exit::Lost(format!("worker {id} came back without it")),
-                    );
+                    self.executor_ended(now, &executor, Exit::Lost(format!("worker {id} came back without it")));
                 }
                 Some(ExecutorState::Stopping) if !seen.contains(&executor) => {
                     self.executor_ended(now, &executor, Exit::Cancelled);
@@ -48,9 +41,7 @@ impl Cluster {
 
     fn is_on_record(&self, worker: &WorkerId, observation: &Observation) -> bool {
         !observation.foreign
-            && self
-                .executor(&observation.executor)
-                .is_some_and(|it| it.is_live() && it.worker == *worker)
+            && self.executor(&observation.executor).is_some_and(|it| it.is_live() && it.worker == *worker)
     }
 
     pub(super) fn observe(&mut self, now: Timestamp, id: &WorkerId, observation: Observation) {
@@ -60,11 +51,7 @@ impl Cluster {
         let on_record = self.is_on_record(id, &observation);
         let Observation { executor, foreign, grant, phase } = observation;
         if phase != Phase::Running && !foreign {
-            self.outcome.effects.push(Effect {
-                worker: id.clone(),
-                executor: executor.clone(),
-                goal: Goal::Forget,
-            });
+            self.outcome.effects.push(Effect { worker: id.clone(), executor: executor.clone(), goal: Goal::Forget });
         }
         match phase {
             Phase::Running if on_record => self.executor_started(&executor),

@@ -19,11 +19,8 @@ struct Slack {
 fn slack(free: &Room, request: &Request) -> Slack {
     let mut slack = Slack { cores: free.cores, memory: free.memory, ..Slack::default() };
     for (name, amount) in request.amounts() {
-        if let (Amount::Share(wanted), Some(Supply::Devices { partial, .. })) =
-            (amount, free.resources.get(name))
-        {
-            let tightest =
-                partial.iter().find(|free| **free >= wanted).unwrap_or(&crate::Share::WHOLE);
+        if let (Amount::Share(wanted), Some(Supply::Devices { partial, .. })) = (amount, free.resources.get(name)) {
+            let tightest = partial.iter().find(|free| **free >= wanted).unwrap_or(&crate::Share::WHOLE);
             slack.on_shared_devices += u128::from(tightest.units());
         }
     }

@@ -63,11 +63,7 @@ impl Offer<'_> {
     }
 }
 
-fn in_policy_order<'a>(
-    fleet: &'a Fleet,
-    demand: &DrivenDemand,
-    policy: &Policy,
-) -> Vec<(&'a Shape, &'a WorkerId)> {
+fn in_policy_order<'a>(fleet: &'a Fleet, demand: &DrivenDemand, policy: &Policy) -> Vec<(&'a Shape, &'a WorkerId)> {
     use SelectionPolicy as By;
     let least = demand.executor(demand.step());
     let mut usable: Vec<_> = (fleet.shapes())
@@ -94,19 +90,13 @@ pub(crate) fn spread(
 ) -> Vec<(WorkerId, u32)> {
     let usable = in_policy_order(fleet, demand, policy);
     let spare = policy.spare_accelerators && demand.executor(0).amounts().next().is_none();
-    let (first_choice, last_resort): (Vec<_>, Vec<_>) = usable
-        .into_iter()
-        .partition(|(shape, _)| !spare || shape.total.whole_devices().next().is_none());
+    let (first_choice, last_resort): (Vec<_>, Vec<_>) =
+        usable.into_iter().partition(|(shape, _)| !spare || shape.total.whole_devices().next().is_none());
 
     let mut planned = Vec::new();
     for tier in [first_choice, last_resort] {
         let mut offers: Vec<_> = (tier.into_iter())
-            .map(|(shape, worker)| Offer {
-                worker,
-                free_cores: shape.free.cores,
-                ledger: None,
-                executors: Vec::new(),
-            })
+            .map(|(shape, worker)| Offer { worker, free_cores: shape.free.cores, ledger: None, executors: Vec::new() })
             .collect();
         let mut open: Vec<_> = offers.iter_mut().collect();
         while !open.is_empty() {

@@ -24,12 +24,8 @@ fn what_can_never_fit_is_refused_with_the_numbers() {
 
 #[test]
 fn an_unknown_resource_gets_the_list_of_known_ones() {
-    let request =
-        Request { resources: [("GPU".parse().unwrap(), Amount::Whole(1))].into(), ..gpus("0") };
-    assert!(
-        refusal(&mut Sim::with_gpus(&[1]), request)
-            .ends_with("the resources in this cluster are: gpu")
-    );
+    let request = Request { resources: [("GPU".parse().unwrap(), Amount::Whole(1))].into(), ..gpus("0") };
+    assert!(refusal(&mut Sim::with_gpus(&[1]), request).ends_with("the resources in this cluster are: gpu"));
 }
 
 #[test]

@@ -17,8 +17,7 @@ pub(crate) fn any_request() -> impl Strategy<Value = Request> {
     let amount = prop_oneof![
         (0..4_u64).prop_map(Amount::Whole),
         (2..8_u64).prop_map(|n| format!("1/{n}").parse().unwrap()),
-        (1..Share::WHOLE.units())
-            .prop_map(|units| Amount::Share(Share::from_units(units).unwrap())),
+        (1..Share::WHOLE.units()).prop_map(|units| Amount::Share(Share::from_units(units).unwrap())),
     ];
     (1..4_u32, 0..3000_u32, amount).prop_map(|(cores, mib, amount)| Request {
         cores,

@@ -26,8 +26,7 @@ enum Step {
 
 fn any_step() -> impl Strategy<Value = Step> {
     let worker = || 0..GPUS.len();
-    let on_lost =
-        prop::sample::select(vec![OnWorkerLost::Rerun, OnWorkerLost::Wait, OnWorkerLost::Fail]);
+    let on_lost = prop::sample::select(vec![OnWorkerLost::Rerun, OnWorkerLost::Wait, OnWorkerLost::Fail]);
     prop_oneof![
         8 => (any_request(), on_lost).prop_map(|(request, on_lost)| Step::Submit(request, on_lost)),
         2 => any::<Index>().prop_map(Step::Kill),
@@ -77,22 +76,15 @@ impl World {
                 self.sim.apply(Event::Disconnected(id(worker)));
             }
             Step::Connect(worker) => {
-                self.sim.register(
-                    id(worker).as_str(),
-                    GPUS[worker],
-                    self.machines[worker].values().cloned().collect(),
-                );
+                self.sim.register(id(worker).as_str(), GPUS[worker], self.machines[worker].values().cloned().collect());
             }
             Step::RestartMaster => {
                 self.sim.cluster = Cluster::new(policy());
                 for (id, worker) in &self.stored_workers {
-                    let (inventory, lost) =
-                        (worker.ledger().inventory().clone(), worker.presence() == Presence::Lost);
+                    let (inventory, lost) = (worker.ledger().inventory().clone(), worker.presence() == Presence::Lost);
                     self.sim.cluster.restore_worker(id, worker.host().into(), inventory, lost);
                 }
-                self.stored_apps
-                    .values()
-                    .for_each(|app| self.sim.cluster.restore_application(app.clone()).unwrap());
+                self.stored_apps.values().for_each(|app| self.sim.cluster.restore_application(app.clone()).unwrap());
                 self.sim.cluster.schedule(NOW, usize::MAX);
             }
         }
@@ -114,23 +106,18 @@ impl World {
         let outcome = self.sim.cluster.take_outcome();
         for app in outcome.applications {
             let now = self.sim.app(&app).clone();
-            if let Some(before) =
-                self.stored_apps.insert(app, now.clone()).filter(|app| app.state.has_ended())
-            {
+            if let Some(before) = self.stored_apps.insert(app, now.clone()).filter(|app| app.state.has_ended()) {
                 assert_eq!((before.state, before.exit), (now.state, now.exit), "a result changed");
             }
         }
         for worker in outcome.workers {
-            self.stored_workers
-                .insert(worker.clone(), self.sim.cluster.worker(&worker).unwrap().clone());
+            self.stored_workers.insert(worker.clone(), self.sim.cluster.worker(&worker).unwrap().clone());
         }
         for effect in outcome.effects.iter().filter(|effect| effect.goal == Goal::Forget) {
             self.machines.iter_mut().for_each(|machine| drop(machine.remove(&effect.executor)));
         }
         for worker in (0..GPUS.len()).filter(|worker| self.connected(*worker)).collect::<Vec<_>>() {
-            for (executor, _) in
-                self.sim.cluster.executors_on(self.sim.cluster.worker(&id(worker)).unwrap())
-            {
+            for (executor, _) in self.sim.cluster.executors_on(self.sim.cluster.worker(&id(worker)).unwrap()) {
                 let seen = self.sim.seen(&executor.app, executor.index, Phase::Running);
                 self.machines[worker].entry(executor.clone()).or_insert(seen);
             }
@@ -138,21 +125,14 @@ impl World {
     }
 
     fn check(&self) {
-        assert!(
-            self.sim.cluster.applications(0).eq(self.stored_apps.values()),
-            "a change was not stored"
-        );
+        assert!(self.sim.cluster.applications(0).eq(self.stored_apps.values()), "a change was not stored");
         for (worker, machine) in self.machines.iter().enumerate() {
             let running = machine.values().filter(|seen| seen.phase == Phase::Running);
             assert_within(&inventory(8, GPUS[worker]), running.map(|seen| &seen.grant));
             let ledger = self.sim.cluster.worker(&id(worker)).unwrap().ledger();
             for app in self.stored_apps.values().filter(|app| app.state == AppState::Waiting) {
                 let fits = ledger.clone().allocate(&app.demand.request()).is_ok();
-                assert!(
-                    !(fits && self.connected(worker)),
-                    "{} waits though w{worker} has room",
-                    app.id
-                );
+                assert!(!(fits && self.connected(worker)), "{} waits though w{worker} has room", app.id);
             }
         }
     }

@@ -21,11 +21,7 @@ pub(crate) fn inventory(cores: u32, gpus: u32) -> Inventory {
 }
 
 pub(crate) fn gpus(amount: &str) -> Request {
-    Request {
-        cores: 1,
-        memory: Mib(0),
-        resources: [("gpu".parse().unwrap(), amount.parse().unwrap())].into(),
-    }
+    Request { cores: 1, memory: Mib(0), resources: [("gpu".parse().unwrap(), amount.parse().unwrap())].into() }
 }
 
 pub(crate) struct Sim {
@@ -54,19 +50,10 @@ impl Sim {
 
     pub(crate) fn register(&mut self, id: &str, gpus: u32, executors: Vec<Observation>) {
         let (worker, host) = (id.parse().unwrap(), id.to_owned());
-        self.apply(Event::Registered(Registration {
-            worker,
-            host,
-            inventory: inventory(8, gpus),
-            executors,
-        }));
+        self.apply(Event::Registered(Registration { worker, host, inventory: inventory(8, gpus), executors }));
     }
 
-    pub(crate) fn try_submit(
-        &mut self,
-        request: Request,
-        on_lost: OnWorkerLost,
-    ) -> Result<AppId, Refusal> {
+    pub(crate) fn try_submit(&mut self, request: Request, on_lost: OnWorkerLost) -> Result<AppId, Refusal> {
         self.submitted += 1;
         let id = AppId::new(self.submitted, &format!("app-{}", self.submitted));
         self.cluster.submit(NOW, id.clone(), Demand::Command(request), on_lost, false)?;
@@ -93,19 +80,13 @@ impl Sim {
     /// Where the latest executor is, as `w0:0,1`.
     pub(crate) fn place(&self, id: &AppId) -> String {
         let executor = self.app(id).executors.last().unwrap();
-        let addresses: Vec<_> =
-            executor.grant.devices().map(|(_, address, _)| address.as_str()).collect();
+        let addresses: Vec<_> = executor.grant.devices().map(|(_, address, _)| address.as_str()).collect();
         format!("{}:{}", executor.worker, addresses.join(","))
     }
 
     pub(crate) fn seen(&self, id: &AppId, index: u32, phase: Phase) -> Observation {
         let grant = self.app(id).executors[index as usize].grant.clone();
-        Observation {
-            executor: ExecutorId { app: id.clone(), index },
-            foreign: false,
-            grant,
-            phase,
-        }
+        Observation { executor: ExecutorId { app: id.clone(), index }, foreign: false, grant, phase }
     }
 
     pub(crate) fn report(&mut self, id: &AppId, index: u32, phase: Phase) {

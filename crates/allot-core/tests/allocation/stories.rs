@@ -34,8 +34,7 @@ fn a_command_takes_the_smallest_worker_that_holds_it() {
 #[test]
 fn the_oldest_goes_first_and_one_that_does_not_fit_holds_up_nobody() {
     let mut sim = Sim::with_gpus(&[2]);
-    let [a, large, b, older, newer] =
-        ["1", "2", "1", "0.75", "0.5"].map(|amount| sim.submit(gpus(amount)));
+    let [a, large, b, older, newer] = ["1", "2", "1", "0.75", "0.5"].map(|amount| sim.submit(gpus(amount)));
     assert_eq!((sim.state(&large), sim.state(&b)), (AppState::Waiting, AppState::Running));
     sim.exit(&a, 0);
     assert_eq!((sim.state(&older), sim.state(&newer)), (AppState::Running, AppState::Waiting));
@@ -47,8 +46,7 @@ fn a_blocked_queue_costs_no_scheduling_until_room_appears() {
     let apps: Vec<_> = (0..500).map(|_| sim.submit(gpus("1"))).collect();
     assert!(sim.cluster.schedule(NOW, 0));
     let worker = "w0".parse().unwrap();
-    sim.cluster
-        .apply(NOW, Event::Observed(worker, sim.seen(&apps[0], 0, Phase::Ended(Exit::Code(0)))));
+    sim.cluster.apply(NOW, Event::Observed(worker, sim.seen(&apps[0], 0, Phase::Ended(Exit::Code(0)))));
     assert!(!sim.cluster.schedule(NOW, 0));
     assert!(sim.cluster.schedule(NOW, 2), "one placement and one refusal settle the whole line");
     assert_eq!(sim.state(&apps[1]), AppState::Running);
@@ -76,11 +74,7 @@ fn work_goes_on_if_its_worker_returns_before_it_was_replaced() {
     let (going, done) = (sim.submit(gpus("1")), sim.submit(gpus("1")));
     sim.lose("w0");
     assert_eq!(sim.state(&going), AppState::Waiting);
-    sim.register(
-        "w0",
-        2,
-        vec![sim.seen(&going, 0, Phase::Running), sim.seen(&done, 0, Phase::Ended(Exit::Code(0)))],
-    );
+    sim.register("w0", 2, vec![sim.seen(&going, 0, Phase::Running), sim.seen(&done, 0, Phase::Ended(Exit::Code(0)))]);
     assert_eq!((sim.state(&going), sim.state(&done)), (AppState::Running, AppState::Finished));
     assert_eq!(sim.app(&going).executors.len(), 1);
 }
@@ -88,8 +82,7 @@ fn work_goes_on_if_its_worker_returns_before_it_was_replaced() {
 #[test]
 fn an_application_chooses_to_wait_for_its_lost_worker_or_to_fail() {
     let mut sim = Sim::with_gpus(&[2]);
-    let [waits, fails] =
-        [OnWorkerLost::Wait, OnWorkerLost::Fail].map(|it| sim.try_submit(gpus("1"), it).unwrap());
+    let [waits, fails] = [OnWorkerLost::Wait, OnWorkerLost::Fail].map(|it| sim.try_submit(gpus("1"), it).unwrap());
     sim.register("w1", 2, Vec::new());
     sim.lose("w0");
     assert_eq!((sim.state(&waits), sim.place(&waits)), (AppState::Running, "w0:0".into()));
@@ -106,10 +99,7 @@ fn a_command_that_keeps_vanishing_is_given_up() {
         sim.report(&app, attempt, Phase::Running);
         sim.register("w0", 1, Vec::new());
     }
-    assert_eq!(
-        (sim.state(&app), sim.why(&app)),
-        (AppState::Failed, "worker w0 came back without it".into())
-    );
+    assert_eq!((sim.state(&app), sim.why(&app)), (AppState::Failed, "worker w0 came back without it".into()));
 }
 
 #[test]
@@ -120,10 +110,7 @@ fn work_of_another_cluster_keeps_its_device_and_is_not_taken_for_ours() {
     sim.register("w1", 1, vec![foreign.clone()]);
     let next = sim.submit(gpus("1"));
     assert_eq!(sim.state(&next), AppState::Waiting);
-    sim.apply(Event::Observed(
-        "w1".parse().unwrap(),
-        Observation { phase: Phase::Ended(Exit::Code(0)), ..foreign },
-    ));
+    sim.apply(Event::Observed("w1".parse().unwrap(), Observation { phase: Phase::Ended(Exit::Code(0)), ..foreign }));
     assert_eq!((sim.state(&ours), sim.place(&next)), (AppState::Running, "w1:0".into()));
 }
 
@@ -131,10 +118,7 @@ fn work_of_another_cluster_keeps_its_device_and_is_not_taken_for_ours() {
 fn a_worker_cannot_end_another_workers_executor() {
     let mut sim = Sim::with_gpus(&[1, 1]);
     let app = sim.submit(gpus("1"));
-    sim.apply(Event::Observed(
-        "w1".parse().unwrap(),
-        sim.seen(&app, 0, Phase::Ended(Exit::Code(0))),
-    ));
+    sim.apply(Event::Observed("w1".parse().unwrap(), sim.seen(&app, 0, Phase::Ended(Exit::Code(0)))));
     assert_eq!(sim.state(&app), AppState::Running);
 }
 

@@ -31,16 +31,10 @@ impl Store for Failing {
 
 async fn connect(engine: &Handle) -> mpsc::Receiver<Vec<Message>> {
     let (outbox, inbox) = mpsc::channel(16);
-    let (worker, inventory) =
-        ("w".parse().unwrap(), Inventory { cores: 4, ..Inventory::default() });
+    let (worker, inventory) = ("w".parse().unwrap(), Inventory { cores: 4, ..Inventory::default() });
     let change = move |engine: &mut Engine| {
         engine.links.open(&worker, String::new(), outbox)?;
-        engine.apply(Event::Registered(Registration {
-            worker,
-            host: "h".into(),
-            inventory,
-            executors: Vec::new(),
-        }));
+        engine.apply(Event::Registered(Registration { worker, host: "h".into(), inventory, executors: Vec::new() }));
         Ok(())
     };
     engine.call(change, |_, ()| Ok(())).await.unwrap();
@@ -49,14 +43,13 @@ async fn connect(engine: &Handle) -> mpsc::Receiver<Vec<Message>> {
 
 async fn submit(engine: &Handle) -> Result<u64, Rejection> {
     let command = Some(v1::Command { argv: vec!["true".into()], ..v1::Command::default() });
-    let submission =
-        v1::SubmitRequest { idempotency_key: "key".into(), command, ..Default::default() }
-            .try_into()?;
+    let submission = v1::SubmitRequest { idempotency_key: "key".into(), command, ..Default::default() }.try_into()?;
     engine.call(|engine| engine.state.submit(submission), |_, number| Ok(number)).await
 }
 
 async fn launches(mut link: mpsc::Receiver<Vec<Message>>) -> usize {
-    let is_launch = |it: &&Message| matches!(it, Message::Desired(it) if it.executors.iter().any(|it| it.command.is_some()));
+    let is_launch =
+        |it: &&Message| matches!(it, Message::Desired(it) if it.executors.iter().any(|it| it.command.is_some()));
     let mut count = 0;
     while let Some(batch) = link.recv().await {
         count += batch.iter().filter(is_launch).count();
@@ -68,14 +61,9 @@ async fn launches(mut link: mpsc::Receiver<Vec<Message>>) -> usize {
 async fn nothing_is_launched_before_its_commit_and_a_retry_runs_it_once() {
     for writes_anyway in [false, true] {
         let failing = Arc::new(AtomicBool::new(false));
-        let store = Failing {
-            inner: Sqlite::in_memory().unwrap(),
-            failing: failing.clone(),
-            writes_anyway,
-        };
+        let store = Failing { inner: Sqlite::in_memory().unwrap(), failing: failing.clone(), writes_anyway };
         let policy = Settings::load(&Sources::new(&[])).unwrap().policy().unwrap();
-        let (engine, handle) =
-            Engine::start(Box::new(store), policy, Duration::from_secs(60)).unwrap();
+        let (engine, handle) = Engine::start(Box::new(store), policy, Duration::from_secs(60)).unwrap();
         let running = tokio::task::spawn_blocking(|| engine.run());
 
         let link = connect(&handle).await;

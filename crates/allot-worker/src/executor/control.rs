@@ -22,11 +22,7 @@ pub(super) struct Control<'a> {
 }
 
 impl Control<'_> {
-    pub(super) async fn serve_during(
-        &self,
-        listener: UnixListener,
-        work: impl Future<Output = ()>,
-    ) {
+    pub(super) async fn serve_during(&self, listener: UnixListener, work: impl Future<Output = ()>) {
         let (mut connections, mut work) = (FuturesUnordered::new(), std::pin::pin!(work));
         loop {
             tokio::select! {

@@ -30,15 +30,13 @@ pub fn is_reserved_variable(name: &std::ffi::OsStr) -> bool {
         "ALLOT_TOKEN_FILE",
         MARKER,
     ];
-    NAMES.iter().any(|reserved| name == *reserved)
-        || name.as_bytes().starts_with(b"ALLOT_RESOURCE_")
+    NAMES.iter().any(|reserved| name == *reserved) || name.as_bytes().starts_with(b"ALLOT_RESOURCE_")
 }
 
 /// The submitted environment, with ours in place of whatever it said about devices.
 pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorName, grant: &Grant) {
     env.retain(|name, _| !is_reserved_variable(name));
-    env.entry("PATH".into())
-        .or_insert_with(|| std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into()));
+    env.entry("PATH".into()).or_insert_with(|| std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into()));
     if let Some(home) = std::env::var_os("HOME") {
         env.entry("HOME".into()).or_insert(home);
     }
@@ -63,10 +61,7 @@ pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorNa
                 (plain, json!({"addresses": addresses, "share": share.to_f64()}))
             }
         };
-        let suffix = resource
-            .as_str()
-            .to_ascii_uppercase()
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let suffix = resource.as_str().to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         set(&format!("ALLOT_RESOURCE_{suffix}"), &plain);
         all.insert(resource.to_string(), described);
     }

@@ -30,10 +30,7 @@ impl Input {
     pub(super) fn open(wanted: bool) -> io::Result<(Self, Stdio)> {
         let (pipe, stdin) = if wanted {
             let (reader, writer) = io::pipe()?;
-            (
-                Some(Pipe { sender: Sender::from_owned_fd(writer.into())?, taken_bytes: 0 }),
-                reader.into(),
-            )
+            (Some(Pipe { sender: Sender::from_owned_fd(writer.into())?, taken_bytes: 0 }), reader.into())
         } else {
             (None, Stdio::null())
         };
@@ -41,18 +38,12 @@ impl Input {
     }
 
     /// Waits while the task does not read. Safe to cancel.
-    pub(super) async fn write(
-        &self,
-        request: WriteStdinRequest,
-    ) -> Result<WriteStdinResponse, String> {
+    pub(super) async fn write(&self, request: WriteStdinRequest) -> Result<WriteStdinResponse, String> {
         let mut slot = self.pipe.lock().await;
         self.heard.notify_one();
         if let Some(pipe) = &mut *slot {
             let repeated = pipe.taken_bytes.checked_sub(request.offset).ok_or_else(|| {
-                format!(
-                    "the input goes on at offset {}, not at {}",
-                    pipe.taken_bytes, request.offset
-                )
+                format!("the input goes on at offset {}, not at {}", pipe.taken_bytes, request.offset)
             })?;
             let mut rest = request.data.get(repeated as usize..).unwrap_or_default();
             while !rest.is_empty()
@@ -74,9 +65,7 @@ impl Input {
             if tokio::time::timeout(ABANDONED_AFTER, self.heard.notified()).await.is_err()
                 && self.pipe.lock().await.take().is_some()
             {
-                output.remark(&format!(
-                    "stdin is closed: its client has not been heard from for {ABANDONED_AFTER:?}"
-                ));
+                output.remark(&format!("stdin is closed: its client has not been heard from for {ABANDONED_AFTER:?}"));
             }
         }
     }

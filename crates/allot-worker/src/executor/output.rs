@@ -33,19 +33,15 @@ pub(super) struct Output<'a> {
 impl Stream {
     fn open(name: &str) -> io::Result<(Self, PipeWriter)> {
         let (reader, writer) = io::pipe()?;
-        let stream = Self {
-            pipe: Receiver::from_owned_fd(reader.into())?,
-            file: File::options().append(true).open(name)?,
-        };
+        let stream =
+            Self { pipe: Receiver::from_owned_fd(reader.into())?, file: File::options().append(true).open(name)? };
         Ok((stream, writer))
     }
 }
 
 impl<'a> Output<'a> {
     /// Also returns the task's ends of the pipes.
-    pub(super) fn open(
-        progress: &'a watch::Sender<Progress>,
-    ) -> io::Result<(Self, [PipeWriter; 2])> {
+    pub(super) fn open(progress: &'a watch::Sender<Progress>) -> io::Result<(Self, [PipeWriter; 2])> {
         let ((stdout, out), (stderr, err)) = (Stream::open(STDOUT)?, Stream::open(STDERR)?);
         Ok((Self { stdout, stderr, progress, dropped_bytes: Cell::new(0) }, [out, err]))
     }
@@ -53,9 +49,7 @@ impl<'a> Output<'a> {
     /// On a full disk the output is dropped and the task goes on.
     fn store(&self, mut file: &File, bytes: &[u8]) {
         match file.write_all(bytes) {
-            Ok(()) => {
-                self.progress.send_modify(|progress| progress.output_bytes += bytes.len() as u64)
-            }
+            Ok(()) => self.progress.send_modify(|progress| progress.output_bytes += bytes.len() as u64),
             Err(_) => self.dropped_bytes.set(self.dropped_bytes.get() + bytes.len()),
         }
     }
@@ -98,7 +92,9 @@ impl<'a> Output<'a> {
             }
         }
         if let bytes @ 1.. = self.dropped_bytes.get() {
-            self.remark(&format!("up to {bytes} bytes of output were dropped, because the worker could not store them"));
+            self.remark(&format!(
+                "up to {bytes} bytes of output were dropped, because the worker could not store them"
+            ));
         }
     }
 }

@@ -22,11 +22,7 @@ fn resolve(program: &OsStr, search: &OsStr, directory: &Path) -> Option<PathBuf>
     if program.as_bytes().contains(&b'/') {
         return Some(directory.join(program));
     }
-    let files = || {
-        std::env::split_paths(search)
-            .map(|dir| directory.join(dir).join(program))
-            .filter(|it| it.is_file())
-    };
+    let files = || std::env::split_paths(search).map(|dir| directory.join(dir).join(program)).filter(|it| it.is_file());
     files().find(|file| access(file, Access::EXEC_OK).is_ok()).or_else(|| files().next())
 }
 
@@ -44,38 +40,25 @@ fn advice(error: &io::Error, program: &Path) -> &'static str {
 }
 
 /// Fails with the cause and the way out.
-pub(super) fn start(
-    spec: &Spec,
-    stdin: Stdio,
-    stdout: PipeWriter,
-    stderr: PipeWriter,
-) -> Result<Pid, String> {
+pub(super) fn start(spec: &Spec, stdin: Stdio, stdout: PipeWriter, stderr: PipeWriter) -> Result<Pid, String> {
     let (command, worker) = (spec.command.clone().unwrap_or_default(), &spec.worker_id);
-    let Invocation { argv, mut env, directory } =
-        Invocation::try_from(&command).map_err(|error| error.to_string())?;
-    let grant =
-        spec.grant.clone().unwrap_or_default().try_into().map_err(|error| format!("{error}"))?;
+    let Invocation { argv, mut env, directory } = Invocation::try_from(&command).map_err(|error| error.to_string())?;
+    let grant = spec.grant.clone().unwrap_or_default().try_into().map_err(|error| format!("{error}"))?;
     environment::complete(&mut env, &spec.name.clone().unwrap_or_default(), &grant);
 
     let directory = match directory {
         Some(directory) => directory,
         None => (std::fs::create_dir(SCRATCH).and_then(|()| std::path::absolute(SCRATCH)))
-            .map_err(|error| {
-                format!("cannot make a directory for it on worker {worker}: {error}")
-            })?,
+            .map_err(|error| format!("cannot make a directory for it on worker {worker}: {error}"))?,
     };
     // With a slash at its end, the path of anything but a directory is an error too.
     access(directory.join(""), Access::EXEC_OK).map_err(|error| {
         let directory = quoted(&directory.to_string_lossy());
-format!("cannot start in {directory} on worker {worker}: {error}; choose a directory with --chdir")
+        format!("cannot start in {directory} on worker {worker}: {error}; choose a directory with --chdir")
     })?;
     let name = quoted(&argv[0].to_string_lossy());
     let program = resolve(&argv[0], &env[OsStr::new("PATH")], &directory).ok_or_else(|| {
-        let hint = if name.contains(' ') {
-            "no shell is involved, so use sh -c '...'"
-        } else {
-            "give its full path"
-        };
+        let hint = if name.contains(' ') { "no shell is involved, so use sh -c '...'" } else { "give its full path" };
         format!("the program {name} was not found in the PATH on worker {worker}; {hint}")
     })?;
 
@@ -86,7 +69,6 @@ format!("cannot start in {directory} on worker {worker}: {error}; choose a direc
     process.arg0(&argv[0]).args(&argv[1..]).env_clear().envs(env).current_dir(directory);
     // Its own group, so that a script's `kill 0` does not take the executor with it.
     let started = process.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).spawn();
-    (started.map(|child| Pid::from_child(&child))).map_err(|error| {
-        format!("cannot run {name} on worker {worker}: {error}; {}", advice(&error, &program))
-    })
+    (started.map(|child| Pid::from_child(&child)))
+        .map_err(|error| format!("cannot run {name} on worker {worker}: {error}; {}", advice(&error, &program)))
 }

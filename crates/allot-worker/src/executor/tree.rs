@@ -47,26 +47,17 @@ impl Tree {
         for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
             drop(signal(kind)?);
         }
-        let (child_ended, terminated) =
-            (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
+        let (child_ended, terminated) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
         Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new() })
     }
 
     /// Sends TERM once to each process.
     fn ask_all_to_end(&mut self) {
-        descendants()
-            .into_iter()
-            .filter(|process| self.asked.insert(*process))
-            .for_each(Process::ask_to_end);
+        descendants().into_iter().filter(|process| self.asked.insert(*process)).for_each(Process::ask_to_end);
     }
 
     /// Returns how the task's main process ended, once every other process has ended too.
-    pub(super) async fn see_through(
-        &mut self,
-        task: Pid,
-        stop: &Notify,
-        mut record: impl FnMut(Event),
-    ) -> Exit {
+    pub(super) async fn see_through(&mut self, task: Pid, stop: &Notify, mut record: impl FnMut(Event)) -> Exit {
         if let Some(Process { pid, start_ticks }) = Process::find(task.as_raw_nonzero().get()) {
             record(Event::TaskStarted(v1::Process { pid, start_ticks }));
         }
@@ -97,9 +88,7 @@ impl Tree {
                     self.ask_all_to_end();
                     (stage, deadline) = (Stage::Terminating, Instant::now() + self.grace);
                 }
-                Stage::Running if exit.is_some() => {
-                    (stage, deadline) = (Stage::Lingering, Instant::now() + LINGER)
-                }
+                Stage::Running if exit.is_some() => (stage, deadline) = (Stage::Lingering, Instant::now() + LINGER),
                 // While the task lives, what it starts after TERM is its cleaning up. After that it is a leftover.
                 Stage::Terminating if exit.is_some() => self.ask_all_to_end(),
                 _ => {}
@@ -114,10 +103,7 @@ fn reap(task: Pid, exit: &mut Option<Exit>) -> bool {
         match wait(WaitOptions::NOHANG) {
             // Once the task has been reaped, a later child may have its number.
             Ok(Some((pid, status))) if pid == task && exit.is_none() => {
-                *exit = status
-                    .exit_status()
-                    .map(Exit::Code)
-                    .or(status.terminating_signal().map(Exit::Signal));
+                *exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
             }
             Ok(Some(_)) | Err(Errno::INTR) => {}
             Ok(None) => return false,
