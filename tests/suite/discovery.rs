@@ -113,13 +113,12 @@ fn no_driver_is_normal_and_a_broken_one_is_a_warning() {
 #[test]
 fn detection_obeys_the_amount_the_switch_and_the_workers_own_visibility() {
     let sandbox = Sandbox::new();
-    let offered =
-        |conf: &[&str], visible: Option<&str>| -> Value {
-            let mut command = on_machine(&sandbox, "mixed.json", WORKER, &[&["--check", "--json"], conf].concat());
-            sandbox.spawn(command.envs(visible.map(|list| ("CUDA_VISIBLE_DEVICES", list)))).finish().json()["resources"]
+    let offered = |conf: &[&str], visible: Option<&str>| -> Value {
+        let mut command = on_machine(&sandbox, "mixed.json", WORKER, &[&["--check", "--json"], conf].concat());
+        sandbox.spawn(command.envs(visible.map(|list| ("CUDA_VISIBLE_DEVICES", list)))).finish().json()["resources"]
                 ["gpu"]
                 .clone()
-        };
+    };
     assert_eq!(offered(&["--conf=spark.worker.resource.gpu.amount=2"], None), json!(["0", "2"]));
     assert_eq!(offered(&["--conf=spark.allot.worker.detect=false"], None), Value::Null);
     assert_eq!(offered(&[], Some("4,GPU-aaaa,9,2")), json!(["4", "0"]));

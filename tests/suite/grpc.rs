@@ -132,3 +132,17 @@ async fn a_worker_that_lists_a_device_twice_or_too_many_is_refused() {
     }
     assert_eq!(cluster.json(&["workers"]), serde_json::json!([]));
 }
+
+#[tokio::test]
+async fn a_registration_that_arrives_after_a_later_one_is_ignored() {
+    let cluster = Cluster::new("");
+    let mut client = WorkerServiceClient::new(channel(&cluster).await);
+    let mut register = async |attempt, cores| {
+        let inventory = Some(v1::Inventory { cores, ..Default::default() });
+        let register = v1::Register { worker_id: "w".into(), attempt, inventory, ..Default::default() };
+        let message = v1::LinkRequest { message: Some(v1::link_request::Message::Register(register)) };
+        client.link(tokio_stream::once(message)).await.map(drop).map_err(|status| status.code())
+    };
+    assert_eq!((register(2, 8).await, register(1, 4).await), (Ok(()), Err(Code::Aborted)));
+    assert_eq!(cluster.json(&["workers"])[0]["cores"], 8);
+}

@@ -6,14 +6,16 @@ use crate::cluster::{Cluster, until};
 use crate::sandbox::{is_alive, send};
 
 const SHORT_GRACE: &str = "spark.allot.worker.killGrace=300ms";
-const ESCAPERS: [&str; 3] = ["deaf", "session", "bare"];
+const ESCAPERS: [&str; 4] = ["deaf", "session", "bare", "closed"];
 
-/// Starts children that ignore TERM, leave the session after a double fork, and drop their environment.
+/// Starts children that ignore TERM, leave the session after a double fork, drop their environment, and drop
+/// both their environment and their descriptors.
 fn escapers() -> &'static str {
     "forever='while [ -d \"$0\" ]; do sleep 0.05; done'
      sh -c \"trap '' TERM; echo \\$\\$ >deaf; $forever\" \"$PWD\" &
      (setsid sh -c \"echo \\$\\$ >session; $forever\" \"$PWD\" &)
      (env -i PATH=\"$PATH\" setsid sh -c \"trap '' TERM; echo \\$\\$ >bare; $forever\" \"$PWD\" &)
+     (env -i PATH=\"$PATH\" bash -c \"exec 100>&- 101>&-; echo \\$\\$ >closed; $forever\" \"$PWD\" &)
      echo $PPID >executor"
 }
 

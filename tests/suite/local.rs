@@ -62,3 +62,11 @@ fn allot_local_serves_other_clients_and_finds_its_work_again_after_a_restart() {
     sandbox.write("go", "");
     assert_eq!(sandbox.run(ALLOT, &["logs", "-f", "0", "--master", &master]).ok().stdout, "0\n");
 }
+
+#[test]
+fn a_private_cluster_ignores_the_settings_of_the_machines_real_master() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.write("site.conf", "spark.allot.master.host 0.0.0.0\nspark.allot.worker.dir real\n");
+    let ended = run_local(&sandbox, &["--fake", "gpu=1", "--properties-file", &file], "echo ran").finish();
+    assert_eq!((&*ended.stdout, &*ended.stderr, sandbox.root.join("real").exists()), ("ran\n", "", false));
+}

@@ -147,3 +147,52 @@ fn a_store_in_use_or_damaged_is_refused_and_left_alone() {
     cluster.sandbox.run(MASTER, &args).says(1, &["cannot open the store", "left as it is"]);
     assert_eq!(std::fs::read_to_string(file).unwrap(), rubbish);
 }
+
+#[test]
+fn a_card_that_comes_back_under_another_address_is_not_given_out_again() {
+    let cluster = Cluster::new("");
+    let start = |listing: &str| {
+        let id = r#""id": {"componentName": "spark.worker", "resourceName": "gpu"}"#;
+        cluster.sandbox.write("cards.json", format!("[{{{id}, {listing}}}]"));
+        cluster.worker("w", 0, "spark.worker.resourcesFile=cards.json")
+    };
+    let mut worker = start(r#""addresses": ["GPU-a", "GPU-b"]"#);
+    cluster.detach(&["--gpus", "1"], &format!("echo $$ >pid; {}", until("never")));
+    cluster.sandbox.pid_in("pid");
+    worker.process.stop(Signal::TERM);
+    let worker = start(r#""count": 2, "attributes": {"0": {"uuid": "GPU-a"}, "1": {"uuid": "GPU-b"}}"#);
+    worker.process.wait_for_stderr("not offering gpu 0");
+    assert_eq!(cluster.json(&["workers"])[0]["resources"]["gpu"], json!(["1"]));
+}
+
+#[test]
+fn a_master_on_an_old_copy_of_its_store_gets_no_workers() {
+    let (mut cluster, worker) = Cluster::with_gpus(1);
+    cluster.master.stop(Signal::TERM);
+    cluster.sandbox.run("cp", &["-a", "store", "old"]).ok();
+    for epoch in ["\"epoch\": 2", "\"epoch\": 3"] {
+        cluster.start_master();
+        let identity = || std::fs::read_to_string(cluster.sandbox.path("w/worker.json")).unwrap();
+        wait_for(epoch, || identity().contains(epoch).then_some(()));
+        cluster.master.stop(Signal::TERM);
+    }
+    cluster.sandbox.run("sh", &["-c", "rm -r store; mv old store"]).ok();
+    cluster.start_master();
+    worker.process.wait_for_stderr("the master's epoch is 2, but this worker has seen 3");
+    cluster.attach(&["--detach"], "true").finish().says(0, &["1 worker not connected"]);
+}
+
+#[test]
+fn a_command_is_not_run_again_on_part_of_its_input() {
+    let cluster = Cluster::new(SHORT_TIMEOUT);
+    let mut first = cluster.worker("first", 0, "");
+    let mut run = cluster.sandbox.spawn(cluster.client(&["run", "cat"]).stdin(Stdio::piped()));
+    for line in ["one", "two"] {
+        writeln!(run.child.stdin.as_ref().unwrap(), "{line}").unwrap();
+        run.wait_for_stdout(line);
+    }
+    let _second = cluster.worker("second", 0, "");
+    first.process.stop(Signal::KILL);
+    run.finish().says(125, &["cannot be sent again"]);
+    assert_eq!(cluster.allot(&["wait", "0"]).status, 128 + 15);
+}

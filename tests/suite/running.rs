@@ -147,12 +147,18 @@ fn work_goes_on_when_its_client_is_hung_up_and_logs_picks_it_up() {
 #[test]
 fn a_closed_pipe_ends_the_command_unless_the_whole_session_has_gone() {
     let (cluster, _worker) = Cluster::with_gpus(0);
-    for (id, stderr, expected) in [("0", Stdio::null(), "killed"), ("1", Stdio::piped(), "finished")] {
+    let ((alone, stdout), (both, shared), (session, apart)) = [(); 3].map(|()| std::io::pipe().unwrap()).into();
+    for (id, mut reader, stdout, stderr, expected) in [
+        ("0", alone, stdout, Stdio::null(), "killed"),
+        ("1", both, shared.try_clone().unwrap(), shared.into(), "killed"),
+        ("2", session, apart, Stdio::piped(), "finished"),
+    ] {
         let script = format!("while [ ! -e go{id} ]; do echo y; sleep 0.05; done");
         let mut client = cluster.client(&["run", "--", "sh", "-c", &script]);
-        let mut child = client.stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
+        let mut child = client.stdout(stdout).stderr(stderr).spawn().unwrap();
         drop(child.stderr.take());
-        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        reader.read_exact(&mut [0]).unwrap();
+        drop(reader);
         wait_for("the client to end", || child.try_wait().unwrap());
         cluster.sandbox.write(&format!("go{id}"), "");
         cluster.allot(&["wait", id]);
@@ -170,4 +176,16 @@ fn a_reader_that_does_not_read_stalls_neither_the_command_nor_other_readers() {
     cluster.allot(&["wait", &id]).ok();
     assert_eq!(cluster.allot(&["logs", &id]).ok().bytes.len(), 30_000_001);
     assert_eq!(stalled.wait_with_output().unwrap().stdout.len(), 30_000_000);
+}
+
+#[test]
+fn a_worker_outgrows_a_low_limit_on_open_files_and_commands_still_get_that_limit() {
+    let cluster = Cluster::new("");
+    let settings = ["--conf=spark.allot.worker.allowRoot=true", "--conf=spark.allot.worker.detect=false"];
+    let script = "ulimit -Sn 128; exec \"$0\" \"$@\" --cores 40 --conf=spark.allot.worker.lockDir=locks";
+    let mut worker = cluster.sandbox.command("sh", &["-c", script, crate::sandbox::WORKER, &cluster.address]);
+    let worker = cluster.sandbox.spawn(worker.args(settings));
+    worker.wait_for_stderr("registered as");
+    let runs: Vec<_> = (0..40).map(|_| cluster.attach(&[], "ulimit -Sn; exec sleep 1000")).collect();
+    runs.iter().for_each(|run| assert_eq!(run.wait_for_stdout("\n"), "128\n"));
 }

@@ -49,7 +49,8 @@ pub(crate) fn have(tool: &[&str]) -> bool {
     let found = Command::new(tool[0]).args(&tool[1..]).output().is_ok_and(|output| output.status.success());
     assert!(found || std::env::var("CI").as_deref() != Ok("true"), "{tool:?} does not run; scripts/test installs it");
     if !found {
-        writeln!(std::io::stderr(), "\n*** SKIPPED: {tool:?} does not run; scripts/test installs it ***").unwrap();
+        let notice = format!("\n*** SKIPPED: {tool:?} does not run; scripts/test installs it ***\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
     }
     found
 }

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tokio::runtime::Builder;
 
 use crate::args::{self, ClientArgs, Command, Format, OneApp, Query};
-use crate::attach::{self, Closed, Following};
 use crate::failure::{self, OWN_FAILURE, Usage, conclude};
+use crate::following::{self, Closed, Following};
 use crate::{check, json, local, plan, run, tables, terminal};
 
 /// Runs `allot`.
@@ -71,7 +71,7 @@ fn present<T: ?Sized>(format: &Format, value: &T, json: fn(&T) -> Value, text: f
 }
 
 async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
-    let why = |app: &Application| terminal::plain_lines(attach::reason(app));
+    let why = |app: &Application| terminal::plain_lines(following::reason(app));
     match query {
         Query::Status(format) => present(&format, &client.status().await?, json::status, tables::status),
         Query::Workers(format) => present(&format, &*client.workers().await?, json::workers, tables::workers),
@@ -88,20 +88,20 @@ async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
             if format.json {
                 terminal::print_json(&json::app(&app))?;
             }
-            Ok(attach::exit_status(&app))
+            Ok(following::exit_status(&app))
         }
         Query::Kill { app: OneApp { id, format }, no_wait } => {
             let app = client.kill(&id).await?;
             let app = if no_wait { app } else { wait_until_gone(client, app).await? };
             present(&format, &app, json::app, |app| {
-                terminal::plain_lines(format!("{}: {}", app.id, attach::reason(app)))
+                terminal::plain_lines(format!("{}: {}", app.id, following::reason(app)))
             })
         }
     }
 }
 
 async fn wait_until_gone(client: &Client, app: Application) -> anyhow::Result<Application> {
-    let hint = format!("{} is {}", app.id, attach::reason(&app));
+    let hint = format!("{} is {}", app.id, following::reason(&app));
     let following = Following::new(client, app);
     let mut ending = std::pin::pin!(following.to_the_end());
     if let Ok(ended) = tokio::time::timeout(std::time::Duration::from_secs(1), &mut ending).await {
@@ -117,8 +117,8 @@ async fn logs(client: &Client, OneApp { id, format }: &OneApp, follow: bool) -> 
         return Following::new(client, app).with_output().await.map(drop);
     }
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    if attach::never_started(&app, app.executors.len().saturating_sub(1)) {
-        terminal::say(format_args!("{} has no output: {}", app.id, attach::reason(&app)));
+    if following::never_started(&app, app.executors.len().saturating_sub(1)) {
+        terminal::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
     } else {
         let mut reader = client.logs(ReadLogsRequest { app_id: app.id, ..Default::default() });
         while let Some(mut chunk) = reader.next(std::time::Duration::ZERO).await? {
@@ -126,7 +126,7 @@ async fn logs(client: &Client, OneApp { id, format }: &OneApp, follow: bool) -> 
                 stdout.append(&mut chunk.stdout);
                 stderr.append(&mut chunk.stderr);
             } else {
-                attach::show(chunk).await?;
+                following::show(chunk).await?;
             }
         }
     }

@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, watch};
 const CHUNK_BYTES: usize = 1 << 20;
 /// Well within the minute after which an executor takes its client for gone.
 const KEEP_OPEN: Duration = Duration::from_secs(15);
+const LAST_WRITE: Duration = Duration::from_secs(2);
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(250);
 
 /// Whether stdin is anything but `/dev/null`.
@@ -47,26 +48,53 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
     }
 }
 
-/// Feeds each of the application's attempts in turn, and returns only if the input cannot be delivered whole.
+/// Feeds each of the application's attempts in turn, until it has ended. Fails if the command cannot have the whole
+/// input. What is typed at a terminal is no such input: losing it is no reason to give up on the command.
 pub(crate) async fn feed(client: &Client, mut updates: watch::Receiver<Application>) -> anyhow::Result<()> {
-    let app_id = updates.wait_for(|app| !app.executors.is_empty()).await?.id.clone();
+    let app_id = updates.wait_for(|app| !app.executors.is_empty() || app.exit.is_some()).await?.id.clone();
     let (sender, mut chunks) = mpsc::channel(1);
     // It ends with the input or with the process: a read cannot be interrupted.
     std::thread::spawn(move || read_chunks(&sender));
     let mut request = WriteStdinRequest { app_id, ..Default::default() };
     loop {
         let attempts = updates.borrow().executors.len();
-        request.executor_index = attempts as u32 - 1;
+        let Some(index) = attempts.checked_sub(1) else { return Ok(()) };
+        request.executor_index = index as u32;
+        let is_over = |app: &Application| app.executors.len() > attempts || app.exit.is_some();
         tokio::select! {
             Err(error) = feed_attempt(client, &mut request, &mut chunks) => return Err(error),
-            _ = async { updates.wait_for(|app| app.executors.len() > attempts).await.is_ok() } => {}
+            _ = async { updates.wait_for(is_over).await.is_ok() } => {}
+        }
+        if updates.borrow().executors.len() == attempts {
+            // The command may have ended because it took us for gone, which only another write can tell.
+            if request.data.is_empty() {
+                request.data = chunks.try_recv().ok().and_then(Result::ok).unwrap_or_default();
+            }
+            if request.data.is_empty() {
+                return Ok(());
+            }
+            return tokio::time::timeout(LAST_WRITE, write(client, &mut request)).await.unwrap_or(Ok(true)).map(drop);
         }
         anyhow::ensure!(
-            request.offset == 0,
+            std::mem::take(&mut request.offset) == 0 || io::stdin().is_terminal(),
             "{} was lost with its worker, and the input that it had been sent cannot be sent again; run it anew",
             request.app_id
         );
     }
+}
+
+/// Returns whether there is no use in writing more.
+async fn write(client: &Client, request: &mut WriteStdinRequest) -> anyhow::Result<bool> {
+    let response = client.write_stdin(request).await?;
+    let bytes = std::mem::take(&mut request.data).len();
+    request.offset += bytes as u64;
+    anyhow::ensure!(
+        !response.abandoned || bytes == 0 || io::stdin().is_terminal(),
+        "{} got only part of its input, because this client was out of touch for over a minute; run it anew",
+        request.app_id
+    );
+    // After it was abandoned, it remains to be seen whether there would have been more.
+    Ok(response.closed && (!response.abandoned || request.close))
 }
 
 async fn feed_attempt(
@@ -84,9 +112,7 @@ async fn feed_attempt(
                 Err(_) => {}
             }
         }
-        let closed = client.write_stdin(request).await?;
-        request.offset += std::mem::take(&mut request.data).len() as u64;
-        if closed {
+        if write(client, request).await? {
             return Ok(());
         }
     }

@@ -4,7 +4,7 @@ use allot_core::{Exit, Share};
 use allot_proto::v1::{self, attribute};
 use serde_json::{Value, json};
 
-use crate::attach::reason;
+use crate::following::reason;
 
 /// An enum value's last word, such as `alive` for `WORKER_STATE_ALIVE`.
 pub(crate) fn word(name: &str) -> String {

@@ -1,11 +1,12 @@
 //! Allot's three programs. They share a package so that one `cargo install` gives them all.
 
 mod args;
-mod attach;
+mod attached;
 mod check;
 mod commands;
 mod daemons;
 mod failure;
+mod following;
 mod input;
 mod json;
 mod local;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use allot_config::{MasterAddress, Role, Settings, state_dir};
+use allot_config::{MasterAddress, MasterSettings, Recovery, Role, Settings, Sources, WorkerSettings, state_dir};
 use allot_core::{Address, Inventory, Request, Resource, ResourceName};
 use allot_master::Master;
 use allot_worker::{Worker, WorkerOptions, machine_cores};
@@ -39,37 +39,58 @@ fn fake_devices(list: &str) -> Result<Vec<(ResourceName, u32)>, Usage> {
 pub(crate) struct LocalCluster {
     master: Master,
     worker: Worker,
-    /// Present if the cluster keeps nothing.
+    /// The work directory, if it is not to be kept.
     scratch: Option<tempfile::TempDir>,
 }
 
 impl LocalCluster {
-    /// With `only_for`, the cluster is private: it takes a free port and its own folders, whatever the settings say
-    /// about the machine's real master and worker.
-    pub(crate) async fn start(
-        settings: &Settings,
+    /// The cluster of `allot local`. On port 0 nobody could find it again, so by default it then keeps nothing.
+    async fn shared(settings: &Settings, fake: Option<&str>) -> anyhow::Result<Self> {
+        let (home, mut is_default) = (|port| state_dir().join(format!("local-{port}")), false);
+        let mut master = settings.master(|port| {
+            is_default = true;
+            home(port).join("master")
+        })?;
+        let mut worker = settings.worker()?;
+        if master.port != 0 {
+            worker.work_dir.get_or_insert_with(|| home(master.port).join("worker"));
+        } else if is_default {
+            master.recovery = Recovery::None;
+        }
+        Self::start(master, worker, fake, WorkerOptions::default()).await
+    }
+
+    /// The cluster of one command. It has a free port and keeps nothing, whatever the settings say about the machine's
+    /// real master and worker.
+    pub(crate) async fn private(settings: &Settings, fake: Option<&str>, request: &Request) -> anyhow::Result<Self> {
+        let mut master = Settings::load(&Sources::default())?.master(|_| Default::default())?;
+        let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
+        (master.port, master.recovery, worker.work_dir, options.only_for) =
+            (0, Recovery::None, None, Some(request.clone()));
+        Self::start(master, worker, fake, options).await
+    }
+
+    async fn start(
+        master: MasterSettings,
+        mut worker: WorkerSettings,
         fake: Option<&str>,
-        only_for: Option<&Request>,
+        mut options: WorkerOptions,
     ) -> anyhow::Result<Self> {
-        let home = |port| state_dir().join(format!("local-{port}"));
-        let (mut master, mut worker) = (settings.master(|port| home(port).join("master"))?, settings.worker()?);
         let mut scratch = None;
-        if only_for.is_some() {
-            (master.host, master.port, worker.work_dir) = ("127.0.0.1".into(), 0, None);
-        }
-        if master.port == 0 {
-            let folder = tempfile::Builder::new().prefix("allot-").tempdir();
-            scratch = Some(folder.context("cannot make a temporary folder; set TMPDIR to one that can be written")?);
-            master.recovery = allot_config::Recovery::None;
-        }
-        let folder = scratch.as_ref().map_or_else(|| home(master.port), |scratch| scratch.path().into());
-        let mut options = WorkerOptions::default();
-        (options.only_for, options.transient) = (only_for.cloned(), scratch.is_some());
-        worker.allow_root = true;
-        worker.work_dir.get_or_insert_with(|| folder.join("worker"));
+        let work_dir = match worker.work_dir.take() {
+            Some(work_dir) => work_dir,
+            None => {
+                let made = tempfile::Builder::new().prefix("allot-").tempdir();
+                scratch
+                    .insert(made.context("cannot make a temporary folder; set TMPDIR to one that can be written")?)
+                    .path()
+                    .into()
+            }
+        };
         if let Some(list) = fake {
-            pretend(&mut worker, &mut options, &fake_devices(list)?, &folder);
+            pretend(&mut worker, &mut options, &fake_devices(list)?, &work_dir);
         }
+        (worker.allow_root, worker.work_dir, options.transient) = (true, Some(work_dir), scratch.is_some());
         let master = Master::bind(master).await?;
         Ok(Self { master, worker: Worker::start(&worker, options)?, scratch })
     }
@@ -101,13 +122,11 @@ impl LocalCluster {
     }
 }
 
-fn pretend(
-    worker: &mut allot_config::WorkerSettings,
-    options: &mut WorkerOptions,
-    devices: &[(ResourceName, u32)],
-    folder: &Path,
-) {
+fn pretend(worker: &mut WorkerSettings, options: &mut WorkerOptions, devices: &[(ResourceName, u32)], folder: &Path) {
     let discovery = &mut worker.discovery;
+    if discovery.file.is_some() || !discovery.resources.is_empty() {
+        terminal::say("warning: spark.worker.resourcesFile and spark.worker.resource.* have no effect with --fake");
+    }
     (discovery.detect, discovery.file) = (false, None);
     discovery.resources.clear();
     for (name, count) in devices {
@@ -125,7 +144,7 @@ pub(crate) async fn local(args: LocalArgs, given: &SettingsArgs) -> anyhow::Resu
         .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
     let settings = args::load(&sources)?;
     terminal::log_everything();
-    let cluster = LocalCluster::start(&settings, args.fake.as_deref(), None).await?;
+    let cluster = LocalCluster::shared(&settings, args.fake.as_deref()).await?;
     let stops = Stops::listen(cluster.scratch.is_some())?;
     let ready = format!("listening on {}, with {}", cluster.address(), tables::offer(cluster.worker.inventory()));
     let serve = async {

@@ -4,21 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use allot_client::Client;
-use allot_config::{MasterAddress, Role, Sources};
+use allot_config::{Role, Sources};
 use allot_proto::{Invocation, v1};
 use allot_worker::is_reserved_variable;
 use rustix::fs::Mode;
 
 use crate::args::{self, OnWorkerLost, RunArgs};
-use crate::attach::{self, Closed, Following};
+use crate::attached::run_attached;
 use crate::commands::connect;
 use crate::failure::Usage;
 use crate::local::LocalCluster;
-use crate::signals::Stops;
-use crate::{input, terminal};
 
-const SIGPIPE: u8 = 13;
+use crate::{following, input, terminal};
 
 fn add_flags(args: &RunArgs, sources: Sources) -> Result<Sources, Usage> {
     let mut sources = (sources.flag(Role::Command, "--cpus", args.cpus.as_deref())).flag(
@@ -85,8 +82,7 @@ fn command(args: &RunArgs) -> anyhow::Result<v1::Command> {
 }
 
 pub(crate) async fn run(args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
-    let roles: &[_] =
-        if args.local { &[Role::Command, Role::Master, Role::Worker] } else { &[Role::Command, Role::Client] };
+    let roles: &[_] = if args.local { &[Role::Command, Role::Worker] } else { &[Role::Command, Role::Client] };
     let settings = args::load(&add_flags(&args, sources(roles))?)?;
     let wanted = settings.command()?;
     terminal::warn_all(&wanted.warnings);
@@ -99,101 +95,23 @@ pub(crate) async fn run(args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources)
             OnWorkerLost::Wait => v1::OnWorkerLost::Wait,
             OnWorkerLost::Fail => v1::OnWorkerLost::Fail,
         }),
-        // No other worker will ever join a private cluster.
         wait_for_workers: wanted.wait_for_workers && !args.local,
         idempotency_key: String::new(),
     };
     if args.detach {
         let app = connect(&settings.masters()?).await?.submit(submission).await?;
-        attach::Narrator::default().tell(&app);
+        following::Narrator::default().tell(&app);
         terminal::print(terminal::plain(&app.id))?;
         Ok(0)
     } else if args.local {
         terminal::log_warnings();
-        let cluster = LocalCluster::start(&settings, args.fake.as_deref(), Some(&wanted.request)).await?;
+        if wanted.wait_for_workers {
+            terminal::say("warning: spark.allot.waitForWorkers has no effect: no worker joins a private cluster");
+        }
+        let cluster = LocalCluster::private(&settings, args.fake.as_deref(), &wanted.request).await?;
         let masters = [cluster.address()];
         Ok(cluster.run(run_attached(&masters, submission, true)).await?.0)
     } else {
         run_attached(&settings.masters()?, submission, false).await
     }
-}
-
-async fn run_attached(
-    masters: &[MasterAddress],
-    submission: v1::SubmitRequest,
-    is_private: bool,
-) -> anyhow::Result<u8> {
-    let client = connect(masters).await?;
-    // Before submitting, so that an early Ctrl-C cannot leave the command behind.
-    let mut stops = Stops::listen(is_private)?;
-    let has_input = submission.command.as_ref().is_some_and(|command| command.open_stdin);
-    let mut submitting = std::pin::pin!(client.submit(submission));
-    let (app, early_signal) = tokio::select! {
-        app = &mut submitting => (app?, None),
-        signal = stops.next() => tokio::select! {
-            app = submitting => (app?, Some(signal)),
-            _ = stops.next() => anyhow::bail!("the master has not answered, so the command may run; see `allot apps`"),
-        },
-    };
-    let following = Following::new(&client, app);
-    let id = following.id();
-    let mut finishing = std::pin::pin!(following.with_output());
-    let feed = async {
-        if has_input {
-            input::feed(&client, following.updates()).await?;
-        }
-        std::future::pending().await
-    };
-    let signal = tokio::select! {
-        biased;
-        Some(signal) = std::future::ready(early_signal) => signal,
-        signal = stops.next() => signal,
-        ended = &mut finishing => return match ended {
-            Ok(app) => Ok(attach::exit_status(&app)),
-            // As in `allot run -- yes | head`. When stderr has gone too, it is more likely a dropped ssh session.
-            Err(error) if error.is::<Closed>() && attach::stderr_is_open() => {
-                client.kill(&id).await?;
-                Ok(128 + SIGPIPE)
-            }
-            Err(error) if is_private || following.has_ended() => Err(error),
-            Err(error) => Err(anyhow::anyhow!("{error}\n{id} may still be running; `allot logs -f {id}` picks it up")),
-        },
-        Err::<(), anyhow::Error>(error) = feed => {
-            client.kill(&id).await?;
-            return Err(error);
-        }
-    };
-    stop(&client, &id, finishing, &mut stops).await?;
-    Ok(128 + signal)
-}
-
-/// Kills the application, and goes on showing its output until it has ended or the user insists.
-async fn stop<T>(
-    client: &Client,
-    id: &str,
-    finishing: impl Future<Output = T>,
-    stops: &mut Stops,
-) -> anyhow::Result<()> {
-    let hint = async {
-        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        terminal::say(format_args!("waiting for {id} to end; press Ctrl-C again to stop waiting"));
-        std::future::pending().await
-    };
-    let mut is_asked = false;
-    let kill = async {
-        client
-            .kill(id)
-            .await
-            .map_err(|error| anyhow::anyhow!("{id} was not killed: {error}; run `allot kill {id}`"))?;
-        is_asked = true;
-        finishing.await;
-        Ok(())
-    };
-    tokio::select! {
-        result = kill => return result,
-        () = hint => {}
-        _ = stops.next() => {}
-    }
-    anyhow::ensure!(is_asked, "the master has not confirmed the kill; run `allot kill {id}`");
-    Ok(())
 }

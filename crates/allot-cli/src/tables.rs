@@ -6,7 +6,7 @@ use allot_core::{Device, Grant, Holding, Inventory, Request, Resource, Share};
 use allot_proto::v1;
 use comfy_table::Table;
 
-use crate::attach::reason;
+use crate::following::reason;
 use crate::json::word;
 use crate::terminal::plain;
 

@@ -163,10 +163,10 @@ impl Client {
         self.list(call, |page| (page.devices, page.next_page_token)).await
     }
 
-    /// Feeds a command's input, through any interruption. Returns whether the input is closed.
-    pub async fn write_stdin(&self, request: &v1::WriteStdinRequest) -> Result<bool, ClientError> {
+    /// Feeds a command's input, through any interruption.
+    pub async fn write_stdin(&self, request: &v1::WriteStdinRequest) -> Result<v1::WriteStdinResponse, ClientError> {
         let call = |mut stub: Stub| async move { stub.write_stdin(request.clone()).await };
-        Ok(self.call(Duration::MAX, call).await?.closed)
+        self.call(Duration::MAX, call).await
     }
 
     /// Follows one application.

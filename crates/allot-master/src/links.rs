@@ -27,9 +27,15 @@ pub(crate) struct LinkId {
     serial: u64,
 }
 
+/// What a registration says about where and when it was made.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Origin {
+    pub(crate) seat: String,
+    pub(crate) attempt: u64,
+}
+
 struct Link {
     serial: u64,
-    seat: String,
     outbox: mpsc::Sender<Vec<Message>>,
 }
 
@@ -37,6 +43,8 @@ pub(crate) struct Links {
     timeout: Duration,
     last_serial: u64,
     open: BTreeMap<WorkerId, Link>,
+    /// Of each worker's latest link, open or not.
+    origins: BTreeMap<WorkerId, Origin>,
     /// Links that have yet to be welcomed.
     new: BTreeSet<WorkerId>,
     /// When each disconnected worker will be lost, kept in both orders.
@@ -51,6 +59,7 @@ impl Links {
             timeout,
             last_serial: earlier.map_or(0, |links| links.last_serial),
             open: BTreeMap::new(),
+            origins: earlier.map(|links| links.origins.clone()).unwrap_or_default(),
             new: BTreeSet::new(),
             deadlines: BTreeMap::new(),
             by_deadline: BTreeSet::new(),
@@ -79,18 +88,25 @@ impl Links {
         Some(worker)
     }
 
-    /// A worker locks its work directory, so a link from the same seat proves the earlier one dead, and replaces it.
+    /// A worker locks its work directory, so a later link from the same seat proves the earlier one dead, and
+    /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
     pub(crate) fn open(
         &mut self,
         worker: &WorkerId,
-        seat: String,
+        origin: Origin,
         outbox: mpsc::Sender<Vec<Message>>,
     ) -> Result<LinkId, Rejection> {
-        if self.open.get(worker).is_some_and(|link| link.seat != seat) {
-            return Err(Rejection::Clone(worker.clone()));
-        }
+        match self.origins.get(worker) {
+            Some(last) if last.seat == origin.seat && origin.attempt < last.attempt => {
+                return Err(Rejection::Overtaken);
+            }
+            Some(last) if last.seat != origin.seat && self.open.contains_key(worker) => {
+                return Err(Rejection::Clone(worker.clone()));
+            }
+            _ => self.origins.insert(worker.clone(), origin),
+        };
         self.last_serial += 1;
-        self.open.insert(worker.clone(), Link { serial: self.last_serial, seat, outbox });
+        self.open.insert(worker.clone(), Link { serial: self.last_serial, outbox });
         self.new.insert(worker.clone());
         self.set_deadline(worker, None);
         Ok(LinkId { worker: worker.clone(), serial: self.last_serial })

@@ -21,6 +21,16 @@ pub(crate) enum Rejection {
          start it with an empty --work-dir"
     )]
     Clone(WorkerId),
+    #[error("a later registration from this worker has already arrived")]
+    Overtaken,
+    #[error(
+        "the master's epoch is {ours}, but this worker has seen {seen}, so the master runs on an old copy of its \
+         store; start it on the current one, or accept the loss: stop this worker and set \"epoch\" to 0 in its \
+         worker.json"
+    )]
+    StaleStore { ours: u64, seen: u64 },
+    #[error("the stream's first message did not arrive; try again")]
+    NoGreeting,
     #[error("worker {0} is not connected")]
     WorkerAway(WorkerId),
     #[error("{0}")]
@@ -49,13 +59,17 @@ impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
         let code = match &rejection {
             Rejection::Invalid(_) | Rejection::Refused(Refusal::Invalid(_)) => Code::InvalidArgument,
-            Rejection::Refused(Refusal::NeverFits(_)) | Rejection::NoSuchExecutor(_) => Code::FailedPrecondition,
+            Rejection::Refused(Refusal::NeverFits(_)) | Rejection::NoSuchExecutor(_) | Rejection::StaleStore { .. } => {
+                Code::FailedPrecondition
+            }
             Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
             Rejection::NoSuchApplication(_) => Code::NotFound,
             Rejection::KeyReused(_) | Rejection::Clone(_) => Code::AlreadyExists,
             Rejection::WorkerFailed(_) => Code::DataLoss,
-            Rejection::FellBehind => Code::Aborted,
-            Rejection::WorkerAway(_) | Rejection::NotStored(_) | Rejection::Interrupted => Code::Unavailable,
+            Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
+            Rejection::WorkerAway(_) | Rejection::NotStored(_) | Rejection::NoGreeting | Rejection::Interrupted => {
+                Code::Unavailable
+            }
         };
         let way_out = match &rejection {
             Rejection::Refused(Refusal::NeverFits(_)) => {

@@ -96,9 +96,15 @@ impl Master {
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
         let Self { listener, engine, handle, worker_timeout: timeout, .. } = self;
-        let (relays, cluster_id) = (Relays::default(), engine.state.header.cluster_id.clone());
+        let (relays, header) = (Relays::default(), &engine.state.header);
         let clients = Clients { engine: handle.clone(), relays: relays.clone() };
-        let workers = Workers { engine: handle.clone(), relays, cluster_id, timeout };
+        let workers = Workers {
+            engine: handle.clone(),
+            relays,
+            cluster_id: header.cluster_id.clone(),
+            epoch: header.epoch,
+            timeout,
+        };
         let mut engine = tokio::task::spawn_blocking(|| engine.run());
         let served = tokio::select! {
             served = serve(listener, clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),

@@ -12,7 +12,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::engine::{Engine, Handle};
-use crate::links::{self, HEARTBEATS_PER_TIMEOUT, LinkId};
+use crate::links::{self, HEARTBEATS_PER_TIMEOUT, LinkId, Origin};
 use crate::rejection::Rejection;
 use crate::relay::{DialBack, Relays};
 
@@ -24,13 +24,15 @@ pub(crate) struct Workers {
     pub(crate) engine: Handle,
     pub(crate) relays: Relays,
     pub(crate) cluster_id: String,
+    pub(crate) epoch: u64,
     pub(crate) timeout: Duration,
 }
 
 type Downlink = mpsc::Sender<Result<LinkResponse, Status>>;
 
-async fn first<T>(stream: &mut Streaming<T>) -> Result<Option<T>, Status> {
-    timeout(FIRST_MESSAGE_TIMEOUT, stream.message()).await.unwrap_or(Ok(None))
+async fn first<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
+    let message = timeout(FIRST_MESSAGE_TIMEOUT, stream.message()).await.unwrap_or(Ok(None))?;
+    Ok(message.ok_or(Rejection::NoGreeting)?)
 }
 
 impl Workers {
@@ -48,6 +50,9 @@ impl Workers {
         if register.host.len() > MAX_HOST_BYTES || register.host.contains(char::is_control) {
             return Err(Rejection::Invalid("`host` is not a host name".into()));
         }
+        if register.cluster_id == self.cluster_id && register.epoch > self.epoch {
+            return Err(Rejection::StaleStore { ours: self.epoch, seen: register.epoch });
+        }
         Ok(Registration {
             worker: register.worker_id.parse()?,
             host: register.host,
@@ -59,13 +64,13 @@ impl Workers {
     /// One link, from registration until either side ends it. `accepted` hears whether the registration was stored.
     async fn serve(
         self,
-        (seat, registration): (String, Registration),
+        (origin, registration): (Origin, Registration),
         (up, down): (Streaming<LinkRequest>, Downlink),
         accepted: oneshot::Sender<Result<(), Rejection>>,
     ) {
         let (outbox, mut batches) = mpsc::channel(links::QUEUE);
         let register = move |engine: &mut Engine| {
-            let link = engine.links.open(&registration.worker, seat, outbox)?;
+            let link = engine.links.open(&registration.worker, origin, outbox)?;
             engine.apply(Event::Registered(registration));
             Ok(link)
         };
@@ -144,10 +149,11 @@ impl WorkerService for Workers {
 
     async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Result<Response<Self::LinkStream>, Status> {
         let mut up = request.into_inner();
-        let Some(link_request::Message::Register(register)) = first(&mut up).await?.and_then(|it| it.message) else {
+        let Some(link_request::Message::Register(register)) = first(&mut up).await?.message else {
             return Err(Rejection::from(Invalid::missing("register")).into());
         };
-        let registration = (register.seat.clone(), self.registration(register)?);
+        let registration =
+            (Origin { seat: register.seat.clone(), attempt: register.attempt }, self.registration(register)?);
         let ((down, responses), (accepted, verdict)) = (mpsc::channel(4), oneshot::channel());
         // A task of its own, because this call can be cancelled at any point and the engine must still hear the link
         // close. It ends with either stream, or when the engine drops the link.
@@ -161,7 +167,7 @@ impl WorkerService for Workers {
         request: Request<Streaming<v1::RelayRequest>>,
     ) -> Result<Response<Self::RelayStream>, Status> {
         let mut answers = request.into_inner();
-        let Some(relay_request::Message::Ticket(ticket)) = first(&mut answers).await?.and_then(|it| it.message) else {
+        let Some(relay_request::Message::Ticket(ticket)) = first(&mut answers).await?.message else {
             return Err(Rejection::from(Invalid::missing("ticket")).into());
         };
         let (calls, responses) = mpsc::channel(1);

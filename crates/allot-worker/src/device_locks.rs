@@ -12,7 +12,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use allot_core::{Address, Device, Grant, Inventory, ResourceName};
+use allot_core::{Address, Device, Inventory, ResourceName};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -132,9 +132,8 @@ impl DeviceLocks {
         self.guard = None;
     }
 
-    /// The files that an executor with this grant must join.
-    pub(crate) fn paths<'a>(&'a self, grant: &'a Grant) -> impl Iterator<Item = &'a Path> {
-        let files = grant.devices().filter_map(|(name, address, _)| self.held.get(&(name.clone(), address.clone())));
-        files.flatten().map(|(path, _)| path.as_path())
+    /// The files that an executor on this device must join.
+    pub(crate) fn paths(&self, resource: &ResourceName, address: &Address) -> impl Iterator<Item = &Path> + use<'_> {
+        self.held.get(&(resource.clone(), address.clone())).into_iter().flatten().map(|(path, _)| path.as_path())
     }
 }

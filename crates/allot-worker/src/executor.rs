@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use allot_core::Exit;
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{Progress, Spec};
+use allot_proto::executor::v1::{Began, Progress, Spec};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
@@ -32,6 +32,7 @@ use self::input::Input;
 use self::output::Output;
 use self::tree::Tree;
 use crate::journal::Journal;
+use crate::processes::Process;
 use crate::{device_locks, folder, machine};
 
 /// The `argv[0]` that makes one of our programs an executor.
@@ -87,9 +88,16 @@ async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
     let mut tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
     let (output, [stdout, stderr]) = Output::open(&progress)?;
     let (input, stdin) = Input::open(spec.command.as_ref().is_some_and(|command| command.open_stdin))?;
-    let control = Control { stop: &stop, progress: &progress, input: &input, stop_with_worker: spec.stop_with_worker };
+    let control = Control {
+        stop: &stop,
+        progress: &progress,
+        input: &input,
+        output: &output,
+        stop_with_worker: spec.stop_with_worker,
+    };
     let mut journal = Journal::create(Path::new("."))?;
-    journal.append(Event::BeganInBoot(machine::boot_id()))?;
+    let executor = Process::find(std::process::id() as i32).map(Into::into);
+    journal.append(Event::Began(Began { boot_id: machine::boot_id(), executor }))?;
 
     // From here on nothing may end this process early. A journal that cannot be written costs the result only if the
     // worker is away too.
@@ -98,10 +106,9 @@ async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
     let work = async {
         let exit = match &started {
             Ok((pid, _locks)) => {
-                let background = async { tokio::join!(output.pump(), input.close_when_abandoned(&output)).0 };
                 tokio::select! {
                     exit = tree.see_through(*pid, &stop, &mut record) => exit,
-                    never = background => match never {},
+                    never = output.pump() => match never {},
                 }
             }
             Err(reason) => {

@@ -17,10 +17,8 @@ use tokio::task::JoinSet;
 
 use crate::device_locks::DeviceLocks;
 use crate::folder::{self, Folder};
-use crate::journal::History;
-use crate::orphans;
+use crate::recovery::{self, Survivor};
 use crate::supervisor::{self, Supervisor};
-use crate::work_dir::LIVE;
 
 /// What every executor of this worker has in common.
 pub(crate) struct Site {
@@ -29,10 +27,11 @@ pub(crate) struct Site {
     pub(crate) locks: DeviceLocks,
     pub(crate) kill_grace: Duration,
     pub(crate) stop_with_worker: bool,
+    pub(crate) open_files_limit: Option<u64>,
 }
 
 enum Life {
-    Running { grant: Grant, stop: watch::Sender<bool>, output: watch::Receiver<()> },
+    Running { grant: Grant, open_stdin: bool, stop: watch::Sender<bool>, output: watch::Receiver<()> },
     Ended(Exit),
 }
 
@@ -61,26 +60,13 @@ pub(crate) struct Executors {
 
 impl Executors {
     /// Takes over the executors that earlier workers left in the work directory.
-    pub(crate) fn recover(site: Site, inventory: Inventory) -> io::Result<Self> {
-        let found = std::fs::read_dir(site.work_dir.join(LIVE))?;
+    pub(crate) fn recover(site: Site, mut inventory: Inventory) -> io::Result<Self> {
+        let survivors = recovery::survivors(&site.work_dir)?;
+        recovery::withhold_renamed(&mut inventory, &survivors, &site.locks);
         let mut this =
             Self { site, ledger: Ledger::new(inventory), table: BTreeMap::new(), supervisors: JoinSet::new() };
-        for entry in found {
-            let folder = this.folder(entry?.file_name().to_string_lossy().into());
-            let spec = folder::read_spec(&folder.live).ok();
-            let known = spec.and_then(|spec| Some((spec.name?, Grant::try_from(spec.grant?).ok()?)));
-            match (known, orphans::is_locked(&folder), History::read(&folder.live).boot.is_some()) {
-                (Some((name, grant)), true, _) | (Some((name, grant)), _, true) => this.follow(name, grant, None),
-                (None, true, _) => {
-                    let path = folder.live.display();
-                    return Err(io::Error::other(format!("the executor in {path} runs, but its record is damaged")));
-                }
-                // The worker died while putting it away.
-                (None, false, _) if folder.has_output() => folder.retire()?,
-                // It never ran. The master will ask for it again.
-                _ if folder.live.is_dir() => std::fs::remove_dir_all(&folder.live)?,
-                _ => {}
-            }
+        for Survivor { name, grant, open_stdin, .. } in survivors {
+            this.follow(name, grant, open_stdin, None);
         }
         Ok(this)
     }
@@ -109,6 +95,13 @@ impl Executors {
             _ => None,
         };
         (self.folder(key), news)
+    }
+
+    /// The folders of the running executors that take input from a client.
+    pub(crate) fn taking_input(&self) -> impl Iterator<Item = Folder> {
+        let taking =
+            self.table.iter().filter(|(_, entry)| matches!(entry.life, Life::Running { open_stdin: true, .. }));
+        taking.map(|(key, _)| self.folder(key.clone()))
     }
 
     /// Acts on desired state, and returns what there is to report.
@@ -156,28 +149,34 @@ impl Executors {
                 return Err(io::Error::other(format!("{resource} {address} is in use, or is no longer offered")));
             }
         }
+        let open_stdin = command.open_stdin;
         let spec = Spec {
+            open_files_limit: self.site.open_files_limit,
             name: Some(name.clone()),
             grant: Some(wire),
             command: Some(command),
             kill_grace_ms: self.site.kill_grace.as_millis() as u64,
-            lock_paths: self.site.locks.paths(&grant).map(|path| path.as_os_str().as_bytes().into()).collect(),
+            lock_paths: grant
+                .devices()
+                .flat_map(|(name, address, _)| self.site.locks.paths(name, address))
+                .map(|path| path.as_os_str().as_bytes().into())
+                .collect(),
             worker_id: self.site.worker.to_string(),
             stop_with_worker: self.site.stop_with_worker,
         };
         let child = supervisor::launch(&folder, &spec)?;
         tracing::info!("started executor {}/{}", name.app_id, name.index);
-        self.follow(name.clone(), grant, Some(child));
+        self.follow(name.clone(), grant, open_stdin, Some(child));
         Ok(())
     }
 
-    fn follow(&mut self, name: ExecutorName, grant: Grant, child: Option<Child>) {
+    fn follow(&mut self, name: ExecutorName, grant: Grant, open_stdin: bool, child: Option<Child>) {
         let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
         let (key, grace) = (folder::key(&name), self.site.kill_grace);
         let supervisor =
             Supervisor { folder: self.folder(key.clone()), child, grace, stop: stop_seen, output: output_sent };
         self.ledger.hold(&grant);
-        self.table.insert(key.clone(), Entry { name, life: Life::Running { grant, stop, output } });
+        self.table.insert(key.clone(), Entry { name, life: Life::Running { grant, open_stdin, stop, output } });
         self.supervisors.spawn(async move { (key, supervisor.run().await) });
     }
 

@@ -22,6 +22,8 @@ pub(crate) const SOCKET: &str = "socket";
 pub(crate) const COMPLAINTS: &str = "executor.log";
 pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
+/// Exists if the task's input was closed because its client had gone. It stays with the output.
+pub(crate) const ABANDONED: &str = "stdin.abandoned";
 /// Where a command starts if it names no directory.
 pub(crate) const SCRATCH: &str = "work";
 

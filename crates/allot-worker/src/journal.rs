@@ -31,6 +31,7 @@ impl Journal {
 pub(crate) struct History {
     /// Without this, nothing was started.
     pub(crate) boot: Option<String>,
+    pub(crate) executor: Option<Process>,
     pub(crate) task: Option<Process>,
     pub(crate) exit: Option<Exit>,
     pub(crate) emptied: bool,
@@ -38,20 +39,23 @@ pub(crate) struct History {
 
 impl History {
     /// Reads up to the first entry that is not whole.
-    pub(crate) fn read(folder: &Path) -> Self {
-        let bytes = std::fs::read(folder.join(JOURNAL)).unwrap_or_default();
+    pub(crate) fn read(folder: &Path) -> io::Result<Self> {
+        let bytes = match std::fs::read(folder.join(JOURNAL)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            bytes => bytes?,
+        };
         let (mut history, mut rest) = (Self::default(), bytes.as_slice());
         while let Ok(entry) = JournalEntry::decode_length_delimited(&mut rest) {
             match entry.event {
-                Some(Event::BeganInBoot(boot)) => history.boot = Some(boot),
-                Some(Event::TaskStarted(it)) => {
-                    history.task = Some(Process { pid: it.pid, start_ticks: it.start_ticks })
+                Some(Event::Began(began)) => {
+                    (history.boot, history.executor) = (Some(began.boot_id), began.executor.map(Into::into))
                 }
+                Some(Event::TaskStarted(task)) => history.task = Some(task.into()),
                 Some(Event::TaskEnded(exit)) => history.exit = Some(exit.into()),
                 Some(Event::Emptied(_)) => history.emptied = true,
                 None => {}
             }
         }
-        history
+        Ok(history)
     }
 }

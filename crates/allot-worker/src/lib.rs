@@ -11,6 +11,7 @@ mod link;
 mod machine;
 mod orphans;
 mod processes;
+mod recovery;
 mod relay;
 mod supervisor;
 mod work_dir;

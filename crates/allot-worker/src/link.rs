@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use allot_client::{ClientError, Connection};
+use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
@@ -15,11 +16,13 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use crate::executors::Executors;
-use crate::relay;
 use crate::work_dir::WorkDir;
+use crate::{relay, supervisor};
 
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(30);
 const SILENT_INTERVALS: u32 = 4;
+/// Executors time their silent clients by these steps, so that an outage of ours is not held against a client.
+const REACHABLE_STEP: Duration = Duration::from_secs(15);
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// When it is full the link is dropped, and the next one begins with the whole observed state.
 const QUEUE: usize = 16_384;
@@ -70,36 +73,51 @@ impl Link {
         executors: &mut Executors,
         work_dir: &mut WorkDir,
     ) -> Result<Infallible, ClientError> {
-        let mut beat = interval(Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000)));
+        let period = Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000));
+        let mut beat = interval(period);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut silent, mut dialling, mut relays) = (0, JoinSet::new(), JoinSet::new());
+        let (mut silent, mut reachable_for) = (0, Duration::ZERO);
+        let (mut dialling, mut errands) = (JoinSet::<Option<relay::Relayed>>::new(), JoinSet::new());
         loop {
-            tokio::select! {
-                response = self.down.message() => {
-                    silent = 0;
-                    match response?.ok_or_else(|| broken("the master closed the link"))?.message {
-                        Some(Down::Desired(desired)) => {
-                            Self::fence(work_dir, &desired.cluster_id, desired.epoch)?;
-                            executors.reconcile(desired).into_iter().try_for_each(|it| self.send(Up::Observed(it)))?;
-                        }
-                        Some(Down::RelayTicket(ticket)) => drop(dialling.spawn(relay::dial(self.second.clone(), ticket))),
-                        Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
-                    }
+            let response = tokio::select! {
+                response = self.down.message() => response?.ok_or_else(|| broken("the master closed the link"))?,
+                ended = executors.next_end() => {
+                    self.send(Up::Observed(ended))?;
+                    continue;
                 }
-                ended = executors.next_end() => self.send(Up::Observed(ended))?,
                 Some(dialled) = dialling.join_next() => {
                     if let Ok(Some(call)) = dialled {
                         let (folder, news) = executors.output(&call.executor);
-                        relays.spawn(call.serve(folder, news));
+                        errands.spawn(call.serve(folder, news));
                     }
+                    continue;
                 }
-                Some(_) = relays.join_next() => {}
+                Some(_) = errands.join_next() => continue,
                 _ = beat.tick() => {
                     if silent > SILENT_INTERVALS {
                         return Err(broken("the master has gone silent"));
                     }
                     silent += 1;
                     self.send(Up::Heartbeat(Heartbeat {}))?;
+                    continue;
+                }
+            };
+            match response.message {
+                Some(Down::Desired(desired)) => {
+                    Self::fence(work_dir, &desired.cluster_id, desired.epoch)?;
+                    executors.reconcile(desired).into_iter().try_for_each(|it| self.send(Up::Observed(it)))?;
+                }
+                Some(Down::RelayTicket(ticket)) => drop(dialling.spawn(relay::dial(self.second.clone(), ticket))),
+                // Only a prompt answer shows that the master was there all along.
+                Some(Down::Heartbeat(_)) if silent == 1 => reachable_for += period,
+                Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
+            }
+            silent = 0;
+            if reachable_for >= REACHABLE_STEP {
+                reachable_for = Duration::ZERO;
+                for folder in executors.taking_input() {
+                    let news = call::Kind::ReachableForMs(REACHABLE_STEP.as_millis() as u64);
+                    errands.spawn(async move { drop(supervisor::call(&folder, news).await) });
                 }
             }
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use allot_config::WorkerSettings;
 use allot_core::{Device, Inventory, Mib, ResourceName};
 use allot_devices::{Discovered, discover};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::WorkerError;
 
@@ -56,6 +57,20 @@ fn spare_memory() -> Mib {
 
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().replace(|c: char| c == '/' || c.is_control(), "-")
+}
+
+/// Never falls within one boot, whatever is done to the wall clock.
+pub(crate) fn nanoseconds_since_boot() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Lets this process open as many files as it may, since each executor and each reader takes a few. Returns the limit
+/// that it had, which is the one that commands expect.
+pub(crate) fn raise_open_files_limit() -> Option<u64> {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    limit.current
 }
 
 /// Changes with every boot.

@@ -1,7 +1,7 @@
 //! Ends what is left of an executor whose own process was killed, so that its devices can be given out again.
 //!
 //! Its processes have a new parent by now, so they are known by what they carry: the task's recorded identity, the
-//! inherited lock, the marker in their environment, or descent from one that has any of these.
+//! inherited lock, the marker in their environment, the executor's session, or descent from one that has any of these.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -12,6 +12,7 @@ use rustix::process::Signal;
 
 use crate::executor::MARKER;
 use crate::folder::{ALIVE, Folder};
+use crate::journal::History;
 use crate::processes::{Process, trees};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -39,12 +40,24 @@ pub(crate) fn is_locked(folder: &Folder) -> bool {
 }
 
 /// Returns only when no process is left. One that will not die keeps its devices out of use.
-pub(crate) async fn sweep(folder: &Folder, task: Option<Process>, grace: Duration) {
+///
+/// A session's number can be given out again once the session is empty. So it is trusted only if the executor
+/// `just_died`, or while a process that is ours by another sign is still in it.
+pub(crate) async fn sweep(folder: &Folder, history: &History, just_died: bool, grace: Duration) {
     let (deadline, mut pause, mut warned) = (Instant::now() + grace, FIRST_PAUSE, false);
-    let (mut known, mut asked) = (BTreeSet::from_iter(task), BTreeSet::new());
+    let (mut known, mut asked) = (BTreeSet::from_iter(history.task), BTreeSet::new());
+    let (leader, mut trusts_session) = (history.executor, just_died);
     loop {
         let (marker, lock) = (format!("{MARKER}={}", folder.key), folder.live.join(ALIVE));
-        let search = move || trees(|it| known.contains(&it) || has_marker(it, &marker) || holds_lock(it, &lock));
+        let search = move || {
+            let in_session = |process: Process| leader.is_some_and(|leader| process.is_in_session_of(leader));
+            let marked = trees(|it| known.contains(&it) || has_marker(it, &marker) || holds_lock(it, &lock));
+            match trusts_session || marked.iter().any(|process| in_session(*process)) {
+                true => trees(|process| marked.contains(&process) || in_session(process)),
+                false => marked,
+            }
+        };
+        trusts_session = false;
         known = match tokio::task::spawn_blocking(search).await {
             Ok(found) => found,
             // The worker is stopping, and the next one will look again.

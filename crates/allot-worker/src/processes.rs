@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use allot_proto::executor::v1;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
@@ -12,8 +13,21 @@ pub(crate) struct Process {
     pub(crate) start_ticks: u64,
 }
 
+impl From<v1::Process> for Process {
+    fn from(v1::Process { pid, start_ticks }: v1::Process) -> Self {
+        Self { pid, start_ticks }
+    }
+}
+
+impl From<Process> for v1::Process {
+    fn from(Process { pid, start_ticks }: Process) -> Self {
+        Self { pid, start_ticks }
+    }
+}
+
 struct Stat {
     process: Process,
+    session: i32,
     parent: i32,
     is_dead: bool,
 }
@@ -28,6 +42,7 @@ fn stat(pid: i32) -> Option<Stat> {
     Some(Stat {
         process: Process { pid, start_ticks: field(22)?.parse().ok()? },
         parent: field(4)?.parse().ok()?,
+        session: field(6)?.parse().ok()?,
         // A main thread that has exited shows as a zombie while the other threads run on.
         is_dead: matches!(field(3)?, "Z" | "X") && field(20)? == "1",
     })
@@ -36,6 +51,11 @@ fn stat(pid: i32) -> Option<Stat> {
 impl Process {
     pub(crate) fn find(pid: i32) -> Option<Self> {
         stat(pid).map(|stat| stat.process)
+    }
+
+    /// Whether it is in the session that `leader` began, or in a later one with the same number.
+    pub(crate) fn is_in_session_of(self, leader: Self) -> bool {
+        self.start_ticks >= leader.start_ticks && stat(self.pid).is_some_and(|stat| stat.session == leader.pid)
     }
 
     /// Does nothing if the process has gone or is not ours to signal.

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use crate::folder::{Folder, STDERR, STDOUT};
+use crate::folder::{ABANDONED, Folder, STDERR, STDOUT};
 use crate::supervisor;
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -114,10 +114,12 @@ async fn write_stdin(folder: &Folder, request: v1::WriteStdinRequest, answers: &
         Some(mut frames) => frames.receive::<Reply>().await.and_then(|reply| reply.kind),
         None => None,
     };
-    match reply {
-        Some(reply::Kind::Stdin(response)) => answers.send(Message::Stdin(response)).await,
-        Some(reply::Kind::Refusal(reason)) => Err(io::Error::other(reason)),
+    let closed = match reply {
+        Some(reply::Kind::Stdin(response)) => response.closed,
+        Some(reply::Kind::Refusal(reason)) => return Err(io::Error::other(reason)),
         // The executor has ended, and its input with it.
-        _ => answers.send(Message::Stdin(v1::WriteStdinResponse { closed: true })).await,
-    }
+        _ => true,
+    };
+    let abandoned = closed && folder.open_output(ABANDONED).is_ok();
+    answers.send(Message::Stdin(v1::WriteStdinResponse { closed, abandoned })).await
 }

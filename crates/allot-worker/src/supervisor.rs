@@ -21,6 +21,7 @@ use crate::machine::boot_id;
 use crate::orphans;
 
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(5);
 
 /// Starts an executor process in a folder that has been made for it.
 ///
@@ -83,21 +84,24 @@ impl Supervisor {
             }
             std::future::pending().await
         };
-        let reported = tokio::select! {
-            reported = self.follow() => reported,
+        let mut just_died = self.child.is_some();
+        let reported = tokio::select! { reported = self.follow(&mut just_died) => reported,
             never = pass_on_stop => never,
         };
         match (reported, self.child.take()) {
             // The runtime reaps a dropped child, so the result need not wait for that.
             (Some(exit), _) => exit,
-            (None, Some(mut child)) => self.investigate(child.wait().await.ok().map(|it| it.to_string())).await,
-            (None, None) => self.investigate(None).await,
+            (None, Some(mut child)) => {
+                self.investigate(just_died, child.wait().await.ok().map(|it| it.to_string())).await
+            }
+            (None, None) => self.investigate(just_died, None).await,
         }
     }
 
     /// The result, if the executor lives to report it. Only a socket that nobody listens on proves it dead.
-    async fn follow(&self) -> Option<Exit> {
+    async fn follow(&self, seen_alive: &mut bool) -> Option<Exit> {
         while let Some(mut frames) = call(&self.folder, call::Kind::Attach(true)).await {
+            *seen_alive = true;
             while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) = frames.receive().await {
                 if let Some(exit) = progress.exit {
                     return Some(exit.into());
@@ -110,15 +114,23 @@ impl Supervisor {
     }
 
     /// The executor process has gone without a word to this worker.
-    async fn investigate(&self, how: Option<String>) -> Exit {
-        let history = History::read(&self.folder.live);
+    async fn investigate(&self, just_died: bool, how: Option<String>) -> Exit {
+        let history = loop {
+            match History::read(&self.folder.live) {
+                Ok(history) => break history,
+                Err(error) => {
+                    tracing::warn!("cannot read the journal of {}: {error}; trying again", self.folder.key);
+                    tokio::time::sleep(PAUSE_AFTER_FAILED_READ).await;
+                }
+            }
+        };
         if history.boot.as_ref().is_some_and(|boot| *boot != boot_id()) {
             // A shutdown sends TERM to everything, so dying of a signal then says nothing about the command.
             let exit = history.exit.filter(|exit| !matches!(exit, Exit::Signal(_)));
             return exit.unwrap_or(Exit::Lost("its machine was restarted".into()));
         }
         if !history.emptied {
-            orphans::sweep(&self.folder, history.task, self.grace).await;
+            orphans::sweep(&self.folder, &history, just_died, self.grace).await;
         }
         history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();

@@ -107,6 +107,11 @@ impl WorkDir {
         format!("{}/{}/{}", boot_id(), inode.0, inode.1)
     }
 
+    /// The cluster that this worker last obeyed, and the latest epoch seen from it.
+    pub(crate) fn last_obeyed(&self) -> (String, u64) {
+        (self.identity.cluster_id.clone(), self.identity.epoch)
+    }
+
     /// Notes a master's epoch. Fails with the latest epoch seen if this one is older.
     pub(crate) fn accept_epoch(&mut self, cluster_id: &str, epoch: u64) -> Result<(), u64> {
         match (self.identity.cluster_id == cluster_id, self.identity.epoch) {

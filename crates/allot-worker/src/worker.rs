@@ -79,6 +79,7 @@ impl Worker {
             locks,
             kill_grace: settings.kill_grace,
             stop_with_worker: options.transient,
+            open_files_limit: machine::raise_open_files_limit(),
         };
         let executors = Executors::recover(site, inventory).map_err(unusable)?;
         Ok(Self { host, work_dir, executors, transient: options.transient, registered: watch::Sender::new(false) })
@@ -144,7 +145,11 @@ impl Worker {
     async fn register(&mut self, connection: &Connection) -> Result<Link, ClientError> {
         // What has ended meanwhile goes into the registration, so that the master never takes it for running.
         while futures_util::FutureExt::now_or_never(self.executors.next_end()).is_some() {}
+        let (cluster_id, epoch) = self.work_dir.last_obeyed();
         let register = Register {
+            cluster_id,
+            epoch,
+            attempt: machine::nanoseconds_since_boot(),
             worker_id: self.id().to_string(),
             host: self.host.clone(),
             seat: self.work_dir.seat(),

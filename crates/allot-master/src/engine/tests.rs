@@ -33,7 +33,7 @@ async fn connect(engine: &Handle) -> mpsc::Receiver<Vec<Message>> {
     let (outbox, inbox) = mpsc::channel(16);
     let (worker, inventory) = ("w".parse().unwrap(), Inventory { cores: 4, ..Inventory::default() });
     let change = move |engine: &mut Engine| {
-        engine.links.open(&worker, String::new(), outbox)?;
+        engine.links.open(&worker, Default::default(), outbox)?;
         engine.apply(Event::Registered(Registration { worker, host: "h".into(), inventory, executors: Vec::new() }));
         Ok(())
     };

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use allot_proto::executor::v1::{Call, Progress, Reply, call, reply};
+use allot_proto::v1::WriteStdinResponse;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, watch};
 
 use super::input::Input;
+use super::output::Output;
+use crate::folder::ABANDONED;
 use crate::frames::{Frames, PROTOCOL_VERSION};
 
 /// How long open connections get to take the result. A worker that misses it reads the journal.
@@ -18,6 +21,7 @@ pub(super) struct Control<'a> {
     pub(super) stop: &'a Notify,
     pub(super) progress: &'a watch::Sender<Progress>,
     pub(super) input: &'a Input,
+    pub(super) output: &'a Output<'a>,
     pub(super) stop_with_worker: bool,
 }
 
@@ -51,10 +55,20 @@ impl Control<'_> {
                 return None;
             }
             Some(call::Kind::WriteStdin(request)) => tokio::select! {
-                written = self.input.write(request) => written.map_or_else(reply::Kind::Refusal, reply::Kind::Stdin),
+                written = self.input.write(request) => match written {
+                    Ok(closed) => reply::Kind::Stdin(WriteStdinResponse { closed, ..Default::default() }),
+                    Err(reason) => reply::Kind::Refusal(reason),
+                },
                 // The caller has gone. What was written is counted, so it can try again.
                 _ = frames.receive::<Call>() => return None,
             },
+            Some(call::Kind::ReachableForMs(time)) => {
+                self.input.note_silence(Duration::from_millis(time), || {
+                    let _ = std::fs::File::create(ABANDONED);
+                    self.output.remark("stdin is closed, because its client has not been heard from for a minute");
+                });
+                return None;
+            }
             None => reply::Kind::Refusal(format!(
                 "the call is from version {version} of the protocol, and this executor speaks {PROTOCOL_VERSION}"
             )),

@@ -1,15 +1,12 @@
 //! The task's stdin, fed by offset so that a write can be repeated after any interruption.
 
-use std::io;
-use std::process::Stdio;
+use std::io::{self, PipeReader};
 use std::time::Duration;
 
-use allot_proto::v1::{WriteStdinRequest, WriteStdinResponse};
+use allot_proto::v1::WriteStdinRequest;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
-use tokio::sync::{Mutex, Notify};
-
-use super::output::Output;
+use tokio::sync::Mutex;
 
 /// Without this, a command that reads its input would hold its devices for ever once its client was gone.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
@@ -17,32 +14,30 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 struct Pipe {
     sender: Sender,
     taken_bytes: u64,
+    /// For how long the client could have been heard and was not.
+    silence: Duration,
 }
 
-pub(super) struct Input {
-    /// None once it is closed.
-    pipe: Mutex<Option<Pipe>>,
-    heard: Notify,
-}
+/// Holds no pipe once the input is closed.
+pub(super) struct Input(Mutex<Option<Pipe>>);
 
 impl Input {
-    /// Also returns the task's end.
-    pub(super) fn open(wanted: bool) -> io::Result<(Self, Stdio)> {
-        let (pipe, stdin) = if wanted {
-            let (reader, writer) = io::pipe()?;
-            (Some(Pipe { sender: Sender::from_owned_fd(writer.into())?, taken_bytes: 0 }), reader.into())
-        } else {
-            (None, Stdio::null())
-        };
-        Ok((Self { pipe: Mutex::new(pipe), heard: Notify::new() }, stdin))
+    /// Also returns the task's end, if it is to have input.
+    pub(super) fn open(wanted: bool) -> io::Result<(Self, Option<PipeReader>)> {
+        if !wanted {
+            return Ok((Self(Mutex::new(None)), None));
+        }
+        let (reader, writer) = io::pipe()?;
+        let pipe = Pipe { sender: Sender::from_owned_fd(writer.into())?, taken_bytes: 0, silence: Duration::ZERO };
+        Ok((Self(Mutex::new(Some(pipe))), Some(reader)))
     }
 
-    /// Waits while the task does not read. Safe to cancel.
-    pub(super) async fn write(&self, request: WriteStdinRequest) -> Result<WriteStdinResponse, String> {
-        let mut slot = self.pipe.lock().await;
-        self.heard.notify_one();
+    /// Waits while the task does not read, and returns whether the input is closed. Safe to cancel.
+    pub(super) async fn write(&self, request: WriteStdinRequest) -> Result<bool, String> {
+        let mut slot = self.0.lock().await;
         if let Some(pipe) = &mut *slot {
-            let repeated = pipe.taken_bytes.checked_sub(request.offset).ok_or_else(|| {
+            pipe.silence = Duration::ZERO;
+            let repeated = (pipe.taken_bytes.checked_sub(request.offset)).ok_or_else(|| {
                 format!("the input goes on at offset {}, not at {}", pipe.taken_bytes, request.offset)
             })?;
             let mut rest = request.data.get(repeated as usize..).unwrap_or_default();
@@ -56,17 +51,44 @@ impl Input {
                 *slot = None;
             }
         }
-        Ok(WriteStdinResponse { closed: slot.is_none() })
+        Ok(slot.is_none())
     }
 
-    pub(super) async fn close_when_abandoned(&self, output: &Output<'_>) {
-        // Taking the lock waits out a write that is under way, which is no silence however long it takes.
-        while self.pipe.lock().await.is_some() {
-            if tokio::time::timeout(ABANDONED_AFTER, self.heard.notified()).await.is_err()
-                && self.pipe.lock().await.take().is_some()
-            {
-                output.remark(&format!("stdin is closed: its client has not been heard from for {ABANDONED_AFTER:?}"));
+    /// Counts time in which the client could have been heard. When that is too much, calls `before_closing` and closes
+    /// the input.
+    pub(super) fn note_silence(&self, time: Duration, before_closing: impl FnOnce()) {
+        // A write that is under way is no silence, however long the task takes to read it.
+        if let Ok(mut slot) = self.0.try_lock()
+            && let Some(pipe) = &mut *slot
+        {
+            pipe.silence = pipe.silence.saturating_add(time);
+            if pipe.silence > ABANDONED_AFTER {
+                before_closing();
+                *slot = None;
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(offset: u64, data: &str) -> WriteStdinRequest {
+        WriteStdinRequest { offset, data: data.into(), ..Default::default() }
+    }
+
+    #[tokio::test]
+    async fn repeats_are_skipped_gaps_are_refused_and_only_unbroken_silence_closes_it() {
+        let (input, reader) = Input::open(true).unwrap();
+        assert_eq!(input.write(request(0, "ab")).await, Ok(false));
+        input.note_silence(ABANDONED_AFTER, || panic!("too early"));
+        assert_eq!(input.write(request(1, "bc")).await, Ok(false));
+        assert!(input.write(request(9, "x")).await.is_err());
+        input.note_silence(ABANDONED_AFTER, || panic!("the client was heard in between"));
+        let mut noted = false;
+        input.note_silence(Duration::from_secs(1), || noted = true);
+        assert_eq!((noted, input.write(request(3, "late")).await), (true, Ok(true)));
+        assert_eq!(io::read_to_string(reader.unwrap()).unwrap(), "abc");
     }
 }

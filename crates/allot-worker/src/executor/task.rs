@@ -1,7 +1,7 @@
 //! Starts the command, with no shell and nothing between fork and exec, so that `posix_spawn` is used.
 
 use std::ffi::OsStr;
-use std::io::{self, PipeWriter};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use allot_proto::Invocation;
 use allot_proto::executor::v1::Spec;
 use rustix::fs::{Access, Mode, access};
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use super::environment;
 use crate::folder::SCRATCH;
@@ -40,7 +40,12 @@ fn advice(error: &io::Error, program: &Path) -> &'static str {
 }
 
 /// Fails with the cause and the way out.
-pub(super) fn start(spec: &Spec, stdin: Stdio, stdout: PipeWriter, stderr: PipeWriter) -> Result<Pid, String> {
+pub(super) fn start(
+    spec: &Spec,
+    stdin: Option<PipeReader>,
+    stdout: PipeWriter,
+    stderr: PipeWriter,
+) -> Result<Pid, String> {
     let (command, worker) = (spec.command.clone().unwrap_or_default(), &spec.worker_id);
     let Invocation { argv, mut env, directory } = Invocation::try_from(&command).map_err(|error| error.to_string())?;
     let grant = spec.grant.clone().unwrap_or_default().try_into().map_err(|error| format!("{error}"))?;
@@ -65,10 +70,18 @@ pub(super) fn start(spec: &Spec, stdin: Stdio, stdout: PipeWriter, stderr: PipeW
     if let Some(mask) = command.umask {
         rustix::process::umask(Mode::from_raw_mode(mask & 0o777));
     }
+    if let current @ Some(_) = spec.open_files_limit {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
+    }
     let mut process = Command::new(&program);
     process.arg0(&argv[0]).args(&argv[1..]).env_clear().envs(env).current_dir(directory);
     // Its own group, so that a script's `kill 0` does not take the executor with it.
-    let started = process.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0).spawn();
+    let started = process
+        .stdin(stdin.map_or_else(Stdio::null, Stdio::from))
+        .stdout(stdout)
+        .stderr(stderr)
+        .process_group(0)
+        .spawn();
     (started.map(|child| Pid::from_child(&child)))
         .map_err(|error| format!("cannot run {name} on worker {worker}: {error}; {}", advice(&error, &program)))
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use allot_core::Exit;
-use allot_proto::executor::v1::{self, journal_entry::Event};
+use allot_proto::executor::v1::journal_entry::Event;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, wait};
 use tokio::signal::unix::{self, SignalKind, signal};
@@ -58,8 +58,8 @@ impl Tree {
 
     /// Returns how the task's main process ended, once every other process has ended too.
     pub(super) async fn see_through(&mut self, task: Pid, stop: &Notify, mut record: impl FnMut(Event)) -> Exit {
-        if let Some(Process { pid, start_ticks }) = Process::find(task.as_raw_nonzero().get()) {
-            record(Event::TaskStarted(v1::Process { pid, start_ticks }));
+        if let Some(process) = Process::find(task.as_raw_nonzero().get()) {
+            record(Event::TaskStarted(process.into()));
         }
         let (mut exit, mut stage, mut deadline) = (None, Stage::Running, Instant::now());
         loop {

@@ -1,4 +1,4 @@
-//! Staying with an application until it ends: what it waits for, its output, and its exit status.
+//! Following an application until it ends: what it waits for, its output, and its exit status.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use allot_client::Client;
 use allot_core::{Exit, Explanation};
 use allot_proto::v1::{Application, ApplicationState, ExecutorState, ReadLogsRequest, ReadLogsResponse};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
 use tokio::sync::watch;
 
 use crate::failure::OWN_FAILURE;
@@ -22,12 +22,6 @@ const SIGTERM: u8 = 15;
 #[derive(Debug, thiserror::Error)]
 #[error("the output is closed")]
 pub(crate) struct Closed;
-
-pub(crate) fn stderr_is_open() -> bool {
-    let stderr = io::stderr();
-    // Errors and hang-ups are reported without being asked for.
-    poll(&mut [PollFd::new(&stderr, PollFlags::empty())], Some(&Timespec::default())) == Ok(0)
-}
 
 pub(crate) fn reason(app: &Application) -> Explanation {
     app.reason.clone().unwrap_or_default().into()

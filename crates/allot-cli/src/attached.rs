@@ -1,0 +1,106 @@
+//! An attached `allot run`: what signals, a closed pipe and broken input mean for the command.
+
+use std::io;
+
+use allot_client::Client;
+use allot_config::MasterAddress;
+use allot_proto::v1;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::commands::connect;
+use crate::following::{self, Closed, Following};
+use crate::signals::Stops;
+use crate::{input, terminal};
+
+const SIGPIPE: u8 = 13;
+
+/// The command could not be given its whole input, and has been killed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct BrokenInput(anyhow::Error);
+
+/// Tells `allot run ... | head`, with or without `2>&1`, from a dropped ssh session, which closes two separate pipes.
+fn only_one_reader_has_gone() -> bool {
+    let (stdout, stderr) = (io::stdout(), io::stderr());
+    let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
+    // Errors and hang-ups are reported without being asked for.
+    poll(&mut [PollFd::new(&stderr, PollFlags::empty())], Some(&Timespec::default())) == Ok(0)
+        || rustix::fs::fstat(&stdout).map(identity) == rustix::fs::fstat(&stderr).map(identity)
+}
+
+/// Submits the command and stays with it. Returns the status to exit with.
+pub(crate) async fn run_attached(
+    masters: &[MasterAddress],
+    submission: v1::SubmitRequest,
+    is_private: bool,
+) -> anyhow::Result<u8> {
+    let client = connect(masters).await?;
+    // Before submitting, so that an early Ctrl-C cannot leave the command behind.
+    let mut stops = Stops::listen(is_private)?;
+    let has_input = submission.command.as_ref().is_some_and(|command| command.open_stdin);
+    let mut submitting = std::pin::pin!(client.submit(submission));
+    let (app, early_signal) = tokio::select! {
+        app = &mut submitting => (app?, None),
+        signal = stops.next() => tokio::select! {
+            app = submitting => (app?, Some(signal)),
+            _ = stops.next() => anyhow::bail!("the master has not answered, so the command may run; see `allot apps`"),
+        },
+    };
+    let following = Following::new(&client, app);
+    let id = following.id();
+    let feed = async {
+        if has_input && let Err(error) = input::feed(&client, following.updates()).await {
+            client.kill(&id).await?;
+            return Err(BrokenInput(error).into());
+        }
+        Ok(())
+    };
+    let mut finishing = std::pin::pin!(async { tokio::try_join!(following.with_output(), feed) });
+    let signal = tokio::select! {
+        biased;
+        Some(signal) = std::future::ready(early_signal) => signal,
+        signal = stops.next() => signal,
+        ended = &mut finishing => return match ended {
+            Ok((app, ())) => Ok(following::exit_status(&app)),
+            Err(error) if error.is::<Closed>() && only_one_reader_has_gone() => {
+                client.kill(&id).await?;
+                Ok(128 + SIGPIPE)
+            }
+            Err(error) if is_private || following.has_ended() || error.is::<BrokenInput>() => Err(error),
+            Err(error) => Err(anyhow::anyhow!("{error}\n{id} may still be running; `allot logs -f {id}` picks it up")),
+        },
+    };
+    stop(&client, &id, finishing, &mut stops).await?;
+    Ok(128 + signal)
+}
+
+/// Kills the application, and goes on showing its output until it has ended or the user insists.
+async fn stop<T>(
+    client: &Client,
+    id: &str,
+    finishing: impl Future<Output = T>,
+    stops: &mut Stops,
+) -> anyhow::Result<()> {
+    let hint = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        terminal::say(format_args!("waiting for {id} to end; press Ctrl-C again to stop waiting"));
+        std::future::pending().await
+    };
+    let mut is_asked = false;
+    let kill = async {
+        client
+            .kill(id)
+            .await
+            .map_err(|error| anyhow::anyhow!("{id} was not killed: {error}; run `allot kill {id}`"))?;
+        is_asked = true;
+        finishing.await;
+        Ok(())
+    };
+    tokio::select! {
+        result = kill => return result,
+        () = hint => {}
+        _ = stops.next() => {}
+    }
+    anyhow::ensure!(is_asked, "the master has not confirmed the kill; run `allot kill {id}`");
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! What a starting worker finds of the executors that earlier workers left in its work directory.
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use allot_core::{Device, Grant, Inventory, Resource};
+use allot_proto::executor::v1::Spec;
+use allot_proto::v1::ExecutorName;
+
+use crate::device_locks::DeviceLocks;
+use crate::folder::{self, Folder};
+use crate::journal::History;
+use crate::orphans;
+use crate::work_dir::LIVE;
+
+/// An executor that runs, or whose end the master has yet to hear of.
+pub(crate) struct Survivor {
+    pub(crate) name: ExecutorName,
+    pub(crate) grant: Grant,
+    pub(crate) open_stdin: bool,
+    /// The device locks that it still holds.
+    lock_paths: Vec<Vec<u8>>,
+}
+
+impl Survivor {
+    fn new(spec: Spec, is_alive: bool) -> Option<Self> {
+        Some(Self {
+            name: spec.name?,
+            grant: spec.grant?.try_into().ok()?,
+            open_stdin: spec.command?.open_stdin,
+            lock_paths: if is_alive { spec.lock_paths } else { Vec::new() },
+        })
+    }
+}
+
+/// Also clears away the folders that describe no executor.
+pub(crate) fn survivors(work_dir: &Path) -> io::Result<Vec<Survivor>> {
+    let mut survivors = Vec::new();
+    for entry in std::fs::read_dir(work_dir.join(LIVE))? {
+        let folder = Folder::new(work_dir, entry?.file_name().to_string_lossy().into());
+        if !folder.live.is_dir() {
+            continue;
+        }
+        let is_alive = orphans::is_locked(&folder);
+        match folder::read_spec(&folder.live).ok().and_then(|spec| Survivor::new(spec, is_alive)) {
+            Some(survivor) if is_alive || History::read(&folder.live)?.boot.is_some() => survivors.push(survivor),
+            None if is_alive => {
+                let path = folder.live.display();
+                return Err(io::Error::other(format!("the executor in {path} runs, but its record is damaged")));
+            }
+            // The worker died while putting it away.
+            None if folder.has_output() => folder.retire()?,
+            // It never ran. The master will ask for it again.
+            _ => std::fs::remove_dir_all(&folder.live)?,
+        }
+    }
+    Ok(survivors)
+}
+
+/// Takes out each device that a survivor holds under another address. The ledgers go by address, and would take it
+/// for free.
+pub(crate) fn withhold_renamed(inventory: &mut Inventory, survivors: &[Survivor], locks: &DeviceLocks) {
+    for (name, resource) in &mut inventory.resources {
+        let Resource::Devices(devices) = resource else { continue };
+        devices.retain(|Device { address, .. }| {
+            let holds_lock = |survivor: &&Survivor| {
+                locks.paths(name, address).any(|path| survivor.lock_paths.iter().any(|it| it == path.as_os_str().as_bytes()))
+            };
+            let lacks_address = |survivor: &&Survivor| !survivor.grant.devices().any(|it| (it.0, it.1) == (name, address));
+            let holder = survivors.iter().filter(holds_lock).find(lacks_address);
+            if let Some(Survivor { name: executor, .. }) = holder {
+                let app = &executor.app_id;
+                tracing::warn!("not offering {name} {address}: {app} holds it under its earlier address; restart this worker after that");
+            }
+            holder.is_none()
+        });
+    }
+}
