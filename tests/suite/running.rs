@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::cluster::{Cluster, until};
 use crate::sandbox::{ALLOT, assert_has, wait_for};
@@ -188,4 +188,15 @@ fn a_worker_outgrows_a_low_limit_on_open_files_and_commands_still_get_that_limit
     worker.wait_for_stderr("registered as");
     let runs: Vec<_> = (0..40).map(|_| cluster.attach(&[], "ulimit -Sn; exec sleep 1000")).collect();
     runs.iter().for_each(|run| assert_eq!(run.wait_for_stdout("\n"), "128\n"));
+}
+
+#[test]
+fn output_that_the_worker_cannot_store_is_reported_and_the_command_goes_on() {
+    let (cluster, worker) = Cluster::with_gpus(0);
+    let limit = Rlimit { current: Some(100_000), maximum: Some(100_000) };
+    prlimit(Some(Pid::from_child(&worker.process.child)), Resource::Fsize, limit).unwrap();
+    let run = cluster.allot(&["run", "--", "head", "-c", "1000000", "/dev/zero"]);
+    run.says(125, &["(exited with status 0) is missing part of its output"]);
+    assert_eq!((run.bytes.len(), &*cluster.state("0")), (100_000, "finished"));
+    cluster.allot(&["logs", "0"]).says(1, &["missing part of its output"]);
 }

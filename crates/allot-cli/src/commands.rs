@@ -116,12 +116,13 @@ async fn logs(client: &Client, OneApp { id, format }: &OneApp, follow: bool) -> 
     if follow {
         return Following::new(client, app).with_output().await.map(drop);
     }
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let (mut stdout, mut stderr, mut is_incomplete) = (Vec::new(), Vec::new(), false);
     if following::never_started(&app, app.executors.len().saturating_sub(1)) {
         terminal::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
     } else {
-        let mut reader = client.logs(ReadLogsRequest { app_id: app.id, ..Default::default() });
+        let mut reader = client.logs(ReadLogsRequest { app_id: app.id.clone(), ..Default::default() });
         while let Some(mut chunk) = reader.next(std::time::Duration::ZERO).await? {
+            is_incomplete |= chunk.incomplete;
             if format.json {
                 stdout.append(&mut chunk.stdout);
                 stderr.append(&mut chunk.stderr);
@@ -134,5 +135,5 @@ async fn logs(client: &Client, OneApp { id, format }: &OneApp, follow: bool) -> 
         let [stdout, stderr] = [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes));
         terminal::print_json(&json!({"stdout": stdout, "stderr": stderr}))?;
     }
-    Ok(())
+    if is_incomplete { Err(following::incomplete(&app)) } else { Ok(()) }
 }

@@ -1,5 +1,6 @@
 //! Following an application until it ends: what it waits for, its output, and its exit status.
 
+use std::cell::Cell;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -75,6 +76,14 @@ pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
     })
 }
 
+pub(crate) fn incomplete(app: &Application) -> anyhow::Error {
+    anyhow::anyhow!(
+        "{} ({}) is missing part of its output, which its worker could not store; free some space in that work directory",
+        app.id,
+        reason(app)
+    )
+}
+
 /// Whether the executor never got as far as running the command, and so has no output.
 pub(crate) fn never_started(app: &Application, index: usize) -> bool {
     app.executors.get(index).is_none_or(|executor| executor.exit.clone().map(Exit::from) == Some(Exit::Cancelled))
@@ -83,11 +92,12 @@ pub(crate) fn never_started(app: &Application, index: usize) -> bool {
 pub(crate) struct Following<'a> {
     client: &'a Client,
     latest: watch::Sender<Application>,
+    is_incomplete: Cell<bool>,
 }
 
 impl<'a> Following<'a> {
     pub(crate) fn new(client: &'a Client, app: Application) -> Self {
-        Self { client, latest: watch::Sender::new(app) }
+        Self { client, latest: watch::Sender::new(app), is_incomplete: Cell::new(false) }
     }
 
     pub(crate) fn id(&self) -> String {
@@ -126,7 +136,8 @@ impl<'a> Following<'a> {
 
     /// The same, once all its output has been shown as well.
     pub(crate) async fn with_output(&self) -> anyhow::Result<Application> {
-        Ok(tokio::try_join!(self.to_the_end(), self.show_attempts())?.0)
+        let (app, ()) = tokio::try_join!(self.to_the_end(), self.show_attempts())?;
+        if self.is_incomplete.get() { Err(incomplete(&app)) } else { Ok(app) }
     }
 
     async fn show_attempts(&self) -> anyhow::Result<()> {
@@ -157,6 +168,7 @@ impl<'a> Following<'a> {
             };
             tokio::select! {
                 chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
+                    Ok(Some(chunk)) if chunk.incomplete => self.is_incomplete.set(true),
                     Ok(Some(chunk)) => show(chunk).await?,
                     Ok(None) => return Ok(()),
                     Err(error) => return self.explain_missing_output(index, error).await,

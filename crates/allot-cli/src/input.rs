@@ -1,18 +1,19 @@
 //! Passes our stdin on to an attached command.
 
 use std::io::{self, IsTerminal};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use allot_client::Client;
 use allot_proto::v1::{Application, WriteStdinRequest};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// Well within the minute after which an executor takes its client for gone.
 const KEEP_OPEN: Duration = Duration::from_secs(15);
-const LAST_WRITE: Duration = Duration::from_secs(2);
+const LAST_LOOK: Duration = Duration::from_secs(1);
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(250);
 
 /// Whether stdin is anything but `/dev/null`.
@@ -52,59 +53,47 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
 /// input. What is typed at a terminal is no such input: losing it is no reason to give up on the command.
 pub(crate) async fn feed(client: &Client, mut updates: watch::Receiver<Application>) -> anyhow::Result<()> {
     let app_id = updates.wait_for(|app| !app.executors.is_empty() || app.exit.is_some()).await?.id.clone();
-    let (sender, mut chunks) = mpsc::channel(1);
+    let (sender, chunks) = mpsc::channel(1);
     // It ends with the input or with the process: a read cannot be interrupted.
     std::thread::spawn(move || read_chunks(&sender));
-    let mut request = WriteStdinRequest { app_id, ..Default::default() };
+    let request = WriteStdinRequest { app_id, ..Default::default() };
+    let mut feeder = Feeder { client, request, chunks, in_touch_at: Some(SystemTime::now()) };
     loop {
         let attempts = updates.borrow().executors.len();
         let Some(index) = attempts.checked_sub(1) else { return Ok(()) };
-        request.executor_index = index as u32;
+        feeder.request.executor_index = index as u32;
         let is_over = |app: &Application| app.executors.len() > attempts || app.exit.is_some();
         tokio::select! {
-            Err(error) = feed_attempt(client, &mut request, &mut chunks) => return Err(error),
+            Err(error) = feeder.feed_attempt() => return Err(error),
             _ = async { updates.wait_for(is_over).await.is_ok() } => {}
         }
         if updates.borrow().executors.len() == attempts {
-            // The command may have ended because it took us for gone, which only another write can tell.
-            if request.data.is_empty() {
-                request.data = chunks.try_recv().ok().and_then(Result::ok).unwrap_or_default();
-            }
-            if request.data.is_empty() {
-                return Ok(());
-            }
-            return tokio::time::timeout(LAST_WRITE, write(client, &mut request)).await.unwrap_or(Ok(true)).map(drop);
+            return feeder.check_whole().await;
         }
         anyhow::ensure!(
-            std::mem::take(&mut request.offset) == 0 || io::stdin().is_terminal(),
+            std::mem::take(&mut feeder.request.offset) == 0 || io::stdin().is_terminal(),
             "{} was lost with its worker, and the input that it had been sent cannot be sent again; run it anew",
-            request.app_id
+            feeder.request.app_id
         );
     }
 }
 
-/// Returns whether there is no use in writing more.
-async fn write(client: &Client, request: &mut WriteStdinRequest) -> anyhow::Result<bool> {
-    let response = client.write_stdin(request).await?;
-    let bytes = std::mem::take(&mut request.data).len();
-    request.offset += bytes as u64;
-    anyhow::ensure!(
-        !response.abandoned || bytes == 0 || io::stdin().is_terminal(),
-        "{} got only part of its input, because this client was out of touch for over a minute; run it anew",
-        request.app_id
-    );
-    // After it was abandoned, it remains to be seen whether there would have been more.
-    Ok(response.closed && (!response.abandoned || request.close))
+struct Feeder<'a> {
+    client: &'a Client,
+    /// The next write, which keeps its data until that is acknowledged.
+    request: WriteStdinRequest,
+    chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
+    /// When the executor last took a write, by the clock that also runs while a laptop sleeps. None once the input
+    /// has been closed in good order.
+    in_touch_at: Option<SystemTime>,
 }
 
-async fn feed_attempt(
-    client: &Client,
-    request: &mut WriteStdinRequest,
-    chunks: &mut mpsc::Receiver<io::Result<Vec<u8>>>,
-) -> anyhow::Result<()> {
-    loop {
+impl Feeder<'_> {
+    /// Waits a while for input, and writes what there is. Returns whether there is no use in writing more.
+    async fn write(&mut self, patience: Duration) -> anyhow::Result<bool> {
+        let request = &mut self.request;
         if request.data.is_empty() {
-            match tokio::time::timeout(KEEP_OPEN, chunks.recv()).await {
+            match timeout(patience, self.chunks.recv()).await {
                 Ok(Some(chunk)) => {
                     request.data = chunk.map_err(|error| anyhow::anyhow!("cannot read stdin: {error}"))?
                 }
@@ -112,8 +101,32 @@ async fn feed_attempt(
                 Err(_) => {}
             }
         }
-        if write(client, request).await? {
-            return Ok(());
+        let response = self.client.write_stdin(request).await?;
+        let bytes = std::mem::take(&mut request.data).len();
+        request.offset += bytes as u64;
+        if !response.abandoned {
+            self.in_touch_at = (!response.closed).then(SystemTime::now);
+            return Ok(response.closed);
         }
+        anyhow::ensure!(
+            bytes == 0 || io::stdin().is_terminal(),
+            "{} got only part of its input, because this client was out of touch for over a minute; run it anew",
+            request.app_id
+        );
+        // It remains to be seen whether there would have been more.
+        Ok(request.close)
+    }
+
+    async fn feed_attempt(&mut self) -> anyhow::Result<()> {
+        while !self.write(KEEP_OPEN).await? {}
+        Ok(())
+    }
+
+    /// After a long silence of ours the command may have ended because it took us for gone. Another write tells.
+    async fn check_whole(&mut self) -> anyhow::Result<()> {
+        if self.in_touch_at.is_some_and(|time| time.elapsed().is_ok_and(|silence| silence > 2 * KEEP_OPEN)) {
+            timeout(KEEP_OPEN, self.write(LAST_LOOK)).await.unwrap_or(Ok(true))?;
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The calls of `ClusterService`, with paging and retries taken care of.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use allot_config::MasterAddress;
@@ -23,6 +23,8 @@ pub(crate) type Stub = ClusterServiceClient<Channel>;
 pub struct Client {
     connection: Connection,
     notice: Arc<dyn Fn(&ClientError) + Send + Sync>,
+    /// Several streams run into the same interruption, and one notice does for all.
+    noticed_at: Arc<Mutex<Option<Instant>>>,
 }
 
 /// A run of failures of one call or stream.
@@ -30,7 +32,6 @@ pub struct Client {
 pub(crate) struct Outage {
     since: Option<Instant>,
     backoff: Backoff,
-    noticed: bool,
 }
 
 pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
@@ -46,7 +47,7 @@ impl Client {
     ) -> Result<Self, ClientError> {
         let connection = Connection::new(masters);
         connection.channel().await?;
-        Ok(Self { connection, notice: Arc::new(notice) })
+        Ok(Self { connection, notice: Arc::new(notice), noticed_at: Arc::default() })
     }
 
     pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {
@@ -60,11 +61,16 @@ impl Client {
         error: ClientError,
         patience: Duration,
     ) -> Result<(), ClientError> {
-        let lasted = outage.since.get_or_insert_with(Instant::now).elapsed();
+        let since = *outage.since.get_or_insert_with(Instant::now);
+        let lasted = since.elapsed();
         if !error.is_transient() || lasted >= patience {
             return Err(error);
         }
-        if lasted >= NOTICE_AFTER && !std::mem::replace(&mut outage.noticed, true) {
+        if lasted >= NOTICE_AFTER
+            && let Ok(mut noticed_at) = self.noticed_at.lock()
+            && *noticed_at < Some(since)
+        {
+            *noticed_at = Some(Instant::now());
             (self.notice)(&error);
         }
         self.connection.reset().await;

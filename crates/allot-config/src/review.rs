@@ -26,7 +26,9 @@ fn about_known(settings: &Settings, entry: &Entry, spec: &Spec, roles: &[Role]) 
     if !spec.is_for(roles) {
         return match spec.idle {
             Some((idle, why)) if idle.iter().any(|role| roles.contains(role)) => Some(format!("has no effect: {why}")),
-            _ if entry.origin == Origin::Conf => Some("has no effect: this program does not read it".into()),
+            _ if matches!(entry.origin, Origin::Conf | Origin::Embedded(_)) => {
+                Some("has no effect: it is not read here".into())
+            }
             _ => None,
         };
     }

@@ -29,7 +29,7 @@ pub(crate) enum Rejection {
          worker.json"
     )]
     StaleStore { ours: u64, seen: u64 },
-    #[error("the stream's first message did not arrive; try again")]
+    #[error("the stream's first message did not arrive in time")]
     NoGreeting,
     #[error("worker {0} is not connected")]
     WorkerAway(WorkerId),
@@ -37,9 +37,9 @@ pub(crate) enum Rejection {
     WorkerFailed(String),
     #[error("this watch fell too far behind; start it again")]
     FellBehind,
-    #[error("the master could not store the change ({0}); try again")]
+    #[error("the master could not store the change ({0}); its disk needs attention")]
     NotStored(String),
-    #[error("the master is stopping or reloading; try again")]
+    #[error("the master is stopping or reloading")]
     Interrupted,
 }
 

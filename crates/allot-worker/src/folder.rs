@@ -24,6 +24,8 @@ pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
 /// Exists if the task's input was closed because its client had gone. It stays with the output.
 pub(crate) const ABANDONED: &str = "stdin.abandoned";
+/// Exists if output was dropped. A full disk usually still takes an empty file. It stays with the output.
+pub(crate) const INCOMPLETE: &str = "output.incomplete";
 /// Where a command starts if it names no directory.
 pub(crate) const SCRATCH: &str = "work";
 

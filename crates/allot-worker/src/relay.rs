@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use crate::folder::{ABANDONED, Folder, STDERR, STDOUT};
+use crate::folder::{ABANDONED, Folder, INCOMPLETE, STDERR, STDOUT};
 use crate::supervisor;
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -97,16 +97,23 @@ async fn read_logs(
     let mut stderr = open(folder, STDERR, request.stderr_offset).await?;
     let mut news = news.filter(|_| request.follow);
     loop {
-        let chunk =
-            v1::ReadLogsResponse { stdout: next_chunk(&mut stdout).await?, stderr: next_chunk(&mut stderr).await? };
+        let chunk = v1::ReadLogsResponse {
+            stdout: next_chunk(&mut stdout).await?,
+            stderr: next_chunk(&mut stderr).await?,
+            incomplete: false,
+        };
         if !chunk.stdout.is_empty() || !chunk.stderr.is_empty() {
             answers.send(Message::Logs(chunk)).await?;
             continue;
         }
         // When the news ends, the files are read to their end once more.
-        let Some(mut receiver) = news.take() else { return Ok(()) };
+        let Some(mut receiver) = news.take() else { break };
         news = receiver.changed().await.is_ok().then_some(receiver);
     }
+    if folder.open_output(INCOMPLETE).is_ok() {
+        answers.send(Message::Logs(v1::ReadLogsResponse { incomplete: true, ..Default::default() })).await?;
+    }
+    Ok(())
 }
 
 async fn write_stdin(folder: &Folder, request: v1::WriteStdinRequest, answers: &Answers) -> io::Result<()> {

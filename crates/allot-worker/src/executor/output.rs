@@ -3,7 +3,6 @@
 //! The task gets pipes, not the files themselves: `echo oops > /dev/stderr` opens its target afresh, and would empty
 //! a file. No daemon and no reader is in the way, so none can stall the task.
 
-use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, PipeWriter, Write};
@@ -12,7 +11,7 @@ use allot_proto::executor::v1::Progress;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::watch;
 
-use crate::folder::{STDERR, STDOUT};
+use crate::folder::{INCOMPLETE, STDERR, STDOUT};
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// More than the largest pipe holds. The limit is for a writer outside the tree that was handed the pipe.
@@ -27,7 +26,6 @@ pub(super) struct Output<'a> {
     stdout: Stream,
     stderr: Stream,
     progress: &'a watch::Sender<Progress>,
-    dropped_bytes: Cell<usize>,
 }
 
 impl Stream {
@@ -43,14 +41,14 @@ impl<'a> Output<'a> {
     /// Also returns the task's ends of the pipes.
     pub(super) fn open(progress: &'a watch::Sender<Progress>) -> io::Result<(Self, [PipeWriter; 2])> {
         let ((stdout, out), (stderr, err)) = (Stream::open(STDOUT)?, Stream::open(STDERR)?);
-        Ok((Self { stdout, stderr, progress, dropped_bytes: Cell::new(0) }, [out, err]))
+        Ok((Self { stdout, stderr, progress }, [out, err]))
     }
 
-    /// On a full disk the output is dropped and the task goes on.
+    /// On a full disk the output is dropped and the task goes on, and readers are told.
     fn store(&self, mut file: &File, bytes: &[u8]) {
         match file.write_all(bytes) {
             Ok(()) => self.progress.send_modify(|progress| progress.output_bytes += bytes.len() as u64),
-            Err(_) => self.dropped_bytes.set(self.dropped_bytes.get() + bytes.len()),
+            Err(_) => drop(File::create(INCOMPLETE)),
         }
     }
 
@@ -90,11 +88,6 @@ impl<'a> Output<'a> {
                 }
                 buffer.clear();
             }
-        }
-        if let bytes @ 1.. = self.dropped_bytes.get() {
-            self.remark(&format!(
-                "up to {bytes} bytes of output were dropped, because the worker could not store them"
-            ));
         }
     }
 }

@@ -44,7 +44,9 @@ impl Tree {
     pub(super) fn new(grace: Duration) -> io::Result<Self> {
         // A worker under nohup or in the background ignores these, and the task would inherit that. A handler is not
         // inherited, and it stays installed when its stream is dropped.
-        for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
+        // XFSZ would end this process when a log reaches the limit on file size.
+        let too_large = SignalKind::from_raw(Signal::XFSZ.as_raw());
+        for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit(), too_large] {
             drop(signal(kind)?);
         }
         let (child_ended, terminated) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
