@@ -1,9 +1,12 @@
 //! A device is free only when its last process is gone.
 
+use std::io::Write;
+use std::process::Stdio;
+
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{is_alive, send};
+use crate::sandbox::{ALLOT, have, is_alive, send};
 
 const SHORT_GRACE: &str = "spark.allot.worker.killGrace=300ms";
 const ESCAPERS: [&str; 4] = ["deaf", "session", "bare", "closed"];
@@ -93,4 +96,22 @@ fn ctrl_c_kills_the_command_whether_it_runs_or_waits() {
     assert_eq!((ended.status, &*ended.stdout), (130, "bye\n"));
     assert!(!is_alive(pid) && !cluster.sandbox.root.join("ran").exists());
     assert_eq!([cluster.state("0"), cluster.state("1")], ["killed", "killed"]);
+}
+
+#[test]
+fn ctrl_c_at_a_terminal_stops_the_script_around_the_run_too() {
+    if !have(&["script", "--version"]) {
+        return;
+    }
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster
+        .sandbox
+        .write("loop.sh", format!("\"$ALLOT\" run -- sh -c 'echo ready; {}'; touch went-on", until("never")));
+    let mut terminal = cluster.sandbox.command("script", &["--quiet", "--command", "exec bash loop.sh", "/dev/null"]);
+    terminal.env("ALLOT", ALLOT).env("ALLOT_MASTER", &cluster.address).stdin(Stdio::piped());
+    let mut terminal = cluster.sandbox.spawn(&mut terminal);
+    terminal.wait_for_stdout("ready");
+    terminal.child.stdin.as_ref().unwrap().write_all(b"\x03").unwrap();
+    terminal.finish();
+    assert_eq!((&*cluster.state("0"), cluster.sandbox.root.join("went-on").exists()), ("killed", false));
 }

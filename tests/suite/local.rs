@@ -14,7 +14,9 @@ fn a_private_cluster_leaves_nothing_behind() {
     let sandbox = Sandbox::new();
     let ended = run_local(&sandbox, &["--fake", "gpu=4", "--gpus", "2"], "echo $CUDA_VISIBLE_DEVICES; exit 9").finish();
     assert_eq!((ended.status, &*ended.stdout, &*ended.stderr), (9, "0,1\n", ""));
-    run_local(&sandbox, &["--fake", "gpu=1", "--gpus", "2"], "true").finish().says(125, &["needs 2 gpu, has 1"]);
+    run_local(&sandbox, &["--fake", "gpu=1", "--gpus", "2"], "true")
+        .finish()
+        .says(125, &["needs 2 gpu, has 1", "--fake"]);
     run_local(&sandbox, &["--fake", "gpu"], "true").finish().says(125, &["gpu=4,fpga=2"]);
     run_local(&sandbox, &["--fake", "gpu=4000000000"], "true").finish().says(125, &["4096"]);
     assert_eq!(std::fs::read_dir(sandbox.path("tmp")).unwrap().count(), 0);
@@ -69,4 +71,11 @@ fn a_private_cluster_ignores_the_settings_of_the_machines_real_master() {
     let file = sandbox.write("site.conf", "spark.allot.master.host 0.0.0.0\nspark.allot.worker.dir real\n");
     let ended = run_local(&sandbox, &["--fake", "gpu=1", "--properties-file", &file], "echo ran").finish();
     assert_eq!((&*ended.stdout, &*ended.stderr, sandbox.root.join("real").exists()), ("ran\n", "", false));
+}
+
+#[test]
+fn descriptors_that_the_worker_inherited_do_not_reach_commands() {
+    let script = "exec 7>launcher.lock; \"$0\" run --local --fake gpu=1 -- ls -l /proc/self/fd";
+    let listing = Sandbox::new().run("sh", &["-c", script, ALLOT]).ok().stdout;
+    assert!(listing.contains("/alive") && !listing.contains("launcher.lock"), "{listing}");
 }

@@ -37,6 +37,8 @@ fn the_example_plan_gives_the_table_in_the_docs() {
     let table = Sandbox::new().run(ALLOT, &["plan", &path("docs/examples/plan.json")]).ok().stdout;
     assert_has(&table, &["gpu 1 (0.25)", "train is waiting"]);
     assert_has(&read("docs/allocation.md"), &[&table]);
+    let capped = Sandbox::new().run(ALLOT, &["plan", &path("docs/examples/plan.json"), "--conf", "spark.cores.max=4"]);
+    assert_eq!(capped.ok().stdout.matches("start  etl").count(), 1);
 }
 
 #[test]

@@ -196,3 +196,15 @@ fn a_command_is_not_run_again_on_part_of_its_input() {
     run.finish().says(125, &["cannot be sent again"]);
     assert_eq!(cluster.allot(&["wait", "0"]).status, 128 + 15);
 }
+
+#[test]
+fn a_frozen_master_is_passed_over_in_a_list_and_announced_when_alone() {
+    let (frozen, healthy) = (Cluster::new(""), Cluster::new(""));
+    frozen.master.signal(Signal::STOP);
+    let mut alone = frozen.spawn(&["status"]);
+    let both = format!("{},{}", frozen.address, healthy.address);
+    assert_eq!(healthy.json(&["status", "--master", &both]), healthy.json(&["status"]));
+    alone.wait_for_stderr(&format!("waiting for an answer from {}", frozen.address));
+    frozen.master.signal(Signal::CONT);
+    alone.finish().ok();
+}

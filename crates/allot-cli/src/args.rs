@@ -24,6 +24,11 @@ impl SettingsArgs {
     pub(crate) fn sources(&self, roles: &[Role]) -> Sources {
         Sources::new(roles).environment(self.properties_file.as_deref()).conf(&self.conf)
     }
+
+    /// Without the default files and the variables.
+    pub(crate) fn only_given(&self, roles: &[Role]) -> Sources {
+        self.properties_file.iter().fold(Sources::new(roles).conf(&self.conf), |sources, path| sources.file(path))
+    }
 }
 
 /// Loads settings and shows their warnings.

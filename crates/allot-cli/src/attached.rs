@@ -102,5 +102,6 @@ async fn stop<T>(
         _ = stops.next() => {}
     }
     anyhow::ensure!(is_asked, "the master has not confirmed the kill; run `allot kill {id}`");
+    terminal::say(format_args!("{id} is being stopped, and keeps its devices until its last process is gone"));
     Ok(())
 }

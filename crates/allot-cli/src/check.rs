@@ -1,6 +1,6 @@
 //! `allot-worker --check` and `allot discover`: discovery with no master and no locks.
 
-use allot_config::{Role, Settings, Sources};
+use allot_config::{Role, Settings};
 use allot_core::{Resource, ResourceName};
 use allot_devices::listing_json;
 use allot_worker::survey;
@@ -25,9 +25,7 @@ pub(crate) fn check(settings: &Settings, as_json: bool) -> anyhow::Result<()> {
 /// Reads only the settings that it is given, so that it can itself be a worker's discovery script.
 pub(crate) fn discover(name: &str, given: &SettingsArgs) -> anyhow::Result<()> {
     let name: ResourceName = name.parse().map_err(|error| Usage(format!("{error}; use a name such as gpu")))?;
-    let sources = Sources::new(&[Role::Worker]).conf(&given.conf);
-    let sources = given.properties_file.iter().fold(sources, |sources, path| sources.file(path));
-    let mut found = survey(&args::load(&sources)?.worker()?)?;
+    let mut found = survey(&args::load(&given.only_given(&[Role::Worker]))?.worker()?)?;
     terminal::warn_all(&found.warnings);
     let resource = found.inventory.resources.remove(&name).unwrap_or_else(|| {
         if name.as_str() != "gpu" {

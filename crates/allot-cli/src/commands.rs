@@ -12,7 +12,7 @@ use tokio::runtime::Builder;
 use crate::args::{self, ClientArgs, Command, Format, OneApp, Query};
 use crate::failure::{self, OWN_FAILURE, Usage, conclude};
 use crate::following::{self, Closed, Following};
-use crate::{check, json, local, plan, run, tables, terminal};
+use crate::{check, json, local, plan, run, signals, tables, terminal};
 
 /// Runs `allot`.
 pub fn client_main() -> ExitCode {
@@ -31,15 +31,16 @@ pub fn client_main() -> ExitCode {
         }
     };
     let passes_status_on = matches!(args.command, Command::Run(_) | Command::Query(Query::Wait(_)));
-    conclude(
-        Builder::new_current_thread(),
-        if passes_status_on { |_| OWN_FAILURE } else { failure::status },
-        dispatch(args),
-    )
+    if !passes_status_on {
+        return conclude(Builder::new_current_thread(), failure::status, dispatch(args));
+    }
+    let status = conclude(Builder::new_current_thread(), |_| OWN_FAILURE, dispatch(args));
+    signals::die_if_ctrl_c_was_pressed();
+    status
 }
 
 pub(crate) async fn connect(masters: &[MasterAddress]) -> Result<Client, ClientError> {
-    Client::connect(masters, |error| terminal::say(format_args!("{error}; trying again"))).await
+    Client::connect(masters, |news| terminal::say(news)).await
 }
 
 async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyhow::Result<u8> {
@@ -121,7 +122,13 @@ async fn logs(client: &Client, OneApp { id, format }: &OneApp, follow: bool) -> 
         terminal::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
     } else {
         let mut reader = client.logs(ReadLogsRequest { app_id: app.id.clone(), ..Default::default() });
-        while let Some(mut chunk) = reader.next(std::time::Duration::ZERO).await? {
+        let advise = |error| match error {
+            ClientError::Interrupted(cause) => {
+                anyhow::anyhow!("{cause}; `allot logs -f` waits until the output can be read")
+            }
+            error => error.into(),
+        };
+        while let Some(mut chunk) = reader.next(std::time::Duration::ZERO).await.map_err(advise)? {
             is_incomplete |= chunk.incomplete;
             if format.json {
                 stdout.append(&mut chunk.stdout);

@@ -57,7 +57,7 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
         return help::<WorkerArgs>();
     }
     let sources = (args.machine.add_to(args.settings.sources(&[Role::Worker])))
-        .flag(Role::Worker, "--master", args.master.as_deref())
+        .master_argument(args.master.as_deref())
         .flag(Role::Worker, "--host", args.host.flatten().as_deref())
         .flag(Role::Worker, "--port", args.port.as_deref())
         .flag(Role::Worker, "--webui-port", args.webui_port.as_deref());

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use allot_config::{MasterAddress, MasterSettings, Recovery, Role, Settings, Sources, WorkerSettings, state_dir};
-use allot_core::{Address, Inventory, Request, Resource, ResourceName};
+use allot_core::{Address, Inventory, Ledger, Misfit, Request, Resource, ResourceName};
 use allot_master::Master;
 use allot_worker::{Worker, WorkerOptions, machine_cores};
 use anyhow::Context;
@@ -67,7 +67,14 @@ impl LocalCluster {
         let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
         (master.port, master.recovery, worker.work_dir, options.only_for) =
             (0, Recovery::None, None, Some(request.clone()));
-        Self::start(master, worker, fake, options).await
+        let cluster = Self::start(master, worker, fake, options).await?;
+        let Err(misfit) = Ledger::new(cluster.worker.inventory().clone()).allocate(request) else { return Ok(cluster) };
+        let way_out = match misfit {
+            Misfit::Cores { .. } => "ask for less, or offer more with --conf spark.allot.worker.cores=N",
+            Misfit::Memory { .. } => "ask for less, or offer more with --conf spark.allot.worker.memory=SIZE",
+            _ => "ask for less, or make devices up with --fake; `allot-worker --check` shows which are found",
+        };
+        anyhow::bail!("this machine cannot hold {request}: it {misfit}; {way_out}")
     }
 
     async fn start(

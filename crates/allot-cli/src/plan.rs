@@ -17,6 +17,7 @@ use crate::args::SettingsArgs;
 use crate::failure::Usage;
 use crate::{json, tables, terminal};
 
+const FORM: &str = r#"{"workers": [{"id": "w", "cores": 8, "memory_mib": 8192}], "apps": [{"id": "a", "conf": {}}]}"#;
 const NOW: Timestamp = Timestamp(0);
 
 type Launches = Vec<(AppId, Executor)>;
@@ -24,6 +25,8 @@ type Launches = Vec<(AppId, Executor)>;
 struct Planner {
     /// The file's name, for messages.
     place: String,
+    /// The command line's settings, which apply to the master and to every Spark application.
+    given: Sources,
     cluster: Cluster,
     apps: BTreeMap<String, AppId>,
     warnings: Vec<String>,
@@ -41,6 +44,14 @@ impl Planner {
         Usage(format!("{}: {subject} {}: {problem}", self.place, quoted(id))).into()
     }
 
+    fn warn(&mut self, warnings: Vec<String>) {
+        for warning in warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+    }
+
     fn add_worker(&mut self, worker: Worker) -> anyhow::Result<Launches> {
         let host = worker.id.clone();
         let (worker, inventory) = worker.read().map_err(|error| self.mistake("worker", &host, error))?;
@@ -52,14 +63,14 @@ impl Planner {
     }
 
     fn add_app(&mut self, App { id: name, kind, conf, executor_limit }: App) -> anyhow::Result<Launches> {
-        let role = if matches!(kind, Kind::Command) { Role::Command } else { Role::Driven };
+        let sources = if matches!(kind, Kind::Command) { Sources::new(&[Role::Command]) } else { self.given.clone() };
         let place = format!("{}: application {}", self.place, quoted(&name));
-        let settings = Settings::load(&Sources::new(&[role]).embedded(&place, conf.pairs()))?;
-        self.warnings.extend_from_slice(settings.warnings());
+        let settings = Settings::load(&sources.embedded(&place, conf.pairs()))?;
+        self.warn(settings.warnings().into());
         let demand = match kind {
             Kind::Command => {
                 let command = settings.command()?;
-                self.warnings.extend(command.warnings);
+                self.warn(command.warnings);
                 Demand::Command(command.request)
             }
             Kind::Spark => {
@@ -94,11 +105,8 @@ impl Planner {
     fn settle(&mut self) -> Launches {
         self.cluster.schedule(NOW, usize::MAX);
         let outcome = self.cluster.take_outcome();
-        for app in outcome.applications.iter().filter_map(|id| self.cluster.application(id.number())) {
-            let new: Vec<_> =
-                self.cluster.stranded_by(app).into_iter().filter(|it| !self.warnings.contains(it)).collect();
-            self.warnings.extend(new);
-        }
+        let changed = outcome.applications.iter().filter_map(|id| self.cluster.application(id.number()));
+        self.warn(changed.flat_map(|app| self.cluster.stranded_by(app)).collect());
         let launched = outcome.effects.into_iter().filter(|effect| effect.goal == Goal::Run);
         launched
             .filter_map(|effect| Some((effect.executor.app.clone(), self.cluster.executor(&effect.executor)?.clone())))
@@ -109,12 +117,11 @@ impl Planner {
 fn work_out(path: &Path, given: &SettingsArgs) -> anyhow::Result<Plan> {
     let place = path.display().to_string();
     let file: PlanFile = serde_json::from_str(&read_text(path)?)
-        .map_err(|error| Usage(format!("{place}: {error}; docs/allocation.md describes the format")))?;
-    let sources = Sources::new(&[Role::Driven]).embedded(&format!("{place}: master_conf"), file.master_conf.pairs());
-    let sources = given.properties_file.iter().fold(sources.conf(&given.conf), |sources, path| sources.file(path));
-    let settings = Settings::load(&sources)?;
+        .map_err(|error| Usage(format!("{place}: {error}; write it like {FORM}")))?;
+    let given = given.only_given(&[Role::Driven]);
+    let settings = Settings::load(&given.clone().embedded(&format!("{place}: master_conf"), file.master_conf.pairs()))?;
     let cluster = Cluster::new(settings.policy()?);
-    let mut planner = Planner { place, cluster, apps: BTreeMap::new(), warnings: settings.warnings().into() };
+    let mut planner = Planner { place, given, cluster, apps: BTreeMap::new(), warnings: settings.warnings().into() };
 
     let mut first = Vec::new();
     for worker in file.workers {

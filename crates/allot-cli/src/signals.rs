@@ -1,9 +1,13 @@
 //! The signals that ask one of our programs to stop.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
+use signal_hook::consts::SIGINT;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) struct Stops(Vec<(u8, Signal)>);
 
@@ -27,6 +31,7 @@ impl Stops {
         std::future::poll_fn(|context| {
             let heard =
                 self.0.iter_mut().find_map(|(number, signal)| signal.poll_recv(context).is_ready().then_some(*number));
+            INTERRUPTED.fetch_or(heard == Some(SIGINT as u8), Ordering::Relaxed);
             heard.map_or(Poll::Pending, Poll::Ready)
         })
         .await
@@ -34,5 +39,16 @@ impl Stops {
 
     pub(crate) async fn first(mut self) {
         self.next().await;
+    }
+}
+
+/// A shell stops its loop or script on Ctrl-C only if the program died of it, not if it exited with 130.
+pub(crate) fn die_if_ctrl_c_was_pressed() {
+    let is_in_foreground = || {
+        let terminal = std::fs::File::open("/dev/tty");
+        terminal.is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp()))
+    };
+    if INTERRUPTED.load(Ordering::Relaxed) && is_in_foreground() {
+        let _ = signal_hook::low_level::emulate_default_handler(SIGINT);
     }
 }

@@ -16,13 +16,15 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// An interruption shorter than this is not worth a word.
 const NOTICE_AFTER: Duration = Duration::from_secs(1);
 
+const SLOW_ANSWER: Duration = Duration::from_secs(5);
+
 pub(crate) type Stub = ClusterServiceClient<Channel>;
 
 /// A client of one cluster. Clones share the connection.
 #[derive(Clone)]
 pub struct Client {
     connection: Connection,
-    notice: Arc<dyn Fn(&ClientError) + Send + Sync>,
+    notice: Arc<dyn Fn(&str) + Send + Sync>,
     /// Several streams run into the same interruption, and one notice does for all.
     noticed_at: Arc<Mutex<Option<Instant>>>,
 }
@@ -34,16 +36,11 @@ pub(crate) struct Outage {
     backoff: Backoff,
 }
 
-pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-    let late = |_| Err(Status::unavailable(format!("the master did not answer within {PATIENCE:?}")));
-    tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(late)
-}
-
 impl Client {
-    /// Connects, or fails at once. `notice` hears of each interruption that lasts while a call is being repeated.
+    /// Connects, or fails at once. `notice` is given a line for the user whenever an interruption lasts.
     pub async fn connect(
         masters: &[MasterAddress],
-        notice: impl Fn(&ClientError) + Send + Sync + 'static,
+        notice: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, ClientError> {
         let connection = Connection::new(masters);
         connection.channel().await?;
@@ -52,6 +49,24 @@ impl Client {
 
     pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {
         Ok(Stub::new(self.connection.channel().await?))
+    }
+
+    /// Gives the call a limited time to be answered.
+    pub(crate) async fn in_time<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        tokio::time::timeout(PATIENCE, call).await.unwrap_or_else(|_| {
+            let master = self.connection.addresses();
+            Err(Status::unavailable(format!("no answer from {master} within {PATIENCE:?}; check the master there")))
+        })
+    }
+
+    /// The same for a call that the master answers by itself, so that a slow answer is worth a notice.
+    async fn promptly<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        let mut call = std::pin::pin!(self.in_time(call));
+        if let Ok(answer) = tokio::time::timeout(SLOW_ANSWER, &mut call).await {
+            return answer;
+        }
+        (self.notice)(&format!("waiting for an answer from {}", self.connection.addresses()));
+        call.await
     }
 
     /// Pauses before another try, or gives the error back if it is final or has lasted for `patience`.
@@ -71,7 +86,7 @@ impl Client {
             && *noticed_at < Some(since)
         {
             *noticed_at = Some(Instant::now());
-            (self.notice)(&error);
+            (self.notice)(&format!("{error}; trying again"));
         }
         self.connection.reset().await;
         outage.backoff.pause().await;
@@ -83,7 +98,7 @@ impl Client {
         patience: Duration,
         call: impl Fn(Stub) -> F,
     ) -> Result<T, ClientError> {
-        let mut outage = Outage::default();
+        let mut outage = Outage { since: Some(Instant::now()), ..Outage::default() };
         loop {
             match async { Ok(call(self.stub().await?).await?) }.await {
                 Ok(response) => return Ok(response.into_inner()),
@@ -96,7 +111,7 @@ impl Client {
         &self,
         call: impl Fn(Stub) -> F,
     ) -> Result<T, ClientError> {
-        self.call(Duration::ZERO, |stub| in_time(call(stub))).await
+        self.call(Duration::ZERO, |stub| self.promptly(call(stub))).await
     }
 
     /// Every page of a list. `call` gets the page token; `split` gives a page's items and the next token.
@@ -122,13 +137,19 @@ impl Client {
             request.idempotency_key = uuid::Uuid::new_v4().to_string();
         }
         let request = &request;
-        let call = |mut stub: Stub| in_time(async move { stub.submit(request.clone()).await });
-        Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
+        let call = |mut stub: Stub| self.promptly(async move { stub.submit(request.clone()).await });
+        match self.call(PATIENCE, call).await {
+            Err(error) if error.is_transient() => Err(ClientError::Interrupted(format!(
+                "{error}; the command may have been accepted all the same, so look in `allot apps`"
+            ))),
+            response => Ok(response?.application.unwrap_or_default()),
+        }
     }
 
     /// Asks for an application to end, and returns without waiting for that.
     pub async fn kill(&self, app_id: &str) -> Result<Application, ClientError> {
-        let call = |mut stub: Stub| in_time(async move { stub.kill(v1::KillRequest { app_id: app_id.into() }).await });
+        let call =
+            |mut stub: Stub| self.promptly(async move { stub.kill(v1::KillRequest { app_id: app_id.into() }).await });
         Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
     }
 

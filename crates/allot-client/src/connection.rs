@@ -1,11 +1,14 @@
 //! One connection to whichever of the masters answers.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_config::MasterAddress;
 use tokio::sync::Mutex;
 use tonic::transport::{Channel, Endpoint};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::ClientError;
 use crate::error::root_cause;
@@ -27,9 +30,17 @@ struct State {
     index: usize,
 }
 
-async fn dial(master: &MasterAddress) -> Result<Channel, tonic::transport::Error> {
+async fn dial(master: &MasterAddress, must_answer: bool) -> Result<Channel, Box<dyn Error + Send + Sync>> {
     let endpoint = Endpoint::from_shared(format!("http://{master}"))?.connect_timeout(CONNECT_TIMEOUT);
-    endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect().await
+    let channel = endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect().await?;
+    // The kernel takes connections even for a master that is frozen.
+    if must_answer {
+        let mut health = HealthClient::new(channel.clone());
+        tokio::time::timeout(CONNECT_TIMEOUT, health.check(HealthCheckRequest::default()))
+            .await
+            .map_err(|_| "no answer")??;
+    }
+    Ok(channel)
 }
 
 impl Connection {
@@ -52,16 +63,19 @@ impl Connection {
         }
         let mut cause = String::from("no address was given");
         for index in (state.index..self.masters.len()).chain(0..state.index) {
-            match dial(&self.masters[index]).await {
+            match dial(&self.masters[index], self.masters.len() > 1).await {
                 Ok(channel) => {
                     *state = State { channel: Some(channel.clone()), index };
                     return Ok(channel);
                 }
-                Err(error) => cause = root_cause(&error),
+                Err(error) => cause = root_cause(&*error),
             }
         }
-        let masters = self.masters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        Err(ClientError::Unreachable { masters, cause })
+        Err(ClientError::Unreachable { masters: self.addresses(), cause })
+    }
+
+    pub(crate) fn addresses(&self) -> String {
+        self.masters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     }
 
     /// Drops the channel, so that the next call dials again and may reach another master.

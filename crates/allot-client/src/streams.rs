@@ -6,7 +6,7 @@ use allot_proto::v1::watch_response::Change;
 use allot_proto::v1::{self, Application};
 use tonic::Streaming;
 
-use crate::client::{Outage, in_time};
+use crate::client::Outage;
 use crate::{Client, ClientError};
 
 /// The states of one application.
@@ -44,7 +44,7 @@ impl AppWatch {
             Some(stream) => stream,
             None => {
                 let request = v1::WatchRequest { app_id: self.app_id.clone() };
-                self.stream.insert(in_time(self.client.stub().await?.watch(request)).await?.into_inner())
+                self.stream.insert(self.client.in_time(self.client.stub().await?.watch(request)).await?.into_inner())
             }
         };
         match stream.message().await?.and_then(|response| response.change) {
@@ -84,7 +84,7 @@ impl LogReader {
         let stream = match &mut self.stream {
             Some(stream) => stream,
             None => {
-                let stream = in_time(self.client.stub().await?.read_logs(self.request.clone())).await?;
+                let stream = self.client.in_time(self.client.stub().await?.read_logs(self.request.clone())).await?;
                 self.outage = Outage::default();
                 self.stream.insert(stream.into_inner())
             }

@@ -15,7 +15,7 @@ pub struct CommandSettings {
     pub request: Request,
     /// Whether to queue it even if no known worker could hold it.
     pub wait_for_workers: bool,
-    /// Executor settings that the task's own settings overrode.
+    /// Settings that came to nothing.
     pub warnings: Vec<String>,
 }
 
@@ -42,7 +42,11 @@ impl Settings {
                 overridden(executor.place, &task.place);
             }
         }
-        let memory = own.optional(&keys::EXECUTOR_MEMORY)?.unwrap_or_default();
+        let memory = own.located(&keys::EXECUTOR_MEMORY)?;
+        if let Some(Located { value: Mib(0), place }) = &memory {
+            warnings.push(format!("{place}, which reserves nothing: sizes are rounded down to MiB"));
+        }
+        let memory = memory.map(|memory| memory.value).unwrap_or_default();
         let request = Request { cores, memory, resources: wanted(amounts) };
         Ok(CommandSettings { request, wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?, warnings })
     }

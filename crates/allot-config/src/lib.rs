@@ -27,5 +27,5 @@ pub use reference::reference_page;
 pub use settings::{Located, Settings};
 pub use sources::Sources;
 pub use text::{TextError, decode_text, read_text};
-pub use values::{parse_duration, parse_memory};
+pub use values::parse_duration;
 pub use worker::{DiscoverySettings, ResourceSettings, WorkerSettings, state_dir};

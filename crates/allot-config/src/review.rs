@@ -48,17 +48,25 @@ fn about_unknown(entry: &Entry, roles: &[Role]) -> Option<String> {
     let key = entry.key.as_str();
     let is_daemon = roles.contains(&Role::Master) || roles.contains(&Role::Worker);
     let was_typed = entry.origin == Origin::Conf;
+    let word = if key == "export" { entry.value.split('=').next().unwrap_or_default() } else { key };
+    if let Some(spec) = ALL.iter().find(|spec| spec.is_for(roles) && spec.variables.contains(&word)) {
+        return Some(format!("has no effect: {word} is an environment variable; did you mean {}?", spec.name));
+    }
     let is_ours = ["spark.allot.", "spark.worker.resource."].iter().any(|prefix| key.starts_with(prefix));
-    let reach = if is_ours { 2 * NEAR } else { NEAR };
+    let distance = |known: &str| match known.replacen("allot.", "", 1) == key {
+        true => 0,
+        false if known.len().abs_diff(key.len()) > NEAR => usize::MAX,
+        false => strsim::osa_distance(&known.to_lowercase(), &key.to_lowercase()),
+    };
     let candidates = ALL.iter().filter(|spec| was_typed || (is_daemon && is_ours) || spec.is_for(roles));
     let nearest = (candidates.flat_map(|spec| spec.spellings()).filter_map(|spelling| reading(spelling, key)))
-        .filter(|known| known.len().abs_diff(key.len()) <= reach && !known.ends_with('*'))
-        .map(|known| (strsim::osa_distance(&known.to_lowercase(), &key.to_lowercase()), known))
-        .filter(|(distance, _)| *distance <= reach)
+        .filter(|known| !known.ends_with('*'))
+        .map(|known| (distance(&known), known))
+        .filter(|(distance, _)| *distance <= NEAR)
         .min();
     match nearest {
         Some((_, known)) => Some(format!("is not a setting; did you mean {}?", known.escape_debug())),
-        None if was_typed || (is_daemon && is_ours) => Some("has no effect: Allot has no such setting".into()),
+        None if was_typed || (is_daemon && is_ours) => Some("has no effect: Allot does not read it".into()),
         None => None,
     }
 }

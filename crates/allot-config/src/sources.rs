@@ -127,6 +127,12 @@ impl Sources {
         self
     }
 
+    /// Adds the master's address as given by a worker's bare argument.
+    pub fn master_argument(mut self, value: Option<&str>) -> Self {
+        self.flags.extend(value.map(|value| (crate::keys::MASTERS.spec.name.into(), value.into(), "MASTER")));
+        self
+    }
+
     /// Adds a command's amount of a resource, as given by `flag`.
     pub fn resource_flag(mut self, flag: &'static str, name: &str, amount: &str) -> Self {
         self.flags.push((crate::keys::TASK_AMOUNT.spec.name.replace("{name}", name), amount.into(), flag));

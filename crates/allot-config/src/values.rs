@@ -13,7 +13,7 @@ fn number_and_unit(text: &str) -> (&str, String) {
 }
 
 /// Reads a size such as `512m`, `4GiB` or `1.5g`, in powers of 1024, rounded down to MiB. Fails with the way out.
-pub fn parse_memory(text: &str) -> Result<Mib, String> {
+pub(crate) fn parse_memory(text: &str) -> Result<Mib, String> {
     const FORM: &str = "write a size with a unit, such as 512m or 1.5g";
     const TOO_LARGE: &str = "that does not fit; a size must be below 4096t";
     let (number, unit) = number_and_unit(text);

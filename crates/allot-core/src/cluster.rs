@@ -130,7 +130,7 @@ pub enum Refusal {
     #[error("{0}")]
     NeverFits(Explanation),
     /// The queue is at its limit.
-    #[error("the queue is full at {0} applications; submit again when some have started")]
+    #[error("the queue is full at {0} waiting; submit again when some have started")]
     QueueFull(usize),
 }
 

@@ -61,9 +61,10 @@ fn spawn(path: &Path) -> Result<Child, DiscoveryError> {
     started.map_err(|error| {
         let shown = path.display();
         let (failure, message) = match error.kind() {
-            io::ErrorKind::NotFound if !path.exists() => {
-                (Failure::ScriptMissing, format!("{shown} does not exist; correct the path"))
-            }
+            io::ErrorKind::NotFound if !path.exists() => (
+                Failure::ScriptMissing,
+                format!("{shown} does not exist; give the path of a program, with no arguments"),
+            ),
             io::ErrorKind::NotFound => (
                 Failure::ScriptNotExecutable,
                 format!(

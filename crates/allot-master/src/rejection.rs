@@ -72,6 +72,9 @@ impl From<Rejection> for Status {
             }
         };
         let way_out = match &rejection {
+            Rejection::Refused(Refusal::NeverFits(why)) if why.details.is_empty() => {
+                "; start allot-worker, or set spark.allot.waitForWorkers=true to wait for one"
+            }
             Rejection::Refused(Refusal::NeverFits(_)) => {
                 "\nask for less, or set spark.allot.waitForWorkers=true to wait for a worker that can hold it"
             }

@@ -36,7 +36,7 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 #[non_exhaustive]
 pub enum MasterError {
     /// The address cannot be used.
-    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another with --host and --port")]
+    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another address or --port")]
     Listen(String, io::Error),
     /// The store cannot be used.
     #[error(transparent)]

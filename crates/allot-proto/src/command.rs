@@ -10,7 +10,7 @@ use prost::Message;
 use crate::{Invalid, v1};
 
 /// The most that a command may take, environment included. It is what Linux itself usually allows.
-pub const MAX_COMMAND_BYTES: usize = 2 << 20;
+const MAX_COMMAND_BYTES: usize = 2 << 20;
 
 /// A program, its arguments and its surroundings, as the operating system has them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

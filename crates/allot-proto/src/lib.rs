@@ -4,7 +4,7 @@ mod application;
 mod command;
 mod resources;
 
-pub use command::{Invocation, MAX_COMMAND_BYTES};
+pub use command::Invocation;
 
 /// Package `allot.v1`: the gRPC interface.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]

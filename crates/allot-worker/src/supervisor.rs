@@ -135,7 +135,10 @@ impl Supervisor {
         history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);
-            Exit::Failed(format!("its executor process died{}", how.map(|it| format!(" ({it})")).unwrap_or_default()))
+            Exit::Failed(format!(
+                "its executor process died{}, so it was stopped; run it again",
+                how.map(|it| format!(" ({it})")).unwrap_or_default()
+            ))
         })
     }
 }

@@ -50,6 +50,8 @@ fn keep_only(inventory: &mut Inventory, request: &Request) {
 impl Worker {
     /// Discovers and claims devices. It blocks while it does, and must be called within a runtime.
     pub fn start(settings: &WorkerSettings, options: WorkerOptions) -> Result<Self, WorkerError> {
+        // Whatever started the worker may have left a pipe or a lock open, which commands must not go on holding.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let host = settings.host.clone().unwrap_or_else(machine::host_name);
         let found = discover(&settings.discovery, options.given)?;
         if rustix::process::geteuid().is_root() && !settings.allow_root {

@@ -63,7 +63,11 @@ pub(super) fn start(
     })?;
     let name = quoted(&argv[0].to_string_lossy());
     let program = resolve(&argv[0], &env[OsStr::new("PATH")], &directory).ok_or_else(|| {
-        let hint = if name.contains(' ') { "no shell is involved, so use sh -c '...'" } else { "give its full path" };
+        let hint = match () {
+            () if name.contains(' ') => "no shell is involved, so use sh -c '...'",
+            () if name.contains('=') => "to set a variable, use --env",
+            () => "give its full path",
+        };
         format!("the program {name} was not found in the PATH on worker {worker}; {hint}")
     })?;
 
