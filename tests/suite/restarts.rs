@@ -208,3 +208,34 @@ fn a_frozen_master_is_passed_over_in_a_list_and_announced_when_alone() {
     frozen.master.signal(Signal::CONT);
     alone.finish().ok();
 }
+
+#[test]
+fn a_worker_that_keeps_restarting_does_not_take_a_quiet_client_for_gone() {
+    let (cluster, mut worker) = Cluster::with_gpus(0);
+    let mut run = cluster.sandbox.spawn(cluster.client(&["run", "cat"]).stdin(Stdio::piped()));
+    let mut input = run.child.stdin.take().unwrap();
+    writeln!(input, "before").unwrap();
+    run.wait_for_stdout("before");
+    for _ in 0..8 {
+        worker.process.stop(Signal::KILL);
+        worker = cluster.worker("w", 0, "");
+        cluster.attach(&[], "true").finish().ok();
+    }
+    writeln!(input, "after").unwrap();
+    drop(input);
+    assert_eq!(run.finish().ok().stdout, "before\nafter\n");
+}
+
+#[test]
+fn a_worker_with_an_amount_comes_back_to_the_cards_that_its_commands_hold() {
+    let cluster = Cluster::new("");
+    let start = |name| cluster.worker(name, 2, "spark.allot.worker.lockDir=locks\nspark.worker.resource.gpu.amount=1");
+    let (mut first, mut second) = (start("a"), start("b"));
+    first.process.stop(Signal::TERM);
+    cluster.wait_for_worker(&first.id, "connected", json!(false));
+    cluster.detach(&["--gpus", "1"], &format!("echo $$ >pid; {}", until("never")));
+    cluster.sandbox.pid_in("pid");
+    second.process.stop(Signal::TERM);
+    let _second = start("b");
+    assert_eq!(cluster.json(&["workers"])[1]["resources"]["gpu"], json!(["1"]));
+}

@@ -147,7 +147,7 @@ impl<'a> Following<'a> {
             self.show_attempt(index).await?;
             index += 1;
             if let Some(next) = self.latest.borrow().executors.get(index) {
-                terminal::say(format_args!("its worker was lost, so it starts again on {}", next.worker_id));
+                terminal::say(format_args!("it was lost on its worker, so it starts again on {}", next.worker_id));
             }
         }
         Ok(())

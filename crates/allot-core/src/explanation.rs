@@ -94,7 +94,7 @@ impl Cluster {
             None => self.shortage(&request),
         };
         if let Some(earlier) = app.executors.last() {
-            explanation.details.push(format!("it is to run again because it was lost with {}", earlier.worker));
+            explanation.details.push(format!("it is to start again, because it was lost on {}", earlier.worker));
         }
         match self.queue.ahead_of(app, AHEAD_COUNTED) {
             0 => {}

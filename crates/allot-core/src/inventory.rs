@@ -159,6 +159,11 @@ impl Inventory {
         }
     }
 
+    /// Whether this device is among them.
+    pub fn offers(&self, name: &ResourceName, address: &Address) -> bool {
+        self.resources.get(name).is_some_and(|it| it.devices().iter().any(|device| device.address == *address))
+    }
+
     /// Every device, by resource name and then in the order found.
     pub fn devices(&self) -> impl Iterator<Item = (&ResourceName, &Device)> {
         self.resources.iter().flat_map(|(name, resource)| resource.devices().iter().map(move |device| (name, device)))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use allot_config::{DiscoverySettings, Located};
-use allot_core::{Device, Quantity, Resource, ResourceName};
+use allot_core::{Address, Device, Quantity, Resource, ResourceName};
 
 use crate::{DiscoveryError, Failure, nvidia, resources_file, script, script_output};
 
@@ -32,6 +32,15 @@ impl Discovered {
     pub fn insert(&mut self, settings: &DiscoverySettings, name: ResourceName, resource: Resource, source: String) {
         let amount = settings.resources.get(&name).and_then(|resource| resource.amount.clone());
         self.resources.insert(name.clone(), Found { name, resource, source, amount });
+    }
+
+    /// Where only an amount is offered, makes these devices the first to be chosen.
+    pub fn prefer(&mut self, is_preferred: impl Fn(&ResourceName, &Address) -> bool) {
+        for (name, found) in self.resources.iter_mut().filter(|(_, found)| found.amount.is_some()) {
+            if let Resource::Devices(devices) = &mut found.resource {
+                devices.sort_by_cached_key(|device| !is_preferred(name, &device.address));
+            }
+        }
     }
 
     /// Runs one source, and puts the setting that named it in front of its warnings and its error.

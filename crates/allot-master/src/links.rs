@@ -9,7 +9,7 @@ use std::time::Duration;
 use allot_core::{Effect, ExecutorId, ExecutorState, Goal, WorkerId};
 use allot_proto::v1::link_response::Message;
 use allot_proto::v1::{self, DesiredExecutor};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use crate::rejection::Rejection;
@@ -36,6 +36,8 @@ pub(crate) struct Origin {
 
 struct Link {
     serial: u64,
+    /// Dropped with the link, which is all that it says.
+    open: watch::Sender<()>,
     outbox: mpsc::Sender<Vec<Message>>,
 }
 
@@ -106,7 +108,7 @@ impl Links {
             _ => self.origins.insert(worker.clone(), origin),
         };
         self.last_serial += 1;
-        self.open.insert(worker.clone(), Link { serial: self.last_serial, outbox });
+        self.open.insert(worker.clone(), Link { serial: self.last_serial, open: watch::Sender::new(()), outbox });
         self.new.insert(worker.clone());
         self.set_deadline(worker, None);
         Ok(LinkId { worker: worker.clone(), serial: self.last_serial })
@@ -121,9 +123,10 @@ impl Links {
         self.set_deadline(worker, Some(Instant::now() + self.timeout.saturating_sub(silent_for)));
     }
 
-    /// Whether the messages were queued.
-    pub(crate) fn send(&self, worker: &WorkerId, messages: Vec<Message>) -> bool {
-        self.open.get(worker).is_some_and(|link| link.outbox.try_send(messages).is_ok())
+    /// Queues the messages if it can, and then returns a channel that closes with the link.
+    pub(crate) fn send(&self, worker: &WorkerId, messages: Vec<Message>) -> Option<watch::Receiver<()>> {
+        let link = self.open.get(worker)?;
+        link.outbox.try_send(messages).ok().map(|()| link.open.subscribe())
     }
 
     /// Tells workers what a commit decided. Returns those that could not be told, whose links must be closed.
@@ -151,7 +154,7 @@ impl Links {
             batches.entry(worker).or_default().extend(entry.map(|entry| desired(false, vec![entry])));
         }
         let is_stuck = |(worker, batch): (&WorkerId, _)| {
-            (self.open.contains_key(worker) && !self.send(worker, batch)).then(|| worker.clone())
+            (self.open.contains_key(worker) && self.send(worker, batch).is_none()).then(|| worker.clone())
         };
         batches.into_iter().filter_map(is_stuck).collect()
     }

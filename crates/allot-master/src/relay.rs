@@ -89,14 +89,14 @@ impl Relays {
             let index = index.unwrap_or((app.executors.len() as u32).saturating_sub(1));
             let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
             let cluster_id = engine.state.header.cluster_id.clone();
-            match engine.links.send(&executor.worker, vec![message]) {
-                true => Ok((executor.worker.clone(), ExecutorName { cluster_id, app_id: app.id.to_string(), index })),
-                false => Err(Rejection::WorkerAway(executor.worker.clone())),
-            }
+            let worker = executor.worker.clone();
+            let link = engine.links.send(&worker, vec![message]).ok_or(Rejection::WorkerAway(worker.clone()))?;
+            Ok((worker, link, ExecutorName { cluster_id, app_id: app.id.to_string(), index }))
         };
-        let (worker, name) = engine.read(summon).await?;
-        let Ok(Ok(stream)) = tokio::time::timeout(DIAL_BACK_TIMEOUT, dial_back).await else {
-            return Err(Rejection::WorkerAway(worker));
+        let (worker, mut link, name) = engine.read(summon).await?;
+        let stream = tokio::select! {
+            Ok(stream) = dial_back => stream,
+            _ = tokio::time::timeout(DIAL_BACK_TIMEOUT, link.changed()) => return Err(Rejection::WorkerAway(worker)),
         };
         // If the worker has gone again, its answers say so.
         let _ = stream.calls.try_send(Ok(RelayResponse { executor: Some(name), call: Some(call) }));

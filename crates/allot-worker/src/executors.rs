@@ -60,15 +60,14 @@ pub(crate) struct Executors {
 
 impl Executors {
     /// Takes over the executors that earlier workers left in the work directory.
-    pub(crate) fn recover(site: Site, mut inventory: Inventory) -> io::Result<Self> {
-        let survivors = recovery::survivors(&site.work_dir)?;
+    pub(crate) fn recover(site: Site, mut inventory: Inventory, survivors: Vec<Survivor>) -> Self {
         recovery::withhold_renamed(&mut inventory, &survivors, &site.locks);
         let mut this =
             Self { site, ledger: Ledger::new(inventory), table: BTreeMap::new(), supervisors: JoinSet::new() };
         for Survivor { name, grant, open_stdin, .. } in survivors {
             this.follow(name, grant, open_stdin, None);
         }
-        Ok(this)
+        this
     }
 
     fn folder(&self, key: String) -> Folder {
@@ -144,8 +143,7 @@ impl Executors {
         folder.create()?;
         let grant = Grant::try_from(wire.clone()).map_err(io::Error::other)?;
         for (resource, address, share) in grant.devices() {
-            let is_offered = self.inventory().devices().any(|(name, it)| name == resource && it.address == *address);
-            if !is_offered || self.ledger.free_share(resource, address) < Some(share) {
+            if !self.inventory().offers(resource, address) || self.ledger.free_share(resource, address) < Some(share) {
                 return Err(io::Error::other(format!("{resource} {address} is in use, or is no longer offered")));
             }
         }

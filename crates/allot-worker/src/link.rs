@@ -11,7 +11,7 @@ use allot_proto::v1::worker_service_client::WorkerServiceClient;
 use allot_proto::v1::{Heartbeat, LinkRequest, LinkResponse, Register, Welcome};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
@@ -74,7 +74,8 @@ impl Link {
         work_dir: &mut WorkDir,
     ) -> Result<Infallible, ClientError> {
         let period = Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000));
-        let mut beat = interval(period);
+        // Not at once: each answered heartbeat stands for a whole period in touch.
+        let mut beat = interval_at(Instant::now() + period, period);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut silent, mut reachable_for) = (0, Duration::ZERO);
         let (mut dialling, mut errands) = (JoinSet::<Option<relay::Relayed>>::new(), JoinSet::new());
@@ -94,7 +95,7 @@ impl Link {
                 }
                 Some(_) = errands.join_next() => continue,
                 _ = beat.tick() => {
-                    if silent > SILENT_INTERVALS {
+                    if silent >= SILENT_INTERVALS {
                         return Err(broken("the master has gone silent"));
                     }
                     silent += 1;

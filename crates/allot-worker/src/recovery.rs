@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use allot_core::{Device, Grant, Inventory, Resource};
+use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName};
 use allot_proto::executor::v1::Spec;
 use allot_proto::v1::ExecutorName;
 
@@ -24,6 +24,10 @@ pub(crate) struct Survivor {
 }
 
 impl Survivor {
+    pub(crate) fn holds(&self, name: &ResourceName, address: &Address) -> bool {
+        self.grant.devices().any(|held| (held.0, held.1) == (name, address))
+    }
+
     fn new(spec: Spec, is_alive: bool) -> Option<Self> {
         Some(Self {
             name: spec.name?,
@@ -67,8 +71,7 @@ pub(crate) fn withhold_renamed(inventory: &mut Inventory, survivors: &[Survivor]
             let holds_lock = |survivor: &&Survivor| {
                 locks.paths(name, address).any(|path| survivor.lock_paths.iter().any(|it| it == path.as_os_str().as_bytes()))
             };
-            let lacks_address = |survivor: &&Survivor| !survivor.grant.devices().any(|it| (it.0, it.1) == (name, address));
-            let holder = survivors.iter().filter(holds_lock).find(lacks_address);
+            let holder = survivors.iter().filter(holds_lock).find(|survivor| !survivor.holds(name, address));
             if let Some(Survivor { name: executor, .. }) = holder {
                 let app = &executor.app_id;
                 tracing::warn!("not offering {name} {address}: {app} holds it under its earlier address; restart this worker after that");

@@ -12,6 +12,7 @@ use crate::device_locks::{self, DeviceLocks};
 use crate::executors::{Executors, Site};
 use crate::link::Link;
 use crate::machine::{self, Survey};
+use crate::recovery;
 use crate::work_dir::WorkDir;
 
 /// What sets the worker of a private cluster apart.
@@ -53,7 +54,7 @@ impl Worker {
         // Whatever started the worker may have left a pipe or a lock open, which commands must not go on holding.
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let host = settings.host.clone().unwrap_or_else(machine::host_name);
-        let found = discover(&settings.discovery, options.given)?;
+        let mut found = discover(&settings.discovery, options.given)?;
         if rustix::process::geteuid().is_root() && !settings.allow_root {
             return Err(WorkerError::Root);
         }
@@ -62,6 +63,9 @@ impl Worker {
         let path = settings.work_dir.clone().unwrap_or_else(default_dir);
         let unusable = |error| WorkerError::WorkDir(path.clone(), error);
         let work_dir = WorkDir::open(&path, &host).map_err(unusable)?;
+
+        let survivors = recovery::survivors(&work_dir.path).map_err(unusable)?;
+        found.prefer(|name, address| survivors.iter().any(|survivor| survivor.holds(name, address)));
 
         let lock_dir = settings.lock_dir.clone().unwrap_or_else(device_locks::default_dir);
         let unlockable = |error| WorkerError::LockDir(lock_dir.clone(), error);
@@ -83,7 +87,7 @@ impl Worker {
             stop_with_worker: options.transient,
             open_files_limit: machine::raise_open_files_limit(),
         };
-        let executors = Executors::recover(site, inventory).map_err(unusable)?;
+        let executors = Executors::recover(site, inventory, survivors);
         Ok(Self { host, work_dir, executors, transient: options.transient, registered: watch::Sender::new(false) })
     }
 

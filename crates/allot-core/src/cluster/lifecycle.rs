@@ -111,6 +111,7 @@ impl Cluster {
             app.executors[id.index as usize].state = ExecutorState::Ended(exit.clone());
             match exit {
                 _ if !app.hangs_on(id) => {}
+                Exit::Cancelled if !app.kill_requested => app.state = AppState::Waiting,
                 Exit::Lost(_) if app.may_run_again() => app.state = AppState::Waiting,
                 exit => app.end(now, exit),
             }

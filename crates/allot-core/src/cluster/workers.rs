@@ -20,19 +20,29 @@ impl Cluster {
             self.observe(now, &id, observation);
         }
         for executor in self.live_executors(&id) {
-            match self.executor(&executor).map(|executor| &executor.state) {
-                Some(ExecutorState::Running) if !seen.contains(&executor) => {
-                    self.executor_ended(now, &executor, Exit::Lost(format!("worker {id} came back without it")));
-                }
-                Some(ExecutorState::Stopping) if !seen.contains(&executor) => {
-                    self.executor_ended(now, &executor, Exit::Cancelled);
-                }
-                // One that is still launching never arrived, and is sent again with the desired state.
-                _ => self.executor_in_reach(&executor),
+            match self.fate_if_unreported(&executor).filter(|_| !seen.contains(&executor)) {
+                Some(exit) => self.executor_ended(now, &executor, exit),
+                None => self.executor_in_reach(&executor),
             }
         }
         self.queue.note_room(&id);
         self.outcome.workers.insert(id);
+    }
+
+    /// How an executor has ended if its worker registers without it. A launch that never arrived has not: it is sent
+    /// again with the desired state, provided that its devices are still there.
+    fn fate_if_unreported(&self, id: &ExecutorId) -> Option<Exit> {
+        let executor = self.executor(id)?;
+        let inventory = self.fleet.get(&executor.worker)?.ledger.inventory();
+        match executor.state {
+            ExecutorState::Launching
+                if executor.grant.devices().all(|(name, address, _)| inventory.offers(name, address)) =>
+            {
+                None
+            }
+            ExecutorState::Running => Some(Exit::Lost(format!("worker {} came back without it", executor.worker))),
+            _ => Some(Exit::Cancelled),
+        }
     }
 
     fn live_executors(&self, id: &WorkerId) -> Vec<ExecutorId> {

@@ -134,3 +134,13 @@ fn the_queue_and_the_history_are_bounded() {
     assert_eq!(sim.cluster.applications(0).map(|app| &app.id).collect::<Vec<_>>(), [&apps[2]]);
     assert_eq!(sim.cluster.count(AppState::Finished), 1);
 }
+
+#[test]
+fn a_launch_that_never_arrived_is_placed_again_if_its_card_has_gone() {
+    let mut sim = Sim::with_gpus(&[2]);
+    let [stays, moves] = [(); 2].map(|()| sim.try_submit(gpus("1"), OnWorkerLost::Fail).unwrap());
+    sim.register("w0", 1, Vec::new());
+    assert_eq!((sim.app(&stays).executors.len(), sim.state(&moves)), (1, AppState::Waiting));
+    sim.exit(&stays, 0);
+    assert_eq!(sim.place(&moves), "w0:0");
+}
