@@ -239,3 +239,17 @@ fn a_worker_with_an_amount_comes_back_to_the_cards_that_its_commands_hold() {
     let _second = start("b");
     assert_eq!(cluster.json(&["workers"])[1]["resources"]["gpu"], json!(["1"]));
 }
+
+#[test]
+fn a_restarted_worker_never_counts_an_executor_that_has_ended_as_running() {
+    let (cluster, mut worker) = Cluster::with_gpus(1);
+    cluster.detach(&["--gpus", "1"], &format!("echo $PPID >executor; {}", until("go")));
+    let executor = cluster.sandbox.pid_in("executor");
+    worker.process.stop(Signal::KILL);
+    cluster.sandbox.write("go", "");
+    wait_for("the executor to end", || (!is_alive(executor)).then_some(()));
+    // The end is known before the registration, so it is never logged as news.
+    let mut again = cluster.worker("w", 1, "");
+    assert_eq!(cluster.state("0"), "finished");
+    assert!(!again.process.stop(Signal::TERM).stderr.contains("exited with status"));
+}

@@ -95,7 +95,7 @@ async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
         output: &output,
         stop_with_worker: spec.stop_with_worker,
     };
-    let mut journal = Journal::create(Path::new("."))?;
+    let mut journal = Journal::open(Path::new("."))?;
     let executor = Process::find(std::process::id() as i32).map(Into::into);
     journal.append(Event::Began(Began { boot_id: machine::boot_id(), executor }))?;
 

@@ -64,8 +64,11 @@ impl Executors {
         recovery::withhold_renamed(&mut inventory, &survivors, &site.locks);
         let mut this =
             Self { site, ledger: Ledger::new(inventory), table: BTreeMap::new(), supervisors: JoinSet::new() };
-        for Survivor { name, grant, open_stdin, .. } in survivors {
-            this.follow(name, grant, open_stdin, None);
+        for Survivor { name, grant, open_stdin, result, .. } in survivors {
+            match result {
+                Some(exit) => drop(this.table.insert(folder::key(&name), Entry { name, life: Life::Ended(exit) })),
+                None => this.follow(name, grant, open_stdin, None),
+            }
         }
         this
     }

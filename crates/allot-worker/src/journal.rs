@@ -12,13 +12,14 @@ use allot_proto::executor::v1::journal_entry::Event;
 use prost::Message;
 
 use crate::folder::JOURNAL;
+use crate::machine::boot_id;
 use crate::processes::Process;
 
 pub(crate) struct Journal(File);
 
 impl Journal {
-    pub(crate) fn create(folder: &Path) -> io::Result<Self> {
-        File::options().append(true).create_new(true).open(folder.join(JOURNAL)).map(Self)
+    pub(crate) fn open(folder: &Path) -> io::Result<Self> {
+        File::options().append(true).create(true).open(folder.join(JOURNAL)).map(Self)
     }
 
     pub(crate) fn append(&mut self, event: Event) -> io::Result<()> {
@@ -34,10 +35,20 @@ pub(crate) struct History {
     pub(crate) executor: Option<Process>,
     pub(crate) task: Option<Process>,
     pub(crate) exit: Option<Exit>,
-    pub(crate) emptied: bool,
+    emptied: bool,
 }
 
 impl History {
+    /// How the executor ended, if the journal alone proves that no process of it is left.
+    pub(crate) fn result(&self) -> Option<Exit> {
+        if self.boot.as_ref().is_some_and(|boot| *boot != boot_id()) {
+            // A shutdown sends TERM to everything, so dying of a signal then says nothing about the command.
+            let exit = self.exit.clone().filter(|exit| !matches!(exit, Exit::Signal(_)));
+            return exit.or(Some(Exit::Lost("its machine was restarted".into())));
+        }
+        self.exit.clone().filter(|_| self.emptied)
+    }
+
     /// Reads up to the first entry that is not whole.
     pub(crate) fn read(folder: &Path) -> io::Result<Self> {
         let bytes = match std::fs::read(folder.join(JOURNAL)) {
@@ -57,5 +68,35 @@ impl History {
             }
         }
         Ok(history)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use allot_proto::executor::v1::Began;
+
+    use super::*;
+
+    fn result(boot_id: String, exit: Option<Exit>, emptied: bool) -> Option<Exit> {
+        let folder = tempfile::tempdir().unwrap();
+        let mut journal = Journal::open(folder.path()).unwrap();
+        let events = [
+            Some(Event::Began(Began { boot_id, executor: None })),
+            exit.map(|it| Event::TaskEnded(it.into())),
+            emptied.then_some(Event::Emptied(true)),
+        ];
+        events.into_iter().flatten().for_each(|event| journal.append(event).unwrap());
+        journal.0.write_all(b"\x7fa torn entry").unwrap();
+        History::read(folder.path()).unwrap().result()
+    }
+
+    #[test]
+    fn a_result_needs_an_empty_tree_or_a_reboot() {
+        let lost = Some(Exit::Lost("its machine was restarted".into()));
+        assert_eq!(result(boot_id(), Some(Exit::Code(3)), true), Some(Exit::Code(3)));
+        assert_eq!(result(boot_id(), Some(Exit::Code(3)), false), None);
+        assert_eq!(result("earlier".into(), Some(Exit::Code(3)), false), Some(Exit::Code(3)));
+        assert_eq!(result("earlier".into(), Some(Exit::Signal(15)), true), lost);
+        assert_eq!(result("earlier".into(), None, false), lost);
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName};
+use allot_core::{Address, Device, Exit, Grant, Inventory, Resource, ResourceName};
 use allot_proto::executor::v1::Spec;
 use allot_proto::v1::ExecutorName;
 
@@ -19,6 +19,8 @@ pub(crate) struct Survivor {
     pub(crate) name: ExecutorName,
     pub(crate) grant: Grant,
     pub(crate) open_stdin: bool,
+    /// Set if it has ended. The master may know that already, and may have given its devices to the next.
+    pub(crate) result: Option<Exit>,
     /// The device locks that it still holds.
     lock_paths: Vec<Vec<u8>>,
 }
@@ -28,12 +30,13 @@ impl Survivor {
         self.grant.devices().any(|held| (held.0, held.1) == (name, address))
     }
 
-    fn new(spec: Spec, is_alive: bool) -> Option<Self> {
+    fn new(spec: Spec, is_alive: bool, result: Option<Exit>) -> Option<Self> {
         Some(Self {
             name: spec.name?,
             grant: spec.grant?.try_into().ok()?,
             open_stdin: spec.command?.open_stdin,
-            lock_paths: if is_alive { spec.lock_paths } else { Vec::new() },
+            lock_paths: if is_alive && result.is_none() { spec.lock_paths } else { Vec::new() },
+            result,
         })
     }
 }
@@ -47,8 +50,9 @@ pub(crate) fn survivors(work_dir: &Path) -> io::Result<Vec<Survivor>> {
             continue;
         }
         let is_alive = orphans::is_locked(&folder);
-        match folder::read_spec(&folder.live).ok().and_then(|spec| Survivor::new(spec, is_alive)) {
-            Some(survivor) if is_alive || History::read(&folder.live)?.boot.is_some() => survivors.push(survivor),
+        let history = History::read(&folder.live)?;
+        match folder::read_spec(&folder.live).ok().and_then(|spec| Survivor::new(spec, is_alive, history.result())) {
+            Some(survivor) if is_alive || history.boot.is_some() => survivors.push(survivor),
             None if is_alive => {
                 let path = folder.live.display();
                 return Err(io::Error::other(format!("the executor in {path} runs, but its record is damaged")));

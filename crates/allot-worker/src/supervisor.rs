@@ -7,6 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use allot_core::Exit;
+use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Call, Reply, Spec, call, reply};
 use prost::Message;
 use tokio::net::UnixStream;
@@ -16,8 +17,7 @@ use tokio::sync::watch;
 use crate::executor::PROGRAM_NAME;
 use crate::folder::{ALIVE, COMPLAINTS, Folder, SPEC};
 use crate::frames::{Frames, PROTOCOL_VERSION};
-use crate::journal::History;
-use crate::machine::boot_id;
+use crate::journal::{History, Journal};
 use crate::orphans;
 
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
@@ -124,21 +124,22 @@ impl Supervisor {
                 }
             }
         };
-        if history.boot.as_ref().is_some_and(|boot| *boot != boot_id()) {
-            // A shutdown sends TERM to everything, so dying of a signal then says nothing about the command.
-            let exit = history.exit.filter(|exit| !matches!(exit, Exit::Signal(_)));
-            return exit.unwrap_or(Exit::Lost("its machine was restarted".into()));
+        if let Some(exit) = history.result() {
+            return exit;
         }
-        if !history.emptied {
-            orphans::sweep(&self.folder, &history, just_died, self.grace).await;
-        }
-        history.exit.unwrap_or_else(|| {
+        orphans::sweep(&self.folder, &history, just_died, self.grace).await;
+        let exit = history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);
             Exit::Failed(format!(
                 "its executor process died{}, so it was stopped; run it again",
                 how.map(|it| format!(" ({it})")).unwrap_or_default()
             ))
-        })
+        });
+        // For the next worker, should this one go before the master has acknowledged the result.
+        let events = [Event::TaskEnded(exit.clone().into()), Event::Emptied(true)];
+        let _ = Journal::open(&self.folder.live)
+            .and_then(|mut journal| events.into_iter().try_for_each(|it| journal.append(it)));
+        exit
     }
 }
