@@ -77,7 +77,7 @@ async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
         Query::Status(format) => present(&format, &client.status().await?, json::status, tables::status),
         Query::Workers(format) => present(&format, &*client.workers().await?, json::workers, tables::workers),
         Query::Devices(format) => present(&format, &*client.devices().await?, json::devices, tables::devices),
-        Query::Apps(format) => present(&format, &*client.applications(&[]).await?, json::apps, tables::apps),
+        Query::Apps(format) => present(&format, &*client.applications().await?, json::apps, tables::apps),
         Query::Show(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::app, tables::app),
         Query::Why(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::why, why),
         Query::Logs { app, follow } => match logs(client, &app, follow).await {

@@ -6,7 +6,6 @@ use allot_config::{Role, state_dir};
 use allot_master::Master;
 use allot_worker::{Worker, WorkerOptions};
 use clap::{CommandFactory, Parser};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::Builder;
 
 use crate::args::{self, MasterArgs, WorkerArgs};
@@ -35,9 +34,7 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
         .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
     let settings = args::load(&sources)?.master(|_| state_dir().join("master"))?;
     terminal::log_everything();
-    // Every worker and every attached client is a connection.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    allot_worker::raise_open_files_limit();
     let stops = Stops::listen(false)?;
     let master = Master::bind(settings).await?;
     tracing::info!("listening on {}", master.address());

@@ -1,13 +1,11 @@
 //! Following an application until it ends: what it waits for, its output, and its exit status.
 
-use std::cell::Cell;
 use std::io::{self, Write};
 use std::time::Duration;
 
 use allot_client::Client;
 use allot_core::{Exit, Explanation};
 use allot_proto::v1::{Application, ApplicationState, ExecutorState, ReadLogsRequest, ReadLogsResponse};
-
 use tokio::sync::watch;
 
 use crate::failure::OWN_FAILURE;
@@ -92,12 +90,11 @@ pub(crate) fn never_started(app: &Application, index: usize) -> bool {
 pub(crate) struct Following<'a> {
     client: &'a Client,
     latest: watch::Sender<Application>,
-    is_incomplete: Cell<bool>,
 }
 
 impl<'a> Following<'a> {
     pub(crate) fn new(client: &'a Client, app: Application) -> Self {
-        Self { client, latest: watch::Sender::new(app), is_incomplete: Cell::new(false) }
+        Self { client, latest: watch::Sender::new(app) }
     }
 
     pub(crate) fn id(&self) -> String {
@@ -136,25 +133,26 @@ impl<'a> Following<'a> {
 
     /// The same, once all its output has been shown as well.
     pub(crate) async fn with_output(&self) -> anyhow::Result<Application> {
-        let (app, ()) = tokio::try_join!(self.to_the_end(), self.show_attempts())?;
-        if self.is_incomplete.get() { Err(incomplete(&app)) } else { Ok(app) }
+        let (app, is_incomplete) = tokio::try_join!(self.to_the_end(), self.show_attempts())?;
+        if is_incomplete { Err(incomplete(&app)) } else { Ok(app) }
     }
 
-    async fn show_attempts(&self) -> anyhow::Result<()> {
-        let mut updates = self.updates();
+    /// Returns whether a worker had dropped part of the output.
+    async fn show_attempts(&self) -> anyhow::Result<bool> {
+        let (mut updates, mut is_incomplete) = (self.updates(), false);
         let mut index = updates.borrow().executors.len().saturating_sub(1);
         while updates.wait_for(|app| app.executors.len() > index || app.exit.is_some()).await?.executors.len() > index {
-            self.show_attempt(index).await?;
+            self.show_attempt(index, &mut is_incomplete).await?;
             index += 1;
             if let Some(next) = self.latest.borrow().executors.get(index) {
                 terminal::say(format_args!("it was lost on its worker, so it starts again on {}", next.worker_id));
             }
         }
-        Ok(())
+        Ok(is_incomplete)
     }
 
     /// Shows one executor's output to its end, or until that executor is given up for lost.
-    async fn show_attempt(&self, index: usize) -> anyhow::Result<()> {
+    async fn show_attempt(&self, index: usize, is_incomplete: &mut bool) -> anyhow::Result<()> {
         let executor_index = Some(index as u32);
         let mut reader =
             self.client.logs(ReadLogsRequest { app_id: self.id(), executor_index, follow: true, ..Default::default() });
@@ -168,7 +166,7 @@ impl<'a> Following<'a> {
             };
             tokio::select! {
                 chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
-                    Ok(Some(chunk)) if chunk.incomplete => self.is_incomplete.set(true),
+                    Ok(Some(chunk)) if chunk.incomplete => *is_incomplete = true,
                     Ok(Some(chunk)) => show(chunk).await?,
                     Ok(None) => return Ok(()),
                     Err(error) => return self.explain_missing_output(index, error).await,

@@ -14,7 +14,6 @@ use crate::attached::run_attached;
 use crate::commands::connect;
 use crate::failure::Usage;
 use crate::local::LocalCluster;
-
 use crate::{following, input, terminal};
 
 fn add_flags(args: &RunArgs, sources: Sources) -> Result<Sources, Usage> {
@@ -95,7 +94,7 @@ pub(crate) async fn run(args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources)
             OnWorkerLost::Wait => v1::OnWorkerLost::Wait,
             OnWorkerLost::Fail => v1::OnWorkerLost::Fail,
         }),
-        wait_for_workers: wanted.wait_for_workers && !args.local,
+        wait_for_workers: wanted.wait_for_workers,
         idempotency_key: String::new(),
     };
     if args.detach {

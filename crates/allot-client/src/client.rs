@@ -165,11 +165,10 @@ impl Client {
         Ok(response.application.unwrap_or_default())
     }
 
-    /// The applications in these states, or all if none is given.
-    pub async fn applications(&self, states: &[v1::ApplicationState]) -> Result<Vec<Application>, ClientError> {
+    /// All applications.
+    pub async fn applications(&self) -> Result<Vec<Application>, ClientError> {
         let call = |mut stub: Stub, page_token| async move {
-            let states = states.iter().map(|state| (*state).into()).collect();
-            stub.list_applications(v1::ListApplicationsRequest { page_size: 0, page_token, states }).await
+            stub.list_applications(v1::ListApplicationsRequest { page_token, ..Default::default() }).await
         };
         self.list(call, |page| (page.applications, page.next_page_token)).await
     }

@@ -69,6 +69,15 @@ impl Spec {
     pub(crate) fn is_for(&self, roles: &[Role]) -> bool {
         self.roles.iter().any(|role| roles.contains(role))
     }
+
+    /// Why a program with these roles accepts the key and does not act on it, if that is so.
+    pub(crate) fn idle_for(&self, roles: &[Role]) -> Option<&'static str> {
+        self.idle.filter(|(idle, _)| idle.iter().any(|role| roles.contains(role))).map(|(_, why)| why)
+    }
+}
+
+pub(crate) fn is_daemon(roles: &[Role]) -> bool {
+    roles.contains(&Master) || roles.contains(&Worker)
 }
 
 /// What stands for `{name}` in the key, if the key has that spelling. A name may have dots in it.

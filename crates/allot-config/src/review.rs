@@ -24,8 +24,8 @@ pub(crate) fn warnings(settings: &Settings, roles: &[Role]) -> Vec<String> {
 
 fn about_known(settings: &Settings, entry: &Entry, spec: &Spec, roles: &[Role]) -> Option<String> {
     if !spec.is_for(roles) {
-        return match spec.idle {
-            Some((idle, why)) if idle.iter().any(|role| roles.contains(role)) => Some(format!("has no effect: {why}")),
+        return match spec.idle_for(roles) {
+            Some(why) => Some(format!("has no effect: {why}")),
             _ if matches!(entry.origin, Origin::Conf | Origin::Embedded(_)) => {
                 Some("has no effect: it is not read here".into())
             }
@@ -46,7 +46,7 @@ fn about_known(settings: &Settings, entry: &Entry, spec: &Spec, roles: &[Role]) 
 
 fn about_unknown(entry: &Entry, roles: &[Role]) -> Option<String> {
     let key = entry.key.as_str();
-    let is_daemon = roles.contains(&Role::Master) || roles.contains(&Role::Worker);
+    let is_daemon = keys::is_daemon(roles);
     let was_typed = entry.origin == Origin::Conf;
     let word = if key == "export" { entry.value.split('=').next().unwrap_or_default() } else { key };
     if let Some(spec) = ALL.iter().find(|spec| spec.is_for(roles) && spec.variables.contains(&word)) {

@@ -73,7 +73,7 @@ impl Layers {
 }
 
 fn concerns(spec: &Spec, roles: &[Role]) -> bool {
-    spec.is_for(roles) || spec.idle.is_some_and(|(idle, _)| idle.iter().any(|role| roles.contains(role)))
+    spec.is_for(roles) || spec.idle_for(roles).is_some()
 }
 
 impl Sources {
@@ -177,7 +177,7 @@ impl Sources {
             ConfigError::new(Problem::BadUnicodeEscape, message)
         })?;
         // A daemon reads the file once. A client would repeat remarks on other programs' keys with every command.
-        let is_daemon = self.roles.contains(&Role::Master) || self.roles.contains(&Role::Worker);
+        let is_daemon = crate::keys::is_daemon(&self.roles);
         for slip in parsed.slips {
             if is_daemon || ALL.iter().any(|spec| spec.is_for(&[Role::Client]) && spec.matches(&slip.key)) {
                 layers.warnings.push(format!("{}:{}: {:?}: {}", path.display(), slip.line, slip.key, slip.advice));

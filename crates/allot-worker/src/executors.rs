@@ -85,10 +85,6 @@ impl Executors {
         self.table.values().map(Entry::observed).collect()
     }
 
-    pub(crate) fn running(&self) -> usize {
-        self.supervisors.len()
-    }
-
     /// An executor's folder, and news of its output if there may be more.
     pub(crate) fn output(&self, name: &ExecutorName) -> (Folder, Option<watch::Receiver<()>>) {
         let key = folder::key(name);
@@ -193,12 +189,19 @@ impl Executors {
         }
     }
 
-    pub(crate) fn stop_all(&self) {
-        for entry in self.table.values() {
-            if let Life::Running { stop, .. } = &entry.life {
-                stop.send_replace(true);
+    /// Ends the executors if they are not to outlive this worker. Returns how many are left running.
+    pub(crate) async fn leave(mut self) -> usize {
+        if self.site.stop_with_worker {
+            for entry in self.table.values() {
+                if let Life::Running { stop, .. } = &entry.life {
+                    stop.send_replace(true);
+                }
+            }
+            while !self.supervisors.is_empty() {
+                self.next_end().await;
             }
         }
+        self.supervisors.len()
     }
 
     /// Waits for an executor's last process to go, and returns the report of that. Safe to cancel.

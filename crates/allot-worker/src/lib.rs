@@ -19,5 +19,5 @@ mod worker;
 
 pub use error::WorkerError;
 pub use executor::{become_executor_if_asked, is_reserved_variable};
-pub use machine::{Survey, machine_cores, survey};
+pub use machine::{Survey, machine_cores, raise_open_files_limit, survey};
 pub use worker::{Worker, WorkerOptions};

@@ -65,9 +65,9 @@ pub(crate) fn nanoseconds_since_boot() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-/// Lets this process open as many files as it may, since each executor and each reader takes a few. Returns the limit
+/// Lets this process open as many files as it may, since each connection and executor takes some. Returns the limit
 /// that it had, which is the one that commands expect.
-pub(crate) fn raise_open_files_limit() -> Option<u64> {
+pub fn raise_open_files_limit() -> Option<u64> {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     limit.current

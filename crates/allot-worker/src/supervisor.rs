@@ -76,7 +76,7 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     /// Returns once no process of the executor is left.
-    pub(crate) async fn run(mut self) -> Exit {
+    pub(crate) async fn run(self) -> Exit {
         let mut stop = self.stop.clone();
         let pass_on_stop = async {
             if stop.wait_for(|stop| *stop).await.is_ok() {
@@ -85,16 +85,14 @@ impl Supervisor {
             std::future::pending().await
         };
         let mut just_died = self.child.is_some();
-        let reported = tokio::select! { reported = self.follow(&mut just_died) => reported,
+        let reported = tokio::select! {
+            reported = self.follow(&mut just_died) => reported,
             never = pass_on_stop => never,
         };
-        match (reported, self.child.take()) {
+        match reported {
             // The runtime reaps a dropped child, so the result need not wait for that.
-            (Some(exit), _) => exit,
-            (None, Some(mut child)) => {
-                self.investigate(just_died, child.wait().await.ok().map(|it| it.to_string())).await
-            }
-            (None, None) => self.investigate(just_died, None).await,
+            Some(exit) => exit,
+            None => self.investigate(just_died).await,
         }
     }
 
@@ -114,7 +112,11 @@ impl Supervisor {
     }
 
     /// The executor process has gone without a word to this worker.
-    async fn investigate(&self, just_died: bool, how: Option<String>) -> Exit {
+    async fn investigate(mut self, just_died: bool) -> Exit {
+        let how = match &mut self.child {
+            Some(child) => child.wait().await.ok().map(|status| status.to_string()),
+            None => None,
+        };
         let history = loop {
             match History::read(&self.folder.live) {
                 Ok(history) => break history,

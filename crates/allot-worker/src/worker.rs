@@ -32,7 +32,6 @@ pub struct Worker {
     host: String,
     work_dir: WorkDir,
     executors: Executors,
-    transient: bool,
     registered: watch::Sender<bool>,
 }
 
@@ -88,7 +87,7 @@ impl Worker {
             open_files_limit: machine::raise_open_files_limit(),
         };
         let executors = Executors::recover(site, inventory, survivors);
-        Ok(Self { host, work_dir, executors, transient: options.transient, registered: watch::Sender::new(false) })
+        Ok(Self { host, work_dir, executors, registered: watch::Sender::new(false) })
     }
 
     /// Its id.
@@ -117,13 +116,8 @@ impl Worker {
             refusal = self.stay_linked(masters) => Err(refusal),
             () = stop => Ok(()),
         };
-        if self.transient {
-            self.executors.stop_all();
-            while self.executors.running() > 0 {
-                self.executors.next_end().await;
-            }
-        }
-        result.map(|()| self.executors.running())
+        let left = self.executors.leave().await;
+        result.map(|()| left)
     }
 
     async fn stay_linked(&mut self, masters: &[MasterAddress]) -> WorkerError {

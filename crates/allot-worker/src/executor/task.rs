@@ -46,8 +46,9 @@ pub(super) fn start(
     stdout: PipeWriter,
     stderr: PipeWriter,
 ) -> Result<Pid, String> {
-    let (command, worker) = (spec.command.clone().unwrap_or_default(), &spec.worker_id);
-    let Invocation { argv, mut env, directory } = Invocation::try_from(&command).map_err(|error| error.to_string())?;
+    let absent = Default::default();
+    let (command, worker) = (spec.command.as_ref().unwrap_or(&absent), &spec.worker_id);
+    let Invocation { argv, mut env, directory } = Invocation::try_from(command).map_err(|error| error.to_string())?;
     let grant = spec.grant.clone().unwrap_or_default().try_into().map_err(|error| format!("{error}"))?;
     environment::complete(&mut env, &spec.name.clone().unwrap_or_default(), &grant);
 
