@@ -112,6 +112,23 @@ impl Cluster {
         self.json(&["show", id])["state"].as_str().unwrap().into()
     }
 
+    /// Waits until that many of the application's tasks are `running`, `finished` or `failed`.
+    #[track_caller]
+    pub(crate) fn wait_for_tasks(&self, id: &str, state: &str, count: u64) {
+        wait_for(&format!("{count} tasks of {id} to be {state}"), || {
+            (self.json(&["show", id])["tasks"][state] == count).then_some(())
+        });
+    }
+
+    /// Waits until this much of each card is held, by worker and address.
+    #[track_caller]
+    pub(crate) fn wait_for_cards(&self, used: &[f64]) {
+        let is_so = |cards: Value| {
+            cards.as_array().unwrap().iter().map(|it| it["used"].as_f64().unwrap()).eq(used.iter().copied())
+        };
+        wait_for(&format!("the cards to be used as {used:?}"), || is_so(self.json(&["devices"])).then_some(()));
+    }
+
     #[track_caller]
     pub(crate) fn wait_for_worker(&self, id: &str, field: &str, value: Value) {
         let is_so = |worker: &Value| worker["id"] == id && worker[field] == value;

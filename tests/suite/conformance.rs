@@ -4,8 +4,11 @@
 
 mod discovery;
 mod placement;
+mod profiles;
 mod properties;
+mod task_assignment;
 mod worker_resources;
+mod yarn;
 
 use std::path::PathBuf;
 
@@ -41,6 +44,22 @@ fn cases(family: &str) -> Vec<Case> {
     text.lines().filter(|line| !line.trim().is_empty()).map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// Makes `1.0` equal to `1`.
+fn by_value(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => fields.into_iter().map(|(key, field)| (key, by_value(field))).collect(),
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap().to_string().parse().unwrap(),
+        other => other,
+    }
+}
+
+/// A case's settings as `--conf` arguments.
+fn conf_args(input: &Value) -> Vec<String> {
+    let pairs =
+        input["conf"].as_object().unwrap().iter().map(|(key, value)| format!("{key}={}", value.as_str().unwrap()));
+    pairs.flat_map(|pair| ["--conf".into(), pair]).collect()
+}
+
 fn agrees_with_spark(family: &str, answer: fn(&Value) -> Answer, betters: &[&str]) {
     let cases = cases(family);
     assert!(!cases.is_empty());
@@ -49,7 +68,7 @@ fn agrees_with_spark(family: &str, answer: fn(&Value) -> Answer, betters: &[&str
         let Answer { value, said } = answer(&case.input);
         if case.spark_quirk && !betters.contains(&&*case.better) {
             failures.push(format!("{}: no test for {:?}", case.id, case.better));
-        } else if !case.spark_quirk && value != case.expect {
+        } else if !case.spark_quirk && value != by_value(case.expect.clone()) {
             failures.push(format!("{}: expected {}, got {value}\n  {said}", case.id, case.expect));
         }
     }

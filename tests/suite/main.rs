@@ -1,8 +1,10 @@
 //! The conformance cases and the end-to-end tests, in one binary so that they are linked once.
 
+mod arrays;
 mod cluster;
 mod conformance;
 mod discovery;
+mod failures;
 mod grpc;
 mod killing;
 mod local;
@@ -13,3 +15,5 @@ mod running;
 mod sandbox;
 mod settings;
 mod sharing;
+mod stages;
+mod yarn;

@@ -29,7 +29,7 @@ fn every_query_tells_the_same_story_as_a_table_and_as_json() {
     );
     let shown = cluster.json(&["show", "0"]);
     assert_eq!((&shown["state"], &shown["exit"]), (&json!("failed"), &json!({"code": 3})));
-    assert_eq!(shown["tasks"], json!({"total": 1, "finished": 0, "failed": 1}));
+    assert_eq!(shown["tasks"], json!({"total": 1, "finished": 0, "failed": 1, "running": 0, "retried": 0}));
     assert_eq!(cluster.json(&["apps"])[0], shown);
     assert_eq!(cluster.json(&["why", "0"])["reason"], "exited with status 3");
     assert_eq!(cluster.json(&["logs", "0"]), json!({"stdout": "out\n", "stderr": "err\n"}));

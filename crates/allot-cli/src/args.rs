@@ -1,12 +1,14 @@
 //! The command lines. Values that are also settings stay text here, so that one parser checks them wherever they
 //! were written.
 
-use std::ffi::OsString;
+mod work;
+
 use std::path::PathBuf;
 
 use allot_config::{ConfigError, Role, Settings, Sources};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 
+pub(crate) use self::work::{FollowArgs, LaunchArgs, OnWorkerLost, ProfileArgs, RunArgs, SubmitArgs};
 use crate::terminal;
 
 #[derive(Debug, Args)]
@@ -124,8 +126,18 @@ pub(crate) struct ClientArgs {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Run a command on the cluster, stream its output, and exit with its status
-    Run(RunArgs),
+    /// Run a command or an array of tasks on the cluster, stream the output, and exit with its status
+    Run(Box<RunArgs>),
+    /// Run the stages of a job file
+    Submit(SubmitArgs),
+    /// Run again those tasks of an array or a job that did not succeed
+    Rerun {
+        /// The application's id, or the number at its end
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        id: String,
+        #[command(flatten)]
+        follow: FollowArgs,
+    },
     /// Run a master and a worker on this machine
     Local(LocalArgs),
     #[command(flatten)]
@@ -142,6 +154,16 @@ pub(crate) enum Command {
     Plan {
         /// A JSON file of workers and applications
         file: PathBuf,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Work out how many tasks an executor runs at once, and what would sit idle
+    Profile(ProfileArgs),
+    /// Work out the containers that Spark would ask YARN for
+    Yarn {
+        /// The types that YARN knows besides memory and vcores; any other is refused [default: all]
+        #[arg(long, value_name = "A,B")]
+        resource_types: Option<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -164,13 +186,7 @@ pub(crate) enum Query {
     /// Say what an application is doing or waiting for
     Why(OneApp),
     /// Print an application's stdout and stderr
-    Logs {
-        #[command(flatten)]
-        app: OneApp,
-        /// Go on until it has ended
-        #[arg(short, long, conflicts_with = "json")]
-        follow: bool,
-    },
+    Logs(LogsArgs),
     /// Wait for an application to end, and exit with its status
     Wait(OneApp),
     /// End an application, and wait until its last process is gone
@@ -200,6 +216,24 @@ pub(crate) struct OneApp {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct LogsArgs {
+    #[command(flatten)]
+    pub(crate) app: OneApp,
+    /// Go on until it has ended
+    #[arg(short, long, conflicts_with = "json")]
+    pub(crate) follow: bool,
+    /// Only this task, byte for byte
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) task: Option<u32>,
+    /// Only this stage of a job
+    #[arg(long, value_name = "NAME")]
+    pub(crate) stage: Option<String>,
+    /// Begin each line with the number of its task
+    #[arg(long)]
+    pub(crate) tag: bool,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct LocalArgs {
     /// Make devices up instead of finding them, as in gpu=4,fpga=2
     #[arg(long, value_name = "NAME=N,...")]
@@ -212,57 +246,4 @@ pub(crate) struct LocalArgs {
     pub(crate) webui_port: Option<String>,
     #[command(flatten)]
     pub(crate) machine: MachineArgs,
-}
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-pub(crate) enum OnWorkerLost {
-    /// Run it again elsewhere
-    Rerun,
-    /// Wait for the worker to return
-    Wait,
-    /// Record it as failed
-    Fail,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct RunArgs {
-    /// GPUs: whole ones such as 2, or a share of one such as 0.25 or 1/3
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    pub(crate) gpus: Option<String>,
-    /// The same for any resource, as in fpga=1; may repeat
-    #[arg(long, value_name = "NAME=X")]
-    pub(crate) resource: Vec<String>,
-    /// Cores to reserve [default: 1]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    pub(crate) cpus: Option<String>,
-    /// Memory to reserve, such as 8g [default: none]
-    #[arg(long, value_name = "SIZE")]
-    pub(crate) memory: Option<String>,
-    /// A name for lists [default: the program's]
-    #[arg(long)]
-    pub(crate) name: Option<String>,
-    /// Set a variable, or with NAME alone pass yours on; may repeat
-    #[arg(long, value_name = "NAME=VALUE")]
-    pub(crate) env: Vec<OsString>,
-    /// Do not pass your environment on
-    #[arg(long)]
-    pub(crate) clean_env: bool,
-    /// Start here instead of in the current directory
-    #[arg(long, value_name = "DIR")]
-    pub(crate) chdir: Option<PathBuf>,
-    /// What to do if its worker is lost
-    #[arg(long, value_enum, value_name = "ACTION", default_value = "rerun")]
-    pub(crate) on_worker_lost: OnWorkerLost,
-    /// Print the application's id and return
-    #[arg(long, conflicts_with = "local")]
-    pub(crate) detach: bool,
-    /// Use a private cluster on this machine that lasts as long as the command
-    #[arg(long)]
-    pub(crate) local: bool,
-    /// With --local: make devices up instead of finding them, as in gpu=4,fpga=2
-    #[arg(long, value_name = "NAME=N,...", requires = "local")]
-    pub(crate) fake: Option<String>,
-    /// The program and its arguments, passed as they are; no shell is involved
-    #[arg(required = true, trailing_var_arg = true)]
-    pub(crate) command: Vec<OsString>,
 }

@@ -1,15 +1,17 @@
-//! An attached `allot run`: what signals, a closed pipe and broken input mean for the command.
+//! Staying with submitted work: what signals, a closed pipe and broken input mean for it.
 
 use std::io;
 
 use allot_client::Client;
 use allot_config::MasterAddress;
-use allot_proto::v1;
+
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::commands::connect;
 use crate::following::{self, Closed, Following};
+use crate::launch::Work;
 use crate::signals::Stops;
+use crate::task_logs::Selection;
 use crate::{input, terminal};
 
 const SIGPIPE: u8 = 13;
@@ -28,17 +30,25 @@ fn only_one_reader_has_gone() -> bool {
         || rustix::fs::fstat(&stdout).map(identity) == rustix::fs::fstat(&stderr).map(identity)
 }
 
-/// Submits the command and stays with it. Returns the status to exit with.
+pub(crate) struct Attachment {
+    /// Whether the cluster ends with this process.
+    pub(crate) is_private: bool,
+    pub(crate) tag: bool,
+    /// Turns the application's own status into ours.
+    pub(crate) status: fn(u8) -> u8,
+}
+
+/// Submits the work and stays with it. Returns the status to exit with.
 pub(crate) async fn run_attached(
     masters: &[MasterAddress],
-    submission: v1::SubmitRequest,
-    is_private: bool,
+    work: Work<'_>,
+    Attachment { is_private, tag, status }: Attachment,
 ) -> anyhow::Result<u8> {
     let client = connect(masters).await?;
     // Before submitting, so that an early Ctrl-C cannot leave the command behind.
     let mut stops = Stops::listen(is_private)?;
-    let has_input = submission.command.as_ref().is_some_and(|command| command.open_stdin);
-    let mut submitting = std::pin::pin!(client.submit(submission));
+    let has_input = matches!(&work, Work::New(it) if it.command.as_ref().is_some_and(|command| command.open_stdin));
+    let mut submitting = std::pin::pin!(work.send(&client));
     let (app, early_signal) = tokio::select! {
         app = &mut submitting => (app?, None),
         signal = stops.next() => tokio::select! {
@@ -55,13 +65,15 @@ pub(crate) async fn run_attached(
         }
         Ok(())
     };
-    let mut finishing = std::pin::pin!(async { tokio::try_join!(following.with_output(), feed) });
+    let mut finishing = std::pin::pin!(following.with_progress(async {
+        tokio::try_join!(following.with_output(Selection { tag, ..Default::default() }), feed)
+    }));
     let signal = tokio::select! {
         biased;
         Some(signal) = std::future::ready(early_signal) => signal,
         signal = stops.next() => signal,
         ended = &mut finishing => return match ended {
-            Ok((app, ())) => Ok(following::exit_status(&app)),
+            Ok((app, ())) => Ok(status(following::exit_status(&app, is_private))),
             Err(error) if error.is::<Closed>() && only_one_reader_has_gone() => {
                 client.kill(&id).await?;
                 Ok(128 + SIGPIPE)
@@ -71,6 +83,10 @@ pub(crate) async fn run_attached(
         },
     };
     stop(&client, &id, finishing, &mut stops).await?;
+    let app = following.updates().borrow().clone();
+    if app.job.is_some() && app.exit.is_some() {
+        following::exit_status(&app, is_private);
+    }
     Ok(128 + signal)
 }
 

@@ -4,15 +4,16 @@ use std::process::ExitCode;
 
 use allot_client::{Client, ClientError};
 use allot_config::{MasterAddress, Role};
-use allot_proto::v1::{Application, ReadLogsRequest};
+use allot_proto::v1::Application;
 use clap::{CommandFactory, Parser};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::runtime::Builder;
 
 use crate::args::{self, ClientArgs, Command, Format, OneApp, Query};
 use crate::failure::{self, OWN_FAILURE, Usage, conclude};
 use crate::following::{self, Closed, Following};
-use crate::{check, json, local, plan, run, signals, tables, terminal};
+use crate::launch::{self, Work};
+use crate::{check, json, local, logs, plan, profile, run, signals, submit, tables, terminal, yarn};
 
 /// Runs `allot`.
 pub fn client_main() -> ExitCode {
@@ -31,11 +32,15 @@ pub fn client_main() -> ExitCode {
         }
     };
     let passes_status_on = matches!(args.command, Command::Run(_) | Command::Query(Query::Wait(_)));
-    if !passes_status_on {
-        return conclude(Builder::new_current_thread(), failure::status, dispatch(args));
+    let is_daemon = matches!(args.command, Command::Local(_));
+    let status = conclude(
+        Builder::new_current_thread(),
+        if passes_status_on { |_| OWN_FAILURE } else { failure::status },
+        dispatch(args),
+    );
+    if !is_daemon {
+        signals::die_if_ctrl_c_was_pressed();
     }
-    let status = conclude(Builder::new_current_thread(), |_| OWN_FAILURE, dispatch(args));
-    signals::die_if_ctrl_c_was_pressed();
     status
 }
 
@@ -45,15 +50,21 @@ pub(crate) async fn connect(masters: &[MasterAddress]) -> Result<Client, ClientE
 
 async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyhow::Result<u8> {
     let needs_master = match &command {
-        Command::Run(args) => !args.local,
-        command => matches!(command, Command::Query(_)),
+        Command::Run(args) => !args.launch.local,
+        Command::Submit(args) => !args.launch.local,
+        command => matches!(command, Command::Query(_) | Command::Rerun { .. }),
     };
     if master.is_some() && !needs_master {
         return Err(Usage("--master was given, but this command uses no other master; leave it out".into()).into());
     }
     let sources = |roles: &[Role]| settings.sources(roles).flag(Role::Client, "--master", master.as_deref());
     match command {
-        Command::Run(args) => return run::run(args, sources).await,
+        Command::Run(args) => return run::run(*args, sources).await,
+        Command::Submit(args) => return submit::submit(args, sources).await,
+        Command::Rerun { id, follow } => {
+            let masters = args::load(&sources(&[Role::Client]))?.masters()?;
+            return launch::send(&masters, Work::Rerun(&id), &follow, submit::status).await;
+        }
         Command::Local(args) => return local::local(args, &settings).await,
         Command::Query(query) => {
             let masters = args::load(&sources(&[Role::Client]))?.masters()?;
@@ -61,6 +72,10 @@ async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyho
         }
         Command::Discover { name, json: _ } => check::discover(&name, &settings)?,
         Command::Plan { file, format } => plan::plan(&file, &settings, format.json)?,
+        Command::Profile(args) => profile::profile(&args, sources)?,
+        Command::Yarn { resource_types, format } => {
+            yarn::yarn(&args::load(&sources(&[Role::Yarn]))?, resource_types.as_deref(), format.json)?
+        }
         Command::Settings => terminal::print(allot_config::reference_page().trim_end())?,
     }
     Ok(0)
@@ -80,16 +95,17 @@ async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
         Query::Apps(format) => present(&format, &*client.applications().await?, json::apps, tables::apps),
         Query::Show(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::app, tables::app),
         Query::Why(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::why, why),
-        Query::Logs { app, follow } => match logs(client, &app, follow).await {
+        Query::Logs(args) => match logs::logs(client, &args).await {
             Err(error) if !error.is::<Closed>() => Err(error),
             _ => Ok(0),
         },
         Query::Wait(OneApp { id, format }) => {
-            let app = Following::new(client, client.application(&id).await?).to_the_end().await?;
+            let following = Following::new(client, client.application(&id).await?);
+            let app = following.with_progress(following.to_the_end()).await?;
             if format.json {
                 terminal::print_json(&json::app(&app))?;
             }
-            Ok(following::exit_status(&app))
+            Ok(following::exit_status(&app, false))
         }
         Query::Kill { app: OneApp { id, format }, no_wait } => {
             let app = client.kill(&id).await?;
@@ -110,37 +126,4 @@ async fn wait_until_gone(client: &Client, app: Application) -> anyhow::Result<Ap
     }
     terminal::say(hint);
     ending.await
-}
-
-async fn logs(client: &Client, OneApp { id, format }: &OneApp, follow: bool) -> anyhow::Result<()> {
-    let app = client.application(id).await?;
-    if follow {
-        return Following::new(client, app).with_output().await.map(drop);
-    }
-    let (mut stdout, mut stderr, mut is_incomplete) = (Vec::new(), Vec::new(), false);
-    if following::never_started(&app, app.executors.len().saturating_sub(1)) {
-        terminal::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
-    } else {
-        let mut reader = client.logs(ReadLogsRequest { app_id: app.id.clone(), ..Default::default() });
-        let advise = |error| match error {
-            ClientError::Interrupted(cause) => {
-                anyhow::anyhow!("{cause}; `allot logs -f` waits until the output can be read")
-            }
-            error => error.into(),
-        };
-        while let Some(mut chunk) = reader.next(std::time::Duration::ZERO).await.map_err(advise)? {
-            is_incomplete |= chunk.incomplete;
-            if format.json {
-                stdout.append(&mut chunk.stdout);
-                stderr.append(&mut chunk.stderr);
-            } else {
-                following::show(chunk).await?;
-            }
-        }
-    }
-    if format.json {
-        let [stdout, stderr] = [&stdout, &stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        terminal::print_json(&json!({"stdout": stdout, "stderr": stderr}))?;
-    }
-    if is_incomplete { Err(following::incomplete(&app)) } else { Ok(()) }
 }

@@ -24,7 +24,7 @@ pub(crate) fn status(error: &anyhow::Error) -> u8 {
         || error.is::<ConfigError>()
         || error.is::<TextError>()
         || error.is::<DiscoveryError>()
-        || matches!(error.downcast_ref(), Some(ClientError::BadRequest(_)))
+        || matches!(error.downcast_ref(), Some(ClientError::BadRequest(_) | ClientError::Refused(_)))
         || matches!(
             error.downcast_ref(),
             Some(WorkerError::Discovery(_) | WorkerError::Inventory(_) | WorkerError::Root)

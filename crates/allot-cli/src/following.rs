@@ -1,6 +1,6 @@
 //! Following an application until it ends: what it waits for, its output, and its exit status.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use allot_client::Client;
@@ -9,12 +9,13 @@ use allot_proto::v1::{Application, ApplicationState, ExecutorState, ReadLogsRequ
 use tokio::sync::watch;
 
 use crate::failure::OWN_FAILURE;
-use crate::terminal;
+use crate::task_logs::{Selection, TaskLogs};
+use crate::{progress, summary, terminal};
 
 /// A reason can change while the application does not, so it is asked for again this often.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
 /// How long the output of an application that has ended is waited for, when its worker or the master is away.
-const PATIENCE_AFTER_END: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE_AFTER_END: Duration = Duration::from_secs(30);
 const SIGTERM: u8 = 15;
 
 /// Nobody reads our stdout or stderr any more.
@@ -27,15 +28,20 @@ pub(crate) fn reason(app: &Application) -> Explanation {
 }
 
 /// The status that `run` and `wait` exit with. Says what happened, unless the command's own status tells it all.
-pub(crate) fn exit_status(app: &Application) -> u8 {
+pub(crate) fn exit_status(app: &Application, is_private: bool) -> u8 {
     let exit = Exit::from(app.exit.clone().unwrap_or_default());
-    if app.state() == ApplicationState::Killed || !matches!(exit, Exit::Code(_)) {
+    if app.job.is_some() && exit != Exit::Code(0) {
+        terminal::say(summary::ending(app, is_private));
+    } else if app.state() == ApplicationState::Killed
+        || (app.job.is_some() && io::stderr().is_terminal())
+        || !matches!(exit, Exit::Code(_))
+    {
         terminal::say(format_args!("{}: {}", app.id, reason(app)));
     }
     match exit {
         Exit::Code(code) => code as u8,
         Exit::Signal(signal) => 128 | signal as u8,
-        Exit::Cancelled => 128 + SIGTERM,
+        Exit::Cancelled | Exit::TimedOut(_) => 128 + SIGTERM,
         Exit::Failed(_) | Exit::Lost(_) => OWN_FAILURE,
     }
 }
@@ -64,9 +70,9 @@ impl Narrator {
 /// Writes a chunk on another thread, since a pager may block it for as long as it likes.
 pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
     let write = move || {
-        io::stdout().write_all(&chunk.stdout)?;
-        io::stdout().flush()?;
-        io::stderr().write_all(&chunk.stderr)
+        let stdout = || io::stdout().write_all(&chunk.stdout).and_then(|()| io::stdout().flush());
+        if io::stdout().is_terminal() { terminal::above(stdout) } else { stdout() }?;
+        if chunk.stderr.is_empty() { Ok(()) } else { terminal::above(|| io::stderr().write_all(&chunk.stderr)) }
     };
     tokio::task::spawn_blocking(write).await?.map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Closed.into(),
@@ -131,8 +137,21 @@ impl<'a> Following<'a> {
         Ok(self.latest.borrow().clone())
     }
 
-    /// The same, once all its output has been shown as well.
-    pub(crate) async fn with_output(&self) -> anyhow::Result<Application> {
+    /// Shows a job's progress while `work` follows it.
+    pub(crate) async fn with_progress<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            result = work => result,
+            never = progress::show(self.updates()) => match never {},
+        }
+    }
+
+    /// Returns the application once it has ended and all its output has been shown.
+    pub(crate) async fn with_output(&self, selection: Selection) -> anyhow::Result<Application> {
+        if self.latest.borrow().job.is_some() {
+            let logs = TaskLogs::new(self.client, selection, false);
+            let (app, ()) = tokio::try_join!(self.to_the_end(), logs.follow(self.updates()))?;
+            return logs.finish(&app).1.map(|()| app.clone()).map_err(|gap| anyhow::anyhow!("{gap}\n{}", reason(&app)));
+        }
         let (app, is_incomplete) = tokio::try_join!(self.to_the_end(), self.show_attempts())?;
         if is_incomplete { Err(incomplete(&app)) } else { Ok(app) }
     }
@@ -144,8 +163,14 @@ impl<'a> Following<'a> {
         while updates.wait_for(|app| app.executors.len() > index || app.exit.is_some()).await?.executors.len() > index {
             self.show_attempt(index, &mut is_incomplete).await?;
             index += 1;
-            if let Some(next) = self.latest.borrow().executors.get(index) {
-                terminal::say(format_args!("it was lost on its worker, so it starts again on {}", next.worker_id));
+            let app = updates.wait_for(|app| app.executors.len() > index || app.exit.is_some()).await?;
+            if let Some(next) = app.executors.get(index) {
+                let failure = app.executors[index - 1].exit.clone().map(Exit::from).filter(Exit::is_failure);
+                let cause = failure.map_or("it was lost on its worker".into(), |exit| exit.to_string());
+                terminal::say(format_args!(
+                    "{cause}, so it starts again on {}",
+                    summary::place(&next.worker_id, next.grant.as_ref())
+                ));
             }
         }
         Ok(is_incomplete)

@@ -72,7 +72,7 @@ pub(crate) async fn feed(client: &Client, mut updates: watch::Receiver<Applicati
         }
         anyhow::ensure!(
             std::mem::take(&mut feeder.request.offset) == 0 || io::stdin().is_terminal(),
-            "{} was lost with its worker, and the input that it had been sent cannot be sent again; run it anew",
+            "{} has to start again, and the input that it had been sent cannot be sent again; run it anew",
             feeder.request.app_id
         );
     }

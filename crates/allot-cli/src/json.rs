@@ -24,13 +24,16 @@ pub(crate) fn inventory(inventory: &v1::Inventory) -> Value {
     })
 }
 
-/// `shares` and `quantities` appear only where there are any.
+/// `shares`, `address_shares` and `quantities` appear only where there are any.
 pub(crate) fn grant(grant: &v1::Grant) -> Value {
     let resources = object(&grant.resources, |devices| json!(devices.addresses));
     let mut value = json!({"cores": grant.cores, "memory_mib": grant.memory_mib, "resources": resources});
     for (name, devices) in &grant.resources {
         if let Some(share) = Share::from_units(devices.share_units).filter(|share| *share != Share::WHOLE) {
             value["shares"][name] = json!(share.to_f64());
+        }
+        for (address, units) in devices.addresses.iter().zip(&devices.address_share_units) {
+            value["address_shares"][name][address] = json!(Share::from_units(*units).map(Share::to_f64));
         }
     }
     for (name, count) in &grant.quantities {
@@ -97,6 +100,68 @@ fn exit(exit: Option<&v1::Exit>) -> Value {
     }
 }
 
+/// Only what is set appears.
+pub(crate) fn profile(profile: &v1::ResourceProfile) -> Value {
+    let resource = |it: &v1::ExecutorResourceRequest| {
+        without_nulls(json!({"amount": it.amount, "discovery_script": it.discovery_script, "vendor": it.vendor}))
+    };
+    let executor = json!({
+        "cores": profile.executor_cores,
+        "memory_mib": profile.executor_memory_mib,
+        "memory_overhead_mib": profile.executor_memory_overhead_mib,
+        "resources": object(&profile.executor_resources, resource),
+    });
+    let cpus = if profile.task_cpus.is_empty() { "1" } else { &profile.task_cpus };
+    let task = json!({"cpus": cpus, "memory_mib": profile.task_memory_mib, "resources": profile.task_resources});
+    json!({"executor": without_nulls(executor), "task": task})
+}
+
+fn without_nulls(mut value: Value) -> Value {
+    value.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, field| !field.is_null()));
+    value
+}
+
+fn counts(tasks: Option<v1::TaskCounts>) -> Value {
+    let v1::TaskCounts { total, finished, failed, running, retried } = tasks.unwrap_or_default();
+    json!({"total": total, "finished": finished, "failed": failed, "running": running, "retried": retried})
+}
+
+fn add_job(value: &mut Value, job: &v1::JobStatus) {
+    let task = |stage: &str, task: u32, worker: &str, held: &Option<v1::Grant>| {
+        let mut value = grant(&held.clone().unwrap_or_default());
+        value
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|key, _| key != "cores" && key != "memory_mib"));
+        (value["stage"], value["task"], value["worker"]) = (json!(stage), json!(task), json!(worker));
+        value
+    };
+    let stage = |it: &v1::StageStatus| {
+        json!({
+            "name": it.name,
+            "state": word(it.state().as_str_name()),
+            "tasks": counts(it.tasks),
+            "failed_tasks": it.failed_tasks,
+            "profile": it.profile.as_ref().map(profile),
+        })
+    };
+    let running = |it: &v1::RunningTask| {
+        let mut value = task(&it.stage, it.task, &it.worker_id, &it.grant);
+        value["executor"] = json!(it.executor_index);
+        value
+    };
+    let failure = |it: &v1::FailedTask| {
+        let last = it.last.clone().unwrap_or_default();
+        let mut value = task(&it.stage, last.task, &it.worker_id, &last.grant);
+        (value["exit"], value["stderr"]) = (exit(last.exit.as_ref()), json!(last.stderr));
+        (value["attempts"], value["entry"]) = (json!(it.attempts), json!(it.entry));
+        value
+    };
+    value["stages"] = job.stages.iter().map(stage).collect();
+    value["running"] = job.running.iter().map(running).collect();
+    value["failures"] = job.failures.iter().map(failure).collect();
+}
+
 pub(crate) fn why(app: &v1::Application) -> Value {
     let reason = reason(app);
     json!({"id": app.id, "state": app.state().word(), "reason": reason.summary, "details": reason.details})
@@ -111,13 +176,13 @@ pub(crate) fn app(app: &v1::Application) -> Value {
         value["exit"] = exit(executor.exit.as_ref());
         value
     };
-    let (tasks, request) = (app.tasks.unwrap_or_default(), app.request.clone().unwrap_or_default());
-    json!({
+    let request = app.request.clone().unwrap_or_default();
+    let mut value = json!({
         "id": app.id,
         "name": app.name,
         "state": app.state().word(),
         "reason": reason(app).summary,
-        "tasks": {"total": tasks.total, "finished": tasks.finished, "failed": tasks.failed},
+        "tasks": counts(app.tasks),
         "command": app.argv,
         "directory": app.directory,
         "request": {"cores": request.cores, "memory_mib": request.memory_mib, "resources": request.resources},
@@ -126,7 +191,9 @@ pub(crate) fn app(app: &v1::Application) -> Value {
         "submitted_unix_ms": app.submitted_unix_ms,
         "started_unix_ms": app.started_unix_ms,
         "ended_unix_ms": app.ended_unix_ms,
-    })
+    });
+    app.job.iter().for_each(|job| add_job(&mut value, job));
+    value
 }
 
 pub(crate) fn apps(apps: &[v1::Application]) -> Value {

@@ -60,21 +60,28 @@ impl LocalCluster {
         Self::start(master, worker, fake, WorkerOptions::default()).await
     }
 
-    /// The cluster of one command. It has a free port and keeps nothing, whatever the settings say about the machine's
+    /// The cluster of one command or job. It has a free port and keeps nothing, whatever the settings say about the machine's
     /// real master and worker.
-    pub(crate) async fn private(settings: &Settings, fake: Option<&str>, request: &Request) -> anyhow::Result<Self> {
+    pub(crate) async fn private(
+        settings: &Settings,
+        fake: Option<&str>,
+        needs: &[Request],
+        is_job: bool,
+    ) -> anyhow::Result<Self> {
         let mut master = Settings::load(&Sources::default())?.master(|_| Default::default())?;
         let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
         (master.port, master.recovery, worker.work_dir, options.only_for) =
-            (0, Recovery::None, None, Some(request.clone()));
+            (0, Recovery::None, None, needs.first().filter(|_| !is_job).cloned());
         let cluster = Self::start(master, worker, fake, options).await?;
-        let Err(misfit) = Ledger::new(cluster.worker.inventory().clone()).allocate(request) else { return Ok(cluster) };
+        let misfit =
+            |request| Some((request, Ledger::new(cluster.worker.inventory().clone()).allocate(request).err()?));
+        let Some((request, misfit)) = needs.iter().find_map(misfit) else { return Ok(cluster) };
         let way_out = match misfit {
             Misfit::Cores { .. } => "ask for less, or offer more with --conf spark.allot.worker.cores=N",
             Misfit::Memory { .. } => "ask for less, or offer more with --conf spark.allot.worker.memory=SIZE",
             _ => "ask for less, or make devices up with --fake; `allot-worker --check` shows which are found",
         };
-        anyhow::bail!("this machine cannot hold {request}: it {misfit}; {way_out}")
+        Err(Usage(format!("this machine cannot hold {request}: it {misfit}; {way_out}")).into())
     }
 
     async fn start(

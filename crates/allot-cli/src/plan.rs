@@ -7,8 +7,8 @@ use std::path::Path;
 
 use allot_config::{ConfigError, Problem, Role, Settings, Sources, read_text};
 use allot_core::{
-    AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation, OnWorkerLost, Phase,
-    Registration, Timestamp, quoted,
+    AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation, Phase, Registration, Terms,
+    Timestamp, quoted,
 };
 use serde_json::{Value, json};
 
@@ -85,7 +85,7 @@ impl Planner {
         if self.apps.insert(name.clone(), id.clone()).is_some() {
             return Err(self.mistake("application", &name, "the id is used twice; give each application its own"));
         }
-        let submitted = self.cluster.submit(NOW, id, demand, OnWorkerLost::default(), true);
+        let submitted = self.cluster.submit(NOW, id, demand, Terms { wait_for_workers: true, ..Terms::default() });
         submitted.map_err(|refusal| self.mistake("application", &name, refusal))?;
         Ok(self.settle())
     }
@@ -95,8 +95,13 @@ impl Planner {
         let id = self.apps.get(name).ok_or_else(|| self.mistake("finish_app", name, "no application has that id"))?;
         self.cluster.apply(NOW, Event::Kill(id.clone()));
         for Effect { worker, executor, .. } in self.cluster.take_outcome().effects {
-            let gone =
-                Observation { executor, foreign: false, grant: Default::default(), phase: Phase::Ended(Exit::Code(0)) };
+            let gone = Observation {
+                executor,
+                foreign: false,
+                grant: Default::default(),
+                phase: Phase::Ended(Exit::Code(0)),
+                results_bytes: 0,
+            };
             self.cluster.apply(NOW, Event::Observed(worker, gone));
         }
         Ok(self.settle())

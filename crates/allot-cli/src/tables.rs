@@ -2,15 +2,18 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use allot_core::{Device, Grant, Holding, Inventory, Request, Resource, Share};
+use allot_core::{Device, Grant, Holding, Inventory, Request, Resource, ResourceProfile, Share};
 use allot_proto::v1;
 use comfy_table::Table;
 
 use crate::following::reason;
 use crate::json::word;
+use crate::summary;
 use crate::terminal::plain;
 
 const NAME_WIDTH: usize = 40;
+/// Of a job's running tasks, and of its executors.
+const ROWS_SHOWN: usize = 32;
 
 /// Columns two spaces apart, under a header if one is given.
 pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
@@ -22,7 +25,7 @@ pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>
     table.trim_fmt()
 }
 
-fn joined(parts: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn joined(parts: impl IntoIterator<Item = String>) -> String {
     Some(parts.into_iter().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or("-".into())
 }
 
@@ -61,10 +64,11 @@ pub(crate) fn inventory(inventory: &Inventory) -> String {
 pub(crate) fn holdings(grant: &Grant) -> String {
     joined(grant.resources.iter().map(|(name, holding)| match holding {
         Holding::Quantity(count) => format!("{count} {name}"),
-        Holding::Devices { addresses, share } => {
-            let addresses = addresses.iter().map(|address| address.as_str()).collect::<Vec<_>>().join(",");
-            let share = if *share == Share::WHOLE { String::new() } else { format!(" ({share})") };
-            format!("{name} {addresses}{share}")
+        Holding::Devices(shares) => {
+            let one = |(address, share): (&_, &Share)| {
+                if *share == Share::WHOLE { format!("{address}") } else { format!("{address} ({share})") }
+            };
+            format!("{name} {}", shares.iter().map(one).collect::<Vec<_>>().join(","))
         }
     }))
 }
@@ -130,8 +134,16 @@ pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> String {
     table(&["WORKER", "RESOURCE", "ADDRESS", "MODEL", "HEALTH", "USED", "HOLDERS"], devices.iter().map(row))
 }
 
+fn needs(stage: &v1::StageStatus) -> String {
+    joined(stage.profile.clone().and_then(|it| ResourceProfile::try_from(it).ok()).map(|it| it.task().to_string()))
+}
+
 fn request(app: &v1::Application) -> String {
-    joined(app.request.clone().and_then(|it| Request::try_from(it).ok()).map(|it| it.to_string()))
+    match app.job.as_ref().map(|job| job.stages.as_slice()) {
+        Some([only]) => format!("{} a task", needs(only)),
+        Some(stages) => format!("{} stages", stages.len()),
+        None => joined(app.request.clone().and_then(|it| Request::try_from(it).ok()).map(|it| it.to_string())),
+    }
 }
 
 fn moment(unix_ms: u64) -> SystemTime {
@@ -144,6 +156,10 @@ fn elapsed(app: &v1::Application) -> String {
     let end = app.ended_unix_ms.map_or_else(SystemTime::now, moment);
     let seconds =
         end.duration_since(moment(app.started_unix_ms.unwrap_or(app.submitted_unix_ms))).unwrap_or_default().as_secs();
+    clock(seconds)
+}
+
+pub(crate) fn clock(seconds: u64) -> String {
     format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
@@ -166,19 +182,44 @@ pub(crate) fn app(app: &v1::Application) -> String {
     let reason = reason(app);
     let mut rows = vec![row("id", app.id.clone()), row("name", app.name.clone()), row("state", app.state().word())];
     rows.extend([reason.summary].into_iter().chain(reason.details).map(|line| row("", line)));
-    rows.extend([
-        row("command", shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default()),
-        row("directory", app.directory.clone()),
-        row("request", request(app)),
-    ]);
+    rows.extend(
+        (!app.argv.is_empty())
+            .then(|| row("command", shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default())),
+    );
+    rows.extend([row("directory", app.directory.clone()), row("request", request(app))]);
     rows.extend(time("submitted", Some(app.submitted_unix_ms)));
     rows.extend(time("started", app.started_unix_ms));
     rows.extend(time("ended", app.ended_unix_ms));
-    for executor in &app.executors {
-        let grant = executor.grant.clone().and_then(|it| Grant::try_from(it).ok()).unwrap_or_default();
-        let devices = if grant.resources.is_empty() { String::new() } else { format!(", with {}", holdings(&grant)) };
-        let state = word(executor.state().as_str_name());
-        rows.push(row(&format!("executor {}", executor.index), format!("{state} on {}{devices}", executor.worker_id)));
+    let more = |count: usize| {
+        (count > ROWS_SHOWN).then(|| row("", format!("and {} more; --json lists them", count - ROWS_SHOWN)))
+    };
+    // The executors that a job no longer has are many, and of little interest.
+    let is_shown = |it: &&v1::Executor| app.job.is_none() || it.state() != v1::ExecutorState::Ended;
+    for executor in app.executors.iter().filter(is_shown).take(ROWS_SHOWN) {
+        let (state, place) =
+            (word(executor.state().as_str_name()), summary::place(&executor.worker_id, executor.grant.as_ref()));
+        rows.push(row(&format!("executor {}", executor.index), format!("{state} on {place}")));
     }
-    table(&[], rows)
+    rows.extend(more(app.executors.iter().filter(is_shown).count()));
+    let Some(job) = &app.job else { return table(&[], rows) };
+    for task in job.running.iter().take(ROWS_SHOWN) {
+        let place = summary::place(&task.worker_id, task.grant.as_ref());
+        rows.push(row(&summary::task_name(&task.stage, task.task), format!("running on {place}")));
+    }
+    rows.extend(more(app.tasks.unwrap_or_default().running as usize));
+    let failures: Vec<_> = summary::failures(app).iter().map(|line| plain(line)).collect();
+    let parts = [table(&[], rows), stages(job), failures.join("\n")];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn stages(job: &v1::JobStatus) -> String {
+    let is_array = job.stages.iter().all(|stage| stage.name.is_empty());
+    let row = |stage: &v1::StageStatus| {
+        let v1::TaskCounts { total, finished, failed, running, retried } = stage.tasks.unwrap_or_default();
+        let head =
+            [stage.name.clone(), word(stage.state().as_str_name()), needs(stage)].into_iter().filter(|_| !is_array);
+        head.chain([total, finished, failed, running, retried].map(|count| count.to_string())).collect()
+    };
+    let header = ["STAGE", "STATE", "A TASK NEEDS", "TASKS", "FINISHED", "FAILED", "RUNNING", "RETRIES"];
+    table(&header[if is_array { 3 } else { 0 }..], job.stages.iter().map(row))
 }

@@ -3,11 +3,50 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::{Mutex, PoisonError};
 
+use indicatif::ProgressBar;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
+
+/// The bar at the bottom of the terminal, if there is one. Locked while something is written above it.
+static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Takes the bar off the screen when it is dropped.
+pub(crate) struct OnScreen;
+
+impl Drop for OnScreen {
+    fn drop(&mut self) {
+        BAR.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|bar| bar.finish_and_clear());
+    }
+}
+
+/// From now on, what is said goes above this bar.
+pub(crate) fn keep_below(bar: ProgressBar) -> OnScreen {
+    *BAR.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar);
+    OnScreen
+}
+
+/// Takes the bar away while `write` writes whole lines.
+pub(crate) fn above<T>(write: impl FnOnce() -> T) -> T {
+    let guard = BAR.lock().unwrap_or_else(PoisonError::into_inner);
+    match &*guard {
+        Some(bar) => bar.suspend(write),
+        None => {
+            drop(guard);
+            write()
+        }
+    }
+}
+
+/// Draws, unless a write is under way, which a stopped terminal may hold up for any time.
+pub(crate) fn unless_busy(draw: impl FnOnce()) {
+    if let Ok(_guard) = BAR.try_lock() {
+        draw();
+    }
+}
 
 /// The text on one line, with control characters and those that reorder text spelled out.
 pub(crate) fn plain(text: &str) -> String {
@@ -41,7 +80,7 @@ pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
 }
 
 pub(crate) fn say(text: impl Display) {
-    let _ = io::stderr().write_all(format!("allot: {}\n", plain_lines(text)).as_bytes());
+    let _ = above(|| io::stderr().write_all(format!("allot: {}\n", plain_lines(text)).as_bytes()));
 }
 
 pub(crate) fn warn_all(warnings: &[String]) {

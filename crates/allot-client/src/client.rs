@@ -9,7 +9,7 @@ use allot_proto::v1::{self, Application};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use crate::{AppWatch, Backoff, ClientError, Connection, LogReader};
+use crate::{AppWatch, Backoff, ClientError, Connection, LogReader, TaskLogReader};
 
 /// How long an answer may take, and how long a change is tried again after it was cut off.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -34,6 +34,15 @@ pub struct Client {
 pub(crate) struct Outage {
     since: Option<Instant>,
     backoff: Backoff,
+}
+
+fn maybe_accepted(error: ClientError) -> ClientError {
+    match error.is_transient() {
+        true => ClientError::Interrupted(format!(
+            "{error}; the command may have been accepted all the same, so look in `allot apps`"
+        )),
+        false => error,
+    }
 }
 
 impl Client {
@@ -131,19 +140,21 @@ impl Client {
         }
     }
 
-    /// Submits a command. It gets an idempotency key if it has none, so that it runs once however often it is sent.
+    /// Submits a command or a job. It gets an idempotency key if it has none, so that it runs once however often it is sent.
     pub async fn submit(&self, mut request: v1::SubmitRequest) -> Result<Application, ClientError> {
         if request.idempotency_key.is_empty() {
             request.idempotency_key = uuid::Uuid::new_v4().to_string();
         }
         let request = &request;
         let call = |mut stub: Stub| self.promptly(async move { stub.submit(request.clone()).await });
-        match self.call(PATIENCE, call).await {
-            Err(error) if error.is_transient() => Err(ClientError::Interrupted(format!(
-                "{error}; the command may have been accepted all the same, so look in `allot apps`"
-            ))),
-            response => Ok(response?.application.unwrap_or_default()),
-        }
+        Ok(self.call(PATIENCE, call).await.map_err(maybe_accepted)?.application.unwrap_or_default())
+    }
+
+    /// Submits a job that has ended anew, with only the tasks that did not succeed.
+    pub async fn rerun(&self, app_id: &str) -> Result<Application, ClientError> {
+        let request = &v1::RerunRequest { app_id: app_id.into(), idempotency_key: uuid::Uuid::new_v4().to_string() };
+        let call = |mut stub: Stub| self.promptly(async move { stub.rerun(request.clone()).await });
+        Ok(self.call(PATIENCE, call).await.map_err(maybe_accepted)?.application.unwrap_or_default())
     }
 
     /// Asks for an application to end, and returns without waiting for that.
@@ -200,7 +211,12 @@ impl Client {
         AppWatch::new(self.clone(), app_id.into())
     }
 
-    /// Reads an executor's output.
+    /// Reads the output of the tasks that ran in one executor of a job.
+    pub fn task_logs(&self, request: v1::ReadTaskLogsRequest) -> TaskLogReader {
+        TaskLogReader::new(self.clone(), request)
+    }
+
+    /// Reads a single command's output.
     pub fn logs(&self, request: v1::ReadLogsRequest) -> LogReader {
         LogReader::new(self.clone(), request)
     }

@@ -15,6 +15,9 @@ use crate::error::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(20);
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+/// So large that streams whose reader is slow, one for each executor of a job, do not hold up a watch or a kill.
+const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 /// A connection that is made when first needed. Clones share it.
 #[derive(Debug, Clone)]
@@ -32,7 +35,13 @@ struct State {
 
 async fn dial(master: &MasterAddress, must_answer: bool) -> Result<Channel, Box<dyn Error + Send + Sync>> {
     let endpoint = Endpoint::from_shared(format!("http://{master}"))?.connect_timeout(CONNECT_TIMEOUT);
-    let channel = endpoint.http2_keep_alive_interval(KEEPALIVE).keep_alive_timeout(KEEPALIVE).connect().await?;
+    let channel = endpoint
+        .http2_keep_alive_interval(KEEPALIVE)
+        .keep_alive_timeout(KEEPALIVE)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .connect()
+        .await?;
     // The kernel takes connections even for a master that is frozen.
     if must_answer {
         let mut health = HealthClient::new(channel.clone());

@@ -22,6 +22,9 @@ pub enum ClientError {
     /// The request is wrong, or names something that does not exist.
     #[error("{0}")]
     BadRequest(String),
+    /// The request is well formed, but the cluster as it is cannot carry it out.
+    #[error("{0}")]
+    Refused(String),
     /// The master could not do it, and asking again at once will not help.
     #[error("{0}")]
     Failed(String),
@@ -49,6 +52,7 @@ impl From<Status> for ClientError {
                 Self::Interrupted(message)
             }
             Code::InvalidArgument | Code::NotFound | Code::OutOfRange => Self::BadRequest(message),
+            Code::FailedPrecondition => Self::Refused(message),
             Code::Unimplemented => Self::Failed("that address is not an Allot master, or is an older one".into()),
             _ => Self::Failed(message),
         }

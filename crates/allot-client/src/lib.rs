@@ -10,4 +10,4 @@ pub use client::Client;
 pub use connection::Connection;
 pub use error::ClientError;
 pub use retry::Backoff;
-pub use streams::{AppWatch, LogReader};
+pub use streams::{AppWatch, LogReader, TaskLogReader};

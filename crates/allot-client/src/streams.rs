@@ -54,46 +54,63 @@ impl AppWatch {
     }
 }
 
-/// The output of one executor: every byte once, in order.
-pub struct LogReader {
-    client: Client,
-    request: v1::ReadLogsRequest,
-    stream: Option<Streaming<v1::ReadLogsResponse>>,
-    outage: Outage,
-}
+/// Declares a reader of a stream that is resumed by offset. `advance` moves the request past a response.
+macro_rules! reader {
+    ($(#[$doc:meta])* $name:ident, $call:ident($request:ty) -> $response:ty, $advance:expr) => {
+        $(#[$doc])*
+        pub struct $name {
+            client: Client,
+            request: $request,
+            stream: Option<Streaming<$response>>,
+            outage: Outage,
+        }
 
-impl LogReader {
-    pub(crate) fn new(client: Client, request: v1::ReadLogsRequest) -> Self {
-        Self { client, request, stream: None, outage: Outage::default() }
-    }
+        impl $name {
+            pub(crate) fn new(client: Client, request: $request) -> Self {
+                Self { client, request, stream: None, outage: Outage::default() }
+            }
 
-    /// The next bytes, or none at the end. It waits up to `patience` for a master or worker that is away.
-    pub async fn next(&mut self, patience: Duration) -> Result<Option<v1::ReadLogsResponse>, ClientError> {
-        loop {
-            match self.receive().await {
-                Ok(chunk) => return Ok(chunk),
-                Err(error) => {
-                    self.stream = None;
-                    self.client.endure(&mut self.outage, error, patience).await?;
+            /// The next part, or none at the end. It waits up to `patience` for a master or worker that is away.
+            pub async fn next(&mut self, patience: Duration) -> Result<Option<$response>, ClientError> {
+                loop {
+                    match self.receive().await {
+                        Ok(part) => return Ok(part),
+                        Err(error) => {
+                            self.stream = None;
+                            self.client.endure(&mut self.outage, error, patience).await?;
+                        }
+                    }
                 }
             }
-        }
-    }
 
-    async fn receive(&mut self) -> Result<Option<v1::ReadLogsResponse>, ClientError> {
-        let stream = match &mut self.stream {
-            Some(stream) => stream,
-            None => {
-                let stream = self.client.in_time(self.client.stub().await?.read_logs(self.request.clone())).await?;
-                self.outage = Outage::default();
-                self.stream.insert(stream.into_inner())
+            async fn receive(&mut self) -> Result<Option<$response>, ClientError> {
+                let stream = match &mut self.stream {
+                    Some(stream) => stream,
+                    None => {
+                        let stream = self.client.in_time(self.client.stub().await?.$call(self.request.clone())).await?;
+                        self.outage = Outage::default();
+                        self.stream.insert(stream.into_inner())
+                    }
+                };
+                let advance: fn(&mut $request, &$response) = $advance;
+                Ok(stream.message().await?.inspect(|part| advance(&mut self.request, part)))
             }
-        };
-        let chunk = stream.message().await?;
-        if let Some(chunk) = &chunk {
-            self.request.stdout_offset += chunk.stdout.len() as u64;
-            self.request.stderr_offset += chunk.stderr.len() as u64;
         }
-        Ok(chunk)
-    }
+    };
 }
+
+reader!(
+    /// The output of a single command's executor: every byte once, in order.
+    LogReader,
+    read_logs(v1::ReadLogsRequest) -> v1::ReadLogsResponse,
+    |request, chunk| {
+        request.stdout_offset += chunk.stdout.len() as u64;
+        request.stderr_offset += chunk.stderr.len() as u64;
+    }
+);
+reader!(
+    /// The output of the tasks in one executor of a job: every byte once, in the order in which it was stored.
+    TaskLogReader,
+    read_task_logs(v1::ReadTaskLogsRequest) -> v1::ReadTaskLogsResponse,
+    |request, page| request.offset = page.next_offset
+);

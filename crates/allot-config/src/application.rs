@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{Amount, DrivenDemand, Mib, Request, ResourceName};
+use allot_core::{
+    Amount, DrivenDemand, ExecutorResource, Mib, ProfileBuilder, ProfileDefaults, Request, ResourceName,
+    ResourceProfile,
+};
 
 use crate::sources::Origin;
-use crate::{ConfigError, Located, Settings, keys};
+use crate::{ConfigError, Located, Problem, Settings, keys};
 
-/// What a command is submitted with.
+/// What a single command is submitted with.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct CommandSettings {
@@ -15,61 +18,163 @@ pub struct CommandSettings {
     pub request: Request,
     /// Whether to queue it even if no known worker could hold it.
     pub wait_for_workers: bool,
+    /// How often to run it again if it fails.
+    pub retries: u32,
+    /// Settings that came to nothing.
+    pub warnings: Vec<String>,
+}
+
+/// What the stages of a job have unless they say otherwise.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct JobSettings {
+    /// What a task and an executor need.
+    pub profile: ResourceProfile,
+    /// Whether to queue it even if no known worker could hold it.
+    pub wait_for_workers: bool,
+    /// How often to run a failed task again.
+    pub retries: u32,
+    /// The most executors at one time.
+    pub max_executors: Option<u32>,
+    /// The most cores at one time.
+    pub max_cores: Option<u32>,
     /// Settings that came to nothing.
     pub warnings: Vec<String>,
 }
 
 impl Settings {
-    /// A command's view. The `spark.executor.*` and `spark.task.*` keys in properties files are meant for Spark
-    /// applications, and are left out.
+    /// The `spark.executor.*` and `spark.task.*` keys in properties files are meant for Spark applications.
+    fn typed(&self) -> Self {
+        self.filtered(|entry| !matches!(entry.origin, Origin::File(..) | Origin::Options(_)))
+    }
+
+    /// A single command's view, which leaves out what properties files say about executors and tasks.
     pub fn command(&self) -> Result<CommandSettings, ConfigError> {
-        let own = self.filtered(|entry| !matches!(entry.origin, Origin::File(..) | Origin::Options(_)));
+        let own = self.typed();
         own.require_suffixes(&keys::TASK_AMOUNT.spec)?;
-        let mut warnings = Vec::new();
-        let mut overridden = |executor: String, task: &str| {
-            warnings.push(format!("{executor}, which has no effect: a command gets what its task asks for ({task})"));
-        };
-        let cores = match (own.located(&keys::TASK_CPUS)?, own.located(&keys::EXECUTOR_CORES)?) {
-            (Some(task), Some(executor)) if task.value != executor.value => {
-                overridden(executor.place, &task.place);
-                task.value
-            }
-            (task, executor) => task.or(executor).map_or(1, |cores| cores.value),
-        };
-        let mut amounts = own.executor_amounts()?;
+        let mut warnings = own.empty_sizes()?;
+        let cpus = own.located(&keys::TASK_CPUS)?.map(|cpus| cpus.map(|cpus| cpus.cores_for(1)));
+        let cores = task_wins(cpus, own.located(&keys::EXECUTOR_CORES)?, &mut warnings).unwrap_or(1);
+        let memory = task_wins(own.located(&keys::TASK_MEMORY)?, own.located(&keys::EXECUTOR_MEMORY)?, &mut warnings);
+        let overhead = own.optional(&keys::EXECUTOR_OVERHEAD)?.unwrap_or_default();
+        let (mut executor, mut resources) = (own.executor_amounts()?, BTreeMap::new());
         for (name, task) in own.by_resource(&keys::TASK_AMOUNT)? {
-            if let Some(executor) = amounts.insert(name, task.clone()).filter(|it| it.value != task.value) {
-                overridden(executor.place, &task.place);
-            }
+            let executor = executor.remove(&name).map(|count| count.map(Amount::Whole));
+            resources.extend(task_wins(Some(task), executor, &mut warnings).map(|amount| (name, amount)));
         }
-        let memory = own.located(&keys::EXECUTOR_MEMORY)?;
-        if let Some(Located { value: Mib(0), place }) = &memory {
-            warnings.push(format!("{place}, which reserves nothing: sizes are rounded down to MiB"));
+        resources.extend(executor.into_iter().map(|(name, count)| (name, Amount::Whole(count.value))));
+        resources.retain(|_, amount| *amount != Amount::Whole(0));
+        for limit in [own.located(&keys::INSTANCES)?, own.located(&keys::MAX_CORES)?].into_iter().flatten() {
+            warnings.push(format!("{}, which has no effect: a single command has one executor", limit.place));
         }
-        let memory = memory.map(|memory| memory.value).unwrap_or_default();
-        let request = Request { cores, memory, resources: wanted(amounts) };
-        Ok(CommandSettings { request, wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?, warnings })
+        Ok(CommandSettings {
+            request: Request { cores, memory: Mib(memory.unwrap_or_default().0.saturating_add(overhead.0)), resources },
+            wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?,
+            retries: own.value(&keys::MAX_FAILURES)? - 1,
+            warnings,
+        })
+    }
+
+    /// A job's view, which leaves out the same.
+    pub fn job(&self) -> Result<JobSettings, ConfigError> {
+        let own = self.typed();
+        Ok(JobSettings {
+            profile: own.profile()?.build()?,
+            wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?,
+            retries: own.value(&keys::MAX_FAILURES)? - 1,
+            max_executors: own.optional(&keys::INSTANCES)?,
+            max_cores: own.optional(&keys::MAX_CORES)?,
+            warnings: own.empty_sizes()?,
+        })
+    }
+
+    /// An array's view: a job's, in which a task gets all of a resource that only its executor asks for.
+    pub fn array(&self) -> Result<JobSettings, ConfigError> {
+        let (job, said) = (self.job()?, self.typed().by_resource(&keys::TASK_AMOUNT)?);
+        let unsaid = job.profile.executor().resources.iter().filter(|(name, _)| !said.contains_key(*name));
+        let profile = unsaid.fold(ProfileBuilder::from(job.profile.clone()), |profile, (name, resource)| {
+            profile.task_resource(name.clone(), Amount::Whole(resource.amount))
+        });
+        Ok(JobSettings { profile: profile.build()?, ..job })
     }
 
     /// A Spark application's view.
     pub fn driven(&self) -> Result<DrivenDemand, ConfigError> {
+        let amounts = self.executor_amounts()?.into_iter().filter(|(_, count)| count.value > 0);
         Ok(DrivenDemand {
             executor_cores: self.optional(&keys::EXECUTOR_CORES)?,
             executor_memory: self.optional(&keys::EXECUTOR_MEMORY)?.unwrap_or(Mib(1024)),
-            executor_resources: wanted(self.executor_amounts()?),
+            executor_resources: amounts.map(|(name, count)| (name, Amount::Whole(count.value))).collect(),
             max_cores: self.optional(&keys::MAX_CORES)?,
             max_executors: self.optional(&keys::INSTANCES)?,
         })
     }
 
-    fn executor_amounts(&self) -> Result<BTreeMap<ResourceName, Located<Amount>>, ConfigError> {
+    /// A Spark application's default profile, and the settings that bear on its other profiles.
+    pub fn profile_defaults(&self) -> Result<ProfileDefaults, ConfigError> {
+        let amount = &keys::TASK_AMOUNT.spec;
+        let mut written =
+            self.winners().filter(|entry| amount.matches(&entry.key) && !matches!(entry.origin, Origin::Flag(_)));
+        if let Some(ratio) = written.find(|entry| entry.value.contains('/')) {
+            return Err(ratio.reject(amount, "Spark reads only decimals here, such as 0.5 or 0.333"));
+        }
+        Ok(ProfileDefaults {
+            profile: self.profile()?.build()?,
+            dynamic_allocation: self.value(&keys::DYNAMIC_ALLOCATION)?,
+            merge_conflicts: self.value(&keys::MERGE_CONFLICTS)?,
+        })
+    }
+
+    fn profile(&self) -> Result<ProfileBuilder, ConfigError> {
+        self.require_suffixes(&keys::TASK_AMOUNT.spec)?;
+        let mut profile = (ResourceProfile::builder().executor_cores(self.optional(&keys::EXECUTOR_CORES)?))
+            .executor_memory(self.optional(&keys::EXECUTOR_MEMORY)?)
+            .executor_memory_overhead(self.optional(&keys::EXECUTOR_OVERHEAD)?)
+            .task_cpus(self.optional(&keys::TASK_CPUS)?)
+            .task_memory(self.optional(&keys::TASK_MEMORY)?);
+        let (mut scripts, mut vendors) = (self.by_resource(&keys::EXECUTOR_SCRIPT)?, self.by_resource(&keys::VENDOR)?);
+        for (name, count) in self.executor_amounts()? {
+            let [discovery_script, vendor] = [&mut scripts, &mut vendors].map(|it| Some(it.remove(&name)?.value));
+            profile =
+                profile.executor_resource(name, ExecutorResource { amount: count.value, discovery_script, vendor });
+        }
+        for (name, amount) in self.by_resource(&keys::TASK_AMOUNT)? {
+            profile = profile.task_resource(name, amount.value);
+        }
+        Ok(profile)
+    }
+
+    /// Under Spark's own keys, or under those for YARN.
+    fn executor_amounts(&self) -> Result<BTreeMap<ResourceName, Located<u64>>, ConfigError> {
         self.require_suffixes(&keys::EXECUTOR_AMOUNT.spec)?;
-        let whole = |Located { value, place }| Located { value: Amount::Whole(value), place };
-        Ok(self.by_resource(&keys::EXECUTOR_AMOUNT)?.into_iter().map(|(name, count)| (name, whole(count))).collect())
+        let mut amounts = self.by_resource(&keys::EXECUTOR_AMOUNT)?;
+        for (name, theirs) in self.yarn_executor_amounts()? {
+            let ours = amounts.entry(name).or_insert_with(|| theirs.clone());
+            if ours.value != theirs.value {
+                let message = format!("{}, but {}; they ask for the same thing, so keep one", ours.place, theirs.place);
+                return Err(ConfigError::new(Problem::BadValue(keys::YARN_EXECUTOR_AMOUNT.spec.name), message));
+            }
+        }
+        Ok(amounts)
+    }
+
+    fn empty_sizes(&self) -> Result<Vec<String>, ConfigError> {
+        let sizes = [self.located(&keys::TASK_MEMORY)?, self.located(&keys::EXECUTOR_MEMORY)?].into_iter().flatten();
+        let empty = sizes.filter(|size| size.value == Mib(0));
+        Ok(empty.map(|size| format!("{}, which reserves nothing: sizes are rounded down to MiB", size.place)).collect())
     }
 }
 
-fn wanted(amounts: BTreeMap<ResourceName, Located<Amount>>) -> BTreeMap<ResourceName, Amount> {
-    let amounts = amounts.into_iter().map(|(name, amount)| (name, amount.value));
-    amounts.filter(|(_, amount)| *amount != Amount::Whole(0)).collect()
+fn task_wins<T: PartialEq>(
+    task: Option<Located<T>>,
+    executor: Option<Located<T>>,
+    warnings: &mut Vec<String>,
+) -> Option<T> {
+    if let Some((task, executor)) =
+        task.as_ref().zip(executor.as_ref()).filter(|(task, executor)| task.value != executor.value)
+    {
+        let (executor, task) = (&executor.place, &task.place);
+        warnings.push(format!("{executor}, which has no effect: a command gets what its task asks for ({task})"));
+    }
+    task.or(executor).map(|chosen| chosen.value)
 }

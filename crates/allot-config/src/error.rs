@@ -1,5 +1,7 @@
 //! What can be wrong with settings.
 
+use allot_core::ProfileError;
+
 use crate::TextError;
 
 /// Settings that cannot be used. The message names the place, the key, the value and the way out.
@@ -23,11 +25,19 @@ pub enum Problem {
     BadKey,
     /// The value of this key, as the reference page spells it, is not acceptable.
     BadValue(&'static str),
+    /// The settings of executors and tasks do not go together.
+    Profile(ProfileError),
 }
 
 impl ConfigError {
     pub(crate) fn new(problem: Problem, message: String) -> Self {
         Self { problem, message }
+    }
+}
+
+impl From<ProfileError> for ConfigError {
+    fn from(error: ProfileError) -> Self {
+        Self::new(Problem::Profile(error.clone()), error.to_string())
     }
 }
 

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Amount, Mib, SelectionPolicy};
+use allot_core::{Amount, Cpus, Mib, SelectionPolicy, YarnAmount};
 use regex_lite::Regex;
 
-use self::Role::{Client, Command, Driven, Master, Worker};
+use self::Role::{Client, Command, Driven, Master, Profile, Worker, Yarn};
 use crate::values;
 
 /// Who reads a key.
@@ -18,10 +18,14 @@ pub enum Role {
     Worker,
     /// Anything that talks to a master.
     Client,
-    /// `allot run`, for the command that it submits.
+    /// `allot run` and `allot submit`, for what they submit.
     Command,
     /// `allot plan`, for a Spark application and the master that places it.
     Driven,
+    /// `allot profile`.
+    Profile,
+    /// `allot yarn`.
+    Yarn,
 }
 
 /// Everything about a key except the type of its value.
@@ -158,6 +162,8 @@ table! {
             "A program that prints the resource's addresses.";
         RESOURCES_FILE: PathBuf = "spark.worker.resourcesFile", path, [Worker],
             "A JSON file of addresses. For each name it wins over a script, and a script over detection.";
+        YARN_CONF_DIR: PathBuf = "spark.allot.worker.yarnConfDir", path, [Worker],
+            "A NodeManager's configuration folder, for the cores, memory and resources that no other setting gives.";
         DETECT: bool = "spark.allot.worker.detect", flag, [Worker], "Find NVIDIA GPUs through NVML.",
             default: Some("true");
         DISCOVERY_TIMEOUT: Duration = "spark.allot.worker.discoveryTimeout", timeout, [Worker],
@@ -184,22 +190,40 @@ table! {
 
         WAIT_FOR_WORKERS: bool = "spark.allot.waitForWorkers", flag, [Command],
             "Queue a request that no known worker could ever hold, instead of refusing it.", default: Some("false");
-        TASK_CPUS: u32 = "spark.task.cpus", cores, [Command], "Cores for the command.",
-            otherwise: "`spark.executor.cores`, else 1", flag: Some("--cpus");
-        TASK_AMOUNT: Amount = "spark.task.resource.{name}.amount", amount, [Command],
-            "Devices for the command: `2`, `0.25` or `1/3`. `--gpus X` is `--resource gpu=X`.",
-            otherwise: "the executor's amount", older: Some("spark.task.resource.{name}.count"),
+        MAX_FAILURES: u32 = "spark.task.maxFailures", positive, [Command],
+            "How often a task may fail in all. `--retries N` is N + 1 of these, and wins.", default: Some("1");
+        TASK_CPUS: Cpus = "spark.task.cpus", cpus, [Command, Profile],
+            "Cores for each task, such as `2` or `0.5`. A single command gets whole ones.",
+            otherwise: "1; for a single command, `spark.executor.cores` if that is set", flag: Some("--cpus");
+        TASK_MEMORY: Mib = "spark.allot.task.memory", parse_memory, [Command, Profile],
+            "Memory to reserve for each task.", otherwise: "none", flag: Some("--memory");
+        TASK_AMOUNT: Amount = "spark.task.resource.{name}.amount", amount, [Command, Profile],
+            "Devices for each task: `2`, `0.25` or `1/3`. `--gpus X` is `--resource gpu=X`.",
+            otherwise: "in `allot run`, the executor's amount", older: Some("spark.task.resource.{name}.count"),
             flag: Some("--resource");
-        EXECUTOR_CORES: u32 = "spark.executor.cores", cores, [Command, Driven], "Cores for each executor.",
-            otherwise: "1 for a command; all that it can get for a Spark application";
-        EXECUTOR_MEMORY: Mib = "spark.executor.memory", parse_memory, [Command, Driven],
-            "Memory to reserve for each executor.", otherwise: "none for a command; `1g` for a Spark application",
-            flag: Some("--memory");
-        EXECUTOR_AMOUNT: u64 = "spark.executor.resource.{name}.amount", offered, [Command, Driven],
-            "Whole devices for each executor.", older: Some("spark.executor.resource.{name}.count");
-        INSTANCES: u32 = "spark.executor.instances", count, [Driven], "The most executors.", otherwise: "no limit";
-        MAX_CORES: u32 = "spark.cores.max", positive, [Driven], "The most cores, all executors together.",
-            otherwise: "`spark.deploy.defaultCores`";
+        EXECUTOR_CORES: u32 = "spark.executor.cores", cores, [Command, Driven, Profile, Yarn],
+            "Cores for each executor.", otherwise: "what its tasks need; all that it can get for a Spark application";
+        EXECUTOR_MEMORY: Mib = "spark.executor.memory", parse_memory, [Command, Driven, Profile, Yarn],
+            "Memory to reserve for each executor.", otherwise: "what its tasks need; `1g` for a Spark application";
+        EXECUTOR_OVERHEAD: Mib = "spark.executor.memoryOverhead", mib_or_size, [Command, Profile, Yarn],
+            "Memory to reserve on top of that. A bare number is MiB.", otherwise: "none; on YARN, by the factor";
+        EXECUTOR_AMOUNT: u64 = "spark.executor.resource.{name}.amount", offered, [Command, Driven, Profile, Yarn],
+            "Whole devices for each executor.", otherwise: "what its tasks need; none for a Spark application",
+            older: Some("spark.executor.resource.{name}.count");
+        EXECUTOR_SCRIPT: String = "spark.executor.resource.{name}.discoveryScript", text, [Command, Profile, Yarn],
+            "Kept in the profile and never run: the workers find the addresses.";
+        VENDOR: String = "spark.executor.resource.{name}.vendor", text, [Command, Profile, Yarn],
+            "Kept in the profile and not used.";
+        YARN_EXECUTOR_AMOUNT: YarnAmount = "spark.yarn.executor.resource.{name}.amount", yarn_amount,
+            [Command, Driven, Profile, Yarn], "An executor's amount of a YARN type; see [yarn.md](yarn.md).";
+        GPU_TYPE: String = "spark.yarn.resourceGpuDeviceName", text, [Command, Driven, Profile, Yarn],
+            "The YARN type that stands for `gpu`.", default: Some("yarn.io/gpu");
+        FPGA_TYPE: String = "spark.yarn.resourceFpgaDeviceName", text, [Command, Driven, Profile, Yarn],
+            "The YARN type that stands for `fpga`.", default: Some("yarn.io/fpga");
+        INSTANCES: u32 = "spark.executor.instances", count, [Command, Driven], "The most executors at one time.",
+            otherwise: "no limit";
+        MAX_CORES: u32 = "spark.cores.max", positive, [Command, Driven], "The most cores, all executors together.",
+            otherwise: "no limit; `spark.deploy.defaultCores` for a Spark application";
         DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Driven],
             "The cap for an application that sets none.", otherwise: "no limit", idle: PLAN_ONLY;
         SPREAD_OUT: bool = "spark.deploy.spreadOutApps", flag, [Driven],
@@ -211,6 +235,38 @@ table! {
         SPARE_ACCELERATORS: bool = "spark.allot.deploy.spareAccelerators", flag, [Driven],
             "Place an application that needs no device on workers with devices only when the others are full.",
             default: Some("false"), idle: PLAN_ONLY;
+
+        DYNAMIC_ALLOCATION: bool = "spark.dynamicAllocation.enabled", flag, [Profile],
+            "Lets a Spark application have profiles with executors of their own. Jobs always may.",
+            default: Some("false");
+        MERGE_CONFLICTS: bool = "spark.scheduler.resource.profileMergeConflicts", flag, [Profile],
+            "Where profiles meet in one Spark stage, take the largest of each amount.", default: Some("false");
+
+        DEPLOY_MODE: bool = "spark.submit.deployMode", deploy_mode, [Yarn],
+            "In `cluster` mode the driver is the application master.", default: Some("client");
+        EXECUTOR_OVERHEAD_FACTOR: u64 = "spark.executor.memoryOverheadFactor", millionths, [Yarn],
+            "An overhead that is not set is this part of the memory.", otherwise: "`0.1`";
+        EXECUTOR_LEAST_OVERHEAD: Mib = "spark.executor.minMemoryOverhead", mib_or_size, [Yarn],
+            "And at least this.", otherwise: "`384m`";
+        PYTHON_MEMORY: Mib = "spark.executor.pyspark.memory", mib_or_size, [Yarn],
+            "Added to each executor, as for a Python application.", default: Some("0");
+        OFF_HEAP: bool = "spark.memory.offHeap.enabled", flag, [Yarn], "Add the off-heap size to each executor.",
+            default: Some("false");
+        OFF_HEAP_SIZE: Mib = "spark.memory.offHeap.size", parse_memory, [Yarn], "That size.", default: Some("0");
+        DRIVER_CORES: u32 = "spark.driver.cores", cores, [Yarn], "In cluster mode.", default: Some("1");
+        DRIVER_MEMORY: Mib = "spark.driver.memory", parse_memory, [Yarn], "In cluster mode.", default: Some("1g");
+        DRIVER_OVERHEAD: Mib = "spark.driver.memoryOverhead", mib_or_size, [Yarn], "As for an executor.";
+        DRIVER_OVERHEAD_FACTOR: u64 = "spark.driver.memoryOverheadFactor", millionths, [Yarn], "As for an executor.";
+        DRIVER_LEAST_OVERHEAD: Mib = "spark.driver.minMemoryOverhead", mib_or_size, [Yarn], "As for an executor.";
+        DRIVER_AMOUNT: u64 = "spark.driver.resource.{name}.amount", offered, [Yarn],
+            "The driver's devices, requested in cluster mode.", older: Some("spark.driver.resource.{name}.count");
+        YARN_DRIVER_AMOUNT: YarnAmount = "spark.yarn.driver.resource.{name}.amount", yarn_amount, [Yarn],
+            "Its amount of another YARN type.";
+        AM_CORES: u32 = "spark.yarn.am.cores", cores, [Yarn], "In client mode.", default: Some("1");
+        AM_MEMORY: Mib = "spark.yarn.am.memory", parse_memory, [Yarn], "In client mode.", default: Some("512m");
+        AM_OVERHEAD: Mib = "spark.yarn.am.memoryOverhead", mib_or_size, [Yarn], "As for an executor.";
+        YARN_AM_AMOUNT: YarnAmount = "spark.yarn.am.resource.{name}.amount", yarn_amount, [Yarn],
+            "The application master's amount of a YARN type in client mode.";
     }
     idle {
         "spark.master.ui.port", [Master], "this version has no web UI",

@@ -5,12 +5,14 @@ use std::fmt::Write;
 use crate::Role;
 use crate::keys::{ALL, Spec};
 
-const SECTIONS: [(Role, &str); 5] = [
+const SECTIONS: [(Role, &str); 7] = [
     (Role::Master, "Master"),
     (Role::Worker, "Worker"),
     (Role::Client, "Client"),
-    (Role::Command, "Commands"),
+    (Role::Command, "Commands and jobs"),
     (Role::Driven, "Spark applications in `allot plan`"),
+    (Role::Profile, "`allot profile`"),
+    (Role::Yarn, "`allot yarn`"),
 ];
 
 fn code(text: &str) -> String {
@@ -30,9 +32,17 @@ pub fn reference_page() -> String {
     );
     for (role, title) in SECTIONS {
         let _ = write!(page, "\n## {title}\n\n| Key | Also | Default | Meaning |\n|---|---|---|---|\n");
+        let (is_brief, mut above) = (matches!(role, Role::Profile | Role::Yarn), Vec::new());
         for spec in ALL.iter().filter(|spec| spec.is_for(&[role])) {
+            if is_brief && spec.roles[0] != role {
+                above.push(code(spec.name));
+                continue;
+            }
             let default = spec.default.map_or(spec.otherwise.into(), code);
             let _ = writeln!(page, "| {} | {} | {default} | {} |", code(spec.name), other_names(spec), spec.meaning);
+        }
+        if !above.is_empty() {
+            let _ = writeln!(page, "\nIt also reads these, from files too: {}.", above.join(", "));
         }
     }
     page.push_str("\n## Accepted with a warning\n\n| Key | Also | It has no effect because |\n|---|---|---|\n");

@@ -17,6 +17,12 @@ pub struct Located<T> {
     pub place: String,
 }
 
+impl<T> Located<T> {
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Located<U> {
+        Located { value: change(self.value), place: self.place }
+    }
+}
+
 /// Every setting that one program was given.
 #[derive(Debug)]
 pub struct Settings {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Amount, AmountError, Mib, SelectionPolicy};
+use allot_core::{Amount, AmountError, Cpus, CpusError, Mib, SelectionPolicy, YarnAmount, YarnError};
 
 /// Splits `1.5 g` into its number and its unit in lower case.
 fn number_and_unit(text: &str) -> (&str, String) {
@@ -13,7 +13,7 @@ fn number_and_unit(text: &str) -> (&str, String) {
 }
 
 /// Reads a size such as `512m`, `4GiB` or `1.5g`, in powers of 1024, rounded down to MiB. Fails with the way out.
-pub(crate) fn parse_memory(text: &str) -> Result<Mib, String> {
+pub fn parse_memory(text: &str) -> Result<Mib, String> {
     const FORM: &str = "write a size with a unit, such as 512m or 1.5g";
     const TOO_LARGE: &str = "that does not fit; a size must be below 4096t";
     let (number, unit) = number_and_unit(text);
@@ -35,6 +35,11 @@ pub(crate) fn parse_memory(text: &str) -> Result<Mib, String> {
     let scaled: u128 = format!("{whole}{fraction}").parse().map_err(|_| TOO_LARGE)?;
     let bytes = scaled.checked_mul(1 << shift).ok_or(TOO_LARGE)? / 10_u128.pow(fraction.len() as u32);
     u32::try_from(bytes >> 20).map(Mib).map_err(|_| TOO_LARGE.into())
+}
+
+/// For the keys where a bare number is MiB to Spark everywhere.
+pub(crate) fn mib_or_size(text: &str) -> Result<Mib, String> {
+    text.trim().parse().map(Mib).or_else(|_| parse_memory(text))
 }
 
 pub(crate) fn some_memory(text: &str) -> Result<Mib, String> {
@@ -83,11 +88,29 @@ pub(crate) fn cores(text: &str) -> Result<u32, String> {
 }
 
 pub(crate) fn offered(text: &str) -> Result<u64, String> {
-    text.trim().parse().map_err(|_| "write a whole number that is not negative; 0 offers none".into())
+    text.trim().parse().map_err(|_| "write a whole number that is not negative; 0 means none".into())
 }
 
 pub(crate) fn amount(text: &str) -> Result<Amount, String> {
     text.parse().map_err(|error: AmountError| error.to_string())
+}
+
+pub(crate) fn cpus(text: &str) -> Result<Cpus, String> {
+    text.parse().map_err(|error: CpusError| error.to_string())
+}
+
+pub(crate) fn yarn_amount(text: &str) -> Result<YarnAmount, String> {
+    text.parse().map_err(|error: YarnError| error.to_string())
+}
+
+pub(crate) fn millionths(text: &str) -> Result<u64, String> {
+    let factor = text.trim().parse::<f64>().ok().filter(|factor| *factor > 0.0 && *factor <= 1000.0);
+    factor.map(|factor| (factor * 1e6).round() as u64).ok_or_else(|| "write a number above 0, such as 0.1".into())
+}
+
+/// Whether the driver runs in the cluster.
+pub(crate) fn deploy_mode(text: &str) -> Result<bool, String> {
+    one_of(text, &[("client", false), ("cluster", true)])
 }
 
 pub(crate) fn port(text: &str) -> Result<u16, String> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use allot_core::{Mib, ResourceName};
 
-use crate::{ConfigError, Located, Settings, keys};
+use crate::{ConfigError, Located, NodeManager, Settings, keys};
 
 /// The folder under which the daemons keep their data by default: `$XDG_STATE_HOME/allot`, else
 /// `~/.local/state/allot`.
@@ -34,6 +34,8 @@ pub struct DiscoverySettings {
     pub file: Option<Located<PathBuf>>,
     /// `spark.worker.resource.*`.
     pub resources: BTreeMap<ResourceName, ResourceSettings>,
+    /// What `spark.allot.worker.yarnConfDir` holds.
+    pub node_manager: Option<NodeManager>,
     /// Whether to ask the drivers.
     pub detect: bool,
     /// How long a script may take.
@@ -73,10 +75,11 @@ impl Settings {
         for (name, script) in self.by_resource(&keys::SCRIPT)? {
             resources.entry(name).or_default().script = Some(script);
         }
+        let node_manager = self.located(&keys::YARN_CONF_DIR)?.map(NodeManager::read).transpose()?;
         Ok(WorkerSettings {
             host: self.optional(&keys::WORKER_HOST)?,
-            cores: self.optional(&keys::WORKER_CORES)?,
-            memory: self.optional(&keys::WORKER_MEMORY)?,
+            cores: self.optional(&keys::WORKER_CORES)?.or(node_manager.as_ref().and_then(|it| it.cores)),
+            memory: self.optional(&keys::WORKER_MEMORY)?.or(node_manager.as_ref().and_then(|it| it.memory)),
             work_dir: self.optional(&keys::WORK_DIR)?,
             lock_dir: self.optional(&keys::LOCK_DIR)?,
             kill_grace: self.value(&keys::KILL_GRACE)?,
@@ -84,6 +87,7 @@ impl Settings {
             discovery: DiscoverySettings {
                 file: self.located(&keys::RESOURCES_FILE)?,
                 resources,
+                node_manager,
                 detect: self.value(&keys::DETECT)?,
                 script_timeout: self.value(&keys::DISCOVERY_TIMEOUT)?,
             },

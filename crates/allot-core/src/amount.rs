@@ -82,6 +82,25 @@ fn digits(text: &str) -> Result<u64, AmountError> {
 }
 
 impl Amount {
+    /// How many addresses, and how much of each.
+    pub(crate) fn parts(self) -> (u64, Share) {
+        match self {
+            Self::Whole(count) => (count, Share::WHOLE),
+            Self::Share(share) => (1, share),
+        }
+    }
+
+    pub(crate) fn units(self) -> u128 {
+        let (count, share) = self.parts();
+        u128::from(count) * u128::from(share.0)
+    }
+
+    /// How many tasks with this amount fit on that many whole addresses.
+    pub(crate) fn times_in(self, addresses: u64) -> u64 {
+        let (count, share) = self.parts();
+        addresses.checked_div(count).unwrap_or(u64::MAX).saturating_mul(Share::WHOLE.0 / share.0)
+    }
+
     /// `has_fraction` says whether anything followed the whole part before it was rounded down to `units`.
     fn from_parts(whole: u64, has_fraction: bool, units: u64) -> Result<Self, AmountError> {
         match (whole, has_fraction) {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use crate::{Amount, AppId, Grant, Mib, Request, ResourceName, WorkerId};
+use crate::{Amount, AppId, Grant, Job, Mib, Progress, Request, ResourceName, WorkerId};
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,14 +17,17 @@ pub enum Demand {
     Command(Request),
     /// As many executors as its limits allow, placed by Spark's rules, until the application is ended.
     Driven(DrivenDemand),
+    /// Executors that are sized to its waiting tasks. The application ends when its stages have.
+    Staged(Arc<Job>),
 }
 
 impl Demand {
-    /// The least that one executor needs.
+    /// The least that one executor needs; for a job, one of its first stage.
     pub fn request(&self) -> Request {
         match self {
             Self::Command(request) => request.clone(),
             Self::Driven(driven) => driven.executor(driven.step()),
+            Self::Staged(job) => job.stages()[0].profile.smallest_executor(),
         }
     }
 }
@@ -66,13 +70,26 @@ pub enum OnWorkerLost {
     Fail,
 }
 
-/// How an executor ended.
+/// The terms on which an application is submitted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// What to do when a worker is lost.
+    pub on_worker_lost: OnWorkerLost,
+    /// Whether to queue it even if no known worker could ever hold it.
+    pub wait_for_workers: bool,
+    /// How often a single command that fails is run again.
+    pub retries: u32,
+}
+
+/// How an executor or a task ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Exit {
     /// The command exited with this status.
     Code(i32),
     /// The command was ended by this signal.
     Signal(i32),
+    /// The command was stopped at this time limit.
+    TimedOut(std::time::Duration),
     /// It was stopped before the command started.
     Cancelled,
     /// Allot could not start the command, or could not see it through.
@@ -81,11 +98,19 @@ pub enum Exit {
     Lost(String),
 }
 
+impl Exit {
+    /// Whether the command ran and failed, so that a retry is called for.
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Code(..=-1 | 1..) | Self::Signal(_) | Self::TimedOut(_))
+    }
+}
+
 impl fmt::Display for Exit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Code(code) => write!(f, "exited with status {code}"),
             Self::Signal(signal) => write!(f, "ended by signal {signal}"),
+            Self::TimedOut(limit) => write!(f, "stopped at its time limit of {limit:?}"),
             Self::Cancelled => f.write_str("stopped before it started"),
             Self::Failed(reason) | Self::Lost(reason) => f.write_str(reason),
         }
@@ -159,6 +184,10 @@ pub struct Application {
     pub demand: Demand,
     /// What to do when its worker is lost.
     pub on_worker_lost: OnWorkerLost,
+    /// How often a single command that fails is run again.
+    pub retries: u32,
+    /// The state of its tasks, if it is a job.
+    pub progress: Option<Box<Progress>>,
     /// How far it has come.
     pub state: AppState,
     /// Whether it was asked to end.
@@ -173,4 +202,19 @@ pub struct Application {
     pub ended_at: Option<Timestamp>,
     /// Its one result, set when it ends and never changed.
     pub exit: Option<Exit>,
+}
+
+impl Application {
+    /// Its stages and their state, if it is a job.
+    pub fn job(&self) -> Option<(&Job, &Progress)> {
+        match (&self.demand, &self.progress) {
+            (Demand::Staged(job), Some(progress)) => Some((job, progress)),
+            _ => None,
+        }
+    }
+
+    /// The attempts of a single command that ran and failed.
+    pub fn failed_attempts(&self) -> impl Iterator<Item = &Executor> {
+        self.executors.iter().filter(|it| matches!(&it.state, ExecutorState::Ended(exit) if exit.is_failure()))
+    }
 }

@@ -5,19 +5,22 @@
 //! the next master.
 //!
 //! Invariant: an executor's grant is in its worker's ledger from placement until that worker reports the executor
-//! gone. Neither a kill nor the loss of the worker frees it.
+//! gone, or that part of the grant given back. Neither a kill nor the loss of the worker frees it.
 
+mod admission;
 mod lifecycle;
 mod scheduling;
+mod tending;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::admission::Refusal;
 use crate::fleet::Fleet;
 use crate::queue::Queue;
 use crate::{
-    AppId, AppState, Application, Demand, Executor, ExecutorId, Exit, Explanation, Grant, Inventory, OnWorkerLost,
-    Presence, SelectionPolicy, Timestamp, Worker, WorkerId,
+    AppId, AppState, Application, Executor, ExecutorId, Exit, Grant, Inventory, Presence, SelectionPolicy, TaskReport,
+    Timestamp, Worker, WorkerId,
 };
 
 /// The settings that shape scheduling.
@@ -61,6 +64,8 @@ pub struct Observation {
     pub grant: Grant,
     /// How far it has come.
     pub phase: Phase,
+    /// How long its file of task results is. Its end counts only once all of that has been taken in.
+    pub results_bytes: u64,
 }
 
 /// An executor as its worker sees it.
@@ -79,6 +84,8 @@ pub enum Event {
     Registered(Registration),
     /// A worker reported a change.
     Observed(WorkerId, Observation),
+    /// A worker reported on an executor's tasks.
+    Reported(WorkerId, ExecutorId, TaskReport),
     /// A worker's connection ended.
     Disconnected(WorkerId),
     /// A worker has been silent for the whole timeout.
@@ -118,20 +125,8 @@ pub struct Outcome {
     pub workers: BTreeSet<WorkerId>,
     /// To be sent, in order, once the records are stored.
     pub effects: Vec<Effect>,
-}
-
-/// Why a submission was not accepted.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    /// It contradicts itself, or is over a limit.
-    #[error("{0}")]
-    Invalid(String),
-    /// No known worker could hold it even when idle.
-    #[error("{0}")]
-    NeverFits(Explanation),
-    /// The queue is at its limit.
-    #[error("the queue is full at {0} waiting; submit again when some have started")]
-    QueueFull(usize),
+    /// Executors that have new orders, with the number of the first. To be sent after the effects.
+    pub orders: BTreeMap<ExecutorId, u64>,
 }
 
 /// Workers, applications and the queue.
@@ -144,6 +139,10 @@ pub struct Cluster {
     counts: BTreeMap<AppState, usize>,
     /// Ended applications that hold nothing, in the order in which they will be forgotten.
     history: BTreeSet<(Option<Timestamp>, AppId)>,
+    /// Jobs that have changed since they were last tended.
+    untended: BTreeSet<AppId>,
+    /// Jobs to be tended at a certain time.
+    alarms: BTreeSet<(Timestamp, AppId)>,
     outcome: Outcome,
 }
 
@@ -157,6 +156,8 @@ impl Cluster {
             apps: BTreeMap::new(),
             counts: BTreeMap::new(),
             history: BTreeSet::new(),
+            untended: BTreeSet::new(),
+            alarms: BTreeSet::new(),
             outcome: Outcome::default(),
         }
     }
@@ -166,83 +167,12 @@ impl Cluster {
         self.fleet.enrol(id, host, inventory, if lost { Presence::Lost } else { Presence::Disconnected });
     }
 
-    /// Puts back a stored application with its grants. Fails with the id of a worker that it needs and that is unknown.
-    pub fn restore_application(&mut self, app: Application) -> Result<(), WorkerId> {
-        let live = || (0..).zip(&app.executors).filter(|(_, executor)| executor.is_live());
-        if let Some((_, executor)) = live().find(|(_, executor)| self.fleet.get(&executor.worker).is_none()) {
-            return Err(executor.worker.clone());
-        }
-        for (index, executor) in live() {
-            self.fleet.update(&executor.worker, |worker| {
-                worker.ledger.hold(&executor.grant);
-                worker.executors.insert(ExecutorId { app: app.id.clone(), index });
-            });
-        }
-        self.file(app);
-        Ok(())
-    }
-
-    /// Queues an application under an id that has not been used. With `wait_for_workers`, one that no known worker
-    /// could ever hold is queued too.
-    pub fn submit(
-        &mut self,
-        now: Timestamp,
-        id: AppId,
-        demand: Demand,
-        on_worker_lost: OnWorkerLost,
-        wait_for_workers: bool,
-    ) -> Result<(), Refusal> {
-        assert!(!self.apps.contains_key(&id), "application ids are never reused");
-        self.check(&demand, wait_for_workers)?;
-        self.outcome.applications.insert(id.clone());
-        self.file(Application {
-            id,
-            demand,
-            on_worker_lost,
-            state: AppState::Waiting,
-            kill_requested: false,
-            executors: Vec::new(),
-            submitted_at: now,
-            started_at: None,
-            ended_at: None,
-            exit: None,
-        });
-        Ok(())
-    }
-
-    fn check(&self, demand: &Demand, wait_for_workers: bool) -> Result<(), Refusal> {
-        let request = demand.request();
-        if request.cores == 0 {
-            return Err(Refusal::Invalid("an executor needs at least 1 core".into()));
-        }
-        if request.resources.len() > Inventory::MAX_RESOURCES {
-            let max = Inventory::MAX_RESOURCES;
-            return Err(Refusal::Invalid(format!("no worker can have more than {max} resources; ask for fewer")));
-        }
-        if let Demand::Driven(driven) = demand
-            && let Some(cap) = driven.max_cores.or(self.policy.default_cores)
-            && cap < request.cores
-        {
-            let key = if driven.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
-            return Err(Refusal::Invalid(format!(
-                "{key} is {cap}, less than the {} of one executor; raise it or lower spark.executor.cores",
-                request.cores
-            )));
-        }
-        if self.queue.len() >= self.policy.max_waiting {
-            return Err(Refusal::QueueFull(self.policy.max_waiting));
-        }
-        match self.never_fits(&request) {
-            Some(explanation) if !wait_for_workers => Err(Refusal::NeverFits(explanation)),
-            _ => Ok(()),
-        }
-    }
-
     /// Takes in what happened.
     pub fn apply(&mut self, now: Timestamp, event: Event) {
         match event {
             Event::Registered(registration) => self.register(now, registration),
             Event::Observed(worker, observation) => self.observe(now, &worker, observation),
+            Event::Reported(worker, executor, report) => self.take_report(now, &worker, &executor, report),
             Event::Disconnected(worker) => self.disconnect(&worker),
             Event::Lost(worker) => self.lose(now, &worker),
             Event::Kill(app) => self.kill(now, &app),

@@ -1,12 +1,15 @@
 //! Why an application waits, in words. The numbers are the [`Misfit`]s that placement itself runs into.
 
+mod job;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::fleet::Shape;
 use crate::request::counted;
 use crate::{
-    AppState, Application, Cluster, Demand, Executor, ExecutorState, Misfit, Presence, Request, Worker, WorkerId,
+    AppState, Application, Cluster, Demand, Executor, ExecutorState, Misfit, OnWorkerLost, Presence, Request, Worker,
+    WorkerId,
 };
 
 /// An explanation stays a few lines long in a cluster of any size.
@@ -56,15 +59,18 @@ fn joined(parts: impl Iterator<Item = String>) -> String {
 impl Cluster {
     /// What the application is doing, or what it waits for.
     pub fn explain(&self, app: &Application) -> Explanation {
+        if let Some((job, progress)) = app.job() {
+            return self.explain_job(app, job, progress);
+        }
         match (app.state, app.executors.last(), &app.exit) {
             (AppState::Killed, _, Some(exit)) => format!("killed: {exit}").into(),
             (_, _, Some(exit)) => exit.to_string().into(),
-            (AppState::Running, Some(executor), _) => self.progress(executor).into(),
+            (AppState::Running, Some(executor), _) => self.progress(app, executor).into(),
             _ => self.why_waiting(app),
         }
     }
 
-    fn progress(&self, executor: &Executor) -> String {
+    fn progress(&self, app: &Application, executor: &Executor) -> String {
         let worker = &executor.worker;
         let doing = match executor.state {
             ExecutorState::Launching => format!("starting on {worker}"),
@@ -75,6 +81,7 @@ impl Cluster {
             Some(Presence::Disconnected) => {
                 format!("{doing}; that worker is not connected at the moment")
             }
+            Some(Presence::Lost) if app.on_worker_lost != OnWorkerLost::Wait => format!("{doing}; that worker is lost"),
             Some(Presence::Lost) => {
                 format!("{doing}; that worker is lost, and this waits for it to return")
             }
@@ -88,13 +95,13 @@ impl Cluster {
         {
             return "waiting because its limit on executors is 0".to_owned().into();
         }
-        let request = app.demand.request();
-        let mut explanation = match self.never_fits(&request) {
-            Some(never) => Explanation { summary: format!("waiting for a new worker: {}", never.summary), ..never },
-            None => self.shortage(&request),
-        };
+        let mut explanation = self.why_no_room(&app.demand.request());
         if let Some(earlier) = app.executors.last() {
-            explanation.details.push(format!("it is to start again, because it was lost on {}", earlier.worker));
+            let cause = match &earlier.state {
+                ExecutorState::Ended(exit) if exit.is_failure() => "failed",
+                _ => "was lost",
+            };
+            explanation.details.push(format!("it is to start again, because it {cause} on {}", earlier.worker));
         }
         match self.queue.ahead_of(app, AHEAD_COUNTED) {
             0 => {}
@@ -105,6 +112,13 @@ impl Cluster {
             )),
         }
         explanation
+    }
+
+    fn why_no_room(&self, request: &Request) -> Explanation {
+        match self.never_fits(request) {
+            Some(never) => Explanation { summary: format!("waiting for a new worker: {}", never.summary), ..never },
+            None => self.shortage(request),
+        }
     }
 
     /// Says why no known worker could hold the request even when idle, if that is so.

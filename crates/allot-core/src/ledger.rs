@@ -86,18 +86,16 @@ impl Ledger {
 
     fn choose(&self, name: &ResourceName, amount: Amount) -> Holding {
         let resource = &self.inventory.resources[name];
-        let (count, share) = match (resource, amount) {
-            (Resource::Quantity(_), Amount::Whole(count)) => return Holding::Quantity(count),
-            (_, Amount::Whole(count)) => (count as usize, Share::WHOLE),
-            (_, Amount::Share(share)) => (1, share),
-        };
+        let (count, share) = amount.parts();
+        if matches!(resource, Resource::Quantity(_)) {
+            return Holding::Quantity(count);
+        }
         let mut candidates: Vec<_> = (resource.devices().iter())
             .filter_map(|device| Some((self.free_share(name, &device.address)?, &device.address)))
             .filter(|(free, _)| *free >= share)
             .collect();
         candidates.sort_unstable();
-        let addresses = candidates[..count].iter().map(|(_, address)| (*address).clone()).collect();
-        Holding::Devices { addresses, share }
+        Holding::Devices(candidates[..count as usize].iter().map(|(_, address)| ((*address).clone(), share)).collect())
     }
 
     /// Records a grant that was made earlier or elsewhere. It is a fact, so it cannot be refused.
@@ -131,10 +129,7 @@ impl Ledger {
         let supply = |name, resource: &Resource| match resource {
             Resource::Quantity(quantity) => Supply::Quantity(left(quantity.count, self.used_of(name, None))),
             Resource::Devices(devices) => {
-                let free = devices.iter().filter_map(|device| self.free_share(name, &device.address));
-                let (whole, mut partial): (Vec<_>, Vec<_>) = free.partition(|free| *free == Share::WHOLE);
-                partial.sort_unstable();
-                Supply::Devices { whole: whole.len() as u64, partial }
+                Supply::of(devices.iter().filter_map(|device| self.free_share(name, &device.address)))
             }
         };
         Room {

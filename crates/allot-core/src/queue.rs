@@ -11,14 +11,15 @@ use crate::{AppId, Application, Demand, Request, WorkerId};
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Line {
     Commands(Request),
-    Driven(AppId),
+    /// An application that takes many executors.
+    Own(AppId),
 }
 
 impl Line {
     fn of(app: &Application) -> Self {
         match &app.demand {
             Demand::Command(request) => Self::Commands(request.clone()),
-            Demand::Driven(_) => Self::Driven(app.id.clone()),
+            Demand::Driven(_) | Demand::Staged(_) => Self::Own(app.id.clone()),
         }
     }
 }
@@ -65,6 +66,13 @@ impl Queue {
             None => drop(self.due.insert(app.id.clone(), Search::Everywhere)),
             Some(head) if app.id < head => Self::pass_turn(&mut self.due, &head, Some(&app.id)),
             Some(_) => {}
+        }
+    }
+
+    /// Makes a queued job due again, because what it wants may have changed.
+    pub(crate) fn wake(&mut self, app: &Application) {
+        if self.lines.contains_key(&Line::of(app)) {
+            self.due.insert(app.id.clone(), Search::Everywhere);
         }
     }
 

@@ -45,18 +45,13 @@ impl fmt::Display for Request {
 /// What an executor holds of one resource.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Holding {
-    /// Addresses, with the same share of each.
-    Devices {
-        /// In text order.
-        addresses: Vec<Address>,
-        /// [`Share::WHOLE`] unless there is exactly one address.
-        share: Share,
-    },
+    /// The share of each address.
+    Devices(BTreeMap<Address, Share>),
     /// That much of a plain quantity.
     Quantity(u64),
 }
 
-/// The cores, memory and addresses that one executor holds.
+/// The cores, memory and addresses that one executor or task holds.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Grant {
     /// Cores reserved.
@@ -73,9 +68,37 @@ impl Grant {
         self.resources
             .iter()
             .filter_map(|(name, holding)| match holding {
-                Holding::Devices { addresses, share } => Some((name, addresses, *share)),
+                Holding::Devices(shares) => Some((name, shares)),
                 Holding::Quantity(_) => None,
             })
-            .flat_map(|(name, addresses, share)| addresses.iter().map(move |address| (name, address, share)))
+            .flat_map(|(name, shares)| shares.iter().map(move |(address, share)| (name, address, *share)))
+    }
+
+    /// Whether `part` holds nothing that this does not.
+    pub fn includes(&self, part: &Self) -> bool {
+        let covers = |(name, theirs): (&ResourceName, &Holding)| match (self.resources.get(name), theirs) {
+            (Some(Holding::Quantity(ours)), Holding::Quantity(theirs)) => theirs <= ours,
+            (Some(Holding::Devices(ours)), Holding::Devices(theirs)) => {
+                theirs.iter().all(|(address, share)| Some(share) <= ours.get(address))
+            }
+            _ => false,
+        };
+        part.cores <= self.cores && part.memory <= self.memory && part.resources.iter().all(covers)
+    }
+
+    /// Adds the resources of a grant from the same ledger or pool.
+    pub(crate) fn add(&mut self, more: &Self) {
+        for (name, theirs) in &more.resources {
+            match (self.resources.get_mut(name), theirs) {
+                (Some(Holding::Quantity(ours)), Holding::Quantity(theirs)) => *ours += theirs,
+                (Some(Holding::Devices(ours)), Holding::Devices(theirs)) => {
+                    for (address, share) in theirs {
+                        let units = share.units() + ours.get(address).map_or(0, |held| held.units());
+                        ours.insert(address.clone(), Share::from_units(units).expect("no device is oversold"));
+                    }
+                }
+                _ => drop(self.resources.insert(name.clone(), theirs.clone())),
+            }
+        }
     }
 }

@@ -17,6 +17,15 @@ pub(crate) enum Supply {
     Quantity(u64),
 }
 
+impl Supply {
+    /// From what is free of each device.
+    pub(crate) fn of(free: impl Iterator<Item = Share>) -> Self {
+        let (whole, mut partial): (Vec<_>, Vec<_>) = free.partition(|free| *free == Share::WHOLE);
+        partial.sort_unstable();
+        Self::Devices { whole: whole.len() as u64, partial }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Room {
     pub(crate) cores: u32,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use allot_config::{DiscoverySettings, Located};
 use allot_core::{Address, Device, Quantity, Resource, ResourceName};
 
-use crate::{DiscoveryError, Failure, nvidia, resources_file, script, script_output};
+use crate::{DiscoveryError, Failure, node_manager, nvidia, resources_file, script, script_output};
 
 const ADDRESSES_SHOWN: usize = 16;
 
@@ -77,11 +77,18 @@ pub fn discover(settings: &DiscoverySettings, mut found: Discovered) -> Result<D
             found.insert(settings, name.clone(), resource, script.value.display().to_string());
         }
     }
-    if settings.detect && !found.resources.contains_key("gpu") && !is_off("gpu") {
-        let cards = nvidia::detect(&mut found.warnings);
-        if !cards.is_empty() {
-            found.insert(settings, "gpu".parse().expect("a valid name"), Resource::Devices(cards), "NVML".into());
+    let wants_cards = settings.detect && !found.resources.contains_key("gpu") && !is_off("gpu");
+    let cards = if wants_cards { nvidia::detect(&mut found.warnings) } else { Vec::new() };
+    for (name, resource, source) in settings.node_manager.iter().flat_map(|it| node_manager::resources(it, &cards)) {
+        match resource {
+            _ if found.resources.contains_key(&name) || is_off(name.as_str()) => {}
+            Ok(resource) => found.insert(settings, name, resource, source),
+            Err(warning) => found.warnings.push(warning),
         }
+    }
+    found.warnings.extend(settings.node_manager.iter().flat_map(|it| it.warnings.clone()));
+    if !cards.is_empty() && !found.resources.contains_key("gpu") {
+        found.insert(settings, "gpu".parse().expect("a valid name"), Resource::Devices(cards), "NVML".into());
     }
 
     found.resources.retain(|name, _| !is_off(name.as_str()));

@@ -1,8 +1,10 @@
-//! Finds a machine's resources: from a resources file, else a discovery script, else the driver.
+//! Finds a machine's resources: from a resources file, else a discovery script, else a NodeManager's
+//! configuration, else the driver.
 
 mod discovery;
 mod error;
 mod listing;
+mod node_manager;
 mod nvidia;
 mod resources_file;
 mod script;

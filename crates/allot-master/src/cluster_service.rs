@@ -7,15 +7,15 @@ use allot_proto::v1;
 use allot_proto::v1::cluster_service_server::ClusterService;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tokio_stream::wrappers::ReceiverStream;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status};
 
 use crate::engine::{Engine, Handle};
 use crate::paging::{self, page};
 use crate::rejection::Rejection;
 use crate::relay::Relays;
-use crate::state::{State, Submission};
+use crate::state::State;
+use crate::submission::Submission;
 use crate::views;
 
 const MAX_STDIN_BYTES: usize = 2 << 20;
@@ -29,6 +29,15 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 impl Clients {
+    async fn admit(&self, wire: v1::SubmitRequest) -> Result<Option<v1::Application>, Rejection> {
+        let submission = match wire.job {
+            // Checking a million lines must not hold up heartbeats.
+            Some(_) => tokio::task::spawn_blocking(|| wire.try_into()).await.unwrap_or(Err(Rejection::Interrupted)),
+            None => Submission::try_from(wire),
+        }?;
+        self.engine.call(|engine| engine.state.submit(submission), view).await
+    }
+
     async fn query<Q: Send + 'static, T: Send + 'static>(
         &self,
         request: Request<Q>,
@@ -46,12 +55,21 @@ fn view(engine: &mut Engine, number: u64) -> Result<Option<v1::Application>, Rej
 #[tonic::async_trait]
 impl ClusterService for Clients {
     type WatchStream = Replies<v1::WatchResponse>;
+    type ReadTaskLogsStream = Replies<v1::ReadTaskLogsResponse>;
     type ReadLogsStream = Replies<v1::ReadLogsResponse>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
-        let submission = Submission::try_from(request.into_inner())?;
-        let application = self.engine.call(|engine| engine.state.submit(submission), view).await?;
-        Ok(Response::new(v1::SubmitResponse { application }))
+        Ok(Response::new(v1::SubmitResponse { application: self.admit(request.into_inner()).await? }))
+    }
+
+    async fn rerun(&self, request: Request<v1::RerunRequest>) -> Reply<v1::RerunResponse> {
+        let v1::RerunRequest { app_id, idempotency_key } = request.into_inner();
+        let remainder = move |engine: &mut Engine| {
+            let app = engine.state.find(&app_id)?;
+            engine.state.submission(app).remainder(app)
+        };
+        let wire = v1::SubmitRequest { idempotency_key, ..self.engine.read(remainder).await? };
+        Ok(Response::new(v1::RerunResponse { application: self.admit(wire).await? }))
     }
 
     async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
@@ -122,9 +140,7 @@ impl ClusterService for Clients {
             let app = (!app_id.is_empty()).then(|| engine.state.find(&app_id)).transpose()?;
             Ok(engine.watchers.add(&engine.state, app))
         };
-        let batches = ReceiverStream::new(self.engine.read(add).await?);
-        let changes = batches.map_ok(|batch| stream::iter(batch).map(Ok::<_, Rejection>)).try_flatten();
-        Ok(Response::new(changes.err_into().boxed()))
+        Ok(Response::new(self.engine.read(add).await?.err_into().boxed()))
     }
 
     async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Reply<Self::ReadLogsStream> {
@@ -136,6 +152,16 @@ impl ClusterService for Clients {
             _ => v1::ReadLogsResponse::default(),
         });
         Ok(Response::new(chunks.err_into().boxed()))
+    }
+
+    async fn read_task_logs(&self, request: Request<v1::ReadTaskLogsRequest>) -> Reply<Self::ReadTaskLogsStream> {
+        let request = request.into_inner();
+        let (app_id, index) = (request.app_id.clone(), Some(request.executor_index));
+        let answers = self.relays.open(&self.engine, app_id, index, Call::ReadTaskLogs(request)).await?;
+        let pages = answers.try_filter_map(|answer| async {
+            Ok(if let Message::TaskLogs(page) = answer { Some(page) } else { None })
+        });
+        Ok(Response::new(pages.err_into().boxed()))
     }
 
     async fn write_stdin(&self, request: Request<v1::WriteStdinRequest>) -> Reply<v1::WriteStdinResponse> {

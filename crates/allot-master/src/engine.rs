@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use allot_core::{Event, Policy, Presence, WorkerId};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use crate::links::Links;
 use crate::records;
@@ -101,7 +102,7 @@ impl Engine {
     /// Blocks on the store, so it needs a thread of its own inside a runtime. Fails if the store cannot be read.
     pub(crate) fn run(mut self) -> Result<(), StoreError> {
         let runtime = tokio::runtime::Handle::current();
-        let (mut jobs, mut settled) = (Vec::new(), true);
+        let (mut jobs, mut settled) = (Vec::new(), false);
         while runtime.block_on(self.receive(&mut jobs, settled)) {
             let answers: Vec<_> = jobs.drain(..).map(|job| job(&mut self)).collect();
             self.lose_overdue_workers();
@@ -121,7 +122,8 @@ impl Engine {
 
     /// Waits until there is something to do. Returns false when it is time to stop.
     async fn receive(&mut self, jobs: &mut Vec<Job>, settled: bool) -> bool {
-        let deadline = self.links.next_deadline();
+        let alarm = self.state.cluster.next_alarm().map(|time| Duration::from_millis(time.0.saturating_sub(now().0)));
+        let deadline = self.links.next_deadline().into_iter().chain(alarm.map(|wait| Instant::now() + wait)).min();
         tokio::select! {
             biased;
             received = self.inbox.recv_many(jobs, INBOX) => received > 0,
@@ -156,7 +158,7 @@ impl Engine {
             self.store.commit(&changes)?;
             self.generation += 1;
         }
-        let stuck = self.links.deliver(&self.state, self.generation, &outcome.effects);
+        let stuck = self.links.deliver(&self.state, self.generation, &outcome);
         self.watchers.publish(&self.state, &outcome);
         // Being connected is not stored, so this may wait for the next commit.
         stuck.iter().for_each(|worker| self.disconnect(worker, Duration::ZERO));

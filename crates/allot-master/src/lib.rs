@@ -1,6 +1,7 @@
 //! The Allot master: the gRPC services, the engine that owns the cluster's state, and its store.
 
 mod cluster_service;
+mod desired;
 mod engine;
 mod links;
 mod paging;
@@ -10,6 +11,7 @@ mod relay;
 mod server;
 mod state;
 mod store;
+mod submission;
 mod views;
 mod watchers;
 mod worker_service;

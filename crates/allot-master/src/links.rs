@@ -6,12 +6,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use allot_core::{Effect, ExecutorId, ExecutorState, Goal, WorkerId};
+use allot_core::{Effect, Goal, Outcome, WorkerId};
+use allot_proto::v1;
 use allot_proto::v1::link_response::Message;
-use allot_proto::v1::{self, DesiredExecutor};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use crate::desired::{entry, launch, orders};
 use crate::rejection::Rejection;
 use crate::state::State;
 
@@ -130,7 +131,7 @@ impl Links {
     }
 
     /// Tells workers what a commit decided. Returns those that could not be told, whose links must be closed.
-    pub(crate) fn deliver(&mut self, state: &State, generation: u64, effects: &[Effect]) -> Vec<WorkerId> {
+    pub(crate) fn deliver(&mut self, state: &State, generation: u64, outcome: &Outcome) -> Vec<WorkerId> {
         let desired = |complete, executors| {
             let (cluster_id, epoch) = (state.header.cluster_id.clone(), state.header.epoch);
             Message::Desired(v1::Desired { cluster_id, epoch, generation, complete, executors })
@@ -139,7 +140,7 @@ impl Links {
         let mut batches = BTreeMap::<_, Vec<_>>::new();
         for (id, worker) in new.iter().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
             let executors = || state.cluster.executors_on(worker);
-            let all = executors().map(|(id, it)| entry(id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
+            let all = executors().map(|(id, it)| entry(state, id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
             let welcome = v1::Welcome {
                 cluster_id: state.header.cluster_id.clone(),
                 epoch: state.header.epoch,
@@ -147,31 +148,23 @@ impl Links {
             };
             let batch = batches.entry(id).or_default();
             batch.extend([Message::Welcome(welcome), desired(true, all.collect())]);
-            batch.extend(executors().filter_map(|(id, _)| launch(state, id)).map(|it| desired(false, vec![it])));
+            let large = executors()
+                .flat_map(|(id, _)| launch(state, id).into_iter().chain(orders(state, id, 0).unwrap_or_default()));
+            batch.extend(large.map(|it| desired(false, vec![it])));
         }
-        for Effect { worker, executor, goal } in effects.iter().filter(|effect| !new.contains(&effect.worker)) {
-            let entry = if *goal == Goal::Run { launch(state, executor) } else { Some(entry(executor, *goal)) };
+        for Effect { worker, executor, goal } in outcome.effects.iter().filter(|effect| !new.contains(&effect.worker)) {
+            let entry = if *goal == Goal::Run { launch(state, executor) } else { Some(entry(state, executor, *goal)) };
             batches.entry(worker).or_default().extend(entry.map(|entry| desired(false, vec![entry])));
+        }
+        for (id, first) in &outcome.orders {
+            if let Some(executor) = state.cluster.executor(id).filter(|executor| !new.contains(&executor.worker)) {
+                let orders = orders(state, id, *first).unwrap_or_default().into_iter();
+                batches.entry(&executor.worker).or_default().extend(orders.map(|it| desired(false, vec![it])));
+            }
         }
         let is_stuck = |(worker, batch): (&WorkerId, _)| {
             (self.open.contains_key(worker) && self.send(worker, batch).is_none()).then(|| worker.clone())
         };
         batches.into_iter().filter_map(is_stuck).collect()
     }
-}
-
-fn entry(id: &ExecutorId, goal: Goal) -> DesiredExecutor {
-    let goal = match goal {
-        Goal::Run => v1::Goal::Run,
-        Goal::Stop => v1::Goal::Stop,
-        Goal::Forget => v1::Goal::Forget,
-    };
-    DesiredExecutor { app_id: id.app.to_string(), index: id.index, goal: goal.into(), grant: None, command: None }
-}
-
-/// All that a worker needs to start the executor, if it has still to be started.
-fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
-    let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
-    let command = state.submissions.get(&id.app.number())?.command.clone();
-    Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, ..entry(id, Goal::Run) })
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 
-use allot_core::{Application, Demand, Outcome, Policy, Presence, Timestamp};
+use allot_core::{AppState, Application, Outcome, Policy, Presence, Timestamp};
 use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, WorkerRecord};
 use allot_proto::v1;
 use prost::Message;
 
 use crate::state::State;
 use crate::store::{Change, StoreError};
+use crate::submission::Submission;
 
 const CLUSTER: &str = "cluster";
 const WORKER: &str = "worker/";
@@ -41,12 +42,10 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
             changes.extend([(app_key, None), (submission_key, None)]);
             continue;
         };
-        // An environment may hold secrets, so it is kept only while it may be needed.
-        if let Some(command) = submission.command.as_mut().filter(|_| app.state.has_ended()) {
-            (command.env, command.raw_env) = Default::default();
-        }
-        if is_new || app.state.has_ended() {
-            changes.push((submission_key, Some(submission.encode_to_vec())));
+        // A job that did not finish can be run again.
+        let is_spent = app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none());
+        if (is_spent && submission.forget_environment()) || is_new {
+            changes.push((submission_key, Some(submission.wire.encode_to_vec())));
         }
         changes.push((app_key, Some(to_record(app).encode_to_vec())));
     }
@@ -54,10 +53,10 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
 }
 
 fn to_record(app: &Application) -> ApplicationRecord {
-    let Demand::Command(request) = &app.demand else { unreachable!("the master accepts only commands") };
     ApplicationRecord {
         id: app.id.to_string(),
-        request: Some(request.into()),
+        request: Some((&app.demand.request()).into()),
+        progress: app.progress.as_deref().map(Into::into),
         on_worker_lost: v1::OnWorkerLost::from(app.on_worker_lost).into(),
         state: v1::ApplicationState::from(app.state).into(),
         kill_requested: app.kill_requested,
@@ -69,12 +68,14 @@ fn to_record(app: &Application) -> ApplicationRecord {
     }
 }
 
-fn from_record(record: ApplicationRecord) -> Result<Application, allot_proto::Invalid> {
+fn from_record(record: ApplicationRecord, submission: &Submission) -> Result<Application, allot_proto::Invalid> {
     Ok(Application {
         id: record.id.parse()?,
         on_worker_lost: record.on_worker_lost().into(),
         state: record.state().try_into()?,
-        demand: Demand::Command(record.request.unwrap_or_default().try_into()?),
+        demand: submission.demand.clone(),
+        retries: submission.terms().retries,
+        progress: record.progress.map(TryInto::try_into).transpose()?.map(Box::new),
         kill_requested: record.kill_requested,
         executors: record.executors.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
         submitted_at: Timestamp(record.submitted_unix_ms),
@@ -114,12 +115,14 @@ fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>>
 }
 
 fn restore_application(state: &mut State, value: &[u8], all: &BTreeMap<String, Vec<u8>>) -> Result<(), Box<dyn Error>> {
-    let app = from_record(ApplicationRecord::decode(value)?)?;
-    let number = app.id.number();
+    let record = ApplicationRecord::decode(value)?;
+    let number = record.id.parse::<allot_core::AppId>()?.number();
     if number >= state.header.next_app_number || state.submissions.contains_key(&number) {
         return Err("its number is out of sequence".into());
     }
     let submission = all.get(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
-    state.keep_submission(number, v1::SubmitRequest::decode(&**submission)?);
-    Ok(state.cluster.restore_application(app).map_err(|worker| format!("its worker {worker} has no record"))?)
+    let submission = Submission::try_from(v1::SubmitRequest::decode(&**submission)?)?;
+    state.cluster.restore_application(from_record(record, &submission)?)?;
+    state.keep_submission(number, submission);
+    Ok(())
 }

@@ -14,6 +14,8 @@ pub(crate) enum Rejection {
     NoSuchApplication(String),
     #[error("{0} has no such executor; it may not have started")]
     NoSuchExecutor(String),
+    #[error("{0} cannot be run again: {1}")]
+    NotRerunnable(String, &'static str),
     #[error("the idempotency key was used for {0}, which is a different request; use a new key")]
     KeyReused(String),
     #[error(
@@ -59,9 +61,10 @@ impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
         let code = match &rejection {
             Rejection::Invalid(_) | Rejection::Refused(Refusal::Invalid(_)) => Code::InvalidArgument,
-            Rejection::Refused(Refusal::NeverFits(_)) | Rejection::NoSuchExecutor(_) | Rejection::StaleStore { .. } => {
-                Code::FailedPrecondition
-            }
+            Rejection::Refused(Refusal::NeverFits(_))
+            | Rejection::NoSuchExecutor(_)
+            | Rejection::NotRerunnable(..)
+            | Rejection::StaleStore { .. } => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
             Rejection::NoSuchApplication(_) => Code::NotFound,
             Rejection::KeyReused(_) | Rejection::Clone(_) => Code::AlreadyExists,

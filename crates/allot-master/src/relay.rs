@@ -84,8 +84,13 @@ impl Relays {
         let ticket = Ticket(self, uuid::Uuid::new_v4().to_string());
         self.waiting().insert(ticket.1.clone(), sender);
         let message = RelayTicket(ticket.1.clone());
+        let is_for_job = matches!(call, Call::ReadTaskLogs(_));
         let summon = move |engine: &mut Engine| {
             let app = engine.state.find(&app_id)?;
+            if app.job().is_some() != is_for_job {
+                let way = if is_for_job { "a single command; use ReadLogs" } else { "a job; use ReadTaskLogs" };
+                return Err(Rejection::Invalid(format!("{} is {way}", app.id)));
+            }
             let index = index.unwrap_or((app.executors.len() as u32).saturating_sub(1));
             let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
             let cluster_id = engine.state.header.cluster_id.clone();

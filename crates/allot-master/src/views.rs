@@ -1,5 +1,7 @@
 //! The state as clients see it.
 
+mod job;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -8,6 +10,8 @@ use allot_proto::v1;
 
 use crate::state::State;
 
+const EXECUTORS_SHOWN: usize = 2000;
+
 /// Devices' worth of share units. Rounded, so that three thirds show as 1.
 fn devices(units: u128) -> f64 {
     (units as f64 / Share::WHOLE.units() as f64 * 1e12).round() / 1e12
@@ -15,23 +19,34 @@ fn devices(units: u128) -> f64 {
 
 pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     let submission = state.submission(app);
-    let command = submission.command.as_ref();
+    let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();
     let program = words.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
     let is = |wanted| u64::from(app.state == wanted);
+    let (finished, failed, running) = (is(AppState::Finished), is(AppState::Failed), is(AppState::Running));
+    let retried = (app.failed_attempts().count() as u64)
+        .saturating_sub(app.exit.iter().filter(|it| it.is_failure()).count() as u64);
+    let single = v1::TaskCounts { total: 1, finished, failed, running, retried };
+    let mut places = command.into_iter().chain(&submission.wire.command).map(v1::Command::start_directory);
     v1::Application {
         id: app.id.to_string(),
-        name: match submission.name.as_str() {
+        name: match submission.wire.name.as_str() {
+            "" if command.is_none() => "job".into(),
             "" => program.to_string_lossy().chars().take(200).collect(),
             name => name.into(),
         },
         state: v1::ApplicationState::from(app.state).into(),
-        tasks: Some(v1::TaskCounts { total: 1, finished: is(AppState::Finished), failed: is(AppState::Failed) }),
+        tasks: Some(app.job().map_or(single, |(job, progress)| progress.counts(job, None).into())),
+        job: app.job().map(|(job, progress)| job::status(app, submission, job, progress)),
         request: Some((&app.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
-        directory: command.map(|it| it.start_directory().to_string_lossy().into()).unwrap_or_default(),
-        executors: (0..).zip(&app.executors).map(Into::into).collect(),
+        directory: places.find(|it| !it.is_empty()).unwrap_or_default().to_string_lossy().into(),
+        executors: (0..)
+            .zip(&app.executors)
+            .skip(app.executors.len().saturating_sub(EXECUTORS_SHOWN))
+            .map(Into::into)
+            .collect(),
         exit: app.exit.clone().map(Into::into),
         reason: Some(state.cluster.explain(app).into()),
         submitted_unix_ms: app.submitted_at.0,
@@ -76,20 +91,22 @@ pub(crate) fn device(
 ) -> v1::DeviceUsage {
     let shares: Vec<_> = (state.cluster.holders(worker))
         .filter_map(|(app, grant)| match grant.resources.get(name)? {
-            Holding::Devices { addresses, share } if addresses.contains(&device.address) => Some((app, *share)),
-            _ => None,
+            Holding::Devices(shares) => Some((app, u128::from(shares.get(&device.address)?.units()))),
+            Holding::Quantity(_) => None,
         })
         .collect();
+    // A job may have several executors on one device.
+    let holders = shares.chunk_by(|a, b| a.0 == b.0).map(|same| v1::Holder {
+        app_id: same[0].0.into(),
+        amount: same.iter().map(|(_, units)| units).sum::<u128>() as f64 / Share::WHOLE.units() as f64,
+    });
     v1::DeviceUsage {
         worker_id: id.to_string(),
         resource: name.to_string(),
         device: Some(device.into()),
-        used: devices(shares.iter().map(|(_, share)| u128::from(share.units())).sum()),
+        used: devices(shares.iter().map(|(_, units)| units).sum()),
         health: if worker.presence() == Presence::Connected { "healthy" } else { "unknown" }.into(),
-        holders: shares
-            .iter()
-            .map(|(app, share)| v1::Holder { app_id: (*app).into(), amount: share.to_f64() })
-            .collect(),
+        holders: holders.collect(),
     }
 }
 

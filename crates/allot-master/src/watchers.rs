@@ -1,11 +1,15 @@
 //! Clients that watch for changes. The engine never waits for one: a watcher whose queue is full is cut off.
+//! A job changes many times a second, so its watchers have no queue and get the latest state.
 
 use std::collections::BTreeMap;
 
 use allot_core::{Application, Outcome};
 use allot_proto::v1::WatchResponse;
 use allot_proto::v1::watch_response::Change;
-use tokio::sync::mpsc;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 
 use crate::rejection::Rejection;
 use crate::state::State;
@@ -20,6 +24,8 @@ type Batch = Result<Vec<WatchResponse>, Rejection>;
 pub(crate) struct Watchers {
     everything: Vec<mpsc::Sender<Batch>>,
     by_app: BTreeMap<u64, Vec<mpsc::Sender<Batch>>>,
+    /// `None` stands for an interruption.
+    by_job: BTreeMap<u64, watch::Sender<Option<Change>>>,
 }
 
 fn batch(changes: impl IntoIterator<Item = Change>) -> Vec<WatchResponse> {
@@ -36,7 +42,23 @@ fn send(watchers: &mut Vec<mpsc::Sender<Batch>>, batch: &[WatchResponse]) {
 
 impl Watchers {
     /// Starts a watch of one application, or else of everything.
-    pub(crate) fn add(&mut self, state: &State, app: Option<&Application>) -> mpsc::Receiver<Batch> {
+    pub(crate) fn add(
+        &mut self,
+        state: &State,
+        app: Option<&Application>,
+    ) -> BoxStream<'static, Result<WatchResponse, Rejection>> {
+        let Some(job) = app.filter(|app| app.job().is_some() && !app.state.has_ended()) else {
+            let batches = ReceiverStream::new(self.add_queue(state, app));
+            return batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed();
+        };
+        let latest = self.by_job.entry(job.id.number()).or_default();
+        latest.send_replace(Some(Change::Application(views::application(state, job))));
+        let respond =
+            |change: Option<Change>| Ok(WatchResponse { change: Some(change.ok_or(Rejection::Interrupted)?) });
+        WatchStream::new(latest.subscribe()).map(respond).boxed()
+    }
+
+    fn add_queue(&mut self, state: &State, app: Option<&Application>) -> mpsc::Receiver<Batch> {
         let (sender, receiver) = mpsc::channel(QUEUE);
         let mut new = vec![sender];
         send(
@@ -59,9 +81,13 @@ impl Watchers {
             None => Change::ForgottenAppId(id.to_string()),
         };
         for id in &outcome.applications {
+            let is_over = || state.cluster.application(id.number()).is_none_or(|it| it.state.has_ended());
+            if self.by_job.get(&id.number()).is_some_and(|latest| latest.send(Some(view(id))).is_err() || is_over()) {
+                self.by_job.remove(&id.number());
+            }
             if let Some(watchers) = self.by_app.get_mut(&id.number()) {
                 send(watchers, &batch([view(id)]));
-                if watchers.is_empty() || state.cluster.application(id.number()).is_none_or(|it| it.state.has_ended()) {
+                if watchers.is_empty() || is_over() {
                     self.by_app.remove(&id.number());
                 }
             }
@@ -78,7 +104,8 @@ impl Watchers {
 
     /// Ends every watch with an error, so that none looks complete.
     pub(crate) fn interrupt(&mut self) {
-        let Self { everything, by_app } = std::mem::take(self);
+        let Self { everything, by_app, by_job } = std::mem::take(self);
+        by_job.values().for_each(|latest| drop(latest.send(None)));
         for watcher in everything.into_iter().chain(by_app.into_values().flatten()) {
             let _ = watcher.try_send(Err(Rejection::Interrupted));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot_core::{Event, Observation, Phase, Registration};
+use allot_core::{Event, Observation, Phase, Registration, WorkerId};
 use allot_proto::Invalid;
 use allot_proto::v1::worker_service_server::WorkerService;
 use allot_proto::v1::{self, LinkRequest, LinkResponse, link_request, link_response, relay_request};
@@ -35,6 +35,11 @@ async fn first<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
     Ok(message.ok_or(Rejection::NoGreeting)?)
 }
 
+fn task_report(worker: WorkerId, tasks: v1::ReportedTasks) -> Result<Event, Invalid> {
+    let executor = tasks.name.as_ref().ok_or(Invalid::missing("name"))?.try_into()?;
+    Ok(Event::Reported(worker, executor, tasks.report.unwrap_or_default().try_into()?))
+}
+
 impl Workers {
     fn observation(&self, observed: v1::ObservedExecutor) -> Result<Observation, Invalid> {
         let name = observed.name.ok_or(Invalid::missing("name"))?;
@@ -43,6 +48,7 @@ impl Workers {
             foreign: name.cluster_id != self.cluster_id,
             grant: observed.grant.unwrap_or_default().try_into()?,
             phase: observed.exit.map_or(Phase::Running, |exit| Phase::Ended(exit.into())),
+            results_bytes: observed.results_bytes,
         })
     }
 
@@ -114,28 +120,32 @@ impl Workers {
                 }
             };
             missed = 0;
-            match message {
-                Some(link_request::Message::Observed(observed)) => match self.observation(observed) {
-                    Ok(observation) => self.report(link.clone(), observation).await,
-                    Err(error) => {
-                        let _ = down.try_send(Err(Rejection::from(error).into()));
-                        break;
-                    }
-                },
+            let worker = link.worker.clone();
+            let event = match message {
+                Some(link_request::Message::Observed(it)) => self.observation(it).map(|it| Event::Observed(worker, it)),
+                Some(link_request::Message::Tasks(tasks)) => task_report(worker, tasks),
                 Some(link_request::Message::Heartbeat(beat)) => {
                     let _ = down.try_send(Ok(LinkResponse { message: Some(link_response::Message::Heartbeat(beat)) }));
+                    continue;
                 }
                 // A kind of message from a later release.
-                Some(link_request::Message::Register(_)) | None => {}
+                Some(link_request::Message::Register(_)) | None => continue,
+            };
+            match event {
+                Ok(event) => self.report(link.clone(), event).await,
+                Err(error) => {
+                    let _ = down.try_send(Err(Rejection::from(error).into()));
+                    break;
+                }
             }
         }
         interval * missed
     }
 
-    async fn report(&self, link: LinkId, observation: Observation) {
+    async fn report(&self, link: LinkId, event: Event) {
         let apply = move |engine: &mut Engine| {
             if engine.links.is_current(&link) {
-                engine.apply(Event::Observed(link.worker, observation));
+                engine.apply(event);
             }
         };
         self.engine.tell(apply).await;

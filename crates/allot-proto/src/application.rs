@@ -10,6 +10,7 @@ impl From<Exit> for v1::Exit {
         let kind = match exit {
             Exit::Code(code) => Kind::Code(code),
             Exit::Signal(signal) => Kind::Signal(signal),
+            Exit::TimedOut(limit) => Kind::TimedOutMs(limit.as_millis() as u64),
             Exit::Cancelled => Kind::Cancelled(true),
             Exit::Failed(reason) => Kind::Failure(reason),
             Exit::Lost(reason) => Kind::Lost(reason),
@@ -24,6 +25,7 @@ impl From<v1::Exit> for Exit {
         match exit.kind {
             Some(Kind::Code(code)) => Self::Code(code),
             Some(Kind::Signal(signal)) => Self::Signal(signal),
+            Some(Kind::TimedOutMs(limit)) => Self::TimedOut(std::time::Duration::from_millis(limit)),
             Some(Kind::Cancelled(_)) => Self::Cancelled,
             Some(Kind::Failure(reason)) => Self::Failed(reason),
             Some(Kind::Lost(reason)) => Self::Lost(reason),

@@ -54,6 +54,30 @@ impl v1::Command {
         }
     }
 
+    /// The file that its output goes to, if there is one.
+    pub fn output_path(&self) -> Option<&str> {
+        if let Some(v1::command::Output::OutputPath(path)) = &self.output { Some(path) } else { None }
+    }
+
+    /// This command, with what it leaves out taken from `base` and its variables added to that one's.
+    pub fn on_top_of(&self, base: Option<&Self>) -> Self {
+        let Some(base) = base else { return self.clone() };
+        let place = if self.start_directory().is_empty() { base } else { self };
+        let is_set_here = |pair: &&Vec<u8>| {
+            self.env.keys().any(|name| pair.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"=")))
+        };
+        Self {
+            env: base.env.clone().into_iter().chain(self.env.clone()).collect(),
+            raw_env: base.raw_env.iter().filter(|pair| !is_set_here(pair)).chain(&self.raw_env).cloned().collect(),
+            directory: place.directory.clone(),
+            raw_directory: place.raw_directory.clone(),
+            umask: self.umask.or(base.umask),
+            time_limit_ms: if self.time_limit_ms == 0 { base.time_limit_ms } else { self.time_limit_ms },
+            output: self.output.clone().or_else(|| base.output.clone()),
+            ..self.clone()
+        }
+    }
+
     /// Where it starts; empty if that is left to the worker.
     pub fn start_directory(&self) -> &OsStr {
         if self.raw_directory.is_empty() { OsStr::new(&self.directory) } else { OsStr::from_bytes(&self.raw_directory) }
@@ -84,10 +108,16 @@ impl TryFrom<&v1::Command> for Invocation {
         let texts = argv.iter().chain(env.keys()).chain(env.values()).map(OsString::as_os_str);
         if argv.first().is_none_or(|program| program.is_empty()) {
             invalid("the command has no program; give one as its first word")
-        } else if texts.chain([directory]).any(|text| text.as_bytes().contains(&0)) {
+        } else if texts
+            .chain([directory])
+            .chain(command.output_path().map(OsStr::new))
+            .any(|text| text.as_bytes().contains(&0))
+        {
             invalid("the command has a NUL byte in it, which no program can be given; remove it")
         } else if env.keys().any(|name| name.is_empty() || name.as_bytes().contains(&b'=')) {
             invalid("the name of a variable is empty or has '=' in it; rename it")
+        } else if command.output_path().is_some_and(|path| path.is_empty() || path.ends_with('/')) {
+            invalid("the output path names no file; write one such as out/{task}.log, or none")
         } else if !directory.is_empty() && !directory.as_bytes().starts_with(b"/") {
             invalid("the command's directory is relative; give an absolute path")
         } else {

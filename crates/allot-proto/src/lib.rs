@@ -2,9 +2,19 @@
 
 mod application;
 mod command;
+mod job;
+mod profile;
+mod progress;
 mod resources;
+mod template;
 
 pub use command::Invocation;
+pub use job::{Lines, read_job};
+pub use resources::{addresses_from_wire, addresses_to_wire};
+pub use template::{fill, has_placeholder};
+
+/// The most that a submission may take, lines included.
+pub const MAX_SUBMISSION_BYTES: usize = 128 << 20;
 
 /// Package `allot.v1`: the gRPC interface.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
@@ -18,6 +28,7 @@ pub mod v1 {
 /// Package `allot.store.v1`: the values in the master's store.
 pub mod store {
     /// The first version.
+    #[allow(missing_docs, reason = "generated")]
     pub mod v1 {
         tonic::include_proto!("allot.store.v1");
     }
@@ -26,7 +37,7 @@ pub mod store {
 /// Package `allot.executor.v1`: the files and the socket of an executor process.
 pub mod executor {
     /// The first version.
-    #[allow(missing_docs, reason = "generated")]
+    #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
     pub mod v1 {
         tonic::include_proto!("allot.executor.v1");
     }
@@ -44,8 +55,14 @@ impl Invalid {
     }
 }
 
-impl From<allot_core::NameError> for Invalid {
-    fn from(error: allot_core::NameError) -> Self {
-        Self(error.to_string())
-    }
+macro_rules! invalid_from {
+    ($($error:ty),*) => {$(
+        impl From<$error> for Invalid {
+            fn from(error: $error) -> Self {
+                Self(error.to_string())
+            }
+        }
+    )*};
 }
+
+invalid_from!(allot_core::NameError, allot_core::TaskSetError, allot_core::ProfileError, allot_core::JobError);

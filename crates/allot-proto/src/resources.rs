@@ -1,9 +1,10 @@
 //! Requests, grants and inventories on the wire.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use allot_core::{
-    Amount, Attribute, Device, Grant, Holding, Inventory, Mib, Quantity, Request, Resource, ResourceName, Share,
+    Address, Amount, Attribute, Device, Grant, Holding, Inventory, Mib, Quantity, Request, Resource, ResourceName,
+    Share,
 };
 
 use crate::{Invalid, v1};
@@ -39,9 +40,18 @@ impl From<&Grant> for v1::Grant {
         let mut wire = Self { cores: grant.cores, memory_mib: grant.memory.0, ..Self::default() };
         for (name, holding) in &grant.resources {
             match holding {
-                Holding::Devices { addresses, share } => {
-                    let addresses = addresses.iter().map(ToString::to_string).collect();
-                    wire.resources.insert(name.to_string(), v1::DeviceGrant { addresses, share_units: share.units() });
+                Holding::Devices(shares) => {
+                    let units = || shares.values().map(|share| share.units());
+                    let devices = v1::DeviceGrant {
+                        addresses: shares.keys().map(ToString::to_string).collect(),
+                        share_units: units().max().unwrap_or(Share::WHOLE.units()),
+                        address_share_units: if units().min() == units().max() {
+                            Vec::new()
+                        } else {
+                            units().collect()
+                        },
+                    };
+                    wire.resources.insert(name.to_string(), devices);
                 }
                 Holding::Quantity(count) => drop(wire.quantities.insert(name.to_string(), *count)),
             }
@@ -59,13 +69,36 @@ impl TryFrom<v1::Grant> for Grant {
             resources.insert(name.parse()?, Holding::Quantity(count));
         }
         for (name, devices) in grant.resources {
-            let addresses = devices.addresses.iter().map(|address| address.parse()).collect::<Result<_, _>>()?;
-            let share = Share::from_units(devices.share_units)
-                .ok_or_else(|| Invalid(format!("`share_units` is {}, not from 1 to 10^16", devices.share_units)))?;
-            resources.insert(name.parse()?, Holding::Devices { addresses, share });
+            let mut shares = BTreeMap::new();
+            for (index, address) in devices.addresses.iter().enumerate() {
+                let units = devices.address_share_units.get(index).copied().unwrap_or(devices.share_units);
+                let share = Share::from_units(units)
+                    .ok_or_else(|| Invalid(format!("`share_units` is {units}, not from 1 to 10^16")));
+                shares.insert(address.parse()?, share?);
+            }
+            resources.insert(name.parse()?, Holding::Devices(shares));
         }
         Ok(Self { cores: grant.cores, memory: Mib(grant.memory_mib), resources })
     }
+}
+
+/// Bare addresses by resource name.
+pub fn addresses_to_wire<'a>(
+    devices: impl IntoIterator<Item = &'a (ResourceName, Address)>,
+) -> BTreeMap<String, v1::DeviceList> {
+    let mut wire = BTreeMap::<_, v1::DeviceList>::new();
+    for (name, address) in devices {
+        wire.entry(name.to_string()).or_default().devices.push((&Device::from(address.clone())).into());
+    }
+    wire
+}
+
+/// The reverse of [`addresses_to_wire`].
+pub fn addresses_from_wire(
+    wire: &BTreeMap<String, v1::DeviceList>,
+) -> Result<BTreeSet<(ResourceName, Address)>, Invalid> {
+    let devices = wire.iter().flat_map(|(name, list)| list.devices.iter().map(move |device| (name, &device.address)));
+    devices.map(|(name, address)| Ok((name.parse()?, address.parse()?))).collect()
 }
 
 impl From<&Device> for v1::Device {

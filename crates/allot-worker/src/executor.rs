@@ -1,12 +1,18 @@
-//! The executor process: a small program that runs one command, owns all its descendants, and outlives the worker.
+//! The executor process: a small program that runs one command or a job's tasks, owns all its descendants, and outlives the worker.
 //!
 //! It starts in its folder, with the `alive` lock as stdin and its listening socket as stdout. It reports an end only
 //! when the kernel says that it has no child left; as a subreaper, it then has no descendant at all.
 
+mod backlog;
 mod control;
+mod crew;
 mod environment;
 mod input;
+mod lane;
+mod lanes;
 mod output;
+mod pipes;
+mod single;
 mod task;
 mod tree;
 
@@ -28,8 +34,7 @@ use tokio::sync::{Notify, watch};
 
 use self::control::Control;
 pub use self::environment::is_reserved_variable;
-use self::input::Input;
-use self::output::Output;
+
 use self::tree::Tree;
 use crate::journal::Journal;
 use crate::processes::Process;
@@ -39,13 +44,20 @@ use crate::{device_locks, folder, machine};
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
 /// The variable that marks an executor's processes.
 pub(crate) const MARKER: &str = "ALLOT_EXECUTOR";
+/// Each report on a job's tasks costs the master a commit.
+const TASK_REPORT_PAUSE: Duration = Duration::from_millis(20);
 /// Inherited locks sit above the descriptors that shell scripts reuse.
 const FIRST_INHERITED_FD: i32 = 100;
 
-/// If a worker started this process as an executor, runs it and returns its status. A program that hosts a worker
+/// If a worker started this process as an executor, or an executor as its lane, runs it and returns its status. A program that hosts a worker
 /// must call this before anything else.
 pub fn become_executor_if_asked() -> Option<ExitCode> {
-    (std::env::args_os().next()? == PROGRAM_NAME).then(|| match run() {
+    let result = match std::env::args_os().next()? {
+        name if name == PROGRAM_NAME => run(),
+        name if name == lane::PROGRAM_NAME => lane::run(),
+        _ => return None,
+    };
+    Some(match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("{error}");
@@ -83,44 +95,39 @@ fn join_device_locks(spec: &Spec) -> Result<Vec<OwnedFd>, String> {
     spec.lock_paths.iter().map(|path| join(Path::new(OsStr::from_bytes(path)))).collect()
 }
 
+/// What an executor has whatever its work is.
+struct Base {
+    tree: Tree,
+    journal: Journal,
+}
+
+impl Base {
+    /// From here on nothing may end this process early.
+    fn begin(&mut self) -> io::Result<()> {
+        let executor = Process::find(std::process::id() as i32).map(Into::into);
+        self.journal.append(Event::Began(Began { boot_id: machine::boot_id(), executor }))
+    }
+
+    /// No process is left.
+    fn end(&mut self, exit: Exit) -> Exit {
+        self.journal.note(Event::TaskEnded(exit.clone().into()));
+        self.journal.note(Event::Emptied(true));
+        exit
+    }
+}
+
 async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
-    let (stop, progress) = (Notify::new(), watch::Sender::new(Progress::default()));
-    let mut tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
-    let (output, [stdout, stderr]) = Output::open(&progress)?;
-    let (input, stdin) = Input::open(spec.command.as_ref().is_some_and(|command| command.open_stdin))?;
+    let tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
+    let base = Base { tree, journal: Journal::open(Path::new("."))? };
     let control = Control {
-        stop: &stop,
-        progress: &progress,
-        input: &input,
-        output: &output,
+        listener,
+        stop: Notify::new(),
+        progress: watch::Sender::new(Progress::default()),
+        pause: if spec.command.is_some() { Duration::ZERO } else { TASK_REPORT_PAUSE },
         stop_with_worker: spec.stop_with_worker,
     };
-    let mut journal = Journal::open(Path::new("."))?;
-    let executor = Process::find(std::process::id() as i32).map(Into::into);
-    journal.append(Event::Began(Began { boot_id: machine::boot_id(), executor }))?;
-
-    // From here on nothing may end this process early. A journal that cannot be written costs the result only if the
-    // worker is away too.
-    let mut record = |event| drop(journal.append(event));
-    let started = join_device_locks(&spec).and_then(|locks| Ok((task::start(&spec, stdin, stdout, stderr)?, locks)));
-    let work = async {
-        let exit = match &started {
-            Ok((pid, _locks)) => {
-                tokio::select! {
-                    exit = tree.see_through(*pid, &stop, &mut record) => exit,
-                    never = output.pump() => match never {},
-                }
-            }
-            Err(reason) => {
-                let exit = Exit::Failed(reason.clone());
-                record(Event::TaskEnded(exit.clone().into()));
-                exit
-            }
-        };
-        output.drain();
-        record(Event::Emptied(true));
-        progress.send_modify(|progress| progress.exit = Some(exit.into()));
-    };
-    control.serve_during(listener, work).await;
-    Ok(())
+    match &spec.command {
+        Some(command) => single::serve(&spec, command, base, control).await,
+        None => crew::serve(&spec, base, control).await,
+    }
 }

@@ -10,15 +10,20 @@ use std::time::Duration;
 
 use allot_core::{Exit, Grant, Inventory, Ledger, WorkerId};
 use allot_proto::executor::v1::Spec;
-use allot_proto::v1::{Command, Desired, ExecutorName, Goal, ObservedExecutor};
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::{Command, Desired, ExecutorName, Goal, ObservedExecutor, Order, ReportedTasks};
 use tokio::process::Child;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::device_locks::DeviceLocks;
 use crate::folder::{self, Folder};
 use crate::recovery::{self, Survivor};
+use crate::results;
 use crate::supervisor::{self, Supervisor};
+
+/// Supervisors wait while this is full, and their executors go on.
+const NEWS: usize = 64;
 
 /// What every executor of this worker has in common.
 pub(crate) struct Site {
@@ -30,23 +35,50 @@ pub(crate) struct Site {
     pub(crate) open_files_limit: Option<u64>,
 }
 
+/// What an executor runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Command,
+    CommandWithInput,
+    Tasks,
+}
+
+impl Kind {
+    pub(crate) fn of(command: Option<&Command>) -> Self {
+        command.map_or(Self::Tasks, |command| if command.open_stdin { Self::CommandWithInput } else { Self::Command })
+    }
+}
+
 enum Life {
-    Running { grant: Grant, open_stdin: bool, stop: watch::Sender<bool>, output: watch::Receiver<()> },
+    Running {
+        grant: Grant,
+        kind: Kind,
+        stop: watch::Sender<bool>,
+        output: watch::Receiver<()>,
+        /// Bounded by the master, which grants only so much ahead.
+        orders: mpsc::UnboundedSender<Order>,
+    },
     Ended(Exit),
 }
 
 struct Entry {
     name: ExecutorName,
     life: Life,
+    /// How much of its results the master has or has been sent, once it has said so on this link.
+    sent_bytes: Option<u64>,
 }
 
 impl Entry {
+    fn ended(name: ExecutorName, exit: Exit) -> Self {
+        Self { name, life: Life::Ended(exit), sent_bytes: None }
+    }
+
     fn observed(&self) -> ObservedExecutor {
         let (grant, exit) = match &self.life {
             Life::Running { grant, .. } => (Some(grant.into()), None),
             Life::Ended(exit) => (None, Some(exit.clone().into())),
         };
-        ObservedExecutor { name: Some(self.name.clone()), grant, exit }
+        ObservedExecutor { name: Some(self.name.clone()), grant, exit, results_bytes: 0 }
     }
 }
 
@@ -56,18 +88,25 @@ pub(crate) struct Executors {
     ledger: Ledger,
     table: BTreeMap<String, Entry>,
     supervisors: JoinSet<(String, Exit)>,
+    /// The executors that may have new results.
+    news: (mpsc::Sender<String>, mpsc::Receiver<String>),
 }
 
 impl Executors {
     /// Takes over the executors that earlier workers left in the work directory.
     pub(crate) fn recover(site: Site, mut inventory: Inventory, survivors: Vec<Survivor>) -> Self {
         recovery::withhold_renamed(&mut inventory, &survivors, &site.locks);
-        let mut this =
-            Self { site, ledger: Ledger::new(inventory), table: BTreeMap::new(), supervisors: JoinSet::new() };
-        for Survivor { name, grant, open_stdin, result, .. } in survivors {
+        let mut this = Self {
+            site,
+            ledger: Ledger::new(inventory),
+            table: BTreeMap::new(),
+            supervisors: JoinSet::new(),
+            news: mpsc::channel(NEWS),
+        };
+        for Survivor { name, grant, kind, result, .. } in survivors {
             match result {
-                Some(exit) => drop(this.table.insert(folder::key(&name), Entry { name, life: Life::Ended(exit) })),
-                None => this.follow(name, grant, open_stdin, None),
+                Some(exit) => drop(this.table.insert(folder::key(&name), Entry::ended(name, exit))),
+                None => this.follow(name, grant, kind, None),
             }
         }
         this
@@ -81,8 +120,16 @@ impl Executors {
         self.ledger.inventory()
     }
 
-    pub(crate) fn observed(&self) -> Vec<ObservedExecutor> {
-        self.table.values().map(Entry::observed).collect()
+    /// The whole observed state, with which a link begins.
+    pub(crate) fn begin_link(&mut self) -> Vec<ObservedExecutor> {
+        self.table.values_mut().for_each(|entry| entry.sent_bytes = None);
+        // What has ended meanwhile goes in too, so that the master never takes it for running.
+        while futures_util::FutureExt::now_or_never(self.next_news()).is_some() {}
+        let observed = |(key, entry): (&String, &Entry)| ObservedExecutor {
+            results_bytes: self.folder(key.clone()).results_bytes(),
+            ..entry.observed()
+        };
+        self.table.iter().map(observed).collect()
     }
 
     /// An executor's folder, and news of its output if there may be more.
@@ -97,35 +144,46 @@ impl Executors {
 
     /// The folders of the running executors that take input from a client.
     pub(crate) fn taking_input(&self) -> impl Iterator<Item = Folder> {
-        let taking =
-            self.table.iter().filter(|(_, entry)| matches!(entry.life, Life::Running { open_stdin: true, .. }));
+        let taking = self
+            .table
+            .iter()
+            .filter(|(_, entry)| matches!(entry.life, Life::Running { kind: Kind::CommandWithInput, .. }));
         taking.map(|(key, _)| self.folder(key.clone()))
     }
 
     /// Acts on desired state, and returns what there is to report.
-    pub(crate) fn reconcile(&mut self, desired: Desired) -> Vec<ObservedExecutor> {
+    pub(crate) fn reconcile(&mut self, desired: Desired) -> Vec<Up> {
         let (mut listed, mut reports) = (BTreeSet::new(), Vec::new());
         for wanted in desired.executors {
             let goal = wanted.goal();
             let name =
                 ExecutorName { cluster_id: desired.cluster_id.clone(), app_id: wanted.app_id, index: wanted.index };
             let key = folder::key(&name);
-            match (goal, self.table.get(&key), wanted.command) {
-                (Goal::Run, None, Some(command)) => {
-                    if let Err(reason) = self.start(&name, wanted.grant.unwrap_or_default(), command) {
+            match (goal, self.table.get(&key), wanted.grant) {
+                (Goal::Run, None, Some(grant)) => {
+                    if let Err(reason) = self.start(&name, grant, wanted.command) {
                         let exit = Exit::Failed(format!("worker {} could not start it: {reason}", self.site.worker));
-                        self.table.insert(key.clone(), Entry { name, life: Life::Ended(exit) });
+                        self.table.insert(key.clone(), Entry::ended(name, exit));
                     }
-                    reports.push(self.table[&key].observed());
+                    reports.push(Up::Observed(self.table[&key].observed()));
                 }
                 (Goal::Stop, None, _) => {
-                    let entry = Entry { name, life: Life::Ended(Exit::Cancelled) };
-                    reports.push(entry.observed());
+                    let entry = Entry::ended(name, Exit::Cancelled);
+                    reports.push(Up::Observed(entry.observed()));
                     self.table.insert(key.clone(), entry);
                 }
                 (Goal::Stop, Some(Entry { life: Life::Running { stop, .. }, .. }), _) => _ = stop.send_replace(true),
+                (Goal::Run, Some(Entry { life: Life::Running { orders, .. }, .. }), _) => {
+                    wanted.order.into_iter().for_each(|order| drop(orders.send(order)))
+                }
                 (Goal::Forget, Some(_), _) => self.forget(&key),
                 _ => {}
+            }
+            if let Some(entry) =
+                self.table.get_mut(&key).filter(|it| it.sent_bytes.is_none() && wanted.results_offset.is_some())
+            {
+                entry.sent_bytes = wanted.results_offset;
+                reports.append(&mut self.catch_up(&key));
             }
             listed.insert(key);
         }
@@ -137,21 +195,22 @@ impl Executors {
         reports
     }
 
-    fn start(&mut self, name: &ExecutorName, wire: allot_proto::v1::Grant, command: Command) -> io::Result<()> {
+    fn start(&mut self, name: &ExecutorName, wire: allot_proto::v1::Grant, command: Option<Command>) -> io::Result<()> {
         let folder = self.folder(folder::key(name));
-        folder.create()?;
+        let kind = Kind::of(command.as_ref());
+        folder.create(kind == Kind::Tasks)?;
         let grant = Grant::try_from(wire.clone()).map_err(io::Error::other)?;
         for (resource, address, share) in grant.devices() {
             if !self.inventory().offers(resource, address) || self.ledger.free_share(resource, address) < Some(share) {
                 return Err(io::Error::other(format!("{resource} {address} is in use, or is no longer offered")));
             }
         }
-        let open_stdin = command.open_stdin;
+
         let spec = Spec {
             open_files_limit: self.site.open_files_limit,
             name: Some(name.clone()),
             grant: Some(wire),
-            command: Some(command),
+            command,
             kill_grace_ms: self.site.kill_grace.as_millis() as u64,
             lock_paths: grant
                 .devices()
@@ -163,18 +222,29 @@ impl Executors {
         };
         let child = supervisor::launch(&folder, &spec)?;
         tracing::info!("started executor {}/{}", name.app_id, name.index);
-        self.follow(name.clone(), grant, open_stdin, Some(child));
+        self.follow(name.clone(), grant, kind, Some(child));
         Ok(())
     }
 
-    fn follow(&mut self, name: ExecutorName, grant: Grant, open_stdin: bool, child: Option<Child>) {
+    fn follow(&mut self, name: ExecutorName, grant: Grant, kind: Kind, child: Option<Child>) {
         let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
         let (key, grace) = (folder::key(&name), self.site.kill_grace);
-        let supervisor =
-            Supervisor { folder: self.folder(key.clone()), child, grace, stop: stop_seen, output: output_sent };
+        let supervisor = Supervisor {
+            folder: self.folder(key.clone()),
+            child,
+            grace,
+            stop: stop_seen,
+            output: output_sent,
+            news: self.news.0.clone(),
+            runs_tasks: kind == Kind::Tasks,
+        };
+        let (orders, orders_seen) = mpsc::unbounded_channel();
         self.ledger.hold(&grant);
-        self.table.insert(key.clone(), Entry { name, life: Life::Running { grant, open_stdin, stop, output } });
-        self.supervisors.spawn(async move { (key, supervisor.run().await) });
+        self.table.insert(
+            key.clone(),
+            Entry { name, life: Life::Running { grant, kind, stop, output, orders }, sent_bytes: None },
+        );
+        self.supervisors.spawn(async move { (key, supervisor.run(orders_seen).await) });
     }
 
     fn forget(&mut self, key: &str) {
@@ -198,19 +268,52 @@ impl Executors {
                 }
             }
             while !self.supervisors.is_empty() {
-                self.next_end().await;
+                self.next_news().await;
             }
         }
         self.supervisors.len()
     }
 
-    /// Waits for an executor's last process to go, and returns the report of that. Safe to cancel.
-    pub(crate) async fn next_end(&mut self) -> ObservedExecutor {
-        let Some(joined) = self.supervisors.join_next().await else {
-            return std::future::pending().await;
+    /// Waits for new results, or for an executor's last process to go, and returns what there is to report. Safe to cancel.
+    pub(crate) async fn next_news(&mut self) -> Vec<Up> {
+        let key = tokio::select! {
+            Some(joined) = self.supervisors.join_next() => {
+                let (key, exit) = joined.expect("supervisors are not cancelled and do not panic");
+                self.end(&key, exit);
+                key
+            }
+            Some(key) = self.news.1.recv() => key,
         };
-        let (key, exit) = joined.expect("supervisors are not cancelled and do not panic");
-        let entry = self.table.get_mut(&key).expect("a running executor stays in the table");
+        self.catch_up(&key)
+    }
+
+    /// The executor's results that the master has not been sent, and then its end if it has ended.
+    fn catch_up(&mut self, key: &str) -> Vec<Up> {
+        let (folder, mut reports) = (self.folder(key.into()), Vec::new());
+        let Some(entry) = self.table.get_mut(key) else { return reports };
+        let unreadable = |error: &io::Error| tracing::warn!("cannot read the results of {key}: {error}");
+        while let Some(sent) = entry.sent_bytes.filter(|sent| *sent < folder.results_bytes())
+            && let Ok(Some(report)) = results::read(&folder, sent).inspect_err(unreadable)
+        {
+            // A restarted worker may be reading of a grant that has shrunk further since.
+            if let (Life::Running { grant, .. }, Some(kept)) = (&mut entry.life, &report.kept)
+                && grant.includes(kept)
+            {
+                self.ledger.release(&std::mem::replace(grant, kept.clone()));
+                self.ledger.hold(kept);
+            }
+            entry.sent_bytes = Some(report.bytes.end);
+            reports.push(Up::Tasks(ReportedTasks { name: Some(entry.name.clone()), report: Some((&report).into()) }));
+        }
+        if matches!(entry.life, Life::Ended(_)) {
+            let results_bytes = entry.sent_bytes.unwrap_or_else(|| folder.results_bytes());
+            reports.push(Up::Observed(ObservedExecutor { results_bytes, ..entry.observed() }));
+        }
+        reports
+    }
+
+    fn end(&mut self, key: &str, exit: Exit) {
+        let entry = self.table.get_mut(key).expect("a running executor stays in the table");
         tracing::info!(
             "executor {}/{}: {}",
             entry.name.app_id,
@@ -220,6 +323,5 @@ impl Executors {
         if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
             self.ledger.release(&grant);
         }
-        entry.observed()
     }
 }

@@ -22,6 +22,10 @@ pub(crate) const SOCKET: &str = "socket";
 pub(crate) const COMPLAINTS: &str = "executor.log";
 pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
+/// In place of those two, the output of all of a job's tasks that ran here: `TaskOutput` records.
+pub(crate) const TASK_LOG: &str = "tasks.log";
+/// What has become of those tasks: `TaskReport` records.
+pub(crate) const RESULTS: &str = "results";
 /// Exists if the task's input was closed because its client had gone. It stays with the output.
 pub(crate) const ABANDONED: &str = "stdin.abandoned";
 /// Exists if output was dropped. A full disk usually still takes an empty file. It stays with the output.
@@ -65,9 +69,10 @@ impl Folder {
     }
 
     /// Makes the folder with empty outputs, so that readers can open them from the first moment.
-    pub(crate) fn create(&self) -> io::Result<()> {
+    pub(crate) fn create(&self, runs_tasks: bool) -> io::Result<()> {
         fs::create_dir(&self.live)?;
-        [STDOUT, STDERR].iter().try_for_each(|name| File::create(self.live.join(name)).map(drop))
+        let names = if runs_tasks { [TASK_LOG, RESULTS] } else { [STDOUT, STDERR] };
+        names.iter().try_for_each(|name| File::create(self.live.join(name)).map(drop))
     }
 
     /// A path to the socket that is good while the returned handle is open. The real one may exceed the 107 bytes that
@@ -82,13 +87,19 @@ impl Folder {
         File::open(self.live.join(name)).or_else(|_| File::open(self.ended.join(name)))
     }
 
+    pub(crate) fn results_bytes(&self) -> u64 {
+        fs::metadata(self.live.join(RESULTS)).map_or(0, |file| file.len())
+    }
+
     pub(crate) fn has_output(&self) -> bool {
-        [STDOUT, STDERR].iter().any(|name| fs::metadata(self.live.join(name)).is_ok_and(|file| file.len() > 0))
+        [STDOUT, STDERR, TASK_LOG]
+            .iter()
+            .any(|name| fs::metadata(self.live.join(name)).is_ok_and(|file| file.len() > 0))
     }
 
     /// Drops the executor's record and keeps its output.
     pub(crate) fn retire(&self) -> io::Result<()> {
-        for name in [SPEC, JOURNAL, ALIVE, SOCKET, COMPLAINTS] {
+        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, COMPLAINTS] {
             let _ = fs::remove_file(self.live.join(name));
         }
         fs::rename(&self.live, &self.ended)

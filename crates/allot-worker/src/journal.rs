@@ -25,6 +25,11 @@ impl Journal {
     pub(crate) fn append(&mut self, event: Event) -> io::Result<()> {
         self.0.write_all(&JournalEntry { event: Some(event) }.encode_length_delimited_to_vec())
     }
+
+    /// For what the worker is told as well. A journal that cannot be written then matters only if the worker is away.
+    pub(crate) fn note(&mut self, event: Event) {
+        let _ = self.append(event);
+    }
 }
 
 /// A journal, summed up.
@@ -35,6 +40,8 @@ pub(crate) struct History {
     pub(crate) executor: Option<Process>,
     pub(crate) task: Option<Process>,
     pub(crate) exit: Option<Exit>,
+    /// What it holds, if that is less than it began with.
+    pub(crate) kept: Option<allot_proto::v1::Grant>,
     emptied: bool,
 }
 
@@ -63,6 +70,7 @@ impl History {
                 }
                 Some(Event::TaskStarted(task)) => history.task = Some(task.into()),
                 Some(Event::TaskEnded(exit)) => history.exit = Some(exit.into()),
+                Some(Event::Kept(grant)) => history.kept = Some(grant),
                 Some(Event::Emptied(_)) => history.emptied = true,
                 None => {}
             }

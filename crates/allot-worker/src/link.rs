@@ -82,8 +82,8 @@ impl Link {
         loop {
             let response = tokio::select! {
                 response = self.down.message() => response?.ok_or_else(|| broken("the master closed the link"))?,
-                ended = executors.next_end() => {
-                    self.send(Up::Observed(ended))?;
+                news = executors.next_news() => {
+                    news.into_iter().try_for_each(|it| self.send(it))?;
                     continue;
                 }
                 Some(dialled) = dialling.join_next() => {
@@ -106,7 +106,7 @@ impl Link {
             match response.message {
                 Some(Down::Desired(desired)) => {
                     Self::fence(work_dir, &desired.cluster_id, desired.epoch)?;
-                    executors.reconcile(desired).into_iter().try_for_each(|it| self.send(Up::Observed(it)))?;
+                    executors.reconcile(desired).into_iter().try_for_each(|it| self.send(it))?;
                 }
                 Some(Down::RelayTicket(ticket)) => drop(dialling.spawn(relay::dial(self.second.clone(), ticket))),
                 // Only a prompt answer shows that the master was there all along.

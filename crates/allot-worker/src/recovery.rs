@@ -9,6 +9,7 @@ use allot_proto::executor::v1::Spec;
 use allot_proto::v1::ExecutorName;
 
 use crate::device_locks::DeviceLocks;
+use crate::executors::Kind;
 use crate::folder::{self, Folder};
 use crate::journal::History;
 use crate::orphans;
@@ -17,8 +18,10 @@ use crate::work_dir::LIVE;
 /// An executor that runs, or whose end the master has yet to hear of.
 pub(crate) struct Survivor {
     pub(crate) name: ExecutorName,
+    /// What it began with, and so has the locks of.
+    first_grant: Grant,
     pub(crate) grant: Grant,
-    pub(crate) open_stdin: bool,
+    pub(crate) kind: Kind,
     /// Set if it has ended. The master may know that already, and may have given its devices to the next.
     pub(crate) result: Option<Exit>,
     /// The device locks that it still holds.
@@ -27,14 +30,16 @@ pub(crate) struct Survivor {
 
 impl Survivor {
     pub(crate) fn holds(&self, name: &ResourceName, address: &Address) -> bool {
-        self.grant.devices().any(|held| (held.0, held.1) == (name, address))
+        self.first_grant.devices().any(|held| (held.0, held.1) == (name, address))
     }
 
-    fn new(spec: Spec, is_alive: bool, result: Option<Exit>) -> Option<Self> {
+    fn new(spec: Spec, is_alive: bool, history: &History) -> Option<Self> {
+        let result = history.result();
         Some(Self {
             name: spec.name?,
-            grant: spec.grant?.try_into().ok()?,
-            open_stdin: spec.command?.open_stdin,
+            grant: history.kept.clone().or(spec.grant.clone())?.try_into().ok()?,
+            first_grant: spec.grant?.try_into().ok()?,
+            kind: Kind::of(spec.command.as_ref()),
             lock_paths: if is_alive && result.is_none() { spec.lock_paths } else { Vec::new() },
             result,
         })
@@ -51,7 +56,7 @@ pub(crate) fn survivors(work_dir: &Path) -> io::Result<Vec<Survivor>> {
         }
         let is_alive = orphans::is_locked(&folder);
         let history = History::read(&folder.live)?;
-        match folder::read_spec(&folder.live).ok().and_then(|spec| Survivor::new(spec, is_alive, history.result())) {
+        match folder::read_spec(&folder.live).ok().and_then(|spec| Survivor::new(spec, is_alive, &history)) {
             Some(survivor) if is_alive || history.boot.is_some() => survivors.push(survivor),
             None if is_alive => {
                 let path = folder.live.display();

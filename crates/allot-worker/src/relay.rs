@@ -1,6 +1,7 @@
 //! Serves clients' calls for an executor's output and input, which the master passes on.
 
 use std::io::{self, SeekFrom};
+use std::sync::Arc;
 
 use allot_client::Connection;
 use allot_proto::executor::v1::{Reply, call, reply};
@@ -14,8 +15,8 @@ use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use crate::folder::{ABANDONED, Folder, INCOMPLETE, STDERR, STDOUT};
-use crate::supervisor;
+use crate::folder::{ABANDONED, Folder, INCOMPLETE, STDERR, STDOUT, TASK_LOG};
+use crate::{records, supervisor};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 
@@ -54,6 +55,7 @@ impl Relayed {
         let answer = async {
             let result = match call {
                 Some(Call::ReadLogs(request)) => read_logs(&folder, &request, news, &answers).await,
+                Some(Call::ReadTaskLogs(request)) => read_task_logs(&folder, request, news, &answers).await,
                 Some(Call::WriteStdin(request)) => write_stdin(&folder, request, &answers).await,
                 None => Err(io::Error::other("this worker is too old for that call")),
             };
@@ -87,6 +89,44 @@ async fn next_chunk(file: &mut File) -> io::Result<Vec<u8>> {
     Ok(chunk)
 }
 
+/// Waits for news. When that ends, the files are to be read to their end once more.
+async fn may_have_more(news: &mut Option<watch::Receiver<()>>) -> bool {
+    let Some(mut receiver) = news.take() else { return false };
+    *news = receiver.changed().await.is_ok().then_some(receiver);
+    true
+}
+
+async fn read_task_logs(
+    folder: &Folder,
+    request: v1::ReadTaskLogsRequest,
+    news: Option<watch::Receiver<()>>,
+    answers: &Answers,
+) -> io::Result<()> {
+    let file = Arc::new(open(folder, TASK_LOG, 0).await?.into_std().await);
+    let (mut news, mut offset) = (news.filter(|_| request.follow), request.offset);
+    loop {
+        let file = Arc::clone(&file);
+        let read = tokio::task::spawn_blocking(move || records::read::<v1::TaskOutput>(&file, offset));
+        let (mut output, next_offset) = read.await??;
+        output.retain(|it| {
+            request.stage.is_none_or(|stage| stage == it.stage) && request.task.is_none_or(|task| task == it.task)
+        });
+        if !output.is_empty() {
+            answers
+                .send(Message::TaskLogs(v1::ReadTaskLogsResponse { output, next_offset, incomplete: false }))
+                .await?;
+        }
+        if std::mem::replace(&mut offset, next_offset) == next_offset && !may_have_more(&mut news).await {
+            break;
+        }
+    }
+    if folder.open_output(INCOMPLETE).is_ok() {
+        let last = v1::ReadTaskLogsResponse { output: Vec::new(), next_offset: offset, incomplete: true };
+        answers.send(Message::TaskLogs(last)).await?;
+    }
+    Ok(())
+}
+
 async fn read_logs(
     folder: &Folder,
     request: &v1::ReadLogsRequest,
@@ -106,9 +146,9 @@ async fn read_logs(
             answers.send(Message::Logs(chunk)).await?;
             continue;
         }
-        // When the news ends, the files are read to their end once more.
-        let Some(mut receiver) = news.take() else { break };
-        news = receiver.changed().await.is_ok().then_some(receiver);
+        if !may_have_more(&mut news).await {
+            break;
+        }
     }
     if folder.open_output(INCOMPLETE).is_ok() {
         answers.send(Message::Logs(v1::ReadLogsResponse { incomplete: true, ..Default::default() })).await?;

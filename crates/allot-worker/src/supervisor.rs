@@ -9,10 +9,11 @@ use std::time::Duration;
 use allot_core::Exit;
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Call, Reply, Spec, call, reply};
+use allot_proto::v1::Order;
 use prost::Message;
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use crate::executor::PROGRAM_NAME;
 use crate::folder::{ALIVE, COMPLAINTS, Folder, SPEC};
@@ -72,11 +73,25 @@ pub(crate) struct Supervisor {
     pub(crate) stop: watch::Receiver<bool>,
     /// Signalled when there is new output, and dropped when there will be no more.
     pub(crate) output: watch::Sender<()>,
+    /// Gets the folder's key whenever there may be new results.
+    pub(crate) news: mpsc::Sender<String>,
+
+    pub(crate) runs_tasks: bool,
 }
 
 impl Supervisor {
     /// Returns once no process of the executor is left.
-    pub(crate) async fn run(self) -> Exit {
+    pub(crate) async fn run(self, mut orders: mpsc::UnboundedReceiver<Order>) -> Exit {
+        let pass_on_orders = async {
+            while let Some(order) = orders.recv().await {
+                while let Some(mut frames) = call(&self.folder, call::Kind::Order(order.clone())).await
+                    && frames.receive::<Reply>().await.is_none()
+                {
+                    tokio::time::sleep(PAUSE_AFTER_FAILED_CALL).await;
+                }
+            }
+            std::future::pending().await
+        };
         let mut stop = self.stop.clone();
         let pass_on_stop = async {
             if stop.wait_for(|stop| *stop).await.is_ok() {
@@ -86,9 +101,10 @@ impl Supervisor {
         };
         let mut just_died = self.child.is_some();
         let reported = tokio::select! {
-            reported = self.follow(&mut just_died) => reported,
-            never = pass_on_stop => never,
-        };
+                   reported = self.follow(&mut just_died) => reported,
+                   never = pass_on_stop => never,
+        never = pass_on_orders => never,
+               };
         match reported {
             // The runtime reaps a dropped child, so the result need not wait for that.
             Some(exit) => exit,
@@ -105,6 +121,9 @@ impl Supervisor {
                     return Some(exit.into());
                 }
                 self.output.send_replace(());
+                if self.runs_tasks {
+                    let _ = self.news.send(self.folder.key.clone()).await;
+                }
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }

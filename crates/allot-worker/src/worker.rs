@@ -143,8 +143,6 @@ impl Worker {
     }
 
     async fn register(&mut self, connection: &Connection) -> Result<Link, ClientError> {
-        // What has ended meanwhile goes into the registration, so that the master never takes it for running.
-        while futures_util::FutureExt::now_or_never(self.executors.next_end()).is_some() {}
         let (cluster_id, epoch) = self.work_dir.last_obeyed();
         let register = Register {
             cluster_id,
@@ -154,7 +152,7 @@ impl Worker {
             host: self.host.clone(),
             seat: self.work_dir.seat(),
             inventory: Some(self.inventory().into()),
-            executors: self.executors.observed(),
+            executors: self.executors.begin_link(),
         };
         let link = Link::open(connection, register).await?;
         Link::fence(&mut self.work_dir, &link.welcome.cluster_id, link.welcome.epoch)?;

@@ -3,18 +3,19 @@
 use super::{Cluster, Effect, Goal};
 use crate::{AppId, AppState, Application, Demand, ExecutorId, ExecutorState, Exit, OnWorkerLost, Presence, Timestamp};
 
-/// A command that has had this many executors is not run again: it may be what brings its machines down.
-const MAX_ATTEMPTS: usize = 10;
+/// Work that has been lost this often is not run again: it may be what brings its machines down.
+pub(super) const MAX_ATTEMPTS: usize = 10;
 
 fn wants_executor(app: &Application) -> bool {
     match app.demand {
         Demand::Command(_) => app.state == AppState::Waiting,
         Demand::Driven(_) => !app.state.has_ended() && !app.kill_requested,
+        Demand::Staged(_) => app.progress.as_ref().is_some_and(|progress| progress.wants_executor),
     }
 }
 
 impl Application {
-    fn end(&mut self, now: Timestamp, exit: Exit) {
+    pub(super) fn end(&mut self, now: Timestamp, exit: Exit) {
         self.state = match exit {
             _ if self.kill_requested => AppState::Killed,
             Exit::Code(0) => AppState::Finished,
@@ -24,7 +25,21 @@ impl Application {
     }
 
     fn may_run_again(&self) -> bool {
-        self.on_worker_lost == OnWorkerLost::Rerun && !self.kill_requested && self.executors.len() < MAX_ATTEMPTS
+        self.on_worker_lost == OnWorkerLost::Rerun
+            && !self.kill_requested
+            && self.executors.len() - self.failed_attempts().count() < MAX_ATTEMPTS
+    }
+
+    fn may_retry(&self) -> bool {
+        !self.kill_requested && self.failed_attempts().count() <= self.retries as usize
+    }
+
+    /// Marks the executor as told to stop, unless it has been, and returns the word for its worker.
+    pub(super) fn stop(&mut self, index: u32) -> Option<Effect> {
+        let executor = Some(&mut self.executors[index as usize]).filter(|executor| executor.is_wanted())?;
+        executor.state = ExecutorState::Stopping;
+        let id = ExecutorId { app: self.id.clone(), index };
+        Some(Effect { worker: executor.worker.clone(), executor: id, goal: Goal::Stop })
     }
 
     /// Whether this executor's end is the application's end: a command's latest attempt, while there is no result.
@@ -48,12 +63,16 @@ impl Cluster {
         self.apps.insert(app.id.clone(), app);
     }
 
+    fn change(&mut self, id: &AppId, change: impl FnOnce(&mut Application)) {
+        self.change_with(id, |_, app| change(app));
+    }
+
     /// The only way in which an application changes, so that no index and no stored record can fall behind.
-    pub(super) fn change(&mut self, id: &AppId, change: impl FnOnce(&mut Application)) {
+    pub(super) fn change_with(&mut self, id: &AppId, change: impl FnOnce(&mut Self, &mut Application)) {
         let mut app = self.apps.remove(id).expect("only known applications change");
         *self.counts.entry(app.state).or_default() -= 1;
         let was_queued = wants_executor(&app);
-        change(&mut app);
+        change(self, &mut app);
         if was_queued && !wants_executor(&app) {
             self.queue.remove(&app);
         }
@@ -62,22 +81,22 @@ impl Cluster {
     }
 
     pub(super) fn stop_executors(&mut self, id: &AppId) {
-        let mut effects = Vec::new();
-        self.change(id, |app| {
-            for (index, executor) in (0..).zip(&mut app.executors).filter(|(_, executor)| executor.is_wanted()) {
-                executor.state = ExecutorState::Stopping;
-                let id = ExecutorId { app: app.id.clone(), index };
-                effects.push(Effect { worker: executor.worker.clone(), executor: id, goal: Goal::Stop });
-            }
+        self.change_with(id, |cluster, app| {
+            cluster.outcome.effects.extend((0..app.executors.len() as u32).filter_map(|index| app.stop(index)));
         });
-        self.outcome.effects.append(&mut effects);
     }
 
-    /// A running command ends when its worker says so. Anything else has nobody to wait for, and ends now.
+    /// A running command or job ends when its workers say so. Anything else has nobody to wait for, and ends now.
     pub(super) fn kill(&mut self, now: Timestamp, id: &AppId) {
         let Some(app) = self.apps.get(id).filter(|app| !app.state.has_ended() && !app.kill_requested) else {
             return;
         };
+        if app.progress.is_some() {
+            self.change(id, |app| app.kill_requested = true);
+
+            self.untended.insert(id.clone());
+            return;
+        }
         let exit = match app.executors.last().filter(|executor| executor.is_live()) {
             _ if matches!(app.demand, Demand::Driven(_)) => Some(Exit::Cancelled),
             None => Some(Exit::Cancelled),
@@ -91,6 +110,11 @@ impl Cluster {
             }
         });
         self.stop_executors(id);
+    }
+
+    /// If the executor serves a job, has that tended before the next placement.
+    pub(super) fn touch_job(&mut self, id: &ExecutorId) {
+        self.untended.extend(self.apps[&id.app].progress.is_some().then(|| id.app.clone()));
     }
 
     pub(super) fn executor_started(&mut self, id: &ExecutorId) {
@@ -107,12 +131,15 @@ impl Cluster {
             worker.executors.remove(id);
         });
         self.queue.note_room(&executor.worker);
+        self.touch_job(id);
+        self.with_job(now, &id.app, |job| job.executor_ended(id.index, &exit));
         self.change(&id.app, |app| {
             app.executors[id.index as usize].state = ExecutorState::Ended(exit.clone());
             match exit {
                 _ if !app.hangs_on(id) => {}
                 Exit::Cancelled if !app.kill_requested => app.state = AppState::Waiting,
                 Exit::Lost(_) if app.may_run_again() => app.state = AppState::Waiting,
+                exit if exit.is_failure() && app.may_retry() => app.state = AppState::Waiting,
                 exit => app.end(now, exit),
             }
         });
@@ -120,6 +147,8 @@ impl Cluster {
 
     /// The executor's worker is lost. The executor may well be running still, so it keeps its grant.
     pub(super) fn executor_out_of_reach(&mut self, now: Timestamp, id: &ExecutorId) {
+        self.touch_job(id);
+        self.with_job(now, &id.app, |job| job.executor_out_of_reach(id.index));
         let app = &self.apps[&id.app];
         if !app.hangs_on(id) || (app.on_worker_lost == OnWorkerLost::Wait && !app.kill_requested) {
             return;
@@ -135,6 +164,7 @@ impl Cluster {
 
     /// The executor's worker is back. If no other attempt has taken its place, it goes on as if nothing had happened.
     pub(super) fn executor_in_reach(&mut self, id: &ExecutorId) {
+        self.touch_job(id);
         let app = &self.apps[&id.app];
         if app.hangs_on(id) && app.state == AppState::Waiting {
             self.change(&id.app, |app| app.state = AppState::Running);

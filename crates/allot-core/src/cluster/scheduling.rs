@@ -4,37 +4,79 @@ use super::{Cluster, Effect, Goal};
 use crate::placement::{Allowance, best_fit, spread};
 use crate::queue::Search;
 use crate::{
-    AppId, AppState, Application, Demand, DrivenDemand, Executor, ExecutorId, ExecutorState, Request, Timestamp,
-    WorkerId,
+    AppId, AppState, Application, Avoid, Demand, DrivenDemand, Executor, ExecutorId, ExecutorState, Grant, Ledger,
+    Presence, Request, Stage, Timestamp, WorkerId,
 };
 
 impl Cluster {
     /// Tries up to `budget` waiting applications. Returns whether that was all; if not, call again soon.
     pub fn schedule(&mut self, now: Timestamp, budget: usize) -> bool {
         for _ in 0..budget {
+            self.tend_what_changed(now);
             let Some((id, search)) = self.queue.next() else { return true };
             let app = &self.apps[&id];
             match app.demand.clone() {
-                Demand::Command(request) => match self.choose_worker(&request, search) {
-                    Some(worker) => {
+                Demand::Command(request) => match self.choose_worker(app, &request, search) {
+                    Some((worker, avoid)) => {
                         // An attempt on a lost worker is given up only now that there is room for another.
                         self.stop_executors(&id);
-                        self.launch(now, &id, worker, &request);
+                        self.launch(now, &id, worker, &request, &avoid);
                     }
                     None => self.queue.block(&id),
                 },
                 Demand::Driven(demand) => {
                     for (worker, cores) in spread(&self.fleet, &demand, &self.policy, self.allowance(app, &demand)) {
-                        self.launch(now, &id, worker, &demand.executor(cores));
+                        self.launch(now, &id, worker, &demand.executor(cores), &Avoid::default());
+                    }
+                    self.queue.block(&id);
+                }
+                Demand::Staged(job) => {
+                    // Looking first spares a write of the job's record each time that other work frees something.
+                    let has_room = |stage: &Stage| self.tightest(&stage.profile.smallest_executor(), search).is_some();
+                    if job.stages().iter().any(has_room) {
+                        let mut has_grown = false;
+                        self.with_job(now, &id, |job| has_grown = job.grow());
+                        self.untended.extend(has_grown.then(|| id.clone()));
                     }
                     self.queue.block(&id);
                 }
             }
         }
+        self.tend_what_changed(now);
         self.queue.next().is_none()
     }
 
-    fn choose_worker(&self, request: &Request, search: Search) -> Option<WorkerId> {
+    /// A retry goes elsewhere than the attempts that failed, if there is room elsewhere now.
+    fn choose_worker(&self, app: &Application, request: &Request, search: Search) -> Option<(WorkerId, Avoid)> {
+        let (anywhere, mut avoid) = (self.tightest(request, search)?, Avoid::default());
+        app.failed_attempts().for_each(|attempt| avoid.add(&attempt.worker, &attempt.grant));
+        let elsewhere = (!avoid.is_empty()).then(|| self.place_away(request, &avoid, |_| false)).flatten();
+        Some(elsewhere.map_or((anywhere, Avoid::default()), |worker| (worker, avoid)))
+    }
+
+    /// The best worker that is not barred and has room without what is to be avoided. Other workers come before
+    /// other devices of the same one.
+    pub(super) fn place_away(
+        &self,
+        request: &Request,
+        avoid: &Avoid,
+        is_barred: impl Fn(&WorkerId) -> bool,
+    ) -> Option<WorkerId> {
+        let is_clear = |id: &&WorkerId| !avoid.0.contains_key(*id) && !is_barred(id);
+        let clear = self.fleet.shapes().filter_map(|(shape, workers)| Some((shape, workers.iter().find(is_clear)?)));
+        let has_room = |id: &&WorkerId| {
+            self.fleet.get(id).is_some_and(|worker| worker.presence == Presence::Connected)
+                && !(avoid.covers_all_of(id) || is_barred(id))
+                && self.ledger_without(id, avoid).free().holds(request)
+        };
+        best_fit(clear, request).or_else(|| avoid.0.keys().find(has_room).cloned())
+    }
+
+    pub(super) fn ledger_without(&self, worker: &WorkerId, avoid: &Avoid) -> Ledger {
+        avoid.masked(worker, &self.fleet.get(worker).expect("placement chooses known workers").ledger)
+    }
+
+    fn tightest(&self, request: &Request, search: Search) -> Option<WorkerId> {
         let grown = self.queue.grown();
         if search == Search::Grown && grown.len() < self.fleet.shape_count() {
             best_fit(grown.iter().map(|id| (self.fleet.shape(id), id)), request)
@@ -53,17 +95,28 @@ impl Cluster {
         }
     }
 
-    fn launch(&mut self, now: Timestamp, app: &AppId, worker: WorkerId, request: &Request) {
-        let id = ExecutorId { app: app.clone(), index: self.apps[app].executors.len() as u32 };
-        let grant = self.fleet.update(&worker, |worker| {
+    fn launch(&mut self, now: Timestamp, app: &AppId, worker: WorkerId, request: &Request, avoid: &Avoid) {
+        let grant = self.ledger_without(&worker, avoid).allocate(request).expect("placement chose a worker with room");
+        self.change_with(app, |cluster, app| _ = cluster.add_executor(now, app, worker, grant));
+    }
+
+    /// The one place where a grant is first held. Returns the executor's index.
+    pub(super) fn add_executor(
+        &mut self,
+        now: Timestamp,
+        app: &mut Application,
+        worker: WorkerId,
+        grant: Grant,
+    ) -> u32 {
+        let id = ExecutorId { app: app.id.clone(), index: app.executors.len() as u32 };
+        self.fleet.update(&worker, |worker| {
             worker.executors.insert(id.clone());
-            worker.ledger.allocate(request).expect("placement chose a worker with room")
+            worker.ledger.hold(&grant);
         });
-        self.change(app, |app| {
-            app.executors.push(Executor { worker: worker.clone(), grant, state: ExecutorState::Launching });
-            app.state = AppState::Running;
-            app.started_at.get_or_insert(now);
-        });
-        self.outcome.effects.push(Effect { worker, executor: id, goal: Goal::Run });
+        app.executors.push(Executor { worker: worker.clone(), grant, state: ExecutorState::Launching });
+        app.state = AppState::Running;
+        app.started_at.get_or_insert(now);
+        self.outcome.effects.push(Effect { worker, executor: id.clone(), goal: Goal::Run });
+        id.index
     }
 }

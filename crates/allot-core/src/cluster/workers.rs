@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Cluster, Effect, Goal, Observation, Phase, Registration};
-use crate::{ExecutorId, ExecutorState, Exit, Presence, Timestamp, WorkerId};
+use crate::{Assignment, ExecutorId, ExecutorState, Exit, Presence, TaskReport, Timestamp, WorkerId};
 
 impl Cluster {
     pub(super) fn register(&mut self, now: Timestamp, registration: Registration) {
@@ -59,7 +59,11 @@ impl Cluster {
             return;
         }
         let on_record = self.is_on_record(id, &observation);
-        let Observation { executor, foreign, grant, phase } = observation;
+        let Observation { executor, foreign, grant, mut phase, results_bytes } = observation;
+        if on_record && self.assignment(&executor).is_some_and(|it| it.results_bytes < results_bytes) {
+            // The worker sends the rest, and then the end again.
+            phase = Phase::Running;
+        }
         if phase != Phase::Running && !foreign {
             self.outcome.effects.push(Effect { worker: id.clone(), executor: executor.clone(), goal: Goal::Forget });
         }
@@ -82,9 +86,26 @@ impl Cluster {
         }
     }
 
+    /// The tasks of a live executor of a job.
+    pub fn assignment(&self, id: &ExecutorId) -> Option<&Assignment> {
+        self.executor(id)?;
+        self.apps[&id.app].progress.as_ref()?.assignments.get(&id.index)
+    }
+
+    pub(super) fn take_report(&mut self, now: Timestamp, worker: &WorkerId, id: &ExecutorId, report: TaskReport) {
+        if self.executor(id).is_some_and(|it| it.worker == *worker)
+            && self.assignment(id).is_some_and(|it| it.results_bytes == report.bytes.start)
+        {
+            self.executor_started(id);
+            self.touch_job(id);
+            self.with_job(now, &id.app, |job| job.take_in(id.index, report));
+        }
+    }
+
     pub(super) fn disconnect(&mut self, id: &WorkerId) {
         if self.fleet.get(id).is_some_and(|worker| worker.presence == Presence::Connected) {
             self.fleet.update(id, |worker| worker.presence = Presence::Disconnected);
+            self.live_executors(id).iter().for_each(|executor| self.touch_job(executor));
             self.outcome.workers.insert(id.clone());
         }
     }

@@ -56,7 +56,12 @@ impl Sim {
     pub(crate) fn try_submit(&mut self, request: Request, on_lost: OnWorkerLost) -> Result<AppId, Refusal> {
         self.submitted += 1;
         let id = AppId::new(self.submitted, &format!("app-{}", self.submitted));
-        self.cluster.submit(NOW, id.clone(), Demand::Command(request), on_lost, false)?;
+        self.cluster.submit(
+            NOW,
+            id.clone(),
+            Demand::Command(request),
+            Terms { on_worker_lost: on_lost, ..Terms::default() },
+        )?;
         self.cluster.schedule(NOW, usize::MAX);
         Ok(id)
     }
@@ -86,7 +91,7 @@ impl Sim {
 
     pub(crate) fn seen(&self, id: &AppId, index: u32, phase: Phase) -> Observation {
         let grant = self.app(id).executors[index as usize].grant.clone();
-        Observation { executor: ExecutorId { app: id.clone(), index }, foreign: false, grant, phase }
+        Observation { executor: ExecutorId { app: id.clone(), index }, foreign: false, grant, phase, results_bytes: 0 }
     }
 
     pub(crate) fn report(&mut self, id: &AppId, index: u32, phase: Phase) {

@@ -1,48 +1,56 @@
-//! The executor's socket, on which a worker attaches, asks for a stop, or feeds input.
+//! The executor's socket, on which a worker attaches, asks for a stop, or passes on what is meant for the work.
 
 use std::time::Duration;
 
+use allot_core::Exit;
 use allot_proto::executor::v1::{Call, Progress, Reply, call, reply};
-use allot_proto::v1::WriteStdinResponse;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, watch};
 
-use super::input::Input;
-use super::output::Output;
-use crate::folder::ABANDONED;
 use crate::frames::{Frames, PROTOCOL_VERSION};
 
 /// How long open connections get to take the result. A worker that misses it reads the journal.
 const FAREWELL: Duration = Duration::from_millis(200);
 
-pub(super) struct Control<'a> {
-    pub(super) stop: &'a Notify,
-    pub(super) progress: &'a watch::Sender<Progress>,
-    pub(super) input: &'a Input,
-    pub(super) output: &'a Output<'a>,
+pub(super) struct Control {
+    pub(super) listener: UnixListener,
+    pub(super) stop: Notify,
+    pub(super) progress: watch::Sender<Progress>,
+    /// The least time between two reports of progress, short of the last.
+    pub(super) pause: Duration,
     pub(super) stop_with_worker: bool,
 }
 
-impl Control<'_> {
-    pub(super) async fn serve_during(&self, listener: UnixListener, work: impl Future<Output = ()>) {
+impl Control {
+    /// `answer` gets the calls that are meant for the work.
+    pub(super) async fn serve_during(
+        &self,
+        work: impl Future<Output = Exit>,
+        answer: impl AsyncFn(call::Kind) -> Option<reply::Kind>,
+    ) {
         let (mut connections, mut work) = (FuturesUnordered::new(), std::pin::pin!(work));
-        loop {
+        let exit = loop {
             tokio::select! {
                 biased;
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => connections.push(self.answer(stream)),
+                accepted = self.listener.accept() => match accepted {
+                    Ok((stream, _)) => connections.push(self.take_call(stream, &answer)),
                     Err(_) => tokio::time::sleep(FAREWELL).await,
                 },
                 Some(_) = connections.next() => {}
-                () = &mut work => break,
+                exit = &mut work => break exit,
             }
-        }
+        };
+        self.progress.send_modify(|progress| progress.exit = Some(exit.into()));
         let _ = tokio::time::timeout(FAREWELL, connections.count()).await;
     }
 
-    async fn answer(&self, stream: UnixStream) -> Option<()> {
+    async fn take_call(
+        &self,
+        stream: UnixStream,
+        answer: impl AsyncFn(call::Kind) -> Option<reply::Kind>,
+    ) -> Option<()> {
         let mut frames = Frames::new(stream);
         let Call { version, kind } = frames.receive().await?;
         let reply = match kind {
@@ -54,21 +62,12 @@ impl Control<'_> {
                 self.stop.notify_one();
                 return None;
             }
-            Some(call::Kind::WriteStdin(request)) => tokio::select! {
-                written = self.input.write(request) => match written {
-                    Ok(closed) => reply::Kind::Stdin(WriteStdinResponse { closed, ..Default::default() }),
-                    Err(reason) => reply::Kind::Refusal(reason),
-                },
-                // The caller has gone. What was written is counted, so it can try again.
+            Some(call) => tokio::select! {
+                biased;
+                reply = answer(call) => reply?,
+                // The caller has gone. What was done is counted, so it can try again.
                 _ = frames.receive::<Call>() => return None,
             },
-            Some(call::Kind::ReachableForMs(time)) => {
-                self.input.note_silence(Duration::from_millis(time), || {
-                    let _ = std::fs::File::create(ABANDONED);
-                    self.output.remark("stdin is closed, because its client has not been heard from for a minute");
-                });
-                return None;
-            }
             None => reply::Kind::Refusal(format!(
                 "the call is from version {version} of the protocol, and this executor speaks {PROTOCOL_VERSION}"
             )),
@@ -78,11 +77,14 @@ impl Control<'_> {
 
     /// Sends the latest progress whenever it changes, until the end or until the worker has gone.
     async fn report(&self, mut frames: Frames) -> Option<()> {
-        let mut changes = self.progress.subscribe();
+        let (mut changes, mut end) = (self.progress.subscribe(), self.progress.subscribe());
         loop {
             let progress = changes.borrow_and_update().clone();
-            let is_last = progress.exit.is_some();
+            let (is_last, is_news) = (progress.exit.is_some(), progress.output_bytes > 0);
             frames.send(&Reply { kind: Some(reply::Kind::Progress(progress)) }).await.ok()?;
+            if is_news && !self.pause.is_zero() {
+                let _ = tokio::time::timeout(self.pause, end.wait_for(|progress| progress.exit.is_some())).await;
+            }
             tokio::select! {
                 biased;
                 () = std::future::ready(()), if is_last => return None,

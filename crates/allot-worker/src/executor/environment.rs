@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use allot_core::{Grant, Holding};
+use allot_proto::executor::v1::LaneTask;
 use allot_proto::v1::ExecutorName;
 use serde_json::json;
 
@@ -15,7 +16,7 @@ const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Whether only Allot may set the variable: it names devices, a task of ours, or a credential.
 pub fn is_reserved_variable(name: &std::ffi::OsStr) -> bool {
-    const NAMES: [&str; 13] = [
+    const NAMES: [&str; 15] = [
         "CUDA_VISIBLE_DEVICES",
         "CUDA_DEVICE_ORDER",
         "NVIDIA_VISIBLE_DEVICES",
@@ -25,6 +26,8 @@ pub fn is_reserved_variable(name: &std::ffi::OsStr) -> bool {
         "ALLOT_APP_ID",
         "ALLOT_TASK_ID",
         "ALLOT_ENTRY",
+        "ALLOT_STAGE",
+        "ALLOT_ATTEMPT",
         "ALLOT_RESOURCES",
         "ALLOT_TOKEN",
         "ALLOT_TOKEN_FILE",
@@ -33,8 +36,8 @@ pub fn is_reserved_variable(name: &std::ffi::OsStr) -> bool {
     NAMES.iter().any(|reserved| name == *reserved) || name.as_bytes().starts_with(b"ALLOT_RESOURCE_")
 }
 
-/// The submitted environment, with ours in place of whatever it said about devices.
-pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorName, grant: &Grant) {
+/// The submitted environment, less whatever it said about devices, and with what all its tasks are told.
+pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorName, stage: Option<&str>) {
     env.retain(|name, _| !is_reserved_variable(name));
     env.entry("PATH".into()).or_insert_with(|| std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into()));
     if let Some(home) = std::env::var_os("HOME") {
@@ -42,23 +45,33 @@ pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorNa
     }
     let mut set = |name: &str, value: &str| drop(env.insert(name.into(), value.into()));
     set("ALLOT_APP_ID", &name.app_id);
-    set("ALLOT_TASK_ID", "0");
+    stage.into_iter().filter(|name| !name.is_empty()).for_each(|name| set("ALLOT_STAGE", name));
     set(MARKER, &folder::key(name));
     // Unset would show every card. And only in this order does CUDA number the cards as NVML does.
     set("CUDA_VISIBLE_DEVICES", "");
     set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+}
+
+/// What one task is told on top of that.
+pub(super) fn of_task(task: &LaneTask, grant: &Grant) -> Vec<(String, OsString)> {
+    let mut env = Vec::from_iter(task.entry.clone().map(|entry| ("ALLOT_ENTRY".into(), OsString::from_vec(entry))));
+    let mut set = |name: &str, value: &str| env.push((name.to_owned(), value.into()));
+    set("ALLOT_TASK_ID", &task.task.to_string());
+    set("ALLOT_ATTEMPT", &(u64::from(task.failures) + 1).to_string());
 
     let mut all = serde_json::Map::new();
     for (resource, holding) in &grant.resources {
         let (plain, described) = match holding {
             Holding::Quantity(count) => (count.to_string(), json!({"count": count})),
-            Holding::Devices { addresses, share } => {
-                let addresses: Vec<_> = addresses.iter().map(|address| address.as_str()).collect();
+            Holding::Devices(shares) => {
+                let addresses: Vec<_> = shares.keys().map(|address| address.as_str()).collect();
+                // A task has the same share of each.
+                let share = shares.values().next().map(|share| share.to_f64());
                 let plain = addresses.join(",");
                 if resource.as_str() == "gpu" {
                     set("CUDA_VISIBLE_DEVICES", &plain);
                 }
-                (plain, json!({"addresses": addresses, "share": share.to_f64()}))
+                (plain, json!({"addresses": addresses, "share": share}))
             }
         };
         let suffix = resource.as_str().to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -66,4 +79,5 @@ pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorNa
         all.insert(resource.to_string(), described);
     }
     set("ALLOT_RESOURCES", &serde_json::Value::Object(all).to_string());
+    env
 }

@@ -1,20 +1,27 @@
-//! Starts the command, with no shell and nothing between fork and exec, so that `posix_spawn` is used.
+//! Runs one task, with no shell and nothing between fork and exec, so that `posix_spawn` is used.
 
-use std::ffi::OsStr;
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::unix::ffi::OsStrExt;
+use std::cell::OnceCell;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, PipeReader, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use allot_core::quoted;
-use allot_proto::Invocation;
-use allot_proto::executor::v1::Spec;
+use allot_core::{Exit, Grant, quoted};
+use allot_proto::executor::v1::{LaneTask, Spec};
+use allot_proto::v1::command::Output;
+use allot_proto::{Invocation, fill, has_placeholder, v1};
 use rustix::fs::{Access, Mode, access};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+use tokio::sync::Notify;
 
 use super::environment;
+use super::pipes::{Pipes, Stream};
+use super::tree::{Ending, Tree};
 use crate::folder::SCRATCH;
 
 /// Looks the program up as a shell would, but in the task's PATH and from the task's directory.
@@ -26,67 +33,176 @@ fn resolve(program: &OsStr, search: &OsStr, directory: &Path) -> Option<PathBuf>
     files().find(|file| access(file, Access::EXEC_OK).is_ok()).or_else(|| files().next())
 }
 
-fn advice(error: &io::Error, program: &Path) -> &'static str {
-    match Errno::from_io_error(error) {
-        Some(Errno::NOENT) if program.exists() => {
-            "the interpreter on its #! line is missing, or that line ends in CRLF"
+/// The way out, if the cause lies with the program.
+fn advice(error: &io::Error, program: &Path) -> Option<&'static str> {
+    Some(match Errno::from_io_error(error)? {
+        Errno::NOENT if program.exists() => "the interpreter on its #! line is missing, or that line ends in CRLF",
+        Errno::NOENT | Errno::NOTDIR => "check the path, which must exist on the worker",
+        Errno::ACCESS => "it must be a file that the worker's account may execute",
+        Errno::NOEXEC => "a script needs a #! line, since no shell is involved",
+        _ => return None,
+    })
+}
+
+/// Why a task did not start.
+pub(super) struct NotStarted {
+    /// The cause and the way out.
+    pub(super) reason: String,
+    /// Whether no other task of the same command would start here either.
+    pub(super) is_hopeless: bool,
+}
+
+/// What all tasks of one command have in common.
+pub(super) struct Launcher {
+    invocation: Invocation,
+    directory: PathBuf,
+    /// Set once it has been looked up, unless it differs from task to task.
+    program: OnceCell<PathBuf>,
+    fills_arguments: bool,
+    output: Option<Output>,
+    time_limit: Option<Duration>,
+    worker: String,
+}
+
+/// A task whose main process has started.
+pub(super) struct Started<'a> {
+    launcher: &'a Launcher,
+    pub(super) pid: Pid,
+    pipes: Pipes,
+    file: Option<(PathBuf, File)>,
+}
+
+impl Launcher {
+    /// `stage` is the name of the command's stage, if it has one. Fails with the cause and the way out.
+    pub(super) fn new(spec: &Spec, command: &v1::Command, stage: Option<&str>) -> Result<Self, String> {
+        let worker = spec.worker_id.clone();
+        let mut invocation = Invocation::try_from(command).map_err(|error| error.to_string())?;
+        environment::complete(&mut invocation.env, &spec.name.clone().unwrap_or_default(), stage);
+        let directory = match invocation.directory.take() {
+            Some(directory) => directory,
+            None => (std::fs::create_dir_all(SCRATCH).and_then(|()| std::path::absolute(SCRATCH)))
+                .map_err(|error| format!("cannot make a directory for it on worker {worker}: {error}"))?,
+        };
+        // With a slash at its end, the path of anything but a directory is an error too.
+        access(directory.join(""), Access::EXEC_OK).map_err(|error| {
+            let directory = quoted(&directory.to_string_lossy());
+            let way = if stage.is_some_and(|name| !name.is_empty()) { "`directory`" } else { "--chdir" };
+            format!("cannot start in {directory} on worker {worker}: {error}; choose a directory with {way}")
+        })?;
+        if let Some(mask) = command.umask {
+            rustix::process::umask(Mode::from_raw_mode(mask & 0o777));
         }
-        Some(Errno::NOENT) => "check the path, which must exist on the worker",
-        Some(Errno::ACCESS) => "it must be a file that the worker's account may execute",
-        Some(Errno::NOEXEC) => "a script needs a #! line, since no shell is involved",
-        Some(Errno::TOOBIG) => "pass long lists in a file",
-        _ => "try it by hand on that worker",
+        if let current @ Some(_) = spec.open_files_limit {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
+        }
+        Ok(Self {
+            invocation,
+            directory,
+            program: OnceCell::new(),
+            fills_arguments: stage.is_some(),
+            output: command.output.clone().filter(|output| *output != Output::DiscardOutput(false)),
+            time_limit: (command.time_limit_ms > 0).then(|| Duration::from_millis(command.time_limit_ms)),
+            worker,
+        })
+    }
+
+    /// Whether what its tasks write is to be kept for `allot logs`.
+    pub(super) fn keeps_output(&self) -> bool {
+        self.output.is_none()
+    }
+
+    fn find_program(&self, name: &OsStr, is_common: bool) -> Result<PathBuf, String> {
+        let found = || resolve(name, &self.invocation.env[OsStr::new("PATH")], &self.directory);
+        let program = self.program.get().cloned().or_else(found).ok_or_else(|| {
+            let name = quoted(&name.to_string_lossy());
+            let hint = match () {
+                () if name.contains(' ') => "no shell is involved, so use sh -c '...'",
+                () if name.contains('=') => "to set a variable, use --env",
+                () => "give its full path",
+            };
+            format!("the program {name} was not found in the PATH on worker {}; {hint}", self.worker)
+        })?;
+        Ok(if is_common { self.program.get_or_init(|| program).clone() } else { program })
+    }
+
+    /// A retry adds to what the attempts before it wrote.
+    fn open_output(&self, task: &LaneTask) -> Result<Option<(PathBuf, File)>, NotStarted> {
+        let Some(Output::OutputPath(pattern)) = &self.output else { return Ok(None) };
+        let path = self.directory.join(OsString::from_vec(fill(pattern.as_bytes(), task.task, task.entry.as_deref())));
+        let refusal = |error: io::Error, is_hopeless| {
+            let (path, worker) = (quoted(&path.to_string_lossy()), &self.worker);
+            NotStarted {
+                reason: format!("cannot write {path} on worker {worker}: {error}; choose another output"),
+                is_hopeless,
+            }
+        };
+        let is_common =
+            Path::new(pattern).parent().is_none_or(|folder| !has_placeholder(folder.as_os_str().as_bytes()));
+        let is_common = is_common && task.entry.as_ref().is_none_or(|entry| !entry.contains(&b'/'));
+        path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| refusal(error, is_common))?;
+        let file =
+            File::options().create(true).write(true).truncate(task.failures == 0).append(task.failures > 0).open(&path);
+        let file = file.map_err(|error| refusal(error, false))?;
+        Ok(Some((path, file)))
+    }
+
+    pub(super) fn start(&self, task: &LaneTask, stdin: Option<PipeReader>) -> Result<Started<'_>, NotStarted> {
+        let only_this = |reason: String| NotStarted { reason, is_hopeless: false };
+        let grant = Grant::try_from(task.grant.clone().unwrap_or_default()).map_err(|it| only_this(it.to_string()))?;
+        let filled = |word: &OsString| match self.fills_arguments {
+            true => OsString::from_vec(fill(word.as_bytes(), task.task, task.entry.as_deref())),
+            false => word.clone(),
+        };
+        let argv: Vec<_> = self.invocation.argv.iter().map(filled).collect();
+        let is_common = argv[0] == self.invocation.argv[0];
+        let program =
+            self.find_program(&argv[0], is_common).map_err(|reason| NotStarted { reason, is_hopeless: is_common })?;
+        let file = self.open_output(task)?;
+        let refusal = |error: io::Error| {
+            let (name, advice) = (quoted(&argv[0].to_string_lossy()), advice(&error, &program));
+            let is_long = Errno::from_io_error(&error) == Some(Errno::TOOBIG);
+            let way =
+                advice.unwrap_or(if is_long { "pass long lists in a file" } else { "try it by hand on that worker" });
+            let reason = format!("cannot run {name} on worker {}: {error}; {way}", self.worker);
+            NotStarted { reason, is_hopeless: is_common && advice.is_some() }
+        };
+        let (pipes, [stdout, stderr]) = Pipes::open().map_err(refusal)?;
+        let mut process = Command::new(&program);
+        process.arg0(&argv[0]).args(&argv[1..]).current_dir(&self.directory);
+        process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task, &grant));
+        // Its own group, so that a script's `kill 0` does not take the executor with it.
+        process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr).process_group(0);
+        Ok(Started { launcher: self, pid: Pid::from_child(&process.spawn().map_err(refusal)?), pipes, file })
     }
 }
 
-/// Fails with the cause and the way out.
-pub(super) fn start(
-    spec: &Spec,
-    stdin: Option<PipeReader>,
-    stdout: PipeWriter,
-    stderr: PipeWriter,
-) -> Result<Pid, String> {
-    let absent = Default::default();
-    let (command, worker) = (spec.command.as_ref().unwrap_or(&absent), &spec.worker_id);
-    let Invocation { argv, mut env, directory } = Invocation::try_from(command).map_err(|error| error.to_string())?;
-    let grant = spec.grant.clone().unwrap_or_default().try_into().map_err(|error| format!("{error}"))?;
-    environment::complete(&mut env, &spec.name.clone().unwrap_or_default(), &grant);
-
-    let directory = match directory {
-        Some(directory) => directory,
-        None => (std::fs::create_dir(SCRATCH).and_then(|()| std::path::absolute(SCRATCH)))
-            .map_err(|error| format!("cannot make a directory for it on worker {worker}: {error}"))?,
-    };
-    // With a slash at its end, the path of anything but a directory is an error too.
-    access(directory.join(""), Access::EXEC_OK).map_err(|error| {
-        let directory = quoted(&directory.to_string_lossy());
-        format!("cannot start in {directory} on worker {worker}: {error}; choose a directory with --chdir")
-    })?;
-    let name = quoted(&argv[0].to_string_lossy());
-    let program = resolve(&argv[0], &env[OsStr::new("PATH")], &directory).ok_or_else(|| {
-        let hint = match () {
-            () if name.contains(' ') => "no shell is involved, so use sh -c '...'",
-            () if name.contains('=') => "to set a variable, use --env",
-            () => "give its full path",
+impl Started<'_> {
+    /// Returns once the task's last process is gone. `sink` sees all that it writes, wherever that is to go, and
+    /// `main_ended` hears at once how its main process ended.
+    pub(super) async fn see_through(
+        &self,
+        tree: &mut Tree,
+        stop: &Notify,
+        sink: impl Fn(Stream, &[u8]),
+        main_ended: impl FnMut(&Exit),
+    ) -> Ending {
+        let unwritten = OnceCell::new();
+        let copy = |stream, bytes: &[u8]| {
+            if let Some((path, file)) = &self.file
+                && let Err(error) = { file }.write_all(bytes)
+            {
+                unwritten.get_or_init(|| format!("{}: {error}", quoted(&path.to_string_lossy())));
+            }
+            sink(stream, bytes);
         };
-        format!("the program {name} was not found in the PATH on worker {worker}; {hint}")
-    })?;
-
-    if let Some(mask) = command.umask {
-        rustix::process::umask(Mode::from_raw_mode(mask & 0o777));
+        let ending = tree.see_through(self.pid, stop, self.launcher.time_limit, main_ended);
+        let ending = self.pipes.copy_during(ending, copy).await;
+        match unwritten.into_inner() {
+            Some(problem) if ending.exit == Exit::Code(0) => {
+                let reason = format!("it succeeded, but part of its output could not be written to {problem}");
+                Ending { exit: Exit::Failed(reason), ..ending }
+            }
+            _ => ending,
+        }
     }
-    if let current @ Some(_) = spec.open_files_limit {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
-    }
-    let mut process = Command::new(&program);
-    process.arg0(&argv[0]).args(&argv[1..]).env_clear().envs(env).current_dir(directory);
-    // Its own group, so that a script's `kill 0` does not take the executor with it.
-    let started = process
-        .stdin(stdin.map_or_else(Stdio::null, Stdio::from))
-        .stdout(stdout)
-        .stderr(stderr)
-        .process_group(0)
-        .spawn();
-    (started.map(|child| Pid::from_child(&child)))
-        .map_err(|error| format!("cannot run {name} on worker {worker}: {error}; {}", advice(&error, &program)))
 }

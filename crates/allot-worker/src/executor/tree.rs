@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use allot_core::Exit;
-use allot_proto::executor::v1::journal_entry::Event;
+
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, wait};
 use tokio::signal::unix::{self, SignalKind, signal};
@@ -28,6 +28,13 @@ enum Stage {
     Killing(Duration),
 }
 
+/// How a task ended.
+pub(super) struct Ending {
+    pub(super) exit: Exit,
+    /// Whether its main process was still there when a stop was asked for.
+    pub(super) was_stopped: bool,
+}
+
 pub(super) struct Tree {
     grace: Duration,
     child_ended: unix::Signal,
@@ -37,6 +44,13 @@ pub(super) struct Tree {
 
 fn descendants() -> BTreeSet<Process> {
     trees(|process| process.pid as u32 == std::process::id())
+}
+
+/// Sends KILL to every descendant that is not, or is not below, one of those to spare.
+pub(super) fn kill_all_but(is_spared: impl Fn(Process) -> bool) {
+    // In this order, so that what a spared process starts in between is not taken for a stray.
+    let (all, spared) = (descendants(), trees(is_spared));
+    all.difference(&spared).for_each(|process| process.signal(Signal::KILL));
 }
 
 impl Tree {
@@ -59,10 +73,16 @@ impl Tree {
     }
 
     /// Returns how the task's main process ended, once every other process has ended too.
-    pub(super) async fn see_through(&mut self, task: Pid, stop: &Notify, mut record: impl FnMut(Event)) -> Exit {
-        if let Some(process) = Process::find(task.as_raw_nonzero().get()) {
-            record(Event::TaskStarted(process.into()));
-        }
+    pub(super) async fn see_through(
+        &mut self,
+        task: Pid,
+        stop: &Notify,
+        limit: Option<Duration>,
+        mut main_ended: impl FnMut(&Exit),
+    ) -> Ending {
+        self.asked.clear();
+        let (overdue_at, mut timed_out, mut was_stopped) =
+            (limit.and_then(|it| Instant::now().checked_add(it)), None, false);
         let (mut exit, mut stage, mut deadline) = (None, Stage::Running, Instant::now());
         loop {
             let mut stopping = false;
@@ -70,6 +90,9 @@ impl Tree {
                 _ = self.child_ended.recv() => {}
                 _ = self.terminated.recv() => stopping = true,
                 () = stop.notified() => stopping = true,
+                Some(()) = async { sleep_until(overdue_at?).await; Some(()) }, if stage == Stage::Running => {
+                    (stopping, timed_out) = (true, limit);
+                }
                 () = sleep_until(deadline), if stage != Stage::Running => match stage {
                     Stage::Running | Stage::Lingering => stopping = true,
                     Stage::Terminating | Stage::Killing(_) => {
@@ -80,12 +103,18 @@ impl Tree {
                 },
             }
             let had_exit = exit.is_some();
-            let is_empty = reap(task, &mut exit);
-            if let Some(exit) = exit.as_ref().filter(|_| !had_exit) {
-                record(Event::TaskEnded(exit.clone().into()));
+            let is_empty = reap(Some(task), &mut exit);
+            if let Some(exit) = exit.as_mut().filter(|_| !had_exit) {
+                if let Some(limit) = timed_out.filter(|_| stage != Stage::Running) {
+                    *exit = Exit::TimedOut(limit);
+                }
+                main_ended(exit);
             }
+            was_stopped |= stopping && exit.is_none() && timed_out.is_none();
             match stage {
-                _ if is_empty => return exit.expect("the task is a child, and no child is left"),
+                _ if is_empty => {
+                    return Ending { exit: exit.expect("the task is a child, and no child is left"), was_stopped };
+                }
                 Stage::Running | Stage::Lingering if stopping => {
                     self.ask_all_to_end();
                     (stage, deadline) = (Stage::Terminating, Instant::now() + self.grace);
@@ -97,14 +126,35 @@ impl Tree {
             }
         }
     }
+
+    /// Collects children as they end, until this process is sent TERM. Safe to cancel.
+    pub(super) async fn reap_until_terminated(&mut self) {
+        loop {
+            tokio::select! {
+                _ = self.child_ended.recv() => { reap(None, &mut None); }
+                _ = self.terminated.recv() => return,
+            }
+        }
+    }
+
+    /// Waits for children that are about to exit, and kills what has not after a while. Returns when none is left.
+    pub(super) async fn clear(&mut self) {
+        let mut pause = LINGER;
+        while !reap(None, &mut None) {
+            if tokio::time::timeout(pause, self.child_ended.recv()).await.is_err() {
+                kill_all_but(|_| false);
+                pause = (pause * 2).min(LONGEST_KILL_PAUSE);
+            }
+        }
+    }
 }
 
 /// Collects every child that has ended. Returns whether none is left.
-fn reap(task: Pid, exit: &mut Option<Exit>) -> bool {
+fn reap(task: Option<Pid>, exit: &mut Option<Exit>) -> bool {
     loop {
         match wait(WaitOptions::NOHANG) {
             // Once the task has been reaped, a later child may have its number.
-            Ok(Some((pid, status))) if pid == task && exit.is_none() => {
+            Ok(Some((pid, status))) if Some(pid) == task && exit.is_none() => {
                 *exit = status.exit_status().map(Exit::Code).or(status.terminating_signal().map(Exit::Signal));
             }
             Ok(Some(_)) | Err(Errno::INTR) => {}

@@ -1,0 +1,156 @@
+//! The command lines that describe work: `run`, `submit`, `rerun` and `profile`.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_config::{Role, Sources};
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
+
+use crate::failure::Usage;
+use crate::stage::parse_time_limit;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(crate) enum OnWorkerLost {
+    /// Run it again elsewhere
+    Rerun,
+    /// Wait for the worker to return
+    Wait,
+    /// Record it as failed
+    Fail,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "What a task needs")]
+pub(crate) struct NeedsArgs {
+    /// GPUs: whole ones such as 2, or a share of one such as 0.25 or 1/3
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    gpus: Option<String>,
+    /// The same for any resource, as in fpga=1; may repeat
+    #[arg(long, value_name = "NAME=X")]
+    resource: Vec<String>,
+    /// Cores to reserve, such as 4 or 0.5 [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    cpus: Option<String>,
+    /// Memory to reserve, such as 8g [default: none]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+}
+
+impl NeedsArgs {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.resource.is_empty() && [&self.gpus, &self.cpus, &self.memory].iter().all(|flag| flag.is_none())
+    }
+
+    pub(crate) fn add_to(&self, sources: Sources) -> Result<Sources, Usage> {
+        let mut sources = sources.flag(Role::Command, "--cpus", self.cpus.as_deref());
+        sources = sources.flag(Role::Command, "--memory", self.memory.as_deref());
+        let mut named = BTreeSet::new();
+        if let Some(amount) = &self.gpus {
+            named.insert("gpu");
+            sources = sources.resource_flag("--gpus", "gpu", amount);
+        }
+        for pair in &self.resource {
+            let (name, amount) = (pair.split_once('='))
+                .ok_or_else(|| Usage(format!("--resource {pair:?} has no amount; write NAME=X, as in fpga=1")))?;
+            if !named.insert(name) {
+                return Err(Usage(format!("{name:?} is asked for twice; give one amount")));
+            }
+            sources = sources.resource_flag("--resource", name, amount);
+        }
+        Ok(sources)
+    }
+}
+
+/// Whether and how the client stays with what it has submitted.
+#[derive(Debug, Args)]
+pub(crate) struct FollowArgs {
+    /// Print the application's id and return
+    #[arg(long)]
+    pub(crate) detach: bool,
+    /// Begin each line of output with the number of its task
+    #[arg(long, conflicts_with = "detach")]
+    pub(crate) tag: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Options")]
+pub(crate) struct LaunchArgs {
+    /// A name for lists [default: the program's, or the job file's]
+    #[arg(long)]
+    pub(crate) name: Option<String>,
+    /// Set a variable, or with NAME alone pass yours on; may repeat
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub(crate) env: Vec<OsString>,
+    /// Do not pass your environment on
+    #[arg(long)]
+    pub(crate) clean_env: bool,
+    /// Start here instead of in the current directory
+    #[arg(long, value_name = "DIR")]
+    pub(crate) chdir: Option<PathBuf>,
+    /// Stop once this many tasks have failed for good
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), allow_negative_numbers = true)]
+    pub(crate) stop_after: Option<u64>,
+    /// What to do if a worker is lost
+    #[arg(long, value_enum, value_name = "ACTION", default_value = "rerun")]
+    pub(crate) on_worker_lost: OnWorkerLost,
+    #[command(flatten)]
+    pub(crate) follow: FollowArgs,
+    /// Use a private cluster on this machine that lasts as long as the command
+    #[arg(long, conflicts_with = "detach")]
+    pub(crate) local: bool,
+    /// With --local: make devices up instead of finding them, as in gpu=4,fpga=2
+    #[arg(long, value_name = "NAME=N,...", requires = "local")]
+    pub(crate) fake: Option<String>,
+}
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("many").args(["array", "each_line"]).multiple(true)))]
+pub(crate) struct RunArgs {
+    /// The program and its arguments, passed as they are; no shell is involved
+    #[arg(required = true, trailing_var_arg = true)]
+    pub(crate) command: Vec<OsString>,
+    /// Run a task for each number in 1-1000, 3,7,10-12 or 0-100:5, with {task} filled in; %N at the end runs at most N
+    /// at a time
+    #[arg(long, value_name = "TASKS", allow_hyphen_values = true)]
+    pub(crate) array: Option<String>,
+    /// Run a task for each line of FILE, or of stdin for -, with {entry} filled in; --array then picks lines by number
+    #[arg(long, value_name = "FILE")]
+    pub(crate) each_line: Option<PathBuf>,
+    /// Run at most this many tasks at a time
+    #[arg(long, value_name = "N", requires = "many", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    pub(crate) max_running: Option<u32>,
+    /// Run a failed task again up to N times, on another device if possible [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) retries: Option<u32>,
+    /// Stop a task after this long, such as 90s or 2h, and count it as failed
+    #[arg(long, value_name = "TIME", value_parser = parse_time_limit, allow_hyphen_values = true)]
+    pub(crate) time_limit: Option<Duration>,
+    /// Discard the output, or write it to files such as out/{task}.log [default: shown, and kept for `allot logs`]
+    #[arg(long, value_name = "none|PATTERN")]
+    pub(crate) output: Option<String>,
+    #[command(flatten)]
+    pub(crate) launch: LaunchArgs,
+    #[command(flatten)]
+    pub(crate) needs: NeedsArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SubmitArgs {
+    /// The job, in TOML or JSON
+    pub(crate) file: PathBuf,
+    #[command(flatten)]
+    pub(crate) launch: LaunchArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct ProfileArgs {
+    /// A job file, to show the profile of each stage [default: the default profile of a Spark application]
+    pub(crate) file: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) needs: NeedsArgs,
+}

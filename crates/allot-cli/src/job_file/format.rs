@@ -1,0 +1,177 @@
+//! The keys of a job file. Any other is refused.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a job, with a list of stages")]
+pub(super) struct JobFile {
+    pub(super) name: Option<String>,
+    pub(super) stop_after: Option<u64>,
+    #[serde(default)]
+    pub(super) env: Table<Scalar>,
+    /// For the stages that have no executor of their own.
+    pub(super) executor: Option<Executor>,
+    #[serde(default, alias = "stages")]
+    pub(super) stage: Vec<Stage>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a stage, begun by [[stage]]")]
+pub(super) struct Stage {
+    pub(super) name: String,
+    pub(super) command: Either<Vec<Scalar>>,
+    pub(super) tasks: Option<Scalar>,
+    pub(super) each_line: Option<String>,
+    pub(super) after: Option<Either<Vec<String>>>,
+    pub(super) task: Option<Task>,
+    pub(super) executor: Option<Executor>,
+    pub(super) max_running: Option<u32>,
+    pub(super) retries: Option<u32>,
+    pub(super) time_limit: Option<Scalar>,
+    pub(super) output: Option<String>,
+    pub(super) directory: Option<String>,
+    #[serde(default)]
+    pub(super) env: Table<Scalar>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of what a task needs")]
+pub(super) struct Task {
+    pub(super) cpus: Option<Scalar>,
+    pub(super) memory: Option<Scalar>,
+    pub(super) gpus: Option<Scalar>,
+    #[serde(default)]
+    pub(super) resources: Table<Scalar>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table of what an executor needs")]
+pub(super) struct Executor {
+    pub(super) cores: Option<u32>,
+    pub(super) memory: Option<Scalar>,
+    pub(super) memory_overhead: Option<Scalar>,
+    pub(super) gpus: Option<u64>,
+    #[serde(default)]
+    pub(super) resources: Table<Either<ExecutorResource>>,
+    pub(super) instances: Option<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a number, or a table with an amount")]
+pub(super) struct ExecutorResource {
+    pub(super) amount: u64,
+    #[serde(alias = "discoveryScript")]
+    pub(super) discovery_script: Option<String>,
+    pub(super) vendor: Option<String>,
+}
+
+/// Text, a number or a truth value, as text.
+#[derive(Debug)]
+pub(super) struct Scalar {
+    pub(super) text: String,
+    /// False for a number with a point, whose digits as they were written are lost.
+    pub(super) is_exact: bool,
+    pub(super) is_quoted: bool,
+}
+
+/// A short form and a long one.
+#[derive(Debug)]
+pub(super) enum Either<B> {
+    Short(Scalar),
+    Long(B),
+}
+
+struct Forms<B>(std::marker::PhantomData<B>);
+
+impl<'de, B: Deserialize<'de>> Visitor<'de> for Forms<B> {
+    type Value = Either<B>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text or a number")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Either::Short(Scalar { text: text.into(), is_exact: true, is_quoted: true }))
+    }
+
+    fn visit_bool<E>(self, flag: bool) -> Result<Self::Value, E> {
+        Ok(bare(flag, true))
+    }
+
+    fn visit_i64<E>(self, number: i64) -> Result<Self::Value, E> {
+        Ok(bare(number, true))
+    }
+
+    fn visit_u64<E>(self, number: u64) -> Result<Self::Value, E> {
+        Ok(bare(number, true))
+    }
+
+    fn visit_f64<E>(self, number: f64) -> Result<Self::Value, E> {
+        Ok(bare(number, false))
+    }
+
+    fn visit_seq<S: SeqAccess<'de>>(self, list: S) -> Result<Self::Value, S::Error> {
+        B::deserialize(SeqAccessDeserializer::new(list)).map(Either::Long)
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, table: M) -> Result<Self::Value, M::Error> {
+        B::deserialize(MapAccessDeserializer::new(table)).map(Either::Long)
+    }
+}
+
+fn bare<B>(value: impl ToString, is_exact: bool) -> Either<B> {
+    Either::Short(Scalar { text: value.to_string(), is_exact, is_quoted: false })
+}
+
+impl<'de, B: Deserialize<'de>> Deserialize<'de> for Either<B> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(Forms(std::marker::PhantomData))
+    }
+}
+
+impl<'de> Deserialize<'de> for Scalar {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match Either::<de::IgnoredAny>::deserialize(input)? {
+            Either::Short(scalar) => Ok(scalar),
+            Either::Long(_) => Err(de::Error::custom("write text in quotes, or a number")),
+        }
+    }
+}
+
+/// Names and values. JSON itself would let a name come twice.
+#[derive(Debug)]
+pub(super) struct Table<T>(pub(super) BTreeMap<String, T>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Table<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a table of names and values")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut table: M) -> Result<Self, M::Error> {
+        while let Some((name, value)) = table.next_entry::<String, T>()? {
+            if self.0.insert(name.clone(), value).is_some() {
+                return Err(de::Error::custom(format!("{name:?} is given twice")));
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Table<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_map(Self::default())
+    }
+}

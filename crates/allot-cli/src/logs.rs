@@ -1,0 +1,56 @@
+//! `allot logs`.
+
+use allot_client::{Client, ClientError};
+use allot_proto::v1::{Application, ReadLogsRequest, ReadLogsResponse};
+use serde_json::json;
+
+use crate::args::LogsArgs;
+use crate::following::{self, Following};
+use crate::task_logs::{Selection, TaskLogs};
+use crate::terminal;
+
+/// What was collected instead of printed, and an error if part of the output is missing.
+type Read = (Option<ReadLogsResponse>, anyhow::Result<()>);
+
+async fn read_command(client: &Client, app: &Application, collects: bool) -> anyhow::Result<Read> {
+    let (mut collected, mut is_incomplete) = (collects.then(ReadLogsResponse::default), false);
+    let mut reader = client.logs(ReadLogsRequest { app_id: app.id.clone(), ..Default::default() });
+    let advise = |error| match error {
+        ClientError::Interrupted(cause) => anyhow::anyhow!("{cause}; try again when it is back"),
+        error => error.into(),
+    };
+    while let Some(mut chunk) = reader.next(std::time::Duration::ZERO).await.map_err(advise)? {
+        is_incomplete |= chunk.incomplete;
+        match &mut collected {
+            Some(all) => {
+                all.stdout.append(&mut chunk.stdout);
+                all.stderr.append(&mut chunk.stderr);
+            }
+            None => following::show(chunk).await?,
+        }
+    }
+    Ok((collected, if is_incomplete { Err(following::incomplete(app)) } else { Ok(()) }))
+}
+
+pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()> {
+    let (app, json) = (client.application(&args.app.id).await?, args.app.format.json);
+    let selection = Selection::new(&app, args.stage.as_deref(), args.task, args.tag)?;
+    if args.follow {
+        return Following::new(client, app).with_output(selection).await.map(drop);
+    }
+    let (collected, result) = if app.job.is_some() && !app.executors.is_empty() {
+        let logs = TaskLogs::new(client, selection, json);
+        logs.read(&app).await?;
+        logs.finish(&app)
+    } else if following::never_started(&app, app.executors.len().saturating_sub(1)) {
+        terminal::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
+        (json.then(Default::default), Ok(()))
+    } else {
+        read_command(client, &app, json).await?
+    };
+    if let Some(all) = collected {
+        let [stdout, stderr] = [&all.stdout, &all.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        terminal::print_json(&json!({"stdout": stdout, "stderr": stderr}))?;
+    }
+    result
+}

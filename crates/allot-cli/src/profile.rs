@@ -1,0 +1,73 @@
+//! `allot profile`: how many tasks an executor runs at once, and what would sit idle.
+
+use allot_config::{ConfigError, Role, Sources};
+use allot_core::{ResourceProfile, Slots};
+use serde_json::{Value, json};
+
+use crate::args::{self, ProfileArgs};
+use crate::failure::Usage;
+use crate::{job_file, json, launch, tables, terminal};
+
+fn as_json(profile: &ResourceProfile, slots: &Slots) -> Value {
+    let mut value = json::profile(&profile.into());
+    value["max_tasks"] = json!(slots.max_tasks);
+    value["limiting"] = json!(slots.limiting);
+    value["cores_known"] = json!(slots.cores_known);
+    value["limits"] = slots.limits.iter().map(|limit| (limit.name.clone(), json!(limit.tasks))).collect();
+    value["idle"] = json!(slots.idle);
+    value
+}
+
+/// `rest` says what an executor has beyond what the profile sets.
+fn rows(profile: &ResourceProfile, slots: &Slots, rest: Option<&str>) -> Vec<Vec<String>> {
+    let executor =
+        [profile.executor().to_string()].into_iter().chain(rest.map(String::from)).filter(|it| !it.is_empty());
+    let at_once = match (slots.limiting.as_str(), rest) {
+        ("", _) => "as many as its worker has room for".into(),
+        (limiting, None) => format!("{}, limited by {limiting}", slots.max_tasks),
+        (limiting, Some(_)) => format!("up to {}, limited by {limiting}", slots.max_tasks),
+    };
+    let rows = [
+        ("executor", executor.collect::<Vec<_>>().join("; ")),
+        ("task", profile.task().to_string()),
+        ("tasks at once", at_once),
+    ];
+    let idle = slots.idle.iter().map(|idle| ("idle", idle.clone()));
+    rows.into_iter().chain(idle).map(|(name, text)| vec![name.into(), text]).collect()
+}
+
+pub(crate) fn profile(args: &ProfileArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<()> {
+    let Some(file) = &args.file else {
+        let profile = args::load(&args.needs.add_to(sources(&[Role::Profile]))?)?.profile_defaults()?.profile;
+        let slots = profile.slots().map_err(ConfigError::from)?;
+        let rest = (!slots.cores_known).then_some("all the cores that it can get, as spark.executor.cores is not set");
+        return Ok(match args.json {
+            true => terminal::print_json(&as_json(&profile, &slots)),
+            false => terminal::print(tables::table(&[], rows(&profile, &slots, rest))),
+        }?);
+    };
+    if !args.needs.is_empty() {
+        return Err(Usage("a job file says itself what its tasks need; give the file or the flags".into()).into());
+    }
+    let described = job_file::read(file, &args::load(&sources(&[Role::Command]))?.job()?, &launch::directory(None)?)?;
+    let job = launch::check_job(&described.job, None).map_err(|error| Usage(format!("{}: {error}", file.display())))?;
+    let stages = job.stages().iter().map(|stage| (stage, stage.profile.sized_slots()));
+    if args.json {
+        let stage = |(stage, slots): (&allot_core::Stage, Slots)| {
+            let mut value = as_json(&stage.profile, &slots);
+            (value["name"], value["tasks"]) = (json!(stage.name), json!(stage.tasks.len()));
+            value
+        };
+        return Ok(terminal::print_json(&json!({"stages": stages.map(stage).collect::<Value>()}))?);
+    }
+    let blocks = stages.map(|(stage, slots)| {
+        let (executor, task) = (stage.profile.executor(), stage.profile.task());
+        let is_fixed = executor.cores.is_some()
+            && (executor.memory.is_some() || task.memory.is_none())
+            && task.resources.keys().all(|name| executor.resources.contains_key(name));
+        let rest = if stage.profile.is_task_only() { "sized to its tasks" } else { "otherwise sized to its tasks" };
+        let head = [vec!["stage".into(), stage.name.clone()], vec!["tasks".into(), stage.tasks.len().to_string()]];
+        tables::table(&[], head.into_iter().chain(rows(&stage.profile, &slots, (!is_fixed).then_some(rest))))
+    });
+    Ok(terminal::print(blocks.collect::<Vec<_>>().join("\n\n"))?)
+}

@@ -1,0 +1,78 @@
+//! A job's tasks in words: where they run, and what failed.
+
+use allot_core::{Exit, Grant, quoted};
+use allot_proto::v1::{self, Application, FailedTask};
+
+use crate::{following, tables};
+
+const FAILURES_SHOWN: usize = 5;
+const STDERR_LINES_SHOWN: usize = 5;
+const LINE_CHARS: usize = 200;
+
+pub(crate) fn task_name(stage: &str, task: u32) -> String {
+    if stage.is_empty() { format!("task {task}") } else { format!("task {task} of {stage}") }
+}
+
+/// Such as `node1, with gpu 0 (0.25)`.
+pub(crate) fn place(worker: &str, grant: Option<&v1::Grant>) -> String {
+    let grant = grant.cloned().and_then(|it| Grant::try_from(it).ok()).unwrap_or_default();
+    if grant.resources.is_empty() { worker.into() } else { format!("{worker}, with {}", tables::holdings(&grant)) }
+}
+
+fn cut(text: &str) -> String {
+    text.char_indices().nth(LINE_CHARS).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+fn failure(failed: &FailedTask) -> Vec<String> {
+    let last = failed.last.clone().unwrap_or_default();
+    let entry = failed.entry.as_ref().map(|entry| format!(" ({})", quoted(entry))).unwrap_or_default();
+    let attempts = if failed.attempts > 1 { format!(", in attempt {}", failed.attempts) } else { String::new() };
+    let how = match Exit::from(last.exit.unwrap_or_default()) {
+        // These name the worker themselves.
+        exit @ (Exit::Failed(_) | Exit::Lost(_)) => exit.to_string(),
+        exit => format!("{exit} on {}", place(&failed.worker_id, last.grant.as_ref())),
+    };
+    // Of a line that was drawn again and again, as a terminal would show it.
+    let lines = last.stderr.lines().filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
+    let mut tail: Vec<_> =
+        lines.rev().take(STDERR_LINES_SHOWN).map(|line| format!("  | {}", cut(&line.replace('\t', "    ")))).collect();
+    tail.push(format!("{}{entry}: {how}{attempts}", task_name(&failed.stage, last.task)));
+    tail.reverse();
+    tail
+}
+
+/// The first few failures with the end of their stderr, and the numbers of all.
+pub(crate) fn failures(app: &Application) -> Vec<String> {
+    let Some(job) = &app.job else { return Vec::new() };
+    let mut lines: Vec<_> = job.failures.iter().take(FAILURES_SHOWN).flat_map(failure).collect();
+    if app.tasks.unwrap_or_default().failed > FAILURES_SHOWN as u64 {
+        for stage in job.stages.iter().filter(|stage| stage.tasks.unwrap_or_default().failed > 0) {
+            let numbers = stage.failed_tasks.as_deref().map_or("too many to list".into(), cut);
+            let of = if stage.name.is_empty() { String::new() } else { format!(" of {}", stage.name) };
+            lines.push(format!("all failed tasks{of}: {numbers}"));
+        }
+    }
+    lines
+}
+
+/// What is said when a job has ended and not all its tasks have succeeded.
+pub(crate) fn ending(app: &Application, is_private: bool) -> String {
+    let mut lines = vec![format!("{}: {}", app.id, following::reason(app))];
+    lines.extend(failures(app));
+    let (stages, tasks) = (app.job.as_ref().map_or(&[][..], |job| &job.stages), app.tasks.unwrap_or_default());
+    let skipped: Vec<_> = stages
+        .iter()
+        .filter(|it| it.state() == v1::StageState::Skipped && !it.name.is_empty())
+        .map(|it| it.name.as_str())
+        .collect();
+    lines.extend((!skipped.is_empty()).then(|| format!("stages that were skipped: {}", cut(&skipped.join(", ")))));
+    match stages {
+        _ if !is_private => lines.push(format!("to run the tasks that did not succeed again: allot rerun {}", app.id)),
+        [only] if only.name.is_empty() && tasks.failed > 0 => {
+            let numbers = only.failed_tasks.iter().filter(|numbers| numbers.len() <= LINE_CHARS);
+            lines.extend(numbers.map(|numbers| format!("to run only the failed tasks again, use --array {numbers}")));
+        }
+        _ => {}
+    }
+    lines.join("\n  ")
+}

@@ -1,0 +1,112 @@
+//! How an application enters the cluster: by submission, or from the store.
+
+use super::Cluster;
+use crate::{
+    AppId, AppState, Application, Demand, ExecutorId, Explanation, Inventory, Progress, Request, Terms, Timestamp,
+};
+
+/// Why a submission was not accepted.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// It contradicts itself, or is over a limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// No known worker could hold it even when idle.
+    #[error("{0}")]
+    NeverFits(Explanation),
+    /// The queue is at its limit.
+    #[error("the queue is full at {0} waiting; submit again when some have started")]
+    QueueFull(usize),
+}
+
+impl Cluster {
+    /// Puts back a stored application with its grants. Fails with what is wrong with it.
+    pub fn restore_application(&mut self, app: Application) -> Result<(), String> {
+        let live = || (0..).zip(&app.executors).filter(|(_, executor)| executor.is_live());
+        if let Some((_, executor)) = live().find(|(_, executor)| self.fleet.get(&executor.worker).is_none()) {
+            return Err(format!("its worker {} has no record", executor.worker));
+        }
+        if let Demand::Staged(job) = &app.demand {
+            let is_whole =
+                |it: &Progress| it.suits(job) && it.assignments.keys().copied().eq(live().map(|(index, _)| index));
+            if !app.progress.as_deref().is_some_and(is_whole) {
+                return Err("the record of its tasks does not match its stages and executors".into());
+            }
+            self.untended.insert(app.id.clone());
+        }
+        for (index, executor) in live() {
+            self.fleet.update(&executor.worker, |worker| {
+                worker.ledger.hold(&executor.grant);
+                worker.executors.insert(ExecutorId { app: app.id.clone(), index });
+            });
+        }
+        self.file(app);
+        Ok(())
+    }
+
+    /// Queues an application under an id that has not been used.
+    pub fn submit(&mut self, now: Timestamp, id: AppId, demand: Demand, terms: Terms) -> Result<(), Refusal> {
+        assert!(!self.apps.contains_key(&id), "application ids are never reused");
+        self.check(&demand, terms.wait_for_workers)?;
+        let progress = if let Demand::Staged(job) = &demand { Some(Box::new(Progress::new(job))) } else { None };
+        self.untended.extend(progress.is_some().then(|| id.clone()));
+        self.outcome.applications.insert(id.clone());
+        self.file(Application {
+            id,
+            demand,
+            on_worker_lost: terms.on_worker_lost,
+            retries: terms.retries,
+            progress,
+            state: AppState::Waiting,
+            kill_requested: false,
+            executors: Vec::new(),
+            submitted_at: now,
+            started_at: None,
+            ended_at: None,
+            exit: None,
+        });
+        Ok(())
+    }
+
+    fn check(&self, demand: &Demand, wait_for_workers: bool) -> Result<(), Refusal> {
+        let request = demand.request();
+        if let Demand::Driven(driven) = demand
+            && let Some(cap) = driven.max_cores.or(self.policy.default_cores)
+            && cap < request.cores
+        {
+            let key = if driven.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
+            return Err(Refusal::Invalid(format!(
+                "{key} is {cap}, less than the {} of one executor; raise it or lower spark.executor.cores",
+                request.cores
+            )));
+        }
+        if self.queue.len() >= self.policy.max_waiting {
+            return Err(Refusal::QueueFull(self.policy.max_waiting));
+        }
+        let Demand::Staged(job) = demand else { return self.check_request(&request, wait_for_workers, |it| it) };
+        for stage in job.stages().iter().filter(|stage| !stage.tasks.is_empty()) {
+            for request in [stage.profile.smallest_executor(), stage.profile.task_request()] {
+                self.check_request(&request, wait_for_workers, |text| stage.about(text))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_request(
+        &self,
+        request: &Request,
+        may_wait: bool,
+        about: impl Fn(String) -> String,
+    ) -> Result<(), Refusal> {
+        let max = Inventory::MAX_RESOURCES;
+        if request.cores == 0 {
+            Err(Refusal::Invalid("an executor needs at least 1 core".into()))
+        } else if request.resources.len() > max {
+            Err(Refusal::Invalid(about(format!("no worker can have more than {max} resources; ask for fewer"))))
+        } else if let Some(why) = self.never_fits(request).filter(|_| !may_wait) {
+            Err(Refusal::NeverFits(Explanation { summary: about(why.summary), ..why }))
+        } else {
+            Ok(())
+        }
+    }
+}

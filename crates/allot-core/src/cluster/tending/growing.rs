@@ -1,0 +1,106 @@
+//! New executors for tasks that have no slot, each as large as its worker's free room allows.
+
+use super::Tending;
+use crate::{Assignment, Attempt, Avoid, Order, Request, StageState, WorkerId};
+
+/// What a stage may still take.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Headroom {
+    pub(super) slots: u64,
+    executors: u64,
+    pub(super) cores: u64,
+}
+
+impl Tending<'_> {
+    pub(super) fn headroom(&self, stage: usize) -> Headroom {
+        let limits = &self.job.stages()[stage];
+        let held = || self.serving(stage).filter(|(index, _)| !self.is_written_off(*index));
+        let left = |cap: Option<u32>, held: u64| cap.map_or(u64::MAX, |cap| u64::from(cap).saturating_sub(held));
+        Headroom {
+            slots: left(limits.max_running, held().map(|(_, it)| u64::from(it.slots)).sum()),
+            executors: left(limits.max_executors, held().count() as u64),
+            cores: left(limits.max_cores, held().map(|(index, _)| u64::from(self.executor(index).grant.cores)).sum()),
+        }
+    }
+
+    /// The shortfall, once the earlier stages have given back what they held, so that this one can have it.
+    pub(super) fn need(&self, stage: usize) -> Option<(u64, Option<Attempt>)> {
+        let is_earlier = |it: &Assignment| self.job.before(stage).contains(&it.stage);
+        let must_wait = self.progress.assignments.iter().any(|(index, it)| is_earlier(it) && self.is_leaving(*index));
+        self.shortfall(stage).filter(|_| !must_wait)
+    }
+
+    /// How many more slots an active stage could use and may have, and for which retries if for no other tasks.
+    pub(super) fn shortfall(&self, stage: usize) -> Option<(u64, Option<Attempt>)> {
+        let (ours, headroom) = (&self.progress.stages[stage], self.headroom(stage));
+        let stranded: u64 =
+            self.serving(stage).filter(|(it, _)| self.is_written_off(*it)).map(|(_, it)| it.load()).sum();
+        let waiting = ours.plain() + stranded + self.open(stage).map(|(_, it)| it.surplus()).sum::<u64>();
+        let (count, retries) = match waiting.saturating_sub(self.idle_slots(stage)) {
+            0 => ours.choosy().next().map(|(attempt, tasks)| (tasks.len(), Some(attempt.clone())))?,
+            count => (count, None),
+        };
+        let cores = self.job.stages()[stage].profile.smallest_executor().cores;
+        (headroom.slots > 0 && headroom.executors > 0 && headroom.cores >= cores.into())
+            .then_some((count.min(headroom.slots), retries))
+    }
+
+    pub(super) fn place(&self, stage: usize, request: &Request, avoid: &Avoid) -> Option<WorkerId> {
+        let strikes = &self.progress.stages[stage].strikes;
+        self.cluster.place_away(request, avoid, |worker| strikes.get(worker).is_some_and(|it| it.bars()))
+    }
+
+    /// Launches what there is room for. Returns whether that was anything.
+    pub(in crate::cluster) fn grow(&mut self) -> bool {
+        let before = self.app.executors.len();
+        for (stage, state) in self.progress.states(self.job).into_iter().enumerate() {
+            let Some((count, retries)) = (state == StageState::Active).then(|| self.need(stage)).flatten() else {
+                continue;
+            };
+            let avoid = retries.as_ref().map(|attempt| attempt.avoid.clone()).unwrap_or_default();
+            if !self.launch(stage, count, &avoid)
+                && let Some(attempt) = retries
+                && !self.has_other_place(stage, &avoid)
+                && self.launch(stage, count, &Avoid::default())
+            {
+                self.progress.stages[stage].relent(&attempt);
+            }
+        }
+        self.app.executors.len() > before
+    }
+
+    /// Launches executors with up to `wanted` slots in all. Returns whether there was room for any.
+    fn launch(&mut self, stage: usize, mut wanted: u64, avoid: &Avoid) -> bool {
+        let (limits, before) = (&self.job.stages()[stage], self.app.executors.len());
+        let (profile, mut headroom) = (&limits.profile, self.headroom(stage));
+        let smallest = profile.smallest_executor();
+        while wanted > 0
+            && headroom.executors > 0
+            && let Some(worker) = self.place(stage, &smallest, avoid)
+        {
+            let mut ledger = self.cluster.ledger_without(&worker, avoid);
+            let mut room = ledger.free();
+            room.cores = headroom.cores.min(room.cores.into()) as u32;
+            let most = u64::from(profile.slots_in(&room)).min(headroom.slots);
+            let slots = most.min(profile.slots_kept_for(wanted.min(most) as u32).into()) as u32;
+            if slots == 0 {
+                break;
+            }
+            let grant = profile.allocate(&mut ledger, slots);
+            wanted = wanted.saturating_sub(slots.into());
+            headroom.slots -= u64::from(slots);
+            headroom.executors -= 1;
+            headroom.cores -= u64::from(grant.cores);
+            let index = self.cluster.add_executor(self.now, self.app, worker, grant);
+            self.progress.assignments.insert(index, Assignment::default());
+            self.order(index, Order::Begin(stage));
+            self.order(index, Order::Keep(slots));
+        }
+        let has_launched = self.app.executors.len() > before;
+        // Were they to come back now, the stage would be over its limits.
+        if has_launched && limits.max_running.or(limits.max_executors).or(limits.max_cores).is_some() {
+            self.give_up_on_lost(stage);
+        }
+        has_launched
+    }
+}

@@ -1,0 +1,73 @@
+//! Slots that their stage has no task for. They pass to another stage if the profile allows, or else are given back.
+
+use super::Tending;
+use crate::room::Room;
+use crate::{Assignment, Order, StageState, Timestamp};
+
+/// Idle slots are kept this long for a stage that could use them and has to wait for the last tasks of another.
+const LINGER_MS: u64 = 2000;
+
+fn is_shrinking(assignment: &Assignment) -> bool {
+    assignment.orders.iter().any(|order| matches!(order, Order::Keep(_)))
+}
+
+impl Tending<'_> {
+    pub(super) fn release_idle_slots(&mut self, states: &[StageState]) {
+        let mut served: Vec<_> = self.progress.assignments.values().map(|it| it.stage).collect();
+        served.sort_unstable();
+        served.dedup();
+        for stage in served {
+            let is_waiting = self.awaits_recall(stage);
+            for index in self.open_indices(stage) {
+                match self.assignment(index) {
+                    busy if busy.idle() == 0 => busy.lingers_until = None,
+                    _ if is_waiting => {}
+                    _ => self.release(index, states),
+                }
+            }
+        }
+    }
+
+    fn release(&mut self, index: u32, states: &[StageState]) {
+        let (stages, now) = (self.job.stages(), self.now);
+        let Assignment { stage, slots, .. } = *self.assignment(index);
+        let (load, room) = (self.assignment(index).load() as u32, Room::from(&self.executor(index).grant));
+        let worker = &self.executor(index).worker;
+        let heirs: Vec<_> = (0..stages.len())
+            .filter(|it| *it != stage && matches!(states[*it], StageState::Active | StageState::Blocked))
+            .filter(|it| {
+                stages[*it].profile.can_follow(&stages[stage].profile) && stages[*it].profile.slots_in(&room) > 0
+            })
+            .filter(|it| !self.progress.stages[*it].strikes.contains_key(worker))
+            .collect();
+        for &heir in heirs.iter().filter(|heir| load == 0 && states[**heir] == StageState::Active) {
+            let fits_cap = stages[heir].max_cores.is_none() || self.headroom(heir).cores >= room.cores.into();
+            let Some((wanted, None)) = self.shortfall(heir).filter(|_| fits_cap) else { continue };
+            // Its grant is known only once it has heard the last order to shrink.
+            if !is_shrinking(self.assignment(index)) {
+                let (profile, most) = (&stages[heir].profile, self.headroom(heir).slots);
+                let most = most.min(profile.slots_in(&room).into());
+                let slots = most.min(profile.slots_kept_for(wanted.min(most) as u32).into());
+                self.assignment(index).lingers_until = None;
+                self.order(index, Order::Begin(heir));
+                self.order(index, Order::Keep(slots as u32));
+                self.deal(heir);
+            }
+            return;
+        }
+        let is_next = |heir: &usize| states[*heir] == StageState::Blocked && self.job.before(*heir).contains(&stage);
+        if heirs.iter().any(is_next) && self.progress.stages[stage].choosy().next().is_none() {
+            let until = *self.assignment(index).lingers_until.get_or_insert(Timestamp(now.0 + LINGER_MS));
+            // The second test is for a clock that has been set back.
+            if now < until && until.0 <= now.0 + LINGER_MS {
+                self.cluster.alarms.insert((until, self.app.id.clone()));
+                return;
+            }
+        }
+        match stages[stage].profile.slots_kept_for(load) {
+            _ if load == 0 => self.stop(index),
+            kept if kept < slots => self.order(index, Order::Keep(kept)),
+            _ => {}
+        }
+    }
+}

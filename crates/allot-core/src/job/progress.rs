@@ -1,0 +1,225 @@
+//! How far a job has come.
+//!
+//! Invariant: each task is in exactly one place. It is fresh, in its stage's `returned`, in one assignment, counted as
+//! finished, or in `failed`. A result counts only if it comes from the assignment that has the task.
+
+use std::collections::BTreeMap;
+
+use super::{Assignment, Attempt, Job, Order, TaskFailure};
+use crate::{TaskSet, WorkerId};
+
+/// Failures beyond these are recorded by their numbers alone.
+const FAILURES_KEPT: usize = 20;
+
+/// Executors of one stage that ended on one worker with nothing to show.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Strikes {
+    /// How many in a row.
+    pub count: u32,
+    /// What the last one said.
+    pub reason: String,
+}
+
+impl Strikes {
+    /// Whether the stage keeps away from that worker.
+    pub(crate) fn bars(&self) -> bool {
+        self.count >= 3
+    }
+}
+
+/// The tasks of one stage that no executor has.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct StageProgress {
+    /// The stage's tasks from this number on are fresh: they have never been granted.
+    pub next: u64,
+    /// How many those are.
+    pub fresh: u64,
+    /// Tasks to be granted again. No set is empty.
+    pub returned: BTreeMap<Attempt, TaskSet>,
+    /// How many have succeeded.
+    pub finished: u64,
+    /// Those whose last attempt failed.
+    pub failed: TaskSet,
+    /// How many attempts failed and were followed by another.
+    pub retried: u64,
+    /// By worker.
+    pub strikes: BTreeMap<WorkerId, Strikes>,
+    /// Set if no worker can start its command, and says why.
+    pub abandoned: Option<String>,
+}
+
+/// A task that failed for good.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    /// Its stage.
+    pub stage: usize,
+    /// Where its last attempt ran.
+    pub worker: WorkerId,
+    /// How often it failed.
+    pub attempts: u32,
+    /// That last attempt.
+    pub last: TaskFailure,
+}
+
+/// Where a stage stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StageState {
+    /// A stage that it follows has not ended.
+    Blocked,
+    /// Its tasks may run.
+    Active,
+    /// All its tasks have succeeded.
+    Finished,
+    /// It has ended, and not all have.
+    Failed,
+    /// A stage that it follows has failed.
+    Skipped,
+}
+
+/// Tasks by what has become of them. The rest have yet to run, or never will.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TaskCounts {
+    /// All of them.
+    pub total: u64,
+    /// Those that succeeded.
+    pub finished: u64,
+    /// Those that failed for good.
+    pub failed: u64,
+    /// Those that are known to run.
+    pub running: u64,
+    /// Attempts that failed and were followed by another.
+    pub retried: u64,
+}
+
+/// The state of a job's tasks.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// One for each stage of the job.
+    pub stages: Vec<StageProgress>,
+    /// One for each live executor, by its index.
+    pub assignments: BTreeMap<u32, Assignment>,
+    /// The first few.
+    pub failures: Vec<Failure>,
+    /// Whether it could use another executor. Need not be stored.
+    pub wants_executor: bool,
+}
+
+impl StageProgress {
+    pub(crate) fn put_back(&mut self, batches: impl IntoIterator<Item = (Attempt, TaskSet)>) {
+        batches.into_iter().for_each(|(attempt, tasks)| self.returned.entry(attempt).or_default().add(&tasks));
+    }
+
+    /// The waiting tasks that have failed somewhere, and prefer not to run there again.
+    pub(crate) fn choosy(&self) -> impl Iterator<Item = (&Attempt, &TaskSet)> {
+        self.returned.iter().filter(|(attempt, _)| !attempt.avoid.is_empty())
+    }
+
+    /// How many waiting tasks take any place.
+    pub(crate) fn plain(&self) -> u64 {
+        self.fresh + self.returned.iter().filter(|(it, _)| it.avoid.is_empty()).map(|(_, it)| it.len()).sum::<u64>()
+    }
+
+    pub(crate) fn take_returned(&mut self, attempt: &Attempt, count: u64) -> TaskSet {
+        let taken = self.returned.get_mut(attempt).map(|tasks| tasks.take(count)).unwrap_or_default();
+        self.returned.retain(|_, tasks| !tasks.is_empty());
+        taken
+    }
+
+    /// Up to `count` of the tasks that take any place, all with the same past. Fresh ones come last.
+    pub(crate) fn take_plain(&mut self, all: &TaskSet, count: u64) -> Option<(Attempt, TaskSet)> {
+        if let Some(attempt) = self.returned.keys().find(|attempt| attempt.avoid.is_empty()).cloned() {
+            let tasks = self.take_returned(&attempt, count);
+            return Some((attempt, tasks));
+        }
+        let tasks = all.slice(self.next, count);
+        self.next = u64::from(tasks.iter().next_back()?) + 1;
+        self.fresh -= tasks.len();
+        Some((Attempt::default(), tasks))
+    }
+
+    /// Lets these tasks run wherever there is room.
+    pub(crate) fn relent(&mut self, attempt: &Attempt) {
+        let tasks = self.returned.remove(attempt);
+        self.put_back(tasks.map(|tasks| (Attempt { avoid: Default::default(), ..attempt.clone() }, tasks)));
+    }
+}
+
+impl Progress {
+    pub(crate) fn new(job: &Job) -> Self {
+        let stages = job.stages().iter().map(|stage| StageProgress { fresh: stage.tasks.len(), ..Default::default() });
+        Self { stages: stages.collect(), ..Self::default() }
+    }
+
+    /// Whether it could be the progress of this job.
+    pub(crate) fn suits(&self, job: &Job) -> bool {
+        let count = job.stages().len();
+        let stages = || self.stages.iter().zip(job.stages());
+        self.stages.len() == count
+            && stages().all(|(ours, stage)| ours.fresh == stage.tasks.slice(ours.next, u64::MAX).len())
+            && self.failures.iter().all(|failure| failure.stage < count)
+            && self.assignments.values().all(|it| {
+                it.stage < count
+                    && it.orders.iter().all(|order| !matches!(order, Order::Begin(stage) if *stage >= count))
+            })
+    }
+
+    /// The state of each stage.
+    pub fn states(&self, job: &Job) -> Vec<StageState> {
+        let mut states = vec![StageState::Blocked; self.stages.len()];
+        for &stage in &job.order {
+            let (ours, earlier) = (&self.stages[stage], || job.before(stage).iter().map(|it| states[*it]));
+            states[stage] = match job.stages[stage].tasks.len().saturating_sub(ours.finished) {
+                _ if earlier().any(|it| matches!(it, StageState::Failed | StageState::Skipped)) => StageState::Skipped,
+                _ if earlier().any(|it| it != StageState::Finished) => StageState::Blocked,
+                0 => StageState::Finished,
+                rest if rest <= ours.failed.len() || ours.abandoned.is_some() => StageState::Failed,
+                _ => StageState::Active,
+            };
+        }
+        states
+    }
+
+    /// The counts of one stage, or else of all.
+    pub fn counts(&self, job: &Job, stage: Option<usize>) -> TaskCounts {
+        let is_meant = |index: usize| stage.is_none_or(|stage| stage == index);
+        let running = self.assignments.values().filter(|it| is_meant(it.stage)).map(|it| it.running.len() as u64);
+        let mut counts = TaskCounts { running: running.sum(), ..TaskCounts::default() };
+        for (index, ours) in self.stages.iter().enumerate().filter(|(index, _)| is_meant(*index)) {
+            counts.total += job.stages[index].tasks.len();
+            counts.finished += ours.finished;
+            counts.failed += ours.failed.len();
+            counts.retried += ours.retried;
+        }
+        counts
+    }
+
+    /// The stage's tasks that have not succeeded.
+    pub fn unfinished(&self, job: &Job, stage: usize) -> TaskSet {
+        let ours = &self.stages[stage];
+        let mut tasks = job.stages[stage].tasks.slice(ours.next, u64::MAX);
+        let assigned = self.assignments.values().filter(|it| it.stage == stage).flat_map(|it| it.tasks.values());
+        assigned.chain(ours.returned.values()).chain([&ours.failed]).for_each(|more| tasks.add(more));
+        tasks
+    }
+
+    /// Whether as many tasks have failed as the job puts up with.
+    pub(crate) fn has_failed_enough(&self, job: &Job) -> bool {
+        job.stop_after.is_some_and(|limit| self.stages.iter().map(|it| it.failed.len()).sum::<u64>() >= limit)
+    }
+
+    /// Queues the task again if it has a retry left, and otherwise records its result.
+    pub(crate) fn fail(&mut self, job: &Job, stage: usize, worker: &WorkerId, mut past: Attempt, last: TaskFailure) {
+        let ours = &mut self.stages[stage];
+        past.failures = past.failures.saturating_add(1);
+        if past.failures <= job.stages[stage].retries {
+            past.avoid.add(worker, &last.grant);
+            ours.retried += 1;
+            return ours.put_back([(past, TaskSet::range(last.task, last.task))]);
+        }
+        ours.failed.insert(last.task);
+        if self.failures.len() < FAILURES_KEPT {
+            self.failures.push(Failure { stage, worker: worker.clone(), attempts: past.failures, last });
+        }
+    }
+}

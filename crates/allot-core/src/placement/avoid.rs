@@ -1,0 +1,38 @@
+//! Where work has failed, so that its next attempt can go elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Address, Grant, Holding, Ledger, ResourceName, Share, WorkerId};
+
+/// Devices by worker. Work that holds no device avoids the worker itself, which is then listed with none.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Avoid(pub BTreeMap<WorkerId, BTreeSet<(ResourceName, Address)>>);
+
+impl Avoid {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn add(&mut self, worker: &WorkerId, grant: &Grant) {
+        let devices = grant.devices().map(|(name, address, _)| (name.clone(), address.clone()));
+        self.0.entry(worker.clone()).or_default().extend(devices);
+    }
+
+    pub(crate) fn covers_all_of(&self, worker: &WorkerId) -> bool {
+        self.0.get(worker).is_some_and(BTreeSet::is_empty)
+    }
+
+    pub(crate) fn covers(&self, worker: &WorkerId, name: &ResourceName, address: &Address) -> bool {
+        self.0.get(worker).is_some_and(|devices| devices.contains(&(name.clone(), address.clone())))
+    }
+
+    /// A copy of the worker's ledger in which the devices to avoid are taken.
+    pub(crate) fn masked(&self, worker: &WorkerId, ledger: &Ledger) -> Ledger {
+        let mut masked = ledger.clone();
+        for (name, address) in self.0.get(worker).into_iter().flatten() {
+            let holding = Holding::Devices([(address.clone(), Share::WHOLE)].into());
+            masked.hold(&Grant { resources: [(name.clone(), holding)].into(), ..Grant::default() });
+        }
+        masked
+    }
+}

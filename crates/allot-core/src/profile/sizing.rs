@@ -1,0 +1,120 @@
+//! Executors that Allot sizes. What the profile sets for the executor is *fixed*, and held for the executor's whole
+//! life. Everything else is the sum of what its slots need, and shrinks with them.
+
+use super::ResourceProfile;
+use crate::room::{Room, Supply};
+use crate::{Amount, Grant, Holding, Ledger, Mib, Request, ResourceName, TaskPool};
+
+/// Each slot is a process and two descriptors. A worker with room for more gets several executors.
+const MOST_SLOTS: u64 = 256;
+
+impl ResourceProfile {
+    fn is_fixed(&self, name: &ResourceName) -> bool {
+        self.executor.resources.contains_key(name)
+    }
+
+    /// The cores, memory and fixed resources of an executor with this many slots.
+    fn frame(&self, slots: u32) -> Request {
+        let memory =
+            self.executor.memory.map_or(self.task.memory.unwrap_or_default().0.saturating_mul(slots), |it| it.0);
+        Request {
+            cores: self.executor.cores.unwrap_or_else(|| self.cpus().cores_for(slots)),
+            memory: Mib(memory.saturating_add(self.executor.memory_overhead.unwrap_or_default().0)),
+            resources: self
+                .executor
+                .resources
+                .iter()
+                .map(|(name, it)| (name.clone(), Amount::Whole(it.amount)))
+                .collect(),
+        }
+    }
+
+    /// The resources that one more slot adds.
+    fn increment(&self) -> Request {
+        let resources = self.task.resources.iter().filter(|(name, _)| !self.is_fixed(name));
+        Request { resources: resources.map(|(name, amount)| (name.clone(), *amount)).collect(), ..Request::default() }
+    }
+
+    /// An executor with one slot.
+    pub fn smallest_executor(&self) -> Request {
+        let mut request = self.frame(1);
+        request.resources.append(&mut self.increment().resources);
+        request
+    }
+
+    /// One task, with its cpus rounded up to whole cores.
+    pub fn task_request(&self) -> Request {
+        let memory = self.task.memory.unwrap_or_default();
+        Request { cores: self.cpus().cores_for(1), memory, resources: self.task.resources.clone() }
+    }
+
+    /// The slots of the largest executor that the room holds.
+    pub(crate) fn slots_in(&self, room: &Room) -> u32 {
+        if !room.holds(&self.smallest_executor()) {
+            return 0;
+        }
+        let spare = room.memory.0 - self.executor.memory_overhead.unwrap_or_default().0;
+        let resources = self.task.resources.iter().map(|(name, wanted)| match (room.resources.get(name), wanted) {
+            (Some(Supply::Devices { whole, partial }), Amount::Share(each)) => {
+                wanted.times_in(*whole).saturating_add(partial.iter().map(|free| free.units() / each.units()).sum())
+            }
+            (Some(Supply::Devices { whole: count, .. } | Supply::Quantity(count)), Amount::Whole(_)) => {
+                wanted.times_in(*count)
+            }
+            _ => 0,
+        });
+        let limits = (resources.chain([self.cpus().tasks_in(room.cores)]).chain(self.most_slots()))
+            .chain(self.task.memory.map(|each| (spare / each.0).into()));
+        limits.fold(MOST_SLOTS, u64::min) as u32
+    }
+
+    /// The slots that are left when an executor gives up all that `tasks` do not need. Fixed parts may keep more.
+    pub(crate) fn slots_kept_for(&self, tasks: u32) -> u32 {
+        let has_more =
+            self.increment().resources.is_empty() && (self.executor.memory.is_some() || self.task.memory.is_none());
+        let limit = self.most_slots().unwrap_or(u64::MAX).min(self.cpus().tasks_in(self.frame(tasks).cores));
+        if has_more { limit.min(MOST_SLOTS) as u32 } else { tasks }
+    }
+
+    /// Holds an executor with these slots, for which the ledger must have room.
+    pub(crate) fn allocate(&self, ledger: &mut Ledger, slots: u32) -> Grant {
+        const CHECKED: &str = "placement chose a worker with room";
+        let (mut grant, increment) = (ledger.allocate(&self.frame(slots)).expect(CHECKED), self.increment());
+        for _ in (0..slots).take_while(|_| !increment.resources.is_empty()) {
+            grant.add(&ledger.allocate(&increment).expect(CHECKED));
+        }
+        grant
+    }
+
+    /// Whether an executor that was made for `earlier` can serve this profile without holding anything for nothing.
+    pub(crate) fn can_follow(&self, earlier: &Self) -> bool {
+        self.executor == earlier.executor && self.increment().resources.keys().eq(earlier.increment().resources.keys())
+    }
+
+    /// What is left of an executor's grant when it keeps `slots`, which include those of its running tasks.
+    pub fn shrink<'a>(&self, grant: &Grant, running: impl Iterator<Item = &'a Grant>, slots: u32) -> Grant {
+        let (mut pool, mut kept, mut used) = (TaskPool::new(grant), Grant::default(), 0);
+        for task in running {
+            pool.hold(task);
+            kept.add(task);
+            used += 1;
+        }
+        (used..slots).filter_map(|_| pool.acquire(&self.task.resources)).for_each(|task| kept.add(&task));
+        let fixed = grant.resources.iter().filter(|(name, _)| self.is_fixed(name));
+        kept.resources.extend(fixed.map(|(name, holding)| (name.clone(), holding.clone())));
+        let frame = self.frame(slots.max(used));
+        Grant { cores: frame.cores.min(grant.cores), memory: frame.memory.min(grant.memory), ..kept }
+    }
+}
+
+/// What is held, as room for tasks.
+impl From<&Grant> for Room {
+    fn from(grant: &Grant) -> Self {
+        let supply = |holding: &Holding| match holding {
+            Holding::Quantity(count) => Supply::Quantity(*count),
+            Holding::Devices(shares) => Supply::of(shares.values().copied()),
+        };
+        let resources = grant.resources.iter().map(|(name, holding)| (name.clone(), supply(holding))).collect();
+        Self { cores: grant.cores, memory: grant.memory, resources }
+    }
+}

@@ -1,0 +1,62 @@
+//! The entries of a worker's desired state.
+
+use allot_core::{ExecutorId, ExecutorState, Goal, Order};
+use allot_proto::addresses_to_wire;
+use allot_proto::v1::order::Kind;
+use allot_proto::v1::{self, DesiredExecutor};
+
+use crate::state::State;
+
+pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecutor {
+    let goal = match goal {
+        Goal::Run => v1::Goal::Run,
+        Goal::Stop => v1::Goal::Stop,
+        Goal::Forget => v1::Goal::Forget,
+    };
+    let results_offset = state.cluster.assignment(id).map(|assignment| assignment.results_bytes);
+    DesiredExecutor {
+        app_id: id.app.to_string(),
+        index: id.index,
+        goal: goal.into(),
+        results_offset,
+        ..Default::default()
+    }
+}
+
+/// All that a worker needs to start the executor, if it has still to be started.
+pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
+    let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
+    let wire = &state.submissions.get(&id.app.number())?.wire;
+    let command = wire.command.as_ref().filter(|_| wire.job.is_none()).cloned();
+    Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, ..entry(state, id, Goal::Run) })
+}
+
+/// The executor's orders from number `first` on, as far as it has yet to hear them.
+pub(crate) fn orders(state: &State, id: &ExecutorId, first: u64) -> Option<Vec<DesiredExecutor>> {
+    let (executor, assignment) =
+        (state.cluster.executor(id).filter(|it| it.is_wanted())?, state.cluster.assignment(id)?);
+    let app = state.cluster.application(id.app.number())?;
+    let (submission, (job, _)) = (state.submission(app), app.job()?);
+    let kind = |order: &Order| match order {
+        Order::Begin(stage) => Kind::Begin(v1::StageOrder {
+            stage: *stage as u32,
+            name: job.stages()[*stage].name.clone(),
+            command: submission.stage_command(*stage),
+            profile: Some((&job.stages()[*stage].profile).into()),
+            retries: job.stages()[*stage].retries,
+            stop_after: job.stop_after(),
+        }),
+        Order::Keep(slots) => Kind::Keep(*slots),
+        // An executor changes stage only when it has no tasks, so these are of the stage that it serves now.
+        Order::Run(tasks, attempt) => Kind::Run(v1::RunOrder {
+            tasks: tasks.to_string(),
+            entries: tasks.iter().map_while(|task| submission.entry(assignment.stage, task)).map(Into::into).collect(),
+            failures: attempt.failures,
+            avoid: addresses_to_wire(attempt.avoid.0.get(&executor.worker).into_iter().flatten()),
+        }),
+        Order::Recall(tasks) => Kind::Recall(tasks.to_string()),
+    };
+    let numbered = (assignment.heard..).zip(&assignment.orders).filter(|(number, _)| *number >= first);
+    let orders = numbered.map(|(number, order)| Some(v1::Order { number, kind: Some(kind(order)) }));
+    Some(orders.map(|order| DesiredExecutor { order, ..entry(state, id, Goal::Run) }).collect())
+}

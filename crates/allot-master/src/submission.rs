@@ -1,0 +1,120 @@
+//! What an application is to run: the part of it that never changes.
+
+use std::sync::Arc;
+
+use allot_core::{Application, Demand, Terms};
+use allot_proto::{Invalid, Invocation, Lines, read_job, v1};
+
+use crate::rejection::Rejection;
+
+const MAX_LABEL_BYTES: usize = 200;
+/// Each attempt of a single command is an executor, and stays in its record.
+const MAX_RETRIES: u32 = 1000;
+
+/// A submission that has passed every check that needs no state. Stored ones come through here too, so a check must
+/// never become stricter.
+pub(crate) struct Submission {
+    pub(crate) wire: v1::SubmitRequest,
+    pub(crate) demand: Demand,
+    /// For each stage of a job.
+    lines: Vec<Lines>,
+}
+
+impl TryFrom<v1::SubmitRequest> for Submission {
+    type Error = Rejection;
+
+    fn try_from(wire: v1::SubmitRequest) -> Result<Self, Rejection> {
+        for (what, text) in [("name", &wire.name), ("idempotency key", &wire.idempotency_key)] {
+            if text.len() > MAX_LABEL_BYTES {
+                let problem = format!("the {what} is longer than the limit of {MAX_LABEL_BYTES} bytes; shorten it");
+                return Err(Rejection::Invalid(problem));
+            }
+        }
+        if v1::OnWorkerLost::try_from(wire.on_worker_lost).is_err() {
+            return Err(Rejection::Invalid("`on_worker_lost` has a value that this master does not know".into()));
+        }
+        let Some(job) = &wire.job else {
+            Invocation::try_from(wire.command.as_ref().ok_or(Invalid::missing("command"))?)?;
+            if wire.retries > MAX_RETRIES {
+                return Err(Rejection::Invalid(format!(
+                    "a single command may have {MAX_RETRIES} retries; ask for fewer"
+                )));
+            }
+            let demand = Demand::Command(wire.request.clone().unwrap_or_default().try_into()?);
+            return Ok(Self { wire, demand, lines: Vec::new() });
+        };
+        if wire.request.is_some() || wire.retries > 0 {
+            return Err(Rejection::Invalid(
+                "`request` and `retries` are for a single command; set them in each stage".into(),
+            ));
+        }
+        let (job, lines) = read_job(job, wire.command.as_ref())?;
+        Ok(Self { wire, demand: Demand::Staged(Arc::new(job)), lines })
+    }
+}
+
+impl Submission {
+    pub(crate) fn terms(&self) -> Terms {
+        let v1::SubmitRequest { wait_for_workers, retries, .. } = self.wire;
+        Terms { on_worker_lost: self.wire.on_worker_lost().into(), wait_for_workers, retries }
+    }
+
+    fn stages(&self) -> &[v1::Stage] {
+        self.wire.job.as_ref().map_or(&[], |job| &job.stages)
+    }
+
+    /// The command of a single command or of a job's only stage.
+    pub(crate) fn only_command(&self) -> Option<&v1::Command> {
+        match self.stages() {
+            [] => self.wire.command.as_ref(),
+            [only] => only.command.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn stage_command(&self, stage: usize) -> Option<v1::Command> {
+        Some(self.stages().get(stage)?.command.as_ref()?.on_top_of(self.wire.command.as_ref()))
+    }
+
+    pub(crate) fn entry(&self, stage: usize, task: u32) -> Option<&[u8]> {
+        self.lines.get(stage)?.get(&self.stages()[stage].lines, task)
+    }
+
+    /// Whether it asks for the same work, whatever its environment.
+    pub(crate) fn repeats(&self, earlier: &Self) -> bool {
+        let words = |it: &'_ Self| -> Vec<_> {
+            let commands = it.stages().iter().map(|stage| &stage.command).chain([&it.wire.command]).flatten();
+            commands.map(|command| (command.argv.clone(), command.raw_argv.clone())).collect()
+        };
+        self.demand == earlier.demand
+            && words(self) == words(earlier)
+            && self.stages().iter().zip(earlier.stages()).all(|(ours, theirs)| ours.lines == theirs.lines)
+    }
+
+    /// An environment may hold secrets, so it is kept only while it may be needed. Returns whether there was any.
+    pub(crate) fn forget_environment(&mut self) -> bool {
+        let stages = self.wire.job.iter_mut().flat_map(|job| &mut job.stages);
+        let commands = stages.map(|stage| &mut stage.command).chain([&mut self.wire.command]).flatten();
+        commands.map(|it| std::mem::take(&mut it.env).len() + std::mem::take(&mut it.raw_env).len()).sum::<usize>() > 0
+    }
+
+    /// The same job, with only the tasks that did not succeed.
+    pub(crate) fn remainder(&self, app: &Application) -> Result<v1::SubmitRequest, Rejection> {
+        let refuse = |problem| Err(Rejection::NotRerunnable(app.id.to_string(), problem));
+        let Some((job, progress)) = app.job() else {
+            return refuse("it is a single command; start it with `allot run`");
+        };
+        if !app.state.has_ended() {
+            return refuse("it has not ended; wait for it, or kill it");
+        }
+        let counts = progress.counts(job, None);
+        if counts.finished == counts.total {
+            return refuse("all its tasks have succeeded, so there is nothing left to do");
+        }
+        let mut wire = self.wire.clone();
+        for (index, stage) in wire.job.iter_mut().flat_map(|job| &mut job.stages).enumerate() {
+            stage.size = Some(v1::stage::Size::Tasks(progress.unfinished(job, index).to_string()));
+        }
+        Ok(wire)
+    }
+}

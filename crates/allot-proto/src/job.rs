@@ -1,0 +1,182 @@
+//! Jobs as they are submitted, and the reports on their tasks.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+
+use allot_core::{Job, Stage, TaskCounts, TaskFailure, TaskReport, TaskSet, quoted};
+use prost::Message;
+
+use crate::template::{ENTRY, TASK, fill, mentions};
+use crate::v1::stage::Size;
+use crate::{Invalid, Invocation, v1};
+
+/// Linux allows one argument or variable twice as much.
+const MAX_LINE_BYTES: usize = 64 << 10;
+/// All of a job's profiles together, since every view of it repeats them.
+const MAX_PROFILE_BYTES: usize = 256 << 10;
+
+/// Where each of a stage's lines ends.
+#[derive(Debug, Default)]
+pub struct Lines(Vec<u32>);
+
+impl Lines {
+    fn index(text: &[u8]) -> Self {
+        let breaks = (0..).zip(text).filter(|(_, byte)| **byte == b'\n').map(|(at, _)| at);
+        Self(breaks.chain(text.last().filter(|last| **last != b'\n').map(|_| text.len() as u32)).collect())
+    }
+
+    /// The line with this number, from the text that was indexed.
+    pub fn get<'a>(&self, text: &'a [u8], number: u32) -> Option<&'a [u8]> {
+        let index = (number as usize).checked_sub(1)?;
+        let start = index.checked_sub(1).map_or(Some(0), |before| Some(self.0.get(before)? + 1))?;
+        text.get(start as usize..*self.0.get(index)? as usize)
+    }
+}
+
+/// Checks all about a job that needs no cluster. `base` is what its stages' commands have in common.
+pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<(Job, Vec<Lines>), Invalid> {
+    if base.is_some_and(|base| !base.words().is_empty()) {
+        return Err(Invalid("a job's own `command` has arguments; give those in its stages".into()));
+    }
+    if wire.stages.iter().filter_map(|stage| stage.profile.as_ref()).map(Message::encoded_len).sum::<usize>()
+        > MAX_PROFILE_BYTES
+    {
+        return Err(Invalid(format!("the profiles take more than {MAX_PROFILE_BYTES} bytes; name fewer resources")));
+    }
+    let (mut stages, mut lines) = (Vec::new(), Vec::new());
+    for wire in &wire.stages {
+        let mut stage = Stage {
+            name: wire.name.clone(),
+            after: wire.after.clone(),
+            retries: wire.retries,
+            max_running: wire.max_running,
+            max_executors: wire.max_executors,
+            max_cores: wire.max_cores,
+            ..Stage::default()
+        };
+        lines.push(read_stage(wire, base, &mut stage).map_err(|error| Invalid(stage.about(error)))?);
+        stages.push(stage);
+    }
+    if !stages.is_empty() && stages.iter().all(|stage| stage.tasks.is_empty()) {
+        return Err(Invalid("there are no tasks to run; give at least one".into()));
+    }
+    Ok((Job::new(stages, wire.stop_after)?, lines))
+}
+
+fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, stage: &mut Stage) -> Result<Lines, Invalid> {
+    let command = wire.command.as_ref().ok_or(Invalid::missing("command"))?.on_top_of(base);
+    Invocation::try_from(&command)?;
+    if command.open_stdin || base.is_some_and(|base| base.open_stdin) {
+        return Err(Invalid("the tasks of a job read /dev/null; leave `open_stdin` out".into()));
+    }
+    stage.profile = wire.profile.clone().unwrap_or_default().try_into()?;
+    let lines = Lines::index(&wire.lines);
+    let entry = |task| lines.get(&wire.lines, task);
+    stage.tasks = match &wire.size {
+        Some(Size::Count(count)) => count.checked_sub(1).map(|last| TaskSet::range(0, last)).unwrap_or_default(),
+        Some(Size::Tasks(tasks)) => tasks.parse()?,
+        None if wire.lines.is_empty() => return Err(Invalid("it has no `count`, `tasks` or `lines`; set one".into())),
+        None => (1..=lines.0.len() as u32)
+            .filter(|task| entry(*task).is_some_and(|it| !it.trim_ascii().is_empty()))
+            .collect(),
+    };
+    let output = command.output_path().unwrap_or_default().as_bytes();
+    if wire.lines.is_empty()
+        && command.words().iter().map(|word| word.as_bytes()).chain([output]).any(|it| mentions(it, ENTRY))
+    {
+        return Err(Invalid(
+            "{entry} is used, but there are no lines; use {task}, or give lines with --each-line".into(),
+        ));
+    }
+    if stage.tasks.len() > 1 && !output.is_empty() && !crate::has_placeholder(output) {
+        let problem = "every task would overwrite the same output file; put {task} in its path, as in out/{task}.log";
+        return Err(Invalid(problem.into()));
+    }
+    let mut files = HashMap::new();
+    for task in stage.tasks.iter().take_while(|_| !wire.lines.is_empty()) {
+        let count = lines.0.len();
+        let line =
+            entry(task).ok_or_else(|| Invalid(format!("there is no line {task}; lines count from 1 to {count}")))?;
+        check_line(line, task, output).map_err(|problem| Invalid(format!("line {task} {problem}")))?;
+        if mentions(output, ENTRY)
+            && !mentions(output, TASK)
+            && let Some(twin) = files.insert(line, task)
+        {
+            return Err(Invalid(format!(
+                "lines {twin} and {task} would share an output file; put {{task}} in its path"
+            )));
+        }
+        stage.entry_bytes = stage.entry_bytes.max(line.len() as u32);
+    }
+    Ok(lines)
+}
+
+fn check_line(line: &[u8], task: u32, output: &[u8]) -> Result<(), String> {
+    let climbs = |path: &[u8]| path.split(|byte| *byte == b'/').filter(|part| *part == b"..").count();
+    if line.len() > MAX_LINE_BYTES {
+        Err(format!("is longer than the limit of {MAX_LINE_BYTES} bytes; check that this is the right file"))
+    } else if line.contains(&0) {
+        Err("has a NUL byte in it, which no program can be given; end lines with LF, and save them as UTF-8".into())
+    } else if mentions(output, ENTRY)
+        && !output.starts_with(ENTRY)
+        && climbs(&fill(output, task, Some(line))) > climbs(output)
+    {
+        let line = quoted(&String::from_utf8_lossy(line));
+        Err(format!("is {line}, whose .. could lead out of the output folder; name the files by {{task}}"))
+    } else {
+        Ok(())
+    }
+}
+
+impl From<TaskCounts> for v1::TaskCounts {
+    fn from(TaskCounts { total, finished, failed, running, retried, .. }: TaskCounts) -> Self {
+        Self { total, finished, failed, running, retried }
+    }
+}
+
+impl From<&TaskFailure> for v1::TaskFailure {
+    fn from(TaskFailure { task, exit, grant, stderr }: &TaskFailure) -> Self {
+        Self { task: *task, exit: Some(exit.clone().into()), grant: Some(grant.into()), stderr: stderr.clone() }
+    }
+}
+
+impl TryFrom<v1::TaskFailure> for TaskFailure {
+    type Error = Invalid;
+
+    fn try_from(v1::TaskFailure { task, exit, grant, stderr }: v1::TaskFailure) -> Result<Self, Invalid> {
+        Ok(Self { task, exit: exit.unwrap_or_default().into(), grant: grant.unwrap_or_default().try_into()?, stderr })
+    }
+}
+
+impl From<&TaskReport> for v1::TaskReport {
+    fn from(report: &TaskReport) -> Self {
+        Self {
+            from_offset: report.bytes.start,
+            to_offset: report.bytes.end,
+            heard: report.heard,
+            started: report.started.iter().map(|(task, grant)| (*task, grant.into())).collect(),
+            finished: report.finished.to_string(),
+            failures: report.failures.iter().map(Into::into).collect(),
+            returned: report.returned.to_string(),
+            kept: report.kept.as_ref().map(Into::into),
+            closing: report.closing,
+        }
+    }
+}
+
+impl TryFrom<v1::TaskReport> for TaskReport {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::TaskReport) -> Result<Self, Invalid> {
+        Ok(Self {
+            bytes: wire.from_offset..wire.to_offset,
+            heard: wire.heard,
+            started: crate::progress::convert_values(wire.started)?,
+            finished: wire.finished.parse()?,
+            failures: wire.failures.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
+            returned: wire.returned.parse()?,
+            kept: wire.kept.map(TryInto::try_into).transpose()?,
+            closing: wire.closing,
+        })
+    }
+}

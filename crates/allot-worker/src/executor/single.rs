@@ -1,0 +1,66 @@
+//! An executor's work when that is a single command.
+
+use std::io;
+use std::time::Duration;
+
+use allot_core::Exit;
+use allot_proto::executor::v1::journal_entry::Event;
+use allot_proto::executor::v1::{LaneTask, Spec, call, reply};
+use allot_proto::v1::{Command, WriteStdinResponse};
+
+use super::Base;
+use super::control::Control;
+use super::input::Input;
+use super::output::Output;
+use super::task::Launcher;
+use crate::folder::ABANDONED;
+use crate::processes::Process;
+
+async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<reply::Kind> {
+    match call {
+        call::Kind::WriteStdin(request) => Some(match input.write(request).await {
+            Ok(closed) => reply::Kind::Stdin(WriteStdinResponse { closed, ..Default::default() }),
+            Err(reason) => reply::Kind::Refusal(reason),
+        }),
+        call::Kind::ReachableForMs(time) => {
+            input.note_silence(Duration::from_millis(time), || {
+                let _ = std::fs::File::create(ABANDONED);
+                output.remark("stdin is closed, because its client has not been heard from for a minute");
+            });
+            None
+        }
+        _ => Some(reply::Kind::Refusal("this executor runs a single command".into())),
+    }
+}
+
+pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, control: Control) -> io::Result<()> {
+    let output = Output::open(&control.progress)?;
+    let (input, stdin) = Input::open(command.open_stdin)?;
+    base.begin()?;
+    let run = async |base: &mut Base| {
+        let _locks = super::join_device_locks(spec)?;
+        let launcher = Launcher::new(spec, command, None)?;
+        let task = LaneTask {
+            grant: spec.grant.clone(),
+            failures: spec.name.as_ref().map_or(0, |it| it.index),
+            ..Default::default()
+        };
+        let started = launcher.start(&task, stdin).map_err(|refusal| refusal.reason)?;
+        if let Some(process) = Process::find(started.pid.as_raw_nonzero().get()) {
+            base.journal.note(Event::TaskStarted(process.into()));
+        }
+        let sink = |stream, bytes: &[u8]| {
+            if launcher.keeps_output() {
+                output.store(stream, bytes);
+            }
+        };
+        let main_ended = |exit: &Exit| base.journal.note(Event::TaskEnded(exit.clone().into()));
+        Ok(started.see_through(&mut base.tree, &control.stop, sink, main_ended).await.exit)
+    };
+    let work = async {
+        let exit = run(&mut base).await.unwrap_or_else(Exit::Failed);
+        base.end(exit)
+    };
+    control.serve_during(work, async |call| answer(call, &input, &output).await).await;
+    Ok(())
+}
