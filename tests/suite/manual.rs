@@ -42,6 +42,16 @@ fn the_example_plan_gives_the_table_in_the_docs() {
 }
 
 #[test]
+fn the_offline_examples_print_what_their_pages_say() {
+    for page in ["docs/profiles.md", "docs/yarn.md"].map(read) {
+        let words = shlex::split(page.split("```sh\nallot ").nth(1).unwrap().lines().next().unwrap()).unwrap();
+        let sandbox = Sandbox::new();
+        let printed = sandbox.spawn(&mut sandbox.command(ALLOT, &words)).finish().ok().stdout;
+        assert_has(&page, &[&format!("```text\n{printed}```")]);
+    }
+}
+
+#[test]
 fn every_line_of_the_example_settings_is_valid() {
     let sandbox = Sandbox::new();
     let uncommented =
@@ -84,6 +94,8 @@ fn the_grpcurl_commands_need_nothing_but_reflection() {
     let commands = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
     let printed = cluster.sandbox.run("sh", &["-ec", commands]).ok().stdout;
     assert_has(&printed, &["allot.v1.ClusterService\n", "SERVING", "\"address\": \"0\"", "APPLICATION_STATE_FINISHED"]);
+    // The second stage's "done", in base64.
+    assert_has(&printed, &["5 of 5 tasks finished", "ZG9uZQo="]);
 }
 
 #[test]
