@@ -43,15 +43,26 @@ fn entries_are_plain_text_in_arguments_and_file_names() {
     assert_eq!(read(b"$(touch x); {task}.log"), b"3|<$(touch x); {task}>|");
     assert_eq!(read(b"sub/\xff.log"), b"4|<sub/\xff>|");
 
-    let mut picked = cluster.client(&["run", "--each-line", "-", "--array", "3", "printenv", "ALLOT_ENTRY"]);
+    let mut picked = cluster.client(&["run", "--each-line", "-", "--array", "2-3", "printenv", "ALLOT_ENTRY"]);
     let ended = cluster.sandbox.spawn(picked.stdin(std::fs::File::open(&file).unwrap())).finish().ok();
     assert_eq!(ended.stdout, "$(touch x); {task}\n");
 }
 
 #[test]
+fn an_output_file_has_both_streams_in_the_order_in_which_they_were_written() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let script = "echo 1; echo 2 >&2; echo 3; echo 4 >/dev/stderr; echo 5";
+    cluster.attach(&["--array", "1-20", "--output", "out/{task}"], script).finish().ok();
+    for task in 1..=20 {
+        assert_eq!(std::fs::read_to_string(cluster.sandbox.path(&format!("out/{task}"))).unwrap(), "1\n2\n3\n4\n5\n");
+    }
+    cluster.allot(&["logs", "0"]).says(0, &["goes to out/{task}"]);
+}
+
+#[test]
 fn bad_arrays_are_refused_before_anything_is_submitted() {
     let sandbox = Sandbox::new();
-    for (name, text) in [("two", "a\n../b\n"), ("same", "a\na\n"), ("empty", "\n \n"), ("nul", "a\0b\n")] {
+    for (name, text) in [("two", "a\n../b\n"), ("same", "a\n./a\n"), ("empty", "\n \n"), ("nul", "a\0b\n")] {
         sandbox.write(name, text);
     }
     for (args, words) in [
@@ -65,7 +76,8 @@ fn bad_arrays_are_refused_before_anything_is_submitted() {
         ("--each-line nul", "line 1 has a NUL byte"),
         ("--each-line two --array 1-3", "there is no line 3"),
         ("--each-line two --output out/{entry}", "could lead out of the output folder"),
-        ("--each-line same --output out/{entry}", "lines 1 and 2 would share"),
+        ("--each-line same --output out/{entry}", "line 2 would share the output file"),
+        ("--array 1-5 --output -", "leave it out to see the output"),
         ("--array 1-5 --time-limit 0", "at least 1ms"),
         ("--array 1-5 --cpus 4 --conf spark.executor.cores=2", "a task needs 4 cores, but the executor has 2"),
         ("--array 1-5 --conf spark.executor.instances=0", "the limit on executors is 0"),
@@ -208,7 +220,7 @@ fn lines_stay_whole_and_one_tasks_output_is_exact() {
     let one = cluster.allot(&["logs", "0", "--task", "2"]).ok();
     assert_eq!((one.stdout, &*one.stderr), (line(2) + "\nend", "e"));
     assert_eq!(sorted(&cluster.allot(&["logs", "0", "--tag"]).ok().stdout), expected);
-    cluster.allot(&["logs", "0", "--task", "3"]).says(0, &["no output of a task 3"]);
+    cluster.allot(&["logs", "0", "--task", "3"]).says(0, &["no output of task 3"]);
 }
 
 #[test]

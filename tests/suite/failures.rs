@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::arrays::sorted;
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{assert_has, is_alive, send, wait_for};
+use crate::sandbox::{ALLOT, Sandbox, assert_has, is_alive, send, wait_for};
 
 #[test]
 fn failures_are_summed_up_and_only_they_run_again() {
@@ -40,8 +40,31 @@ fn retries_get_away_from_a_broken_card() {
             cluster.attach(&["--gpus", "0.5", "--array", &format!("1-{tasks}"), "--retries", "1"], script).finish();
         assert_eq!(ended.ok().stdout.lines().count(), tasks);
     }
+    cluster
+        .attach(&["--gpus", "0.25", "--array", "1-8"], script)
+        .finish()
+        .says(1, &["4 failures were all on w", "--retries 1"]);
     let single = cluster.attach(&["--gpus", "1", "--conf", "spark.task.maxFailures=2"], script).finish();
     single.says(0, &["exited with status 1, so it starts again on w", "with gpu 1"]);
+}
+
+#[test]
+fn retries_get_another_gpu_although_there_is_no_other_fpga() {
+    let sandbox = Sandbox::new();
+    for array in ["--array=1-10", "--name=single"] {
+        let needs =
+            ["--gpus=1", "--resource=fpga=0.25", "--retries=1", array, "sh", "-c", "[ $CUDA_VISIBLE_DEVICES = 1 ]"];
+        let local = sandbox.spawn(&mut sandbox.command(ALLOT, &["local", "--fake", "gpu=2,fpga=1", "--port", "0"]));
+        sandbox.run(ALLOT, &[&["run", "--master", &local.word_after("listening on ")], &needs[..]].concat()).ok();
+    }
+}
+
+#[test]
+fn under_a_limit_a_retry_still_comes_before_the_fresh_tasks() {
+    let (cluster, _worker) = Cluster::with_gpus(4);
+    let options = ["--gpus", "1", "--array", "1-1000%1", "--retries", "1", "--stop-after", "1"];
+    let ended = cluster.attach(&options, "echo {task} $CUDA_VISIBLE_DEVICES; exit 1").finish();
+    assert!(ended.stdout.lines().any(|line| line == "1 1") && ended.stdout.lines().count() < 20, "{}", ended.stdout);
 }
 
 #[test]
@@ -67,6 +90,8 @@ fn a_time_limit_ends_a_task_even_if_it_then_exits_with_0() {
     cluster.attach(&["--time-limit", "300ms"], &script).finish().says(143, &["stopped at its time limit of 300ms"]);
     let ended = cluster.attach(&["--time-limit", "300ms", "--array", "1-3%2"], &script).finish();
     ended.says(1, &["3 failed", "task 3: stopped at its time limit of 300ms"]);
+    let again = cluster.allot(&["rerun", "1", "--time-limit", "200ms", "--retries", "1", "--stop-after", "1"]);
+    again.says(1, &["stopped after ", "time limit of 200ms", "in attempt 2"]);
 }
 
 #[test]
@@ -74,8 +99,10 @@ fn a_job_stops_after_its_limit_on_failures() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     let script = format!("echo {{task}} >>ran; [ {{task}} = 1 ] || exit 1; {}", until("never"));
     let ended = cluster.attach(&["--array", "1-100000%2", "--stop-after", "3"], &script).finish();
-    ended.says(1, &["stopped after 3 failures: 0 of 100000 tasks finished, 3 failed, 99997 not run"]);
+    ended.says(1, &["stopped after 3 failures: 0 of 100000 tasks finished, 3 failed, 99997 unfinished"]);
     assert!(std::fs::read_to_string(cluster.sandbox.path("ran")).unwrap().lines().count() <= 4);
+    let private = ["run", "--local", "--array", "1-20%1", "--stop-after", "1", "test", "{task}", "!=", "3"];
+    cluster.sandbox.run(ALLOT, &private).says(1, &["use --array 3-20\n"]);
 }
 
 #[test]
@@ -106,7 +133,7 @@ fn killing_a_job_ends_its_tasks_and_keeps_what_has_finished() {
     let script = format!("[ {{task}} -le 2 ] || {{ echo $$ >pid; {}; }}; echo {{task}}", until("go"));
     let mut run = cluster.attach(&["--gpus", "1", "--array", "1-5"], &script);
     let pid = cluster.sandbox.pid_in("pid");
-    run.stop(Signal::TERM).says(143, &["killed: 2 of 5 tasks finished, 3 not run"]);
+    run.stop(Signal::TERM).says(143, &["killed: 2 of 5 tasks finished, 3 unfinished"]);
     assert!(!is_alive(pid));
     cluster.sandbox.write("go", "");
     assert_eq!(cluster.allot(&["rerun", "0"]).ok().stdout, "3\n4\n5\n");
@@ -162,16 +189,35 @@ fn a_killed_lane_or_executor_costs_only_its_running_tasks_and_leaves_no_process(
 fn the_tasks_of_a_lost_worker_run_elsewhere_and_its_own_are_stopped_when_it_returns() {
     let cluster = Cluster::new("spark.worker.timeout 2s");
     let first = cluster.worker("first", 1, "");
-    let id = cluster
-        .detach(&["--gpus", "1", "--array", "1-3"], &format!("[ -e pid ] && exit; echo $$ >pid; {}", until("never")));
+    let script = format!("[ -e pid ] && exec echo {{task}}; echo $$ >pid; {}", until("never"));
+    let mut run = cluster.attach(&["--gpus", "1", "--array", "1-3"], &script);
     let pid = cluster.sandbox.pid_in("pid");
     first.process.signal(Signal::STOP);
     let _second = cluster.worker("second", 1, "");
-    cluster.allot(&["wait", &id]).ok();
+    assert_eq!(sorted(&run.finish().ok().stdout), ["1", "2", "3"]);
     assert!(is_alive(pid));
     cluster.wait_for_cards(&[1.0, 0.0]);
     first.process.signal(Signal::CONT);
     cluster.wait_for_cards(&[0.0, 0.0]);
     assert!(!is_alive(pid));
-    assert_eq!(cluster.json(&["show", &id])["tasks"]["finished"], 3);
+    assert_eq!(cluster.json(&["show", "0"])["tasks"]["finished"], 3);
+}
+
+#[test]
+fn an_array_outlasts_a_program_that_is_gone_for_a_while_and_holds_nothing_idle_meanwhile() {
+    let (cluster, _worker) = Cluster::with_gpus(2);
+    let script = format!("#!/bin/sh\ncase $1 in 1) {};; 2) {};; esac", until("last"), until("go"));
+    let program = cluster.sandbox.executable("program", &script);
+    cluster.allot(&["run", "--detach", "--gpus", "1", "--array", "0-9", &program, "{task}"]).ok();
+    wait_for("tasks 1 and 2", || (cluster.json(&["show", "0"])["running"][1]["task"] == 2).then_some(()));
+    std::fs::rename(&program, cluster.sandbox.path("away")).unwrap();
+    cluster.sandbox.write("go", "");
+    // Only another executor can have found that out, on the card that the first has given back.
+    wait_for("the reason", || {
+        cluster.allot(&["why", "0"]).stdout.contains("is tried again after a pause: cannot run").then_some(())
+    });
+    std::fs::rename(cluster.sandbox.path("away"), &program).unwrap();
+    cluster.wait_for_tasks("0", "finished", 9);
+    cluster.sandbox.write("last", "");
+    cluster.allot(&["wait", "0"]).ok();
 }

@@ -102,7 +102,26 @@ async fn bad_submissions_are_refused_with_the_cause() {
         let request = Some(v1::Request { resources: [(name.into(), amount.into())].into(), ..Default::default() });
         v1::SubmitRequest { request, ..submission(&["true"]) }
     };
+    let job = |change: fn(&mut v1::Stage)| {
+        let size = Some(v1::stage::Size::Count(2));
+        let mut stage =
+            v1::Stage { name: "a".into(), command: submission(&["true"]).command, size, ..Default::default() };
+        change(&mut stage);
+        v1::SubmitRequest { job: Some(v1::Job { stages: vec![stage], stop_after: None }), ..Default::default() }
+    };
     for (request, code, cause) in [
+        (
+            v1::SubmitRequest { job: Some(Default::default()), ..Default::default() },
+            Code::InvalidArgument,
+            "has 0 stages",
+        ),
+        (v1::SubmitRequest { retries: 1, ..job(|_| {}) }, Code::InvalidArgument, "set them in each stage"),
+        (job(|stage| stage.after = vec!["a".into()]), Code::InvalidArgument, "a follows a"),
+        (job(|stage| stage.size = None), Code::InvalidArgument, "stage a: it has no `count`"),
+        (job(|stage| stage.lines = "x\n".into()), Code::InvalidArgument, "there is no line 0"),
+        (job(|stage| stage.max_running = Some(0)), Code::InvalidArgument, "limit on running tasks is 0"),
+        (job(|stage| stage.profile.get_or_insert_default().task_cpus = "0".into()), Code::InvalidArgument, "above 0"),
+        (job(|_| {}), Code::FailedPrecondition, "stage a: no worker"),
         (v1::SubmitRequest::default(), Code::InvalidArgument, "`command` is not set"),
         (submission(&[]), Code::InvalidArgument, "no program"),
         (submission(&["a\0b"]), Code::InvalidArgument, "NUL"),

@@ -84,6 +84,12 @@ fn a_bad_job_is_refused_before_anything_starts() {
         ("env.VERSION = 3.10", "put it in quotes"),
         ("env.CUDA_VISIBLE_DEVICES = '0'", "Allot's to set"),
         ("[[stage]]\nname = 'c'\ncommand = 'ls -l'", "no shell is involved"),
+        ("tasks = '7'", "write 7 for that many"),
+        (
+            "output = 'o/{task}'\n[[stage]]\nname = 'c'\ncommand = ['true']\noutput = './o/{task}'",
+            "stage c: an earlier stage writes",
+        ),
+        ("each_line = 'list'", "each_line is read before any stage runs"),
         ("[[stage", "job.toml:7: "),
     ] {
         cluster.sandbox.write("job.toml", format!("{start}{rest}"));

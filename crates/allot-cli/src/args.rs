@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use allot_config::{ConfigError, Role, Settings, Sources};
 use clap::{Args, Parser, Subcommand};
 
-pub(crate) use self::work::{FollowArgs, LaunchArgs, OnWorkerLost, ProfileArgs, RunArgs, SubmitArgs};
+pub(crate) use self::work::{FollowArgs, LaunchArgs, OnWorkerLost, ProfileArgs, RerunArgs, RunArgs, SubmitArgs};
 use crate::terminal;
 
 #[derive(Debug, Args)]
@@ -131,13 +131,7 @@ pub(crate) enum Command {
     /// Run the stages of a job file
     Submit(SubmitArgs),
     /// Run again those tasks of an array or a job that did not succeed
-    Rerun {
-        /// The application's id, or the number at its end
-        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        id: String,
-        #[command(flatten)]
-        follow: FollowArgs,
-    },
+    Rerun(RerunArgs),
     /// Run a master and a worker on this machine
     Local(LocalArgs),
     #[command(flatten)]

@@ -41,7 +41,7 @@ pub(crate) struct Attachment {
 /// Submits the work and stays with it. Returns the status to exit with.
 pub(crate) async fn run_attached(
     masters: &[MasterAddress],
-    work: Work<'_>,
+    work: Work,
     Attachment { is_private, tag, status }: Attachment,
 ) -> anyhow::Result<u8> {
     let client = connect(masters).await?;

@@ -4,12 +4,12 @@ use std::process::ExitCode;
 
 use allot_client::{Client, ClientError};
 use allot_config::{MasterAddress, Role};
-use allot_proto::v1::Application;
+use allot_proto::v1::{Application, RerunRequest};
 use clap::{CommandFactory, Parser};
 use serde_json::Value;
 use tokio::runtime::Builder;
 
-use crate::args::{self, ClientArgs, Command, Format, OneApp, Query};
+use crate::args::{self, ClientArgs, Command, Format, OneApp, Query, RerunArgs};
 use crate::failure::{self, OWN_FAILURE, Usage, conclude};
 use crate::following::{self, Closed, Following};
 use crate::launch::{self, Work};
@@ -52,7 +52,7 @@ async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyho
     let needs_master = match &command {
         Command::Run(args) => !args.launch.local,
         Command::Submit(args) => !args.launch.local,
-        command => matches!(command, Command::Query(_) | Command::Rerun { .. }),
+        command => matches!(command, Command::Query(_) | Command::Rerun(_)),
     };
     if master.is_some() && !needs_master {
         return Err(Usage("--master was given, but this command uses no other master; leave it out".into()).into());
@@ -61,9 +61,11 @@ async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyho
     match command {
         Command::Run(args) => return run::run(*args, sources).await,
         Command::Submit(args) => return submit::submit(args, sources).await,
-        Command::Rerun { id, follow } => {
+        Command::Rerun(RerunArgs { id: app_id, retries, time_limit, stop_after, follow }) => {
+            let time_limit_ms = time_limit.map(|limit| limit.as_millis() as u64);
+            let request = RerunRequest { app_id, retries, time_limit_ms, stop_after, ..Default::default() };
             let masters = args::load(&sources(&[Role::Client]))?.masters()?;
-            return launch::send(&masters, Work::Rerun(&id), &follow, submit::status).await;
+            return launch::send(&masters, Work::Rerun(request), &follow, submit::status).await;
         }
         Command::Local(args) => return local::local(args, &settings).await,
         Command::Query(query) => {

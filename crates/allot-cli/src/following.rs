@@ -71,7 +71,10 @@ impl Narrator {
 pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
     let write = move || {
         let stdout = || io::stdout().write_all(&chunk.stdout).and_then(|()| io::stdout().flush());
-        if io::stdout().is_terminal() { terminal::above(stdout) } else { stdout() }?;
+        if !chunk.stdout.is_empty() {
+            terminal::remove_bar_if_piped();
+            if io::stdout().is_terminal() { terminal::above(stdout) } else { stdout() }?;
+        }
         if chunk.stderr.is_empty() { Ok(()) } else { terminal::above(|| io::stderr().write_all(&chunk.stderr)) }
     };
     tokio::task::spawn_blocking(write).await?.map_err(|error| match error.kind() {
@@ -150,7 +153,17 @@ impl<'a> Following<'a> {
         if self.latest.borrow().job.is_some() {
             let logs = TaskLogs::new(self.client, selection, false);
             let (app, ()) = tokio::try_join!(self.to_the_end(), logs.follow(self.updates()))?;
-            return logs.finish(&app).1.map(|()| app.clone()).map_err(|gap| anyhow::anyhow!("{gap}\n{}", reason(&app)));
+            return match logs.finish(&app).1 {
+                Ok(()) => Ok(app),
+                Err(gap) if app.state() == ApplicationState::Finished => {
+                    Err(anyhow::anyhow!("{gap}\n{}", reason(&app)))
+                }
+                // That the job failed matters more.
+                Err(gap) => {
+                    terminal::say(format_args!("warning: {gap}"));
+                    Ok(app)
+                }
+            };
         }
         let (app, is_incomplete) = tokio::try_join!(self.to_the_end(), self.show_attempts())?;
         if is_incomplete { Err(incomplete(&app)) } else { Ok(app) }

@@ -140,14 +140,17 @@ fn read_stage(given: format::Stage, base: v1::Stage, directory: &Path) -> Result
         time_limit_ms: optional("time_limit", &given.time_limit, stage::parse_time_limit)?
             .unwrap_or_default()
             .as_millis() as u64,
-        output: given.output.as_deref().map(stage::output),
+        output: given.output.map(|text| value("output", &text, stage::parse_output)).transpose()?,
         ..Invocation { argv, env, directory: own_directory }.into()
     };
     let mut stage = v1::Stage {
         name: given.name,
         command: Some(command),
         size: lines.is_none().then_some(Size::Count(1)),
-        lines: lines.transpose().map_err(|error| error.0)?.unwrap_or_default(),
+        lines: lines
+            .transpose()
+            .map_err(|error| format!("each_line is read before any stage runs: {error}"))?
+            .unwrap_or_default(),
         after: match given.after {
             Some(Either::Short(one)) => vec![one.text],
             Some(Either::Long(names)) => names,
@@ -159,10 +162,12 @@ fn read_stage(given: format::Stage, base: v1::Stage, directory: &Path) -> Result
         ..base
     };
     match given.tasks {
-        // `tasks = "8"` would be task number 8 alone, which nobody means.
-        Some(Scalar { text, is_quoted: true, .. })
-            if !stage.lines.is_empty() || text.trim().parse::<u32>().is_err() =>
-        {
+        Some(Scalar { text, is_quoted: true, .. }) if stage.lines.is_empty() && text.parse::<u32>().is_ok() => {
+            return Err(format!(
+                r#"tasks is "{text}"; write {text} for that many, or "{text}-{text}" for that one task"#
+            ));
+        }
+        Some(Scalar { text, is_quoted: true, .. }) => {
             value("tasks", &text, |text| stage::set_tasks(&mut stage, text))?;
         }
         Some(_) if !stage.lines.is_empty() => {

@@ -142,6 +142,10 @@ fn add_job(value: &mut Value, job: &v1::JobStatus) {
             "state": word(it.state().as_str_name()),
             "tasks": counts(it.tasks),
             "failed_tasks": it.failed_tasks,
+            "unfinished_tasks": it.unfinished_tasks,
+            "output": it.output,
+            "retries": it.retries,
+            "time_limit_ms": (it.time_limit_ms > 0).then_some(it.time_limit_ms),
             "profile": it.profile.as_ref().map(profile),
         })
     };

@@ -24,17 +24,16 @@ use crate::{following, terminal};
 const SPARE_BYTES: usize = 1024;
 
 /// What is sent to the master.
-pub(crate) enum Work<'a> {
+pub(crate) enum Work {
     New(Box<v1::SubmitRequest>),
-    /// The rest of the job with this id.
-    Rerun(&'a str),
+    Rerun(v1::RerunRequest),
 }
 
-impl Work<'_> {
+impl Work {
     pub(crate) async fn send(self, client: &Client) -> Result<v1::Application, ClientError> {
         match self {
             Self::New(submission) => client.submit(*submission).await,
-            Self::Rerun(id) => client.rerun(id).await,
+            Self::Rerun(request) => client.rerun(request).await,
         }
     }
 }
@@ -138,7 +137,7 @@ pub(crate) async fn launch(
 /// `status` turns the application's own status into ours.
 pub(crate) async fn send(
     masters: &[MasterAddress],
-    work: Work<'_>,
+    work: Work,
     follow: &FollowArgs,
     status: fn(u8) -> u8,
 ) -> anyhow::Result<u8> {

@@ -35,6 +35,15 @@ async fn read_command(client: &Client, app: &Application, collects: bool) -> any
 pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()> {
     let (app, json) = (client.application(&args.app.id).await?, args.app.format.json);
     let selection = Selection::new(&app, args.stage.as_deref(), args.task, args.tag)?;
+    let stages = (0..).zip(app.job.iter().flat_map(|job| &job.stages));
+    for (_, stage) in stages.filter(|(index, _)| selection.stage.is_none_or(|wanted| wanted == *index)) {
+        let of = if stage.name.is_empty() { &app.id } else { &stage.name };
+        match stage.output.as_deref() {
+            Some("none") => terminal::say(format_args!("the output of {of} is discarded")),
+            Some(path) => terminal::say(format_args!("the output of {of} goes to {path}")),
+            None => {}
+        }
+    }
     if args.follow {
         return Following::new(client, app).with_output(selection).await.map(drop);
     }

@@ -36,11 +36,26 @@ fn rows(profile: &ResourceProfile, slots: &Slots, rest: Option<&str>) -> Vec<Vec
     rows.into_iter().chain(idle).map(|(name, text)| vec![name.into(), text]).collect()
 }
 
+fn sizing(profile: &ResourceProfile) -> &'static str {
+    if profile.is_task_only() { "sized to its tasks" } else { "otherwise sized to its tasks" }
+}
+
 pub(crate) fn profile(args: &ProfileArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<()> {
     let Some(file) = &args.file else {
         let profile = args::load(&args.needs.add_to(sources(&[Role::Profile]))?)?.profile_defaults()?.profile;
-        let slots = profile.slots().map_err(ConfigError::from)?;
-        let rest = (!slots.cores_known).then_some("all the cores that it can get, as spark.executor.cores is not set");
+        let (slots, rest) = match profile.slots() {
+            Ok(slots) => (
+                slots,
+                profile
+                    .executor()
+                    .cores
+                    .is_none()
+                    .then_some("all the cores that it can get, as spark.executor.cores is not set"),
+            ),
+            // The flags are those of `allot run`, whose executors get what their tasks need.
+            Err(_) if !args.needs.is_empty() => (profile.sized_slots(), Some(sizing(&profile))),
+            Err(error) => return Err(ConfigError::from(error).into()),
+        };
         return Ok(match args.json {
             true => terminal::print_json(&as_json(&profile, &slots)),
             false => terminal::print(tables::table(&[], rows(&profile, &slots, rest))),
@@ -65,7 +80,7 @@ pub(crate) fn profile(args: &ProfileArgs, sources: impl FnOnce(&[Role]) -> Sourc
         let is_fixed = executor.cores.is_some()
             && (executor.memory.is_some() || task.memory.is_none())
             && task.resources.keys().all(|name| executor.resources.contains_key(name));
-        let rest = if stage.profile.is_task_only() { "sized to its tasks" } else { "otherwise sized to its tasks" };
+        let rest = sizing(&stage.profile);
         let head = [vec!["stage".into(), stage.name.clone()], vec!["tasks".into(), stage.tasks.len().to_string()]];
         tables::table(&[], head.into_iter().chain(rows(&stage.profile, &slots, (!is_fixed).then_some(rest))))
     });

@@ -38,6 +38,9 @@ fn array(
     into: &mut v1::SubmitRequest,
 ) -> anyhow::Result<Vec<Request>> {
     let wanted = settings.array()?;
+    if args.command.iter().any(|word| word == "{}") {
+        terminal::say("warning: {} is passed on as it is; {entry} is the line, and {task} the number");
+    }
     terminal::warn_all(&wanted.warnings);
     let mut stage = v1::Stage {
         command: Some(command),
@@ -60,7 +63,7 @@ pub(crate) async fn run(args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources)
     let mut submission = launch::blank(&args.launch)?;
     let command = v1::Command {
         time_limit_ms: args.time_limit.unwrap_or_default().as_millis() as u64,
-        output: args.output.as_deref().map(stage::output),
+        output: args.output.clone(),
         ..Invocation { argv: args.command.clone(), ..Default::default() }.into()
     };
     let describe = if args.array.is_some() || args.each_line.is_some() { array } else { single };

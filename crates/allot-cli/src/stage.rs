@@ -12,6 +12,7 @@ use allot_proto::v1::stage::Size;
 use allot_proto::{MAX_SUBMISSION_BYTES, v1};
 
 use crate::failure::Usage;
+use crate::terminal;
 
 /// A stage with all that the settings say about it.
 pub(crate) fn from_settings(settings: &JobSettings, profile: &ResourceProfile) -> v1::Stage {
@@ -25,13 +26,22 @@ pub(crate) fn from_settings(settings: &JobSettings, profile: &ResourceProfile) -
 }
 
 pub(crate) fn parse_time_limit(text: &str) -> Result<Duration, String> {
+    if text.trim().parse::<u64>().is_ok_and(|bare| bare > 0) {
+        terminal::say(format_args!(
+            "warning: a time limit of {text} is in seconds; write {text}s, or {text}min for minutes"
+        ));
+    }
     Some(parse_duration(text)?)
         .filter(|limit| limit.as_millis() > 0)
         .ok_or("give at least 1ms, or no limit at all".into())
 }
 
-pub(crate) fn output(text: &str) -> Output {
-    if text == "none" { Output::DiscardOutput(true) } else { Output::OutputPath(text.into()) }
+pub(crate) fn parse_output(text: &str) -> Result<Output, String> {
+    match text {
+        "none" | "/dev/null" => Ok(Output::DiscardOutput(true)),
+        "-" | "/dev/stdout" => Err("leave it out to see the output, or write none or a file name".into()),
+        path => Ok(Output::OutputPath(path.into())),
+    }
 }
 
 /// Reads task numbers with an optional `%LIMIT` into the stage. Fails with the way out.
@@ -80,6 +90,10 @@ pub(crate) fn read_lines(path: &Path) -> Result<Vec<u8>, Usage> {
     for line in text.split_inclusive(|byte| *byte == end) {
         let length = line.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
         lines.extend(line[..length].iter().chain(b"\n"));
+    }
+    let mut numbered = (1..).zip(lines.split(|byte| *byte == b'\n'));
+    if let Some((number, _)) = numbered.find(|(_, line)| line.ends_with(b" ") && !line.trim_ascii().is_empty()) {
+        terminal::say(format_args!("warning: {name}:{number} ends in a space, which stays part of its entry"));
     }
     Ok(lines)
 }

@@ -41,11 +41,13 @@ fn failure(failed: &FailedTask) -> Vec<String> {
     tail
 }
 
-/// The first few failures with the end of their stderr, and the numbers of all.
-pub(crate) fn failures(app: &Application) -> Vec<String> {
+/// The first `count` failures with the end of their stderr, and the numbers of all.
+pub(crate) fn failures(app: &Application, count: usize) -> Vec<String> {
     let Some(job) = &app.job else { return Vec::new() };
-    let mut lines: Vec<_> = job.failures.iter().take(FAILURES_SHOWN).flat_map(failure).collect();
-    if app.tasks.unwrap_or_default().failed > FAILURES_SHOWN as u64 {
+    let mut shown: Vec<_> = job.failures.iter().take(count).collect();
+    shown.sort_by_key(|it| (&it.stage, it.last.as_ref().map(|last| last.task)));
+    let mut lines: Vec<_> = shown.iter().copied().flat_map(failure).collect();
+    if app.tasks.unwrap_or_default().failed > shown.len() as u64 {
         for stage in job.stages.iter().filter(|stage| stage.tasks.unwrap_or_default().failed > 0) {
             let numbers = stage.failed_tasks.as_deref().map_or("too many to list".into(), cut);
             let of = if stage.name.is_empty() { String::new() } else { format!(" of {}", stage.name) };
@@ -55,11 +57,23 @@ pub(crate) fn failures(app: &Application) -> Vec<String> {
     lines
 }
 
+/// Points at a device on which every failure on record happened, while other tasks succeeded.
+fn suspect(app: &Application) -> Option<String> {
+    let failures = &app.job.as_ref()?.failures;
+    let held = |it: &FailedTask| it.last.as_ref()?.grant.clone().filter(|grant| !grant.resources.is_empty());
+    let (first, tasks) = (failures.first().filter(|_| failures.len() >= 3)?, app.tasks?);
+    let is_alike = |it: &FailedTask| it.worker_id == first.worker_id && held(it) == held(first);
+    let place = place(&first.worker_id, Some(&held(first)?));
+    (tasks.finished > 0 && tasks.retried == 0 && failures.iter().all(is_alike))
+        .then(|| format!("the first {} failures were all on {place}; --retries 1 tries another device", failures.len()))
+}
+
 /// What is said when a job has ended and not all its tasks have succeeded.
 pub(crate) fn ending(app: &Application, is_private: bool) -> String {
     let mut lines = vec![format!("{}: {}", app.id, following::reason(app))];
-    lines.extend(failures(app));
-    let (stages, tasks) = (app.job.as_ref().map_or(&[][..], |job| &job.stages), app.tasks.unwrap_or_default());
+    lines.extend(failures(app, FAILURES_SHOWN));
+    lines.extend(suspect(app));
+    let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
     let skipped: Vec<_> = stages
         .iter()
         .filter(|it| it.state() == v1::StageState::Skipped && !it.name.is_empty())
@@ -68,9 +82,11 @@ pub(crate) fn ending(app: &Application, is_private: bool) -> String {
     lines.extend((!skipped.is_empty()).then(|| format!("stages that were skipped: {}", cut(&skipped.join(", ")))));
     match stages {
         _ if !is_private => lines.push(format!("to run the tasks that did not succeed again: allot rerun {}", app.id)),
-        [only] if only.name.is_empty() && tasks.failed > 0 => {
-            let numbers = only.failed_tasks.iter().filter(|numbers| numbers.len() <= LINE_CHARS);
-            lines.extend(numbers.map(|numbers| format!("to run only the failed tasks again, use --array {numbers}")));
+        [only] if only.name.is_empty() => {
+            let numbers = only.unfinished_tasks.iter();
+            lines.extend(
+                numbers.map(|numbers| format!("to run the tasks that did not succeed again, use --array {numbers}")),
+            );
         }
         _ => {}
     }

@@ -187,6 +187,12 @@ pub(crate) fn app(app: &v1::Application) -> String {
             .then(|| row("command", shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default())),
     );
     rows.extend([row("directory", app.directory.clone()), row("request", request(app))]);
+    if let Some([only]) = app.job.as_ref().map(|job| job.stages.as_slice()) {
+        rows.extend((only.time_limit_ms > 0).then(|| {
+            row("time limit", humantime::format_duration(Duration::from_millis(only.time_limit_ms)).to_string())
+        }));
+        rows.extend(only.output.clone().map(|output| row("output", output)));
+    }
     rows.extend(time("submitted", Some(app.submitted_unix_ms)));
     rows.extend(time("started", app.started_unix_ms));
     rows.extend(time("ended", app.ended_unix_ms));
@@ -207,7 +213,7 @@ pub(crate) fn app(app: &v1::Application) -> String {
         rows.push(row(&summary::task_name(&task.stage, task.task), format!("running on {place}")));
     }
     rows.extend(more(app.tasks.unwrap_or_default().running as usize));
-    let failures: Vec<_> = summary::failures(app).iter().map(|line| plain(line)).collect();
+    let failures: Vec<_> = summary::failures(app, usize::MAX).iter().map(|line| plain(line)).collect();
     let parts = [table(&[], rows), stages(job), failures.join("\n")];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }

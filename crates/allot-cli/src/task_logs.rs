@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use allot_client::{Client, ClientError};
-use allot_core::{Exit, quoted};
+use allot_core::quoted;
 use allot_proto::v1::{Application, Executor, ExecutorState, ReadLogsResponse, ReadTaskLogsRequest, TaskOutput};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -107,7 +107,7 @@ impl<'a> TaskLogs<'a> {
     pub(crate) fn finish(self, app: &Application) -> (Option<ReadLogsResponse>, anyhow::Result<()>) {
         let gaps = self.gaps.into_inner();
         if let Some(task) = self.selection.task.filter(|_| self.attempt.get().is_none() && gaps.is_empty()) {
-            terminal::say(format_args!("{} has no output of a task {task}", app.id));
+            terminal::say(format_args!("{} has kept no output of task {task}: it wrote none, or has not run", app.id));
         }
         let result = match gaps.as_slice() {
             [] => Ok(()),
@@ -131,7 +131,7 @@ impl<'a> TaskLogs<'a> {
             (app.id.clone(), Lines::new(tag.then(|| stage_names(&app))))
         };
         let request = ReadTaskLogsRequest { app_id, executor_index: index, offset: 0, follow, stage, task };
-        let mut reader = self.client.task_logs(request);
+        let (mut reader, mut offset) = (self.client.task_logs(request), 0);
         loop {
             let (was_over, is_given_up) = {
                 let app = updates.borrow_and_update();
@@ -152,11 +152,14 @@ impl<'a> TaskLogs<'a> {
                         .borrow_mut()
                         .push(format!("the worker of executor {index} could not store it; free some space there"));
                 }
-                Ok(Some(page)) => self.show(page.output, &mut lines).await?,
+                Ok(Some(page)) => {
+                    offset = page.next_offset;
+                    self.show(page.output, &mut lines).await?;
+                }
                 Ok(None) => break,
                 Err(error) => {
                     let id = updates.borrow().id.clone();
-                    self.note_gap(&id, index, error).await;
+                    self.note_gap(&id, index, offset, error).await;
                     break;
                 }
             }
@@ -166,13 +169,14 @@ impl<'a> TaskLogs<'a> {
         self.put(rest).await
     }
 
-    /// An executor that never ran has no output to miss.
-    async fn note_gap(&self, id: &str, index: u32, error: ClientError) {
-        let exit = self.client.application(id).await.ok().and_then(|app| executor(&app, index)?.exit.clone());
-        if !matches!(
-            (exit.map(Exit::from), &error),
-            (Some(Exit::Cancelled), _) | (Some(Exit::Failed(_)), ClientError::Failed(_))
-        ) {
+    /// Nothing is missing if all has been read that belongs to a result, as from an executor that never ran.
+    async fn note_gap(&self, id: &str, index: u32, offset: u64, error: ClientError) {
+        let app = self.client.application(id).await.ok();
+        // A task that is still running may have written more.
+        let is_final = |app: &Application, it: &Executor| app.exit.is_some() || it.state() == ExecutorState::Ended;
+        if !app
+            .is_some_and(|app| executor(&app, index).is_some_and(|it| is_final(&app, it) && it.output_bytes <= offset))
+        {
             self.gaps.borrow_mut().push(error.to_string());
         }
     }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
 use indicatif::ProgressBar;
+use rustix::fs::FileType;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
@@ -19,7 +20,18 @@ pub(crate) struct OnScreen;
 
 impl Drop for OnScreen {
     fn drop(&mut self) {
-        BAR.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|bar| bar.finish_and_clear());
+        remove_bar();
+    }
+}
+
+fn remove_bar() {
+    BAR.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|bar| bar.finish_and_clear());
+}
+
+/// What goes into a pipe may reach the same terminal at any moment, as through `tee`, and would land on the bar.
+pub(crate) fn remove_bar_if_piped() {
+    if rustix::fs::fstat(io::stdout()).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_fifo()) {
+        remove_bar();
     }
 }
 
@@ -43,7 +55,9 @@ pub(crate) fn above<T>(write: impl FnOnce() -> T) -> T {
 
 /// Draws, unless a write is under way, which a stopped terminal may hold up for any time.
 pub(crate) fn unless_busy(draw: impl FnOnce()) {
-    if let Ok(_guard) = BAR.try_lock() {
+    if let Ok(bar) = BAR.try_lock()
+        && bar.is_some()
+    {
         draw();
     }
 }

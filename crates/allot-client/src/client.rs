@@ -36,6 +36,12 @@ pub(crate) struct Outage {
     backoff: Backoff,
 }
 
+fn ensure_key(key: &mut String) {
+    if key.is_empty() {
+        *key = uuid::Uuid::new_v4().to_string();
+    }
+}
+
 fn maybe_accepted(error: ClientError) -> ClientError {
     match error.is_transient() {
         true => ClientError::Interrupted(format!(
@@ -142,17 +148,16 @@ impl Client {
 
     /// Submits a command or a job. It gets an idempotency key if it has none, so that it runs once however often it is sent.
     pub async fn submit(&self, mut request: v1::SubmitRequest) -> Result<Application, ClientError> {
-        if request.idempotency_key.is_empty() {
-            request.idempotency_key = uuid::Uuid::new_v4().to_string();
-        }
+        ensure_key(&mut request.idempotency_key);
         let request = &request;
         let call = |mut stub: Stub| self.promptly(async move { stub.submit(request.clone()).await });
         Ok(self.call(PATIENCE, call).await.map_err(maybe_accepted)?.application.unwrap_or_default())
     }
 
-    /// Submits a job that has ended anew, with only the tasks that did not succeed.
-    pub async fn rerun(&self, app_id: &str) -> Result<Application, ClientError> {
-        let request = &v1::RerunRequest { app_id: app_id.into(), idempotency_key: uuid::Uuid::new_v4().to_string() };
+    /// Submits a job that has ended anew, with only the tasks that did not succeed. It gets a key likewise.
+    pub async fn rerun(&self, mut request: v1::RerunRequest) -> Result<Application, ClientError> {
+        ensure_key(&mut request.idempotency_key);
+        let request = &request;
         let call = |mut stub: Stub| self.promptly(async move { stub.rerun(request.clone()).await });
         Ok(self.call(PATIENCE, call).await.map_err(maybe_accepted)?.application.unwrap_or_default())
     }

@@ -206,7 +206,8 @@ table! {
         EXECUTOR_MEMORY: Mib = "spark.executor.memory", parse_memory, [Command, Driven, Profile, Yarn],
             "Memory to reserve for each executor.", otherwise: "what its tasks need; `1g` for a Spark application";
         EXECUTOR_OVERHEAD: Mib = "spark.executor.memoryOverhead", mib_or_size, [Command, Profile, Yarn],
-            "Memory to reserve on top of that. A bare number is MiB.", otherwise: "none; on YARN, by the factor";
+            "Memory to reserve on top of that. A bare number is MiB.", otherwise: "none; on YARN, by the factor",
+            older: Some("spark.yarn.executor.memoryOverhead");
         EXECUTOR_AMOUNT: u64 = "spark.executor.resource.{name}.amount", offered, [Command, Driven, Profile, Yarn],
             "Whole devices for each executor.", otherwise: "what its tasks need; none for a Spark application",
             older: Some("spark.executor.resource.{name}.count");
@@ -255,7 +256,8 @@ table! {
         OFF_HEAP_SIZE: Mib = "spark.memory.offHeap.size", parse_memory, [Yarn], "That size.", default: Some("0");
         DRIVER_CORES: u32 = "spark.driver.cores", cores, [Yarn], "In cluster mode.", default: Some("1");
         DRIVER_MEMORY: Mib = "spark.driver.memory", parse_memory, [Yarn], "In cluster mode.", default: Some("1g");
-        DRIVER_OVERHEAD: Mib = "spark.driver.memoryOverhead", mib_or_size, [Yarn], "As for an executor.";
+        DRIVER_OVERHEAD: Mib = "spark.driver.memoryOverhead", mib_or_size, [Yarn], "As for an executor.",
+            older: Some("spark.yarn.driver.memoryOverhead");
         DRIVER_OVERHEAD_FACTOR: u64 = "spark.driver.memoryOverheadFactor", millionths, [Yarn], "As for an executor.";
         DRIVER_LEAST_OVERHEAD: Mib = "spark.driver.minMemoryOverhead", mib_or_size, [Yarn], "As for an executor.";
         DRIVER_AMOUNT: u64 = "spark.driver.resource.{name}.amount", offered, [Yarn],

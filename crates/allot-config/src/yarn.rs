@@ -59,8 +59,15 @@ impl Settings {
     }
 
     fn device_types(&self) -> Result<BTreeMap<ResourceName, String>, ConfigError> {
-        Ok([(known_name("gpu"), self.value(&keys::GPU_TYPE)?), (known_name("fpga"), self.value(&keys::FPGA_TYPE)?)]
-            .into())
+        let (gpu, fpga) = (self.value(&keys::GPU_TYPE)?, self.value(&keys::FPGA_TYPE)?);
+        if gpu == fpga {
+            let [ours, theirs] = [&keys::GPU_TYPE, &keys::FPGA_TYPE].map(|key| key.spec.name);
+            return Err(ConfigError::new(
+                Problem::BadValue(ours),
+                format!("{ours} and {theirs} are both {gpu:?}; change one"),
+            ));
+        }
+        Ok([(known_name("gpu"), gpu), (known_name("fpga"), fpga)].into())
     }
 
     fn yarn_amounts(&self, key: &Key<YarnAmount>) -> Result<BTreeMap<ResourceName, Located<YarnAmount>>, ConfigError> {

@@ -139,6 +139,8 @@ pub struct Executor {
     pub grant: Grant,
     /// How far it has come.
     pub state: ExecutorState,
+    /// For a job, how much output it had stored at its last report.
+    pub output_bytes: u64,
 }
 
 impl Executor {

@@ -63,12 +63,12 @@ impl ClusterService for Clients {
     }
 
     async fn rerun(&self, request: Request<v1::RerunRequest>) -> Reply<v1::RerunResponse> {
-        let v1::RerunRequest { app_id, idempotency_key } = request.into_inner();
+        let request = request.into_inner();
         let remainder = move |engine: &mut Engine| {
-            let app = engine.state.find(&app_id)?;
-            engine.state.submission(app).remainder(app)
+            let app = engine.state.find(&request.app_id)?;
+            engine.state.submission(app).remainder(app, request)
         };
-        let wire = v1::SubmitRequest { idempotency_key, ..self.engine.read(remainder).await? };
+        let wire = self.engine.read(remainder).await?;
         Ok(Response::new(v1::RerunResponse { application: self.admit(wire).await? }))
     }
 

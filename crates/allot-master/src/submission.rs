@@ -72,6 +72,11 @@ impl Submission {
         }
     }
 
+    /// A stage's own command, and then the one that fills in what it leaves out.
+    pub(crate) fn commands_of(&self, stage: usize) -> impl Iterator<Item = &v1::Command> {
+        self.stages()[stage].command.iter().chain(&self.wire.command)
+    }
+
     pub(crate) fn stage_command(&self, stage: usize) -> Option<v1::Command> {
         Some(self.stages().get(stage)?.command.as_ref()?.on_top_of(self.wire.command.as_ref()))
     }
@@ -99,7 +104,11 @@ impl Submission {
     }
 
     /// The same job, with only the tasks that did not succeed.
-    pub(crate) fn remainder(&self, app: &Application) -> Result<v1::SubmitRequest, Rejection> {
+    pub(crate) fn remainder(
+        &self,
+        app: &Application,
+        changes: v1::RerunRequest,
+    ) -> Result<v1::SubmitRequest, Rejection> {
         let refuse = |problem| Err(Rejection::NotRerunnable(app.id.to_string(), problem));
         let Some((job, progress)) = app.job() else {
             return refuse("it is a single command; start it with `allot run`");
@@ -111,9 +120,15 @@ impl Submission {
         if counts.finished == counts.total {
             return refuse("all its tasks have succeeded, so there is nothing left to do");
         }
-        let mut wire = self.wire.clone();
+        let mut wire = v1::SubmitRequest { idempotency_key: changes.idempotency_key, ..self.wire.clone() };
+        wire.job.iter_mut().for_each(|job| job.stop_after = changes.stop_after.or(job.stop_after));
         for (index, stage) in wire.job.iter_mut().flat_map(|job| &mut job.stages).enumerate() {
             stage.size = Some(v1::stage::Size::Tasks(progress.unfinished(job, index).to_string()));
+            stage.retries = changes.retries.unwrap_or(stage.retries);
+            stage
+                .command
+                .iter_mut()
+                .for_each(|it| it.time_limit_ms = changes.time_limit_ms.unwrap_or(it.time_limit_ms));
         }
         Ok(wire)
     }

@@ -97,7 +97,14 @@ impl From<(u32, &Executor)> for v1::Executor {
             ExecutorState::Ended(exit) => (v1::ExecutorState::Ended, Some(exit.clone().into())),
         };
         let grant = Some((&executor.grant).into());
-        Self { index, worker_id: executor.worker.to_string(), grant, state: state.into(), exit }
+        Self {
+            index,
+            worker_id: executor.worker.to_string(),
+            grant,
+            state: state.into(),
+            exit,
+            output_bytes: executor.output_bytes,
+        }
     }
 }
 
@@ -112,7 +119,12 @@ impl TryFrom<v1::Executor> for Executor {
             v1::ExecutorState::Stopping => ExecutorState::Stopping,
             v1::ExecutorState::Ended => ExecutorState::Ended(executor.exit.unwrap_or_default().into()),
         };
-        Ok(Self { worker: executor.worker_id.parse()?, grant: executor.grant.unwrap_or_default().try_into()?, state })
+        Ok(Self {
+            worker: executor.worker_id.parse()?,
+            grant: executor.grant.unwrap_or_default().try_into()?,
+            state,
+            output_bytes: executor.output_bytes,
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use crate::{Invalid, v1};
 
 /// The most that a command may take, environment included. It is what Linux itself usually allows.
 const MAX_COMMAND_BYTES: usize = 2 << 20;
+const MAX_PATH_BYTES: usize = 4096;
 
 /// A program, its arguments and its surroundings, as the operating system has them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -118,6 +119,8 @@ impl TryFrom<&v1::Command> for Invocation {
             invalid("the name of a variable is empty or has '=' in it; rename it")
         } else if command.output_path().is_some_and(|path| path.is_empty() || path.ends_with('/')) {
             invalid("the output path names no file; write one such as out/{task}.log, or none")
+        } else if command.output_path().is_some_and(|path| path.len() > MAX_PATH_BYTES) {
+            invalid("the output path is longer than any that Linux takes; shorten it")
         } else if !directory.is_empty() && !directory.as_bytes().starts_with(b"/") {
             invalid("the command's directory is relative; give an absolute path")
         } else {

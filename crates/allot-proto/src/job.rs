@@ -1,12 +1,12 @@
 //! Jobs as they are submitted, and the reports on their tasks.
 
-use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 
-use allot_core::{Job, Stage, TaskCounts, TaskFailure, TaskReport, TaskSet, quoted};
+use allot_core::{Job, Stage, TaskCounts, TaskFailure, TaskReport, TaskSet};
 use prost::Message;
 
-use crate::template::{ENTRY, TASK, fill, mentions};
+use crate::output_files::OutputFiles;
+use crate::template::{ENTRY, mentions};
 use crate::v1::stage::Size;
 use crate::{Invalid, Invocation, v1};
 
@@ -43,7 +43,7 @@ pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<(Job, Vec<
     {
         return Err(Invalid(format!("the profiles take more than {MAX_PROFILE_BYTES} bytes; name fewer resources")));
     }
-    let (mut stages, mut lines) = (Vec::new(), Vec::new());
+    let (mut stages, mut lines, mut files) = (Vec::new(), Vec::new(), OutputFiles::default());
     for wire in &wire.stages {
         let mut stage = Stage {
             name: wire.name.clone(),
@@ -54,7 +54,7 @@ pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<(Job, Vec<
             max_cores: wire.max_cores,
             ..Stage::default()
         };
-        lines.push(read_stage(wire, base, &mut stage).map_err(|error| Invalid(stage.about(error)))?);
+        lines.push(read_stage(wire, base, &mut stage, &mut files).map_err(|error| Invalid(stage.about(error)))?);
         stages.push(stage);
     }
     if !stages.is_empty() && stages.iter().all(|stage| stage.tasks.is_empty()) {
@@ -63,7 +63,12 @@ pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<(Job, Vec<
     Ok((Job::new(stages, wire.stop_after)?, lines))
 }
 
-fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, stage: &mut Stage) -> Result<Lines, Invalid> {
+fn read_stage(
+    wire: &v1::Stage,
+    base: Option<&v1::Command>,
+    stage: &mut Stage,
+    files: &mut OutputFiles,
+) -> Result<Lines, Invalid> {
     let command = wire.command.as_ref().ok_or(Invalid::missing("command"))?.on_top_of(base);
     Invocation::try_from(&command)?;
     if command.open_stdin || base.is_some_and(|base| base.open_stdin) {
@@ -76,9 +81,7 @@ fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, stage: &mut Stage) -
         Some(Size::Count(count)) => count.checked_sub(1).map(|last| TaskSet::range(0, last)).unwrap_or_default(),
         Some(Size::Tasks(tasks)) => tasks.parse()?,
         None if wire.lines.is_empty() => return Err(Invalid("it has no `count`, `tasks` or `lines`; set one".into())),
-        None => (1..=lines.0.len() as u32)
-            .filter(|task| entry(*task).is_some_and(|it| !it.trim_ascii().is_empty()))
-            .collect(),
+        None => TaskSet::range(1, lines.0.len() as u32),
     };
     let output = command.output_path().unwrap_or_default().as_bytes();
     if wire.lines.is_empty()
@@ -88,41 +91,27 @@ fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, stage: &mut Stage) -
             "{entry} is used, but there are no lines; use {task}, or give lines with --each-line".into(),
         ));
     }
-    if stage.tasks.len() > 1 && !output.is_empty() && !crate::has_placeholder(output) {
-        let problem = "every task would overwrite the same output file; put {task} in its path, as in out/{task}.log";
-        return Err(Invalid(problem.into()));
-    }
-    let mut files = HashMap::new();
+    let mut blank = TaskSet::default();
     for task in stage.tasks.iter().take_while(|_| !wire.lines.is_empty()) {
         let count = lines.0.len();
         let line =
             entry(task).ok_or_else(|| Invalid(format!("there is no line {task}; lines count from 1 to {count}")))?;
-        check_line(line, task, output).map_err(|problem| Invalid(format!("line {task} {problem}")))?;
-        if mentions(output, ENTRY)
-            && !mentions(output, TASK)
-            && let Some(twin) = files.insert(line, task)
-        {
-            return Err(Invalid(format!(
-                "lines {twin} and {task} would share an output file; put {{task}} in its path"
-            )));
+        check_line(line).map_err(|problem| Invalid(format!("line {task} {problem}")))?;
+        if line.trim_ascii().is_empty() {
+            blank.insert(task);
         }
         stage.entry_bytes = stage.entry_bytes.max(line.len() as u32);
     }
+    stage.tasks.extract(&blank);
+    files.add(&command, &stage.tasks, entry).map_err(Invalid)?;
     Ok(lines)
 }
 
-fn check_line(line: &[u8], task: u32, output: &[u8]) -> Result<(), String> {
-    let climbs = |path: &[u8]| path.split(|byte| *byte == b'/').filter(|part| *part == b"..").count();
+fn check_line(line: &[u8]) -> Result<(), String> {
     if line.len() > MAX_LINE_BYTES {
         Err(format!("is longer than the limit of {MAX_LINE_BYTES} bytes; check that this is the right file"))
     } else if line.contains(&0) {
         Err("has a NUL byte in it, which no program can be given; end lines with LF, and save them as UTF-8".into())
-    } else if mentions(output, ENTRY)
-        && !output.starts_with(ENTRY)
-        && climbs(&fill(output, task, Some(line))) > climbs(output)
-    {
-        let line = quoted(&String::from_utf8_lossy(line));
-        Err(format!("is {line}, whose .. could lead out of the output folder; name the files by {{task}}"))
     } else {
         Ok(())
     }
@@ -160,6 +149,7 @@ impl From<&TaskReport> for v1::TaskReport {
             returned: report.returned.to_string(),
             kept: report.kept.as_ref().map(Into::into),
             closing: report.closing,
+            output_bytes: report.output_bytes,
         }
     }
 }
@@ -177,6 +167,7 @@ impl TryFrom<v1::TaskReport> for TaskReport {
             returned: wire.returned.parse()?,
             kept: wire.kept.map(TryInto::try_into).transpose()?,
             closing: wire.closing,
+            output_bytes: wire.output_bytes,
         })
     }
 }

@@ -3,6 +3,7 @@
 mod application;
 mod command;
 mod job;
+mod output_files;
 mod profile;
 mod progress;
 mod resources;

@@ -99,7 +99,7 @@ impl TryFrom<AssignmentRecord> for Assignment {
 
 impl From<&StageProgress> for StageRecord {
     fn from(it: &StageProgress) -> Self {
-        let strikes = |Strikes { count, reason }| StrikesRecord { count, reason };
+        let strikes = |Strikes { count, reason, .. }| StrikesRecord { count, reason };
         Self {
             next: it.next,
             fresh: it.fresh,
@@ -117,8 +117,9 @@ impl TryFrom<StageRecord> for StageProgress {
     type Error = Invalid;
 
     fn try_from(record: StageRecord) -> Result<Self, Invalid> {
-        let strikes = (record.strikes.into_iter())
-            .map(|(worker, StrikesRecord { count, reason })| Ok((worker.parse()?, Strikes { count, reason })));
+        let strikes = (record.strikes.into_iter()).map(|(worker, StrikesRecord { count, reason })| {
+            Ok((worker.parse()?, Strikes { count, reason, ..Default::default() }))
+        });
         Ok(Self {
             next: record.next,
             fresh: record.fresh,
@@ -128,6 +129,7 @@ impl TryFrom<StageRecord> for StageProgress {
             retried: record.retried,
             strikes: strikes.collect::<Result<_, Invalid>>()?,
             abandoned: record.abandoned,
+            lone_since: BTreeMap::new(),
         })
     }
 }

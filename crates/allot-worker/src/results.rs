@@ -23,6 +23,7 @@ pub(crate) fn read(folder: &Folder, offset: u64) -> io::Result<Option<TaskReport
         sum.finished.add(&entry.finished);
         sum.returned.add(&entry.returned);
         sum.failures.extend(entry.failures);
+        sum.output_bytes = entry.output_bytes;
         (sum.heard, sum.kept, sum.closing) =
             (sum.heard.max(entry.heard), entry.kept.or(sum.kept), sum.closing || entry.closing);
     }

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_config::{Role, Sources};
+use allot_proto::v1::command::Output;
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 
 use crate::failure::Usage;
-use crate::stage::parse_time_limit;
+use crate::stage::{parse_output, parse_time_limit};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 pub(crate) enum OnWorkerLost {
@@ -75,7 +76,7 @@ pub(crate) struct FollowArgs {
 }
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "Options")]
+
 pub(crate) struct LaunchArgs {
     /// A name for lists [default: the program's, or the job file's]
     #[arg(long)]
@@ -128,8 +129,8 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "TIME", value_parser = parse_time_limit, allow_hyphen_values = true)]
     pub(crate) time_limit: Option<Duration>,
     /// Discard the output, or write it to files such as out/{task}.log [default: shown, and kept for `allot logs`]
-    #[arg(long, value_name = "none|PATTERN")]
-    pub(crate) output: Option<String>,
+    #[arg(long, value_name = "none|PATTERN", value_parser = parse_output)]
+    pub(crate) output: Option<Output>,
     #[command(flatten)]
     pub(crate) launch: LaunchArgs,
     #[command(flatten)]
@@ -142,6 +143,24 @@ pub(crate) struct SubmitArgs {
     pub(crate) file: PathBuf,
     #[command(flatten)]
     pub(crate) launch: LaunchArgs,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct RerunArgs {
+    /// The application's id, or the number at its end
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) id: String,
+    /// Give each task this many retries [default: as before]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) retries: Option<u32>,
+    /// Give each task this time limit [default: as before]
+    #[arg(long, value_name = "TIME", value_parser = parse_time_limit, allow_hyphen_values = true)]
+    pub(crate) time_limit: Option<Duration>,
+    /// Stop once this many tasks have failed for good [default: as before]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), allow_negative_numbers = true)]
+    pub(crate) stop_after: Option<u64>,
+    #[command(flatten)]
+    pub(crate) follow: FollowArgs,
 }
 
 #[derive(Debug, Args)]

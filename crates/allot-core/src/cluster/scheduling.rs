@@ -50,8 +50,9 @@ impl Cluster {
     fn choose_worker(&self, app: &Application, request: &Request, search: Search) -> Option<(WorkerId, Avoid)> {
         let (anywhere, mut avoid) = (self.tightest(request, search)?, Avoid::default());
         app.failed_attempts().for_each(|attempt| avoid.add(&attempt.worker, &attempt.grant));
-        let elsewhere = (!avoid.is_empty()).then(|| self.place_away(request, &avoid, |_| false)).flatten();
-        Some(elsewhere.map_or((anywhere, Avoid::default()), |worker| (worker, avoid)))
+        let mut choices = [avoid.clone()].into_iter().chain(avoid.narrowed()).filter(|avoid| !avoid.is_empty());
+        let elsewhere = choices.find_map(|avoid| Some((self.place_away(request, &avoid, |_| false)?, avoid)));
+        Some(elsewhere.unwrap_or((anywhere, Avoid::default())))
     }
 
     /// The best worker that is not barred and has room without what is to be avoided. Other workers come before
@@ -113,7 +114,12 @@ impl Cluster {
             worker.executors.insert(id.clone());
             worker.ledger.hold(&grant);
         });
-        app.executors.push(Executor { worker: worker.clone(), grant, state: ExecutorState::Launching });
+        app.executors.push(Executor {
+            worker: worker.clone(),
+            grant,
+            state: ExecutorState::Launching,
+            output_bytes: 0,
+        });
         app.state = AppState::Running;
         app.started_at.get_or_insert(now);
         self.outcome.effects.push(Effect { worker, executor: id.clone(), goal: Goal::Run });

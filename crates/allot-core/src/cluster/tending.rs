@@ -7,6 +7,7 @@ mod dealing;
 mod growing;
 mod releasing;
 mod results;
+mod retrying;
 
 use std::sync::Arc;
 

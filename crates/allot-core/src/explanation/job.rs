@@ -25,9 +25,9 @@ impl Cluster {
         match &app.exit {
             Some(Exit::Failed(reason)) if counts.finished + counts.failed == 0 => return reason.clone().into(),
             Some(Exit::Failed(reason)) if counts.total > 1 => {
-                return format!("{reason} ({})", tally(counts, "not run")).into();
+                return format!("{reason} ({})", tally(counts, "unfinished")).into();
             }
-            Some(_) => return format!("{halt}{}", tally(counts, "not run")).into(),
+            Some(_) => return format!("{halt}{}", tally(counts, "unfinished")).into(),
             None => {}
         }
         let states = progress.states(job);
@@ -52,6 +52,12 @@ impl Cluster {
                 earlier.take(STAGES_SHOWN).map(|earlier| job.stages()[*earlier].name.as_str()).collect();
             job.stages()[stage].about(format!("waiting for {} to finish", names.join(" and ")))
         }));
+        let closing = progress.assignments.iter().filter(|(_, it)| it.closing).take(WORKERS_SHOWN);
+        explanation.details.extend(
+            closing.map(|(index, _)| {
+                format!("executor {index}: cannot start more tasks, and is finishing those that run")
+            }),
+        );
         let executors = progress.assignments.keys().map(|index| (index, &app.executors[*index as usize]));
         let troubled =
             executors.filter(|(_, it)| !it.is_wanted() || self.fleet.shape(&it.worker).presence != Presence::Connected);
@@ -87,8 +93,17 @@ impl Cluster {
         if retries > 0 && rest - retries <= slots {
             explanation = "waiting to be retried somewhere other than where they failed".to_owned().into();
         }
-        let barred = ours.strikes.iter().filter(|(_, strikes)| strikes.bars()).take(WORKERS_SHOWN);
-        explanation.details.extend(barred.map(|(worker, strikes)| format!("{worker} is not used: {}", strikes.reason)));
+        let paused = ours.strikes.iter().take(WORKERS_SHOWN);
+        let paused =
+            paused.map(|(worker, strikes)| format!("{worker} is tried again after a pause: {}", strikes.reason));
+        if ours
+            .strikes
+            .keys()
+            .any(|worker| self.fleet.get(worker).is_some() && self.fleet.shape(worker).free.holds(&request))
+        {
+            explanation = "waiting for a worker on which the command can start".to_owned().into();
+        }
+        explanation.details.extend(paused);
         Some(explanation)
     }
 }

@@ -63,6 +63,8 @@ pub struct TaskReport {
     pub kept: Option<Grant>,
     /// Whether it starts no more tasks, and ends when the running ones have.
     pub closing: bool,
+    /// How much output it had stored by then.
+    pub output_bytes: u64,
 }
 
 /// The master's record of one live executor's tasks.

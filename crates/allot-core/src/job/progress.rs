@@ -6,10 +6,14 @@
 use std::collections::BTreeMap;
 
 use super::{Assignment, Attempt, Job, Order, TaskFailure};
-use crate::{TaskSet, WorkerId};
+use crate::{Avoid, TaskSet, Timestamp, WorkerId};
 
 /// Failures beyond these are recorded by their numbers alone.
 const FAILURES_KEPT: usize = 20;
+/// A mistyped program is reported at once. One that has run before gets about two minutes to come back.
+const MOST_STRIKES_AT_FIRST: u32 = 3;
+const MOST_STRIKES: u32 = 8;
+const LONGEST_PAUSE_MS: u64 = 60_000;
 
 /// Executors of one stage that ended on one worker with nothing to show.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -18,13 +22,8 @@ pub struct Strikes {
     pub count: u32,
     /// What the last one said.
     pub reason: String,
-}
-
-impl Strikes {
-    /// Whether the stage keeps away from that worker.
-    pub(crate) fn bars(&self) -> bool {
-        self.count >= 3
-    }
+    /// Until when the stage keeps away from that worker. Need not be stored.
+    pub paused_until: Timestamp,
 }
 
 /// The tasks of one stage that no executor has.
@@ -42,6 +41,8 @@ pub struct StageProgress {
     pub failed: TaskSet,
     /// How many attempts failed and were followed by another.
     pub retried: u64,
+    /// Since when a retry has waited that is the only one to have failed in its place. Need not be stored.
+    pub lone_since: BTreeMap<Attempt, Timestamp>,
     /// By worker.
     pub strikes: BTreeMap<WorkerId, Strikes>,
     /// Set if no worker can start its command, and says why.
@@ -106,6 +107,27 @@ pub struct Progress {
 }
 
 impl StageProgress {
+    /// Whether its command has ever run, so that a worker which cannot start it may have only a passing fault.
+    fn has_run(&self) -> bool {
+        self.finished + self.failed.len() + self.retried > 0
+    }
+
+    /// Whether there is no more hope that the worker can start its command.
+    pub(crate) fn has_given_up_on(&self, worker: &WorkerId) -> bool {
+        let most = if self.has_run() { MOST_STRIKES } else { MOST_STRIKES_AT_FIRST };
+        self.strikes.get(worker).is_some_and(|strikes| strikes.count >= most)
+    }
+
+    /// Returns when the worker is to be tried again.
+    pub(crate) fn strike(&mut self, now: Timestamp, worker: WorkerId, reason: String) -> Timestamp {
+        let (has_run, strikes) = (self.has_run(), self.strikes.entry(worker).or_default());
+        let count = strikes.count.saturating_add(1);
+        let pause_ms =
+            if has_run || count >= MOST_STRIKES_AT_FIRST { (500 << count.min(16)).min(LONGEST_PAUSE_MS) } else { 0 };
+        *strikes = Strikes { count, reason, paused_until: Timestamp(now.0 + pause_ms) };
+        strikes.paused_until
+    }
+
     pub(crate) fn put_back(&mut self, batches: impl IntoIterator<Item = (Attempt, TaskSet)>) {
         batches.into_iter().for_each(|(attempt, tasks)| self.returned.entry(attempt).or_default().add(&tasks));
     }
@@ -122,7 +144,10 @@ impl StageProgress {
 
     pub(crate) fn take_returned(&mut self, attempt: &Attempt, count: u64) -> TaskSet {
         let taken = self.returned.get_mut(attempt).map(|tasks| tasks.take(count)).unwrap_or_default();
-        self.returned.retain(|_, tasks| !tasks.is_empty());
+        if self.returned.get(attempt).is_some_and(TaskSet::is_empty) {
+            self.returned.remove(attempt);
+            self.lone_since.remove(attempt);
+        }
         taken
     }
 
@@ -138,10 +163,13 @@ impl StageProgress {
         Some((Attempt::default(), tasks))
     }
 
-    /// Lets these tasks run wherever there is room.
-    pub(crate) fn relent(&mut self, attempt: &Attempt) {
+    /// Lets these tasks avoid less.
+    pub(crate) fn relent(&mut self, attempt: &Attempt, avoid: Avoid) -> Attempt {
+        self.lone_since.remove(attempt);
         let tasks = self.returned.remove(attempt);
-        self.put_back(tasks.map(|tasks| (Attempt { avoid: Default::default(), ..attempt.clone() }, tasks)));
+        let milder = Attempt { avoid, ..attempt.clone() };
+        self.put_back(tasks.map(|tasks| (milder.clone(), tasks)));
+        milder
     }
 }
 
@@ -209,12 +237,24 @@ impl Progress {
     }
 
     /// Queues the task again if it has a retry left, and otherwise records its result.
-    pub(crate) fn fail(&mut self, job: &Job, stage: usize, worker: &WorkerId, mut past: Attempt, last: TaskFailure) {
+    pub(crate) fn fail(
+        &mut self,
+        now: Timestamp,
+        job: &Job,
+        stage: usize,
+        worker: &WorkerId,
+        mut past: Attempt,
+        last: TaskFailure,
+    ) {
         let ours = &mut self.stages[stage];
         past.failures = past.failures.saturating_add(1);
         if past.failures <= job.stages[stage].retries {
             past.avoid.add(worker, &last.grant);
             ours.retried += 1;
+            match ours.returned.contains_key(&past) {
+                true => ours.lone_since.remove(&past),
+                false => ours.lone_since.insert(past.clone(), now),
+            };
             return ours.put_back([(past, TaskSet::range(last.task, last.task))]);
         }
         ours.failed.insert(last.task);

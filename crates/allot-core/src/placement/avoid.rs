@@ -18,6 +18,17 @@ impl Avoid {
         self.0.entry(worker.clone()).or_default().extend(devices);
     }
 
+    /// Where several kinds of device are to be avoided, each kind alone: any of them may have been at fault.
+    pub(crate) fn narrowed(&self) -> Vec<Self> {
+        let kinds: BTreeSet<_> = self.0.values().flatten().map(|(name, _)| name).collect();
+        let only = |kind: &&ResourceName| {
+            let of_kind =
+                |devices: &BTreeSet<_>| devices.iter().filter(|(name, _): &&(_, _)| name == *kind).cloned().collect();
+            Self(self.0.iter().map(|(worker, devices)| (worker.clone(), of_kind(devices))).collect())
+        };
+        kinds.iter().filter(|_| kinds.len() > 1).map(only).collect()
+    }
+
     pub(crate) fn covers_all_of(&self, worker: &WorkerId) -> bool {
         self.0.get(worker).is_some_and(BTreeSet::is_empty)
     }

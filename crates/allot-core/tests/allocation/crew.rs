@@ -88,6 +88,10 @@ impl Crew {
             let amounts = &job.stages()[self.stage].profile.task().resources;
             let grant = pool.acquire_preferring(amounts, |name, at| avoid.contains(&(name.clone(), at.clone())));
             let grant = grant.expect("every slot has addresses");
+            assert!(
+                grant.devices().all(|(name, at, _)| !avoid.contains(&(name.clone(), at.clone()))),
+                "a retry is where it failed"
+            );
             news.started.insert(task, grant.clone());
             assert!(self.running.insert(task, (past, grant)).is_none());
         }

@@ -2,8 +2,10 @@
 
 mod crew;
 mod explanations;
+mod job_stories;
 mod jobs;
 mod ledger;
 mod promises;
 mod sim;
 mod stories;
+mod world;

@@ -1,7 +1,8 @@
 //! A job as clients see it. The lists are cut, so that a job of any size fits one message.
 
-use allot_core::{Application, Failure, Job, Progress, StageState};
+use allot_core::{Application, Failure, Job, Progress, StageState, TaskSet};
 use allot_proto::v1;
+use allot_proto::v1::command::Output;
 
 use crate::submission::Submission;
 
@@ -29,13 +30,13 @@ pub(super) fn status(app: &Application, submission: &Submission, job: &Job, prog
             .map(|line| String::from_utf8_lossy(&line[..line.len().min(ENTRY_BYTES)]).into()),
     };
     v1::JobStatus {
-        stages: stages(app, job, progress),
+        stages: stages(app, submission, job, progress),
         running: running.take(RUNNING_SHOWN).collect(),
         failures: progress.failures.iter().map(failure).collect(),
     }
 }
 
-fn stages(app: &Application, job: &Job, progress: &Progress) -> Vec<v1::StageStatus> {
+fn stages(app: &Application, submission: &Submission, job: &Job, progress: &Progress) -> Vec<v1::StageStatus> {
     let (mut budget, has_ended) = (FAILED_TASKS_BYTES, app.state.has_ended());
     let status = |(index, state): (usize, StageState)| {
         let (stage, ours) = (&job.stages()[index], &progress.stages[index]);
@@ -48,14 +49,24 @@ fn stages(app: &Application, job: &Job, progress: &Progress) -> Vec<v1::StageSta
             _ if progress.assignments.values().any(|it| it.stage == index) => v1::StageState::Running,
             _ => v1::StageState::Waiting,
         };
-        let failed_tasks = ours.failed.text_within(budget);
-        budget -= failed_tasks.as_ref().map_or(0, String::len);
+        let mut text = |tasks: &TaskSet| tasks.text_within(budget).inspect(|text| budget -= text.len());
+        let failed_tasks = text(&ours.failed);
+        let unfinished_tasks = has_ended.then(|| text(&progress.unfinished(job, index))).flatten();
+        let commands = || submission.commands_of(index);
+        let output = commands().find_map(|command| command.output.as_ref()).and_then(|output| match output {
+            Output::DiscardOutput(is_discarded) => is_discarded.then(|| "none".into()),
+            Output::OutputPath(path) => Some(path.chars().take(ENTRY_BYTES).collect()),
+        });
         v1::StageStatus {
             name: stage.name.clone(),
             state: state.into(),
             tasks: Some(progress.counts(job, Some(index)).into()),
             profile: Some((&stage.profile).into()),
             failed_tasks,
+            unfinished_tasks,
+            output,
+            time_limit_ms: commands().map(|command| command.time_limit_ms).find(|limit| *limit > 0).unwrap_or(0),
+            retries: stage.retries,
         }
     };
     progress.states(job).into_iter().enumerate().map(status).collect()

@@ -47,7 +47,9 @@ struct Crew<'a> {
     news: TaskReport,
     results: Appender,
     log: Appender,
-    /// Once this is set, nothing more is started or given back.
+    /// What tasks held whose lane died. It is kept to the end.
+    stranded: Vec<Grant>,
+    /// Once this is set, nothing more is started.
     exit: Option<Exit>,
     is_stopping: bool,
 }
@@ -80,6 +82,7 @@ pub(super) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
         log,
         exit: locks.as_ref().err().cloned().map(Exit::Failed),
         is_stopping: false,
+        stranded: Vec::new(),
     };
     control.serve_during(crew.run(&mut orders), answer).await;
     Ok(())
@@ -104,6 +107,10 @@ impl Crew<'_> {
                 self.hear(reply);
             }
             self.start_tasks().await;
+            if self.exit.is_some() && !self.is_stopping && !self.running.is_empty() {
+                // If the journal cannot be written, everything stays held.
+                let _ = self.keep(0);
+            }
             self.write_down();
         }
         orders.close();
@@ -144,7 +151,11 @@ impl Crew<'_> {
     fn keep(&mut self, slots: u32) -> io::Result<()> {
         self.slots = slots;
         self.lanes.keep_idle((slots as usize).saturating_sub(self.running.len()));
-        let kept = self.stage.1.shrink(&self.grant, self.running.values().map(|task| &task.grant), slots);
+        let kept = self.stage.1.shrink(
+            &self.grant,
+            self.running.values().map(|task| &task.grant).chain(&self.stranded),
+            slots,
+        );
         if kept != self.grant {
             // The journal comes first: a restarted worker must never count as held what the master has given away.
             self.base.journal.append(Event::Kept((&kept).into()))?;
@@ -190,6 +201,7 @@ impl Crew<'_> {
             None if self.running.contains_key(&lane) => {
                 // What the lane left behind has come to the executor. Only an empty executor proves all of that gone,
                 // so its addresses go to no other task.
+                self.stranded.push(self.running[&lane].grant.clone());
                 tree::kill_all_but(|process| self.lanes.has_pid(process.pid));
                 let reason = format!("the process that watched it on worker {} died, so it was stopped", self.worker);
                 self.close(reason.clone());
@@ -225,6 +237,7 @@ impl Crew<'_> {
     /// What cannot be written is kept for the next try.
     fn write_down(&mut self) {
         if self.news != TaskReport::default() {
+            self.news.output_bytes = self.log.length();
             match self.results.append(&v1::TaskReport::from(&self.news)) {
                 Ok(()) => self.news = TaskReport::default(),
                 Err(error) => {

@@ -35,9 +35,11 @@ async fn copy((stream, pipe): &(Stream, Receiver), sink: &impl Fn(Stream, &[u8])
 }
 
 impl Pipes {
-    /// Also returns the task's ends, stdout first.
-    pub(super) fn open() -> io::Result<(Self, [PipeWriter; 2])> {
+    /// Also returns the task's ends, stdout first. `merged` makes both write to the pipe of stderr, which alone keeps
+    /// them in order with each other.
+    pub(super) fn open(merged: bool) -> io::Result<(Self, [PipeWriter; 2])> {
         let ((stdout, out), (stderr, err)) = (io::pipe()?, io::pipe()?);
+        let out = if merged { err.try_clone()? } else { out };
         let (stdout, stderr) = (Receiver::from_owned_fd(stdout.into())?, Receiver::from_owned_fd(stderr.into())?);
         Ok((Self([(Stream::Stdout, stdout), (Stream::Stderr, stderr)]), [out, err]))
     }

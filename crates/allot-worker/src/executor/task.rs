@@ -138,11 +138,12 @@ impl Launcher {
         };
         let is_common =
             Path::new(pattern).parent().is_none_or(|folder| !has_placeholder(folder.as_os_str().as_bytes()));
-        let is_common = is_common && task.entry.as_ref().is_none_or(|entry| !entry.contains(&b'/'));
+        let is_common = is_common && path.parent() == self.directory.join(pattern).parent();
         path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| refusal(error, is_common))?;
         let file =
             File::options().create(true).write(true).truncate(task.failures == 0).append(task.failures > 0).open(&path);
-        let file = file.map_err(|error| refusal(error, false))?;
+        let is_closed = || path.parent().is_some_and(|folder| access(folder, Access::WRITE_OK).is_err());
+        let file = file.map_err(|error| refusal(error, is_common && is_closed()))?;
         Ok(Some((path, file)))
     }
 
@@ -166,7 +167,7 @@ impl Launcher {
             let reason = format!("cannot run {name} on worker {}: {error}; {way}", self.worker);
             NotStarted { reason, is_hopeless: is_common && advice.is_some() }
         };
-        let (pipes, [stdout, stderr]) = Pipes::open().map_err(refusal)?;
+        let (pipes, [stdout, stderr]) = Pipes::open(file.is_some()).map_err(refusal)?;
         let mut process = Command::new(&program);
         process.arg0(&argv[0]).args(&argv[1..]).current_dir(&self.directory);
         process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task, &grant));

@@ -1,7 +1,8 @@
 //! Granting tasks to executors, ahead of need, and taking them back for a slot that would otherwise be idle.
 
 use super::Tending;
-use crate::{Assignment, Attempt, Avoid, Order, Request, TaskPool};
+use super::retrying::IdleSlots;
+use crate::{Assignment, Order};
 
 /// An executor is granted this many reports' worth of tasks ahead, and never more than the limit.
 const REPORTS_AHEAD: u64 = 4;
@@ -16,8 +17,9 @@ fn is_recalling(assignment: &Assignment) -> bool {
 impl Tending<'_> {
     pub(super) fn deal(&mut self, stage: usize) {
         let open = self.open_indices(stage);
-        let retries: Vec<_> = self.progress.stages[stage].choosy().map(|(attempt, _)| attempt.clone()).collect();
-        retries.iter().for_each(|attempt| self.deal_retries(stage, &open, attempt));
+        if self.deal_retries(stage, &open) == IdleSlots::MakeWay {
+            return;
+        }
         self.fill(stage, &open);
         if self.idle_slots(stage) > 0 && self.give_up_on_lost(stage) {
             self.fill(stage, &open);
@@ -39,7 +41,7 @@ impl Tending<'_> {
         self.open(stage).any(|(_, it)| is_recalling(it))
     }
 
-    fn largest_order(&self, stage: usize) -> u64 {
+    pub(super) fn largest_order(&self, stage: usize) -> u64 {
         (ORDER_BYTES / u64::from(self.job.stages()[stage].entry_bytes).max(1)).max(1)
     }
 
@@ -86,58 +88,6 @@ impl Tending<'_> {
             let tasks = self.assignment(index).unstarted().iter().rev().take(count as usize).collect();
             self.order(index, Order::Recall(tasks));
             idle = idle.saturating_sub(count);
-        }
-    }
-
-    /// How many of `limit` tasks the pool of this executor takes, away from where they failed.
-    fn room_away(&self, index: u32, mut pool: TaskPool, avoid: &Avoid, limit: u64) -> u64 {
-        let (worker, stage) = (&self.executor(index).worker, self.progress.assignments[&index].stage);
-        let amounts = &self.job.stages()[stage].profile.task().resources;
-        let mut acquire = || pool.acquire_avoiding(amounts, |name, address| avoid.covers(worker, name, address));
-        (0..limit).take_while(|_| !avoid.covers_all_of(worker) && acquire().is_some()).count() as u64
-    }
-
-    /// Whether an executor of the stage has another place for the task, even if that is busy now.
-    pub(super) fn has_other_place(&self, stage: usize, avoid: &Avoid) -> bool {
-        self.open(stage)
-            .any(|(index, _)| self.room_away(index, TaskPool::new(&self.executor(index).grant), avoid, 1) > 0)
-    }
-
-    /// What will be free in the executor once all its tasks have started.
-    fn free_pool(&self, index: u32) -> TaskPool {
-        let (executor, assignment) = (self.executor(index), &self.progress.assignments[&index]);
-        let amounts = &self.job.stages()[assignment.stage].profile.task().resources;
-        let mut pool = TaskPool::new(&executor.grant);
-        assignment.running.values().for_each(|task| pool.hold(task));
-        for (attempt, tasks) in assignment.tasks.iter().rev() {
-            for _ in tasks.iter().filter(|task| !assignment.running.contains_key(task)) {
-                pool.acquire_preferring(amounts, |name, address| attempt.avoid.covers(&executor.worker, name, address));
-            }
-        }
-        pool
-    }
-
-    /// A broken device fails its tasks at once, and so is always the one that is free. So a retry waits for another
-    /// place for as long as the job holds one or the cluster has one free.
-    fn deal_retries(&mut self, stage: usize, open: &[u32], attempt: &Attempt) {
-        if !self.has_other_place(stage, &attempt.avoid) {
-            let mut wanted = self.job.stages()[stage].profile.smallest_executor();
-            if attempt.avoid.0.values().any(|devices| !devices.is_empty()) {
-                // The cores for another device may be those that the failed attempt is about to give back.
-                wanted = Request { resources: wanted.resources, ..Request::default() };
-            }
-            if self.idle_slots(stage) > 0 && self.place(stage, &wanted, &attempt.avoid).is_none() {
-                self.progress.stages[stage].relent(attempt);
-            }
-            return;
-        }
-        for &index in open {
-            let idle = self.assignment(index).idle().min(self.largest_order(stage));
-            let count = if idle > 0 { self.room_away(index, self.free_pool(index), &attempt.avoid, idle) } else { 0 };
-            let tasks = self.progress.stages[stage].take_returned(attempt, count);
-            if !tasks.is_empty() {
-                self.order(index, Order::Run(tasks, attempt.clone()));
-            }
         }
     }
 }

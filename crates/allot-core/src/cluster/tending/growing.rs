@@ -3,11 +3,14 @@
 use super::Tending;
 use crate::{Assignment, Attempt, Avoid, Order, Request, StageState, WorkerId};
 
+/// Retries with different pasts that are tried in one pass.
+const RETRIES_TRIED: usize = 16;
+
 /// What a stage may still take.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Headroom {
     pub(super) slots: u64,
-    executors: u64,
+    pub(super) executors: u64,
     pub(super) cores: u64,
 }
 
@@ -30,24 +33,29 @@ impl Tending<'_> {
         self.shortfall(stage).filter(|_| !must_wait)
     }
 
-    /// How many more slots an active stage could use and may have, and for which retries if for no other tasks.
+    /// How many more slots an active stage could use and may have, and for which retries if those come first.
     pub(super) fn shortfall(&self, stage: usize) -> Option<(u64, Option<Attempt>)> {
         let (ours, headroom) = (&self.progress.stages[stage], self.headroom(stage));
         let stranded: u64 =
             self.serving(stage).filter(|(it, _)| self.is_written_off(*it)).map(|(_, it)| it.load()).sum();
         let waiting = ours.plain() + stranded + self.open(stage).map(|(_, it)| it.surplus()).sum::<u64>();
+        let homeless = ours.choosy().find(|(attempt, _)| !self.has_other_place(stage, &attempt.avoid));
         let (count, retries) = match waiting.saturating_sub(self.idle_slots(stage)) {
-            0 => ours.choosy().next().map(|(attempt, tasks)| (tasks.len(), Some(attempt.clone())))?,
-            count => (count, None),
+            count @ 1.. if homeless.is_none() => (count, None),
+            _ => homeless.or(ours.choosy().next()).map(|(attempt, tasks)| (tasks.len(), Some(attempt.clone())))?,
         };
-        let cores = self.job.stages()[stage].profile.smallest_executor().cores;
-        (headroom.slots > 0 && headroom.executors > 0 && headroom.cores >= cores.into())
-            .then_some((count.min(headroom.slots), retries))
+        self.may_grow(stage).then_some((count.min(headroom.slots), retries))
+    }
+
+    pub(super) fn may_grow(&self, stage: usize) -> bool {
+        let (headroom, cores) = (self.headroom(stage), self.job.stages()[stage].profile.smallest_executor().cores);
+        headroom.slots > 0 && headroom.executors > 0 && headroom.cores >= cores.into()
     }
 
     pub(super) fn place(&self, stage: usize, request: &Request, avoid: &Avoid) -> Option<WorkerId> {
         let strikes = &self.progress.stages[stage].strikes;
-        self.cluster.place_away(request, avoid, |worker| strikes.get(worker).is_some_and(|it| it.bars()))
+        self.cluster
+            .place_away(request, avoid, |worker| strikes.get(worker).is_some_and(|it| self.now < it.paused_until))
     }
 
     /// Launches what there is room for. Returns whether that was anything.
@@ -57,16 +65,28 @@ impl Tending<'_> {
             let Some((count, retries)) = (state == StageState::Active).then(|| self.need(stage)).flatten() else {
                 continue;
             };
-            let avoid = retries.as_ref().map(|attempt| attempt.avoid.clone()).unwrap_or_default();
-            if !self.launch(stage, count, &avoid)
-                && let Some(attempt) = retries
-                && !self.has_other_place(stage, &avoid)
-                && self.launch(stage, count, &Avoid::default())
-            {
-                self.progress.stages[stage].relent(&attempt);
+            match retries {
+                None => _ = self.launch(stage, count, &Avoid::default()),
+                Some(attempt) => self.launch_for_retries(stage, count, &attempt),
             }
         }
         self.app.executors.len() > before
+    }
+
+    fn launch_for_retries(&mut self, stage: usize, count: u64, first: &Attempt) {
+        if !self.has_other_place(stage, &first.avoid) {
+            let may_relent = !self.is_about_to_free(stage);
+            let milder = first.avoid.narrowed().into_iter().chain([Avoid::default()]).filter(|_| may_relent);
+            let mut choices = [first.avoid.clone()].into_iter().chain(milder);
+            if let Some(avoid) = choices.find(|avoid| self.launch(stage, count, avoid)).filter(|it| *it != first.avoid)
+            {
+                self.progress.stages[stage].relent(first, avoid);
+            }
+            return;
+        }
+        let waiting = self.progress.stages[stage].choosy().take(RETRIES_TRIED);
+        let waiting: Vec<_> = waiting.map(|(attempt, tasks)| (attempt.avoid.clone(), tasks.len())).collect();
+        waiting.iter().any(|(avoid, count)| self.launch(stage, *count, avoid));
     }
 
     /// Launches executors with up to `wanted` slots in all. Returns whether there was room for any.

@@ -7,10 +7,6 @@ use crate::{Assignment, Order, StageState, Timestamp};
 /// Idle slots are kept this long for a stage that could use them and has to wait for the last tasks of another.
 const LINGER_MS: u64 = 2000;
 
-fn is_shrinking(assignment: &Assignment) -> bool {
-    assignment.orders.iter().any(|order| matches!(order, Order::Keep(_)))
-}
-
 impl Tending<'_> {
     pub(super) fn release_idle_slots(&mut self, states: &[StageState]) {
         let mut served: Vec<_> = self.progress.assignments.values().map(|it| it.stage).collect();
@@ -28,6 +24,14 @@ impl Tending<'_> {
         }
     }
 
+    /// Whether an order is on its way that may take something from its grant, so that it is not known what will be left.
+    pub(super) fn is_shrinking(&self, index: u32) -> bool {
+        let (assignment, grant) = (&self.progress.assignments[&index], &self.executor(index).grant);
+        let profile = &self.job.stages()[assignment.stage].profile;
+        assignment.orders.iter().any(|order| matches!(order, Order::Keep(_)))
+            && profile.shrink(grant, std::iter::empty(), assignment.slots) != *grant
+    }
+
     fn release(&mut self, index: u32, states: &[StageState]) {
         let (stages, now) = (self.job.stages(), self.now);
         let Assignment { stage, slots, .. } = *self.assignment(index);
@@ -43,8 +47,7 @@ impl Tending<'_> {
         for &heir in heirs.iter().filter(|heir| load == 0 && states[**heir] == StageState::Active) {
             let fits_cap = stages[heir].max_cores.is_none() || self.headroom(heir).cores >= room.cores.into();
             let Some((wanted, None)) = self.shortfall(heir).filter(|_| fits_cap) else { continue };
-            // Its grant is known only once it has heard the last order to shrink.
-            if !is_shrinking(self.assignment(index)) {
+            if !self.is_shrinking(index) {
                 let (profile, most) = (&stages[heir].profile, self.headroom(heir).slots);
                 let most = most.min(profile.slots_in(&room).into());
                 let slots = most.min(profile.slots_kept_for(wanted.min(most) as u32).into());

@@ -2,10 +2,13 @@
 
 use super::Tending;
 use crate::cluster::lifecycle::MAX_ATTEMPTS;
-use crate::{Attempt, ExecutorState, Exit, Grant, OnWorkerLost, Presence, TaskFailure, TaskReport, TaskSet};
+use crate::{
+    Assignment, Attempt, ExecutorState, Exit, Grant, OnWorkerLost, Presence, TaskFailure, TaskReport, TaskSet,
+};
 
 impl Tending<'_> {
     pub(in crate::cluster) fn take_in(&mut self, index: u32, report: TaskReport) {
+        self.app.executors[index as usize].output_bytes = report.output_bytes;
         let worker = self.executor(index).worker.clone();
         let assignment = self.progress.assignments.get_mut(&index).expect("the report was checked");
         let (stage, results) = (assignment.stage, report.finished.len() + report.failures.len() as u64);
@@ -26,6 +29,7 @@ impl Tending<'_> {
         report.failures.into_iter().for_each(|failure| self.fail(index, failure));
         if self.assignment(index).closing {
             self.return_unstarted(index);
+            self.assignment(index).slots = self.assignment(index).load() as u32;
         }
         if let Some(kept) = report.kept {
             self.shrink(index, kept);
@@ -48,7 +52,7 @@ impl Tending<'_> {
         let assignment = self.assignment(index);
         let stage = assignment.stage;
         if let Some((past, _)) = assignment.remove(&TaskSet::range(failure.task, failure.task)).pop() {
-            self.progress.fail(self.job, stage, &self.app.executors[index as usize].worker, past, failure);
+            self.progress.fail(self.now, self.job, stage, &self.app.executors[index as usize].worker, past, failure);
         }
     }
 
@@ -74,7 +78,14 @@ impl Tending<'_> {
                 }
                 _ => {
                     let failure = TaskFailure { task, exit: exit.clone(), grant, stderr: String::new() };
-                    self.progress.fail(self.job, stage, &self.app.executors[index as usize].worker, past, failure);
+                    self.progress.fail(
+                        self.now,
+                        self.job,
+                        stage,
+                        &self.app.executors[index as usize].worker,
+                        past,
+                        failure,
+                    );
                 }
             }
         }
@@ -88,25 +99,29 @@ impl Tending<'_> {
             _ if self.executor(index).state == ExecutorState::Stopping => self.empty(index, &Exit::Cancelled),
             Exit::Failed(reason) if was_idle => {
                 self.empty(index, exit);
-                let strikes = self.progress.stages[stage].strikes.entry(worker).or_default();
-                (strikes.count, strikes.reason) = (strikes.count + 1, reason.clone());
+                let until = self.progress.stages[stage].strike(self.now, worker, reason.clone());
+                self.cluster.alarms.insert((until, self.app.id.clone()));
             }
             Exit::Failed(_) | Exit::Lost(_) | Exit::Cancelled => self.empty(index, exit),
             _ => self.empty(index, &Exit::Lost(format!("its executor on {worker} was told to end"))),
         }
         self.progress.assignments.remove(&index);
-        self.abandon_if_barred(stage);
+        self.abandon_if_hopeless(stage);
     }
 
     /// A program or directory that no worker has is one failure of the stage, and not one for each task.
-    fn abandon_if_barred(&mut self, stage: usize) {
-        let (strikes, wanted) =
-            (&self.progress.stages[stage].strikes, self.job.stages()[stage].profile.smallest_executor());
-        let Some(last) = strikes.values().find(|it| it.bars()) else { return };
+    fn abandon_if_hopeless(&mut self, stage: usize) {
+        let (ours, wanted) = (&self.progress.stages[stage], self.job.stages()[stage].profile.smallest_executor());
+        let Some((_, last)) = ours.strikes.iter().find(|(worker, _)| ours.has_given_up_on(worker)) else { return };
         let shapes =
             self.cluster.fleet.shapes().filter(|(it, _)| it.presence != Presence::Lost && it.total.holds(&wanted));
-        let has_hope = shapes.flat_map(|(_, workers)| workers).any(|it| strikes.get(it).is_none_or(|it| !it.bars()));
-        if !has_hope && self.serving(stage).all(|(index, _)| self.is_written_off(index)) {
+        let has_hope = shapes.flat_map(|(_, workers)| workers).any(|worker| !ours.has_given_up_on(worker));
+        // An executor that has yet to start a task is only one more try.
+        let is_at_work = |(index, it): (u32, &Assignment)| {
+            !self.is_written_off(index)
+                && (!it.running.is_empty() || !ours.has_given_up_on(&self.executor(index).worker))
+        };
+        if !has_hope && !self.serving(stage).any(is_at_work) {
             self.progress.stages[stage].abandoned = Some(last.reason.clone());
         }
     }
