@@ -189,12 +189,13 @@ fn a_killed_lane_or_executor_costs_only_its_running_tasks_and_leaves_no_process(
 fn the_tasks_of_a_lost_worker_run_elsewhere_and_its_own_are_stopped_when_it_returns() {
     let cluster = Cluster::new("spark.worker.timeout 2s");
     let first = cluster.worker("first", 1, "");
-    let script = format!("[ -e pid ] && exec echo {{task}}; echo $$ >pid; {}", until("never"));
+    let script = format!("[ -e pid ] && exec echo {{task}}; echo $$ >pid; echo first; {}", until("never"));
     let mut run = cluster.attach(&["--gpus", "1", "--array", "1-3"], &script);
     let pid = cluster.sandbox.pid_in("pid");
+    run.wait_for_stdout("first");
     first.process.signal(Signal::STOP);
     let _second = cluster.worker("second", 1, "");
-    assert_eq!(sorted(&run.finish().ok().stdout), ["1", "2", "3"]);
+    assert_eq!(sorted(&run.finish().ok().stdout), ["1", "2", "3", "first"]);
     assert!(is_alive(pid));
     cluster.wait_for_cards(&[1.0, 0.0]);
     first.process.signal(Signal::CONT);

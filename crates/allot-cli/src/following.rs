@@ -85,7 +85,8 @@ pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
 
 pub(crate) fn incomplete(app: &Application) -> anyhow::Error {
     anyhow::anyhow!(
-        "{} ({}) is missing part of its output, which its worker could not store; free some space in that work directory",
+        "{} ({}) is missing part of its output, which its worker could not store; free some space in that work \
+         directory",
         app.id,
         reason(app)
     )

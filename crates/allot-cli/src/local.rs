@@ -60,8 +60,8 @@ impl LocalCluster {
         Self::start(master, worker, fake, WorkerOptions::default()).await
     }
 
-    /// The cluster of one command or job. It has a free port and keeps nothing, whatever the settings say about the machine's
-    /// real master and worker.
+    /// The cluster of one command or job. It has a free port and keeps nothing, whatever the settings say about the
+    /// machine's real master and worker.
     pub(crate) async fn private(
         settings: &Settings,
         fake: Option<&str>,

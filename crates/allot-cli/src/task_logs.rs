@@ -15,6 +15,8 @@ use crate::following::{self, PATIENCE_AFTER_END};
 use crate::lines::Lines;
 use crate::terminal;
 
+const LAST_LOOK: Duration = Duration::from_secs(1);
+
 /// Which output is wanted, and how.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Selection {
@@ -133,18 +135,25 @@ impl<'a> TaskLogs<'a> {
         let request = ReadTaskLogsRequest { app_id, executor_index: index, offset: 0, follow, stage, task };
         let (mut reader, mut offset) = (self.client.task_logs(request), 0);
         loop {
-            let (was_over, is_given_up) = {
+            let (was_over, is_live, is_behind) = {
                 let app = updates.borrow_and_update();
-                (app.exit.is_some(), executor(&app, index).is_some_and(|it| it.state() != ExecutorState::Ended))
+                let executor = executor(&app, index);
+                let is_live = executor.is_some_and(|it| it.state() != ExecutorState::Ended);
+                (app.exit.is_some(), is_live, executor.is_none_or(|it| offset < it.output_bytes))
             };
             let patience = match (follow, was_over) {
                 (true, false) => Duration::MAX,
-                (true, true) if !is_given_up => PATIENCE_AFTER_END,
+                (true, true) if is_behind && !is_live => PATIENCE_AFTER_END,
                 _ => Duration::ZERO,
             };
+            let ending = async { updates.wait_for(|app| app.exit.is_some()).await.is_ok() };
             let page = tokio::select! {
                 page = reader.next(patience) => page,
-                _ = async { updates.wait_for(|app| app.exit.is_some()).await.is_ok() }, if follow && !was_over => continue,
+                _ = ending, if follow && !was_over => continue,
+                // Its worker is lost, and a stream from there may stay open and silent for ever.
+                () = tokio::time::sleep(LAST_LOOK), if follow && was_over && is_live => {
+                    Err(ClientError::Interrupted(format!("the worker of executor {index} is lost")))
+                }
             };
             match page {
                 Ok(Some(page)) if page.incomplete => {

@@ -146,7 +146,8 @@ impl Client {
         }
     }
 
-    /// Submits a command or a job. It gets an idempotency key if it has none, so that it runs once however often it is sent.
+    /// Submits a command or a job. It gets an idempotency key if it has none, so that it runs once however often it is
+    /// sent.
     pub async fn submit(&self, mut request: v1::SubmitRequest) -> Result<Application, ClientError> {
         ensure_key(&mut request.idempotency_key);
         let request = &request;

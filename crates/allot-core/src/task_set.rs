@@ -19,13 +19,13 @@ pub struct TaskSet {
 #[non_exhaustive]
 pub enum TaskSetError {
     /// This part is in no form that we read.
-    #[error("{0} is not a task number from 0 to {max} or a range; write as in 1-1000, 3,7,10-12 or 0-100:5", max = u32::MAX)]
+    #[error("{0} is not a task number below 2^32 or a range; write as in 1-1000, 3,7,10-12 or 0-100:5")]
     Malformed(String),
     /// This range ends before it begins.
     #[error("{0} ends before it begins; put the smaller number first")]
     Backwards(String),
     /// Stepped ranges are kept number by number.
-    #[error("ranges with a step may hold {max} tasks; count up by 1 and multiply in the command", max = TaskSet::MOST_STEPPED)]
+    #[error("ranges with a step may hold {} tasks; count up by 1 and multiply in the command", TaskSet::MOST_STEPPED)]
     TooManySteps,
 }
 

@@ -1,4 +1,5 @@
-//! The executor process: a small program that runs one command or a job's tasks, owns all its descendants, and outlives the worker.
+//! The executor process: a small program that runs one command or a job's tasks, owns all its descendants, and outlives
+//! the worker.
 //!
 //! It starts in its folder, with the `alive` lock as stdin and its listening socket as stdout. It reports an end only
 //! when the kernel says that it has no child left; as a subreaper, it then has no descendant at all.
@@ -49,8 +50,8 @@ const TASK_REPORT_PAUSE: Duration = Duration::from_millis(20);
 /// Inherited locks sit above the descriptors that shell scripts reuse.
 const FIRST_INHERITED_FD: i32 = 100;
 
-/// If a worker started this process as an executor, or an executor as its lane, runs it and returns its status. A program that hosts a worker
-/// must call this before anything else.
+/// If a worker started this process as an executor, or an executor as its lane, runs it and returns its status. A
+/// program that hosts a worker must call this before anything else.
 pub fn become_executor_if_asked() -> Option<ExitCode> {
     let result = match std::env::args_os().next()? {
         name if name == PROGRAM_NAME => run(),

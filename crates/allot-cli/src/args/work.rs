@@ -120,7 +120,7 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "FILE")]
     pub(crate) each_line: Option<PathBuf>,
     /// Run at most this many tasks at a time
-    #[arg(long, value_name = "N", requires = "many", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", requires = "many", value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_running: Option<u32>,
     /// Run a failed task again up to N times, on another device if possible [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]

@@ -24,7 +24,7 @@ impl Tending<'_> {
         }
     }
 
-    /// Whether an order is on its way that may take something from its grant, so that it is not known what will be left.
+    /// Whether an order is on its way that may take something from its grant, so that what is left is not known.
     pub(super) fn is_shrinking(&self, index: u32) -> bool {
         let (assignment, grant) = (&self.progress.assignments[&index], &self.executor(index).grant);
         let profile = &self.job.stages()[assignment.stage].profile;
