@@ -207,10 +207,11 @@ fn the_tasks_of_a_lost_worker_run_elsewhere_and_its_own_are_stopped_when_it_retu
 #[test]
 fn an_array_outlasts_a_program_that_is_gone_for_a_while_and_holds_nothing_idle_meanwhile() {
     let (cluster, _worker) = Cluster::with_gpus(2);
-    let script = format!("#!/bin/sh\ncase $1 in 1) {};; 2) {};; esac", until("last"), until("go"));
+    let script = format!("#!/bin/sh\necho $$ >pid$1; case $1 in 1) {};; 2) {};; esac", until("last"), until("go"));
     let program = cluster.sandbox.executable("program", &script);
     cluster.allot(&["run", "--detach", "--gpus", "1", "--array", "0-9", &program, "{task}"]).ok();
-    wait_for("tasks 1 and 2", || (cluster.json(&["show", "0"])["running"][1]["task"] == 2).then_some(()));
+    cluster.sandbox.pid_in("pid1");
+    cluster.sandbox.pid_in("pid2");
     std::fs::rename(&program, cluster.sandbox.path("away")).unwrap();
     cluster.sandbox.write("go", "");
     // Only another executor can have found that out, on the card that the first has given back.

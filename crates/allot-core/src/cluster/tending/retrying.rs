@@ -48,7 +48,16 @@ impl Tending<'_> {
             verdict = if slots == IdleSlots::MakeWay { slots } else { verdict };
             let attempt =
                 if avoid == attempt.avoid { attempt } else { self.progress.stages[stage].relent(&attempt, avoid) };
-            vacancies.retain_mut(|vacancy| attempt.avoid.is_empty() || self.offer(stage, &attempt, vacancy));
+            for at in (0..vacancies.len()).rev() {
+                let Some(waiting) =
+                    self.progress.stages[stage].returned.get(&attempt).filter(|_| !attempt.avoid.is_empty())
+                else {
+                    break;
+                };
+                if !self.offer(stage, (&attempt, waiting.len()), &mut vacancies[at]) {
+                    vacancies.swap_remove(at);
+                }
+            }
         }
         verdict
     }
@@ -108,10 +117,14 @@ impl Tending<'_> {
     }
 
     /// Grants as many of the retries as have a place there. Returns whether slots are still idle.
-    fn offer(&mut self, stage: usize, attempt: &Attempt, Vacancy { index, pool }: &mut Vacancy) -> bool {
-        let Some(waiting) = self.progress.stages[stage].returned.get(attempt) else { return true };
+    fn offer(
+        &mut self,
+        stage: usize,
+        (attempt, waiting): (&Attempt, u64),
+        Vacancy { index, pool }: &mut Vacancy,
+    ) -> bool {
         let idle = self.progress.assignments[index].idle();
-        let most = idle.min(waiting.len()).min(self.largest_order(stage));
+        let most = idle.min(waiting).min(self.largest_order(stage));
         let count = (0..most).take_while(|_| self.acquire(*index, pool, &attempt.avoid)).count() as u64;
         if count > 0 {
             let tasks = self.progress.stages[stage].take_returned(attempt, count);
