@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::arrays::sorted;
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{ALLOT, Sandbox, assert_has, is_alive, send, wait_for};
+use crate::sandbox::{ALLOT, Sandbox, assert_has, have, is_alive, send, skip_where_not_permitted, wait_for};
 
 #[test]
 fn failures_are_summed_up_and_only_they_run_again() {
@@ -222,4 +222,26 @@ fn an_array_outlasts_a_program_that_is_gone_for_a_while_and_holds_nothing_idle_m
     cluster.wait_for_tasks("0", "finished", 9);
     cluster.sandbox.write("last", "");
     cluster.allot(&["wait", "0"]).ok();
+}
+
+#[test]
+fn a_full_disk_costs_output_and_time_but_no_result() {
+    if !have(&["unshare", "--version"]) {
+        return;
+    }
+    let sandbox = Sandbox::new();
+    let mount = "mkdir disk && mount -t tmpfs -o size=256k none disk";
+    if sandbox.run("sh", &["-c", &format!("unshare -rm sh -c '{mount}' && rmdir disk")]).status != 0 {
+        return skip_where_not_permitted("a mount namespace");
+    }
+    let serve = format!("{mount} && exec {ALLOT} local --fake gpu=1 --port 0 --work-dir disk/w");
+    let local = sandbox.spawn(&mut sandbox.command("unshare", &["-rm", "sh", "-c", &serve]));
+    let master = local.word_after("listening on ");
+    let allot = |args: &[&str]| sandbox.run(ALLOT, &[&["--master", &master], args].concat());
+    let script = "[ {task} != 1 ] || cat /dev/zero >disk/filler; echo {task} >>ran";
+    allot(&["run", "--detach", "--gpus", "1", "--array", "1-300", "sh", "-c", script]).ok();
+    wait_for("the reason", || allot(&["why", "0"]).stdout.contains("No space left").then_some(()));
+    std::fs::remove_file(format!("/proc/{}/cwd/disk/filler", local.child.id())).unwrap();
+    allot(&["wait", "0"]).ok();
+    assert_eq!(std::fs::read_to_string(sandbox.path("ran")).unwrap().lines().count(), 300);
 }

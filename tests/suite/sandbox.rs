@@ -55,6 +55,11 @@ pub(crate) fn have(tool: &[&str]) -> bool {
     found
 }
 
+/// Says that a test returns early for want of something that no installation could provide.
+pub(crate) fn skip_where_not_permitted(what: &str) {
+    std::io::stderr().write_all(format!("\n*** SKIPPED: this account may not make {what} ***\n").as_bytes()).unwrap();
+}
+
 pub(crate) fn is_alive(pid: i32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

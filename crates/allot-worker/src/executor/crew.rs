@@ -22,6 +22,8 @@ use crate::records::Appender;
 
 /// What lanes have said is taken in together, up to this much, so that one write records it all.
 const REPLIES_AT_ONCE: usize = 64;
+/// Room on the disk for the start and the failure of one task.
+const RESULT_BYTES: u64 = 4096;
 
 struct Running {
     task: u32,
@@ -132,6 +134,10 @@ impl Crew<'_> {
         self.exit.get_or_insert(Exit::Failed(reason));
     }
 
+    fn close_for_want_of_space(&mut self, error: &io::Error) {
+        self.close(format!("worker {} cannot record results: {error}; free some space there", self.worker));
+    }
+
     fn obey(&mut self, Order { number, kind }: Order) -> Result<(), Box<dyn Error>> {
         if number != self.heard {
             return Ok(());
@@ -167,6 +173,12 @@ impl Crew<'_> {
     }
 
     async fn start_tasks(&mut self) {
+        // Output may fill the disk at any time, and a task that has run must not lose its result to that.
+        if self.exit.is_none()
+            && let Err(error) = self.results.reserve(RESULT_BYTES * (u64::from(self.slots) + 1))
+        {
+            self.close_for_want_of_space(&error);
+        }
         while self.exit.is_none()
             && self.running.len() < self.slots as usize
             && self.stage.0.stop_after.is_none_or(|limit| self.failed < limit)
@@ -240,9 +252,7 @@ impl Crew<'_> {
             self.news.output_bytes = self.log.length();
             match self.results.append(&v1::TaskReport::from(&self.news)) {
                 Ok(()) => self.news = TaskReport::default(),
-                Err(error) => {
-                    self.close(format!("worker {} cannot record results: {error}; free some space there", self.worker))
-                }
+                Err(error) => self.close_for_want_of_space(&error),
             }
         }
         let stored = self.results.length() + self.log.length();
