@@ -68,7 +68,7 @@ impl Narrator {
 }
 
 /// Writes a chunk on another thread, since a pager may block it for as long as it likes.
-pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
+async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
     let write = move || {
         let stdout = || io::stdout().write_all(&chunk.stdout).and_then(|()| io::stdout().flush());
         if !chunk.stdout.is_empty() {
@@ -81,6 +81,22 @@ pub(crate) async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
         io::ErrorKind::BrokenPipe => Closed.into(),
         _ => anyhow::anyhow!("cannot write the output: {error}"),
     })
+}
+
+/// Adds a chunk to what is collected, or shows it if nothing is.
+pub(crate) async fn collect_or_show(
+    collected: &mut Option<ReadLogsResponse>,
+    mut chunk: ReadLogsResponse,
+) -> anyhow::Result<()> {
+    match collected {
+        Some(all) => {
+            all.stdout.append(&mut chunk.stdout);
+            all.stderr.append(&mut chunk.stderr);
+            Ok(())
+        }
+        None if chunk.stdout.is_empty() && chunk.stderr.is_empty() => Ok(()),
+        None => show(chunk).await,
+    }
 }
 
 pub(crate) fn incomplete(app: &Application) -> anyhow::Error {

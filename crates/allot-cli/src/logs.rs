@@ -19,15 +19,9 @@ async fn read_command(client: &Client, app: &Application, collects: bool) -> any
         ClientError::Interrupted(cause) => anyhow::anyhow!("{cause}; try again when it is back"),
         error => error.into(),
     };
-    while let Some(mut chunk) = reader.next(std::time::Duration::ZERO).await.map_err(advise)? {
+    while let Some(chunk) = reader.next(std::time::Duration::ZERO).await.map_err(advise)? {
         is_incomplete |= chunk.incomplete;
-        match &mut collected {
-            Some(all) => {
-                all.stdout.append(&mut chunk.stdout);
-                all.stderr.append(&mut chunk.stderr);
-            }
-            None => following::show(chunk).await?,
-        }
+        following::collect_or_show(&mut collected, chunk).await?;
     }
     Ok((collected, if is_incomplete { Err(following::incomplete(app)) } else { Ok(()) }))
 }

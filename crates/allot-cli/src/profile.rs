@@ -76,13 +76,9 @@ pub(crate) fn profile(args: &ProfileArgs, sources: impl FnOnce(&[Role]) -> Sourc
         return Ok(terminal::print_json(&json!({"stages": stages.map(stage).collect::<Value>()}))?);
     }
     let blocks = stages.map(|(stage, slots)| {
-        let (executor, task) = (stage.profile.executor(), stage.profile.task());
-        let is_fixed = executor.cores.is_some()
-            && (executor.memory.is_some() || task.memory.is_none())
-            && task.resources.keys().all(|name| executor.resources.contains_key(name));
-        let rest = sizing(&stage.profile);
+        let rest = (!stage.profile.fixes_executors()).then(|| sizing(&stage.profile));
         let head = [vec!["stage".into(), stage.name.clone()], vec!["tasks".into(), stage.tasks.len().to_string()]];
-        tables::table(&[], head.into_iter().chain(rows(&stage.profile, &slots, (!is_fixed).then_some(rest))))
+        tables::table(&[], head.into_iter().chain(rows(&stage.profile, &slots, rest)))
     });
     Ok(terminal::print(blocks.collect::<Vec<_>>().join("\n\n"))?)
 }

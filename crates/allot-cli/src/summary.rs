@@ -20,7 +20,7 @@ pub(crate) fn place(worker: &str, grant: Option<&v1::Grant>) -> String {
 }
 
 fn cut(text: &str) -> String {
-    text.char_indices().nth(LINE_CHARS).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
+    tables::shortened(text, LINE_CHARS)
 }
 
 fn failure(failed: &FailedTask) -> Vec<String> {

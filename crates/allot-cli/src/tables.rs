@@ -29,6 +29,10 @@ pub(crate) fn joined(parts: impl IntoIterator<Item = String>) -> String {
     Some(parts.into_iter().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or("-".into())
 }
 
+pub(crate) fn shortened(text: &str, chars: usize) -> String {
+    text.char_indices().nth(chars).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
+}
+
 /// At most three decimals, and no trailing zeros.
 fn number(value: f64) -> String {
     format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into()
@@ -165,10 +169,7 @@ pub(crate) fn clock(seconds: u64) -> String {
 
 pub(crate) fn apps(apps: &[v1::Application]) -> String {
     let row = |app: &v1::Application| {
-        let name = match app.name.char_indices().nth(NAME_WIDTH) {
-            Some((end, _)) => format!("{}...", &app.name[..end]),
-            None => app.name.clone(),
-        };
+        let name = shortened(&app.name, NAME_WIDTH);
         vec![app.id.clone(), name, app.state().word(), elapsed(app), request(app), reason(app).summary]
     };
     table(&["ID", "NAME", "STATE", "TIME", "REQUEST", "DETAIL"], apps.iter().map(row))

@@ -209,15 +209,7 @@ impl<'a> TaskLogs<'a> {
         self.put(chunk).await
     }
 
-    async fn put(&self, mut chunk: ReadLogsResponse) -> anyhow::Result<()> {
-        match &mut *self.collected.lock().await {
-            Some(all) => {
-                all.stdout.append(&mut chunk.stdout);
-                all.stderr.append(&mut chunk.stderr);
-                Ok(())
-            }
-            None if chunk.stdout.is_empty() && chunk.stderr.is_empty() => Ok(()),
-            None => following::show(chunk).await,
-        }
+    async fn put(&self, chunk: ReadLogsResponse) -> anyhow::Result<()> {
+        following::collect_or_show(&mut *self.collected.lock().await, chunk).await
     }
 }

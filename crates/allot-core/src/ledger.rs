@@ -4,6 +4,7 @@
 //! while its old grants are still held, and releasing them stays exact.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::room::{Room, Supply};
 use crate::{Address, Amount, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share};
@@ -11,7 +12,8 @@ use crate::{Address, Amount, Grant, Holding, Inventory, Mib, Misfit, Request, Re
 /// What one worker offers and how much of it is held.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ledger {
-    inventory: Inventory,
+    /// Shared, because placement tries things out on copies.
+    inventory: Arc<Inventory>,
     used_cores: u64,
     used_memory_mib: u64,
     /// Share units by address, and plain quantities under `None`. Entries that fall to zero are removed.
@@ -34,7 +36,7 @@ fn left(total: u64, used: u128) -> u64 {
 impl Ledger {
     /// A ledger with nothing held.
     pub fn new(inventory: Inventory) -> Self {
-        Self { inventory, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
+        Self { inventory: inventory.into(), used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
     }
 
     /// What the worker offers.
@@ -43,7 +45,7 @@ impl Ledger {
     }
 
     pub(crate) fn set_inventory(&mut self, inventory: Inventory) {
-        self.inventory = inventory;
+        self.inventory = inventory.into();
     }
 
     /// Cores that are held.

@@ -25,6 +25,13 @@ impl TaskPool {
         Self(grant.resources.iter().map(|(name, holding)| (name.clone(), free(holding))).collect())
     }
 
+    /// What these tasks leave free of the grant.
+    pub fn beside<'a>(grant: &Grant, running: impl Iterator<Item = &'a Grant>) -> Self {
+        let mut pool = Self::new(grant);
+        running.for_each(|task| pool.hold(task));
+        pool
+    }
+
     /// Gives a task all that it asks for, or nothing. A share never spans two addresses.
     pub fn acquire(&mut self, amounts: &BTreeMap<ResourceName, Amount>) -> Option<Grant> {
         self.acquire_avoiding(amounts, |_, _| false)
@@ -64,8 +71,7 @@ impl TaskPool {
         Some(task)
     }
 
-    /// Records a task that was given its addresses earlier.
-    pub fn hold(&mut self, task: &Grant) {
+    fn hold(&mut self, task: &Grant) {
         self.adjust(task, u64::saturating_sub);
     }
 

@@ -11,6 +11,13 @@ pub(crate) const PROTOCOL_VERSION: u32 = 1;
 
 pub(crate) struct Frames(Framed<UnixStream, LengthDelimitedCodec>);
 
+/// For a sender that may block.
+pub(crate) fn send_blocking(mut socket: impl io::Write, message: &impl Message) -> io::Result<()> {
+    let mut frame = Vec::from((message.encoded_len() as u32).to_be_bytes());
+    message.encode(&mut frame)?;
+    socket.write_all(&frame)
+}
+
 impl Frames {
     pub(crate) fn new(stream: UnixStream) -> Self {
         Self(Framed::with_capacity(stream, LengthDelimitedCodec::new(), 256))

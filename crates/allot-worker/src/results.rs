@@ -15,7 +15,7 @@ pub(crate) fn read(folder: &Folder, offset: u64) -> io::Result<Option<TaskReport
     let mut started = std::collections::BTreeMap::new();
     for mut entry in entries {
         // Most of these will have ended further on, so they are not worth converting yet.
-        started.append(&mut entry.started);
+        started.extend(std::mem::take(&mut entry.started));
         let entry = TaskReport::try_from(entry).map_err(io::Error::other)?;
         for task in entry.finished.iter().chain(entry.failures.iter().map(|failure| failure.task)) {
             started.remove(&task);

@@ -93,7 +93,6 @@ impl Cluster {
         };
         if app.progress.is_some() {
             self.change(id, |app| app.kill_requested = true);
-
             self.untended.insert(id.clone());
             return;
         }

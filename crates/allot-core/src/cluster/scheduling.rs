@@ -8,6 +8,11 @@ use crate::{
     Presence, Request, Stage, Timestamp, WorkerId,
 };
 
+/// What is left under a cap, which may not be set.
+pub(super) fn left(cap: Option<u32>, held: u64) -> u64 {
+    cap.map_or(u64::MAX, |cap| u64::from(cap).saturating_sub(held))
+}
+
 impl Cluster {
     /// Tries up to `budget` waiting applications. Returns whether that was all; if not, call again soon.
     pub fn schedule(&mut self, now: Timestamp, budget: usize) -> bool {
@@ -50,7 +55,7 @@ impl Cluster {
     fn choose_worker(&self, app: &Application, request: &Request, search: Search) -> Option<(WorkerId, Avoid)> {
         let (anywhere, mut avoid) = (self.tightest(request, search)?, Avoid::default());
         app.failed_attempts().for_each(|attempt| avoid.add(&attempt.worker, &attempt.grant));
-        let mut choices = [avoid.clone()].into_iter().chain(avoid.narrowed()).filter(|avoid| !avoid.is_empty());
+        let mut choices = avoid.choices().filter(|avoid| !avoid.is_empty());
         let elsewhere = choices.find_map(|avoid| Some((self.place_away(request, &avoid, |_| false)?, avoid)));
         Some(elsewhere.unwrap_or((anywhere, Avoid::default())))
     }
@@ -88,7 +93,7 @@ impl Cluster {
 
     pub(crate) fn allowance(&self, app: &Application, demand: &DrivenDemand) -> Allowance {
         let live = || app.executors.iter().filter(|executor| executor.is_live());
-        let left = |cap: Option<u32>, held: u64| cap.map_or(u64::MAX, |cap| u64::from(cap).saturating_sub(held));
+
         let held_cores = live().map(|executor| u64::from(executor.grant.cores)).sum();
         Allowance {
             cores: left(demand.max_cores.or(self.policy.default_cores), held_cores),

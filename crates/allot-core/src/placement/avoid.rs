@@ -18,15 +18,17 @@ impl Avoid {
         self.0.entry(worker.clone()).or_default().extend(devices);
     }
 
-    /// Where several kinds of device are to be avoided, each kind alone: any of them may have been at fault.
-    pub(crate) fn narrowed(&self) -> Vec<Self> {
+    /// What to try to avoid, best first: all of it, and then each of several kinds of device alone, since any of them
+    /// may have been at fault.
+    pub(crate) fn choices(&self) -> impl Iterator<Item = Self> {
         let kinds: BTreeSet<_> = self.0.values().flatten().map(|(name, _)| name).collect();
-        let only = |kind: &&ResourceName| {
+        let only = |kind: &ResourceName| {
             let of_kind =
-                |devices: &BTreeSet<_>| devices.iter().filter(|(name, _): &&(_, _)| name == *kind).cloned().collect();
+                |devices: &BTreeSet<_>| devices.iter().filter(|(name, _): &&(_, _)| name == kind).cloned().collect();
             Self(self.0.iter().map(|(worker, devices)| (worker.clone(), of_kind(devices))).collect())
         };
-        kinds.iter().filter(|_| kinds.len() > 1).map(only).collect()
+        let are_several = kinds.len() > 1;
+        [self.clone()].into_iter().chain(kinds.into_iter().filter(move |_| are_several).map(only))
     }
 
     pub(crate) fn covers_all_of(&self, worker: &WorkerId) -> bool {

@@ -13,6 +13,16 @@ impl ResourceProfile {
         self.executor.resources.contains_key(name)
     }
 
+    fn fixes_all_but_cores(&self) -> bool {
+        self.task.resources.keys().all(|name| self.is_fixed(name))
+            && (self.executor.memory.is_some() || self.task.memory.is_none())
+    }
+
+    /// Whether nothing about its executors is left to be sized to the tasks.
+    pub fn fixes_executors(&self) -> bool {
+        self.executor.cores.is_some() && self.fixes_all_but_cores()
+    }
+
     /// The cores, memory and fixed resources of an executor with this many slots.
     fn frame(&self, slots: u32) -> Request {
         let memory =
@@ -68,12 +78,16 @@ impl ResourceProfile {
         limits.fold(MOST_SLOTS, u64::min) as u32
     }
 
+    /// The slots, up to `limit`, of an executor in that room for that many tasks.
+    pub(crate) fn slots_for(&self, tasks: u64, room: &Room, limit: u64) -> u32 {
+        let most = limit.min(self.slots_in(room).into());
+        most.min(self.slots_kept_for(tasks.min(most) as u32).into()) as u32
+    }
+
     /// The slots that are left when an executor gives up all that `tasks` do not need. Fixed parts may keep more.
     pub(crate) fn slots_kept_for(&self, tasks: u32) -> u32 {
-        let has_more =
-            self.increment().resources.is_empty() && (self.executor.memory.is_some() || self.task.memory.is_none());
         let limit = self.most_slots().unwrap_or(u64::MAX).min(self.cpus().tasks_in(self.frame(tasks).cores));
-        if has_more { limit.min(MOST_SLOTS) as u32 } else { tasks }
+        if self.fixes_all_but_cores() { limit.min(MOST_SLOTS) as u32 } else { tasks }
     }
 
     /// Holds an executor with these slots, for which the ledger must have room.
@@ -93,12 +107,12 @@ impl ResourceProfile {
 
     /// What is left of an executor's grant when it keeps `slots`, which include those of its running tasks.
     pub fn shrink<'a>(&self, grant: &Grant, running: impl Iterator<Item = &'a Grant>, slots: u32) -> Grant {
-        let (mut pool, mut kept, mut used) = (TaskPool::new(grant), Grant::default(), 0);
+        let (mut kept, mut used) = (Grant::default(), 0);
         for task in running {
-            pool.hold(task);
             kept.add(task);
             used += 1;
         }
+        let mut pool = TaskPool::beside(grant, [&kept].into_iter());
         (used..slots).filter_map(|_| pool.acquire(&self.task.resources)).for_each(|task| kept.add(&task));
         let fixed = grant.resources.iter().filter(|(name, _)| self.is_fixed(name));
         kept.resources.extend(fixed.map(|(name, holding)| (name.clone(), holding.clone())));

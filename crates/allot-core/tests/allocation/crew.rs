@@ -79,8 +79,7 @@ impl Crew {
     }
 
     fn record(&mut self, job: &Job, mut news: TaskReport) {
-        let mut pool = TaskPool::new(&self.grant);
-        self.running.values().for_each(|(_, grant)| pool.hold(grant));
+        let mut pool = TaskPool::beside(&self.grant, self.running.values().map(|(_, grant)| grant));
         while self.running.len() < self.slots as usize
             && let Some(((_, task), past)) = self.backlog.pop_first()
         {

@@ -165,8 +165,7 @@ impl Crew<'_> {
         if kept != self.grant {
             // The journal comes first: a restarted worker must never count as held what the master has given away.
             self.base.journal.append(Event::Kept((&kept).into()))?;
-            self.pool = TaskPool::new(&kept);
-            self.running.values().for_each(|task| self.pool.hold(&task.grant));
+            self.pool = TaskPool::beside(&kept, self.running.values().map(|task| &task.grant));
             (self.grant, self.news.kept) = (kept.clone(), Some(kept));
         }
         Ok(())

@@ -4,7 +4,7 @@
 //! addresses can go to the next, however many other tasks the executor runs.
 
 use std::cell::RefCell;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -13,23 +13,22 @@ use std::time::Duration;
 use allot_core::Exit;
 use allot_proto::executor::v1::{LaneCall, LaneReply, LaneResult, LaneTask, lane_call, lane_reply};
 use allot_proto::v1::TaskOutput;
-use prost::Message;
+
 use tokio::sync::Notify;
 
 use super::pipes::Stream;
 use super::task::{Launcher, NotStarted};
 use super::tree::Tree;
 use crate::folder;
-use crate::frames::Frames;
+use crate::frames::{self, Frames};
 
 /// The `argv[0]` that makes one of our programs a lane.
 pub(super) const PROGRAM_NAME: &str = "allot-lane";
 const STDERR_TAIL_BYTES: usize = 1024;
 
 /// Blocks while the executor is behind with storing, which holds the task back as its own disk would.
-fn send(mut replies: &UnixStream, kind: lane_reply::Kind) {
-    let reply = LaneReply { kind: Some(kind) }.encode_to_vec();
-    let _ = replies.write_all(&[&(reply.len() as u32).to_be_bytes(), &reply[..]].concat());
+fn send(replies: &UnixStream, kind: lane_reply::Kind) {
+    let _ = frames::send_blocking(replies, &LaneReply { kind: Some(kind) });
 }
 
 /// Calls come on stdin and replies go to stdout; both are sockets.

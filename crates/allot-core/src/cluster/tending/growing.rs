@@ -1,6 +1,7 @@
 //! New executors for tasks that have no slot, each as large as its worker's free room allows.
 
 use super::Tending;
+use crate::cluster::scheduling::left;
 use crate::{Assignment, Attempt, Avoid, Order, Request, StageState, WorkerId};
 
 /// Retries with different pasts that are tried in one pass.
@@ -14,11 +15,18 @@ pub(super) struct Headroom {
     pub(super) cores: u64,
 }
 
+impl Headroom {
+    /// Whether there may be one more executor of this size.
+    pub(super) fn allows(&self, executor: &Request) -> bool {
+        self.slots > 0 && self.executors > 0 && self.cores >= executor.cores.into()
+    }
+}
+
 impl Tending<'_> {
     pub(super) fn headroom(&self, stage: usize) -> Headroom {
         let limits = &self.job.stages()[stage];
         let held = || self.serving(stage).filter(|(index, _)| !self.is_written_off(*index));
-        let left = |cap: Option<u32>, held: u64| cap.map_or(u64::MAX, |cap| u64::from(cap).saturating_sub(held));
+
         Headroom {
             slots: left(limits.max_running, held().map(|(_, it)| u64::from(it.slots)).sum()),
             executors: left(limits.max_executors, held().count() as u64),
@@ -44,12 +52,8 @@ impl Tending<'_> {
             count @ 1.. if homeless.is_none() => (count, None),
             _ => homeless.or(ours.choosy().next()).map(|(attempt, tasks)| (tasks.len(), Some(attempt.clone())))?,
         };
-        self.may_grow(stage).then_some((count.min(headroom.slots), retries))
-    }
-
-    pub(super) fn may_grow(&self, stage: usize) -> bool {
-        let (headroom, cores) = (self.headroom(stage), self.job.stages()[stage].profile.smallest_executor().cores);
-        headroom.slots > 0 && headroom.executors > 0 && headroom.cores >= cores.into()
+        let smallest = self.job.stages()[stage].profile.smallest_executor();
+        headroom.allows(&smallest).then_some((count.min(headroom.slots), retries))
     }
 
     pub(super) fn place(&self, stage: usize, request: &Request, avoid: &Avoid) -> Option<WorkerId> {
@@ -76,8 +80,8 @@ impl Tending<'_> {
     fn launch_for_retries(&mut self, stage: usize, count: u64, first: &Attempt) {
         if !self.has_other_place(stage, &first.avoid) {
             let may_relent = !self.is_about_to_free(stage);
-            let milder = first.avoid.narrowed().into_iter().chain([Avoid::default()]).filter(|_| may_relent);
-            let mut choices = [first.avoid.clone()].into_iter().chain(milder);
+            let mut choices =
+                first.avoid.choices().chain([Avoid::default()]).filter(|it| may_relent || *it == first.avoid);
             if let Some(avoid) = choices.find(|avoid| self.launch(stage, count, avoid)).filter(|it| *it != first.avoid)
             {
                 self.progress.stages[stage].relent(first, avoid);
@@ -101,8 +105,7 @@ impl Tending<'_> {
             let mut ledger = self.cluster.ledger_without(&worker, avoid);
             let mut room = ledger.free();
             room.cores = headroom.cores.min(room.cores.into()) as u32;
-            let most = u64::from(profile.slots_in(&room)).min(headroom.slots);
-            let slots = most.min(profile.slots_kept_for(wanted.min(most) as u32).into()) as u32;
+            let slots = profile.slots_for(wanted, &room, headroom.slots);
             if slots == 0 {
                 break;
             }

@@ -45,15 +45,15 @@ impl Tending<'_> {
             .filter(|it| !self.progress.stages[*it].strikes.contains_key(worker))
             .collect();
         for &heir in heirs.iter().filter(|heir| load == 0 && states[**heir] == StageState::Active) {
-            let fits_cap = stages[heir].max_cores.is_none() || self.headroom(heir).cores >= room.cores.into();
-            let Some((wanted, None)) = self.shortfall(heir).filter(|_| fits_cap) else { continue };
+            let headroom = self.headroom(heir);
+            let Some((wanted, None)) = self.shortfall(heir).filter(|_| headroom.cores >= room.cores.into()) else {
+                continue;
+            };
             if !self.is_shrinking(index) {
-                let (profile, most) = (&stages[heir].profile, self.headroom(heir).slots);
-                let most = most.min(profile.slots_in(&room).into());
-                let slots = most.min(profile.slots_kept_for(wanted.min(most) as u32).into());
+                let slots = stages[heir].profile.slots_for(wanted, &room, headroom.slots);
                 self.assignment(index).lingers_until = None;
                 self.order(index, Order::Begin(heir));
-                self.order(index, Order::Keep(slots as u32));
+                self.order(index, Order::Keep(slots));
                 self.deal(heir);
             }
             return;

@@ -49,11 +49,14 @@ impl Tending<'_> {
     }
 
     fn fail(&mut self, index: u32, failure: TaskFailure) {
-        let assignment = self.assignment(index);
-        let stage = assignment.stage;
-        if let Some((past, _)) = assignment.remove(&TaskSet::range(failure.task, failure.task)).pop() {
-            self.progress.fail(self.now, self.job, stage, &self.app.executors[index as usize].worker, past, failure);
+        if let Some((past, _)) = self.assignment(index).remove(&TaskSet::range(failure.task, failure.task)).pop() {
+            self.record_failure(index, past, failure);
         }
+    }
+
+    fn record_failure(&mut self, index: u32, past: Attempt, failure: TaskFailure) {
+        let stage = self.assignment(index).stage;
+        self.progress.fail(self.now, self.job, stage, &self.app.executors[index as usize].worker, past, failure);
     }
 
     fn return_unstarted(&mut self, index: u32) {
@@ -78,14 +81,7 @@ impl Tending<'_> {
                 }
                 _ => {
                     let failure = TaskFailure { task, exit: exit.clone(), grant, stderr: String::new() };
-                    self.progress.fail(
-                        self.now,
-                        self.job,
-                        stage,
-                        &self.app.executors[index as usize].worker,
-                        past,
-                        failure,
-                    );
+                    self.record_failure(index, past, failure);
                 }
             }
         }

@@ -41,8 +41,7 @@ impl Tending<'_> {
             if vacancies.is_empty() {
                 break;
             }
-            let mut choices = [attempt.avoid.clone()].into_iter().chain(attempt.avoid.narrowed());
-            let (avoid, slots) = choices
+            let (avoid, slots) = (attempt.avoid.choices())
                 .find_map(|avoid| self.prospect(stage, &avoid, &vacancies).map(|slots| (avoid, slots)))
                 .unwrap_or((Avoid::default(), IdleSlots::Fill));
             verdict = if slots == IdleSlots::MakeWay { slots } else { verdict };
@@ -65,17 +64,17 @@ impl Tending<'_> {
     /// Whether the stage has or can get a place that avoids this, and what that takes.
     fn prospect(&self, stage: usize, avoid: &Avoid, vacancies: &[Vacancy]) -> Option<IdleSlots> {
         let profile = &self.job.stages()[stage].profile;
-        let mut wanted = profile.smallest_executor();
+        let (mut wanted, headroom) = (profile.smallest_executor(), self.headroom(stage));
         if self.has_other_place(stage, avoid)
             || self.is_about_to_free(stage)
-            || (self.may_grow(stage) && self.place(stage, &wanted, avoid).is_some())
+            || (headroom.allows(&wanted) && self.place(stage, &wanted, avoid).is_some())
         {
             return Some(IdleSlots::Fill);
         }
         if avoid.0.values().any(|devices| !devices.is_empty()) {
             wanted = Request { resources: wanted.resources, ..Request::default() };
         }
-        let may_add = self.headroom(stage).executors > 0;
+        let may_add = headroom.executors > 0;
         let would_shrink = |Vacancy { index, .. }: &Vacancy| match &self.progress.assignments[index] {
             empty if empty.load() == 0 => true,
             busy => may_add && profile.slots_kept_for(busy.load() as u32) < busy.slots,
@@ -104,8 +103,7 @@ impl Tending<'_> {
     fn vacancy(&self, index: u32) -> Vacancy {
         let (executor, assignment) = (self.executor(index), &self.progress.assignments[&index]);
         let amounts = &self.job.stages()[assignment.stage].profile.task().resources;
-        let mut pool = TaskPool::new(&executor.grant);
-        assignment.running.values().for_each(|task| pool.hold(task));
+        let mut pool = TaskPool::beside(&executor.grant, assignment.running.values());
         // With a slot idle, every task that it has heard of is running. The others start in the order given.
         for order in &assignment.orders {
             let Order::Run(tasks, attempt) = order else { continue };
