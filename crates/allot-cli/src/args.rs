@@ -132,6 +132,11 @@ pub(crate) enum Command {
     Submit(SubmitArgs),
     /// Run again those tasks of an array or a job that did not succeed
     Rerun(RerunArgs),
+    /// Run a Spark application on the cluster; takes the options of spark-submit
+    SparkSubmit,
+    /// Set Spark up so that its own programs take a spark+allot:// master
+    #[command(subcommand)]
+    Spark(SparkCommand),
     /// Run a master and a worker on this machine
     Local(LocalArgs),
     #[command(flatten)]
@@ -166,6 +171,33 @@ pub(crate) enum Command {
 }
 
 #[derive(Debug, Subcommand)]
+pub(crate) enum SparkCommand {
+    /// Build the driver's plug-in, and put it among Spark's jars
+    Install {
+        #[command(flatten)]
+        spark_home: SparkHome,
+        /// Write it to this file instead, for spark.driver.extraClassPath
+        #[arg(long, value_name = "FILE")]
+        jar: Option<PathBuf>,
+    },
+    /// Take the plug-in from among Spark's jars
+    Uninstall {
+        #[command(flatten)]
+        spark_home: SparkHome,
+    },
+    /// What the plug-in starts to talk to the master
+    #[command(hide = true)]
+    Bridge,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SparkHome {
+    /// Which Spark [default: $SPARK_HOME, else the one on the PATH]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) spark_home: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
 pub(crate) enum Query {
     /// Show totals for the cluster
     Status(Format),
@@ -191,6 +223,25 @@ pub(crate) enum Query {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Give a worker no new work, have Spark's executors leave it, and wait until it is empty
+    Drain {
+        #[command(flatten)]
+        worker: OneWorker,
+        /// Return as soon as the master has the request
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// Let a drained worker take work again
+    Uncordon(OneWorker),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OneWorker {
+    /// The worker's id or host name
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub(crate) worker: String,
+    #[command(flatten)]
+    pub(crate) format: Format,
 }
 
 #[derive(Debug, Args)]
@@ -222,6 +273,9 @@ pub(crate) struct LogsArgs {
     /// Only this stage of a job
     #[arg(long, value_name = "NAME")]
     pub(crate) stage: Option<String>,
+    /// Only this executor of a Spark application, or this attempt of a command, from 0
+    #[arg(long, value_name = "N", conflicts_with_all = ["task", "stage", "tag"])]
+    pub(crate) executor: Option<u32>,
     /// Begin each line with the number of its task
     #[arg(long)]
     pub(crate) tag: bool,

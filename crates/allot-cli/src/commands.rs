@@ -1,5 +1,6 @@
 //! `allot`: picks the subcommand, and carries out those that are a call or two to the master.
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use allot_client::{Client, ClientError};
@@ -9,18 +10,29 @@ use clap::{CommandFactory, Parser};
 use serde_json::Value;
 use tokio::runtime::Builder;
 
-use crate::args::{self, ClientArgs, Command, Format, OneApp, Query, RerunArgs};
+use crate::args::{self, ClientArgs, Command, Format, OneApp, OneWorker, Query, RerunArgs};
 use crate::failure::{self, OWN_FAILURE, Usage, conclude};
 use crate::following::{self, Closed, Following};
 use crate::launch::{self, Work};
-use crate::{check, json, local, logs, plan, profile, run, signals, submit, tables, terminal, yarn};
+use crate::{check, draining, json, local, logs, plan, profile, run, signals, spark, submit, tables, terminal, yarn};
+
+/// What follows `spark-submit` is Spark's, although some of its options have the names of ours.
+fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
+    let is_the_command = |end: &usize| {
+        ClientArgs::try_parse_from(&words[..*end]).is_ok_and(|args| matches!(args.command, Command::SparkSubmit))
+    };
+    let end = words.iter().position(|word| word == "spark-submit").map(|at| at + 1).filter(is_the_command);
+    let rest = words.split_off(end.unwrap_or(words.len()));
+    (words, rest)
+}
 
 /// Runs `allot`.
 pub fn client_main() -> ExitCode {
     if let Some(status) = allot_worker::become_executor_if_asked() {
         return status;
     }
-    let args = match ClientArgs::try_parse() {
+    let (words, for_spark) = split_off_spark_submit(std::env::args_os().collect());
+    let args = match ClientArgs::try_parse_from(words) {
         Ok(args) => args,
         Err(error) => {
             let lenient = ClientArgs::command().ignore_errors(true).try_get_matches().ok();
@@ -36,7 +48,7 @@ pub fn client_main() -> ExitCode {
     let status = conclude(
         Builder::new_current_thread(),
         if passes_status_on { |_| OWN_FAILURE } else { failure::status },
-        dispatch(args),
+        dispatch(args, for_spark),
     );
     if !is_daemon {
         signals::die_if_ctrl_c_was_pressed();
@@ -48,11 +60,14 @@ pub(crate) async fn connect(masters: &[MasterAddress]) -> Result<Client, ClientE
     Client::connect(masters, |news| terminal::say(news)).await
 }
 
-async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyhow::Result<u8> {
+async fn dispatch(
+    ClientArgs { command, master, settings }: ClientArgs,
+    for_spark: Vec<OsString>,
+) -> anyhow::Result<u8> {
     let needs_master = match &command {
         Command::Run(args) => !args.launch.local,
         Command::Submit(args) => !args.launch.local,
-        command => matches!(command, Command::Query(_) | Command::Rerun(_)),
+        command => matches!(command, Command::Query(_) | Command::Rerun(_) | Command::SparkSubmit),
     };
     if master.is_some() && !needs_master {
         return Err(Usage("--master was given, but this command uses no other master; leave it out".into()).into());
@@ -67,6 +82,13 @@ async fn dispatch(ClientArgs { command, master, settings }: ClientArgs) -> anyho
             let masters = args::load(&sources(&[Role::Client]))?.masters()?;
             return launch::send(&masters, Work::Rerun(request), &follow, submit::status).await;
         }
+        Command::SparkSubmit if !settings.conf.is_empty() || settings.properties_file.is_some() => {
+            return Err(
+                Usage("--conf and --properties-file are Spark's here; put them after spark-submit".into()).into()
+            );
+        }
+        Command::SparkSubmit => return spark::submit(for_spark, sources(&[Role::Client])).await,
+        Command::Spark(command) => spark::manage(command).await?,
         Command::Local(args) => return local::local(args, &settings).await,
         Command::Query(query) => {
             let masters = args::load(&sources(&[Role::Client]))?.masters()?;
@@ -88,7 +110,7 @@ fn present<T: ?Sized>(format: &Format, value: &T, json: fn(&T) -> Value, text: f
     Ok(0)
 }
 
-async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
+pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
     let why = |app: &Application| terminal::plain_lines(following::reason(app));
     match query {
         Query::Status(format) => present(&format, &client.status().await?, json::status, tables::status),
@@ -108,6 +130,12 @@ async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
                 terminal::print_json(&json::app(&app))?;
             }
             Ok(following::exit_status(&app, false))
+        }
+        Query::Drain { worker: OneWorker { worker, format }, no_wait } => {
+            present(&format, &draining::drain(client, &worker, no_wait).await?, json::worker, tables::worker)
+        }
+        Query::Uncordon(OneWorker { worker, format }) => {
+            present(&format, &client.uncordon(&worker).await?, json::worker, tables::worker)
         }
         Query::Kill { app: OneApp { id, format }, no_wait } => {
             let app = client.kill(&id).await?;

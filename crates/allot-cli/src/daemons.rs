@@ -45,6 +45,10 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
 
 /// Runs `allot-worker`.
 pub fn worker_main() -> ExitCode {
+    // A Spark driver on a worker reaches the worker's own program through a link of this name.
+    if std::env::args_os().next().is_some_and(|name| std::path::Path::new(&name).ends_with("allot")) {
+        return crate::client_main();
+    }
     allot_worker::become_executor_if_asked()
         .unwrap_or_else(|| conclude(Builder::new_current_thread(), failure::status, worker(WorkerArgs::parse())))
 }

@@ -23,6 +23,7 @@ pub(crate) fn status(error: &anyhow::Error) -> u8 {
     let is_bad_input = error.is::<Usage>()
         || error.is::<ConfigError>()
         || error.is::<TextError>()
+        || matches!(error.downcast_ref(), Some(allot_spark::SparkError::Usage(_)))
         || error.is::<DiscoveryError>()
         || matches!(error.downcast_ref(), Some(ClientError::BadRequest(_) | ClientError::Refused(_)))
         || matches!(

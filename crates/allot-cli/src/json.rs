@@ -56,17 +56,19 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> Value {
     })
 }
 
+pub(crate) fn worker(worker: &v1::Worker) -> Value {
+    let mut value = inventory(&worker.inventory.clone().unwrap_or_default());
+    value["id"] = json!(worker.id);
+    value["host"] = json!(worker.host);
+    value["state"] = json!(word(worker.state().as_str_name()));
+    value["connected"] = json!(worker.connected);
+    value["used"] =
+        json!({"cores": worker.used_cores, "memory_mib": worker.used_memory_mib, "resources": worker.used_resources});
+    value
+}
+
 pub(crate) fn workers(workers: &[v1::Worker]) -> Value {
-    let one = |worker: &v1::Worker| {
-        let mut value = inventory(&worker.inventory.clone().unwrap_or_default());
-        value["id"] = json!(worker.id);
-        value["host"] = json!(worker.host);
-        value["state"] = json!(word(worker.state().as_str_name()));
-        value["connected"] = json!(worker.connected);
-        value["used"] = json!({"cores": worker.used_cores, "memory_mib": worker.used_memory_mib, "resources": worker.used_resources});
-        value
-    };
-    workers.iter().map(one).collect()
+    workers.iter().map(worker).collect()
 }
 
 pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> Value {
@@ -166,6 +168,27 @@ fn add_job(value: &mut Value, job: &v1::JobStatus) {
     value["failures"] = job.failures.iter().map(failure).collect();
 }
 
+pub(crate) fn dismissal(executor: &v1::Executor) -> Option<&'static str> {
+    match executor.dismissal() {
+        v1::Dismissal::Unspecified => None,
+        v1::Dismissal::Unwanted => Some("unwanted"),
+        v1::Dismissal::WorkerLost => Some("worker_lost"),
+        v1::Dismissal::Drain => Some("drain"),
+    }
+}
+
+fn add_driven(value: &mut Value, driven: &v1::DrivenStatus) {
+    let target = |it: &v1::ExecutorTarget| {
+        let v1::Request { cores, memory_mib, resources } = it.request.clone().unwrap_or_default();
+        let cores = (cores > 0).then_some(cores);
+        json!({"profile": it.profile_id, "count": it.count, "cores": cores, "memory_mib": memory_mib, "resources": resources})
+    };
+    let if_any = |text: &str| json!((!text.is_empty()).then_some(text));
+    value["targets"] = driven.targets.iter().map(target).collect();
+    value["max_cores"] = json!(driven.max_cores);
+    (value["ui_url"], value["driver"]) = (if_any(&driven.ui_url), if_any(&driven.driver_app_id));
+}
+
 pub(crate) fn why(app: &v1::Application) -> Value {
     let reason = reason(app);
     json!({"id": app.id, "state": app.state().word(), "reason": reason.summary, "details": reason.details})
@@ -178,6 +201,10 @@ pub(crate) fn app(app: &v1::Application) -> Value {
         value["worker"] = json!(executor.worker_id);
         value["state"] = json!(word(executor.state().as_str_name()));
         value["exit"] = exit(executor.exit.as_ref());
+        if app.driven.is_some() {
+            value["profile"] = json!(executor.profile_id);
+            value["dismissal"] = json!(dismissal(executor));
+        }
         value
     };
     let request = app.request.clone().unwrap_or_default();
@@ -197,6 +224,7 @@ pub(crate) fn app(app: &v1::Application) -> Value {
         "ended_unix_ms": app.ended_unix_ms,
     });
     app.job.iter().for_each(|job| add_job(&mut value, job));
+    app.driven.iter().for_each(|driven| add_driven(&mut value, driven));
     value
 }
 

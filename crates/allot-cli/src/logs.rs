@@ -5,9 +5,10 @@ use allot_proto::v1::{Application, ReadLogsRequest, ReadLogsResponse};
 use serde_json::json;
 
 use crate::args::LogsArgs;
+use crate::failure::Usage;
 use crate::following::{self, Following};
 use crate::task_logs::{Selection, TaskLogs};
-use crate::terminal;
+use crate::{executor_logs, terminal};
 
 /// What was collected instead of printed, and an error if part of the output is missing.
 type Read = (Option<ReadLogsResponse>, anyhow::Result<()>);
@@ -38,10 +39,17 @@ pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()>
             None => {}
         }
     }
-    if args.follow {
+    let by_executor = app.driven.is_some() || args.executor.is_some();
+    if by_executor && app.job.is_some() {
+        return Err(Usage(format!("{} is a job; choose with --stage and --task instead of --executor", app.id)).into());
+    } else if args.follow && !by_executor {
         return Following::new(client, app).with_output(selection).await.map(drop);
     }
-    let (collected, result) = if app.job.is_some() && !app.executors.is_empty() {
+    let (collected, result) = if by_executor {
+        let mut collected = json.then(Default::default);
+        let result = executor_logs::read(client, &app, args.executor, args.follow, &mut collected).await;
+        (collected, result)
+    } else if app.job.is_some() && !app.executors.is_empty() {
         let logs = TaskLogs::new(client, selection, json);
         logs.read(&app).await?;
         logs.finish(&app)

@@ -7,7 +7,7 @@ use allot_proto::v1;
 use comfy_table::Table;
 
 use crate::following::reason;
-use crate::json::word;
+use crate::json::{dismissal, word};
 use crate::summary;
 use crate::terminal::plain;
 
@@ -103,7 +103,7 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
         let devices = inventory.resources.iter().map(|(name, list)| (name, list.devices.len() as u64));
         let resources = devices.chain(inventory.quantities.iter().map(|(name, it)| (name, it.count)));
         let used = |name: &String| number(worker.used_resources.get(name).copied().unwrap_or(0.0));
-        let is_away = worker.state() == v1::WorkerState::Alive && !worker.connected;
+        let is_away = worker.state() != v1::WorkerState::Lost && !worker.connected;
         vec![
             worker.id.clone(),
             worker.host.clone(),
@@ -114,6 +114,10 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
         ]
     };
     table(&["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"], workers.iter().map(row))
+}
+
+pub(crate) fn worker(worker: &v1::Worker) -> String {
+    workers(std::slice::from_ref(worker))
 }
 
 pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> String {
@@ -142,7 +146,27 @@ fn needs(stage: &v1::StageStatus) -> String {
     joined(stage.profile.clone().and_then(|it| ResourceProfile::try_from(it).ok()).map(|it| it.task().to_string()))
 }
 
+fn executor_shape(target: &v1::ExecutorTarget) -> String {
+    let wire = target.request.clone().unwrap_or_default();
+    let text = joined(Request::try_from(wire.clone()).ok().map(|it| it.to_string()));
+    if wire.cores == 0 { text.replacen("1 core", "all free cores", 1) } else { text }
+}
+
+fn driven_rows(driven: &v1::DrivenStatus) -> Vec<Vec<String>> {
+    let target = |it: &v1::ExecutorTarget| {
+        let count = it.count.map_or("as many as fit".into(), |count| format!("{count} wanted"));
+        vec![format!("profile {}", it.profile_id), format!("{count}, each with {}", executor_shape(it))]
+    };
+    let cap = driven.max_cores.map(|cores| cores.to_string()).unwrap_or_default();
+    let facts = [("most cores", cap), ("driver", driven.driver_app_id.clone()), ("driver's UI", driven.ui_url.clone())];
+    let facts = facts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| vec![name.into(), text]);
+    driven.targets.iter().take(ROWS_SHOWN).map(target).chain(facts).collect()
+}
+
 fn request(app: &v1::Application) -> String {
+    if let Some(first) = app.driven.as_ref().and_then(|driven| driven.targets.first()) {
+        return format!("{} an executor", executor_shape(first));
+    }
     match app.job.as_ref().map(|job| job.stages.as_slice()) {
         Some([only]) => format!("{} a task", needs(only)),
         Some(stages) => format!("{} stages", stages.len()),
@@ -175,6 +199,14 @@ pub(crate) fn apps(apps: &[v1::Application]) -> String {
     table(&["ID", "NAME", "STATE", "TIME", "REQUEST", "DETAIL"], apps.iter().map(row))
 }
 
+/// How an executor of a driven application ended, or why it is going.
+fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
+    let exit =
+        executor.exit.clone().filter(|_| app.driven.is_some()).map(|exit| allot_core::Exit::from(exit).to_string());
+    let fate = dismissal(executor).map(|word| word.replace('_', " ")).or(exit);
+    fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
+}
+
 pub(crate) fn app(app: &v1::Application) -> String {
     let row = |name: &str, text: String| vec![name.to_owned(), text];
     let time = |name, unix_ms: Option<u64>| {
@@ -187,7 +219,8 @@ pub(crate) fn app(app: &v1::Application) -> String {
         (!app.argv.is_empty())
             .then(|| row("command", shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default())),
     );
-    rows.extend([row("directory", app.directory.clone()), row("request", request(app))]);
+    rows.extend((!app.directory.is_empty()).then(|| row("directory", app.directory.clone())));
+    rows.extend(app.driven.as_ref().map_or_else(|| vec![row("request", request(app))], driven_rows));
     if let Some([only]) = app.job.as_ref().map(|job| job.stages.as_slice()) {
         rows.extend((only.time_limit_ms > 0).then(|| {
             row("time limit", humantime::format_duration(Duration::from_millis(only.time_limit_ms)).to_string())
@@ -201,11 +234,12 @@ pub(crate) fn app(app: &v1::Application) -> String {
         (count > ROWS_SHOWN).then(|| row("", format!("and {} more; --json lists them", count - ROWS_SHOWN)))
     };
     // The executors that a job no longer has are many, and of little interest.
-    let is_shown = |it: &&v1::Executor| app.job.is_none() || it.state() != v1::ExecutorState::Ended;
+    let keeps_ended = app.job.is_none() && (app.driven.is_none() || app.executors.len() <= ROWS_SHOWN);
+    let is_shown = |it: &&v1::Executor| keeps_ended || it.state() != v1::ExecutorState::Ended;
     for executor in app.executors.iter().filter(is_shown).take(ROWS_SHOWN) {
         let (state, place) =
             (word(executor.state().as_str_name()), summary::place(&executor.worker_id, executor.grant.as_ref()));
-        rows.push(row(&format!("executor {}", executor.index), format!("{state} on {place}")));
+        rows.push(row(&format!("executor {}", executor.index), format!("{state} on {place}{}", fate(app, executor))));
     }
     rows.extend(more(app.executors.iter().filter(is_shown).count()));
     let Some(job) = &app.job else { return table(&[], rows) };

@@ -41,7 +41,9 @@ impl Selection {
                 Usage(format!("{} has no stage {}; its stages are: {}", app.id, quoted(name), listed()))
             })? as u32),
         };
-        if app.job.is_none() && (tag || task.is_some_and(|task| task > 0)) {
+        if app.driven.is_some() && (tag || task.is_some()) {
+            return Err(Usage(format!("the tasks of {} are known only to its driver; choose with --executor", app.id)));
+        } else if app.job.is_none() && (tag || task.is_some_and(|task| task > 0)) {
             return Err(Usage(format!("{} is a single command, which is task 0; leave --task and --tag out", app.id)));
         }
         Ok(Self { stage, task, tag })

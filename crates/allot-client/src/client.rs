@@ -9,7 +9,7 @@ use allot_proto::v1::{self, Application};
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use crate::{AppWatch, Backoff, ClientError, Connection, LogReader, TaskLogReader};
+use crate::{AppWatch, Backoff, ClientError, Connection, Driver, LogReader, TaskLogReader};
 
 /// How long an answer may take, and how long a change is tried again after it was cut off.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -57,9 +57,18 @@ impl Client {
         masters: &[MasterAddress],
         notice: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, ClientError> {
-        let connection = Connection::new(masters);
-        connection.channel().await?;
-        Ok(Self { connection, notice: Arc::new(notice), noticed_at: Arc::default() })
+        let client = Self::new(masters, notice);
+        client.reach().await.map(|()| client)
+    }
+
+    /// Like [`Self::connect`], but it connects only when it is first used.
+    pub fn new(masters: &[MasterAddress], notice: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { connection: Connection::new(masters), notice: Arc::new(notice), noticed_at: Arc::default() }
+    }
+
+    /// Connects if it has not, or fails at once.
+    pub async fn reach(&self) -> Result<(), ClientError> {
+        self.connection.channel().await.map(drop)
     }
 
     pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {
@@ -170,6 +179,21 @@ impl Client {
         Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
     }
 
+    /// Asks for a worker to be emptied, and returns without waiting for that.
+    pub async fn drain(&self, worker: &str) -> Result<v1::Worker, ClientError> {
+        let call =
+            |mut stub: Stub| self.promptly(async move { stub.drain(v1::DrainRequest { worker: worker.into() }).await });
+        Ok(self.call(PATIENCE, call).await?.worker.unwrap_or_default())
+    }
+
+    /// Lets a drained worker take work again.
+    pub async fn uncordon(&self, worker: &str) -> Result<v1::Worker, ClientError> {
+        let call = |mut stub: Stub| {
+            self.promptly(async move { stub.uncordon(v1::UncordonRequest { worker: worker.into() }).await })
+        };
+        Ok(self.call(PATIENCE, call).await?.worker.unwrap_or_default())
+    }
+
     /// Totals for the cluster.
     pub async fn status(&self) -> Result<v1::GetStatusResponse, ClientError> {
         self.query(|mut stub| async move { stub.get_status(v1::GetStatusRequest {}).await }).await
@@ -210,6 +234,11 @@ impl Client {
     pub async fn write_stdin(&self, request: &v1::WriteStdinRequest) -> Result<v1::WriteStdinResponse, ClientError> {
         let call = |mut stub: Stub| async move { stub.write_stdin(request.clone()).await };
         self.call(Duration::MAX, call).await
+    }
+
+    /// Steers a driven application that has been submitted.
+    pub fn drive(&self, app_id: &str) -> Driver {
+        Driver::new(self.clone(), app_id.into())
     }
 
     /// Follows one application.

@@ -2,12 +2,14 @@
 
 mod client;
 mod connection;
+mod drive;
 mod error;
 mod retry;
 mod streams;
 
 pub use client::Client;
 pub use connection::Connection;
+pub use drive::Driver;
 pub use error::ClientError;
 pub use retry::Backoff;
 pub use streams::{AppWatch, LogReader, TaskLogReader};

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use allot_core::{
-    Amount, DrivenDemand, ExecutorResource, Mib, ProfileBuilder, ProfileDefaults, Request, ResourceName,
-    ResourceProfile,
+    Amount, ExecutorResource, Mib, ProfileBuilder, ProfileDefaults, Request, ResourceName, ResourceProfile,
 };
 
 use crate::sources::Origin;
@@ -98,18 +97,6 @@ impl Settings {
         Ok(JobSettings { profile: profile.build()?, ..job })
     }
 
-    /// A Spark application's view.
-    pub fn driven(&self) -> Result<DrivenDemand, ConfigError> {
-        let amounts = self.executor_amounts()?.into_iter().filter(|(_, count)| count.value > 0);
-        Ok(DrivenDemand {
-            executor_cores: self.optional(&keys::EXECUTOR_CORES)?,
-            executor_memory: self.optional(&keys::EXECUTOR_MEMORY)?.unwrap_or(Mib(1024)),
-            executor_resources: amounts.map(|(name, count)| (name, Amount::Whole(count.value))).collect(),
-            max_cores: self.optional(&keys::MAX_CORES)?,
-            max_executors: self.optional(&keys::INSTANCES)?,
-        })
-    }
-
     /// A Spark application's default profile, and the settings that bear on its other profiles.
     pub fn profile_defaults(&self) -> Result<ProfileDefaults, ConfigError> {
         let amount = &keys::TASK_AMOUNT.spec;
@@ -145,7 +132,7 @@ impl Settings {
     }
 
     /// Under Spark's own keys, or under those for YARN.
-    fn executor_amounts(&self) -> Result<BTreeMap<ResourceName, Located<u64>>, ConfigError> {
+    pub(crate) fn executor_amounts(&self) -> Result<BTreeMap<ResourceName, Located<u64>>, ConfigError> {
         self.require_suffixes(&keys::EXECUTOR_AMOUNT.spec)?;
         let mut amounts = self.by_resource(&keys::EXECUTOR_AMOUNT)?;
         for (name, theirs) in self.yarn_executor_amounts()? {

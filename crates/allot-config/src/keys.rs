@@ -6,7 +6,7 @@ use std::time::Duration;
 use allot_core::{Amount, Cpus, Mib, SelectionPolicy, YarnAmount};
 use regex_lite::Regex;
 
-use self::Role::{Client, Command, Driven, Master, Profile, Worker, Yarn};
+use self::Role::{Client, Command, Driven, Driver, Master, Profile, Worker, Yarn};
 use crate::values;
 
 /// Who reads a key.
@@ -20,8 +20,10 @@ pub enum Role {
     Client,
     /// `allot run` and `allot submit`, for what they submit.
     Command,
-    /// `allot plan`, for a Spark application and the master that places it.
+    /// A Spark application, running or in `allot plan`.
     Driven,
+    /// Whoever submits a Spark driver in cluster mode.
+    Driver,
     /// `allot profile`.
     Profile,
     /// `allot yarn`.
@@ -117,12 +119,9 @@ macro_rules! table {
     };
 }
 
-const PLAN_ONLY: Option<(&[Role], &str)> =
-    Some((&[Master], "commands are always packed best fit; it shapes Spark applications in `allot plan`"));
 const NO_PORT: &str = "a worker opens no port";
 const NO_AUTH: &str = "this version has no authentication";
 const ONE_MASTER: &str = "this version runs one master";
-const NO_SPARK: &str = "this version does not run Spark drivers or executors";
 
 table! {
     read {
@@ -144,8 +143,31 @@ table! {
             otherwise: "`master` in the state folder";
         RETAINED: u32 = "spark.deploy.retainedApplications", positive, [Master],
             "How many ended applications are remembered.", default: Some("10000");
+        DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Master, Driven],
+            "The cap on cores for a Spark application that sets none.", otherwise: "no limit";
+        SPREAD_OUT: bool = "spark.deploy.spreadOutApps", flag, [Master, Driven],
+            "Spread a Spark application over workers, instead of filling one before the next.",
+            default: Some("true"), older: Some("spark.deploy.spreadOut");
+        SELECTION: SelectionPolicy = "spark.deploy.workerSelectionPolicy", selection, [Master, Driven],
+            "The order of workers for it: `CORES_FREE_ASC`, `CORES_FREE_DESC`, `MEMORY_FREE_ASC`, `MEMORY_FREE_DESC` or \
+             `WORKER_ID`.", default: Some("CORES_FREE_DESC");
+        SPARE_ACCELERATORS: bool = "spark.allot.deploy.spareAccelerators", flag, [Master, Driven],
+            "Place a Spark application that needs no device on workers with devices only when the others are full.",
+            default: Some("false");
+        EXECUTOR_RETRIES: Option<u32> = "spark.deploy.maxExecutorRetries", limit, [Master],
+            "A Spark application fails when this many executors in a row have failed and none is up; -1 never.",
+            default: Some("10");
+        DRIVER_TIMEOUT: Duration = "spark.allot.master.driverTimeout", timeout, [Master],
+            "Silence after which a driver is taken to be dead, and its executors are stopped.", default: Some("60s");
+        REST: bool = "spark.master.rest.enabled", flag, [Master], "Take Spark's REST submissions.",
+            default: Some("false");
+        REST_PORT: u16 = "spark.master.rest.port", port, [Master], "The port for them; 0 picks a free one.",
+            default: Some("6066");
+        REST_FILTERS: String = "spark.master.rest.filters", text, [Master],
+            "Refused while REST submissions are on, since the filters would protect nothing.";
 
-        WORKER_HOST: String = "spark.allot.worker.host", host, [Worker], "The name that the worker is shown under.",
+        WORKER_HOST: String = "spark.allot.worker.host", host, [Worker],
+            "The name that the worker is shown under. If it is set, Spark's processes listen on it.",
             otherwise: "the host name", flag: Some("--host"), variables: &["SPARK_LOCAL_HOSTNAME", "SPARK_LOCAL_IP"];
         WORKER_CORES: u32 = "spark.allot.worker.cores", cores, [Worker], "Cores to offer.",
             otherwise: "all", flag: Some("--cores"), variables: &["SPARK_WORKER_CORES"];
@@ -176,8 +198,13 @@ table! {
         ALLOW_ROOT: bool = "spark.allot.worker.allowRoot", flag, [Worker],
             "Let the worker, and so all its work, run as root. Implied by `allot local` and `--local`.",
             default: Some("false");
-        REDACTION: Regex = "spark.redaction.regex", pattern, [Worker],
-            "`--check` hides the values of the keys that match.",
+        SPARK_HOMES: Vec<PathBuf> = "spark.allot.worker.sparkHome", paths, [Worker],
+            "Where Spark is; a comma list for several versions. The driver's path is tried after these.",
+            variables: &["SPARK_HOME"];
+        LOCAL_DIRS: Vec<PathBuf> = "spark.local.dir", paths, [Worker], "Folders for Spark's shuffle files.",
+            otherwise: "as `spark-env.sh` says, else in the work directory", variables: &["SPARK_LOCAL_DIRS"];
+        REDACTION: Regex = "spark.redaction.regex", pattern, [Worker, Driven],
+            "`--check` hides the values of the keys that match, and what matches stays off Spark's command lines.",
             default: Some("(?i)secret|password|token|access[.]?key");
 
         MASTERS: String = "spark.master", text, [Worker, Client],
@@ -188,7 +215,7 @@ table! {
             "`off` is plain text with no credential, and is refused beyond loopback. This version has no \
              authentication, so `token` gets a warning and protects nothing.", default: Some("token");
 
-        WAIT_FOR_WORKERS: bool = "spark.allot.waitForWorkers", flag, [Command],
+        WAIT_FOR_WORKERS: bool = "spark.allot.waitForWorkers", flag, [Command, Driven, Driver],
             "Queue a request that no known worker could ever hold, instead of refusing it.", default: Some("false");
         MAX_FAILURES: u32 = "spark.task.maxFailures", positive, [Command],
             "How often a task may fail in all. `--retries N` is N + 1 of these, and wins.", default: Some("1");
@@ -225,26 +252,24 @@ table! {
             otherwise: "no limit";
         MAX_CORES: u32 = "spark.cores.max", positive, [Command, Driven], "The most cores, all executors together.",
             otherwise: "no limit; `spark.deploy.defaultCores` for a Spark application";
-        DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Driven],
-            "The cap for an application that sets none.", otherwise: "no limit", idle: PLAN_ONLY;
-        SPREAD_OUT: bool = "spark.deploy.spreadOutApps", flag, [Driven],
-            "Spread an application over workers, instead of filling one before the next.",
-            default: Some("true"), older: Some("spark.deploy.spreadOut"), idle: PLAN_ONLY;
-        SELECTION: SelectionPolicy = "spark.deploy.workerSelectionPolicy", selection, [Driven],
-            "The order of workers: `CORES_FREE_ASC`, `CORES_FREE_DESC`, `MEMORY_FREE_ASC`, `MEMORY_FREE_DESC` or \
-             `WORKER_ID`.", default: Some("CORES_FREE_DESC"), idle: PLAN_ONLY;
-        SPARE_ACCELERATORS: bool = "spark.allot.deploy.spareAccelerators", flag, [Driven],
-            "Place an application that needs no device on workers with devices only when the others are full.",
-            default: Some("false"), idle: PLAN_ONLY;
+        EXECUTOR_SHARE: Amount = "spark.allot.executor.resource.{name}.share", share, [Driven],
+            "An executor that asks for one device holds only this part of it, such as `0.5`.", otherwise: "all of it";
+        NARROW_GPUS: bool = "spark.allot.narrowGpus", flag, [Driven, Driver],
+            "Hide other GPUs with `CUDA_VISIBLE_DEVICES`, and give Spark the addresses 0, 1 and so on.",
+            default: Some("false");
 
-        DYNAMIC_ALLOCATION: bool = "spark.dynamicAllocation.enabled", flag, [Profile],
+        DYNAMIC_ALLOCATION: bool = "spark.dynamicAllocation.enabled", flag, [Profile, Driven],
             "Lets a Spark application have profiles with executors of their own. Jobs always may.",
             default: Some("false");
         MERGE_CONFLICTS: bool = "spark.scheduler.resource.profileMergeConflicts", flag, [Profile],
             "Where profiles meet in one Spark stage, take the largest of each amount.", default: Some("false");
 
-        DEPLOY_MODE: bool = "spark.submit.deployMode", deploy_mode, [Yarn],
-            "In `cluster` mode the driver is the application master.", default: Some("client");
+        DEPLOY_MODE: bool = "spark.submit.deployMode", deploy_mode, [Driver, Yarn],
+            "In `cluster` mode the driver runs on a worker.", default: Some("client");
+        SUPERVISE: bool = "spark.driver.supervise", flag, [Driver],
+            "Start the driver again when it fails or its worker is lost.", default: Some("false");
+        WAIT_FOR_END: bool = "spark.standalone.submit.waitAppCompletion", flag, [Driver],
+            "Stay attached to the driver as `allot run` does, instead of printing its id.", default: Some("false");
         EXECUTOR_OVERHEAD_FACTOR: u64 = "spark.executor.memoryOverheadFactor", millionths, [Yarn],
             "An overhead that is not set is this part of the memory.", otherwise: "`0.1`";
         EXECUTOR_LEAST_OVERHEAD: Mib = "spark.executor.minMemoryOverhead", mib_or_size, [Yarn],
@@ -254,14 +279,14 @@ table! {
         OFF_HEAP: bool = "spark.memory.offHeap.enabled", flag, [Yarn], "Add the off-heap size to each executor.",
             default: Some("false");
         OFF_HEAP_SIZE: Mib = "spark.memory.offHeap.size", parse_memory, [Yarn], "That size.", default: Some("0");
-        DRIVER_CORES: u32 = "spark.driver.cores", cores, [Yarn], "In cluster mode.", default: Some("1");
-        DRIVER_MEMORY: Mib = "spark.driver.memory", parse_memory, [Yarn], "In cluster mode.", default: Some("1g");
+        DRIVER_CORES: u32 = "spark.driver.cores", cores, [Driver, Yarn], "Its cores.", default: Some("1");
+        DRIVER_MEMORY: Mib = "spark.driver.memory", parse_memory, [Driver, Yarn], "Its memory.", default: Some("1g");
         DRIVER_OVERHEAD: Mib = "spark.driver.memoryOverhead", mib_or_size, [Yarn], "As for an executor.",
             older: Some("spark.yarn.driver.memoryOverhead");
         DRIVER_OVERHEAD_FACTOR: u64 = "spark.driver.memoryOverheadFactor", millionths, [Yarn], "As for an executor.";
         DRIVER_LEAST_OVERHEAD: Mib = "spark.driver.minMemoryOverhead", mib_or_size, [Yarn], "As for an executor.";
-        DRIVER_AMOUNT: u64 = "spark.driver.resource.{name}.amount", offered, [Yarn],
-            "The driver's devices, requested in cluster mode.", older: Some("spark.driver.resource.{name}.count");
+        DRIVER_AMOUNT: u64 = "spark.driver.resource.{name}.amount", offered, [Driver, Yarn],
+            "Its devices.", older: Some("spark.driver.resource.{name}.count");
         YARN_DRIVER_AMOUNT: YarnAmount = "spark.yarn.driver.resource.{name}.amount", yarn_amount, [Yarn],
             "Its amount of another YARN type.";
         AM_CORES: u32 = "spark.yarn.am.cores", cores, [Yarn], "In client mode.", default: Some("1");
@@ -273,10 +298,9 @@ table! {
     idle {
         "spark.master.ui.port", [Master], "this version has no web UI",
             flag: Some("--webui-port"), variables: &["SPARK_MASTER_WEBUI_PORT"];
-        "spark.master.rest.*", [Master], NO_SPARK;
-        "spark.deploy.maxExecutorRetries", [Master], NO_SPARK;
-        "spark.deploy.retainedDrivers", [Master], NO_SPARK;
-        "spark.deploy.spreadOutDrivers", [Master], NO_SPARK;
+        "spark.master.rest.*", [Master], "REST is served on the master's own address, and needs no tuning";
+        "spark.deploy.retainedDrivers", [Master], "drivers count towards spark.deploy.retainedApplications";
+        "spark.deploy.spreadOutDrivers", [Master], "drivers are packed best fit, like other commands";
         "spark.deploy.zookeeper.*", [Master], ONE_MASTER;
         "spark.allot.etcd.*", [Master], ONE_MASTER;
         "spark.dead.worker.persistence", [Master], "a lost worker is remembered until it returns";
@@ -284,6 +308,7 @@ table! {
         "spark.allot.worker.port", [Worker], NO_PORT, flag: Some("--port"), variables: &["SPARK_WORKER_PORT"];
         "spark.worker.ui.port", [Worker], NO_PORT,
             flag: Some("--webui-port"), variables: &["SPARK_WORKER_WEBUI_PORT"];
+        "spark.shuffle.service.enabled", [Worker], "a worker runs no shuffle service";
         "spark.worker.cleanup.*", [Worker], "this version keeps logs until you delete them";
         "spark.worker.resource.{name}.vendor", [Worker], "vendors matter only on Kubernetes";
         "spark.resources.discoveryPlugin", [Worker], "Java plug-ins cannot run here; use a discovery script";

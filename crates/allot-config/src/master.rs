@@ -28,6 +28,10 @@ pub struct MasterSettings {
     pub port: u16,
     /// Silence after which a worker is lost.
     pub worker_timeout: Duration,
+    /// Silence after which a driver is taken to be dead.
+    pub driver_timeout: Duration,
+    /// The port for Spark's REST submissions, if those are taken.
+    pub rest_port: Option<u16>,
     /// Where state is kept.
     pub recovery: Recovery,
     /// How to schedule.
@@ -55,7 +59,15 @@ impl Settings {
             (false, _) => Recovery::None,
         };
         let worker_timeout = self.value(&keys::WORKER_TIMEOUT)?;
-        Ok(MasterSettings { host, port, worker_timeout, recovery, policy: self.policy()? })
+        let rest_port = self.value(&keys::REST)?.then(|| self.value(&keys::REST_PORT)).transpose()?;
+        let filters = self.entry(&keys::REST_FILTERS.spec, "").filter(|entry| !entry.value.is_empty());
+        if let Some(entry) = filters.filter(|_| rest_port.is_some()) {
+            let advice =
+                "Java filters cannot run here, so the port would be open to all; remove this setting to accept that";
+            return Err(entry.reject(&keys::REST_FILTERS.spec, advice));
+        }
+        let driver_timeout = self.value(&keys::DRIVER_TIMEOUT)?;
+        Ok(MasterSettings { host, port, worker_timeout, driver_timeout, rest_port, recovery, policy: self.policy()? })
     }
 
     /// The scheduling policy.
@@ -65,6 +77,7 @@ impl Settings {
             selection: self.value(&keys::SELECTION)?,
             default_cores: self.optional(&keys::DEFAULT_CORES)?,
             spare_accelerators: self.value(&keys::SPARE_ACCELERATORS)?,
+            max_executor_retries: self.value(&keys::EXECUTOR_RETRIES)?,
             max_waiting: self.value(&keys::MAX_WAITING)? as usize,
             retained: self.value(&keys::RETAINED)? as usize,
         })

@@ -5,12 +5,13 @@ use std::fmt::Write;
 use crate::Role;
 use crate::keys::{ALL, Spec};
 
-const SECTIONS: [(Role, &str); 7] = [
+const SECTIONS: [(Role, &str); 8] = [
     (Role::Master, "Master"),
     (Role::Worker, "Worker"),
     (Role::Client, "Client"),
     (Role::Command, "Commands and jobs"),
-    (Role::Driven, "Spark applications in `allot plan`"),
+    (Role::Driven, "Spark applications"),
+    (Role::Driver, "Spark drivers in cluster mode"),
     (Role::Profile, "`allot profile`"),
     (Role::Yarn, "`allot yarn`"),
 ];
@@ -33,7 +34,10 @@ pub fn reference_page() -> String {
     for (role, title) in SECTIONS {
         let _ = write!(page, "\n## {title}\n\n| Key | Also | Default | Meaning |\n|---|---|---|---|\n");
         let (is_brief, mut above) = (matches!(role, Role::Profile | Role::Yarn), Vec::new());
-        for spec in ALL.iter().filter(|spec| spec.is_for(&[role])) {
+        // `allot plan` reads the master's keys too, and an application does not.
+        for spec in
+            ALL.iter().filter(|spec| spec.is_for(&[role]) && (role != Role::Driven || spec.roles[0] != Role::Master))
+        {
             if is_brief && spec.roles[0] != role {
                 above.push(code(spec.name));
                 continue;

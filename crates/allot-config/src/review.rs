@@ -66,16 +66,17 @@ fn about_unknown(entry: &Entry, roles: &[Role]) -> Option<String> {
         .min();
     match nearest {
         Some((_, known)) => Some(format!("is not a setting; did you mean {}?", known.escape_debug())),
-        None if was_typed || (is_daemon && is_ours) => Some("has no effect: Allot does not read it".into()),
+        None if was_typed || (is_ours && (is_daemon || matches!(entry.origin, Origin::Inherited(_)))) => {
+            Some("has no effect: Allot does not read it".into())
+        }
         None => None,
     }
 }
 
 /// The spelling as the writer of `key` may have meant it: with their own resource name in place of `{name}`.
 fn reading(spelling: &str, key: &str) -> Option<String> {
-    if !spelling.contains("{name}") {
-        return Some(spelling.into());
-    }
-    let (name, _suffix) = key.splitn(4, '.').nth(3)?.rsplit_once('.')?;
+    let Some((prefix, _)) = spelling.split_once("{name}") else { return Some(spelling.into()) };
+    let depth = prefix.matches('.').count();
+    let (name, _suffix) = key.splitn(depth + 1, '.').nth(depth)?.rsplit_once('.')?;
     Some(spelling.replace("{name}", name))
 }

@@ -24,7 +24,7 @@ impl<T> Located<T> {
 }
 
 /// Every setting that one program was given.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Settings {
     /// For each key, every entry; the last one wins.
     entries: BTreeMap<String, Vec<Entry>>,

@@ -21,7 +21,7 @@ pub struct Sources {
     variables: BTreeMap<String, String>,
     /// Lowest first, each with whether it must exist.
     files: Vec<(PathBuf, bool)>,
-    embedded: Vec<(String, String, Arc<str>)>,
+    embedded: Vec<(String, String, Origin)>,
 }
 
 /// Where a value was written.
@@ -30,6 +30,8 @@ pub(crate) enum Origin {
     File(Arc<Path>, usize),
     /// A part of another file, such as a plan.
     Embedded(Arc<str>),
+    /// The settings of another program, of which only some are meant for us.
+    Inherited(&'static str),
     /// A variable of its own, such as `SPARK_WORKER_CORES`.
     Variable(&'static str),
     /// `-Dkey=value` in this variable.
@@ -43,7 +45,7 @@ impl fmt::Display for Origin {
         match self {
             Self::File(path, line) => write!(f, "{}:{line}", path.display()),
             Self::Embedded(place) => f.write_str(place),
-            Self::Variable(name) | Self::Options(name) | Self::Flag(name) => f.write_str(name),
+            Self::Inherited(name) | Self::Variable(name) | Self::Options(name) | Self::Flag(name) => f.write_str(name),
             Self::Conf => f.write_str("--conf"),
         }
     }
@@ -106,7 +108,13 @@ impl Sources {
     /// Adds settings that are written inside something else; `place` says where.
     pub fn embedded(mut self, place: &str, pairs: impl IntoIterator<Item = (String, String)>) -> Self {
         let place: Arc<str> = place.into();
-        self.embedded.extend(pairs.into_iter().map(|(key, value)| (key, value, place.clone())));
+        self.embedded.extend(pairs.into_iter().map(|(key, value)| (key, value, Origin::Embedded(place.clone()))));
+        self
+    }
+
+    /// Adds the settings of another program, such as Spark. As in a file, those that are not ours pass in silence.
+    pub fn inherited(mut self, place: &'static str, pairs: impl IntoIterator<Item = (String, String)>) -> Self {
+        self.embedded.extend(pairs.into_iter().map(|(key, value)| (key, value, Origin::Inherited(place))));
         self
     }
 
@@ -148,8 +156,8 @@ impl Sources {
             }
             layers.layer += 1;
         }
-        for (key, value, place) in &self.embedded {
-            layers.push(key, value, Origin::Embedded(place.clone()));
+        for (key, value, origin) in &self.embedded {
+            layers.push(key, value, origin.clone());
         }
         self.read_variables(&mut layers)?;
         layers.layer += 1;

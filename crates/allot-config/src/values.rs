@@ -95,6 +95,17 @@ pub(crate) fn amount(text: &str) -> Result<Amount, String> {
     text.parse().map_err(|error: AmountError| error.to_string())
 }
 
+pub(crate) fn share(text: &str) -> Result<Amount, String> {
+    let is_part = |amount: &Amount| matches!(amount, Amount::Share(_) | Amount::Whole(1));
+    text.parse().ok().filter(is_part).ok_or_else(|| "write a number above 0 and up to 1, such as 0.5 or 1/3".into())
+}
+
+/// None if it is negative.
+pub(crate) fn limit(text: &str) -> Result<Option<u32>, String> {
+    let number = text.trim().parse::<i32>().map_err(|_| "write a whole number, or -1 for no limit")?;
+    Ok(number.try_into().ok())
+}
+
 pub(crate) fn cpus(text: &str) -> Result<Cpus, String> {
     text.parse().map_err(|error: CpusError| error.to_string())
 }
@@ -136,6 +147,10 @@ pub(crate) fn path(text: &str) -> Result<PathBuf, String> {
         (Some(rest), Some(home)) => Ok(home.join(rest)),
         _ => std::path::absolute(text).map_err(|error| format!("write an absolute path ({error})")),
     }
+}
+
+pub(crate) fn paths(text: &str) -> Result<Vec<PathBuf>, String> {
+    text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(path).collect()
 }
 
 pub(crate) fn pattern(text: &str) -> Result<regex_lite::Regex, String> {

@@ -46,7 +46,7 @@ pub struct DiscoverySettings {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct WorkerSettings {
-    /// The name that it is shown under.
+    /// The name that it is shown under, and that Spark's processes on it go by.
     pub host: Option<String>,
     /// Cores to offer.
     pub cores: Option<u32>,
@@ -60,6 +60,10 @@ pub struct WorkerSettings {
     pub kill_grace: Duration,
     /// Whether work may run as root.
     pub allow_root: bool,
+    /// Its installations of Spark.
+    pub spark_homes: Vec<PathBuf>,
+    /// Where Spark's shuffle files go.
+    pub local_dirs: Vec<PathBuf>,
     /// How it finds its resources.
     pub discovery: DiscoverySettings,
 }
@@ -84,6 +88,8 @@ impl Settings {
             lock_dir: self.optional(&keys::LOCK_DIR)?,
             kill_grace: self.value(&keys::KILL_GRACE)?,
             allow_root: self.value(&keys::ALLOW_ROOT)?,
+            spark_homes: self.optional(&keys::SPARK_HOMES)?.unwrap_or_default(),
+            local_dirs: self.optional(&keys::LOCAL_DIRS)?.unwrap_or_default(),
             discovery: DiscoverySettings {
                 file: self.located(&keys::RESOURCES_FILE)?,
                 resources,

@@ -1,10 +1,9 @@
 //! Applications and their executors, as the master records them.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Amount, AppId, Grant, Job, Mib, Progress, Request, ResourceName, WorkerId};
+use crate::{AppId, Dismissal, DrivenDemand, Driving, Grant, Job, Progress, Request, WorkerId};
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,7 +14,7 @@ pub struct Timestamp(pub u64);
 pub enum Demand {
     /// One executor, packed best fit. The application ends when the executor does.
     Command(Request),
-    /// As many executors as its limits allow, placed by Spark's rules, until the application is ended.
+    /// The executors that its driver asks for, placed by Spark's rules. This is profile 0 as it was at first.
     Driven(DrivenDemand),
     /// Executors that are sized to its waiting tasks. The application ends when its stages have.
     Staged(Arc<Job>),
@@ -26,35 +25,9 @@ impl Demand {
     pub fn request(&self) -> Request {
         match self {
             Self::Command(request) => request.clone(),
-            Self::Driven(driven) => driven.executor(driven.step()),
+            Self::Driven(driven) => driven.smallest_executor(),
             Self::Staged(job) => job.stages()[0].profile.smallest_executor(),
         }
-    }
-}
-
-/// The executors that a Spark application asks for.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct DrivenDemand {
-    /// `spark.executor.cores`. Without it, an executor takes as many cores as it can get on its worker.
-    pub executor_cores: Option<u32>,
-    /// `spark.executor.memory`.
-    pub executor_memory: Mib,
-    /// `spark.executor.resource.*.amount`.
-    pub executor_resources: BTreeMap<ResourceName, Amount>,
-    /// `spark.cores.max`.
-    pub max_cores: Option<u32>,
-    /// The most executors at one time.
-    pub max_executors: Option<u32>,
-}
-
-impl DrivenDemand {
-    /// The cores that are handed out at a time.
-    pub(crate) fn step(&self) -> u32 {
-        self.executor_cores.unwrap_or(1)
-    }
-
-    pub(crate) fn executor(&self, cores: u32) -> Request {
-        Request { cores, memory: self.executor_memory, resources: self.executor_resources.clone() }
     }
 }
 
@@ -141,6 +114,10 @@ pub struct Executor {
     pub state: ExecutorState,
     /// For a job, how much output it had stored at its last report.
     pub output_bytes: u64,
+    /// For a driven application, the id of its profile.
+    pub profile: u32,
+    /// For a driven application, why it is to go.
+    pub dismissal: Option<Dismissal>,
 }
 
 impl Executor {
@@ -190,6 +167,8 @@ pub struct Application {
     pub retries: u32,
     /// The state of its tasks, if it is a job.
     pub progress: Option<Box<Progress>>,
+    /// What its driver asks for, if it is driven.
+    pub driving: Option<Box<Driving>>,
     /// How far it has come.
     pub state: AppState,
     /// Whether it was asked to end.

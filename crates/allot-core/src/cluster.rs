@@ -8,6 +8,7 @@
 //! gone, or that part of the grant given back. Neither a kill nor the loss of the worker frees it.
 
 mod admission;
+mod driving;
 mod lifecycle;
 mod scheduling;
 mod tending;
@@ -19,8 +20,8 @@ pub use self::admission::Refusal;
 use crate::fleet::Fleet;
 use crate::queue::Queue;
 use crate::{
-    AppId, AppState, Application, Executor, ExecutorId, Exit, Grant, Inventory, Presence, SelectionPolicy, TaskReport,
-    Timestamp, Worker, WorkerId,
+    AppId, AppState, Application, Directions, Executor, ExecutorId, Exit, Grant, Inventory, Presence, SelectionPolicy,
+    TaskReport, Timestamp, Worker, WorkerId,
 };
 
 /// The settings that shape scheduling.
@@ -34,6 +35,8 @@ pub struct Policy {
     pub default_cores: Option<u32>,
     /// Whether one that needs no device uses workers with devices only as a last resort.
     pub spare_accelerators: bool,
+    /// After this many failures of its executors in a row, and with none at work, a driven application fails.
+    pub max_executor_retries: Option<u32>,
     /// The longest queue; submissions beyond it are refused.
     pub max_waiting: usize,
     /// How many ended applications are remembered.
@@ -92,6 +95,12 @@ pub enum Event {
     Lost(WorkerId),
     /// A user asked for an application to end.
     Kill(AppId),
+    /// A driver has spoken, and so is connected.
+    Directed(AppId, Directions),
+    /// A driver's connection ended.
+    DriverAway(AppId),
+    /// An operator asked for a worker to be emptied, or with `false` to take work again.
+    Draining(WorkerId, bool),
 }
 
 /// What the master wants of an executor.
@@ -139,10 +148,12 @@ pub struct Cluster {
     counts: BTreeMap<AppState, usize>,
     /// Ended applications that hold nothing, in the order in which they will be forgotten.
     history: BTreeSet<(Option<Timestamp>, AppId)>,
-    /// Jobs that have changed since they were last tended.
+    /// Jobs and driven applications that have changed since they were last tended.
     untended: BTreeSet<AppId>,
-    /// Jobs to be tended at a certain time.
+    /// Those to be tended at a certain time.
     alarms: BTreeSet<(Timestamp, AppId)>,
+    /// Driven applications whose driver is not connected.
+    pub(crate) driverless: BTreeSet<AppId>,
     outcome: Outcome,
 }
 
@@ -158,6 +169,7 @@ impl Cluster {
             history: BTreeSet::new(),
             untended: BTreeSet::new(),
             alarms: BTreeSet::new(),
+            driverless: BTreeSet::new(),
             outcome: Outcome::default(),
         }
     }
@@ -176,6 +188,9 @@ impl Cluster {
             Event::Disconnected(worker) => self.disconnect(&worker),
             Event::Lost(worker) => self.lose(now, &worker),
             Event::Kill(app) => self.kill(now, &app),
+            Event::Directed(app, directions) => self.direct(&app, directions),
+            Event::DriverAway(app) => self.driver_away(&app),
+            Event::Draining(worker, is_draining) => self.drain(&worker, is_draining),
         }
     }
 

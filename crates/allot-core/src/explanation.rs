@@ -1,5 +1,6 @@
 //! Why an application waits, in words. The numbers are the [`Misfit`]s that placement itself runs into.
 
+mod driven;
 mod job;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,8 +9,7 @@ use std::fmt;
 use crate::fleet::Shape;
 use crate::request::counted;
 use crate::{
-    AppState, Application, Cluster, Demand, Executor, ExecutorState, Misfit, OnWorkerLost, Presence, Request, Worker,
-    WorkerId,
+    AppState, Application, Cluster, Executor, ExecutorState, Misfit, OnWorkerLost, Presence, Request, Worker, WorkerId,
 };
 
 /// An explanation stays a few lines long in a cluster of any size.
@@ -61,6 +61,8 @@ impl Cluster {
     pub fn explain(&self, app: &Application) -> Explanation {
         if let Some((job, progress)) = app.job() {
             return self.explain_job(app, job, progress);
+        } else if let Some(driving) = &app.driving {
+            return self.explain_driven(app, driving);
         }
         match (app.state, app.executors.last(), &app.exit) {
             (AppState::Killed, _, Some(exit)) => format!("killed: {exit}").into(),
@@ -90,11 +92,6 @@ impl Cluster {
     }
 
     fn why_waiting(&self, app: &Application) -> Explanation {
-        if let Demand::Driven(demand) = &app.demand
-            && self.allowance(app, demand).executors == 0
-        {
-            return "waiting because its limit on executors is 0".to_owned().into();
-        }
         let mut explanation = self.why_no_room(&app.demand.request());
         if let Some(earlier) = app.executors.last() {
             let cause = match &earlier.state {
@@ -150,10 +147,12 @@ impl Cluster {
     /// Says what the workers that are large enough lack at the moment.
     fn shortage(&self, request: &Request) -> Explanation {
         let mut groups: Vec<Group<'_>> = self.fleet.shapes().filter(|(shape, _)| shape.total.holds(request)).collect();
-        groups.sort_by_cached_key(|(shape, _)| (shape.presence, shape.free.misfits(request).count()));
+        groups
+            .sort_by_cached_key(|(shape, _)| (shape.presence, shape.is_draining, shape.free.misfits(request).count()));
         let mut causes = BTreeMap::<String, u64>::new();
         for (shape, ids) in &groups {
             let cause = match (shape.presence, shape.free.misfits(request).next()) {
+                (Presence::Connected, _) if shape.is_draining => "draining".into(),
                 (Presence::Connected, Some(misfit)) => format!("short of {}", misfit.subject()),
                 (Presence::Connected, None) => "about to be tried".into(),
                 (Presence::Disconnected, _) => "not connected".into(),
@@ -163,6 +162,7 @@ impl Cluster {
         }
         let causes: Vec<_> = causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
         let details = worker_lines(&groups, |shape, id| match shape.presence {
+            Presence::Connected if shape.is_draining => format!("{id}: draining"),
             Presence::Connected if shape.free.holds(request) => format!("{id}: has room"),
             Presence::Connected => {
                 format!("{id}: {}", joined(shape.free.misfits(request).map(|misfit| self.held_by(id, &misfit))))
@@ -187,25 +187,5 @@ impl Cluster {
             0 => format!("{misfit} free (held by {named})"),
             rest => format!("{misfit} free (held by {named} and {rest} more)"),
         }
-    }
-
-    /// Warns of each worker on which the application took the last core and left devices that nobody can now use.
-    pub fn stranded_by(&self, app: &Application) -> Vec<String> {
-        let Demand::Driven(crate::DrivenDemand { executor_cores: None, .. }) = app.demand else {
-            return Vec::new();
-        };
-        let stranded = |executor: &Executor| {
-            let free = &self.fleet.shape(&executor.worker).free;
-            let idle: Vec<_> = free.whole_devices().map(|(name, count)| format!("{count} {name}")).collect();
-            (free.cores == 0 && !idle.is_empty()).then(|| {
-                format!(
-                    "{} takes every free core of {}, which leaves {} unusable; set spark.executor.cores",
-                    app.id,
-                    executor.worker,
-                    idle.join(" and ")
-                )
-            })
-        };
-        app.executors.iter().filter(|executor| executor.is_live()).filter_map(stranded).collect()
     }
 }

@@ -6,12 +6,12 @@ use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use crate::room::Room;
-use crate::{ExecutorId, Grant, Inventory, Ledger, WorkerId};
+use crate::{ExecutorId, Grant, Inventory, Ledger, Request, WorkerId};
 
 /// Whether the master can reach a worker.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
-    /// It takes new work.
+    /// In touch.
     Connected,
     /// Out of touch, but not yet for the whole timeout. Its work is taken to be running.
     Disconnected,
@@ -24,6 +24,7 @@ pub enum Presence {
 pub struct Worker {
     pub(crate) host: String,
     pub(crate) presence: Presence,
+    pub(crate) is_draining: bool,
     pub(crate) ledger: Ledger,
     /// The executors that hold a grant here.
     pub(crate) executors: BTreeSet<ExecutorId>,
@@ -42,6 +43,11 @@ impl Worker {
         self.presence
     }
 
+    /// Whether it has been taken out of service, so that it gets no new work.
+    pub fn is_draining(&self) -> bool {
+        self.is_draining
+    }
+
     /// What it offers and what is held.
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
@@ -52,8 +58,21 @@ impl Worker {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Shape {
     pub(crate) presence: Presence,
+    pub(crate) is_draining: bool,
     pub(crate) free: Room,
     pub(crate) total: Room,
+}
+
+impl Shape {
+    /// Whether it takes new work.
+    pub(crate) fn is_open(&self) -> bool {
+        self.presence == Presence::Connected && !self.is_draining
+    }
+
+    /// Whether it can be given the request now.
+    pub(crate) fn takes(&self, request: &Request) -> bool {
+        self.is_open() && self.free.holds(request)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -93,7 +112,17 @@ impl Fleet {
             });
         } else {
             let ledger = Ledger::new(inventory);
-            self.insert(id, Worker { host, presence, ledger, executors: BTreeSet::new(), strays: BTreeMap::new() });
+            self.insert(
+                id,
+                Worker {
+                    host,
+                    presence,
+                    is_draining: false,
+                    ledger,
+                    executors: BTreeSet::new(),
+                    strays: BTreeMap::new(),
+                },
+            );
         }
     }
 
@@ -110,7 +139,12 @@ impl Fleet {
     }
 
     fn insert(&mut self, id: &WorkerId, worker: Worker) {
-        let shape = Shape { presence: worker.presence, free: worker.ledger.free(), total: worker.ledger.total() };
+        let shape = Shape {
+            presence: worker.presence,
+            is_draining: worker.is_draining,
+            free: worker.ledger.free(),
+            total: worker.ledger.total(),
+        };
         // Workers of one shape share one copy of it.
         let shape = self.by_shape.get_key_value(&shape).map_or_else(|| Arc::new(shape), |(known, _)| known.clone());
         self.by_shape.entry(shape.clone()).or_default().insert(id.clone());

@@ -7,6 +7,7 @@ mod amount;
 mod application;
 mod cluster;
 mod cpus;
+mod driven;
 mod explanation;
 mod fleet;
 mod ids;
@@ -24,11 +25,10 @@ mod task_set;
 mod yarn;
 
 pub use amount::{Amount, AmountError, Mib, Share};
-pub use application::{
-    AppState, Application, Demand, DrivenDemand, Executor, ExecutorState, Exit, OnWorkerLost, Terms, Timestamp,
-};
+pub use application::{AppState, Application, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Terms, Timestamp};
 pub use cluster::{Cluster, Effect, Event, Goal, Observation, Outcome, Phase, Policy, Refusal, Registration};
 pub use cpus::{Cpus, CpusError};
+pub use driven::{Directions, Dismissal, DrivenDemand, Driving};
 pub use explanation::Explanation;
 pub use fleet::{Presence, Worker};
 pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, WorkerId};

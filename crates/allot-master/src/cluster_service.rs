@@ -8,7 +8,7 @@ use allot_proto::v1::cluster_service_server::ClusterService;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::engine::{Engine, Handle};
 use crate::paging::{self, page};
@@ -16,7 +16,7 @@ use crate::rejection::Rejection;
 use crate::relay::Relays;
 use crate::state::State;
 use crate::submission::Submission;
-use crate::views;
+use crate::{drive_service, views, worker_service};
 
 const MAX_STDIN_BYTES: usize = 2 << 20;
 
@@ -38,6 +38,17 @@ impl Clients {
         self.engine.call(|engine| engine.state.submit(submission), view).await
     }
 
+    async fn set_draining(&self, worker: String, is_draining: bool) -> Result<Option<v1::Worker>, Rejection> {
+        let change = move |engine: &mut Engine| {
+            let id = engine.state.find_worker(&worker)?;
+            engine.apply(Event::Draining(id.clone(), is_draining));
+            Ok(id)
+        };
+        self.engine
+            .call(change, |engine, id| Ok(engine.state.cluster.worker(&id).map(|it| views::worker(&id, it))))
+            .await
+    }
+
     async fn query<Q: Send + 'static, T: Send + 'static>(
         &self,
         request: Request<Q>,
@@ -54,6 +65,7 @@ fn view(engine: &mut Engine, number: u64) -> Result<Option<v1::Application>, Rej
 
 #[tonic::async_trait]
 impl ClusterService for Clients {
+    type DriveStream = Replies<v1::DriveResponse>;
     type WatchStream = Replies<v1::WatchResponse>;
     type ReadTaskLogsStream = Replies<v1::ReadTaskLogsResponse>;
     type ReadLogsStream = Replies<v1::ReadLogsResponse>;
@@ -80,6 +92,20 @@ impl ClusterService for Clients {
             Ok(id.number())
         };
         Ok(Response::new(v1::KillResponse { application: self.engine.call(kill, view).await? }))
+    }
+
+    async fn drive(&self, request: Request<Streaming<v1::DriveRequest>>) -> Reply<Self::DriveStream> {
+        let mut requests = request.into_inner();
+        let first = worker_service::first(&mut requests).await?;
+        Ok(Response::new(drive_service::open(self.engine.clone(), first, requests).await?.boxed()))
+    }
+
+    async fn drain(&self, request: Request<v1::DrainRequest>) -> Reply<v1::DrainResponse> {
+        Ok(Response::new(v1::DrainResponse { worker: self.set_draining(request.into_inner().worker, true).await? }))
+    }
+
+    async fn uncordon(&self, request: Request<v1::UncordonRequest>) -> Reply<v1::UncordonResponse> {
+        Ok(Response::new(v1::UncordonResponse { worker: self.set_draining(request.into_inner().worker, false).await? }))
     }
 
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {

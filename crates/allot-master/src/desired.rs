@@ -27,7 +27,16 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
 pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
     let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
     let wire = &state.submissions.get(&id.app.number())?.wire;
-    let command = wire.command.as_ref().filter(|_| wire.job.is_none()).cloned();
+    let mut command = wire.command.as_ref().filter(|_| wire.job.is_none()).cloned();
+    if let Some(command) = command.as_mut().filter(|_| wire.driven.is_some()) {
+        let facts = [
+            ("ALLOT_EXECUTOR_ID", id.index),
+            ("ALLOT_PROFILE_ID", executor.profile),
+            ("ALLOT_CORES", executor.grant.cores),
+            ("ALLOT_MEMORY_MIB", executor.grant.memory.0),
+        ];
+        command.env.extend(facts.map(|(name, value)| (name.into(), value.to_string())));
+    }
     Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, ..entry(state, id, Goal::Run) })
 }
 

@@ -6,10 +6,11 @@
 
 use std::time::Duration;
 
-use allot_core::{Event, Policy, Presence, WorkerId};
+use allot_core::{Directions, Event, Exit, Policy, Presence, WorkerId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
+use crate::drivers::Drivers;
 use crate::links::Links;
 use crate::records;
 use crate::rejection::Rejection;
@@ -76,6 +77,7 @@ impl Handle {
 pub(crate) struct Engine {
     pub(crate) state: State,
     pub(crate) links: Links,
+    pub(crate) drivers: Drivers,
     pub(crate) watchers: Watchers,
     inbox: mpsc::Receiver<Job>,
     store: Box<dyn Store>,
@@ -90,13 +92,18 @@ impl Engine {
         mut store: Box<dyn Store>,
         policy: Policy,
         worker_timeout: Duration,
+        driver_timeout: Duration,
     ) -> Result<(Self, Handle), StoreError> {
         let mut state = records::restore(store.load()?, policy.clone())?;
         state.header.epoch += 1;
         store.commit(&[records::header(&state)])?;
         let (sender, inbox) = mpsc::channel(INBOX);
         let (links, watchers) = (Links::new(&state, worker_timeout, None), Watchers::default());
-        Ok((Self { state, links, watchers, inbox, store, policy, worker_timeout, generation: 0 }, Handle(sender)))
+        let drivers = Drivers::new(&state, driver_timeout);
+        Ok((
+            Self { state, links, drivers, watchers, inbox, store, policy, worker_timeout, generation: 0 },
+            Handle(sender),
+        ))
     }
 
     /// Blocks on the store, so it needs a thread of its own inside a runtime. Fails if the store cannot be read.
@@ -106,6 +113,7 @@ impl Engine {
         while runtime.block_on(self.receive(&mut jobs, settled)) {
             let answers: Vec<_> = jobs.drain(..).map(|job| job(&mut self)).collect();
             self.lose_overdue_workers();
+            self.give_up_on_overdue_drivers();
             settled = self.state.cluster.schedule(now(), SCHEDULING_BUDGET);
             match self.commit_then_act() {
                 Ok(()) => answers.into_iter().for_each(|answer| answer(Ok(&mut self))),
@@ -123,7 +131,9 @@ impl Engine {
     /// Waits until there is something to do. Returns false when it is time to stop.
     async fn receive(&mut self, jobs: &mut Vec<Job>, settled: bool) -> bool {
         let alarm = self.state.cluster.next_alarm().map(|time| Duration::from_millis(time.0.saturating_sub(now().0)));
-        let deadline = self.links.next_deadline().into_iter().chain(alarm.map(|wait| Instant::now() + wait)).min();
+        let deadline =
+            [self.links.deadlines.next(), self.drivers.deadlines.next(), alarm.map(|wait| Instant::now() + wait)];
+        let deadline = deadline.into_iter().flatten().min();
         tokio::select! {
             biased;
             received = self.inbox.recv_many(jobs, INBOX) => received > 0,
@@ -143,11 +153,19 @@ impl Engine {
     }
 
     fn lose_overdue_workers(&mut self) {
-        while let Some(worker) = self.links.pop_overdue() {
+        while let Some(worker) = self.links.deadlines.pop_overdue() {
             if self.state.cluster.worker(&worker).is_some_and(|it| it.presence() != Presence::Lost) {
                 tracing::warn!("worker {worker} is lost: silent for {:?}", self.worker_timeout);
                 self.apply(Event::Lost(worker));
             }
+        }
+    }
+
+    fn give_up_on_overdue_drivers(&mut self) {
+        while let Some(app) = self.drivers.deadlines.pop_overdue() {
+            let silence = humantime::format_duration(self.drivers.timeout);
+            let reason = format!("its driver was not heard from for {silence} (spark.allot.master.driverTimeout)");
+            self.apply(Event::Directed(app, Directions { end: Some(Exit::Lost(reason)), ..Directions::default() }));
         }
     }
 
@@ -160,6 +178,7 @@ impl Engine {
         }
         let stuck = self.links.deliver(&self.state, self.generation, &outcome);
         self.watchers.publish(&self.state, &outcome);
+        self.drivers.publish(&self.state, &outcome);
         // Being connected is not stored, so this may wait for the next commit.
         stuck.iter().for_each(|worker| self.disconnect(worker, Duration::ZERO));
         Ok(())
@@ -170,6 +189,7 @@ impl Engine {
         std::thread::sleep(PAUSE_AFTER_FAILURE);
         self.state = records::restore(self.store.load()?, self.policy.clone())?;
         self.links = Links::new(&self.state, self.worker_timeout, Some(&self.links));
+        self.drivers = Drivers::new(&self.state, self.drivers.timeout);
         self.watchers.interrupt();
         Ok(())
     }

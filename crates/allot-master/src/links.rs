@@ -12,6 +12,7 @@ use allot_proto::v1::link_response::Message;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use crate::deadlines::Deadlines;
 use crate::desired::{entry, launch, orders};
 use crate::rejection::Rejection;
 use crate::state::State;
@@ -50,9 +51,8 @@ pub(crate) struct Links {
     origins: BTreeMap<WorkerId, Origin>,
     /// Links that have yet to be welcomed.
     new: BTreeSet<WorkerId>,
-    /// When each disconnected worker will be lost, kept in both orders.
-    deadlines: BTreeMap<WorkerId, Instant>,
-    by_deadline: BTreeSet<(Instant, WorkerId)>,
+    /// When each disconnected worker will be lost.
+    pub(crate) deadlines: Deadlines<WorkerId>,
 }
 
 impl Links {
@@ -64,31 +64,10 @@ impl Links {
             open: BTreeMap::new(),
             origins: earlier.map(|links| links.origins.clone()).unwrap_or_default(),
             new: BTreeSet::new(),
-            deadlines: BTreeMap::new(),
-            by_deadline: BTreeSet::new(),
+            deadlines: Deadlines::new(),
         };
-        state.cluster.workers("").for_each(|(id, _)| links.set_deadline(id, Some(Instant::now() + timeout)));
+        state.cluster.workers("").for_each(|(id, _)| links.deadlines.set(id, Some(Instant::now() + timeout)));
         links
-    }
-
-    fn set_deadline(&mut self, worker: &WorkerId, deadline: Option<Instant>) {
-        if let Some(old) = self.deadlines.remove(worker) {
-            self.by_deadline.remove(&(old, worker.clone()));
-        }
-        if let Some(deadline) = deadline {
-            self.deadlines.insert(worker.clone(), deadline);
-            self.by_deadline.insert((deadline, worker.clone()));
-        }
-    }
-
-    pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.by_deadline.first().map(|(deadline, _)| *deadline)
-    }
-
-    pub(crate) fn pop_overdue(&mut self) -> Option<WorkerId> {
-        let (_, worker) = self.by_deadline.first().filter(|(deadline, _)| *deadline <= Instant::now())?.clone();
-        self.set_deadline(&worker, None);
-        Some(worker)
     }
 
     /// A worker locks its work directory, so a later link from the same seat proves the earlier one dead, and
@@ -111,7 +90,7 @@ impl Links {
         self.last_serial += 1;
         self.open.insert(worker.clone(), Link { serial: self.last_serial, open: watch::Sender::new(()), outbox });
         self.new.insert(worker.clone());
-        self.set_deadline(worker, None);
+        self.deadlines.set(worker, None);
         Ok(LinkId { worker: worker.clone(), serial: self.last_serial })
     }
 
@@ -121,7 +100,7 @@ impl Links {
 
     pub(crate) fn close(&mut self, worker: &WorkerId, silent_for: Duration) {
         self.open.remove(worker);
-        self.set_deadline(worker, Some(Instant::now() + self.timeout.saturating_sub(silent_for)));
+        self.deadlines.set(worker, Some(Instant::now() + self.timeout.saturating_sub(silent_for)));
     }
 
     /// Queues the messages if it can, and then returns a channel that closes with the link.

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 
-use allot_core::{AppState, Application, Outcome, Policy, Presence, Timestamp};
+use allot_core::{AppState, Application, Event, Outcome, Policy, Presence, Timestamp};
 use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, WorkerRecord};
 use allot_proto::v1;
 use prost::Message;
 
-use crate::state::State;
+use crate::state::{State, now};
 use crate::store::{Change, StoreError};
 use crate::submission::Submission;
 
@@ -30,6 +30,7 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
             host: worker.host().into(),
             inventory: Some(worker.ledger().inventory().into()),
             lost: worker.presence() == Presence::Lost,
+            draining: worker.is_draining(),
         };
         changes.push((format!("{WORKER}{id}"), Some(record.encode_to_vec())));
     }
@@ -57,6 +58,7 @@ fn to_record(app: &Application) -> ApplicationRecord {
         id: app.id.to_string(),
         request: Some((&app.demand.request()).into()),
         progress: app.progress.as_deref().map(Into::into),
+        driving: app.driving.as_deref().map(Into::into),
         on_worker_lost: v1::OnWorkerLost::from(app.on_worker_lost).into(),
         state: v1::ApplicationState::from(app.state).into(),
         kill_requested: app.kill_requested,
@@ -76,6 +78,7 @@ fn from_record(record: ApplicationRecord, submission: &Submission) -> Result<App
         demand: submission.demand.clone(),
         retries: submission.terms().retries,
         progress: record.progress.map(TryInto::try_into).transpose()?.map(Box::new),
+        driving: record.driving.map(TryInto::try_into).transpose()?.map(Box::new),
         kill_requested: record.kill_requested,
         executors: record.executors.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
         submitted_at: Timestamp(record.submitted_unix_ms),
@@ -109,8 +112,10 @@ pub(crate) fn restore(records: Vec<(String, Vec<u8>)>, policy: Policy) -> Result
 }
 
 fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
-    let WorkerRecord { id, host, inventory, lost } = WorkerRecord::decode(value)?;
-    state.cluster.restore_worker(&id.parse()?, host, inventory.unwrap_or_default().try_into()?, lost);
+    let WorkerRecord { id, host, inventory, lost, draining } = WorkerRecord::decode(value)?;
+    let id = id.parse()?;
+    state.cluster.restore_worker(&id, host, inventory.unwrap_or_default().try_into()?, lost);
+    state.cluster.apply(now(), Event::Draining(id, draining));
     Ok(())
 }
 

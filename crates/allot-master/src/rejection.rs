@@ -12,6 +12,8 @@ pub(crate) enum Rejection {
     Refused(#[from] Refusal),
     #[error("there is no application {}; `allot apps` lists those that are remembered", allot_core::quoted(.0))]
     NoSuchApplication(String),
+    #[error("there is no worker {}; `allot workers` lists them", allot_core::quoted(.0))]
+    NoSuchWorker(String),
     #[error("{0} has no such executor; it may not have started")]
     NoSuchExecutor(String),
     #[error("{0} cannot be run again: {1}")]
@@ -45,6 +47,25 @@ pub(crate) enum Rejection {
     Interrupted,
 }
 
+impl Rejection {
+    pub(crate) fn with_way_out(&self) -> String {
+        let way_out = match self {
+            Self::Refused(Refusal::NeverFits(why)) if why.details.is_empty() => {
+                "; start allot-worker, or set spark.allot.waitForWorkers=true to wait for one"
+            }
+            Self::Refused(Refusal::NeverFits(_)) => {
+                "\nask for less, or set spark.allot.waitForWorkers=true to wait for a worker that can hold it"
+            }
+            Self::Refused(Refusal::QueueFull(_)) => ", or raise the master's spark.allot.master.maxWaiting",
+            _ => "",
+        };
+        // The message may travel in a header, and clients limit those to 8 KiB after percent-encoding.
+        let message = self.to_string();
+        let cut = (0..=message.len().min(2000)).rfind(|end| message.is_char_boundary(*end)).unwrap_or(0);
+        format!("{}{way_out}", &message[..cut])
+    }
+}
+
 impl From<Invalid> for Rejection {
     fn from(error: Invalid) -> Self {
         Self::Invalid(error.to_string())
@@ -66,7 +87,7 @@ impl From<Rejection> for Status {
             | Rejection::NotRerunnable(..)
             | Rejection::StaleStore { .. } => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
-            Rejection::NoSuchApplication(_) => Code::NotFound,
+            Rejection::NoSuchApplication(_) | Rejection::NoSuchWorker(_) => Code::NotFound,
             Rejection::KeyReused(_) | Rejection::Clone(_) => Code::AlreadyExists,
             Rejection::WorkerFailed(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
@@ -74,19 +95,6 @@ impl From<Rejection> for Status {
                 Code::Unavailable
             }
         };
-        let way_out = match &rejection {
-            Rejection::Refused(Refusal::NeverFits(why)) if why.details.is_empty() => {
-                "; start allot-worker, or set spark.allot.waitForWorkers=true to wait for one"
-            }
-            Rejection::Refused(Refusal::NeverFits(_)) => {
-                "\nask for less, or set spark.allot.waitForWorkers=true to wait for a worker that can hold it"
-            }
-            Rejection::Refused(Refusal::QueueFull(_)) => ", or raise the master's spark.allot.master.maxWaiting",
-            _ => "",
-        };
-        // The message travels in a header, and clients limit those to 8 KiB after percent-encoding.
-        let message = rejection.to_string();
-        let cut = (0..=message.len().min(2000)).rfind(|end| message.is_char_boundary(*end)).unwrap_or(0);
-        Self::new(code, format!("{}{way_out}", &message[..cut]))
+        Self::new(code, rejection.with_way_out())
     }
 }

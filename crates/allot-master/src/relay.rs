@@ -88,7 +88,7 @@ impl Relays {
         let summon = move |engine: &mut Engine| {
             let app = engine.state.find(&app_id)?;
             if app.job().is_some() != is_for_job {
-                let way = if is_for_job { "a single command; use ReadLogs" } else { "a job; use ReadTaskLogs" };
+                let way = if is_for_job { "not a job; use ReadLogs" } else { "a job; use ReadTaskLogs" };
                 return Err(Rejection::Invalid(format!("{} is {way}", app.id)));
             }
             let index = index.unwrap_or((app.executors.len() as u32).saturating_sub(1));

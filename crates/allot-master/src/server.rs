@@ -38,6 +38,9 @@ pub enum MasterError {
     /// The address cannot be used.
     #[error("cannot listen on {0}: {1}; stop what is using it, or choose another address or --port")]
     Listen(String, io::Error),
+    /// The address for Spark's REST protocol cannot be used.
+    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another spark.master.rest.port")]
+    ListenForRest(String, io::Error),
     /// The store cannot be used.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -48,7 +51,7 @@ pub enum MasterError {
     )]
     Unreadable(PathBuf, StoreError),
     /// The server failed.
-    #[error("the gRPC server failed: {0}")]
+    #[error("the server failed: {0}")]
     Serve(String),
 }
 
@@ -56,6 +59,7 @@ pub enum MasterError {
 pub struct Master {
     listener: TcpListener,
     address: SocketAddr,
+    rest: Option<(SocketAddr, TcpListener)>,
     engine: Engine,
     handle: Handle,
     worker_timeout: Duration,
@@ -74,10 +78,18 @@ async fn listen(host: &str, port: u16) -> io::Result<(SocketAddr, TcpListener)> 
 impl Master {
     /// Takes the port and loads the store.
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
-        let MasterSettings { host, port, worker_timeout, recovery, policy, .. } = settings;
+        let MasterSettings { host, port, worker_timeout, driver_timeout, rest_port, recovery, policy, .. } = settings;
         let (address, listener) =
             listen(&host, port).await.map_err(|error| MasterError::Listen(format!("{host}:{port}"), error))?;
-        let start = |store| Engine::start(Box::new(store), policy, worker_timeout);
+        let rest = match rest_port {
+            Some(port) => Some(
+                listen(&host, port)
+                    .await
+                    .map_err(|error| MasterError::ListenForRest(format!("{host}:{port}"), error))?,
+            ),
+            None => None,
+        };
+        let start = |store| Engine::start(Box::new(store), policy, worker_timeout, driver_timeout);
         let (engine, handle) = match recovery {
             Recovery::Directory(folder) => Sqlite::open(&folder).and_then(start).map_err(|error| match error {
                 StoreError::Database(_) | StoreError::Damaged(..) => MasterError::Unreadable(folder, error),
@@ -85,7 +97,7 @@ impl Master {
             })?,
             _ => Sqlite::in_memory().and_then(start)?,
         };
-        Ok(Self { listener, address, engine, handle, worker_timeout })
+        Ok(Self { listener, address, rest, engine, handle, worker_timeout })
     }
 
     /// Where it listens.
@@ -95,7 +107,7 @@ impl Master {
 
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
-        let Self { listener, engine, handle, worker_timeout: timeout, .. } = self;
+        let Self { listener, rest, engine, handle, worker_timeout: timeout, .. } = self;
         let (relays, header) = (Relays::default(), &engine.state.header);
         let clients = Clients { engine: handle.clone(), relays: relays.clone() };
         let workers = Workers {
@@ -105,9 +117,15 @@ impl Master {
             epoch: header.epoch,
             timeout,
         };
+        let serve_rest = async {
+            let Some((address, listener)) = rest else { return std::future::pending().await };
+            tracing::info!("taking Spark's REST submissions on {address}");
+            axum::serve(listener, crate::rest::routes(handle.clone())).await
+        };
         let mut engine = tokio::task::spawn_blocking(|| engine.run());
         let served = tokio::select! {
             served = serve(listener, clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
+            served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
             ended = &mut engine => return Ok(ended.expect("the engine does not panic")?),
             () = stop => Ok(()),
         };

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use allot_core::{AppId, Application, Cluster, Policy, Timestamp};
+use allot_core::{AppId, Application, Cluster, Policy, Timestamp, WorkerId};
 use allot_proto::store::v1::ClusterRecord;
 
 use crate::rejection::Rejection;
@@ -64,6 +64,21 @@ impl State {
 
     pub(crate) fn submission(&self, app: &Application) -> &Submission {
         &self.submissions[&app.id.number()]
+    }
+
+    /// Finds a worker by its id, or by a host name that only it has.
+    pub(crate) fn find_worker(&self, text: &str) -> Result<WorkerId, Rejection> {
+        if let Some(id) = text.parse().ok().filter(|id| self.cluster.worker(id).is_some()) {
+            return Ok(id);
+        }
+        let mut on_host = self.cluster.workers("").filter(|(_, worker)| worker.host() == text);
+        match (on_host.next(), on_host.next()) {
+            (Some((id, _)), None) => Ok(id.clone()),
+            (Some((one, _)), Some((other, _))) => {
+                Err(Rejection::Invalid(format!("that host has several workers, such as {one} and {other}; name one")))
+            }
+            _ => Err(Rejection::NoSuchWorker(text.into())),
+        }
     }
 
     /// Finds an application by its whole id, or by the number at its end.

@@ -8,6 +8,7 @@ use allot_proto::{Invalid, Invocation, Lines, read_job, v1};
 use crate::rejection::Rejection;
 
 const MAX_LABEL_BYTES: usize = 200;
+const MAX_URL_BYTES: usize = 2000;
 /// Each attempt of a single command is an executor, and stays in its record.
 const MAX_RETRIES: u32 = 1000;
 
@@ -18,6 +19,18 @@ pub(crate) struct Submission {
     pub(crate) demand: Demand,
     /// For each stage of a job.
     lines: Vec<Lines>,
+}
+
+fn read_driven(driven: &v1::Driven, wire: &v1::SubmitRequest) -> Result<Demand, Rejection> {
+    let command = wire.command.as_ref().ok_or(Invalid::missing("command"))?;
+    Invocation::try_from(command)?;
+    if wire.job.is_some() || wire.request.is_some() || wire.retries > 0 || command.open_stdin {
+        let problem = "`driven` goes with none of `job`, `request`, `retries` and `open_stdin`; leave those out";
+        return Err(Rejection::Invalid(problem.into()));
+    } else if driven.ui_url.len() > MAX_URL_BYTES || driven.driver_app_id.len() > MAX_LABEL_BYTES {
+        return Err(Rejection::Invalid("`ui_url` or `driver_app_id` is too long; shorten it or leave it out".into()));
+    }
+    Ok(Demand::Driven(driven.try_into()?))
 }
 
 impl TryFrom<v1::SubmitRequest> for Submission {
@@ -32,6 +45,14 @@ impl TryFrom<v1::SubmitRequest> for Submission {
         }
         if v1::OnWorkerLost::try_from(wire.on_worker_lost).is_err() {
             return Err(Rejection::Invalid("`on_worker_lost` has a value that this master does not know".into()));
+        }
+        let stages = wire.job.iter().flat_map(|job| &job.stages).map(|stage| &stage.command);
+        if wire.job.is_some() && stages.chain([&wire.command]).flatten().any(|command| command.spark.is_some()) {
+            return Err(Rejection::Invalid("the stages of a job cannot have `spark`; submit it by itself".into()));
+        }
+        if let Some(driven) = &wire.driven {
+            let demand = read_driven(driven, &wire)?;
+            return Ok(Self { wire, demand, lines: Vec::new() });
         }
         let Some(job) = &wire.job else {
             Invocation::try_from(wire.command.as_ref().ok_or(Invalid::missing("command"))?)?;
@@ -100,7 +121,7 @@ impl Submission {
     pub(crate) fn forget_environment(&mut self) -> bool {
         let stages = self.wire.job.iter_mut().flat_map(|job| &mut job.stages);
         let commands = stages.map(|stage| &mut stage.command).chain([&mut self.wire.command]).flatten();
-        commands.map(|it| std::mem::take(&mut it.env).len() + std::mem::take(&mut it.raw_env).len()).sum::<usize>() > 0
+        commands.map(v1::Command::forget_secrets).filter(|had_any| *had_any).count() > 0
     }
 
     /// The same job, with only the tasks that did not succeed.
@@ -111,7 +132,10 @@ impl Submission {
     ) -> Result<v1::SubmitRequest, Rejection> {
         let refuse = |problem| Err(Rejection::NotRerunnable(app.id.to_string(), problem));
         let Some((job, progress)) = app.job() else {
-            return refuse("it is a single command; start it with `allot run`");
+            return refuse(match app.driving {
+                Some(_) => "its driver is not Allot's to start; submit it again",
+                None => "it is a single command; start it with `allot run`",
+            });
         };
         if !app.state.has_ended() {
             return refuse("it has not ended; wait for it, or kill it");

@@ -1,5 +1,6 @@
 //! The state as clients see it.
 
+pub(crate) mod driven;
 mod job;
 
 use std::collections::BTreeMap;
@@ -26,7 +27,11 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     let (finished, failed, running) = (is(AppState::Finished), is(AppState::Failed), is(AppState::Running));
     let retried = (app.failed_attempts().count() as u64)
         .saturating_sub(app.exit.iter().filter(|it| it.is_failure()).count() as u64);
-    let single = v1::TaskCounts { total: 1, finished, failed, running, retried };
+    let single = if app.driving.is_some() {
+        v1::TaskCounts::default()
+    } else {
+        v1::TaskCounts { total: 1, finished, failed, running, retried }
+    };
     let mut places = command.into_iter().chain(&submission.wire.command).map(v1::Command::start_directory);
     v1::Application {
         id: app.id.to_string(),
@@ -38,6 +43,12 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
         state: v1::ApplicationState::from(app.state).into(),
         tasks: Some(app.job().map_or(single, |(job, progress)| progress.counts(job, None).into())),
         job: app.job().map(|(job, progress)| job::status(app, submission, job, progress)),
+        driven: submission
+            .wire
+            .driven
+            .as_ref()
+            .zip(app.driving.as_deref())
+            .map(|(submitted, driving)| driven::status(submitted, driving)),
         request: Some((&app.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
@@ -71,7 +82,11 @@ fn usage(worker: &Worker) -> impl Iterator<Item = (&ResourceName, u128, u128)> {
 pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
     let mut inventory = v1::Inventory::from(worker.ledger().inventory());
     inventory.resources.values_mut().flat_map(|list| &mut list.devices).for_each(|device| device.attributes.clear());
-    let state = if worker.presence() == Presence::Lost { v1::WorkerState::Lost } else { v1::WorkerState::Alive };
+    let state = match worker.presence() {
+        Presence::Lost => v1::WorkerState::Lost,
+        _ if worker.is_draining() => v1::WorkerState::Draining,
+        _ => v1::WorkerState::Alive,
+    };
     v1::Worker {
         id: id.to_string(),
         host: worker.host().into(),

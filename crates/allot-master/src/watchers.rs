@@ -1,5 +1,5 @@
 //! Clients that watch for changes. The engine never waits for one: a watcher whose queue is full is cut off.
-//! A job changes many times a second, so its watchers have no queue and get the latest state.
+//! A job or a driven application may change many times a second, so its watchers have no queue and get the latest state.
 
 use std::collections::BTreeMap;
 
@@ -47,7 +47,8 @@ impl Watchers {
         state: &State,
         app: Option<&Application>,
     ) -> BoxStream<'static, Result<WatchResponse, Rejection>> {
-        let Some(job) = app.filter(|app| app.job().is_some() && !app.state.has_ended()) else {
+        let Some(job) = app.filter(|app| (app.job().is_some() || app.driving.is_some()) && !app.state.has_ended())
+        else {
             let batches = ReceiverStream::new(self.add_queue(state, app));
             return batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed();
         };

@@ -30,7 +30,7 @@ pub(crate) struct Workers {
 
 type Downlink = mpsc::Sender<Result<LinkResponse, Status>>;
 
-async fn first<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
+pub(crate) async fn first<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
     let message = timeout(FIRST_MESSAGE_TIMEOUT, stream.message()).await.unwrap_or(Ok(None))?;
     Ok(message.ok_or(Rejection::NoGreeting)?)
 }

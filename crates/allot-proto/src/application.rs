@@ -104,6 +104,8 @@ impl From<(u32, &Executor)> for v1::Executor {
             state: state.into(),
             exit,
             output_bytes: executor.output_bytes,
+            profile_id: executor.profile,
+            dismissal: v1::Dismissal::from(executor.dismissal).into(),
         }
     }
 }
@@ -112,6 +114,7 @@ impl TryFrom<v1::Executor> for Executor {
     type Error = Invalid;
 
     fn try_from(executor: v1::Executor) -> Result<Self, Invalid> {
+        let dismissal = executor.dismissal().into();
         let state = match executor.state() {
             v1::ExecutorState::Unspecified => return Err(Invalid::missing("state")),
             v1::ExecutorState::Launching => ExecutorState::Launching,
@@ -124,6 +127,8 @@ impl TryFrom<v1::Executor> for Executor {
             grant: executor.grant.unwrap_or_default().try_into()?,
             state,
             output_bytes: executor.output_bytes,
+            profile: executor.profile_id,
+            dismissal,
         })
     }
 }

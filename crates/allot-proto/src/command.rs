@@ -79,6 +79,18 @@ impl v1::Command {
         }
     }
 
+    /// Drops what may hold secrets, and keeps what queries show. Returns whether there was any.
+    pub fn forget_secrets(&mut self) -> bool {
+        let before = self.encoded_len();
+        (self.env, self.raw_env) = Default::default();
+        match self.spark.as_mut().and_then(|spark| spark.role.as_mut()) {
+            Some(v1::spark_launch::Role::Executor(executor)) => *executor = Default::default(),
+            Some(v1::spark_launch::Role::Driver(driver)) => *driver = Default::default(),
+            None => {}
+        }
+        self.encoded_len() < before
+    }
+
     /// Where it starts; empty if that is left to the worker.
     pub fn start_directory(&self) -> &OsStr {
         if self.raw_directory.is_empty() { OsStr::new(&self.directory) } else { OsStr::from_bytes(&self.raw_directory) }
@@ -121,6 +133,8 @@ impl TryFrom<&v1::Command> for Invocation {
             invalid("the output path names no file; write one such as out/{task}.log, or none")
         } else if command.output_path().is_some_and(|path| path.len() > MAX_PATH_BYTES) {
             invalid("the output path is longer than any that Linux takes; shorten it")
+        } else if command.spark.as_ref().is_some_and(|spark| spark.role.is_none()) {
+            invalid("`spark` has no role; set `executor` or `driver`")
         } else if !directory.is_empty() && !directory.as_bytes().starts_with(b"/") {
             invalid("the command's directory is relative; give an absolute path")
         } else {

@@ -2,6 +2,7 @@
 
 mod application;
 mod command;
+mod driven;
 mod job;
 mod output_files;
 mod profile;

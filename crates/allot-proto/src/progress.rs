@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{Assignment, Attempt, Avoid, Failure, Order, Progress, StageProgress, Strikes, TaskSet};
+use allot_core::{Assignment, Attempt, Avoid, Failure, Order, Progress, StageProgress, Strikes, TaskSet, WorkerId};
 
 use crate::store::v1::order_record::Kind;
 use crate::store::v1::{
@@ -97,6 +97,11 @@ impl TryFrom<AssignmentRecord> for Assignment {
     }
 }
 
+pub(crate) fn read_strikes(records: BTreeMap<String, StrikesRecord>) -> Result<BTreeMap<WorkerId, Strikes>, Invalid> {
+    let strikes = |StrikesRecord { count, reason }| Strikes { count, reason, ..Default::default() };
+    records.into_iter().map(|(worker, record)| Ok((worker.parse()?, strikes(record)))).collect()
+}
+
 impl From<&StageProgress> for StageRecord {
     fn from(it: &StageProgress) -> Self {
         let strikes = |Strikes { count, reason, .. }| StrikesRecord { count, reason };
@@ -117,9 +122,6 @@ impl TryFrom<StageRecord> for StageProgress {
     type Error = Invalid;
 
     fn try_from(record: StageRecord) -> Result<Self, Invalid> {
-        let strikes = (record.strikes.into_iter()).map(|(worker, StrikesRecord { count, reason })| {
-            Ok((worker.parse()?, Strikes { count, reason, ..Default::default() }))
-        });
         Ok(Self {
             next: record.next,
             fresh: record.fresh,
@@ -127,7 +129,7 @@ impl TryFrom<StageRecord> for StageProgress {
             finished: record.finished,
             failed: record.failed.parse()?,
             retried: record.retried,
-            strikes: strikes.collect::<Result<_, Invalid>>()?,
+            strikes: read_strikes(record.strikes)?,
             abandoned: record.abandoned,
             lone_since: BTreeMap::new(),
         })

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_core::{Exit, Grant, Inventory, Ledger, WorkerId};
-use allot_proto::executor::v1::Spec;
+use allot_proto::executor::v1::{SparkSite, Spec};
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{Command, Desired, ExecutorName, Goal, ObservedExecutor, Order};
 use tokio::process::Child;
@@ -35,6 +35,7 @@ pub(crate) struct Site {
     pub(crate) kill_grace: Duration,
     pub(crate) stop_with_worker: bool,
     pub(crate) open_files_limit: Option<u64>,
+    pub(crate) spark: SparkSite,
 }
 
 /// What an executor runs.
@@ -118,6 +119,11 @@ impl Executors {
         Folder::new(&self.site.work_dir, key)
     }
 
+    /// Where the Spark drivers that start here are to find the master.
+    pub(crate) fn set_master_url(&mut self, url: String) {
+        self.site.spark.master_url = url;
+    }
+
     pub(crate) fn inventory(&self) -> &Inventory {
         self.ledger.inventory()
     }
@@ -198,6 +204,7 @@ impl Executors {
 
         let spec = Spec {
             open_files_limit: self.site.open_files_limit,
+            spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| self.site.spark.clone()),
             name: Some(name.clone()),
             grant: Some(wire),
             command,

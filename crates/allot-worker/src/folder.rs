@@ -99,7 +99,7 @@ impl Folder {
 
     /// Drops the executor's record and keeps its output.
     pub(crate) fn retire(&self) -> io::Result<()> {
-        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, COMPLAINTS] {
+        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, COMPLAINTS].into_iter().chain(allot_spark::SECRET_FILES) {
             let _ = fs::remove_file(self.live.join(name));
         }
         fs::rename(&self.live, &self.ended)

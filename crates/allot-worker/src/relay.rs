@@ -135,6 +135,11 @@ async fn read_logs(
 ) -> io::Result<()> {
     let mut stdout = open(folder, STDOUT, request.stdout_offset).await?;
     let mut stderr = open(folder, STDERR, request.stderr_offset).await?;
+    if let Some(tail) = request.tail_bytes {
+        for file in [&mut stdout, &mut stderr] {
+            file.seek(SeekFrom::Start(file.metadata().await?.len().saturating_sub(tail))).await?;
+        }
+    }
     let mut news = news.filter(|_| request.follow);
     loop {
         let chunk = v1::ReadLogsResponse {

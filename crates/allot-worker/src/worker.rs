@@ -4,6 +4,7 @@ use allot_client::{Backoff, ClientError, Connection};
 use allot_config::{MasterAddress, WorkerSettings, state_dir};
 use allot_core::{Amount, Inventory, Request, Resource, WorkerId};
 use allot_devices::{Discovered, discover};
+use allot_proto::executor::v1::SparkSite;
 use allot_proto::v1::Register;
 use tokio::sync::watch;
 
@@ -78,7 +79,14 @@ impl Worker {
         options.only_for.iter().for_each(|request| keep_only(&mut inventory, request));
         locks.settle(&inventory);
 
+        let texts = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.to_string_lossy().into()).collect();
         let site = Site {
+            spark: SparkSite {
+                homes: texts(&settings.spark_homes),
+                local_dirs: texts(&settings.local_dirs),
+                host: settings.host.clone().unwrap_or_default(),
+                master_url: String::new(),
+            },
             worker: work_dir.id.clone(),
             work_dir: work_dir.path.clone(),
             locks,
@@ -112,6 +120,7 @@ impl Worker {
         masters: &[MasterAddress],
         stop: impl Future<Output = ()>,
     ) -> Result<usize, WorkerError> {
+        self.executors.set_master_url(allot_spark::master_url(masters));
         let result = tokio::select! {
             refusal = self.stay_linked(masters) => Err(refusal),
             () = stop => Ok(()),

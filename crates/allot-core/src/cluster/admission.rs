@@ -2,7 +2,8 @@
 
 use super::Cluster;
 use crate::{
-    AppId, AppState, Application, Demand, ExecutorId, Explanation, Inventory, Progress, Request, Terms, Timestamp,
+    AppId, AppState, Application, Demand, DrivenDemand, Driving, ExecutorId, Explanation, Inventory, Progress, Request,
+    Terms, Timestamp,
 };
 
 /// Why a submission was not accepted.
@@ -34,6 +35,12 @@ impl Cluster {
             }
             self.untended.insert(app.id.clone());
         }
+        if matches!(app.demand, Demand::Driven(_)) != app.driving.is_some() {
+            return Err("the record of its driver's targets does not match its submission".into());
+        } else if app.driving.is_some() && !app.state.has_ended() {
+            self.driverless.insert(app.id.clone());
+            self.untended.insert(app.id.clone());
+        }
         for (index, executor) in live() {
             self.fleet.update(&executor.worker, |worker| {
                 worker.ledger.hold(&executor.grant);
@@ -49,7 +56,13 @@ impl Cluster {
         assert!(!self.apps.contains_key(&id), "application ids are never reused");
         self.check(&demand, terms.wait_for_workers)?;
         let progress = if let Demand::Staged(job) = &demand { Some(Box::new(Progress::new(job))) } else { None };
-        self.untended.extend(progress.is_some().then(|| id.clone()));
+        let driving = match &demand {
+            Demand::Driven(first) => {
+                Some(Box::new(Driving { targets: [(0, first.clone())].into(), ..Driving::default() }))
+            }
+            _ => None,
+        };
+        self.untended.extend((progress.is_some() || driving.is_some()).then(|| id.clone()));
         self.outcome.applications.insert(id.clone());
         self.file(Application {
             id,
@@ -57,6 +70,7 @@ impl Cluster {
             on_worker_lost: terms.on_worker_lost,
             retries: terms.retries,
             progress,
+            driving,
             state: AppState::Waiting,
             kill_requested: false,
             executors: Vec::new(),
@@ -68,22 +82,28 @@ impl Cluster {
         Ok(())
     }
 
-    fn check(&self, demand: &Demand, wait_for_workers: bool) -> Result<(), Refusal> {
-        let request = demand.request();
-        if let Demand::Driven(driven) = demand
-            && let Some(cap) = driven.max_cores.or(self.policy.default_cores)
-            && cap < request.cores
-        {
-            let key = if driven.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
+    /// Says why no executor of this profile could ever be started, if that is so.
+    pub fn check_profile(&self, demand: &DrivenDemand, wait_for_workers: bool) -> Result<(), Refusal> {
+        let request = demand.smallest_executor();
+        if let Some(cap) = demand.max_cores.or(self.policy.default_cores).filter(|cap| *cap < request.cores) {
+            let key = if demand.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
             return Err(Refusal::Invalid(format!(
                 "{key} is {cap}, less than the {} of one executor; raise it or lower spark.executor.cores",
                 request.cores
             )));
         }
+        self.check_request(&request, wait_for_workers, |it| it)
+    }
+
+    fn check(&self, demand: &Demand, wait_for_workers: bool) -> Result<(), Refusal> {
         if self.queue.len() >= self.policy.max_waiting {
             return Err(Refusal::QueueFull(self.policy.max_waiting));
         }
-        let Demand::Staged(job) = demand else { return self.check_request(&request, wait_for_workers, |it| it) };
+        let job = match demand {
+            Demand::Command(request) => return self.check_request(request, wait_for_workers, |it| it),
+            Demand::Driven(driven) => return self.check_profile(driven, wait_for_workers),
+            Demand::Staged(job) => job,
+        };
         for stage in job.stages().iter().filter(|stage| !stage.tasks.is_empty()) {
             for request in [stage.profile.smallest_executor(), stage.profile.task_request()] {
                 self.check_request(&request, wait_for_workers, |text| stage.about(text))?;

@@ -9,7 +9,7 @@ pub(super) const MAX_ATTEMPTS: usize = 10;
 fn wants_executor(app: &Application) -> bool {
     match app.demand {
         Demand::Command(_) => app.state == AppState::Waiting,
-        Demand::Driven(_) => !app.state.has_ended() && !app.kill_requested,
+        Demand::Driven(_) => app.driving.as_ref().is_some_and(|driving| driving.wants_executor),
         Demand::Staged(_) => app.progress.as_ref().is_some_and(|progress| progress.wants_executor),
     }
 }
@@ -86,18 +86,17 @@ impl Cluster {
         });
     }
 
-    /// A running command or job ends when its workers say so. Anything else has nobody to wait for, and ends now.
+    /// What runs ends when its workers say so. Anything else has nobody to wait for, and ends now.
     pub(super) fn kill(&mut self, now: Timestamp, id: &AppId) {
         let Some(app) = self.apps.get(id).filter(|app| !app.state.has_ended() && !app.kill_requested) else {
             return;
         };
-        if app.progress.is_some() {
+        if !matches!(app.demand, Demand::Command(_)) {
             self.change(id, |app| app.kill_requested = true);
             self.untended.insert(id.clone());
             return;
         }
         let exit = match app.executors.last().filter(|executor| executor.is_live()) {
-            _ if matches!(app.demand, Demand::Driven(_)) => Some(Exit::Cancelled),
             None => Some(Exit::Cancelled),
             Some(executor) => (self.fleet.shape(&executor.worker).presence == Presence::Lost)
                 .then(|| Exit::Lost(format!("worker {} is lost; it stops the command if it returns", executor.worker))),
@@ -132,6 +131,7 @@ impl Cluster {
         self.queue.note_room(&executor.worker);
         self.touch_job(id);
         self.with_job(now, &id.app, |job| job.executor_ended(id.index, &exit));
+        self.driven_executor_ended(now, id, &exit);
         self.change(&id.app, |app| {
             app.executors[id.index as usize].state = ExecutorState::Ended(exit.clone());
             match exit {
@@ -148,6 +148,7 @@ impl Cluster {
     pub(super) fn executor_out_of_reach(&mut self, now: Timestamp, id: &ExecutorId) {
         self.touch_job(id);
         self.with_job(now, &id.app, |job| job.executor_out_of_reach(id.index));
+        self.driven_executor_out_of_reach(id);
         let app = &self.apps[&id.app];
         if !app.hangs_on(id) || (app.on_worker_lost == OnWorkerLost::Wait && !app.kill_requested) {
             return;

@@ -1,11 +1,11 @@
 //! The scheduling pass: oldest application first, and one that does not fit holds up nobody.
 
 use super::{Cluster, Effect, Goal};
-use crate::placement::{Allowance, best_fit, spread};
+use crate::placement::best_fit;
 use crate::queue::Search;
 use crate::{
-    AppId, AppState, Application, Avoid, Demand, DrivenDemand, Executor, ExecutorId, ExecutorState, Grant, Ledger,
-    Presence, Request, Stage, Timestamp, WorkerId,
+    AppId, AppState, Application, Avoid, Demand, Executor, ExecutorId, ExecutorState, Grant, Ledger, Request, Stage,
+    Timestamp, WorkerId,
 };
 
 /// What is left under a cap, which may not be set.
@@ -29,10 +29,8 @@ impl Cluster {
                     }
                     None => self.queue.block(&id),
                 },
-                Demand::Driven(demand) => {
-                    for (worker, cores) in spread(&self.fleet, &demand, &self.policy, self.allowance(app, &demand)) {
-                        self.launch(now, &id, worker, &demand.executor(cores), &Avoid::default());
-                    }
+                Demand::Driven(_) => {
+                    self.grow_driven(now, &id);
                     self.queue.block(&id);
                 }
                 Demand::Staged(job) => {
@@ -71,7 +69,8 @@ impl Cluster {
         let is_clear = |id: &&WorkerId| !avoid.0.contains_key(*id) && !is_barred(id);
         let clear = self.fleet.shapes().filter_map(|(shape, workers)| Some((shape, workers.iter().find(is_clear)?)));
         let has_room = |id: &&WorkerId| {
-            self.fleet.get(id).is_some_and(|worker| worker.presence == Presence::Connected)
+            self.fleet.get(id).is_some()
+                && self.fleet.shape(id).is_open()
                 && !(avoid.covers_all_of(id) || is_barred(id))
                 && self.ledger_without(id, avoid).free().holds(request)
         };
@@ -88,16 +87,6 @@ impl Cluster {
             best_fit(grown.iter().map(|id| (self.fleet.shape(id), id)), request)
         } else {
             best_fit(self.fleet.shapes().filter_map(|(shape, workers)| Some((shape, workers.first()?))), request)
-        }
-    }
-
-    pub(crate) fn allowance(&self, app: &Application, demand: &DrivenDemand) -> Allowance {
-        let live = || app.executors.iter().filter(|executor| executor.is_live());
-
-        let held_cores = live().map(|executor| u64::from(executor.grant.cores)).sum();
-        Allowance {
-            cores: left(demand.max_cores.or(self.policy.default_cores), held_cores),
-            executors: left(demand.max_executors, live().count() as u64),
         }
     }
 
@@ -124,6 +113,8 @@ impl Cluster {
             grant,
             state: ExecutorState::Launching,
             output_bytes: 0,
+            profile: 0,
+            dismissal: None,
         });
         app.state = AppState::Running;
         app.started_at.get_or_insert(now);

@@ -45,6 +45,7 @@ impl Cluster {
         while let Some(id) = self.untended.pop_first() {
             if self.apps.get(&id).is_some_and(|app| !app.state.has_ended()) {
                 self.with_job(now, &id, |job| job.tend());
+                self.tend_driven(now, &id);
                 self.queue.wake(&self.apps[&id]);
             }
         }
@@ -76,7 +77,9 @@ impl Tending<'_> {
     /// The stage's executors that can be given tasks now.
     fn open(&self, stage: usize) -> impl Iterator<Item = (u32, &Assignment)> {
         self.serving(stage).filter(|(index, it)| {
-            !it.closing && self.executor(*index).is_wanted() && self.presence(*index) == Presence::Connected
+            !it.closing
+                && self.executor(*index).is_wanted()
+                && self.cluster.fleet.shape(&self.executor(*index).worker).is_open()
         })
     }
 
@@ -115,6 +118,7 @@ impl Tending<'_> {
         if active.is_empty() {
             live.iter().for_each(|index| self.stop(*index));
         } else {
+            live.iter().for_each(|index| self.leave_if_drained(*index));
             active.iter().for_each(|stage| self.deal(*stage));
             self.release_idle_slots(&states);
         }

@@ -102,6 +102,22 @@ impl Cluster {
         }
     }
 
+    /// Nothing is stopped: commands and running tasks finish, and drivers are asked to give their executors up.
+    pub(super) fn drain(&mut self, id: &WorkerId, is_draining: bool) {
+        if self.fleet.get(id).is_none_or(|worker| worker.is_draining == is_draining) {
+            return;
+        }
+        self.fleet.update(id, |worker| worker.is_draining = is_draining);
+        self.queue.note_room(id);
+        self.outcome.workers.insert(id.clone());
+        for executor in self.live_executors(id) {
+            self.touch_job(&executor);
+            if is_draining {
+                self.driven_executor_drained(&executor);
+            }
+        }
+    }
+
     pub(super) fn disconnect(&mut self, id: &WorkerId) {
         if self.fleet.get(id).is_some_and(|worker| worker.presence == Presence::Connected) {
             self.fleet.update(id, |worker| worker.presence = Presence::Disconnected);

@@ -15,14 +15,14 @@ const MOST_STRIKES_AT_FIRST: u32 = 3;
 const MOST_STRIKES: u32 = 8;
 const LONGEST_PAUSE_MS: u64 = 60_000;
 
-/// Executors of one stage that ended on one worker with nothing to show.
+/// Executors of one stage or driver that ended on one worker with nothing to show.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Strikes {
     /// How many in a row.
     pub count: u32,
     /// What the last one said.
     pub reason: String,
-    /// Until when the stage keeps away from that worker. Need not be stored.
+    /// Until when it keeps away from that worker. Need not be stored.
     pub paused_until: Timestamp,
 }
 

@@ -18,6 +18,13 @@ impl Avoid {
         self.0.entry(worker.clone()).or_default().extend(devices);
     }
 
+    /// Like [`Self::add`], but a grant without devices adds nothing.
+    pub(crate) fn add_devices(&mut self, worker: &WorkerId, grant: &Grant) {
+        if grant.devices().next().is_some() {
+            self.add(worker, grant);
+        }
+    }
+
     /// What to try to avoid, best first: all of it, and then each of several kinds of device alone, since any of them
     /// may have been at fault.
     pub(crate) fn choices(&self) -> impl Iterator<Item = Self> {

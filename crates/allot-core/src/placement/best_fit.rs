@@ -2,7 +2,7 @@
 
 use crate::fleet::Shape;
 use crate::room::{Room, Supply};
-use crate::{Amount, Mib, Presence, Request, WorkerId};
+use crate::{Amount, Mib, Request, WorkerId};
 
 /// Lower is better; earlier fields count first.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ pub(crate) fn best_fit<'a>(
     request: &Request,
 ) -> Option<WorkerId> {
     candidates
-        .filter(|(shape, _)| shape.presence == Presence::Connected && shape.free.holds(request))
+        .filter(|(shape, _)| shape.takes(request))
         .min_by_key(|(shape, id)| (slack(&shape.free, request), *id))
         .map(|(_, id)| id.clone())
 }

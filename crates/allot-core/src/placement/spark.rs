@@ -2,7 +2,7 @@
 //! standalone master would choose.
 
 use crate::fleet::{Fleet, Shape};
-use crate::{DrivenDemand, Ledger, Policy, Presence, WorkerId};
+use crate::{Avoid, DrivenDemand, Ledger, Policy, WorkerId};
 
 /// The order in which workers are offered to a driven application: `spark.deploy.workerSelectionPolicy`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,9 +27,17 @@ pub(crate) struct Allowance {
     pub(crate) executors: u64,
 }
 
+impl Allowance {
+    /// Whether there may be one more executor.
+    pub(crate) fn allows(&self, demand: &DrivenDemand) -> bool {
+        self.executors > 0 && self.cores >= demand.step().into()
+    }
+}
+
 /// One worker's part in the plan so far.
 struct Offer<'a> {
     worker: &'a WorkerId,
+    avoid: &'a Avoid,
     free_cores: u32,
     /// A scratch copy of the worker's ledger, made when the first executor is tried.
     ledger: Option<Ledger>,
@@ -49,9 +57,12 @@ impl Offer<'_> {
             _ if allowance.executors == 0 => return false,
             _ => {
                 let worker = fleet.get(self.worker).expect("offers come from known workers");
-                let ledger = self.ledger.get_or_insert_with(|| worker.ledger.clone());
-                if ledger.allocate(&demand.executor(step)).is_err() {
-                    return false;
+                let ledger = self.ledger.get_or_insert_with(|| self.avoid.masked(self.worker, &worker.ledger));
+                let Ok(grant) = ledger.allocate(&demand.executor(step)) else { return false };
+                if demand.takes_one_share_of_each_device() {
+                    let mut taken = Avoid::default();
+                    taken.add_devices(self.worker, &grant);
+                    *ledger = taken.masked(self.worker, ledger);
                 }
                 self.executors.push(step);
                 allowance.executors -= 1;
@@ -65,9 +76,9 @@ impl Offer<'_> {
 
 fn in_policy_order<'a>(fleet: &'a Fleet, demand: &DrivenDemand, policy: &Policy) -> Vec<(&'a Shape, &'a WorkerId)> {
     use SelectionPolicy as By;
-    let least = demand.executor(demand.step());
+    let least = demand.smallest_executor();
     let mut usable: Vec<_> = (fleet.shapes())
-        .filter(|(shape, _)| shape.presence == Presence::Connected && shape.free.holds(&least))
+        .filter(|(shape, _)| shape.takes(&least))
         .flat_map(|(shape, workers)| workers.iter().map(move |id| (shape, id)))
         .collect();
     usable.sort_by_key(|(shape, id)| match policy.selection {
@@ -87,8 +98,13 @@ pub(crate) fn spread(
     demand: &DrivenDemand,
     policy: &Policy,
     mut allowance: Allowance,
+    avoid: &Avoid,
 ) -> Vec<(WorkerId, u32)> {
-    let usable = in_policy_order(fleet, demand, policy);
+    if !allowance.allows(demand) {
+        return Vec::new();
+    }
+    let mut usable = in_policy_order(fleet, demand, policy);
+    usable.retain(|(_, worker)| !avoid.covers_all_of(worker));
     let spare = policy.spare_accelerators && demand.executor(0).amounts().next().is_none();
     let (first_choice, last_resort): (Vec<_>, Vec<_>) =
         usable.into_iter().partition(|(shape, _)| !spare || shape.total.whole_devices().next().is_none());
@@ -96,7 +112,13 @@ pub(crate) fn spread(
     let mut planned = Vec::new();
     for tier in [first_choice, last_resort] {
         let mut offers: Vec<_> = (tier.into_iter())
-            .map(|(shape, worker)| Offer { worker, free_cores: shape.free.cores, ledger: None, executors: Vec::new() })
+            .map(|(shape, worker)| Offer {
+                worker,
+                avoid,
+                free_cores: shape.free.cores,
+                ledger: None,
+                executors: Vec::new(),
+            })
             .collect();
         let mut open: Vec<_> = offers.iter_mut().collect();
         while !open.is_empty() {

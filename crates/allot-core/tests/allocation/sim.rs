@@ -10,6 +10,7 @@ pub(crate) fn policy() -> Policy {
         selection: SelectionPolicy::default(),
         default_cores: None,
         spare_accelerators: false,
+        max_executor_retries: Some(3),
         max_waiting: 1000,
         retained: 1000,
     }

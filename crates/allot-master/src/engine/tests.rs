@@ -63,7 +63,8 @@ async fn nothing_is_launched_before_its_commit_and_a_retry_runs_it_once() {
         let failing = Arc::new(AtomicBool::new(false));
         let store = Failing { inner: Sqlite::in_memory().unwrap(), failing: failing.clone(), writes_anyway };
         let policy = Settings::load(&Sources::new(&[])).unwrap().policy().unwrap();
-        let (engine, handle) = Engine::start(Box::new(store), policy, Duration::from_secs(60)).unwrap();
+        let (engine, handle) =
+            Engine::start(Box::new(store), policy, Duration::from_secs(60), Duration::from_secs(60)).unwrap();
         let running = tokio::task::spawn_blocking(|| engine.run());
 
         let link = connect(&handle).await;

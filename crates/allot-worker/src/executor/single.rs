@@ -1,9 +1,10 @@
 //! An executor's work when that is a single command.
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::Exit;
+use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{LaneTask, Spec, call, reply};
 use allot_proto::v1::{Command, WriteStdinResponse};
@@ -13,7 +14,7 @@ use super::control::Control;
 use super::input::Input;
 use super::output::Output;
 use super::task::Launcher;
-use crate::folder::ABANDONED;
+use crate::folder::{self, ABANDONED};
 use crate::processes::Process;
 
 async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<reply::Kind> {
@@ -33,19 +34,42 @@ async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<
     }
 }
 
+/// Fails with how the executor ends if the command is not to start.
+async fn launcher(
+    spec: &Spec,
+    command: &Command,
+    control: &Control,
+    scratch: &mut Vec<PathBuf>,
+) -> Result<Launcher, Exit> {
+    let Some(site) = &spec.spark else { return Launcher::new(spec, command, None).map_err(Exit::Failed) };
+    let name = spec.name.clone().unwrap_or_default();
+    let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(|it| Exit::Failed(it.to_string()))?;
+    let place = allot_spark::Place { site, name: &name, key: &folder::key(&name), grant: &grant };
+    let prepared = tokio::select! {
+        prepared = allot_spark::prepare(command, &place, scratch) => prepared,
+        () = control.stop.notified() => return Err(Exit::Cancelled),
+    };
+    let prepared = prepared
+        .map_err(|reason| Exit::Failed(format!("cannot start Spark on worker {}: {reason}", spec.worker_id)))?;
+    let mut launcher = Launcher::new(spec, &prepared.command, None).map_err(Exit::Failed)?;
+    launcher.sees_all_gpus = prepared.sees_all_gpus;
+    Ok(launcher)
+}
+
 pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, control: Control) -> io::Result<()> {
     let output = Output::open(&control.progress)?;
     let (input, stdin) = Input::open(command.open_stdin)?;
     base.begin()?;
+    let mut scratch = Vec::new();
     let run = async |base: &mut Base| {
-        let _locks = super::join_device_locks(spec)?;
-        let launcher = Launcher::new(spec, command, None)?;
+        let _locks = super::join_device_locks(spec).map_err(Exit::Failed)?;
+        let launcher = launcher(spec, command, &control, &mut scratch).await?;
         let task = LaneTask {
             grant: spec.grant.clone(),
             failures: spec.name.as_ref().map_or(0, |it| it.index),
             ..Default::default()
         };
-        let started = launcher.start(&task, stdin).map_err(|refusal| refusal.reason)?;
+        let started = launcher.start(&task, stdin).map_err(|refusal| Exit::Failed(refusal.reason))?;
         if let Some(process) = Process::find(started.pid.as_raw_nonzero().get()) {
             base.journal.note(Event::TaskStarted(process.into()));
         }
@@ -58,9 +82,16 @@ pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         Ok(started.see_through(&mut base.tree, &control.stop, sink, main_ended).await.exit)
     };
     let work = async {
-        let exit = run(&mut base).await.unwrap_or_else(Exit::Failed);
+        let exit = run(&mut base).await.unwrap_or_else(|exit| exit);
+        // A site's script for Spark may have left something behind although the command never started.
+        base.tree.clear().await;
         base.end(exit)
     };
     control.serve_during(work, async |call| answer(call, &input, &output).await).await;
+    // Only now, so that a disk full of shuffle files does not keep the devices.
+    drop(control);
+    if spec.spark.is_some() {
+        allot_spark::clean_up(&scratch);
+    }
     Ok(())
 }

@@ -62,6 +62,8 @@ pub(super) struct Launcher {
     output: Option<Output>,
     time_limit: Option<Duration>,
     worker: String,
+    /// Whether its tasks go by the real numbers of their GPUs, so that none may be hidden.
+    pub(super) sees_all_gpus: bool,
 }
 
 /// A task whose main process has started.
@@ -103,6 +105,7 @@ impl Launcher {
             output: command.output.clone().filter(|output| *output != Output::DiscardOutput(false)),
             time_limit: (command.time_limit_ms > 0).then(|| Duration::from_millis(command.time_limit_ms)),
             worker,
+            sees_all_gpus: false,
         })
     }
 
@@ -171,6 +174,9 @@ impl Launcher {
         let mut process = Command::new(&program);
         process.arg0(&argv[0]).args(&argv[1..]).current_dir(&self.directory);
         process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task, &grant));
+        if self.sees_all_gpus {
+            process.env_remove("CUDA_VISIBLE_DEVICES");
+        }
         // Its own group, so that a script's `kill 0` does not take the executor with it.
         process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr).process_group(0);
         Ok(Started { launcher: self, pid: Pid::from_child(&process.spawn().map_err(refusal)?), pipes, file })

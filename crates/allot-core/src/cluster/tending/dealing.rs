@@ -74,6 +74,22 @@ impl Tending<'_> {
         }
     }
 
+    /// An executor on a draining worker gives back the tasks that wait there, and ends with the last that runs.
+    pub(super) fn leave_if_drained(&mut self, index: u32) {
+        let executor = self.executor(index);
+        if !executor.is_wanted() || !self.cluster.fleet.shape(&executor.worker).is_draining {
+            return;
+        }
+        match self.assignment(index) {
+            empty if empty.load() == 0 => self.stop(index),
+            busy if busy.surplus() == 0 || is_recalling(busy) => {}
+            busy => {
+                let tasks = busy.unstarted().iter().rev().take(busy.surplus() as usize).collect();
+                self.order(index, Order::Recall(tasks));
+            }
+        }
+    }
+
     /// Asks those with the most tasks waiting. The tasks stay theirs until they answer.
     fn recall(&mut self, stage: usize, mut idle: u64) {
         if self.awaits_recall(stage) {

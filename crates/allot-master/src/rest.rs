@@ -1,0 +1,156 @@
+//! Spark's REST submission protocol: create, status and kill for drivers in cluster deploy mode.
+
+use std::collections::BTreeMap;
+
+use allot_core::{AppState, Application, Event, Exit};
+use allot_proto::v1::spark_launch::Role;
+use allot_spark::ClusterDriver;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{Path, Request, State as Shared};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::engine::{Engine, Handle};
+use crate::rejection::Rejection;
+use crate::state::State;
+use crate::submission::Submission;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Create {
+    app_resource: Option<String>,
+    main_class: Option<String>,
+    app_args: Option<Vec<String>>,
+    client_spark_version: Option<String>,
+    environment_variables: Option<BTreeMap<String, String>>,
+    spark_properties: Option<BTreeMap<String, String>>,
+}
+
+/// Spark's client needs `message` and `serverSparkVersion` in every reply.
+fn reply(action: &str, message: impl ToString, mut fields: Value) -> Json<Value> {
+    fields["action"] = json!(action);
+    fields["message"] = json!(message.to_string());
+    fields["serverSparkVersion"] = json!(concat!("Allot ", env!("CARGO_PKG_VERSION")));
+    Json(fields)
+}
+
+fn error(status: StatusCode, message: impl ToString) -> Response {
+    (status, reply("ErrorResponse", message, json!({}))).into_response()
+}
+
+/// A refusal is an answer like any other, unless it may pass.
+fn answer(action: &str, id: Option<&str>, result: Result<(String, Value), Rejection>) -> Response {
+    let (success, (message, mut fields)) = match result {
+        Ok(answer) => (true, answer),
+        Err(passing @ (Rejection::NotStored(_) | Rejection::Interrupted)) => {
+            return error(StatusCode::INTERNAL_SERVER_ERROR, passing);
+        }
+        Err(rejection) => (false, (rejection.with_way_out(), json!({}))),
+    };
+    fields["success"] = json!(success);
+    id.inspect(|id| fields["submissionId"] = json!(id));
+    reply(action, message, fields).into_response()
+}
+
+async fn create(Shared(engine): Shared<Handle>, request: Result<Json<Create>, JsonRejection>) -> Response {
+    let request = match request {
+        Ok(Json(request)) => request,
+        // The parser's own words may quote a value, which may be a secret.
+        Err(JsonRejection::JsonDataError(_)) => {
+            let problem = "a field has the wrong type; arguments, variables and properties must all be strings";
+            return error(StatusCode::BAD_REQUEST, problem);
+        }
+        Err(problem) => return error(StatusCode::BAD_REQUEST, problem.body_text()),
+    };
+    let driver = ClusterDriver {
+        resource: request.app_resource.unwrap_or_default(),
+        main_class: request.main_class.filter(|name| !name.is_empty()),
+        arguments: request.app_args.unwrap_or_default(),
+        properties: request.spark_properties.unwrap_or_default(),
+        env: request.environment_variables.unwrap_or_default(),
+    };
+    let submission = driver.rest_submission(&request.client_spark_version.unwrap_or_default());
+    let submission = submission.map_err(|error| Rejection::Invalid(error.to_string())).and_then(Submission::try_from);
+    let submission = match submission {
+        Ok(submission) => submission,
+        Err(rejection) => return error(StatusCode::BAD_REQUEST, rejection),
+    };
+    let accepted = |engine: &mut Engine, number: u64| {
+        let app = engine.state.find(&number.to_string())?;
+        let message = format!("{} is {}", app.id, engine.state.cluster.explain(app));
+        Ok((message, json!({"submissionId": app.id.as_str()})))
+    };
+    answer("CreateSubmissionResponse", None, engine.call(|engine| engine.state.submit(submission), accepted).await)
+}
+
+fn driver<'a>(state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
+    let app = state.find(id)?;
+    match state.submission(app).only_command().and_then(|command| command.spark.as_ref()?.role.as_ref()) {
+        Some(Role::Driver(_)) => Ok(app),
+        _ => Err(Rejection::Invalid(format!("{} is not a Spark driver; use `allot show` and `allot kill`", app.id))),
+    }
+}
+
+async fn status(Shared(engine): Shared<Handle>, Path(id): Path<String>) -> Response {
+    let wanted = id.clone();
+    let read = move |engine: &mut Engine| {
+        let (state, app) = (&engine.state, driver(&engine.state, &wanted)?);
+        let word = match (app.state, &app.exit) {
+            (AppState::Waiting, _) if app.executors.is_empty() => "SUBMITTED",
+            (AppState::Waiting, _) => "RELAUNCHING",
+            (AppState::Running, _) => "RUNNING",
+            (AppState::Finished, _) => "FINISHED",
+            (AppState::Killed, _) => "KILLED",
+            (AppState::Failed, Some(Exit::Failed(_) | Exit::Lost(_))) => "ERROR",
+            (AppState::Failed, _) => "FAILED",
+        };
+        let mut fields = json!({"driverState": word});
+        if let Some(id) = app.executors.last().map(|executor| &executor.worker) {
+            fields["workerId"] = json!(id.as_str());
+            fields["workerHostPort"] = json!(state.cluster.worker(id).map(|worker| worker.host()));
+        }
+        Ok((state.cluster.explain(app).to_string(), fields))
+    };
+    answer("SubmissionStatusResponse", Some(&id), engine.read(read).await)
+}
+
+async fn kill(Shared(engine): Shared<Handle>, Path(id): Path<String>) -> Response {
+    let wanted = id.clone();
+    let kill = move |engine: &mut Engine| {
+        let app = driver(&engine.state, &wanted)?;
+        let id = app.id.clone();
+        if app.state.has_ended() {
+            return Err(Rejection::Invalid(format!("{id} has already ended")));
+        }
+        engine.apply(Event::Kill(id.clone()));
+        Ok((format!("{id} is being stopped"), json!({})))
+    };
+    answer("KillSubmissionResponse", Some(&id), engine.call(kill, |_, answer| Ok(answer)).await)
+}
+
+/// Any web page could otherwise have a browser on this machine start and kill drivers.
+async fn refuse_browsers(request: Request, next: Next) -> Response {
+    match request.headers().contains_key(header::ORIGIN) {
+        true => error(StatusCode::FORBIDDEN, "requests from web pages are refused; send it without an Origin header"),
+        false => next.run(request).await,
+    }
+}
+
+pub(crate) fn routes(engine: Handle) -> Router {
+    const CALLS: &str = "the calls are POST /v1/submissions/create, GET .../status/ID and POST .../kill/ID";
+    let ready = async || answer("ReadyzResponse", None, Ok(("ready".into(), json!({}))));
+    Router::new()
+        .route("/v1/submissions/create", post(create))
+        .route("/v1/submissions/status/{id}", get(status))
+        .route("/v1/submissions/kill/{id}", post(kill))
+        .route("/v1/submissions/readyz", get(ready))
+        .fallback(async || error(StatusCode::NOT_FOUND, CALLS))
+        .method_not_allowed_fallback(async || error(StatusCode::METHOD_NOT_ALLOWED, CALLS))
+        .layer(middleware::from_fn(refuse_browsers))
+        .with_state(engine)
+}

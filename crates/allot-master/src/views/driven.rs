@@ -1,0 +1,84 @@
+//! A driven application as clients see it, and as its driver does.
+
+use std::collections::BTreeMap;
+
+use allot_core::{Application, Dismissal, Driving, Executor, ExecutorState, Explanation, Presence};
+use allot_proto::v1;
+
+use crate::rejection::Rejection;
+use crate::state::State;
+
+/// These keep a response far below gRPC's limit.
+const EXECUTORS_AT_ONCE: usize = 500;
+const WAITS_AT_ONCE: usize = 50;
+const WARNINGS_AT_ONCE: usize = 3;
+
+pub(super) fn status(submitted: &v1::Driven, driving: &Driving) -> v1::DrivenStatus {
+    v1::DrivenStatus {
+        targets: driving.targets.iter().map(|(id, demand)| v1::ExecutorTarget::new(*id, demand)).collect(),
+        max_cores: submitted.max_cores,
+        ui_url: submitted.ui_url.clone(),
+        driver_app_id: submitted.driver_app_id.clone(),
+    }
+}
+
+fn waits(state: &State, app: &Application) -> Vec<v1::ProfileWait> {
+    let may_wait = state.submission(app).terms().wait_for_workers;
+    let wait = |(profile_id, why): (u32, Explanation)| {
+        let demand = app.driving.as_ref().and_then(|driving| driving.targets.get(&profile_id));
+        let refusal = demand.and_then(|demand| state.cluster.check_profile(demand, may_wait).err());
+        let is_hopeless = refusal.is_some();
+        let why = refusal.map_or(why, |refusal| {
+            let text = Rejection::from(refusal).with_way_out();
+            let mut lines = text.lines().map(|line| line.trim().to_owned());
+            Explanation { summary: lines.next().unwrap_or_default(), details: lines.collect() }
+        });
+        v1::ProfileWait { profile_id, reason: Some(why.into()), is_hopeless }
+    };
+    state.cluster.waits(app).into_iter().take(WAITS_AT_ONCE).map(wait).collect()
+}
+
+/// What one stream has been told of an application's executors.
+pub(crate) struct Reported {
+    /// Those that had not ended, as they were.
+    live: BTreeMap<u32, (ExecutorState, Option<Dismissal>)>,
+    /// The first that it has not heard of.
+    next: u32,
+}
+
+impl Reported {
+    pub(crate) fn from_index(next: u32) -> Self {
+        Self { live: BTreeMap::new(), next }
+    }
+
+    /// What is new, and whether that is all of it.
+    pub(crate) fn news(&mut self, state: &State, app: &Application) -> (v1::DriveResponse, bool) {
+        let executor = |index: u32| &app.executors[index as usize];
+        let standing = |executor: &Executor| (executor.state.clone(), executor.dismissal);
+        let changed = self.live.iter().filter(|(index, was)| standing(executor(**index)) != **was);
+        let changed = changed.map(|(index, _)| *index).chain(self.next..app.executors.len() as u32);
+        let changed: Vec<_> = changed.take(EXECUTORS_AT_ONCE).collect();
+        for &index in &changed {
+            match executor(index).state {
+                ExecutorState::Ended(_) => self.live.remove(&index),
+                _ => self.live.insert(index, standing(executor(index))),
+            };
+            self.next = self.next.max(index + 1);
+        }
+        let is_whole = changed.len() < EXECUTORS_AT_ONCE;
+        let is_away = |index: &u32| {
+            state.cluster.worker(&executor(*index).worker).is_none_or(|it| it.presence() != Presence::Connected)
+        };
+        let response = v1::DriveResponse {
+            executors: changed.into_iter().map(|index| (index, executor(index)).into()).collect(),
+            reason: Some(state.cluster.explain(app).into()),
+            exit: app.exit.clone().filter(|_| is_whole).map(Into::into),
+            is_ending: app.driving.as_ref().is_some_and(|driving| driving.ending.is_some()),
+            waits: waits(state, app),
+            warnings: state.cluster.stranded_by(app).into_iter().take(WARNINGS_AT_ONCE).collect(),
+            out_of_touch: self.live.keys().copied().filter(is_away).collect(),
+            heartbeat_interval_ms: 0,
+        };
+        (response, is_whole)
+    }
+}

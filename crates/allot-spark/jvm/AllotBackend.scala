@@ -1,0 +1,205 @@
+package org.apache.spark.scheduler.cluster.allot
+
+import java.util.concurrent.{ConcurrentHashMap, TimeUnit}
+import java.util.concurrent.atomic.AtomicBoolean
+
+import scala.collection.JavaConverters._
+import scala.concurrent.Future
+import scala.util.Try
+import scala.util.control.NonFatal
+
+import com.fasterxml.jackson.databind.JsonNode
+
+import org.apache.spark.{SparkConf, SparkContext, SparkException}
+import org.apache.spark.launcher.{LauncherBackend, SparkAppHandle}
+import org.apache.spark.resource.ResourceProfile
+import org.apache.spark.rpc.RpcAddress
+import org.apache.spark.scheduler._
+import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.LaunchedExecutor
+import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend
+import org.apache.spark.util.{ThreadUtils, Utils}
+
+/** Passes Spark's wishes to the bridge, and does what the bridge says has become of the executors. */
+private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, url: String)
+    extends CoarseGrainedSchedulerBackend(tasks, sc.env.rpcEnv) {
+
+  @volatile private var bridge: Bridge = _
+  @volatile private var appId: String = _
+  @volatile private var targets: Seq[Map[String, Any]] = Nil
+  @volatile private var demise: Option[Demise] = None
+  /** Held while a message is sent, so that a new bridge is told everything before anything newer. */
+  private val speaking = new Object
+  private val isStopping = new AtomicBoolean
+  private val fixedCount = conf.getOption("spark.executor.instances")
+    .filter(_ => !Utils.isDynamicAllocationEnabled(conf)).flatMap(text => Try(text.trim.toInt).toOption)
+  /** Executors on draining workers, with whether Spark has been told. */
+  private val leaving = new ConcurrentHashMap[String, Boolean]
+  private val timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("allot-drain")
+  private val launcher = new LauncherBackend {
+    override protected def conf: SparkConf = sc.conf
+    override protected def onStopRequest(): Unit = sc.stopInNewThread()
+  }
+
+  private def send(kind: String, fields: (String, Any)*): Unit = speaking.synchronized {
+    if (bridge != null) bridge.send(kind, fields: _*)
+  }
+
+  override def start(): Unit = {
+    super.start()
+    launcher.connect()
+    speaking.synchronized {
+      bridge = new Bridge
+      send("hello", Hello.fields(sc, url): _*)
+    }
+    while (appId == null) {
+      val message = bridge.receive().getOrElse {
+        throw new SparkException("Allot: `allot spark bridge` ended at once; check that `allot --version` runs")
+      }
+      message.path("type").asText match {
+        case "started" => appId = message.path("app_id").asText
+        case "ended" => throw new SparkException(s"Allot: ${message.path("text").asText}")
+        case _ => obey(message)
+      }
+    }
+    logInfo(s"Allot: this application is $appId")
+    demise = Some(new Demise(sc))
+    launcher.setAppId(appId)
+    launcher.setState(SparkAppHandle.State.RUNNING)
+    // Spark lowers its own total when it kills an executor, and would otherwise start from none.
+    fixedCount.foreach { count =>
+      requestTotalExecutors(Map(ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID -> count), Map.empty, Map.empty)
+    }
+    timer.scheduleWithFixedDelay(() => Utils.tryLogNonFatalError(seeOff()), 200, 200, TimeUnit.MILLISECONDS)
+    val reader = new Thread(() => listen(), "allot-bridge")
+    reader.setDaemon(true)
+    reader.start()
+  }
+
+  private def listen(): Unit = {
+    var restarts = 0
+    while (!isStopping.get) {
+      bridge.receive() match {
+        case Some(message) =>
+          if (message.path("type").asText == "started") restarts = 0
+          if (!isStopping.get) Utils.tryLogNonFatalError(obey(message))
+        case None if isStopping.get =>
+        case None if restarts == 5 => return giveUp("`allot spark bridge` keeps ending")
+        case None =>
+          restarts += 1
+          logWarning("Allot: the bridge to the master has ended; starting another")
+          Thread.sleep(200L * restarts)
+          try resume() catch { case NonFatal(error) => logWarning(error.getMessage) }
+      }
+    }
+  }
+
+  private def resume(): Unit = {
+    val (up, unwanted) = synchronized((getExecutorIds(), executorsPendingToRemove.keys.toList))
+    speaking.synchronized {
+      bridge = new Bridge
+      send("hello", Hello.fields(sc, url) :+ ("app_id" -> appId): _*)
+      send("targets", "profiles" -> targets)
+      up.foreach(id => send("ready", "executor" -> id))
+      unwanted.foreach(id => send("stop", "executor" -> id))
+    }
+  }
+
+  private def obey(message: JsonNode): Unit = {
+    val (id, text) = (message.path("executor").asText, "Allot: " + message.path("text").asText)
+    message.path("type").asText match {
+      case "note" => logInfo(text)
+      case "warning" => logWarning(text)
+      case "leave" =>
+        logWarning(text)
+        leaving.putIfAbsent(id, false)
+      case "lost" =>
+        val counts = message.path("counts").asBoolean
+        leaving.remove(id)
+        removeExecutor(id, if (message.hasNonNull("status")) ExecutorExited(message.path("status").asInt, counts, text)
+          else ExecutorProcessLost(text, None, counts))
+      case "hopeless" => tasks.synchronized {
+        val profile = message.path("profile").asInt
+        tasks.rootPool.getSortedTaskSetQueue
+          .filter(stage => stage.taskSet.resourceProfileId == profile && !stage.isZombie).foreach(_.abort(text))
+      }
+      case "ended" => giveUp(message.path("text").asText)
+      case _ =>
+    }
+  }
+
+  private def giveUp(reason: String): Unit = if (!isStopping.get) {
+    logError(s"Allot: $reason")
+    launcher.setState(SparkAppHandle.State.FAILED)
+    // It throws when no job is running.
+    Try(tasks.error(s"Allot: $reason"))
+    sc.stopInNewThread()
+  }
+
+  /**
+   * An executor that is being decommissioned gets no more tasks. It exits by itself only with
+   * spark.decommission.enabled, so otherwise it is stopped when it is idle.
+   */
+  private def seeOff(): Unit = leaving.asScala.toList.foreach { case (id, isTold) =>
+    val isKnown = getExecutorIds().contains(id)
+    if (isKnown && !isTold) {
+      decommissionExecutor(id, ExecutorDecommissionInfo("its Allot worker is draining", None), false, false)
+      leaving.replace(id, true)
+    } else if (!isKnown || !(conf.getBoolean("spark.decommission.enabled", false) || tasks.isExecutorBusy(id))) {
+      leaving.remove(id)
+      send("stop", "executor" -> id)
+    }
+  }
+
+  override def createDriverEndpoint(): DriverEndpoint = new DriverEndpoint {
+    override def receive: PartialFunction[Any, Unit] = {
+      val usual = super.receive
+      val noting: PartialFunction[Any, Unit] = { case message @ LaunchedExecutor(id) =>
+        send("ready", "executor" -> id)
+        usual(message)
+      }
+      noting.orElse(usual)
+    }
+
+    // The socket closes before anyone knows why, and Spark would hold that against the tasks.
+    override def onDisconnected(address: RpcAddress): Unit =
+      addressToExecutorId.get(address).filter(_ => !isStopping.get).foreach { id =>
+        disableExecutor(id)
+        send("gone", "executor" -> id)
+      }
+  }
+
+  override def applicationId(): String = Option(appId).getOrElse(super.applicationId())
+
+  override def sufficientResourcesRegistered(): Boolean = {
+    val hasExecutors = fixedCount.map(totalRegisteredExecutors.get >= _ * minRegisteredRatio)
+    val hasCores = conf.getOption("spark.cores.max").map(totalCoreCount.get >= _.trim.toInt * minRegisteredRatio)
+    (hasExecutors ++ hasCores).reduceOption(_ || _).getOrElse(true)
+  }
+
+  override def doRequestTotalExecutors(totals: Map[ResourceProfile, Int]): Future[Boolean] = speaking.synchronized {
+    targets = totals.toList.map { case (profile, count) => Hello.target(profile, count) }
+    send("targets", "profiles" -> targets)
+    Future.successful(true)
+  }
+
+  override def doKillExecutors(ids: Seq[String]): Future[Boolean] = {
+    ids.foreach(id => send("stop", "executor" -> id))
+    Future.successful(true)
+  }
+
+  override def stop(): Unit = stop(0)
+
+  override def stop(status: Int): Unit = if (isStopping.compareAndSet(false, true)) {
+    timer.shutdownNow()
+    val failure = demise.flatMap(_.cause)
+    // First, so that the executors which now leave are not replaced.
+    send("closing")
+    try super.stop() finally {
+      send("end", "status" -> status, "failure" -> failure)
+      Option(bridge).foreach(_.close(5))
+      demise.foreach(_.close())
+      launcher.setState(if (status == 0 && failure.isEmpty) SparkAppHandle.State.FINISHED else SparkAppHandle.State.FAILED)
+      launcher.close()
+    }
+  }
+}

@@ -1,0 +1,45 @@
+package org.apache.spark.scheduler.cluster.allot
+
+import org.apache.spark.{SparkContext, SparkException}
+import org.apache.spark.resource.{ResourceProfile, ResourceProfileManager}
+import org.apache.spark.scheduler.{ExternalClusterManager, SchedulerBackend, TaskScheduler, TaskSchedulerImpl}
+
+/** Where Spark comes in for a spark+allot:// master. */
+private[spark] class AllotClusterManager extends ExternalClusterManager {
+  override def canCreate(url: String): Boolean = url.startsWith("spark+allot://")
+
+  override def createTaskScheduler(sc: SparkContext, url: String): TaskScheduler = {
+    // An installed jar stays behind when Spark is replaced around it.
+    val builtFor = Bridge.resource("spark-version").getOrElse("")
+    def release(version: String) = version.split('.').take(2).toList
+    if (release(builtFor) != release(sc.version)) {
+      throw new SparkException(
+        s"Allot: this plug-in was built for Spark $builtFor, and this is Spark ${sc.version}; " +
+          "run `allot spark install` again")
+    }
+    admitProfiles(sc, url)
+    new TaskSchedulerImpl(sc)
+  }
+
+  override def createSchedulerBackend(sc: SparkContext, url: String, scheduler: TaskScheduler): SchedulerBackend =
+    new AllotBackend(scheduler.asInstanceOf[TaskSchedulerImpl], sc, url)
+
+  override def initialize(scheduler: TaskScheduler, backend: SchedulerBackend): Unit =
+    scheduler.asInstanceOf[TaskSchedulerImpl].initialize(backend)
+
+  /**
+   * Spark allows stage-level scheduling only for the masters that it knows, and has decided that before it loads any
+   * plug-in. So its manager of profiles is replaced by one that was made while the master looked like standalone's.
+   */
+  private def admitProfiles(sc: SparkContext, url: String): Unit = {
+    sc.conf.set("spark.master", url.replace("+allot", ""))
+    try {
+      ResourceProfile.clearDefaultProfile()
+      val field = classOf[SparkContext].getDeclaredField("_resourceProfileManager")
+      field.setAccessible(true)
+      field.set(sc, new ResourceProfileManager(sc.conf, sc.listenerBus))
+    } finally {
+      sc.conf.set("spark.master", url)
+    }
+  }
+}

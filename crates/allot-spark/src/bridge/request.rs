@@ -1,0 +1,116 @@
+//! From what the plug-in says to what the master is asked for.
+
+use allot_config::{MasterAddress, Role, Settings, Sources, SparkSettings};
+use allot_core::Amount;
+use allot_proto::v1;
+
+use super::messages::{Hello, PROTOCOL, Profile};
+use crate::cluster_driver::fitting;
+use crate::installation::{is_supported, python_dir, variable};
+use crate::{SparkError, properties};
+
+const EXECUTOR_CLASS: &str = "org.apache.spark.executor.CoarseGrainedExecutorBackend";
+
+pub(super) struct Application {
+    pub(super) masters: Vec<MasterAddress>,
+    pub(super) submission: v1::SubmitRequest,
+    pub(super) warnings: Vec<String>,
+    settings: SparkSettings,
+}
+
+fn check(hello: &Hello) -> Result<(), SparkError> {
+    let is_on = |key: &str| hello.conf.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
+    Err(SparkError::Usage(if hello.protocol != PROTOCOL {
+        "the plug-in is from a later Allot than this `allot`; run `allot spark install` again".into()
+    } else if !is_supported(&hello.version) {
+        format!("this is Spark {}, and Allot supports 3.5 and 4.x; use one of those", hello.version)
+    } else if is_on("spark.shuffle.service.enabled") {
+        "spark.shuffle.service.enabled is true, but workers run no shuffle service; set it to false, and dynamic \
+         allocation keeps the executors whose shuffle files are needed"
+            .into()
+    } else {
+        return Ok(());
+    }))
+}
+
+fn warnings(hello: &Hello) -> Vec<String> {
+    let granted = variable("ALLOT_RESOURCES").and_then(|it| serde_json::from_slice(it.as_encoded_bytes()).ok());
+    let granted: serde_json::Value = granted.unwrap_or_default();
+    let outside = hello.driver_resources.iter().filter(|name| granted.get(name).is_none()).map(|name| {
+        format!(
+            "this driver has found its own {name} addresses, which are outside Allot's ledger, so other work may be \
+             given the same devices; submit it with `allot spark-submit --deploy-mode cluster`"
+        )
+    });
+    let overruled = hello.env.contains_key("CUDA_VISIBLE_DEVICES").then(|| {
+        "spark.executorEnv.CUDA_VISIBLE_DEVICES has no effect, since Allot chooses the GPUs; set \
+         spark.executor.resource.gpu.amount, and spark.allot.narrowGpus=true to hide the others"
+            .into()
+    });
+    outside.chain(overruled).collect()
+}
+
+impl Application {
+    pub(super) fn read(hello: Hello) -> Result<Self, SparkError> {
+        check(&hello)?;
+        let all = properties::read(&hello.conf, &[Role::Driven])?;
+        let (settings, is_secret) = (all.spark()?, all.secret_detector()?);
+        let client = Sources::new(&[Role::Client]).inherited("Spark's settings", hello.conf.clone());
+        let masters = Settings::load(&client.flag(Role::Client, "--master", Some(&hello.master)))?.masters()?;
+        let warnings = all.warnings().iter().cloned().chain(warnings(&hello)).collect();
+
+        let (secret_java_options, java_options) = hello.java_options.into_iter().partition(|option| is_secret(option));
+        let Hello { driver_url, class_path, library_path, home, version, scala_version, java_home, .. } = hello;
+        let executor = v1::SparkExecutor { driver_url, java_options, secret_java_options, class_path, library_path };
+        let spark = v1::SparkLaunch {
+            home,
+            version,
+            scala_version,
+            java_home,
+            python_dir: python_dir(),
+            narrow_gpus: settings.narrow_gpus,
+            role: Some(v1::spark_launch::Role::Executor(executor)),
+        };
+        let first = v1::ExecutorTarget::new(0, &settings.executors);
+        let driven = v1::Driven {
+            request: first.request,
+            count: if hello.is_dynamic { Some(0) } else { first.count },
+            max_cores: settings.executors.max_cores,
+            ui_url: hello.ui_url,
+            driver_app_id: fitting(&variable("ALLOT_APP_ID").unwrap_or_default().to_string_lossy()),
+        };
+        let command =
+            v1::Command { argv: vec![EXECUTOR_CLASS.into()], env: hello.env, spark: Some(spark), ..Default::default() };
+        let submission = v1::SubmitRequest {
+            name: fitting(&hello.name),
+            command: Some(command),
+            driven: Some(driven),
+            wait_for_workers: settings.wait_for_workers,
+            ..Default::default()
+        };
+        Ok(Self { masters, submission, warnings, settings })
+    }
+
+    /// Fails with why the profile cannot be asked for.
+    pub(super) fn target(&self, profile: &Profile) -> Result<v1::ExecutorTarget, String> {
+        let mut demand = self.settings.executors.clone();
+        demand.max_executors = Some(profile.count);
+        if profile.id > 0 {
+            let size = |what, number: i64| {
+                let fits = u32::try_from(number).ok().filter(|number| *number > 0);
+                fits.ok_or_else(|| format!("the profile's {what} is {number}; give its executors a size that exists"))
+            };
+            demand.executor_cores =
+                profile.cores.map(|it| size("number of cores", it)).transpose()?.or(demand.executor_cores);
+            demand.executor_memory.0 =
+                profile.memory_mib.map_or(Ok(demand.executor_memory.0), |it| size("memory in MiB", it))?;
+            demand.executor_resources.clear();
+            for (name, count) in profile.resources.iter().filter(|(_, count)| **count > 0) {
+                let name = name.parse().map_err(|error: allot_core::NameError| error.to_string())?;
+                let share = self.settings.shares.get(&name).filter(|_| *count == 1).copied();
+                demand.executor_resources.insert(name, share.unwrap_or(Amount::Whole(count.unsigned_abs())));
+            }
+        }
+        Ok(v1::ExecutorTarget::new(profile.id, &demand))
+    }
+}

@@ -1,0 +1,154 @@
+//! A worker's own Spark: which installation, which Java, and the environment that its processes get.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::{Read, Seek};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use allot_proto::executor::v1::SparkSite;
+use allot_proto::v1::SparkLaunch;
+use allot_proto::v1::spark_launch::Role;
+
+use crate::Spark;
+use crate::installation::{find_on, release};
+
+type Variables = BTreeMap<OsString, OsString>;
+
+const SPARK_ENV_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) struct Site {
+    spark: Spark,
+    pub(super) java: PathBuf,
+    pub(super) env: Variables,
+    pub(super) local_dirs: Vec<PathBuf>,
+}
+
+/// The worker's own come first, and of those one of the very same version.
+fn choose(launch: &SparkLaunch, homes: &[String]) -> Result<Spark, String> {
+    let suits = |spark: &Spark| {
+        release(&launch.version).is_none_or(|wanted| release(&spark.version) == Some(wanted))
+            && (launch.scala_version.is_empty() || launch.scala_version == spark.scala_version)
+    };
+    let read = |home: &String| Spark::at(home.as_ref()).map_err(|error| error.to_string());
+    let mut found: Vec<_> = homes.iter().map(read).collect();
+    found.sort_by_key(|it| !it.as_ref().is_ok_and(|spark| spark.version == launch.version));
+    found.extend(Some(&launch.home).filter(|home| !home.is_empty() && !homes.contains(home)).map(read));
+    // A REST client's version says little about what its application needs.
+    let is_easy = matches!(launch.role, Some(Role::Driver(_))) && launch.scala_version.is_empty();
+    let usable = || found.iter().flatten();
+    if let Some(spark) = usable().find(|spark| suits(spark)).or_else(|| usable().next().filter(|_| is_easy)) {
+        return Ok(spark.clone());
+    }
+    let describe = |it: Result<Spark, String>| {
+        it.map_or_else(
+            |error| error,
+            |it| format!("{} is Spark {} for Scala {}", it.home.display(), it.version, it.scala_version),
+        )
+    };
+    let tried: String = found.into_iter().map(|it| format!("{}; ", describe(it))).collect();
+    let version = release(&launch.version).filter(|_| !is_easy).map(|(major, minor)| format!(" {major}.{minor}"));
+    Err(format!(
+        "no Spark{} was found: {tried}install it there, and name its folder in that worker's spark.allot.worker.sparkHome",
+        version.unwrap_or_default()
+    ))
+}
+
+/// The environment as `spark-env.sh` leaves it.
+async fn source(script: &Path, env: &Variables) -> Result<Variables, String> {
+    let problem = |what: String| format!("{} {what}; try it by hand on that worker", script.display());
+    // A file and not a pipe, which whatever the script leaves running would hold open.
+    let run = async {
+        let mut listing = std::fs::File::from(rustix::fs::memfd_create("spark-env", rustix::fs::MemfdFlags::CLOEXEC)?);
+        let status = (tokio::process::Command::new("bash")
+            .args(["-c", r#"set -a; . "$0" >/dev/null; exec /usr/bin/env -0"#]))
+        .arg(script)
+        .env_clear()
+        .envs(env)
+        .stdin(Stdio::null())
+        .stdout(listing.try_clone()?)
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .status()
+        .await?;
+        let mut bytes = Vec::new();
+        listing.rewind().and_then(|()| listing.read_to_end(&mut bytes)).map(|_| (status, bytes))
+    };
+    let (status, bytes) = (tokio::time::timeout(SPARK_ENV_TIMEOUT, run).await)
+        .map_err(|_| problem(format!("did not end within {SPARK_ENV_TIMEOUT:?}")))?
+        .map_err(|error: std::io::Error| problem(format!("cannot be run: {error}")))?;
+    if bytes.is_empty() {
+        return Err(problem(format!("ended its shell ({status})")));
+    }
+    let pairs = bytes.split(|byte| *byte == 0).filter_map(|pair| {
+        let (name, value) = pair.split_at(pair.iter().position(|byte| *byte == b'=').filter(|at| *at > 0)?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    });
+    Ok(pairs.collect())
+}
+
+impl Site {
+    /// As on Spark's own workers: the worker's variables, then `spark-env.sh`, then the application's.
+    pub(super) async fn load(launch: &SparkLaunch, settings: &SparkSite, theirs: Variables) -> Result<Self, String> {
+        let spark = choose(launch, &settings.homes)?;
+        let mut site = Self { java: PathBuf::new(), env: std::env::vars_os().collect(), local_dirs: Vec::new(), spark };
+        let home = || (OsString::from("SPARK_HOME"), OsString::from(&site.spark.home));
+        let (home, script) = (home(), site.conf_dir().join("spark-env.sh"));
+        site.env.extend([home.clone()]);
+        if !launch.python_dir.is_empty() && Path::new(&launch.python_dir).join("python3").is_file() {
+            site.put_first("PATH", &launch.python_dir);
+        }
+        if script.is_file() {
+            site.env = source(&script, &site.env).await?;
+        }
+        let listed = site.get("SPARK_LOCAL_DIRS").unwrap_or_default().to_string_lossy().into_owned();
+        site.local_dirs = match settings.local_dirs.as_slice() {
+            [] => listed.split(',').map(str::trim).map(PathBuf::from).filter(|dir| dir.is_absolute()).collect(),
+            own => own.iter().map(PathBuf::from).collect(),
+        };
+        site.env.extend(theirs.into_iter().chain([home, ("SPARK_ENV_LOADED".into(), "1".into())]));
+        site.env.remove(OsStr::new("PWD"));
+        site.java = site.find_java(&launch.java_home)?;
+        Ok(site)
+    }
+
+    fn find_java(&mut self, submitters: &str) -> Result<PathBuf, String> {
+        if self.get("JAVA_HOME").is_none() && !submitters.is_empty() && Path::new(submitters).join("bin/java").is_file()
+        {
+            self.env.insert("JAVA_HOME".into(), submitters.into());
+        }
+        match self.get("JAVA_HOME").map(|home| Path::new(&home).join("bin/java")) {
+            Some(java) if java.is_file() => Ok(java),
+            Some(java) => Err(format!("JAVA_HOME is set, but {} does not exist; correct it", java.display())),
+            None => find_on(&self.get("PATH").unwrap_or_default(), "java")
+                .ok_or_else(|| "no Java was found; install one, or set JAVA_HOME for that worker".into()),
+        }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<OsString> {
+        self.env.get(OsStr::new(name)).filter(|value| !value.is_empty()).cloned()
+    }
+
+    fn conf_dir(&self) -> PathBuf {
+        self.spark.conf_dir(self.get("SPARK_CONF_DIR"))
+    }
+
+    /// Puts folders at the start of a search path.
+    pub(super) fn put_first(&mut self, name: &str, folders: &str) {
+        if !folders.is_empty() {
+            let parts: Vec<_> = [folders.into()].into_iter().chain(self.get(name)).collect();
+            self.env.insert(name.into(), parts.join(OsStr::new(":")));
+        }
+    }
+
+    /// In the order that Spark's own launcher uses.
+    pub(super) fn class_path(&self, first: &str) -> OsString {
+        let own = [first.into(), self.conf_dir().join("").into(), self.spark.home.join("jars/*").into()];
+        let site = ["HADOOP_CONF_DIR", "YARN_CONF_DIR", "SPARK_DIST_CLASSPATH"].map(|name| self.get(name));
+        let parts: Vec<OsString> =
+            own.into_iter().chain(site.into_iter().flatten()).filter(|it| !it.is_empty()).collect();
+        parts.join(OsStr::new(":"))
+    }
+}
