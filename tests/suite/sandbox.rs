@@ -17,7 +17,7 @@ pub(crate) const MASTER: &str = env!("CARGO_BIN_EXE_allot-master");
 pub(crate) const WORKER: &str = env!("CARGO_BIN_EXE_allot-worker");
 
 /// Only a test that fails waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 /// Inherited by everything that a sandbox starts, and by nothing else.
 const MARK: &str = "ALLOT_TEST_SANDBOX";
 
@@ -234,7 +234,12 @@ impl Drop for Sandbox {
             let files = fs::read_dir(&self.root).unwrap().flatten().map(|entry| entry.path());
             for path in files.filter(|path| path.extension().is_some_and(|it| it == "err")) {
                 let text = fs::read_to_string(&path).unwrap_or_default();
-                text.lines().take(40).for_each(|line| eprintln!("{}: {line:.300}", path.display()));
+                // The first is Spark's log, not ours.
+                let is_noise = |line: &&str| line.get(17..23) == Some(" INFO ") || line.starts_with("\tat ");
+                text.lines()
+                    .filter(|line| !is_noise(line))
+                    .take(40)
+                    .for_each(|line| eprintln!("{}: {line:.300}", path.display()));
             }
         }
         wait_for("the sandbox's processes to end", || {

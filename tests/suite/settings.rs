@@ -96,7 +96,9 @@ fn near_misses_and_values_without_effect_get_a_warning() {
     sandbox
         .run(WORKER, &["--check", "-p", "1", "--webui-port", "2"])
         .says(0, &["--port has no effect: a worker opens no port"]);
-    Cluster::new("spark.deploy.spreadOut false").master.wait_for_stderr("spark.deploy.spreadOut has no effect");
+    Cluster::new("spark.deploy.spreadOutDrivers false")
+        .master
+        .wait_for_stderr("spark.deploy.spreadOutDrivers has no effect");
 }
 
 #[test]

@@ -168,7 +168,7 @@ fn add_job(value: &mut Value, job: &v1::JobStatus) {
     value["failures"] = job.failures.iter().map(failure).collect();
 }
 
-pub(crate) fn dismissal(executor: &v1::Executor) -> Option<&'static str> {
+fn dismissal(executor: &v1::Executor) -> Option<&'static str> {
     match executor.dismissal() {
         v1::Dismissal::Unspecified => None,
         v1::Dismissal::Unwanted => Some("unwanted"),

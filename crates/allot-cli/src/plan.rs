@@ -94,6 +94,7 @@ impl Planner {
     fn finish_app(&mut self, name: &str) -> anyhow::Result<Launches> {
         let id = self.apps.get(name).ok_or_else(|| self.mistake("finish_app", name, "no application has that id"))?;
         self.cluster.apply(NOW, Event::Kill(id.clone()));
+        self.cluster.schedule(NOW, usize::MAX);
         for Effect { worker, executor, .. } in self.cluster.take_outcome().effects {
             let gone = Observation {
                 executor,

@@ -7,7 +7,7 @@ use allot_proto::v1;
 use comfy_table::Table;
 
 use crate::following::reason;
-use crate::json::{dismissal, word};
+use crate::json::word;
 use crate::summary;
 use crate::terminal::plain;
 
@@ -203,7 +203,12 @@ pub(crate) fn apps(apps: &[v1::Application]) -> String {
 fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
     let exit =
         executor.exit.clone().filter(|_| app.driven.is_some()).map(|exit| allot_core::Exit::from(exit).to_string());
-    let fate = dismissal(executor).map(|word| word.replace('_', " ")).or(exit);
+    let fate = match executor.dismissal() {
+        v1::Dismissal::Unspecified => exit,
+        v1::Dismissal::Unwanted => Some("no longer needed".into()),
+        v1::Dismissal::WorkerLost => Some("its worker was lost".into()),
+        v1::Dismissal::Drain => Some("its worker was drained".into()),
+    };
     fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
 }
 

@@ -120,7 +120,9 @@ impl Driver {
         for executor in &response.executors {
             self.next_index = self.next_index.max(executor.index.saturating_add(1));
             if executor.state() == ExecutorState::Ended {
-                for set in [&mut self.live, &mut self.ready, &mut self.stop] { set.remove(&executor.index); }
+                for set in [&mut self.live, &mut self.ready, &mut self.stop] {
+                    set.remove(&executor.index);
+                }
             } else {
                 self.live.insert(executor.index);
             }

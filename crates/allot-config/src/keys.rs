@@ -119,6 +119,7 @@ macro_rules! table {
     };
 }
 
+const OWN_IDS: &str = "ids and names have one form here";
 const NO_PORT: &str = "a worker opens no port";
 const NO_AUTH: &str = "this version has no authentication";
 const ONE_MASTER: &str = "this version runs one master";
@@ -165,6 +166,7 @@ table! {
             default: Some("6066");
         REST_FILTERS: String = "spark.master.rest.filters", text, [Master],
             "Refused while REST submissions are on, since the filters would protect nothing.";
+        REST_PATTERNS: String = "spark.master.rest.allowedAppResourcePatterns", text, [Master], "Refused likewise.";
 
         WORKER_HOST: String = "spark.allot.worker.host", host, [Worker],
             "The name that the worker is shown under. If it is set, Spark's processes listen on it.",
@@ -301,6 +303,13 @@ table! {
         "spark.master.rest.*", [Master], "REST is served on the master's own address, and needs no tuning";
         "spark.deploy.retainedDrivers", [Master], "drivers count towards spark.deploy.retainedApplications";
         "spark.deploy.spreadOutDrivers", [Master], "drivers are packed best fit, like other commands";
+        "spark.deploy.maxDrivers", [Master], "any driver that fits is started";
+        "spark.deploy.appIdPattern", [Master], OWN_IDS;
+        "spark.deploy.appNumberModulo", [Master], OWN_IDS;
+        "spark.deploy.driverIdPattern", [Master], OWN_IDS;
+        "spark.master.useAppNameAsAppId.enabled", [Master], OWN_IDS;
+        "spark.master.useDriverIdAsAppName.enabled", [Master], OWN_IDS;
+        "spark.worker.idPattern", [Worker], OWN_IDS;
         "spark.deploy.zookeeper.*", [Master], ONE_MASTER;
         "spark.allot.etcd.*", [Master], ONE_MASTER;
         "spark.dead.worker.persistence", [Master], "a lost worker is remembered until it returns";
@@ -309,6 +318,9 @@ table! {
         "spark.worker.ui.port", [Worker], NO_PORT,
             flag: Some("--webui-port"), variables: &["SPARK_WORKER_WEBUI_PORT"];
         "spark.shuffle.service.enabled", [Worker], "a worker runs no shuffle service";
+        "spark.worker.decommission.signal", [Worker], "use `allot drain`";
+        "spark.worker.driverTerminateTimeout", [Worker], "use spark.allot.worker.killGrace";
+        "spark.executor.logs.rolling.*", [Worker], "this version does not rotate logs";
         "spark.worker.cleanup.*", [Worker], "this version keeps logs until you delete them";
         "spark.worker.resource.{name}.vendor", [Worker], "vendors matter only on Kubernetes";
         "spark.resources.discoveryPlugin", [Worker], "Java plug-ins cannot run here; use a discovery script";

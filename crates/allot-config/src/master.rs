@@ -60,11 +60,12 @@ impl Settings {
         };
         let worker_timeout = self.value(&keys::WORKER_TIMEOUT)?;
         let rest_port = self.value(&keys::REST)?.then(|| self.value(&keys::REST_PORT)).transpose()?;
-        let filters = self.entry(&keys::REST_FILTERS.spec, "").filter(|entry| !entry.value.is_empty());
-        if let Some(entry) = filters.filter(|_| rest_port.is_some()) {
-            let advice =
-                "Java filters cannot run here, so the port would be open to all; remove this setting to accept that";
-            return Err(entry.reject(&keys::REST_FILTERS.spec, advice));
+        for guard in [&keys::REST_FILTERS.spec, &keys::REST_PATTERNS.spec].into_iter().filter(|_| rest_port.is_some()) {
+            if let Some(entry) = self.entry(guard, "").filter(|entry| !entry.value.is_empty()) {
+                let advice = "Allot does not enforce it, so anyone who reaches the port could submit anything; remove \
+                              this setting to accept that";
+                return Err(entry.reject(guard, advice));
+            }
         }
         let driver_timeout = self.value(&keys::DRIVER_TIMEOUT)?;
         Ok(MasterSettings { host, port, worker_timeout, driver_timeout, rest_port, recovery, policy: self.policy()? })

@@ -31,10 +31,10 @@ struct Create {
     spark_properties: Option<BTreeMap<String, String>>,
 }
 
-/// Spark's client needs `message` and `serverSparkVersion` in every reply.
+/// Spark's client needs `serverSparkVersion` in every reply.
 fn reply(action: &str, message: impl ToString, mut fields: Value) -> Json<Value> {
     fields["action"] = json!(action);
-    fields["message"] = json!(message.to_string());
+    fields["message"] = json!(Some(message.to_string()).filter(|text| !text.is_empty()));
     fields["serverSparkVersion"] = json!(concat!("Allot ", env!("CARGO_PKG_VERSION")));
     Json(fields)
 }
@@ -114,7 +114,9 @@ async fn status(Shared(engine): Shared<Handle>, Path(id): Path<String>) -> Respo
             fields["workerId"] = json!(id.as_str());
             fields["workerHostPort"] = json!(state.cluster.worker(id).map(|worker| worker.host()));
         }
-        Ok((state.cluster.explain(app).to_string(), fields))
+        // Spark's client logs the message of a status as an error.
+        let is_trouble = matches!(app.state, AppState::Waiting | AppState::Failed);
+        Ok((if is_trouble { state.cluster.explain(app).to_string() } else { String::new() }, fields))
     };
     answer("SubmissionStatusResponse", Some(&id), engine.read(read).await)
 }

@@ -71,6 +71,10 @@ impl ClusterDriver {
             self.properties.extend(arguments.properties());
             self = Self { env: self.env, ..Self::from_arguments(&arguments, self.properties)? };
         }
+        // Spark's client has added it, and spark-submit on the worker will again.
+        if let Some(jars) = self.properties.get_mut("spark.jars") {
+            *jars = jars.split(',').filter(|jar| *jar != self.resource).collect::<Vec<_>>().join(",");
+        }
         let home = self.properties.remove("spark.home").or_else(|| self.env.remove("SPARK_HOME")).unwrap_or_default();
         self.submission(v1::SparkLaunch { home, version: client_version.into(), ..Default::default() })
     }

@@ -113,7 +113,9 @@ impl Submit {
     fn client_words(&self, masters: &[MasterAddress]) -> Result<(Vec<OsString>, Option<File>), SparkError> {
         let is_secret = self.settings.secret_detector()?;
         let (secrets, mut options): (Vec<_>, Vec<_>) = (self.arguments.options.iter())
-            .filter(|(name, _)| !["--master", "--num-executors"].contains(name)).cloned().partition(|(name, value)| *name == "--conf" && value.as_deref().is_some_and(&is_secret));
+            .filter(|(name, _)| !["--master", "--num-executors"].contains(name))
+            .cloned()
+            .partition(|(name, value)| *name == "--conf" && value.as_deref().is_some_and(&is_secret));
         let mut file = None;
         if !secrets.is_empty() {
             let mut hidden = self.from_files.clone();

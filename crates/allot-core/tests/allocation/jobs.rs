@@ -32,18 +32,19 @@ fn any_step() -> impl Strategy<Value = Step> {
     });
     let worker = || 0..GPUS.len();
     prop_oneof![
-           5 => (job, select(vec![OnWorkerLost::Rerun, OnWorkerLost::Wait, OnWorkerLost::Fail])).prop_map(|(job, it)| Step::Submit(job, it)),
-           100 => (any::<Index>(), prop::bool::weighted(0.75)).prop_map(|(index, succeeds)| Step::EndTask(index, succeeds)),
-           40 => any::<Index>().prop_map(Step::Report),
-           20 => any::<Index>().prop_map(Step::Hear),
-    5 => Just(Step::Settle),
-           1 => any::<Index>().prop_map(Step::Kill),
-           1 => worker().prop_map(Step::Cut),
-           1 => worker().prop_map(Step::Lose),
-           1 => worker().prop_map(Step::Reboot),
-           4 => worker().prop_map(Step::Connect),
-           1 => Just(Step::RestartMaster),
-       ]
+        5 => (job, select(vec![OnWorkerLost::Rerun, OnWorkerLost::Wait, OnWorkerLost::Fail])).prop_map(|(job, it)| Step::Submit(job, it)),
+        100 => (any::<Index>(), prop::bool::weighted(0.75)).prop_map(|(index, succeeds)| Step::EndTask(index, succeeds)),
+        40 => any::<Index>().prop_map(Step::Report),
+        20 => any::<Index>().prop_map(Step::Hear),
+        5 => Just(Step::Settle),
+        1 => any::<Index>().prop_map(Step::Kill),
+        1 => worker().prop_map(Step::Cut),
+        1 => worker().prop_map(Step::Lose),
+        1 => worker().prop_map(Step::Reboot),
+        4 => worker().prop_map(Step::Connect),
+        1 => Just(Step::RestartMaster),
+        2 => (worker(), any::<bool>()).prop_map(|(worker, is_draining)| Step::Drain(worker, is_draining)),
+    ]
 }
 
 proptest! {

@@ -1,6 +1,7 @@
 //! The allocation logic, through its public interface.
 
 mod crew;
+mod driven;
 mod explanations;
 mod job_stories;
 mod jobs;

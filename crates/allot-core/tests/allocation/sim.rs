@@ -27,6 +27,7 @@ pub(crate) fn gpus(amount: &str) -> Request {
 
 pub(crate) struct Sim {
     pub(crate) cluster: Cluster,
+    pub(crate) now: Timestamp,
     submitted: u64,
 }
 
@@ -37,7 +38,7 @@ impl Sim {
     }
 
     pub(crate) fn with_policy(policy: Policy, workers: &[u32]) -> Self {
-        let mut sim = Self { cluster: Cluster::new(policy), submitted: 0 };
+        let mut sim = Self { cluster: Cluster::new(policy), now: NOW, submitted: 0 };
         for (index, gpus) in workers.iter().enumerate() {
             sim.register(&format!("w{index}"), *gpus, Vec::new());
         }
@@ -45,8 +46,8 @@ impl Sim {
     }
 
     pub(crate) fn apply(&mut self, event: Event) {
-        self.cluster.apply(NOW, event);
-        assert!(self.cluster.schedule(NOW, usize::MAX));
+        self.cluster.apply(self.now, event);
+        assert!(self.cluster.schedule(self.now, usize::MAX));
     }
 
     pub(crate) fn register(&mut self, id: &str, gpus: u32, executors: Vec<Observation>) {
@@ -55,15 +56,14 @@ impl Sim {
     }
 
     pub(crate) fn try_submit(&mut self, request: Request, on_lost: OnWorkerLost) -> Result<AppId, Refusal> {
+        self.try_demand(Demand::Command(request), on_lost)
+    }
+
+    pub(crate) fn try_demand(&mut self, demand: Demand, on_lost: OnWorkerLost) -> Result<AppId, Refusal> {
         self.submitted += 1;
         let id = AppId::new(self.submitted, &format!("app-{}", self.submitted));
-        self.cluster.submit(
-            NOW,
-            id.clone(),
-            Demand::Command(request),
-            Terms { on_worker_lost: on_lost, ..Terms::default() },
-        )?;
-        self.cluster.schedule(NOW, usize::MAX);
+        self.cluster.submit(self.now, id.clone(), demand, Terms { on_worker_lost: on_lost, ..Terms::default() })?;
+        self.cluster.schedule(self.now, usize::MAX);
         Ok(id)
     }
 

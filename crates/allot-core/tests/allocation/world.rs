@@ -24,6 +24,7 @@ pub(crate) enum Step {
     Lose(usize),
     Reboot(usize),
     Connect(usize),
+    Drain(usize, bool),
     RestartMaster,
 }
 
@@ -52,7 +53,9 @@ impl World {
     }
 
     pub(crate) fn connect_all(&mut self) {
-        (0..GPUS.len()).for_each(|worker| self.step(Step::Connect(worker)));
+        (0..GPUS.len())
+            .flat_map(|worker| [Step::Connect(worker), Step::Drain(worker, false)])
+            .for_each(|step| self.step(step));
     }
 
     pub(crate) fn end_task(&mut self, executor: &ExecutorId, task: u32, succeeds: bool) {
@@ -136,6 +139,7 @@ impl World {
             Step::Report(_) | Step::Hear(_) | Step::Kill(_) => {}
             Step::Settle => self.settle(),
             Step::Cut(worker) => self.cluster.apply(now, Event::Disconnected(id(worker))),
+            Step::Drain(worker, is_draining) => self.cluster.apply(now, Event::Draining(id(worker), is_draining)),
             Step::Lose(worker) => {
                 self.has_lost = true;
                 self.cluster.apply(now, Event::Lost(id(worker)));
@@ -161,6 +165,7 @@ impl World {
                 for (id, worker) in old.workers("") {
                     let is_lost = worker.presence() == Presence::Lost;
                     self.cluster.restore_worker(id, String::new(), worker.ledger().inventory().clone(), is_lost);
+                    self.cluster.apply(now, Event::Draining(id.clone(), worker.is_draining()));
                 }
                 self.stored.values().for_each(|app| self.cluster.restore_application(app.clone()).unwrap());
             }
@@ -240,6 +245,14 @@ impl World {
             return;
         }
         for (executor, crew) in &self.crews {
+            if self.cluster.worker(&crew.worker).unwrap().is_draining() {
+                assert!(
+                    !crew.running.is_empty()
+                        && self.cluster.assignment(executor).unwrap().tasks.values().map(TaskSet::len).sum::<u64>()
+                            == crew.running.len() as u64
+                );
+                continue;
+            }
             let job = self.job(executor);
             let (profile, running) = (&job.stages()[crew.stage].profile, crew.running.values().map(|(_, grant)| grant));
             assert!(!crew.running.is_empty());
@@ -254,7 +267,8 @@ impl World {
                 let retries: u64 = ours.returned.iter().filter(|(it, _)| it.failures > 0).map(|(_, it)| it.len()).sum();
                 let waits = counts.finished + counts.failed + counts.running + retries < counts.total;
                 let has_room = |(_, worker): (_, &Worker)| {
-                    worker.ledger().clone().allocate(&stage.profile.smallest_executor()).is_ok()
+                    !worker.is_draining()
+                        && worker.ledger().clone().allocate(&stage.profile.smallest_executor()).is_ok()
                 };
                 let is_limited = stage.max_running.or(stage.max_executors).is_some();
                 assert!(

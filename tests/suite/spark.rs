@@ -1,0 +1,36 @@
+//! Real Spark on a real cluster. Each story runs once on Spark 3.5 and once on Spark 4.
+
+mod allocation;
+mod cluster_mode;
+mod losses;
+mod refusals;
+mod setup;
+mod site;
+
+macro_rules! on_each_spark {
+    ($($module:ident::$story:ident),* $(,)?) => {
+        on_each_spark!(@ spark_3_5, "3.5", $($module::$story),*);
+        on_each_spark!(@ spark_4, "4", $($module::$story),*);
+    };
+    (@ $name:ident, $line:literal, $($module:ident::$story:ident),*) => {
+        mod $name {$(
+            #[test]
+            fn $story() {
+                super::site::Spark::installed($line).into_iter().for_each(super::$module::$story);
+            }
+        )*}
+    };
+}
+
+on_each_spark!(
+    allocation::tasks_get_their_executors_addresses_and_secrets_stay_hidden,
+    allocation::executors_follow_the_stages_profiles_and_a_wait_is_explained,
+    allocation::executors_of_two_applications_share_a_card,
+    allocation::what_cannot_work_fails_in_the_driver_with_the_reason,
+    losses::jobs_outlast_killed_executors_and_restarts_and_a_killed_driver_is_failed,
+    losses::lost_and_drained_workers_cost_no_task_an_attempt,
+    cluster_mode::a_python_driver_runs_on_a_worker_with_its_own_gpu_and_is_supervised,
+    cluster_mode::the_real_spark_submit_creates_asks_and_kills_over_rest,
+    setup::once_installed_sparks_own_programs_take_the_url,
+    setup::the_examples_print_what_they_print_in_local_mode,
+);

@@ -1,0 +1,93 @@
+//! What is refused before any JVM runs, and Spark's REST protocol by hand.
+
+use std::io::{Read, Write};
+
+use serde_json::{Value, json};
+
+use crate::cluster::Cluster;
+use crate::sandbox::{ALLOT, MASTER, Sandbox, assert_has};
+
+fn pretend_spark(sandbox: &Sandbox, version: &str) -> String {
+    std::fs::create_dir_all(sandbox.path(&format!("{version}/jars"))).unwrap();
+    sandbox.write(&format!("{version}/jars/spark-core_2.12-{version}.jar"), "");
+    sandbox.path(version)
+}
+
+#[test]
+fn a_spark_that_is_absent_or_not_supported_is_named() {
+    let sandbox = Sandbox::new();
+    let with_home = |home: &str, args: &[&str]| {
+        sandbox.spawn(sandbox.command(ALLOT, args).env("SPARK_HOME", home).env("PATH", "/absent")).finish()
+    };
+    for args in [&["spark-submit", "app.py"][..], &["spark", "install"]] {
+        for version in ["3.4.4", "5.0.0"] {
+            with_home(&pretend_spark(&sandbox, version), args).says(2, &[version, "supports 3.5 and 4.x"]);
+        }
+        with_home("/absent", args).says(2, &["SPARK_HOME is set, but /absent does not exist"]);
+        with_home("", args).says(2, &["Spark was not found", "pip install pyspark"]);
+    }
+}
+
+#[test]
+fn a_mistake_on_the_command_line_is_named() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let submit = |line: &str| cluster.allot(&[&["spark-submit"], &*line.split(' ').collect::<Vec<_>>()].concat());
+    submit("--master yarn app.py").says(2, &["--master is \"yarn\""]);
+    submit("--deploy-mode cluster").says(2, &["no application was named"]);
+    submit("--deploy-mode remote app.py").says(2, &["client, cluster"]);
+    submit("--deploy-mode cluster --driver-memory lots app.py").says(2, &["spark.driver.memory is \"lots\""]);
+    submit("--deploy-mode cluster -c spark.driver.resource.gpu.amount=2 app.py").says(2, &["could ever hold 2 gpu"]);
+}
+
+#[test]
+fn a_worker_without_the_drivers_spark_says_what_it_has() {
+    let cluster = Cluster::new("");
+    let (theirs, ours) = (pretend_spark(&cluster.sandbox, "3.5.1"), pretend_spark(&cluster.sandbox, "4.0.0"));
+    let args = ["spark-submit", "--deploy-mode=cluster", "-c", "spark.allot.waitForWorkers=true", "app.py"];
+    let id = cluster.sandbox.spawn(cluster.client(&args).env("SPARK_HOME", &ours)).finish().ok().stdout;
+    std::fs::remove_dir_all(&ours).unwrap();
+    let _worker = cluster.worker("w", 0, &format!("spark.allot.worker.sparkHome={theirs}"));
+    let said = ["no Spark 4.0 was found", "is Spark 3.5.1", "4.0.0 does not exist", "spark.allot.worker.sparkHome"];
+    cluster.allot(&["wait", id.trim_end()]).says(125, &said);
+}
+
+fn http(address: &str, line: &str, headers: &str, body: &str) -> (u16, Value) {
+    let mut socket = std::net::TcpStream::connect(address).unwrap();
+    let head = format!("{line} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}\r\n", body.len());
+    socket.write_all(format!("{head}{headers}\r\n{body}").as_bytes()).unwrap();
+    let mut response = String::new();
+    socket.read_to_string(&mut response).unwrap();
+    (response[9..12].parse().unwrap(), serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap())
+}
+
+#[test]
+fn rest_is_off_by_default_and_answers_mistakes_in_sparks_form() {
+    assert!(!Cluster::with_gpus(0).0.master.wait_for_stderr("registered").contains("REST"));
+    let filtered = ["--conf", "spark.master.rest.enabled=true", "--conf", "spark.master.rest.filters=Jws"];
+    Sandbox::new().run(MASTER, &filtered).says(2, &["Allot does not enforce it"]);
+
+    let cluster = Cluster::new("spark.master.rest.enabled true\nspark.master.rest.port 0");
+    let address = cluster.master.word_after("submissions on ");
+    let create = |headers, body: Value| http(&address, "POST /v1/submissions/create", headers, &body.to_string());
+    let python = json!({"mainClass": "org.apache.spark.deploy.SparkSubmit", "appResource": "", "appArgs":
+        ["-c", "spark.authenticate.secret=hunter2", "-c", "spark.allot.waitForWorkers=true", "/app.py", "x"]});
+    assert_eq!(create("Origin: http://example.org\r\n", python.clone()).0, 403);
+    assert_eq!(create("", json!({"appArgs": "hunter2"})).1["action"], "ErrorResponse");
+    assert_has(create("", json!({})).1["message"].as_str().unwrap(), &["no application was named"]);
+    let (status, refused) = create("", json!({"appResource": "/app.jar"}));
+    assert_eq!((status, &refused["success"]), (200, &json!(false)));
+    assert_has(refused["message"].as_str().unwrap(), &["no worker has registered"]);
+
+    let id = create("", python).1["submissionId"].as_str().unwrap().to_owned();
+    assert_eq!(cluster.json(&["show", &id])["command"], json!(["spark-submit", "/app.py", "x"]));
+    let call =
+        |method: &str, name: &str, id: &str| http(&address, &format!("{method} /v1/submissions/{name}/{id}"), "", "");
+    assert_eq!(call("GET", "status", &id).1["driverState"], "SUBMITTED");
+    assert_eq!(call("GET", "kill", &id).0, 405);
+    assert_eq!(call("POST", "kill", &id).1["success"], true);
+    assert_eq!(call("GET", "status", &id).1["driverState"], "KILLED");
+    let command = cluster.detach(&["--conf", "spark.allot.waitForWorkers=true"], "true");
+    for other in [&id, "absent", &command] {
+        assert_eq!(call("POST", "kill", other).1["success"], false);
+    }
+}

@@ -1,0 +1,75 @@
+//! Spark's own programs and examples, unchanged.
+
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use serde_json::json;
+
+use super::site::{Site, Spark, script};
+use crate::sandbox::assert_has;
+
+/// Spark in a folder of the test's own, which it may add to.
+fn link_copy(home: &Path, to: &Path) {
+    fs::create_dir_all(to.join("jars")).unwrap();
+    let jars = fs::read_dir(home.join("jars")).unwrap().map(|jar| Path::new("jars").join(jar.unwrap().file_name()));
+    for part in jars.chain(["bin".into(), "python".into()]) {
+        symlink(home.join(&part), to.join(&part)).unwrap();
+    }
+}
+
+pub(super) fn once_installed_sparks_own_programs_take_the_url(spark: Spark) {
+    let site = Site::new(spark, "");
+    let (sandbox, _worker) = (&site.cluster.sandbox, site.worker("w", 0, ""));
+    let (home, url) = (sandbox.root.join("my spark"), format!("spark+allot://127.0.0.1:1,{}", site.cluster.address));
+    link_copy(&site.spark.home, &home);
+    let run = |mut command: std::process::Command| {
+        sandbox.spawn(site.as_user(&mut command).env("SPARK_HOME", &home)).finish().ok()
+    };
+    let jar = home.join("jars/allot-spark.jar");
+    assert_eq!(run(site.cluster.client(&["spark", "install"])).stdout.trim_end(), jar.to_str().unwrap());
+
+    let finder = sandbox.executable("gpus.sh", "#!/bin/sh\necho '{\"name\": \"gpu\", \"addresses\": [\"5\"]}'\n");
+    let own_gpu = format!("spark.driver.resource.gpu.amount=1 spark.driver.resource.gpu.discoveryScript={finder}");
+    let words = Site::words(&format!("--master {url} {own_gpu} {}", script("plain.py")));
+    let submitted = run(sandbox.command(home.join("bin/spark-submit").to_str().unwrap(), &words));
+    assert_has(&submitted.stdout, &["result: 5050 {'gpu': ['5']}"]);
+    assert_has(&submitted.stderr, &["its own gpu addresses, which are outside Allot's ledger"]);
+
+    let defaults = fs::read_to_string(sandbox.path("conf/spark-defaults.conf")).unwrap();
+    sandbox.write("conf/spark-defaults.conf", format!("{defaults}spark.master {url}\n"));
+    assert_has(&run(sandbox.command("python3", &[script("plain.py")])).stdout, &["result: 5050 {}"]);
+
+    // The workers read the spark-env.sh of the Spark that they use.
+    fs::create_dir(home.join("conf")).unwrap();
+    fs::write(home.join("conf/spark-env.sh"), "echo noise\nSITE=here\nexport CUDA_VISIBLE_DEVICES=0\n").unwrap();
+    let typed = "import os\nprint('seen', sc.parallelize([0], 1).map(lambda _: \
+                 [os.environ[name] for name in ('SITE', 'CUDA_VISIBLE_DEVICES')]).collect())\n";
+    let mut shell = sandbox.command(home.join("bin/pyspark").to_str().unwrap(), &[""; 0]);
+    shell.stdin(File::open(sandbox.write("typed", typed)).unwrap()).env("PYSPARK_DRIVER_PYTHON_OPTS", "-i");
+    assert_has(&run(shell).stdout, &["seen [['here', '']]"]);
+
+    ["0", "1", "2"].iter().for_each(|id| drop(site.wait_for_state(id, "finished")));
+    run(site.cluster.client(&["spark", "uninstall"]));
+    assert!(!jar.exists());
+}
+
+pub(super) fn the_examples_print_what_they_print_in_local_mode(spark: Spark) {
+    let site = Site::new(spark, "");
+    let (sandbox, _worker) = (&site.cluster.sandbox, site.worker("w", 0, ""));
+    let numbers =
+        sandbox.write("numbers", (0..200).map(|it| format!("{} {}\n", it * 37 % 101, it % 7)).collect::<String>());
+    let links = sandbox.write("links", "1 2\n1 3\n2 1\n3 1\n3 2\n");
+    let example = |name: &str| site.spark.home.join("examples/src/main/python").join(name);
+    let lines = [
+        json!([example("wordcount.py"), numbers]),
+        json!([example("sort.py"), numbers]),
+        json!([example("pagerank.py"), links, "1"]),
+    ];
+    let options = format!("{} '{}'", script("in_turn.py"), lines.map(|line| line.to_string()).join("' '"));
+    let mut local = sandbox.command("spark-submit", &Site::words(&format!("--master local[2] {options}")));
+    let local = sandbox.spawn(site.as_user(&mut local)).finish().ok().stdout;
+    assert!(local.lines().count() > 500 && local.contains("has rank"), "{local}");
+    assert_eq!(site.submit(&options).ok().stdout, local);
+    assert_eq!(site.cluster.json(&["status"])["apps"]["finished"], json!(3));
+}
