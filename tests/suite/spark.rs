@@ -3,9 +3,10 @@
 mod allocation;
 mod cluster_mode;
 mod losses;
-mod refusals;
+
 mod setup;
 mod site;
+mod submitting;
 
 macro_rules! on_each_spark {
     ($($module:ident::$story:ident),* $(,)?) => {

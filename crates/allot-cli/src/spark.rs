@@ -40,15 +40,17 @@ pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Resu
     if !arguments.has_application() {
         return Err(Usage("no application was named; give its jar or Python file after the options".into()).into());
     }
+    // A worker names the path by which its own program stays within reach.
+    let named = std::env::var_os("ALLOT_PROGRAM").map(PathBuf::from).filter(|path| path.is_file());
+    let program = named.map_or_else(own_program, Ok)?;
+    submit.hide_secrets(&masters, &program)?;
     if submit.is_cluster_mode()? {
         let (submission, stays) = submit.for_cluster()?;
         let follow = FollowArgs { detach: !stays, tag: false };
         return launch::send(&masters, Work::New(submission.into()), &follow, |own| own).await;
     }
     let plugin = build_plugin(submit.spark()?, |news| terminal::say(news))?;
-    // A worker names the path by which its own program stays within reach.
-    let named = std::env::var_os("ALLOT_PROGRAM").map(PathBuf::from).filter(|path| path.is_file());
-    Err(submit.exec(&masters, &plugin, &named.map_or_else(own_program, Ok)?).into())
+    Err(submit.exec(&masters, &plugin, &program).into())
 }
 
 pub(crate) async fn manage(command: SparkCommand) -> anyhow::Result<()> {

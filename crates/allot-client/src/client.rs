@@ -58,7 +58,7 @@ impl Client {
         notice: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, ClientError> {
         let client = Self::new(masters, notice);
-        client.reach().await.map(|()| client)
+        client.reach(Duration::ZERO).await.map(|()| client)
     }
 
     /// Like [`Self::connect`], but it connects only when it is first used.
@@ -66,9 +66,13 @@ impl Client {
         Self { connection: Connection::new(masters), notice: Arc::new(notice), noticed_at: Arc::default() }
     }
 
-    /// Connects if it has not, or fails at once.
-    pub async fn reach(&self) -> Result<(), ClientError> {
-        self.connection.channel().await.map(drop)
+    /// Connects if it has not, trying for this long.
+    pub async fn reach(&self, patience: Duration) -> Result<(), ClientError> {
+        let mut outage = Outage::default();
+        while let Err(error) = self.connection.channel().await {
+            self.endure(&mut outage, error, patience).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {

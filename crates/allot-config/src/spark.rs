@@ -101,9 +101,10 @@ impl Settings {
         self.winners().map(|entry| (entry.key.clone(), entry.value.clone())).collect()
     }
 
-    /// Tells whether a key, a value or an option may be or hold a secret, by `spark.redaction.regex`.
-    pub fn secret_detector(&self) -> Result<impl Fn(&str) -> bool + use<>, ConfigError> {
-        let (theirs, usual) = (self.value(&keys::REDACTION)?, Self::default().value(&keys::REDACTION)?);
-        Ok(move |text: &str| theirs.is_match(text) || usual.is_match(text))
+    /// Tells whether a key, a value or an option may be or hold a secret, by `spark.redaction.regex`. If that uses
+    /// what only Java's expressions have, anything may.
+    pub fn secret_detector(&self) -> impl Fn(&str) -> bool + use<> {
+        let patterns = [self, &Self::default()].map(|settings| settings.value(&keys::REDACTION).ok());
+        move |text: &str| patterns.iter().any(|pattern| pattern.as_ref().is_none_or(|it| it.is_match(text)))
     }
 }

@@ -70,9 +70,9 @@ pub struct Directions {
 pub struct Driving {
     /// By profile id; 0 is the one that it was submitted with.
     pub targets: BTreeMap<u32, DrivenDemand>,
-    /// The live executors that have come up.
+    /// The executors that have come up and are meant to go on.
     pub ready: BTreeSet<u32>,
-    /// Executors that have failed since one last came up.
+    /// Executors that have failed since one was last up.
     pub failures: u32,
     /// Workers on which executors end before they come up.
     pub strikes: BTreeMap<WorkerId, Strikes>,

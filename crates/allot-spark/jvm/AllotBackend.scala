@@ -27,7 +27,7 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   @volatile private var appId: String = _
   @volatile private var targets: Seq[Map[String, Any]] = Nil
   @volatile private var demise: Option[Demise] = None
-  /** Held while a message is sent, so that a new bridge is told everything before anything newer. */
+  /** Held while a message is sent, so that a new bridge gets its greeting first. No lock of Spark's is taken under it. */
   private val speaking = new Object
   private val isStopping = new AtomicBoolean
   private val fixedCount = conf.getOption("spark.executor.instances")
@@ -37,7 +37,10 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   private val timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("allot-drain")
   private val launcher = new LauncherBackend {
     override protected def conf: SparkConf = sc.conf
-    override protected def onStopRequest(): Unit = sc.stopInNewThread()
+    override protected def onStopRequest(): Unit = {
+      setState(SparkAppHandle.State.KILLED)
+      sc.stopInNewThread()
+    }
   }
 
   private def send(kind: String, fields: (String, Any)*): Unit = speaking.synchronized {
@@ -94,14 +97,17 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   }
 
   private def resume(): Unit = {
-    val (up, unwanted) = synchronized((getExecutorIds(), executorsPendingToRemove.keys.toList))
     speaking.synchronized {
       bridge = new Bridge
       send("hello", Hello.fields(sc, url) :+ ("app_id" -> appId): _*)
       send("targets", "profiles" -> targets)
-      up.foreach(id => send("ready", "executor" -> id))
-      unwanted.foreach(id => send("stop", "executor" -> id))
     }
+    // Whatever happens after this look goes to the new bridge by itself.
+    val again = synchronized(Seq(
+      "ready" -> getExecutorIds(),
+      "stop" -> executorsPendingToRemove.keys.toList,
+      "gone" -> executorsPendingLossReason.toList))
+    for ((kind, ids) <- again; id <- ids) send(kind, "executor" -> id)
   }
 
   private def obey(message: JsonNode): Unit = {
@@ -129,7 +135,7 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
 
   private def giveUp(reason: String): Unit = if (!isStopping.get) {
     logError(s"Allot: $reason")
-    launcher.setState(SparkAppHandle.State.FAILED)
+    launcher.setState(SparkAppHandle.State.KILLED)
     // It throws when no job is running.
     Try(tasks.error(s"Allot: $reason"))
     sc.stopInNewThread()
@@ -191,14 +197,15 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
 
   override def stop(status: Int): Unit = if (isStopping.compareAndSet(false, true)) {
     timer.shutdownNow()
-    val failure = demise.flatMap(_.cause)
+    val failure = demise.flatMap(_.verdict)
     // First, so that the executors which now leave are not replaced.
     send("closing")
     try super.stop() finally {
       send("end", "status" -> status, "failure" -> failure)
       Option(bridge).foreach(_.close(5))
       demise.foreach(_.close())
-      launcher.setState(if (status == 0 && failure.isEmpty) SparkAppHandle.State.FINISHED else SparkAppHandle.State.FAILED)
+      val isDone = status == 0 && failure.isEmpty
+      launcher.setState(if (isDone) SparkAppHandle.State.FINISHED else SparkAppHandle.State.FAILED)
       launcher.close()
     }
   }

@@ -10,7 +10,7 @@ import org.apache.spark.util.ShutdownHookManager
  * cannot ask what status it is exiting with, so this goes by what set the shutdown off. In doubt, it is done.
  */
 private[allot] class Demise(sc: SparkContext) {
-  @volatile var cause: Option[String] = None
+  @volatile private var cause: Option[String] = None
 
   // Before the context's own hook, while its jobs are still known.
   private val hook = ShutdownHookManager.addShutdownHook(ShutdownHookManager.SPARK_CONTEXT_SHUTDOWN_PRIORITY + 1) {
@@ -22,6 +22,14 @@ private[allot] class Demise(sc: SparkContext) {
     cause = Some(s"its driver threw ${error.getClass.getName}")
     thread.getThreadGroup.uncaughtException(thread, error)
   })
+
+  /** Why the driver has failed, if it has. To be asked on the thread that stops the context. */
+  def verdict: Option[String] = {
+    val isStarting = Thread.currentThread.getStackTrace.exists { frame =>
+      frame.getClassName == classOf[SparkContext].getName && frame.getMethodName == "<init>"
+    }
+    if (isStarting) Some("its Spark context failed to start; see the driver's log") else cause
+  }
 
   def close(): Unit = {
     ShutdownHookManager.removeShutdownHook(hook)

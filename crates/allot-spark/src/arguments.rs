@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use allot_config::MasterAddress;
 use allot_core::quoted;
 
 use crate::SparkError;
@@ -103,6 +104,19 @@ impl Arguments {
 
     pub(crate) fn values<'a>(&'a self, option: &'a str) -> impl Iterator<Item = &'a str> {
         self.options.iter().filter(move |(name, _)| *name == option).filter_map(|(_, value)| value.as_deref())
+    }
+
+    /// The command line again, with these masters.
+    pub(crate) fn words(self, masters: &[MasterAddress]) -> impl Iterator<Item = OsString> {
+        let options = self
+            .options
+            .into_iter()
+            .filter(|(name, _)| *name != "--master")
+            .chain([("--master", Some(crate::master_url(masters)))]);
+        options
+            .flat_map(|(name, value)| [name.to_owned()].into_iter().chain(value))
+            .map(OsString::from)
+            .chain(self.rest)
     }
 
     /// What the command line sets. An option of its own wins over `--conf`.

@@ -26,6 +26,8 @@ const REASON_PATIENCE: Duration = Duration::from_secs(5);
 /// How long the end is waited for once the master knows of it, and how long it is tried to tell the master.
 const EXECUTORS_PATIENCE: Duration = Duration::from_secs(3);
 const MASTER_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a master that is restarting is waited for at the start.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_secs(1);
 const TAIL_BYTES: u64 = 8192;
 const TAIL_LINES: usize = 25;
@@ -75,7 +77,9 @@ impl Bridge {
             None => {
                 app.warnings.iter().for_each(|warning| outbox.warn(warning));
                 let advise = |error| format!("{error}; start one (`allot local`), or name yours with --master");
-                client.reach().await.map_err(advise)?;
+                // A driver on a worker has been accepted, and must not be lost to a restart of the master.
+                let is_on_worker = std::env::var_os("ALLOT_APP_ID").is_some();
+                client.reach(if is_on_worker { Duration::MAX } else { FIRST_PATIENCE }).await.map_err(advise)?;
                 client.submit(app.submission.clone()).await.map_err(|error| error.to_string())?.id
             }
         };
@@ -110,8 +114,14 @@ impl Bridge {
                     tick = Instant::now() + TICK;
                 }
             }
-            if let Some(why) = self.disowned.clone().filter(|_| !self.news.has_executors()) {
-                self.tell_end(why);
+            if let Some(why) = self.disowned.clone() {
+                // Spark itself tells an executor that it has lost to exit.
+                for index in std::mem::take(&mut self.news.unwanted) {
+                    self.outbox.send(self.news.write_off(index, false));
+                }
+                if !self.news.has_executors() {
+                    self.tell_end(why);
+                }
             }
         };
         if self.disowned.is_none() {
@@ -143,7 +153,12 @@ impl Bridge {
                     self.driver.ready(index);
                 }
             }
-            FromDriver::Stop { executor } => index(executor).into_iter().for_each(|index| self.driver.stop(index)),
+            FromDriver::Stop { executor } => {
+                if let Some(index) = index(executor) {
+                    self.driver.stop(index);
+                    self.news.unwanted.insert(index);
+                }
+            }
             FromDriver::Gone { executor } => match index(executor) {
                 Some(index) if self.news.is_settled(index) || self.disowned.is_some() => {
                     self.outbox.send(self.news.write_off(index, false));

@@ -2,13 +2,12 @@
 //!
 //! It works in the executor's folder, which is the current directory. The process will start in a folder inside that.
 
+mod files;
 mod site;
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_core::{Grant, Holding, Inventory};
@@ -17,19 +16,13 @@ use allot_proto::v1::spark_launch::Role;
 use allot_proto::{Invocation, v1};
 use serde_json::json;
 
+use self::files::{CLIENT, OPTIONS, PROPERTIES, make_scratch, write_private};
+pub use self::files::{clean_up, has_leftovers};
 use self::site::Site;
 use crate::properties;
 
 const RESOURCES: &str = "spark-resources.json";
-const OPTIONS: &str = "spark-options";
-const PROPERTIES: &str = "spark-properties";
-const SCRATCH: &str = "spark-scratch";
-/// A link under this name makes any of our programs act as the client.
-const CLIENT: &str = "allot";
 const LONGEST_RESTART_PAUSE: Duration = Duration::from_secs(16);
-
-/// The files in an executor's folder that may hold secrets.
-pub const SECRET_FILES: [&str; 2] = [OPTIONS, PROPERTIES];
 
 /// Where a Spark process is to run.
 pub struct Place<'a> {
@@ -51,11 +44,6 @@ pub struct Prepared {
     pub sees_all_gpus: bool,
 }
 
-fn write_private(name: &str, content: &str) -> io::Result<PathBuf> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(name)?.write_all(content.as_bytes())?;
-    std::path::absolute(name)
-}
-
 fn write_resources(component: &str, grant: &Grant, narrow_gpus: bool) -> io::Result<PathBuf> {
     let numbered = |count: u64| (0..count).map(|number| number.to_string()).collect::<Vec<_>>();
     let entry = |(name, holding): (&allot_core::ResourceName, &Holding)| {
@@ -73,23 +61,6 @@ fn write_resources(component: &str, grant: &Grant, narrow_gpus: bool) -> io::Res
         Ok(json!({"id": {"componentName": component, "resourceName": name.as_str()}, "addresses": addresses}))
     };
     write_private(RESOURCES, &grant.resources.iter().map(entry).collect::<io::Result<serde_json::Value>>()?.to_string())
-}
-
-/// Makes a folder for shuffle files under each root that can have one, and notes it in `made`.
-fn make_scratch(roots: &[PathBuf], key: &str, made: &mut Vec<PathBuf>) -> io::Result<OsString> {
-    if roots.is_empty() {
-        fs::create_dir_all(SCRATCH)?;
-        return Ok(format!("../{SCRATCH}").into());
-    }
-    let mut failure = None;
-    for folder in roots.iter().map(|root| root.join(format!("allot-{key}"))) {
-        let make = fs::create_dir_all(folder.parent().unwrap_or(&folder));
-        match make.and_then(|()| DirBuilder::new().mode(0o700).create(&folder)) {
-            Ok(()) => made.push(folder),
-            Err(error) => failure = Some(io::Error::other(format!("{} (spark.local.dir): {error}", folder.display()))),
-        }
-    }
-    failure.filter(|_| made.is_empty()).map_or_else(|| std::env::join_paths(&*made).map_err(io::Error::other), Err)
 }
 
 /// One option in a file that Java reads options from.
@@ -149,9 +120,8 @@ fn driver_words(
     Ok([client.into()].into_iter().chain(ours).chain([file.into()]).chain(submit.into_iter().skip(1)).collect())
 }
 
-/// Fails with the cause and the way out. It may be dropped half-way. Whatever happens, `scratch` lists the folders
-/// that are to be given to [`clean_up`].
-pub async fn prepare(command: &v1::Command, place: &Place<'_>, scratch: &mut Vec<PathBuf>) -> Result<Prepared, String> {
+/// Fails with the cause and the way out. It may be dropped half-way. Whatever happens, [`clean_up`] must follow.
+pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepared, String> {
     let Invocation { argv, env, directory } = Invocation::try_from(command).map_err(|error| error.to_string())?;
     let launch = command.spark.clone().unwrap_or_default();
     if let (Some(Role::Driver(_)), Some(restarts)) = (&launch.role, place.name.index.checked_sub(1)) {
@@ -159,7 +129,7 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>, scratch: &mut Vec
     }
     let mut site = Site::load(&launch, place.site, env).await?;
     let mut write = || {
-        let folders = make_scratch(&site.local_dirs, place.key, scratch)?;
+        let folders = make_scratch(&site.local_dirs, place.key)?;
         site.env.insert("SPARK_EXECUTOR_DIRS".into(), folders);
         match &launch.role {
             Some(Role::Executor(it)) => executor_words((&mut site, place), (it, launch.narrow_gpus), argv.clone()),
@@ -168,16 +138,13 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>, scratch: &mut Vec
         }
     };
     let argv = write().map_err(|error| format!("cannot write Spark's files: {error}"))?;
+    let mut gpus = place.grant.devices().filter(|(name, ..)| name.as_str() == "gpu").peekable();
+    // An address such as a MIG instance's is of use only in the variable.
+    let are_numbers = gpus.peek().is_some() && gpus.all(|(_, address, _)| address.as_str().parse::<u32>().is_ok());
     let plain = v1::Command::from(Invocation { argv, env: site.env, directory });
     let v1::Command { umask, time_limit_ms, output, .. } = command.clone();
     Ok(Prepared {
         command: v1::Command { umask, time_limit_ms, output, ..plain },
-        sees_all_gpus: !launch.narrow_gpus && place.grant.devices().any(|(name, ..)| name.as_str() == "gpu"),
+        sees_all_gpus: are_numbers && !launch.narrow_gpus,
     })
-}
-
-/// Removes the secrets and the shuffle files, once no process is left.
-pub fn clean_up(scratch: &[PathBuf]) {
-    SECRET_FILES.iter().chain([&CLIENT]).for_each(|name| drop(fs::remove_file(name)));
-    scratch.iter().map(PathBuf::as_path).chain([Path::new(SCRATCH)]).for_each(|it| drop(fs::remove_dir_all(it)));
 }

@@ -18,6 +18,6 @@ pub use bridge::bridge;
 pub use cluster_driver::ClusterDriver;
 pub use error::SparkError;
 pub use installation::Spark;
-pub use launch::{Place, Prepared, SECRET_FILES, clean_up, prepare};
+pub use launch::{Place, Prepared, clean_up, has_leftovers, prepare};
 pub use plugin::{build_plugin, install_plugin, uninstall_plugin};
 pub use submit::{Submit, master_url};

@@ -1,6 +1,6 @@
 //! `allot spark-submit`: works out what `spark-submit` would, and then runs it here or sends the driver to a worker.
 
-use std::ffi::OsString;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -19,6 +19,12 @@ use crate::{Arguments, ClusterDriver, Spark, SparkError};
 const WITH_PLUGIN: &str = r#"jar=$1; shift; . "$SPARK_HOME/bin/load-spark-env.sh"
 export SPARK_DIST_CLASSPATH=$jar${SPARK_DIST_CLASSPATH:+:$SPARK_DIST_CLASSPATH}
 exec bash "$SPARK_HOME/bin/spark-submit" "$@""#;
+/// What `spark-submit` falls back on.
+const VARIABLES: [(&str, &str); 3] = [
+    ("MASTER", "spark.master"),
+    ("DEPLOY_MODE", "spark.submit.deployMode"),
+    ("SPARK_DRIVER_MEMORY", "spark.driver.memory"),
+];
 const FILE_OPTIONS: [&str; 3] = ["--properties-file", "--extra-properties-file", "--load-spark-defaults"];
 const FILE_LISTS: [&str; 5] =
     ["spark.jars", "spark.files", "spark.archives", "spark.submit.pyFiles", "spark.kerberos.keytab"];
@@ -57,7 +63,13 @@ impl Submit {
         let defaults = defaults.filter(|_| given.is_none() || arguments.has("--load-spark-defaults"));
         let files =
             defaults.into_iter().chain(given).chain(arguments.values("--extra-properties-file").map(Into::into));
-        let from_files = Settings::load(&files.fold(Sources::new(&[]), |all, file| all.file(&file)))?.unredacted();
+        let mut from_files: Properties = VARIABLES
+            .iter()
+            .filter_map(|(name, key)| Some(((*key).into(), variable(name)?.into_string().ok()?)))
+            .collect();
+        // Other programs use that name too.
+        from_files.retain(|key, value| key != "spark.master" || value.starts_with("spark"));
+        from_files.extend(Settings::load(&files.fold(Sources::new(&[]), |all, file| all.file(&file)))?.unredacted());
         let mut properties = from_files.clone();
         properties.extend(arguments.properties());
         let settings = properties::read(&properties, &[Role::Driver])?;
@@ -109,62 +121,55 @@ impl Submit {
         Ok((driver.submission(launch)?, self.settings.driver()?.wait_for_end))
     }
 
-    /// The words for `spark-submit`. Secrets that were typed go into a file with no name, which is returned too.
-    fn client_words(&self, masters: &[MasterAddress]) -> Result<(Vec<OsString>, Option<File>), SparkError> {
-        let is_secret = self.settings.secret_detector()?;
-        let (secrets, mut options): (Vec<_>, Vec<_>) = (self.arguments.options.iter())
-            .filter(|(name, _)| !["--master", "--num-executors"].contains(name))
-            .cloned()
-            .partition(|(name, value)| *name == "--conf" && value.as_deref().is_some_and(&is_secret));
-        let mut file = None;
-        if !secrets.is_empty() {
-            let mut hidden = self.from_files.clone();
-            let keys = Arguments { options: secrets, rest: Vec::new() }.properties().into_keys();
-            hidden.extend(keys.map(|key| (key.clone(), self.properties[&key].clone())));
-            let write = || {
-                let mut file = File::from(rustix::fs::memfd_create("spark-settings", rustix::fs::MemfdFlags::empty())?);
-                file.write_all(properties::to_file(&hidden).as_bytes()).map(|()| file)
-            };
-            let failed = |error: io::Error| SparkError::Failed(format!("cannot hide the secrets: {error}; use a file"));
-            let path = format!("/proc/self/fd/{}", file.insert(write().map_err(failed)?).as_raw_fd());
-            // An earlier --conf for one of those keys would now win.
-            let is_replaced = |pair: &str| {
-                pair.split_once('=').is_some_and(|(key, value)| self.properties.get(key).is_some_and(|it| it != value))
-            };
-            options.retain(|(name, value)| {
-                !(FILE_OPTIONS.contains(name) || (*name == "--conf" && value.as_deref().is_some_and(is_replaced)))
-            });
-            options.push(("--properties-file", Some(path)));
+    /// If secrets were typed, becomes `program` again with those in a file that has no name, so that they leave the
+    /// list of processes. Otherwise it does nothing.
+    pub fn hide_secrets(&self, masters: &[MasterAddress], program: &Path) -> Result<(), SparkError> {
+        let is_secret = self.settings.secret_detector();
+        let key = |pair: &str| pair.split('=').next().unwrap_or_default().to_owned();
+        let keys: BTreeSet<_> = self.arguments.values("--conf").filter(|pair| is_secret(pair)).map(key).collect();
+        if keys.is_empty() {
+            return Ok(());
         }
-        let mut added = properties::amounts_for_counts(&self.properties);
-        // spark-submit drops this option for any master but YARN and Kubernetes.
-        added.extend(self.arguments.value("--num-executors").map(|it| ("spark.executor.instances".into(), it.into())));
-        options.extend(added.iter().map(|(key, value)| ("--conf", Some(format!("{key}={value}")))));
-        options.push(("--master", Some(master_url(masters))));
-        let words = options.into_iter().flat_map(|(name, value)| [name.to_owned()].into_iter().chain(value));
-        Ok((words.map(OsString::from).chain(self.arguments.rest.iter().cloned()).collect(), file))
+        let mut hidden = self.from_files.clone();
+        hidden.extend(keys.iter().map(|key| (key.clone(), self.properties[key].clone())));
+        let start_again = || {
+            let mut file = File::from(rustix::fs::memfd_create("spark-settings", rustix::fs::MemfdFlags::empty())?);
+            file.write_all(properties::to_file(&hidden).as_bytes())?;
+            let mut arguments = self.arguments.clone();
+            arguments.options.retain(|(name, value)| match (*name, value) {
+                ("--conf", Some(pair)) => !keys.contains(&key(pair)),
+                (name, _) => !FILE_OPTIONS.contains(&name),
+            });
+            arguments.options.push(("--properties-file", Some(format!("/proc/self/fd/{}", file.as_raw_fd()))));
+            Err(Command::new(program).arg("spark-submit").args(arguments.words(masters)).exec())
+        };
+        start_again().map_err(|error: io::Error| {
+            SparkError::Failed(format!("cannot take the secrets off the command line: {error}; put them in a file"))
+        })
     }
 
     /// Becomes `spark-submit`, with the plug-in on its class path and `program` as its bridge. Returns only to fail.
     pub fn exec(&self, masters: &[MasterAddress], plugin: &Path, program: &Path) -> SparkError {
-        let run = || {
-            let (words, _secrets) = self.client_words(masters)?;
-            let error = (Command::new("bash").args(["-c", WITH_PLUGIN, "spark-submit"]).arg(plugin).args(words))
-                .env("SPARK_HOME", &self.spark()?.home)
-                .env("ALLOT_PROGRAM", program)
-                .exec();
-            Ok(SparkError::Failed(format!("cannot run bash: {error}; Spark's scripts need it")))
+        let (mut arguments, mut added) = (self.arguments.clone(), properties::amounts_for_counts(&self.properties));
+        // spark-submit drops this option for any master but YARN and Kubernetes.
+        added.extend(self.arguments.value("--num-executors").map(|it| ("spark.executor.instances".into(), it.into())));
+        arguments.options.retain(|(name, _)| *name != "--num-executors");
+        arguments.options.extend(added.iter().map(|(key, value)| ("--conf", Some(format!("{key}={value}")))));
+        let mut bash = Command::new("bash");
+        bash.args(["-c", WITH_PLUGIN, "spark-submit"]).arg(plugin).args(arguments.words(masters));
+        self.exec_bash(bash.env("ALLOT_PROGRAM", program))
+    }
+
+    fn exec_bash(&self, bash: &mut Command) -> SparkError {
+        let run = |spark: &Spark| {
+            let error = bash.env("SPARK_HOME", &spark.home).exec();
+            SparkError::Failed(format!("cannot run bash: {error}; Spark's scripts need it"))
         };
-        run().unwrap_or_else(|error| error)
+        self.spark().map_or_else(|error| error, run)
     }
 
     /// Becomes `spark-submit` with this one option, such as `--help`. Returns only to fail.
     pub fn exec_for(&self, option: &str) -> SparkError {
-        let run = |spark: &Spark| {
-            let script = spark.home.join("bin/spark-submit");
-            let error = Command::new("bash").arg(script).arg(option).env("SPARK_HOME", &spark.home).exec();
-            SparkError::Failed(format!("cannot run bash: {error}; Spark's scripts need it"))
-        };
-        self.spark().map_or_else(|error| error, run)
+        self.exec_bash(Command::new("bash").args(["-c", r#"exec bash "$SPARK_HOME/bin/spark-submit" "$0""#, option]))
     }
 }

@@ -99,10 +99,16 @@ impl Folder {
 
     /// Drops the executor's record and keeps its output.
     pub(crate) fn retire(&self) -> io::Result<()> {
-        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, COMPLAINTS].into_iter().chain(allot_spark::SECRET_FILES) {
+        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, COMPLAINTS] {
             let _ = fs::remove_file(self.live.join(name));
         }
-        fs::rename(&self.live, &self.ended)
+        fs::rename(&self.live, &self.ended)?;
+        // The executor process sees to this itself, unless it was killed.
+        if allot_spark::has_leftovers(&self.ended) {
+            let Self { ended, key, .. } = self.clone();
+            std::thread::Builder::new().spawn(move || allot_spark::clean_up(&ended, &key))?;
+        }
+        Ok(())
     }
 }
 

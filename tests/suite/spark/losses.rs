@@ -46,7 +46,7 @@ pub(super) fn jobs_outlast_killed_executors_and_restarts_and_a_killed_driver_is_
 
     assert_eq!(hold(&site, &mut driver, "crash"), executor);
     send(site.processes_with("--executor-id 0")[0], Signal::KILL);
-    
+
     assert_has(&driver.process.wait_for_stderr("exited caused by one of the running tasks"), &["ended by signal 9"]);
     release(&site, &mut driver, "crash");
 

@@ -37,6 +37,7 @@ impl Cluster {
     fn dismiss(&mut self, app: &mut Application, index: u32, why: Dismissal) {
         if let Some(executor) = app.executors.get_mut(index as usize).filter(|executor| executor.is_wanted()) {
             executor.dismissal.get_or_insert(why);
+            app.driving_mut().ready.remove(&index);
             self.outcome.effects.extend(app.stop(index));
         }
     }
@@ -49,7 +50,7 @@ impl Cluster {
         }
         self.with_driven(id, |cluster, app| {
             for index in ready {
-                let worker = app.executors.get(index as usize).filter(|it| it.is_live()).map(|it| it.worker.clone());
+                let worker = app.executors.get(index as usize).filter(|it| it.is_wanted()).map(|it| it.worker.clone());
                 let driving = app.driving_mut();
                 if let Some(worker) = worker.filter(|_| !driving.ready.contains(&index)) {
                     driving.ready.insert(index);
@@ -73,7 +74,7 @@ impl Cluster {
     }
 
     pub(super) fn driven_executor_ended(&mut self, now: Timestamp, id: &ExecutorId, exit: &Exit) {
-        self.with_driven(&id.app, |_, app| {
+        self.with_driven(&id.app, |cluster, app| {
             let executor = &app.executors[id.index as usize];
             let (worker, was_dismissed) = (executor.worker.clone(), executor.dismissal.is_some());
             let driving = app.driving_mut();
@@ -81,10 +82,15 @@ impl Cluster {
             if was_dismissed || matches!(exit, Exit::Lost(_) | Exit::Cancelled) {
                 return;
             }
-            driving.failures = driving.failures.saturating_add((!was_ready || *exit != Exit::Code(0)).into());
+            // What fails beside executors that work must not be held against it when those leave.
+            let counts = driving.ready.is_empty() && (!was_ready || *exit != Exit::Code(0));
+            driving.failures = driving.failures.saturating_add(counts.into());
             if !was_ready {
-                let longest =
-                    if driving.ready.is_empty() { LONGEST_PAUSE_WITH_NONE_READY_MS } else { LONGEST_PAUSE_MS };
+                let longest = if counts && cluster.policy.max_executor_retries.is_some() {
+                    LONGEST_PAUSE_WITH_NONE_READY_MS
+                } else {
+                    LONGEST_PAUSE_MS
+                };
                 let strikes = driving.strikes.entry(worker).or_default();
                 // Executors that were started together and fail together are one try.
                 if strikes.paused_until <= now {
@@ -166,7 +172,7 @@ impl Cluster {
             self.driverless.remove(&app.id);
             // A kill that comes while it is ending already changes nothing.
             app.kill_requested &= exit == Exit::Cancelled;
-            app.driving_mut().ready.clear();
+
             app.end(now, exit);
         }
     }

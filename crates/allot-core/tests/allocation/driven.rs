@@ -57,6 +57,23 @@ fn a_worker_on_which_executors_do_not_come_up_is_tried_less_and_less_and_fails_n
         sim.pass_pauses();
     }
     assert!(sim.now.0 > 400_000 && sim.state(&app) == AppState::Running);
+    let idle =
+        Directions { targets: [(0, demand("1", Some(0)))].into(), stop: (0..14).collect(), ..Default::default() };
+    sim.direct(&app, idle);
+    assert_eq!(sim.why(&app).lines().next(), Some("idle because it asks for no executors at the moment"));
+}
+
+#[test]
+fn an_executor_on_a_lost_worker_does_not_count_as_up() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let app = sim.drive(demand("1", Some(1)));
+    sim.direct(&app, Directions { ready: vec![0], ..Default::default() });
+    sim.lose("w1");
+    for _ in 0..3 {
+        sim.exit(&app, 1);
+        sim.pass_pauses();
+    }
+    assert_eq!(sim.state(&app), AppState::Failed);
 }
 
 #[test]

@@ -18,6 +18,8 @@ pub(super) struct News {
     /// The first executor that the master has not reported.
     next: u32,
     pub(super) ready: BTreeSet<u32>,
+    /// Those that the driver has asked to be stopped.
+    pub(super) unwanted: BTreeSet<u32>,
     pub(super) out_of_touch: Vec<u32>,
     /// The reason that was last given for each profile that waits.
     waits: BTreeMap<u32, String>,
@@ -55,6 +57,7 @@ impl News {
     fn loss(&mut self, executor: &Executor, told: &mut Vec<ToDriver>) {
         let (index, worker) = (executor.index, &executor.worker_id);
         let was_ready = self.ready.remove(&index);
+        self.unwanted.remove(&index);
         let exit = Exit::from(executor.exit.clone().unwrap_or_default());
         let status = match exit {
             Exit::Code(code) => Some(code),

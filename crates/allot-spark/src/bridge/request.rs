@@ -54,7 +54,7 @@ impl Application {
     pub(super) fn read(hello: Hello) -> Result<Self, SparkError> {
         check(&hello)?;
         let all = properties::read(&hello.conf, &[Role::Driven])?;
-        let (settings, is_secret) = (all.spark()?, all.secret_detector()?);
+        let (settings, is_secret) = (all.spark()?, all.secret_detector());
         let client = Sources::new(&[Role::Client]).inherited("Spark's settings", hello.conf.clone());
         let masters = Settings::load(&client.flag(Role::Client, "--master", Some(&hello.master)))?.masters()?;
         let warnings = all.warnings().iter().cloned().chain(warnings(&hello)).collect();

@@ -1,7 +1,7 @@
 //! An executor's work when that is a single command.
 
 use std::io;
-use std::path::PathBuf;
+
 use std::time::Duration;
 
 use allot_core::{Exit, Grant};
@@ -35,18 +35,13 @@ async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<
 }
 
 /// Fails with how the executor ends if the command is not to start.
-async fn launcher(
-    spec: &Spec,
-    command: &Command,
-    control: &Control,
-    scratch: &mut Vec<PathBuf>,
-) -> Result<Launcher, Exit> {
+async fn launcher(spec: &Spec, command: &Command, control: &Control) -> Result<Launcher, Exit> {
     let Some(site) = &spec.spark else { return Launcher::new(spec, command, None).map_err(Exit::Failed) };
     let name = spec.name.clone().unwrap_or_default();
     let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(|it| Exit::Failed(it.to_string()))?;
     let place = allot_spark::Place { site, name: &name, key: &folder::key(&name), grant: &grant };
     let prepared = tokio::select! {
-        prepared = allot_spark::prepare(command, &place, scratch) => prepared,
+        prepared = allot_spark::prepare(command, &place) => prepared,
         () = control.stop.notified() => return Err(Exit::Cancelled),
     };
     let prepared = prepared
@@ -60,10 +55,10 @@ pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
     let output = Output::open(&control.progress)?;
     let (input, stdin) = Input::open(command.open_stdin)?;
     base.begin()?;
-    let mut scratch = Vec::new();
+
     let run = async |base: &mut Base| {
         let _locks = super::join_device_locks(spec).map_err(Exit::Failed)?;
-        let launcher = launcher(spec, command, &control, &mut scratch).await?;
+        let launcher = launcher(spec, command, &control).await?;
         let task = LaneTask {
             grant: spec.grant.clone(),
             failures: spec.name.as_ref().map_or(0, |it| it.index),
@@ -91,7 +86,7 @@ pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
     // Only now, so that a disk full of shuffle files does not keep the devices.
     drop(control);
     if spec.spark.is_some() {
-        allot_spark::clean_up(&scratch);
+        allot_spark::clean_up(".".as_ref(), &folder::key(&spec.name.clone().unwrap_or_default()));
     }
     Ok(())
 }

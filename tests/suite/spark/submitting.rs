@@ -1,11 +1,11 @@
-//! What is refused before any JVM runs, and Spark's REST protocol by hand.
+//! What happens before any JVM runs, and Spark's REST protocol by hand.
 
 use std::io::{Read, Write};
 
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::sandbox::{ALLOT, MASTER, Sandbox, assert_has};
+use crate::sandbox::{ALLOT, MASTER, Sandbox, assert_has, have, send, wait_for};
 
 fn pretend_spark(sandbox: &Sandbox, version: &str) -> String {
     std::fs::create_dir_all(sandbox.path(&format!("{version}/jars"))).unwrap();
@@ -49,6 +49,50 @@ fn a_worker_without_the_drivers_spark_says_what_it_has() {
     let _worker = cluster.worker("w", 0, &format!("spark.allot.worker.sparkHome={theirs}"));
     let said = ["no Spark 4.0 was found", "is Spark 3.5.1", "4.0.0 does not exist", "spark.allot.worker.sparkHome"];
     cluster.allot(&["wait", id.trim_end()]).says(125, &said);
+}
+
+#[test]
+fn an_attached_submitter_keeps_no_secret_on_its_command_line_and_reads_sparks_variables() {
+    let cluster = Cluster::new("");
+    let settings = [
+        "spark.allot.waitForWorkers=true",
+        "spark.standalone.submit.waitAppCompletion=true",
+        "spark.redaction.regex=pin(?!g)",
+        "spark.my.pin=hunter2",
+    ];
+    let mut command = cluster.client(&["spark-submit"]);
+    command.args(settings.iter().flat_map(|it| ["-c", it])).arg("app.py").env_remove("ALLOT_MASTER");
+    command
+        .env("MASTER", format!("spark://{}", cluster.address))
+        .env("DEPLOY_MODE", "cluster")
+        .env("SPARK_DRIVER_MEMORY", "3g");
+    let submitter = cluster.sandbox.spawn(&mut command);
+    submitter.wait_for_stderr("nothing can hold 1 core, 3 GiB of memory");
+    let line = std::fs::read_to_string(format!("/proc/{}/cmdline", submitter.child.id())).unwrap();
+    assert!(line.contains("app.py") && !line.contains("hunter2"), "{line}");
+}
+
+/// The driver gets no further than building its plug-in, with a compiler that never ends.
+#[test]
+fn shuffle_files_go_even_if_the_executor_process_is_killed() {
+    if !have(&["java", "-version"]) {
+        return;
+    }
+    let cluster = Cluster::new("");
+    let (sandbox, home) = (&cluster.sandbox, pretend_spark(&cluster.sandbox, "4.0.0"));
+    std::fs::create_dir_all(sandbox.path("4.0.0/conf")).unwrap();
+    sandbox.write("4.0.0/conf/spark-env.sh", format!("SPARK_LOCAL_DIRS={0}/a,{0}/b", sandbox.root.display()));
+    std::fs::create_dir_all(sandbox.path("4.0.0/bin")).unwrap();
+    let stand_in = format!("case $1 in scala.*) echo $PPID >{}; exec sleep 1000;; esac", sandbox.path("compiler"));
+    sandbox.write("4.0.0/bin/spark-class", stand_in);
+    let _worker = cluster.worker("w", 0, &format!("spark.allot.worker.sparkHome={home}"));
+    let mut submit = cluster.client(&["spark-submit", "--deploy-mode=cluster", "app.py"]);
+    sandbox.spawn(submit.env("SPARK_HOME", &home)).finish().ok();
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", sandbox.pid_in("compiler"))).unwrap();
+    let folders = || ["a", "b"].map(|root| std::fs::read_dir(sandbox.path(root)).unwrap().count());
+    assert_eq!(folders(), [1, 1]);
+    send(stat.split(' ').nth(3).unwrap().parse().unwrap(), rustix::process::Signal::KILL);
+    wait_for("the folders to go", || (folders() == [0, 0]).then_some(()));
 }
 
 fn http(address: &str, line: &str, headers: &str, body: &str) -> (u16, Value) {

@@ -1,0 +1,57 @@
+//! What a Spark process leaves on its worker that must not stay: secrets and shuffle files.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+pub(super) const OPTIONS: &str = "spark-options";
+pub(super) const PROPERTIES: &str = "spark-properties";
+/// A link under this name makes any of our programs act as the client.
+pub(super) const CLIENT: &str = "allot";
+const SCRATCH: &str = "spark-scratch";
+/// The folders in which it has scratch folders, each ended by a NUL. It is written first and removed last.
+const ROOTS: &str = "spark-local-dirs";
+
+pub(super) fn write_private(name: &str, content: &str) -> io::Result<PathBuf> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(name)?.write_all(content.as_bytes())?;
+    std::path::absolute(name)
+}
+
+fn scratch_in(root: &Path, key: &str) -> PathBuf {
+    root.join(format!("allot-{key}"))
+}
+
+/// Makes a folder for shuffle files under each root that can have one, and returns them as Spark wants them.
+pub(super) fn make_scratch(roots: &[PathBuf], key: &str) -> io::Result<OsString> {
+    fs::write(ROOTS, roots.iter().flat_map(|root| [root.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat())?;
+    if roots.is_empty() {
+        fs::create_dir_all(SCRATCH)?;
+        return Ok(format!("../{SCRATCH}").into());
+    }
+    let (mut made, mut failure) = (Vec::new(), None);
+    for root in roots {
+        match fs::create_dir_all(root).and_then(|()| DirBuilder::new().mode(0o700).create(scratch_in(root, key))) {
+            Ok(()) => made.push(scratch_in(root, key)),
+            Err(error) => failure = Some(io::Error::other(format!("{} (spark.local.dir): {error}", root.display()))),
+        }
+    }
+    failure.filter(|_| made.is_empty()).map_or_else(|| std::env::join_paths(made).map_err(io::Error::other), Err)
+}
+
+/// Whether [`clean_up`] has anything to do in this executor's folder.
+pub fn has_leftovers(folder: &Path) -> bool {
+    folder.join(ROOTS).exists()
+}
+
+/// Removes the secrets and the shuffle files of an executor that has no process left. That may take a while.
+pub fn clean_up(folder: &Path, key: &str) {
+    let Ok(roots) = fs::read(folder.join(ROOTS)) else { return };
+    [OPTIONS, PROPERTIES, CLIENT].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+    let roots = roots.split(|byte| *byte == 0).filter(|root| !root.is_empty());
+    let scratch = roots.map(|root| scratch_in(OsStr::from_bytes(root).as_ref(), key));
+    scratch.chain([folder.join(SCRATCH)]).for_each(|it| drop(fs::remove_dir_all(it)));
+    let _ = fs::remove_file(folder.join(ROOTS));
+}
