@@ -5,6 +5,7 @@ import java.util.concurrent.atomic.AtomicBoolean
 
 import scala.collection.JavaConverters._
 import scala.concurrent.Future
+import scala.concurrent.duration.{Deadline, DurationInt}
 import scala.util.Try
 import scala.util.control.NonFatal
 
@@ -32,8 +33,10 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   private val isStopping = new AtomicBoolean
   private val fixedCount = conf.getOption("spark.executor.instances")
     .filter(_ => !Utils.isDynamicAllocationEnabled(conf)).flatMap(text => Try(text.trim.toInt).toOption)
-  /** Executors on draining workers, with whether Spark has been told. */
-  private val leaving = new ConcurrentHashMap[String, Boolean]
+  /** Executors on draining workers, with how long the present step of leaving may take. */
+  private val leaving = new ConcurrentHashMap[String, Deadline]
+  /** Executors that have come all the way up, which is a moment after they register. */
+  private val launched = ConcurrentHashMap.newKeySet[String]()
   private val timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("allot-drain")
   private val launcher = new LauncherBackend {
     override protected def conf: SparkConf = sc.conf
@@ -104,7 +107,7 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
     }
     // Whatever happens after this look goes to the new bridge by itself.
     val again = synchronized(Seq(
-      "ready" -> getExecutorIds(),
+      "ready" -> launched.asScala.toList,
       "stop" -> executorsPendingToRemove.keys.toList,
       "gone" -> executorsPendingLossReason.toList))
     for ((kind, ids) <- again; id <- ids) send(kind, "executor" -> id)
@@ -117,10 +120,11 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
       case "warning" => logWarning(text)
       case "leave" =>
         logWarning(text)
-        leaving.putIfAbsent(id, false)
+        leaving.putIfAbsent(id, 1.minute.fromNow)
       case "lost" =>
         val counts = message.path("counts").asBoolean
         leaving.remove(id)
+        launched.remove(id)
         removeExecutor(id, if (message.hasNonNull("status")) ExecutorExited(message.path("status").asInt, counts, text)
           else ExecutorProcessLost(text, None, counts))
       case "hopeless" => tasks.synchronized {
@@ -145,21 +149,39 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
    * An executor that is being decommissioned gets no more tasks. It exits by itself only with
    * spark.decommission.enabled, so otherwise it is stopped when it is idle.
    */
-  private def seeOff(): Unit = leaving.asScala.toList.foreach { case (id, isTold) =>
-    val isKnown = getExecutorIds().contains(id)
-    if (isKnown && !isTold) {
-      decommissionExecutor(id, ExecutorDecommissionInfo("its Allot worker is draining", None), false, false)
-      leaving.replace(id, true)
-    } else if (!isKnown || !(conf.getBoolean("spark.decommission.enabled", false) || tasks.isExecutorBusy(id))) {
-      leaving.remove(id)
-      send("stop", "executor" -> id)
+  private def seeOff(): Unit = if (!leaving.isEmpty) {
+    val known = getExecutorIds().toSet
+    val exitsByItself = conf.getBoolean("spark.decommission.enabled", false)
+    // Spark drops an executor's blocks if there is no other to take them at that very moment.
+    val needsHeir = exitsByItself && conf.getBoolean("spark.storage.decommission.enabled", false) &&
+      known.forall(id => leaving.containsKey(id) || !launched.contains(id))
+    leaving.asScala.toList.foreach { case (id, patience) =>
+      if (!launched.contains(id)) {
+        letGo(id)
+      } else if (isExecutorActive(id)) {
+        if (!needsHeir || patience.isOverdue()) {
+          decommissionExecutor(id, ExecutorDecommissionInfo("its Allot worker is draining", None), false, false)
+          leaving.replace(id, 10.seconds.fromNow)
+        }
+      } else if (exitsByItself && known(id)) {
+        // It says goodbye before it exits, and is given this long from then.
+        leaving.replace(id, 10.seconds.fromNow)
+      } else if (if (exitsByItself) patience.isOverdue() else !tasks.isExecutorBusy(id)) {
+        letGo(id)
+      }
     }
+  }
+
+  private def letGo(id: String): Unit = {
+    leaving.remove(id)
+    send("stop", "executor" -> id)
   }
 
   override def createDriverEndpoint(): DriverEndpoint = new DriverEndpoint {
     override def receive: PartialFunction[Any, Unit] = {
       val usual = super.receive
       val noting: PartialFunction[Any, Unit] = { case message @ LaunchedExecutor(id) =>
+        launched.add(id)
         send("ready", "executor" -> id)
         usual(message)
       }

@@ -114,7 +114,7 @@ fn driver_words(
     std::os::unix::fs::symlink(format!("/proc/{}/exe", std::process::id()), CLIENT)?;
     let client = std::path::absolute(CLIENT)?;
     site.env.insert("ALLOT_PROGRAM".into(), client.clone().into());
-    site.env.extend((!place.site.host.is_empty()).then(|| ("SPARK_LOCAL_HOSTNAME".into(), (&place.site.host).into())));
+
     let file = write_private(PROPERTIES, &properties::to_file(&settings))?;
     let ours = ["spark-submit", "--master", &place.site.master_url, "--properties-file"].map(OsString::from);
     Ok([client.into()].into_iter().chain(ours).chain([file.into()]).chain(submit.into_iter().skip(1)).collect())
@@ -128,6 +128,7 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepare
         tokio::time::sleep(Duration::from_secs(1 << restarts.min(16)).min(LONGEST_RESTART_PAUSE)).await;
     }
     let mut site = Site::load(&launch, place.site, env).await?;
+    site.env.extend((!place.site.host.is_empty()).then(|| ("SPARK_LOCAL_HOSTNAME".into(), (&place.site.host).into())));
     let mut write = || {
         let folders = make_scratch(&site.local_dirs, place.key)?;
         site.env.insert("SPARK_EXECUTOR_DIRS".into(), folders);

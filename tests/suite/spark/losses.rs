@@ -70,7 +70,11 @@ pub(super) fn jobs_outlast_killed_executors_and_restarts_and_a_killed_driver_is_
 pub(super) fn lost_and_drained_workers_cost_no_task_an_attempt(spark: Spark) {
     let site = Site::new(spark, "spark.worker.timeout 4s");
     let mut first = site.worker("first", 1, "");
-    let mut driver = site.driver(&format!("{ONE_GPU} spark.task.maxFailures=1 spark.decommission.enabled=true"));
+    let mut driver = site.driver(&format!(
+        "{ONE_GPU} spark.task.maxFailures=1 spark.decommission.enabled=true spark.storage.decommission.enabled=true \
+         spark.storage.decommission.shuffleBlocks.enabled=true \
+         spark.storage.decommission.replicationReattemptInterval=1s"
+    ));
 
     // As when a machine fails: the executor's connection closes long before its worker is missed.
     hold(&site, &mut driver, "loss");
@@ -87,6 +91,7 @@ pub(super) fn lost_and_drained_workers_cost_no_task_an_attempt(spark: Spark) {
     driver.process.wait_for_stderr("is draining");
     assert_eq!(release(&site, &mut driver, "drain"), 0);
     assert_eq!(wait_for_executor(&site, &driver, &executor, "ended")["exit"], json!({"code": 0}));
+    assert_has(&site.cluster.allot(&["logs", &driver.id, "--executor", "1"]).stderr, &["Migrated migrate_shuffle"]);
 
     // The JVM stops its context in good order when it is sent TERM, and that is still no success.
     driver.process.stop(Signal::TERM);
