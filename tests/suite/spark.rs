@@ -1,6 +1,7 @@
 //! Real Spark on a real cluster. Each story runs once on Spark 3.5 and once on Spark 4.
 
 mod allocation;
+mod bridge;
 mod cluster_mode;
 mod losses;
 

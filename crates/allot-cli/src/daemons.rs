@@ -64,6 +64,11 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
         .flag(Role::Worker, "--webui-port", args.webui_port.as_deref());
     let settings = args::load(&sources)?;
     let masters = settings.masters()?;
+    for problem in settings.spark_homes()?.iter().filter_map(|home| allot_spark::Spark::at(home).err()) {
+        terminal::say(format_args!(
+            "warning: {problem}, so it is passed over for the driver's path (spark.allot.worker.sparkHome)"
+        ));
+    }
     if args.check {
         return check::check(&settings, args.json).map(|()| 0);
     }

@@ -181,7 +181,8 @@ fn add_driven(value: &mut Value, driven: &v1::DrivenStatus) {
     let target = |it: &v1::ExecutorTarget| {
         let v1::Request { cores, memory_mib, resources } = it.request.clone().unwrap_or_default();
         let cores = (cores > 0).then_some(cores);
-        json!({"profile": it.profile_id, "count": it.count, "cores": cores, "memory_mib": memory_mib, "resources": resources})
+        let (id, count) = (it.profile_id, it.count);
+        json!({"profile": id, "count": count, "cores": cores, "memory_mib": memory_mib, "resources": resources})
     };
     let if_any = |text: &str| json!((!text.is_empty()).then_some(text));
     value["targets"] = driven.targets.iter().map(target).collect();

@@ -44,6 +44,7 @@ pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Resu
     let named = std::env::var_os("ALLOT_PROGRAM").map(PathBuf::from).filter(|path| path.is_file());
     let program = named.map_or_else(own_program, Ok)?;
     submit.hide_secrets(&masters, &program)?;
+    terminal::warn_all(&submit.warnings(&masters));
     if submit.is_cluster_mode()? {
         let (submission, stays) = submit.for_cluster()?;
         let follow = FollowArgs { detach: !stays, tag: false };

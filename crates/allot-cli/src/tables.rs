@@ -165,7 +165,7 @@ fn driven_rows(driven: &v1::DrivenStatus) -> Vec<Vec<String>> {
 
 fn request(app: &v1::Application) -> String {
     if let Some(first) = app.driven.as_ref().and_then(|driven| driven.targets.first()) {
-        return format!("{} an executor", executor_shape(first));
+        return format!("executors of {}", executor_shape(first));
     }
     match app.job.as_ref().map(|job| job.stages.as_slice()) {
         Some([only]) => format!("{} a task", needs(only)),
@@ -199,10 +199,13 @@ pub(crate) fn apps(apps: &[v1::Application]) -> String {
     table(&["ID", "NAME", "STATE", "TIME", "REQUEST", "DETAIL"], apps.iter().map(row))
 }
 
-/// How an executor of a driven application ended, or why it is going.
+/// How one of several executors ended, or why it is going.
 fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
-    let exit =
-        executor.exit.clone().filter(|_| app.driven.is_some()).map(|exit| allot_core::Exit::from(exit).to_string());
+    let exit = executor
+        .exit
+        .clone()
+        .filter(|_| app.driven.is_some() || app.executors.len() > 1)
+        .map(|exit| allot_core::Exit::from(exit).to_string());
     let fate = match executor.dismissal() {
         v1::Dismissal::Unspecified => exit,
         v1::Dismissal::Unwanted => Some("no longer needed".into()),

@@ -97,8 +97,8 @@ impl Driver {
         self.stream.as_ref().is_some_and(|stream| stream.heard_at.elapsed() <= time)
     }
 
-    /// The next response. It waits for as long as the master is away, and may be dropped half-way. After an interruption
-    /// an executor may be reported again. Do not call it after a response with `exit`.
+    /// The next response. It waits for as long as the master is away, and may be dropped half-way. After an
+    /// interruption an executor may be reported again. Do not call it after a response with `exit`.
     pub async fn next(&mut self) -> Result<DriveResponse, ClientError> {
         loop {
             match self.receive().await {

@@ -150,8 +150,8 @@ table! {
             "Spread a Spark application over workers, instead of filling one before the next.",
             default: Some("true"), older: Some("spark.deploy.spreadOut");
         SELECTION: SelectionPolicy = "spark.deploy.workerSelectionPolicy", selection, [Master, Driven],
-            "The order of workers for it: `CORES_FREE_ASC`, `CORES_FREE_DESC`, `MEMORY_FREE_ASC`, `MEMORY_FREE_DESC` or \
-             `WORKER_ID`.", default: Some("CORES_FREE_DESC");
+            "The order of workers for it: `CORES_FREE_ASC`, `CORES_FREE_DESC`, `MEMORY_FREE_ASC`, \
+             `MEMORY_FREE_DESC` or `WORKER_ID`.", default: Some("CORES_FREE_DESC");
         SPARE_ACCELERATORS: bool = "spark.allot.deploy.spareAccelerators", flag, [Master, Driven],
             "Place a Spark application that needs no device on workers with devices only when the others are full.",
             default: Some("false");

@@ -69,6 +69,11 @@ pub struct WorkerSettings {
 }
 
 impl Settings {
+    /// A worker's installations of Spark.
+    pub fn spark_homes(&self) -> Result<Vec<PathBuf>, ConfigError> {
+        Ok(self.optional(&keys::SPARK_HOMES)?.unwrap_or_default())
+    }
+
     /// The worker's view.
     pub fn worker(&self) -> Result<WorkerSettings, ConfigError> {
         self.require_suffixes(&keys::OFFERED.spec)?;
@@ -88,7 +93,7 @@ impl Settings {
             lock_dir: self.optional(&keys::LOCK_DIR)?,
             kill_grace: self.value(&keys::KILL_GRACE)?,
             allow_root: self.value(&keys::ALLOW_ROOT)?,
-            spark_homes: self.optional(&keys::SPARK_HOMES)?.unwrap_or_default(),
+            spark_homes: self.spark_homes()?,
             local_dirs: self.optional(&keys::LOCAL_DIRS)?.unwrap_or_default(),
             discovery: DiscoverySettings {
                 file: self.located(&keys::RESOURCES_FILE)?,

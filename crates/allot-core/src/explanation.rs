@@ -67,7 +67,15 @@ impl Cluster {
         match (app.state, app.executors.last(), &app.exit) {
             (AppState::Killed, _, Some(exit)) => format!("killed: {exit}").into(),
             (_, _, Some(exit)) => exit.to_string().into(),
-            (AppState::Running, Some(executor), _) => self.progress(app, executor).into(),
+            (AppState::Running, Some(executor), _) => {
+                let mut summary = self.progress(app, executor);
+                if let [.., Executor { state: ExecutorState::Ended(exit), .. }, _] = &app.executors[..]
+                    && exit.is_failure()
+                {
+                    summary += &format!(" (attempt {}; the one before {exit})", app.executors.len());
+                }
+                summary.into()
+            }
             _ => self.why_waiting(app),
         }
     }

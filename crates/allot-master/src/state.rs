@@ -21,12 +21,21 @@ pub(crate) struct State {
     /// Submissions that are not stored yet.
     pub(crate) unstored: BTreeSet<u64>,
     by_key: HashMap<String, u64>,
+    /// The latest driven application of each driver that the cluster runs itself.
+    by_driver: HashMap<String, u64>,
 }
 
 impl State {
     pub(crate) fn new(header: ClusterRecord, policy: Policy) -> Self {
         let cluster = Cluster::new(policy);
-        Self { header, cluster, submissions: BTreeMap::new(), unstored: BTreeSet::new(), by_key: HashMap::new() }
+        Self {
+            header,
+            cluster,
+            submissions: BTreeMap::new(),
+            unstored: BTreeSet::new(),
+            by_key: HashMap::new(),
+            by_driver: HashMap::new(),
+        }
     }
 
     /// Returns the application's number.
@@ -53,13 +62,25 @@ impl State {
         if !submission.wire.idempotency_key.is_empty() {
             self.by_key.insert(submission.wire.idempotency_key.clone(), number);
         }
+        if let Some(driver) = submission.driver() {
+            let latest = self.by_driver.entry(driver.into()).or_default();
+            *latest = number.max(*latest);
+        }
         self.submissions.insert(number, submission);
     }
 
     pub(crate) fn drop_submission(&mut self, number: u64) {
         if let Some(submission) = self.submissions.remove(&number) {
             self.by_key.remove(&submission.wire.idempotency_key);
+            if let Some(driver) = submission.driver().filter(|driver| self.by_driver.get(*driver) == Some(&number)) {
+                self.by_driver.remove(driver);
+            }
         }
+    }
+
+    /// The application whose executors this one drives, if it is a driver.
+    pub(crate) fn driven_by(&self, driver: &Application) -> Option<&Application> {
+        self.cluster.application(*self.by_driver.get(driver.id.as_str())?)
     }
 
     pub(crate) fn submission(&self, app: &Application) -> &Submission {

@@ -80,6 +80,11 @@ impl Submission {
         Terms { on_worker_lost: self.wire.on_worker_lost().into(), wait_for_workers, retries }
     }
 
+    /// The application that runs its driver, if the cluster does.
+    pub(crate) fn driver(&self) -> Option<&str> {
+        Some(&*self.wire.driven.as_ref()?.driver_app_id).filter(|id| !id.is_empty())
+    }
+
     fn stages(&self) -> &[v1::Stage] {
         self.wire.job.as_ref().map_or(&[], |job| &job.stages)
     }

@@ -59,7 +59,7 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
             .map(Into::into)
             .collect(),
         exit: app.exit.clone().map(Into::into),
-        reason: Some(state.cluster.explain(app).into()),
+        reason: Some(driven::explain(state, app).into()),
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),
         ended_unix_ms: app.ended_at.map(|time| time.0),

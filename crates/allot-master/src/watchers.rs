@@ -1,5 +1,6 @@
 //! Clients that watch for changes. The engine never waits for one: a watcher whose queue is full is cut off.
-//! A job or a driven application may change many times a second, so its watchers have no queue and get the latest state.
+//! A job or a driven application may change many times a second, so its watchers have no queue and get the
+//! latest state.
 
 use std::collections::BTreeMap;
 

@@ -28,7 +28,7 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   @volatile private var appId: String = _
   @volatile private var targets: Seq[Map[String, Any]] = Nil
   @volatile private var demise: Option[Demise] = None
-  /** Held while a message is sent, so that a new bridge gets its greeting first. No lock of Spark's is taken under it. */
+  /** Held while sending, so that a new bridge gets its greeting first. No lock of Spark's is taken under it. */
   private val speaking = new Object
   private val isStopping = new AtomicBoolean
   private val fixedCount = conf.getOption("spark.executor.instances")

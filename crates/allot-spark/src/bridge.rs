@@ -47,7 +47,9 @@ struct Bridge {
     gone: BTreeMap<u32, Instant>,
     /// Why the master will not speak of the application any more, if that is so.
     disowned: Option<String>,
-    tails_shown: usize,
+    /// The ends of the logs of executors that did not come up.
+    tails: Vec<String>,
+    has_had_executor: bool,
     has_told_end: bool,
 }
 
@@ -93,7 +95,8 @@ impl Bridge {
             profiles: [0].into(),
             gone: BTreeMap::new(),
             disowned: None,
-            tails_shown: 0,
+            tails: Vec::new(),
+            has_had_executor: false,
             has_told_end: false,
         })
     }
@@ -103,7 +106,9 @@ impl Bridge {
         let exit = loop {
             tokio::select! {
                 message = inbox.recv() => match message {
-                    Some(Ok(FromDriver::End { status, failure })) => break failure.map_or(Exit::Code(status), Exit::Failed),
+                    Some(Ok(FromDriver::End { status, failure })) => {
+                        break failure.map_or(Exit::Code(status), Exit::Failed);
+                    }
                     Some(Ok(message)) => self.obey(message),
                     Some(Err(problem)) => self.outbox.warn(problem),
                     None => break Exit::Failed("its driver died without stopping its Spark context".into()),
@@ -151,6 +156,7 @@ impl Bridge {
                 if let Some(index) = index(executor).filter(|index| !self.news.is_settled(*index)) {
                     self.news.ready.insert(index);
                     self.driver.ready(index);
+                    self.has_had_executor = true;
                 }
             }
             FromDriver::Stop { executor } => {
@@ -174,7 +180,7 @@ impl Bridge {
     fn write_off_the_overdue(&mut self) {
         self.gone.retain(|index, _| !self.news.is_settled(*index));
         for (&index, _) in self.gone.iter().filter(|(_, deadline)| **deadline <= Instant::now()) {
-            let counts = self.driver.was_heard_within(2 * TICK) && !self.news.out_of_touch.contains(&index);
+            let counts = self.driver.was_heard_within(REASON_PATIENCE) && !self.news.out_of_touch.contains(&index);
             self.outbox.send(self.news.write_off(index, counts));
             self.driver.stop(index);
         }
@@ -199,7 +205,9 @@ impl Bridge {
         }
         let reason = Explanation::from(response.reason.unwrap_or_default()).summary;
         self.show_why_executors_did_not_come_up().await;
-        self.tell_end(format!("{}: {}", self.news.app_id, reason.trim_start_matches("stopping its executors: ")));
+        let mut text = format!("{}: {}", self.news.app_id, reason.trim_start_matches("stopping its executors: "));
+        text.extend(self.tails.last().filter(|_| !self.has_had_executor).map(|tail| format!("\n{tail}")));
+        self.tell_end(text);
         self.disowned = response.exit.map(|_| reason);
     }
 
@@ -210,9 +218,8 @@ impl Bridge {
     }
 
     async fn show_why_executors_did_not_come_up(&mut self) {
-        for (index, worker) in std::mem::take(&mut self.news.stillborn).into_iter().take(TAILS_SHOWN - self.tails_shown)
+        for (index, worker) in std::mem::take(&mut self.news.stillborn).into_iter().take(TAILS_SHOWN - self.tails.len())
         {
-            self.tails_shown += 1;
             let (app_id, tail_bytes) = (self.news.app_id.clone(), Some(TAIL_BYTES));
             let request = v1::ReadLogsRequest { app_id, executor_index: Some(index), tail_bytes, ..Default::default() };
             if let Ok(Ok(Some(tail))) = timeout(TICK, self.client.logs(request).next(Duration::ZERO)).await {
@@ -220,7 +227,12 @@ impl Bridge {
                 let is_frame = |line: &&str| line.trim_start().starts_with("at ") || line.contains(" INFO ");
                 let lines: Vec<_> = text.lines().filter(|line| !is_frame(line)).collect();
                 let lines = lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n  ");
-                self.outbox.warn(format!("the log of executor {index} on {worker} ends with:\n  {lines}"));
+                let tail = format!("the log of executor {index} on {worker} ends with:\n  {lines}");
+                self.outbox.warn(&tail);
+                self.tails.push(tail);
+            } else {
+                // Each try may take a second, in which nothing else is heard.
+                return;
             }
         }
     }

@@ -90,6 +90,10 @@ impl ClusterDriver {
         self.properties.extend(properties::amounts_for_counts(&self.properties));
         self.env.retain(|name, _| !LOCAL_VARIABLES.contains(&name.as_str()));
         let settings = properties::read(&self.properties, &[Role::Driver])?.driver()?;
+        // What the driver would refuse is better refused now. Spark reads the size itself, and takes more forms.
+        let mut of_executors = self.properties.clone();
+        of_executors.retain(|key, value| key != "spark.executor.memory" || value.trim().parse::<u64>().is_err());
+        properties::read_application(&of_executors)?;
         let file_name = self.resource.rsplit('/').next();
         let name = self.properties.get("spark.app.name").or(self.main_class.as_ref()).map(String::as_str).or(file_name);
         let name = fitting(&format!("driver of {}", name.unwrap_or_default()));

@@ -103,12 +103,18 @@ pub fn build_plugin(spark: &Spark, notice: impl FnOnce(&str)) -> Result<PathBuf,
 pub fn install_plugin(spark: &Spark, jar: &Path, program: &Path, to: Option<&Path>) -> Result<PathBuf, SparkError> {
     let path =
         to.map_or_else(|| spark.home.join(INSTALLED), |to| std::path::absolute(to).unwrap_or_else(|_| to.into()));
+    if path.extension().is_none_or(|it| it != "jar") {
+        return Err(SparkError::Usage(format!("{} does not end in .jar; name the file to write", path.display())));
+    }
     extend(jar, &[("allot/program", program.as_os_str().as_bytes())], &path).map_err(|error| {
         let way_out = match to {
             Some(_) => "name a file in a folder that you can write",
             None => "run this as Spark's owner, or add --jar FILE and put that in spark.driver.extraClassPath",
         };
-        SparkError::Failed(format!("cannot write {}: {}; {way_out}", path.display(), error.kind()))
+        // The error itself names a temporary file.
+        let cause =
+            if error.kind() == io::ErrorKind::NotFound { "no such folder".into() } else { error.kind().to_string() };
+        SparkError::Failed(format!("cannot write {}: {cause}; {way_out}", path.display()))
     })?;
     Ok(path)
 }

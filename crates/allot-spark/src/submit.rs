@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use allot_config::{MasterAddress, Role, Settings, Sources};
+use allot_core::quoted;
 use allot_proto::v1;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::installation::{python_dir, variable};
 use crate::properties::{self, Properties};
@@ -34,11 +36,29 @@ pub fn master_url(masters: &[MasterAddress]) -> String {
     format!("spark+allot://{}", masters.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
 }
 
+fn has_scheme(path: &str) -> bool {
+    path.split_once(':').is_some_and(|(scheme, _)| !scheme.contains('/'))
+}
+
 /// A path as a driver that starts elsewhere needs it. A URI stays as it is.
 fn absolute(path: &str) -> String {
-    let has_scheme = path.split_once(':').is_some_and(|(scheme, _)| !scheme.contains('/'));
-    let whole = std::path::absolute(path).ok().filter(|_| !has_scheme);
+    let whole = std::path::absolute(path).ok().filter(|_| !has_scheme(path));
     whole.and_then(|whole| whole.into_os_string().into_string().ok()).unwrap_or_else(|| path.into())
+}
+
+/// The same for an item of a list, which may end in `#NAME`. Spark sees that only in a well-formed URI.
+fn listed(item: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'*');
+    let (path, name) = item.split_at(item.find('#').unwrap_or(item.len()));
+    match absolute(path) {
+        _ if has_scheme(item) => item.into(),
+        whole if name.is_empty() && !whole.contains([',', '#']) => whole,
+        whole => format!("file://{}{name}", utf8_percent_encode(&whole, ESCAPED)),
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// One call of `allot spark-submit`.
@@ -93,6 +113,32 @@ impl Submit {
         Ok(self.settings.is_cluster_mode()?)
     }
 
+    /// What may not turn out as the user expects.
+    pub fn warnings(&self, masters: &[MasterAddress]) -> Vec<String> {
+        let is_foreign = |url: &&String| {
+            ["local", "yarn", "k8s:", "mesos:"].iter().any(|it| url.starts_with(it)) && !url.starts_with("localhost")
+        };
+        let passed_over = self.properties.get("spark.master").filter(is_foreign);
+        let mut warnings = Vec::from_iter(passed_over.map(|url| {
+            format!(
+                "spark.master is {}, which is passed over for {}; use spark-submit itself for that",
+                quoted(url),
+                master_url(masters)
+            )
+        }));
+        if self.is_cluster_mode().is_ok_and(|it| it) {
+            let lists = FILE_LISTS.iter().filter_map(|key| self.properties.get(*key)).flat_map(|list| items(list));
+            let files = lists
+                .filter_map(|item| item.split('#').next())
+                .chain(self.arguments.rest.first().and_then(|it| it.to_str()));
+            let absent = files.filter(|file| !has_scheme(file) && !file.contains('*') && !Path::new(file).exists());
+            warnings.extend(
+                absent.map(|file| format!("{} does not exist here; it must on the workers", quoted(&absolute(file)))),
+            );
+        }
+        warnings
+    }
+
     /// The Spark that a driver here would run on.
     pub fn spark(&self) -> Result<&Spark, SparkError> {
         self.spark.as_ref().ok_or_else(Spark::not_found)
@@ -103,8 +149,7 @@ impl Submit {
         let mut driver = ClusterDriver::from_arguments(&self.arguments, self.properties.clone())?;
         driver.resource = absolute(&driver.resource);
         for (_, list) in driver.properties.iter_mut().filter(|(key, _)| FILE_LISTS.contains(&key.as_str())) {
-            *list =
-                list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(absolute).collect::<Vec<_>>().join(",");
+            *list = items(list).map(listed).collect::<Vec<_>>().join(",");
         }
         let variables =
             std::env::vars_os().filter_map(|(name, it)| Some((name.into_string().ok()?, it.into_string().ok()?)));
@@ -171,5 +216,19 @@ impl Submit {
     /// Becomes `spark-submit` with this one option, such as `--help`. Returns only to fail.
     pub fn exec_for(&self, option: &str) -> SparkError {
         self.exec_bash(Command::new("bash").args(["-c", r#"exec bash "$SPARK_HOME/bin/spark-submit" "$0""#, option]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::listed;
+
+    #[test]
+    fn an_item_keeps_its_name_and_stays_one_item() {
+        assert_eq!(listed("/my proj/env.zip#env"), "file:///my%20proj/env.zip#env");
+        assert_eq!(listed("/a,b/*.jar"), "file:///a%2Cb/*.jar");
+        for same in ["/my proj/a.jar", "s3a://bucket/env.zip#env"] {
+            assert_eq!(listed(same), same);
+        }
     }
 }

@@ -19,6 +19,10 @@ pub(super) fn a_python_driver_runs_on_a_worker_with_its_own_gpu_and_is_supervise
     let id = site.submit(&options).ok().stdout.trim_end().to_owned();
     wait_for("an executor", || site.processes_with("CoarseGrainedExecutorBackend").pop());
     assert_eq!(site.processes_with("hunter2"), [0; 0]);
+    assert_has(
+        &cluster.allot(&["why", &id]).stdout,
+        &["attempt 2; the one before exited with status 7", "its executors are app-"],
+    );
 
     let output = cluster.allot(&["logs", "-f", &id]).ok();
     assert_has(&output.stdout, &["result: 5050 {'gpu': ['1']}"]);

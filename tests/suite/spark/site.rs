@@ -9,7 +9,8 @@ use crate::cluster::{Cluster, Worker};
 use crate::sandbox::{Ended, Process, have, repository, wait_for};
 
 /// Many short-lived JVMs share few cores.
-const THRIFTY: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote";
+const THRIFTY: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:+UnlockDiagnosticVMOptions \
+                       -XX:-BytecodeVerificationRemote";
 
 pub(super) fn script(name: &str) -> String {
     repository().join("tests/spark").join(name).to_str().unwrap().into()
@@ -54,8 +55,9 @@ impl Site {
              spark.driver.extraJavaOptions {java}\nspark.executor.defaultJavaOptions {java}\n"
         );
         cluster.sandbox.write("conf/spark-defaults.conf", defaults);
-        let logging = "rootLogger.level=warn\nrootLogger.appenderRef.it.ref=it\nappender.it.type=Console\nappender.it.name=it\n\
-                       appender.it.target=SYSTEM_ERR\nlogger.rest.name=org.apache.spark.deploy.rest\nlogger.rest.level=info\n";
+        let logging = "rootLogger.level=warn\nrootLogger.appenderRef.it.ref=it\nappender.it.type=Console\n\
+                       appender.it.name=it\nappender.it.target=SYSTEM_ERR\n\
+                       logger.rest.name=org.apache.spark.deploy.rest\nlogger.rest.level=info\n";
         cluster.sandbox.write("conf/log4j2.properties", logging);
         Self { cluster, spark }
     }

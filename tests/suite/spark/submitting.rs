@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cluster::Cluster;
 use crate::sandbox::{ALLOT, MASTER, Sandbox, assert_has, have, send, wait_for};
 
-fn pretend_spark(sandbox: &Sandbox, version: &str) -> String {
+pub(super) fn pretend_spark(sandbox: &Sandbox, version: &str) -> String {
     std::fs::create_dir_all(sandbox.path(&format!("{version}/jars"))).unwrap();
     sandbox.write(&format!("{version}/jars/spark-core_2.12-{version}.jar"), "");
     sandbox.path(version)
@@ -36,6 +36,9 @@ fn a_mistake_on_the_command_line_is_named() {
     submit("--deploy-mode cluster").says(2, &["no application was named"]);
     submit("--deploy-mode remote app.py").says(2, &["client, cluster"]);
     submit("--deploy-mode cluster --driver-memory lots app.py").says(2, &["spark.driver.memory is \"lots\""]);
+    submit("--deploy-mode cluster --executor-cores abc app.py").says(2, &["spark.executor.cores is \"abc\""]);
+    submit("--deploy-mode cluster -c spark.shuffle.service.enabled=true app.py")
+        .says(2, &["no shuffle service", "app.py\" does not exist here"]);
     submit("--deploy-mode cluster -c spark.driver.resource.gpu.amount=2 app.py").says(2, &["could ever hold 2 gpu"]);
 }
 

@@ -139,10 +139,11 @@ impl Cluster {
             let ending = match app.last_failure() {
                 _ if app.kill_requested => Some(Exit::Cancelled),
                 Some((index, executor, exit)) if is_exhausted && app.serving().next().is_none() => {
-                    let (id, worker) = (&app.id, &executor.worker);
+                    let log = format!("; see `allot logs {} --executor {index}`", app.id);
+                    let (worker, log) = (&executor.worker, if matches!(exit, Exit::Failed(_)) { "" } else { &log });
                     Some(Exit::Failed(format!(
-                        "its executors keep failing (spark.deploy.maxExecutorRetries); the last, on {worker}: {exit}; \
-                         see `allot logs {id} --executor {index}`"
+                        "its executors keep failing (spark.deploy.maxExecutorRetries); the last, on {worker}: \
+                         {exit}{log}"
                     )))
                 }
                 _ => None,

@@ -201,42 +201,50 @@ fn take(sim: &mut Sim, step: Step) {
     }
 }
 
+fn check_history(steps: Vec<Step>) {
+    let mut sim = Sim::with_gpus(&GPUS);
+    for step in steps {
+        take(&mut sim, step);
+        for (gpus, (_, worker)) in GPUS.into_iter().zip(sim.cluster.workers("")) {
+            assert_within(&inventory(8, gpus), sim.cluster.holders(worker).map(|(_, grant)| grant));
+        }
+        for app in sim.cluster.applications(0).filter(|app| app.driving.is_some()) {
+            let is_open = |it: &&Executor| {
+                sim.cluster.worker(&it.worker).is_some_and(|it| !it.is_draining() && it.presence() != Presence::Lost)
+            };
+            assert!(sim.serving(&app.id).iter().all(is_open));
+            assert!(!sim.why(&app.id).is_empty());
+        }
+    }
+    (0..GPUS.len()).for_each(|worker| connect(&mut sim, worker));
+    let apps: Vec<_> = sim.cluster.applications(0).map(|app| app.id.clone()).collect();
+    apps.iter().for_each(|app| sim.direct(app, Directions::default()));
+    sim.pass_pauses();
+    for app in sim.cluster.applications(0) {
+        let Some(driving) = app.driving.as_ref().filter(|it| it.ending.is_none() && it.failures < 3) else { continue };
+        for (profile, demand) in &driving.targets {
+            let has = sim.serving(&app.id).iter().filter(|it| it.profile == *profile).count() as u32;
+            let is_short = demand.max_executors.is_some_and(|count| has < count);
+            let has_room =
+                |it: &Worker| !it.is_draining() && it.ledger().clone().allocate(&demand.smallest_executor()).is_ok();
+            assert!(!is_short || !sim.cluster.workers("").any(|(_, worker)| has_room(worker)));
+            assert!(!is_short || sim.cluster.waits(app).iter().any(|(id, _)| id == profile));
+        }
+    }
+    for app in &apps {
+        sim.apply(Event::Kill(app.clone()));
+    }
+    for app in &apps {
+        (0..sim.app(app).executors.len() as u32)
+            .for_each(|index| sim.report(app, index, Phase::Ended(Exit::Signal(15))));
+        assert!(sim.state(app).has_ended());
+    }
+    assert!(sim.cluster.workers("").all(|(_, worker)| worker.ledger().used_cores() == 0));
+}
+
 proptest! {
     #[test]
     fn no_history_oversells_or_leaves_a_target_unmet_or_unexplained(steps in prop::collection::vec(any_step(), 1..80)) {
-        let mut sim = Sim::with_gpus(&GPUS);
-        for step in steps {
-            take(&mut sim, step);
-            for (gpus, (_, worker)) in GPUS.into_iter().zip(sim.cluster.workers("")) {
-                assert_within(&inventory(8, gpus), sim.cluster.holders(worker).map(|(_, grant)| grant));
-            }
-            for app in sim.cluster.applications(0).filter(|app| app.driving.is_some()) {
-                let is_open = |it: &&Executor| sim.cluster.worker(&it.worker).is_some_and(|it| !it.is_draining() && it.presence() != Presence::Lost);
-                prop_assert!(sim.serving(&app.id).iter().all(is_open));
-                prop_assert!(!sim.why(&app.id).is_empty());
-            }
-        }
-        (0..GPUS.len()).for_each(|worker| connect(&mut sim, worker));
-        let apps: Vec<_> = sim.cluster.applications(0).map(|app| app.id.clone()).collect();
-        apps.iter().for_each(|app| sim.direct(app, Directions::default()));
-        sim.pass_pauses();
-        for app in sim.cluster.applications(0) {
-            let Some(driving) = app.driving.as_ref().filter(|it| it.ending.is_none() && it.failures < 3) else { continue };
-            for (profile, demand) in &driving.targets {
-                let has = sim.serving(&app.id).iter().filter(|it| it.profile == *profile).count() as u32;
-                let is_short = demand.max_executors.is_some_and(|count| has < count);
-                let has_room = |it: &Worker| !it.is_draining() && it.ledger().clone().allocate(&demand.smallest_executor()).is_ok();
-                prop_assert!(!is_short || !sim.cluster.workers("").any(|(_, worker)| has_room(worker)));
-                prop_assert!(!is_short || sim.cluster.waits(app).iter().any(|(id, _)| id == profile));
-            }
-        }
-        for app in &apps {
-            sim.apply(Event::Kill(app.clone()));
-        }
-        for app in &apps {
-            (0..sim.app(app).executors.len() as u32).for_each(|index| sim.report(app, index, Phase::Ended(Exit::Signal(15))));
-            prop_assert!(sim.state(app).has_ended());
-        }
-        prop_assert!(sim.cluster.workers("").all(|(_, worker)| worker.ledger().used_cores() == 0));
+        check_history(steps);
     }
 }

@@ -22,6 +22,26 @@ pub(super) fn status(submitted: &v1::Driven, driving: &Driving) -> v1::DrivenSta
     }
 }
 
+/// A driver that the cluster runs may be what its own executors wait for.
+fn naming_its_driver(state: &State, app: &Application, mut why: Explanation) -> Explanation {
+    if let Some(driver) = state.submission(app).driver().filter(|id| id.starts_with("app-")) {
+        why.details.iter_mut().for_each(|line| *line = line.replace(driver, "its own driver"));
+    }
+    why
+}
+
+/// What any application is doing. For a driver, that includes its executors.
+pub(super) fn explain(state: &State, app: &Application) -> Explanation {
+    let own = |app| naming_its_driver(state, app, state.cluster.explain(app));
+    let mut why = own(app);
+    if let Some(driven) = state.driven_by(app) {
+        let Explanation { summary, details } = own(driven);
+        why.details.push(format!("its executors are {}: {summary}", driven.id));
+        why.details.extend(details.iter().map(|line| format!("  {line}")));
+    }
+    why
+}
+
 fn waits(state: &State, app: &Application) -> Vec<v1::ProfileWait> {
     let may_wait = state.submission(app).terms().wait_for_workers;
     let wait = |(profile_id, why): (u32, Explanation)| {
@@ -33,7 +53,7 @@ fn waits(state: &State, app: &Application) -> Vec<v1::ProfileWait> {
             let mut lines = text.lines().map(|line| line.trim().to_owned());
             Explanation { summary: lines.next().unwrap_or_default(), details: lines.collect() }
         });
-        v1::ProfileWait { profile_id, reason: Some(why.into()), is_hopeless }
+        v1::ProfileWait { profile_id, reason: Some(naming_its_driver(state, app, why).into()), is_hopeless }
     };
     state.cluster.waits(app).into_iter().take(WAITS_AT_ONCE).map(wait).collect()
 }

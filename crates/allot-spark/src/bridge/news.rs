@@ -109,13 +109,16 @@ impl News {
         self.out_of_touch.clone_from(&response.out_of_touch);
         let warnings = response.warnings.iter().filter(|warning| self.warned.insert((*warning).clone()));
         told.extend(warnings.map(|warning| ToDriver::Warning { text: warning.clone() }));
-        let before = std::mem::take(&mut self.waits);
+        // While executors are tried and fail, a wait comes and goes without being news.
+        if !self.ready.is_empty() {
+            self.waits.retain(|profile, _| response.waits.iter().any(|wait| wait.profile_id == *profile));
+        }
         for wait in &response.waits {
             let (profile, reason) = (wait.profile_id, Explanation::from(wait.reason.clone().unwrap_or_default()));
             if wait.is_hopeless {
                 told.push(ToDriver::Hopeless { profile, text: reason.to_string() });
             }
-            if before.get(&profile) != Some(&reason.summary) {
+            if self.waits.get(&profile) != Some(&reason.summary) {
                 let subject = match () {
                     () if wait.is_hopeless => format!("profile {profile} cannot have executors:"),
                     () if self.live.is_empty() => format!("{} is", self.app_id),

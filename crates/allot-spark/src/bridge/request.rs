@@ -19,15 +19,10 @@ pub(super) struct Application {
 }
 
 fn check(hello: &Hello) -> Result<(), SparkError> {
-    let is_on = |key: &str| hello.conf.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"));
     Err(SparkError::Usage(if hello.protocol != PROTOCOL {
         "the plug-in is from a later Allot than this `allot`; run `allot spark install` again".into()
     } else if !is_supported(&hello.version) {
         format!("this is Spark {}, and Allot supports 3.5 and 4.x; use one of those", hello.version)
-    } else if is_on("spark.shuffle.service.enabled") {
-        "spark.shuffle.service.enabled is true, but workers run no shuffle service; set it to false, and dynamic \
-         allocation keeps the executors whose shuffle files are needed"
-            .into()
     } else {
         return Ok(());
     }))
@@ -53,8 +48,8 @@ fn warnings(hello: &Hello) -> Vec<String> {
 impl Application {
     pub(super) fn read(hello: Hello) -> Result<Self, SparkError> {
         check(&hello)?;
-        let all = properties::read(&hello.conf, &[Role::Driven])?;
-        let (settings, is_secret) = (all.spark()?, all.secret_detector());
+        let (all, settings) = properties::read_application(&hello.conf)?;
+        let is_secret = all.secret_detector();
         let client = Sources::new(&[Role::Client]).inherited("Spark's settings", hello.conf.clone());
         let masters = Settings::load(&client.flag(Role::Client, "--master", Some(&hello.master)))?.masters()?;
         let warnings = all.warnings().iter().cloned().chain(warnings(&hello)).collect();

@@ -51,7 +51,8 @@ fn choose(launch: &SparkLaunch, homes: &[String]) -> Result<Spark, String> {
     let tried: String = found.into_iter().map(|it| format!("{}; ", describe(it))).collect();
     let version = release(&launch.version).filter(|_| !is_easy).map(|(major, minor)| format!(" {major}.{minor}"));
     Err(format!(
-        "no Spark{} was found: {tried}install it there, and name its folder in that worker's spark.allot.worker.sparkHome",
+        "no Spark{} was found: {tried}install it there, and name its folder in that worker's \
+         spark.allot.worker.sparkHome",
         version.unwrap_or_default()
     ))
 }
