@@ -87,7 +87,7 @@ fn near_misses_and_values_without_effect_get_a_warning() {
         ("spark.worker.cores 1", "did you mean spark.allot.worker.cores?"),
         ("export SPARK_WORKER_MEMORY=2g", "environment variable; did you mean spark.allot.worker.memory?"),
         ("spark.allot.nonsense 1", "Allot does not read it"),
-        ("spark.worker.cleanup.enabled true", "has no effect"),
+        ("spark.executor.logs.rolling.maxSize 1m", "has no effect"),
         ("spark.allot.auth token", "no authentication"),
         ("spark.worker.resource.a.count 1\nspark.worker.resource.a.amount 0", "older spelling"),
     ] {

@@ -53,6 +53,12 @@ pub(crate) struct MasterArgs {
     /// Accepted for Spark's scripts; this version has no web UI
     #[arg(long, value_name = "PORT")]
     pub(crate) webui_port: Option<String>,
+    /// Copy the store to this new file and exit; a master may be running on it
+    #[arg(long, value_name = "FILE")]
+    pub(crate) backup: Option<PathBuf>,
+    /// Make the store, which must not exist yet, from this backup and exit
+    #[arg(long, value_name = "FILE", conflicts_with = "backup")]
+    pub(crate) restore: Option<PathBuf>,
     /// Print help; so does -h alone
     #[arg(long, action = clap::ArgAction::Help)]
     help: (),
@@ -233,6 +239,8 @@ pub(crate) enum Query {
     },
     /// Let a drained worker take work again
     Uncordon(OneWorker),
+    /// Drop a worker that is gone for good, and count what ran there as lost
+    Forget(OneWorker),
 }
 
 #[derive(Debug, Args)]

@@ -137,6 +137,11 @@ pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
         Query::Uncordon(OneWorker { worker, format }) => {
             present(&format, &client.uncordon(&worker).await?, json::worker, tables::worker)
         }
+        Query::Forget(OneWorker { worker, format }) => {
+            present(&format, &client.forget(&worker).await?, json::worker, |it| {
+                terminal::plain_lines(format!("{} is forgotten", it.id))
+            })
+        }
         Query::Kill { app: OneApp { id, format }, no_wait } => {
             let app = client.kill(&id).await?;
             let app = if no_wait { app } else { wait_until_gone(client, app).await? };

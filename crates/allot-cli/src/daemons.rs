@@ -33,6 +33,15 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
         .flag(Role::Master, "--port", args.port.as_deref())
         .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
     let settings = args::load(&sources)?.master(|_| state_dir().join("master"))?;
+    if let Some(file) = &args.backup {
+        let contents = allot_master::back_up(&settings, file).await?;
+        terminal::say(format_args!("wrote {} ({contents})", file.display()));
+        return Ok(0);
+    } else if let Some(file) = &args.restore {
+        let contents = allot_master::restore(&settings, file).await?;
+        terminal::say(format_args!("restored {} ({contents}); now start the master", file.display()));
+        return Ok(0);
+    }
     terminal::log_everything();
     allot_worker::raise_open_files_limit();
     let stops = Stops::listen(false)?;

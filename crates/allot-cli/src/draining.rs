@@ -20,7 +20,9 @@ pub(crate) async fn drain(client: &Client, name: &str, no_wait: bool) -> anyhow:
         match worker.state() {
             WorkerState::Draining => tokio::time::sleep(LOOK_AGAIN).await,
             WorkerState::Lost => {
-                anyhow::bail!("{id} is lost, so its work cannot be seen to end; it stays out of service")
+                anyhow::bail!(
+                    "{id} is lost, so its work cannot be seen to end; it stays out of service, and `allot forget` drops it"
+                )
             }
             _ => anyhow::bail!("{id} was put back in service before it was empty"),
         }

@@ -67,6 +67,13 @@ impl Narrator {
     }
 }
 
+/// Says where part of a log was left out, and returns whether any was.
+fn note_skipped(chunk: &ReadLogsResponse) -> bool {
+    let skipped = [("stdout", chunk.stdout_skipped), ("stderr", chunk.stderr_skipped)];
+    let say = |(name, bytes): &(&str, u64)| terminal::say(format_args!("{bytes} bytes of {name} are no longer kept"));
+    skipped.into_iter().filter(|(_, bytes)| *bytes > 0).inspect(say).count() > 0
+}
+
 /// Writes a chunk on another thread, since a pager may block it for as long as it likes.
 async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
     let write = move || {
@@ -88,6 +95,7 @@ pub(crate) async fn collect_or_show(
     collected: &mut Option<ReadLogsResponse>,
     mut chunk: ReadLogsResponse,
 ) -> anyhow::Result<()> {
+    note_skipped(&chunk);
     match collected {
         Some(all) => {
             all.stdout.append(&mut chunk.stdout);
@@ -101,8 +109,8 @@ pub(crate) async fn collect_or_show(
 
 pub(crate) fn incomplete(app: &Application) -> anyhow::Error {
     anyhow::anyhow!(
-        "{} ({}) is missing part of its output, which its worker could not store; free some space in that work \
-         directory",
+        "{} ({}) is missing part of its output, which its worker could not store or no longer keeps; free some \
+         space in that work directory, or raise spark.allot.worker.maxLogSize",
         app.id,
         reason(app)
     )
@@ -220,14 +228,17 @@ impl<'a> Following<'a> {
                 app => is_over(app),
             };
             tokio::select! {
-                chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
-                    Ok(Some(chunk)) if chunk.incomplete => *is_incomplete = true,
-                    Ok(Some(chunk)) => show(chunk).await?,
-                    Ok(None) => return Ok(()),
-                    Err(error) => return self.explain_missing_output(index, error).await,
-                },
-                _ = async { updates.wait_for(is_over).await.is_ok() }, if !was_over => {}
+                            chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
+                                Ok(Some(chunk)) if chunk.incomplete => *is_incomplete = true,
+                                Ok(Some(chunk)) => {
+            *is_incomplete |= note_skipped(&chunk);
+            show(chunk).await?
             }
+                                Ok(None) => return Ok(()),
+                                Err(error) => return self.explain_missing_output(index, error).await,
+                            },
+                            _ = async { updates.wait_for(is_over).await.is_ok() }, if !was_over => {}
+                        }
         }
     }
 

@@ -48,6 +48,8 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> Value {
     json!({
         "cluster_id": status.cluster_id,
         "version": status.version,
+        "leader": Some(&status.leader).filter(|it| !it.is_empty()),
+        "outage": status.outage,
         "workers": {"alive": status.alive_workers, "disconnected": status.disconnected_workers, "lost": status.lost_workers},
         "cores": whole(status.cores),
         "memory_mib": whole(status.memory_mib),

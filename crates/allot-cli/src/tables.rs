@@ -93,6 +93,12 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> String {
         row("cores", usage(&status.cores.unwrap_or_default())),
         row("memory", format!("{} of {} GiB in use", gib(memory.used), gib(memory.total))),
     ];
+    if status.outage {
+        rows.insert(2, row("outage", "most workers are silent, so none counts as lost yet".into()));
+    }
+    if !status.leader.is_empty() {
+        rows.insert(1, row("leader", status.leader.clone()));
+    }
     rows.extend(status.resources.iter().map(|(name, it)| row(name, usage(it))));
     table(&[], rows)
 }

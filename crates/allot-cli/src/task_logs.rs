@@ -135,7 +135,7 @@ impl<'a> TaskLogs<'a> {
             (app.id.clone(), Lines::new(tag.then(|| stage_names(&app))))
         };
         let request = ReadTaskLogsRequest { app_id, executor_index: index, offset: 0, follow, stage, task };
-        let (mut reader, mut offset) = (self.client.task_logs(request), 0);
+        let (mut reader, mut offset, mut has_skipped) = (self.client.task_logs(request), 0, false);
         loop {
             let (was_over, is_live, is_behind) = {
                 let app = updates.borrow_and_update();
@@ -158,12 +158,17 @@ impl<'a> TaskLogs<'a> {
                 }
             };
             match page {
+                Ok(Some(page)) if page.incomplete && has_skipped => {}
                 Ok(Some(page)) if page.incomplete => {
-                    self.gaps
-                        .borrow_mut()
-                        .push(format!("the worker of executor {index} could not store it; free some space there"));
+                    let gap = format!("the worker of executor {index} could not store it; free some space there");
+                    self.gaps.borrow_mut().push(gap);
                 }
                 Ok(Some(page)) => {
+                    if page.skipped > 0 && !std::mem::replace(&mut has_skipped, true) {
+                        self.gaps.borrow_mut().push(format!(
+                            "the log of executor {index} outgrew spark.allot.worker.maxLogSize; raise that, or use --output"
+                        ));
+                    }
                     offset = page.next_offset;
                     self.show(page.output, &mut lines).await?;
                 }

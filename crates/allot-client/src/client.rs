@@ -13,6 +13,8 @@ use crate::{AppWatch, Backoff, ClientError, Connection, Driver, LogReader, TaskL
 
 /// How long an answer may take, and how long a change is tried again after it was cut off.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Even a query waits this long for a new leader.
+const FAILOVER: Duration = Duration::from_secs(10);
 /// An interruption shorter than this is not worth a word.
 const NOTICE_AFTER: Duration = Duration::from_secs(1);
 
@@ -52,7 +54,7 @@ fn maybe_accepted(error: ClientError) -> ClientError {
 }
 
 impl Client {
-    /// Connects, or fails at once. `notice` is given a line for the user whenever an interruption lasts.
+    /// Connects, or fails at once unless the masters are choosing a leader. `notice` is given a line for the user whenever an interruption lasts.
     pub async fn connect(
         masters: &[MasterAddress],
         notice: impl Fn(&str) + Send + Sync + 'static,
@@ -106,7 +108,12 @@ impl Client {
     ) -> Result<(), ClientError> {
         let since = *outage.since.get_or_insert_with(Instant::now);
         let lasted = since.elapsed();
-        if !error.is_transient() || lasted >= patience {
+        let may_fail_over = match error {
+            ClientError::Interrupted(_) => self.connection.is_among_several().await,
+            ClientError::NoLeader(_) => true,
+            _ => false,
+        };
+        if !error.is_transient() || lasted >= if may_fail_over { patience.max(FAILOVER) } else { patience } {
             return Err(error);
         }
         if lasted >= NOTICE_AFTER
@@ -116,7 +123,7 @@ impl Client {
             *noticed_at = Some(Instant::now());
             (self.notice)(&format!("{error}; trying again"));
         }
-        self.connection.reset().await;
+        self.connection.reset_after(&error).await;
         outage.backoff.pause().await;
         Ok(())
     }
@@ -194,6 +201,14 @@ impl Client {
     pub async fn uncordon(&self, worker: &str) -> Result<v1::Worker, ClientError> {
         let call = |mut stub: Stub| {
             self.promptly(async move { stub.uncordon(v1::UncordonRequest { worker: worker.into() }).await })
+        };
+        Ok(self.call(PATIENCE, call).await?.worker.unwrap_or_default())
+    }
+
+    /// Drops a worker that is gone for good, and returns it as it last stood.
+    pub async fn forget(&self, worker: &str) -> Result<v1::Worker, ClientError> {
+        let call = |mut stub: Stub| {
+            self.promptly(async move { stub.forget(v1::ForgetRequest { worker: worker.into() }).await })
         };
         Ok(self.call(PATIENCE, call).await?.worker.unwrap_or_default())
     }

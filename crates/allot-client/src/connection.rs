@@ -1,20 +1,31 @@
-//! One connection to whichever of the masters answers.
+//! One connection to whichever of the masters leads.
 
-use std::error::Error;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_config::MasterAddress;
+use allot_proto::v1::{GetLeaderRequest, GetLeaderResponse};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::Mutex;
+use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
-use tonic_health::pb::HealthCheckRequest;
-use tonic_health::pb::health_client::HealthClient;
 
 use crate::ClientError;
+use crate::client::Stub;
 use crate::error::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const KEEPALIVE: Duration = Duration::from_secs(20);
+/// Silence after which a ping is sent, and the time for its answer.
+const KEEPALIVE: (Duration, Duration) = (Duration::from_secs(20), Duration::from_secs(20));
+/// With another master to go to, one that has frozen or lost power is left by the time that its lease has run out.
+const KEEPALIVE_AMONG_SEVERAL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(2));
+/// Each master gets this much of a start on the next.
+const STAGGER: Duration = Duration::from_millis(100);
+/// While one master hangs, the others are asked again this often.
+const ASK_AGAIN: Duration = Duration::from_millis(250);
+const MOST_CANDIDATES: usize = 64;
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// So large that streams whose reader is slow, one for each executor of a job, do not hold up a watch or a kill.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
@@ -22,73 +33,131 @@ const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 /// A connection that is made when first needed. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Connection {
-    masters: Arc<[MasterAddress]>,
+    given: Arc<[MasterAddress]>,
     state: Arc<Mutex<State>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct State {
     channel: Option<Channel>,
-    /// Which master is connected, or is to be tried first.
-    index: usize,
+    /// Those given and those that standbys have named. The first is connected, or is to be tried first.
+    candidates: Vec<MasterAddress>,
+    /// Whether a master must say that it leads before it is used.
+    is_among_several: bool,
 }
 
-async fn dial(master: &MasterAddress, must_answer: bool) -> Result<Channel, Box<dyn Error + Send + Sync>> {
-    let endpoint = Endpoint::from_shared(format!("http://{master}"))?.connect_timeout(CONNECT_TIMEOUT);
-    let channel = endpoint
-        .http2_keep_alive_interval(KEEPALIVE)
-        .keep_alive_timeout(KEEPALIVE)
+enum Miss {
+    Away(String),
+    Standby(GetLeaderResponse),
+}
+
+async fn dial(master: &MasterAddress, is_among_several: bool) -> Result<Channel, Miss> {
+    let (silence, patience) = if is_among_several { KEEPALIVE_AMONG_SEVERAL } else { KEEPALIVE };
+    let endpoint = Endpoint::from_shared(format!("http://{master}")).map_err(|it| Miss::Away(root_cause(&it)))?;
+    let endpoint = (endpoint.connect_timeout(CONNECT_TIMEOUT))
+        .http2_keep_alive_interval(silence)
+        .keep_alive_timeout(patience)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .connect()
-        .await?;
-    // The kernel takes connections even for a master that is frozen.
-    if must_answer {
-        let mut health = HealthClient::new(channel.clone());
-        tokio::time::timeout(CONNECT_TIMEOUT, health.check(HealthCheckRequest::default()))
-            .await
-            .map_err(|_| "no answer")??;
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    let channel = endpoint.connect().await.map_err(|error| Miss::Away(root_cause(&error)))?;
+    if !is_among_several {
+        return Ok(channel);
     }
-    Ok(channel)
+    // The kernel takes connections even for a master that is frozen.
+    match tokio::time::timeout(CONNECT_TIMEOUT, Stub::new(channel.clone()).get_leader(GetLeaderRequest {})).await {
+        Ok(Ok(answer)) if answer.get_ref().is_leader => Ok(channel),
+        Ok(Ok(answer)) => Err(Miss::Standby(answer.into_inner())),
+        Ok(Err(status)) if status.code() == Code::Unimplemented => Ok(channel),
+        Ok(Err(status)) => Err(Miss::Away(ClientError::from(status).to_string())),
+        Err(_) => Err(Miss::Away("no answer".into())),
+    }
 }
 
 impl Connection {
     /// A connection to one of these masters.
     pub fn new(masters: &[MasterAddress]) -> Self {
-        Self { masters: masters.into(), state: Arc::default() }
+        let state = State { channel: None, candidates: masters.into(), is_among_several: masters.len() > 1 };
+        Self { given: masters.into(), state: Arc::new(Mutex::new(state)) }
     }
 
     /// A separate connection to the master that this one uses.
     pub async fn second(&self) -> Self {
-        let index = self.state.lock().await.index;
-        Self::new(self.masters.get(index..=index).unwrap_or_default())
+        Self::new(self.state.lock().await.candidates.get(..1).unwrap_or_default())
     }
 
-    /// The open channel, or a new one to the first master that answers.
+    /// The open channel, or a new one to the first master that is found to lead.
     pub async fn channel(&self) -> Result<Channel, ClientError> {
         let mut state = self.state.lock().await;
         if let Some(channel) = &state.channel {
             return Ok(channel.clone());
         }
-        let mut cause = String::from("no address was given");
-        for index in (state.index..self.masters.len()).chain(0..state.index) {
-            match dial(&self.masters[index], self.masters.len() > 1).await {
-                Ok(channel) => {
-                    *state = State { channel: Some(channel.clone()), index };
-                    return Ok(channel);
-                }
-                Err(error) => cause = root_cause(&*error),
+        let is_among_several = state.is_among_several;
+        let attempt = async |index: usize, master: MasterAddress, delay: Duration| {
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
             }
+            (index, dial(&master, is_among_several).await)
+        };
+        let staggered =
+            state.candidates.iter().enumerate().map(|(at, it)| attempt(at, it.clone(), STAGGER * at as u32));
+        let (mut attempts, mut missed) = (staggered.collect::<FuturesUnordered<_>>(), BTreeSet::new());
+        let (mut cause, mut standby) = (String::from("no address was given"), None);
+        let mut followed = BTreeSet::new();
+        while missed.len() < state.candidates.len()
+            && let Some((index, result)) = attempts.next().await
+        {
+            match result {
+                Ok(channel) => {
+                    state.candidates[..=index].rotate_right(1);
+                    return Ok(state.channel.insert(channel).clone());
+                }
+                Err(Miss::Away(reason)) => cause = reason,
+                Err(Miss::Standby(GetLeaderResponse { leader, reason, .. })) => {
+                    standby = Some(if leader.is_empty() {
+                        reason
+                    } else {
+                        format!("the leader, {leader}, cannot be reached")
+                    });
+                    if let Some(leader) = MasterAddress::parse(&leader).and_then(|it| state.learn(it))
+                        && followed.insert(leader)
+                    {
+                        attempts.push(attempt(leader, state.candidates[leader].clone(), Duration::ZERO));
+                    }
+                }
+            }
+            missed.insert(index);
+            attempts.push(attempt(index, state.candidates[index].clone(), ASK_AGAIN));
         }
-        Err(ClientError::Unreachable { masters: self.addresses(), cause })
+        Err(standby.map_or(ClientError::Unreachable { masters: self.addresses(), cause }, ClientError::NoLeader))
+    }
+
+    pub(crate) async fn is_among_several(&self) -> bool {
+        self.state.lock().await.is_among_several
     }
 
     pub(crate) fn addresses(&self) -> String {
-        self.masters.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        self.given.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     }
 
     /// Drops the channel, so that the next call dials again and may reach another master.
     pub async fn reset(&self) {
         self.state.lock().await.channel = None;
+    }
+
+    /// The same after a failure. If that came from a standby, the leader is looked for from now on.
+    pub async fn reset_after(&self, error: &ClientError) {
+        let mut state = self.state.lock().await;
+        state.channel = None;
+        state.is_among_several |= matches!(error, ClientError::NoLeader(_));
+    }
+}
+
+impl State {
+    /// The master's place among the candidates.
+    fn learn(&mut self, master: MasterAddress) -> Option<usize> {
+        if !self.candidates.contains(&master) && self.candidates.len() < MOST_CANDIDATES {
+            self.candidates.push(master.clone());
+        }
+        self.candidates.iter().position(|known| *known == master)
     }
 }

@@ -19,6 +19,9 @@ pub enum ClientError {
     /// The call was cut off, or the master cannot serve it at the moment. It may be repeated.
     #[error("{0}")]
     Interrupted(String),
+    /// A master answered, but not one that leads. The call may be repeated.
+    #[error("{0}")]
+    NoLeader(String),
     /// The request is wrong, or names something that does not exist.
     #[error("{0}")]
     BadRequest(String),
@@ -32,7 +35,7 @@ pub enum ClientError {
 
 impl ClientError {
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Interrupted(_))
+        matches!(self, Self::Unreachable { .. } | Self::Interrupted(_) | Self::NoLeader(_))
     }
 }
 
@@ -48,6 +51,7 @@ impl From<Status> for ClientError {
         }
         let message = status.message().to_owned();
         match status.code() {
+            _ if status.metadata().contains_key(allot_proto::LEADER_METADATA) => Self::NoLeader(message),
             Code::Unavailable | Code::Aborted | Code::Cancelled | Code::Unknown | Code::Internal => {
                 Self::Interrupted(message)
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 const FIRST: Duration = Duration::from_millis(20);
 /// Short, because a master that has restarted can schedule nothing until its workers are back.
-const LONGEST: Duration = Duration::from_secs(1);
+const LONGEST: Duration = Duration::from_millis(500);
 
 /// Pauses that double, each shortened at random so that a thousand workers do not return in step.
 #[derive(Debug, Clone, Default)]

@@ -104,8 +104,8 @@ reader!(
     LogReader,
     read_logs(v1::ReadLogsRequest) -> v1::ReadLogsResponse,
     |request, chunk| {
-        request.stdout_offset += chunk.stdout.len() as u64;
-        request.stderr_offset += chunk.stderr.len() as u64;
+        request.stdout_offset += chunk.stdout_skipped + chunk.stdout.len() as u64;
+        request.stderr_offset += chunk.stderr_skipped + chunk.stderr.len() as u64;
     }
 );
 reader!(

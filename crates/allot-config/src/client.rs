@@ -14,6 +14,14 @@ pub struct MasterAddress {
     port: u16,
 }
 
+impl MasterAddress {
+    /// Reads `host:port`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        Some(Self { host: values::host(host).ok()?, port: port.parse().ok().filter(|port| *port > 0)? })
+    }
+}
+
 impl From<std::net::SocketAddr> for MasterAddress {
     fn from(address: std::net::SocketAddr) -> Self {
         Self { host: address.ip().to_string(), port: address.port() }
@@ -36,9 +44,7 @@ pub(crate) fn is_loopback(host: &str) -> bool {
 fn parse(list: &str) -> Option<Vec<MasterAddress>> {
     let address = |text: &str| {
         let text = text.trim().trim_end_matches('/');
-        let text = ["spark://", "spark+allot://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text);
-        let (host, port) = text.rsplit_once(':')?;
-        Some(MasterAddress { host: values::host(host).ok()?, port: port.parse().ok().filter(|port| *port > 0)? })
+        MasterAddress::parse(["spark://", "spark+allot://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text))
     };
     list.split(',').map(address).collect()
 }

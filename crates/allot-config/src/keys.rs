@@ -7,7 +7,7 @@ use allot_core::{Amount, Cpus, Mib, SelectionPolicy, YarnAmount};
 use regex_lite::Regex;
 
 use self::Role::{Client, Command, Driven, Driver, Master, Profile, Worker, Yarn};
-use crate::values;
+use crate::values::{self, RecoveryMode};
 
 /// Who reads a key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -122,7 +122,6 @@ macro_rules! table {
 const OWN_IDS: &str = "ids and names have one form here";
 const NO_PORT: &str = "a worker opens no port";
 const NO_AUTH: &str = "this version has no authentication";
-const ONE_MASTER: &str = "this version runs one master";
 
 table! {
     read {
@@ -137,11 +136,31 @@ table! {
             "The most applications that may wait; further ones are refused.", default: Some("1000000");
         WORKER_TIMEOUT: Duration = "spark.worker.timeout", timeout, [Master],
             "Silence after which a worker is lost. Workers send four heartbeats in this time.", default: Some("60s");
-        RECOVERY_MODE: bool = "spark.deploy.recoveryMode", durable, [Master],
-            "`FILESYSTEM` (or `ROCKSDB`, which means the same) keeps the master's state on disk; `NONE` does not.",
-            default: Some("FILESYSTEM");
-        RECOVERY_DIR: PathBuf = "spark.deploy.recoveryDirectory", path, [Master], "Where that state is kept.",
+        OUTAGE_GRACE: Duration = "spark.allot.master.outageGrace", parse_duration, [Master],
+            "How much longer the master waits when most workers, and at least three, are silent together.",
+            default: Some("10min");
+        RECOVERY_MODE: RecoveryMode = "spark.deploy.recoveryMode", recovery_mode, [Master],
+            "Where the master's state is: `FILESYSTEM` (or `ROCKSDB`, which means the same), `ETCD` for \
+             [several masters](masters.md), or `NONE`.", default: Some("FILESYSTEM");
+        RECOVERY_DIR: PathBuf = "spark.deploy.recoveryDirectory", path, [Master], "The folder for `FILESYSTEM`.",
             otherwise: "`master` in the state folder";
+        ETCD_ENDPOINTS: Vec<String> = "spark.allot.etcd.endpoints", etcd_endpoints, [Master],
+            "The members of etcd, as a comma list of `http://host:port` or of `https://host:port`.";
+        ETCD_PREFIX: String = "spark.allot.etcd.prefix", etcd_prefix, [Master],
+            "Where the cluster's keys are. Each cluster needs its own.", default: Some("/allot");
+        ETCD_LEASE: Duration = "spark.allot.etcd.lease", lease, [Master],
+            "Silence after which a leader is replaced, in whole seconds.", default: Some("3s");
+        ETCD_COMPACT: bool = "spark.allot.etcd.compact", flag, [Master],
+            "Have etcd drop old revisions, those of its other users too. If false, etcd must do so by itself.",
+            default: Some("true");
+        ETCD_CA: PathBuf = "spark.allot.etcd.caFile", path, [Master],
+            "For `https`: the certificates, as PEM, that etcd's must be signed by.";
+        ETCD_CERT: PathBuf = "spark.allot.etcd.certFile", path, [Master], "A client certificate, as PEM.";
+        ETCD_KEY: PathBuf = "spark.allot.etcd.keyFile", path, [Master], "Its private key, as PEM.";
+        ETCD_USER: String = "spark.allot.etcd.user", text, [Master],
+            "An etcd user that may read and write below the prefix.";
+        ETCD_PASSWORD: PathBuf = "spark.allot.etcd.passwordFile", path, [Master],
+            "A file whose first line is that user's password.";
         RETAINED: u32 = "spark.deploy.retainedApplications", positive, [Master],
             "How many ended applications are remembered.", default: Some("10000");
         DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Master, Driven],
@@ -197,6 +216,18 @@ table! {
             otherwise: "`/run/lock/allot` where everyone may write to `/run/lock`, else `/tmp/allot-locks`";
         KILL_GRACE: Duration = "spark.allot.worker.killGrace", parse_duration, [Worker], "From TERM to KILL.",
             default: Some("10s");
+        CGROUPS: bool = "spark.allot.worker.cgroups", flag, [Worker],
+            "Put each executor in a cgroup below the worker's own, where that is permitted.", default: Some("true");
+        MAX_LOG: Mib = "spark.allot.worker.maxLogSize", some_memory, [Worker],
+            "The most that is kept of one log. Beyond that, the oldest half is dropped.", default: Some("1g");
+        CLEANUP: bool = "spark.worker.cleanup.enabled", flag, [Worker],
+            "Delete the logs and files of executors that have ended, by the next three keys.", default: Some("true");
+        CLEANUP_TTL: Duration = "spark.worker.cleanup.appDataTtl", parse_duration, [Worker],
+            "How long they are kept after the end.", default: Some("7d");
+        CLEANUP_INTERVAL: Duration = "spark.worker.cleanup.interval", timeout, [Worker],
+            "How often their age is checked.", default: Some("30min");
+        RETAINED_EXECUTORS: u32 = "spark.allot.worker.retainedExecutors", positive, [Worker],
+            "Of how many they are kept at most; the oldest go first.", default: Some("10000");
         ALLOW_ROOT: bool = "spark.allot.worker.allowRoot", flag, [Worker],
             "Let the worker, and so all its work, run as root. Implied by `allot local` and `--local`.",
             default: Some("false");
@@ -310,9 +341,8 @@ table! {
         "spark.master.useAppNameAsAppId.enabled", [Master], OWN_IDS;
         "spark.master.useDriverIdAsAppName.enabled", [Master], OWN_IDS;
         "spark.worker.idPattern", [Worker], OWN_IDS;
-        "spark.deploy.zookeeper.*", [Master], ONE_MASTER;
-        "spark.allot.etcd.*", [Master], ONE_MASTER;
-        "spark.dead.worker.persistence", [Master], "a lost worker is remembered until it returns";
+        "spark.deploy.zookeeper.*", [Master], "several masters use etcd; see spark.allot.etcd.endpoints";
+        "spark.dead.worker.persistence", [Master], "a lost worker is remembered until `allot forget`";
         "spark.allot.scheduler.reserveAfter", [Master], "this version holds no devices back for waiting work";
         "spark.allot.worker.port", [Worker], NO_PORT, flag: Some("--port"), variables: &["SPARK_WORKER_PORT"];
         "spark.worker.ui.port", [Worker], NO_PORT,
@@ -320,8 +350,7 @@ table! {
         "spark.shuffle.service.enabled", [Worker], "a worker runs no shuffle service";
         "spark.worker.decommission.signal", [Worker], "use `allot drain`";
         "spark.worker.driverTerminateTimeout", [Worker], "use spark.allot.worker.killGrace";
-        "spark.executor.logs.rolling.*", [Worker], "this version does not rotate logs";
-        "spark.worker.cleanup.*", [Worker], "this version keeps logs until you delete them";
+        "spark.executor.logs.rolling.*", [Worker], "use spark.allot.worker.maxLogSize";
         "spark.worker.resource.{name}.vendor", [Worker], "vendors matter only on Kubernetes";
         "spark.resources.discoveryPlugin", [Worker], "Java plug-ins cannot run here; use a discovery script";
         "spark.allot.token.file", [Master, Worker, Client], NO_AUTH, variables: &["ALLOT_TOKEN_FILE"];

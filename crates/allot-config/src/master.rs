@@ -6,7 +6,8 @@ use std::time::Duration;
 use allot_core::Policy;
 
 use crate::client::is_loopback;
-use crate::{ConfigError, Settings, keys};
+use crate::values::RecoveryMode;
+use crate::{ConfigError, EtcdSettings, Settings, keys};
 
 /// Where a master keeps its state.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +15,8 @@ use crate::{ConfigError, Settings, keys};
 pub enum Recovery {
     /// In this folder.
     Directory(PathBuf),
+    /// In etcd, where other masters can take it over.
+    Etcd(Box<EtcdSettings>),
     /// Nowhere: each start is a new cluster.
     None,
 }
@@ -30,6 +33,8 @@ pub struct MasterSettings {
     pub worker_timeout: Duration,
     /// Silence after which a driver is taken to be dead.
     pub driver_timeout: Duration,
+    /// How much longer to wait when most workers are silent together.
+    pub outage_grace: Duration,
     /// The port for Spark's REST submissions, if those are taken.
     pub rest_port: Option<u16>,
     /// Where state is kept.
@@ -55,8 +60,9 @@ impl Settings {
             }
         }
         let recovery = match (self.value(&keys::RECOVERY_MODE)?, self.optional(&keys::RECOVERY_DIR)?) {
-            (true, dir) => Recovery::Directory(dir.unwrap_or_else(|| default_dir(port))),
-            (false, _) => Recovery::None,
+            (RecoveryMode::Filesystem, dir) => Recovery::Directory(dir.unwrap_or_else(|| default_dir(port))),
+            (RecoveryMode::Etcd, _) => Recovery::Etcd(Box::new(self.etcd()?)),
+            (RecoveryMode::None, _) => Recovery::None,
         };
         let worker_timeout = self.value(&keys::WORKER_TIMEOUT)?;
         let rest_port = self.value(&keys::REST)?.then(|| self.value(&keys::REST_PORT)).transpose()?;
@@ -67,8 +73,17 @@ impl Settings {
                 return Err(entry.reject(guard, advice));
             }
         }
-        let driver_timeout = self.value(&keys::DRIVER_TIMEOUT)?;
-        Ok(MasterSettings { host, port, worker_timeout, driver_timeout, rest_port, recovery, policy: self.policy()? })
+        let (driver_timeout, outage_grace) = (self.value(&keys::DRIVER_TIMEOUT)?, self.value(&keys::OUTAGE_GRACE)?);
+        Ok(MasterSettings {
+            host,
+            port,
+            worker_timeout,
+            driver_timeout,
+            outage_grace,
+            rest_port,
+            recovery,
+            policy: self.policy()?,
+        })
     }
 
     /// The scheduling policy.

@@ -4,6 +4,7 @@
 
 use crate::keys::{self, ALL, Spec, resource_in};
 use crate::sources::{Entry, Origin};
+use crate::values::RecoveryMode;
 use crate::{Role, Settings};
 
 const NEAR: usize = 2;
@@ -35,8 +36,15 @@ fn about_known(settings: &Settings, entry: &Entry, spec: &Spec, roles: &[Role]) 
     if spec.name == keys::AUTH.spec.name && (keys::AUTH.parse)(&entry.value) == Ok(true) {
         return Some("has no effect: this version has no authentication".into());
     }
-    if spec.name == keys::RECOVERY_DIR.spec.name && matches!(settings.value(&keys::RECOVERY_MODE), Ok(false)) {
-        return Some("has no effect: spark.deploy.recoveryMode is NONE".into());
+    let (is_for_etcd, is_folder) =
+        (spec.name.starts_with("spark.allot.etcd."), spec.name == keys::RECOVERY_DIR.spec.name);
+    match settings.value(&keys::RECOVERY_MODE) {
+        Ok(RecoveryMode::None) if is_folder => return Some("has no effect: spark.deploy.recoveryMode is NONE".into()),
+        Ok(RecoveryMode::Etcd) if is_folder => return Some("has no effect: spark.deploy.recoveryMode is ETCD".into()),
+        Ok(mode) if is_for_etcd && mode != RecoveryMode::Etcd => {
+            return Some("has no effect: spark.deploy.recoveryMode is not ETCD".into());
+        }
+        _ => {}
     }
     let resource = spec.spellings().find_map(|spelling| resource_in(spelling, &entry.key)).unwrap_or_default();
     let winner = settings.entry(spec, resource)?;

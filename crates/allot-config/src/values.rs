@@ -185,15 +185,49 @@ pub(crate) fn selection(text: &str) -> Result<SelectionPolicy, String> {
     )
 }
 
-/// Whether the master keeps its state on disk.
-pub(crate) fn durable(text: &str) -> Result<bool, String> {
-    match text.trim().to_ascii_uppercase().as_str() {
-        "ZOOKEEPER" => Err("Allot has no ZooKeeper mode; its counterpart is ETCD, which this version lacks, \
-                            so use FILESYSTEM with one master"
-            .into()),
-        "ETCD" => Err("this version cannot run several masters; use FILESYSTEM with one".into()),
-        _ => one_of(text, &[("FILESYSTEM", true), ("ROCKSDB", true), ("NONE", false)]),
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RecoveryMode {
+    Filesystem,
+    Etcd,
+    None,
+}
+
+pub(crate) fn recovery_mode(text: &str) -> Result<RecoveryMode, String> {
+    use RecoveryMode::{Etcd, Filesystem, None};
+    if text.trim().eq_ignore_ascii_case("ZOOKEEPER") {
+        return Err("Allot has no ZooKeeper mode; for several masters write ETCD, and set \
+                    spark.allot.etcd.endpoints"
+            .into());
     }
+    one_of(text, &[("FILESYSTEM", Filesystem), ("ROCKSDB", Filesystem), ("ETCD", Etcd), ("NONE", None)])
+}
+
+/// URLs of one scheme. As for `etcdctl`, a bare `host:port` is plain HTTP.
+pub(crate) fn etcd_endpoints(text: &str) -> Result<Vec<String>, String> {
+    let url = |text: &str| {
+        let (scheme, rest) = text.split_once("://").unwrap_or(("http", text));
+        let address = crate::MasterAddress::parse(rest.trim_end_matches('/'))?;
+        ["http", "https"].contains(&scheme).then(|| format!("{scheme}://{address}"))
+    };
+    let urls: Option<Vec<_>> = text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(url).collect();
+    let urls = urls.filter(|urls| !urls.is_empty()).ok_or("write a comma list such as http://a:2379,http://b:2379")?;
+    match urls.iter().all(|url| url.starts_with("https") == urls[0].starts_with("https")) {
+        true => Ok(urls),
+        false => Err("use https for all of them or for none".into()),
+    }
+}
+
+pub(crate) fn etcd_prefix(text: &str) -> Result<String, String> {
+    let prefix = text.trim().trim_end_matches('/');
+    match !prefix.is_empty() && prefix.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c)) {
+        true => Ok(prefix.into()),
+        false => Err("write a path of letters, digits, dots and dashes, such as /allot/lab".into()),
+    }
+}
+
+pub(crate) fn lease(text: &str) -> Result<Duration, String> {
+    let is_granted = |lease: &Duration| lease.subsec_nanos() == 0 && (2..=3600).contains(&lease.as_secs());
+    Some(parse_duration(text)?).filter(is_granted).ok_or_else(|| "write whole seconds from 2s to 1h".into())
 }
 
 /// Whether credentials are wanted.

@@ -42,6 +42,18 @@ pub struct DiscoverySettings {
     pub script_timeout: Duration,
 }
 
+/// When the folders of ended executors are deleted.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Cleanup {
+    /// At this age.
+    pub lifetime: Duration,
+    /// Which is checked this often.
+    pub interval: Duration,
+    /// Or once there are this many later ones.
+    pub retained: usize,
+}
+
 /// What a worker runs with. Where a value is `None`, the worker asks its machine.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -58,6 +70,12 @@ pub struct WorkerSettings {
     pub lock_dir: Option<PathBuf>,
     /// From TERM to KILL.
     pub kill_grace: Duration,
+    /// Whether to use cgroups where that is permitted.
+    pub cgroups: bool,
+    /// The most that is kept of one log.
+    pub max_log: Mib,
+    /// Set unless everything is kept.
+    pub cleanup: Option<Cleanup>,
     /// Whether work may run as root.
     pub allow_root: bool,
     /// Its installations of Spark.
@@ -85,6 +103,11 @@ impl Settings {
             resources.entry(name).or_default().script = Some(script);
         }
         let node_manager = self.located(&keys::YARN_CONF_DIR)?.map(NodeManager::read).transpose()?;
+        let cleanup = Cleanup {
+            lifetime: self.value(&keys::CLEANUP_TTL)?,
+            interval: self.value(&keys::CLEANUP_INTERVAL)?,
+            retained: self.value(&keys::RETAINED_EXECUTORS)? as usize,
+        };
         Ok(WorkerSettings {
             host: self.optional(&keys::WORKER_HOST)?,
             cores: self.optional(&keys::WORKER_CORES)?.or(node_manager.as_ref().and_then(|it| it.cores)),
@@ -92,6 +115,9 @@ impl Settings {
             work_dir: self.optional(&keys::WORK_DIR)?,
             lock_dir: self.optional(&keys::LOCK_DIR)?,
             kill_grace: self.value(&keys::KILL_GRACE)?,
+            cgroups: self.value(&keys::CGROUPS)?,
+            max_log: self.value(&keys::MAX_LOG)?,
+            cleanup: self.value(&keys::CLEANUP)?.then_some(cleanup),
             allow_root: self.value(&keys::ALLOW_ROOT)?,
             spark_homes: self.spark_homes()?,
             local_dirs: self.optional(&keys::LOCAL_DIRS)?.unwrap_or_default(),

@@ -93,6 +93,8 @@ pub enum Event {
     Disconnected(WorkerId),
     /// A worker has been silent for the whole timeout.
     Lost(WorkerId),
+    /// An operator has said that a worker which is not connected is gone for good, with all that ran on it.
+    Forgotten(WorkerId),
     /// A user asked for an application to end.
     Kill(AppId),
     /// A driver has spoken, and so is connected.
@@ -130,7 +132,7 @@ pub struct Effect {
 pub struct Outcome {
     /// Applications to store; those that the cluster no longer has are to be deleted.
     pub applications: BTreeSet<AppId>,
-    /// Workers to store.
+    /// Workers to store, or likewise to delete.
     pub workers: BTreeSet<WorkerId>,
     /// To be sent, in order, once the records are stored.
     pub effects: Vec<Effect>,
@@ -187,6 +189,7 @@ impl Cluster {
             Event::Reported(worker, executor, report) => self.take_report(now, &worker, &executor, report),
             Event::Disconnected(worker) => self.disconnect(&worker),
             Event::Lost(worker) => self.lose(now, &worker),
+            Event::Forgotten(worker) => self.forget(now, &worker),
             Event::Kill(app) => self.kill(now, &app),
             Event::Directed(app, directions) => self.direct(&app, directions),
             Event::DriverAway(app) => self.driver_away(&app),

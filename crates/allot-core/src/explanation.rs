@@ -93,7 +93,7 @@ impl Cluster {
             }
             Some(Presence::Lost) if app.on_worker_lost != OnWorkerLost::Wait => format!("{doing}; that worker is lost"),
             Some(Presence::Lost) => {
-                format!("{doing}; that worker is lost, and this waits for it to return")
+                format!("{doing}; that worker is lost, and this waits for it to return or for `allot forget`")
             }
             _ => doing,
         }

@@ -126,13 +126,18 @@ impl Fleet {
         }
     }
 
-    pub(crate) fn update<T>(&mut self, id: &WorkerId, change: impl FnOnce(&mut Worker) -> T) -> T {
-        let (mut worker, shape) = self.workers.remove(id).expect("only known workers are updated");
+    pub(crate) fn remove(&mut self, id: &WorkerId) -> Worker {
+        let (worker, shape) = self.workers.remove(id).expect("only known workers change");
         let peers = self.by_shape.get_mut(&shape).expect("every worker is indexed");
         peers.remove(id);
         if peers.is_empty() {
             self.by_shape.remove(&shape);
         }
+        worker
+    }
+
+    pub(crate) fn update<T>(&mut self, id: &WorkerId, change: impl FnOnce(&mut Worker) -> T) -> T {
+        let mut worker = self.remove(id);
         let result = change(&mut worker);
         self.insert(id, worker);
         result

@@ -164,6 +164,22 @@ impl Inventory {
         self.resources.get(name).is_some_and(|it| it.devices().iter().any(|device| device.address == *address))
     }
 
+    /// The addresses that stand for another device in the later inventory, as a reboot can bring about.
+    pub fn changed_in(&self, later: &Self) -> BTreeSet<(ResourceName, Address)> {
+        let uuids = |inventory: &Self| -> BTreeMap<_, _> {
+            let uuid = |(name, device): (&ResourceName, &Device)| {
+                Some(((name.clone(), device.address.clone()), device.attributes.get("uuid")?.clone()))
+            };
+            inventory.devices().filter_map(uuid).collect()
+        };
+        let later = uuids(later);
+        uuids(self)
+            .into_iter()
+            .filter(|(at, was)| later.get(at).is_some_and(|is| is != was))
+            .map(|(at, _)| at)
+            .collect()
+    }
+
     /// Every device, by resource name and then in the order found.
     pub fn devices(&self) -> impl Iterator<Item = (&ResourceName, &Device)> {
         self.resources.iter().flat_map(|(name, resource)| resource.devices().iter().map(move |device| (name, device)))

@@ -58,6 +58,10 @@ impl Queue {
         self.wake_all = true;
     }
 
+    pub(crate) fn forget_worker(&mut self, worker: &WorkerId) {
+        self.grown.remove(worker);
+    }
+
     pub(crate) fn insert(&mut self, app: &Application) {
         let line = self.lines.entry(Line::of(app)).or_default();
         let head = line.first().cloned();

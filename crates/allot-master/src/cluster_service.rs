@@ -10,7 +10,8 @@ use allot_proto::v1::relay_response::Call;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::engine::{Engine, Handle};
+use crate::engine::Engine;
+use crate::inbox::Handle;
 use crate::paging::{self, page};
 use crate::rejection::Rejection;
 use crate::relay::Relays;
@@ -23,6 +24,8 @@ const MAX_STDIN_BYTES: usize = 2 << 20;
 pub(crate) struct Clients {
     pub(crate) engine: Handle,
     pub(crate) relays: Relays,
+    /// What other masters know this one by, if there can be others.
+    pub(crate) address: String,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -35,7 +38,7 @@ impl Clients {
             Some(_) => tokio::task::spawn_blocking(|| wire.try_into()).await.unwrap_or(Err(Rejection::Interrupted)),
             None => Submission::try_from(wire),
         }?;
-        self.engine.call(|engine| engine.state.submit(submission), view).await
+        self.engine.call(|engine| engine.submit(submission), view).await
     }
 
     async fn set_draining(&self, worker: String, is_draining: bool) -> Result<Option<v1::Worker>, Rejection> {
@@ -108,8 +111,28 @@ impl ClusterService for Clients {
         Ok(Response::new(v1::UncordonResponse { worker: self.set_draining(request.into_inner().worker, false).await? }))
     }
 
+    async fn forget(&self, request: Request<v1::ForgetRequest>) -> Reply<v1::ForgetResponse> {
+        let name = request.into_inner().worker;
+        let forget = move |engine: &mut Engine| {
+            let id = engine.state.find_worker(&name)?;
+            let worker = engine.state.cluster.worker(&id).map(|it| views::worker(&id, it));
+            engine.forget(&id).map(|()| v1::ForgetResponse { worker })
+        };
+        Ok(Response::new(self.engine.call(forget, |_, response| Ok(response)).await?))
+    }
+
+    async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {
+        Ok(Response::new(match self.engine.check() {
+            Err(Rejection::Standby(standby)) => {
+                v1::GetLeaderResponse { is_leader: false, leader: standby.leader().into(), reason: standby.to_string() }
+            }
+            other => other.map(|()| v1::GetLeaderResponse { is_leader: true, ..Default::default() })?,
+        }))
+    }
+
     async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
-        self.query(request, |state, _| Ok(views::status(state))).await
+        let status = self.query(request, |state, _| Ok(views::status(state))).await?;
+        Ok(status.map(|status| v1::GetStatusResponse { leader: self.address.clone(), ..status }))
     }
 
     async fn get_application(&self, request: Request<v1::GetApplicationRequest>) -> Reply<v1::GetApplicationResponse> {

@@ -1,13 +1,12 @@
 //! When each of many things that have gone silent is given up.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use tokio::time::Instant;
-
-/// At most one deadline for each key, kept in both orders.
+/// At most one deadline for each key, kept in both orders. Times are [`crate::clock::Moment::awake`].
 pub(crate) struct Deadlines<K> {
-    by_key: BTreeMap<K, Instant>,
-    by_time: BTreeSet<(Instant, K)>,
+    by_key: BTreeMap<K, Duration>,
+    by_time: BTreeSet<(Duration, K)>,
 }
 
 impl<K: Ord + Clone> Deadlines<K> {
@@ -15,11 +14,15 @@ impl<K: Ord + Clone> Deadlines<K> {
         Self { by_key: BTreeMap::new(), by_time: BTreeSet::new() }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.by_key.len()
+    }
+
     pub(crate) fn has(&self, key: &K) -> bool {
         self.by_key.contains_key(key)
     }
 
-    pub(crate) fn set(&mut self, key: &K, deadline: Option<Instant>) {
+    pub(crate) fn set(&mut self, key: &K, deadline: Option<Duration>) {
         if let Some(old) = self.by_key.remove(key) {
             self.by_time.remove(&(old, key.clone()));
         }
@@ -29,13 +32,18 @@ impl<K: Ord + Clone> Deadlines<K> {
         }
     }
 
-    pub(crate) fn next(&self) -> Option<Instant> {
+    pub(crate) fn set_all(&mut self, deadline: Duration) {
+        self.by_key.values_mut().for_each(|old| *old = deadline);
+        self.by_time = self.by_key.keys().map(|key| (deadline, key.clone())).collect();
+    }
+
+    pub(crate) fn next(&self) -> Option<Duration> {
         self.by_time.first().map(|(deadline, _)| *deadline)
     }
 
-    pub(crate) fn pop_overdue(&mut self) -> Option<K> {
-        let (_, key) = self.by_time.first().filter(|(deadline, _)| *deadline <= Instant::now())?.clone();
-        self.set(&key, None);
-        Some(key)
+    pub(crate) fn take_overdue(&mut self, now: Duration) -> Vec<K> {
+        let overdue: Vec<_> = self.by_time.iter().take_while(|it| it.0 <= now).map(|it| it.1.clone()).collect();
+        overdue.iter().for_each(|key| self.set(key, None));
+        overdue
     }
 }

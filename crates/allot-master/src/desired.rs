@@ -19,6 +19,7 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
         index: id.index,
         goal: goal.into(),
         results_offset,
+        cluster_id: state.inherited_id(id).unwrap_or_default().into(),
         ..Default::default()
     }
 }

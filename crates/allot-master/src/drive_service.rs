@@ -13,7 +13,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
 use crate::drivers::Line;
-use crate::engine::{Engine, Handle};
+use crate::engine::Engine;
+use crate::inbox::Handle;
 use crate::links::HEARTBEATS_PER_TIMEOUT;
 use crate::rejection::Rejection;
 use crate::views::driven::Reported;
@@ -76,7 +77,7 @@ pub(crate) async fn open(
         let (silent_for, rejection) = silent_for.map_or_else(|it| (Duration::ZERO, Some(it)), |it| (it, None));
         let close = move |engine: &mut Engine| {
             if line.is_current() {
-                engine.drivers.close(&line.app, silent_for);
+                engine.drivers.close(&line.app, silent_for, engine.now);
                 engine.apply(Event::DriverAway(line.app));
             }
         };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use allot_core::{AppId, Application, Outcome};
 use tokio::sync::watch;
-use tokio::time::Instant;
 
+use crate::clock::Moment;
 use crate::deadlines::Deadlines;
 use crate::state::State;
 
@@ -31,17 +31,17 @@ pub(crate) struct Drivers {
 
 impl Drivers {
     /// No driver is connected, and each has the whole timeout to connect.
-    pub(crate) fn new(state: &State, timeout: Duration) -> Self {
+    pub(crate) fn new(state: &State, timeout: Duration, now: Moment) -> Self {
         let mut drivers = Self { timeout, open: BTreeMap::new(), deadlines: Deadlines::new() };
-        state.cluster.applications(0).for_each(|app| drivers.await_if_driven(app));
+        state.cluster.applications(0).for_each(|app| drivers.await_if_driven(app, now));
         drivers
     }
 
-    fn await_if_driven(&mut self, app: &Application) {
+    fn await_if_driven(&mut self, app: &Application, now: Moment) {
         if app.state.has_ended() {
             self.deadlines.set(&app.id, None);
         } else if app.driving.is_some() && !self.open.contains_key(&app.id) && !self.deadlines.has(&app.id) {
-            self.deadlines.set(&app.id, Some(Instant::now() + self.timeout));
+            self.deadlines.set(&app.id, Some(now.awake + self.timeout));
         }
     }
 
@@ -52,9 +52,9 @@ impl Drivers {
         Line { app: app.clone(), changes }
     }
 
-    pub(crate) fn close(&mut self, app: &AppId, silent_for: Duration) {
+    pub(crate) fn close(&mut self, app: &AppId, silent_for: Duration, now: Moment) {
         self.open.remove(app);
-        self.deadlines.set(app, Some(Instant::now() + self.timeout.saturating_sub(silent_for)));
+        self.deadlines.set(app, Some(now.awake + self.timeout.saturating_sub(silent_for)));
     }
 
     /// Has the application's stream send a response.
@@ -62,10 +62,10 @@ impl Drivers {
         self.open.get(app).inspect(|line| line.send_replace(()));
     }
 
-    pub(crate) fn publish(&mut self, state: &State, outcome: &Outcome) {
+    pub(crate) fn publish(&mut self, state: &State, outcome: &Outcome, now: Moment) {
         for id in &outcome.applications {
             self.wake(id);
-            state.cluster.application(id.number()).inspect(|app| self.await_if_driven(app));
+            state.cluster.application(id.number()).inspect(|app| self.await_if_driven(app, now));
         }
     }
 }

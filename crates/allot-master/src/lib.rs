@@ -1,11 +1,15 @@
 //! The Allot master: the gRPC services, the engine that owns the cluster's state, and its store.
 
+mod backup;
+mod clock;
 mod cluster_service;
 mod deadlines;
 mod desired;
 mod drive_service;
 mod drivers;
 mod engine;
+mod etcd;
+mod inbox;
 mod links;
 mod paging;
 mod records;
@@ -13,6 +17,8 @@ mod rejection;
 mod relay;
 mod rest;
 mod server;
+#[doc(hidden)]
+pub mod simulation;
 mod state;
 mod store;
 mod submission;
@@ -20,5 +26,6 @@ mod views;
 mod watchers;
 mod worker_service;
 
+pub use backup::{BackupError, back_up, restore};
 pub use server::{Master, MasterError};
 pub use store::StoreError;

@@ -6,15 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use allot_core::{Effect, Goal, Outcome, WorkerId};
+use allot_core::{Effect, Goal, Outcome, Presence, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::link_response::Message;
 use tokio::sync::{mpsc, watch};
-use tokio::time::Instant;
 
+use crate::clock::Moment;
 use crate::deadlines::Deadlines;
 use crate::desired::{entry, launch, orders};
-use crate::rejection::Rejection;
 use crate::state::State;
 
 /// A worker that misses this many heartbeats is lost.
@@ -22,85 +21,82 @@ pub(crate) const HEARTBEATS_PER_TIMEOUT: u32 = 4;
 /// In batches of messages, of which a commit makes at most one.
 pub(crate) const QUEUE: usize = 1024;
 
+pub(crate) type Outbox = mpsc::Sender<Vec<Message>>;
+
 /// One connection of one worker.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct LinkId {
+pub struct LinkId {
     pub(crate) worker: WorkerId,
-    serial: u64,
-}
-
-/// What a registration says about where and when it was made.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Origin {
-    pub(crate) seat: String,
-    pub(crate) attempt: u64,
+    /// The epoch, and a count within it.
+    serial: (u64, u64),
 }
 
 struct Link {
-    serial: u64,
+    serial: (u64, u64),
     /// Dropped with the link, which is all that it says.
     open: watch::Sender<()>,
-    outbox: mpsc::Sender<Vec<Message>>,
+    outbox: Outbox,
 }
 
 pub(crate) struct Links {
     timeout: Duration,
-    last_serial: u64,
+    last_serial: (u64, u64),
     open: BTreeMap<WorkerId, Link>,
-    /// Of each worker's latest link, open or not.
-    origins: BTreeMap<WorkerId, Origin>,
     /// Links that have yet to be welcomed.
     new: BTreeSet<WorkerId>,
+    /// Links that are open and have missed heartbeats.
+    quiet: BTreeSet<WorkerId>,
     /// When each disconnected worker will be lost.
     pub(crate) deadlines: Deadlines<WorkerId>,
 }
 
 impl Links {
-    /// No worker is connected, and every known one has the whole timeout to connect.
-    pub(crate) fn new(state: &State, timeout: Duration, earlier: Option<&Self>) -> Self {
-        let mut links = Self {
-            timeout,
-            last_serial: earlier.map_or(0, |links| links.last_serial),
-            open: BTreeMap::new(),
-            origins: earlier.map(|links| links.origins.clone()).unwrap_or_default(),
-            new: BTreeSet::new(),
-            deadlines: Deadlines::new(),
-        };
-        state.cluster.workers("").for_each(|(id, _)| links.deadlines.set(id, Some(Instant::now() + timeout)));
-        links
+    /// No worker is connected, and every one that is not lost has the whole timeout to connect.
+    pub(crate) fn new(state: &State, timeout: Duration, now: Moment, earlier: Option<&Self>) -> Self {
+        let mut deadlines = Deadlines::new();
+        let awaited = state.cluster.workers("").filter(|(_, worker)| worker.presence() != Presence::Lost);
+        awaited.for_each(|(id, _)| deadlines.set(id, Some(now.awake + timeout)));
+        let last_serial = earlier.map_or((state.header.epoch, 0), |links| links.last_serial);
+        Self { timeout, last_serial, open: BTreeMap::new(), new: BTreeSet::new(), quiet: BTreeSet::new(), deadlines }
     }
 
-    /// A worker locks its work directory, so a later link from the same seat proves the earlier one dead, and
-    /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
-    pub(crate) fn open(
-        &mut self,
-        worker: &WorkerId,
-        origin: Origin,
-        outbox: mpsc::Sender<Vec<Message>>,
-    ) -> Result<LinkId, Rejection> {
-        match self.origins.get(worker) {
-            Some(last) if last.seat == origin.seat && origin.attempt < last.attempt => {
-                return Err(Rejection::Overtaken);
-            }
-            Some(last) if last.seat != origin.seat && self.open.contains_key(worker) => {
-                return Err(Rejection::Clone(worker.clone()));
-            }
-            _ => self.origins.insert(worker.clone(), origin),
-        };
-        self.last_serial += 1;
+    /// Takes the place of any link that the worker has.
+    pub(crate) fn open(&mut self, worker: &WorkerId, outbox: Outbox) -> LinkId {
+        self.last_serial.1 += 1;
         self.open.insert(worker.clone(), Link { serial: self.last_serial, open: watch::Sender::new(()), outbox });
         self.new.insert(worker.clone());
+        self.quiet.remove(worker);
         self.deadlines.set(worker, None);
-        Ok(LinkId { worker: worker.clone(), serial: self.last_serial })
+        LinkId { worker: worker.clone(), serial: self.last_serial }
+    }
+
+    pub(crate) fn has_any(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub(crate) fn is_open(&self, worker: &WorkerId) -> bool {
+        self.open.contains_key(worker)
     }
 
     pub(crate) fn is_current(&self, link: &LinkId) -> bool {
         self.open.get(&link.worker).is_some_and(|open| open.serial == link.serial)
     }
 
-    pub(crate) fn close(&mut self, worker: &WorkerId, silent_for: Duration) {
+    pub(crate) fn set_quiet(&mut self, link: &LinkId, is_quiet: bool) {
+        if self.is_current(link) {
+            _ = if is_quiet { self.quiet.insert(link.worker.clone()) } else { self.quiet.remove(&link.worker) };
+        }
+    }
+
+    /// How many workers are silent, and how many there are. Lost ones count as neither.
+    pub(crate) fn census(&self) -> (usize, usize) {
+        (self.deadlines.len() + self.quiet.len(), self.deadlines.len() + self.open.len())
+    }
+
+    pub(crate) fn close(&mut self, worker: &WorkerId, lost_at: Duration) {
         self.open.remove(worker);
-        self.deadlines.set(worker, Some(Instant::now() + self.timeout.saturating_sub(silent_for)));
+        self.quiet.remove(worker);
+        self.deadlines.set(worker, Some(lost_at));
     }
 
     /// Queues the messages if it can, and then returns a channel that closes with the link.
@@ -131,7 +127,11 @@ impl Links {
                 .flat_map(|(id, _)| launch(state, id).into_iter().chain(orders(state, id, 0).unwrap_or_default()));
             batch.extend(large.map(|it| desired(false, vec![it])));
         }
-        for Effect { worker, executor, goal } in outcome.effects.iter().filter(|effect| !new.contains(&effect.worker)) {
+        // A whole state leaves alone what was placed under an earlier cluster id, so that needs a word of its own.
+        let is_news = |it: &&Effect| {
+            !new.contains(&it.worker) || (it.goal == Goal::Forget && state.inherited_id(&it.executor).is_some())
+        };
+        for Effect { worker, executor, goal } in outcome.effects.iter().filter(is_news) {
             let entry = if *goal == Goal::Run { launch(state, executor) } else { Some(entry(state, executor, *goal)) };
             batches.entry(worker).or_default().extend(entry.map(|entry| desired(false, vec![entry])));
         }

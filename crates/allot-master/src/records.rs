@@ -1,15 +1,14 @@
 //! The master's state as stored records, in both directions. `proto/allot/store/v1` describes the format.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 
-use allot_core::{AppState, Application, Event, Outcome, Policy, Presence, Timestamp};
-use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, WorkerRecord};
+use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Timestamp};
+use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, Inheritance, WorkerRecord};
 use allot_proto::v1;
 use prost::Message;
 
-use crate::state::{State, now};
-use crate::store::{Change, StoreError};
+use crate::state::{Origin, State};
+use crate::store::{Change, Records, StoreError};
 use crate::submission::Submission;
 
 const CLUSTER: &str = "cluster";
@@ -24,15 +23,18 @@ pub(crate) fn header(state: &State) -> Change {
 /// The changes that bring the store up to date with the outcome.
 pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
     let mut changes: Vec<_> = (!state.unstored.is_empty()).then(|| header(state)).into_iter().collect();
-    for (id, worker) in outcome.workers.iter().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
-        let record = WorkerRecord {
+    for id in &outcome.workers {
+        let Origin { seat, attempt } = state.origins.get(id).cloned().unwrap_or_default();
+        let record = state.cluster.worker(id).map(|worker| WorkerRecord {
             id: id.to_string(),
             host: worker.host().into(),
             inventory: Some(worker.ledger().inventory().into()),
             lost: worker.presence() == Presence::Lost,
             draining: worker.is_draining(),
-        };
-        changes.push((format!("{WORKER}{id}"), Some(record.encode_to_vec())));
+            seat,
+            attempt,
+        });
+        changes.push((format!("{WORKER}{id}"), record.map(|record| record.encode_to_vec())));
     }
     for number in outcome.applications.iter().map(|id| id.number()) {
         let (app_key, submission_key) = (format!("{APP}{number}"), format!("{SUBMISSION}{number}"));
@@ -48,13 +50,15 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
         if (is_spent && submission.forget_environment()) || is_new {
             changes.push((submission_key, Some(submission.wire.encode_to_vec())));
         }
-        changes.push((app_key, Some(to_record(app).encode_to_vec())));
+        let inherited = state.inherited.get(&number).cloned().unwrap_or_default();
+        changes.push((app_key, Some(to_record(app, inherited).encode_to_vec())));
     }
     changes
 }
 
-fn to_record(app: &Application) -> ApplicationRecord {
+fn to_record(app: &Application, inherited: Vec<Inheritance>) -> ApplicationRecord {
     ApplicationRecord {
+        inherited,
         id: app.id.to_string(),
         request: Some((&app.demand.request()).into()),
         progress: app.progress.as_deref().map(Into::into),
@@ -88,16 +92,35 @@ fn from_record(record: ApplicationRecord, submission: &Submission) -> Result<App
     })
 }
 
+fn new_cluster_id() -> String {
+    format!("{:.12}", uuid::Uuid::new_v4().simple().to_string())
+}
+
+/// Makes a backup's records fit to run on, whatever has happened since it was taken.
+///
+/// The cluster gets a new id, so that no executor's name is used twice and what was started since is left alone. The
+/// executors on record keep their names. Those of jobs are stopped, since they may have heard orders that are not.
+pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<Records, StoreError> {
+    let mut state = restore(records.clone(), policy)?;
+    let cluster_id = std::mem::replace(&mut state.header.cluster_id, new_cluster_id());
+    records.insert(CLUSTER.into(), state.header.encode_to_vec());
+    for mut app in state.cluster.applications(0).filter(|app| !app.executors.is_empty()).cloned() {
+        let mut inherited = state.inherited.get(&app.id.number()).cloned().unwrap_or_default();
+        inherited.push(Inheritance { cluster_id: cluster_id.clone(), executors: app.executors.len() as u32 });
+        if app.job().is_some() {
+            app.executors.iter_mut().filter(|it| it.is_wanted()).for_each(|it| it.state = ExecutorState::Stopping);
+        }
+        records.insert(format!("{APP}{}", app.id.number()), to_record(&app, inherited).encode_to_vec());
+    }
+    Ok(records)
+}
+
 /// The state that the records describe. An empty store is a new cluster.
-pub(crate) fn restore(records: Vec<(String, Vec<u8>)>, policy: Policy) -> Result<State, StoreError> {
-    let records: BTreeMap<_, _> = records.into_iter().collect();
+pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreError> {
     let damaged = |key: &str, error: Box<dyn Error>| StoreError::Damaged(key.into(), error.to_string());
     let header = match records.get(CLUSTER) {
         Some(value) => ClusterRecord::decode(&**value).map_err(|error| damaged(CLUSTER, error.into()))?,
-        None if records.is_empty() => {
-            let cluster_id = format!("{:.12}", uuid::Uuid::new_v4().simple().to_string());
-            ClusterRecord { cluster_id, ..ClusterRecord::default() }
-        }
+        None if records.is_empty() => ClusterRecord { cluster_id: new_cluster_id(), ..ClusterRecord::default() },
         None => return Err(damaged(CLUSTER, "it is missing".into())),
     };
     let mut state = State::new(header, policy);
@@ -112,14 +135,15 @@ pub(crate) fn restore(records: Vec<(String, Vec<u8>)>, policy: Policy) -> Result
 }
 
 fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
-    let WorkerRecord { id, host, inventory, lost, draining } = WorkerRecord::decode(value)?;
+    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt } = WorkerRecord::decode(value)?;
     let id = id.parse()?;
     state.cluster.restore_worker(&id, host, inventory.unwrap_or_default().try_into()?, lost);
-    state.cluster.apply(now(), Event::Draining(id, draining));
+    state.origins.insert(id.clone(), Origin { seat, attempt });
+    state.cluster.apply(Timestamp::default(), Event::Draining(id, draining));
     Ok(())
 }
 
-fn restore_application(state: &mut State, value: &[u8], all: &BTreeMap<String, Vec<u8>>) -> Result<(), Box<dyn Error>> {
+fn restore_application(state: &mut State, value: &[u8], all: &Records) -> Result<(), Box<dyn Error>> {
     let record = ApplicationRecord::decode(value)?;
     let number = record.id.parse::<allot_core::AppId>()?.number();
     if number >= state.header.next_app_number || state.submissions.contains_key(&number) {
@@ -127,6 +151,9 @@ fn restore_application(state: &mut State, value: &[u8], all: &BTreeMap<String, V
     }
     let submission = all.get(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
     let submission = Submission::try_from(v1::SubmitRequest::decode(&**submission)?)?;
+    if !record.inherited.is_empty() {
+        state.inherited.insert(number, record.inherited.clone());
+    }
     state.cluster.restore_application(from_record(record, &submission)?)?;
     state.keep_submission(number, submission);
     Ok(())

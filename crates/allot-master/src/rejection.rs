@@ -1,11 +1,46 @@
 //! Why a call is not carried out. gRPC status codes are chosen here and nowhere else.
 
+use std::fmt;
+
 use allot_core::{NameError, Refusal, WorkerId};
-use allot_proto::Invalid;
+use allot_proto::{Invalid, LEADER_METADATA};
+use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
+
+/// Why this master serves nothing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Standby {
+    /// Another leads, at this address.
+    Behind(String),
+    /// None does as far as it knows, for this reason.
+    Leaderless(String),
+}
+
+impl Standby {
+    pub(crate) fn deposed() -> Self {
+        Self::Leaderless("this one has just stepped down".into())
+    }
+
+    pub(crate) fn leader(&self) -> &str {
+        if let Self::Behind(leader) = self { leader } else { "" }
+    }
+}
+
+impl fmt::Display for Standby {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Behind(leader) => write!(f, "this master is a standby; the leader is {leader}"),
+            Self::Leaderless(reason) => write!(f, "no master leads at the moment: {reason}"),
+        }
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Rejection {
+    #[error("{0}")]
+    Standby(Standby),
+    #[error("worker {0} is connected; empty it with `allot drain` and stop it first")]
+    StillConnected(WorkerId),
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
@@ -29,8 +64,7 @@ pub(crate) enum Rejection {
     Overtaken,
     #[error(
         "the master's epoch is {ours}, but this worker has seen {seen}, so the master runs on an old copy of its \
-         store; start it on the current one, or accept the loss: stop this worker and set \"epoch\" to 0 in its \
-         worker.json"
+         store; start it on the current one, or pass the old one through allot-master --backup and --restore"
     )]
     StaleStore { ours: u64, seen: u64 },
     #[error("the stream's first message did not arrive in time")]
@@ -84,6 +118,7 @@ impl From<Rejection> for Status {
             Rejection::Invalid(_) | Rejection::Refused(Refusal::Invalid(_)) => Code::InvalidArgument,
             Rejection::Refused(Refusal::NeverFits(_))
             | Rejection::NoSuchExecutor(_)
+            | Rejection::StillConnected(_)
             | Rejection::NotRerunnable(..)
             | Rejection::StaleStore { .. } => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
@@ -91,10 +126,18 @@ impl From<Rejection> for Status {
             Rejection::KeyReused(_) | Rejection::Clone(_) => Code::AlreadyExists,
             Rejection::WorkerFailed(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
-            Rejection::WorkerAway(_) | Rejection::NotStored(_) | Rejection::NoGreeting | Rejection::Interrupted => {
-                Code::Unavailable
-            }
+            Rejection::Standby(_)
+            | Rejection::WorkerAway(_)
+            | Rejection::NotStored(_)
+            | Rejection::NoGreeting
+            | Rejection::Interrupted => Code::Unavailable,
         };
-        Self::new(code, rejection.with_way_out())
+        let mut status = Self::new(code, rejection.with_way_out());
+        if let Rejection::Standby(standby) = rejection {
+            status
+                .metadata_mut()
+                .insert(LEADER_METADATA, standby.leader().parse().unwrap_or(MetadataValue::from_static("")));
+        }
+        status
     }
 }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use allot_core::WorkerId;
+use allot_core::{ExecutorId, WorkerId};
 use allot_proto::v1::link_response::Message::RelayTicket;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
@@ -18,7 +18,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
-use crate::engine::{Engine, Handle};
+use crate::engine::Engine;
+use crate::inbox::Handle;
 use crate::rejection::Rejection;
 
 const DIAL_BACK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -93,8 +94,11 @@ impl Relays {
             }
             let index = index.unwrap_or((app.executors.len() as u32).saturating_sub(1));
             let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
-            let cluster_id = engine.state.header.cluster_id.clone();
+            let cluster_id = engine.state.cluster_id_of(&ExecutorId { app: app.id.clone(), index }).into();
             let worker = executor.worker.clone();
+            if engine.state.cluster.worker(&worker).is_none() {
+                return Err(Rejection::WorkerFailed(format!("its output was on worker {worker}, which was forgotten")));
+            }
             let link = engine.links.send(&worker, vec![message]).ok_or(Rejection::WorkerAway(worker.clone()))?;
             Ok((worker, link, ExecutorName { cluster_id, app_id: app.id.to_string(), index }))
         };

@@ -15,7 +15,8 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::engine::{Engine, Handle};
+use crate::engine::Engine;
+use crate::inbox::Handle;
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::submission::Submission;
@@ -50,6 +51,8 @@ fn answer(action: &str, id: Option<&str>, result: Result<(String, Value), Reject
         Err(passing @ (Rejection::NotStored(_) | Rejection::Interrupted)) => {
             return error(StatusCode::INTERNAL_SERVER_ERROR, passing);
         }
+        // These first words make Spark's client try its next master.
+        Err(Rejection::Standby(standby)) => (false, (format!("Current state is not alive: {standby}"), json!({}))),
         Err(rejection) => (false, (rejection.with_way_out(), json!({}))),
     };
     fields["success"] = json!(success);
@@ -85,7 +88,7 @@ async fn create(Shared(engine): Shared<Handle>, request: Result<Json<Create>, Js
         let message = format!("{} is {}", app.id, engine.state.cluster.explain(app));
         Ok((message, json!({"submissionId": app.id.as_str()})))
     };
-    answer("CreateSubmissionResponse", None, engine.call(|engine| engine.state.submit(submission), accepted).await)
+    answer("CreateSubmissionResponse", None, engine.call(|engine| engine.submit(submission), accepted).await)
 }
 
 fn driver<'a>(state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
@@ -145,7 +148,10 @@ async fn refuse_browsers(request: Request, next: Next) -> Response {
 
 pub(crate) fn routes(engine: Handle) -> Router {
     const CALLS: &str = "the calls are POST /v1/submissions/create, GET .../status/ID and POST .../kill/ID";
-    let ready = async || answer("ReadyzResponse", None, Ok(("ready".into(), json!({}))));
+    let ready = async |Shared(engine): Shared<Handle>| match engine.check() {
+        Ok(()) => answer("ReadyzResponse", None, Ok(("ready".into(), json!({})))),
+        Err(rejection) => error(StatusCode::SERVICE_UNAVAILABLE, rejection),
+    };
     Router::new()
         .route("/v1/submissions/create", post(create))
         .route("/v1/submissions/status/{id}", get(status))

@@ -9,16 +9,25 @@ use allot_config::{MasterSettings, Recovery};
 use allot_proto::v1::DESCRIPTOR;
 use allot_proto::v1::cluster_service_server::ClusterServiceServer;
 use allot_proto::v1::worker_service_server::WorkerServiceServer;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
+use tonic::server::NamedService;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
+use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder as Reflection;
 
+use crate::clock::Clock;
 use crate::cluster_service::Clients;
-use crate::engine::{Engine, Handle};
+use crate::engine::{Engine, Rules};
+use crate::etcd::election::{self, Candidate};
+use crate::etcd::{Etcd, EtcdError};
+use crate::inbox::{self, Handle, Post};
+use crate::rejection::Standby;
 use crate::relay::Relays;
-use crate::store::{Sqlite, StoreError};
+use crate::store::StoreError;
+use crate::store::sqlite::Sqlite;
 use crate::worker_service::Workers;
 
 /// The kernel cuts this down to `net.core.somaxconn`.
@@ -46,22 +55,36 @@ pub enum MasterError {
     Store(#[from] StoreError),
     /// The store in this folder cannot be read or written.
     #[error(
-        "cannot open the store in {}: {}; it is left as it is. Free some space or restore it, \
-         or move it away to begin an empty cluster", .0.display(), .1
+        "cannot open the store in {}: {}; it is left as it is. If the disk is full, free some space. \
+         Otherwise move that folder away, and use --restore with a backup or begin an empty cluster", .0.display(), .1
     )]
     Unreadable(PathBuf, StoreError),
+    /// etcd will not have this master as it is set up.
+    #[error("{0}")]
+    Etcd(String),
+    /// The store in etcd cannot be read.
+    #[error(
+        "cannot open the store in etcd: {0}; it is left as it is. Give all masters a new spark.allot.etcd.prefix, \
+         and use --restore with a backup or begin an empty cluster"
+    )]
+    UnreadableInEtcd(StoreError),
     /// The server failed.
     #[error("the server failed: {0}")]
     Serve(String),
 }
 
-/// A master that has its port and its state, and is ready to run.
+/// How a master comes by its engine.
+enum Mandate {
+    Alone(Box<Engine>),
+    Elected(Candidate),
+}
+
+/// A master that has its port, and is ready to run.
 pub struct Master {
     listener: TcpListener,
     address: SocketAddr,
     rest: Option<(SocketAddr, TcpListener)>,
-    engine: Engine,
-    handle: Handle,
+    mandate: Mandate,
     worker_timeout: Duration,
 }
 
@@ -75,10 +98,22 @@ async fn listen(host: &str, port: u16) -> io::Result<(SocketAddr, TcpListener)> 
     Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
 }
 
+/// Where others are to find a master that was told to listen on this host.
+fn public_address(host: &str, bound: SocketAddr) -> String {
+    match host.parse::<std::net::IpAddr>() {
+        Ok(any) if any.is_unspecified() => {
+            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
+        }
+        Ok(_) => bound.to_string(),
+        Err(_) => format!("{host}:{}", bound.port()),
+    }
+}
+
 impl Master {
-    /// Takes the port and loads the store.
+    /// Takes the port. A master without etcd also loads its store.
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
-        let MasterSettings { host, port, worker_timeout, driver_timeout, rest_port, recovery, policy, .. } = settings;
+        let rules = Rules::from(&settings);
+        let MasterSettings { host, port, worker_timeout, rest_port, recovery, .. } = settings;
         let (address, listener) =
             listen(&host, port).await.map_err(|error| MasterError::Listen(format!("{host}:{port}"), error))?;
         let rest = match rest_port {
@@ -89,15 +124,25 @@ impl Master {
             ),
             None => None,
         };
-        let start = |store| Engine::start(Box::new(store), policy, worker_timeout, driver_timeout);
-        let (engine, handle) = match recovery {
-            Recovery::Directory(folder) => Sqlite::open(&folder).and_then(start).map_err(|error| match error {
-                StoreError::Database(_) | StoreError::Damaged(..) => MasterError::Unreadable(folder, error),
-                error => error.into(),
-            })?,
-            _ => Sqlite::in_memory().and_then(start)?,
+        let start = |store| Engine::start(Box::new(store), rules.clone(), Clock::new().read()).map(Box::new);
+        let mandate = match recovery {
+            Recovery::Directory(folder) => {
+                Mandate::Alone(Sqlite::open(&folder).and_then(start).map_err(|error| match error {
+                    StoreError::Database(_) | StoreError::Damaged(..) => MasterError::Unreadable(folder, error),
+                    error => error.into(),
+                })?)
+            }
+            Recovery::Etcd(etcd) => {
+                let etcd = Etcd::new(&etcd).map_err(|error| MasterError::Etcd(error.to_string()))?;
+                // etcd may simply start later, but these will not mend by themselves.
+                if let Err(error @ (EtcdError::Denied(..) | EtcdError::Tls(_))) = election::leader(&etcd).await {
+                    return Err(MasterError::Etcd(error.to_string()));
+                }
+                Mandate::Elected(Candidate { etcd, address: public_address(&host, address), rules })
+            }
+            _ => Mandate::Alone(Sqlite::in_memory().and_then(start)?),
         };
-        Ok(Self { listener, address, rest, engine, handle, worker_timeout })
+        Ok(Self { listener, address, rest, mandate, worker_timeout })
     }
 
     /// Where it listens.
@@ -107,31 +152,49 @@ impl Master {
 
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
-        let Self { listener, rest, engine, handle, worker_timeout: timeout, .. } = self;
-        let (relays, header) = (Relays::default(), &engine.state.header);
-        let clients = Clients { engine: handle.clone(), relays: relays.clone() };
-        let workers = Workers {
-            engine: handle.clone(),
-            relays,
-            cluster_id: header.cluster_id.clone(),
-            epoch: header.epoch,
-            timeout,
-        };
+        let Self { listener, rest, mandate, worker_timeout: timeout, .. } = self;
+        let (post, posts) = watch::channel(Post::Standby(Standby::Leaderless("this one is starting".into())));
+        let (engine, relays) = (Handle(posts), Relays::default());
+        let address =
+            if let Mandate::Elected(candidate) = &mandate { candidate.address.clone() } else { String::new() };
+        let clients = Clients { engine: engine.clone(), relays: relays.clone(), address };
+        let workers = Workers { engine: engine.clone(), relays, timeout };
         let serve_rest = async {
             let Some((address, listener)) = rest else { return std::future::pending().await };
             tracing::info!("taking Spark's REST submissions on {address}");
-            axum::serve(listener, crate::rest::routes(handle.clone())).await
+            axum::serve(listener, crate::rest::routes(engine)).await
         };
-        let mut engine = tokio::task::spawn_blocking(|| engine.run());
-        let served = tokio::select! {
+        let govern = async {
+            match mandate {
+                Mandate::Alone(engine) => Ok(inbox::lead(&post, *engine, stop.map(|()| Post::Closed)).await?),
+                Mandate::Elected(candidate) => candidate.run(&post, stop).await.map_err(|error| match error {
+                    StoreError::Damaged(..) => MasterError::UnreadableInEtcd(error),
+                    error => error.into(),
+                }),
+            }
+        };
+        tokio::select! {
+            biased;
+            ended = govern => ended,
             served = serve(listener, clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
             served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
-            ended = &mut engine => return Ok(ended.expect("the engine does not panic")?),
-            () = stop => Ok(()),
-        };
-        handle.stop().await;
-        engine.await.expect("the engine does not panic")?;
-        served
+        }
+    }
+}
+
+/// Only the leader is healthy, so that a load balancer finds it.
+async fn report_health(mut engine: Handle, reporter: tonic_health::server::HealthReporter) {
+    let mut reported = None;
+    loop {
+        let status = if engine.check().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
+        if reported.replace(status) != Some(status) {
+            for name in ["", ClusterServiceServer::<Clients>::NAME, WorkerServiceServer::<Workers>::NAME] {
+                reporter.set_service_status(name, status).await;
+            }
+        }
+        if engine.0.changed().await.is_err() {
+            return;
+        }
     }
 }
 
@@ -141,8 +204,7 @@ async fn serve(
     workers: Workers,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<ClusterServiceServer<Clients>>().await;
-    reporter.set_serving::<WorkerServiceServer<Workers>>().await;
+    let reporting = report_health(clients.engine.clone(), reporter);
     let reflection = || {
         (Reflection::configure().register_encoded_file_descriptor_set(DESCRIPTOR))
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
@@ -156,7 +218,7 @@ async fn serve(
             }
             accepted
         });
-    Server::builder()
+    let serving = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         .add_service(health)
@@ -164,7 +226,10 @@ async fn serve(
         .add_service(reflection().build_v1alpha()?)
         .add_service(ClusterServiceServer::new(clients).max_decoding_message_size(allot_proto::MAX_SUBMISSION_BYTES))
         .add_service(WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
-        .serve_with_incoming(connections)
-        .await?;
-    Ok(())
+        .serve_with_incoming(connections);
+    tokio::select! {
+        biased;
+        () = reporting => Ok(()),
+        served = serving => Ok(served?),
+    }
 }

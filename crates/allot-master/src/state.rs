@@ -1,16 +1,19 @@
 //! All that the master remembers: the cluster, and beside it what each application is to run.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
-use allot_core::{AppId, Application, Cluster, Policy, Timestamp, WorkerId};
-use allot_proto::store::v1::ClusterRecord;
+use allot_core::{AppId, Application, Cluster, ExecutorId, Policy, Timestamp, WorkerId};
+use allot_proto::store::v1::{ClusterRecord, Inheritance};
 
 use crate::rejection::Rejection;
 use crate::submission::Submission;
 
-pub(crate) fn now() -> Timestamp {
-    Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
+/// What a registration says about where and when it was made.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Origin {
+    pub(crate) seat: String,
+    pub(crate) attempt: u64,
 }
 
 pub(crate) struct State {
@@ -20,6 +23,14 @@ pub(crate) struct State {
     pub(crate) submissions: BTreeMap<u64, Submission>,
     /// Submissions that are not stored yet.
     pub(crate) unstored: BTreeSet<u64>,
+    /// Of each worker's latest registration.
+    pub(crate) origins: BTreeMap<WorkerId, Origin>,
+    /// By application number, for those that have come through a backup.
+    pub(crate) inherited: BTreeMap<u64, Vec<Inheritance>>,
+    /// Why executors keep their grants although their work is over. Not stored: workers say it again.
+    pub(crate) notes: BTreeMap<ExecutorId, String>,
+    /// Set during an outage. Not stored.
+    pub(crate) outage_ends: Option<Duration>,
     by_key: HashMap<String, u64>,
     /// The latest driven application of each driver that the cluster runs itself.
     by_driver: HashMap<String, u64>,
@@ -33,13 +44,17 @@ impl State {
             cluster,
             submissions: BTreeMap::new(),
             unstored: BTreeSet::new(),
+            origins: BTreeMap::new(),
+            inherited: BTreeMap::new(),
+            notes: BTreeMap::new(),
+            outage_ends: None,
             by_key: HashMap::new(),
             by_driver: HashMap::new(),
         }
     }
 
     /// Returns the application's number.
-    pub(crate) fn submit(&mut self, submission: Submission) -> Result<u64, Rejection> {
+    pub(crate) fn submit(&mut self, now: Timestamp, submission: Submission) -> Result<u64, Rejection> {
         if let Some(earlier) =
             self.by_key.get(&submission.wire.idempotency_key).and_then(|it| self.cluster.application(*it))
         {
@@ -48,7 +63,7 @@ impl State {
                 false => Err(Rejection::KeyReused(earlier.id.to_string())),
             };
         }
-        let (now, number) = (now(), self.header.next_app_number);
+        let number = self.header.next_app_number;
         let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(now.0)).to_string();
         let id = AppId::new(number, &format!("app-{}-{number:04}", time.replace(|c: char| !c.is_ascii_digit(), "")));
         self.cluster.submit(now, id, submission.demand.clone(), submission.terms())?;
@@ -70,12 +85,24 @@ impl State {
     }
 
     pub(crate) fn drop_submission(&mut self, number: u64) {
+        self.inherited.remove(&number);
+        self.notes.retain(|executor, _| executor.app.number() != number);
         if let Some(submission) = self.submissions.remove(&number) {
             self.by_key.remove(&submission.wire.idempotency_key);
             if let Some(driver) = submission.driver().filter(|driver| self.by_driver.get(*driver) == Some(&number)) {
                 self.by_driver.remove(driver);
             }
         }
+    }
+
+    /// The cluster id that the executor was placed under, if that is not the present one.
+    pub(crate) fn inherited_id(&self, id: &ExecutorId) -> Option<&str> {
+        let inherited = self.inherited.get(&id.app.number()).filter(|_| self.cluster.executor(id).is_some())?;
+        inherited.iter().find(|it| id.index < it.executors).map(|it| it.cluster_id.as_str())
+    }
+
+    pub(crate) fn cluster_id_of(&self, id: &ExecutorId) -> &str {
+        self.inherited_id(id).unwrap_or(&self.header.cluster_id)
     }
 
     /// The application whose executors this one drives, if it is a driver.

@@ -6,16 +6,32 @@ mod job;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use allot_core::{AppState, Application, Device, Holding, Presence, Resource, ResourceName, Share, Worker, WorkerId};
+use allot_core::{
+    AppState, Application, Device, ExecutorState, Explanation, Holding, Presence, Resource, ResourceName, Share,
+    Worker, WorkerId,
+};
 use allot_proto::v1;
 
 use crate::state::State;
 
 const EXECUTORS_SHOWN: usize = 2000;
+const NOTES_SHOWN: usize = 4;
 
 /// Devices' worth of share units. Rounded, so that three thirds show as 1.
 fn devices(units: u128) -> f64 {
     (units as f64 / Share::WHOLE.units() as f64 * 1e12).round() / 1e12
+}
+
+/// The cluster's explanation, with what only the master knows.
+fn explain(state: &State, app: &Application) -> Explanation {
+    let mut why = driven::explain(state, app);
+    let is_live = |id| state.cluster.executor(id).is_some_and(|it| !matches!(it.state, ExecutorState::Ended(_)));
+    let notes = state.notes.iter().filter(|(id, _)| id.app == app.id && is_live(id)).take(NOTES_SHOWN);
+    why.details.extend(notes.map(|(id, note)| format!("executor {}: {note}", id.index)));
+    if state.outage_ends.is_some() && !app.state.has_ended() {
+        why.details.push("most workers are silent, so none counts as lost yet (spark.allot.master.outageGrace)".into());
+    }
+    why
 }
 
 pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
@@ -59,7 +75,7 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
             .map(Into::into)
             .collect(),
         exit: app.exit.clone().map(Into::into),
-        reason: Some(driven::explain(state, app).into()),
+        reason: Some(explain(state, app).into()),
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),
         ended_unix_ms: app.ended_at.map(|time| time.0),
@@ -148,6 +164,8 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
     v1::GetStatusResponse {
         cluster_id: state.header.cluster_id.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
+        leader: String::new(),
+        outage: state.outage_ends.is_some(),
         alive_workers: count(Presence::Connected) + count(Presence::Disconnected),
         lost_workers: count(Presence::Lost),
         disconnected_workers: count(Presence::Disconnected),

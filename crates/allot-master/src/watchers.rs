@@ -95,8 +95,10 @@ impl Watchers {
             }
         }
         if !self.everything.is_empty() {
-            let workers = (outcome.workers.iter())
-                .filter_map(|id| Some(Change::Worker(views::worker(id, state.cluster.worker(id)?))));
+            let workers = outcome.workers.iter().map(|id| match state.cluster.worker(id) {
+                Some(worker) => Change::Worker(views::worker(id, worker)),
+                None => Change::ForgottenWorkerId(id.to_string()),
+            });
             let changes = batch(workers.chain(outcome.applications.iter().map(view)));
             if !changes.is_empty() {
                 send(&mut self.everything, &changes);

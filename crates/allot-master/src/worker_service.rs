@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use allot_core::{Event, Observation, Phase, Registration, WorkerId};
 use allot_proto::Invalid;
 use allot_proto::v1::worker_service_server::WorkerService;
 use allot_proto::v1::{self, LinkRequest, LinkResponse, link_request, link_response, relay_request};
@@ -11,20 +10,19 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::engine::{Engine, Handle};
-use crate::links::{self, HEARTBEATS_PER_TIMEOUT, LinkId, Origin};
+use crate::inbox::Handle;
+use crate::links::{self, HEARTBEATS_PER_TIMEOUT, LinkId};
 use crate::rejection::Rejection;
 use crate::relay::{DialBack, Relays};
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_HOST_BYTES: usize = 253;
+/// From this many missed heartbeats on, a worker counts towards an outage.
+const QUIET_AFTER: u32 = 2;
 
 #[derive(Clone)]
 pub(crate) struct Workers {
     pub(crate) engine: Handle,
     pub(crate) relays: Relays,
-    pub(crate) cluster_id: String,
-    pub(crate) epoch: u64,
     pub(crate) timeout: Duration,
 }
 
@@ -35,52 +33,16 @@ pub(crate) async fn first<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
     Ok(message.ok_or(Rejection::NoGreeting)?)
 }
 
-fn task_report(worker: WorkerId, tasks: v1::ReportedTasks) -> Result<Event, Invalid> {
-    let executor = tasks.name.as_ref().ok_or(Invalid::missing("name"))?.try_into()?;
-    Ok(Event::Reported(worker, executor, tasks.report.unwrap_or_default().try_into()?))
-}
-
 impl Workers {
-    fn observation(&self, observed: v1::ObservedExecutor) -> Result<Observation, Invalid> {
-        let name = observed.name.ok_or(Invalid::missing("name"))?;
-        Ok(Observation {
-            executor: (&name).try_into()?,
-            foreign: name.cluster_id != self.cluster_id,
-            grant: observed.grant.unwrap_or_default().try_into()?,
-            phase: observed.exit.map_or(Phase::Running, |exit| Phase::Ended(exit.into())),
-            results_bytes: observed.results_bytes,
-        })
-    }
-
-    fn registration(&self, register: v1::Register) -> Result<Registration, Rejection> {
-        if register.host.len() > MAX_HOST_BYTES || register.host.contains(char::is_control) {
-            return Err(Rejection::Invalid("`host` is not a host name".into()));
-        }
-        if register.cluster_id == self.cluster_id && register.epoch > self.epoch {
-            return Err(Rejection::StaleStore { ours: self.epoch, seen: register.epoch });
-        }
-        Ok(Registration {
-            worker: register.worker_id.parse()?,
-            host: register.host,
-            inventory: register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?,
-            executors: register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?,
-        })
-    }
-
     /// One link, from registration until either side ends it. `accepted` hears whether the registration was stored.
     async fn serve(
         self,
-        (origin, registration): (Origin, Registration),
+        register: v1::Register,
         (up, down): (Streaming<LinkRequest>, Downlink),
         accepted: oneshot::Sender<Result<(), Rejection>>,
     ) {
         let (outbox, mut batches) = mpsc::channel(links::QUEUE);
-        let register = move |engine: &mut Engine| {
-            let link = engine.links.open(&registration.worker, origin, outbox)?;
-            engine.apply(Event::Registered(registration));
-            Ok(link)
-        };
-        let link = match self.engine.call(register, |_, link| Ok(link)).await {
+        let link = match self.engine.call(|engine| engine.register(register, outbox), |_, link| Ok(link)).await {
             Ok(link) => link,
             Err(rejection) => return drop(accepted.send(Err(rejection))),
         };
@@ -98,57 +60,42 @@ impl Workers {
             silent_for = self.listen(&link, up, &down) => silent_for,
             _ = forward => Duration::ZERO,
         };
-        let close = move |engine: &mut Engine| {
-            if engine.links.is_current(&link) {
-                engine.disconnect(&link.worker, silent_for);
-            }
-        };
-        self.engine.tell(close).await;
+        self.engine.tell(move |engine| engine.hang_up(&link, silent_for)).await;
     }
 
     /// Returns for how long the worker had been silent when the link ended. Silence is counted in missed intervals,
     /// not by the clock, so that a master which was itself paused does not blame its workers.
     async fn listen(&self, link: &LinkId, mut up: Streaming<LinkRequest>, down: &Downlink) -> Duration {
         let (interval, mut missed) = (self.timeout / HEARTBEATS_PER_TIMEOUT, 0);
+        let set_quiet = |is_quiet| {
+            let link = link.clone();
+            self.engine.tell(move |engine| engine.links.set_quiet(&link, is_quiet))
+        };
         while missed < HEARTBEATS_PER_TIMEOUT {
             let message = match timeout(interval, up.message()).await {
                 Ok(Ok(Some(request))) => request.message,
                 Ok(_) => break,
                 Err(_) => {
                     missed += 1;
+                    if missed == QUIET_AFTER {
+                        set_quiet(true).await;
+                    }
                     continue;
                 }
             };
-            missed = 0;
-            let worker = link.worker.clone();
-            let event = match message {
-                Some(link_request::Message::Observed(it)) => self.observation(it).map(|it| Event::Observed(worker, it)),
-                Some(link_request::Message::Tasks(tasks)) => task_report(worker, tasks),
-                Some(link_request::Message::Heartbeat(beat)) => {
+            if std::mem::take(&mut missed) >= QUIET_AFTER {
+                set_quiet(false).await;
+            }
+            match (message, link.clone()) {
+                (Some(link_request::Message::Heartbeat(beat)), _) => {
                     let _ = down.try_send(Ok(LinkResponse { message: Some(link_response::Message::Heartbeat(beat)) }));
-                    continue;
                 }
+                (Some(message), link) => self.engine.tell(move |engine| engine.hear(&link, message)).await,
                 // A kind of message from a later release.
-                Some(link_request::Message::Register(_)) | None => continue,
-            };
-            match event {
-                Ok(event) => self.report(link.clone(), event).await,
-                Err(error) => {
-                    let _ = down.try_send(Err(Rejection::from(error).into()));
-                    break;
-                }
+                (None, _) => {}
             }
         }
         interval * missed
-    }
-
-    async fn report(&self, link: LinkId, event: Event) {
-        let apply = move |engine: &mut Engine| {
-            if engine.links.is_current(&link) {
-                engine.apply(event);
-            }
-        };
-        self.engine.tell(apply).await;
     }
 }
 
@@ -162,12 +109,11 @@ impl WorkerService for Workers {
         let Some(link_request::Message::Register(register)) = first(&mut up).await?.message else {
             return Err(Rejection::from(Invalid::missing("register")).into());
         };
-        let registration =
-            (Origin { seat: register.seat.clone(), attempt: register.attempt }, self.registration(register)?);
+
         let ((down, responses), (accepted, verdict)) = (mpsc::channel(4), oneshot::channel());
         // A task of its own, because this call can be cancelled at any point and the engine must still hear the link
         // close. It ends with either stream, or when the engine drops the link.
-        tokio::spawn(self.clone().serve(registration, (up, down), accepted));
+        tokio::spawn(self.clone().serve(register, (up, down), accepted));
         verdict.await.unwrap_or(Err(Rejection::Interrupted))?;
         Ok(Response::new(ReceiverStream::new(responses)))
     }

@@ -18,6 +18,9 @@ pub use template::{fill, has_placeholder};
 /// The most that a submission may take, lines included.
 pub const MAX_SUBMISSION_BYTES: usize = 128 << 20;
 
+/// In a standby's refusal: the address of the leader, or nothing.
+pub const LEADER_METADATA: &str = "allot-leader";
+
 /// Package `allot.v1`: the gRPC interface.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
 pub mod v1 {

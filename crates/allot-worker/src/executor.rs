@@ -6,7 +6,7 @@
 
 mod backlog;
 mod control;
-mod crew;
+pub(crate) mod crew;
 mod environment;
 mod input;
 mod lane;
@@ -15,6 +15,7 @@ mod output;
 mod pipes;
 mod single;
 mod task;
+mod tasks;
 mod tree;
 
 use std::ffi::OsStr;
@@ -37,9 +38,10 @@ use self::control::Control;
 pub use self::environment::is_reserved_variable;
 
 use self::tree::Tree;
+use crate::cgroup::Cgroup;
 use crate::journal::Journal;
 use crate::processes::Process;
-use crate::{device_locks, folder, machine};
+use crate::{brand, device_locks, folder, machine};
 
 /// The `argv[0]` that makes one of our programs an executor.
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
@@ -85,7 +87,13 @@ fn run() -> io::Result<()> {
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
     let spec = folder::read_spec(Path::new("."))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async { serve(spec, UnixListener::from_std(listener)?).await })
+    brand::apply(&folder::key(&spec.name.clone().unwrap_or_default()));
+    // The brand and the other signs do where this fails.
+    let cgroup = Cgroup::at(&spec.cgroup).filter(|cgroup| cgroup.join().is_ok());
+    let spec = Spec { cgroup: if cgroup.is_some() { spec.cgroup } else { Vec::new() }, ..spec };
+    let served = runtime.block_on(async { serve(spec, UnixListener::from_std(listener)?).await });
+    cgroup.inspect(Cgroup::leave);
+    served
 }
 
 fn join_device_locks(spec: &Spec) -> Result<Vec<OwnedFd>, String> {
@@ -104,9 +112,9 @@ struct Base {
 
 impl Base {
     /// From here on nothing may end this process early.
-    fn begin(&mut self) -> io::Result<()> {
+    fn begin(&mut self, spec: &Spec) -> io::Result<()> {
         let executor = Process::find(std::process::id() as i32).map(Into::into);
-        self.journal.append(Event::Began(Began { boot_id: machine::boot_id(), executor }))
+        self.journal.append(Event::Began(Began { boot_id: machine::boot_id(), executor, cgroup: spec.cgroup.clone() }))
     }
 
     /// No process is left.
@@ -129,6 +137,6 @@ async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
     };
     match &spec.command {
         Some(command) => single::serve(&spec, command, base, control).await,
-        None => crew::serve(&spec, base, control).await,
+        None => tasks::serve(&spec, base, control).await,
     }
 }

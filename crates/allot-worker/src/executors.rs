@@ -1,28 +1,27 @@
-//! The worker's executors, and how they are brought in line with the desired state.
-//!
-//! An executor stays in the table from its launch until the master has its end on record, across restarts of either.
+//! The roster on a real machine: an executor is a process with a folder, and a supervisor follows it.
 
-mod reports;
-
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use allot_core::{Exit, Grant, Inventory, Ledger, WorkerId};
-use allot_proto::executor::v1::{SparkSite, Spec};
+use allot_core::{Exit, Grant, Inventory, TaskReport, WorkerId};
+use allot_proto::executor::v1::{SparkSite, Spec, call};
 use allot_proto::v1::link_request::Message as Up;
-use allot_proto::v1::{Command, Desired, ExecutorName, Goal, ObservedExecutor, Order};
+use allot_proto::v1::{self, Command, Desired, ExecutorName, ObservedExecutor};
+use futures_util::FutureExt;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use crate::device_locks::DeviceLocks;
-use crate::folder::{self, Folder};
+use crate::folder::{self, Folder, RESULTS};
+use crate::janitor::Janitor;
 use crate::recovery::{self, Survivor};
-
-use crate::supervisor::{self, Supervisor};
+use crate::roster::{Host, Roster};
+use crate::supervisor::{self, News, Supervisor};
+use crate::{records, results};
 
 /// Supervisors wait while this is full, and their executors go on.
 const NEWS: usize = 64;
@@ -36,6 +35,10 @@ pub(crate) struct Site {
     pub(crate) stop_with_worker: bool,
     pub(crate) open_files_limit: Option<u64>,
     pub(crate) spark: SparkSite,
+    /// The cgroup below which each gets its own.
+    pub(crate) cgroup: Option<PathBuf>,
+    pub(crate) max_log_bytes: u64,
+    pub(crate) janitor: Option<Janitor>,
 }
 
 /// What an executor runs.
@@ -52,235 +55,177 @@ impl Kind {
     }
 }
 
-enum Life {
-    Running {
-        grant: Grant,
-        kind: Kind,
-        stop: watch::Sender<bool>,
-        output: watch::Receiver<()>,
-        /// Bounded by the master, which grants only so much ahead.
-        orders: mpsc::UnboundedSender<Order>,
-    },
-    Ended(Exit),
+/// The worker's end of one supervisor.
+struct Followed {
+    kind: Kind,
+    stop: watch::Sender<bool>,
+    output: watch::Receiver<()>,
+    /// Bounded by the master, which grants only so much ahead.
+    calls: mpsc::UnboundedSender<call::Kind>,
 }
 
-struct Entry {
-    name: ExecutorName,
-    life: Life,
-    /// How much of its results the master has or has been sent, once it has said so on this link.
-    sent_bytes: Option<u64>,
+struct Processes {
+    site: Site,
+    running: BTreeMap<String, Followed>,
+    supervisors: JoinSet<(String, Exit)>,
+    news: (mpsc::Sender<News>, mpsc::Receiver<News>),
 }
 
-impl Entry {
-    fn ended(name: ExecutorName, exit: Exit) -> Self {
-        Self { name, life: Life::Ended(exit), sent_bytes: None }
+impl Processes {
+    fn folder(&self, key: &str) -> Folder {
+        Folder::new(&self.site.work_dir, key.into())
     }
 
-    fn observed(&self) -> ObservedExecutor {
-        let (grant, exit) = match &self.life {
-            Life::Running { grant, .. } => (Some(grant.into()), None),
-            Life::Ended(exit) => (None, Some(exit.clone().into())),
+    fn follow(&mut self, key: String, kind: Kind, child: Option<Child>) {
+        let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
+        let supervisor = Supervisor {
+            folder: self.folder(&key),
+            child,
+            grace: self.site.kill_grace,
+            stop: stop_seen,
+            output: output_sent,
+            news: self.news.0.clone(),
+            runs_tasks: kind == Kind::Tasks,
         };
-        ObservedExecutor { name: Some(self.name.clone()), grant, exit, results_bytes: 0 }
+        let (calls, calls_seen) = mpsc::unbounded_channel();
+        self.running.insert(key.clone(), Followed { kind, stop, output, calls });
+        self.supervisors.spawn(async move { (key, supervisor.run(calls_seen).await) });
+    }
+}
+
+impl Host for Processes {
+    fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()> {
+        self.folder(key).create(runs_tasks)
+    }
+
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()> {
+        let (site, key, kind) = (&self.site, folder::key(name), Kind::of(command.as_ref()));
+        let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
+        let spec = Spec {
+            open_files_limit: site.open_files_limit,
+            spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| site.spark.clone()),
+            name: Some(name.clone()),
+            grant: Some(grant.into()),
+            command,
+            kill_grace_ms: site.kill_grace.as_millis() as u64,
+            lock_paths: grant.devices().flat_map(|(name, at, _)| site.locks.paths(name, at)).map(bytes).collect(),
+            worker_id: site.worker.to_string(),
+            stop_with_worker: site.stop_with_worker,
+            cgroup: site.cgroup.as_ref().map(|own| bytes(&own.join(format!("allot-{key}")))).unwrap_or_default(),
+            max_log_bytes: site.max_log_bytes,
+        };
+        let child = supervisor::launch(&self.folder(&key), &spec)?;
+        tracing::info!("started executor {}/{}", name.app_id, name.index);
+        self.follow(key, kind, Some(child));
+        Ok(())
+    }
+
+    fn tell(&mut self, key: &str, call: call::Kind) {
+        match (self.running.get(key), call) {
+            (Some(followed), call::Kind::Stop(_)) => _ = followed.stop.send_replace(true),
+            (Some(followed), call) if followed.kind == Kind::Tasks => drop(followed.calls.send(call)),
+            _ => {}
+        }
+    }
+
+    fn results_bytes(&self, key: &str) -> u64 {
+        self.folder(key).results_bytes()
+    }
+
+    fn results(&self, key: &str, offset: u64) -> io::Result<Option<TaskReport>> {
+        let (entries, end) = records::read::<v1::TaskReport>(&self.folder(key).open_output(RESULTS)?, offset)?;
+        results::sum(entries, offset..end)
+    }
+
+    fn retire(&mut self, key: &str) {
+        match self.folder(key).retire() {
+            Ok(()) => self.site.janitor.iter().for_each(|janitor| janitor.add(key)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => tracing::warn!("cannot put away the folder of {key}: {error}"),
+        }
     }
 }
 
 pub(crate) struct Executors {
-    site: Site,
-    /// The worker's own count of what is held, against which each grant from the master is checked.
-    ledger: Ledger,
-    table: BTreeMap<String, Entry>,
-    supervisors: JoinSet<(String, Exit)>,
-    /// The executors that may have new results.
-    news: (mpsc::Sender<String>, mpsc::Receiver<String>),
+    roster: Roster,
+    processes: Processes,
 }
 
 impl Executors {
     /// Takes over the executors that earlier workers left in the work directory.
     pub(crate) fn recover(site: Site, mut inventory: Inventory, survivors: Vec<Survivor>) -> Self {
         recovery::withhold_renamed(&mut inventory, &survivors, &site.locks);
-        let mut this = Self {
-            site,
-            ledger: Ledger::new(inventory),
-            table: BTreeMap::new(),
-            supervisors: JoinSet::new(),
-            news: mpsc::channel(NEWS),
-        };
+        let mut roster = Roster::new(site.worker.clone(), inventory);
+        let mut processes =
+            Processes { site, running: BTreeMap::new(), supervisors: JoinSet::new(), news: mpsc::channel(NEWS) };
         for Survivor { name, grant, kind, result, .. } in survivors {
             match result {
-                Some(exit) => drop(this.table.insert(folder::key(&name), Entry::ended(name, exit))),
-                None => this.follow(name, grant, kind, None),
+                Some(exit) => roster.add_ended(name, exit),
+                None => {
+                    processes.follow(folder::key(&name), kind, None);
+                    roster.add_running(name, grant);
+                }
             }
         }
-        this
-    }
-
-    fn folder(&self, key: String) -> Folder {
-        Folder::new(&self.site.work_dir, key)
+        Self { roster, processes }
     }
 
     /// Where the Spark drivers that start here are to find the master.
     pub(crate) fn set_master_url(&mut self, url: String) {
-        self.site.spark.master_url = url;
+        self.processes.site.spark.master_url = url;
     }
 
     pub(crate) fn inventory(&self) -> &Inventory {
-        self.ledger.inventory()
+        self.roster.inventory()
     }
 
     /// An executor's folder, and news of its output if there may be more.
     pub(crate) fn output(&self, name: &ExecutorName) -> (Folder, Option<watch::Receiver<()>>) {
         let key = folder::key(name);
-        let news = match self.table.get(&key) {
-            Some(Entry { life: Life::Running { output, .. }, .. }) => Some(output.clone()),
-            _ => None,
-        };
-        (self.folder(key), news)
+        (self.processes.folder(&key), self.processes.running.get(&key).map(|followed| followed.output.clone()))
     }
 
     /// The folders of the running executors that take input from a client.
     pub(crate) fn taking_input(&self) -> impl Iterator<Item = Folder> {
-        let taking = self
-            .table
-            .iter()
-            .filter(|(_, entry)| matches!(entry.life, Life::Running { kind: Kind::CommandWithInput, .. }));
-        taking.map(|(key, _)| self.folder(key.clone()))
+        let taking = self.processes.running.iter().filter(|(_, followed)| followed.kind == Kind::CommandWithInput);
+        taking.map(|(key, _)| self.processes.folder(key))
     }
 
     /// Acts on desired state, and returns what there is to report.
     pub(crate) fn reconcile(&mut self, desired: Desired) -> Vec<Up> {
-        let (mut listed, mut reports) = (BTreeSet::new(), Vec::new());
-        for wanted in desired.executors {
-            let goal = wanted.goal();
-            let name =
-                ExecutorName { cluster_id: desired.cluster_id.clone(), app_id: wanted.app_id, index: wanted.index };
-            let key = folder::key(&name);
-            match (goal, self.table.get(&key), wanted.grant) {
-                (Goal::Run, None, Some(grant)) => {
-                    if let Err(reason) = self.start(&name, grant, wanted.command) {
-                        let exit = Exit::Failed(format!("worker {} could not start it: {reason}", self.site.worker));
-                        self.table.insert(key.clone(), Entry::ended(name, exit));
-                    }
-                    reports.push(Up::Observed(self.table[&key].observed()));
-                }
-                (Goal::Stop, None, _) => {
-                    let entry = Entry::ended(name, Exit::Cancelled);
-                    reports.push(Up::Observed(entry.observed()));
-                    self.table.insert(key.clone(), entry);
-                }
-                (Goal::Stop, Some(Entry { life: Life::Running { stop, .. }, .. }), _) => _ = stop.send_replace(true),
-                (Goal::Run, Some(Entry { life: Life::Running { orders, .. }, .. }), _) => {
-                    wanted.order.into_iter().for_each(|order| drop(orders.send(order)))
-                }
-                (Goal::Forget, Some(_), _) => self.forget(&key),
-                _ => {}
-            }
-            if let Some(entry) =
-                self.table.get_mut(&key).filter(|it| it.sent_bytes.is_none() && wanted.results_offset.is_some())
-            {
-                entry.sent_bytes = wanted.results_offset;
-                reports.append(&mut self.catch_up(&key));
-            }
-            listed.insert(key);
-        }
-        if desired.complete {
-            let ours = self.table.iter().filter(|(_, entry)| entry.name.cluster_id == desired.cluster_id);
-            let unlisted: Vec<_> = ours.map(|(key, _)| key.clone()).filter(|key| !listed.contains(key)).collect();
-            unlisted.iter().for_each(|key| self.forget(key));
-        }
-        reports
+        self.roster.reconcile(&mut self.processes, desired)
     }
 
-    fn start(&mut self, name: &ExecutorName, wire: allot_proto::v1::Grant, command: Option<Command>) -> io::Result<()> {
-        let folder = self.folder(folder::key(name));
-        let kind = Kind::of(command.as_ref());
-        folder.create(kind == Kind::Tasks)?;
-        let grant = Grant::try_from(wire.clone()).map_err(io::Error::other)?;
-        for (resource, address, share) in grant.devices() {
-            if !self.inventory().offers(resource, address) || self.ledger.free_share(resource, address) < Some(share) {
-                return Err(io::Error::other(format!("{resource} {address} is in use, or is no longer offered")));
+    /// The whole observed state, with which a link begins.
+    pub(crate) fn begin_link(&mut self) -> Vec<ObservedExecutor> {
+        // What has ended meanwhile goes in too, so that the master never takes it for running.
+        while self.next_news().now_or_never().is_some() {}
+        self.roster.begin_link(&self.processes)
+    }
+
+    /// Waits for new results or for an executor's end, and returns what there is to report. Safe to cancel.
+    pub(crate) async fn next_news(&mut self) -> Vec<Up> {
+        tokio::select! {
+            Some(joined) = self.processes.supervisors.join_next() => {
+                let (key, exit) = joined.expect("supervisors are not cancelled and do not panic");
+                self.processes.running.remove(&key);
+                self.roster.end(&self.processes, &key, exit)
             }
-        }
-
-        let spec = Spec {
-            open_files_limit: self.site.open_files_limit,
-            spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| self.site.spark.clone()),
-            name: Some(name.clone()),
-            grant: Some(wire),
-            command,
-            kill_grace_ms: self.site.kill_grace.as_millis() as u64,
-            lock_paths: grant
-                .devices()
-                .flat_map(|(name, address, _)| self.site.locks.paths(name, address))
-                .map(|path| path.as_os_str().as_bytes().into())
-                .collect(),
-            worker_id: self.site.worker.to_string(),
-            stop_with_worker: self.site.stop_with_worker,
-        };
-        let child = supervisor::launch(&folder, &spec)?;
-        tracing::info!("started executor {}/{}", name.app_id, name.index);
-        self.follow(name.clone(), grant, kind, Some(child));
-        Ok(())
-    }
-
-    fn follow(&mut self, name: ExecutorName, grant: Grant, kind: Kind, child: Option<Child>) {
-        let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
-        let (key, grace) = (folder::key(&name), self.site.kill_grace);
-        let supervisor = Supervisor {
-            folder: self.folder(key.clone()),
-            child,
-            grace,
-            stop: stop_seen,
-            output: output_sent,
-            news: self.news.0.clone(),
-            runs_tasks: kind == Kind::Tasks,
-        };
-        let (orders, orders_seen) = mpsc::unbounded_channel();
-        self.ledger.hold(&grant);
-        self.table.insert(
-            key.clone(),
-            Entry { name, life: Life::Running { grant, kind, stop, output, orders }, sent_bytes: None },
-        );
-        self.supervisors.spawn(async move { (key, supervisor.run(orders_seen).await) });
-    }
-
-    fn forget(&mut self, key: &str) {
-        if let Some(Entry { life: Life::Running { stop, .. }, .. }) = self.table.get(key) {
-            // Its end will be reported and acknowledged like any other.
-            stop.send_replace(true);
-        } else if self.table.remove(key).is_some()
-            && let Err(error) = self.folder(key.into()).retire()
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            tracing::warn!("cannot put away the folder of {key}: {error}");
+            Some(news) = self.processes.news.1.recv() => match news {
+                News::Results(key) => self.roster.catch_up(&self.processes, &key),
+                News::Note(key, note) => self.roster.annotate(&key, note).into_iter().collect(),
+            },
         }
     }
 
     /// Ends the executors if they are not to outlive this worker. Returns how many are left running.
     pub(crate) async fn leave(mut self) -> usize {
-        if self.site.stop_with_worker {
-            for entry in self.table.values() {
-                if let Life::Running { stop, .. } = &entry.life {
-                    stop.send_replace(true);
-                }
-            }
-            while !self.supervisors.is_empty() {
+        if self.processes.site.stop_with_worker {
+            self.processes.running.values().for_each(|followed| _ = followed.stop.send_replace(true));
+            while !self.processes.running.is_empty() {
                 self.next_news().await;
             }
         }
-        self.supervisors.len()
-    }
-
-    fn end(&mut self, key: &str, exit: Exit) {
-        let entry = self.table.get_mut(key).expect("a running executor stays in the table");
-        tracing::info!(
-            "executor {}/{}: {}",
-            entry.name.app_id,
-            entry.name.index,
-            exit.to_string().replace(char::is_control, "?")
-        );
-        if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
-            self.ledger.release(&grant);
-        }
+        self.processes.running.len()
     }
 }

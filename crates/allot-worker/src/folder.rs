@@ -10,6 +10,8 @@ use allot_proto::v1::ExecutorName;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
 
+use crate::cgroup::Cgroup;
+use crate::journal::History;
 use crate::work_dir::{ENDED, LIVE};
 
 /// What to run; written once, before the executor starts.
@@ -48,7 +50,7 @@ pub(crate) fn file_name(parts: &[&str]) -> String {
 }
 
 /// Unique across clusters. It names the executor's folder and marks its processes.
-pub(crate) fn key(name: &ExecutorName) -> String {
+pub fn key(name: &ExecutorName) -> String {
     file_name(&[&name.cluster_id, &name.app_id, &name.index.to_string()])
 }
 
@@ -84,7 +86,10 @@ impl Folder {
 
     /// Tried in the order in which the folder moves, so a move in between does no harm.
     pub(crate) fn open_output(&self, name: &str) -> io::Result<File> {
-        File::open(self.live.join(name)).or_else(|_| File::open(self.ended.join(name)))
+        File::open(self.live.join(name)).or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound => File::open(self.ended.join(name)),
+            _ => Err(error),
+        })
     }
 
     pub(crate) fn results_bytes(&self) -> u64 {
@@ -99,10 +104,18 @@ impl Folder {
 
     /// Drops the executor's record and keeps its output.
     pub(crate) fn retire(&self) -> io::Result<()> {
+        // The executor process sees to this too, unless it was killed at the very end.
+        History::read(&self.live).ok().and_then(|history| history.cgroup).inspect(Cgroup::remove);
         for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, COMPLAINTS] {
             let _ = fs::remove_file(self.live.join(name));
         }
-        fs::rename(&self.live, &self.ended)?;
+        // A master that was restored from a backup may have asked for this executor a second time.
+        fs::rename(&self.live, &self.ended).or_else(|error| match error.kind() {
+            io::ErrorKind::DirectoryNotEmpty => {
+                fs::remove_dir_all(&self.ended).and_then(|()| fs::rename(&self.live, &self.ended))
+            }
+            _ => Err(error),
+        })?;
         // The executor process sees to this itself, unless it was killed.
         if allot_spark::has_leftovers(&self.ended) {
             let Self { ended, key, .. } = self.clone();

@@ -7,12 +7,12 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use allot_core::Exit;
-use allot_proto::executor::v1::JournalEntry;
 use allot_proto::executor::v1::journal_entry::Event;
+use allot_proto::executor::v1::{Began, JournalEntry};
 use prost::Message;
 
+use crate::cgroup::Cgroup;
 use crate::folder::JOURNAL;
-use crate::machine::boot_id;
 use crate::processes::Process;
 
 pub(crate) struct Journal(File);
@@ -34,26 +34,41 @@ impl Journal {
 
 /// A journal, summed up.
 #[derive(Debug, Default)]
-pub(crate) struct History {
+pub struct History {
     /// Without this, nothing was started.
-    pub(crate) boot: Option<String>,
+    pub boot: Option<String>,
     pub(crate) executor: Option<Process>,
     pub(crate) task: Option<Process>,
-    pub(crate) exit: Option<Exit>,
+    pub(crate) cgroup: Option<Cgroup>,
+    /// How its work ended.
+    pub exit: Option<Exit>,
     /// What it holds, if that is less than it began with.
-    pub(crate) kept: Option<allot_proto::v1::Grant>,
+    pub kept: Option<allot_proto::v1::Grant>,
     emptied: bool,
 }
 
 impl History {
     /// How the executor ended, if the journal alone proves that no process of it is left.
-    pub(crate) fn result(&self) -> Option<Exit> {
-        if self.boot.as_ref().is_some_and(|boot| *boot != boot_id()) {
+    pub fn result(&self, boot_id: &str) -> Option<Exit> {
+        if self.boot.as_ref().is_some_and(|boot| boot != boot_id) {
             // A shutdown sends TERM to everything, so dying of a signal then says nothing about the command.
             let exit = self.exit.clone().filter(|exit| !matches!(exit, Exit::Signal(_)));
             return exit.or(Some(Exit::Lost("its machine was restarted".into())));
         }
         self.exit.clone().filter(|_| self.emptied)
+    }
+
+    /// Takes in the next entry.
+    pub fn add(&mut self, event: Event) {
+        match event {
+            Event::Began(Began { boot_id, executor, cgroup }) => {
+                (self.boot, self.executor, self.cgroup) = (Some(boot_id), executor.map(Into::into), Cgroup::at(&cgroup))
+            }
+            Event::TaskStarted(task) => self.task = Some(task.into()),
+            Event::TaskEnded(exit) => self.exit = Some(exit.into()),
+            Event::Kept(grant) => self.kept = Some(grant),
+            Event::Emptied(_) => self.emptied = true,
+        }
     }
 
     /// Reads up to the first entry that is not whole.
@@ -64,16 +79,7 @@ impl History {
         };
         let (mut history, mut rest) = (Self::default(), bytes.as_slice());
         while let Ok(entry) = JournalEntry::decode_length_delimited(&mut rest) {
-            match entry.event {
-                Some(Event::Began(began)) => {
-                    (history.boot, history.executor) = (Some(began.boot_id), began.executor.map(Into::into))
-                }
-                Some(Event::TaskStarted(task)) => history.task = Some(task.into()),
-                Some(Event::TaskEnded(exit)) => history.exit = Some(exit.into()),
-                Some(Event::Kept(grant)) => history.kept = Some(grant),
-                Some(Event::Emptied(_)) => history.emptied = true,
-                None => {}
-            }
+            entry.event.into_iter().for_each(|event| history.add(event));
         }
         Ok(history)
     }
@@ -81,21 +87,20 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use allot_proto::executor::v1::Began;
-
     use super::*;
+    use crate::machine::boot_id;
 
     fn result(boot_id: String, exit: Option<Exit>, emptied: bool) -> Option<Exit> {
         let folder = tempfile::tempdir().unwrap();
         let mut journal = Journal::open(folder.path()).unwrap();
         let events = [
-            Some(Event::Began(Began { boot_id, executor: None })),
+            Some(Event::Began(Began { boot_id, ..Began::default() })),
             exit.map(|it| Event::TaskEnded(it.into())),
             emptied.then_some(Event::Emptied(true)),
         ];
         events.into_iter().flatten().for_each(|event| journal.append(event).unwrap());
         journal.0.write_all(b"\x7fa torn entry").unwrap();
-        History::read(folder.path()).unwrap().result()
+        History::read(folder.path()).unwrap().result(&crate::machine::boot_id())
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! Ends what is left of an executor whose own process was killed, so that its devices can be given out again.
 //!
-//! Its processes have a new parent by now, so they are known by what they carry: the task's recorded identity, the
-//! inherited lock, the marker in their environment, the executor's session, or descent from one that has any of these.
+//! Its processes have a new parent by now. Where it had a cgroup, that says which they are. They are also known by what
+//! they carry: the task's recorded identity, the brand, the inherited lock, the marker in their environment, the
+//! executor's session, or descent from one that has any of these. Without a cgroup, one that has shed all that is at
+//! least a *suspect*: it is not signalled, since it may be a stranger, but it is waited for.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -9,12 +11,19 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
+use tokio::sync::mpsc;
 
-use crate::executor::MARKER;
+use crate::brand::{self, Brand};
+use crate::cgroup::Cgroup;
+use crate::executor::{MARKER, PROGRAM_NAME};
 use crate::folder::{ALIVE, Folder};
 use crate::journal::History;
 use crate::processes::{Process, trees};
+use crate::supervisor::News;
 
+/// How long after KILL a process is said not to die.
+const STUBBORN_AFTER: Duration = Duration::from_secs(3);
+const PIDS_SHOWN: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
@@ -39,44 +48,109 @@ pub(crate) fn is_locked(folder: &Folder) -> bool {
     }
 }
 
-/// Returns only when no process is left. One that will not die keeps its devices out of use.
-///
-/// A session's number can be given out again once the session is empty. So it is trusted only if the executor
-/// `just_died`, or while a process that is ours by another sign is still in it.
-pub(crate) async fn sweep(folder: &Folder, history: &History, just_died: bool, grace: Duration) {
-    let (deadline, mut pause, mut warned) = (Instant::now() + grace, FIRST_PAUSE, false);
-    let (mut known, mut asked) = (BTreeSet::from_iter(history.task), BTreeSet::new());
-    let (leader, mut trusts_session) = (history.executor, just_died);
-    loop {
-        let (marker, lock) = (format!("{MARKER}={}", folder.key), folder.live.join(ALIVE));
-        let search = move || {
-            let in_session = |process: Process| leader.is_some_and(|leader| process.is_in_session_of(leader));
-            let marked = trees(|it| known.contains(&it) || has_marker(it, &marker) || holds_lock(it, &lock));
-            match trusts_session || marked.iter().any(|process| in_session(*process)) {
-                true => trees(|process| marked.contains(&process) || in_session(process)),
-                false => marked,
-            }
+/// Those that this account has started since the executor, with a defaced brand and below no living executor.
+fn suspects(executor: Process) -> BTreeSet<Process> {
+    let account = rustix::process::getuid();
+    let may_descend = |it: Process| {
+        it.start_ticks >= executor.start_ticks
+            && brand::of(it) == Brand::Defaced
+            && (account.is_root() || it.status("Uid").is_some_and(|uid| uid == account.as_raw().to_string()))
+    };
+    let found = trees(may_descend);
+    let accounted_for = trees(|it| !found.is_empty() && it.status("Name").is_some_and(|name| name == PROGRAM_NAME));
+    &found - &accounted_for
+}
+
+/// What is known of one executor's processes.
+struct Search {
+    folder: Folder,
+    executor: Option<Process>,
+    cgroup: Option<Cgroup>,
+    /// A session's number can be given out again once the session is empty. So it is trusted only if the executor has
+    /// just died, or while a process that is ours by another sign is still in it.
+    trusts_session: bool,
+    known: BTreeSet<Process>,
+    suspects: BTreeSet<Process>,
+}
+
+impl Search {
+    fn again(self) -> Self {
+        let Folder { key, live, .. } = &self.folder;
+        let (marker, lock, ours) = (format!("{MARKER}={key}"), live.join(ALIVE), Brand::Of(brand::number(key)));
+        let members: BTreeSet<_> = self.cgroup.iter().flat_map(Cgroup::pids).filter_map(Process::find).collect();
+        let marked = trees(|it| {
+            self.known.contains(&it)
+                || members.contains(&it)
+                || brand::of(it) == ours
+                || has_marker(it, &marker)
+                || holds_lock(it, &lock)
+        });
+        let in_session = |process: Process| self.executor.is_some_and(|leader| process.is_in_session_of(leader));
+        let known = match self.trusts_session || marked.iter().any(|process| in_session(*process)) {
+            true => trees(|process| marked.contains(&process) || in_session(process)),
+            false => marked,
         };
-        trusts_session = false;
-        known = match tokio::task::spawn_blocking(search).await {
-            Ok(found) => found,
+        let suspects = self.executor.filter(|_| known.is_empty() && self.cgroup.is_none()).map(suspects);
+        Self { trusts_session: false, known, suspects: suspects.unwrap_or_default(), ..self }
+    }
+
+    fn is_over(&self) -> bool {
+        self.known.is_empty()
+            && self.suspects.is_empty()
+            && !is_locked(&self.folder)
+            && !self.cgroup.as_ref().is_some_and(Cgroup::is_populated)
+    }
+
+    fn note(&self) -> String {
+        let pids = self.known.iter().chain(&self.suspects).take(PIDS_SHOWN).map(|it| it.pid.to_string());
+        let pids = pids.collect::<Vec<_>>().join(", ");
+        let cause = match (self.known.is_empty(), self.suspects.is_empty()) {
+            (false, _) => format!("process {pids} will not die"),
+            (true, false) => format!("process {pids} may be left from it; end that if it is"),
+            (true, true) => "a process that this worker cannot see is left from it".into(),
+        };
+        format!("its executor process died, and its devices stay out of use while {cause}")
+    }
+}
+
+/// Returns only when no process is left. `news` hears why that takes long.
+pub(crate) async fn sweep(
+    folder: &Folder,
+    history: &History,
+    just_died: bool,
+    grace: Duration,
+    news: &mpsc::Sender<News>,
+) {
+    let (deadline, mut pause) = (Instant::now() + grace, FIRST_PAUSE);
+    let (mut asked, mut reported) = (BTreeSet::new(), String::new());
+    let mut search = Search {
+        folder: folder.clone(),
+        executor: history.executor,
+        cgroup: history.cgroup.clone(),
+        trusts_session: just_died,
+        known: BTreeSet::from_iter(history.task),
+        suspects: BTreeSet::new(),
+    };
+    loop {
+        search = match tokio::task::spawn_blocking(|| search.again()).await {
+            Ok(search) => search,
             // The worker is stopping, and the next one will look again.
             Err(_) => std::future::pending().await,
         };
-        if known.is_empty() && !is_locked(folder) {
-            return;
+        if search.is_over() {
+            return search.cgroup.iter().for_each(Cgroup::remove);
         }
         let now = Instant::now();
-        for process in &known {
-            if now >= deadline {
-                process.signal(Signal::KILL);
-            } else if asked.insert(*process) {
-                process.ask_to_end();
-            }
+        if now >= deadline {
+            search.cgroup.iter().for_each(Cgroup::kill);
+            search.known.iter().for_each(|process| process.signal(Signal::KILL));
+        } else {
+            search.known.iter().filter(|process| asked.insert(**process)).for_each(|process| process.ask_to_end());
         }
-        if now >= deadline + 5 * LONGEST_PAUSE && !std::mem::replace(&mut warned, true) {
-            let pids: Vec<_> = known.iter().map(|process| process.pid).collect();
-            tracing::warn!("processes of {} will not die (visible: {pids:?}); its devices stay out of use", folder.key);
+        if (now >= deadline + STUBBORN_AFTER || !search.suspects.is_empty()) && search.note() != reported {
+            reported = search.note();
+            tracing::warn!("{}: {reported}", folder.key);
+            let _ = news.send(News::Note(folder.key.clone(), reported.clone())).await;
         }
         pause = (pause * 2).min(LONGEST_PAUSE);
         tokio::time::sleep(if now < deadline { pause.min(deadline - now) } else { pause }).await;

@@ -58,6 +58,13 @@ impl Process {
         self.start_ticks >= leader.start_ticks && stat(self.pid).is_some_and(|stat| stat.session == leader.pid)
     }
 
+    /// The first word of a field in its `status` file.
+    pub(crate) fn status(self, field: &str) -> Option<String> {
+        let status = std::fs::read(format!("/proc/{}/status", self.pid)).ok()?;
+        let value = |line: &str| Some(line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next()?.into());
+        String::from_utf8_lossy(&status).lines().find_map(value)
+    }
+
     /// Does nothing if the process has gone or is not ours to signal.
     pub(crate) fn signal(self, signal: Signal) {
         let Some(pid) = Pid::from_raw(self.pid) else { return };

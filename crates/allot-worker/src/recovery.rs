@@ -12,8 +12,8 @@ use crate::device_locks::DeviceLocks;
 use crate::executors::Kind;
 use crate::folder::{self, Folder};
 use crate::journal::History;
-use crate::orphans;
 use crate::work_dir::LIVE;
+use crate::{machine, orphans};
 
 /// An executor that runs, or whose end the master has yet to hear of.
 pub(crate) struct Survivor {
@@ -34,7 +34,7 @@ impl Survivor {
     }
 
     fn new(spec: Spec, is_alive: bool, history: &History) -> Option<Self> {
-        let result = history.result();
+        let result = history.result(&machine::boot_id());
         Some(Self {
             name: spec.name?,
             grant: history.kept.clone().or(spec.grant.clone())?.try_into().ok()?,

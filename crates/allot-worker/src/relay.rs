@@ -1,7 +1,8 @@
 //! Serves clients' calls for an executor's output and input, which the master passes on.
 
-use std::io::{self, SeekFrom};
-use std::sync::Arc;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 
 use allot_client::Connection;
 use allot_proto::executor::v1::{Reply, call, reply};
@@ -9,12 +10,12 @@ use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
 use allot_proto::v1::{self, ExecutorName, RelayRequest, RelayResponse};
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
+use crate::capped::LogCursor;
 use crate::folder::{ABANDONED, Folder, INCOMPLETE, STDERR, STDOUT, TASK_LOG};
 use crate::{records, supervisor};
 
@@ -70,23 +71,11 @@ impl Relayed {
     }
 }
 
-async fn open(folder: &Folder, name: &str, offset: u64) -> io::Result<File> {
-    let mut file = File::from_std(folder.open_output(name).map_err(|error| {
-        io::Error::other(format!(
-            "the worker cannot open the {name} of {}: {error}; it may have been deleted",
-            folder.key
-        ))
-    })?);
-    if offset > 0 {
-        file.seek(SeekFrom::Start(offset)).await?;
-    }
-    Ok(file)
-}
-
-async fn next_chunk(file: &mut File) -> io::Result<Vec<u8>> {
-    let mut chunk = Vec::with_capacity(CHUNK_BYTES as usize);
-    file.take(CHUNK_BYTES).read_buf(&mut chunk).await?;
-    Ok(chunk)
+fn read_chunk(file: &File, offset: u64) -> io::Result<(Vec<u8>, u64)> {
+    let mut chunk = vec![0; file.metadata()?.len().saturating_sub(offset).min(CHUNK_BYTES) as usize];
+    let length = if chunk.is_empty() { 0 } else { file.read_at(&mut chunk, offset)? };
+    chunk.truncate(length);
+    Ok((chunk, offset + length as u64))
 }
 
 /// Waits for news. When that ends, the files are to be read to their end once more.
@@ -102,26 +91,26 @@ async fn read_task_logs(
     news: Option<watch::Receiver<()>>,
     answers: &Answers,
 ) -> io::Result<()> {
-    let file = Arc::new(open(folder, TASK_LOG, 0).await?.into_std().await);
-    let (mut news, mut offset) = (news.filter(|_| request.follow), request.offset);
+    let mut log = LogCursor::open(folder, TASK_LOG, request.offset)?;
+    let (mut news, mut has_skipped) = (news.filter(|_| request.follow), false);
     loop {
-        let file = Arc::clone(&file);
-        let read = tokio::task::spawn_blocking(move || records::read::<v1::TaskOutput>(&file, offset));
-        let (mut output, next_offset) = read.await??;
+        let (offset, page);
+        (offset, page, log) = spawn_blocking(|| (log.offset, log.next(records::read::<v1::TaskOutput>), log)).await?;
+        let (skipped, mut output) = page?;
+        has_skipped |= skipped > 0;
         output.retain(|it| {
             request.stage.is_none_or(|stage| stage == it.stage) && request.task.is_none_or(|task| task == it.task)
         });
-        if !output.is_empty() {
-            answers
-                .send(Message::TaskLogs(v1::ReadTaskLogsResponse { output, next_offset, incomplete: false }))
-                .await?;
+        if !output.is_empty() || skipped > 0 {
+            let page = v1::ReadTaskLogsResponse { output, next_offset: log.offset, incomplete: false, skipped };
+            answers.send(Message::TaskLogs(page)).await?;
         }
-        if std::mem::replace(&mut offset, next_offset) == next_offset && !may_have_more(&mut news).await {
+        if log.offset == offset && !may_have_more(&mut news).await {
             break;
         }
     }
-    if folder.open_output(INCOMPLETE).is_ok() {
-        let last = v1::ReadTaskLogsResponse { output: Vec::new(), next_offset: offset, incomplete: true };
+    if has_skipped || folder.open_output(INCOMPLETE).is_ok() {
+        let last = v1::ReadTaskLogsResponse { next_offset: log.offset, incomplete: true, ..Default::default() };
         answers.send(Message::TaskLogs(last)).await?;
     }
     Ok(())
@@ -133,29 +122,27 @@ async fn read_logs(
     news: Option<watch::Receiver<()>>,
     answers: &Answers,
 ) -> io::Result<()> {
-    let mut stdout = open(folder, STDOUT, request.stdout_offset).await?;
-    let mut stderr = open(folder, STDERR, request.stderr_offset).await?;
+    let mut logs = [
+        LogCursor::open(folder, STDOUT, request.stdout_offset)?,
+        LogCursor::open(folder, STDERR, request.stderr_offset)?,
+    ];
     if let Some(tail) = request.tail_bytes {
-        for file in [&mut stdout, &mut stderr] {
-            file.seek(SeekFrom::Start(file.metadata().await?.len().saturating_sub(tail))).await?;
-        }
+        logs.iter_mut().try_for_each(|log| log.keep_to_last(tail))?;
     }
-    let mut news = news.filter(|_| request.follow);
+    let (mut news, mut has_skipped) = (news.filter(|_| request.follow), false);
     loop {
-        let chunk = v1::ReadLogsResponse {
-            stdout: next_chunk(&mut stdout).await?,
-            stderr: next_chunk(&mut stderr).await?,
-            incomplete: false,
-        };
-        if !chunk.stdout.is_empty() || !chunk.stderr.is_empty() {
+        let (stdout, stderr);
+        ([stdout, stderr], logs) = spawn_blocking(|| (logs.each_mut().map(|log| log.next(read_chunk)), logs)).await?;
+        let ((stdout_skipped, stdout), (stderr_skipped, stderr)) = (stdout?, stderr?);
+        let chunk = v1::ReadLogsResponse { stdout, stderr, stdout_skipped, stderr_skipped, incomplete: false };
+        has_skipped |= stdout_skipped + stderr_skipped > 0;
+        if chunk != v1::ReadLogsResponse::default() {
             answers.send(Message::Logs(chunk)).await?;
-            continue;
-        }
-        if !may_have_more(&mut news).await {
+        } else if !may_have_more(&mut news).await {
             break;
         }
     }
-    if folder.open_output(INCOMPLETE).is_ok() {
+    if has_skipped || folder.open_output(INCOMPLETE).is_ok() {
         answers.send(Message::Logs(v1::ReadLogsResponse { incomplete: true, ..Default::default() })).await?;
     }
     Ok(())

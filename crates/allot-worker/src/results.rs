@@ -1,17 +1,14 @@
 //! Sums up a stretch of an executor's file of results for the master.
 
 use std::io;
+use std::ops::Range;
 
 use allot_core::TaskReport;
 use allot_proto::v1;
 
-use crate::folder::{Folder, RESULTS};
-use crate::records;
-
-/// What has happened from `offset` on, or the first part of it. None if nothing has.
-pub(crate) fn read(folder: &Folder, offset: u64) -> io::Result<Option<TaskReport>> {
-    let (entries, end) = records::read::<v1::TaskReport>(&folder.open_output(RESULTS)?, offset)?;
-    let mut sum = TaskReport { bytes: offset..end, ..TaskReport::default() };
+/// What has happened in the entries that take up these bytes. None if there are none.
+pub fn sum(entries: Vec<v1::TaskReport>, bytes: Range<u64>) -> io::Result<Option<TaskReport>> {
+    let mut sum = TaskReport { bytes, ..TaskReport::default() };
     let mut started = std::collections::BTreeMap::new();
     for mut entry in entries {
         // Most of these will have ended further on, so they are not worth converting yet.
@@ -30,5 +27,5 @@ pub(crate) fn read(folder: &Folder, offset: u64) -> io::Result<Option<TaskReport
     for (task, grant) in started {
         sum.started.insert(task, grant.try_into().map_err(io::Error::other)?);
     }
-    Ok((end > offset).then_some(sum))
+    Ok(Some(sum).filter(|sum| !sum.bytes.is_empty()))
 }

@@ -9,7 +9,6 @@ use std::time::Duration;
 use allot_core::Exit;
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Call, Reply, Spec, call, reply};
-use allot_proto::v1::Order;
 use prost::Message;
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
@@ -19,7 +18,7 @@ use crate::executor::PROGRAM_NAME;
 use crate::folder::{ALIVE, COMPLAINTS, Folder, SPEC};
 use crate::frames::{Frames, PROTOCOL_VERSION};
 use crate::journal::{History, Journal};
-use crate::orphans;
+use crate::{machine, orphans};
 
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(5);
@@ -65,6 +64,14 @@ pub(crate) async fn call(folder: &Folder, kind: call::Kind) -> Option<Frames> {
     }
 }
 
+/// What a supervisor has to say before its executor's end, with the folder's key.
+pub(crate) enum News {
+    /// There may be new results.
+    Results(String),
+    /// Why the executor keeps its grant although its work is over.
+    Note(String, String),
+}
+
 pub(crate) struct Supervisor {
     pub(crate) folder: Folder,
     /// Present if this worker started the executor, and so must reap it.
@@ -73,18 +80,16 @@ pub(crate) struct Supervisor {
     pub(crate) stop: watch::Receiver<bool>,
     /// Signalled when there is new output, and dropped when there will be no more.
     pub(crate) output: watch::Sender<()>,
-    /// Gets the folder's key whenever there may be new results.
-    pub(crate) news: mpsc::Sender<String>,
-
+    pub(crate) news: mpsc::Sender<News>,
     pub(crate) runs_tasks: bool,
 }
 
 impl Supervisor {
     /// Returns once no process of the executor is left.
-    pub(crate) async fn run(self, mut orders: mpsc::UnboundedReceiver<Order>) -> Exit {
+    pub(crate) async fn run(self, mut orders: mpsc::UnboundedReceiver<call::Kind>) -> Exit {
         let pass_on_orders = async {
             while let Some(order) = orders.recv().await {
-                while let Some(mut frames) = call(&self.folder, call::Kind::Order(order.clone())).await
+                while let Some(mut frames) = call(&self.folder, order.clone()).await
                     && frames.receive::<Reply>().await.is_none()
                 {
                     tokio::time::sleep(PAUSE_AFTER_FAILED_CALL).await;
@@ -101,10 +106,10 @@ impl Supervisor {
         };
         let mut just_died = self.child.is_some();
         let reported = tokio::select! {
-                   reported = self.follow(&mut just_died) => reported,
-                   never = pass_on_stop => never,
-        never = pass_on_orders => never,
-               };
+            reported = self.follow(&mut just_died) => reported,
+            never = pass_on_stop => never,
+            never = pass_on_orders => never,
+        };
         match reported {
             // The runtime reaps a dropped child, so the result need not wait for that.
             Some(exit) => exit,
@@ -122,7 +127,7 @@ impl Supervisor {
                 }
                 self.output.send_replace(());
                 if self.runs_tasks {
-                    let _ = self.news.send(self.folder.key.clone()).await;
+                    let _ = self.news.send(News::Results(self.folder.key.clone())).await;
                 }
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
@@ -145,10 +150,10 @@ impl Supervisor {
                 }
             }
         };
-        if let Some(exit) = history.result() {
+        if let Some(exit) = history.result(&machine::boot_id()) {
             return exit;
         }
-        orphans::sweep(&self.folder, &history, just_died, self.grace).await;
+        orphans::sweep(&self.folder, &history, just_died, self.grace, &self.news).await;
         let exit = history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);

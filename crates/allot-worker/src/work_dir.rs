@@ -22,14 +22,35 @@ const IDENTITY: &str = "worker.json";
 pub(crate) const LIVE: &str = "live";
 pub(crate) const ENDED: &str = "ended";
 
+/// The cluster that a worker last obeyed, and the latest epoch seen from it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Obeyed {
+    /// Empty at first.
+    pub cluster_id: String,
+    /// It never falls within one cluster.
+    pub epoch: u64,
+}
+
+impl Obeyed {
+    /// Notes a master's epoch, and returns whether that is news. Fails with the latest epoch seen if it is older.
+    pub fn accept(&mut self, cluster_id: &str, epoch: u64) -> Result<bool, u64> {
+        match (self.cluster_id == cluster_id, self.epoch) {
+            (true, latest) if epoch < latest => return Err(latest),
+            (true, latest) if epoch == latest => return Ok(false),
+            _ => *self = Self { cluster_id: cluster_id.into(), epoch },
+        }
+        Ok(true)
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 struct Identity {
     format: u32,
     id: String,
     /// Where the folder was made, which gives a copy away.
     path: String,
-    cluster_id: String,
-    epoch: u64,
+    #[serde(flatten)]
+    obeyed: Obeyed,
 }
 
 #[derive(Debug)]
@@ -82,8 +103,7 @@ impl WorkDir {
             format: FORMAT_VERSION,
             id: format!("{:.60}-{:.6}", host.trim(), uuid::Uuid::new_v4().simple().to_string()),
             path: path.to_string_lossy().into(),
-            cluster_id: String::new(),
-            epoch: 0,
+            obeyed: Obeyed::default(),
         });
         let work_dir = Self { id: identity.id.parse().map_err(io::Error::other)?, path, identity, lock };
         if is_new {
@@ -107,19 +127,15 @@ impl WorkDir {
         format!("{}/{}/{}", boot_id(), inode.0, inode.1)
     }
 
-    /// The cluster that this worker last obeyed, and the latest epoch seen from it.
-    pub(crate) fn last_obeyed(&self) -> (String, u64) {
-        (self.identity.cluster_id.clone(), self.identity.epoch)
+    pub(crate) fn last_obeyed(&self) -> Obeyed {
+        self.identity.obeyed.clone()
     }
 
     /// Notes a master's epoch. Fails with the latest epoch seen if this one is older.
     pub(crate) fn accept_epoch(&mut self, cluster_id: &str, epoch: u64) -> Result<(), u64> {
-        match (self.identity.cluster_id == cluster_id, self.identity.epoch) {
-            (true, latest) if epoch < latest => return Err(latest),
-            (true, latest) if epoch == latest => return Ok(()),
-            _ => (self.identity.cluster_id, self.identity.epoch) = (cluster_id.into(), epoch),
-        }
-        if let Err(error) = self.save() {
+        if self.identity.obeyed.accept(cluster_id, epoch)?
+            && let Err(error) = self.save()
+        {
             tracing::warn!("cannot write {}: {error}", self.path.join(IDENTITY).display());
         }
         Ok(())

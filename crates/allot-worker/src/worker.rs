@@ -11,10 +11,11 @@ use tokio::sync::watch;
 use crate::WorkerError;
 use crate::device_locks::{self, DeviceLocks};
 use crate::executors::{Executors, Site};
+use crate::janitor::Janitor;
 use crate::link::Link;
 use crate::machine::{self, Survey};
-use crate::recovery;
-use crate::work_dir::WorkDir;
+use crate::work_dir::{Obeyed, WorkDir};
+use crate::{cgroup, recovery};
 
 /// What sets the worker of a private cluster apart.
 #[derive(Debug, Default)]
@@ -93,6 +94,13 @@ impl Worker {
             kill_grace: settings.kill_grace,
             stop_with_worker: options.transient,
             open_files_limit: machine::raise_open_files_limit(),
+            cgroup: settings.cgroups.then(cgroup::own).flatten(),
+            max_log_bytes: u64::from(settings.max_log.0) << 20,
+            janitor: settings
+                .cleanup
+                .map(|rules| Janitor::start(&work_dir.path, rules))
+                .transpose()
+                .map_err(unusable)?,
         };
         let executors = Executors::recover(site, inventory, survivors);
         Ok(Self { host, work_dir, executors, registered: watch::Sender::new(false) })
@@ -146,13 +154,13 @@ impl Worker {
                 last_complaint = error.to_string();
                 tracing::warn!("{error}; running work goes on, and this worker keeps trying");
             }
-            connection.reset().await;
+            connection.reset_after(&error).await;
             backoff.pause().await;
         }
     }
 
     async fn register(&mut self, connection: &Connection) -> Result<Link, ClientError> {
-        let (cluster_id, epoch) = self.work_dir.last_obeyed();
+        let Obeyed { cluster_id, epoch } = self.work_dir.last_obeyed();
         let register = Register {
             cluster_id,
             epoch,

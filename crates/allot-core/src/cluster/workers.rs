@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::{Cluster, Effect, Goal, Observation, Phase, Registration};
-use crate::{Assignment, ExecutorId, ExecutorState, Exit, Presence, TaskReport, Timestamp, WorkerId};
+use crate::{
+    Address, Assignment, ExecutorId, ExecutorState, Exit, Presence, ResourceName, TaskReport, Timestamp, WorkerId,
+};
 
 impl Cluster {
     pub(super) fn register(&mut self, now: Timestamp, registration: Registration) {
         let Registration { worker: id, host, inventory, executors } = registration;
+        let known = self.fleet.get(&id).filter(|worker| !worker.executors.is_empty());
+        let changed = known.map(|worker| worker.ledger.inventory().changed_in(&inventory)).unwrap_or_default();
         self.fleet.enrol(&id, host, inventory, Presence::Connected);
         self.fleet.update(&id, |worker| {
             for grant in std::mem::take(&mut worker.strays).values() {
@@ -20,7 +24,7 @@ impl Cluster {
             self.observe(now, &id, observation);
         }
         for executor in self.live_executors(&id) {
-            match self.fate_if_unreported(&executor).filter(|_| !seen.contains(&executor)) {
+            match self.fate_if_unreported(&executor, &changed).filter(|_| !seen.contains(&executor)) {
                 Some(exit) => self.executor_ended(now, &executor, exit),
                 None => self.executor_in_reach(&executor),
             }
@@ -30,16 +34,15 @@ impl Cluster {
     }
 
     /// How an executor has ended if its worker registers without it. A launch that never arrived has not: it is sent
-    /// again with the desired state, provided that its devices are still there.
-    fn fate_if_unreported(&self, id: &ExecutorId) -> Option<Exit> {
+    /// again with the desired state, provided that its addresses still stand for the same devices.
+    fn fate_if_unreported(&self, id: &ExecutorId, changed: &BTreeSet<(ResourceName, Address)>) -> Option<Exit> {
         let executor = self.executor(id)?;
         let inventory = self.fleet.get(&executor.worker)?.ledger.inventory();
+        let is_same = |(name, address, _): (&ResourceName, &Address, _)| {
+            inventory.offers(name, address) && !changed.contains(&(name.clone(), address.clone()))
+        };
         match executor.state {
-            ExecutorState::Launching
-                if executor.grant.devices().all(|(name, address, _)| inventory.offers(name, address)) =>
-            {
-                None
-            }
+            ExecutorState::Launching if executor.grant.devices().all(is_same) => None,
             ExecutorState::Running => Some(Exit::Lost(format!("worker {} came back without it", executor.worker))),
             _ => Some(Exit::Cancelled),
         }
@@ -122,6 +125,19 @@ impl Cluster {
         if self.fleet.get(id).is_some_and(|worker| worker.presence == Presence::Connected) {
             self.fleet.update(id, |worker| worker.presence = Presence::Disconnected);
             self.live_executors(id).iter().for_each(|executor| self.touch_job(executor));
+            self.outcome.workers.insert(id.clone());
+        }
+    }
+
+    /// If it returns after all, it is a new worker, and what it reports is held until it has been stopped.
+    pub(super) fn forget(&mut self, now: Timestamp, id: &WorkerId) {
+        if self.fleet.get(id).is_some_and(|worker| worker.presence != Presence::Connected) {
+            self.lose(now, id);
+            for executor in self.live_executors(id) {
+                self.executor_ended(now, &executor, Exit::Lost(format!("worker {id} was lost and forgotten")));
+            }
+            self.fleet.remove(id);
+            self.queue.forget_worker(id);
             self.outcome.workers.insert(id.clone());
         }
     }

@@ -1,30 +1,31 @@
 //! Keeps a single command's stdout and stderr in their files.
 
+use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 
 use allot_proto::executor::v1::Progress;
 use tokio::sync::watch;
 
 use super::pipes::Stream;
+use crate::capped::CappedLog;
 use crate::folder::{INCOMPLETE, STDERR, STDOUT};
 
 pub(super) struct Output<'a> {
-    stdout: File,
-    stderr: File,
+    stdout: RefCell<CappedLog>,
+    stderr: RefCell<CappedLog>,
     progress: &'a watch::Sender<Progress>,
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn open(progress: &'a watch::Sender<Progress>) -> io::Result<Self> {
-        let open = |name| File::options().append(true).open(name);
+    pub(super) fn open(progress: &'a watch::Sender<Progress>, max_bytes: u64) -> io::Result<Self> {
+        let open = |name| CappedLog::open(name, max_bytes).map(RefCell::new);
         Ok(Self { stdout: open(STDOUT)?, stderr: open(STDERR)?, progress })
     }
 
     /// On a full disk the output is dropped and the task goes on, and readers are told.
     pub(super) fn store(&self, stream: Stream, bytes: &[u8]) {
-        let mut file = if stream == Stream::Stdout { &self.stdout } else { &self.stderr };
-        match file.write_all(bytes) {
+        match if stream == Stream::Stdout { &self.stdout } else { &self.stderr }.borrow_mut().append(bytes) {
             Ok(()) => self.progress.send_modify(|progress| progress.output_bytes += bytes.len() as u64),
             Err(_) => drop(File::create(INCOMPLETE)),
         }

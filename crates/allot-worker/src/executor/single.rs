@@ -52,9 +52,9 @@ async fn launcher(spec: &Spec, command: &Command, control: &Control) -> Result<L
 }
 
 pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, control: Control) -> io::Result<()> {
-    let output = Output::open(&control.progress)?;
+    let output = Output::open(&control.progress, spec.max_log_bytes)?;
     let (input, stdin) = Input::open(command.open_stdin)?;
-    base.begin()?;
+    base.begin(spec)?;
 
     let run = async |base: &mut Base| {
         let _locks = super::join_device_locks(spec).map_err(Exit::Failed)?;

@@ -1,0 +1,39 @@
+//! The engine's time, which it is told and never reads.
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use allot_core::Timestamp;
+
+/// While anything has a deadline the clock is read at least this often. A gap of twice as much is the master's own
+/// absence, and does not count against anyone.
+pub(crate) const TICK: Duration = Duration::from_millis(500);
+
+/// One reading.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Moment {
+    /// The time of day.
+    pub wall: Timestamp,
+    /// How long this master has been able to listen. Deadlines are in these terms.
+    pub awake: Duration,
+}
+
+pub(crate) fn wall() -> Timestamp {
+    Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
+}
+
+pub(crate) struct Clock {
+    read_at: Instant,
+    awake: Duration,
+}
+
+impl Clock {
+    pub(crate) fn new() -> Self {
+        Self { read_at: Instant::now(), awake: Duration::ZERO }
+    }
+
+    pub(crate) fn read(&mut self) -> Moment {
+        let before = std::mem::replace(&mut self.read_at, Instant::now());
+        self.awake += (self.read_at - before).min(2 * TICK);
+        Moment { wall: wall(), awake: self.awake }
+    }
+}

@@ -1,0 +1,112 @@
+//! What workers say, turned into events.
+
+use std::time::Duration;
+
+use allot_core::{Event, Observation, Phase, Presence, Registration, WorkerId};
+use allot_proto::Invalid;
+use allot_proto::v1::{self, link_request::Message};
+
+use super::Engine;
+use crate::links::{LinkId, Outbox};
+use crate::rejection::Rejection;
+use crate::state::Origin;
+
+const MAX_HOST_BYTES: usize = 253;
+const MAX_NOTE_CHARS: usize = 500;
+
+impl Engine {
+    fn observation(&mut self, observed: v1::ObservedExecutor) -> Result<Observation, Invalid> {
+        let name = observed.name.ok_or(Invalid::missing("name"))?;
+        let executor = (&name).try_into()?;
+        let foreign = name.cluster_id != self.state.cluster_id_of(&executor);
+        match observed.note.chars().take(MAX_NOTE_CHARS).collect::<String>() {
+            _ if foreign || self.state.cluster.executor(&executor).is_none() => {}
+            note if note.is_empty() => drop(self.state.notes.remove(&executor)),
+            note => drop(self.state.notes.insert(executor.clone(), note)),
+        }
+        Ok(Observation {
+            executor,
+            foreign,
+            grant: observed.grant.unwrap_or_default().try_into()?,
+            phase: observed.exit.map_or(Phase::Running, |exit| Phase::Ended(exit.into())),
+            results_bytes: observed.results_bytes,
+        })
+    }
+
+    /// A worker locks its work directory, so a later link from the same seat proves the earlier one dead, and
+    /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
+    fn check_origin(&self, worker: &WorkerId, origin: &Origin) -> Result<(), Rejection> {
+        match self.state.origins.get(worker) {
+            Some(last) if last.seat == origin.seat && origin.attempt < last.attempt => Err(Rejection::Overtaken),
+            Some(last) if last.seat != origin.seat && self.links.is_open(worker) => {
+                Err(Rejection::Clone(worker.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn register(&mut self, register: v1::Register, outbox: Outbox) -> Result<LinkId, Rejection> {
+        let header = &self.state.header;
+        if register.host.len() > MAX_HOST_BYTES || register.host.contains(char::is_control) {
+            return Err(Rejection::Invalid("`host` is not a host name".into()));
+        } else if register.cluster_id == header.cluster_id && register.epoch > header.epoch {
+            return Err(Rejection::StaleStore { ours: header.epoch, seen: register.epoch });
+        }
+        let (worker, origin) = (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt });
+        let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
+        self.check_origin(&worker, &origin)?;
+        let executors = register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?;
+        let known = self.state.cluster.worker(&worker).map(|it| it.ledger().inventory());
+        for (name, address) in known.into_iter().flat_map(|known| known.changed_in(&inventory)) {
+            tracing::warn!("{name} {address} of worker {worker} is now another device");
+        }
+        self.state.origins.insert(worker.clone(), origin);
+        let link = self.links.open(&worker, outbox);
+        self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
+        Ok(link)
+    }
+
+    /// A message that makes no sense ends the link, and the next begins with the worker's whole state.
+    pub(crate) fn hear(&mut self, link: &LinkId, message: Message) {
+        let (worker, is_current) = (link.worker.clone(), self.links.is_current(link));
+        let event = match message {
+            Message::Observed(it) if is_current => self.observation(it).map(|it| Event::Observed(worker, it)),
+            Message::Tasks(tasks) if is_current => task_report(worker, tasks),
+            _ => return,
+        };
+        match event {
+            Ok(event) => self.apply(event),
+            Err(error) => {
+                tracing::warn!("worker {} sent a bad report: {error}", link.worker);
+                self.hang_up(link, Duration::ZERO);
+            }
+        }
+    }
+
+    pub(crate) fn hang_up(&mut self, link: &LinkId, silent_for: Duration) {
+        if self.links.is_current(link) {
+            self.disconnect(&link.worker, silent_for);
+        }
+    }
+
+    pub(super) fn disconnect(&mut self, worker: &WorkerId, silent_for: Duration) {
+        tracing::info!("worker {worker} disconnected");
+        self.links.close(worker, self.now.awake + self.rules.worker_timeout.saturating_sub(silent_for));
+        self.apply(Event::Disconnected(worker.clone()));
+    }
+
+    pub(crate) fn forget(&mut self, worker: &WorkerId) -> Result<(), Rejection> {
+        if self.state.cluster.worker(worker).is_some_and(|it| it.presence() == Presence::Connected) {
+            return Err(Rejection::StillConnected(worker.clone()));
+        }
+        self.links.deadlines.set(worker, None);
+        self.state.origins.remove(worker);
+        self.apply(Event::Forgotten(worker.clone()));
+        Ok(())
+    }
+}
+
+fn task_report(worker: WorkerId, tasks: v1::ReportedTasks) -> Result<Event, Invalid> {
+    let executor = tasks.name.as_ref().ok_or(Invalid::missing("name"))?.try_into()?;
+    Ok(Event::Reported(worker, executor, tasks.report.unwrap_or_default().try_into()?))
+}

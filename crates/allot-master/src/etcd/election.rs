@@ -1,0 +1,120 @@
+//! A master among several: it stands by while the leader's key exists, and leads if it is the one to make it.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+
+use super::term::SHORT_TIMEOUT;
+use super::wire::Range;
+use super::{Etcd, EtcdError, Term};
+use crate::clock::Clock;
+use crate::engine::{Engine, Rules};
+use crate::inbox::{self, Post};
+use crate::rejection::Standby;
+use crate::store::StoreError;
+use crate::store::log::leader_key;
+
+/// Asking is as prompt as a watch here, and also shows whether etcd is there.
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
+/// The address of the leader, if there is one.
+pub(crate) async fn leader(etcd: &Etcd) -> Result<Option<String>, EtcdError> {
+    let found = etcd.call_any(Range { first: leader_key(&etcd.settings.prefix), end: String::new() }, SHORT_TIMEOUT);
+    Ok(found.await?.keys.pop().map(|key| String::from_utf8_lossy(&key.value).replace(char::is_control, "?")))
+}
+
+pub(crate) struct Candidate {
+    pub(crate) etcd: Etcd,
+    /// Where clients reach this master.
+    pub(crate) address: String,
+    pub(crate) rules: Rules,
+}
+
+fn stand_by(post: &watch::Sender<Post>, standby: Standby) {
+    // With etcd away, each try has another member to complain of.
+    let is_same = |was: &Standby| match (was, &standby) {
+        (Standby::Leaderless(was), Standby::Leaderless(is)) => was.split(" at ").next() == is.split(" at ").next(),
+        _ => *was == standby,
+    };
+    if !matches!(&*post.borrow(), Post::Standby(was) if is_same(was)) {
+        tracing::info!("{standby}");
+    }
+    post.send_replace(Post::Standby(standby));
+}
+
+impl Candidate {
+    /// Fails only if the store is one that no master of this release could use.
+    pub(crate) async fn run(
+        self,
+        post: &watch::Sender<Post>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), StoreError> {
+        let (stop, mut lease) = (stop.shared(), None);
+        let result = loop {
+            let term = tokio::select! {
+                biased;
+                () = stop.clone() => break Ok(()),
+                term = self.campaign(post, &mut lease) => term,
+            };
+            match self.serve(&term, post, stop.clone()).await {
+                Ok(()) => {}
+                Err(StoreError::Deposed(reason)) => {
+                    tracing::warn!("no longer the leader: {reason}; running work goes on");
+                    post.send_replace(Post::Standby(Standby::Leaderless(reason)));
+                    Term::resign(&self.etcd, &mut lease).await;
+                    // The others go first, in case the trouble is this master's.
+                    tokio::time::sleep(2 * LOOK_AGAIN).await;
+                }
+                Err(error) => break Err(error),
+            }
+        };
+        Term::resign(&self.etcd, &mut lease).await;
+        result
+    }
+
+    async fn campaign(&self, post: &watch::Sender<Post>, lease: &mut Option<i64>) -> Term {
+        loop {
+            Term::resign(&self.etcd, lease).await;
+            let standby = match leader(&self.etcd).await {
+                Ok(Some(leader)) if leader != self.address => Standby::Behind(leader),
+                Ok(Some(_)) => Standby::Leaderless("the last one's lease has yet to run out".into()),
+                Ok(None) => match Term::seize(&self.etcd, &self.address, lease).await {
+                    Ok(Some(term)) => return term,
+                    Ok(None) => continue,
+                    Err(error) => Standby::Leaderless(error.to_string()),
+                },
+                Err(error) => Standby::Leaderless(error.to_string()),
+            };
+            stand_by(post, standby);
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    /// Returns nothing if it was stopped.
+    async fn serve(
+        &self,
+        term: &Term,
+        post: &watch::Sender<Post>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), StoreError> {
+        post.send_replace(Post::Standby(Standby::Leaderless("this one is taking over".into())));
+        let (log, rules) = (term.log(), self.rules.clone());
+        let starting = tokio::task::spawn_blocking(|| Engine::start(Box::new(log), rules, Clock::new().read()));
+        let (mut held, mut lost) = (std::pin::pin!(term.hold()), None);
+        let engine = tokio::select! {
+            engine = starting => engine.expect("the engine does not panic")?,
+            reason = &mut held => return Err(StoreError::Deposed(reason)),
+        };
+        tracing::info!("leading in epoch {}", engine.state.header.epoch);
+        let next = async {
+            tokio::select! {
+                reason = held => lost = Some(reason),
+                () = stop => {}
+            }
+            Post::Standby(Standby::deposed())
+        };
+        let ended = inbox::lead(post, engine, next).await;
+        lost.map_or(ended, |reason| Err(StoreError::Deposed(reason)))
+    }
+}

@@ -1,0 +1,167 @@
+//! The store of a single master, which is also the form of a backup: one SQLite table.
+//!
+//! Format 1 has the columns `key` and `value`. Format 2 adds a checksum of both, since SQLite has none of its own.
+
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::{Connection, OpenFlags};
+
+use super::{Change, Records, Store, StoreError};
+
+pub(crate) const FILE_NAME: &str = "master.db";
+const FORMAT_VERSION: u32 = 2;
+const TABLE: &str = "CREATE TABLE records (key TEXT PRIMARY KEY NOT NULL, value BLOB NOT NULL, checksum INTEGER)";
+/// NFS, SMB, CIFS, SMB2, Ceph and Lustre, as `statfs` names them.
+const NETWORK_FILE_SYSTEMS: [u32; 6] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x0bd0_0bd0];
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(error.to_string())
+    }
+}
+
+fn checksum(key: &str, value: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key.as_bytes());
+    hasher.update(value);
+    hasher.finalize()
+}
+
+/// Takes the folder for one master, for as long as the result is kept.
+pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
+    let unusable = |error| StoreError::Folder(folder.into(), error);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
+    let lock = OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join("lock")).map_err(unusable)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StoreError::InUse(folder.into()),
+        TryLockError::Error(error) => unusable(error),
+    })?;
+    if rustix::fs::fstatfs(&lock).is_ok_and(|it| NETWORK_FILE_SYSTEMS.contains(&(it.f_type as u32))) {
+        tracing::warn!(
+            "{} is on a network file system, where the store is not safe; \
+             set spark.deploy.recoveryDirectory to a local folder",
+            folder.display()
+        );
+    }
+    Ok(lock)
+}
+
+/// Whether the folder has a store, or what is left of one.
+pub(crate) fn is_in(folder: &Path) -> bool {
+    [FILE_NAME, "master.db-wal"].iter().any(|name| folder.join(name).symlink_metadata().is_ok())
+}
+
+/// Makes a new file that appears whole or not at all. So one that is empty is known to be damaged.
+pub(crate) fn create(path: &Path, changes: &[Change]) -> io::Result<()> {
+    let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // Only its owner can read it, as the records hold users' environments. SQLite's side files get the same mode.
+    let draft = tempfile::Builder::new().prefix(".allot-draft-").tempfile_in(folder)?;
+    let fill = || Sqlite::blank(Connection::open(draft.path())?)?.commit(changes);
+    fill().map_err(io::Error::other)?;
+    draft.persist_noclobber(path)?;
+    File::open(folder)?.sync_all()
+}
+
+pub(crate) struct Sqlite {
+    connection: Connection,
+    version: u32,
+    /// Until the first commit nothing is written, so that a store which is refused is left as it is.
+    is_prepared: bool,
+    _folder_lock: Option<File>,
+}
+
+impl Sqlite {
+    pub(crate) fn open(folder: &Path) -> Result<Self, StoreError> {
+        let (lock, path) = (lock(folder)?, folder.join(FILE_NAME));
+        if !is_in(folder) {
+            create(&path, &[]).map_err(|error| StoreError::Folder(folder.into(), error))?;
+        }
+        Ok(Self { _folder_lock: Some(lock), ..Self::open_file(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)? })
+    }
+
+    /// Reads a backup, or a store that a master may be using.
+    pub(crate) fn read(path: &Path) -> Result<Records, StoreError> {
+        Self::open_file(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?.load()
+    }
+
+    pub(crate) fn in_memory() -> Result<Self, StoreError> {
+        Self::blank(Connection::open_in_memory()?)
+    }
+
+    fn blank(connection: Connection) -> Result<Self, StoreError> {
+        connection.execute_batch(&format!("{TABLE}; PRAGMA user_version = {FORMAT_VERSION};"))?;
+        Ok(Self { connection, version: FORMAT_VERSION, is_prepared: true, _folder_lock: None })
+    }
+
+    fn open_file(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
+        // SQLite would take it for a new database, and delete the write-ahead log beside it.
+        if path.metadata().is_ok_and(|file| file.len() == 0) {
+            return Err(StoreError::Database("the file is empty".into()));
+        }
+        let connection = Connection::open_with_flags(path, flags)?;
+        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        let version = match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            0 => return Err(StoreError::Database("the file is not a store of Allot".into())),
+            version @ ..=FORMAT_VERSION => version,
+            later => return Err(StoreError::TooNew(later)),
+        };
+        match connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))? {
+            verdict if verdict == "ok" => Ok(Self { connection, version, is_prepared: false, _folder_lock: None }),
+            fault => Err(StoreError::Database(format!("the file is damaged ({})", fault.replace('\n', " ")))),
+        }
+    }
+
+    fn prepare(&mut self) -> Result<(), StoreError> {
+        self.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        self.connection.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;",
+        )?;
+        if self.version == 1 {
+            let records = super::as_changes(self.load()?);
+            self.write("ALTER TABLE records ADD COLUMN checksum INTEGER; PRAGMA user_version = 2;", &records)?;
+            self.version = 2;
+        }
+        self.is_prepared = true;
+        Ok(())
+    }
+
+    fn write(&mut self, preamble: &str, changes: &[Change]) -> Result<(), StoreError> {
+        const PUT: &str =
+            "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET value = ?2, checksum = ?3";
+        let transaction = self.connection.transaction()?;
+        transaction.execute_batch(preamble)?;
+        for (key, value) in changes {
+            match value {
+                Some(value) => transaction.prepare_cached(PUT)?.execute((key, value, checksum(key, value)))?,
+                None => transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?.execute([key])?,
+            };
+        }
+        Ok(transaction.commit()?)
+    }
+}
+
+impl Store for Sqlite {
+    fn load(&mut self) -> Result<Records, StoreError> {
+        let (mut query, mut records) = (self.connection.prepare("SELECT * FROM records")?, Records::new());
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            let (key, value): (String, Vec<u8>) = (row.get(0)?, row.get(1)?);
+            if self.version > 1 && row.get(2).ok() != Some(checksum(&key, &value)) {
+                return Err(StoreError::Damaged(key, "its checksum is wrong".into()));
+            }
+            records.insert(key, value);
+        }
+        Ok(records)
+    }
+
+    fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError> {
+        if !self.is_prepared {
+            self.prepare()?;
+        }
+        self.write("", changes)
+    }
+}

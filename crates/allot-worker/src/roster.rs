@@ -1,0 +1,216 @@
+//! The worker's executors, how they are brought in line with the desired state, and what the master is told of them.
+//!
+//! An executor stays in the table from its launch until the master has its end on record, across restarts of either.
+//! Processes and files are the [`Host`]'s business, so the simulator runs this as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use allot_core::{Exit, Grant, Inventory, Ledger, TaskReport, WorkerId};
+use allot_proto::executor::v1::call;
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
+
+use crate::folder;
+
+/// The machine, as far as the roster needs it. Executors go by the keys of their folders.
+pub trait Host {
+    /// Makes the executor's folder.
+    fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()>;
+
+    /// Starts the executor, whose end is then brought to [`Roster::end`]. Without a command it runs a job's tasks.
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()>;
+
+    /// Passes a call on to a running executor. All but a stop arrive in order.
+    fn tell(&mut self, key: &str, call: call::Kind);
+
+    /// The length of its file of results.
+    fn results_bytes(&self, key: &str) -> u64;
+
+    /// The sum of those from `offset` on, or of the first of them.
+    fn results(&self, key: &str, offset: u64) -> io::Result<Option<TaskReport>>;
+
+    /// Drops the record of an executor that has ended.
+    fn retire(&mut self, key: &str);
+}
+
+enum Life {
+    Running { grant: Grant, note: String },
+    Ended(Exit),
+}
+
+struct Entry {
+    name: ExecutorName,
+    life: Life,
+    /// How much of its results the master has or has been sent, once it has said so on this link.
+    sent_bytes: Option<u64>,
+}
+
+impl Entry {
+    fn observed(&self, results_bytes: u64) -> ObservedExecutor {
+        let (grant, exit, note) = match &self.life {
+            Life::Running { grant, note } => (Some(grant.into()), None, note.clone()),
+            Life::Ended(exit) => (None, Some(exit.clone().into()), String::new()),
+        };
+        ObservedExecutor { name: Some(self.name.clone()), grant, exit, results_bytes, note }
+    }
+}
+
+/// One worker's executors.
+pub struct Roster {
+    worker: WorkerId,
+    /// The worker's own count of what is held, against which each grant from the master is checked.
+    ledger: Ledger,
+    table: BTreeMap<String, Entry>,
+}
+
+impl Roster {
+    /// With no executor.
+    pub fn new(worker: WorkerId, inventory: Inventory) -> Self {
+        Self { worker, ledger: Ledger::new(inventory), table: BTreeMap::new() }
+    }
+
+    /// What the worker offers.
+    pub fn inventory(&self) -> &Inventory {
+        self.ledger.inventory()
+    }
+
+    /// Enters an executor that may have processes.
+    pub fn add_running(&mut self, name: ExecutorName, grant: Grant) {
+        self.ledger.hold(&grant);
+        let life = Life::Running { grant, note: String::new() };
+        self.table.insert(folder::key(&name), Entry { name, life, sent_bytes: None });
+    }
+
+    /// Enters one that has none.
+    pub fn add_ended(&mut self, name: ExecutorName, exit: Exit) {
+        self.table.insert(folder::key(&name), Entry { name, life: Life::Ended(exit), sent_bytes: None });
+    }
+
+    /// The whole observed state, with which a link begins.
+    pub fn begin_link(&mut self, host: &impl Host) -> Vec<ObservedExecutor> {
+        self.table.values_mut().for_each(|entry| entry.sent_bytes = None);
+        self.table.iter().map(|(key, entry)| entry.observed(host.results_bytes(key))).collect()
+    }
+
+    /// Acts on desired state, and returns what there is to report.
+    pub fn reconcile(&mut self, host: &mut impl Host, desired: Desired) -> Vec<Up> {
+        let (mut listed, mut reports) = (BTreeSet::new(), Vec::new());
+        for wanted in desired.executors {
+            let goal = wanted.goal();
+            let cluster_id = Some(wanted.cluster_id).filter(|it| !it.is_empty()).unwrap_or(desired.cluster_id.clone());
+            let name = ExecutorName { cluster_id, app_id: wanted.app_id, index: wanted.index };
+            let key = folder::key(&name);
+            match (goal, self.table.get(&key).map(|entry| &entry.life), wanted.grant) {
+                (Goal::Run, None, Some(grant)) => {
+                    match self.start(host, &name, grant, wanted.command) {
+                        Ok(grant) => self.add_running(name, grant),
+                        Err(reason) => self.add_ended(
+                            name,
+                            Exit::Failed(format!("worker {} could not start it: {reason}", self.worker)),
+                        ),
+                    }
+                    reports.push(Up::Observed(self.table[&key].observed(0)));
+                }
+                (Goal::Stop, None, _) => {
+                    self.add_ended(name, Exit::Cancelled);
+                    reports.push(Up::Observed(self.table[&key].observed(0)));
+                }
+                (Goal::Stop, Some(Life::Running { .. }), _) => host.tell(&key, call::Kind::Stop(true)),
+                (Goal::Run, Some(Life::Running { .. }), _) => {
+                    wanted.order.into_iter().for_each(|order| host.tell(&key, call::Kind::Order(order)))
+                }
+                (Goal::Forget, Some(_), _) => self.forget(host, &key),
+                _ => {}
+            }
+            if let Some(entry) =
+                self.table.get_mut(&key).filter(|it| it.sent_bytes.is_none() && wanted.results_offset.is_some())
+            {
+                entry.sent_bytes = wanted.results_offset;
+                reports.append(&mut self.catch_up(host, &key));
+            }
+            listed.insert(key);
+        }
+        if !desired.complete {
+            return reports;
+        }
+        for key in self.table.keys().filter(|key| !listed.contains(*key)).cloned().collect::<Vec<_>>() {
+            match &self.table[&key] {
+                ours if ours.name.cluster_id == desired.cluster_id => self.forget(host, &key),
+                // Another cluster's work is left alone, but would otherwise wait for its orders for ever.
+                Entry { life: Life::Running { .. }, .. } => host.tell(&key, call::Kind::LeaveWhenIdle(true)),
+                _ => {}
+            }
+        }
+        reports
+    }
+
+    fn start(
+        &self,
+        host: &mut impl Host,
+        name: &ExecutorName,
+        grant: v1::Grant,
+        command: Option<Command>,
+    ) -> io::Result<Grant> {
+        host.prepare(&folder::key(name), command.is_none())?;
+        let grant = Grant::try_from(grant).map_err(io::Error::other)?;
+        for (resource, address, share) in grant.devices() {
+            if !self.inventory().offers(resource, address) || self.ledger.free_share(resource, address) < Some(share) {
+                return Err(io::Error::other(format!("{resource} {address} is in use, or is no longer offered")));
+            }
+        }
+        host.launch(name, &grant, command).map(|()| grant)
+    }
+
+    fn forget(&mut self, host: &mut impl Host, key: &str) {
+        if let Some(Entry { life: Life::Running { .. }, .. }) = self.table.get(key) {
+            // Its end will be reported and acknowledged like any other.
+            host.tell(key, call::Kind::Stop(true));
+        } else if self.table.remove(key).is_some() {
+            host.retire(key);
+        }
+    }
+
+    /// The executor's last process is gone. Returns what there is to report.
+    pub fn end(&mut self, host: &impl Host, key: &str, exit: Exit) -> Vec<Up> {
+        let entry = self.table.get_mut(key).expect("a running executor stays in the table");
+        let ExecutorName { app_id, index, .. } = &entry.name;
+        tracing::info!("executor {app_id}/{index}: {}", exit.to_string().replace(char::is_control, "?"));
+        if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
+            self.ledger.release(&grant);
+        }
+        self.catch_up(host, key)
+    }
+
+    /// Says why an executor keeps its grant although its work is over.
+    pub(crate) fn annotate(&mut self, key: &str, text: String) -> Option<Up> {
+        let entry = self.table.get_mut(key)?;
+        let Life::Running { note, .. } = &mut entry.life else { return None };
+        *note = text;
+        Some(Up::Observed(entry.observed(0)))
+    }
+
+    /// The executor's results that the master has not been sent, and then its end if it has ended.
+    pub fn catch_up(&mut self, host: &impl Host, key: &str) -> Vec<Up> {
+        let mut reports = Vec::new();
+        let Some(entry) = self.table.get_mut(key) else { return reports };
+        let unreadable = |error: &io::Error| tracing::warn!("cannot read the results of {key}: {error}");
+        while let Some(sent) = entry.sent_bytes.filter(|sent| *sent < host.results_bytes(key))
+            && let Ok(Some(report)) = host.results(key, sent).inspect_err(unreadable)
+        {
+            // A restarted worker may be reading of a grant that has shrunk further since.
+            if let (Life::Running { grant, .. }, Some(kept)) = (&mut entry.life, &report.kept)
+                && grant.includes(kept)
+            {
+                self.ledger.release(&std::mem::replace(grant, kept.clone()));
+                self.ledger.hold(kept);
+            }
+            entry.sent_bytes = Some(report.bytes.end);
+            reports.push(Up::Tasks(ReportedTasks { name: Some(entry.name.clone()), report: Some((&report).into()) }));
+        }
+        if matches!(entry.life, Life::Ended(_)) {
+            reports.push(Up::Observed(entry.observed(entry.sent_bytes.unwrap_or_else(|| host.results_bytes(key)))));
+        }
+        reports
+    }
+}
