@@ -13,7 +13,7 @@ pub use crate::etcd::wire::{Compare, KeyValue, Operation, Put, Range, Txn};
 pub use crate::links::LinkId;
 pub use crate::store::log::{Kv, Log, Sizes, leader_key};
 pub use crate::store::{Change, Records, Store};
-use crate::{StoreError, links, views};
+use crate::{StoreError, links};
 
 /// What the engine sends to one worker. It closes when the engine drops the link.
 pub type Downlink = mpsc::Receiver<Vec<link_response::Message>>;
@@ -69,9 +69,5 @@ impl Leader {
 
     pub fn cluster(&self) -> &Cluster {
         &self.0.state.cluster
-    }
-
-    pub fn view(&self, number: u64) -> Option<v1::Application> {
-        self.cluster().application(number).map(|app| views::application(&self.0.state, app))
     }
 }

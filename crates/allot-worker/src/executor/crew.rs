@@ -66,7 +66,8 @@ impl Crew {
         self.exit.clone().filter(|_| self.running.is_empty())
     }
 
-    pub(super) fn stage(&self) -> &StageOrder {
+    /// The stage that it serves.
+    pub fn stage(&self) -> &StageOrder {
         &self.stage.0
     }
 

@@ -1,0 +1,148 @@
+//! A machine: its cards, its executors' folders, and their processes, all of which outlive its worker.
+
+mod executor;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use allot_core::{Attribute, Device, Grant, Inventory, Mib, Resource, TaskReport, WorkerId};
+use allot_proto::executor::v1::call;
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::{Command, ExecutorName};
+use allot_worker::simulation::{Host, Roster, key, sum};
+use fastrand::Rng;
+
+pub(crate) use self::executor::Executor;
+use crate::judge::Judge;
+use crate::world::Verdict;
+
+pub(crate) const GPUS: u32 = 2;
+
+pub(crate) struct Machine {
+    pub(crate) id: WorkerId,
+    boots: u32,
+    /// Which card has address 0.
+    first_card: u32,
+    /// By the keys of their folders.
+    pub(crate) executors: BTreeMap<String, Executor>,
+    /// Those that the worker is following.
+    followed: BTreeSet<String>,
+}
+
+impl Machine {
+    pub(crate) fn new(index: usize) -> Self {
+        let id = format!("w{index}").parse().expect("it is a valid id");
+        Self { id, boots: 0, first_card: 0, executors: BTreeMap::new(), followed: BTreeSet::new() }
+    }
+
+    pub(crate) fn boot_id(&self) -> String {
+        self.boots.to_string()
+    }
+
+    fn inventory(&self) -> Inventory {
+        let card = |index: u32| {
+            let uuid = Attribute::Text(format!("GPU-{}", (self.first_card + index) % GPUS));
+            Device { address: index.into(), attributes: [("uuid".into(), uuid)].into() }
+        };
+        let gpus = ("gpu".parse().expect("it is a valid name"), Resource::Devices((0..GPUS).map(card).collect()));
+        Inventory { cores: 6, memory: Mib(1024), resources: [gpus].into() }
+    }
+
+    /// The roster of a worker that starts here.
+    pub(crate) fn recover(&mut self) -> Roster {
+        let mut roster = Roster::new(self.id.clone(), self.inventory());
+        self.executors.retain(|_, executor| executor.is_alive() || executor.history().boot.is_some());
+        for (key, executor) in &self.executors {
+            let history = executor.history();
+            if let Some(exit) = history.result(&self.boot_id()) {
+                roster.add_ended(executor.name.clone(), exit);
+            } else {
+                let kept = history.kept.and_then(|kept| kept.try_into().ok());
+                roster.add_running(executor.name.clone(), kept.unwrap_or(executor.grant.clone()));
+                self.followed.insert(key.clone());
+            }
+        }
+        roster
+    }
+
+    pub(crate) fn lose_worker(&mut self) {
+        self.followed.clear();
+        self.executors.values_mut().for_each(Executor::lose_calls);
+    }
+
+    pub(crate) fn reboot(&mut self, rng: &mut Rng, judge: &mut Judge) {
+        (self.boots, self.first_card) = (self.boots + 1, rng.u32(..GPUS));
+        for executor in self.executors.values_mut() {
+            judge.excuse(&executor.name.app_id, executor.name.index);
+            executor.lose_power(rng);
+        }
+    }
+
+    fn any(&mut self, rng: &mut Rng) -> Option<&mut Executor> {
+        let count = self.executors.len();
+        self.executors.values_mut().nth(rng.usize(..count.max(1)))
+    }
+
+    pub(crate) fn kill_executor(&mut self, rng: &mut Rng, judge: &mut Judge) {
+        self.any(rng).into_iter().for_each(|executor| executor.kill(judge));
+    }
+
+    pub(crate) fn kill_lane(&mut self, rng: &mut Rng, judge: &mut Judge) {
+        self.any(rng).into_iter().for_each(|executor| executor.kill_lane(judge));
+    }
+
+    /// Returns whether anything happened.
+    pub(crate) fn step(&mut self, now: u64, rng: &mut Rng, judge: &mut Judge) -> Verdict<bool> {
+        let boots = self.boots;
+        self.any(rng).map_or(Ok(false), |executor| executor.step(now, boots, rng, judge))
+    }
+
+    /// What some of the worker's supervisors have found.
+    pub(crate) fn supervise(&mut self, now: u64, roster: &mut Roster, rng: &mut Rng) -> Vec<Up> {
+        let mut reports = Vec::new();
+        for key in self.followed.iter().filter(|_| rng.bool()).cloned().collect::<Vec<_>>() {
+            let executor = self.executors.get_mut(&key).expect("a followed executor has a folder");
+            let exit = executor.investigate(now, self.boots, rng);
+            reports.append(&mut match exit {
+                Some(exit) => {
+                    self.followed.remove(&key);
+                    roster.end(self, &key, exit)
+                }
+                None => roster.catch_up(self, &key),
+            });
+        }
+        reports
+    }
+}
+
+impl Host for Machine {
+    fn prepare(&mut self, key: &str, _: bool) -> io::Result<()> {
+        if self.executors.contains_key(key) { Err(io::ErrorKind::AlreadyExists.into()) } else { Ok(()) }
+    }
+
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()> {
+        self.executors.insert(key(name), Executor::new(name.clone(), grant.clone(), command));
+        self.followed.insert(key(name));
+        Ok(())
+    }
+
+    fn tell(&mut self, key: &str, call: call::Kind) {
+        self.executors.get_mut(key).into_iter().for_each(|executor| executor.tell(call.clone()));
+    }
+
+    fn results_bytes(&self, key: &str) -> u64 {
+        self.executors.get(key).map_or(0, |executor| executor.results.len() as u64)
+    }
+
+    /// An entry counts as one byte, and a page holds three.
+    fn results(&self, key: &str, offset: u64) -> io::Result<Option<TaskReport>> {
+        let page: Vec<_> = self.executors[key].results.iter().skip(offset as usize).take(3).cloned().collect();
+        let end = offset + page.len() as u64;
+        sum(page, offset..end)
+    }
+
+    /// One that still has processes stays for the judge to see.
+    fn retire(&mut self, key: &str) {
+        self.executors.retain(|known, executor| known != key || !executor.processes.is_empty());
+    }
+}

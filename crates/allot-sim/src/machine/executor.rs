@@ -1,0 +1,199 @@
+//! An executor's process, its files, and the processes of its work.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+
+use allot_core::{Exit, Grant};
+use allot_proto::executor::v1::journal_entry::Event;
+use allot_proto::executor::v1::{Began, LaneResult, call};
+use allot_proto::v1::{self, Command, ExecutorName};
+use allot_worker::simulation::{Crew, History};
+use fastrand::Rng;
+
+use crate::judge::{Judge, RunId};
+use crate::users::FOR_EVER;
+use crate::world::Verdict;
+
+/// A task with all its descendants.
+pub(crate) struct Process {
+    pub(crate) grant: Grant,
+    run: RunId,
+    ends_at: u64,
+    exit: Exit,
+    was_stopped: bool,
+}
+
+impl Process {
+    fn new(now: u64, rng: &mut Rng, grant: Grant, run: RunId) -> Self {
+        let longest = [10, 100, 1500][rng.usize(..3)];
+        let exit = Exit::Code((rng.u32(..12) == 0).into());
+        Self { grant, run, ends_at: now + rng.u64(..longest), exit, was_stopped: false }
+    }
+
+    /// It takes its time.
+    fn stop(&mut self, now: u64, rng: &mut Rng) {
+        let ends_at = now + rng.u64(..300);
+        if !self.was_stopped && ends_at < self.ends_at {
+            (self.ends_at, self.exit, self.was_stopped) = (ends_at, Exit::Signal(15), true);
+        }
+    }
+}
+
+enum Body {
+    Starting(Option<Box<Command>>),
+    Single(Option<Exit>),
+    Tasks(Box<Crew>),
+    Gone,
+}
+
+pub(crate) struct Executor {
+    pub(crate) name: ExecutorName,
+    pub(crate) grant: Grant,
+    body: Body,
+    journal: Vec<Event>,
+    pub(crate) results: Vec<v1::TaskReport>,
+    /// By task.
+    pub(crate) processes: BTreeMap<u32, Process>,
+    /// What the worker has yet to pass on. A stop overtakes the rest.
+    calls: (VecDeque<v1::Order>, bool),
+}
+
+fn note_kept(journal: &mut Vec<Event>) -> impl FnOnce(&Grant) -> io::Result<()> {
+    |kept| {
+        journal.push(Event::Kept(kept.into()));
+        Ok(())
+    }
+}
+
+impl Executor {
+    pub(super) fn new(name: ExecutorName, grant: Grant, command: Option<Command>) -> Self {
+        let (body, calls) = (Body::Starting(command.map(Box::new)), Default::default());
+        Self { name, grant, body, journal: Vec::new(), results: Vec::new(), processes: BTreeMap::new(), calls }
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        !matches!(self.body, Body::Gone) || !self.processes.is_empty()
+    }
+
+    pub(super) fn history(&self) -> History {
+        let mut history = History::default();
+        self.journal.iter().for_each(|event| history.add(event.clone()));
+        history
+    }
+
+    pub(super) fn tell(&mut self, call: call::Kind) {
+        match call {
+            call::Kind::Order(order) => self.calls.0.push_back(order),
+            call::Kind::Stop(_) => self.calls.1 = true,
+            _ => {}
+        }
+    }
+
+    pub(super) fn lose_calls(&mut self) {
+        self.calls = Default::default();
+    }
+
+    /// Its files are not synced, so each loses any part of its end.
+    pub(super) fn lose_power(&mut self, rng: &mut Rng) {
+        (self.body, self.processes) = (Body::Gone, BTreeMap::new());
+        if rng.bool() {
+            self.journal.truncate(rng.usize(..=self.journal.len()));
+            self.results.truncate(rng.usize(..=self.results.len()));
+        }
+    }
+
+    /// Its work goes on until someone ends it.
+    pub(super) fn kill(&mut self, judge: &mut Judge) {
+        judge.excuse(&self.name.app_id, self.name.index);
+        self.processes.values_mut().for_each(|process| (process.ends_at, process.was_stopped) = (u64::MAX, false));
+        self.body = Body::Gone;
+    }
+
+    /// What the lane leaves is killed, and may take a while to die.
+    pub(super) fn kill_lane(&mut self, judge: &mut Judge) {
+        if let (Body::Tasks(crew), Some(task)) = (&mut self.body, self.processes.keys().next()) {
+            judge.excuse(&self.name.app_id, self.name.index);
+            crew.lose_lane(*task);
+        }
+    }
+
+    fn finish(&mut self, exit: Exit) {
+        self.journal.extend([Event::TaskEnded(exit.into()), Event::Emptied(true)]);
+        self.body = Body::Gone;
+    }
+
+    /// How it ended, once a supervisor can tell. What a killed one has left is swept up first.
+    pub(super) fn investigate(&mut self, now: u64, boots: u32, rng: &mut Rng) -> Option<Exit> {
+        if !matches!(self.body, Body::Gone) {
+            return None;
+        }
+        self.processes.values_mut().for_each(|process| process.stop(now, rng));
+        if !self.is_alive() && self.history().result(&boots.to_string()).is_none() {
+            self.finish(Exit::Failed("its executor process died".into()));
+        }
+        self.history().result(&boots.to_string())
+    }
+
+    fn begin(&mut self, now: u64, boots: u32, rng: &mut Rng, judge: &mut Judge) -> Verdict {
+        let Body::Starting(command) = std::mem::replace(&mut self.body, Body::Single(None)) else { return Ok(()) };
+        self.journal.push(Event::Began(Began { boot_id: boots.to_string(), ..Began::default() }));
+        let Some(command) = command else {
+            self.body = Body::Tasks(Box::new(Crew::new("w", self.grant.clone())));
+            return Ok(());
+        };
+        let is_driven = command.argv == [FOR_EVER];
+        let run = judge.start(&self.name, (0, if is_driven { self.name.index } else { 0 }), is_driven)?;
+        let process = Process::new(now, rng, self.grant.clone(), run);
+        self.processes.insert(0, Process { ends_at: if is_driven { u64::MAX } else { process.ends_at }, ..process });
+        Ok(())
+    }
+
+    pub(super) fn step(&mut self, now: u64, boots: u32, rng: &mut Rng, judge: &mut Judge) -> Verdict<bool> {
+        if matches!(self.body, Body::Starting(_)) {
+            return self.begin(now, boots, rng, judge).map(|()| true);
+        }
+        let due = self.processes.iter().find(|(_, process)| process.ends_at <= now).map(|(task, _)| *task);
+        let ended = due.and_then(|task| self.processes.remove_entry(&task));
+        ended.iter().for_each(|(_, process)| judge.end(&process.run, process.exit == Exit::Code(0)));
+        let stops = !matches!(self.body, Body::Gone) && rng.bool() && std::mem::take(&mut self.calls.1);
+        if stops {
+            self.processes.values().try_for_each(|process| judge.stop(&process.run))?;
+            self.processes.values_mut().for_each(|process| process.stop(now, rng));
+        }
+        let order = self.calls.0.pop_front();
+        let (has_news, written) = (ended.is_some() || stops || order.is_some(), self.results.len());
+        let result = match &mut self.body {
+            Body::Starting(_) | Body::Gone => None,
+            Body::Single(exit) => {
+                *exit = exit.take().or(ended.map(|(_, process)| process.exit));
+                exit.clone()
+            }
+            Body::Tasks(crew) => {
+                order.into_iter().for_each(|order| crew.obey(order, note_kept(&mut self.journal)));
+                if stops {
+                    crew.stop(Exit::Code(0));
+                }
+                if let Some((task, Process { exit, was_stopped, .. })) = ended {
+                    crew.conclude(task, LaneResult { exit: Some(exit.into()), was_stopped, ..LaneResult::default() });
+                }
+                while let Some(next) = crew.next_task() {
+                    let grant = next.grant.unwrap_or_default().try_into().map_err(|_| "a task has a bad grant")?;
+                    let run = judge.start(&self.name, (crew.stage().stage, next.task), false)?;
+                    if self.processes.insert(next.task, Process::new(now, rng, grant, run)).is_some() {
+                        return Err(format!("task {} runs twice at once in {:?}", next.task, self.name));
+                    }
+                }
+                crew.take_stock(note_kept(&mut self.journal));
+                crew.write_down(0, |news| {
+                    self.results.push(news.into());
+                    Ok(())
+                });
+                crew.result()
+            }
+        };
+        let result = result.filter(|_| self.processes.is_empty());
+        let has_news = has_news || result.is_some() || written < self.results.len();
+        result.into_iter().for_each(|exit| self.finish(exit));
+        Ok(has_news)
+    }
+}

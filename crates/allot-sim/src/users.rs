@@ -1,0 +1,168 @@
+//! People who submit and kill work, and drain and forget workers. Each asks until an answer arrives, and their requests
+//! too can be late, lost and repeated.
+
+use std::collections::BTreeMap;
+
+use allot_core::{AppId, Event, WorkerId};
+use allot_master::simulation::Leader;
+use allot_proto::v1::{self, SubmitRequest};
+use fastrand::Rng;
+
+use crate::world::{STORM, Verdict, World};
+
+/// The program of a driven application's executors.
+pub(crate) const FOR_EVER: &str = "serve";
+
+#[derive(Debug, Clone)]
+enum Request {
+    Submit(Box<SubmitRequest>),
+    /// The application that was last acknowledged.
+    Kill,
+    Drain(usize, bool),
+    Forget(usize),
+}
+
+/// A request that the engine has taken, with what it will answer if its commit goes through.
+pub(crate) struct Asked(usize, Option<u64>);
+
+pub(crate) struct Users {
+    /// Each with when it is next sent; none once it has been answered.
+    requests: Vec<(Option<u64>, Request)>,
+    /// By idempotency key.
+    acknowledged: BTreeMap<String, AppId>,
+    latest: Option<AppId>,
+}
+
+fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
+    let command = |program: &str| Some(v1::Command { argv: vec![program.into()], ..Default::default() });
+    let gpus = |rng: &mut Rng| rng.choice(["0.25", "1/3", "0.5", "1", "2"]).map(|it| ("gpu".to_owned(), it.to_owned()));
+    let request = v1::Request { cores: rng.u32(1..=2), memory_mib: 0, resources: gpus(rng).into_iter().collect() };
+    let mut stage = |index: usize| v1::Stage {
+        name: format!("s{index}"),
+        command: command("task"),
+        size: Some(v1::stage::Size::Count(rng.u32(1..25))),
+        profile: Some(v1::ResourceProfile { task_resources: gpus(rng).into_iter().collect(), ..Default::default() }),
+        after: index.checked_sub(1).filter(|_| rng.bool()).map(|it| format!("s{it}")).into_iter().collect(),
+        retries: rng.u32(..3),
+        max_running: rng.bool().then(|| rng.u32(1..8)),
+        ..Default::default()
+    };
+    let stages: Vec<_> = (0..=number % 2).map(&mut stage).collect();
+    let choice = [v1::OnWorkerLost::Rerun, v1::OnWorkerLost::Wait, v1::OnWorkerLost::Fail][rng.usize(..3)];
+    let base = SubmitRequest {
+        idempotency_key: number.to_string(),
+        on_worker_lost: choice.into(),
+        wait_for_workers: true,
+        ..Default::default()
+    };
+    match rng.u32(..10) {
+        0..5 => SubmitRequest { command: command("run"), request: Some(request), retries: rng.u32(..2), ..base },
+        5..9 => SubmitRequest { job: Some(v1::Job { stages, stop_after: None }), ..base },
+        _ => {
+            let driven = v1::Driven { request: Some(request), count: Some(2), ..Default::default() };
+            SubmitRequest { command: command(FOR_EVER), driven: Some(driven), ..base }
+        }
+    }
+}
+
+impl Users {
+    pub(crate) fn new(rng: &mut Rng, workers: usize) -> Self {
+        let request = |number| {
+            let request = match rng.u32(..12) {
+                0..8 => Request::Submit(Box::new(submission(rng, number))),
+                8 => Request::Kill,
+                9 => Request::Drain(rng.usize(..workers), rng.u32(..3) > 0),
+                _ => Request::Forget(rng.usize(..workers)),
+            };
+            (Some(rng.u64(..STORM)), request)
+        };
+        Self { requests: (0..24).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
+    }
+
+    pub(crate) fn are_answered(&self) -> bool {
+        self.requests.iter().all(|(due_at, _)| due_at.is_none())
+    }
+}
+
+impl World {
+    /// After the storm, the operator puts back what is drained and forgets what is scrapped.
+    fn tidy_up(&mut self, leader: &Leader) {
+        for (index, machine) in self.machines.iter().enumerate() {
+            let request = match leader.cluster().worker(&machine.id) {
+                Some(_) if self.workers[index].down_until == u64::MAX => Request::Forget(index),
+                Some(worker) if worker.is_draining() => Request::Drain(index, false),
+                _ => continue,
+            };
+            self.users.requests.push((Some(self.now), request));
+        }
+    }
+
+    fn forget(&mut self, leader: &mut Leader, id: &WorkerId) {
+        let cluster = leader.cluster();
+        let on_record = cluster.worker(id).into_iter().flat_map(|worker| cluster.executors_on(worker));
+        let on_record: Vec<_> = on_record.map(|(executor, _)| executor.clone()).collect();
+        if leader.forget(id) {
+            self.count("workers forgotten");
+            self.judge.drained.remove(id);
+            on_record.iter().for_each(|executor| self.judge.write_off(executor));
+        }
+    }
+
+    /// Gives the engine the requests that are due.
+    pub(crate) fn ask(&mut self, leader: &mut Leader) -> Vec<Asked> {
+        if self.now > STORM && self.users.are_answered() {
+            self.tidy_up(leader);
+        }
+        let mut asked = Vec::new();
+        for index in 0..self.users.requests.len() {
+            if self.users.requests[index].0.is_none_or(|due_at| self.now < due_at) {
+                continue;
+            }
+            self.users.requests[index].0 = Some(self.now + self.rng.u64(..500));
+            let request = self.users.requests[index].1.clone();
+            self.trace(format_args!("a user asks: {request:?}"));
+            let mut number = None;
+            match request {
+                Request::Submit(request) => number = Some(leader.submit(*request).expect("the request is valid")),
+                Request::Kill => self.users.latest.iter().for_each(|app| {
+                    self.judge.killed.insert(app.to_string());
+                    leader.apply(Event::Kill(app.clone()));
+                }),
+                Request::Drain(worker, is_draining) => {
+                    self.judge.drained.remove(&self.machines[worker].id);
+                    leader.apply(Event::Draining(self.machines[worker].id.clone(), is_draining));
+                }
+                Request::Forget(worker) => self.forget(leader, &self.machines[worker].id.clone()),
+            }
+            asked.push(Asked(index, number));
+        }
+        asked
+    }
+
+    /// The commit has gone through. One answer in five is lost on its way.
+    pub(crate) fn answer(&mut self, master: usize, asked: Vec<Asked>) -> Verdict {
+        let cluster = self.masters[master].leader.as_ref().expect("it has just committed").cluster();
+        for Asked(index, number) in asked {
+            let (due_at, request) = &mut self.users.requests[index];
+            *due_at = due_at.filter(|_| self.rng.u32(..5) == 0);
+            match (request, number.and_then(|number| cluster.application(number))) {
+                (Request::Submit(request), Some(app)) => {
+                    let earlier = self.users.acknowledged.insert(request.idempotency_key.clone(), app.id.clone());
+                    let is_remembered =
+                        |it: &AppId| cluster.application(it.number()).is_some() || !self.judge.has_ended(it);
+                    if let Some(earlier) = earlier.filter(|it| it.as_str() != app.id.as_str() && is_remembered(it)) {
+                        return Err(format!("one submission became both {earlier} and {}", app.id));
+                    }
+                    self.judge.acknowledge(&app.id);
+                    self.users.latest = Some(app.id.clone());
+                }
+                (Request::Drain(worker, _), _) if self.judge.leader == Some(master) => {
+                    let id = &self.machines[*worker].id;
+                    self.judge.drained.extend(cluster.worker(id).map(|it| (id.clone(), it.is_draining())));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

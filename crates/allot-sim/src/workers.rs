@@ -1,0 +1,123 @@
+//! A worker's process: it dials masters, and carries messages between its roster and the link.
+
+use allot_proto::v1::Register;
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::link_response::Message as Down;
+use allot_worker::simulation::{Obeyed, Roster};
+
+use crate::network::Connection;
+use crate::world::{Verdict, WORKER_TIMEOUT, World};
+
+#[derive(Default)]
+pub(crate) struct Worker {
+    pub(crate) down_until: u64,
+    pub(crate) paused_until: u64,
+    pub(crate) cut_off_until: u64,
+    pub(crate) roster: Option<Roster>,
+    /// Its connection, and whether the master has welcomed it there.
+    link: Option<(u64, bool)>,
+    /// Kept on its disk.
+    obeyed: Obeyed,
+}
+
+impl World {
+    fn leave_link(&mut self, worker: usize) {
+        if let Some(connection) = self.workers[worker].link.take().and_then(|(id, _)| self.connections.get_mut(&id)) {
+            connection.worker_has_left = true;
+            if self.rng.bool() {
+                connection.up.truncate(self.rng.usize(..=connection.up.len()));
+            }
+        }
+    }
+
+    pub(crate) fn crash_worker(&mut self, worker: usize, until: u64) {
+        self.leave_link(worker);
+        let own = &mut self.workers[worker];
+        (own.roster, own.down_until) = (None, until.max(own.down_until));
+        self.machines[worker].lose_worker();
+    }
+
+    /// What a machine sent before it went down does not outlast its start.
+    pub(crate) fn reboot(&mut self, worker: usize, until: u64) {
+        self.crash_worker(worker, until);
+        self.connections.values_mut().filter(|it| it.worker == worker).for_each(Connection::reset);
+        self.machines[worker].reboot(&mut self.rng, &mut self.judge);
+    }
+
+    fn dial(&mut self, worker: usize, roster: &mut Roster) {
+        let master = self.rng.usize(..self.masters.len());
+        if self.now < self.masters[master].down_until {
+            return;
+        }
+        let Obeyed { cluster_id, epoch } = self.workers[worker].obeyed.clone();
+        self.count("dials");
+        let (id, machine) = (self.tally["dials"], &self.machines[worker]);
+        let register = Register {
+            worker_id: machine.id.to_string(),
+            host: machine.id.to_string(),
+            seat: machine.boot_id(),
+            inventory: Some(roster.inventory().into()),
+            executors: roster.begin_link(machine),
+            attempt: id,
+            cluster_id,
+            epoch,
+        };
+        self.connections.insert(id, Connection::new(self.now, worker, master, Up::Register(register)));
+        self.workers[worker].link = Some((id, false));
+    }
+
+    /// Returns what there is to send, or none if the link is over.
+    fn read_link(&mut self, worker: usize, roster: &mut Roster, id: u64) -> Option<(Vec<Up>, bool)> {
+        let (is_passable, mut reports, mut has_news) = (self.is_passable(id), Vec::new(), false);
+        for _ in 0..if is_passable { self.rng.u32(..6) } else { 0 } {
+            let Some(message) = self.connections.get_mut(&id)?.next_down() else { break };
+            self.trace(format_args!("worker {worker} hears on {id}: {message:?}"));
+            has_news = true;
+            let own = &mut self.workers[worker];
+            match message {
+                Down::Welcome(welcome) => {
+                    own.obeyed.accept(&welcome.cluster_id, welcome.epoch).ok()?;
+                    own.link = Some((id, true));
+                }
+                Down::Desired(desired) => {
+                    own.obeyed.accept(&desired.cluster_id, desired.epoch).ok()?;
+                    reports.append(&mut roster.reconcile(&mut self.machines[worker], desired));
+                }
+                Down::Heartbeat(_) | Down::RelayTicket(_) => {}
+            }
+        }
+        let connection = self.connections.get_mut(&id)?;
+        let has_ended = connection.is_reset || (connection.master_has_left && connection.down.is_empty());
+        if is_passable && self.now >= self.masters[connection.master].paused_until {
+            connection.heard_at.1 = self.now;
+        }
+        let is_over = (is_passable && has_ended) || self.now - connection.heard_at.1 > WORKER_TIMEOUT / 2;
+        (!is_over).then_some((reports, has_news))
+    }
+
+    pub(crate) fn step_worker(&mut self, worker: usize) -> Verdict<bool> {
+        let Worker { down_until, paused_until, link, .. } = self.workers[worker];
+        if self.now < down_until.max(paused_until) {
+            return Ok(false);
+        }
+        let mut roster = self.workers[worker].roster.take().unwrap_or_else(|| self.machines[worker].recover());
+        let mut has_news = true;
+        match link.map(|(id, _)| (id, self.read_link(worker, &mut roster, id))) {
+            None => {
+                self.machines[worker].supervise(self.now, &mut roster, &mut self.rng);
+                self.dial(worker, &mut roster);
+            }
+            Some((_, None)) => self.leave_link(worker),
+            Some((id, Some((mut reports, heard)))) => {
+                if self.workers[worker].link == Some((id, true)) {
+                    reports.append(&mut self.machines[worker].supervise(self.now, &mut roster, &mut self.rng));
+                }
+                has_news = heard || !reports.is_empty();
+                self.judge.check_reports(&reports, &self.machines[worker])?;
+                self.connections.entry(id).and_modify(|it| it.up.extend(reports));
+            }
+        }
+        self.workers[worker].roster = Some(roster);
+        Ok(has_news)
+    }
+}

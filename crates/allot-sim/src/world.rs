@@ -1,0 +1,181 @@
+//! Everything in one history, and its loop: time passes, a fault may strike, one party takes a step, the judge looks.
+
+use std::collections::BTreeMap;
+use std::fmt::Arguments;
+
+use allot_config::{MasterSettings, Role, Settings, Sources};
+use fastrand::Rng;
+
+use crate::judge::Judge;
+use crate::machine::Machine;
+use crate::masters::Master;
+use crate::network::Connection;
+use crate::stores::{Fate, Shared};
+use crate::users::Users;
+use crate::workers::Worker;
+
+/// In milliseconds, like every time here.
+pub(crate) const WORKER_TIMEOUT: u64 = 1000;
+/// Work is submitted and faults strike until then.
+pub(crate) const STORM: u64 = 10_000;
+/// By then the last fault is over.
+pub(crate) const CALM: u64 = STORM + 3 * WORKER_TIMEOUT;
+/// Far beyond the longest pause that the scheduler makes.
+const LONGEST_CALM: u64 = 3_600_000;
+
+/// How often each thing happened.
+pub(crate) type Tally = BTreeMap<&'static str, u64>;
+/// The promise that was broken.
+pub(crate) type Verdict<T = ()> = Result<T, String>;
+
+/// Gets a master, a worker, and the time until which the fault is to last.
+type Fault = fn(&mut World, usize, usize, u64);
+
+pub(crate) const FAULTS: &[(&str, Fault)] = &[
+    ("master crashes", |world, master, _, until| world.crash_master(master, until)),
+    ("master pauses", |world, master, _, until| world.masters[master].paused_until = until),
+    ("masters cut off from workers", |world, master, _, until| world.masters[master].cut_off_until = until),
+    ("masters cut off from etcd", |world, master, _, until| world.masters[master].no_store_until = until),
+    ("store outages", |world, _, _, until| world.masters.iter_mut().for_each(|it| it.no_store_until = until)),
+    ("failed writes", |world, master, _, _| world.doom_write(master, false)),
+    ("crashes within a commit", |world, master, _, _| world.doom_write(master, true)),
+    ("worker crashes", |world, _, worker, until| world.crash_worker(worker, until)),
+    ("worker pauses", |world, _, worker, until| world.workers[worker].paused_until = until),
+    ("workers cut off", |world, _, worker, until| world.workers[worker].cut_off_until = until),
+    ("reboots", |world, _, worker, until| world.reboot(worker, until)),
+    ("executors killed", |world, _, worker, _| world.machines[worker].kill_executor(&mut world.rng, &mut world.judge)),
+    ("lanes killed", |world, _, worker, _| world.machines[worker].kill_lane(&mut world.rng, &mut world.judge)),
+    ("connections reset", |world, _, _, _| world.disturb(|connection, _| connection.reset())),
+    ("connections stalled", |world, _, _, until| world.disturb(|connection, _| connection.stalled_until = until)),
+    ("messages repeated", |world, _, _, _| world.disturb(|connection, rng| connection.repeats += rng.u32(1..10))),
+    ("machines scrapped", |world, _, worker, _| world.scrap(worker)),
+];
+
+pub(crate) struct World {
+    pub(crate) rng: Rng,
+    pub(crate) now: u64,
+    pub(crate) settings: MasterSettings,
+    pub(crate) store: Shared,
+    pub(crate) masters: Vec<Master>,
+    pub(crate) connections: BTreeMap<u64, Connection>,
+    pub(crate) workers: Vec<Worker>,
+    pub(crate) machines: Vec<Machine>,
+    pub(crate) users: Users,
+    pub(crate) judge: Judge,
+    pub(crate) tally: Tally,
+    traces: bool,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64, traces: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let conf = [
+            format!("spark.worker.timeout={WORKER_TIMEOUT}ms"),
+            format!("spark.allot.master.outageGrace={}s", rng.u32(0..3)),
+            format!("spark.deploy.retainedApplications={}", if rng.u32(0..4) == 0 { 3 } else { 1000 }),
+            "spark.allot.master.driverTimeout=3s".into(),
+        ];
+        let settings = Settings::load(&Sources::new(&[Role::Master]).conf(&conf));
+        let (masters, workers) = (rng.usize(1..=3), rng.usize(1..=4));
+        Self {
+            now: 0,
+            settings: settings.and_then(|it| it.master(|_| Default::default())).expect("the settings are valid"),
+            store: Shared::new(masters),
+            masters: (0..masters).map(|_| Master::default()).collect(),
+            connections: BTreeMap::new(),
+            workers: (0..workers).map(|_| Worker::default()).collect(),
+            machines: (0..workers).map(Machine::new).collect(),
+            users: Users::new(&mut rng, workers),
+            judge: Judge::default(),
+            tally: Tally::new(),
+            traces,
+            rng,
+        }
+    }
+
+    pub(crate) fn count(&mut self, what: &'static str) {
+        *self.tally.entry(what).or_default() += 1;
+    }
+
+    pub(crate) fn trace(&self, what: Arguments<'_>) {
+        if self.traces {
+            println!("{:>7} {what}", self.now);
+        }
+    }
+
+    fn doom_write(&mut self, master: usize, crashes: bool) {
+        let fate = [Fate::Lost, Fate::Applied, Fate::Late][self.rng.usize(..3)];
+        self.store.doom(master, self.rng.u32(0..4), fate, crashes);
+    }
+
+    fn disturb(&mut self, change: impl FnOnce(&mut Connection, &mut Rng)) {
+        if let Some(id) = self.rng.choice(self.connections.keys().copied()) {
+            change(self.connections.get_mut(&id).expect("it was just chosen"), &mut self.rng);
+        }
+    }
+
+    /// The first machine stays, so that all work can end.
+    fn scrap(&mut self, worker: usize) {
+        if worker > 0 && self.rng.u32(0..4) == 0 {
+            self.reboot(worker, u64::MAX);
+        }
+    }
+
+    fn strike(&mut self, kinds: &[usize]) {
+        let (name, fault) = FAULTS[kinds[self.rng.usize(..kinds.len())]];
+        let any = self.rng.usize(..self.masters.len());
+        let master = self.judge.leader.filter(|_| self.rng.bool()).unwrap_or(any);
+        let longest = [50, 500, 3 * WORKER_TIMEOUT][self.rng.usize(..3)];
+        let (worker, until) = (self.rng.usize(..self.workers.len()), self.now + self.rng.u64(..longest));
+        self.trace(format_args!("FAULT {name}: master {master}, worker {worker}, until {until}"));
+        self.count(name);
+        fault(self, master, worker, until);
+    }
+
+    /// Returns whether anything happened.
+    fn step(&mut self) -> Verdict<bool> {
+        let worker = self.rng.usize(..self.workers.len());
+        match self.rng.u32(..10) {
+            0..3 => {
+                let any = self.rng.usize(..self.masters.len());
+                let master = self.judge.leader.filter(|_| self.rng.bool()).unwrap_or(any);
+                self.step_master(master)
+            }
+            3..6 => self.step_worker(worker),
+            _ => self.machines[worker].step(self.now, &mut self.rng, &mut self.judge),
+        }
+    }
+
+    pub(crate) fn run(mut self) -> Verdict<Tally> {
+        // Each history has only some kinds of fault, so that the mild ones are not always drowned by the others.
+        let first = self.rng.usize(..FAULTS.len());
+        let kinds: Vec<_> = (0..FAULTS.len()).filter(|kind| *kind == first || self.rng.bool()).collect();
+        let (steps_per_fault, mut idle_steps) = (self.rng.u32(30..300), 0);
+        loop {
+            // Once it is calm, time runs faster while nothing happens.
+            self.now += self.rng.u64(..5) + if self.now > CALM && idle_steps > 200 { idle_steps } else { 0 };
+            let is_fault = self.now < STORM && self.rng.u32(..steps_per_fault) == 0;
+            if is_fault {
+                self.strike(&kinds);
+            }
+            let verdict = self.step().and_then(|happened| match happened || is_fault {
+                true => self.check_devices().map(|()| 0),
+                false => Ok(idle_steps + 1),
+            });
+            idle_steps = verdict.map_err(|problem| format!("at {} ms, {problem}", self.now))?;
+            if idle_steps == 0 {
+                self.count("steps");
+            } else if self.now > STORM && idle_steps % 50 == 0 {
+                match self.check_all_has_ended() {
+                    Ok(()) => break,
+                    Err(problem) if self.now > STORM + LONGEST_CALM => {
+                        return Err(format!("long after the last fault, {problem}"));
+                    }
+                    Err(_) => {}
+                }
+            }
+        }
+        self.tally.extend(self.store.tally().into_iter().chain(self.judge.tally()));
+        Ok(self.tally)
+    }
+}
