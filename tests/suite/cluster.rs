@@ -34,8 +34,12 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// A master with these properties, and no worker.
     pub(crate) fn new(properties: &str) -> Self {
-        let sandbox = Sandbox::new();
-        let file = sandbox.write("master.conf", format!("spark.deploy.recoveryDirectory store\n{properties}"));
+        Self::within(Sandbox::new(), &format!("spark.deploy.recoveryDirectory store\n{properties}"))
+    }
+
+    /// The same with no other property, in a sandbox that has been prepared.
+    pub(crate) fn within(sandbox: Sandbox, properties: &str) -> Self {
+        let file = sandbox.write("master.conf", properties);
         let master =
             sandbox.spawn(&mut sandbox.command(MASTER, &["-h", &own_host(), "-p", "0", "--properties-file", &file]));
         Self { address: master.word_after("listening on "), master, sandbox }
@@ -55,8 +59,18 @@ impl Cluster {
         self.master.wait_for_stderr("listening on ");
     }
 
+    /// Runs `allot-master` with the master's properties, for what it does besides serving.
+    #[track_caller]
+    pub(crate) fn run_master(&self, args: &[&str]) -> Ended {
+        self.sandbox.run(MASTER, &[&["--port", "0", "--properties-file", "master.conf"], args].concat())
+    }
+
     /// Starts a worker on a pretend host of its own, or again if the name has been used.
     pub(crate) fn spawn_worker(&self, name: &str, gpus: u32, properties: &str) -> Process {
+        self.sandbox.spawn(&mut self.sandbox.command(WORKER, &self.worker_args(name, gpus, properties)))
+    }
+
+    pub(crate) fn worker_args(&self, name: &str, gpus: u32, properties: &str) -> Vec<String> {
         let entry = json!([{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "count": gpus}]);
         self.sandbox.write(&format!("{name}.json"), entry.to_string());
         let base = format!(
@@ -67,7 +81,7 @@ impl Cluster {
         );
         let file = self.sandbox.write(&format!("{name}.conf"), base);
         let conf = properties.lines().flat_map(|pair| ["--conf", pair]);
-        self.sandbox.spawn(self.sandbox.command(WORKER, &["--properties-file", &file]).args(conf))
+        ["--properties-file", &file].into_iter().chain(conf).map(Into::into).collect()
     }
 
     #[track_caller]

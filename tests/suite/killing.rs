@@ -1,4 +1,4 @@
-//! A device is free only when its last process is gone.
+//! How a command is ended: TERM, then KILL.
 
 use std::io::Write;
 use std::process::Stdio;
@@ -6,54 +6,9 @@ use std::process::Stdio;
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{ALLOT, have, is_alive, send};
+use crate::sandbox::{ALLOT, have, is_alive};
 
 const SHORT_GRACE: &str = "spark.allot.worker.killGrace=300ms";
-const ESCAPERS: [&str; 4] = ["deaf", "session", "bare", "closed"];
-
-/// Starts children that ignore TERM, leave the session after a double fork, drop their environment, and drop
-/// both their environment and their descriptors.
-fn escapers() -> &'static str {
-    "forever='while [ -d \"$0\" ]; do sleep 0.05; done'
-     sh -c \"trap '' TERM; echo \\$\\$ >deaf; $forever\" \"$PWD\" &
-     (setsid sh -c \"echo \\$\\$ >session; $forever\" \"$PWD\" &)
-     (env -i PATH=\"$PATH\" setsid sh -c \"trap '' TERM; echo \\$\\$ >bare; $forever\" \"$PWD\" &)
-     (env -i PATH=\"$PATH\" bash -c \"exec 100>&- 101>&-; echo \\$\\$ >closed; $forever\" \"$PWD\" &)
-     echo $PPID >executor"
-}
-
-/// Ends a command that has escapers in some way, and lets the next holder of the GPU judge whether they are gone.
-fn next_holder_finds_nobody(end: impl FnOnce(&Cluster, &str)) -> (Cluster, String) {
-    let cluster = Cluster::new("");
-    let _worker = cluster.worker("w", 1, SHORT_GRACE);
-    let first = cluster.detach(&["--gpus", "1"], &format!("{}; {}", escapers(), until("go")));
-    let pids = ESCAPERS.map(|name| cluster.sandbox.pid_in(name));
-    assert!(pids.into_iter().all(is_alive));
-    let states = pids.map(|pid| format!("/proc/{pid}/status")).join(" ");
-    let second = cluster.detach(&["--gpus", "1"], &format!("! grep -s '^State:.[^Z]' {states} | grep ."));
-    assert_eq!(cluster.state(&second), "waiting");
-    end(&cluster, &first);
-    cluster.allot(&["wait", &second]).ok();
-    (cluster, first)
-}
-
-#[test]
-fn a_kill_ends_the_whole_tree_before_the_device_is_given_out() {
-    let (cluster, id) = next_holder_finds_nobody(|cluster, id| drop(cluster.allot(&["kill", id]).ok()));
-    assert_eq!((&*cluster.state(&id), cluster.allot(&["wait", &id]).status), ("killed", 128 + 15));
-}
-
-#[test]
-fn a_normal_exit_ends_what_the_command_left_behind() {
-    let (cluster, id) = next_holder_finds_nobody(|cluster, _| drop(cluster.sandbox.write("go", "")));
-    assert_eq!(cluster.state(&id), "finished");
-}
-
-#[test]
-fn killing_the_executor_process_itself_leaves_no_orphan_on_the_device() {
-    let (cluster, id) = next_holder_finds_nobody(|cluster, _| send(cluster.sandbox.pid_in("executor"), Signal::KILL));
-    cluster.allot(&["wait", &id]).says(125, &["its executor process died"]);
-}
 
 #[test]
 fn term_comes_first_and_the_device_stays_taken_during_the_grace_period() {

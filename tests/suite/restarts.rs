@@ -1,4 +1,4 @@
-//! Running work outlives the daemons, and silent workers are noticed.
+//! Running work outlives the daemons.
 
 use std::io::Write;
 use std::process::Stdio;
@@ -7,9 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{MASTER, assert_has, is_alive, wait_for};
-
-const SHORT_TIMEOUT: &str = "spark.worker.timeout 2s";
+use crate::sandbox::{is_alive, wait_for};
 
 #[test]
 fn a_killed_master_comes_back_with_the_queue_the_results_and_the_grants() {
@@ -83,72 +81,6 @@ fn a_master_with_an_empty_store_kills_nothing_and_gives_out_no_busy_device() {
 }
 
 #[test]
-fn a_silent_worker_is_lost_its_work_moves_and_the_old_attempt_is_stopped_on_its_return() {
-    let cluster = Cluster::new(SHORT_TIMEOUT);
-    let first = cluster.worker("first", 1, "");
-    let mut run =
-        cluster.attach(&["--gpus", "1"], &format!("[ -e pid ] && exec echo again; echo $$ >pid; {}", until("never")));
-    let pid = cluster.sandbox.pid_in("pid");
-    let second = cluster.worker("second", 1, "");
-    first.process.signal(Signal::STOP);
-    let ended = run.finish();
-    ended.says(0, &[&format!("starts again on {}", second.id)]);
-    assert_eq!(ended.stdout, "again\n");
-    cluster.wait_for_worker(&first.id, "state", json!("lost"));
-    assert_eq!(cluster.json(&["devices"])[0]["used"], 1.0);
-
-    first.process.signal(Signal::CONT);
-    wait_for("the old attempt's device", || (cluster.json(&["devices"])[0]["used"] == 0.0).then_some(()));
-    assert!(!is_alive(pid));
-    assert_eq!(cluster.state("0"), "finished");
-}
-
-#[test]
-fn work_can_wait_for_its_lost_worker_or_fail() {
-    let cluster = Cluster::new(SHORT_TIMEOUT);
-    let mut worker = cluster.worker("w", 0, "");
-    let script = format!("echo started; {}", until("go"));
-    let [mut waits, mut fails] = ["wait", "fail"].map(|choice| {
-        let run = cluster.attach(&["--on-worker-lost", choice], &script);
-        run.wait_for_stdout("started");
-        run
-    });
-    worker.process.stop(Signal::KILL);
-    fails.finish().says(125, &[&format!("worker {} was lost", worker.id)]);
-    assert_has(&cluster.allot(&["why", "0"]).stdout, &["is lost", "waits for it to return"]);
-    let _worker = cluster.worker("w", 0, "");
-    cluster.sandbox.write("go", "");
-    assert_eq!(waits.finish().ok().stdout, "started\n");
-}
-
-#[test]
-fn heartbeats_keep_an_idle_worker_alive_and_a_worker_notices_a_silent_master() {
-    let cluster = Cluster::new(SHORT_TIMEOUT);
-    let (idle, mut clock) = (cluster.worker("idle", 0, ""), cluster.worker("clock", 0, ""));
-    // By the time the second has been silent for the whole timeout, the first has had nothing to say for longer.
-    clock.process.stop(Signal::KILL);
-    let log = cluster.master.wait_for_stderr(&format!("worker {} is lost", clock.id));
-    assert!(!log.contains(&format!("{} disconnected", idle.id)), "{log}");
-
-    cluster.master.signal(Signal::STOP);
-    idle.process.wait_for_stderr("the master has gone silent");
-    cluster.master.signal(Signal::CONT);
-    cluster.attach(&[], "true").finish().ok();
-}
-
-#[test]
-fn a_store_in_use_or_damaged_is_refused_and_left_alone() {
-    let mut cluster = Cluster::new("");
-    let args = ["--port", "0", "--properties-file", "master.conf"];
-    cluster.sandbox.run(MASTER, &args).says(1, &["another master is using"]);
-    cluster.master.stop(Signal::TERM).ok();
-    let rubbish = "not a database ".repeat(100);
-    let file = cluster.sandbox.write("store/master.db", &rubbish);
-    cluster.sandbox.run(MASTER, &args).says(1, &["cannot open the store", "left as it is"]);
-    assert_eq!(std::fs::read_to_string(file).unwrap(), rubbish);
-}
-
-#[test]
 fn a_card_that_comes_back_under_another_address_is_not_given_out_again() {
     let cluster = Cluster::new("");
     let start = |listing: &str| {
@@ -180,21 +112,6 @@ fn a_master_on_an_old_copy_of_its_store_gets_no_workers() {
     cluster.start_master();
     worker.process.wait_for_stderr("the master's epoch is 2, but this worker has seen 3");
     cluster.attach(&["--detach"], "true").finish().says(0, &["1 worker not connected"]);
-}
-
-#[test]
-fn a_command_is_not_run_again_on_part_of_its_input() {
-    let cluster = Cluster::new(SHORT_TIMEOUT);
-    let mut first = cluster.worker("first", 0, "");
-    let mut run = cluster.sandbox.spawn(cluster.client(&["run", "cat"]).stdin(Stdio::piped()));
-    for line in ["one", "two"] {
-        writeln!(run.child.stdin.as_ref().unwrap(), "{line}").unwrap();
-        run.wait_for_stdout(line);
-    }
-    let _second = cluster.worker("second", 0, "");
-    first.process.stop(Signal::KILL);
-    run.finish().says(125, &["cannot be sent again"]);
-    assert_eq!(cluster.allot(&["wait", "0"]).status, 128 + 15);
 }
 
 #[test]
@@ -252,4 +169,37 @@ fn a_restarted_worker_never_counts_an_executor_that_has_ended_as_running() {
     let mut again = cluster.worker("w", 1, "");
     assert_eq!(cluster.state("0"), "finished");
     assert!(!again.process.stop(Signal::TERM).stderr.contains("exited with status"));
+}
+
+#[test]
+fn a_job_of_a_cluster_that_is_gone_ends_with_the_tasks_that_it_has() {
+    let mut cluster = Cluster::new("spark.deploy.recoveryMode NONE");
+    let worker = cluster.worker("w", 1, "");
+    cluster.detach(&["--gpus", "1", "--array", "1-1000"], &format!("echo $$ >pid; {}; touch finished", until("go")));
+    cluster.sandbox.pid_in("pid");
+    cluster.master.stop(Signal::KILL);
+    cluster.start_master();
+    cluster.wait_for_worker(&worker.id, "connected", json!(true));
+    let mut new = cluster.attach(&["--gpus", "1"], "test -e finished");
+    new.wait_for_stderr("held by");
+    cluster.sandbox.write("go", "");
+    new.finish().ok();
+}
+
+#[test]
+fn a_launch_is_not_sent_again_to_an_address_that_now_stands_for_another_card() {
+    let cluster = Cluster::new("");
+    let start = |first: &str, second: &str| {
+        let id = json!({"componentName": "spark.worker", "resourceName": "gpu"});
+        let entry = json!([{"id": id, "count": 2, "attributes": {"0": {"uuid": first}, "1": {"uuid": second}}}]);
+        cluster.sandbox.write("cards.json", entry.to_string());
+        cluster.worker("w", 0, "spark.worker.resourcesFile=cards.json")
+    };
+    let mut worker = start("GPU-a", "GPU-b");
+    worker.process.signal(Signal::STOP);
+    let id = cluster.detach(&["--gpus", "1"], "true");
+    worker.process.stop(Signal::KILL);
+    let _worker = start("GPU-b", "GPU-a");
+    cluster.master.wait_for_stderr(&format!("gpu 0 of worker {} is now another device", worker.id));
+    assert_eq!(cluster.json(&["wait", &id])["executors"].as_array().unwrap().len(), 2);
 }

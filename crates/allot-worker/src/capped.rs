@@ -147,13 +147,13 @@ impl LogCursor {
             let (taken, end) = read(&self.file, self.offset)?;
             match self.start()? {
                 start if start > self.offset => self.offset = start,
-                _ => {
-                    if end >= self.file.metadata()?.len() {
-                        let _ = self.file.unlock();
-                    }
-                    return Ok((std::mem::replace(&mut self.offset, end) - from, taken));
-                }
+                _ => return Ok((std::mem::replace(&mut self.offset, end) - from, taken)),
             }
         }
+    }
+
+    /// Its reader has caught up, and has passed everything on.
+    pub(crate) fn rest(&self) {
+        let _ = self.file.unlock();
     }
 }

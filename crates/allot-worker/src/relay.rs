@@ -79,7 +79,8 @@ fn read_chunk(file: &File, offset: u64) -> io::Result<(Vec<u8>, u64)> {
 }
 
 /// Waits for news. When that ends, the files are to be read to their end once more.
-async fn may_have_more(news: &mut Option<watch::Receiver<()>>) -> bool {
+async fn may_have_more(logs: &[LogCursor], news: &mut Option<watch::Receiver<()>>) -> bool {
+    logs.iter().for_each(LogCursor::rest);
     let Some(mut receiver) = news.take() else { return false };
     *news = receiver.changed().await.is_ok().then_some(receiver);
     true
@@ -105,7 +106,7 @@ async fn read_task_logs(
             let page = v1::ReadTaskLogsResponse { output, next_offset: log.offset, incomplete: false, skipped };
             answers.send(Message::TaskLogs(page)).await?;
         }
-        if log.offset == offset && !may_have_more(&mut news).await {
+        if log.offset == offset && !may_have_more(std::slice::from_ref(&log), &mut news).await {
             break;
         }
     }
@@ -138,7 +139,7 @@ async fn read_logs(
         has_skipped |= stdout_skipped + stderr_skipped > 0;
         if chunk != v1::ReadLogsResponse::default() {
             answers.send(Message::Logs(chunk)).await?;
-        } else if !may_have_more(&mut news).await {
+        } else if !may_have_more(&logs, &mut news).await {
             break;
         }
     }

@@ -1,0 +1,33 @@
+//! `flood HOST:PORT COUNT` runs `echo` that many times, each as an application of its own, a few dozen at once.
+
+use allot_client::Client;
+use allot_config::MasterAddress;
+use allot_proto::v1::{ApplicationState, Command, Request, SubmitRequest};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+const AT_ONCE: usize = 48;
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
+async fn run_one(client: &Client) -> Outcome {
+    let command = Command { argv: vec!["/bin/echo".into(), "hello".into()], ..Command::default() };
+    let request = Request { cores: 1, resources: [("gpu".into(), "0.25".into())].into(), ..Request::default() };
+    let submission = SubmitRequest { command: Some(command), request: Some(request), ..SubmitRequest::default() };
+    let mut app = client.submit(submission).await?;
+    let mut watch = client.watch(&app.id);
+    while app.exit.is_none() {
+        app = watch.next().await?;
+    }
+    match app.state() {
+        ApplicationState::Finished => Ok(()),
+        _ => Err(format!("{} did not finish: {:?}", app.id, app.reason).into()),
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Outcome {
+    let word = |index| std::env::args().nth(index).unwrap_or_default();
+    let master = MasterAddress::parse(&word(1)).ok_or("usage: flood HOST:PORT COUNT")?;
+    let client = Client::connect(&[master], |notice| eprintln!("{notice}")).await?;
+    stream::iter(0..word(2).parse::<u64>()?).map(Ok).try_for_each_concurrent(AT_ONCE, |_| run_one(&client)).await
+}

@@ -1,0 +1,65 @@
+"""How long scheduling stops when a master is lost, with the default settings."""
+
+import random
+import signal
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from faults import inflict
+from machines import Node, Site, wait_for
+
+HISTORY = 10_000
+
+
+def start_of_a_command(site: Site) -> float:
+    """The time at which a command that is submitted now starts, by its own account."""
+    while True:
+        answer = subprocess.run(site.client("run", "--gpus", "1", "date", "+%s.%N"), capture_output=True, check=False)
+        if answer.returncode == 0:
+            return float(answer.stdout)
+        time.sleep(0.01)
+
+
+def fill_history(site: Site, master: Node) -> None:
+    subprocess.run([site.programs / "examples/flood", f"{master.address}:7077", str(HISTORY)], check=True)
+
+
+def show(what: str, seconds: list[float]) -> None:
+    print(f"{what:<28} median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s", flush=True)
+
+
+def measure(site: Site, rng: random.Random, rounds: int) -> None:
+    def settle() -> None:
+        wait_for("the workers", lambda: all(it["connected"] for it in site.query("workers") or [{"connected": False}]))
+        time.sleep(rng.uniform(1, 2))
+
+    fill_history(site, site.leader())
+    for kind in ["stopped", "killed", "paused", "unplugged"]:
+        seconds = []
+        for _ in range(rounds):
+            settle()
+            leader, since = site.leader(), time.time()
+            repair = inflict(kind, leader, [])
+            seconds.append(start_of_a_command(site) - since)
+            repair()
+        show(f"leader {kind}", seconds)
+
+    for node in site.masters + site.etcd:
+        node.send(signal.SIGKILL)
+    alone, seconds = site.masters[0], []
+    alone.command = site.command("allot-master", ["spark.allot.master.trustNetwork=true"])
+    alone.command += ["--host", alone.address, f"--conf=spark.deploy.recoveryDirectory={Path('store').resolve()}"]
+    alone.start()
+    site.url = f"{alone.address}:7077"
+    wait_for("the workers", lambda: len(site.query("workers") or []) == len(site.workers))
+    fill_history(site, alone)
+    for _ in range(rounds):
+        alone.send(signal.SIGKILL)
+        # Long enough for the workers' pauses to be at their longest.
+        time.sleep(rng.uniform(2, 3))
+        since = time.time()
+        alone.start()
+        seconds.append(start_of_a_command(site) - since)
+    show("single master started again", seconds)

@@ -1,0 +1,235 @@
+//! Several masters on etcd.
+
+use std::path::Path;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::cluster::{Cluster, own_host, until};
+use crate::etcd::Etcd;
+use crate::sandbox::{ALLOT, MASTER, Process, Sandbox, assert_has, have, repository, skip_where_not_permitted};
+
+/// One master, which leads.
+fn on_etcd(flags: &[&str]) -> Option<(Etcd, Cluster)> {
+    let sandbox = Sandbox::new();
+    let etcd = Etcd::start(&sandbox, false, flags)?;
+    let cluster = Cluster::within(sandbox, &etcd.properties());
+    cluster.master.wait_for_stderr("leading in epoch");
+    Some((etcd, cluster))
+}
+
+/// Starts a standby, and returns it with the address of the leader and its own. Workers and clients get both.
+fn add_standby(cluster: &mut Cluster) -> (Process, String, String) {
+    let args = ["-h", &own_host(), "-p", "0", "--properties-file", "master.conf"];
+    let standby = cluster.sandbox.spawn(&mut cluster.sandbox.command(MASTER, &args));
+    let (leader, address) = (cluster.address.clone(), standby.word_after("listening on "));
+    standby.wait_for_stderr(&format!("the leader is {leader}"));
+    cluster.address = format!("{leader},{address}");
+    (standby, leader, address)
+}
+
+#[test]
+fn a_standby_points_to_the_leader_and_takes_over_with_all_that_was_acknowledged() {
+    let Some((_etcd, mut cluster)) = on_etcd(&[]) else { return };
+    let (_standby, first, second) = add_standby(&mut cluster);
+    assert_eq!(cluster.json(&["status", "--master", &second])["leader"], first);
+    // It is told only of the standby.
+    let worker = cluster.worker("w", 1, &format!("spark.master={second}"));
+    let drained = cluster.worker("drained", 1, "");
+    cluster.allot(&["drain", "drained"]).ok();
+    cluster.attach(&[], "exit 4").finish();
+    let mut run = cluster.attach(&["--gpus", "1"], &format!("echo before; {}; echo after", until("go")));
+    run.wait_for_stdout("before");
+    let queued = cluster.detach(&["--gpus", "1", "--array", "1-20"], "true");
+
+    cluster.master.stop(Signal::KILL);
+    assert_eq!(cluster.json(&["status"])["leader"], second);
+    cluster.wait_for_worker(&worker.id, "connected", json!(true));
+    cluster.wait_for_worker(&drained.id, "state", json!("draining"));
+    assert_eq!((cluster.allot(&["wait", "0"]).status, &*cluster.state(&queued)), (4, "waiting"));
+    cluster.sandbox.write("go", "");
+    assert_eq!(run.finish().ok().stdout, "before\nafter\n");
+    assert_eq!(cluster.json(&["wait", &queued])["tasks"]["finished"], 20);
+}
+
+#[test]
+fn a_leader_that_was_paused_changes_nothing_when_it_wakes() {
+    let Some((_etcd, mut cluster)) = on_etcd(&[]) else { return };
+    let (mut standby, first, second) = add_standby(&mut cluster);
+    let _worker = cluster.worker("w", 1, "");
+    cluster.master.signal(Signal::STOP);
+    // This waits in the paused master's socket.
+    let mut late = cluster.attach(&["--master", &first, "--gpus", "1"], "test -e finished");
+    let script = format!("echo started; {}; touch finished", until("go"));
+    let mut run = cluster.attach(&["--gpus", "1"], &script);
+    run.wait_for_stdout("started");
+    cluster.master.signal(Signal::CONT);
+    assert_has(&cluster.master.wait_for_stderr(&format!("the leader is {second}")), &["no longer the leader"]);
+    late.wait_for_stderr("is waiting for");
+    cluster.sandbox.write("go", "");
+    run.finish().ok();
+    late.finish().ok();
+
+    standby.stop(Signal::TERM).ok();
+    assert_eq!(cluster.json(&["status"])["leader"], first);
+    assert_eq!(cluster.json(&["apps"]).as_array().unwrap().len(), 2);
+}
+
+/// Here the master's own clock says that its lease is good, so only the comparison in etcd stops it.
+#[test]
+fn etcd_refuses_the_writes_of_a_master_whose_key_has_been_replaced() {
+    let Some((etcd, cluster)) = on_etcd(&[]) else { return };
+    let sandbox = &cluster.sandbox;
+    etcd.ctl(sandbox, &["del", "/allot/leader"]).ok();
+    etcd.ctl(sandbox, &["put", "/allot/leader", &format!("{}:1", own_host())]).ok();
+    let before = etcd.log_keys(sandbox);
+    let mut client = cluster.attach(&["--detach", "--conf", "spark.allot.waitForWorkers=true"], "true");
+    cluster.master.wait_for_stderr("no longer the leader: its lease ran out");
+    client.wait_for_stderr("cannot be reached");
+    assert_eq!(etcd.log_keys(sandbox), before);
+    etcd.ctl(sandbox, &["del", "/allot/leader"]).ok();
+    client.finish().ok();
+}
+
+#[test]
+fn work_goes_on_while_etcd_is_away() {
+    let Some((mut etcd, cluster)) = on_etcd(&[]) else { return };
+    let _worker = cluster.worker("w", 2, "");
+    let script = format!("echo before; {}; echo $$ >pid; echo after", until("go"));
+    let mut run = cluster.attach(&["--gpus", "1", "--on-worker-lost", "fail"], &script);
+    run.wait_for_stdout("before");
+    etcd.process.stop(Signal::KILL);
+    cluster.master.wait_for_stderr("no longer the leader: etcd does not answer");
+    run.wait_for_stderr("trying again");
+    cluster
+        .spawn(&["status"])
+        .wait_for_stderr(&format!("no master leads at the moment: etcd does not answer at {}", etcd.url));
+    cluster.sandbox.write("go", "");
+    cluster.sandbox.pid_in("pid");
+    etcd.start_again(&cluster.sandbox);
+    assert_eq!(run.finish().ok().stdout, "before\nafter\n");
+}
+
+#[test]
+fn large_commits_are_cut_up_and_old_ones_do_not_fill_etcd() {
+    let Some((etcd, mut cluster)) = on_etcd(&["--quota-backend-bytes=67108864"]) else { return };
+    cluster.sandbox.write("master.conf", etcd.properties() + "spark.deploy.retainedApplications 1");
+    cluster.master.stop(Signal::TERM).ok();
+    cluster.start_master();
+    // Over 2 MiB each, and in all more than etcd's quota.
+    cluster.sandbox.write("lines", format!("{}\n", "x".repeat(50_000)).repeat(45));
+    let submit = |cluster: &Cluster| {
+        cluster.detach(&["--each-line", "lines", "--conf", "spark.allot.waitForWorkers=true"], "true")
+    };
+    for _ in 0..32 {
+        cluster.allot(&["kill", &submit(&cluster)]).ok();
+    }
+    let id = submit(&cluster);
+    assert!(etcd.log_keys(&cluster.sandbox).len() < 40);
+    cluster.master.stop(Signal::TERM).ok();
+    cluster.start_master();
+    let _worker = cluster.worker("w", 0, "");
+    assert_eq!(cluster.json(&["wait", &id])["tasks"]["finished"], 45);
+}
+
+#[test]
+fn a_store_moves_to_etcd_and_back_and_a_damaged_or_newer_log_is_refused() {
+    let (mut cluster, worker) = Cluster::with_gpus(1);
+    let Some(etcd) = Etcd::start(&cluster.sandbox, false, &[]) else { return };
+    let mut run = cluster.attach(&["--gpus", "1"], &format!("echo before; {}; echo after", until("go")));
+    run.wait_for_stdout("before");
+    let move_to = |cluster: &mut Cluster, properties: &str, file: &str| {
+        cluster.run_master(&["--backup", file]).says(0, &["workers: 1, applications: 1"]);
+        cluster.master.stop(Signal::TERM).ok();
+        cluster.sandbox.write("master.conf", properties);
+        cluster.run_master(&["--restore", file]).ok();
+        cluster.run_master(&["--restore", file]).says(1, &["already"]);
+        cluster.start_master();
+        cluster.wait_for_worker(&worker.id, "connected", json!(true));
+    };
+    move_to(&mut cluster, &etcd.properties(), "first");
+    move_to(&mut cluster, "spark.deploy.recoveryDirectory again", "second");
+    cluster.sandbox.write("go", "");
+    assert_eq!(run.finish().ok().stdout, "before\nafter\n");
+
+    let sandbox = &cluster.sandbox;
+    sandbox.write("master.conf", etcd.properties());
+    let refuses = |words: &[&str]| {
+        let before = etcd.log_keys(sandbox);
+        cluster.run_master(&[]).says(1, words);
+        assert_eq!(etcd.log_keys(sandbox), before);
+    };
+    let keys = etcd.log_keys(sandbox);
+    etcd.ctl(sandbox, &["del", &keys[1]]).ok();
+    refuses(&["the entry before it is missing", "left as it is"]);
+    etcd.ctl(sandbox, &["del", &keys[0]]).ok();
+    refuses(&["the log has no snapshot"]);
+    etcd.ctl(sandbox, &["put", &keys[0], "\x08\x02"]).ok();
+    refuses(&["has format 2, which is later than this release"]);
+}
+
+#[test]
+fn a_log_of_each_format_opens_whole() {
+    let sandbox = Sandbox::new();
+    let Some(etcd) = Etcd::start(&sandbox, false, &[]) else { return };
+    let sample = repository().join("tests/stored/etcd-format-1");
+    let put = format!("for file in */*; do etcdctl --endpoints {} put /allot/log/$file <$file; done", etcd.url);
+    sandbox.spawn(sandbox.command("sh", &["-ec", &put]).current_dir(sample)).finish().ok();
+    let cluster = Cluster::within(sandbox, &etcd.properties());
+    assert_eq!(cluster.allot(&["wait", "1"]).status, 4);
+    assert_eq!(
+        cluster.json(&["status"])["apps"],
+        json!({"finished": 1, "failed": 2, "running": 2, "waiting": 1, "killed": 1})
+    );
+}
+
+#[test]
+fn tls_and_a_password_get_in_and_what_is_wrong_with_either_is_said() {
+    let sandbox = Sandbox::new();
+    let Some(mut etcd) = Etcd::start(&sandbox, true, &["--bcrypt-cost=4"]) else { return };
+    let steps = "user add root:r,user grant-role root root,role add allot,user add allot:sesame,\
+                 role grant-permission allot --prefix readwrite /allot/,user grant-role allot allot,auth enable";
+    steps.split(',').for_each(|step| drop(etcd.ctl(&sandbox, &step.split(' ').collect::<Vec<_>>()).ok()));
+    sandbox.write("password", "sesame\r\n");
+    sandbox.write("wrong", "barley\n");
+    let own = ["caFile ca.pem", "certFile client.pem", "keyFile client.key", "user allot", "passwordFile password"];
+    let cluster =
+        Cluster::within(sandbox, &(etcd.properties() + &own.map(|it| format!("spark.allot.etcd.{it}\n")).concat()));
+    let _worker = cluster.worker("w", 0, "");
+    cluster.attach(&[], "true").finish().ok();
+
+    for (setting, status, complaint) in [
+        ("passwordFile=wrong", 1, "refuses this master: authentication failed"),
+        ("prefix=/other", 1, "refuses this master: permission denied"),
+        ("caFile=stranger.pem", 1, "cannot use TLS with etcd"),
+        ("keyFile=stranger.key", 1, "cannot use TLS with etcd"),
+        ("caFile=wrong", 2, "name a PEM file"),
+        ("passwordFile=missing", 2, "cannot read"),
+        ("endpoints=127.0.0.1:1", 2, "begin each with https://"),
+        ("lease=500ms", 2, "write whole seconds"),
+    ] {
+        let ended = cluster.run_master(&["--conf", &format!("spark.allot.etcd.{setting}")]);
+        ended.says(status, &[complaint]);
+        assert!(!ended.stderr.contains("sesame") && !ended.stderr.contains("barley"));
+    }
+    // A restart makes etcd forget its tokens.
+    etcd.process.stop(Signal::KILL);
+    etcd.start_again(&cluster.sandbox);
+    cluster.attach(&[], "true").finish().ok();
+}
+
+#[test]
+fn a_short_chaos_run_breaks_no_promise() {
+    let sandbox = Sandbox::new();
+    if !(have(&["etcd", "--version"]) && have(&["ip", "-V"]) && have(&["python3", "--version"])) {
+        return;
+    }
+    let probe = ["-rnpf", "--mount-proc", "sh", "-c", "ip link add name hub type bridge && ip link add type veth"];
+    if sandbox.run("unshare", &probe).status != 0 {
+        return skip_where_not_permitted("network and process namespaces with a bridge");
+    }
+    let mut chaos = sandbox.command(repository().join("scripts/chaos").to_str().unwrap(), &["--faults", "40"]);
+    let output = chaos.env("ALLOT_BIN", Path::new(ALLOT).parent().unwrap()).output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert_has(&said, &["40 faults broke no promise"]);
+}

@@ -1,0 +1,138 @@
+//! A single master's store: earlier formats, damage, a full disk, and backups.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, own_host, until};
+use crate::sandbox::{MASTER, Sandbox, is_alive, repository, skip_where_not_permitted, wait_for};
+
+fn with_sample(format: &str) -> Sandbox {
+    let (sandbox, sample) = (Sandbox::new(), repository().join("tests/stored").join(format));
+    sandbox.run("cp", &["-r", sample.join(".").to_str().unwrap(), "."]).ok();
+    sandbox
+}
+
+fn states(cluster: &Cluster) -> Vec<Value> {
+    cluster.json(&["apps"]).as_array().unwrap().iter().map(|app| app["state"].clone()).collect()
+}
+
+/// The samples were left by a master and a worker that were stopped with work running, on a machine that has been
+/// restarted since.
+#[test]
+fn what_each_format_stored_opens_whole() {
+    for format in ["format-1", "format-2"] {
+        let sandbox = with_sample(format);
+        let identity = fs::read_to_string(sandbox.path("w/worker.json")).unwrap();
+        sandbox.write("w/worker.json", identity.replace("/tmp/sample/w", &sandbox.path("w")));
+        let mut cluster = Cluster::within(sandbox, "spark.deploy.recoveryDirectory store");
+        assert_eq!(states(&cluster), ["finished", "failed", "failed", "running", "running", "waiting", "waiting"]);
+        assert_eq!(cluster.json(&["workers"])[0]["state"], "draining");
+        assert_eq!(cluster.json(&["show", "2"])["tasks"]["finished"], 4);
+        cluster.wait_for_cards(&[0.0, 0.0, 1.0, 1.0]);
+
+        cluster.master.stop(Signal::KILL);
+        cluster.start_master();
+        let _worker = cluster.worker("w", 2, "spark.worker.cleanup.enabled=false");
+        assert_eq!([1, 3].map(|id| cluster.allot(&["wait", &id.to_string()]).status), [4, 5]);
+        cluster.allot(&["wait", "4"]).says(125, &["its machine was restarted"]);
+        for (id, output) in [("0", "kept\n"), ("3", "meanwhile\n"), ("5", "queued\n")] {
+            assert_eq!(cluster.allot(&["logs", "-f", id]).stdout, output);
+        }
+        assert_eq!(cluster.json(&["wait", "6"])["tasks"]["finished"], 3);
+    }
+}
+
+#[test]
+fn a_store_in_use_newer_or_damaged_is_refused_and_left_alone() {
+    let mut cluster = Cluster::within(with_sample("format-2"), "spark.deploy.recoveryDirectory store");
+    cluster.run_master(&[]).says(1, &["another master is using"]);
+    cluster.master.stop(Signal::TERM).ok();
+    let whole = fs::read(cluster.sandbox.path("store/master.db")).unwrap();
+    let changed = |at: usize, byte| [&whole[..at], &[byte], &whole[at + 1..]].concat();
+    let command = whole.windows(6).position(|bytes| bytes == b"exit 4").unwrap();
+    let cases = [
+        (b"not a database ".repeat(100), "not a database"),
+        (Vec::new(), "the file is empty"),
+        (whole[..whole.len() - 4096].to_vec(), "left as it is"),
+        (changed(command + 5, b'5'), "its checksum is wrong"),
+        // The last byte of `user_version` in SQLite's header.
+        (changed(63, 3), "has format 3, which is later than this release"),
+    ];
+    for (bytes, complaint) in cases {
+        let file = cluster.sandbox.write("store/master.db", &bytes);
+        cluster.run_master(&[]).says(1, &[complaint]);
+        cluster.run_master(&["--backup", "copy"]).says(1, &["cannot read"]);
+        assert!(fs::read(file).unwrap() == bytes && !cluster.sandbox.root.join("copy").exists());
+    }
+}
+
+#[test]
+fn a_full_disk_refuses_new_work_and_loses_none() {
+    let mut cluster = Cluster::new("");
+    let mount = "mkdir -p disk && mount -t tmpfs -o size=2m none disk";
+    if cluster.sandbox.run("unshare", &["-rm", "sh", "-c", mount]).status != 0 {
+        return skip_where_not_permitted("a mount namespace");
+    }
+    let serve = format!("{mount} && exec {MASTER} -h {} -p 0 --conf spark.deploy.recoveryDirectory=disk", own_host());
+    cluster.master = cluster.sandbox.spawn(&mut cluster.sandbox.command("unshare", &["-rm", "sh", "-c", &serve]));
+    cluster.address = cluster.master.word_after("listening on ");
+    let _worker = cluster.worker("w", 1, "");
+    let mut running = cluster.attach(&["--gpus", "1"], &format!("echo $PPID >executor; {}; echo done", until("go")));
+    let (executor, queued) = (cluster.sandbox.pid_in("executor"), cluster.detach(&["--gpus", "1"], "true"));
+
+    let filler = format!("/proc/{}/cwd/disk/filler", cluster.master.child.id());
+    fs::write(&filler, vec![0; 2 << 20]).unwrap_err();
+    let mut refused = cluster.attach(&["--detach", "--env", &format!("PAD={}", "x".repeat(50_000))], "touch ran");
+    refused.wait_for_stderr("disk is full");
+    refused.stop(Signal::KILL);
+    cluster.sandbox.write("go", "");
+    wait_for("the command to end", || (!is_alive(executor)).then_some(()));
+    assert_eq!(states(&cluster), ["running", "waiting"]);
+
+    fs::remove_file(filler).unwrap();
+    assert_eq!(running.finish().ok().stdout, "done\n");
+    cluster.allot(&["wait", &queued]).ok();
+    assert!(states(&cluster).len() == 2 && !cluster.sandbox.root.join("ran").exists());
+}
+
+#[test]
+fn a_restored_backup_takes_up_what_it_knows_and_leaves_later_work_alone() {
+    let (mut cluster, worker) = Cluster::with_gpus(3);
+    let script = |name| format!("echo {name} >>started; echo $$ >{name}; {}; echo {name}", until("go"));
+    let old = cluster.attach(&[], "echo old").finish().ok();
+    let mut known = cluster.attach(&["--gpus", "1"], &script("known"));
+    cluster.sandbox.pid_in("known");
+    let job = cluster.detach(&["--gpus", "1", "--array", "1-1"], &script("job"));
+    cluster.wait_for_tasks(&job, "running", 1);
+    cluster.run_master(&["--backup", "copy"]).says(0, &["workers: 1, applications: 3"]);
+    cluster.run_master(&["--backup", "copy"]).says(1, &["name a new file"]);
+    cluster.run_master(&["--restore", "copy"]).says(1, &["another master is using"]);
+    cluster.detach(&["--gpus", "1"], &script("later"));
+    let (first_try, later) = (cluster.sandbox.pid_in("job"), cluster.sandbox.pid_in("later"));
+
+    // The worker sees an epoch that the backup has never had.
+    for _ in 0..2 {
+        cluster.master.stop(Signal::KILL);
+        cluster.start_master();
+        cluster.wait_for_worker(&worker.id, "connected", json!(true));
+    }
+    cluster.master.stop(Signal::KILL);
+    cluster.run_master(&["--restore", "copy"]).says(1, &["has a store already"]);
+    fs::remove_dir_all(cluster.sandbox.path("store")).unwrap();
+    cluster.run_master(&["--backup", "other"]).says(1, &["there is no store"]);
+    cluster.run_master(&["--restore", "master.conf"]).says(1, &["cannot read master.conf"]);
+    cluster.run_master(&["--restore", "copy"]).ok();
+    cluster.start_master();
+
+    wait_for("the job's task to start again", || (cluster.sandbox.pid_in("job") != first_try).then_some(()));
+    assert!(!is_alive(first_try) && is_alive(later));
+    cluster.wait_for_cards(&[1.0; 3]);
+    assert_eq!(cluster.allot(&["logs", "0"]).ok().stdout, old.stdout);
+    cluster.sandbox.write("go", "");
+    assert_eq!(known.finish().ok().stdout, "known\n");
+    cluster.allot(&["wait", &job]).ok();
+    cluster.wait_for_cards(&[0.0; 3]);
+    assert_eq!(fs::read_to_string(cluster.sandbox.path("started")).unwrap(), "known\njob\nlater\njob\n");
+}
