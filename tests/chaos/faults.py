@@ -11,6 +11,7 @@ from pathlib import Path
 from machines import Node, Site
 
 AT_ONCE = 3
+LONGEST_FAULT = 7
 
 
 def inflict(kind: str, node: Node, others: list[Node]) -> Callable[[], None]:
@@ -74,7 +75,7 @@ class Faults:
             ["killed", "killed", "paused", "unplugged", "partly cut off"] + ["stopped"] * (role != "etcd")
         )
         others = [it for it in rng.choice([site.etcd, site.masters, site.workers]) if it is not node]
-        seconds = rng.uniform(0.05, 1) if rng.random() < 0.7 else rng.uniform(2, 7)
+        seconds = rng.uniform(0.05, 1) if rng.random() < 0.7 else rng.uniform(2, LONGEST_FAULT)
         print(
             f"{time.strftime('%T', time.gmtime())} {node.name} {kind} for {seconds:.1f} s", file=self.diary, flush=True
         )

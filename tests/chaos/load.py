@@ -1,5 +1,6 @@
 """Keeps the cluster busy, and remembers what it was told."""
 
+import itertools
 import random
 import subprocess
 import threading
@@ -24,6 +25,7 @@ class Load(threading.Thread):
     def __init__(self, site: Site, rng: random.Random) -> None:
         super().__init__(daemon=True)
         self.site, self.rng = site, rng
+        self.names = itertools.count()
         self.is_over = threading.Event()
         self.acknowledged: dict[str, Submission] = {}
         # Each result as it was first shown.
@@ -33,7 +35,7 @@ class Load(threading.Thread):
         self.witnesses: dict[str, subprocess.Popen[bytes]] = {}
 
     def start_witness(self) -> None:
-        options = ["--gpus", "0.25", "--on-worker-lost", "wait", "--detach"]
+        options = ["--gpus", "0.25", "--on-worker-lost", "wait", "--detach", f"--name={next(self.names)}"]
         app = subprocess.check_output(
             self.site.client("run", *options, "--", TASK, "1", "throughout"), text=True
         ).strip()
@@ -45,7 +47,14 @@ class Load(threading.Thread):
         rng = self.rng
         gpus, quarters = rng.choice([("0.25", 1), ("0.25", 1), ("0.5", 2), ("1", 4), ("2", 4)])
         submission = Submission(rng.choice([1, 1, rng.randint(2, 30)]), rng.choice(["rerun", "wait", "fail"]))
-        options = ["--gpus", gpus, "--on-worker-lost", submission.on_worker_lost, "--detach"]
+        options = [
+            "--gpus",
+            gpus,
+            "--on-worker-lost",
+            submission.on_worker_lost,
+            "--detach",
+            f"--name={next(self.names)}",
+        ]
         options += ["--array", f"0-{submission.tasks - 1}"] if submission.tasks > 1 else []
         seconds = rng.choice(["0.1", "0.5", "2"] + ["10"] * (submission.tasks == 1))
         command = self.site.client("run", *options, "--", TASK, str(quarters), seconds)

@@ -31,6 +31,8 @@ def storm(site: Site, rng: random.Random, count: int) -> list[str]:
     load.start()
     faults = Faults(site, rng, set(load.witnesses))
     faults.run(count)
+    if not load.is_alive() or len(load.acknowledged) < len(load.witnesses) + count / 10:
+        return ["there was too little load to judge by"]
     load.is_over.set()
     load.join()
     Path("over").touch()

@@ -5,7 +5,7 @@
 # them. So a task that finds too few has been given a card that is oversold, or that someone's process is still on.
 quarters=$1 seconds=$2
 machine=$(readlink /proc/self/ns/net)
-note() { echo "$1 $ALLOT_APP_ID $ALLOT_TASK_ID $ALLOT_EXECUTOR $machine" >>records; }
+note() { echo "$1 $ALLOT_APP_ID $ALLOT_TASK_ID $ALLOT_EXECUTOR $machine ${EPOCHREALTIME/,/.}" >>records; }
 
 for address in ${ALLOT_RESOURCE_GPU//,/ }; do
     card=cards/${machine//[^0-9]/}.$address

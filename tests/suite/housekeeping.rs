@@ -86,3 +86,17 @@ fn a_slow_reader_puts_the_cut_off_but_not_for_ever() {
         }
     }
 }
+
+#[test]
+fn a_worker_that_cannot_start_anything_fails_nothing_and_comes_back_by_itself() {
+    let (cluster, worker) = Cluster::with_gpus(0);
+    fs::remove_dir(cluster.sandbox.path("w/live")).unwrap();
+    let ids = [cluster.detach(&[], "true"), cluster.detach(&[], "true"), cluster.detach(&["--array", "1-3"], "true")];
+    for id in &ids {
+        let reason = format!("{}: cannot start executors: No such file", worker.id);
+        wait_for("the reason", || cluster.allot(&["why", id]).stdout.contains(&reason).then_some(()));
+    }
+    assert_has(&cluster.allot(&["workers"]).stdout, &["(cannot start work)"]);
+    fs::create_dir(cluster.sandbox.path("w/live")).unwrap();
+    ids.iter().for_each(|id| drop(cluster.allot(&["wait", id]).ok()));
+}

@@ -92,7 +92,8 @@ fn a_forgotten_worker_is_gone_for_good_and_what_it_brings_back_is_stopped() {
     let other = cluster.worker("other", 1, "");
     worker.process.stop(Signal::KILL);
     cluster.wait_for_worker(&worker.id, "connected", json!(false));
-    assert_eq!(cluster.allot(&["forget", "w"]).ok().stdout, format!("{} is forgotten\n", worker.id));
+    cluster.allot(&["forget", "w"]).says(2, &["is not lost yet", "--force"]);
+    assert_eq!(cluster.allot(&["forget", "w", "--force"]).ok().stdout, format!("{} is forgotten\n", worker.id));
     cluster.allot(&["wait", &waits]).says(125, &["was lost and forgotten"]);
     cluster.allot(&["wait", &reruns]).ok();
     cluster.allot(&["logs", &waits]).says(1, &["which was forgotten"]);

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{is_alive, wait_for};
+use crate::sandbox::{is_alive, send, wait_for};
 
 #[test]
 fn a_killed_master_comes_back_with_the_queue_the_results_and_the_grants() {
@@ -99,19 +99,30 @@ fn a_card_that_comes_back_under_another_address_is_not_given_out_again() {
 
 #[test]
 fn a_master_on_an_old_copy_of_its_store_gets_no_workers() {
-    let (mut cluster, worker) = Cluster::with_gpus(1);
-    cluster.master.stop(Signal::TERM);
+    let (mut cluster, mut worker) = Cluster::with_gpus(1);
     cluster.sandbox.run("cp", &["-a", "store", "old"]).ok();
-    for epoch in ["\"epoch\": 2", "\"epoch\": 3"] {
+    cluster.detach(&[], &format!("echo $$ >pid; {}", until("never")));
+    let pid = cluster.sandbox.pid_in("pid");
+    worker.process.stop(Signal::KILL);
+    cluster.master.stop(Signal::TERM);
+    cluster.sandbox.run("sh", &["-c", "rm -r store; mv old store"]).ok();
+    for _ in 0..2 {
         cluster.start_master();
-        let identity = || std::fs::read_to_string(cluster.sandbox.path("w/worker.json")).unwrap();
-        wait_for(epoch, || identity().contains(epoch).then_some(()));
+        cluster.spawn_worker("w", 1, "").wait_for_stderr("changes that the master's store lacks");
+        cluster.attach(&["--detach"], "true").finish().says(0, &["1 worker not connected"]);
         cluster.master.stop(Signal::TERM);
     }
-    cluster.sandbox.run("sh", &["-c", "rm -r store; mv old store"]).ok();
-    cluster.start_master();
-    worker.process.wait_for_stderr("the master's epoch is 2, but this worker has seen 3");
-    cluster.attach(&["--detach"], "true").finish().says(0, &["1 worker not connected"]);
+    assert!(is_alive(pid));
+}
+
+#[test]
+fn a_command_that_exits_cleanly_because_its_machine_shuts_down_has_not_finished() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let script =
+        format!("[ -e executor ] && exec echo again; trap 'exit 0' TERM; echo $PPID >executor; {}", until("never"));
+    let mut run = cluster.attach(&["--gpus", "1"], &script);
+    send(cluster.sandbox.pid_in("executor"), Signal::TERM);
+    assert_eq!(run.finish().ok().stdout, "again\n");
 }
 
 #[test]

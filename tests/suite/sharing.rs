@@ -129,7 +129,8 @@ fn a_dead_workers_running_command_keeps_its_device_from_the_next_worker() {
 
 #[test]
 fn a_work_directory_serves_one_worker_and_its_copy_none() {
-    let (cluster, worker) = Cluster::with_gpus(1);
+    let cluster = Cluster::new("spark.worker.timeout 3s");
+    let worker = cluster.worker("w", 1, "");
     cluster.spawn_worker("w", 1, "").finish().says(1, &["another worker is using it", "--work-dir"]);
     cluster.sandbox.run("cp", &["-a", "w", "copy"]).ok();
     cluster.spawn_worker("copy", 1, "").finish().says(1, &["it is a copy of", &worker.id]);
@@ -137,7 +138,10 @@ fn a_work_directory_serves_one_worker_and_its_copy_none() {
     // A cloned disk has the folder at the same path, so only the master can tell.
     let identity = std::fs::read_to_string(cluster.sandbox.path("copy/worker.json")).unwrap();
     cluster.sandbox.write("copy/worker.json", identity.replace("/w\"", "/copy\""));
-    let clone = cluster.spawn_worker("copy", 3, "");
-    clone.wait_for_stderr(&format!("another worker with the id {} is connected", worker.id));
+    let clone = cluster.spawn_worker("copy", 3, "").finish();
+    clone.says(
+        1,
+        &["keeps trying", &format!("refused this worker: another worker with the id {} is connected", worker.id)],
+    );
     assert_eq!(gpus_of(&cluster, &worker.id), json!(["0"]));
 }

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, own_host, until};
-use crate::sandbox::{MASTER, Sandbox, is_alive, repository, skip_where_not_permitted, wait_for};
+use crate::sandbox::{MASTER, Sandbox, assert_has, is_alive, repository, skip_where_not_permitted, wait_for};
 
 fn with_sample(format: &str) -> Sandbox {
     let (sandbox, sample) = (Sandbox::new(), repository().join("tests/stored").join(format));
@@ -69,6 +69,20 @@ fn a_store_in_use_newer_or_damaged_is_refused_and_left_alone() {
 }
 
 #[test]
+fn commits_that_a_damaged_write_ahead_log_has_lost_are_missed() {
+    let mut cluster = Cluster::new("");
+    (0..10).for_each(|_| drop(cluster.detach(&["--conf", "spark.allot.waitForWorkers=true"], "true")));
+    cluster.master.stop(Signal::KILL);
+    let mut log = fs::read(cluster.sandbox.path("store/master.db-wal")).unwrap();
+    let middle = log.len() / 2;
+    log[middle] ^= 1;
+    let file = cluster.sandbox.write("store/master.db-wal", &log);
+    cluster.run_master(&[]).says(1, &["lacks its latest commits", "--backup"]);
+    assert!(fs::read(file).unwrap() == log);
+    cluster.run_master(&["--backup", "rest"]).ok();
+}
+
+#[test]
 fn a_full_disk_refuses_new_work_and_loses_none() {
     let mut cluster = Cluster::new("");
     let mount = "mkdir -p disk && mount -t tmpfs -o size=2m none disk";
@@ -90,6 +104,7 @@ fn a_full_disk_refuses_new_work_and_loses_none() {
     cluster.sandbox.write("go", "");
     wait_for("the command to end", || (!is_alive(executor)).then_some(()));
     assert_eq!(states(&cluster), ["running", "waiting"]);
+    assert_has(&cluster.allot(&["why", &queued]).stdout, &["the master cannot write its store"]);
 
     fs::remove_file(filler).unwrap();
     assert_eq!(running.finish().ok().stdout, "done\n");

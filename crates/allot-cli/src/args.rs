@@ -240,7 +240,13 @@ pub(crate) enum Query {
     /// Let a drained worker take work again
     Uncordon(OneWorker),
     /// Drop a worker that is gone for good, and count what ran there as lost
-    Forget(OneWorker),
+    Forget {
+        #[command(flatten)]
+        worker: OneWorker,
+        /// Also if it has work and has not been silent for spark.worker.timeout
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Debug, Args)]

@@ -137,8 +137,8 @@ pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
         Query::Uncordon(OneWorker { worker, format }) => {
             present(&format, &client.uncordon(&worker).await?, json::worker, tables::worker)
         }
-        Query::Forget(OneWorker { worker, format }) => {
-            present(&format, &client.forget(&worker).await?, json::worker, |it| {
+        Query::Forget { worker: OneWorker { worker, format }, force } => {
+            present(&format, &client.forget(&worker, force).await?, json::worker, |it| {
                 terminal::plain_lines(format!("{} is forgotten", it.id))
             })
         }

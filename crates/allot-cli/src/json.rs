@@ -50,6 +50,7 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> Value {
         "version": status.version,
         "leader": Some(&status.leader).filter(|it| !it.is_empty()),
         "outage": status.outage,
+    "store_trouble": Some(&status.store_trouble).filter(|it| !it.is_empty()),
         "workers": {"alive": status.alive_workers, "disconnected": status.disconnected_workers, "lost": status.lost_workers},
         "cores": whole(status.cores),
         "memory_mib": whole(status.memory_mib),
@@ -63,6 +64,7 @@ pub(crate) fn worker(worker: &v1::Worker) -> Value {
     value["id"] = json!(worker.id);
     value["host"] = json!(worker.host);
     value["state"] = json!(word(worker.state().as_str_name()));
+    value["trouble"] = json!(Some(&worker.trouble).filter(|it| !it.is_empty()));
     value["connected"] = json!(worker.connected);
     value["used"] =
         json!({"cores": worker.used_cores, "memory_mib": worker.used_memory_mib, "resources": worker.used_resources});

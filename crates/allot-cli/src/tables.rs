@@ -93,6 +93,9 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> String {
         row("cores", usage(&status.cores.unwrap_or_default())),
         row("memory", format!("{} of {} GiB in use", gib(memory.used), gib(memory.total))),
     ];
+    if !status.store_trouble.is_empty() {
+        rows.insert(1, row("store", format!("cannot be written: {}", status.store_trouble)));
+    }
     if status.outage {
         rows.insert(2, row("outage", "most workers are silent, so none counts as lost yet".into()));
     }
@@ -109,11 +112,16 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
         let devices = inventory.resources.iter().map(|(name, list)| (name, list.devices.len() as u64));
         let resources = devices.chain(inventory.quantities.iter().map(|(name, it)| (name, it.count)));
         let used = |name: &String| number(worker.used_resources.get(name).copied().unwrap_or(0.0));
-        let is_away = worker.state() != v1::WorkerState::Lost && !worker.connected;
+        let remark = match worker.state() {
+            v1::WorkerState::Lost => "",
+            _ if !worker.connected => " (not connected)",
+            _ if !worker.trouble.is_empty() => " (cannot start work)",
+            _ => "",
+        };
         vec![
             worker.id.clone(),
             worker.host.clone(),
-            word(worker.state().as_str_name()) + if is_away { " (not connected)" } else { "" },
+            word(worker.state().as_str_name()) + remark,
             format!("{}/{}", worker.used_cores, inventory.cores),
             format!("{}/{} GiB", gib(worker.used_memory_mib as f64), gib(inventory.memory_mib.into())),
             joined(resources.map(|(name, total)| format!("{name} {}/{total}", used(name)))),

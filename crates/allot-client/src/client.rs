@@ -206,9 +206,9 @@ impl Client {
     }
 
     /// Drops a worker that is gone for good, and returns it as it last stood.
-    pub async fn forget(&self, worker: &str) -> Result<v1::Worker, ClientError> {
+    pub async fn forget(&self, worker: &str, force: bool) -> Result<v1::Worker, ClientError> {
         let call = |mut stub: Stub| {
-            self.promptly(async move { stub.forget(v1::ForgetRequest { worker: worker.into() }).await })
+            self.promptly(async move { stub.forget(v1::ForgetRequest { worker: worker.into(), force }).await })
         };
         Ok(self.call(PATIENCE, call).await?.worker.unwrap_or_default())
     }

@@ -241,7 +241,7 @@ table! {
             default: Some("(?i)secret|password|token|access[.]?key");
 
         MASTERS: String = "spark.master", text, [Worker, Client],
-            "`host:port`, `spark://host:port` or `spark+allot://host:port`; a comma list is tried in turn. \
+            "`host:port`, `spark://host:port` or `spark+allot://host:port`; a comma list for several masters. \
              Other cluster managers' URLs, such as `yarn` and `local[*]`, are passed over.",
             default: Some("127.0.0.1:7077"), flag: Some("--master"), variables: &["ALLOT_MASTER"];
         AUTH: bool = "spark.allot.auth", auth, [Master, Worker, Client],

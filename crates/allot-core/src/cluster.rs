@@ -93,6 +93,8 @@ pub enum Event {
     Disconnected(WorkerId),
     /// A worker has been silent for the whole timeout.
     Lost(WorkerId),
+    /// A worker cannot start executors for this reason, or with `None` can again.
+    Troubled(WorkerId, Option<String>),
     /// An operator has said that a worker which is not connected is gone for good, with all that ran on it.
     Forgotten(WorkerId),
     /// A user asked for an application to end.
@@ -189,6 +191,7 @@ impl Cluster {
             Event::Reported(worker, executor, report) => self.take_report(now, &worker, &executor, report),
             Event::Disconnected(worker) => self.disconnect(&worker),
             Event::Lost(worker) => self.lose(now, &worker),
+            Event::Troubled(worker, trouble) => self.note_trouble(&worker, trouble),
             Event::Forgotten(worker) => self.forget(now, &worker),
             Event::Kill(app) => self.kill(now, &app),
             Event::Directed(app, directions) => self.direct(&app, directions),

@@ -9,7 +9,8 @@ use std::fmt;
 use crate::fleet::Shape;
 use crate::request::counted;
 use crate::{
-    AppState, Application, Cluster, Executor, ExecutorState, Misfit, OnWorkerLost, Presence, Request, Worker, WorkerId,
+    AppState, Application, Cluster, Executor, ExecutorState, Exit, Misfit, OnWorkerLost, Presence, Request, Worker,
+    WorkerId,
 };
 
 /// An explanation stays a few lines long in a cluster of any size.
@@ -104,6 +105,7 @@ impl Cluster {
         if let Some(earlier) = app.executors.last() {
             let cause = match &earlier.state {
                 ExecutorState::Ended(exit) if exit.is_failure() => "failed",
+                ExecutorState::Ended(Exit::Cancelled) => "could not start",
                 _ => "was lost",
             };
             explanation.details.push(format!("it is to start again, because it {cause} on {}", earlier.worker));
@@ -161,6 +163,7 @@ impl Cluster {
         for (shape, ids) in &groups {
             let cause = match (shape.presence, shape.free.misfits(request).next()) {
                 (Presence::Connected, _) if shape.is_draining => "draining".into(),
+                (Presence::Connected, _) if shape.is_troubled => "unable to start work".into(),
                 (Presence::Connected, Some(misfit)) => format!("short of {}", misfit.subject()),
                 (Presence::Connected, None) => "about to be tried".into(),
                 (Presence::Disconnected, _) => "not connected".into(),
@@ -171,6 +174,9 @@ impl Cluster {
         let causes: Vec<_> = causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
         let details = worker_lines(&groups, |shape, id| match shape.presence {
             Presence::Connected if shape.is_draining => format!("{id}: draining"),
+            Presence::Connected if shape.is_troubled => {
+                format!("{id}: {}", self.fleet.get(id).and_then(Worker::trouble).unwrap_or_default())
+            }
             Presence::Connected if shape.free.holds(request) => format!("{id}: has room"),
             Presence::Connected => {
                 format!("{id}: {}", joined(shape.free.misfits(request).map(|misfit| self.held_by(id, &misfit))))

@@ -25,6 +25,7 @@ pub struct Worker {
     pub(crate) host: String,
     pub(crate) presence: Presence,
     pub(crate) is_draining: bool,
+    pub(crate) trouble: Option<String>,
     pub(crate) ledger: Ledger,
     /// The executors that hold a grant here.
     pub(crate) executors: BTreeSet<ExecutorId>,
@@ -48,6 +49,11 @@ impl Worker {
         self.is_draining
     }
 
+    /// Why it cannot start executors for now, if that is so.
+    pub fn trouble(&self) -> Option<&str> {
+        self.trouble.as_deref()
+    }
+
     /// What it offers and what is held.
     pub fn ledger(&self) -> &Ledger {
         &self.ledger
@@ -59,13 +65,19 @@ impl Worker {
 pub(crate) struct Shape {
     pub(crate) presence: Presence,
     pub(crate) is_draining: bool,
+    pub(crate) is_troubled: bool,
     pub(crate) free: Room,
     pub(crate) total: Room,
 }
 
 impl Shape {
-    /// Whether it takes new work.
+    /// Whether it takes new executors.
     pub(crate) fn is_open(&self) -> bool {
+        self.is_in_service() && !self.is_troubled
+    }
+
+    /// Whether the executors that it has take new tasks.
+    pub(crate) fn is_in_service(&self) -> bool {
         self.presence == Presence::Connected && !self.is_draining
     }
 
@@ -118,6 +130,7 @@ impl Fleet {
                     host,
                     presence,
                     is_draining: false,
+                    trouble: None,
                     ledger,
                     executors: BTreeSet::new(),
                     strays: BTreeMap::new(),
@@ -147,6 +160,7 @@ impl Fleet {
         let shape = Shape {
             presence: worker.presence,
             is_draining: worker.is_draining,
+            is_troubled: worker.trouble.is_some(),
             free: worker.ledger.free(),
             total: worker.ledger.total(),
         };

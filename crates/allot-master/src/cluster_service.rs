@@ -112,11 +112,11 @@ impl ClusterService for Clients {
     }
 
     async fn forget(&self, request: Request<v1::ForgetRequest>) -> Reply<v1::ForgetResponse> {
-        let name = request.into_inner().worker;
+        let v1::ForgetRequest { worker: name, force } = request.into_inner();
         let forget = move |engine: &mut Engine| {
             let id = engine.state.find_worker(&name)?;
             let worker = engine.state.cluster.worker(&id).map(|it| views::worker(&id, it));
-            engine.forget(&id).map(|()| v1::ForgetResponse { worker })
+            engine.forget(&id, force).map(|()| v1::ForgetResponse { worker })
         };
         Ok(Response::new(self.engine.call(forget, |_, response| Ok(response)).await?))
     }

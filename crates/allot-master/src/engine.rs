@@ -50,7 +50,6 @@ pub(crate) struct Engine {
     pub(crate) now: Moment,
     pub(crate) store: Box<dyn Store>,
     rules: Rules,
-    generation: u64,
     is_settled: bool,
 }
 
@@ -58,11 +57,14 @@ impl Engine {
     /// Loads the store and begins a new epoch. Everyone who is known has a whole timeout to connect.
     pub(crate) fn start(mut store: Box<dyn Store>, rules: Rules, now: Moment) -> Result<Self, StoreError> {
         let mut state = records::restore(store.load()?, rules.policy.clone())?;
-        state.header.epoch += 1;
-        store.commit(&[records::header(&state)])?;
+        if state.generation() < store.witnessed() {
+            return Err(StoreError::Behind);
+        }
+        store.commit(&records::begin_term(&mut state, now.wall))?;
+        store.witness(state.generation());
         let (links, watchers) = (Links::new(&state, rules.worker_timeout, now, None), Watchers::default());
         let drivers = Drivers::new(&state, rules.driver_timeout, now);
-        Ok(Self { state, links, drivers, watchers, now, store, rules, generation: 0, is_settled: false })
+        Ok(Self { state, links, drivers, watchers, now, store, rules, is_settled: false })
     }
 
     pub(crate) fn apply(&mut self, event: Event) {
@@ -88,12 +90,14 @@ impl Engine {
         self.give_up_on_the_silent();
         self.is_settled = self.state.cluster.schedule(self.now.wall, SCHEDULING_BUDGET);
         let outcome = self.state.cluster.take_outcome();
-        let changes = records::changes(&mut self.state, &outcome);
+        let mut changes = records::changes(&mut self.state, &outcome);
         if !changes.is_empty() {
+            changes.push(records::next_generation(&mut self.state));
             self.store.commit(&changes)?;
-            self.generation += 1;
+            self.store.witness(self.state.generation());
+            self.state.store_trouble = None;
         }
-        let stuck = self.links.deliver(&self.state, self.generation, &outcome);
+        let stuck = self.links.deliver(&self.state, &outcome);
         self.watchers.publish(&self.state, &outcome);
         self.drivers.publish(&self.state, &outcome, self.now);
         self.is_settled &= stuck.is_empty();

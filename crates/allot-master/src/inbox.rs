@@ -1,6 +1,6 @@
 //! The engine's thread, and the way in to it for as long as this master leads.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -111,7 +111,7 @@ pub(crate) async fn lead(
 /// Blocks on the store, so it needs a thread of its own inside a runtime.
 fn run(mut engine: Engine, mut inbox: mpsc::Receiver<Job>) -> Result<(), StoreError> {
     let runtime = tokio::runtime::Handle::current();
-    let (mut clock, mut jobs, mut is_failing) = (Clock::new(), Vec::new(), false);
+    let (mut clock, mut jobs) = (Clock::new(), Vec::new());
     loop {
         engine.now = clock.read();
         if !runtime.block_on(receive(&mut inbox, &mut jobs, engine.next_wait())) {
@@ -121,17 +121,17 @@ fn run(mut engine: Engine, mut inbox: mpsc::Receiver<Job>) -> Result<(), StoreEr
         engine.store.check()?;
         engine.now = clock.read();
         let answers: Vec<_> = jobs.drain(..).map(|job| job(&mut engine)).collect();
-        let failure = engine.settle().err();
+        let (failure, reloaded_at) = (engine.settle().err(), Instant::now());
         if let Some(error) = &failure {
-            if !is_failing {
+            if engine.state.store_trouble.is_none() {
                 tracing::error!("cannot write to the store, so recent changes are undone: {error}");
             }
             engine.reload()?;
+            engine.state.store_trouble = Some(error.to_string());
         }
         answers.into_iter().for_each(|answer| answer(&mut engine, failure.as_ref()));
-        is_failing = failure.is_some() || (is_failing && !engine.links.has_any());
         if failure.is_some() {
-            std::thread::sleep(PAUSE_AFTER_FAILURE);
+            std::thread::sleep(PAUSE_AFTER_FAILURE.max(reloaded_at.elapsed()));
         }
     }
 }

@@ -36,6 +36,8 @@ struct Link {
     /// Dropped with the link, which is all that it says.
     open: watch::Sender<()>,
     outbox: Outbox,
+    /// When another worker first came with the same id.
+    challenged_at: Option<Duration>,
 }
 
 pub(crate) struct Links {
@@ -63,19 +65,20 @@ impl Links {
     /// Takes the place of any link that the worker has.
     pub(crate) fn open(&mut self, worker: &WorkerId, outbox: Outbox) -> LinkId {
         self.last_serial.1 += 1;
-        self.open.insert(worker.clone(), Link { serial: self.last_serial, open: watch::Sender::new(()), outbox });
+        self.open.insert(
+            worker.clone(),
+            Link { serial: self.last_serial, open: watch::Sender::new(()), outbox, challenged_at: None },
+        );
         self.new.insert(worker.clone());
         self.quiet.remove(worker);
         self.deadlines.set(worker, None);
         LinkId { worker: worker.clone(), serial: self.last_serial }
     }
 
-    pub(crate) fn has_any(&self) -> bool {
-        !self.open.is_empty()
-    }
-
-    pub(crate) fn is_open(&self, worker: &WorkerId) -> bool {
-        self.open.contains_key(worker)
+    /// Another worker has come with the id of one that is connected, if it is. Returns whether that has gone on for so
+    /// long that the link cannot be what is left of the same machine before a power cut.
+    pub(crate) fn challenge(&mut self, worker: &WorkerId, now: Duration) -> Option<bool> {
+        Some(now > *self.open.get_mut(worker)?.challenged_at.get_or_insert(now) + 2 * self.timeout)
     }
 
     pub(crate) fn is_current(&self, link: &LinkId) -> bool {
@@ -106,10 +109,10 @@ impl Links {
     }
 
     /// Tells workers what a commit decided. Returns those that could not be told, whose links must be closed.
-    pub(crate) fn deliver(&mut self, state: &State, generation: u64, outcome: &Outcome) -> Vec<WorkerId> {
+    pub(crate) fn deliver(&mut self, state: &State, outcome: &Outcome) -> Vec<WorkerId> {
         let desired = |complete, executors| {
             let (cluster_id, epoch) = (state.header.cluster_id.clone(), state.header.epoch);
-            Message::Desired(v1::Desired { cluster_id, epoch, generation, complete, executors })
+            Message::Desired(v1::Desired { cluster_id, epoch, generation: state.generation(), complete, executors })
         };
         let new = std::mem::take(&mut self.new);
         let mut batches = BTreeMap::<_, Vec<_>>::new();
@@ -119,6 +122,7 @@ impl Links {
             let welcome = v1::Welcome {
                 cluster_id: state.header.cluster_id.clone(),
                 epoch: state.header.epoch,
+                generation: state.generation(),
                 heartbeat_interval_ms: (self.timeout / HEARTBEATS_PER_TIMEOUT).as_millis() as u64,
             };
             let batch = batches.entry(id).or_default();

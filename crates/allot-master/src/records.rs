@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Timestamp};
-use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, Inheritance, WorkerRecord};
+use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, Inheritance, TermRecord, WorkerRecord};
 use allot_proto::v1;
 use prost::Message;
 
@@ -13,11 +13,31 @@ use crate::submission::Submission;
 
 const CLUSTER: &str = "cluster";
 const WORKER: &str = "worker/";
+const TERM: &str = "term/";
 const APP: &str = "app/";
 const SUBMISSION: &str = "submission/";
 
-pub(crate) fn header(state: &State) -> Change {
+const TERMS_KEPT: usize = 100;
+
+fn header(state: &State) -> Change {
     (CLUSTER.into(), Some(state.header.encode_to_vec()))
+}
+
+/// The first commit of a new epoch.
+pub(crate) fn begin_term(state: &mut State, now: Timestamp) -> Vec<Change> {
+    state.header.epoch += 1;
+    let first = (state.generation() + 1).max(now.0 * 1000);
+    state.terms.push(TermRecord { epoch: state.header.epoch, first, last: first - 1 });
+    let old: Vec<_> = state.terms.drain(..state.terms.len().saturating_sub(TERMS_KEPT)).collect();
+    let old = old.iter().map(|term| (format!("{TERM}{}", term.epoch), None));
+    old.chain([header(state), next_generation(state)]).collect()
+}
+
+/// The change that goes with every commit.
+pub(crate) fn next_generation(state: &mut State) -> Change {
+    let term = state.terms.last_mut().expect("a term has begun");
+    term.last += 1;
+    (format!("{TERM}{}", term.epoch), Some(term.encode_to_vec()))
 }
 
 /// The changes that bring the store up to date with the outcome.
@@ -125,6 +145,10 @@ pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreEr
     };
     let mut state = State::new(header, policy);
     let under = |prefix| records.iter().filter(move |(key, _)| key.starts_with(prefix));
+    for (key, value) in under(TERM) {
+        state.terms.push(TermRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?);
+    }
+    state.terms.sort_by_key(|term| term.epoch);
     for (key, value) in under(WORKER) {
         restore_worker(&mut state, value).map_err(|error| damaged(key, error))?;
     }

@@ -41,6 +41,8 @@ pub(crate) enum Rejection {
     Standby(Standby),
     #[error("worker {0} is connected; empty it with `allot drain` and stop it first")]
     StillConnected(WorkerId),
+    #[error("worker {0} has work and is not lost yet, so it may only be restarting; wait, or add --force")]
+    NotLost(WorkerId),
     #[error("{0}")]
     Invalid(String),
     #[error(transparent)]
@@ -56,17 +58,17 @@ pub(crate) enum Rejection {
     #[error("the idempotency key was used for {0}, which is a different request; use a new key")]
     KeyReused(String),
     #[error(
-        "another worker with the id {0} is connected; if this one's work directory is a copy of that one's, \
+        "another worker with the id {id} is connected; if this one's work directory is a copy of that one's, \
          start it with an empty --work-dir"
     )]
-    Clone(WorkerId),
+    Clone { id: WorkerId, is_certain: bool },
     #[error("a later registration from this worker has already arrived")]
     Overtaken,
     #[error(
-        "the master's epoch is {ours}, but this worker has seen {seen}, so the master runs on an old copy of its \
-         store; start it on the current one, or pass the old one through allot-master --backup and --restore"
+        "this worker has heard of changes that the master's store lacks, so that is an old copy; start the master on \
+         the current one, or pass the old one through allot-master --backup and --restore"
     )]
-    StaleStore { ours: u64, seen: u64 },
+    StaleStore,
     #[error("the stream's first message did not arrive in time")]
     NoGreeting,
     #[error("worker {0} is not connected")]
@@ -115,15 +117,18 @@ impl From<NameError> for Rejection {
 impl From<Rejection> for Status {
     fn from(rejection: Rejection) -> Self {
         let code = match &rejection {
-            Rejection::Invalid(_) | Rejection::Refused(Refusal::Invalid(_)) => Code::InvalidArgument,
+            Rejection::Invalid(_)
+            | Rejection::Clone { is_certain: true, .. }
+            | Rejection::Refused(Refusal::Invalid(_)) => Code::InvalidArgument,
             Rejection::Refused(Refusal::NeverFits(_))
             | Rejection::NoSuchExecutor(_)
             | Rejection::StillConnected(_)
             | Rejection::NotRerunnable(..)
-            | Rejection::StaleStore { .. } => Code::FailedPrecondition,
+            | Rejection::StaleStore
+            | Rejection::NotLost(_) => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
             Rejection::NoSuchApplication(_) | Rejection::NoSuchWorker(_) => Code::NotFound,
-            Rejection::KeyReused(_) | Rejection::Clone(_) => Code::AlreadyExists,
+            Rejection::KeyReused(_) | Rejection::Clone { .. } => Code::AlreadyExists,
             Rejection::WorkerFailed(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
             Rejection::Standby(_)

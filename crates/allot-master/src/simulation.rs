@@ -52,7 +52,7 @@ impl Leader {
     }
 
     pub fn forget(&mut self, worker: &WorkerId) -> bool {
-        self.0.forget(worker).is_ok()
+        self.0.forget(worker, true).is_ok()
     }
 
     pub fn settle(&mut self) -> Result<(), StoreError> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, UNIX_EPOCH};
 
 use allot_core::{AppId, Application, Cluster, ExecutorId, Policy, Timestamp, WorkerId};
-use allot_proto::store::v1::{ClusterRecord, Inheritance};
+use allot_proto::store::v1::{ClusterRecord, Inheritance, TermRecord};
 
 use crate::rejection::Rejection;
 use crate::submission::Submission;
@@ -23,12 +23,16 @@ pub(crate) struct State {
     pub(crate) submissions: BTreeMap<u64, Submission>,
     /// Submissions that are not stored yet.
     pub(crate) unstored: BTreeSet<u64>,
+    /// Oldest first. The last is the present one.
+    pub(crate) terms: Vec<TermRecord>,
     /// Of each worker's latest registration.
     pub(crate) origins: BTreeMap<WorkerId, Origin>,
     /// By application number, for those that have come through a backup.
     pub(crate) inherited: BTreeMap<u64, Vec<Inheritance>>,
     /// Why executors keep their grants although their work is over. Not stored: workers say it again.
     pub(crate) notes: BTreeMap<ExecutorId, String>,
+    /// Why the last commit failed, if it did. Not stored.
+    pub(crate) store_trouble: Option<String>,
     /// Set during an outage. Not stored.
     pub(crate) outage_ends: Option<Duration>,
     by_key: HashMap<String, u64>,
@@ -44,6 +48,8 @@ impl State {
             cluster,
             submissions: BTreeMap::new(),
             unstored: BTreeSet::new(),
+            terms: Vec::new(),
+            store_trouble: None,
             origins: BTreeMap::new(),
             inherited: BTreeMap::new(),
             notes: BTreeMap::new(),
@@ -93,6 +99,17 @@ impl State {
                 self.by_driver.remove(driver);
             }
         }
+    }
+
+    /// That of the latest commit.
+    pub(crate) fn generation(&self) -> u64 {
+        self.terms.last().map_or(0, |term| term.last)
+    }
+
+    /// Whether a worker that has seen this has heard from a store with commits that this one lacks.
+    pub(crate) fn is_behind(&self, epoch: u64, generation: u64) -> bool {
+        let term = self.terms.iter().find(|term| term.epoch == epoch).filter(|_| generation > 0);
+        epoch > self.header.epoch || term.is_some_and(|term| !(term.first..=term.last).contains(&generation))
     }
 
     /// The cluster id that the executor was placed under, if that is not the present one.

@@ -25,6 +25,12 @@ pub enum StoreError {
     /// A record makes no sense.
     #[error("the record {0:?} is damaged: {1}")]
     Damaged(String, String),
+    /// It lacks commits that were made.
+    #[error(
+        "the store lacks its latest commits, so its write-ahead log is damaged or it is an old copy; it is left as it \
+         is. To go on from what it has, save it with --backup, move the folder away, and use --restore"
+    )]
+    Behind,
     /// This master no longer leads, or cannot be sure that it does.
     #[error("{0}")]
     Deposed(String),
@@ -42,6 +48,14 @@ pub trait Store: Send {
 
     /// Returns once the changes would survive a power cut. After an error they may or may not have been made.
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError>;
+
+    /// Notes, apart from the records and at next to no cost, that a commit with this number has been made.
+    fn witness(&mut self, _generation: u64) {}
+
+    /// That number as it was when the store was opened, or a lower one.
+    fn witnessed(&self) -> u64 {
+        0
+    }
 
     /// Fails if another master may have written since. It must cost next to nothing.
     fn check(&self) -> Result<(), StoreError> {

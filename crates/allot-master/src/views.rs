@@ -28,6 +28,9 @@ fn explain(state: &State, app: &Application) -> Explanation {
     let is_live = |id| state.cluster.executor(id).is_some_and(|it| !matches!(it.state, ExecutorState::Ended(_)));
     let notes = state.notes.iter().filter(|(id, _)| id.app == app.id && is_live(id)).take(NOTES_SHOWN);
     why.details.extend(notes.map(|(id, note)| format!("executor {}: {note}", id.index)));
+    if let Some(trouble) = state.store_trouble.as_ref().filter(|_| !app.state.has_ended()) {
+        why.details.push(format!("the master cannot write its store ({trouble}), so no worker can connect"));
+    }
     if state.outage_ends.is_some() && !app.state.has_ended() {
         why.details.push("most workers are silent, so none counts as lost yet (spark.allot.master.outageGrace)".into());
     }
@@ -109,6 +112,7 @@ pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
         state: state.into(),
         connected: worker.presence() == Presence::Connected,
         inventory: Some(inventory),
+        trouble: worker.trouble().unwrap_or_default().into(),
         used_cores: worker.ledger().used_cores(),
         used_memory_mib: worker.ledger().used_memory_mib(),
         used_resources: usage(worker).map(|(name, _, used)| (name.to_string(), devices(used))).collect(),
@@ -165,6 +169,7 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
         cluster_id: state.header.cluster_id.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
         leader: String::new(),
+        store_trouble: state.store_trouble.clone().unwrap_or_default(),
         outage: state.outage_ends.is_some(),
         alive_workers: count(Presence::Connected) + count(Presence::Disconnected),
         lost_workers: count(Presence::Lost),

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use allot_core::{Address, AppId, AppState, Application, Cluster, ExecutorId, Exit, Presence, Share, WorkerId};
+use allot_core::{
+    Address, AppId, AppState, Application, Cluster, ExecutorId, Exit, OnWorkerLost, Presence, Share, WorkerId,
+};
 use allot_master::simulation::Leader;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{ExecutorName, ObservedExecutor};
@@ -19,7 +21,6 @@ pub(crate) struct RunId(String, Task, usize);
 
 struct Run {
     executor: u32,
-    is_driven: bool,
     /// Set once it has ended.
     succeeded: Option<bool>,
 }
@@ -36,12 +37,13 @@ struct Seen {
 pub(crate) struct Judge {
     /// The master that began the latest term, while it lives.
     pub(crate) leader: Option<usize>,
-    /// Applications that someone has tried to kill.
+    /// Applications that someone has tried to kill, or whose driver has been given up.
     pub(crate) killed: BTreeSet<String>,
     /// The latest word on each worker's draining, unless a later request may have changed it.
     pub(crate) drained: BTreeMap<WorkerId, bool>,
     runs: BTreeMap<String, BTreeMap<Task, Vec<Run>>>,
-    /// Executors that were killed, lost their power, or were on a lost worker. Their work may be stopped and repeated.
+    /// Executors that were killed, lost their power, or were on a lost worker that is not waited for.
+    /// Their work may be stopped and repeated.
     excused: BTreeSet<(String, u32)>,
     /// Those on a worker that the operator has declared gone.
     written_off: BTreeSet<(String, u32)>,
@@ -69,10 +71,10 @@ impl Judge {
     }
 
     /// Promise 3: nothing runs twice because a daemon was away.
-    pub(crate) fn start(&mut self, name: &ExecutorName, task: Task, is_driven: bool) -> Verdict<RunId> {
+    pub(crate) fn start(&mut self, name: &ExecutorName, task: Task) -> Verdict<RunId> {
         let (app, executor) = (&name.app_id, name.index);
         let runs = self.runs.entry(app.clone()).or_default().entry(task).or_default();
-        runs.push(Run { executor, is_driven, succeeded: None });
+        runs.push(Run { executor, succeeded: None });
         let counts = |run: &&Run| run.succeeded != Some(false) && !self.excused.contains(&(app.clone(), run.executor));
         match runs.iter().filter(counts).count() {
             0 | 1 => Ok(RunId(app.clone(), task, runs.len() - 1)),
@@ -83,7 +85,7 @@ impl Judge {
     /// Promise 3: nothing is stopped because a daemon was away.
     pub(crate) fn stop(&self, RunId(app, task, index): &RunId) -> Verdict {
         let run = &self.runs[app][task][*index];
-        match run.is_driven || self.killed.contains(app) || self.excused.contains(&(app.clone(), run.executor)) {
+        match self.killed.contains(app) || self.excused.contains(&(app.clone(), run.executor)) {
             true => Ok(()),
             false => Err(format!("task {task:?} of {app} is stopped in executor {}, for no cause", run.executor)),
         }
@@ -131,7 +133,29 @@ impl Judge {
         } else if app.state == AppState::Finished && results.0 != total {
             return Err(format!("{id} has finished with {} of {total} tasks", results.0));
         }
-        Ok(())
+        self.killed.extend(app.driving.as_ref().and_then(|it| it.ending.as_ref()).map(|_| id.to_owned()));
+        if is_news { self.check_failures(app, results.1) } else { Ok(()) }
+    }
+
+    /// A task fails for good after exactly the attempts that it was allowed, unless an executor was lost.
+    fn check_failures(&self, app: &Application, failed: u64) -> Verdict {
+        let id = app.id.to_string();
+        if self.killed.contains(&id) || self.excused.range((id.clone(), 0)..=(id.clone(), u32::MAX)).next().is_some() {
+            return Ok(());
+        }
+        let mut exhausted = 0;
+        for ((stage, task), runs) in self.runs.get(&id).into_iter().flatten() {
+            let allowed = 1 + app.job().map_or(app.retries, |(job, _)| job.stages()[*stage as usize].retries) as usize;
+            if runs.len() > allowed {
+                return Err(format!("task {task} of {id} ran {} times, and may run {allowed} times", runs.len()));
+            }
+            exhausted += u64::from(runs.iter().filter(|run| run.succeeded == Some(false)).count() == allowed);
+        }
+        if failed > exhausted {
+            Err(format!("{id} has {failed} failed tasks, and only {exhausted} did fail"))
+        } else {
+            Ok(())
+        }
     }
 
     pub(crate) fn tally(&self) -> Tally {
@@ -200,7 +224,13 @@ impl World {
         let (cluster, judge) = (leader.cluster(), &mut self.judge);
         for (id, worker) in cluster.workers("") {
             if worker.presence() == Presence::Lost {
-                cluster.executors_on(worker).for_each(|(it, _)| judge.excuse(it.app.as_str(), it.index));
+                let waits = |id: &ExecutorId| {
+                    cluster.application(id.app.number()).is_some_and(|it| it.on_worker_lost == OnWorkerLost::Wait)
+                };
+                cluster
+                    .executors_on(worker)
+                    .filter(|(it, _)| !waits(it))
+                    .for_each(|(it, _)| judge.excuse(it.app.as_str(), it.index));
             }
             if judge.drained.get(id).is_some_and(|is_draining| *is_draining != worker.is_draining()) {
                 return Err(format!("the acknowledged word on draining {id} is gone"));

@@ -20,6 +20,7 @@ pub(crate) const GPUS: u32 = 2;
 
 pub(crate) struct Machine {
     pub(crate) id: WorkerId,
+    pub(crate) is_full: bool,
     boots: u32,
     /// Which card has address 0.
     first_card: u32,
@@ -32,7 +33,7 @@ pub(crate) struct Machine {
 impl Machine {
     pub(crate) fn new(index: usize) -> Self {
         let id = format!("w{index}").parse().expect("it is a valid id");
-        Self { id, boots: 0, first_card: 0, executors: BTreeMap::new(), followed: BTreeSet::new() }
+        Self { id, is_full: false, boots: 0, first_card: 0, executors: BTreeMap::new(), followed: BTreeSet::new() }
     }
 
     pub(crate) fn boot_id(&self) -> String {
@@ -99,9 +100,9 @@ impl Machine {
 
     /// What some of the worker's supervisors have found.
     pub(crate) fn supervise(&mut self, now: u64, roster: &mut Roster, rng: &mut Rng) -> Vec<Up> {
-        let mut reports = Vec::new();
+        let mut reports = Vec::from_iter((!self.is_full && !roster.trouble().is_empty()).then(|| roster.end_trouble()));
         for key in self.followed.iter().filter(|_| rng.bool()).cloned().collect::<Vec<_>>() {
-            let executor = self.executors.get_mut(&key).expect("a followed executor has a folder");
+            let Some(executor) = self.executors.get_mut(&key) else { continue };
             let exit = executor.investigate(now, self.boots, rng);
             reports.append(&mut match exit {
                 Some(exit) => {
@@ -117,7 +118,8 @@ impl Machine {
 
 impl Host for Machine {
     fn prepare(&mut self, key: &str, _: bool) -> io::Result<()> {
-        if self.executors.contains_key(key) { Err(io::ErrorKind::AlreadyExists.into()) } else { Ok(()) }
+        assert!(!self.executors.contains_key(key), "{key} is started twice");
+        if self.is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()> {

@@ -13,6 +13,7 @@ pub(crate) struct Worker {
     pub(crate) down_until: u64,
     pub(crate) paused_until: u64,
     pub(crate) cut_off_until: u64,
+    pub(crate) disk_full_until: u64,
     pub(crate) roster: Option<Roster>,
     /// Its connection, and whether the master has welcomed it there.
     link: Option<(u64, bool)>,
@@ -49,7 +50,7 @@ impl World {
         if self.now < self.masters[master].down_until {
             return;
         }
-        let Obeyed { cluster_id, epoch } = self.workers[worker].obeyed.clone();
+        let Obeyed { cluster_id, epoch, generation } = self.workers[worker].obeyed.clone();
         self.count("dials");
         let (id, machine) = (self.tally["dials"], &self.machines[worker]);
         let register = Register {
@@ -59,6 +60,8 @@ impl World {
             inventory: Some(roster.inventory().into()),
             executors: roster.begin_link(machine),
             attempt: id,
+            generation,
+            trouble: roster.trouble().into(),
             cluster_id,
             epoch,
         };
@@ -76,11 +79,11 @@ impl World {
             let own = &mut self.workers[worker];
             match message {
                 Down::Welcome(welcome) => {
-                    own.obeyed.accept(&welcome.cluster_id, welcome.epoch).ok()?;
+                    own.obeyed.accept(&welcome.cluster_id, welcome.epoch, welcome.generation).ok()?;
                     own.link = Some((id, true));
                 }
                 Down::Desired(desired) => {
-                    own.obeyed.accept(&desired.cluster_id, desired.epoch).ok()?;
+                    own.obeyed.accept(&desired.cluster_id, desired.epoch, desired.generation).ok()?;
                     reports.append(&mut roster.reconcile(&mut self.machines[worker], desired));
                 }
                 Down::Heartbeat(_) | Down::RelayTicket(_) => {}
@@ -102,6 +105,7 @@ impl World {
         }
         let mut roster = self.workers[worker].roster.take().unwrap_or_else(|| self.machines[worker].recover());
         let mut has_news = true;
+        self.machines[worker].is_full = self.now < self.workers[worker].disk_full_until;
         match link.map(|(id, _)| (id, self.read_link(worker, &mut roster, id))) {
             None => {
                 self.machines[worker].supervise(self.now, &mut roster, &mut self.rng);

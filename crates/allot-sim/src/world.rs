@@ -42,6 +42,7 @@ pub(crate) const FAULTS: &[(&str, Fault)] = &[
     ("worker crashes", |world, _, worker, until| world.crash_worker(worker, until)),
     ("worker pauses", |world, _, worker, until| world.workers[worker].paused_until = until),
     ("workers cut off", |world, _, worker, until| world.workers[worker].cut_off_until = until),
+    ("full disks on workers", |world, _, worker, until| world.workers[worker].disk_full_until = until),
     ("reboots", |world, _, worker, until| world.reboot(worker, until)),
     ("executors killed", |world, _, worker, _| world.machines[worker].kill_executor(&mut world.rng, &mut world.judge)),
     ("lanes killed", |world, _, worker, _| world.machines[worker].kill_lane(&mut world.rng, &mut world.judge)),

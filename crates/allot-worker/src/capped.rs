@@ -143,6 +143,7 @@ impl LogCursor {
     /// offset, and also gives the offset behind what it took.
     pub(crate) fn next<T>(&mut self, read: fn(&File, u64) -> io::Result<(T, u64)>) -> io::Result<(u64, T)> {
         let (_, from) = (self.file.try_lock_shared(), self.offset);
+        self.offset = from.max(self.start()?);
         loop {
             let (taken, end) = read(&self.file, self.offset)?;
             match self.start()? {

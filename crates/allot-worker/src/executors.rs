@@ -14,6 +14,7 @@ use futures_util::FutureExt;
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
 use crate::device_locks::DeviceLocks;
 use crate::folder::{self, Folder, RESULTS};
@@ -25,6 +26,8 @@ use crate::{records, results};
 
 /// Supervisors wait while this is full, and their executors go on.
 const NEWS: usize = 64;
+const PROBE_PAUSE: Duration = Duration::from_secs(5);
+const PROBE_BYTES: usize = 1 << 20;
 
 /// What every executor of this worker has in common.
 pub(crate) struct Site {
@@ -74,6 +77,13 @@ struct Processes {
 impl Processes {
     fn folder(&self, key: &str) -> Folder {
         Folder::new(&self.site.work_dir, key.into())
+    }
+
+    /// Whether a file can be written where executors' folders go, and the account may have one more task.
+    fn probe(&self) -> io::Result<()> {
+        let path = self.folder("probe").live;
+        let written = std::fs::write(&path, vec![0; PROBE_BYTES]);
+        written.and(std::fs::remove_file(path)).and_then(|()| std::thread::Builder::new().spawn(|| {}).map(drop))
     }
 
     fn follow(&mut self, key: String, kind: Kind, child: Option<Child>) {
@@ -149,6 +159,8 @@ impl Host for Processes {
 pub(crate) struct Executors {
     roster: Roster,
     processes: Processes,
+    /// When a machine in trouble is next tried.
+    probe_at: Instant,
 }
 
 impl Executors {
@@ -167,7 +179,7 @@ impl Executors {
                 }
             }
         }
-        Self { roster, processes }
+        Self { roster, processes, probe_at: Instant::now() }
     }
 
     /// Where the Spark drivers that start here are to find the master.
@@ -177,6 +189,10 @@ impl Executors {
 
     pub(crate) fn inventory(&self) -> &Inventory {
         self.roster.inventory()
+    }
+
+    pub(crate) fn trouble(&self) -> &str {
+        self.roster.trouble()
     }
 
     /// An executor's folder, and news of its output if there may be more.
@@ -193,6 +209,9 @@ impl Executors {
 
     /// Acts on desired state, and returns what there is to report.
     pub(crate) fn reconcile(&mut self, desired: Desired) -> Vec<Up> {
+        if self.trouble().is_empty() {
+            self.probe_at = Instant::now() + PROBE_PAUSE;
+        }
         self.roster.reconcile(&mut self.processes, desired)
     }
 
@@ -215,6 +234,10 @@ impl Executors {
                 News::Results(key) => self.roster.catch_up(&self.processes, &key),
                 News::Note(key, note) => self.roster.annotate(&key, note).into_iter().collect(),
             },
+            () = sleep_until(self.probe_at), if !self.roster.trouble().is_empty() => {
+                self.probe_at = Instant::now() + PROBE_PAUSE;
+                self.processes.probe().ok().map(|()| self.roster.end_trouble()).into_iter().collect()
+            }
         }
     }
 

@@ -59,8 +59,13 @@ impl Link {
     }
 
     /// Fails if the master's word is older than one that this worker has already obeyed.
-    pub(crate) fn fence(work_dir: &mut WorkDir, cluster_id: &str, epoch: u64) -> Result<(), ClientError> {
-        work_dir.accept_epoch(cluster_id, epoch).map_err(|latest| {
+    pub(crate) fn fence(
+        work_dir: &mut WorkDir,
+        cluster_id: &str,
+        epoch: u64,
+        generation: u64,
+    ) -> Result<(), ClientError> {
+        work_dir.accept_epoch(cluster_id, epoch, generation).map_err(|latest| {
             broken(format!(
                 "the master's epoch is {epoch}, but this worker has seen {latest}, so that master's store is stale"
             ))
@@ -105,7 +110,7 @@ impl Link {
             };
             match response.message {
                 Some(Down::Desired(desired)) => {
-                    Self::fence(work_dir, &desired.cluster_id, desired.epoch)?;
+                    Self::fence(work_dir, &desired.cluster_id, desired.epoch, desired.generation)?;
                     executors.reconcile(desired).into_iter().try_for_each(|it| self.send(it))?;
                 }
                 Some(Down::RelayTicket(ticket)) => drop(dialling.spawn(relay::dial(self.second.clone(), ticket))),

@@ -87,7 +87,7 @@ impl Search {
         });
         let in_session = |process: Process| self.executor.is_some_and(|leader| process.is_in_session_of(leader));
         let known = match self.trusts_session || marked.iter().any(|process| in_session(*process)) {
-            true => trees(|process| marked.contains(&process) || in_session(process)),
+            true => &marked | &trees(|process| marked.contains(&process) || in_session(process)),
             false => marked,
         };
         let suspects = self.executor.filter(|_| known.is_empty() && self.cgroup.is_none()).map(suspects);
@@ -122,7 +122,7 @@ pub(crate) async fn sweep(
     news: &mpsc::Sender<News>,
 ) {
     let (deadline, mut pause) = (Instant::now() + grace, FIRST_PAUSE);
-    let (mut asked, mut reported) = (BTreeSet::new(), String::new());
+    let (mut asked, mut reported, mut seemed_over) = (BTreeSet::new(), String::new(), false);
     let mut search = Search {
         folder: folder.clone(),
         executor: history.executor,
@@ -137,8 +137,11 @@ pub(crate) async fn sweep(
             // The worker is stopping, and the next one will look again.
             Err(_) => std::future::pending().await,
         };
-        if search.is_over() {
-            return search.cgroup.iter().for_each(Cgroup::remove);
+        // Twice, because a process can fork and exit between two of the looks that make up one search.
+        match (std::mem::replace(&mut seemed_over, search.is_over()), seemed_over) {
+            (true, true) => return search.cgroup.iter().for_each(Cgroup::remove),
+            (false, true) => continue,
+            _ => {}
         }
         let now = Instant::now();
         if now >= deadline {

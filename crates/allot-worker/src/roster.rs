@@ -62,12 +62,13 @@ pub struct Roster {
     /// The worker's own count of what is held, against which each grant from the master is checked.
     ledger: Ledger,
     table: BTreeMap<String, Entry>,
+    trouble: String,
 }
 
 impl Roster {
     /// With no executor.
     pub fn new(worker: WorkerId, inventory: Inventory) -> Self {
-        Self { worker, ledger: Ledger::new(inventory), table: BTreeMap::new() }
+        Self { worker, ledger: Ledger::new(inventory), table: BTreeMap::new(), trouble: String::new() }
     }
 
     /// What the worker offers.
@@ -103,13 +104,7 @@ impl Roster {
             let key = folder::key(&name);
             match (goal, self.table.get(&key).map(|entry| &entry.life), wanted.grant) {
                 (Goal::Run, None, Some(grant)) => {
-                    match self.start(host, &name, grant, wanted.command) {
-                        Ok(grant) => self.add_running(name, grant),
-                        Err(reason) => self.add_ended(
-                            name,
-                            Exit::Failed(format!("worker {} could not start it: {reason}", self.worker)),
-                        ),
-                    }
+                    reports.extend(self.start(host, name, grant, wanted.command));
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
                 (Goal::Stop, None, _) => {
@@ -145,21 +140,51 @@ impl Roster {
         reports
     }
 
-    fn start(
-        &self,
-        host: &mut impl Host,
-        name: &ExecutorName,
-        grant: v1::Grant,
-        command: Option<Command>,
-    ) -> io::Result<Grant> {
-        host.prepare(&folder::key(name), command.is_none())?;
-        let grant = Grant::try_from(grant).map_err(io::Error::other)?;
+    fn check(&self, grant: v1::Grant) -> Result<Grant, String> {
+        let grant = Grant::try_from(grant).map_err(|error| error.to_string())?;
         for (resource, address, share) in grant.devices() {
             if !self.inventory().offers(resource, address) || self.ledger.free_share(resource, address) < Some(share) {
-                return Err(io::Error::other(format!("{resource} {address} is in use, or is no longer offered")));
+                return Err(format!("{resource} {address} is in use, or is no longer offered"));
             }
         }
-        host.launch(name, &grant, command).map(|()| grant)
+        Ok(grant)
+    }
+
+    /// A machine that cannot start anything gives the work back and asks for no more. Otherwise it would always be the
+    /// one with room, and would fail the whole queue.
+    fn start(
+        &mut self,
+        host: &mut impl Host,
+        name: ExecutorName,
+        grant: v1::Grant,
+        command: Option<Command>,
+    ) -> Option<Up> {
+        let prepared = host.prepare(&folder::key(&name), command.is_none());
+        match self.check(grant).map(|grant| prepared.and_then(|()| host.launch(&name, &grant, command)).map(|()| grant))
+        {
+            Ok(Ok(grant)) => self.add_running(name, grant),
+            Err(reason) => {
+                self.add_ended(name, Exit::Failed(format!("worker {} could not start it: {reason}", self.worker)))
+            }
+            Ok(Err(error)) => {
+                self.add_ended(name, Exit::Cancelled);
+                self.trouble = format!("cannot start executors: {error}; check its work directory and its limits");
+                tracing::warn!("{}", self.trouble);
+                return Some(Up::Trouble(self.trouble.clone()));
+            }
+        }
+        None
+    }
+
+    /// Why it cannot start executors; empty if it can.
+    pub fn trouble(&self) -> &str {
+        &self.trouble
+    }
+
+    /// The machine seems well again. Returns what there is to report.
+    pub fn end_trouble(&mut self) -> Up {
+        self.trouble.clear();
+        Up::Trouble(String::new())
     }
 
     fn forget(&mut self, host: &mut impl Host, key: &str) {

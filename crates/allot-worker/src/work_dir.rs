@@ -1,7 +1,7 @@
 //! A worker's own folder: its identity, and a folder for each executor.
 //!
 //! ```text
-//! lock           held by the one worker that uses the folder
+//! lock           held by the one worker that uses the folder; it also has the latest generation seen
 //! worker.json    format version, id, and the latest epoch seen
 //! live/NAME/     an executor whose end the master has not yet acknowledged
 //! ended/NAME/    the output of one whose end it has
@@ -9,7 +9,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use allot_core::WorkerId;
@@ -29,17 +29,38 @@ pub struct Obeyed {
     pub cluster_id: String,
     /// It never falls within one cluster.
     pub epoch: u64,
+    /// The latest within that epoch, or 0. It changes too often to be synced, and has a file of its own.
+    #[serde(skip)]
+    pub generation: u64,
 }
 
 impl Obeyed {
-    /// Notes a master's epoch, and returns whether that is news. Fails with the latest epoch seen if it is older.
-    pub fn accept(&mut self, cluster_id: &str, epoch: u64) -> Result<bool, u64> {
+    /// Notes a master's word, and returns whether its epoch is news. Fails with the latest epoch seen if it is older.
+    pub fn accept(&mut self, cluster_id: &str, epoch: u64, generation: u64) -> Result<bool, u64> {
         match (self.cluster_id == cluster_id, self.epoch) {
-            (true, latest) if epoch < latest => return Err(latest),
-            (true, latest) if epoch == latest => return Ok(false),
-            _ => *self = Self { cluster_id: cluster_id.into(), epoch },
+            (true, latest) if epoch < latest => Err(latest),
+            (true, latest) if epoch == latest => {
+                self.generation = generation;
+                Ok(false)
+            }
+            _ => {
+                *self = Self { cluster_id: cluster_id.into(), epoch, generation };
+                Ok(true)
+            }
         }
-        Ok(true)
+    }
+
+    /// What goes in the file, of a fixed length so that it can be overwritten.
+    fn line(&self) -> String {
+        format!("{:020} {:020} {:<64.64}\n", self.generation, self.epoch, self.cluster_id)
+    }
+
+    /// Takes the generation from the file, if that is of this epoch.
+    fn read_line(&mut self, line: &str) {
+        self.generation = line.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(0);
+        if self.line() != line {
+            self.generation = 0;
+        }
     }
 }
 
@@ -92,19 +113,20 @@ impl WorkDir {
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
         }
         let path = path.canonicalize()?;
-        let lock = File::options().append(true).create(true).open(path.join("lock"))?;
+        let lock = File::options().read(true).write(true).create(true).truncate(false).open(path.join("lock"))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other("another worker is using it"),
             TryLockError::Error(error) => error,
         })?;
         let known = read_identity(&path)?;
         let is_new = known.is_none();
-        let identity = known.unwrap_or_else(|| Identity {
+        let mut identity = known.unwrap_or_else(|| Identity {
             format: FORMAT_VERSION,
             id: format!("{:.60}-{:.6}", host.trim(), uuid::Uuid::new_v4().simple().to_string()),
             path: path.to_string_lossy().into(),
             obeyed: Obeyed::default(),
         });
+        identity.obeyed.read_line(&io::read_to_string(&lock).unwrap_or_default());
         let work_dir = Self { id: identity.id.parse().map_err(io::Error::other)?, path, identity, lock };
         if is_new {
             work_dir.save()?;
@@ -132,12 +154,13 @@ impl WorkDir {
     }
 
     /// Notes a master's epoch. Fails with the latest epoch seen if this one is older.
-    pub(crate) fn accept_epoch(&mut self, cluster_id: &str, epoch: u64) -> Result<(), u64> {
-        if self.identity.obeyed.accept(cluster_id, epoch)?
+    pub(crate) fn accept_epoch(&mut self, cluster_id: &str, epoch: u64, generation: u64) -> Result<(), u64> {
+        if self.identity.obeyed.accept(cluster_id, epoch, generation)?
             && let Err(error) = self.save()
         {
             tracing::warn!("cannot write {}: {error}", self.path.join(IDENTITY).display());
         }
+        let _ = self.lock.write_all_at(self.identity.obeyed.line().as_bytes(), 0);
         Ok(())
     }
 }
@@ -149,9 +172,10 @@ mod tests {
     #[test]
     fn an_older_epoch_of_the_same_cluster_is_refused_even_after_a_restart() {
         let folder = tempfile::tempdir().unwrap();
-        assert_eq!(WorkDir::open(folder.path(), "h").unwrap().accept_epoch("a", 5), Ok(()));
+        assert_eq!(WorkDir::open(folder.path(), "h").unwrap().accept_epoch("a", 5, 70), Ok(()));
         let mut work_dir = WorkDir::open(folder.path(), "h").unwrap();
-        assert_eq!(work_dir.accept_epoch("a", 4), Err(5));
-        assert_eq!(work_dir.accept_epoch("b", 1), Ok(()));
+        assert_eq!(work_dir.last_obeyed().generation, 70);
+        assert_eq!(work_dir.accept_epoch("a", 4, 80), Err(5));
+        assert_eq!(work_dir.accept_epoch("b", 1, 1), Ok(()));
     }
 }

@@ -160,19 +160,21 @@ impl Worker {
     }
 
     async fn register(&mut self, connection: &Connection) -> Result<Link, ClientError> {
-        let Obeyed { cluster_id, epoch } = self.work_dir.last_obeyed();
+        let Obeyed { cluster_id, epoch, generation } = self.work_dir.last_obeyed();
         let register = Register {
             cluster_id,
             epoch,
+            generation,
             attempt: machine::nanoseconds_since_boot(),
             worker_id: self.id().to_string(),
             host: self.host.clone(),
             seat: self.work_dir.seat(),
             inventory: Some(self.inventory().into()),
             executors: self.executors.begin_link(),
+            trouble: self.executors.trouble().into(),
         };
         let link = Link::open(connection, register).await?;
-        Link::fence(&mut self.work_dir, &link.welcome.cluster_id, link.welcome.epoch)?;
+        Link::fence(&mut self.work_dir, &link.welcome.cluster_id, link.welcome.epoch, link.welcome.generation)?;
         tracing::info!("registered as {} with cluster {}", self.id(), link.welcome.cluster_id.escape_debug());
         self.registered.send_replace(true);
         Ok(link)

@@ -25,9 +25,10 @@ impl Application {
     }
 
     fn may_run_again(&self) -> bool {
+        let never_ran = self.executors.iter().filter(|it| it.state == ExecutorState::Ended(Exit::Cancelled)).count();
         self.on_worker_lost == OnWorkerLost::Rerun
             && !self.kill_requested
-            && self.executors.len() - self.failed_attempts().count() < MAX_ATTEMPTS
+            && self.executors.len() - self.failed_attempts().count() - never_ran < MAX_ATTEMPTS
     }
 
     fn may_retry(&self) -> bool {

@@ -79,7 +79,7 @@ impl Tending<'_> {
         self.serving(stage).filter(|(index, it)| {
             !it.closing
                 && self.executor(*index).is_wanted()
-                && self.cluster.fleet.shape(&self.executor(*index).worker).is_open()
+                && self.cluster.fleet.shape(&self.executor(*index).worker).is_in_service()
         })
     }
 

@@ -75,13 +75,15 @@ impl Cluster {
             Phase::Ended(exit) if on_record => self.executor_ended(now, &executor, exit),
             // Whoever started it, its devices are in use.
             phase => {
+                // After a restore, this cluster may have an executor of the same name.
+                let name = format!("{executor}{}", if foreign { " of another cluster" } else { "" });
                 self.fleet.update(id, |worker| {
-                    if let Some(held) = worker.strays.remove(&executor.to_string()) {
+                    if let Some(held) = worker.strays.remove(&name) {
                         worker.ledger.release(&held);
                     }
                     if phase == Phase::Running {
                         worker.ledger.hold(&grant);
-                        worker.strays.insert(executor.to_string(), grant);
+                        worker.strays.insert(name, grant);
                     }
                 });
                 self.queue.note_room(id);
@@ -118,6 +120,15 @@ impl Cluster {
             if is_draining {
                 self.driven_executor_drained(&executor);
             }
+        }
+    }
+
+    pub(super) fn note_trouble(&mut self, id: &WorkerId, trouble: Option<String>) {
+        if self.fleet.get(id).is_some_and(|worker| worker.trouble != trouble) {
+            self.fleet.update(id, |worker| worker.trouble = trouble);
+            self.queue.note_room(id);
+            self.outcome.workers.insert(id.clone());
+            self.live_executors(id).iter().for_each(|executor| self.touch_job(executor));
         }
     }
 

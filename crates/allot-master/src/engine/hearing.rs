@@ -35,12 +35,13 @@ impl Engine {
 
     /// A worker locks its work directory, so a later link from the same seat proves the earlier one dead, and
     /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
-    fn check_origin(&self, worker: &WorkerId, origin: &Origin) -> Result<(), Rejection> {
+    fn check_origin(&mut self, worker: &WorkerId, origin: &Origin) -> Result<(), Rejection> {
         match self.state.origins.get(worker) {
             Some(last) if last.seat == origin.seat && origin.attempt < last.attempt => Err(Rejection::Overtaken),
-            Some(last) if last.seat != origin.seat && self.links.is_open(worker) => {
-                Err(Rejection::Clone(worker.clone()))
-            }
+            Some(last) if last.seat != origin.seat => match self.links.challenge(worker, self.now.awake) {
+                Some(is_certain) => Err(Rejection::Clone { id: worker.clone(), is_certain }),
+                None => Ok(()),
+            },
             _ => Ok(()),
         }
     }
@@ -49,8 +50,9 @@ impl Engine {
         let header = &self.state.header;
         if register.host.len() > MAX_HOST_BYTES || register.host.contains(char::is_control) {
             return Err(Rejection::Invalid("`host` is not a host name".into()));
-        } else if register.cluster_id == header.cluster_id && register.epoch > header.epoch {
-            return Err(Rejection::StaleStore { ours: header.epoch, seen: register.epoch });
+        } else if register.cluster_id == header.cluster_id && self.state.is_behind(register.epoch, register.generation)
+        {
+            return Err(Rejection::StaleStore);
         }
         let (worker, origin) = (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt });
         let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
@@ -63,6 +65,7 @@ impl Engine {
         self.state.origins.insert(worker.clone(), origin);
         let link = self.links.open(&worker, outbox);
         self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
+        self.apply(trouble(link.worker.clone(), &register.trouble));
         Ok(link)
     }
 
@@ -72,6 +75,7 @@ impl Engine {
         let event = match message {
             Message::Observed(it) if is_current => self.observation(it).map(|it| Event::Observed(worker, it)),
             Message::Tasks(tasks) if is_current => task_report(worker, tasks),
+            Message::Trouble(text) if is_current => Ok(trouble(worker, &text)),
             _ => return,
         };
         match event {
@@ -95,15 +99,21 @@ impl Engine {
         self.apply(Event::Disconnected(worker.clone()));
     }
 
-    pub(crate) fn forget(&mut self, worker: &WorkerId) -> Result<(), Rejection> {
-        if self.state.cluster.worker(worker).is_some_and(|it| it.presence() == Presence::Connected) {
-            return Err(Rejection::StillConnected(worker.clone()));
+    pub(crate) fn forget(&mut self, worker: &WorkerId, force: bool) -> Result<(), Rejection> {
+        match self.state.cluster.worker(worker).map(|it| (it.presence(), it.ledger().used_cores())) {
+            Some((Presence::Connected, _)) => return Err(Rejection::StillConnected(worker.clone())),
+            Some((Presence::Disconnected, 1..)) if !force => return Err(Rejection::NotLost(worker.clone())),
+            _ => {}
         }
         self.links.deadlines.set(worker, None);
         self.state.origins.remove(worker);
         self.apply(Event::Forgotten(worker.clone()));
         Ok(())
     }
+}
+
+fn trouble(worker: WorkerId, text: &str) -> Event {
+    Event::Troubled(worker, (!text.is_empty()).then(|| text.chars().take(MAX_NOTE_CHARS).collect()))
 }
 
 fn task_report(worker: WorkerId, tasks: v1::ReportedTasks) -> Result<Event, Invalid> {

@@ -28,6 +28,8 @@ pub(crate) enum EtcdError {
     Denied(String, String),
     #[error("etcd is full; run `etcdctl defrag` or raise its --quota-backend-bytes, and then `etcdctl alarm disarm`")]
     Full,
+    #[error("etcd refuses a write of 1 MiB: {0}; leave its --max-request-bytes at the default or above")]
+    TooLarge(String),
     #[error("the lease has run out")]
     NoLease,
     #[error("cannot use TLS with etcd: {0}; check spark.allot.etcd.caFile, certFile and keyFile")]
@@ -100,6 +102,7 @@ impl Etcd {
             Code::PermissionDenied => EtcdError::Denied(url, cause),
             Code::InvalidArgument | Code::FailedPrecondition if is_login => EtcdError::Denied(url, cause),
             Code::ResourceExhausted if message.contains("space") => EtcdError::Full,
+            _ if message.contains("too large") || message.contains("larger than max") => EtcdError::TooLarge(cause),
             Code::NotFound => EtcdError::NoLease,
             _ if cause.to_lowercase().contains("certificate") => EtcdError::Tls(cause),
             _ => EtcdError::Away(url, cause),

@@ -101,10 +101,11 @@ impl Candidate {
         post.send_replace(Post::Standby(Standby::Leaderless("this one is taking over".into())));
         let (log, rules) = (term.log(), self.rules.clone());
         let starting = tokio::task::spawn_blocking(|| Engine::start(Box::new(log), rules, Clock::new().read()));
-        let (mut held, mut lost) = (std::pin::pin!(term.hold()), None);
+        let (mut held, mut stop, mut lost) = (std::pin::pin!(term.hold()), std::pin::pin!(stop), None);
         let engine = tokio::select! {
             engine = starting => engine.expect("the engine does not panic")?,
             reason = &mut held => return Err(StoreError::Deposed(reason)),
+            () = &mut stop => return Ok(()),
         };
         tracing::info!("leading in epoch {}", engine.state.header.epoch);
         let next = async {

@@ -14,6 +14,8 @@ use crate::store::log::{Kv, Log, Sizes, leader_key};
 pub(super) const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 /// For one that may carry much. A member that hangs is noticed sooner, by the renewals.
 const LONG_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a call that keeps failing while renewals succeed.
+const PATIENCE: Duration = Duration::from_secs(15);
 const RENEWALS_PER_LEASE: u32 = 6;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
@@ -103,10 +105,11 @@ pub(crate) struct Leased {
 
 impl Leased {
     fn insist<C: Call>(&self, call: C) -> Result<C::Response, StoreError> {
+        let patient_until = Instant::now() + PATIENCE;
         let tries = async {
             loop {
                 match self.etcd.call(call.clone(), LONG_TIMEOUT).await {
-                    Err(EtcdError::Away(..)) => sleep(PAUSE_AFTER_FAILURE).await,
+                    Err(EtcdError::Away(..)) if Instant::now() < patient_until => sleep(PAUSE_AFTER_FAILURE).await,
                     answer => return answer,
                 }
             }

@@ -1,10 +1,13 @@
 //! The store of a single master, which is also the form of a backup: one SQLite table.
 //!
 //! Format 1 has the columns `key` and `value`. Format 2 adds a checksum of both, since SQLite has none of its own.
+//!
+//! SQLite passes over a write-ahead log from its first bad frame on, in silence. So the file `lock` holds the number of
+//! the latest commit. It is not synced, and may lag.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
@@ -35,7 +38,14 @@ fn checksum(key: &str, value: &[u8]) -> u32 {
 pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
     let unusable = |error| StoreError::Folder(folder.into(), error);
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
-    let lock = OpenOptions::new().append(true).create(true).mode(0o600).open(folder.join("lock")).map_err(unusable)?;
+    let lock = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .mode(0o600)
+        .open(folder.join("lock"))
+        .map_err(unusable)?;
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => StoreError::InUse(folder.into()),
         TryLockError::Error(error) => unusable(error),
@@ -46,6 +56,9 @@ pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
              set spark.deploy.recoveryDirectory to a local folder",
             folder.display()
         );
+    }
+    if !is_in(folder) {
+        lock.set_len(0).map_err(unusable)?;
     }
     Ok(lock)
 }
@@ -71,7 +84,7 @@ pub(crate) struct Sqlite {
     version: u32,
     /// Until the first commit nothing is written, so that a store which is refused is left as it is.
     is_prepared: bool,
-    _folder_lock: Option<File>,
+    folder_lock: Option<File>,
 }
 
 impl Sqlite {
@@ -80,7 +93,7 @@ impl Sqlite {
         if !is_in(folder) {
             create(&path, &[]).map_err(|error| StoreError::Folder(folder.into(), error))?;
         }
-        Ok(Self { _folder_lock: Some(lock), ..Self::open_file(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)? })
+        Ok(Self { folder_lock: Some(lock), ..Self::open_file(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)? })
     }
 
     /// Reads a backup, or a store that a master may be using.
@@ -94,7 +107,7 @@ impl Sqlite {
 
     fn blank(connection: Connection) -> Result<Self, StoreError> {
         connection.execute_batch(&format!("{TABLE}; PRAGMA user_version = {FORMAT_VERSION};"))?;
-        Ok(Self { connection, version: FORMAT_VERSION, is_prepared: true, _folder_lock: None })
+        Ok(Self { connection, version: FORMAT_VERSION, is_prepared: true, folder_lock: None })
     }
 
     fn open_file(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
@@ -110,7 +123,7 @@ impl Sqlite {
             later => return Err(StoreError::TooNew(later)),
         };
         match connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))? {
-            verdict if verdict == "ok" => Ok(Self { connection, version, is_prepared: false, _folder_lock: None }),
+            verdict if verdict == "ok" => Ok(Self { connection, version, is_prepared: false, folder_lock: None }),
             fault => Err(StoreError::Database(format!("the file is damaged ({})", fault.replace('\n', " ")))),
         }
     }
@@ -163,5 +176,17 @@ impl Store for Sqlite {
             self.prepare()?;
         }
         self.write("", changes)
+    }
+
+    fn witness(&mut self, generation: u64) {
+        self.folder_lock.iter().for_each(|file| drop(file.write_all_at(&generation.to_be_bytes(), 0)));
+    }
+
+    fn witnessed(&self) -> u64 {
+        let mut bytes = [0; 8];
+        self.folder_lock
+            .as_ref()
+            .and_then(|file| file.read_exact_at(&mut bytes, 0).ok())
+            .map_or(0, |()| u64::from_be_bytes(bytes))
     }
 }

@@ -142,7 +142,7 @@ impl Executor {
             return Ok(());
         };
         let is_driven = command.argv == [FOR_EVER];
-        let run = judge.start(&self.name, (0, if is_driven { self.name.index } else { 0 }), is_driven)?;
+        let run = judge.start(&self.name, (0, if is_driven { self.name.index } else { 0 }))?;
         let process = Process::new(now, rng, self.grant.clone(), run);
         self.processes.insert(0, Process { ends_at: if is_driven { u64::MAX } else { process.ends_at }, ..process });
         Ok(())
@@ -178,7 +178,7 @@ impl Executor {
                 }
                 while let Some(next) = crew.next_task() {
                     let grant = next.grant.unwrap_or_default().try_into().map_err(|_| "a task has a bad grant")?;
-                    let run = judge.start(&self.name, (crew.stage().stage, next.task), false)?;
+                    let run = judge.start(&self.name, (crew.stage().stage, next.task))?;
                     if self.processes.insert(next.task, Process::new(now, rng, grant, run)).is_some() {
                         return Err(format!("task {} runs twice at once in {:?}", next.task, self.name));
                     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use allot_core::Exit;
 
+use futures_util::FutureExt;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, wait};
 use tokio::signal::unix::{self, SignalKind, signal};
@@ -40,6 +41,8 @@ pub(super) struct Tree {
     child_ended: unix::Signal,
     terminated: unix::Signal,
     asked: BTreeSet<Process>,
+    /// How a task ends that is cut short by TERM to this process, if not as its main process does.
+    pub(super) when_terminated: Option<Exit>,
 }
 
 fn descendants() -> BTreeSet<Process> {
@@ -64,7 +67,7 @@ impl Tree {
             drop(signal(kind)?);
         }
         let (child_ended, terminated) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
-        Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new() })
+        Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new(), when_terminated: None })
     }
 
     /// Sends TERM once to each process.
@@ -84,11 +87,12 @@ impl Tree {
         let (overdue_at, mut timed_out, mut was_stopped) =
             (limit.and_then(|it| Instant::now().checked_add(it)), None, false);
         let (mut exit, mut stage, mut deadline) = (None, Stage::Running, Instant::now());
+        let mut is_terminated = false;
         loop {
             let mut stopping = false;
             tokio::select! {
                 _ = self.child_ended.recv() => {}
-                _ = self.terminated.recv() => stopping = true,
+                _ = self.terminated.recv() => (stopping, is_terminated) = (true, is_terminated || stage == Stage::Running),
                 () = stop.notified() => stopping = true,
                 Some(()) = async { sleep_until(overdue_at?).await; Some(()) }, if stage == Stage::Running => {
                     (stopping, timed_out) = (true, limit);
@@ -107,6 +111,11 @@ impl Tree {
             if let Some(exit) = exit.as_mut().filter(|_| !had_exit) {
                 if let Some(limit) = timed_out.filter(|_| stage != Stage::Running) {
                     *exit = Exit::TimedOut(limit);
+                } else if let Some(lost) = &self.when_terminated
+                    // A shutdown signals all processes together, so the task may be the first to react.
+                    && (is_terminated || (stage == Stage::Running && self.terminated.recv().now_or_never().is_some()))
+                {
+                    *exit = lost.clone();
                 }
                 main_ended(exit);
             }
