@@ -113,6 +113,23 @@ fn a_full_disk_refuses_new_work_and_loses_none() {
 }
 
 #[test]
+fn work_from_before_a_restore_is_stopped_when_its_forgotten_worker_returns() {
+    let (mut cluster, mut worker) = Cluster::with_gpus(1);
+    cluster.detach(&["--gpus", "1", "--on-worker-lost", "fail"], &format!("echo $$ >pid; {}", until("never")));
+    let pid = cluster.sandbox.pid_in("pid");
+    worker.process.stop(Signal::KILL);
+    cluster.master.stop(Signal::TERM);
+    cluster.run_master(&["--backup", "copy"]).ok();
+    fs::remove_dir_all(cluster.sandbox.path("store")).unwrap();
+    cluster.run_master(&["--restore", "copy"]).ok();
+    cluster.start_master();
+    cluster.allot(&["forget", "--force", "w"]).ok();
+    let _worker = cluster.worker("w", 1, "");
+    cluster.wait_for_cards(&[0.0]);
+    assert!(!is_alive(pid));
+}
+
+#[test]
 fn a_restored_backup_takes_up_what_it_knows_and_leaves_later_work_alone() {
     let (mut cluster, worker) = Cluster::with_gpus(3);
     let script = |name| format!("echo {name} >>started; echo $$ >{name}; {}; echo {name}", until("go"));

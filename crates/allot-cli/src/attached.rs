@@ -79,6 +79,9 @@ pub(crate) async fn run_attached(
                 Ok(128 + SIGPIPE)
             }
             Err(error) if is_private || following.has_ended() || error.is::<BrokenInput>() => Err(error),
+            Err(error) if matches!(error.downcast_ref(), Some(allot_client::ClientError::BadRequest(_))) => {
+                Err(anyhow::anyhow!("{error}\nif the master has lost its store, {id} may still be running on its worker"))
+            }
             Err(error) => Err(anyhow::anyhow!("{error}\n{id} may still be running; `allot logs -f {id}` picks it up")),
         },
     };

@@ -109,8 +109,8 @@ pub(crate) async fn collect_or_show(
 
 pub(crate) fn incomplete(app: &Application) -> anyhow::Error {
     anyhow::anyhow!(
-        "{} ({}) is missing part of its output, which its worker could not store or no longer keeps; free some \
-         space in that work directory, or raise spark.allot.worker.maxLogSize",
+        "{} ({}) is missing part of its output, which outgrew spark.allot.worker.maxLogSize or its worker's disk; \
+         raise that, or free some space in the work directory",
         app.id,
         reason(app)
     )

@@ -149,7 +149,7 @@ table! {
         ETCD_PREFIX: String = "spark.allot.etcd.prefix", etcd_prefix, [Master],
             "Where the cluster's keys are. Each cluster needs its own.", default: Some("/allot");
         ETCD_LEASE: Duration = "spark.allot.etcd.lease", lease, [Master],
-            "Silence after which a leader is replaced, in whole seconds.", default: Some("3s");
+            "Silence after which a leader is replaced, in whole seconds from 2 on.", default: Some("3s");
         ETCD_COMPACT: bool = "spark.allot.etcd.compact", flag, [Master],
             "Have etcd drop old revisions, those of its other users too. If false, etcd must do so by itself.",
             default: Some("true");

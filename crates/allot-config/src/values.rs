@@ -69,7 +69,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     match parse_duration(text)? {
-        short if short < Duration::from_millis(100) => Err("a timeout must be positive; give at least 100ms".into()),
+        short if short < Duration::from_millis(100) => Err("it must be positive and at least 100ms".into()),
         timeout => Ok(timeout),
     }
 }
@@ -227,7 +227,7 @@ pub(crate) fn etcd_prefix(text: &str) -> Result<String, String> {
 
 pub(crate) fn lease(text: &str) -> Result<Duration, String> {
     let is_granted = |lease: &Duration| lease.subsec_nanos() == 0 && (2..=3600).contains(&lease.as_secs());
-    Some(parse_duration(text)?).filter(is_granted).ok_or_else(|| "write whole seconds from 2s to 1h".into())
+    parse_duration(text).ok().filter(is_granted).ok_or_else(|| "write whole seconds from 2s to 1h".into())
 }
 
 /// Whether credentials are wanted.

@@ -47,6 +47,9 @@ fn describe(records: &Records, policy: &Policy) -> Result<String, StoreError> {
 
 /// Writes the store as of one moment to a new file, whether or not a master is running. Returns what it holds.
 pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, BackupError> {
+    if file == Path::new("-") {
+        return Err(BackupError("a backup cannot go to stdout; name a file".into()));
+    }
     let (records, place) = match &settings.recovery {
         Recovery::Directory(folder) if !sqlite::is_in(folder) => (Records::new(), folder.display().to_string()),
         Recovery::Directory(folder) => {
@@ -73,9 +76,16 @@ pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, B
 
 /// Fills a store that does not exist yet from a backup. Returns what it holds.
 pub async fn restore(settings: &MasterSettings, file: &Path) -> Result<String, BackupError> {
+    let no_backup = |problem: String| {
+        BackupError(format!("cannot read {}: {problem}; name a file that --backup wrote, unpacked", file.display()))
+    };
     let records = match file.metadata() {
-        Ok(_) => Sqlite::read(file).map_err(unreadable(file))?,
-        Err(error) => return Err(BackupError(format!("cannot read {}: {error}; name a backup", file.display()))),
+        Ok(found) if found.is_file() => Sqlite::read(file).map_err(|error| match error {
+            StoreError::TooNew(_) => unreadable(file)(error),
+            error => no_backup(error.to_string()),
+        })?,
+        Ok(_) => return Err(no_backup("it is not a plain file".into())),
+        Err(error) => return Err(no_backup(error.to_string())),
     };
     let contents = describe(&records, &settings.policy).map_err(unreadable(file))?;
     let changes = as_changes(records::renew(records, settings.policy.clone())?);

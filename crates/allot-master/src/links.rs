@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use allot_core::{Effect, Goal, Outcome, Presence, WorkerId};
+use allot_core::{Effect, ExecutorId, Goal, Outcome, Presence, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::link_response::Message;
 use tokio::sync::{mpsc, watch};
@@ -44,8 +44,8 @@ pub(crate) struct Links {
     timeout: Duration,
     last_serial: (u64, u64),
     open: BTreeMap<WorkerId, Link>,
-    /// Links that have yet to be welcomed.
-    new: BTreeSet<WorkerId>,
+    /// Links that have yet to be welcomed, each with the executors that it has under an earlier cluster id.
+    new: BTreeMap<WorkerId, Vec<ExecutorId>>,
     /// Links that are open and have missed heartbeats.
     quiet: BTreeSet<WorkerId>,
     /// When each disconnected worker will be lost.
@@ -59,17 +59,17 @@ impl Links {
         let awaited = state.cluster.workers("").filter(|(_, worker)| worker.presence() != Presence::Lost);
         awaited.for_each(|(id, _)| deadlines.set(id, Some(now.awake + timeout)));
         let last_serial = earlier.map_or((state.header.epoch, 0), |links| links.last_serial);
-        Self { timeout, last_serial, open: BTreeMap::new(), new: BTreeSet::new(), quiet: BTreeSet::new(), deadlines }
+        Self { timeout, last_serial, open: BTreeMap::new(), new: BTreeMap::new(), quiet: BTreeSet::new(), deadlines }
     }
 
     /// Takes the place of any link that the worker has.
-    pub(crate) fn open(&mut self, worker: &WorkerId, outbox: Outbox) -> LinkId {
+    pub(crate) fn open(&mut self, worker: &WorkerId, outbox: Outbox, inherited: Vec<ExecutorId>) -> LinkId {
         self.last_serial.1 += 1;
         self.open.insert(
             worker.clone(),
             Link { serial: self.last_serial, open: watch::Sender::new(()), outbox, challenged_at: None },
         );
-        self.new.insert(worker.clone());
+        self.new.insert(worker.clone(), inherited);
         self.quiet.remove(worker);
         self.deadlines.set(worker, None);
         LinkId { worker: worker.clone(), serial: self.last_serial }
@@ -116,7 +116,7 @@ impl Links {
         };
         let new = std::mem::take(&mut self.new);
         let mut batches = BTreeMap::<_, Vec<_>>::new();
-        for (id, worker) in new.iter().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
+        for (id, worker) in new.keys().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
             let executors = || state.cluster.executors_on(worker);
             let all = executors().map(|(id, it)| entry(state, id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
             let welcome = v1::Welcome {
@@ -126,21 +126,20 @@ impl Links {
                 heartbeat_interval_ms: (self.timeout / HEARTBEATS_PER_TIMEOUT).as_millis() as u64,
             };
             let batch = batches.entry(id).or_default();
+            // A worker leaves alone what has another cluster id and is not listed.
+            let spent = new[id].iter().filter(|it| executors().all(|(live, _)| live != *it));
+            let all = all.chain(spent.map(|it| entry(state, it, Goal::Forget)));
             batch.extend([Message::Welcome(welcome), desired(true, all.collect())]);
             let large = executors()
                 .flat_map(|(id, _)| launch(state, id).into_iter().chain(orders(state, id, 0).unwrap_or_default()));
             batch.extend(large.map(|it| desired(false, vec![it])));
         }
-        // A whole state leaves alone what was placed under an earlier cluster id, so that needs a word of its own.
-        let is_news = |it: &&Effect| {
-            !new.contains(&it.worker) || (it.goal == Goal::Forget && state.inherited_id(&it.executor).is_some())
-        };
-        for Effect { worker, executor, goal } in outcome.effects.iter().filter(is_news) {
+        for Effect { worker, executor, goal } in outcome.effects.iter().filter(|it| !new.contains_key(&it.worker)) {
             let entry = if *goal == Goal::Run { launch(state, executor) } else { Some(entry(state, executor, *goal)) };
             batches.entry(worker).or_default().extend(entry.map(|entry| desired(false, vec![entry])));
         }
         for (id, first) in &outcome.orders {
-            if let Some(executor) = state.cluster.executor(id).filter(|executor| !new.contains(&executor.worker)) {
+            if let Some(executor) = state.cluster.executor(id).filter(|executor| !new.contains_key(&executor.worker)) {
                 let orders = orders(state, id, *first).unwrap_or_default().into_iter();
                 batches.entry(&executor.worker).or_default().extend(orders.map(|it| desired(false, vec![it])));
             }

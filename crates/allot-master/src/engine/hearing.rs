@@ -57,13 +57,15 @@ impl Engine {
         let (worker, origin) = (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt });
         let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
         self.check_origin(&worker, &origin)?;
-        let executors = register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?;
+        let executors: Vec<_> =
+            register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?;
         let known = self.state.cluster.worker(&worker).map(|it| it.ledger().inventory());
         for (name, address) in known.into_iter().flat_map(|known| known.changed_in(&inventory)) {
             tracing::warn!("{name} {address} of worker {worker} is now another device");
         }
         self.state.origins.insert(worker.clone(), origin);
-        let link = self.links.open(&worker, outbox);
+        let inherited = executors.iter().filter(|it| !it.foreign && self.state.inherited_id(&it.executor).is_some());
+        let link = self.links.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
         self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
         self.apply(trouble(link.worker.clone(), &register.trouble));
         Ok(link)

@@ -20,19 +20,23 @@ const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum EtcdError {
-    #[error("etcd does not answer at {0}: {1}")]
+    #[error(
+        "etcd does not answer at {0}: {1}; check that it runs, and the address and scheme in spark.allot.etcd.endpoints"
+    )]
     Away(String, String),
     #[error(
         "etcd at {0} refuses this master: {1}; check spark.allot.etcd.user, its password, and that its role may read and write below spark.allot.etcd.prefix"
     )]
     Denied(String, String),
-    #[error("etcd is full; run `etcdctl defrag` or raise its --quota-backend-bytes, and then `etcdctl alarm disarm`")]
+    #[error("etcd is full; raise its --quota-backend-bytes, and then run `etcdctl defrag` and `etcdctl alarm disarm`")]
     Full,
     #[error("etcd refuses a write of 1 MiB: {0}; leave its --max-request-bytes at the default or above")]
     TooLarge(String),
     #[error("the lease has run out")]
     NoLease,
-    #[error("cannot use TLS with etcd: {0}; check spark.allot.etcd.caFile, certFile and keyFile")]
+    #[error(
+        "cannot use TLS with etcd: {0}; check spark.allot.etcd.caFile, certFile (X.509 version 3) and keyFile (not encrypted)"
+    )]
     Tls(String),
 }
 
@@ -104,6 +108,7 @@ impl Etcd {
             Code::ResourceExhausted if message.contains("space") => EtcdError::Full,
             _ if message.contains("too large") || message.contains("larger than max") => EtcdError::TooLarge(cause),
             Code::NotFound => EtcdError::NoLease,
+            Code::Unimplemented => EtcdError::Away(url, "what listens there is not etcd".into()),
             _ if cause.to_lowercase().contains("certificate") => EtcdError::Tls(cause),
             _ => EtcdError::Away(url, cause),
         }

@@ -38,7 +38,10 @@ fn stand_by(post: &watch::Sender<Post>, standby: Standby) {
         _ => *was == standby,
     };
     if !matches!(&*post.borrow(), Post::Standby(was) if is_same(was)) {
-        tracing::info!("{standby}");
+        match standby {
+            Standby::Behind(_) => tracing::info!("{standby}"),
+            Standby::Leaderless(_) => tracing::warn!("{standby}"),
+        }
     }
     post.send_replace(Post::Standby(standby));
 }

@@ -72,7 +72,7 @@ pub(crate) fn is_in(folder: &Path) -> bool {
 pub(crate) fn create(path: &Path, changes: &[Change]) -> io::Result<()> {
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // Only its owner can read it, as the records hold users' environments. SQLite's side files get the same mode.
-    let draft = tempfile::Builder::new().prefix(".allot-draft-").tempfile_in(folder)?;
+    let draft = tempfile::Builder::new().prefix(".allot-draft-").tempfile_in(folder).map_err(|error| error.kind())?;
     let fill = || Sqlite::blank(Connection::open(draft.path())?)?.commit(changes);
     fill().map_err(io::Error::other)?;
     draft.persist_noclobber(path)?;
