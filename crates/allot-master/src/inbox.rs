@@ -145,3 +145,6 @@ async fn receive(inbox: &mut mpsc::Receiver<Job>, jobs: &mut Vec<Job>, wait: Opt
         Some(()) = async { tokio::time::sleep(wait?.min(TICK)).await; Some(()) } => true,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -32,7 +32,7 @@ impl Cluster {
             explanation.details.extend(why.details.iter().map(|line| format!("  {line}")));
         }
         let trouble = |(index, executor): (usize, &Executor)| {
-            let is_connected = self.fleet.get(&executor.worker).is_some_and(|it| it.presence == Presence::Connected);
+            let is_connected = self.fleet.shape(&executor.worker).presence == Presence::Connected;
             match executor.dismissal {
                 Some(Dismissal::Drain) if executor.is_wanted() => {
                     Some(format!("executor {index}: asked to leave {}, which is draining", executor.worker))
