@@ -228,17 +228,17 @@ impl<'a> Following<'a> {
                 app => is_over(app),
             };
             tokio::select! {
-                            chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
-                                Ok(Some(chunk)) if chunk.incomplete => *is_incomplete = true,
-                                Ok(Some(chunk)) => {
-            *is_incomplete |= note_skipped(&chunk);
-            show(chunk).await?
+                chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
+                    Ok(Some(chunk)) if chunk.incomplete => *is_incomplete = true,
+                    Ok(Some(chunk)) => {
+                        *is_incomplete |= note_skipped(&chunk);
+                        show(chunk).await?
+                    }
+                    Ok(None) => return Ok(()),
+                    Err(error) => return self.explain_missing_output(index, error).await,
+                },
+                _ = async { updates.wait_for(is_over).await.is_ok() }, if !was_over => {}
             }
-                                Ok(None) => return Ok(()),
-                                Err(error) => return self.explain_missing_output(index, error).await,
-                            },
-                            _ = async { updates.wait_for(is_over).await.is_ok() }, if !was_over => {}
-                        }
         }
     }
 

@@ -50,7 +50,7 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> Value {
         "version": status.version,
         "leader": Some(&status.leader).filter(|it| !it.is_empty()),
         "outage": status.outage,
-    "store_trouble": Some(&status.store_trouble).filter(|it| !it.is_empty()),
+        "store_trouble": Some(&status.store_trouble).filter(|it| !it.is_empty()),
         "workers": {"alive": status.alive_workers, "disconnected": status.disconnected_workers, "lost": status.lost_workers},
         "cores": whole(status.cores),
         "memory_mib": whole(status.memory_mib),

@@ -54,7 +54,8 @@ fn maybe_accepted(error: ClientError) -> ClientError {
 }
 
 impl Client {
-    /// Connects, or fails at once unless the masters are choosing a leader. `notice` is given a line for the user whenever an interruption lasts.
+    /// Connects, or fails at once unless the masters are choosing a leader. `notice` is given a line for the user
+    /// whenever an interruption lasts.
     pub async fn connect(
         masters: &[MasterAddress],
         notice: impl Fn(&str) + Send + Sync + 'static,

@@ -104,6 +104,11 @@ fn join_device_locks(spec: &Spec) -> Result<Vec<OwnedFd>, String> {
     spec.lock_paths.iter().map(|path| join(Path::new(OsStr::from_bytes(path)))).collect()
 }
 
+/// How an executor ends that is sent TERM, as when its machine shuts down.
+fn terminated(worker: &str) -> Exit {
+    Exit::Lost(format!("its executor on worker {worker} was told to end"))
+}
+
 /// What an executor has whatever its work is.
 struct Base {
     tree: Tree,

@@ -40,8 +40,7 @@ pub struct History {
     pub(crate) executor: Option<Process>,
     pub(crate) task: Option<Process>,
     pub(crate) cgroup: Option<Cgroup>,
-    /// How its work ended.
-    pub exit: Option<Exit>,
+    pub(crate) exit: Option<Exit>,
     /// What it holds, if that is less than it began with.
     pub kept: Option<allot_proto::v1::Grant>,
     emptied: bool,

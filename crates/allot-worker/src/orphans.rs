@@ -57,7 +57,10 @@ fn suspects(executor: Process) -> BTreeSet<Process> {
             && (account.is_root() || it.status("Uid").is_some_and(|uid| uid == account.as_raw().to_string()))
     };
     let found = trees(may_descend);
-    let accounted_for = trees(|it| !found.is_empty() && it.status("Name").is_some_and(|name| name == PROGRAM_NAME));
+    if found.is_empty() {
+        return found;
+    }
+    let accounted_for = trees(|it| it.status("Name").is_some_and(|name| name == PROGRAM_NAME));
     &found - &accounted_for
 }
 

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use allot_client::Connection;
 use allot_proto::executor::v1::{Reply, call, reply};
@@ -72,10 +71,9 @@ impl Relayed {
 }
 
 fn read_chunk(file: &File, offset: u64) -> io::Result<(Vec<u8>, u64)> {
-    let mut chunk = vec![0; file.metadata()?.len().saturating_sub(offset).min(CHUNK_BYTES) as usize];
-    let length = if chunk.is_empty() { 0 } else { file.read_at(&mut chunk, offset)? };
-    chunk.truncate(length);
-    Ok((chunk, offset + length as u64))
+    let chunk = records::read_bytes(file, offset, CHUNK_BYTES)?;
+    let end = offset + chunk.len() as u64;
+    Ok((chunk, end))
 }
 
 /// Waits for news. When that ends, the files are to be read to their end once more.

@@ -29,7 +29,7 @@ pub struct Obeyed {
     pub cluster_id: String,
     /// It never falls within one cluster.
     pub epoch: u64,
-    /// The latest within that epoch, or 0. It changes too often to be synced, and has a file of its own.
+    /// The latest within that epoch, or 0. It changes too often to be synced, and is kept in `lock`.
     #[serde(skip)]
     pub generation: u64,
 }

@@ -73,12 +73,15 @@ impl Engine {
 
     /// A message that makes no sense ends the link, and the next begins with the worker's whole state.
     pub(crate) fn hear(&mut self, link: &LinkId, message: Message) {
-        let (worker, is_current) = (link.worker.clone(), self.links.is_current(link));
+        if !self.links.is_current(link) {
+            return;
+        }
+        let worker = link.worker.clone();
         let event = match message {
-            Message::Observed(it) if is_current => self.observation(it).map(|it| Event::Observed(worker, it)),
-            Message::Tasks(tasks) if is_current => task_report(worker, tasks),
-            Message::Trouble(text) if is_current => Ok(trouble(worker, &text)),
-            _ => return,
+            Message::Observed(it) => self.observation(it).map(|it| Event::Observed(worker, it)),
+            Message::Tasks(tasks) => task_report(worker, tasks),
+            Message::Trouble(text) => Ok(trouble(worker, &text)),
+            Message::Register(_) | Message::Heartbeat(_) => return,
         };
         match event {
             Ok(event) => self.apply(event),

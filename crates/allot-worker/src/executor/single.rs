@@ -56,7 +56,7 @@ pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
     let (input, stdin) = Input::open(command.open_stdin)?;
     base.begin(spec)?;
     // A command that saves its state and exits with 0 when its machine shuts down has not finished.
-    base.tree.when_terminated = Some(Exit::Lost(format!("its executor on worker {} was told to end", spec.worker_id)));
+    base.tree.when_terminated = Some(super::terminated(&spec.worker_id));
 
     let run = async |base: &mut Base| {
         let _locks = super::join_device_locks(spec).map_err(Exit::Failed)?;

@@ -70,9 +70,7 @@ impl Tasks<'_> {
                 },
                 reply = self.lanes.next() => self.hear(reply),
                 () = self.control.stop.notified() => self.stop(Exit::Code(0)),
-                () = self.base.tree.reap_until_terminated() => {
-                    self.stop(Exit::Lost(format!("its executor on worker {worker} was told to end")));
-                }
+                () = self.base.tree.reap_until_terminated() => self.stop(super::terminated(worker)),
             }
             for _ in 0..REPLIES_AT_ONCE {
                 let Some(reply) = self.lanes.next().now_or_never() else { break };
