@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::hardware::Machine;
 use crate::sandbox::{ALLOT, Ended, Sandbox, WORKER, assert_has, is_alive, repository, wait_for};
 
 fn with_script(sandbox: &Sandbox, name: &str, script: &str, more: &[&str]) -> Ended {
@@ -11,13 +12,10 @@ fn with_script(sandbox: &Sandbox, name: &str, script: &str, more: &[&str]) -> En
     sandbox.run(WORKER, &[&["--check", "--json", "--conf=spark.allot.worker.detect=false", &conf], more].concat())
 }
 
-/// The command, on a machine whose `libnvidia-ml.so.1` is the stand-in with this description.
+/// The command, on a machine with this description.
 fn on_machine(sandbox: &Sandbox, machine: &str, program: &str, args: &[&str]) -> Command {
-    let library = std::env::current_exe().unwrap().with_file_name("liballot_fake_nvml.so");
-    std::fs::copy(library, sandbox.path("library.new")).unwrap();
-    std::fs::rename(sandbox.path("library.new"), sandbox.path("libnvidia-ml.so.1")).unwrap();
     let mut command = sandbox.command(program, args);
-    command.env("LD_LIBRARY_PATH", &sandbox.root).env("ALLOT_FAKE_NVML", repository().join("tests/nvml").join(machine));
+    Machine::new(sandbox, machine.trim_end_matches(".json")).under(&mut command);
     command
 }
 
@@ -104,7 +102,7 @@ fn no_driver_is_normal_and_a_broken_one_is_a_warning() {
 
     // A library that does not load is the same to the bindings as none.
     let mut command = on_machine(&sandbox, "mixed.json", ALLOT, &["discover", "gpu"]);
-    sandbox.write("libnvidia-ml.so.1", "");
+    Machine::new(&sandbox, "mixed").write("libnvidia-ml.so.1", "");
     let ended = sandbox.spawn(&mut command).finish();
     assert_eq!(ended.stderr, "");
     assert_eq!(ended.json(), json!({"name": "gpu", "addresses": []}));

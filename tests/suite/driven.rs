@@ -10,7 +10,8 @@ use crate::cluster::{Cluster, until};
 use crate::sandbox::{assert_has, wait_for};
 
 fn target(profile_id: u32, gpus: &str, count: u32) -> v1::ExecutorTarget {
-    let request = v1::Request { cores: 2, memory_mib: 100, resources: [("gpu".into(), gpus.into())].into() };
+    let request =
+        v1::Request { cores: 2, memory_mib: 100, resources: [("gpu".into(), gpus.into())].into(), criteria: None };
     v1::ExecutorTarget { profile_id, request: Some(request), count: Some(count) }
 }
 

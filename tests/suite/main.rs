@@ -8,6 +8,7 @@ mod driven;
 mod etcd;
 mod failures;
 mod grpc;
+mod hardware;
 mod housekeeping;
 mod killing;
 mod local;

@@ -20,7 +20,8 @@ fn two_applications_share_a_card_and_the_other_card_stays_whole() {
     let holders = json!([{"app": a, "amount": 0.25}, {"app": b, "amount": 0.5}]);
     let device = |address, used, holders| {
         json!({"worker": worker.id, "resource": "gpu", "address": address, "used": used, "health": "healthy",
-               "attributes": {}, "holders": holders})
+               "attributes": {}, "holders": holders, "reason": null, "cordon": null, "utilisation_percent": null,
+               "memory_used_mib": null, "processes": []})
     };
     assert_eq!(cluster.json(&["devices"]), json!([device("0", 0.75, holders), device("1", 0.0, json!([]))]));
     assert_eq!(cluster.allot(&["run", "--gpus", "1", "printenv", "CUDA_VISIBLE_DEVICES"]).ok().stdout, "1\n");

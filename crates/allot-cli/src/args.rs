@@ -209,7 +209,7 @@ pub(crate) enum Query {
     Status(Format),
     /// List the workers
     Workers(Format),
-    /// List the devices and who holds them
+    /// List the devices with their health, their load and who holds them
     Devices(Format),
     /// List the applications
     Apps(Format),
@@ -237,8 +237,16 @@ pub(crate) enum Query {
         #[arg(long)]
         no_wait: bool,
     },
-    /// Let a drained worker take work again
-    Uncordon(OneWorker),
+    /// Give a worker, or one of its devices, no new work; what runs goes on
+    Cordon {
+        #[command(flatten)]
+        target: WorkerOrDevice,
+        /// Why; shown in lists, and to those who wait
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Let a drained or cordoned worker, or a cordoned device, take work again
+    Uncordon(WorkerOrDevice),
     /// Drop a worker that is gone for good, and count what ran there as lost
     Forget {
         #[command(flatten)]
@@ -256,6 +264,15 @@ pub(crate) struct OneWorker {
     pub(crate) worker: String,
     #[command(flatten)]
     pub(crate) format: Format,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct WorkerOrDevice {
+    #[command(flatten)]
+    pub(crate) worker: OneWorker,
+    /// Only this device, as in gpu:3
+    #[arg(value_name = "RESOURCE:ADDRESS", value_parser = crate::draining::parse_device)]
+    pub(crate) device: Option<(String, String)>,
 }
 
 #[derive(Debug, Args)]

@@ -28,8 +28,8 @@ pub(crate) fn discover(name: &str, given: &SettingsArgs) -> anyhow::Result<()> {
     let mut found = survey(&args::load(&given.only_given(&[Role::Worker]))?.worker()?)?;
     terminal::warn_all(&found.warnings);
     let resource = found.inventory.resources.remove(&name).unwrap_or_else(|| {
-        if name.as_str() != "gpu" {
-            terminal::say(format_args!("warning: only gpu is detected; {name} needs a script or a resources file"));
+        if !["gpu", "amdgpu", "fpga"].contains(&name.as_str()) {
+            terminal::say(format_args!("warning: only GPUs and FPGAs are detected; {name} needs a script or a file"));
         }
         Resource::Devices(Vec::new())
     });

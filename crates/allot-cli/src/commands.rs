@@ -105,7 +105,12 @@ async fn dispatch(
     Ok(0)
 }
 
-fn present<T: ?Sized>(format: &Format, value: &T, json: fn(&T) -> Value, text: fn(&T) -> String) -> anyhow::Result<u8> {
+pub(crate) fn present<T: ?Sized>(
+    format: &Format,
+    value: &T,
+    json: fn(&T) -> Value,
+    text: fn(&T) -> String,
+) -> anyhow::Result<u8> {
     if format.json { terminal::print_json(&json(value)) } else { terminal::print(text(value)) }?;
     Ok(0)
 }
@@ -134,9 +139,8 @@ pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
         Query::Drain { worker: OneWorker { worker, format }, no_wait } => {
             present(&format, &draining::drain(client, &worker, no_wait).await?, json::worker, tables::worker)
         }
-        Query::Uncordon(OneWorker { worker, format }) => {
-            present(&format, &client.uncordon(&worker).await?, json::worker, tables::worker)
-        }
+        Query::Cordon { target, reason } => draining::cordon(client, target, Some(reason.unwrap_or_default())).await,
+        Query::Uncordon(target) => draining::cordon(client, target, None).await,
         Query::Forget { worker: OneWorker { worker, format }, force } => {
             present(&format, &client.forget(&worker, force).await?, json::worker, |it| {
                 terminal::plain_lines(format!("{} is forgotten", it.id))

@@ -1,11 +1,13 @@
-//! `allot drain`.
+//! `allot drain`, `allot cordon` and `allot uncordon`.
 
 use std::time::Duration;
 
 use allot_client::Client;
-use allot_proto::v1::{Worker, WorkerState};
+use allot_proto::v1::{CordonRequest, UncordonRequest, Worker, WorkerState};
 
-use crate::terminal;
+use crate::args::{OneWorker, WorkerOrDevice};
+use crate::commands::present;
+use crate::{json, tables, terminal};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
@@ -33,4 +35,28 @@ pub(crate) async fn drain(client: &Client, name: &str, no_wait: bool) -> anyhow:
         }
     }
     Ok(worker)
+}
+
+pub(crate) fn parse_device(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once(':').filter(|(resource, address)| !resource.is_empty() && !address.is_empty());
+    parts
+        .map(|(resource, address)| (resource.into(), address.into()))
+        .ok_or("write it like gpu:3; a reason needs --reason")
+}
+
+/// Without a reason, lifts the cordon. Prints the worker or the device as it then stands.
+pub(crate) async fn cordon(client: &Client, target: WorkerOrDevice, reason: Option<String>) -> anyhow::Result<u8> {
+    let (OneWorker { worker, format }, (resource, address)) = (target.worker, target.device.unwrap_or_default());
+    let (worker, device) = match reason {
+        Some(reason) => {
+            client.cordon(&CordonRequest { worker, resource, address, reason }).await.map(|it| (it.worker, it.device))
+        }
+        None => {
+            client.lift_cordon(&UncordonRequest { worker, resource, address }).await.map(|it| (it.worker, it.device))
+        }
+    }?;
+    match device {
+        Some(device) => present(&format, &device, json::device, |it| tables::devices(std::slice::from_ref(it))),
+        None => present(&format, &worker.unwrap_or_default(), json::worker, tables::worker),
+    }
 }

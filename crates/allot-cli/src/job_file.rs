@@ -1,16 +1,18 @@
 //! Reads a job file, in TOML or JSON, into a job.
 
 mod format;
+mod profiles;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use allot_config::{JobSettings, parse_memory, read_text};
-use allot_core::{ExecutorResource, ProfileBuilder, ProfileDefaults, ResourceProfile, quoted};
+use allot_config::{JobSettings, read_text};
+use allot_core::quoted;
 use allot_proto::v1::stage::Size;
 use allot_proto::{Invocation, v1};
 
-use self::format::{Either, Executor, JobFile, Scalar, Table, Task};
+use self::format::{Either, JobFile, Scalar, Table};
+use self::profiles::{defaults, profile};
 use crate::failure::Usage;
 use crate::{launch, stage};
 
@@ -51,79 +53,6 @@ fn variables(env: Table<Scalar>) -> Result<Vec<(String, String)>, String> {
     env.0.into_iter().map(variable).collect()
 }
 
-fn with_task(profile: ProfileBuilder, task: &Task) -> Result<ProfileBuilder, String> {
-    let mut profile = (profile.task_cpus(optional("task.cpus", &task.cpus, str::parse)?)).task_memory(optional(
-        "task.memory",
-        &task.memory,
-        parse_memory,
-    )?);
-    if task.gpus.is_some() && task.resources.0.contains_key("gpu") {
-        return Err("task.gpus and task.resources.gpu are both set; keep one".into());
-    }
-    let others =
-        task.resources.0.iter().map(|(name, amount)| (format!("task.resources.{name}"), name.as_str(), amount));
-    for (key, name, amount) in others.chain(task.gpus.iter().map(|amount| ("task.gpus".into(), "gpu", amount))) {
-        profile = profile.task_resource(
-            value("a name in task.resources", name, str::parse)?,
-            value(&key, &amount.text, str::parse)?,
-        );
-    }
-    Ok(profile)
-}
-
-fn with_executor(profile: ProfileBuilder, executor: &Executor) -> Result<ProfileBuilder, String> {
-    let mut profile = (profile.executor_cores(executor.cores))
-        .executor_memory(optional("executor.memory", &executor.memory, parse_memory)?)
-        .executor_memory_overhead(optional("executor.memory_overhead", &executor.memory_overhead, parse_memory)?);
-    if executor.gpus.is_some() && executor.resources.0.contains_key("gpu") {
-        return Err("executor.gpus and executor.resources.gpu are both set; keep one".into());
-    }
-    let gpus = executor.gpus.map(|amount| Ok(("gpu", amount.into())));
-    let others = executor.resources.0.iter().map(|(name, given)| match given {
-        Either::Short(amount) => {
-            let whole = |text: &str| text.parse::<u64>().map_err(|_| "write a whole number; only tasks take shares");
-            value(&format!("executor.resources.{name}"), &amount.text, whole)
-                .map(|amount| (name.as_str(), amount.into()))
-        }
-        Either::Long(it) => {
-            let (discovery_script, vendor) = (it.discovery_script.clone(), it.vendor.clone());
-            Ok((name.as_str(), ExecutorResource { amount: it.amount, discovery_script, vendor }))
-        }
-    });
-    for resource in others.chain(gpus) {
-        let (name, resource) = resource?;
-        profile = profile.executor_resource(value("a name in executor.resources", name, str::parse)?, resource);
-    }
-    Ok(profile)
-}
-
-/// The file's default executor, with what the command line says on top.
-fn defaults(executor: Option<&Executor>, settings: &JobSettings) -> Result<ProfileDefaults, String> {
-    let blank = ResourceProfile::builder();
-    let file =
-        executor.map_or(Ok(blank.clone()), |it| with_executor(blank, it))?.build().map_err(|it| it.to_string())?;
-    let (file, typed) = (file.executor(), settings.profile.executor());
-    let profile = (ProfileBuilder::from(settings.profile.clone()).executor_cores(typed.cores.or(file.cores)))
-        .executor_memory(typed.memory.or(file.memory))
-        .executor_memory_overhead(typed.memory_overhead.or(file.memory_overhead));
-    let resources = file.resources.iter().chain(&typed.resources);
-    let profile = resources.fold(profile, |profile, (name, it)| profile.executor_resource(name.clone(), it.clone()));
-    Ok(ProfileDefaults {
-        profile: profile.build().map_err(|it| it.to_string())?,
-        dynamic_allocation: true,
-        merge_conflicts: false,
-    })
-}
-
-fn profile(given: &format::Stage, defaults: &ProfileDefaults) -> Result<ResourceProfile, String> {
-    if given.task.is_none() && given.executor.is_none() {
-        return Ok(defaults.profile.clone());
-    }
-    let profile = given.task.iter().try_fold(ResourceProfile::builder(), with_task)?;
-    let profile = given.executor.iter().try_fold(profile, with_executor)?;
-    profile.build().and_then(|profile| defaults.complete(&profile)).map_err(|error| error.to_string())
-}
-
 fn read_stage(given: format::Stage, base: v1::Stage, directory: &Path) -> Result<v1::Stage, String> {
     let Either::Long(words) = given.command else {
         return Err(
@@ -151,11 +80,7 @@ fn read_stage(given: format::Stage, base: v1::Stage, directory: &Path) -> Result
             .transpose()
             .map_err(|error| format!("each_line is read before any stage runs: {error}"))?
             .unwrap_or_default(),
-        after: match given.after {
-            Some(Either::Short(one)) => vec![one.text],
-            Some(Either::Long(names)) => names,
-            None => Vec::new(),
-        },
+        after: Either::texts(given.after.as_ref()),
         retries: given.retries.unwrap_or(base.retries),
         max_running: given.max_running,
         max_executors: given.executor.and_then(|executor| executor.instances).or(base.max_executors),

@@ -21,6 +21,7 @@ pub(crate) fn inventory(inventory: &v1::Inventory) -> Value {
         "memory_mib": inventory.memory_mib,
         "resources": object(&inventory.resources, |list| list.devices.iter().map(|it| it.address.as_str()).collect()),
         "quantities": object(&inventory.quantities, |it| json!({"count": it.count, "units": it.units})),
+        "labels": inventory.labels,
     })
 }
 
@@ -55,6 +56,7 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> Value {
         "cores": whole(status.cores),
         "memory_mib": whole(status.memory_mib),
         "resources": object(&status.resources, usage),
+        "unavailable_devices": status.unavailable_devices,
         "apps": status.applications,
     })
 }
@@ -65,6 +67,7 @@ pub(crate) fn worker(worker: &v1::Worker) -> Value {
     value["host"] = json!(worker.host);
     value["state"] = json!(word(worker.state().as_str_name()));
     value["trouble"] = json!(Some(&worker.trouble).filter(|it| !it.is_empty()));
+    value["cordon"] = json!(worker.cordon);
     value["connected"] = json!(worker.connected);
     value["used"] =
         json!({"cores": worker.used_cores, "memory_mib": worker.used_memory_mib, "resources": worker.used_resources});
@@ -75,26 +78,36 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> Value {
     workers.iter().map(worker).collect()
 }
 
-pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> Value {
+pub(crate) fn device(usage: &v1::DeviceUsage) -> Value {
     let attribute = |attribute: &v1::Attribute| match &attribute.value {
         Some(attribute::Value::Text(text)) => json!(text),
         Some(attribute::Value::Integer(number)) => json!(number),
         Some(attribute::Value::Flag(flag)) => json!(flag),
         None => Value::Null,
     };
-    let one = |usage: &v1::DeviceUsage| {
-        let device = usage.device.clone().unwrap_or_default();
-        json!({
-            "worker": usage.worker_id,
-            "resource": usage.resource,
-            "address": device.address,
-            "used": usage.used,
-            "health": usage.health,
-            "attributes": object(&device.attributes, attribute),
-            "holders": usage.holders.iter().map(|it| json!({"app": it.app_id, "amount": it.amount})).collect::<Value>(),
-        })
+    let process = |it: &v1::DeviceProcess| {
+        let [name, app] = [&it.name, &it.app_id].map(|text| Some(text).filter(|text| !text.is_empty()));
+        json!({"pid": it.pid, "name": name, "memory_mib": it.memory_mib, "app": app, "foreign": it.foreign})
     };
-    devices.iter().map(one).collect()
+    let (device, load) = (usage.device.clone().unwrap_or_default(), usage.load.clone().unwrap_or_default());
+    json!({
+        "worker": usage.worker_id,
+        "resource": usage.resource,
+        "address": device.address,
+        "used": usage.used,
+        "health": usage.health,
+        "reason": Some(&usage.reason).filter(|it| !it.is_empty()),
+        "cordon": usage.cordon,
+        "attributes": object(&device.attributes, attribute),
+        "holders": usage.holders.iter().map(|it| json!({"app": it.app_id, "amount": it.amount})).collect::<Value>(),
+        "utilisation_percent": load.utilisation_percent,
+        "memory_used_mib": load.memory_used_mib,
+        "processes": load.processes.iter().map(process).collect::<Value>(),
+    })
+}
+
+pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> Value {
+    devices.iter().map(device).collect()
 }
 
 fn exit(exit: Option<&v1::Exit>) -> Value {
@@ -119,7 +132,17 @@ pub(crate) fn profile(profile: &v1::ResourceProfile) -> Value {
     });
     let cpus = if profile.task_cpus.is_empty() { "1" } else { &profile.task_cpus };
     let task = json!({"cpus": cpus, "memory_mib": profile.task_memory_mib, "resources": profile.task_resources});
+    let task = with_criteria(task, profile.criteria.as_ref());
     json!({"executor": without_nulls(executor), "task": task})
+}
+
+/// `where`, `alike` and `link` appear only if any of them is set.
+fn with_criteria(mut value: Value, criteria: Option<&v1::Criteria>) -> Value {
+    if let Some(it) = criteria {
+        let link = (it.link() != v1::Link::Unspecified).then(|| word(it.link().as_str_name()));
+        (value["where"], value["alike"], value["link"]) = (json!(it.constraints), json!(it.alike), json!(link));
+    }
+    value
 }
 
 fn without_nulls(mut value: Value) -> Value {
@@ -183,10 +206,12 @@ fn dismissal(executor: &v1::Executor) -> Option<&'static str> {
 
 fn add_driven(value: &mut Value, driven: &v1::DrivenStatus) {
     let target = |it: &v1::ExecutorTarget| {
-        let v1::Request { cores, memory_mib, resources } = it.request.clone().unwrap_or_default();
+        let v1::Request { cores, memory_mib, resources, criteria } = it.request.clone().unwrap_or_default();
         let cores = (cores > 0).then_some(cores);
         let (id, count) = (it.profile_id, it.count);
-        json!({"profile": id, "count": count, "cores": cores, "memory_mib": memory_mib, "resources": resources})
+        let value =
+            json!({"profile": id, "count": count, "cores": cores, "memory_mib": memory_mib, "resources": resources});
+        with_criteria(value, criteria.as_ref())
     };
     let if_any = |text: &str| json!((!text.is_empty()).then_some(text));
     value["targets"] = driven.targets.iter().map(target).collect();
@@ -212,7 +237,8 @@ pub(crate) fn app(app: &v1::Application) -> Value {
         }
         value
     };
-    let request = app.request.clone().unwrap_or_default();
+    let v1::Request { cores, memory_mib, resources, criteria } = app.request.clone().unwrap_or_default();
+    let request = json!({"cores": cores, "memory_mib": memory_mib, "resources": resources});
     let mut value = json!({
         "id": app.id,
         "name": app.name,
@@ -221,7 +247,7 @@ pub(crate) fn app(app: &v1::Application) -> Value {
         "tasks": counts(app.tasks),
         "command": app.argv,
         "directory": app.directory,
-        "request": {"cores": request.cores, "memory_mib": request.memory_mib, "resources": request.resources},
+        "request": with_criteria(request, criteria.as_ref()),
         "executors": app.executors.iter().map(executor).collect::<Value>(),
         "exit": exit(app.exit.as_ref()),
         "submitted_unix_ms": app.submitted_unix_ms,

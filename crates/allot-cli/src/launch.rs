@@ -118,10 +118,11 @@ pub(crate) fn review(job: &Job) -> Vec<Request> {
 pub(crate) async fn launch(
     args: &LaunchArgs,
     settings: &Settings,
-    submission: v1::SubmitRequest,
+    mut submission: v1::SubmitRequest,
     needs: &[Request],
     status: fn(u8) -> u8,
 ) -> anyhow::Result<u8> {
+    submission.command.get_or_insert_default().gpu_uuids = settings.gpu_uuids()? || args.gpu_uuids;
     if !args.local {
         return send(&settings.masters()?, Work::New(submission.into()), &args.follow, status).await;
     }

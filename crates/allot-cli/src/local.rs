@@ -79,6 +79,7 @@ impl LocalCluster {
         let way_out = match misfit {
             Misfit::Cores { .. } => "ask for less, or offer more with --conf spark.allot.worker.cores=N",
             Misfit::Memory { .. } => "ask for less, or offer more with --conf spark.allot.worker.memory=SIZE",
+            Misfit::Label { .. } => "leave that constraint out",
             _ => "ask for less, or make devices up with --fake; `allot-worker --check` shows which are found",
         };
         Err(Usage(format!("this machine cannot hold {request}: it {misfit}; {way_out}")).into())
@@ -143,6 +144,7 @@ fn pretend(worker: &mut WorkerSettings, options: &mut WorkerOptions, devices: &[
     }
     (discovery.detect, discovery.file) = (false, None);
     discovery.resources.clear();
+    worker.health.scripts.retain(|name, _| devices.iter().any(|(made_up, _)| made_up == name));
     for (name, count) in devices {
         let resource = Resource::Devices((0..*count).map(|index| Address::from(index).into()).collect());
         options.given.insert(discovery, name.clone(), resource, "--fake".into());

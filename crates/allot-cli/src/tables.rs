@@ -1,11 +1,14 @@
 //! The output for people. Every cell goes through [`plain`].
 
+mod cluster;
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use allot_core::{Device, Grant, Holding, Inventory, Request, Resource, ResourceProfile, Share};
+use allot_core::{Grant, Holding, Request, ResourceProfile, Share};
 use allot_proto::v1;
 use comfy_table::Table;
 
+pub(crate) use self::cluster::{devices, inventory, offer, status, worker, workers};
 use crate::following::reason;
 use crate::json::word;
 use crate::summary;
@@ -33,37 +36,6 @@ pub(crate) fn shortened(text: &str, chars: usize) -> String {
     text.char_indices().nth(chars).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
 }
 
-/// At most three decimals, and no trailing zeros.
-fn number(value: f64) -> String {
-    format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into()
-}
-
-fn gib(mib: f64) -> String {
-    number((mib / 102.4).round() / 10.0)
-}
-
-fn attributes(device: &Device) -> String {
-    joined(device.attributes.iter().map(|(key, value)| format!("{key}={value}")))
-}
-
-/// What a worker offers, on one line.
-pub(crate) fn offer(inventory: &Inventory) -> String {
-    let resources = inventory.resources.iter().map(|(name, resource)| match resource {
-        Resource::Devices(devices) => format!("{} {name}", devices.len()),
-        Resource::Quantity(quantity) => format!("{} {name}", quantity.count),
-    });
-    let machine = Request { cores: inventory.cores, memory: inventory.memory, ..Request::default() };
-    plain(&joined(resources.chain([machine.to_string()])))
-}
-
-pub(crate) fn inventory(inventory: &Inventory) -> String {
-    let devices: Vec<_> =
-        inventory.devices().map(|(name, it)| vec![name.to_string(), it.address.to_string(), attributes(it)]).collect();
-    let listing =
-        if devices.is_empty() { "no devices".into() } else { table(&["RESOURCE", "ADDRESS", "ATTRIBUTES"], devices) };
-    format!("this worker would offer {}\n{listing}", offer(inventory))
-}
-
 /// The resources of a grant, such as `gpu 0,1` or `gpu 2 (0.25)`.
 pub(crate) fn holdings(grant: &Grant) -> String {
     joined(grant.resources.iter().map(|(name, holding)| match holding {
@@ -75,85 +47,6 @@ pub(crate) fn holdings(grant: &Grant) -> String {
             format!("{name} {}", shares.iter().map(one).collect::<Vec<_>>().join(","))
         }
     }))
-}
-
-pub(crate) fn status(status: &v1::GetStatusResponse) -> String {
-    let row = |name: &str, text: String| vec![name.to_owned(), text];
-    let usage = |usage: &v1::Usage| format!("{} of {} in use", number(usage.used), number(usage.total));
-    let memory = status.memory_mib.unwrap_or_default();
-    let away = match status.disconnected_workers {
-        0 => String::new(),
-        count => format!(" ({count} not connected)"),
-    };
-    let states = ["running", "waiting", "finished", "failed", "killed"];
-    let mut rows = vec![
-        row("cluster", format!("{} (Allot {})", status.cluster_id, status.version)),
-        row("workers", format!("{} alive{away}, {} lost", status.alive_workers, status.lost_workers)),
-        row("apps", joined(states.map(|state| format!("{} {state}", status.applications.get(state).unwrap_or(&0))))),
-        row("cores", usage(&status.cores.unwrap_or_default())),
-        row("memory", format!("{} of {} GiB in use", gib(memory.used), gib(memory.total))),
-    ];
-    if !status.store_trouble.is_empty() {
-        rows.insert(1, row("store", format!("cannot be written: {}", status.store_trouble)));
-    }
-    if status.outage {
-        rows.insert(2, row("outage", "most workers are silent, so none counts as lost yet".into()));
-    }
-    if !status.leader.is_empty() {
-        rows.insert(1, row("leader", status.leader.clone()));
-    }
-    rows.extend(status.resources.iter().map(|(name, it)| row(name, usage(it))));
-    table(&[], rows)
-}
-
-pub(crate) fn workers(workers: &[v1::Worker]) -> String {
-    let row = |worker: &v1::Worker| {
-        let inventory = worker.inventory.clone().unwrap_or_default();
-        let devices = inventory.resources.iter().map(|(name, list)| (name, list.devices.len() as u64));
-        let resources = devices.chain(inventory.quantities.iter().map(|(name, it)| (name, it.count)));
-        let used = |name: &String| number(worker.used_resources.get(name).copied().unwrap_or(0.0));
-        let remark = match worker.state() {
-            v1::WorkerState::Lost => "",
-            _ if !worker.connected => " (not connected)",
-            _ if !worker.trouble.is_empty() => " (cannot start work)",
-            _ => "",
-        };
-        vec![
-            worker.id.clone(),
-            worker.host.clone(),
-            word(worker.state().as_str_name()) + remark,
-            format!("{}/{}", worker.used_cores, inventory.cores),
-            format!("{}/{} GiB", gib(worker.used_memory_mib as f64), gib(inventory.memory_mib.into())),
-            joined(resources.map(|(name, total)| format!("{name} {}/{total}", used(name)))),
-        ]
-    };
-    table(&["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"], workers.iter().map(row))
-}
-
-pub(crate) fn worker(worker: &v1::Worker) -> String {
-    workers(std::slice::from_ref(worker))
-}
-
-pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> String {
-    let row = |usage: &v1::DeviceUsage| {
-        let wire = usage.device.clone().unwrap_or_default();
-        let model =
-            Device::try_from(wire.clone()).ok().and_then(|it| it.attributes.get("model").map(ToString::to_string));
-        let holder = |holder: &v1::Holder| match holder.amount < 1.0 {
-            true => format!("{} ({})", holder.app_id, number(holder.amount)),
-            false => holder.app_id.clone(),
-        };
-        vec![
-            usage.worker_id.clone(),
-            usage.resource.clone(),
-            wire.address,
-            joined(model),
-            usage.health.clone(),
-            number(usage.used),
-            joined(usage.holders.iter().map(holder)),
-        ]
-    };
-    table(&["WORKER", "RESOURCE", "ADDRESS", "MODEL", "HEALTH", "USED", "HOLDERS"], devices.iter().map(row))
 }
 
 fn needs(stage: &v1::StageStatus) -> String {
@@ -224,7 +117,7 @@ fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
         v1::Dismissal::Unspecified => exit,
         v1::Dismissal::Unwanted => Some("no longer needed".into()),
         v1::Dismissal::WorkerLost => Some("its worker was lost".into()),
-        v1::Dismissal::Drain => Some("its worker was drained".into()),
+        v1::Dismissal::Drain => Some("its worker was drained, or a device was faulty".into()),
     };
     fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use allot_core::{
-    Amount, ExecutorResource, Mib, ProfileBuilder, ProfileDefaults, Request, ResourceName, ResourceProfile,
+    Amount, Criteria, ExecutorResource, Mib, ProfileBuilder, ProfileDefaults, Request, ResourceName, ResourceProfile,
 };
 
 use crate::sources::Origin;
@@ -47,17 +47,48 @@ impl Settings {
         self.filtered(|entry| !matches!(entry.origin, Origin::File(..) | Origin::Options(_)))
     }
 
+    pub(crate) fn criteria(&self) -> Result<Criteria, ConfigError> {
+        let mut criteria = Criteria::default();
+        criteria.constraints.extend(self.optional(&keys::WHERE)?.unwrap_or_default());
+        (criteria.alike, criteria.link) = (self.value(&keys::ALIKE)?, self.value(&keys::LINK)?);
+        Ok(criteria)
+    }
+
+    /// Refuses a constraint that would say nothing, since its author expects a device that would not come.
+    pub(crate) fn require_resources_for(&self, request: &Request) -> Result<(), ConfigError> {
+        let Some((constraint, name)) = request.criteria.idle(|name| request.resources.contains_key(name)) else {
+            return Ok(());
+        };
+        let message = format!("the constraint {constraint} is about {name}, but no {name} is asked for; ask for one");
+        Err(ConfigError::new(Problem::BadValue(keys::WHERE.spec.name), message))
+    }
+
+    fn task_amounts(&self) -> Result<BTreeMap<ResourceName, Located<Amount>>, ConfigError> {
+        self.require_suffixes(&keys::TASK_AMOUNT.spec)?;
+        let mut amounts = self.by_resource(&keys::TASK_AMOUNT)?;
+        if let Some(size) = self.located(&keys::TASK_GPU_MEMORY)?
+            && let Some(other) = amounts.insert(ResourceName::gpu(), size.clone().map(Amount::Memory))
+        {
+            let message = format!(
+                "{}, which is a share of one card, but {}; keep one, or for whole cards of a size use \
+                 --where 'gpu.memory>={}m'",
+                size.place, other.place, size.value.0
+            );
+            return Err(ConfigError::new(Problem::BadValue(keys::TASK_GPU_MEMORY.spec.name), message));
+        }
+        Ok(amounts)
+    }
+
     /// A single command's view, which leaves out what properties files say about executors and tasks.
     pub fn command(&self) -> Result<CommandSettings, ConfigError> {
         let own = self.typed();
-        own.require_suffixes(&keys::TASK_AMOUNT.spec)?;
         let mut warnings = own.empty_sizes()?;
         let cpus = own.located(&keys::TASK_CPUS)?.map(|cpus| cpus.map(|cpus| cpus.cores_for(1)));
         let cores = task_wins(cpus, own.located(&keys::EXECUTOR_CORES)?, &mut warnings).unwrap_or(1);
         let memory = task_wins(own.located(&keys::TASK_MEMORY)?, own.located(&keys::EXECUTOR_MEMORY)?, &mut warnings);
         let overhead = own.optional(&keys::EXECUTOR_OVERHEAD)?.unwrap_or_default();
         let (mut executor, mut resources) = (own.executor_amounts()?, BTreeMap::new());
-        for (name, task) in own.by_resource(&keys::TASK_AMOUNT)? {
+        for (name, task) in own.task_amounts()? {
             let executor = executor.remove(&name).map(|count| count.map(Amount::Whole));
             resources.extend(task_wins(Some(task), executor, &mut warnings).map(|amount| (name, amount)));
         }
@@ -66,8 +97,11 @@ impl Settings {
         for limit in [own.located(&keys::INSTANCES)?, own.located(&keys::MAX_CORES)?].into_iter().flatten() {
             warnings.push(format!("{}, which has no effect: a single command has one executor", limit.place));
         }
+        let memory = Mib(memory.unwrap_or_default().0.saturating_add(overhead.0));
+        let request = Request { cores, memory, resources, criteria: own.criteria()? };
+        self.require_resources_for(&request)?;
         Ok(CommandSettings {
-            request: Request { cores, memory: Mib(memory.unwrap_or_default().0.saturating_add(overhead.0)), resources },
+            request,
             wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?,
             retries: own.value(&keys::MAX_FAILURES)? - 1,
             warnings,
@@ -89,12 +123,14 @@ impl Settings {
 
     /// An array's view: a job's, in which a task gets all of a resource that only its executor asks for.
     pub fn array(&self) -> Result<JobSettings, ConfigError> {
-        let (job, said) = (self.job()?, self.typed().by_resource(&keys::TASK_AMOUNT)?);
+        let (job, said) = (self.job()?, self.typed().task_amounts()?);
         let unsaid = job.profile.executor().resources.iter().filter(|(name, _)| !said.contains_key(*name));
         let profile = unsaid.fold(ProfileBuilder::from(job.profile.clone()), |profile, (name, resource)| {
             profile.task_resource(name.clone(), Amount::Whole(resource.amount))
         });
-        Ok(JobSettings { profile: profile.build()?, ..job })
+        let profile = profile.build()?;
+        self.require_resources_for(&profile.smallest_executor())?;
+        Ok(JobSettings { profile, ..job })
     }
 
     /// A Spark application's default profile, and the settings that bear on its other profiles.
@@ -113,10 +149,11 @@ impl Settings {
     }
 
     fn profile(&self) -> Result<ProfileBuilder, ConfigError> {
-        self.require_suffixes(&keys::TASK_AMOUNT.spec)?;
+        let amounts = self.task_amounts()?;
         let mut profile = (ResourceProfile::builder().executor_cores(self.optional(&keys::EXECUTOR_CORES)?))
             .executor_memory(self.optional(&keys::EXECUTOR_MEMORY)?)
             .executor_memory_overhead(self.optional(&keys::EXECUTOR_OVERHEAD)?)
+            .criteria(self.criteria()?)
             .task_cpus(self.optional(&keys::TASK_CPUS)?)
             .task_memory(self.optional(&keys::TASK_MEMORY)?);
         let (mut scripts, mut vendors) = (self.by_resource(&keys::EXECUTOR_SCRIPT)?, self.by_resource(&keys::VENDOR)?);
@@ -125,7 +162,7 @@ impl Settings {
             profile =
                 profile.executor_resource(name, ExecutorResource { amount: count.value, discovery_script, vendor });
         }
-        for (name, amount) in self.by_resource(&keys::TASK_AMOUNT)? {
+        for (name, amount) in amounts {
             profile = profile.task_resource(name, amount.value);
         }
         Ok(profile)

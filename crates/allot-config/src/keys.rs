@@ -1,101 +1,19 @@
 //! The one table of keys.
 
+mod spec;
+
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Amount, Cpus, Mib, SelectionPolicy, YarnAmount};
+use allot_core::{Amount, Constraint, Cpus, Link, Mib, SelectionPolicy, YarnAmount};
 use regex_lite::Regex;
 
 use self::Role::{Client, Command, Driven, Driver, Master, Profile, Worker, Yarn};
+use self::spec::PLAIN;
+pub use self::spec::Role;
+pub(crate) use self::spec::{Key, Spec, is_daemon, resource_in};
 use crate::values::{self, RecoveryMode};
-
-/// Who reads a key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    /// A master.
-    Master,
-    /// A worker.
-    Worker,
-    /// Anything that talks to a master.
-    Client,
-    /// `allot run` and `allot submit`, for what they submit.
-    Command,
-    /// A Spark application, running or in `allot plan`.
-    Driven,
-    /// Whoever submits a Spark driver in cluster mode.
-    Driver,
-    /// `allot profile`.
-    Profile,
-    /// `allot yarn`.
-    Yarn,
-}
-
-/// Everything about a key except the type of its value.
-#[derive(Debug)]
-pub(crate) struct Spec {
-    /// May hold `{name}`, which stands for a resource, or end in `*`.
-    pub(crate) name: &'static str,
-    pub(crate) roles: &'static [Role],
-    /// Read like any other value.
-    pub(crate) default: Option<&'static str>,
-    /// What holds when it is not set and there is no fixed default.
-    pub(crate) otherwise: &'static str,
-    pub(crate) older: Option<&'static str>,
-    pub(crate) variables: &'static [&'static str],
-    pub(crate) flag: Option<&'static str>,
-    /// Roles that accept the key and do not act on it, and why.
-    pub(crate) idle: Option<(&'static [Role], &'static str)>,
-    pub(crate) meaning: &'static str,
-}
-
-const PLAIN: Spec = Spec {
-    name: "",
-    roles: &[],
-    default: None,
-    otherwise: "",
-    older: None,
-    variables: &[],
-    flag: None,
-    idle: None,
-    meaning: "",
-};
-
-impl Spec {
-    pub(crate) fn spellings(&self) -> impl Iterator<Item = &'static str> {
-        [self.name].into_iter().chain(self.older)
-    }
-
-    pub(crate) fn matches(&self, key: &str) -> bool {
-        self.spellings().any(|spelling| match spelling.strip_suffix('*') {
-            Some(prefix) => key.starts_with(prefix),
-            None => key == spelling || resource_in(spelling, key).is_some(),
-        })
-    }
-
-    pub(crate) fn is_for(&self, roles: &[Role]) -> bool {
-        self.roles.iter().any(|role| roles.contains(role))
-    }
-
-    /// Why a program with these roles accepts the key and does not act on it, if that is so.
-    pub(crate) fn idle_for(&self, roles: &[Role]) -> Option<&'static str> {
-        self.idle.filter(|(idle, _)| idle.iter().any(|role| roles.contains(role))).map(|(_, why)| why)
-    }
-}
-
-pub(crate) fn is_daemon(roles: &[Role]) -> bool {
-    roles.contains(&Master) || roles.contains(&Worker)
-}
-
-/// What stands for `{name}` in the key, if the key has that spelling. A name may have dots in it.
-pub(crate) fn resource_in<'a>(spelling: &str, key: &'a str) -> Option<&'a str> {
-    let (prefix, suffix) = spelling.split_once("{name}")?;
-    key.strip_prefix(prefix)?.strip_suffix(suffix)
-}
-
-pub(crate) struct Key<T> {
-    pub(crate) spec: Spec,
-    pub(crate) parse: fn(&str) -> Result<T, String>,
-}
 
 macro_rules! table {
     (
@@ -207,10 +125,38 @@ table! {
             "A JSON file of addresses. For each name it wins over a script, and a script over detection.";
         YARN_CONF_DIR: PathBuf = "spark.allot.worker.yarnConfDir", path, [Worker],
             "A NodeManager's configuration folder, for the cores, memory and resources that no other setting gives.";
-        DETECT: bool = "spark.allot.worker.detect", flag, [Worker], "Find NVIDIA GPUs through NVML.",
-            default: Some("true");
+        DETECT: bool = "spark.allot.worker.detect", flag, [Worker],
+            "Ask the drivers for GPUs and FPGAs, and for their health and load.", default: Some("true");
+        DEVICE_ROOT: PathBuf = "spark.allot.worker.deviceRoot", path, [Worker],
+            "The folder whose `sys`, `dev` and `proc/driver` detection reads.", default: Some("/");
+        DISCOVERY_INTERVAL: Option<Duration> = "spark.allot.worker.discoveryInterval", interval, [Worker],
+            "How often discovery is repeated; 0 for never.", default: Some("60s");
         DISCOVERY_TIMEOUT: Duration = "spark.allot.worker.discoveryTimeout", timeout, [Worker],
-            "How long a discovery script may take.", default: Some("60s");
+            "How long a discovery script, or detection, may take.", default: Some("60s");
+        LABEL: String = "spark.allot.worker.label.{name}", label, [Worker], "A label for `--where NAME=VALUE`.";
+        HEALTH_SCRIPT: PathBuf = "spark.allot.worker.resource.{name}.healthScript", path, [Worker],
+            "A program that is given one address, and fails if that device is faulty.";
+        HEALTH_INTERVAL: Duration = "spark.allot.worker.health.interval", timeout, [Worker],
+            "How often health and load are checked.", default: Some("10s");
+        HEALTH_TIMEOUT: Duration = "spark.allot.worker.health.timeout", timeout, [Worker],
+            "A driver or a health script that takes longer than this makes its devices faulty.", default: Some("30s");
+        CLEAN_CHECKS: u32 = "spark.allot.worker.health.cleanChecks", positive, [Worker],
+            "After this many clean checks in a row, a faulty device takes work again.", default: Some("12");
+        IGNORED_XIDS: BTreeSet<u64> = "spark.allot.worker.health.ignoredXids", numbers, [Worker],
+            "NVIDIA's Xid errors that are no fault of the card.", default: Some("8,13,31,32,43,45,63,68,69,92,94");
+        AVOID_FOREIGN: bool = "spark.allot.worker.foreignProcesses", foreign, [Worker],
+            "`avoid` gives out no card that has a process from outside Allot; `ignore` only shows it.",
+            default: Some("avoid");
+        IGNORED_PROCESSES: Vec<String> = "spark.allot.worker.ignoredProcesses", words, [Worker],
+            "Programs that may be on any card.", default: Some("nvidia-cuda-mps-server,nv-hostengine");
+        ENFORCE: (bool, bool) = "spark.allot.worker.enforce", enforced, [Worker],
+            "What cgroups hold work to: `devices`, `memory`, both with a comma, or `none`. It needs root.",
+            default: Some("none");
+        CGROUP_PARENT: PathBuf = "spark.allot.worker.cgroupParent", path, [Worker],
+            "The version 2 cgroup below which executors go. It is made if need be.", otherwise: "the worker's own";
+        GPU_UUIDS: bool = "spark.allot.gpuUuids", flag, [Worker, Command],
+            "Name GPUs by UUID in the visibility variable, as `--gpu-uuids` does. On a worker, for all its work.",
+            default: Some("false");
         LOCK_DIR: PathBuf = "spark.allot.worker.lockDir", path, [Worker],
             "Where devices are claimed. It must be the same for every worker on a host.",
             otherwise: "`/run/lock/allot` where everyone may write to `/run/lock`, else `/tmp/allot-locks`";
@@ -261,6 +207,16 @@ table! {
             "Devices for each task: `2`, `0.25` or `1/3`. `--gpus X` is `--resource gpu=X`.",
             otherwise: "in `allot run`, the executor's amount", older: Some("spark.task.resource.{name}.count"),
             flag: Some("--resource");
+        TASK_GPU_MEMORY: Mib = "spark.allot.task.gpuMemory", some_memory, [Command, Profile],
+            "In place of an amount of `gpu`: this much of one card's memory.", flag: Some("--gpu-memory");
+        WHERE: Vec<Constraint> = "spark.allot.where", constraints, [Command, Driven, Profile],
+            "[Constraints](devices.md#by-attribute) on devices and workers, with commas between them.",
+            flag: Some("--where");
+        ALIKE: bool = "spark.allot.alike", flag, [Command, Driven, Profile],
+            "Several devices must have the same model and memory.", default: Some("false"), flag: Some("--alike");
+        LINK: Link = "spark.allot.link", link, [Command, Driven, Profile],
+            "How several devices must be connected at least: `direct`, `switch`, `numa` or `any`.",
+            default: Some("any"), flag: Some("--link");
         EXECUTOR_CORES: u32 = "spark.executor.cores", cores, [Command, Driven, Profile, Yarn],
             "Cores for each executor.", otherwise: "what its tasks need; all that it can get for a Spark application";
         EXECUTOR_MEMORY: Mib = "spark.executor.memory", parse_memory, [Command, Driven, Profile, Yarn],
@@ -287,8 +243,10 @@ table! {
             otherwise: "no limit; `spark.deploy.defaultCores` for a Spark application";
         EXECUTOR_SHARE: Amount = "spark.allot.executor.resource.{name}.share", share, [Driven],
             "An executor that asks for one device holds only this part of it, such as `0.5`.", otherwise: "all of it";
+        EXECUTOR_GPU_MEMORY: Mib = "spark.allot.executor.gpuMemory", some_memory, [Driven],
+            "An executor that asks for one GPU holds only this much of its memory.", otherwise: "all of it";
         NARROW_GPUS: bool = "spark.allot.narrowGpus", flag, [Driven, Driver],
-            "Hide other GPUs with `CUDA_VISIBLE_DEVICES`, and give Spark the addresses 0, 1 and so on.",
+            "Hide other GPUs with the visibility variable, and give Spark the addresses 0, 1 and so on.",
             default: Some("false");
 
         DYNAMIC_ALLOCATION: bool = "spark.dynamicAllocation.enabled", flag, [Profile, Driven],
@@ -314,6 +272,8 @@ table! {
         OFF_HEAP_SIZE: Mib = "spark.memory.offHeap.size", parse_memory, [Yarn], "That size.", default: Some("0");
         DRIVER_CORES: u32 = "spark.driver.cores", cores, [Driver, Yarn], "Its cores.", default: Some("1");
         DRIVER_MEMORY: Mib = "spark.driver.memory", parse_memory, [Driver, Yarn], "Its memory.", default: Some("1g");
+        DRIVER_WHERE: Vec<Constraint> = "spark.allot.driver.where", constraints, [Driver],
+            "Constraints on its worker and its devices.";
         DRIVER_OVERHEAD: Mib = "spark.driver.memoryOverhead", mib_or_size, [Yarn], "As for an executor.",
             older: Some("spark.yarn.driver.memoryOverhead");
         DRIVER_OVERHEAD_FACTOR: u64 = "spark.driver.memoryOverheadFactor", millionths, [Yarn], "As for an executor.";

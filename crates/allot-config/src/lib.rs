@@ -35,4 +35,4 @@ pub use sources::Sources;
 pub use spark::{DriverSettings, SparkSettings};
 pub use text::{TextError, decode_text, read_text};
 pub use values::{parse_duration, parse_memory};
-pub use worker::{Cleanup, DiscoverySettings, ResourceSettings, WorkerSettings, state_dir};
+pub use worker::{Cleanup, DiscoverySettings, HealthSettings, ResourceSettings, WorkerSettings, state_dir};

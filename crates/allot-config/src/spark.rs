@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{Amount, DrivenDemand, Mib, Request, ResourceName};
+use allot_core::{Amount, Criteria, DrivenDemand, Mib, Request, ResourceName};
 
-use crate::{ConfigError, Problem, Settings, keys};
+use crate::{ConfigError, Located, Problem, Settings, keys};
 
 /// How a Spark application's executors are asked for and started.
 #[derive(Debug, Clone)]
@@ -37,11 +37,22 @@ pub struct DriverSettings {
 }
 
 impl Settings {
+    fn shares(&self) -> Result<BTreeMap<ResourceName, Located<Amount>>, ConfigError> {
+        let mut shares = self.by_resource(&keys::EXECUTOR_SHARE)?;
+        if let Some(size) = self.located(&keys::EXECUTOR_GPU_MEMORY)?
+            && let Some(other) = shares.insert(ResourceName::gpu(), size.clone().map(Amount::Memory))
+        {
+            let message = format!("{}, but {}; both say how much of a card, so keep one", size.place, other.place);
+            return Err(ConfigError::new(Problem::BadValue(keys::EXECUTOR_GPU_MEMORY.spec.name), message));
+        }
+        Ok(shares)
+    }
+
     /// A Spark application's default profile.
     pub fn driven(&self) -> Result<DrivenDemand, ConfigError> {
         let amounts = self.executor_amounts()?.into_iter().filter(|(_, count)| count.value > 0);
         let mut resources: BTreeMap<_, _> = amounts.map(|(name, count)| (name, Amount::Whole(count.value))).collect();
-        for (name, share) in self.by_resource(&keys::EXECUTOR_SHARE)? {
+        for (name, share) in self.shares()? {
             match resources.get_mut(&name) {
                 Some(amount @ Amount::Whole(1)) => *amount = share.value,
                 // Another profile may ask for it.
@@ -59,6 +70,7 @@ impl Settings {
             executor_cores: self.optional(&keys::EXECUTOR_CORES)?,
             executor_memory: self.optional(&keys::EXECUTOR_MEMORY)?.unwrap_or(Mib(1024)),
             executor_resources: resources,
+            criteria: self.criteria()?,
             max_cores: self.optional(&keys::MAX_CORES)?,
             max_executors: self.optional(&keys::INSTANCES)?,
         })
@@ -68,7 +80,7 @@ impl Settings {
     pub fn spark(&self) -> Result<SparkSettings, ConfigError> {
         Ok(SparkSettings {
             executors: self.driven()?,
-            shares: self.by_resource(&keys::EXECUTOR_SHARE)?.into_iter().map(|(name, it)| (name, it.value)).collect(),
+            shares: self.shares()?.into_iter().map(|(name, it)| (name, it.value)).collect(),
             narrow_gpus: self.value(&keys::NARROW_GPUS)?,
             wait_for_workers: self.value(&keys::WAIT_FOR_WORKERS)?,
         })
@@ -83,12 +95,16 @@ impl Settings {
     pub fn driver(&self) -> Result<DriverSettings, ConfigError> {
         self.require_suffixes(&keys::DRIVER_AMOUNT.spec)?;
         let amounts = self.by_resource(&keys::DRIVER_AMOUNT)?.into_iter().filter(|(_, count)| count.value > 0);
+        let mut request = Request {
+            cores: self.value(&keys::DRIVER_CORES)?,
+            memory: self.value(&keys::DRIVER_MEMORY)?,
+            resources: amounts.map(|(name, count)| (name, Amount::Whole(count.value))).collect(),
+            criteria: Criteria::default(),
+        };
+        request.criteria.constraints.extend(self.optional(&keys::DRIVER_WHERE)?.unwrap_or_default());
+        self.require_resources_for(&request)?;
         Ok(DriverSettings {
-            request: Request {
-                cores: self.value(&keys::DRIVER_CORES)?,
-                memory: self.value(&keys::DRIVER_MEMORY)?,
-                resources: amounts.map(|(name, count)| (name, Amount::Whole(count.value))).collect(),
-            },
+            request,
             supervise: self.value(&keys::SUPERVISE)?,
             wait_for_end: self.value(&keys::WAIT_FOR_END)?,
             narrow_gpus: self.value(&keys::NARROW_GPUS)?,

@@ -1,9 +1,10 @@
 //! The kinds of value that keys take. Each parser fails with the way out.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Amount, AmountError, Cpus, CpusError, Mib, SelectionPolicy, YarnAmount, YarnError};
+use allot_core::{Amount, AmountError, Constraint, Cpus, CpusError, Link, Mib, SelectionPolicy, YarnAmount, YarnError};
 
 /// Splits `1.5 g` into its number and its unit in lower case.
 fn number_and_unit(text: &str) -> (&str, String) {
@@ -14,27 +15,7 @@ fn number_and_unit(text: &str) -> (&str, String) {
 
 /// Reads a size such as `512m`, `4GiB` or `1.5g`, in powers of 1024, rounded down to MiB. Fails with the way out.
 pub fn parse_memory(text: &str) -> Result<Mib, String> {
-    const FORM: &str = "write a size with a unit, such as 512m or 1.5g";
-    const TOO_LARGE: &str = "that does not fit; a size must be below 4096t";
-    let (number, unit) = number_and_unit(text);
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
-    if whole.is_empty() || fraction.is_empty() || fraction.contains('.') {
-        return Err(FORM.into());
-    }
-    let shift = match unit.as_bytes() {
-        [] if number == "0" => 0,
-        // Spark takes a bare number as bytes in one place and as MiB in another.
-        [] => return Err(format!("it needs a unit, such as {number}m or {number}g")),
-        b"b" => 0,
-        [prefix] | [prefix, b'b' | b'i'] | [prefix, b'i', b'b'] => {
-            10 * (1 + b"kmgtp".iter().position(|known| known == prefix).ok_or(FORM)?)
-        }
-        _ => return Err(FORM.into()),
-    };
-    let fraction = &fraction[..fraction.len().min(12)];
-    let scaled: u128 = format!("{whole}{fraction}").parse().map_err(|_| TOO_LARGE)?;
-    let bytes = scaled.checked_mul(1 << shift).ok_or(TOO_LARGE)? / 10_u128.pow(fraction.len() as u32);
-    u32::try_from(bytes >> 20).map(Mib).map_err(|_| TOO_LARGE.into())
+    text.parse()
 }
 
 /// For the keys where a bare number is MiB to Spark everywhere.
@@ -72,6 +53,11 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
         short if short < Duration::from_millis(100) => Err("it must be positive and at least 100ms".into()),
         timeout => Ok(timeout),
     }
+}
+
+/// None for 0.
+pub(crate) fn interval(text: &str) -> Result<Option<Duration>, String> {
+    (!parse_duration(text)?.is_zero()).then(|| timeout(text)).transpose()
 }
 
 pub(crate) fn count(text: &str) -> Result<u32, String> {
@@ -150,7 +136,46 @@ pub(crate) fn path(text: &str) -> Result<PathBuf, String> {
 }
 
 pub(crate) fn paths(text: &str) -> Result<Vec<PathBuf>, String> {
-    text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(path).collect()
+    words(text)?.iter().map(|word| path(word)).collect()
+}
+
+pub(crate) fn words(text: &str) -> Result<Vec<String>, String> {
+    Ok(text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect())
+}
+
+pub(crate) fn numbers(text: &str) -> Result<BTreeSet<u64>, String> {
+    let number = |word: &String| word.parse().map_err(|_| "write whole numbers with commas between them".into());
+    words(text)?.iter().map(number).collect()
+}
+
+/// What could not be asked for in a constraint is no use.
+pub(crate) fn label(text: &str) -> Result<String, String> {
+    match text.trim() {
+        text if text.is_empty() || text.contains(['!', '=', '~', '<', '>', '|', ',', '&', '"', '\'', '#']) => {
+            Err("write some text without ! = ~ < > | , & # or quotes".into())
+        }
+        text => Ok(text.into()),
+    }
+}
+
+pub(crate) fn constraints(text: &str) -> Result<Vec<Constraint>, String> {
+    Constraint::list(text).map_err(|error| error.to_string())
+}
+
+pub(crate) fn link(text: &str) -> Result<Link, String> {
+    Ok(text.parse()?)
+}
+
+/// Whether they are avoided.
+pub(crate) fn foreign(text: &str) -> Result<bool, String> {
+    one_of(text, &[("avoid", true), ("ignore", false)])
+}
+
+/// Whether devices are, and whether memory is.
+pub(crate) fn enforced(text: &str) -> Result<(bool, bool), String> {
+    let choices = [("devices", (true, false)), ("memory", (false, true)), ("none", (false, false))];
+    text.split(',')
+        .try_fold((false, false), |all, word| one_of(word, &choices).map(|it| (all.0 || it.0, all.1 || it.1)))
 }
 
 pub(crate) fn pattern(text: &str) -> Result<regex_lite::Regex, String> {

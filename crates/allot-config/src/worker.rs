@@ -1,12 +1,12 @@
 //! The worker's settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Mib, ResourceName};
+use allot_core::{Inventory, Mib, ResourceName};
 
-use crate::{ConfigError, Located, NodeManager, Settings, keys};
+use crate::{ConfigError, Located, NodeManager, Problem, Settings, keys};
 
 /// The folder under which the daemons keep their data by default: `$XDG_STATE_HOME/allot`, else
 /// `~/.local/state/allot`.
@@ -38,8 +38,32 @@ pub struct DiscoverySettings {
     pub node_manager: Option<NodeManager>,
     /// Whether to ask the drivers.
     pub detect: bool,
-    /// How long a script may take.
+    /// The folder that has `sys` and `dev`.
+    pub device_root: PathBuf,
+    /// How long a script or a driver may take.
     pub script_timeout: Duration,
+    /// How often it is repeated, if it is.
+    pub interval: Option<Duration>,
+}
+
+/// How a worker watches its devices.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct HealthSettings {
+    /// The programs that judge one address each.
+    pub scripts: BTreeMap<ResourceName, Located<PathBuf>>,
+    /// From one check to the next.
+    pub interval: Duration,
+    /// How long one may take.
+    pub timeout: Duration,
+    /// How many must be clean in a row to end a fault.
+    pub clean_checks: u32,
+    /// The Xid errors that are no fault of the card.
+    pub ignored_xids: BTreeSet<u64>,
+    /// Whether a process from outside Allot keeps a card from being given out.
+    pub avoid_foreign: bool,
+    /// The programs that never do.
+    pub ignored_processes: Vec<String>,
 }
 
 /// When the folders of ended executors are deleted.
@@ -72,6 +96,18 @@ pub struct WorkerSettings {
     pub kill_grace: Duration,
     /// Whether to use cgroups where that is permitted.
     pub cgroups: bool,
+    /// The version 2 cgroup below which executors go, if not its own.
+    pub cgroup_parent: Option<PathBuf>,
+    /// Whether work can open only its own devices.
+    pub enforce_devices: bool,
+    /// Whether work can use only the memory that it has reserved.
+    pub enforce_memory: bool,
+    /// Whether all its work is told GPUs by UUID.
+    pub gpu_uuids: bool,
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+    /// How it watches its devices.
+    pub health: HealthSettings,
     /// The most that is kept of one log.
     pub max_log: Mib,
     /// Set unless everything is kept.
@@ -92,6 +128,36 @@ impl Settings {
         Ok(self.optional(&keys::SPARK_HOMES)?.unwrap_or_default())
     }
 
+    fn labels(&self) -> Result<BTreeMap<String, String>, ConfigError> {
+        let label = |(name, Located { value, place }): (ResourceName, Located<String>)| {
+            let label = [(name.to_string(), value.clone())];
+            let problem = match (Inventory { labels: label.into(), ..Inventory::default() }).validate() {
+                Err(error) => error.to_string(),
+                Ok(()) if name.as_str() == Inventory::HOST_LABEL => "that label is the host name; use --host".into(),
+                Ok(()) => return Ok((name.to_string(), value)),
+            };
+            Err(ConfigError::new(Problem::BadKey, format!("{place}, but {problem}")))
+        };
+        self.by_resource(&keys::LABEL)?.into_iter().map(label).collect()
+    }
+
+    fn health(&self) -> Result<HealthSettings, ConfigError> {
+        Ok(HealthSettings {
+            scripts: self.by_resource(&keys::HEALTH_SCRIPT)?,
+            interval: self.value(&keys::HEALTH_INTERVAL)?,
+            timeout: self.value(&keys::HEALTH_TIMEOUT)?,
+            clean_checks: self.value(&keys::CLEAN_CHECKS)?,
+            ignored_xids: self.value(&keys::IGNORED_XIDS)?,
+            avoid_foreign: self.value(&keys::AVOID_FOREIGN)?,
+            ignored_processes: self.value(&keys::IGNORED_PROCESSES)?,
+        })
+    }
+
+    /// Whether what is submitted is to be told its GPUs by UUID.
+    pub fn gpu_uuids(&self) -> Result<bool, ConfigError> {
+        self.value(&keys::GPU_UUIDS)
+    }
+
     /// The worker's view.
     pub fn worker(&self) -> Result<WorkerSettings, ConfigError> {
         self.require_suffixes(&keys::OFFERED.spec)?;
@@ -108,7 +174,14 @@ impl Settings {
             interval: self.value(&keys::CLEANUP_INTERVAL)?,
             retained: self.value(&keys::RETAINED_EXECUTORS)? as usize,
         };
+        let (enforce_devices, enforce_memory) = self.value(&keys::ENFORCE)?;
         Ok(WorkerSettings {
+            enforce_devices,
+            enforce_memory,
+            cgroup_parent: self.optional(&keys::CGROUP_PARENT)?,
+            gpu_uuids: self.gpu_uuids()?,
+            labels: self.labels()?,
+            health: self.health()?,
             host: self.optional(&keys::WORKER_HOST)?,
             cores: self.optional(&keys::WORKER_CORES)?.or(node_manager.as_ref().and_then(|it| it.cores)),
             memory: self.optional(&keys::WORKER_MEMORY)?.or(node_manager.as_ref().and_then(|it| it.memory)),
@@ -126,7 +199,9 @@ impl Settings {
                 resources,
                 node_manager,
                 detect: self.value(&keys::DETECT)?,
+                device_root: self.value(&keys::DEVICE_ROOT)?,
                 script_timeout: self.value(&keys::DISCOVERY_TIMEOUT)?,
+                interval: self.value(&keys::DISCOVERY_INTERVAL)?,
             },
         })
     }

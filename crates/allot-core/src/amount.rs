@@ -1,7 +1,9 @@
-//! Amounts of devices and of memory, in exact integers.
+//! Amounts of devices, in exact integers.
 
 use std::fmt;
 use std::str::FromStr;
+
+use crate::{Mib, ResourceName};
 
 /// A part of one device, above nothing and at most all of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +20,7 @@ impl Share {
     }
 
     /// Its size in units of 10^-16 of a device.
-    pub fn units(self) -> u64 {
+    pub const fn units(self) -> u64 {
         self.0
     }
 
@@ -55,6 +57,8 @@ pub enum Amount {
     Whole(u64),
     /// Less than all of exactly one address.
     Share(Share),
+    /// That much of one device's memory, which becomes a share of whichever device is chosen.
+    Memory(Mib),
 }
 
 /// Text that is not an amount.
@@ -82,23 +86,45 @@ fn digits(text: &str) -> Result<u64, AmountError> {
 }
 
 impl Amount {
-    /// How many addresses, and how much of each.
-    pub(crate) fn parts(self) -> (u64, Share) {
+    /// How many addresses.
+    pub(crate) fn count(self) -> u64 {
+        if let Self::Whole(count) = self { count } else { 1 }
+    }
+
+    /// How much it takes of a device with this memory, if such a device will do. Rounding down cannot oversell the
+    /// memory, since a MiB is millions of units.
+    pub(crate) fn share_of(self, memory: Option<Mib>) -> Option<Share> {
         match self {
-            Self::Whole(count) => (count, Share::WHOLE),
-            Self::Share(share) => (1, share),
+            Self::Whole(_) => Some(Share::WHOLE),
+            Self::Share(share) => Some(share),
+            Self::Memory(size) => {
+                let units = (u128::from(size.0) * u128::from(Share::WHOLE.0)).checked_div(memory?.0.into())?;
+                Share::from_units(units.try_into().ok()?)
+            }
         }
     }
 
-    pub(crate) fn units(self) -> u128 {
-        let (count, share) = self.parts();
-        u128::from(count) * u128::from(share.0)
+    /// For telling the larger of two. Memory counts as less than any share.
+    pub(crate) fn size(self) -> (u128, Mib) {
+        match self {
+            Self::Whole(count) => (u128::from(count) * u128::from(Share::WHOLE.0), Mib(0)),
+            Self::Share(share) => (share.0.into(), Mib(0)),
+            Self::Memory(size) => (0, size),
+        }
     }
 
-    /// How many tasks with this amount fit on that many whole addresses.
+    /// How many tasks with this amount fit on that many whole addresses of which nothing is known.
     pub(crate) fn times_in(self, addresses: u64) -> u64 {
-        let (count, share) = self.parts();
-        addresses.checked_div(count).unwrap_or(u64::MAX).saturating_mul(Share::WHOLE.0 / share.0)
+        let on_each = self.share_of(None).map_or(0, |share| Share::WHOLE.0 / share.0);
+        addresses.checked_div(self.count()).unwrap_or(u64::MAX).saturating_mul(on_each)
+    }
+
+    /// Such as `2 gpu` or `10 GiB of gpu memory`.
+    pub(crate) fn of(self, resource: &ResourceName) -> String {
+        match self {
+            Self::Memory(size) => format!("{size} of {resource} memory"),
+            _ => format!("{self} {resource}"),
+        }
     }
 
     /// `has_fraction` says whether anything followed the whole part before it was rounded down to `units`.
@@ -138,20 +164,7 @@ impl fmt::Display for Amount {
         match self {
             Self::Whole(count) => count.fmt(f),
             Self::Share(share) => share.fmt(f),
-        }
-    }
-}
-
-/// Memory in mebibytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mib(pub u32);
-
-/// Exact, so that two different sizes never look alike in a refusal.
-impl fmt::Display for Mib {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            mib if mib > 0 && mib % 1024 == 0 => write!(f, "{} GiB", mib / 1024),
-            mib => write!(f, "{mib} MiB"),
+            Self::Memory(size) => size.fmt(f),
         }
     }
 }

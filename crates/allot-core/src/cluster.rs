@@ -9,6 +9,7 @@
 
 mod admission;
 mod driving;
+mod hardware;
 mod lifecycle;
 mod scheduling;
 mod tending;
@@ -20,8 +21,8 @@ pub use self::admission::Refusal;
 use crate::fleet::Fleet;
 use crate::queue::Queue;
 use crate::{
-    AppId, AppState, Application, Directions, Executor, ExecutorId, Exit, Grant, Inventory, Presence, SelectionPolicy,
-    TaskReport, Timestamp, Worker, WorkerId,
+    AppId, AppState, Application, Conditions, Directions, Executor, ExecutorId, Exit, Grant, Inventory, Presence,
+    ResourceName, SelectionPolicy, TaskReport, Timestamp, Worker, WorkerId,
 };
 
 /// The settings that shape scheduling.
@@ -105,6 +106,12 @@ pub enum Event {
     DriverAway(AppId),
     /// An operator asked for a worker to be emptied, or with `false` to take work again.
     Draining(WorkerId, bool),
+    /// A worker has found other devices than before. The inventory is already validated.
+    Offered(WorkerId, Inventory),
+    /// A worker has said which of its devices are not to be given out. This replaces what it said before.
+    Assessed(WorkerId, Conditions),
+    /// An operator has cordoned a worker, or its device with this identity, for this reason. `None` lifts that.
+    Cordoned(WorkerId, Option<(ResourceName, String)>, Option<String>),
 }
 
 /// What the master wants of an executor.
@@ -197,6 +204,9 @@ impl Cluster {
             Event::Directed(app, directions) => self.direct(&app, directions),
             Event::DriverAway(app) => self.driver_away(&app),
             Event::Draining(worker, is_draining) => self.drain(&worker, is_draining),
+            Event::Offered(worker, inventory) => self.take_offer(&worker, inventory),
+            Event::Assessed(worker, conditions) => self.assess(&worker, conditions),
+            Event::Cordoned(worker, device, reason) => self.cordon(&worker, device, reason),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Amount, Application, Executor, Exit, Mib, Request, ResourceName, Strikes, WorkerId};
+use crate::{Amount, Application, Criteria, Executor, Exit, Mib, Request, ResourceName, Strikes, WorkerId};
 
 /// The executors of one profile that a driver asks for.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct DrivenDemand {
     pub executor_memory: Mib,
     /// `spark.executor.resource.*.amount`, or a share of one device.
     pub executor_resources: BTreeMap<ResourceName, Amount>,
+    /// Which workers and devices will do.
+    pub criteria: Criteria,
     /// `spark.cores.max`. The executors of every profile count against it.
     pub max_cores: Option<u32>,
     /// How many executors are wanted. Without it, as many as fit.
@@ -26,7 +28,8 @@ impl DrivenDemand {
     }
 
     pub(crate) fn executor(&self, cores: u32) -> Request {
-        Request { cores, memory: self.executor_memory, resources: self.executor_resources.clone() }
+        let (resources, criteria) = (self.executor_resources.clone(), self.criteria.clone());
+        Request { cores, memory: self.executor_memory, resources, criteria }
     }
 
     /// The least that one executor needs.
@@ -37,7 +40,7 @@ impl DrivenDemand {
     /// A share is asked for to leave room for others, which one that takes all it can get would otherwise not do.
     pub(crate) fn takes_one_share_of_each_device(&self) -> bool {
         self.max_executors.or(self.max_cores).is_none()
-            && self.executor_resources.values().any(|amount| matches!(amount, Amount::Share(_)))
+            && self.executor_resources.values().any(|amount| !matches!(amount, Amount::Whole(_)))
     }
 }
 
@@ -48,7 +51,7 @@ pub enum Dismissal {
     Unwanted,
     /// Its worker was lost.
     WorkerLost,
-    /// Its worker is being drained. It runs until it exits or its driver has it stopped.
+    /// Its worker is being drained, or a device of its is faulty. It runs until it exits or its driver has it stopped.
     Drain,
 }
 

@@ -1,21 +1,14 @@
-//! Why an application waits, in words. The numbers are the [`Misfit`]s that placement itself runs into.
+//! Why an application waits, in words.
 
 mod driven;
 mod job;
+mod shortage;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::fleet::Shape;
 use crate::request::counted;
-use crate::{
-    AppState, Application, Cluster, Executor, ExecutorState, Exit, Misfit, OnWorkerLost, Presence, Request, Worker,
-    WorkerId,
-};
+use crate::{AppState, Application, Cluster, Executor, ExecutorState, Exit, OnWorkerLost, Presence, Worker};
 
-/// An explanation stays a few lines long in a cluster of any size.
-const WORKERS_SHOWN: usize = 4;
-const HOLDERS_SHOWN: usize = 3;
 const AHEAD_COUNTED: usize = 1000;
 
 /// One line that says what an application is doing or waiting for, and a few that give the numbers.
@@ -38,23 +31,6 @@ impl fmt::Display for Explanation {
         f.write_str(&self.summary)?;
         self.details.iter().try_for_each(|line| write!(f, "\n  {line}"))
     }
-}
-
-type Group<'a> = (&'a Shape, &'a BTreeSet<WorkerId>);
-
-/// A line for each of the first few workers, and one that counts the rest.
-fn worker_lines(groups: &[Group<'_>], line: impl Fn(&Shape, &WorkerId) -> String) -> Vec<String> {
-    let workers = groups.iter().flat_map(|(shape, ids)| ids.iter().map(move |id| (*shape, id)));
-    let mut lines: Vec<_> = workers.take(WORKERS_SHOWN).map(|(shape, id)| line(shape, id)).collect();
-    let rest = groups.iter().map(|(_, ids)| ids.len()).sum::<usize>() - lines.len();
-    if rest > 0 {
-        lines.push(format!("and {}", counted(rest as u64, "more worker")));
-    }
-    lines
-}
-
-fn joined(parts: impl Iterator<Item = String>) -> String {
-    parts.collect::<Vec<_>>().join("; ")
 }
 
 impl Cluster {
@@ -119,87 +95,5 @@ impl Cluster {
             )),
         }
         explanation
-    }
-
-    fn why_no_room(&self, request: &Request) -> Explanation {
-        match self.never_fits(request) {
-            Some(never) => Explanation { summary: format!("waiting for a new worker: {}", never.summary), ..never },
-            None => self.shortage(request),
-        }
-    }
-
-    /// Says why no known worker could hold the request even when idle, if that is so.
-    pub(crate) fn never_fits(&self, request: &Request) -> Option<Explanation> {
-        if self.fleet.shapes().any(|(shape, _)| shape.total.holds(request)) {
-            return None;
-        }
-        let mut groups: Vec<Group<'_>> = self.fleet.shapes().collect();
-        if groups.is_empty() {
-            return Some(format!("no worker has registered, so nothing can hold {request}").into());
-        }
-        // The largest workers come first among those that lack equally many things.
-        groups.sort_by_cached_key(|(shape, _)| {
-            let wanted = |(name, _): &(_, u64)| request.resources.contains_key(*name);
-            let devices: u64 = shape.total.whole_devices().filter(wanted).map(|(_, count)| count).sum();
-            (shape.total.misfits(request).count(), std::cmp::Reverse((devices, shape.total.cores, shape.total.memory)))
-        });
-        let mut details = worker_lines(&groups, |shape, id| {
-            format!("{id}: {}", joined(shape.total.misfits(request).map(|misfit| misfit.to_string())))
-        });
-        let known: BTreeSet<_> = groups.iter().flat_map(|(shape, _)| shape.total.resources.keys()).collect();
-        if !known.is_empty() && request.amounts().any(|(name, _)| !known.contains(name)) {
-            let names: Vec<_> = known.iter().take(20).map(|name| name.as_str()).collect();
-            details.push(format!("the resources in this cluster are: {}", names.join(", ")));
-        }
-        Some(Explanation { summary: format!("no known worker could ever hold {request}"), details })
-    }
-
-    /// Says what the workers that are large enough lack at the moment.
-    fn shortage(&self, request: &Request) -> Explanation {
-        let mut groups: Vec<Group<'_>> = self.fleet.shapes().filter(|(shape, _)| shape.total.holds(request)).collect();
-        groups
-            .sort_by_cached_key(|(shape, _)| (shape.presence, shape.is_draining, shape.free.misfits(request).count()));
-        let mut causes = BTreeMap::<String, u64>::new();
-        for (shape, ids) in &groups {
-            let cause = match (shape.presence, shape.free.misfits(request).next()) {
-                (Presence::Connected, _) if shape.is_draining => "draining".into(),
-                (Presence::Connected, _) if shape.is_troubled => "unable to start work".into(),
-                (Presence::Connected, Some(misfit)) => format!("short of {}", misfit.subject()),
-                (Presence::Connected, None) => "about to be tried".into(),
-                (Presence::Disconnected, _) => "not connected".into(),
-                (Presence::Lost, _) => "lost".into(),
-            };
-            *causes.entry(cause).or_default() += ids.len() as u64;
-        }
-        let causes: Vec<_> = causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
-        let details = worker_lines(&groups, |shape, id| match shape.presence {
-            Presence::Connected if shape.is_draining => format!("{id}: draining"),
-            Presence::Connected if shape.is_troubled => {
-                format!("{id}: {}", self.fleet.get(id).and_then(Worker::trouble).unwrap_or_default())
-            }
-            Presence::Connected if shape.free.holds(request) => format!("{id}: has room"),
-            Presence::Connected => {
-                format!("{id}: {}", joined(shape.free.misfits(request).map(|misfit| self.held_by(id, &misfit))))
-            }
-            Presence::Disconnected => format!("{id}: not connected"),
-            Presence::Lost => format!("{id}: lost"),
-        });
-        Explanation { summary: format!("waiting for {request}: {}", causes.join(", ")), details }
-    }
-
-    fn held_by(&self, worker: &WorkerId, misfit: &Misfit) -> String {
-        let holders: BTreeSet<_> = (self.fleet.get(worker).into_iter().flat_map(|worker| self.holders(worker)))
-            .filter(|(_, grant)| match (misfit.resource(), misfit) {
-                (Some(resource), _) => grant.resources.contains_key(resource),
-                (None, Misfit::Memory { .. }) => grant.memory.0 > 0,
-                (None, _) => true,
-            })
-            .map(|(app, _)| app)
-            .collect();
-        let named = holders.iter().take(HOLDERS_SHOWN).copied().collect::<Vec<_>>().join(", ");
-        match holders.len().saturating_sub(HOLDERS_SHOWN) {
-            0 => format!("{misfit} free (held by {named})"),
-            rest => format!("{misfit} free (held by {named} and {rest} more)"),
-        }
     }
 }

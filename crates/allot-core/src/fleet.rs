@@ -1,70 +1,23 @@
 //! The known workers, indexed by shape. Every change to a worker goes through [`Fleet::update`], which keeps the
 //! index true.
+//!
+//! Workers that differ only in particulars, such as host names and UUIDs, are *peers*. Placement and explanations look
+//! at one of them for all, unless a request names a particular.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, btree_map};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use crate::room::Room;
-use crate::{ExecutorId, Grant, Inventory, Ledger, Request, WorkerId};
-
-/// Whether the master can reach a worker.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Presence {
-    /// In touch.
-    Connected,
-    /// Out of touch, but not yet for the whole timeout. Its work is taken to be running.
-    Disconnected,
-    /// Silent for the whole timeout. Its executors keep their grants until it says that they are gone.
-    Lost,
-}
-
-/// One worker, as the master knows it.
-#[derive(Debug, Clone)]
-pub struct Worker {
-    pub(crate) host: String,
-    pub(crate) presence: Presence,
-    pub(crate) is_draining: bool,
-    pub(crate) trouble: Option<String>,
-    pub(crate) ledger: Ledger,
-    /// The executors that hold a grant here.
-    pub(crate) executors: BTreeSet<ExecutorId>,
-    /// Grants of work that the worker reports and that this cluster has no record of, by the worker's name for it.
-    pub(crate) strays: BTreeMap<String, Grant>,
-}
-
-impl Worker {
-    /// The host name that it gave.
-    pub fn host(&self) -> &str {
-        &self.host
-    }
-
-    /// Whether it can be reached.
-    pub fn presence(&self) -> Presence {
-        self.presence
-    }
-
-    /// Whether it has been taken out of service, so that it gets no new work.
-    pub fn is_draining(&self) -> bool {
-        self.is_draining
-    }
-
-    /// Why it cannot start executors for now, if that is so.
-    pub fn trouble(&self) -> Option<&str> {
-        self.trouble.as_deref()
-    }
-
-    /// What it offers and what is held.
-    pub fn ledger(&self) -> &Ledger {
-        &self.ledger
-    }
-}
+use crate::supply::Supply;
+use crate::{Constraint, Inventory, Mib, Presence, Request, Worker, WorkerId};
 
 /// All that placement needs to know about a worker.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug)]
 pub(crate) struct Shape {
     pub(crate) presence: Presence,
-    pub(crate) is_draining: bool,
+    /// Whether it is draining or cordoned.
+    pub(crate) is_closed: bool,
     pub(crate) is_troubled: bool,
     pub(crate) free: Room,
     pub(crate) total: Room,
@@ -73,12 +26,7 @@ pub(crate) struct Shape {
 impl Shape {
     /// Whether it takes new executors.
     pub(crate) fn is_open(&self) -> bool {
-        self.is_in_service() && !self.is_troubled
-    }
-
-    /// Whether the executors that it has take new tasks.
-    pub(crate) fn is_in_service(&self) -> bool {
-        self.presence == Presence::Connected && !self.is_draining
+        self.presence == Presence::Connected && !self.is_closed && !self.is_troubled
     }
 
     /// Whether it can be given the request now.
@@ -87,15 +35,60 @@ impl Shape {
     }
 }
 
+/// What peers have in common.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    standing: (Presence, [bool; 3]),
+    free: (u32, Mib, Vec<Vec<(usize, u64)>>),
+    class: Arc<str>,
+}
+
+impl Key {
+    fn of(worker: &Worker, Shape { presence, is_closed, is_troubled, free, .. }: &Shape) -> Self {
+        Self {
+            standing: (*presence, [*is_closed, worker.is_draining, *is_troubled]),
+            free: (free.cores, free.memory, free.resources.values().map(Supply::outline).collect()),
+            class: worker.ledger.class().clone(),
+        }
+    }
+}
+
+/// Some workers, at least one, that are all the same to a request.
+#[derive(Debug, Clone)]
+pub(crate) struct Peers<'a> {
+    from: btree_map::Iter<'a, WorkerId, Arc<Shape>>,
+    pub(crate) count: usize,
+}
+
+impl<'a> Peers<'a> {
+    /// Lowest id first.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'a Shape, &'a WorkerId)> + use<'a> {
+        self.from.clone().take(self.count).map(|(id, shape)| (&**shape, id))
+    }
+
+    pub(crate) fn first(&self) -> (&'a Shape, &'a WorkerId) {
+        self.iter().next().expect("no group is empty")
+    }
+
+    pub(crate) fn shape(&self) -> &'a Shape {
+        self.first().0
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Fleet {
     workers: BTreeMap<WorkerId, (Worker, Arc<Shape>)>,
-    by_shape: BTreeMap<Arc<Shape>, BTreeSet<WorkerId>>,
+    peers: BTreeMap<Key, BTreeMap<WorkerId, Arc<Shape>>>,
 }
 
 impl Fleet {
     pub(crate) fn get(&self, id: &WorkerId) -> Option<&Worker> {
         self.workers.get(id).map(|(worker, _)| worker)
+    }
+
+    /// A worker that something is held on, or that placement has chosen.
+    pub(crate) fn known(&self, id: &WorkerId) -> &Worker {
+        &self.workers[id].0
     }
 
     pub(crate) fn shape(&self, id: &WorkerId) -> &Shape {
@@ -106,45 +99,39 @@ impl Fleet {
         self.workers.range::<str, _>((Included(first), Unbounded)).map(|(id, (worker, _))| (id, worker))
     }
 
-    /// Each distinct shape with the workers that have it; no set is empty.
-    pub(crate) fn shapes(&self) -> impl Iterator<Item = (&Shape, &BTreeSet<WorkerId>)> {
-        self.by_shape.iter().map(|(shape, workers)| (&**shape, workers))
+    /// Every worker, in groups that are the same to this request.
+    pub(crate) fn groups(&self, request: &Request) -> impl Iterator<Item = Peers<'_>> + use<'_> {
+        let is_particular = request.criteria.constraints.iter().any(Constraint::is_particular);
+        self.peers.values().flat_map(move |members| {
+            let (groups, count) = if is_particular { (members.len(), 1) } else { (1, members.len()) };
+            let mut rest = members.iter();
+            (0..groups).map(move |_| {
+                let from = rest.clone();
+                rest.next();
+                Peers { from, count }
+            })
+        })
     }
 
     pub(crate) fn shape_count(&self) -> usize {
-        self.by_shape.len()
+        self.peers.len()
     }
 
     /// Adds a worker, or renews a known one and keeps what is held on it.
     pub(crate) fn enrol(&mut self, id: &WorkerId, host: String, inventory: Inventory, presence: Presence) {
-        if self.workers.contains_key(id) {
-            self.update(id, |worker| {
-                (worker.host, worker.presence) = (host, presence);
-                worker.ledger.set_inventory(inventory);
-            });
-        } else {
-            let ledger = Ledger::new(inventory);
-            self.insert(
-                id,
-                Worker {
-                    host,
-                    presence,
-                    is_draining: false,
-                    trouble: None,
-                    ledger,
-                    executors: BTreeSet::new(),
-                    strays: BTreeMap::new(),
-                },
-            );
-        }
+        let mut worker = if self.workers.contains_key(id) { self.remove(id) } else { Worker::new() };
+        (worker.host, worker.presence) = (host, presence);
+        worker.offer(inventory);
+        self.insert(id, worker);
     }
 
     pub(crate) fn remove(&mut self, id: &WorkerId) -> Worker {
         let (worker, shape) = self.workers.remove(id).expect("only known workers change");
-        let peers = self.by_shape.get_mut(&shape).expect("every worker is indexed");
+        let key = Key::of(&worker, &shape);
+        let peers = self.peers.get_mut(&key).expect("every worker is indexed");
         peers.remove(id);
         if peers.is_empty() {
-            self.by_shape.remove(&shape);
+            self.peers.remove(&key);
         }
         worker
     }
@@ -157,16 +144,14 @@ impl Fleet {
     }
 
     fn insert(&mut self, id: &WorkerId, worker: Worker) {
-        let shape = Shape {
+        let shape = Arc::new(Shape {
             presence: worker.presence,
-            is_draining: worker.is_draining,
+            is_closed: worker.is_draining || worker.cordon.is_some(),
             is_troubled: worker.trouble.is_some(),
             free: worker.ledger.free(),
             total: worker.ledger.total(),
-        };
-        // Workers of one shape share one copy of it.
-        let shape = self.by_shape.get_key_value(&shape).map_or_else(|| Arc::new(shape), |(known, _)| known.clone());
-        self.by_shape.entry(shape.clone()).or_default().insert(id.clone());
+        });
+        self.peers.entry(Key::of(&worker, &shape)).or_default().insert(id.clone(), shape.clone());
         self.workers.insert(id.clone(), (worker, shape));
     }
 }

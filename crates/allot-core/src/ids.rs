@@ -96,6 +96,13 @@ name!(
     |_| None
 );
 
+impl ResourceName {
+    /// `gpu`.
+    pub fn gpu() -> Self {
+        Self("gpu".into())
+    }
+}
+
 impl From<u32> for Address {
     fn from(index: u32) -> Self {
         Self(index.to_string().into())

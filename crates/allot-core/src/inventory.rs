@@ -1,9 +1,10 @@
 //! What a worker offers.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::{Address, Mib, ResourceName};
+use crate::{Address, Mib, ResourceName, attribute};
 
 /// A fact about a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,8 +40,46 @@ impl Device {
     /// Every name that the device goes by on its host: its address, and its UUID if that is known. Two sources may
     /// describe one card differently, so two devices are the same if they share any name.
     pub fn identities(&self) -> BTreeSet<String> {
-        let uuid = self.attributes.get("uuid").map(Attribute::to_string);
-        uuid.into_iter().chain([self.address.to_string()]).collect()
+        [self.identity(), self.address.to_string()].into()
+    }
+
+    /// The name that outlasts a reboot, if it has one.
+    pub fn lasting_name(&self) -> Option<Cow<'_, str>> {
+        self.text(attribute::UUID).or_else(|| self.text(attribute::IDENTITY))
+    }
+
+    /// That, or else its address.
+    pub fn identity(&self) -> String {
+        self.lasting_name().map_or_else(|| self.address.to_string(), Into::into)
+    }
+
+    /// An attribute as text.
+    pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
+        Some(match self.attributes.get(key)? {
+            Attribute::Text(text) => text.into(),
+            other => other.to_string().into(),
+        })
+    }
+
+    /// The parts of an attribute that is a list with commas.
+    pub fn list(&self, key: &str) -> Vec<String> {
+        let text = self.text(key).unwrap_or_default();
+        text.split(',').map(str::trim).filter(|part| !part.is_empty()).map(Into::into).collect()
+    }
+
+    /// Its memory, if that is known.
+    pub fn memory(&self) -> Option<Mib> {
+        self.text(attribute::MEMORY_MIB)?.parse().ok().filter(|mib| *mib > 0).map(Mib)
+    }
+
+    /// Whether this is its vendor, in any case of letters.
+    pub fn is_by(&self, vendor: &str) -> bool {
+        self.text(attribute::VENDOR).is_some_and(|it| it.eq_ignore_ascii_case(vendor))
+    }
+
+    /// Whether it is a MIG instance, which a script may tell by the address alone.
+    pub fn is_mig_instance(&self) -> bool {
+        self.text(attribute::MIG).is_some_and(|it| it == "true") || self.address.as_str().starts_with("MIG-")
     }
 }
 
@@ -108,6 +147,8 @@ pub struct Inventory {
     pub memory: Mib,
     /// Devices and quantities.
     pub resources: BTreeMap<ResourceName, Resource>,
+    /// What constraints on the worker are matched against.
+    pub labels: BTreeMap<String, String>,
 }
 
 /// An inventory that cannot be offered.
@@ -139,6 +180,12 @@ pub enum InventoryError {
     /// Over the limit on a quantity's units.
     #[error("the units of {0} take more than the limit of {max} bytes; shorten them", max = Inventory::MAX_UNITS_BYTES)]
     UnitsTooLong(ResourceName),
+    /// A label that no constraint could name, or one too many.
+    #[error(
+        "the label {0} cannot be used; give up to 100, with names of letters, digits, _, - and /, and up to 253 bytes \
+         on one line"
+    )]
+    BadLabel(String),
 }
 
 impl Inventory {
@@ -148,8 +195,28 @@ impl Inventory {
     const MAX_ATTRIBUTE_BYTES: usize = 4096;
     const MAX_UNITS_BYTES: usize = 64;
 
-    /// Checks every resource, and the limits on their sum.
+    /// The label that holds the worker's host name.
+    pub const HOST_LABEL: &str = "host";
+    const MAX_LABELS: usize = 100;
+    const MAX_LABEL_BYTES: usize = 253;
+
+    /// Whether a constraint can name this label or attribute.
+    pub(crate) fn is_key(text: &str) -> bool {
+        !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-/".contains(c))
+    }
+
+    /// Checks the labels, every resource, and the limits on their sum.
     pub fn validate(&self) -> Result<(), InventoryError> {
+        let mut own = self.labels.iter().filter(|(key, _)| *key != Self::HOST_LABEL).enumerate();
+        let is_bad = |(index, (key, value)): &(usize, (&String, &String))| {
+            *index == Self::MAX_LABELS
+                || !Self::is_key(key)
+                || key.len().max(value.len()) > Self::MAX_LABEL_BYTES
+                || value.contains(char::is_control)
+        };
+        if let Some((_, (key, _))) = own.find(is_bad) {
+            return Err(InventoryError::BadLabel(crate::quoted(key)));
+        }
         if self.resources.len() > Self::MAX_RESOURCES {
             return Err(InventoryError::TooManyResources(self.resources.len()));
         }
@@ -159,16 +226,26 @@ impl Inventory {
         }
     }
 
+    /// The devices of one resource.
+    pub fn devices_of(&self, name: &ResourceName) -> &[Device] {
+        self.resources.get(name).map_or(&[], Resource::devices)
+    }
+
+    /// The device at this address.
+    pub fn device(&self, name: &ResourceName, address: &Address) -> Option<&Device> {
+        self.devices_of(name).iter().find(|device| device.address == *address)
+    }
+
     /// Whether this device is among them.
     pub fn offers(&self, name: &ResourceName, address: &Address) -> bool {
-        self.resources.get(name).is_some_and(|it| it.devices().iter().any(|device| device.address == *address))
+        self.device(name, address).is_some()
     }
 
     /// The addresses that stand for another device in the later inventory, as a reboot can bring about.
     pub fn changed_in(&self, later: &Self) -> BTreeSet<(ResourceName, Address)> {
         let uuids = |inventory: &Self| -> BTreeMap<_, _> {
             let uuid = |(name, device): (&ResourceName, &Device)| {
-                Some(((name.clone(), device.address.clone()), device.attributes.get("uuid")?.clone()))
+                Some(((name.clone(), device.address.clone()), device.lasting_name()?.into_owned()))
             };
             inventory.devices().filter_map(uuid).collect()
         };

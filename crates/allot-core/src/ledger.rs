@@ -3,17 +3,24 @@
 //! It records what is *used*, apart from what is *offered*. So a worker can come back with a different inventory
 //! while its old grants are still held, and releasing them stays exact.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::room::{Room, Supply};
-use crate::{Address, Amount, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share};
+use crate::bank::{Bank, Packing};
+use crate::room::Room;
+use crate::supply::Supply;
+use crate::{Address, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share};
 
 /// What one worker offers and how much of it is held.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ledger {
     /// Shared, because placement tries things out on copies.
     inventory: Arc<Inventory>,
+    banks: BTreeMap<ResourceName, Arc<Bank>>,
+    /// Equal for inventories that differ in particulars only.
+    class: Arc<str>,
+    /// Devices that are offered, but not to be given out for now.
+    barred: BTreeSet<(ResourceName, Address)>,
     used_cores: u64,
     used_memory_mib: u64,
     /// Share units by address, and plain quantities under `None`. Entries that fall to zero are removed.
@@ -36,7 +43,22 @@ fn left(total: u64, used: u128) -> u64 {
 impl Ledger {
     /// A ledger with nothing held.
     pub fn new(inventory: Inventory) -> Self {
-        Self { inventory: inventory.into(), used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
+        let (mut banks, mut class) = (BTreeMap::new(), format!("{} {}", inventory.cores, inventory.memory));
+        for (name, resource) in &inventory.resources {
+            class += &match resource {
+                Resource::Quantity(quantity) => format!(" {name} {}", quantity.count),
+                Resource::Devices(devices) => {
+                    format!(
+                        " {name} {}",
+                        banks.entry(name.clone()).or_insert(Arc::new(Bank::new(devices.clone()))).class()
+                    )
+                }
+            };
+        }
+        let labels = inventory.labels.iter().filter(|(key, _)| *key != Inventory::HOST_LABEL);
+        class.extend(labels.map(|label| format!(" {label:?}")));
+        let (inventory, class, barred) = (inventory.into(), class.into(), BTreeSet::new());
+        Self { inventory, banks, class, barred, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
     }
 
     /// What the worker offers.
@@ -44,8 +66,23 @@ impl Ledger {
         &self.inventory
     }
 
-    pub(crate) fn set_inventory(&mut self, inventory: Inventory) {
-        self.inventory = inventory.into();
+    /// What is held stays held.
+    pub fn set_inventory(&mut self, inventory: Inventory) {
+        Self { inventory: self.inventory, banks: self.banks, class: self.class, .. } = Self::new(inventory);
+    }
+
+    /// From now on, nothing is given out of these devices and of no others.
+    pub fn bar(&mut self, devices: BTreeSet<(ResourceName, Address)>) {
+        self.barred = devices;
+    }
+
+    /// Whether nothing is given out of this device for now.
+    pub fn is_barred(&self, name: &ResourceName, address: &Address) -> bool {
+        self.barred.contains(&(name.clone(), address.clone()))
+    }
+
+    pub(crate) fn class(&self) -> &Arc<str> {
+        &self.class
     }
 
     /// Cores that are held.
@@ -74,30 +111,19 @@ impl Ledger {
 
     /// Chooses addresses for the request and holds them: all that it asks for, or nothing.
     ///
-    /// Whole devices are the first free ones in text order. A share goes to the device with the least room that is
-    /// enough, so that whole devices stay free.
+    /// Several devices are the best-connected set. A share goes to the device with the least room that is enough, so
+    /// that whole devices stay free. Then comes what parts the fewest free neighbours, and then text order.
     pub fn allocate(&mut self, request: &Request) -> Result<Grant, Misfit> {
-        if let Some(misfit) = self.free().misfits(request).next() {
+        let room = self.free();
+        if let Some(misfit) = room.misfits(request).next() {
             return Err(misfit);
         }
-        let resources = request.amounts().map(|(name, amount)| (name.clone(), self.choose(name, amount))).collect();
-        let grant = Grant { cores: request.cores, memory: request.memory, resources };
+        let resources = request.wants().map(|want| {
+            (want.name.clone(), room.resources[want.name].choose(want, Packing::BestFit).expect("it has no misfit"))
+        });
+        let grant = Grant { cores: request.cores, memory: request.memory, resources: resources.collect() };
         self.hold(&grant);
         Ok(grant)
-    }
-
-    fn choose(&self, name: &ResourceName, amount: Amount) -> Holding {
-        let resource = &self.inventory.resources[name];
-        let (count, share) = amount.parts();
-        if matches!(resource, Resource::Quantity(_)) {
-            return Holding::Quantity(count);
-        }
-        let mut candidates: Vec<_> = (resource.devices().iter())
-            .filter_map(|device| Some((self.free_share(name, &device.address)?, &device.address)))
-            .filter(|(free, _)| *free >= share)
-            .collect();
-        candidates.sort_unstable();
-        Holding::Devices(candidates[..count as usize].iter().map(|(_, address)| ((*address).clone(), share)).collect())
     }
 
     /// Records a grant that was made earlier or elsewhere. It is a fact, so it cannot be refused.
@@ -126,31 +152,43 @@ impl Ledger {
         }
     }
 
-    /// The room that is free now.
-    pub(crate) fn free(&self) -> Room {
+    /// `used` says what is not free of an address, or of a quantity.
+    fn room(&self, (cores, memory_mib): (u64, u64), used: impl Fn(&ResourceName, Option<&Address>) -> u128) -> Room {
         let supply = |name, resource: &Resource| match resource {
-            Resource::Quantity(quantity) => Supply::Quantity(left(quantity.count, self.used_of(name, None))),
-            Resource::Devices(devices) => {
-                Supply::of(devices.iter().filter_map(|device| self.free_share(name, &device.address)))
+            Resource::Quantity(quantity) => Supply::Quantity(left(quantity.count, used(name, None))),
+            Resource::Devices(_) => {
+                let bank = &self.banks[name];
+                let free = bank.devices().iter().map(|it| left(Share::WHOLE.units(), used(name, Some(&it.address))));
+                Supply::Devices(bank.clone(), free.collect())
             }
         };
         Room {
-            cores: left(self.inventory.cores.into(), self.used_cores.into()) as u32,
-            memory: Mib(left(self.inventory.memory.0.into(), self.used_memory_mib.into()) as u32),
-            resources: (self.inventory.resources.iter()).map(|(name, it)| (name.clone(), supply(name, it))).collect(),
+            cores: left(self.inventory.cores.into(), cores.into()) as u32,
+            memory: Mib(left(self.inventory.memory.0.into(), memory_mib.into()) as u32),
+            resources: self.inventory.resources.iter().map(|(name, it)| (name.clone(), supply(name, it))).collect(),
+            inventory: self.inventory.clone(),
         }
     }
 
-    /// The room that there would be with nothing held.
+    /// The room that can be given out now.
+    pub(crate) fn free(&self) -> Room {
+        self.room((self.used_cores, self.used_memory_mib), |name, address| match address {
+            Some(address) if self.is_barred(name, address) => u128::MAX,
+            _ => self.used_of(name, address),
+        })
+    }
+
+    /// The room that there would be with nothing held and nothing barred.
     pub(crate) fn total(&self) -> Room {
-        let supply = |resource: &Resource| match resource {
-            Resource::Quantity(quantity) => Supply::Quantity(quantity.count),
-            Resource::Devices(devices) => Supply::Devices { whole: devices.len() as u64, partial: Vec::new() },
+        self.room((0, 0), |_, _| 0)
+    }
+
+    /// What a grant holds, as room for tasks.
+    pub(crate) fn within(&self, grant: &Grant) -> Room {
+        let supply = |(name, holding): (&ResourceName, _)| {
+            (name.clone(), Supply::of_holding(holding, self.inventory.devices_of(name)))
         };
-        Room {
-            cores: self.inventory.cores,
-            memory: self.inventory.memory,
-            resources: self.inventory.resources.iter().map(|(name, it)| (name.clone(), supply(it))).collect(),
-        }
+        let (resources, inventory) = (grant.resources.iter().map(supply).collect(), self.inventory.clone());
+        Room { cores: grant.cores, memory: grant.memory, resources, inventory }
     }
 }

@@ -5,8 +5,12 @@
 
 mod amount;
 mod application;
+pub mod attribute;
+mod bank;
 mod cluster;
+mod constraint;
 mod cpus;
+mod criteria;
 mod driven;
 mod explanation;
 mod fleet;
@@ -14,23 +18,28 @@ mod ids;
 mod inventory;
 mod job;
 mod ledger;
+mod mib;
 mod placement;
 mod profile;
 mod queue;
 mod quoted;
 mod request;
 mod room;
+mod supply;
 mod task_pool;
 mod task_set;
+mod topology;
+mod worker;
 mod yarn;
 
-pub use amount::{Amount, AmountError, Mib, Share};
+pub use amount::{Amount, AmountError, Share};
 pub use application::{AppState, Application, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Terms, Timestamp};
 pub use cluster::{Cluster, Effect, Event, Goal, Observation, Outcome, Phase, Policy, Refusal, Registration};
+pub use constraint::{Constraint, ConstraintError};
 pub use cpus::{Cpus, CpusError};
+pub use criteria::{Criteria, Link};
 pub use driven::{Directions, Dismissal, DrivenDemand, Driving};
 pub use explanation::Explanation;
-pub use fleet::{Presence, Worker};
 pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, WorkerId};
 pub use inventory::{Attribute, Device, Inventory, InventoryError, Quantity, Resource};
 pub use job::{
@@ -38,6 +47,7 @@ pub use job::{
     TaskCounts, TaskFailure, TaskReport,
 };
 pub use ledger::Ledger;
+pub use mib::Mib;
 pub use placement::{Avoid, SelectionPolicy};
 pub use profile::{
     ExecutorRequests, ExecutorResource, Limit, ProfileBuilder, ProfileDefaults, ProfileError, ResourceProfile, Slots,
@@ -48,4 +58,5 @@ pub use request::{Grant, Holding, Request};
 pub use room::Misfit;
 pub use task_pool::TaskPool;
 pub use task_set::{TaskSet, TaskSetError};
+pub use worker::{Condition, Conditions, Presence, Worker};
 pub use yarn::{YarnAmount, YarnApplication, YarnContainer, YarnError, YarnProcess, YarnRequests};

@@ -10,7 +10,7 @@ use std::fmt;
 pub use self::builder::ProfileBuilder;
 pub use self::slots::{Limit, Slots};
 use crate::request::counted;
-use crate::{Amount, Cpus, Mib, ResourceName};
+use crate::{Amount, Cpus, Criteria, Mib, ResourceName};
 
 /// What an executor asks for of one resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -53,6 +53,8 @@ pub struct TaskRequests {
     pub memory: Option<Mib>,
     /// No amount is 0.
     pub resources: BTreeMap<ResourceName, Amount>,
+    /// Which workers and devices will do. They hold for an executor's own devices too.
+    pub criteria: Criteria,
 }
 
 /// What one executor needs and what one task needs. Make one with [`ResourceProfile::builder`].
@@ -89,6 +91,12 @@ pub enum ProfileError {
     /// The resource that only the task asks for.
     #[error("tasks ask for {0}, but the executor has none; set spark.executor.resource.{0}.amount")]
     ExecutorLacksResource(ResourceName),
+    /// How many tasks such an executor runs would depend on the devices that it gets.
+    #[error(
+        "tasks ask for {0} by memory, but the executor has a fixed number of {0}; leave that out, or give the tasks a \
+         share"
+    )]
+    MemoryOfFixedDevices(ResourceName),
     /// The profile has an executor side, and executors are fixed.
     #[error(
         "a profile with its own executors needs spark.dynamicAllocation.enabled=true; set that, or use a task-only \
@@ -140,16 +148,17 @@ impl ResourceProfile {
         }
         (task.cpus, task.memory) = (task.cpus.max(other.task.cpus), task.memory.max(other.task.memory));
         for (name, theirs) in &other.task.resources {
-            if task.resources.get(name).is_none_or(|ours| ours.units() < theirs.units()) {
+            if task.resources.get(name).is_none_or(|ours| ours.size() < theirs.size()) {
                 task.resources.insert(name.clone(), *theirs);
             }
         }
+        task.criteria = std::mem::take(&mut task.criteria).and(&other.task.criteria);
         self
     }
 }
 
 impl ProfileDefaults {
-    /// Fills in a profile's cores, memory and cpus. Only a task-only profile gets the default executor's resources,
+    /// Fills in a profile's cores, memory, cpus and criteria. Only a task-only profile gets the default executor's resources,
     /// and none gets the default task's.
     pub fn complete(&self, profile: &ResourceProfile) -> Result<ResourceProfile, ProfileError> {
         let (mut whole, default) = (profile.clone(), &self.profile);
@@ -163,6 +172,7 @@ impl ProfileDefaults {
         executor.memory = executor.memory.or(default.executor.memory);
         executor.memory_overhead = executor.memory_overhead.or(default.executor.memory_overhead);
         (task.cpus, task.memory) = (task.cpus.or(default.task.cpus), task.memory.or(default.task.memory));
+        task.criteria = std::mem::take(&mut task.criteria).and(&default.task.criteria);
         whole.validate().map(|()| whole)
     }
 
@@ -179,10 +189,11 @@ impl ProfileDefaults {
 /// Such as `0.25 gpu, 1 core, 2 GiB of memory`.
 impl fmt::Display for TaskRequests {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.resources.iter().try_for_each(|(name, amount)| write!(f, "{amount} {name}, "))?;
+        self.resources.iter().try_for_each(|(name, amount)| write!(f, "{}, ", amount.of(name)))?;
         let cpus = self.cpus.unwrap_or_default();
         write!(f, "{cpus} core{}", if cpus == Cpus::ONE { "" } else { "s" })?;
-        self.memory.iter().try_for_each(|memory| write!(f, ", {memory} of memory"))
+        self.memory.iter().try_for_each(|memory| write!(f, ", {memory} of memory"))?;
+        self.criteria.fmt(f)
     }
 }
 

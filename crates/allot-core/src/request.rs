@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{Address, Amount, Mib, ResourceName, Share};
+use crate::bank::Want;
+use crate::{Address, Amount, Criteria, Mib, ResourceName, Share};
 
 /// What one executor needs, all on one worker.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,12 +15,18 @@ pub struct Request {
     pub memory: Mib,
     /// An amount of 0 means the same as no entry.
     pub resources: BTreeMap<ResourceName, Amount>,
+    /// Which workers and devices will do.
+    pub criteria: Criteria,
 }
 
 impl Request {
     /// The resources that are really wanted.
     pub(crate) fn amounts(&self) -> impl Iterator<Item = (&ResourceName, Amount)> {
         self.resources.iter().map(|(name, amount)| (name, *amount)).filter(|(_, amount)| *amount != Amount::Whole(0))
+    }
+
+    pub(crate) fn wants(&self) -> impl Iterator<Item = Want<'_>> {
+        self.amounts().map(|(name, amount)| Want { name, amount, criteria: &self.criteria })
     }
 }
 
@@ -32,13 +39,13 @@ pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (name, amount) in self.amounts() {
-            write!(f, "{amount} {name}, ")?;
+            write!(f, "{}, ", amount.of(name))?;
         }
         f.write_str(&counted(self.cores, "core"))?;
         if self.memory > Mib(0) {
             write!(f, ", {} of memory", self.memory)?;
         }
-        Ok(())
+        self.criteria.fmt(f)
     }
 }
 

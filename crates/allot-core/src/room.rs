@@ -1,41 +1,27 @@
-//! A worker's capacity with the addresses left out. Workers with equal room are interchangeable, so placement and
-//! explanations look at each distinct room once, however many workers have it.
+//! A worker's capacity, as placement and explanations see it.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
+use crate::bank::Pick;
 use crate::request::counted;
-use crate::{Amount, Mib, Request, ResourceName, Share};
+use crate::supply::Supply;
+use crate::{Amount, Constraint, Inventory, Mib, Request, ResourceName, Share};
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Supply {
-    /// `partial` is what is left of each device that is partly in use, smallest first.
-    Devices {
-        whole: u64,
-        partial: Vec<Share>,
-    },
-    Quantity(u64),
-}
-
-impl Supply {
-    /// From what is free of each device.
-    pub(crate) fn of(free: impl Iterator<Item = Share>) -> Self {
-        let (whole, mut partial): (Vec<_>, Vec<_>) = free.partition(|free| *free == Share::WHOLE);
-        partial.sort_unstable();
-        Self::Devices { whole: whole.len() as u64, partial }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone)]
 pub(crate) struct Room {
     pub(crate) cores: u32,
     pub(crate) memory: Mib,
     pub(crate) resources: BTreeMap<ResourceName, Supply>,
+    /// What it is a part of.
+    pub(crate) inventory: Arc<Inventory>,
 }
 
 /// Why a request does not fit a worker.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[allow(missing_docs, reason = "every variant has what was `wanted` and what is `free`")]
+#[allow(missing_docs, reason = "the variants have what was `wanted` and what is `free`")]
+#[non_exhaustive]
 pub enum Misfit {
     /// Too few cores.
     Cores { wanted: u32, free: u32 },
@@ -47,16 +33,21 @@ pub enum Misfit {
     Fragmented { resource: ResourceName, wanted: Share, free: Share },
     /// A share was asked of a plain quantity.
     Indivisible { resource: ResourceName, wanted: Share },
+    /// Too few devices have the memory, the attributes or the connections.
+    Unsuited { resource: ResourceName, why: String },
+    /// The worker's label is `found`, which will not do.
+    Label { wanted: Constraint, found: Option<String> },
 }
 
 impl Misfit {
     /// The resource that is lacking, unless it is cores or memory.
     pub(crate) fn resource(&self) -> Option<&ResourceName> {
         match self {
-            Self::Cores { .. } | Self::Memory { .. } => None,
-            Self::Short { resource, .. } | Self::Fragmented { resource, .. } | Self::Indivisible { resource, .. } => {
-                Some(resource)
-            }
+            Self::Cores { .. } | Self::Memory { .. } | Self::Label { .. } => None,
+            Self::Short { resource, .. }
+            | Self::Fragmented { resource, .. }
+            | Self::Indivisible { resource, .. }
+            | Self::Unsuited { resource, .. } => Some(resource),
         }
     }
 
@@ -79,7 +70,7 @@ impl fmt::Display for Misfit {
             }
             Self::Memory { wanted, free } => write!(f, "needs {wanted} of memory, has {free}"),
             Self::Short { resource, wanted, free } => {
-                write!(f, "needs {wanted} {resource}, has {free}")
+                write!(f, "needs {}, has {free}", wanted.of(resource))
             }
             Self::Fragmented { resource, wanted, free } => {
                 write!(f, "needs {wanted} of one {resource}, and none has more than {free}")
@@ -87,46 +78,43 @@ impl fmt::Display for Misfit {
             Self::Indivisible { resource, wanted } => {
                 write!(f, "needs {wanted} {resource}, which is a plain quantity and comes in whole numbers only")
             }
+            Self::Unsuited { why, .. } => f.write_str(why),
+            Self::Label { wanted, found: Some(found) } => write!(f, "needs {wanted}, has {}={found}", wanted.subject()),
+            Self::Label { wanted, found: None } => write!(f, "needs {wanted}, has no such label"),
         }
     }
 }
 
 impl Room {
-    /// Every way in which the request does not fit, resources first.
+    /// Every way in which the request does not fit: labels, resources, cores, memory.
     pub(crate) fn misfits<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = Misfit> + 'a {
+        let labels = request.criteria.about(None).filter(|it| !it.accepts_labels(&self.inventory.labels));
+        let labels = labels.map(|it| Misfit::Label { wanted: it.clone(), found: it.values_in(&self.inventory).pop() });
+        let resources = request.wants().filter_map(|want| match self.resources.get(want.name) {
+            Some(supply) => supply.misfit(want),
+            None => Some(Misfit::Short { resource: want.name.clone(), wanted: want.amount, free: 0 }),
+        });
         let cores = (request.cores > self.cores).then_some(Misfit::Cores { wanted: request.cores, free: self.cores });
         let memory =
             (request.memory > self.memory).then_some(Misfit::Memory { wanted: request.memory, free: self.memory });
-        request.amounts().filter_map(|(name, wanted)| self.misfit(name, wanted)).chain(cores).chain(memory)
+        labels.chain(resources).chain(cores).chain(memory)
     }
 
+    /// Whether there are no misfits, without putting any into words.
     pub(crate) fn holds(&self, request: &Request) -> bool {
-        self.misfits(request).next().is_none()
+        request.cores <= self.cores
+            && request.memory <= self.memory
+            && request.criteria.about(None).all(|it| it.accepts_labels(&self.inventory.labels))
+            && request.wants().all(|want| self.resources.get(want.name).is_some_and(|it| it.holds(want)))
     }
 
-    fn misfit(&self, name: &ResourceName, wanted: Amount) -> Option<Misfit> {
-        let short = |free| Misfit::Short { resource: name.clone(), wanted, free };
-        match (self.resources.get(name), wanted) {
-            (None, _) => Some(short(0)),
-            (Some(Supply::Devices { whole: free, .. } | Supply::Quantity(free)), Amount::Whole(count)) => {
-                (count > *free).then(|| short(*free))
-            }
-            (Some(Supply::Quantity(_)), Amount::Share(wanted)) => {
-                Some(Misfit::Indivisible { resource: name.clone(), wanted })
-            }
-            (Some(Supply::Devices { whole: 0, partial }), Amount::Share(wanted)) => match partial.last() {
-                None => Some(short(0)),
-                Some(&free) => (wanted > free).then(|| Misfit::Fragmented { resource: name.clone(), wanted, free }),
-            },
-            (Some(Supply::Devices { .. }), Amount::Share(_)) => None,
-        }
+    /// The devices that the request would get, resource by resource.
+    pub(crate) fn picks<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = Pick> + 'a {
+        request.wants().filter_map(|want| self.resources.get(want.name)?.pick(want))
     }
 
     /// The resources that have a whole device free, and how many.
     pub(crate) fn whole_devices(&self) -> impl Iterator<Item = (&ResourceName, u64)> {
-        self.resources.iter().filter_map(|(name, supply)| match supply {
-            Supply::Devices { whole: whole @ 1.., .. } => Some((name, *whole)),
-            _ => None,
-        })
+        self.resources.iter().map(|(name, supply)| (name, supply.whole_devices())).filter(|(_, count)| *count > 0)
     }
 }

@@ -1,35 +1,38 @@
-//! The addresses of one executor, shared out among its tasks: first fit in text order, as in Spark.
+//! The addresses of one executor, shared out among its tasks: first fit in text order, as in Spark. Where connections
+//! are known, a task that takes several gets the best-connected set.
 
 use std::collections::BTreeMap;
 
-use crate::{Address, Amount, Grant, Holding, ResourceName, Share};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-enum Free {
-    /// Share units by address.
-    Devices(BTreeMap<Address, u64>),
-    Quantity(u64),
-}
+use crate::bank::{Packing, Want};
+use crate::supply::Supply;
+use crate::{Address, Amount, Criteria, Grant, Inventory, ResourceName};
 
 /// What an executor holds and no task of it uses. Cores and memory play no part: they limit its slots.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct TaskPool(BTreeMap<ResourceName, Free>);
+pub struct TaskPool {
+    free: BTreeMap<ResourceName, Supply>,
+    /// Without constraints: those have chosen the executor's devices.
+    criteria: Criteria,
+}
 
 impl TaskPool {
-    /// All of the grant is free.
+    /// All of the grant is free, and nothing is known of its devices.
     pub fn new(grant: &Grant) -> Self {
-        let free = |holding: &Holding| match holding {
-            Holding::Quantity(count) => Free::Quantity(*count),
-            Holding::Devices(shares) => Free::Devices(shares.iter().map(|(at, it)| (at.clone(), it.units())).collect()),
-        };
-        Self(grant.resources.iter().map(|(name, holding)| (name.clone(), free(holding))).collect())
+        Self::described(grant, &Inventory::default(), &Criteria::default())
     }
 
-    /// What these tasks leave free of the grant.
-    pub fn beside<'a>(grant: &Grant, running: impl Iterator<Item = &'a Grant>) -> Self {
-        let mut pool = Self::new(grant);
-        running.for_each(|task| pool.hold(task));
-        pool
+    pub(crate) fn described(grant: &Grant, known: &Inventory, criteria: &Criteria) -> Self {
+        let supply =
+            |(name, holding): (&ResourceName, _)| (name.clone(), Supply::of_holding(holding, known.devices_of(name)));
+        let criteria = Criteria { alike: criteria.alike, link: criteria.link, ..Criteria::default() };
+        Self { free: grant.resources.iter().map(supply).collect(), criteria }
+    }
+
+    /// What these tasks leave free of it.
+    #[must_use]
+    pub fn beside<'a>(mut self, running: impl Iterator<Item = &'a Grant>) -> Self {
+        running.for_each(|task| self.adjust(task, u64::saturating_sub));
+        self
     }
 
     /// Gives a task all that it asks for, or nothing. A share never spans two addresses.
@@ -52,27 +55,13 @@ impl TaskPool {
         avoid: impl Fn(&ResourceName, &Address) -> bool,
     ) -> Option<Grant> {
         let mut task = Grant::default();
-        for (name, amount) in amounts.iter().filter(|(_, amount)| **amount != Amount::Whole(0)) {
-            let (count, share) = amount.parts();
-            let holding = match self.0.get(name)? {
-                Free::Quantity(free) => {
-                    (share == Share::WHOLE && count <= *free).then_some(Holding::Quantity(count))?
-                }
-                Free::Devices(free) => {
-                    let fitting = free.iter().filter(|(at, free)| **free >= share.units() && !avoid(name, at));
-                    let taken: BTreeMap<_, _> =
-                        fitting.take(count as usize).map(|(at, _)| (at.clone(), share)).collect();
-                    (taken.len() as u64 == count).then_some(Holding::Devices(taken))?
-                }
-            };
+        for (name, &amount) in amounts.iter().filter(|(_, amount)| **amount != Amount::Whole(0)) {
+            let supply = self.free.get(name)?.without(|address| avoid(name, address));
+            let holding = supply.choose(Want { name, amount, criteria: &self.criteria }, Packing::FirstFit)?;
             task.resources.insert(name.clone(), holding);
         }
-        self.hold(&task);
+        self.adjust(&task, u64::saturating_sub);
         Some(task)
-    }
-
-    fn hold(&mut self, task: &Grant) {
-        self.adjust(task, u64::saturating_sub);
     }
 
     /// Gives back exactly what the task held.
@@ -82,15 +71,7 @@ impl TaskPool {
 
     fn adjust(&mut self, task: &Grant, change: fn(u64, u64) -> u64) {
         for (name, holding) in &task.resources {
-            match (self.0.get_mut(name), holding) {
-                (Some(Free::Quantity(free)), Holding::Quantity(count)) => *free = change(*free, *count),
-                (Some(Free::Devices(free)), Holding::Devices(shares)) => {
-                    for (address, share) in shares {
-                        free.get_mut(address).into_iter().for_each(|free| *free = change(*free, share.units()));
-                    }
-                }
-                _ => {}
-            }
+            self.free.get_mut(name).into_iter().for_each(|supply| supply.adjust(holding, change));
         }
     }
 }

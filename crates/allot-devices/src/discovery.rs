@@ -1,25 +1,14 @@
-//! Which source speaks for each resource, and how many of what it found are offered.
+//! Which source speaks for each resource.
 
 use std::collections::BTreeMap;
 
-use allot_config::{DiscoverySettings, Located};
-use allot_core::{Address, Device, Quantity, Resource, ResourceName};
+use allot_config::DiscoverySettings;
+use allot_core::{Address, Resource, ResourceName};
 
-use crate::{DiscoveryError, Failure, node_manager, nvidia, resources_file, script, script_output};
-
-const ADDRESSES_SHOWN: usize = 16;
-
-/// All that one source found of one resource.
-#[derive(Debug, Clone)]
-pub struct Found {
-    name: ResourceName,
-    resource: Resource,
-    source: String,
-    amount: Option<Located<u64>>,
-}
+use crate::{Detected, DiscoveryError, Failure, Found, Sensors, node_manager, resources_file, script, script_output};
 
 /// The result of discovery.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Discovered {
     /// By name.
     pub resources: BTreeMap<ResourceName, Found>,
@@ -31,7 +20,7 @@ impl Discovered {
     /// Adds a resource, in place of any of that name, to be offered as the settings say.
     pub fn insert(&mut self, settings: &DiscoverySettings, name: ResourceName, resource: Resource, source: String) {
         let amount = settings.resources.get(&name).and_then(|resource| resource.amount.clone());
-        self.resources.insert(name.clone(), Found { name, resource, source, amount });
+        self.resources.insert(name.clone(), Found { name, resource, source, amount, is_lenient: false });
     }
 
     /// Where only an amount is offered, makes these devices the first to be chosen.
@@ -56,110 +45,123 @@ impl Discovered {
     }
 }
 
-/// Adds what the settings lead to, for the names that `found` does not have yet. Blocks while scripts run.
-pub fn discover(settings: &DiscoverySettings, mut found: Discovered) -> Result<Discovered, DiscoveryError> {
-    let is_off =
-        |name: &str| settings.resources.get(name).and_then(|it| it.amount.as_ref()).is_some_and(|it| it.value == 0);
-    if let Some(file) = &settings.file {
-        for (name, resource) in found.consult(&file.place, |warnings| resources_file::read(&file.value, warnings))? {
-            if !found.resources.contains_key(&name) {
-                found.insert(settings, name, resource, file.value.display().to_string());
-            }
-        }
-    }
-    for (name, script) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.script.as_ref()?))) {
-        if let Some(winner) = found.resources.get(name) {
-            found.warnings.push(format!("{}, which is not run: {name} comes from {}", script.place, winner.source));
-        } else if !is_off(name.as_str()) {
-            let resource = found.consult(&script.place, |warnings| {
-                script_output::parse(name, &script::run(&script.value, settings.script_timeout)?, warnings)
-            })?;
-            found.insert(settings, name.clone(), resource, script.value.display().to_string());
-        }
-    }
-    let wants_cards = settings.detect && !found.resources.contains_key("gpu") && !is_off("gpu");
-    let cards = if wants_cards { nvidia::detect(&mut found.warnings) } else { Vec::new() };
-    for (name, resource, source) in settings.node_manager.iter().flat_map(|it| node_manager::resources(it, &cards)) {
-        match resource {
-            _ if found.resources.contains_key(&name) || is_off(name.as_str()) => {}
-            Ok(resource) => found.insert(settings, name, resource, source),
-            Err(warning) => found.warnings.push(warning),
-        }
-    }
-    found.warnings.extend(settings.node_manager.iter().flat_map(|it| it.warnings.clone()));
-    if !cards.is_empty() && !found.resources.contains_key("gpu") {
-        found.insert(settings, "gpu".parse().expect("a valid name"), Resource::Devices(cards), "NVML".into());
-    }
-
-    found.resources.retain(|name, _| !is_off(name.as_str()));
-    for (name, amount) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.amount.as_ref()?))) {
-        if amount.value > 0 && !found.resources.contains_key(name) {
-            let mut message = format!(
-                "{}, but no {name} was found; set spark.worker.resource.{name}.discoveryScript, \
-                 or list it in spark.worker.resourcesFile",
-                amount.place
-            );
-            found.warnings.iter().for_each(|warning| message += &format!("\n  {warning}"));
-            return Err(DiscoveryError::new(Failure::NoAddressSource, message));
-        }
-    }
-    Ok(found)
+fn is_off(settings: &DiscoverySettings, name: &ResourceName) -> bool {
+    settings.resources.get(name).and_then(|it| it.amount.as_ref()).is_some_and(|it| it.value == 0)
 }
 
-impl Found {
-    /// What to offer: the configured amount or else everything, out of the devices that can be claimed.
-    ///
-    /// `claim` is asked device by device until there are enough, and fails with who holds the device.
-    pub fn select(
-        &self,
-        mut claim: impl FnMut(&Device) -> Result<(), String>,
-        warnings: &mut Vec<String>,
-    ) -> Result<Resource, DiscoveryError> {
-        let too_few = |amount: &Located<u64>, what: String, advice: &str| {
-            let message = format!("{}, but {} found {what}; lower the amount or {advice}", amount.place, self.source);
-            Err(DiscoveryError::new(Failure::TooFewAddresses, message))
+/// What the resources file and the scripts said when they were last asked.
+#[derive(Debug)]
+pub struct Listed {
+    settings: DiscoverySettings,
+    given: Discovered,
+    latest: Discovered,
+}
+
+impl Listed {
+    /// Asks about the names that `given` does not have. Blocks while scripts run.
+    pub fn read(settings: &DiscoverySettings, given: Discovered) -> Result<Self, DiscoveryError> {
+        let mut listed = Self { settings: settings.clone(), given, latest: Discovered::default() };
+        listed.latest = listed.ask(|error, _, _| Err(error))?;
+        Ok(listed)
+    }
+
+    /// Asks again. What a source that now fails said before still holds.
+    pub fn read_again(&mut self) {
+        let keep = |error, source: &str, found: &mut Discovered| {
+            found.warnings.push(format!("{error}\n  what it said before still holds"));
+            found.resources.extend(self.latest.resources.clone().into_iter().filter(|(_, it)| it.source == source));
+            Ok(())
         };
-        let devices = match (&self.resource, &self.amount) {
-            (Resource::Devices(devices), _) => devices,
-            (Resource::Quantity(all), Some(amount)) if amount.value > all.count => {
-                return too_few(amount, format!("a count of {}", all.count), "fix the count");
-            }
-            (Resource::Quantity(all), amount) => {
-                let count = amount.as_ref().map_or(all.count, |amount| amount.value);
-                return Ok(Resource::Quantity(Quantity { count, units: all.units.clone() }));
-            }
-        };
-        let (mut offered, mut held) = (Vec::new(), BTreeMap::<String, Vec<&Device>>::new());
-        for device in devices {
-            if self.amount.as_ref().is_some_and(|amount| offered.len() as u64 == amount.value) {
-                break;
-            }
-            match claim(device) {
-                Ok(()) => offered.push(device.clone()),
-                Err(holder) => held.entry(holder).or_default().push(device),
-            }
+        if let Ok(latest) = self.ask(keep) {
+            self.latest = latest;
         }
-        let held = held.into_iter().map(|(holder, devices)| format!("{} {}: {holder}", self.name, listed(&devices)));
-        match &self.amount {
-            Some(amount) if (offered.len() as u64) < amount.value => {
-                let (all, held) = (devices.iter().collect::<Vec<_>>(), held.collect::<Vec<_>>().join("; "));
-                let what =
-                    format!("{} address{} ({})", all.len(), if all.len() == 1 { "" } else { "es" }, listed(&all));
-                if held.is_empty() {
-                    too_few(amount, what, "fix the source")
-                } else {
-                    too_few(amount, format!("{what}, and not all are free ({held})"), "stop the other worker")
+    }
+
+    fn ask(
+        &self,
+        on_failure: impl Fn(DiscoveryError, &str, &mut Discovered) -> Result<(), DiscoveryError>,
+    ) -> Result<Discovered, DiscoveryError> {
+        let (settings, mut found) = (&self.settings, self.given.clone());
+        if let Some(file) = &settings.file {
+            let source = file.value.display().to_string();
+            let listed = found.consult(&file.place, |warnings| resources_file::read(&file.value, warnings));
+            for (name, resource) in
+                listed.or_else(|error| on_failure(error, &source, &mut found).map(|()| [].into()))?
+            {
+                if !found.resources.contains_key(&name) {
+                    found.insert(settings, name, resource, source.clone());
                 }
             }
-            _ => {
-                warnings.extend(held.map(|held| format!("not offering {held}")));
-                Ok(Resource::Devices(offered))
+        }
+        for (name, script) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.script.as_ref()?))) {
+            let source = script.value.display().to_string();
+            if let Some(winner) = found.resources.get(name) {
+                found.warnings.push(format!("{}, which is not run: {name} comes from {}", script.place, winner.source));
+            } else if !is_off(settings, name) {
+                let printed = found.consult(&script.place, |warnings| {
+                    script_output::parse(name, &script::run(&script.value, settings.script_timeout)?, warnings)
+                });
+                match printed {
+                    Ok(resource) => found.insert(settings, name.clone(), resource, source),
+                    Err(error) => on_failure(error, &source, &mut found)?,
+                }
             }
         }
+        Ok(found)
+    }
+
+    /// All of that, described by the drivers, and what only they and a NodeManager know of. With `is_lenient`, less
+    /// than a configured amount is no error.
+    pub fn with(&self, detected: &Detected, is_lenient: bool) -> Result<Discovered, DiscoveryError> {
+        let (settings, mut found) = (&self.settings, self.latest.clone());
+        for (name, it) in &mut found.resources {
+            let Resource::Devices(devices) = &mut it.resource else { continue };
+            let listed = devices.len();
+            devices.retain_mut(|device| detected.describe(name, device));
+            if let hidden @ 1.. = listed - devices.len() {
+                let source = &it.source;
+                found
+                    .warnings
+                    .push(format!("{hidden} {name} from {source} are not offered: a visibility variable hides them"));
+            }
+        }
+        let is_wanted = |found: &Discovered, name: &_| !found.resources.contains_key(name) && !is_off(settings, name);
+        let wanted: Vec<_> = detected.offerings.iter().filter(|it| is_wanted(&found, &it.name)).collect();
+        found.warnings.extend(wanted.iter().flat_map(|it| it.warnings.clone()));
+        for (name, resource, source) in
+            settings.node_manager.iter().flat_map(|it| node_manager::resources(it, detected))
+        {
+            match resource {
+                _ if !is_wanted(&found, &name) => {}
+                Ok(resource) => found.insert(settings, name, resource, source),
+                Err(warning) => found.warnings.push(warning),
+            }
+        }
+        found.warnings.extend(settings.node_manager.iter().flat_map(|it| it.warnings.clone()));
+        for it in wanted {
+            if !it.visible.is_empty() && is_wanted(&found, &it.name) {
+                found.insert(settings, it.name.clone(), Resource::Devices(it.visible.clone()), it.source.into());
+            }
+        }
+
+        found.resources.retain(|name, _| !is_off(settings, name));
+        found.resources.values_mut().for_each(|it| it.is_lenient = is_lenient);
+        for (name, amount) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.amount.as_ref()?))) {
+            if amount.value > 0 && !found.resources.contains_key(name) && !is_lenient {
+                let mut message = format!(
+                    "{}, but no {name} was found; set spark.worker.resource.{name}.discoveryScript, \
+                     or list it in spark.worker.resourcesFile",
+                    amount.place
+                );
+                found.warnings.iter().for_each(|warning| message += &format!("\n  {warning}"));
+                return Err(DiscoveryError::new(Failure::NoAddressSource, message));
+            }
+        }
+        Ok(found)
     }
 }
 
-fn listed(devices: &[&Device]) -> String {
-    let addresses: Vec<_> = devices.iter().take(ADDRESSES_SHOWN).map(|device| device.address.as_str()).collect();
-    addresses.join(", ") + if devices.len() > ADDRESSES_SHOWN { ", ..." } else { "" }
+/// Adds what the settings lead to, once, for the names that `given` does not have. Blocks while scripts and drivers do.
+pub fn discover(settings: &DiscoverySettings, given: Discovered) -> Result<Discovered, DiscoveryError> {
+    Listed::read(settings, given)?.with(&Sensors::start((settings, None), &[], drop)?.detected(), false)
 }

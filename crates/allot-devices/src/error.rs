@@ -31,6 +31,8 @@ pub enum Failure {
     NoAddressSource,
     /// The amount is more than there is.
     TooFewAddresses,
+    /// The account may start no more threads.
+    NoThread,
 }
 
 impl DiscoveryError {

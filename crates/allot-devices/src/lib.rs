@@ -1,15 +1,30 @@
 //! Finds a machine's resources: from a resources file, else a discovery script, else a NodeManager's
-//! configuration, else the driver.
+//! configuration, else the drivers. And watches the devices among them.
 
+mod amd;
+mod detected;
 mod discovery;
 mod error;
+mod faults;
+mod found;
+mod fpga;
+mod health_script;
 mod listing;
 mod node_manager;
 mod nvidia;
+mod probe;
 mod resources_file;
 mod script;
 mod script_output;
+mod sensors;
+mod sysfs;
 
-pub use discovery::{Discovered, Found, discover};
+pub use detected::{AMD_GPU, Detected};
+pub use discovery::{Discovered, Listed, discover};
 pub use error::{DiscoveryError, Failure};
-pub use listing::listing_json;
+pub use faults::{Faults, Witness};
+pub use found::Found;
+pub use health_script::check_health;
+pub use listing::{attributes_from_json, listing_json};
+pub use probe::{Load, Tenant};
+pub use sensors::{Reading, Sensors};

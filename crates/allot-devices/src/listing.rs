@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use allot_core::attribute::MEMORY_MIB;
 use allot_core::{Address, Attribute, Device, Inventory, InventoryError, Quantity, Resource, ResourceName, quoted};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -42,6 +43,11 @@ fn attribute(value: Value) -> Option<Attribute> {
     }
 }
 
+/// A device's attributes from a JSON object. One that is null is left out.
+pub fn attributes_from_json(object: BTreeMap<String, Value>) -> BTreeMap<String, Attribute> {
+    object.into_iter().filter_map(|(key, value)| Some((key, attribute(value)?))).collect()
+}
+
 impl Listing {
     /// Fails with the cause and the way out.
     pub(crate) fn into_resource(self, name: &ResourceName, warnings: &mut Vec<String>) -> Result<Resource, String> {
@@ -69,11 +75,16 @@ impl Listing {
             Some(value) => serde_json::from_value(value)
                 .map_err(|_| "\"attributes\" has the wrong shape; write it like {\"0\": {\"model\": \"A100\"}}")?,
         };
-        let device = |address: Address| {
-            let attributes = described.remove(address.as_str()).unwrap_or_default().into_iter();
-            Device { address, attributes: attributes.filter_map(|(key, it)| Some((key, attribute(it)?))).collect() }
+        let device = |address: Address| Device {
+            attributes: attributes_from_json(described.remove(address.as_str()).unwrap_or_default()),
+            address,
         };
         let resource = Resource::Devices(addresses.into_iter().map(device).collect());
+        let has_odd_memory = |it: &&Device| it.text(MEMORY_MIB).is_some() && it.memory().is_none();
+        if let Some(Device { address, .. }) = resource.devices().iter().find(has_odd_memory) {
+            warnings
+                .push(format!("the {MEMORY_MIB} of {name} {address} is not used; write a whole number, like 40960"));
+        }
         if let Some(address) = described.keys().next() {
             warnings.push(format!("there are attributes for {name} {}, which is not an address", quoted(address)));
         }
@@ -94,7 +105,7 @@ fn quantity(name: &ResourceName, count: u64, units: Option<Value>) -> Result<Res
 }
 
 /// A device's attributes as a JSON object.
-fn attributes_json(device: &Device) -> Value {
+pub(crate) fn attributes_json(device: &Device) -> BTreeMap<String, Value> {
     let value = |attribute: &Attribute| match attribute {
         Attribute::Text(text) => json!(text),
         Attribute::Integer(number) => json!(number),
@@ -113,7 +124,7 @@ pub fn listing_json(name: &ResourceName, resource: &Resource) -> Value {
             let addresses: Value = devices.iter().map(|device| device.address.as_str()).collect();
             let mut listing = json!({"name": name.as_str(), "addresses": addresses});
             for device in devices.iter().filter(|device| !device.attributes.is_empty()) {
-                listing["attributes"][device.address.as_str()] = attributes_json(device);
+                listing["attributes"][device.address.as_str()] = json!(attributes_json(device));
             }
             listing
         }

@@ -1,4 +1,4 @@
-//! Runs a discovery script, within a limit on time and on output.
+//! Runs a script, within a limit on time and on output.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -43,15 +43,21 @@ impl Capture {
     }
 }
 
-enum Ending {
+pub(crate) enum Ending {
     Exited,
     TimedOut,
     TooMuchOutput,
 }
 
-fn spawn(path: &Path) -> Result<Child, DiscoveryError> {
+fn spawn(path: &Path, arguments: &[&str]) -> Result<Child, DiscoveryError> {
     let start = |command: &mut Command| {
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()
+        command
+            .args(arguments)
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
     };
     let started = match start(&mut Command::new(path)) {
         // The JVM hands a script that has no #! line to the shell, so such scripts work under Spark.
@@ -102,21 +108,33 @@ fn watch(child: &Child, captures: &mut [Capture; 2], timeout: Duration) -> io::R
     }
 }
 
-fn collect(mut child: Child, timeout: Duration) -> io::Result<(Ending, Option<ExitStatus>, [Vec<u8>; 2])> {
+/// With its status if it has ended, and its stdout and stderr.
+type Outcome = (Ending, Option<ExitStatus>, [Vec<u8>; 2]);
+
+fn collect(mut child: Child, timeout: Duration) -> io::Result<Outcome> {
     let mut captures = [Capture::new(child.stdout.take())?, Capture::new(child.stderr.take())?];
     let ending = watch(&child, &mut captures, timeout)?;
     if !matches!(ending, Ending::Exited) {
         kill_process_group(Pid::from_child(&child), Signal::KILL)?;
     }
-    // A script that is stuck in a driver may not die even of KILL, so one that was killed is not waited for.
-    Ok((ending, child.try_wait()?, captures.map(|capture| capture.bytes)))
+    // A script that is stuck in a driver may not die even of KILL, so one that was killed is not waited for here.
+    let status = child.try_wait()?;
+    if status.is_none() {
+        let _ = std::thread::Builder::new().spawn(move || child.wait());
+    }
+    Ok((ending, status, captures.map(|capture| capture.bytes)))
 }
 
-/// What the script printed, if it succeeded.
+pub(crate) fn execute(path: &Path, arguments: &[&str], timeout: Duration) -> Result<Outcome, DiscoveryError> {
+    collect(spawn(path, arguments)?, timeout).map_err(|error| {
+        DiscoveryError::new(Failure::ScriptFailed, format!("{} could not be watched: {error}", path.display()))
+    })
+}
+
+/// What a discovery script printed, if it succeeded.
 pub(crate) fn run(path: &Path, timeout: Duration) -> Result<Vec<u8>, DiscoveryError> {
     let failed = |problem: String| DiscoveryError::new(Failure::ScriptFailed, format!("{} {problem}", path.display()));
-    let (ending, status, [stdout, stderr]) =
-        collect(spawn(path)?, timeout).map_err(|error| failed(format!("could not be watched: {error}")))?;
+    let (ending, status, [stdout, stderr]) = execute(path, &[], timeout)?;
     let problem = match (ending, status) {
         (Ending::Exited, Some(status)) if status.success() => return Ok(stdout),
         (Ending::Exited, Some(status)) => format!("failed ({status}); run it by hand and fix it"),

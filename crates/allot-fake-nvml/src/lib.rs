@@ -1,51 +1,61 @@
 //! A stand-in for `libnvidia-ml.so.1`, so that tests reach detection through the real loader and bindings.
 //!
-//! The machine is described by the JSON file named in `ALLOT_FAKE_NVML`; `tests/nvml/` has examples. A field that a
-//! card leaves out answers NOT_SUPPORTED. Signatures and layouts follow `nvml.h`.
+//! The machine is described by the JSON file named in `ALLOT_FAKE_NVML`; `tests/nvml/` has examples. Signatures and
+//! layouts follow `nvml.h`. A handle is a number: the card's index plus 1, and 256 times an instance's slot plus 1.
 
 #![allow(unsafe_code, non_snake_case, reason = "this is a C interface")]
 
-use std::ffi::{c_char, c_uint};
-use std::sync::LazyLock;
+mod cuda;
+mod health;
+mod links;
+mod machine;
 
-use serde::Deserialize;
+use std::ffi::c_char;
 
-const SUCCESS: c_uint = 0;
-const INVALID_ARGUMENT: c_uint = 2;
-const NOT_SUPPORTED: c_uint = 3;
-const INSUFFICIENT_SIZE: c_uint = 7;
+use self::machine::{Card, Machine};
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Machine {
-    /// What `nvmlInit_v2` returns.
-    #[serde(default)]
-    init_error: c_uint,
-    #[serde(default)]
-    cards: Vec<Card>,
+type Handle = usize;
+type Answer = Result<(), u32>;
+
+const INVALID_ARGUMENT: u32 = 2;
+const NOT_SUPPORTED: u32 = 3;
+const NO_PERMISSION: u32 = 4;
+const NOT_FOUND: u32 = 6;
+const INSUFFICIENT_SIZE: u32 = 7;
+
+fn find(handle: Handle) -> Result<Card, u32> {
+    let card = Machine::now().cards.into_iter().nth(handle % 256 - 1).ok_or(INVALID_ARGUMENT)?;
+    match (card.error, (handle / 256).checked_sub(1)) {
+        (0, None) => Ok(card),
+        (0, Some(slot)) => card.slots.into_iter().nth(slot).ok_or(INVALID_ARGUMENT)?.ok_or(NOT_FOUND),
+        (error, _) => Err(error),
+    }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Card {
-    /// What asking for the card's handle returns.
-    #[serde(default)]
-    error: c_uint,
-    uuid: Option<String>,
-    name: Option<String>,
-    memory_mib: Option<u64>,
-    bus_id: Option<String>,
-    mig: Option<bool>,
+fn ask(handle: Handle, answer: impl FnOnce(Card) -> Answer) -> u32 {
+    find(handle).and_then(answer).err().unwrap_or(0)
 }
 
-static MACHINE: LazyLock<Machine> = LazyLock::new(|| {
-    let path = std::env::var("ALLOT_FAKE_NVML").expect("ALLOT_FAKE_NVML names a file");
-    serde_json::from_slice(&std::fs::read(path).expect("the file is readable")).expect("the file describes a machine")
-});
+fn put<T>(place: &mut T, value: Option<T>) -> Answer {
+    value.map(|value| *place = value).ok_or(NOT_SUPPORTED)
+}
+
+fn copy_text(text: Option<String>, buffer: &mut [u8]) -> Answer {
+    let text = text.ok_or(NOT_SUPPORTED)? + "\0";
+    buffer.get_mut(..text.len()).map(|start| start.copy_from_slice(text.as_bytes())).ok_or(INSUFFICIENT_SIZE)
+}
+
+/// # Safety
+///
+/// The buffer must have `length` bytes, as nvml.h requires of every caller.
+unsafe fn copy_to(text: Option<String>, buffer: *mut c_char, length: u32) -> Answer {
+    // SAFETY: that is the caller's promise.
+    copy_text(text, unsafe { std::slice::from_raw_parts_mut(buffer.cast(), length as usize) })
+}
 
 #[repr(C)]
 struct Memory {
-    version: c_uint,
+    version: u32,
     total: u64,
     reserved: u64,
     free: u64,
@@ -55,70 +65,99 @@ struct Memory {
 #[repr(C)]
 struct PciInfo {
     legacy_bus_id: [u8; 16],
-    numbers: [c_uint; 5],
+    numbers: [u32; 5],
     bus_id: [u8; 32],
 }
 
-fn copy_text(text: Option<&String>, buffer: &mut [u8]) -> c_uint {
-    let Some(text) = text else { return NOT_SUPPORTED };
-    let Some((end, start)) = buffer.get_mut(..=text.len()).and_then(<[u8]>::split_last_mut) else {
-        return INSUFFICIENT_SIZE;
-    };
-    start.copy_from_slice(text.as_bytes());
-    *end = 0;
-    SUCCESS
+#[unsafe(no_mangle)]
+extern "C" fn nvmlInit_v2() -> u32 {
+    Machine::now().init_error
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlInit_v2() -> c_uint {
-    MACHINE.init_error
+extern "C" fn nvmlShutdown() -> u32 {
+    0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlShutdown() -> c_uint {
-    SUCCESS
+unsafe extern "C" fn nvmlSystemGetDriverVersion(buffer: *mut c_char, length: u32) -> u32 {
+    // SAFETY: the arguments are passed on as they came.
+    unsafe { copy_to(Machine::now().driver, buffer, length) }.err().unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetCount_v2(count: &mut c_uint) -> c_uint {
-    *count = MACHINE.cards.len() as c_uint;
-    SUCCESS
+extern "C" fn nvmlDeviceGetCount_v2(count: &mut u32) -> u32 {
+    *count = Machine::now().cards.len() as u32;
+    0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: c_uint, handle: &mut *const Card) -> c_uint {
-    let Some(card) = MACHINE.cards.get(index as usize) else { return INVALID_ARGUMENT };
-    *handle = card;
-    card.error
+extern "C" fn nvmlDeviceGetHandleByIndex_v2(index: u32, handle: &mut Handle) -> u32 {
+    *handle = index as usize + 1;
+    ask(*handle, |_| Ok(()))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetUUID(card: &Card, buffer: *mut c_char, length: c_uint) -> c_uint {
-    // SAFETY: the caller passes a buffer of `length` bytes, as nvml.h requires.
-    copy_text(card.uuid.as_ref(), unsafe { std::slice::from_raw_parts_mut(buffer.cast(), length as usize) })
+unsafe extern "C" fn nvmlDeviceGetUUID(card: Handle, buffer: *mut c_char, length: u32) -> u32 {
+    // SAFETY: the arguments are passed on as they came.
+    ask(card, |card| unsafe { copy_to(card.uuid, buffer, length) })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetName(card: &Card, buffer: *mut c_char, length: c_uint) -> c_uint {
-    // SAFETY: the caller passes a buffer of `length` bytes, as nvml.h requires.
-    copy_text(card.name.as_ref(), unsafe { std::slice::from_raw_parts_mut(buffer.cast(), length as usize) })
+unsafe extern "C" fn nvmlDeviceGetName(card: Handle, buffer: *mut c_char, length: u32) -> u32 {
+    // SAFETY: the arguments are passed on as they came.
+    ask(card, |card| unsafe { copy_to(card.name, buffer, length) })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMemoryInfo_v2(card: &Card, memory: &mut Memory) -> c_uint {
-    let Some(mib) = card.memory_mib else { return NOT_SUPPORTED };
-    (memory.total, memory.free) = (mib << 20, mib << 20);
-    SUCCESS
+extern "C" fn nvmlDeviceGetMemoryInfo_v2(card: Handle, memory: &mut Memory) -> u32 {
+    ask(card, |card| {
+        memory.used = card.processes.iter().flatten().map(|[_, mib]| u64::from(*mib) << 20).sum();
+        if card.mig == Some(true) {
+            Err(NO_PERMISSION)
+        } else {
+            put(&mut memory.total, card.memory_mib.map(|mib| mib << 20))
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetPciInfo_v3(card: &Card, pci: &mut PciInfo) -> c_uint {
-    copy_text(card.bus_id.as_ref(), &mut pci.bus_id)
+extern "C" fn nvmlDeviceGetPciInfo_v3(card: Handle, pci: &mut PciInfo) -> u32 {
+    ask(card, |card| copy_text(card.bus_id, &mut pci.bus_id))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn nvmlDeviceGetMigMode(card: &Card, current: &mut c_uint, pending: &mut c_uint) -> c_uint {
-    let Some(enabled) = card.mig else { return NOT_SUPPORTED };
-    (*current, *pending) = (enabled.into(), enabled.into());
-    SUCCESS
+extern "C" fn nvmlDeviceGetMinorNumber(card: Handle, minor: &mut u32) -> u32 {
+    ask(card, |card| put(minor, card.minor))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetCudaComputeCapability(card: Handle, major: &mut i32, minor: &mut i32) -> u32 {
+    ask(card, |card| card.capability.map(|both| [*major, *minor] = both).ok_or(NOT_SUPPORTED))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMigMode(card: Handle, current: &mut u32, pending: &mut u32) -> u32 {
+    ask(card, |card| card.mig.map(|is_on| [*current, *pending] = [is_on.into(); 2]).ok_or(NOT_SUPPORTED))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMaxMigDeviceCount(card: Handle, count: &mut u32) -> u32 {
+    ask(card, |card| put(count, Some(card.slots.len() as u32)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetMigDeviceHandleByIndex(card: Handle, slot: u32, handle: &mut Handle) -> u32 {
+    *handle = card + 256 * (slot as usize + 1);
+    ask(*handle, |_| Ok(()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetGpuInstanceId(instance: Handle, id: &mut u32) -> u32 {
+    ask(instance, |instance| put(id, instance.ids.map(|ids| ids[0])))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetComputeInstanceId(instance: Handle, id: &mut u32) -> u32 {
+    ask(instance, |instance| put(id, instance.ids.map(|ids| ids[1])))
 }

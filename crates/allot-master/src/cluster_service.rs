@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-use allot_core::Event;
+use allot_core::{Address, Event, ResourceName, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::cluster_service_server::ClusterService;
 use allot_proto::v1::relay_request::Message;
@@ -41,15 +41,14 @@ impl Clients {
         self.engine.call(|engine| engine.submit(submission), view).await
     }
 
-    async fn set_draining(&self, worker: String, is_draining: bool) -> Result<Option<v1::Worker>, Rejection> {
-        let change = move |engine: &mut Engine| {
-            let id = engine.state.find_worker(&worker)?;
-            engine.apply(Event::Draining(id.clone(), is_draining));
-            Ok(id)
+    async fn set_cordon(&self, request: v1::CordonRequest, is_lifted: bool) -> Result<v1::CordonResponse, Rejection> {
+        let show = |Engine { state, .. }: &mut Engine, (id, at): (WorkerId, Option<(ResourceName, Address)>)| {
+            let worker = state.cluster.worker(&id).ok_or_else(|| Rejection::NoSuchWorker(id.to_string()))?;
+            let device = at.as_ref().and_then(|(name, at)| Some((name, worker.ledger().inventory().device(name, at)?)));
+            let device = device.map(|device| views::device(state, (&id, worker), device));
+            Ok(v1::CordonResponse { worker: Some(views::worker(&id, worker)), device })
         };
-        self.engine
-            .call(change, |engine, id| Ok(engine.state.cluster.worker(&id).map(|it| views::worker(&id, it))))
-            .await
+        self.engine.call(move |engine| engine.cordon(request, is_lifted), show).await
     }
 
     async fn query<Q: Send + 'static, T: Send + 'static>(
@@ -104,11 +103,24 @@ impl ClusterService for Clients {
     }
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Reply<v1::DrainResponse> {
-        Ok(Response::new(v1::DrainResponse { worker: self.set_draining(request.into_inner().worker, true).await? }))
+        let drain = |engine: &mut Engine| {
+            let id = engine.state.find_worker(&request.into_inner().worker)?;
+            engine.apply(Event::Draining(id.clone(), true));
+            Ok(id)
+        };
+        let show = |engine: &mut Engine, id| Ok(engine.state.cluster.worker(&id).map(|it| views::worker(&id, it)));
+        Ok(Response::new(v1::DrainResponse { worker: self.engine.call(drain, show).await? }))
+    }
+
+    async fn cordon(&self, request: Request<v1::CordonRequest>) -> Reply<v1::CordonResponse> {
+        Ok(Response::new(self.set_cordon(request.into_inner(), false).await?))
     }
 
     async fn uncordon(&self, request: Request<v1::UncordonRequest>) -> Reply<v1::UncordonResponse> {
-        Ok(Response::new(v1::UncordonResponse { worker: self.set_draining(request.into_inner().worker, false).await? }))
+        let v1::UncordonRequest { worker, resource, address } = request.into_inner();
+        let request = v1::CordonRequest { worker, resource, address, reason: String::new() };
+        let v1::CordonResponse { worker, device } = self.set_cordon(request, true).await?;
+        Ok(Response::new(v1::UncordonResponse { worker, device }))
     }
 
     async fn forget(&self, request: Request<v1::ForgetRequest>) -> Reply<v1::ForgetResponse> {

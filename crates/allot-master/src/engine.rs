@@ -5,6 +5,7 @@
 //! away and loaded again. It reads no clock and opens no socket, so the simulator runs it as it is.
 
 mod absences;
+mod hardware;
 mod hearing;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Timestamp};
-use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, Inheritance, TermRecord, WorkerRecord};
+use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, CordonRecord, Inheritance, TermRecord, WorkerRecord};
 use allot_proto::v1;
 use prost::Message;
 
@@ -51,6 +51,10 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
             inventory: Some(worker.ledger().inventory().into()),
             lost: worker.presence() == Presence::Lost,
             draining: worker.is_draining(),
+            cordon: worker.cordon().map(Into::into),
+            cordons: (worker.cordons().clone().into_iter())
+                .map(|((resource, identity), reason)| CordonRecord { resource: resource.to_string(), identity, reason })
+                .collect(),
             seat,
             attempt,
         });
@@ -159,11 +163,19 @@ pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreEr
 }
 
 fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
-    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt } = WorkerRecord::decode(value)?;
+    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons } =
+        WorkerRecord::decode(value)?;
     let id = id.parse()?;
     state.cluster.restore_worker(&id, host, inventory.unwrap_or_default().try_into()?, lost);
     state.origins.insert(id.clone(), Origin { seat, attempt });
-    state.cluster.apply(Timestamp::default(), Event::Draining(id, draining));
+    let mut apply = |event| state.cluster.apply(Timestamp::default(), event);
+    for CordonRecord { resource, identity, reason } in cordons {
+        apply(Event::Cordoned(id.clone(), Some((resource.parse()?, identity)), Some(reason)));
+    }
+    if cordon.is_some() {
+        apply(Event::Cordoned(id.clone(), None, cordon));
+    }
+    apply(Event::Draining(id, draining));
     Ok(())
 }
 

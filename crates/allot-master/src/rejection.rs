@@ -51,6 +51,8 @@ pub(crate) enum Rejection {
     NoSuchApplication(String),
     #[error("there is no worker {}; `allot workers` lists them", allot_core::quoted(.0))]
     NoSuchWorker(String),
+    #[error("worker {0} has no device {1}; `allot devices` lists them")]
+    NoSuchDevice(WorkerId, String),
     #[error("{0} has no such executor; it may not have started")]
     NoSuchExecutor(String),
     #[error("{0} cannot be run again: {1}")]
@@ -127,7 +129,9 @@ impl From<Rejection> for Status {
             | Rejection::StaleStore
             | Rejection::NotLost(_) => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
-            Rejection::NoSuchApplication(_) | Rejection::NoSuchWorker(_) => Code::NotFound,
+            Rejection::NoSuchApplication(_) | Rejection::NoSuchWorker(_) | Rejection::NoSuchDevice(..) => {
+                Code::NotFound
+            }
             Rejection::KeyReused(_) | Rejection::Clone { .. } => Code::AlreadyExists,
             Rejection::WorkerFailed(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,

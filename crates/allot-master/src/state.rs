@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, UNIX_EPOCH};
 
-use allot_core::{AppId, Application, Cluster, ExecutorId, Policy, Timestamp, WorkerId};
+use allot_core::{Address, AppId, Application, Cluster, ExecutorId, Policy, ResourceName, Timestamp, WorkerId};
 use allot_proto::store::v1::{ClusterRecord, Inheritance, TermRecord};
+use allot_proto::v1::DeviceLoad;
 
 use crate::rejection::Rejection;
 use crate::submission::Submission;
@@ -31,6 +32,8 @@ pub(crate) struct State {
     pub(crate) inherited: BTreeMap<u64, Vec<Inheritance>>,
     /// Why executors keep their grants although their work is over. Not stored: workers say it again.
     pub(crate) notes: BTreeMap<ExecutorId, String>,
+    /// What is really on each worker's devices. Not stored either.
+    pub(crate) loads: BTreeMap<WorkerId, BTreeMap<(ResourceName, Address), DeviceLoad>>,
     /// Why the last commit failed, if it did. Not stored.
     pub(crate) store_trouble: Option<String>,
     /// Set during an outage. Not stored.
@@ -53,6 +56,7 @@ impl State {
             origins: BTreeMap::new(),
             inherited: BTreeMap::new(),
             notes: BTreeMap::new(),
+            loads: BTreeMap::new(),
             outage_ends: None,
             by_key: HashMap::new(),
             by_driver: HashMap::new(),

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use allot_core::{
-    AppState, Application, Device, ExecutorState, Explanation, Holding, Presence, Resource, ResourceName, Share,
-    Worker, WorkerId,
+    AppState, Application, Condition, Device, ExecutorState, Explanation, Holding, Presence, Resource, ResourceName,
+    Share, Worker, WorkerId,
 };
 use allot_proto::v1;
 
@@ -103,7 +103,7 @@ pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
     inventory.resources.values_mut().flat_map(|list| &mut list.devices).for_each(|device| device.attributes.clear());
     let state = match worker.presence() {
         Presence::Lost => v1::WorkerState::Lost,
-        _ if worker.is_draining() => v1::WorkerState::Draining,
+        _ if worker.is_draining() || worker.cordon().is_some() => v1::WorkerState::Draining,
         _ => v1::WorkerState::Alive,
     };
     v1::Worker {
@@ -112,11 +112,29 @@ pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
         state: state.into(),
         connected: worker.presence() == Presence::Connected,
         inventory: Some(inventory),
+        cordon: worker.cordon().map(Into::into),
         trouble: worker.trouble().unwrap_or_default().into(),
         used_cores: worker.ledger().used_cores(),
         used_memory_mib: worker.ledger().used_memory_mib(),
         used_resources: usage(worker).map(|(name, _, used)| (name.to_string(), devices(used))).collect(),
     }
+}
+
+const HEALTHY: &str = "healthy";
+
+fn cordon<'a>(worker: &'a Worker, name: &ResourceName, device: &Device) -> Option<&'a str> {
+    worker.cordon_of(name, device).or(worker.cordon())
+}
+
+/// A word, and the reason for it.
+fn health<'a>(worker: &'a Worker, name: &ResourceName, device: &Device) -> (&'static str, &'a str) {
+    let (word, reason) = match (worker.condition_of(name, &device.address), cordon(worker, name, device)) {
+        (Some(Condition::Faulty(reason)), _) => ("faulty", reason.as_str()),
+        (_, Some(reason)) => ("cordoned", reason),
+        (Some(Condition::Occupied(reason)), _) => ("occupied", reason.as_str()),
+        (None, None) => (HEALTHY, ""),
+    };
+    (if worker.presence() == Presence::Connected { word } else { "unknown" }, reason)
 }
 
 pub(crate) fn device(
@@ -135,12 +153,17 @@ pub(crate) fn device(
         app_id: same[0].0.into(),
         amount: same.iter().map(|(_, units)| units).sum::<u128>() as f64 / Share::WHOLE.units() as f64,
     });
+    let (health, reason) = health(worker, name, device);
+    let loads = state.loads.get(id).filter(|_| worker.presence() == Presence::Connected);
     v1::DeviceUsage {
         worker_id: id.to_string(),
         resource: name.to_string(),
         device: Some(device.into()),
         used: devices(shares.iter().map(|(_, units)| units).sum()),
-        health: if worker.presence() == Presence::Connected { "healthy" } else { "unknown" }.into(),
+        health: health.into(),
+        reason: reason.into(),
+        cordon: cordon(worker, name, device).map(Into::into),
+        load: loads.and_then(|loads| loads.get(&(name.clone(), device.address.clone()))).cloned(),
         holders: holders.collect(),
     }
 }
@@ -148,12 +171,15 @@ pub(crate) fn device(
 pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
     let (mut cores, mut memory) = (v1::Usage::default(), v1::Usage::default());
     let (mut resources, mut workers) = (BTreeMap::<_, (u128, u128)>::new(), BTreeMap::<_, u64>::new());
+    let mut unavailable_devices = BTreeMap::new();
     for (_, worker) in state.cluster.workers("") {
         *workers.entry(worker.presence()).or_default() += 1;
         if worker.presence() != Presence::Connected {
             continue;
         }
         let ledger = worker.ledger();
+        let healths = ledger.inventory().devices().map(|(name, device)| health(worker, name, device).0);
+        healths.filter(|it| *it != HEALTHY).for_each(|it| *unavailable_devices.entry(it.into()).or_default() += 1);
         cores.total += f64::from(ledger.inventory().cores);
         cores.used += ledger.used_cores() as f64;
         memory.total += f64::from(ledger.inventory().memory.0);
@@ -169,6 +195,7 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
         cluster_id: state.header.cluster_id.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
         leader: String::new(),
+        unavailable_devices,
         store_trouble: state.store_trouble.clone().unwrap_or_default(),
         outage: state.outage_ends.is_some(),
         alive_workers: count(Presence::Connected) + count(Presence::Disconnected),

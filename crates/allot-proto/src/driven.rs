@@ -16,11 +16,11 @@ impl v1::ExecutorTarget {
     pub fn read(self, max_cores: Option<u32>) -> Result<(u32, DrivenDemand), Invalid> {
         let wire = self.request.unwrap_or_default();
         let executor_cores = Some(wire.cores).filter(|cores| *cores > 0);
-        let Request { memory: executor_memory, resources: executor_resources, .. } = wire.try_into()?;
+        let Request { memory: executor_memory, resources: executor_resources, criteria, .. } = wire.try_into()?;
         let max_executors = self.count;
         Ok((
             self.profile_id,
-            DrivenDemand { executor_cores, executor_memory, executor_resources, max_cores, max_executors },
+            DrivenDemand { executor_cores, executor_memory, executor_resources, criteria, max_cores, max_executors },
         ))
     }
 }

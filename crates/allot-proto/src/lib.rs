@@ -70,4 +70,10 @@ macro_rules! invalid_from {
     )*};
 }
 
-invalid_from!(allot_core::NameError, allot_core::TaskSetError, allot_core::ProfileError, allot_core::JobError);
+invalid_from!(
+    allot_core::NameError,
+    allot_core::TaskSetError,
+    allot_core::ProfileError,
+    allot_core::JobError,
+    allot_core::ConstraintError
+);

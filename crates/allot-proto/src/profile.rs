@@ -24,6 +24,7 @@ impl From<&ResourceProfile> for v1::ResourceProfile {
             task_cpus: profile.task().cpus.map(|cpus| cpus.to_string()).unwrap_or_default(),
             task_memory_mib: task.memory_mib,
             task_resources: task.resources,
+            criteria: task.criteria,
         }
     }
 }
@@ -35,6 +36,7 @@ impl TryFrom<v1::ResourceProfile> for ResourceProfile {
         let cpus = (!wire.task_cpus.is_empty()).then(|| wire.task_cpus.parse::<Cpus>()).transpose();
         let cpus = cpus.map_err(|error| Invalid(format!("`task_cpus` is {}; {error}", quoted(&wire.task_cpus))))?;
         let mut builder = (Self::builder().task_cpus(cpus).task_memory(Mib(wire.task_memory_mib)))
+            .criteria(wire.criteria.unwrap_or_default().try_into()?)
             .executor_cores(wire.executor_cores)
             .executor_memory(wire.executor_memory_mib.map(Mib))
             .executor_memory_overhead(wire.executor_memory_overhead_mib.map(Mib));

@@ -3,16 +3,63 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allot_core::{
-    Address, Amount, Attribute, Device, Grant, Holding, Inventory, Mib, Quantity, Request, Resource, ResourceName,
-    Share,
+    Address, Amount, Attribute, Criteria, Device, Grant, Holding, Inventory, Link, Mib, Quantity, Request, Resource,
+    ResourceName, Share,
 };
 
 use crate::{Invalid, v1};
 
+impl From<&Criteria> for v1::Criteria {
+    fn from(criteria: &Criteria) -> Self {
+        let link = match criteria.link {
+            Link::Direct => v1::Link::Direct,
+            Link::Switch => v1::Link::Switch,
+            Link::Numa => v1::Link::Numa,
+            Link::Any => v1::Link::Unspecified,
+        };
+        let constraints = criteria.constraints.iter().map(ToString::to_string).collect();
+        Self { constraints, alike: criteria.alike, link: link.into() }
+    }
+}
+
+impl TryFrom<v1::Criteria> for Criteria {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Criteria) -> Result<Self, Invalid> {
+        let mut criteria = Self::default();
+        criteria.constraints = wire.constraints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+        criteria.alike = wire.alike;
+        criteria.link = match v1::Link::try_from(wire.link) {
+            Ok(v1::Link::Direct) => Link::Direct,
+            Ok(v1::Link::Switch) => Link::Switch,
+            Ok(v1::Link::Numa) => Link::Numa,
+            Ok(v1::Link::Unspecified) => Link::Any,
+            Err(_) => return Err(Invalid("`link` has a value that this version does not know".into())),
+        };
+        Ok(criteria)
+    }
+}
+
+fn read_amount(text: &str) -> Result<Amount, String> {
+    match text.trim_end().ends_with(char::is_alphabetic).then(|| text.parse()) {
+        Some(Ok(Mib(0))) => Err("that is too small; give at least 1m".into()),
+        Some(Ok(size)) => Ok(Amount::Memory(size)),
+        _ => text.parse().map_err(|error: allot_core::AmountError| error.to_string()),
+    }
+}
+
 impl From<&Request> for v1::Request {
     fn from(request: &Request) -> Self {
-        let resources = request.resources.iter().map(|(name, amount)| (name.to_string(), amount.to_string()));
-        Self { cores: request.cores, memory_mib: request.memory.0, resources: resources.collect() }
+        let text = |amount: &Amount| match amount {
+            Amount::Memory(Mib(size)) => format!("{size}m"),
+            _ => amount.to_string(),
+        };
+        Self {
+            cores: request.cores,
+            memory_mib: request.memory.0,
+            resources: request.resources.iter().map(|(name, amount)| (name.to_string(), text(amount))).collect(),
+            criteria: (request.criteria != Criteria::default()).then(|| (&request.criteria).into()),
+        }
     }
 }
 
@@ -23,7 +70,7 @@ impl TryFrom<v1::Request> for Request {
         let mut resources = BTreeMap::new();
         for (name, text) in request.resources {
             let name: ResourceName = name.parse()?;
-            match text.parse() {
+            match read_amount(&text) {
                 Ok(Amount::Whole(0)) => {}
                 Ok(amount) => drop(resources.insert(name, amount)),
                 Err(error) => {
@@ -31,7 +78,8 @@ impl TryFrom<v1::Request> for Request {
                 }
             }
         }
-        Ok(Self { cores: request.cores.max(1), memory: Mib(request.memory_mib), resources })
+        let criteria = request.criteria.unwrap_or_default().try_into()?;
+        Ok(Self { cores: request.cores.max(1), memory: Mib(request.memory_mib), resources, criteria })
     }
 }
 
@@ -134,7 +182,8 @@ impl TryFrom<v1::Device> for Device {
 
 impl From<&Inventory> for v1::Inventory {
     fn from(inventory: &Inventory) -> Self {
-        let mut wire = Self { cores: inventory.cores, memory_mib: inventory.memory.0, ..Self::default() };
+        let labels = inventory.labels.clone();
+        let mut wire = Self { cores: inventory.cores, memory_mib: inventory.memory.0, labels, ..Self::default() };
         for (name, resource) in &inventory.resources {
             match resource {
                 Resource::Devices(devices) => {
@@ -162,7 +211,7 @@ impl TryFrom<v1::Inventory> for Inventory {
             let devices = list.devices.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
             resources.insert(name.parse()?, Resource::Devices(devices));
         }
-        let inventory = Self { cores: wire.cores, memory: Mib(wire.memory_mib), resources };
+        let inventory = Self { cores: wire.cores, memory: Mib(wire.memory_mib), resources, labels: wire.labels };
         inventory.validate().map(|()| inventory).map_err(|error| Invalid(error.to_string()))
     }
 }

@@ -5,10 +5,10 @@ mod executor;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use allot_core::{Attribute, Device, Grant, Inventory, Mib, Resource, TaskReport, WorkerId};
+use allot_core::{Address, Attribute, Device, Grant, Inventory, Mib, Resource, ResourceName, TaskReport, WorkerId};
 use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
-use allot_proto::v1::{Command, ExecutorName};
+use allot_proto::v1::{Command, DeviceReport, ExecutorName, Hardware};
 use allot_worker::simulation::{Host, Roster, key, sum};
 use fastrand::Rng;
 
@@ -21,6 +21,10 @@ pub(crate) const GPUS: u32 = 2;
 pub(crate) struct Machine {
     pub(crate) id: WorkerId,
     pub(crate) is_full: bool,
+    /// By address.
+    pub(crate) faulty_until: [u64; GPUS as usize],
+    /// The faulty cards that its worker knows of.
+    pub(crate) reports: Vec<DeviceReport>,
     boots: u32,
     /// Which card has address 0.
     first_card: u32,
@@ -33,25 +37,28 @@ pub(crate) struct Machine {
 impl Machine {
     pub(crate) fn new(index: usize) -> Self {
         let id = format!("w{index}").parse().expect("it is a valid id");
-        Self { id, is_full: false, boots: 0, first_card: 0, executors: BTreeMap::new(), followed: BTreeSet::new() }
+        let (faulty_until, reports, executors, followed) = Default::default();
+        Self { id, is_full: false, faulty_until, reports, boots: 0, first_card: 0, executors, followed }
     }
 
     pub(crate) fn boot_id(&self) -> String {
         self.boots.to_string()
     }
 
-    fn inventory(&self) -> Inventory {
+    fn inventory(first_card: u32) -> Inventory {
         let card = |index: u32| {
-            let uuid = Attribute::Text(format!("GPU-{}", (self.first_card + index) % GPUS));
-            Device { address: index.into(), attributes: [("uuid".into(), uuid)].into() }
+            let uuid = Attribute::Text(format!("GPU-{}", (first_card + index) % GPUS));
+            let attributes = [("uuid".into(), uuid), ("memory_mib".into(), Attribute::Integer(40_960 << index))];
+            Device { address: index.into(), attributes: attributes.into() }
         };
         let gpus = ("gpu".parse().expect("it is a valid name"), Resource::Devices((0..GPUS).map(card).collect()));
-        Inventory { cores: 6, memory: Mib(1024), resources: [gpus].into() }
+        Inventory { cores: 6, memory: Mib(1024), resources: [gpus].into(), ..Inventory::default() }
     }
 
     /// The roster of a worker that starts here.
     pub(crate) fn recover(&mut self) -> Roster {
-        let mut roster = Roster::new(self.id.clone(), self.inventory());
+        let mut roster = Roster::new(self.id.clone(), Self::inventory(self.first_card));
+        self.reports.clear();
         self.executors.retain(|_, executor| executor.is_alive() || executor.history().boot.is_some());
         for (key, executor) in &self.executors {
             let history = executor.history();
@@ -98,9 +105,31 @@ impl Machine {
         self.any(rng).map_or(Ok(false), |executor| executor.step(now, boots, rng, judge))
     }
 
+    /// What the worker does about cards that have failed or recovered.
+    fn check_cards(&mut self, now: u64, roster: &mut Roster) -> Option<Up> {
+        let faulty = (0..GPUS).filter(|card| now < self.faulty_until[*card as usize]);
+        let barred: BTreeSet<_> = faulty.map(|card| (ResourceName::gpu(), Address::from(card))).collect();
+        let report = |(name, address): &(ResourceName, Address)| DeviceReport {
+            resource: name.to_string(),
+            address: address.to_string(),
+            fault: "Xid 79".into(),
+            ..DeviceReport::default()
+        };
+        let devices: Vec<_> = barred.iter().map(report).collect();
+        if std::mem::replace(&mut self.reports, devices.clone()) == devices {
+            return None;
+        }
+        let is_stricken =
+            |it: &&mut Executor| it.grant.devices().any(|(name, at, _)| barred.contains(&(name.clone(), at.clone())));
+        self.executors.values_mut().filter(is_stricken).for_each(|executor| executor.tell(call::Kind::Retire(true)));
+        roster.bar(barred);
+        Some(Up::Hardware(Hardware { inventory: None, devices }))
+    }
+
     /// What some of the worker's supervisors have found.
     pub(crate) fn supervise(&mut self, now: u64, roster: &mut Roster, rng: &mut Rng) -> Vec<Up> {
         let mut reports = Vec::from_iter((!self.is_full && !roster.trouble().is_empty()).then(|| roster.end_trouble()));
+        reports.extend(self.check_cards(now, roster));
         for key in self.followed.iter().filter(|_| rng.bool()).cloned().collect::<Vec<_>>() {
             let Some(executor) = self.executors.get_mut(&key) else { continue };
             let exit = executor.investigate(now, self.boots, rng);
@@ -123,6 +152,8 @@ impl Host for Machine {
     }
 
     fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()> {
+        let is_faulty = |(_, at, _): (_, &Address, _)| self.reports.iter().any(|it| it.address == at.as_str());
+        assert!(!grant.devices().any(is_faulty), "{name:?} is started on a card that is known to be faulty");
         self.executors.insert(key(name), Executor::new(name.clone(), grant.clone(), command));
         self.followed.insert(key(name));
         Ok(())

@@ -35,8 +35,10 @@ pub(crate) struct Users {
 
 fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
     let command = |program: &str| Some(v1::Command { argv: vec![program.into()], ..Default::default() });
-    let gpus = |rng: &mut Rng| rng.choice(["0.25", "1/3", "0.5", "1", "2"]).map(|it| ("gpu".to_owned(), it.to_owned()));
-    let request = v1::Request { cores: rng.u32(1..=2), memory_mib: 0, resources: gpus(rng).into_iter().collect() };
+    let gpus =
+        |rng: &mut Rng| rng.choice(["0.25", "1/3", "0.5", "30g", "1", "2"]).map(|it| ("gpu".to_owned(), it.to_owned()));
+    let request =
+        v1::Request { cores: rng.u32(1..=2), resources: gpus(rng).into_iter().collect(), ..Default::default() };
     let mut stage = |index: usize| v1::Stage {
         name: format!("s{index}"),
         command: command("task"),

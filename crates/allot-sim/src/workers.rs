@@ -62,6 +62,7 @@ impl World {
             attempt: id,
             generation,
             trouble: roster.trouble().into(),
+            devices: machine.reports.clone(),
             cluster_id,
             epoch,
         };

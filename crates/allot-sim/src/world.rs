@@ -7,7 +7,7 @@ use allot_config::{MasterSettings, Role, Settings, Sources};
 use fastrand::Rng;
 
 use crate::judge::Judge;
-use crate::machine::Machine;
+use crate::machine::{GPUS, Machine};
 use crate::masters::Master;
 use crate::network::Connection;
 use crate::stores::{Fate, Shared};
@@ -43,6 +43,9 @@ pub(crate) const FAULTS: &[(&str, Fault)] = &[
     ("worker pauses", |world, _, worker, until| world.workers[worker].paused_until = until),
     ("workers cut off", |world, _, worker, until| world.workers[worker].cut_off_until = until),
     ("full disks on workers", |world, _, worker, until| world.workers[worker].disk_full_until = until),
+    ("cards failed", |world, _, worker, until| {
+        world.machines[worker].faulty_until[world.rng.usize(..GPUS as usize)] = until
+    }),
     ("reboots", |world, _, worker, until| world.reboot(worker, until)),
     ("executors killed", |world, _, worker, _| world.machines[worker].kill_executor(&mut world.rng, &mut world.judge)),
     ("lanes killed", |world, _, worker, _| world.machines[worker].kill_lane(&mut world.rng, &mut world.judge)),

@@ -1,4 +1,4 @@
-//! A version 2 cgroup for each executor. It has no controllers: it only says which processes are the executor's.
+//! Control groups. Each executor has a version 2 one where that is permitted, which says which processes are its own.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -9,23 +9,35 @@ use rustix::fs::{Access, access};
 
 const PROCESSES: &str = "cgroup.procs";
 
-/// This process's cgroup, if it may make others below it.
-pub(crate) fn own() -> Option<PathBuf> {
-    let (groups, mounts) =
-        (fs::read_to_string("/proc/self/cgroup").ok()?, fs::read_to_string("/proc/self/mountinfo").ok()?);
-    let group = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::"))?);
+/// This process's cgroup, by each mount that shows it: that of a version 1 controller, or with none that of version 2.
+pub(crate) fn mounted(controller: Option<&str>) -> Vec<PathBuf> {
+    let [groups, mounts] =
+        ["cgroup", "mountinfo"].map(|it| fs::read_to_string(format!("/proc/self/{it}")).unwrap_or_default());
+    let is_among = |list: &str| list.split(',').any(|it| it == controller.unwrap_or_default());
+    let group = groups.lines().find_map(|line| line.split_once(':')?.1.split_once(':').filter(|it| is_among(it.0)));
     let within = |mount: &str| {
+        let (place, kind) = mount.split_once(" - ")?;
+        let is_it = match controller {
+            Some(_) => kind.starts_with("cgroup ") && is_among(kind.rsplit(' ').next()?),
+            None => kind.starts_with("cgroup2 "),
+        };
         // The fourth field is the part of the hierarchy that is mounted, and the fifth is where.
-        let mut fields = mount.split(' ').skip(3);
-        let below = group.strip_prefix(fields.next()?).ok()?;
+        let mut fields = place.split(' ').skip(3);
+        let below = Path::new(group.filter(|_| is_it)?.1).strip_prefix(fields.next()?).ok()?;
         Some(Path::new(fields.next()?).join(below))
     };
-    let mut paths = mounts.lines().filter(|mount| mount.contains(" - cgroup2 ")).filter_map(within);
-    paths.find(|path| [path.clone(), path.join(PROCESSES)].iter().all(|it| access(it, Access::WRITE_OK).is_ok()))
+    mounts.lines().filter_map(within).collect()
+}
+
+/// This process's version 2 cgroup, if it may make others below it.
+pub(crate) fn own() -> Option<PathBuf> {
+    let is_open =
+        |path: &PathBuf| [path.clone(), path.join(PROCESSES)].iter().all(|it| access(it, Access::WRITE_OK).is_ok());
+    mounted(None).into_iter().find(is_open)
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Cgroup(PathBuf);
+pub(crate) struct Cgroup(pub(crate) PathBuf);
 
 impl Cgroup {
     /// None for an empty path.
@@ -33,16 +45,36 @@ impl Cgroup {
         (!path.is_empty()).then(|| Self(OsStr::from_bytes(path).into()))
     }
 
+    fn explained(&self, name: &str) -> impl FnOnce(io::Error) -> io::Error {
+        move |error| io::Error::new(error.kind(), format!("{}: {error}", self.0.join(name).display()))
+    }
+
+    /// Makes a cgroup below this one, unless it is there.
+    pub(crate) fn child(&self, name: &str) -> io::Result<Self> {
+        match fs::create_dir(self.0.join(name)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(self.explained(name)(error)),
+            _ => Ok(Self(self.0.join(name))),
+        }
+    }
+
+    pub(crate) fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.0.join(file)).unwrap_or_default()
+    }
+
+    pub(crate) fn write(&self, file: &str, text: &str) -> io::Result<()> {
+        let opened = fs::File::options().write(true).open(self.0.join(file));
+        opened.and_then(|mut it| io::Write::write_all(&mut it, text.as_bytes())).map_err(self.explained(file))
+    }
+
+    /// Moves this process in.
+    pub(crate) fn enter(&self) -> io::Result<()> {
+        self.write(PROCESSES, "0")
+    }
+
     /// Makes it, and moves this process in.
     pub(crate) fn join(&self) -> io::Result<()> {
         fs::create_dir(&self.0)?;
-        fs::write(self.0.join(PROCESSES), "0").inspect_err(|_| self.remove())
-    }
-
-    /// Moves this process back, and removes it.
-    pub(crate) fn leave(&self) {
-        let _ = fs::write(self.0.with_file_name(PROCESSES), "0");
-        self.remove();
+        self.enter().inspect_err(|_| self.remove())
     }
 
     /// Those that the work has made for itself.
@@ -52,7 +84,7 @@ impl Cgroup {
     }
 
     pub(crate) fn pids(&self) -> Vec<i32> {
-        let own = fs::read_to_string(self.0.join(PROCESSES)).unwrap_or_default();
+        let own = self.read(PROCESSES);
         own.lines().filter_map(|pid| pid.parse().ok()).chain(self.children().flat_map(|it| it.pids())).collect()
     }
 
@@ -66,7 +98,7 @@ impl Cgroup {
 
     /// Does nothing before Linux 5.14.
     pub(crate) fn kill(&self) {
-        let _ = fs::write(self.0.join("cgroup.kill"), "1");
+        let _ = self.write("cgroup.kill", "1");
     }
 
     /// Does nothing while it has a process.

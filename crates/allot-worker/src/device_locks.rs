@@ -9,10 +9,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use allot_core::{Address, Device, Inventory, ResourceName};
+use allot_devices::AMD_GPU;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
@@ -76,8 +78,7 @@ pub(crate) struct DeviceLocks {
 }
 
 impl DeviceLocks {
-    /// Waits for its turn to claim, which lasts until [`Self::settle`].
-    pub(crate) fn begin(dir: &Path, work_dir: &WorkDir) -> io::Result<Self> {
+    pub(crate) fn new(dir: &Path, work_dir: &WorkDir) -> io::Result<Self> {
         if !dir.exists() {
             fs::create_dir_all(dir)?;
             // This fails if another account's worker made the folder in the same instant, and then it is done anyway.
@@ -85,22 +86,32 @@ impl DeviceLocks {
         }
         let dir_lock = File::open(dir)?;
         let _ = dir_lock.try_lock_shared();
-        let guard = open(&dir.join("guard"))?;
-        guard.lock()?;
         let us = Holder {
             worker: work_dir.id.to_string(),
             work_dir: work_dir.path.to_string_lossy().into(),
             pid: std::process::id(),
             uid: rustix::process::geteuid().as_raw(),
         };
-        Ok(Self { dir: dir.into(), _dir_lock: dir_lock, guard: Some(guard), us, held: BTreeMap::new() })
+        Ok(Self { dir: dir.into(), _dir_lock: dir_lock, guard: None, us, held: BTreeMap::new() })
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// Waits for its turn to claim, which lasts until [`Self::settle`].
+    pub(crate) fn begin(&mut self) -> io::Result<()> {
+        let guard = open(&self.dir.join("guard"))?;
+        guard.lock().map(|()| self.guard = Some(guard))
     }
 
     /// Claims every name of the device, or none. The inner error says who holds it.
     pub(crate) fn claim(&mut self, resource: &ResourceName, device: &Device) -> io::Result<Result<(), String>> {
         let mut files = Vec::new();
         for identity in device.identities() {
-            let path = self.dir.join(file_name(&[resource.as_str(), &identity]));
+            // An AMD card is a `gpu` too, for as long as NVIDIA's driver is not loaded.
+            let is_gpu = resource.as_str() == AMD_GPU && identity != device.address.as_str();
+            let path = self.dir.join(file_name(&[if is_gpu { "gpu" } else { resource.as_str() }, &identity]));
             let file = open(&path)?;
             match (file.try_lock(), holder(&file)) {
                 (Ok(()), _) => {}
@@ -132,8 +143,10 @@ impl DeviceLocks {
         self.guard = None;
     }
 
-    /// The files that an executor on this device must join.
-    pub(crate) fn paths(&self, resource: &ResourceName, address: &Address) -> impl Iterator<Item = &Path> + use<'_> {
-        self.held.get(&(resource.clone(), address.clone())).into_iter().flatten().map(|(path, _)| path.as_path())
+    /// The files that an executor on each device must join.
+    pub(crate) fn paths(&self) -> BTreeMap<(ResourceName, Address), Vec<Vec<u8>>> {
+        let bytes =
+            |files: &[(PathBuf, File)]| files.iter().map(|(path, _)| path.as_os_str().as_bytes().into()).collect();
+        self.held.iter().map(|(device, files)| (device.clone(), bytes(files))).collect()
     }
 }

@@ -31,6 +31,12 @@ pub enum WorkerError {
          or set spark.allot.worker.lockDir to the same other folder for all of them", .0.display(), .1
     )]
     LockDir(PathBuf, io::Error),
+    /// It cannot do what `spark.allot.worker.enforce` or `spark.allot.worker.cgroupParent` asks.
+    #[error("{0}")]
+    Cgroups(String),
+    /// The account may start no more threads.
+    #[error("cannot start a thread: {0}; raise the limit on processes")]
+    Thread(io::Error),
     /// The master will never accept it.
     #[error("the master refused this worker: {0}")]
     Refused(String),

@@ -8,6 +8,7 @@ mod backlog;
 mod control;
 pub(crate) mod crew;
 mod environment;
+pub(crate) mod fence;
 mod input;
 mod lane;
 mod lanes;
@@ -17,6 +18,7 @@ mod single;
 mod task;
 mod tasks;
 mod tree;
+mod visibility;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -36,9 +38,9 @@ use tokio::sync::{Notify, watch};
 
 use self::control::Control;
 pub use self::environment::is_reserved_variable;
-
+use self::fence::Fence;
 use self::tree::Tree;
-use crate::cgroup::Cgroup;
+use crate::cgroup::{self, Cgroup};
 use crate::journal::Journal;
 use crate::processes::Process;
 use crate::{brand, device_locks, folder, machine};
@@ -81,6 +83,8 @@ fn run() -> io::Result<()> {
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(c"allot-executor")?;
+    // A driver's library in the worker may have left a card open, which would get a task past its fence.
+    close_fds::set_fds_cloexec(3, &[]);
     let _alive = bequeath(io::stdin())?;
     let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
@@ -88,11 +92,17 @@ fn run() -> io::Result<()> {
     let spec = folder::read_spec(Path::new("."))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     brand::apply(&folder::key(&spec.name.clone().unwrap_or_default()));
+    let origin = cgroup::mounted(None).into_iter().next().map(Cgroup);
     // The brand and the other signs do where this fails.
     let cgroup = Cgroup::at(&spec.cgroup).filter(|cgroup| cgroup.join().is_ok());
     let spec = Spec { cgroup: if cgroup.is_some() { spec.cgroup } else { Vec::new() }, ..spec };
-    let served = runtime.block_on(async { serve(spec, UnixListener::from_std(listener)?).await });
-    cgroup.inspect(Cgroup::leave);
+    Fence::make_way(&spec);
+    let served = runtime.block_on(async { serve(&spec, UnixListener::from_std(listener)?).await });
+    Fence::clear_away(&spec);
+    if let Some((cgroup, origin)) = cgroup.zip(origin) {
+        let _ = origin.enter();
+        cgroup.remove();
+    }
     served
 }
 
@@ -130,7 +140,7 @@ impl Base {
     }
 }
 
-async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
+async fn serve(spec: &Spec, listener: UnixListener) -> io::Result<()> {
     let tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
     let base = Base { tree, journal: Journal::open(Path::new("."))? };
     let control = Control {
@@ -141,7 +151,7 @@ async fn serve(spec: Spec, listener: UnixListener) -> io::Result<()> {
         stop_with_worker: spec.stop_with_worker,
     };
     match &spec.command {
-        Some(command) => single::serve(&spec, command, base, control).await,
-        None => tasks::serve(&spec, base, control).await,
+        Some(command) => single::serve(spec, command, base, control).await,
+        None => tasks::serve(spec, base, control).await,
     }
 }

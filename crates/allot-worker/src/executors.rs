@@ -1,185 +1,136 @@
-//! The roster on a real machine: an executor is a process with a folder, and a supervisor follows it.
+//! The roster, its host and the hardware together: what a link to a master reads from and writes to.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use allot_core::{Exit, Grant, Inventory, TaskReport, WorkerId};
-use allot_proto::executor::v1::{SparkSite, Spec, call};
+use allot_core::{Inventory, Resource};
+use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
-use allot_proto::v1::{self, Command, Desired, ExecutorName, ObservedExecutor};
+use allot_proto::v1::{self, Desired, DeviceReport, ExecutorName, Register};
 use futures_util::FutureExt;
-use tokio::process::Child;
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use crate::device_locks::DeviceLocks;
-use crate::folder::{self, Folder, RESULTS};
-use crate::janitor::Janitor;
-use crate::recovery::{self, Survivor};
+use crate::folder::{self, Folder};
+use crate::hardware::Hardware;
+use crate::host::{Kind, Processes, Site};
+use crate::recovery::Survivor;
 use crate::roster::{Host, Roster};
-use crate::supervisor::{self, News, Supervisor};
-use crate::{records, results};
+use crate::supervisor::News;
 
-/// Supervisors wait while this is full, and their executors go on.
-const NEWS: usize = 64;
 const PROBE_PAUSE: Duration = Duration::from_secs(5);
-const PROBE_BYTES: usize = 1 << 20;
-
-/// What every executor of this worker has in common.
-pub(crate) struct Site {
-    pub(crate) worker: WorkerId,
-    pub(crate) work_dir: PathBuf,
-    pub(crate) locks: DeviceLocks,
-    pub(crate) kill_grace: Duration,
-    pub(crate) stop_with_worker: bool,
-    pub(crate) open_files_limit: Option<u64>,
-    pub(crate) spark: SparkSite,
-    /// The cgroup below which each gets its own.
-    pub(crate) cgroup: Option<PathBuf>,
-    pub(crate) max_log_bytes: u64,
-    pub(crate) janitor: Option<Janitor>,
-}
-
-/// What an executor runs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Command,
-    CommandWithInput,
-    Tasks,
-}
-
-impl Kind {
-    pub(crate) fn of(command: Option<&Command>) -> Self {
-        command.map_or(Self::Tasks, |command| if command.open_stdin { Self::CommandWithInput } else { Self::Command })
-    }
-}
-
-/// The worker's end of one supervisor.
-struct Followed {
-    kind: Kind,
-    stop: watch::Sender<bool>,
-    output: watch::Receiver<()>,
-    /// Bounded by the master, which grants only so much ahead.
-    calls: mpsc::UnboundedSender<call::Kind>,
-}
-
-struct Processes {
-    site: Site,
-    running: BTreeMap<String, Followed>,
-    supervisors: JoinSet<(String, Exit)>,
-    news: (mpsc::Sender<News>, mpsc::Receiver<News>),
-}
-
-impl Processes {
-    fn folder(&self, key: &str) -> Folder {
-        Folder::new(&self.site.work_dir, key.into())
-    }
-
-    /// Whether a file can be written where executors' folders go, and the account may have one more task.
-    fn probe(&self) -> io::Result<()> {
-        let path = self.folder("probe").live;
-        let written = std::fs::write(&path, vec![0; PROBE_BYTES]);
-        written.and(std::fs::remove_file(path)).and_then(|()| std::thread::Builder::new().spawn(|| {}).map(drop))
-    }
-
-    fn follow(&mut self, key: String, kind: Kind, child: Option<Child>) {
-        let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
-        let supervisor = Supervisor {
-            folder: self.folder(&key),
-            child,
-            grace: self.site.kill_grace,
-            stop: stop_seen,
-            output: output_sent,
-            news: self.news.0.clone(),
-            runs_tasks: kind == Kind::Tasks,
-        };
-        let (calls, calls_seen) = mpsc::unbounded_channel();
-        self.running.insert(key.clone(), Followed { kind, stop, output, calls });
-        self.supervisors.spawn(async move { (key, supervisor.run(calls_seen).await) });
-    }
-}
-
-impl Host for Processes {
-    fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()> {
-        self.folder(key).create(runs_tasks)
-    }
-
-    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()> {
-        let (site, key, kind) = (&self.site, folder::key(name), Kind::of(command.as_ref()));
-        let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
-        let spec = Spec {
-            open_files_limit: site.open_files_limit,
-            spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| site.spark.clone()),
-            name: Some(name.clone()),
-            grant: Some(grant.into()),
-            command,
-            kill_grace_ms: site.kill_grace.as_millis() as u64,
-            lock_paths: grant.devices().flat_map(|(name, at, _)| site.locks.paths(name, at)).map(bytes).collect(),
-            worker_id: site.worker.to_string(),
-            stop_with_worker: site.stop_with_worker,
-            cgroup: site.cgroup.as_ref().map(|own| bytes(&own.join(format!("allot-{key}")))).unwrap_or_default(),
-            max_log_bytes: site.max_log_bytes,
-        };
-        let child = supervisor::launch(&self.folder(&key), &spec)?;
-        tracing::info!("started executor {}/{}", name.app_id, name.index);
-        self.follow(key, kind, Some(child));
-        Ok(())
-    }
-
-    fn tell(&mut self, key: &str, call: call::Kind) {
-        match (self.running.get(key), call) {
-            (Some(followed), call::Kind::Stop(_)) => _ = followed.stop.send_replace(true),
-            (Some(followed), call) if followed.kind == Kind::Tasks => drop(followed.calls.send(call)),
-            _ => {}
-        }
-    }
-
-    fn results_bytes(&self, key: &str) -> u64 {
-        self.folder(key).results_bytes()
-    }
-
-    fn results(&self, key: &str, offset: u64) -> io::Result<Option<TaskReport>> {
-        let (entries, end) = records::read::<v1::TaskReport>(&self.folder(key).open_output(RESULTS)?, offset)?;
-        results::sum(entries, offset..end)
-    }
-
-    fn retire(&mut self, key: &str) {
-        match self.folder(key).retire() {
-            Ok(()) => self.site.janitor.iter().for_each(|janitor| janitor.add(key)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => tracing::warn!("cannot put away the folder of {key}: {error}"),
-        }
-    }
-}
 
 pub(crate) struct Executors {
     roster: Roster,
     processes: Processes,
+    hardware: Hardware,
+    /// Whether a device is left out of the inventory because an executor holds it under another address.
+    is_withholding: bool,
+    /// What the master has been told of the devices, and whether it knows of the inventory too.
+    told: (Vec<DeviceReport>, bool),
+    /// Reports that wait until the drivers have been asked about the devices that they free, and since when.
+    waiting: Option<(Vec<Up>, Instant)>,
+    may_have_hardware_news: bool,
     /// When a machine in trouble is next tried.
     probe_at: Instant,
 }
 
 impl Executors {
     /// Takes over the executors that earlier workers left in the work directory.
-    pub(crate) fn recover(site: Site, mut inventory: Inventory, survivors: Vec<Survivor>) -> Self {
-        recovery::withhold_renamed(&mut inventory, &survivors, &site.locks);
-        let mut roster = Roster::new(site.worker.clone(), inventory);
-        let mut processes =
-            Processes { site, running: BTreeMap::new(), supervisors: JoinSet::new(), news: mpsc::channel(NEWS) };
-        for Survivor { name, grant, kind, result, .. } in survivors {
+    pub(crate) fn recover(site: Site, mut hardware: Hardware, survivors: Vec<Survivor>) -> Self {
+        let mut roster = Roster::new(site.worker.clone(), site.offer.inventory.clone());
+        let mut processes = Processes::new(site);
+        for Survivor { name, grant, kind, result, outfit } in survivors {
             match result {
                 Some(exit) => roster.add_ended(name, exit),
                 None => {
-                    processes.follow(folder::key(&name), kind, None);
+                    processes.follow(folder::key(&name), kind, outfit, None);
                     roster.add_running(name, grant);
                 }
             }
         }
-        Self { roster, processes, probe_at: Instant::now() }
+        hardware.catch_up(&roster);
+        let (told, probe_at) = (Default::default(), Instant::now());
+        let mut executors = Self {
+            roster,
+            processes,
+            hardware,
+            is_withholding: false,
+            told,
+            waiting: None,
+            may_have_hardware_news: true,
+            probe_at,
+        };
+        executors.heed_hardware();
+        executors
+    }
+
+    /// What is claimed, less each device that an executor holds under another address.
+    fn inventory_to_offer(&mut self) -> Inventory {
+        let (offer, running) = (&self.hardware.offer, &self.processes.running);
+        let mut inventory = offer.inventory.clone();
+        for (name, resource) in &mut inventory.resources {
+            let Resource::Devices(devices) = resource else { continue };
+            devices.retain(|device| {
+                let is_holder = |key: &str| {
+                    running.get(key).is_some_and(|it| it.outfit.holds_renamed(name, &device.address, offer))
+                };
+                let Some((_, holder, _)) = self.roster.running().find(|(key, ..)| is_holder(key)) else { return true };
+                if !self.is_withholding {
+                    let (address, app) = (&device.address, &holder.app_id);
+                    tracing::warn!("not offering {name} {address} while {app} holds it under its earlier address");
+                }
+                false
+            });
+        }
+        self.is_withholding = inventory != offer.inventory;
+        inventory
+    }
+
+    /// Acts on what is known of the devices at once, since the master may be away.
+    fn heed_hardware(&mut self) {
+        let inventory = self.inventory_to_offer();
+        if *self.roster.inventory() != inventory {
+            self.roster.set_inventory(inventory);
+            self.told.1 = false;
+        }
+        self.processes.site.offer.clone_from(&self.hardware.offer);
+        let (hardware, inventory) = (&self.hardware, self.roster.inventory());
+        for (key, _, grant) in self.roster.running() {
+            let Some(followed) = self.processes.running.get_mut(key).filter(|it| !it.is_retired) else { continue };
+            followed.is_retired = grant.devices().any(|(name, address, _)| {
+                inventory
+                    .device(name, address)
+                    .is_none_or(|it| hardware.is_unfit(name, it) || followed.outfit.mistakes(name, it))
+            });
+            if followed.is_retired {
+                self.processes.tell(key, call::Kind::Retire(true));
+            }
+        }
+        self.roster.bar(hardware.barred(inventory));
+        self.may_have_hardware_news = true;
+    }
+
+    fn hardware_news(&mut self) -> Option<v1::Hardware> {
+        let devices =
+            std::mem::take(&mut self.may_have_hardware_news).then(|| self.hardware.reports(self.inventory()))?;
+        log_changes(&self.told.0, &devices);
+        let (told, knows_inventory) = std::mem::replace(&mut self.told, (devices.clone(), true));
+        let inventory = (!knows_inventory).then(|| self.inventory().into());
+        (told != devices || !knows_inventory).then_some(v1::Hardware { inventory, devices })
+    }
+
+    /// What is to be sent now. The master hands a device on when it hears that it is free, so it must hear first if the
+    /// driver still shows a process there.
+    fn outgoing(&mut self, reports: Vec<Up>) -> Vec<Up> {
+        self.may_have_hardware_news |= self.hardware.verify(&self.roster.take_released());
+        let (mut waiting, since) = self.waiting.take().unwrap_or((Vec::new(), Instant::now()));
+        waiting.extend(reports);
+        if self.hardware.is_worth_waiting(since).is_some() {
+            self.waiting = Some((waiting, since));
+            return Vec::new();
+        }
+        self.hardware_news().map(Up::Hardware).into_iter().chain(waiting).collect()
     }
 
     /// Where the Spark drivers that start here are to find the master.
@@ -191,7 +142,7 @@ impl Executors {
         self.roster.inventory()
     }
 
-    pub(crate) fn trouble(&self) -> &str {
+    fn trouble(&self) -> &str {
         self.roster.trouble()
     }
 
@@ -212,23 +163,41 @@ impl Executors {
         if self.trouble().is_empty() {
             self.probe_at = Instant::now() + PROBE_PAUSE;
         }
-        self.roster.reconcile(&mut self.processes, desired)
+        let reports = self.roster.reconcile(&mut self.processes, desired);
+        self.outgoing(reports)
     }
 
     /// The whole observed state, with which a link begins.
-    pub(crate) fn begin_link(&mut self) -> Vec<ObservedExecutor> {
+    pub(crate) fn begin_link(&mut self) -> Register {
         // What has ended meanwhile goes in too, so that the master never takes it for running.
         while self.next_news().now_or_never().is_some() {}
-        self.roster.begin_link(&self.processes)
+        (self.waiting, _) = (None, self.hardware_news());
+        Register {
+            inventory: Some(self.inventory().into()),
+            devices: self.told.0.clone(),
+            executors: self.roster.begin_link(&self.processes),
+            trouble: self.trouble().into(),
+            ..Register::default()
+        }
     }
 
-    /// Waits for new results or for an executor's end, and returns what there is to report. Safe to cancel.
+    /// Waits for new results, an executor's end or news of a device, and returns what there is to report. Safe to cancel.
     pub(crate) async fn next_news(&mut self) -> Vec<Up> {
-        tokio::select! {
+        let deadline = self.waiting.as_ref().map(|(_, since)| self.hardware.is_worth_waiting(*since).unwrap_or(*since));
+        let reports = tokio::select! {
+            () = self.hardware.changed(&self.roster) => {
+                self.heed_hardware();
+                Vec::new()
+            }
+            Some(()) = async { sleep_until(deadline?).await; Some(()) } => Vec::new(),
             Some(joined) = self.processes.supervisors.join_next() => {
                 let (key, exit) = joined.expect("supervisors are not cancelled and do not panic");
                 self.processes.running.remove(&key);
-                self.roster.end(&self.processes, &key, exit)
+                let reports = self.roster.end(&self.processes, &key, exit);
+                if self.is_withholding {
+                    self.heed_hardware();
+                }
+                reports
             }
             Some(news) = self.processes.news.1.recv() => match news {
                 News::Results(key) => self.roster.catch_up(&self.processes, &key),
@@ -238,7 +207,8 @@ impl Executors {
                 self.probe_at = Instant::now() + PROBE_PAUSE;
                 self.processes.probe().ok().map(|()| self.roster.end_trouble()).into_iter().collect()
             }
-        }
+        };
+        self.outgoing(reports)
     }
 
     /// Ends the executors if they are not to outlive this worker. Returns how many are left running.
@@ -251,4 +221,19 @@ impl Executors {
         }
         self.processes.running.len()
     }
+}
+
+fn log_changes(before: &[DeviceReport], now: &[DeviceReport]) {
+    let faults = |all: &[DeviceReport]| -> BTreeMap<_, _> {
+        let faulty = all.iter().filter(|it| !it.fault.is_empty());
+        faulty.map(|it| (format!("{} {}", it.resource, it.address), it.fault.clone())).collect()
+    };
+    let (before, now) = (faults(before), faults(now));
+    for (device, fault) in now.iter().filter(|(device, fault)| before.get(*device) != Some(fault)) {
+        tracing::warn!("{device} is faulty, and takes no new work: {fault}");
+    }
+    before
+        .keys()
+        .filter(|it| !now.contains_key(*it))
+        .for_each(|device| tracing::info!("{device} is no longer faulty, or has gone"));
 }

@@ -3,12 +3,16 @@
 mod brand;
 mod capped;
 mod cgroup;
+mod device_filter;
 mod device_locks;
+mod enforcement;
 mod error;
 mod executor;
 mod executors;
 mod folder;
 mod frames;
+mod hardware;
+mod host;
 mod janitor;
 mod journal;
 mod link;
@@ -21,6 +25,7 @@ mod relay;
 mod results;
 mod roster;
 mod supervisor;
+mod surveyor;
 mod work_dir;
 mod worker;
 

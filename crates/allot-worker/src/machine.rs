@@ -1,9 +1,9 @@
 //! What this machine has to offer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use allot_config::WorkerSettings;
-use allot_core::{Device, Inventory, Mib, ResourceName};
+use allot_core::{Device, Inventory, Mib, ResourceName, attribute};
 use allot_devices::{Discovered, discover};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -39,8 +39,20 @@ pub(crate) fn offer(
         resources.insert(name, resource);
     }
     let cores = settings.cores.unwrap_or_else(machine_cores);
-    let inventory = Inventory { cores, memory: settings.memory.unwrap_or_else(spare_memory), resources };
+    let mut labels = settings.labels.clone();
+    labels.insert(Inventory::HOST_LABEL.into(), settings.host.clone().unwrap_or_else(host_name));
+    let inventory = Inventory { cores, memory: settings.memory.unwrap_or_else(spare_memory), resources, labels };
     inventory.validate()?;
+    let unused = settings.health.scripts.iter().filter(|(name, _)| inventory.devices_of(name).is_empty());
+    warnings.extend(unused.map(|(name, script)| format!("{}, which is not run: no {name} is offered", script.place)));
+    let unguarded =
+        inventory.devices().filter(|(_, it)| settings.enforce_devices && it.list(attribute::NODES).is_empty());
+    warnings.extend(unguarded.map(|(name, _)| name).collect::<BTreeSet<_>>().iter().map(|name| {
+        format!(
+            "access to some {name} is not enforced, since its device files are not known; \
+                 give it the attribute \"nodes\""
+        )
+    }));
     Ok(Survey { inventory, warnings })
 }
 

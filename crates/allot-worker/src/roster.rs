@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use allot_core::{Exit, Grant, Inventory, Ledger, TaskReport, WorkerId};
+use allot_core::{Address, Exit, Grant, Inventory, Ledger, ResourceName, TaskReport, WorkerId};
 use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
@@ -63,17 +63,49 @@ pub struct Roster {
     ledger: Ledger,
     table: BTreeMap<String, Entry>,
     trouble: String,
+    /// The devices of which some has been given back since that was last asked.
+    released: BTreeSet<(ResourceName, Address)>,
+}
+
+/// Gives back all of the grant but `kept`, and notes the devices that this frees some of.
+fn give_back(ledger: &mut Ledger, released: &mut BTreeSet<(ResourceName, Address)>, grant: &Grant, kept: &Grant) {
+    ledger.release(grant);
+    ledger.hold(kept);
+    let freed = grant.devices().filter(|held| !kept.devices().any(|it| it == *held));
+    released.extend(freed.map(|(name, address, _)| (name.clone(), address.clone())));
 }
 
 impl Roster {
     /// With no executor.
     pub fn new(worker: WorkerId, inventory: Inventory) -> Self {
-        Self { worker, ledger: Ledger::new(inventory), table: BTreeMap::new(), trouble: String::new() }
+        let (table, trouble, released) = Default::default();
+        Self { worker, ledger: Ledger::new(inventory), table, trouble, released }
     }
 
     /// What the worker offers.
     pub fn inventory(&self) -> &Inventory {
         self.ledger.inventory()
+    }
+
+    pub(crate) fn set_inventory(&mut self, inventory: Inventory) {
+        self.ledger.set_inventory(inventory);
+    }
+
+    /// From now on nothing is started on these devices, whatever the master says before it has heard of them.
+    pub fn bar(&mut self, devices: BTreeSet<(ResourceName, Address)>) {
+        self.ledger.bar(devices);
+    }
+
+    pub(crate) fn take_released(&mut self) -> BTreeSet<(ResourceName, Address)> {
+        std::mem::take(&mut self.released)
+    }
+
+    /// The executors that may have processes, each with its key and what it holds.
+    pub(crate) fn running(&self) -> impl Iterator<Item = (&str, &ExecutorName, &Grant)> {
+        self.table.iter().filter_map(|(key, entry)| match &entry.life {
+            Life::Running { grant, .. } => Some((key.as_str(), &entry.name, grant)),
+            Life::Ended(_) => None,
+        })
     }
 
     /// Enters an executor that may have processes.
@@ -140,11 +172,15 @@ impl Roster {
         reports
     }
 
-    fn check(&self, grant: v1::Grant) -> Result<Grant, String> {
-        let grant = Grant::try_from(grant).map_err(|error| error.to_string())?;
+    /// A device that has just failed or gone is no failure of the work, which the master then places anew.
+    fn check(&self, grant: v1::Grant) -> Result<Grant, Exit> {
+        let failed = |reason: String| Exit::Failed(format!("worker {} could not start it: {reason}", self.worker));
+        let grant = Grant::try_from(grant).map_err(|error| failed(error.to_string()))?;
         for (resource, address, share) in grant.devices() {
-            if !self.inventory().offers(resource, address) || self.ledger.free_share(resource, address) < Some(share) {
-                return Err(format!("{resource} {address} is in use, or is no longer offered"));
+            if self.ledger.free_share(resource, address) < Some(share) {
+                return Err(failed(format!("{resource} {address} is in use")));
+            } else if !self.inventory().offers(resource, address) || self.ledger.is_barred(resource, address) {
+                return Err(Exit::Cancelled);
             }
         }
         Ok(grant)
@@ -163,9 +199,7 @@ impl Roster {
         match self.check(grant).map(|grant| prepared.and_then(|()| host.launch(&name, &grant, command)).map(|()| grant))
         {
             Ok(Ok(grant)) => self.add_running(name, grant),
-            Err(reason) => {
-                self.add_ended(name, Exit::Failed(format!("worker {} could not start it: {reason}", self.worker)))
-            }
+            Err(exit) => self.add_ended(name, exit),
             Ok(Err(error)) => {
                 self.add_ended(name, Exit::Cancelled);
                 self.trouble = format!("cannot start executors: {error}; check its work directory and its limits");
@@ -202,7 +236,7 @@ impl Roster {
         let ExecutorName { app_id, index, .. } = &entry.name;
         tracing::info!("executor {app_id}/{index}: {}", exit.to_string().replace(char::is_control, "?"));
         if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
-            self.ledger.release(&grant);
+            give_back(&mut self.ledger, &mut self.released, &grant, &Grant::default());
         }
         self.catch_up(host, key)
     }
@@ -227,8 +261,7 @@ impl Roster {
             if let (Life::Running { grant, .. }, Some(kept)) = (&mut entry.life, &report.kept)
                 && grant.includes(kept)
             {
-                self.ledger.release(&std::mem::replace(grant, kept.clone()));
-                self.ledger.hold(kept);
+                give_back(&mut self.ledger, &mut self.released, &std::mem::replace(grant, kept.clone()), kept);
             }
             entry.sent_bytes = Some(report.bytes.end);
             reports.push(Up::Tasks(ReportedTasks { name: Some(entry.name.clone()), report: Some((&report).into()) }));

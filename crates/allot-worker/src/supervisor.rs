@@ -15,7 +15,8 @@ use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, watch};
 
 use crate::executor::PROGRAM_NAME;
-use crate::folder::{ALIVE, COMPLAINTS, Folder, SPEC};
+use crate::executor::fence::Fence;
+use crate::folder::{self, ALIVE, COMPLAINTS, Folder, SPEC};
 use crate::frames::{Frames, PROTOCOL_VERSION};
 use crate::journal::{History, Journal};
 use crate::{machine, orphans};
@@ -154,6 +155,7 @@ impl Supervisor {
             return exit;
         }
         orphans::sweep(&self.folder, &history, just_died, self.grace, &self.news).await;
+        folder::read_spec(&self.folder.live).iter().for_each(Fence::clear_away);
         let exit = history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);

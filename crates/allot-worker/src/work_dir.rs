@@ -3,6 +3,7 @@
 //! ```text
 //! lock           held by the one worker that uses the folder; it also has the latest generation seen
 //! worker.json    format version, id, and the latest epoch seen
+//! faults.json    why devices take no work, if any has had a fault
 //! live/NAME/     an executor whose end the master has not yet acknowledged
 //! ended/NAME/    the output of one whose end it has
 //! ```
@@ -19,6 +20,7 @@ use crate::machine::boot_id;
 
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY: &str = "worker.json";
+pub(crate) const FAULTS: &str = "faults.json";
 pub(crate) const LIVE: &str = "live";
 pub(crate) const ENDED: &str = "ended";
 

@@ -2,20 +2,24 @@
 
 use allot_client::{Backoff, ClientError, Connection};
 use allot_config::{MasterAddress, WorkerSettings, state_dir};
-use allot_core::{Amount, Inventory, Request, Resource, WorkerId};
-use allot_devices::{Discovered, discover};
+use allot_core::{Inventory, Ledger, Request, Resource, WorkerId};
+use allot_devices::{Discovered, Listed};
 use allot_proto::executor::v1::SparkSite;
 use allot_proto::v1::Register;
 use tokio::sync::watch;
 
 use crate::WorkerError;
 use crate::device_locks::{self, DeviceLocks};
-use crate::executors::{Executors, Site};
+use crate::enforcement::Enforcement;
+use crate::executors::Executors;
+use crate::hardware::Hardware;
+use crate::host::Site;
 use crate::janitor::Janitor;
 use crate::link::Link;
-use crate::machine::{self, Survey};
+use crate::roster::Roster;
+use crate::surveyor::Surveyor;
 use crate::work_dir::{Obeyed, WorkDir};
-use crate::{cgroup, recovery};
+use crate::{machine, recovery};
 
 /// What sets the worker of a private cluster apart.
 #[derive(Debug, Default)]
@@ -37,14 +41,14 @@ pub struct Worker {
     registered: watch::Sender<bool>,
 }
 
-fn keep_only(inventory: &mut Inventory, request: &Request) {
+/// Leaves only the devices that the request would get. If it would get none now, it may wait for any.
+fn keep_only(inventory: &mut Inventory, request: &Request, hardware: &Hardware) {
+    let mut ledger = Ledger::new(inventory.clone());
+    ledger.bar(hardware.barred(inventory));
+    let Ok(grant) = ledger.allocate(request) else { return };
     for (name, resource) in &mut inventory.resources {
         if let Resource::Devices(devices) = resource {
-            devices.truncate(match request.resources.get(name) {
-                None => 0,
-                Some(Amount::Share(_)) => 1,
-                Some(Amount::Whole(count)) => *count as usize,
-            });
+            devices.retain(|device| grant.devices().any(|held| (held.0, held.1) == (name, &device.address)));
         }
     }
 }
@@ -55,7 +59,7 @@ impl Worker {
         // Whatever started the worker may have left a pipe or a lock open, which commands must not go on holding.
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let host = settings.host.clone().unwrap_or_else(machine::host_name);
-        let mut found = discover(&settings.discovery, options.given)?;
+        let listed = Listed::read(&settings.discovery, options.given)?;
         if rustix::process::geteuid().is_root() && !settings.allow_root {
             return Err(WorkerError::Root);
         }
@@ -66,19 +70,21 @@ impl Worker {
         let work_dir = WorkDir::open(&path, &host).map_err(unusable)?;
 
         let survivors = recovery::survivors(&work_dir.path).map_err(unusable)?;
-        found.prefer(|name, address| survivors.iter().any(|survivor| survivor.holds(name, address)));
-
+        let (enforcement, cgroup) = Enforcement::prepare(settings)?;
+        let mut hardware = Hardware::start(settings, &work_dir)?;
         let lock_dir = settings.lock_dir.clone().unwrap_or_else(device_locks::default_dir);
-        let unlockable = |error| WorkerError::LockDir(lock_dir.clone(), error);
-        let mut locks = DeviceLocks::begin(&lock_dir, &work_dir).map_err(unlockable)?;
-        let mut failure = None;
-        let offered = machine::offer(settings, found, |name, device| {
-            locks.claim(name, device).unwrap_or_else(|error| Err(failure.insert(error).to_string()))
-        });
-        let Survey { mut inventory, warnings } = failure.map_or(offered, |error| Err(unlockable(error)))?;
-        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        options.only_for.iter().for_each(|request| keep_only(&mut inventory, request));
-        locks.settle(&inventory);
+        let locks = DeviceLocks::new(&lock_dir, &work_dir).map_err(|error| WorkerError::LockDir(lock_dir, error))?;
+        let mut surveyor = Surveyor::new(settings, listed, hardware.sensors.clone(), locks);
+        let offer = surveyor.survey(
+            |name, address| survivors.iter().any(|survivor| survivor.outfit.holds(name, address)),
+            |inventory| {
+                if let Some(request) = &options.only_for {
+                    hardware.catch_up(&Roster::new(work_dir.id.clone(), Inventory::default()));
+                    keep_only(inventory, request, &hardware);
+                }
+            },
+        )?;
+        hardware.watch(surveyor, offer.clone(), settings.discovery.interval.filter(|_| options.only_for.is_none()))?;
 
         let texts = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.to_string_lossy().into()).collect();
         let site = Site {
@@ -90,11 +96,13 @@ impl Worker {
             },
             worker: work_dir.id.clone(),
             work_dir: work_dir.path.clone(),
-            locks,
+            offer,
+            enforcement,
+            gpu_uuids: settings.gpu_uuids,
             kill_grace: settings.kill_grace,
             stop_with_worker: options.transient,
             open_files_limit: machine::raise_open_files_limit(),
-            cgroup: settings.cgroups.then(cgroup::own).flatten(),
+            cgroup,
             max_log_bytes: u64::from(settings.max_log.0) << 20,
             janitor: settings
                 .cleanup
@@ -102,7 +110,7 @@ impl Worker {
                 .transpose()
                 .map_err(unusable)?,
         };
-        let executors = Executors::recover(site, inventory, survivors);
+        let executors = Executors::recover(site, hardware, survivors);
         Ok(Self { host, work_dir, executors, registered: watch::Sender::new(false) })
     }
 
@@ -155,7 +163,15 @@ impl Worker {
                 tracing::warn!("{error}; running work goes on, and this worker keeps trying");
             }
             connection.reset_after(&error).await;
-            backoff.pause().await;
+            // A device can fail while there is no master. The next link begins with all that has happened.
+            let mut pause = std::pin::pin!(backoff.pause());
+            loop {
+                tokio::select! {
+                    biased;
+                    () = &mut pause => break,
+                    _ = self.executors.next_news() => {}
+                }
+            }
         }
     }
 
@@ -169,9 +185,7 @@ impl Worker {
             worker_id: self.id().to_string(),
             host: self.host.clone(),
             seat: self.work_dir.seat(),
-            inventory: Some(self.inventory().into()),
-            executors: self.executors.begin_link(),
-            trouble: self.executors.trouble().into(),
+            ..self.executors.begin_link()
         };
         let link = Link::open(connection, register).await?;
         Link::fence(&mut self.work_dir, &link.welcome.cluster_id, link.welcome.epoch, link.welcome.generation)?;

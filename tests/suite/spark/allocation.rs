@@ -75,16 +75,20 @@ pub(super) fn executors_follow_the_stages_profiles_and_a_wait_is_explained(spark
 
 pub(super) fn executors_of_two_applications_share_a_card(spark: Spark) {
     let site = Site::new(spark, "");
-    let _worker = site.worker("w", 1, "");
+    let cards = json!([{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "count": 2,
+        "attributes": {"0": {"model": "T4", "memory_mib": 40960}, "1": {"model": "A100", "memory_mib": 40960}}}]);
+    site.cluster.sandbox.write("cards.json", cards.to_string());
+    let _worker = site.worker("w", 0, "spark.worker.resourcesFile=cards.json");
     // Neither says how many executors it wants.
     let defaults = std::fs::read_to_string(site.cluster.sandbox.path("conf/spark-defaults.conf")).unwrap();
     site.cluster.sandbox.write("conf/spark-defaults.conf", defaults.replace("spark.executor.instances 1\n", ""));
-    let mut drivers = [(); 2].map(|()| site.driver(&format!("{ONE_GPU} spark.allot.executor.resource.gpu.share=0.5")));
+    let mut drivers = ["resource.gpu.share=0.5", "gpuMemory=20g"]
+        .map(|half| site.driver(&format!("{ONE_GPU} spark.allot.executor.{half} spark.allot.where=gpu.model~A100")));
     for driver in &mut drivers {
-        assert_eq!(driver.ask(json!(["look"]))["gpus"], json!(["0"]));
+        assert_eq!(driver.ask(json!(["look"]))["gpus"], json!(["1"]));
     }
     let holders = drivers.each_ref().map(|driver| json!({"app": driver.id, "amount": 0.5}));
-    assert_eq!(site.cluster.json(&["devices"])[0]["holders"], json!(holders));
+    assert_eq!(site.cluster.json(&["devices"])[1]["holders"], json!(holders));
 }
 
 pub(super) fn what_cannot_work_fails_in_the_driver_with_the_reason(spark: Spark) {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_config::{Role, Sources};
+use allot_core::{Constraint, ConstraintError};
 use allot_proto::v1::command::Output;
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 
@@ -28,7 +29,10 @@ pub(crate) struct NeedsArgs {
     /// GPUs: whole ones such as 2, or a share of one such as 0.25 or 1/3
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     gpus: Option<String>,
-    /// The same for any resource, as in fpga=1; may repeat
+    /// Instead, this much of one GPU's memory, such as 10g: a share of whichever card is chosen
+    #[arg(long, value_name = "SIZE")]
+    gpu_memory: Option<String>,
+    /// Any resource, in the form of --gpus, as in fpga=1; may repeat
     #[arg(long, value_name = "NAME=X")]
     resource: Vec<String>,
     /// Cores to reserve, such as 4 or 0.5 [default: 1]
@@ -37,16 +41,38 @@ pub(crate) struct NeedsArgs {
     /// Memory to reserve, such as 8g [default: none]
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
+    /// Only such devices or workers: 'gpu.model~A100', 'gpu.memory>=40g', 'host=node3'; may repeat
+    #[arg(long = "where", value_name = "EXPR", value_parser = check_constraints)]
+    constraints: Vec<String>,
+    /// Several devices must have the same model and memory
+    #[arg(long)]
+    alike: bool,
+    /// Several devices must be connected at least this well: direct (NVLink or XGMI), switch or numa [default: any,
+    /// and the best that is free]
+    #[arg(long, value_name = "HOW")]
+    link: Option<String>,
+}
+
+fn check_constraints(text: &str) -> Result<String, ConstraintError> {
+    Constraint::list(text).map(|_| text.into())
 }
 
 impl NeedsArgs {
     pub(crate) fn is_empty(&self) -> bool {
-        self.resource.is_empty() && [&self.gpus, &self.cpus, &self.memory].iter().all(|flag| flag.is_none())
+        let single = [&self.gpus, &self.gpu_memory, &self.cpus, &self.memory, &self.link];
+        self.resource.is_empty()
+            && self.constraints.is_empty()
+            && !self.alike
+            && single.iter().all(|flag| flag.is_none())
     }
 
     pub(crate) fn add_to(&self, sources: Sources) -> Result<Sources, Usage> {
-        let mut sources = sources.flag(Role::Command, "--cpus", self.cpus.as_deref());
-        sources = sources.flag(Role::Command, "--memory", self.memory.as_deref());
+        let mut sources = (sources.flag(Role::Command, "--cpus", self.cpus.as_deref()))
+            .flag(Role::Command, "--memory", self.memory.as_deref())
+            .flag(Role::Command, "--gpu-memory", self.gpu_memory.as_deref())
+            .flag(Role::Command, "--where", (!self.constraints.is_empty()).then_some(&self.constraints.join(",")))
+            .flag(Role::Command, "--alike", self.alike.then_some("true"))
+            .flag(Role::Command, "--link", self.link.as_deref());
         let mut named = BTreeSet::new();
         if let Some(amount) = &self.gpus {
             named.insert("gpu");
@@ -87,6 +113,9 @@ pub(crate) struct LaunchArgs {
     /// Do not pass your environment on
     #[arg(long)]
     pub(crate) clean_env: bool,
+    /// Name GPUs by UUID in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES
+    #[arg(long)]
+    pub(crate) gpu_uuids: bool,
     /// Start here instead of in the current directory
     #[arg(long, value_name = "DIR")]
     pub(crate) chdir: Option<PathBuf>,

@@ -47,6 +47,12 @@ pub(super) struct Task {
     pub(super) gpus: Option<Scalar>,
     #[serde(default)]
     pub(super) resources: Table<Scalar>,
+    pub(super) gpu_memory: Option<Scalar>,
+    #[serde(rename = "where")]
+    pub(super) constraints: Option<Either<Vec<String>>>,
+    #[serde(default)]
+    pub(super) alike: bool,
+    pub(super) link: Option<Scalar>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -84,6 +90,16 @@ pub(super) struct Scalar {
 pub(super) enum Either<B> {
     Short(Scalar),
     Long(B),
+}
+
+impl Either<Vec<String>> {
+    pub(super) fn texts(given: Option<&Self>) -> Vec<String> {
+        match given {
+            Some(Self::Short(one)) => vec![one.text.clone()],
+            Some(Self::Long(many)) => many.clone(),
+            None => Vec::new(),
+        }
+    }
 }
 
 struct Forms<B>(std::marker::PhantomData<B>);

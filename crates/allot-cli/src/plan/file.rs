@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{Address, Inventory, Mib, Quantity, Resource, WorkerId};
+use allot_core::{Address, Device, Inventory, Mib, Quantity, Resource, WorkerId};
+use allot_devices::attributes_from_json;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -40,6 +41,11 @@ pub(super) struct Worker {
     resources: BTreeMap<String, Vec<Value>>,
     #[serde(default)]
     quantities: BTreeMap<String, u64>,
+    /// By resource and address.
+    #[serde(default)]
+    attributes: BTreeMap<String, BTreeMap<String, BTreeMap<String, Value>>>,
+    #[serde(default)]
+    labels: Conf,
 }
 
 #[derive(Debug, Default, Clone, Copy, Deserialize)]
@@ -72,7 +78,7 @@ impl Worker {
     /// Far above any machine, and low enough that a plan with one executor for each core ends promptly.
     const MAX_CORES: u32 = 100_000;
 
-    pub(super) fn read(self) -> anyhow::Result<(WorkerId, Inventory)> {
+    pub(super) fn read(mut self) -> anyhow::Result<(WorkerId, Inventory)> {
         anyhow::ensure!(self.cores <= Self::MAX_CORES, "it has more than the limit of {} cores", Self::MAX_CORES);
         let mut resources = BTreeMap::new();
         for (name, count) in self.quantities {
@@ -84,12 +90,18 @@ impl Worker {
                     address.is_string() || address.is_u64(),
                     "{address} is not an address; write it like \"0\""
                 );
-                Ok(text(address).parse::<Address>()?.into())
+                let address: Address = text(address).parse()?;
+                let described = self.attributes.get_mut(&name).and_then(|all| all.remove(address.as_str()));
+                Ok(Device { address, attributes: attributes_from_json(described.unwrap_or_default()) })
             };
             let devices = Resource::Devices(addresses.into_iter().map(device).collect::<anyhow::Result<_>>()?);
             anyhow::ensure!(resources.insert(name.parse()?, devices).is_none(), "{name} is a quantity too; keep one");
         }
-        let inventory = Inventory { cores: self.cores, memory: Mib(self.memory_mib), resources };
+        if let Some((name, address)) = self.attributes.iter().find_map(|(name, all)| Some((name, all.keys().next()?))) {
+            anyhow::bail!("it has attributes for {name:?} {address:?}, which is not among its resources");
+        }
+        let labels = self.labels.pairs().collect();
+        let inventory = Inventory { cores: self.cores, memory: Mib(self.memory_mib), resources, labels };
         inventory.validate()?;
         Ok((self.id.parse()?, inventory))
     }

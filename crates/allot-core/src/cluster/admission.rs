@@ -6,6 +6,8 @@ use crate::{
     Terms, Timestamp,
 };
 
+const MAX_CONSTRAINTS: usize = 100;
+
 /// Why a submission was not accepted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -123,6 +125,8 @@ impl Cluster {
             Err(Refusal::Invalid("an executor needs at least 1 core".into()))
         } else if request.resources.len() > max {
             Err(Refusal::Invalid(about(format!("no worker can have more than {max} resources; ask for fewer"))))
+        } else if request.criteria.constraints.len() > MAX_CONSTRAINTS {
+            Err(Refusal::Invalid(about(format!("it has more than {MAX_CONSTRAINTS} constraints; join values with |"))))
         } else if let Some(why) = self.never_fits(request).filter(|_| !may_wait) {
             Err(Refusal::NeverFits(Explanation { summary: about(why.summary), ..why }))
         } else {

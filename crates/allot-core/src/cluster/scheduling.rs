@@ -66,8 +66,8 @@ impl Cluster {
         avoid: &Avoid,
         is_barred: impl Fn(&WorkerId) -> bool,
     ) -> Option<WorkerId> {
-        let is_clear = |id: &&WorkerId| !avoid.0.contains_key(*id) && !is_barred(id);
-        let clear = self.fleet.shapes().filter_map(|(shape, workers)| Some((shape, workers.iter().find(is_clear)?)));
+        let is_clear = |(_, id): &(_, &WorkerId)| !avoid.0.contains_key(*id) && !is_barred(id);
+        let clear = self.fleet.groups(request).filter_map(|peers| peers.iter().find(is_clear));
         let has_room = |id: &&WorkerId| {
             self.fleet.get(id).is_some()
                 && self.fleet.shape(id).is_open()
@@ -78,7 +78,7 @@ impl Cluster {
     }
 
     pub(super) fn ledger_without(&self, worker: &WorkerId, avoid: &Avoid) -> Ledger {
-        avoid.masked(worker, &self.fleet.get(worker).expect("placement chooses known workers").ledger)
+        avoid.masked(worker, &self.fleet.known(worker).ledger)
     }
 
     fn tightest(&self, request: &Request, search: Search) -> Option<WorkerId> {
@@ -86,7 +86,7 @@ impl Cluster {
         if search == Search::Grown && grown.len() < self.fleet.shape_count() {
             best_fit(grown.iter().map(|id| (self.fleet.shape(id), id)), request)
         } else {
-            best_fit(self.fleet.shapes().filter_map(|(shape, workers)| Some((shape, workers.first()?))), request)
+            best_fit(self.fleet.groups(request).map(|peers| peers.first()), request)
         }
     }
 

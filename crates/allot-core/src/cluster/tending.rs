@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use super::Cluster;
 use crate::{
-    AppId, AppState, Application, Assignment, Demand, Executor, ExecutorId, ExecutorState, Exit, Job, OnWorkerLost,
-    Order, Presence, Progress, StageState, Timestamp,
+    AppId, AppState, Application, Assignment, Demand, Executor, ExecutorId, ExecutorState, Exit, Job, Ledger,
+    OnWorkerLost, Order, Presence, Progress, StageState, Timestamp,
 };
 
 /// One job, taken out of the cluster while it changes.
@@ -70,6 +70,15 @@ impl Tending<'_> {
         self.cluster.fleet.shape(&self.executor(index).worker).presence
     }
 
+    /// Whether neither its worker nor a device of its has been taken out of service.
+    fn may_go_on(&self, index: u32) -> bool {
+        self.cluster.fleet.known(&self.executor(index).worker).may_go_on(&self.executor(index).grant)
+    }
+
+    fn ledger(&self, index: u32) -> &Ledger {
+        &self.cluster.fleet.known(&self.executor(index).worker).ledger
+    }
+
     fn serving(&self, stage: usize) -> impl Iterator<Item = (u32, &Assignment)> {
         self.progress.assignments.iter().filter(move |(_, it)| it.stage == stage).map(|(index, it)| (*index, it))
     }
@@ -79,7 +88,8 @@ impl Tending<'_> {
         self.serving(stage).filter(|(index, it)| {
             !it.closing
                 && self.executor(*index).is_wanted()
-                && self.cluster.fleet.shape(&self.executor(*index).worker).is_in_service()
+                && self.presence(*index) == Presence::Connected
+                && self.may_go_on(*index)
         })
     }
 

@@ -48,7 +48,7 @@ impl Cluster {
         }
     }
 
-    fn live_executors(&self, id: &WorkerId) -> Vec<ExecutorId> {
+    pub(super) fn live_executors(&self, id: &WorkerId) -> Vec<ExecutorId> {
         self.fleet.get(id).into_iter().flat_map(|worker| worker.executors.iter().cloned()).collect()
     }
 

@@ -35,7 +35,10 @@ impl Cluster {
             let is_connected = self.fleet.shape(&executor.worker).presence == Presence::Connected;
             match executor.dismissal {
                 Some(Dismissal::Drain) if executor.is_wanted() => {
-                    Some(format!("executor {index}: asked to leave {}, which is draining", executor.worker))
+                    let is_draining = self.fleet.known(&executor.worker).is_draining;
+                    let why =
+                        if is_draining { "which is draining" } else { "which was drained or had a faulty device" };
+                    Some(format!("executor {index}: asked to leave {}, {why}", executor.worker))
                 }
                 _ if executor.is_wanted() && is_connected => None,
                 _ => Some(format!("executor {index}: {}", self.progress(app, executor))),

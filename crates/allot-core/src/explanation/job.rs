@@ -54,9 +54,8 @@ impl Cluster {
         }));
         let closing = progress.assignments.iter().filter(|(_, it)| it.closing).take(WORKERS_SHOWN);
         explanation.details.extend(
-            closing.map(|(index, _)| {
-                format!("executor {index}: cannot start more tasks, and is finishing those that run")
-            }),
+            closing
+                .map(|(index, _)| format!("executor {index}: starts no more tasks, and is finishing those that run")),
         );
         let executors = progress.assignments.keys().map(|index| (index, &app.executors[*index as usize]));
         let troubled =

@@ -1,29 +1,35 @@
 //! Where a command goes: the tightest place that holds it, so that whole cards and whole workers stay free.
 
 use crate::fleet::Shape;
-use crate::room::{Room, Supply};
-use crate::{Amount, Mib, Request, WorkerId};
+use crate::topology::Distance;
+use crate::{Mib, Request, WorkerId};
 
 /// Lower is better; earlier fields count first.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Slack {
     /// What is free on the devices that would be shared. An untouched device scores worst.
     on_shared_devices: u128,
+    /// How far apart its devices would be: the worst pair, and then all pairs together.
+    distance: (Option<Distance>, u64),
+    /// Whether it takes no device on a worker that has some.
+    is_misplaced: bool,
     /// Free devices of kinds that were not asked for, which the cores taken here might leave unusable.
     other_devices: u64,
+    /// Whether it would part free devices that have a direct link.
+    breaks_a_link: bool,
     wanted_devices: u64,
     cores: u32,
     memory: Mib,
 }
 
-fn slack(free: &Room, request: &Request) -> Slack {
+fn slack(Shape { free, total, .. }: &Shape, request: &Request) -> Slack {
     let mut slack = Slack { cores: free.cores, memory: free.memory, ..Slack::default() };
-    for (name, amount) in request.amounts() {
-        if let (Amount::Share(wanted), Some(Supply::Devices { partial, .. })) = (amount, free.resources.get(name)) {
-            let tightest = partial.iter().find(|free| **free >= wanted).unwrap_or(&crate::Share::WHOLE);
-            slack.on_shared_devices += u128::from(tightest.units());
-        }
+    for pick in free.picks(request) {
+        slack.on_shared_devices += pick.slack;
+        slack.distance = (slack.distance.0.max(Some(pick.worst)), slack.distance.1 + pick.spread);
+        slack.breaks_a_link |= pick.harm[0] > 0;
     }
+    slack.is_misplaced = slack.distance.0.is_none() && total.whole_devices().next().is_some();
     for (name, whole) in free.whole_devices() {
         if request.amounts().any(|(wanted, _)| wanted == name) {
             slack.wanted_devices += whole;
@@ -41,6 +47,6 @@ pub(crate) fn best_fit<'a>(
 ) -> Option<WorkerId> {
     candidates
         .filter(|(shape, _)| shape.takes(request))
-        .min_by_key(|(shape, id)| (slack(&shape.free, request), *id))
+        .min_by_key(|(shape, id)| (slack(shape, request), *id))
         .map(|(_, id)| id.clone())
 }

@@ -1,7 +1,9 @@
 //! Where a driven application's executors go: the same workers, in the same order and with the same cores as Spark's
-//! standalone master would choose.
+//! standalone master would choose. Where connections are known, executors with several devices first take the sets that
+//! are best connected, on whichever workers have them.
 
 use crate::fleet::{Fleet, Shape};
+use crate::topology::Distance;
 use crate::{Avoid, DrivenDemand, Ledger, Policy, WorkerId};
 
 /// The order in which workers are offered to a driven application: `spark.deploy.workerSelectionPolicy`.
@@ -46,8 +48,8 @@ struct Offer<'a> {
 }
 
 impl Offer<'_> {
-    /// Gives the application one more step of cores here, if it can have one.
-    fn step(&mut self, fleet: &Fleet, demand: &DrivenDemand, allowance: &mut Allowance) -> bool {
+    /// Gives the application one more step of cores here, if it can have one with its devices within `reach`.
+    fn step(&mut self, fleet: &Fleet, demand: &DrivenDemand, reach: Distance, allowance: &mut Allowance) -> bool {
         let step = demand.step();
         if allowance.cores < step.into() || self.free_cores < step {
             return false;
@@ -56,9 +58,12 @@ impl Offer<'_> {
             Some(cores) if demand.executor_cores.is_none() => *cores += step,
             _ if allowance.executors == 0 => return false,
             _ => {
-                let worker = fleet.get(self.worker).expect("offers come from known workers");
+                let (worker, request) = (fleet.known(self.worker), demand.executor(step));
                 let ledger = self.ledger.get_or_insert_with(|| self.avoid.masked(self.worker, &worker.ledger));
-                let Ok(grant) = ledger.allocate(&demand.executor(step)) else { return false };
+                if reach < Distance::Apart && ledger.free().picks(&request).any(|pick| pick.worst > reach) {
+                    return false;
+                }
+                let Ok(grant) = ledger.allocate(&request) else { return false };
                 if demand.takes_one_share_of_each_device() {
                     let mut taken = Avoid::default();
                     taken.add_devices(self.worker, &grant);
@@ -77,10 +82,8 @@ impl Offer<'_> {
 fn in_policy_order<'a>(fleet: &'a Fleet, demand: &DrivenDemand, policy: &Policy) -> Vec<(&'a Shape, &'a WorkerId)> {
     use SelectionPolicy as By;
     let least = demand.smallest_executor();
-    let mut usable: Vec<_> = (fleet.shapes())
-        .filter(|(shape, _)| shape.takes(&least))
-        .flat_map(|(shape, workers)| workers.iter().map(move |id| (shape, id)))
-        .collect();
+    let mut usable: Vec<_> =
+        fleet.groups(&least).filter(|peers| peers.shape().takes(&least)).flat_map(|peers| peers.iter()).collect();
     usable.sort_by_key(|(shape, id)| match policy.selection {
         By::CoresFreeAsc | By::CoresFreeDesc => (shape.free.cores, *id),
         By::MemoryFreeAsc | By::MemoryFreeDesc => (shape.free.memory.0, *id),
@@ -109,6 +112,8 @@ pub(crate) fn spread(
     let (first_choice, last_resort): (Vec<_>, Vec<_>) =
         usable.into_iter().partition(|(shape, _)| !spare || shape.total.whole_devices().next().is_none());
 
+    let takes_several = demand.executor_resources.values().any(|amount| amount.count() > 1);
+    let reaches = if takes_several { &Distance::ALL[..] } else { &[Distance::Apart] };
     let mut planned = Vec::new();
     for tier in [first_choice, last_resort] {
         let mut offers: Vec<_> = (tier.into_iter())
@@ -120,12 +125,14 @@ pub(crate) fn spread(
                 executors: Vec::new(),
             })
             .collect();
-        let mut open: Vec<_> = offers.iter_mut().collect();
-        while !open.is_empty() {
-            open.retain_mut(|offer| {
-                while !policy.spread_out && offer.step(fleet, demand, &mut allowance) {}
-                offer.step(fleet, demand, &mut allowance)
-            });
+        for &reach in reaches {
+            let mut open: Vec<_> = offers.iter_mut().collect();
+            while !open.is_empty() {
+                open.retain_mut(|offer| {
+                    while !policy.spread_out && offer.step(fleet, demand, reach, &mut allowance) {}
+                    offer.step(fleet, demand, reach, &mut allowance)
+                });
+            }
         }
         for offer in offers {
             planned.extend(offer.executors.into_iter().map(|cores| (offer.worker.clone(), cores)));

@@ -1,7 +1,7 @@
 //! Making a profile.
 
 use super::{ExecutorResource, ProfileError, ResourceProfile};
-use crate::{Amount, Cpus, Mib, ResourceName};
+use crate::{Amount, Cpus, Criteria, Mib, ResourceName};
 
 /// Collects a profile's requests. A later one replaces an earlier one, and `None` or an amount of 0 takes it back.
 #[derive(Debug, Clone, Default)]
@@ -58,6 +58,12 @@ impl ProfileBuilder {
             Amount::Whole(0) => self.0.task.resources.remove(&name),
             _ => self.0.task.resources.insert(name, amount),
         };
+        self
+    }
+
+    /// Which workers and devices will do.
+    pub fn criteria(mut self, criteria: Criteria) -> Self {
+        self.0.task.criteria = criteria;
         self
     }
 

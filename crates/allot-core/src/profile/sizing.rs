@@ -2,8 +2,9 @@
 //! life. Everything else is the sum of what its slots need, and shrinks with them.
 
 use super::ResourceProfile;
-use crate::room::{Room, Supply};
-use crate::{Amount, Grant, Holding, Ledger, Mib, Request, ResourceName, TaskPool};
+use crate::bank::Want;
+use crate::room::Room;
+use crate::{Amount, Grant, Inventory, Ledger, Mib, Request, ResourceName, TaskPool};
 
 /// Each slot is a process and two descriptors. A worker with room for more gets several executors.
 const MOST_SLOTS: u64 = 256;
@@ -36,13 +37,15 @@ impl ResourceProfile {
                 .iter()
                 .map(|(name, it)| (name.clone(), Amount::Whole(it.amount)))
                 .collect(),
+            criteria: self.task.criteria.clone(),
         }
     }
 
     /// The resources that one more slot adds.
     fn increment(&self) -> Request {
         let resources = self.task.resources.iter().filter(|(name, _)| !self.is_fixed(name));
-        Request { resources: resources.map(|(name, amount)| (name.clone(), *amount)).collect(), ..Request::default() }
+        let resources = resources.map(|(name, amount)| (name.clone(), *amount)).collect();
+        Request { resources, criteria: self.task.criteria.clone(), ..Request::default() }
     }
 
     /// An executor with one slot.
@@ -55,7 +58,8 @@ impl ResourceProfile {
     /// One task, with its cpus rounded up to whole cores.
     pub fn task_request(&self) -> Request {
         let memory = self.task.memory.unwrap_or_default();
-        Request { cores: self.cpus().cores_for(1), memory, resources: self.task.resources.clone() }
+        let (resources, criteria) = (self.task.resources.clone(), self.task.criteria.clone());
+        Request { cores: self.cpus().cores_for(1), memory, resources, criteria }
     }
 
     /// The slots of the largest executor that the room holds.
@@ -64,14 +68,9 @@ impl ResourceProfile {
             return 0;
         }
         let spare = room.memory.0 - self.executor.memory_overhead.unwrap_or_default().0;
-        let resources = self.task.resources.iter().map(|(name, wanted)| match (room.resources.get(name), wanted) {
-            (Some(Supply::Devices { whole, partial }), Amount::Share(each)) => {
-                wanted.times_in(*whole).saturating_add(partial.iter().map(|free| free.units() / each.units()).sum())
-            }
-            (Some(Supply::Devices { whole: count, .. } | Supply::Quantity(count)), Amount::Whole(_)) => {
-                wanted.times_in(*count)
-            }
-            _ => 0,
+        let resources = self.task.resources.iter().map(|(name, &amount)| {
+            let want = Want { name, amount, criteria: &self.task.criteria };
+            room.resources.get(name).map_or(0, |supply| supply.times(want, MOST_SLOTS))
         });
         let limits = (resources.chain([self.cpus().tasks_in(room.cores)]).chain(self.most_slots()))
             .chain(self.task.memory.map(|each| (spare / each.0).into()));
@@ -102,33 +101,33 @@ impl ResourceProfile {
 
     /// Whether an executor that was made for `earlier` can serve this profile without holding anything for nothing.
     pub(crate) fn can_follow(&self, earlier: &Self) -> bool {
-        self.executor == earlier.executor && self.increment().resources.keys().eq(earlier.increment().resources.keys())
+        self.executor == earlier.executor
+            && self.task.criteria == earlier.task.criteria
+            && self.increment().resources.keys().eq(earlier.increment().resources.keys())
+    }
+
+    /// An executor's grant as a pool for these tasks. `known` describes its devices.
+    pub fn pool(&self, grant: &Grant, known: &Inventory) -> TaskPool {
+        TaskPool::described(grant, known, &self.task.criteria)
     }
 
     /// What is left of an executor's grant when it keeps `slots`, which include those of its running tasks.
-    pub fn shrink<'a>(&self, grant: &Grant, running: impl Iterator<Item = &'a Grant>, slots: u32) -> Grant {
+    pub fn shrink<'a>(
+        &self,
+        (grant, known): (&Grant, &Inventory),
+        running: impl Iterator<Item = &'a Grant>,
+        slots: u32,
+    ) -> Grant {
         let (mut kept, mut used) = (Grant::default(), 0);
         for task in running {
             kept.add(task);
             used += 1;
         }
-        let mut pool = TaskPool::beside(grant, [&kept].into_iter());
+        let mut pool = self.pool(grant, known).beside([&kept].into_iter());
         (used..slots).filter_map(|_| pool.acquire(&self.task.resources)).for_each(|task| kept.add(&task));
         let fixed = grant.resources.iter().filter(|(name, _)| self.is_fixed(name));
         kept.resources.extend(fixed.map(|(name, holding)| (name.clone(), holding.clone())));
         let frame = self.frame(slots.max(used));
         Grant { cores: frame.cores.min(grant.cores), memory: frame.memory.min(grant.memory), ..kept }
-    }
-}
-
-/// What is held, as room for tasks.
-impl From<&Grant> for Room {
-    fn from(grant: &Grant) -> Self {
-        let supply = |holding: &Holding| match holding {
-            Holding::Quantity(count) => Supply::Quantity(*count),
-            Holding::Devices(shares) => Supply::of(shares.values().copied()),
-        };
-        let resources = grant.resources.iter().map(|(name, holding)| (name.clone(), supply(holding))).collect();
-        Self { cores: grant.cores, memory: grant.memory, resources }
     }
 }

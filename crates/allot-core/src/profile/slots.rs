@@ -65,6 +65,9 @@ impl ResourceProfile {
             _ => {}
         }
         for (name, wanted) in &task.resources {
+            if matches!(wanted, Amount::Memory(_)) && executor.resources.contains_key(name) {
+                return Err(ProfileError::MemoryOfFixedDevices(name.clone()));
+            }
             if let Some(has) = executor.resources.get(name).filter(|has| wanted.times_in(has.amount) == 0) {
                 return Err(ProfileError::TaskExceedsExecutor(format!("{wanted} {name}"), has.amount.to_string()));
             }
@@ -104,6 +107,7 @@ impl ResourceProfile {
             None => Some(format!("the executor holds {} {name}, which no task asks for", has.amount)),
             Some(Amount::Whole(each)) => (has.amount % each > 0)
                 .then(|| format!("{} of {} {name} are left over at {each} a task", has.amount % each, has.amount)),
+            Some(Amount::Memory(_)) => None,
             Some(Amount::Share(each)) => {
                 // What rounding leaves of three thirds is not worth a word.
                 let rest = Share::from_units(Share::WHOLE.units() % each.units()).filter(|it| it.to_f64() >= 0.001)?;

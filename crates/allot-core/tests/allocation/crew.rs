@@ -46,7 +46,8 @@ impl Crew {
                 Order::Keep(slots) => {
                     assert!(self.running.len() <= *slots as usize);
                     let running = self.running.values().map(|(_, grant)| grant);
-                    let kept = job.stages()[self.stage].profile.shrink(&self.grant, running, *slots);
+                    let kept =
+                        job.stages()[self.stage].profile.shrink((&self.grant, &Inventory::default()), running, *slots);
                     assert!(self.grant.includes(&kept));
                     (self.slots, self.grant, news.kept) = (*slots, kept.clone(), Some(kept));
                 }
@@ -79,7 +80,7 @@ impl Crew {
     }
 
     fn record(&mut self, job: &Job, mut news: TaskReport) {
-        let mut pool = TaskPool::beside(&self.grant, self.running.values().map(|(_, grant)| grant));
+        let mut pool = TaskPool::new(&self.grant).beside(self.running.values().map(|(_, grant)| grant));
         while self.running.len() < self.slots as usize
             && let Some(((_, task), past)) = self.backlog.pop_first()
         {

@@ -23,6 +23,7 @@ pub(crate) fn any_request() -> impl Strategy<Value = Request> {
         cores,
         memory: Mib(mib),
         resources: [("gpu".parse().unwrap(), amount)].into(),
+        ..Request::default()
     })
 }
 
@@ -59,6 +60,7 @@ proptest! {
                     prop_assert_eq!(granted, match request.resources["gpu"] {
                         Amount::Whole(count) => count * Share::WHOLE.units(),
                         Amount::Share(share) => share.units(),
+                        Amount::Memory(_) => unreachable!(),
                     });
                     let mut undone = ledger.clone();
                     undone.release(&grant);

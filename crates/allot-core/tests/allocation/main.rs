@@ -3,6 +3,7 @@
 mod crew;
 mod driven;
 mod explanations;
+mod hardware;
 mod job_stories;
 mod jobs;
 mod ledger;

@@ -153,7 +153,9 @@ proptest! {
         world.check();
         prop_assert!(world.stored_apps.values().all(|app| app.state.has_ended()));
         for (worker, gpus) in GPUS.into_iter().enumerate() {
-            prop_assert_eq!(world.sim.cluster.worker(&id(worker)).unwrap().ledger(), &Ledger::new(inventory(8, gpus)));
+            let ledger = world.sim.cluster.worker(&id(worker)).unwrap().ledger();
+            let labels = ledger.inventory().labels.clone();
+            prop_assert_eq!(ledger, &Ledger::new(Inventory { labels, ..inventory(8, gpus) }));
         }
     }
 }

@@ -18,11 +18,17 @@ pub(crate) fn policy() -> Policy {
 
 pub(crate) fn inventory(cores: u32, gpus: u32) -> Inventory {
     let devices = Resource::Devices((0..gpus).map(|index| Address::from(index).into()).collect());
-    Inventory { cores, memory: Mib(8192), resources: [("gpu".parse().unwrap(), devices)].into() }
+    Inventory {
+        cores,
+        memory: Mib(8192),
+        resources: [("gpu".parse().unwrap(), devices)].into(),
+        ..Inventory::default()
+    }
 }
 
 pub(crate) fn gpus(amount: &str) -> Request {
-    Request { cores: 1, memory: Mib(0), resources: [("gpu".parse().unwrap(), amount.parse().unwrap())].into() }
+    let amount = amount.parse().unwrap_or_else(|_| Amount::Memory(amount.parse().unwrap()));
+    Request { cores: 1, resources: [(ResourceName::gpu(), amount)].into(), ..Request::default() }
 }
 
 pub(crate) struct Sim {

@@ -256,7 +256,10 @@ impl World {
             let job = self.job(executor);
             let (profile, running) = (&job.stages()[crew.stage].profile, crew.running.values().map(|(_, grant)| grant));
             assert!(!crew.running.is_empty());
-            assert_eq!(crew.grant, profile.shrink(&crew.grant, running, crew.running.len() as u32));
+            assert_eq!(
+                crew.grant,
+                profile.shrink((&crew.grant, &Inventory::default()), running, crew.running.len() as u32)
+            );
         }
         for app in self.stored.values().filter(|app| !app.state.has_ended()) {
             let (job, progress) = app.job().unwrap();

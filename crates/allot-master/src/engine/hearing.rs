@@ -7,6 +7,7 @@ use allot_proto::Invalid;
 use allot_proto::v1::{self, link_request::Message};
 
 use super::Engine;
+use super::hardware::Reports;
 use crate::links::{LinkId, Outbox};
 use crate::rejection::Rejection;
 use crate::state::Origin;
@@ -14,15 +15,20 @@ use crate::state::Origin;
 const MAX_HOST_BYTES: usize = 253;
 const MAX_NOTE_CHARS: usize = 500;
 
+/// As much of a worker's words as is kept, if there are any.
+pub(super) fn note(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.chars().take(MAX_NOTE_CHARS).collect())
+}
+
 impl Engine {
     fn observation(&mut self, observed: v1::ObservedExecutor) -> Result<Observation, Invalid> {
         let name = observed.name.ok_or(Invalid::missing("name"))?;
         let executor = (&name).try_into()?;
         let foreign = name.cluster_id != self.state.cluster_id_of(&executor);
-        match observed.note.chars().take(MAX_NOTE_CHARS).collect::<String>() {
+        match note(&observed.note) {
             _ if foreign || self.state.cluster.executor(&executor).is_none() => {}
-            note if note.is_empty() => drop(self.state.notes.remove(&executor)),
-            note => drop(self.state.notes.insert(executor.clone(), note)),
+            None => drop(self.state.notes.remove(&executor)),
+            Some(note) => drop(self.state.notes.insert(executor.clone(), note)),
         }
         Ok(Observation {
             executor,
@@ -56,18 +62,18 @@ impl Engine {
         }
         let (worker, origin) = (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt });
         let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
+        let reports = Reports::try_from(register.devices)?;
         self.check_origin(&worker, &origin)?;
         let executors: Vec<_> =
             register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?;
-        let known = self.state.cluster.worker(&worker).map(|it| it.ledger().inventory());
-        for (name, address) in known.into_iter().flat_map(|known| known.changed_in(&inventory)) {
-            tracing::warn!("{name} {address} of worker {worker} is now another device");
-        }
+        self.warn_of_swaps(&worker, &inventory);
         self.state.origins.insert(worker.clone(), origin);
         let inherited = executors.iter().filter(|it| !it.foreign && self.state.inherited_id(&it.executor).is_some());
         let link = self.links.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
         self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
-        self.apply(trouble(link.worker.clone(), &register.trouble));
+        self.apply(Event::Troubled(link.worker.clone(), note(&register.trouble)));
+        let assessed = self.assessment(link.worker.clone(), reports);
+        self.apply(assessed);
         Ok(link)
     }
 
@@ -80,7 +86,8 @@ impl Engine {
         let event = match message {
             Message::Observed(it) => self.observation(it).map(|it| Event::Observed(worker, it)),
             Message::Tasks(tasks) => task_report(worker, tasks),
-            Message::Trouble(text) => Ok(trouble(worker, &text)),
+            Message::Trouble(text) => Ok(Event::Troubled(worker, note(&text))),
+            Message::Hardware(hardware) => self.take_hardware(worker, hardware),
             Message::Register(_) | Message::Heartbeat(_) => return,
         };
         match event {
@@ -112,13 +119,10 @@ impl Engine {
         }
         self.links.deadlines.set(worker, None);
         self.state.origins.remove(worker);
+        self.state.loads.remove(worker);
         self.apply(Event::Forgotten(worker.clone()));
         Ok(())
     }
-}
-
-fn trouble(worker: WorkerId, text: &str) -> Event {
-    Event::Troubled(worker, (!text.is_empty()).then(|| text.chars().take(MAX_NOTE_CHARS).collect()))
 }
 
 fn task_report(worker: WorkerId, tasks: v1::ReportedTasks) -> Result<Event, Invalid> {

@@ -10,6 +10,7 @@ use allot_proto::v1::{self, Command, ExecutorName};
 use allot_worker::simulation::{Crew, History};
 use fastrand::Rng;
 
+use super::Machine;
 use crate::judge::{Judge, RunId};
 use crate::users::FOR_EVER;
 use crate::world::Verdict;
@@ -55,7 +56,7 @@ pub(crate) struct Executor {
     /// By task.
     pub(crate) processes: BTreeMap<u32, Process>,
     /// What the worker has yet to pass on. A stop overtakes the rest.
-    calls: (VecDeque<v1::Order>, bool),
+    calls: (VecDeque<call::Kind>, bool),
 }
 
 fn note_kept(journal: &mut Vec<Event>) -> impl FnOnce(&Grant) -> io::Result<()> {
@@ -83,7 +84,7 @@ impl Executor {
 
     pub(super) fn tell(&mut self, call: call::Kind) {
         match call {
-            call::Kind::Order(order) => self.calls.0.push_back(order),
+            call::Kind::Order(_) | call::Kind::Retire(_) => self.calls.0.push_back(call),
             call::Kind::Stop(_) => self.calls.1 = true,
             _ => {}
         }
@@ -138,7 +139,7 @@ impl Executor {
         let Body::Starting(command) = std::mem::replace(&mut self.body, Body::Single(None)) else { return Ok(()) };
         self.journal.push(Event::Began(Began { boot_id: boots.to_string(), ..Began::default() }));
         let Some(command) = command else {
-            self.body = Body::Tasks(Box::new(Crew::new("w", self.grant.clone())));
+            self.body = Body::Tasks(Box::new(Crew::new("w", self.grant.clone(), Machine::inventory(0))));
             return Ok(());
         };
         let is_driven = command.argv == [FOR_EVER];
@@ -169,7 +170,11 @@ impl Executor {
                 exit.clone()
             }
             Body::Tasks(crew) => {
-                order.into_iter().for_each(|order| crew.obey(order, note_kept(&mut self.journal)));
+                match order {
+                    Some(call::Kind::Order(order)) => crew.obey(order, note_kept(&mut self.journal)),
+                    Some(_) => crew.retire(),
+                    None => {}
+                }
                 if stops {
                     crew.stop(Exit::Code(0));
                 }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::io;
 
-use allot_core::{Exit, Grant, ResourceProfile, TaskFailure, TaskPool, TaskReport};
+use allot_core::{Exit, Grant, Inventory, ResourceProfile, TaskFailure, TaskPool, TaskReport};
 use allot_proto::executor::v1::{LaneResult, LaneTask};
 use allot_proto::v1::{Order, StageOrder, order};
 
@@ -22,6 +22,8 @@ struct Running {
 pub struct Crew {
     worker: String,
     grant: Grant,
+    /// Describes the devices of the grant.
+    known: Inventory,
     pool: TaskPool,
     stage: (StageOrder, ResourceProfile),
     slots: u32,
@@ -42,11 +44,12 @@ pub struct Crew {
 
 impl Crew {
     /// It has no slots until it is given some.
-    pub fn new(worker: &str, grant: Grant) -> Self {
+    pub fn new(worker: &str, grant: Grant, known: Inventory) -> Self {
         Self {
             worker: worker.into(),
             pool: TaskPool::new(&grant),
             grant,
+            known,
             stage: Default::default(),
             slots: 0,
             heard: 0,
@@ -92,6 +95,12 @@ impl Crew {
         self.exit.get_or_insert(Exit::Failed(reason));
     }
 
+    /// Lets the running tasks finish, and leaves the rest to be run elsewhere.
+    pub fn retire(&mut self) {
+        self.news.closing |= self.exit.is_none();
+        self.exit.get_or_insert(Exit::Cancelled);
+    }
+
     pub(super) fn close_for_want_of_space(&mut self, error: &io::Error) {
         self.close(format!("worker {} cannot record results: {error}; free some space there", self.worker));
     }
@@ -120,7 +129,10 @@ impl Crew {
     ) -> Result<(), Box<dyn Error>> {
         match kind.ok_or("the order is from a later release")? {
             _ if self.exit.is_some() => {}
-            order::Kind::Begin(stage) => self.stage = (stage.clone(), stage.profile.unwrap_or_default().try_into()?),
+            order::Kind::Begin(stage) => {
+                self.stage = (stage.clone(), stage.profile.unwrap_or_default().try_into()?);
+                self.renew_pool();
+            }
             order::Kind::Keep(slots) => self.keep(slots, journal)?,
             order::Kind::Run(tasks) => self.backlog.add(tasks)?,
             order::Kind::Recall(tasks) => self.news.returned.add(&self.backlog.recall(&tasks.parse()?)),
@@ -128,15 +140,19 @@ impl Crew {
         Ok(())
     }
 
+    fn renew_pool(&mut self) {
+        self.pool = self.stage.1.pool(&self.grant, &self.known).beside(self.running.values().map(|task| &task.grant));
+    }
+
     fn keep(&mut self, slots: u32, journal: impl FnOnce(&Grant) -> io::Result<()>) -> io::Result<()> {
         self.slots = slots;
-        let busy = || self.running.values().map(|task| &task.grant);
-        let kept = self.stage.1.shrink(&self.grant, busy().chain(&self.stranded), slots);
+        let busy = self.running.values().map(|task| &task.grant);
+        let kept = self.stage.1.shrink((&self.grant, &self.known), busy.chain(&self.stranded), slots);
         if kept != self.grant {
             // The journal comes first: a restarted worker must never count as held what the master has given away.
             journal(&kept)?;
-            self.pool = TaskPool::beside(&kept, busy());
             (self.grant, self.news.kept) = (kept.clone(), Some(kept));
+            self.renew_pool();
         }
         Ok(())
     }

@@ -47,8 +47,7 @@ pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorNa
     set("ALLOT_APP_ID", &name.app_id);
     stage.into_iter().filter(|name| !name.is_empty()).for_each(|name| set("ALLOT_STAGE", name));
     set(MARKER, &folder::key(name));
-    // Unset would show every card. And only in this order does CUDA number the cards as NVML does.
-    set("CUDA_VISIBLE_DEVICES", "");
+    // Only in this order does CUDA number the cards as NVML does.
     set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
 }
 
@@ -67,11 +66,7 @@ pub(super) fn of_task(task: &LaneTask, grant: &Grant) -> Vec<(String, OsString)>
                 let addresses: Vec<_> = shares.keys().map(|address| address.as_str()).collect();
                 // A task has the same share of each.
                 let share = shares.values().next().map(|share| share.to_f64());
-                let plain = addresses.join(",");
-                if resource.as_str() == "gpu" {
-                    set("CUDA_VISIBLE_DEVICES", &plain);
-                }
-                (plain, json!({"addresses": addresses, "share": share}))
+                (addresses.join(","), json!({"addresses": addresses, "share": share}))
             }
         };
         let suffix = resource.as_str().to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");

@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use allot_core::Exit;
+use allot_core::{Exit, Mib};
 use allot_proto::executor::v1::{LaneCall, LaneReply, LaneResult, LaneTask, lane_call, lane_reply};
 use allot_proto::v1::TaskOutput;
 
@@ -47,7 +47,8 @@ pub(super) fn run() -> io::Result<()> {
             let task = match call {
                 lane_call::Kind::Start(task) => task,
                 lane_call::Kind::Begin(order) => {
-                    launcher = Launcher::new(&spec, &order.command.unwrap_or_default(), Some(&order.name));
+                    let memory = Mib(order.profile.map_or(0, |profile| profile.task_memory_mib));
+                    launcher = Launcher::new(&spec, &order.command.unwrap_or_default(), Some(&order.name), memory);
                     stage = order.stage;
                     continue;
                 }

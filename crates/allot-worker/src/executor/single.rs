@@ -14,6 +14,7 @@ use super::control::Control;
 use super::input::Input;
 use super::output::Output;
 use super::task::Launcher;
+use super::visibility::Visibility;
 use crate::folder::{self, ABANDONED};
 use crate::processes::Process;
 
@@ -36,18 +37,21 @@ async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<
 
 /// Fails with how the executor ends if the command is not to start.
 async fn launcher(spec: &Spec, command: &Command, control: &Control) -> Result<Launcher, Exit> {
-    let Some(site) = &spec.spark else { return Launcher::new(spec, command, None).map_err(Exit::Failed) };
-    let name = spec.name.clone().unwrap_or_default();
     let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(|it| Exit::Failed(it.to_string()))?;
+    let Some(site) = &spec.spark else { return Launcher::new(spec, command, None, grant.memory).map_err(Exit::Failed) };
+    let (name, mut command) = (spec.name.clone().unwrap_or_default(), command.clone());
+    // Spark's addresses must be the numbers that CUDA has for the cards.
+    command.spark.get_or_insert_default().narrow_gpus |=
+        Visibility::new(spec, false).map_err(Exit::Failed)?.renumbers(&grant);
     let place = allot_spark::Place { site, name: &name, key: &folder::key(&name), grant: &grant };
     let prepared = tokio::select! {
-        prepared = allot_spark::prepare(command, &place) => prepared,
+        prepared = allot_spark::prepare(&command, &place) => prepared,
         () = control.stop.notified() => return Err(Exit::Cancelled),
     };
     let prepared = prepared
         .map_err(|reason| Exit::Failed(format!("cannot start Spark on worker {}: {reason}", spec.worker_id)))?;
-    let mut launcher = Launcher::new(spec, &prepared.command, None).map_err(Exit::Failed)?;
-    launcher.sees_all_gpus = prepared.sees_all_gpus;
+    let mut launcher = Launcher::new(spec, &prepared.command, None, grant.memory).map_err(Exit::Failed)?;
+    launcher.visibility.sees_all = prepared.sees_all_gpus;
     Ok(launcher)
 }
 

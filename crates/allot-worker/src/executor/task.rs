@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use allot_core::{Exit, Grant, quoted};
+use allot_core::{Exit, Grant, Mib, quoted};
 use allot_proto::executor::v1::{LaneTask, Spec};
 use allot_proto::v1::command::Output;
 use allot_proto::{Invocation, fill, has_placeholder, v1};
@@ -20,8 +20,10 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 
 use super::environment;
+use super::fence::Fence;
 use super::pipes::{Pipes, Stream};
 use super::tree::{Ending, Tree};
+use super::visibility::Visibility;
 use crate::folder::SCRATCH;
 
 /// Looks the program up as a shell would, but in the task's PATH and from the task's directory.
@@ -62,8 +64,10 @@ pub(super) struct Launcher {
     output: Option<Output>,
     time_limit: Option<Duration>,
     worker: String,
-    /// Whether its tasks go by the real numbers of their GPUs, so that none may be hidden.
-    pub(super) sees_all_gpus: bool,
+    spec: Spec,
+    /// What each task has reserved.
+    memory: Mib,
+    pub(super) visibility: Visibility,
 }
 
 /// A task whose main process has started.
@@ -72,11 +76,13 @@ pub(super) struct Started<'a> {
     pub(super) pid: Pid,
     pipes: Pipes,
     file: Option<(PathBuf, File)>,
+    fence: Fence,
+    warning: Option<String>,
 }
 
 impl Launcher {
     /// `stage` is the name of the command's stage, if it has one. Fails with the cause and the way out.
-    pub(super) fn new(spec: &Spec, command: &v1::Command, stage: Option<&str>) -> Result<Self, String> {
+    pub(super) fn new(spec: &Spec, command: &v1::Command, stage: Option<&str>, memory: Mib) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut invocation = Invocation::try_from(command).map_err(|error| error.to_string())?;
         environment::complete(&mut invocation.env, &spec.name.clone().unwrap_or_default(), stage);
@@ -105,7 +111,9 @@ impl Launcher {
             output: command.output.clone().filter(|output| *output != Output::DiscardOutput(false)),
             time_limit: (command.time_limit_ms > 0).then(|| Duration::from_millis(command.time_limit_ms)),
             worker,
-            sees_all_gpus: false,
+            spec: Spec { command: None, ..spec.clone() },
+            memory,
+            visibility: Visibility::new(spec, command.gpu_uuids)?,
         })
     }
 
@@ -174,12 +182,18 @@ impl Launcher {
         let mut process = Command::new(&program);
         process.arg0(&argv[0]).args(&argv[1..]).current_dir(&self.directory);
         process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task, &grant));
-        if self.sees_all_gpus {
-            process.env_remove("CUDA_VISIBLE_DEVICES");
-        }
+        process.envs(self.visibility.variables(&grant));
         // Its own group, so that a script's `kill 0` does not take the executor with it.
         process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr).process_group(0);
-        Ok(Started { launcher: self, pid: Pid::from_child(&process.spawn().map_err(refusal)?), pipes, file })
+        let unfenced = |error: io::Error| NotStarted {
+            reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
+            is_hopeless: true,
+        };
+        let (name, grant) =
+            (format!("task-{}-{}", std::process::id(), task.task), Grant { memory: self.memory, ..grant });
+        let fence = Fence::build(&self.spec, &name, &self.visibility.known, &grant).map_err(unfenced)?;
+        let pid = Pid::from_child(&fence.around(|| process.spawn()).map_err(unfenced)?.map_err(refusal)?);
+        Ok(Started { launcher: self, pid, pipes, file, fence, warning: self.visibility.warning(&grant) })
     }
 }
 
@@ -202,8 +216,15 @@ impl Started<'_> {
             }
             sink(stream, bytes);
         };
+        let remark = |text: &str| copy(Stream::Stderr, format!("allot: {text}\n").as_bytes());
+        self.warning.iter().for_each(|warning| remark(&format!("warning: {warning}")));
         let ending = tree.see_through(self.pid, stop, self.launcher.time_limit, main_ended);
-        let ending = self.pipes.copy_during(ending, copy).await;
+        let ending = self.pipes.copy_during(ending, &copy).await;
+        if let Some(limit) = self.fence.was_exceeded() {
+            remark(&format!(
+                "a process was killed for going over the {limit} of memory that are reserved; ask for more"
+            ));
+        }
         match unwritten.into_inner() {
             Some(problem) if ending.exit == Exit::Code(0) => {
                 let reason = format!("it succeeded, but part of its output could not be written to {problem}");

@@ -37,15 +37,16 @@ struct Tasks<'a> {
 pub(super) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::Result<()> {
     let (results, log) = (CappedLog::open(RESULTS, 0)?, CappedLog::open(TASK_LOG, spec.max_log_bytes)?);
     let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(io::Error::other)?;
+    let known = spec.devices.clone().unwrap_or_default().try_into().map_err(io::Error::other)?;
     let (sender, mut calls) = mpsc::channel(1);
     let answer = async |call| match call {
-        call::Kind::Order(_) | call::Kind::LeaveWhenIdle(_) => {
+        call::Kind::Order(_) | call::Kind::LeaveWhenIdle(_) | call::Kind::Retire(_) => {
             sender.send(call).await.ok().map(|()| reply::Kind::Heard(true))
         }
         _ => Some(reply::Kind::Refusal("this executor runs a job's tasks".into())),
     };
     base.begin(spec)?;
-    let mut crew = Crew::new(&spec.worker_id, grant);
+    let mut crew = Crew::new(&spec.worker_id, grant, known);
     let _locks = super::join_device_locks(spec).map_err(|reason| crew.stop(Exit::Failed(reason)));
     let tasks = Tasks { crew, base, control: &control, lanes: Lanes::default(), busy: BTreeMap::new(), results, log };
     control.serve_during(tasks.run(&spec.worker_id, &mut calls), answer).await;
@@ -66,6 +67,7 @@ impl Tasks<'_> {
             tokio::select! {
                 Some(call) = calls.recv() => match call {
                     call::Kind::Order(order) => self.crew.obey(order, note_kept(&mut self.base.journal)),
+                    call::Kind::Retire(_) => self.crew.retire(),
                     _ => self.crew.leave_when_idle(),
                 },
                 reply = self.lanes.next() => self.hear(reply),

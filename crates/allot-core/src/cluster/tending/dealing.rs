@@ -74,15 +74,22 @@ impl Tending<'_> {
         }
     }
 
-    /// An executor on a draining worker gives back the tasks that wait there, and ends with the last that runs.
+    /// An executor that may not go on gives back the tasks that wait there and the slots that fall idle, and ends with
+    /// the last task that runs.
     pub(super) fn leave_if_drained(&mut self, index: u32) {
-        let executor = self.executor(index);
-        if !executor.is_wanted() || !self.cluster.fleet.shape(&executor.worker).is_draining {
+        if !self.executor(index).is_wanted() || self.may_go_on(index) {
             return;
         }
+        let stages = self.job.stages();
         match self.assignment(index) {
             empty if empty.load() == 0 => self.stop(index),
-            busy if busy.surplus() == 0 || is_recalling(busy) => {}
+            busy if is_recalling(busy) => {}
+            busy if busy.surplus() == 0 => {
+                let kept = stages[busy.stage].profile.slots_kept_for(busy.load() as u32);
+                if kept < busy.slots {
+                    self.order(index, Order::Keep(kept));
+                }
+            }
             busy => {
                 let tasks = busy.unstarted().iter().rev().take(busy.surplus() as usize).collect();
                 self.order(index, Order::Recall(tasks));

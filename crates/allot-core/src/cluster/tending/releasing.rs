@@ -1,7 +1,6 @@
 //! Slots that their stage has no task for. They pass to another stage if the profile allows, or else are given back.
 
 use super::Tending;
-use crate::room::Room;
 use crate::{Assignment, Order, StageState, Timestamp};
 
 /// Idle slots are kept this long for a stage that could use them and has to wait for the last tasks of another.
@@ -29,13 +28,14 @@ impl Tending<'_> {
         let (assignment, grant) = (&self.progress.assignments[&index], &self.executor(index).grant);
         let profile = &self.job.stages()[assignment.stage].profile;
         assignment.orders.iter().any(|order| matches!(order, Order::Keep(_)))
-            && profile.shrink(grant, std::iter::empty(), assignment.slots) != *grant
+            && profile.shrink((grant, self.ledger(index).inventory()), std::iter::empty(), assignment.slots) != *grant
     }
 
     fn release(&mut self, index: u32, states: &[StageState]) {
         let (stages, now) = (self.job.stages(), self.now);
         let Assignment { stage, slots, .. } = *self.assignment(index);
-        let (load, room) = (self.assignment(index).load() as u32, Room::from(&self.executor(index).grant));
+        let (load, room) =
+            (self.assignment(index).load() as u32, self.ledger(index).within(&self.executor(index).grant));
         let worker = &self.executor(index).worker;
         let heirs: Vec<_> = (0..stages.len())
             .filter(|it| *it != stage && matches!(states[*it], StageState::Active | StageState::Blocked))

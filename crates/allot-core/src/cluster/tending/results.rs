@@ -109,9 +109,9 @@ impl Tending<'_> {
     fn abandon_if_hopeless(&mut self, stage: usize) {
         let (ours, wanted) = (&self.progress.stages[stage], self.job.stages()[stage].profile.smallest_executor());
         let Some((_, last)) = ours.strikes.iter().find(|(worker, _)| ours.has_given_up_on(worker)) else { return };
-        let shapes =
-            self.cluster.fleet.shapes().filter(|(it, _)| it.presence != Presence::Lost && it.total.holds(&wanted));
-        let has_hope = shapes.flat_map(|(_, workers)| workers).any(|worker| !ours.has_given_up_on(worker));
+        let groups = self.cluster.fleet.groups(&wanted);
+        let able = groups.filter(|it| it.shape().presence != Presence::Lost && it.shape().total.holds(&wanted));
+        let has_hope = able.flat_map(|peers| peers.iter()).any(|(_, worker)| !ours.has_given_up_on(worker));
         // An executor that has yet to start a task is only one more try.
         let is_at_work = |(index, it): (u32, &Assignment)| {
             !self.is_written_off(index)

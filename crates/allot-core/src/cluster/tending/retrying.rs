@@ -4,7 +4,7 @@
 //! while the job holds one or the cluster has one free, and is granted only for a slot there that is idle now.
 
 use super::Tending;
-use crate::{Attempt, Avoid, Order, Request, TaskPool, Timestamp};
+use crate::{Attempt, Avoid, Mib, Order, Request, TaskPool, Timestamp};
 
 /// One failure says little against a device, so a retry waits only this long unless more have failed there.
 const LONE_RETRY_WAITS_MS: u64 = 60_000;
@@ -72,7 +72,7 @@ impl Tending<'_> {
             return Some(IdleSlots::Fill);
         }
         if avoid.0.values().any(|devices| !devices.is_empty()) {
-            wanted = Request { resources: wanted.resources, ..Request::default() };
+            wanted = Request { cores: 0, memory: Mib(0), ..wanted };
         }
         let may_add = headroom.executors > 0;
         let would_shrink = |Vacancy { index, .. }: &Vacancy| match &self.progress.assignments[index] {
@@ -85,12 +85,17 @@ impl Tending<'_> {
 
     /// Whether an executor of the stage has a place that avoids this, even if that is busy now.
     pub(super) fn has_other_place(&self, stage: usize, avoid: &Avoid) -> bool {
-        self.open(stage).any(|(index, _)| self.acquire(index, &mut TaskPool::new(&self.executor(index).grant), avoid))
+        self.open(stage).any(|(index, _)| self.acquire(index, &mut self.pool(index), avoid))
     }
 
     /// Whether the stage is giving back devices, which are then neither its own nor free.
     pub(super) fn is_about_to_free(&self, stage: usize) -> bool {
         self.serving(stage).any(|(index, _)| self.is_leaving(index))
+    }
+
+    fn pool(&self, index: u32) -> TaskPool {
+        let profile = &self.job.stages()[self.progress.assignments[&index].stage].profile;
+        profile.pool(&self.executor(index).grant, self.ledger(index).inventory())
     }
 
     fn acquire(&self, index: u32, pool: &mut TaskPool, avoid: &Avoid) -> bool {
@@ -103,7 +108,7 @@ impl Tending<'_> {
     fn vacancy(&self, index: u32) -> Vacancy {
         let (executor, assignment) = (self.executor(index), &self.progress.assignments[&index]);
         let amounts = &self.job.stages()[assignment.stage].profile.task().resources;
-        let mut pool = TaskPool::beside(&executor.grant, assignment.running.values());
+        let mut pool = self.pool(index).beside(assignment.running.values());
         // With a slot idle, every task that it has heard of is running. The others start in the order given.
         for order in &assignment.orders {
             let Order::Run(tasks, attempt) = order else { continue };

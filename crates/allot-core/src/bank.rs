@@ -1,0 +1,195 @@
+//! The devices of one resource on one worker, and the choice among them. What is free of each is passed in, as share
+//! units by position.
+
+use std::collections::BTreeMap;
+
+use crate::topology::{Distance, Harm, Topology};
+use crate::{Address, Amount, Criteria, Device, Link, Mib, Misfit, ResourceName, Share, attribute};
+
+const WHOLE: u64 = Share::WHOLE.units();
+
+/// What a request asks of one resource.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Want<'a> {
+    pub(crate) name: &'a ResourceName,
+    pub(crate) amount: Amount,
+    pub(crate) criteria: &'a Criteria,
+}
+
+impl Want<'_> {
+    fn needs_a_set(&self) -> bool {
+        self.amount.count() > 1 && self.criteria.binds_sets()
+    }
+}
+
+/// How one device is chosen. Several are always the best-connected set.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Packing {
+    BestFit,
+    FirstFit,
+}
+
+/// A choice of devices. In each measure, lower is better.
+#[derive(Debug, Clone)]
+pub(crate) struct Pick {
+    pub(crate) shares: Vec<(usize, Share)>,
+    /// What is free of a device that is to be shared. An untouched one scores worst.
+    pub(crate) slack: u128,
+    /// Between the two that are farthest apart.
+    pub(crate) worst: Distance,
+    pub(crate) spread: u64,
+    pub(crate) harm: Harm,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Bank {
+    /// In text order.
+    devices: Vec<Device>,
+    memories: Vec<Option<Mib>>,
+    topology: Topology,
+    /// For each position, the first that differs from it in particulars only.
+    kinds: Vec<usize>,
+    /// Equal for banks that differ in particulars only.
+    class: String,
+}
+
+impl Bank {
+    pub(crate) fn new(mut devices: Vec<Device>) -> Self {
+        devices.sort_by(|a, b| a.address.cmp(&b.address));
+        let (topology, mut firsts) = (Topology::new(&devices), BTreeMap::new());
+        let kind = |(at, device): (usize, &Device)| {
+            let general = device.attributes.iter().filter(|(key, _)| !attribute::PARTICULAR.contains(&key.as_str()));
+            *firsts.entry(format!("{:?} {:?}", general.collect::<Vec<_>>(), topology.seat(at))).or_insert(at)
+        };
+        let kinds: Vec<_> = devices.iter().enumerate().map(kind).collect();
+        let (memories, class) = (devices.iter().map(Device::memory).collect(), format!("{kinds:?} {firsts:?}"));
+        Self { devices, memories, topology, kinds, class }
+    }
+
+    pub(crate) fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    pub(crate) fn kinds(&self) -> &[usize] {
+        &self.kinds
+    }
+
+    pub(crate) fn class(&self) -> &str {
+        &self.class
+    }
+
+    pub(crate) fn position(&self, address: &Address) -> Option<usize> {
+        self.devices.binary_search_by(|device| device.address.cmp(address)).ok()
+    }
+
+    fn suits(&self, at: usize, want: Want<'_>) -> bool {
+        want.criteria.about(Some(want.name)).all(|constraint| constraint.accepts_device(&self.devices[at]))
+    }
+
+    /// The devices that would do by themselves, with what would be taken of each.
+    fn fitting(&self, free: &[u64], want: Want<'_>) -> impl Iterator<Item = (usize, Share)> {
+        let share = move |(at, free): (usize, &u64)| {
+            let share = want.amount.share_of(self.memories[at]).filter(|share| share.units() <= *free)?;
+            self.suits(at, want).then_some((at, share))
+        };
+        free.iter().enumerate().filter_map(share)
+    }
+
+    /// Rounded to the nearest, since the shares that were taken were rounded down.
+    fn free_memory(&self, at: usize, free: u64) -> Option<Mib> {
+        let units = u128::from(self.memories[at]?.0) * u128::from(free);
+        Some(Mib(((units + u128::from(WHOLE / 2)) / u128::from(WHOLE)) as u32))
+    }
+
+    pub(crate) fn holds(&self, free: &[u64], want: Want<'_>) -> bool {
+        match want.needs_a_set() {
+            true => self.pick(free, want, Packing::BestFit).is_some(),
+            false => self.fitting(free, want).nth(want.amount.count().saturating_sub(1) as usize).is_some(),
+        }
+    }
+
+    pub(crate) fn pick(&self, free: &[u64], want: Want<'_>, packing: Packing) -> Option<Pick> {
+        let untouched = || (0..free.len()).filter(|at| free[*at] == WHOLE);
+        if want.amount.count() > 1 {
+            return self.pick_set(free, want, &untouched().collect::<Vec<_>>());
+        }
+        let measures = |&(at, _): &(usize, Share)| {
+            let is_untouched = free[at] == WHOLE;
+            let slack = match want.amount {
+                Amount::Whole(_) => 0,
+                Amount::Share(_) => free[at].into(),
+                Amount::Memory(_) => {
+                    u128::from(is_untouched) << 32 | u128::from(self.free_memory(at, free[at]).unwrap_or_default().0)
+                }
+            };
+            // One who does not say how much memory is enough means a real card, while there is one.
+            let is_too_little = self.topology.seat(at).is_slice && !matches!(want.amount, Amount::Memory(_));
+            let harm = if is_untouched { self.topology.harm(&[at], untouched()) } else { Harm::default() };
+            (slack, if is_too_little { Distance::Apart } else { Distance::NONE }, harm)
+        };
+        let mut fitting = self.fitting(free, want);
+        let chosen = if packing == Packing::FirstFit { fitting.next() } else { fitting.min_by_key(measures) }?;
+        let (slack, worst, harm) = measures(&chosen);
+        Some(Pick { shares: vec![chosen], slack, worst, spread: 0, harm })
+    }
+
+    fn pick_set(&self, free: &[u64], want: Want<'_>, untouched: &[usize]) -> Option<Pick> {
+        let mut sorts = BTreeMap::<_, Vec<_>>::new();
+        for (at, _) in self.fitting(free, want) {
+            let sort = want.criteria.alike.then(|| (self.devices[at].text(attribute::MODEL), self.memories[at]));
+            sorts.entry(sort).or_default().push(at);
+        }
+        let limit =
+            if want.criteria.link == Link::Any { Distance::Apart } else { Distance::Within(want.criteria.link) };
+        let count = usize::try_from(want.amount.count()).ok()?;
+        let sets = sorts.values().filter(|it| it.len() >= count);
+        let set = sets.filter_map(|candidates| self.topology.best_set(candidates, count, limit, untouched)).min()?;
+        let shares = set.positions.into_iter().map(|at| (at, Share::WHOLE)).collect();
+        Some(Pick { shares, slack: 0, worst: set.worst, spread: set.spread, harm: set.harm })
+    }
+
+    pub(crate) fn times(&self, free: &[u64], want: Want<'_>, most: u64) -> u64 {
+        if !want.needs_a_set() {
+            let shares = self.fitting(free, want).map(|(at, share)| free[at] / share.units());
+            return shares.fold(0, u64::saturating_add) / want.amount.count().max(1);
+        }
+        let mut free = free.to_vec();
+        let mut take = || {
+            let pick = self.pick(&free, want, Packing::BestFit);
+            pick.iter().flat_map(|pick| &pick.shares).for_each(|(at, _)| free[*at] = 0);
+            pick.is_some()
+        };
+        (0..most).take_while(|_| take()).count() as u64
+    }
+
+    /// Why what it does not hold does not fit.
+    pub(crate) fn misfit(&self, free: &[u64], want: Want<'_>) -> Misfit {
+        let (resource, wanted) = (want.name.clone(), want.amount);
+        let suited = || (0..free.len()).filter(|at| self.suits(*at, want));
+        let (fitting, most) = (self.fitting(free, want).count() as u64, suited().map(|at| free[at]).max());
+        let constraints: Vec<_> = want.criteria.about(Some(want.name)).map(ToString::to_string).collect();
+        let with = if constraints.is_empty() { String::new() } else { format!(" with {}", constraints.join(" and ")) };
+        let why = match (wanted, most.and_then(Share::from_units)) {
+            (Amount::Memory(size), _) if most.is_some() => {
+                match suited().filter_map(|at| self.free_memory(at, free[at])).max() {
+                    Some(most) => format!("needs {size} on one {resource}{with}, and none has more than {most}"),
+                    None => format!("needs {size} on one {resource}{with}, and none has a memory_mib attribute"),
+                }
+            }
+            (Amount::Memory(size), _) => format!("needs {size} on one {resource}{with}, has 0"),
+            (Amount::Share(wanted), Some(free)) if with.is_empty() => {
+                return Misfit::Fragmented { resource, wanted, free };
+            }
+            (Amount::Share(_), Some(free)) => {
+                format!("needs {wanted} of one {resource}{with}, and none has more than {free}")
+            }
+            _ if fitting >= wanted.count() => {
+                let how = want.criteria.of_sets().collect::<Vec<_>>().join(" and ");
+                format!("needs {wanted} {resource}{with} {how}, has no such set")
+            }
+            _ if with.is_empty() => return Misfit::Short { resource, wanted, free: fitting },
+            _ => format!("needs {wanted} {resource}{with}, has {fitting}"),
+        };
+        Misfit::Unsuited { resource, why }
+    }
+}

@@ -1,0 +1,157 @@
+//! Why a request has no room. The numbers are the [`Misfit`]s that placement itself runs into.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Explanation;
+use crate::fleet::{Peers, Shape};
+use crate::request::counted;
+use crate::{Cluster, Condition, Constraint, Device, Misfit, Presence, Request, ResourceName, Worker, WorkerId};
+
+/// An explanation stays a few lines long in a cluster of any size.
+const WORKERS_SHOWN: usize = 4;
+const HOLDERS_SHOWN: usize = 3;
+const NAMES_SHOWN: usize = 20;
+
+/// A line for each of the first few workers, and one that counts the rest.
+fn worker_lines(groups: &[Peers<'_>], line: impl Fn(&Shape, &WorkerId) -> String) -> Vec<String> {
+    let workers = groups.iter().flat_map(Peers::iter).take(WORKERS_SHOWN);
+    let mut lines: Vec<_> = workers.map(|(shape, id)| format!("{id}: {}", line(shape, id))).collect();
+    let rest = groups.iter().map(|peers| peers.count).sum::<usize>() - lines.len();
+    if rest > 0 {
+        lines.push(format!("and {}", counted(rest as u64, "more worker")));
+    }
+    lines
+}
+
+fn joined(parts: impl Iterator<Item = String>) -> String {
+    parts.collect::<Vec<_>>().join("; ")
+}
+
+fn first_few(all: impl IntoIterator<Item = impl ToString>, shown: usize, between: &str) -> String {
+    let mut all = all.into_iter();
+    let named = all.by_ref().take(shown).map(|it| it.to_string()).collect::<Vec<_>>().join(between);
+    match all.count() {
+        0 => named,
+        rest => format!("{named} and {rest} more"),
+    }
+}
+
+fn with_reason(what: &str, reason: &str) -> String {
+    if reason.is_empty() { what.into() } else { format!("{what}: {reason}") }
+}
+
+/// What the constraint would have to match, unless something does.
+fn hint(constraint: &Constraint, groups: &[Peers<'_>]) -> Option<String> {
+    let inventories = || groups.iter().map(|peers| &*peers.shape().total.inventory);
+    let is_met = inventories().any(|inventory| match constraint.resource() {
+        Some(name) => inventory.devices_of(name).iter().any(|device| constraint.accepts_device(device)),
+        None => constraint.accepts_labels(&inventory.labels),
+    });
+    let values: BTreeSet<_> = inventories().flat_map(|inventory| constraint.values_in(inventory)).collect();
+    let keys: BTreeSet<_> = inventories().flat_map(|inventory| constraint.keys_in(inventory)).collect();
+    let subject = constraint.subject();
+    Some(match (values.is_empty(), keys.is_empty()) {
+        _ if is_met => return None,
+        (false, _) => format!("{subject} in this cluster is: {}", first_few(values, NAMES_SHOWN, ", ")),
+        (true, false) => format!("nothing here has {subject}; there are: {}", first_few(keys, NAMES_SHOWN, ", ")),
+        (true, true) => format!("nothing here has {subject}"),
+    })
+}
+
+impl Worker {
+    /// Why this device is not given out, if that is so.
+    fn bar_on(&self, name: &ResourceName, device: &Device) -> Option<String> {
+        let why = match (self.condition_of(name, &device.address), self.cordon_of(name, device)) {
+            (_, Some(reason)) => with_reason("cordoned", reason),
+            (Some(Condition::Faulty(reason)), _) => with_reason("faulty", reason),
+            (Some(Condition::Occupied(reason)), _) => with_reason("occupied", reason),
+            (None, None) => return None,
+        };
+        Some(format!("{name} {} is {why}", device.address))
+    }
+}
+
+impl Cluster {
+    pub(super) fn why_no_room(&self, request: &Request) -> Explanation {
+        match self.never_fits(request) {
+            Some(never) => Explanation { summary: format!("waiting for a new worker: {}", never.summary), ..never },
+            None => self.shortage(request),
+        }
+    }
+
+    /// Says why no known worker could hold the request even when idle, if that is so.
+    pub(crate) fn never_fits(&self, request: &Request) -> Option<Explanation> {
+        if self.fleet.groups(request).any(|peers| peers.shape().total.holds(request)) {
+            return None;
+        }
+        let mut groups: Vec<_> = self.fleet.groups(request).collect();
+        if groups.is_empty() {
+            return Some(format!("no worker has registered, so nothing can hold {request}").into());
+        }
+        // The largest workers come first among those that lack equally many things.
+        groups.sort_by_cached_key(|peers| {
+            let (Shape { total, .. }, id) = peers.first();
+            let wanted = |(name, _): &(_, u64)| request.resources.contains_key(*name);
+            let devices: u64 = total.whole_devices().filter(wanted).map(|(_, count)| count).sum();
+            (total.misfits(request).count(), std::cmp::Reverse((devices, total.cores, total.memory)), id)
+        });
+        let mut details =
+            worker_lines(&groups, |shape, _| joined(shape.total.misfits(request).map(|it| it.to_string())));
+        let known: BTreeSet<_> = groups.iter().flat_map(|peers| peers.shape().total.resources.keys()).collect();
+        if !known.is_empty() && request.amounts().any(|(name, _)| !known.contains(name)) {
+            details.push(format!("the resources in this cluster are: {}", first_few(known, NAMES_SHOWN, ", ")));
+        }
+        let hints = request.criteria.constraints.iter().filter_map(|constraint| hint(constraint, &groups));
+        details.extend(hints.take(HOLDERS_SHOWN));
+        Some(Explanation { summary: format!("no known worker could ever hold {request}"), details })
+    }
+
+    /// Says what the workers that are large enough lack at the moment.
+    fn shortage(&self, request: &Request) -> Explanation {
+        let mut groups: Vec<_> = self.fleet.groups(request).filter(|it| it.shape().total.holds(request)).collect();
+        groups.sort_by_cached_key(|peers| {
+            let shape = peers.shape();
+            (shape.presence, shape.is_closed, shape.free.misfits(request).count())
+        });
+        let mut causes = BTreeMap::<String, u64>::new();
+        for peers in &groups {
+            let (shape, id) = peers.first();
+            let cause = match (shape.presence, shape.free.misfits(request).next()) {
+                (Presence::Connected, _) if self.fleet.known(id).is_draining => "draining".into(),
+                (Presence::Connected, _) if shape.is_closed => "cordoned".into(),
+                (Presence::Connected, _) if shape.is_troubled => "unable to start work".into(),
+                (Presence::Connected, Some(misfit)) => format!("short of {}", misfit.subject()),
+                (Presence::Connected, None) => "about to be tried".into(),
+                (Presence::Disconnected, _) => "not connected".into(),
+                (Presence::Lost, _) => "lost".into(),
+            };
+            *causes.entry(cause).or_default() += peers.count as u64;
+        }
+        let causes: Vec<_> = causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
+        let details = worker_lines(&groups, |shape, id| match (shape.presence, self.fleet.known(id)) {
+            (Presence::Disconnected, _) => "not connected".into(),
+            (Presence::Lost, _) => "lost".into(),
+            (_, Worker { is_draining: true, .. }) => "draining".into(),
+            (_, Worker { cordon: Some(reason), .. }) => with_reason("cordoned", reason),
+            (_, Worker { trouble: Some(trouble), .. }) => trouble.clone(),
+            _ if shape.free.holds(request) => "has room".into(),
+            (_, worker) => joined(shape.free.misfits(request).map(|misfit| self.with_causes(worker, &misfit))),
+        });
+        Explanation { summary: format!("waiting for {request}: {}", causes.join(", ")), details }
+    }
+
+    fn with_causes(&self, worker: &Worker, misfit: &Misfit) -> String {
+        let holders: BTreeSet<_> = (self.holders(worker))
+            .filter(|(_, grant)| match (misfit.resource(), misfit) {
+                (Some(resource), _) => grant.resources.contains_key(resource),
+                (None, Misfit::Memory { .. }) => grant.memory.0 > 0,
+                (None, _) => true,
+            })
+            .map(|(app, _)| app)
+            .collect();
+        let held = (!holders.is_empty()).then(|| format!("held by {}", first_few(holders, HOLDERS_SHOWN, ", ")));
+        let devices = worker.ledger.inventory().devices().filter(|(name, _)| Some(*name) == misfit.resource());
+        let barred = first_few(devices.filter_map(|(name, device)| worker.bar_on(name, device)), HOLDERS_SHOWN, "; ");
+        format!("{misfit} free ({})", joined(held.into_iter().chain((!barred.is_empty()).then_some(barred))))
+    }
+}

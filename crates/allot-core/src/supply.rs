@@ -1,0 +1,113 @@
+//! What is free of one resource on one worker or in one executor, and which part of it a request gets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::bank::{Bank, Packing, Pick, Want};
+use crate::{Address, Amount, Device, Holding, Misfit, Share};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Supply {
+    /// With the share units that are free of each.
+    Devices(Arc<Bank>, Vec<u64>),
+    Quantity(u64),
+}
+
+impl Supply {
+    /// All of what is held. `known` may say more about its addresses.
+    pub(crate) fn of_holding(holding: &Holding, known: &[Device]) -> Self {
+        match holding {
+            Holding::Quantity(count) => Self::Quantity(*count),
+            Holding::Devices(shares) => {
+                let known: BTreeMap<_, _> = known.iter().map(|device| (&device.address, device)).collect();
+                let device = |at: &Address| known.get(at).map_or_else(|| at.clone().into(), |it| (*it).clone());
+                let bank = Bank::new(shares.keys().map(device).collect());
+                Self::Devices(bank.into(), shares.values().map(|share| share.units()).collect())
+            }
+        }
+    }
+
+    pub(crate) fn whole_devices(&self) -> u64 {
+        match self {
+            Self::Devices(_, free) => free.iter().filter(|free| **free == Share::WHOLE.units()).count() as u64,
+            Self::Quantity(_) => 0,
+        }
+    }
+
+    /// The same for two supplies of one class that can hold the same requests, if none names a particular device.
+    pub(crate) fn outline(&self) -> Vec<(usize, u64)> {
+        match self {
+            Self::Devices(bank, free) => {
+                let mut outline: Vec<_> = bank.kinds().iter().copied().zip(free.iter().copied()).collect();
+                outline.sort_unstable();
+                outline
+            }
+            Self::Quantity(count) => vec![(0, *count)],
+        }
+    }
+
+    pub(crate) fn holds(&self, want: Want<'_>) -> bool {
+        match self {
+            Self::Devices(bank, free) => bank.holds(free, want),
+            Self::Quantity(free) => matches!(want.amount, Amount::Whole(count) if count <= *free),
+        }
+    }
+
+    pub(crate) fn misfit(&self, want: Want<'_>) -> Option<Misfit> {
+        let resource = want.name.clone();
+        (!self.holds(want)).then(|| match (self, want.amount) {
+            (Self::Devices(bank, free), _) => bank.misfit(free, want),
+            (Self::Quantity(free), wanted @ Amount::Whole(_)) => Misfit::Short { resource, wanted, free: *free },
+            (Self::Quantity(_), Amount::Share(wanted)) => Misfit::Indivisible { resource, wanted },
+            (Self::Quantity(_), Amount::Memory(_)) => {
+                Misfit::Unsuited { why: format!("needs memory of {resource}, which is a plain quantity"), resource }
+            }
+        })
+    }
+
+    /// The devices that best fit would take.
+    pub(crate) fn pick(&self, want: Want<'_>) -> Option<Pick> {
+        let Self::Devices(bank, free) = self else { return None };
+        bank.pick(free, want, Packing::BestFit)
+    }
+
+    pub(crate) fn choose(&self, want: Want<'_>, packing: Packing) -> Option<Holding> {
+        match self {
+            Self::Quantity(_) => self.holds(want).then(|| Holding::Quantity(want.amount.count())),
+            Self::Devices(bank, free) => {
+                let shares = bank.pick(free, want, packing)?.shares.into_iter();
+                Some(Holding::Devices(shares.map(|(at, share)| (bank.devices()[at].address.clone(), share)).collect()))
+            }
+        }
+    }
+
+    /// How often best fit could take this, one after another. The count may stop at `most`.
+    pub(crate) fn times(&self, want: Want<'_>, most: u64) -> u64 {
+        match (self, want.amount) {
+            (Self::Quantity(_), _) if !self.holds(want) => 0,
+            (Self::Quantity(free), _) => free / want.amount.count().max(1),
+            (Self::Devices(bank, free), _) => bank.times(free, want, most),
+        }
+    }
+
+    /// The same, with nothing free of these devices.
+    pub(crate) fn without(&self, is_out: impl Fn(&Address) -> bool) -> Self {
+        let mut rest = self.clone();
+        if let Self::Devices(bank, free) = &mut rest {
+            bank.devices().iter().zip(free).filter(|(it, _)| is_out(&it.address)).for_each(|(_, free)| *free = 0);
+        }
+        rest
+    }
+
+    pub(crate) fn adjust(&mut self, holding: &Holding, change: fn(u64, u64) -> u64) {
+        match (self, holding) {
+            (Self::Quantity(free), Holding::Quantity(count)) => *free = change(*free, *count),
+            (Self::Devices(bank, free), Holding::Devices(shares)) => {
+                for (at, share) in shares.iter().filter_map(|(address, share)| Some((bank.position(address)?, share))) {
+                    free[at] = change(free[at], share.units());
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! AMD GPUs and their partitions, through the compute driver's (KFD's) files.
+//!
+//! A GPU's address is its position among the GPU nodes, which is the order of ROCm's runtime. That skips a node which
+//! it may not read, so those behind one have the runtime's number as `index`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use allot_core::{Device, attribute};
+
+use crate::probe::{Counters, Load, Look, Probe, Tenant, described, integer, list, mib, text};
+use crate::sysfs::{self, field, line, number, numbered};
+
+const KFD: &str = "sys/class/kfd/kfd";
+const XGMI: u64 = 11;
+
+struct Node {
+    number: u32,
+    address: u32,
+    folder: PathBuf,
+    properties: String,
+    pci_id: Option<String>,
+}
+
+impl Node {
+    fn get(&self, name: &str) -> Option<u64> {
+        field(&self.properties, name).filter(|value| *value > 0)
+    }
+
+    /// Partitions of one card differ in the function number, which only the first really has.
+    fn pci_id(root: &Path, properties: &str) -> Option<String> {
+        let (domain, location) = (field(properties, "domain").unwrap_or(0), field(properties, "location_id")?);
+        let id =
+            |function: u64| format!("{domain:04x}:{:02x}:{:02x}.{function}", location >> 8 & 255, location >> 3 & 31);
+        Some(
+            Some(id(location & 7))
+                .filter(|id| sysfs::pci_folder(root, id).join("mem_info_vram_used").exists())
+                .unwrap_or(id(0)),
+        )
+    }
+
+    /// The nodes that it has XGMI to.
+    fn peers(&self) -> Vec<u64> {
+        let links = ["io_links", "p2p_links"].iter().flat_map(|kind| numbered(self.folder.join(kind), ""));
+        let links = links.filter_map(|(_, link)| fs::read_to_string(link.join("properties")).ok());
+        links.filter(|link| field(link, "type") == Some(XGMI)).filter_map(|link| field(&link, "node_to")).collect()
+    }
+
+    /// 90402 is gfx942.
+    fn architecture(&self) -> Option<String> {
+        self.get("gfx_target_version").map(|it| format!("gfx{}{:x}{:x}", it / 10_000, it / 100 % 100, it % 100))
+    }
+}
+
+/// What it takes to read one GPU's load.
+struct Known {
+    name: String,
+    gpu_id: Option<u64>,
+    /// Not set for a partition, since the card's figures are not its own.
+    card: Option<PathBuf>,
+}
+
+pub(crate) struct Amd {
+    root: PathBuf,
+    known: Vec<Known>,
+    errors: Counters,
+}
+
+impl Amd {
+    pub(crate) fn new(root: &Path) -> Self {
+        Self { root: root.into(), known: Vec::new(), errors: Counters::default() }
+    }
+
+    fn describe(&self, (index, node): (usize, &Node), all: &[Node], part: Option<usize>) -> Device {
+        let card = node.pci_id.as_ref().map(|id| sysfs::pci_folder(&self.root, id));
+        let unique = node.get("unique_id").map(|id| format!("GPU-{id:016x}"));
+        let card_name = unique.clone().or(node.pci_id.clone()).unwrap_or_else(|| format!("kfd-node-{}", node.number));
+        let (uuid, identity) = match part {
+            Some(part) => (None, Some(format!("{card_name}/{part}"))),
+            None => (unique.clone(), unique.is_none().then(|| card_name.clone())),
+        };
+        let bank = fs::read_to_string(node.folder.join("mem_banks/0/properties")).unwrap_or_default();
+        let bytes = field(&bank, "size_in_bytes").filter(|bytes| *bytes > 0).or(node.get("local_mem_size"));
+        let peers = node.peers();
+        let linked = all.iter().filter(|other| peers.contains(&other.number.into())).map(|other| other.address);
+        let render = node.get("drm_render_minor").map(|minor| self.root.join(format!("dev/dri/renderD{minor}")));
+        let facts = [
+            (attribute::VENDOR, text(Some("amd"))),
+            (attribute::UUID, text(uuid)),
+            (attribute::IDENTITY, text(identity)),
+            (attribute::PARENT, text(part.map(|_| card_name))),
+            (attribute::MODEL, text(card.and_then(|card| line(card.join("product_name"))).or(node.architecture()))),
+            ("architecture", text(node.architecture())),
+            (attribute::MEMORY_MIB, integer(bytes.map(mib))),
+            (attribute::LINKED, list(linked)),
+            (attribute::INDEX, integer(Some(index).filter(|index| *index != node.address as usize))),
+            (attribute::NODES, text(render.as_ref().map(|path| path.display()))),
+        ];
+        described(node.address.into(), facts.into_iter().chain(sysfs::seat(&self.root, node.pci_id.as_deref())))
+    }
+
+    fn fault(&mut self, name: &str, card: &Path) -> Option<String> {
+        let count = field(&fs::read_to_string(card.join("ras/umc_err_count")).ok()?, "ue:")?;
+        self.errors.has_risen(name, count).then(|| "an uncorrectable memory error".into())
+    }
+
+    /// Each process has a file for every GPU, so it counts only where it has memory or a queue.
+    fn tenants(processes: &[(u32, PathBuf)], gpu_id: u64) -> Vec<Tenant> {
+        let tenant = |(pid, folder): &(u32, PathBuf)| {
+            let bytes = number(folder.join(format!("vram_{gpu_id}")));
+            let has_queue =
+                || numbered(folder.join("queues"), "").iter().any(|it| number(it.1.join("gpuid")) == Some(gpu_id));
+            (bytes > Some(0) || has_queue()).then(|| Tenant { pid: *pid, memory_mib: bytes.map(mib) })
+        };
+        processes.iter().filter_map(tenant).collect()
+    }
+}
+
+impl Probe for Amd {
+    fn look(&mut self) -> Look {
+        let (mut look, mut nodes) = (Look::default(), Vec::new());
+        for (number, folder) in numbered(self.root.join(KFD).join("topology/nodes"), "") {
+            let address = (nodes.len() + look.detection.unreadable.len()) as u32;
+            // A processor's node can always be read.
+            match fs::read_to_string(folder.join("properties")).map(|it| (field(&it, "simd_count"), it)) {
+                Ok((Some(0), _)) => {}
+                Ok((Some(_), properties)) => {
+                    let pci_id = Node::pci_id(&self.root, &properties);
+                    nodes.push(Node { number, address, folder, properties, pci_id });
+                }
+                failed => {
+                    let why = failed.err().map_or("it has no simd_count".into(), |error| error.to_string());
+                    look.add_unreadable(
+                        "AMD GPU",
+                        address.into(),
+                        format!("{} cannot be read: {why}", folder.display()),
+                    );
+                }
+            }
+        }
+        self.known.clear();
+        for (index, node) in nodes.iter().enumerate() {
+            let is_same_card = |other: &&Node| match node.get("unique_id") {
+                Some(id) => other.get("unique_id") == Some(id),
+                None => node.pci_id.is_some() && other.pci_id == node.pci_id,
+            };
+            let part = (nodes.iter().filter(is_same_card).count() > 1)
+                .then(|| nodes[..index].iter().filter(is_same_card).count());
+            let device = self.describe((index, node), &nodes, part);
+            let (name, card) = (device.identity(), node.pci_id.as_ref().map(|id| sysfs::pci_folder(&self.root, id)));
+            look.add(device, card.as_ref().and_then(|card| self.fault(&name, card)));
+            self.known.push(Known {
+                name,
+                gpu_id: number(node.folder.join("gpu_id")),
+                card: card.filter(|_| part.is_none()),
+            });
+        }
+        look
+    }
+
+    fn loads(&mut self) -> BTreeMap<String, Load> {
+        let processes = numbered(self.root.join(KFD).join("proc"), "");
+        let load = |Known { name, gpu_id, card }: &Known| {
+            let of_card = |file: &str| number(card.as_ref()?.join(file));
+            let tenants = gpu_id.map(|gpu_id| Self::tenants(&processes, gpu_id));
+            let of_tenants =
+                || tenants.as_ref().map(|all| all.iter().filter_map(|it| it.memory_mib).fold(0, u32::saturating_add));
+            let memory_used_mib = of_card("mem_info_vram_used").map(mib).or_else(of_tenants);
+            let utilisation_percent = of_card("gpu_busy_percent").map(|percent| percent.min(100) as u32);
+            (name.clone(), Load { utilisation_percent, memory_used_mib, tenants })
+        };
+        self.known.iter().map(load).collect()
+    }
+}

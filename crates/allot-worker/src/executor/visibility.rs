@@ -1,0 +1,101 @@
+//! The variables by which a vendor's runtime shows a task its own GPUs and no others.
+
+use std::collections::BTreeSet;
+
+use allot_core::{Device, Grant, Inventory, attribute};
+use allot_devices::AMD_GPU;
+use allot_proto::executor::v1::Spec;
+
+const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+/// From this driver on, a process sees one compute instance of each GPU instance. Before, it sees one in all.
+const SEVERAL_INSTANCES_FROM: u32 = 570;
+const MOST_INSTANCES: usize = 64;
+
+/// How one executor's tasks are told their GPUs.
+pub(super) struct Visibility {
+    pub(super) known: Inventory,
+    by_uuid: bool,
+    has_amd_gpus: bool,
+    is_fenced: bool,
+    /// Whether its tasks go by the real numbers of their GPUs, so that none may be hidden.
+    pub(super) sees_all: bool,
+}
+
+impl Visibility {
+    pub(super) fn new(spec: &Spec, by_uuid: bool) -> Result<Self, String> {
+        let known = Inventory::try_from(spec.devices.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
+        let (by_uuid, is_fenced) = (by_uuid || spec.gpu_uuids, spec.device_controller.is_some());
+        Ok(Self { known, by_uuid, has_amd_gpus: spec.has_amd_gpus, is_fenced, sees_all: false })
+    }
+
+    /// Those that are not known to be AMD's, and those that are.
+    fn gpus(&self, grant: &Grant) -> [Vec<Device>; 2] {
+        let mut gpus = [Vec::new(), Vec::new()];
+        for (name, address, _) in grant.devices().filter(|(name, ..)| ["gpu", AMD_GPU].contains(&name.as_str())) {
+            let device = self.known.device(name, address).cloned().unwrap_or_else(|| address.clone().into());
+            gpus[usize::from(name.as_str() == AMD_GPU || device.is_by("amd"))].push(device);
+        }
+        gpus
+    }
+
+    /// A runtime counts only the cards that it may open, and inside a fence those are the task's own.
+    fn counts_from_zero(&self, gpus: &[Device]) -> bool {
+        self.is_fenced && gpus.iter().all(|it| it.text(attribute::NODES).is_some())
+    }
+
+    /// Whether its GPUs have other numbers inside than their addresses.
+    pub(super) fn renumbers(&self, grant: &Grant) -> bool {
+        let has_index = |it: &Device| it.text(attribute::INDEX).is_some();
+        self.gpus(grant)
+            .iter()
+            .any(|gpus| !gpus.is_empty() && (self.counts_from_zero(gpus) || gpus.iter().any(has_index)))
+    }
+
+    fn list(&self, gpus: &[Device]) -> String {
+        let by_uuid = self.by_uuid || gpus.iter().any(Device::is_mig_instance);
+        let name = |(position, gpu): (usize, &Device)| match gpu.text(attribute::UUID) {
+            Some(uuid) if by_uuid && ["GPU-", "MIG-"].iter().any(|kind| uuid.starts_with(kind)) => uuid.into(),
+            _ if gpu.address.as_str().parse::<u32>().is_err() => gpu.address.to_string(),
+            _ if self.counts_from_zero(gpus) => position.to_string(),
+            _ => gpu.text(attribute::INDEX).map_or_else(|| gpu.address.to_string(), Into::into),
+        };
+        gpus.iter().enumerate().map(name).collect::<Vec<_>>().join(",")
+    }
+
+    /// Unset shows every card, and empty none. HIP reads CUDA's variable too, and counts within what ROCR has left, so
+    /// AMD's cards are named at one level only.
+    pub(super) fn variables(&self, grant: &Grant) -> impl Iterator<Item = (&'static str, String)> {
+        let [nvidia, amd] = self.gpus(grant);
+        let is_set = |gpus: &[Device], if_none: bool| if gpus.is_empty() { if_none } else { !self.sees_all };
+        let cuda = is_set(&nvidia, amd.is_empty()).then(|| (CUDA, self.list(&nvidia)));
+        cuda.into_iter().chain(is_set(&amd, self.has_amd_gpus).then(|| (ROCR, self.list(&amd))))
+    }
+
+    /// Says so if one process cannot see all that the task was given.
+    pub(super) fn warning(&self, grant: &Grant) -> Option<String> {
+        let [gpus, _] = self.gpus(grant);
+        let instances: Vec<_> = gpus.iter().filter(|it| it.is_mig_instance()).collect();
+        let driver = instances.first()?.text(attribute::DRIVER);
+        let major = driver.as_ref().and_then(|it| it.split('.').next()?.parse::<u32>().ok());
+        let (seen, rule) = match major {
+            Some(SEVERAL_INSTANCES_FROM..) => {
+                let places = instances.iter().map(|it| match it.text(attribute::GPU_INSTANCE) {
+                    Some(instance) => (it.text(attribute::PARENT), instance),
+                    None => (None, it.address.as_str().into()),
+                });
+                let seen = places.collect::<BTreeSet<_>>().len().min(MOST_INSTANCES) + gpus.len() - instances.len();
+                (seen, "one compute instance of each GPU instance".into())
+            }
+            _ => (1, format!("one MIG instance and nothing beside it before driver {SEVERAL_INSTANCES_FROM}")),
+        };
+        (seen < gpus.len()).then(|| {
+            format!(
+                "it was given {} GPUs, but a process sees only {seen}: {rule} (this driver is {}); start a process for \
+                 each, or add --where 'gpu.mig!=true'",
+                gpus.len(),
+                driver.as_deref().unwrap_or("not known")
+            )
+        })
+    }
+}
