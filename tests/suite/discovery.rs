@@ -67,7 +67,7 @@ fn a_count_makes_a_quantity_or_numbers_the_cards_within_the_limit() {
 fn nvidia_cards_are_found_with_no_setting_and_a_bad_card_costs_only_itself() {
     let sandbox = Sandbox::new();
     let ended = sandbox.spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &["discover", "gpu"])).finish();
-    assert_has(&ended.stderr, &["gpu 1 is not offered", "gpu 3 is not offered, because it is in MIG mode"]);
+    assert_has(&ended.stderr, &["gpu 1 cannot be used", "gpu 3 is not offered, because it is in MIG mode"]);
     let listing = ended.json();
     assert_eq!(listing["addresses"], json!(["0", "2", "4"]));
     assert_eq!(
@@ -76,7 +76,7 @@ fn nvidia_cards_are_found_with_no_setting_and_a_bad_card_costs_only_itself() {
     );
     assert_eq!(
         listing["attributes"]["2"],
-        json!({"vendor": "nvidia", "uuid": "GPU-cccc2222", "model": "Test Unified"})
+        json!({"vendor": "nvidia", "uuid": "GPU-cccc2222", "model": "Test Unified", "runtime_name": "GPU-cccc2222"})
     );
 
     let args = [
@@ -88,7 +88,9 @@ fn nvidia_cards_are_found_with_no_setting_and_a_bad_card_costs_only_itself() {
         "printenv",
         "CUDA_VISIBLE_DEVICES",
     ];
-    assert_eq!(sandbox.spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &args)).finish().ok().stdout, "0,2\n");
+    // CUDA's numbers cannot be relied on behind a dead card.
+    let told = sandbox.spawn(&mut on_machine(&sandbox, "mixed.json", ALLOT, &args)).finish().ok().stdout;
+    assert_eq!(told, "0,GPU-cccc2222\n");
 }
 
 #[test]
@@ -121,6 +123,12 @@ fn detection_obeys_the_amount_the_switch_and_the_workers_own_visibility() {
     assert_eq!(offered(&["--conf=spark.allot.worker.detect=false"], None), Value::Null);
     assert_eq!(offered(&[], Some("4,GPU-aaaa,9,2")), json!(["4", "0"]));
     assert_eq!(offered(&[], Some("")), Value::Null);
+    // A card that is dead or in MIG mode cuts no list short, and is not offered for being listed.
+    assert_eq!(offered(&[], Some("1,3,GPU-bbbb,2")), json!(["2"]));
+    let id = json!({"componentName": "spark.worker", "resourceName": "gpu"});
+    sandbox.write("r.json", json!([{"id": id, "count": 6}]).to_string());
+    assert_eq!(offered(&["--conf=spark.worker.resourcesFile=r.json"], None), json!(["0", "2", "4", "5"]));
+    assert_eq!(offered(&["--conf=spark.worker.resourcesFile=r.json"], Some("4")), json!(["4", "5"]));
 }
 
 #[test]

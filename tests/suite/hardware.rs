@@ -122,6 +122,11 @@ impl Cluster {
     }
 
     #[track_caller]
+    fn addresses(&self, options: &[&str]) -> String {
+        self.told(options, "$ALLOT_RESOURCE_GPU")
+    }
+
+    #[track_caller]
     fn cards(&self, options: &[&str]) -> String {
         self.told(options, "$CUDA_VISIBLE_DEVICES")
     }

@@ -68,6 +68,7 @@ pub(crate) fn worker(worker: &v1::Worker) -> Value {
     value["state"] = json!(word(worker.state().as_str_name()));
     value["trouble"] = json!(Some(&worker.trouble).filter(|it| !it.is_empty()));
     value["cordon"] = json!(worker.cordon);
+    value["warnings"] = json!(worker.warnings);
     value["connected"] = json!(worker.connected);
     value["used"] =
         json!({"cores": worker.used_cores, "memory_mib": worker.used_memory_mib, "resources": worker.used_resources});

@@ -30,6 +30,13 @@ pub(crate) async fn submit(mut args: SubmitArgs, sources: impl FnOnce(&[Role]) -
     let mut submission = launch::blank(&args.launch)?;
     let checked = launch::check_job(&job, submission.command.as_ref());
     let needs = launch::review(&checked.map_err(|error| Usage(format!("{}: {error}", args.file.display())))?);
+    if let Some((constraint, name)) =
+        wanted.profile.task().criteria.idle(|name| needs.iter().any(|it| it.resources.contains_key(name)))
+    {
+        return Err(
+            Usage(format!("spark.allot.where has {constraint}, but no stage asks for {name}; check its name")).into()
+        );
+    }
     (submission.job, submission.wait_for_workers) = (Some(job), wanted.wait_for_workers);
     launch::launch(&args.launch, &settings, submission, &needs, status).await
 }

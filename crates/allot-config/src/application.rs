@@ -59,7 +59,9 @@ impl Settings {
         let Some((constraint, name)) = request.criteria.idle(|name| request.resources.contains_key(name)) else {
             return Ok(());
         };
-        let message = format!("the constraint {constraint} is about {name}, but no {name} is asked for; ask for one");
+        let message = format!(
+            "the constraint {constraint} is about {name}, but no {name} is asked for; ask for one, or check the name"
+        );
         Err(ConfigError::new(Problem::BadValue(keys::WHERE.spec.name), message))
     }
 

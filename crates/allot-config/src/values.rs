@@ -78,7 +78,8 @@ pub(crate) fn offered(text: &str) -> Result<u64, String> {
 }
 
 pub(crate) fn amount(text: &str) -> Result<Amount, String> {
-    text.parse().map_err(|error: AmountError| error.to_string())
+    let hint = if matches!(parse_memory(text), Ok(Mib(1..))) { ", or use --gpu-memory for a size" } else { "" };
+    text.parse().map_err(|error: AmountError| format!("{error}{hint}"))
 }
 
 pub(crate) fn share(text: &str) -> Result<Amount, String> {

@@ -22,16 +22,18 @@ pub const NUMA_NODE: &str = "numa_node";
 pub const MIG: &str = "mig";
 /// The UUID of the card that it is a part of.
 pub const PARENT: &str = "parent";
+/// The index of the card that a MIG instance is on.
+pub const CARD: &str = "card";
 /// The GPU instance that a MIG instance is in.
 pub const GPU_INSTANCE: &str = "gpu_instance";
 /// The driver's version.
 pub const DRIVER: &str = "driver";
-/// The number by which the vendor's runtime knows it, where that is not its address.
-pub const INDEX: &str = "index";
+/// What the vendor's runtime knows it by, where that may not be its address.
+pub const RUNTIME_NAME: &str = "runtime_name";
 /// The device files through which it is used, with commas between them.
 pub const NODES: &str = "nodes";
 /// Its serial number.
 pub const SERIAL: &str = "serial";
 
 /// Those that tell one device from another of its kind.
-pub(crate) const PARTICULAR: [&str; 8] = [UUID, IDENTITY, PCI_ID, PARENT, GPU_INSTANCE, INDEX, NODES, SERIAL];
+pub(crate) const PARTICULAR: [&str; 8] = [UUID, IDENTITY, PCI_ID, PARENT, GPU_INSTANCE, RUNTIME_NAME, NODES, SERIAL];

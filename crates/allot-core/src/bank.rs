@@ -153,13 +153,25 @@ impl Bank {
             let shares = self.fitting(free, want).map(|(at, share)| free[at] / share.units());
             return shares.fold(0, u64::saturating_add) / want.amount.count().max(1);
         }
+        self.in_turn(free, want).take(most as usize).count() as u64
+    }
+
+    /// The whole devices that one request after another would get.
+    fn in_turn(&self, free: &[u64], want: Want<'_>) -> impl Iterator<Item = Pick> {
         let mut free = free.to_vec();
-        let mut take = || {
-            let pick = self.pick(&free, want, Packing::BestFit);
-            pick.iter().flat_map(|pick| &pick.shares).for_each(|(at, _)| free[*at] = 0);
-            pick.is_some()
-        };
-        (0..most).take_while(|_| take()).count() as u64
+        std::iter::from_fn(move || {
+            let pick = self.pick(&free, want, Packing::BestFit)?;
+            pick.shares.iter().for_each(|(at, _)| free[*at] = 0);
+            Some(pick)
+        })
+    }
+
+    /// How many requests in turn get devices as good as the first does, if a later one could get worse.
+    pub(crate) fn times_as_well(&self, free: &[u64], want: Want<'_>) -> Option<u64> {
+        let may_differ = self.topology.matters() && matches!(want.amount, Amount::Whole(_));
+        let mut picks = may_differ.then(|| self.in_turn(free, want))?;
+        let first = picks.next()?;
+        picks.position(|pick| pick.worst > first.worst).map(|more| more as u64 + 1)
     }
 
     /// Why what it does not hold does not fit.

@@ -60,11 +60,11 @@ fn numbers(text: &str) -> Option<Vec<i128>> {
     text.split('.').map(|part| part.parse().ok()).collect()
 }
 
-/// As decimals, or part by part if either has several points, like the version 535.104.05.
-fn compare(ours: &str, theirs: &str) -> Option<Ordering> {
+/// As decimals, or part by part if they are versions or either has several points, like 535.104.05.
+fn compare(ours: &str, theirs: &str, are_versions: bool) -> Option<Ordering> {
     let (mut a, mut b) = (numbers(ours)?, numbers(theirs)?);
     let length = a.len().max(b.len());
-    if length == 2 {
+    if length == 2 && !are_versions {
         return ours.parse::<f64>().ok()?.partial_cmp(&theirs.parse().ok()?);
     }
     a.resize(length, 0);
@@ -91,18 +91,22 @@ impl Constraint {
         }
     }
 
-    /// What is missing differs from every value, and is neither more nor less than any.
+    /// What is missing differs from every value but `false`, and is neither more nor less than any.
     fn accepts(&self, found: Option<&str>) -> bool {
+        let found = found.or((self.values == ["false"]).then_some("false"));
         let Some(found) = found else { return matches!(self.test, Test::IsNot | Test::Lacks) };
-        let mut values = self.values.iter().map(String::as_bytes);
-        let order = || compare(found, &self.values[0]);
+        let mut values = self.values.iter();
+        let against = |value| compare(found, value, self.key == attribute::DRIVER);
+        let order = || against(&self.values[0]);
         match self.test {
             Test::Is | Test::IsNot => {
-                values.any(|value| found.as_bytes().eq_ignore_ascii_case(value)) == (self.test == Test::Is)
+                values.any(|it| {
+                    found.eq_ignore_ascii_case(it) || (found.contains('.') && against(it) == Some(Ordering::Equal))
+                }) == (self.test == Test::Is)
             }
             Test::Has | Test::Lacks => {
                 let has = |value: &[u8]| found.as_bytes().windows(value.len()).any(|it| it.eq_ignore_ascii_case(value));
-                values.any(has) == (self.test == Test::Has)
+                values.any(|it| has(it.as_bytes())) == (self.test == Test::Has)
             }
             Test::AtLeast => order().is_some_and(Ordering::is_ge),
             Test::AtMost => order().is_some_and(Ordering::is_le),
@@ -137,11 +141,15 @@ impl Constraint {
         inventory.devices_of(name).iter().filter_map(value).collect()
     }
 
-    /// The keys that it could have named on this worker.
-    pub(crate) fn keys_in<'a>(&self, inventory: &'a Inventory) -> Vec<&'a String> {
+    /// The keys that it could have named on this worker, and for a label any attribute that it may have meant.
+    pub(crate) fn keys_in(&self, inventory: &Inventory) -> Vec<String> {
+        let has_key = |(_, it): &(_, &Device)| self.value_of(it).is_some();
+        let meant = inventory.devices().filter(has_key).map(|(name, _)| format!("{name}.{}", self.key));
         match &self.resource {
-            Some(name) => inventory.devices_of(name).iter().flat_map(|device| device.attributes.keys()).collect(),
-            None => inventory.labels.keys().collect(),
+            Some(name) => {
+                inventory.devices_of(name).iter().flat_map(|device| device.attributes.keys().cloned()).collect()
+            }
+            None => inventory.labels.keys().cloned().chain(meant).collect(),
         }
     }
 
@@ -155,7 +163,7 @@ impl FromStr for Constraint {
     type Err = ConstraintError;
 
     fn from_str(text: &str) -> Result<Self, ConstraintError> {
-        const FORM: &str = "write it in quotes, as in 'gpu.model~A100', 'gpu.memory>=40g' or 'host=node3|node4'";
+        const FORM: &str = "write it in quotes, with | between values, as in 'gpu.memory>=40g' or 'host=node3|node4'";
         const MARKS: [char; 5] = ['!', '=', '~', '<', '>'];
         let bad = |problem: &str| ConstraintError(format!("the constraint {} {problem}", quoted(text)));
         if text.len() > MAX_BYTES || text.contains(char::is_control) {
@@ -211,7 +219,8 @@ mod tests {
             ("model", Text("NVIDIA A100-SXM4".into())),
             ("memory_mib", Integer(40960)),
             ("compute_capability", Text("8.0".into())),
-            ("driver", Text("535.104.05".into())),
+            ("driver", Text("535.104".into())),
+            ("firmware", Text("1.10.2".into())),
             ("watts", Text("1.5".into())),
             ("mig", Flag(false)),
         ];
@@ -223,7 +232,8 @@ mod tests {
         let accepts = |text: &str| format!("gpu.{text}").parse::<Constraint>().unwrap().accepts_device(&card());
         let yes = "model~a100; model ~ H100|A100; model='nvidia a100-sxm4'; model!~T4; memory>=40g; memory==40g; \
                    memory<41g; memory_mib>40959; compute_capability>=8; compute_capability<10.0; driver>535.54; \
-                   watts>1.25; mig=false; address=3; colour!=red; colour!~r";
+                   watts>1.25; firmware>1.9; mig=false; shared=false; compute_capability=8; \
+                   address=3; colour!=red; colour!~r";
         let no = "model=A100; model!~T4|A100; memory>40g; memory<=39.9g; compute_capability>=8.6; driver>=550; \
                   model>=1; mig!=false; address=0|1; colour=red; colour<1";
         yes.split("; ").for_each(|text| assert!(accepts(text), "{text}"));

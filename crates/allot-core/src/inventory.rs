@@ -53,6 +53,11 @@ impl Device {
         self.lasting_name().map_or_else(|| self.address.to_string(), Into::into)
     }
 
+    /// The identity of its card if it is a MIG instance, and otherwise its own.
+    pub fn card_identity(&self) -> String {
+        self.text(attribute::PARENT).filter(|_| self.is_mig_instance()).map_or_else(|| self.identity(), Into::into)
+    }
+
     /// An attribute as text.
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
         Some(match self.attributes.get(key)? {

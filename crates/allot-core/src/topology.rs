@@ -83,6 +83,11 @@ impl Topology {
         Self { has_neighbours: seats.iter().any(|seat| *seat != Seat::default()), first_alike, seats }
     }
 
+    /// Whether any set could be better than another.
+    pub(crate) fn matters(&self) -> bool {
+        self.has_neighbours
+    }
+
     pub(crate) fn seat(&self, at: usize) -> &Seat {
         &self.seats[at]
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Address, Device, ExecutorId, Grant, Inventory, Ledger, ResourceName};
+use crate::{Address, Device, ExecutorId, Grant, Inventory, Ledger, ResourceName, attribute};
 
 /// Why a worker says that a device is not to be given out.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,10 +99,14 @@ impl Worker {
         &self.cordons
     }
 
-    /// Why this device by itself is cordoned, if it is.
+    /// Why this device, or the card that it is a part of, is cordoned, if it is.
     pub fn cordon_of(&self, name: &ResourceName, device: &Device) -> Option<&str> {
         let identities = (!self.cordons.is_empty()).then(|| device.identities())?;
-        identities.into_iter().find_map(|identity| self.cordons.get(&(name.clone(), identity))).map(String::as_str)
+        identities
+            .into_iter()
+            .chain(device.text(attribute::PARENT).map(Into::into))
+            .find_map(|identity| self.cordons.get(&(name.clone(), identity)))
+            .map(String::as_str)
     }
 
     /// What the worker last said against this device.

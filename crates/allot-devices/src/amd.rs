@@ -1,9 +1,9 @@
 //! AMD GPUs and their partitions, through the compute driver's (KFD's) files.
 //!
 //! A GPU's address is its position among the GPU nodes, which is the order of ROCm's runtime. That skips a node which
-//! it may not read, so those behind one have the runtime's number as `index`.
+//! it may not read, so those behind one have the runtime's number as `runtime_name`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -65,14 +65,16 @@ pub(crate) struct Amd {
     root: PathBuf,
     known: Vec<Known>,
     errors: Counters,
+    /// The nodes that are partitions, which one stays while its siblings cannot be read.
+    partitions: BTreeSet<u32>,
 }
 
 impl Amd {
     pub(crate) fn new(root: &Path) -> Self {
-        Self { root: root.into(), known: Vec::new(), errors: Counters::default() }
+        Self { root: root.into(), known: Vec::new(), errors: Counters::default(), partitions: BTreeSet::new() }
     }
 
-    fn describe(&self, (index, node): (usize, &Node), all: &[Node], part: Option<usize>) -> Device {
+    fn describe(&self, (index, node): (usize, &Node), all: &[Node], part: Option<u64>) -> Device {
         let card = node.pci_id.as_ref().map(|id| sysfs::pci_folder(&self.root, id));
         let unique = node.get("unique_id").map(|id| format!("GPU-{id:016x}"));
         let card_name = unique.clone().or(node.pci_id.clone()).unwrap_or_else(|| format!("kfd-node-{}", node.number));
@@ -94,7 +96,7 @@ impl Amd {
             ("architecture", text(node.architecture())),
             (attribute::MEMORY_MIB, integer(bytes.map(mib))),
             (attribute::LINKED, list(linked)),
-            (attribute::INDEX, integer(Some(index).filter(|index| *index != node.address as usize))),
+            (attribute::RUNTIME_NAME, integer(Some(index).filter(|index| *index != node.address as usize))),
             (attribute::NODES, text(render.as_ref().map(|path| path.display()))),
         ];
         described(node.address.into(), facts.into_iter().chain(sysfs::seat(&self.root, node.pci_id.as_deref())))
@@ -121,7 +123,7 @@ impl Probe for Amd {
     fn look(&mut self) -> Look {
         let (mut look, mut nodes) = (Look::default(), Vec::new());
         for (number, folder) in numbered(self.root.join(KFD).join("topology/nodes"), "") {
-            let address = (nodes.len() + look.detection.unreadable.len()) as u32;
+            let address = (nodes.len() + look.detection.unusable.len()) as u32;
             // A processor's node can always be read.
             match fs::read_to_string(folder.join("properties")).map(|it| (field(&it, "simd_count"), it)) {
                 Ok((Some(0), _)) => {}
@@ -140,13 +142,17 @@ impl Probe for Amd {
             }
         }
         self.known.clear();
+        self.partitions.retain(|_| look.detection.trouble.is_some());
         for (index, node) in nodes.iter().enumerate() {
             let is_same_card = |other: &&Node| match node.get("unique_id") {
                 Some(id) => other.get("unique_id") == Some(id),
                 None => node.pci_id.is_some() && other.pci_id == node.pci_id,
             };
-            let part = (nodes.iter().filter(is_same_card).count() > 1)
-                .then(|| nodes[..index].iter().filter(is_same_card).count());
+            self.partitions.extend((nodes.iter().filter(is_same_card).count() > 1).then_some(node.number));
+            let part = self
+                .partitions
+                .contains(&node.number)
+                .then(|| node.get("drm_render_minor").unwrap_or(node.number.into()));
             let device = self.describe((index, node), &nodes, part);
             let (name, card) = (device.identity(), node.pci_id.as_ref().map(|id| sysfs::pci_folder(&self.root, id)));
             look.add(device, card.as_ref().and_then(|card| self.fault(&name, card)));

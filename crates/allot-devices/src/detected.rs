@@ -1,15 +1,17 @@
 //! What all the drivers offer, under which resource names, and how much of it this process may see.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use allot_core::{Device, ResourceName, attribute};
 
-use crate::nvidia::{self, CARD};
+use crate::nvidia;
 use crate::probe::Detection;
-use crate::sysfs::numbered;
+use crate::sysfs::{line, numbered};
 
 /// The resource that AMD GPUs are on a machine whose `gpu` is NVIDIA's. A program is built for one or the other.
 pub const AMD_GPU: &str = "amdgpu";
+const AMD_VENDOR: &str = "0x1002";
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 
 /// What one family offers.
@@ -18,9 +20,15 @@ pub(crate) struct Offering {
     pub(crate) name: ResourceName,
     pub(crate) source: &'static str,
     all: Vec<Device>,
+    /// The names of the cards that are there and cannot be used.
+    unusable: Vec<String>,
+    has_unreadable: bool,
     pub(crate) visible: Vec<Device>,
     pub(crate) warnings: Vec<String>,
 }
+
+/// By variable and number, the card that the number first stood for. It keeps that meaning when cards come and go.
+pub(crate) type Numbering = BTreeMap<(&'static str, String), String>;
 
 /// What the drivers offer.
 #[derive(Debug, Clone, Default)]
@@ -31,27 +39,34 @@ pub struct Detected {
 
 impl Offering {
     fn new(name: &str, source: &'static str, detection: &Detection) -> Self {
-        let Detection { devices, warnings, .. } = detection.clone();
-        Self { name: name.parse().expect("a valid name"), source, visible: devices.clone(), all: devices, warnings }
+        let (Detection { devices: all, unusable, trouble, warnings }, name) = (detection.clone(), name.parse());
+        let (name, has_unreadable) = (name.expect("a valid name"), trouble.is_some());
+        Self { name, source, visible: all.clone(), all, unusable, has_unreadable, warnings }
     }
 
     /// Keeps what the variable lists, if it is set: numbers or the start of UUIDs, up to the first that names nothing.
-    /// `number` is what the variable's reader calls the device at a position. `skipped` name cards that cannot be read.
-    fn narrow(&mut self, variable: &str, number: impl Fn(usize, &Device) -> String, skipped: &[String]) {
+    /// `number` is what the variable's reader calls the device at a position.
+    fn narrow(&mut self, variable: &'static str, number: impl Fn(usize, &Device) -> String, first: &mut Numbering) {
         let Ok(list) = std::env::var(variable) else { return };
-        let (mut rest, before): (Vec<_>, _) = (self.visible.drain(..).enumerate().collect(), self.all.len());
+        let card = Device::card_identity;
+        for (position, device) in self.visible.iter().enumerate() {
+            if !first.iter().any(|((of, _), known)| *of == variable && *known == card(device)) {
+                first.entry((variable, number(position, device))).or_insert_with(|| card(device));
+            }
+        }
+        let (mut rest, before) = (std::mem::take(&mut self.visible), self.all.len());
         for entry in list.split(',').map(str::trim) {
-            let is_start_of =
-                |key, device: &Device| entry.len() > 4 && device.text(key).is_some_and(|it| it.starts_with(entry));
-            let card = |it: &Device| it.text(attribute::PARENT).map_or_else(|| it.identity(), Into::into);
-            let named: Vec<_> = (rest.extract_if(.., |(at, it)| {
-                number(*at, it) == entry || is_start_of(attribute::UUID, it) || is_start_of(attribute::PARENT, it)
-            }))
-            .map(|(_, device)| device)
-            .collect();
+            let (meant, is_uuid) = (first.get(&(variable, entry.into())), entry.len() > 4 && entry.contains('-'));
+            let is_named = |it: &mut Device| {
+                meant == Some(&card(it))
+                    || (is_uuid && [it.identity(), card(it)].iter().any(|name| name.starts_with(entry)))
+            };
+            let named: Vec<_> = rest.extract_if(.., is_named).collect();
+            let has_gone = meant.is_some_and(|meant| self.all.iter().all(|it| card(it) != *meant));
+            let is_unusable = self.unusable.iter().any(|it| it == entry || (is_uuid && it.starts_with(entry)));
             match named.first() {
-                Some(first) if named.iter().all(|it| card(it) == card(first)) => self.visible.extend(named),
-                None if skipped.iter().any(|it| it == entry) => {}
+                Some(one) if named.iter().all(|it| card(it) == card(one)) => self.visible.extend(named),
+                None if has_gone || is_unusable || (is_uuid && self.has_unreadable) => {}
                 _ => break,
             }
         }
@@ -65,24 +80,26 @@ impl Offering {
 
 impl Detected {
     /// The drivers ignore the visibility variables, so they are applied here as each vendor's runtime would.
-    pub(crate) fn new(root: &Path, nvidia: Detection, amd: Detection, fpga: Detection) -> Self {
+    pub(crate) fn new(root: &Path, nvidia: Detection, amd: Detection, fpga: Detection, first: &mut Numbering) -> Self {
         let own_or = |key, it: &Device| it.text(key).map_or_else(|| it.address.to_string(), Into::into);
         let mut cards = Offering::new("gpu", "NVML", &nvidia);
-        let unreadable: Vec<_> = nvidia.unreadable.iter().map(ToString::to_string).collect();
-        cards.narrow(CUDA, |_, it| own_or(CARD, it), &unreadable);
+        cards.narrow(CUDA, |_, it| own_or(attribute::CARD, it), first);
 
         let is_beside_nvidia = nvidia != Detection::default() || !nvidia::bound_devices(root).is_empty();
         let mut others = Offering::new(if is_beside_nvidia { AMD_GPU } else { "gpu" }, "KFD", &amd);
-        others.narrow("ROCR_VISIBLE_DEVICES", |_, it| own_or(attribute::INDEX, it), &[]);
+        others.narrow("ROCR_VISIBLE_DEVICES", |_, it| own_or(attribute::RUNTIME_NAME, it), first);
         let mut upper = ["HIP_VISIBLE_DEVICES", CUDA, "GPU_DEVICE_ORDINAL"].into_iter();
         if let Some(variable) = upper.find(|it| std::env::var_os(it).is_some() && !(is_beside_nvidia && *it == CUDA)) {
-            others.narrow(variable, |position, _| position.to_string(), &[]);
+            others.narrow(variable, |position, _| position.to_string(), first);
         }
 
         let offerings = vec![cards, others, Offering::new("fpga", "sysfs", &fpga)];
         // A card that cannot be read would otherwise stay open to all, and be counted by whoever opens it.
         let unknown = [("dev", "nvidia"), ("dev/nvidia-caps", "nvidia-cap")].into_iter();
         let unknown = unknown.flat_map(|(folder, prefix)| numbered(root.join(folder), prefix));
+        let amds = numbered(root.join("sys/class/drm"), "renderD").into_iter();
+        let amds = amds.filter(|(_, node)| line(node.join("device/vendor")).is_some_and(|it| it == AMD_VENDOR));
+        let unknown = unknown.chain(amds.map(|(minor, _)| (minor, root.join(format!("dev/dri/renderD{minor}")))));
         let known = offerings.iter().flat_map(|it| &it.all).flat_map(|device| device.list(attribute::NODES));
         Self { nodes: known.chain(unknown.map(|(_, path)| path.display().to_string())).collect(), offerings }
     }
@@ -101,15 +118,17 @@ impl Detected {
         self.offerings.iter().filter(|it| it.name == *name).flat_map(|it| it.visible.clone()).collect()
     }
 
-    /// Adds what a driver knows of a device that is listed elsewhere. Returns false if this process may not see it.
+    /// Adds what a driver knows of a device that is listed elsewhere. Returns false if it is hidden or unusable.
     pub(crate) fn describe(&self, name: &ResourceName, listed: &mut Device) -> bool {
         let is_same = |it: &&Device| {
             let is_same_make = listed.text(attribute::VENDOR).is_none_or(|vendor| it.is_by(&vendor));
             is_same_make && it.identities().contains(&listed.identity())
         };
-        let mut offerings = self.offerings.iter().filter(|it| it.name == *name);
-        let Some((offering, known)) = offerings.find_map(|it| Some((it, it.all.iter().find(is_same)?))) else {
-            return true;
+        let offerings = || self.offerings.iter().filter(|it| it.name == *name);
+        let Some((offering, known)) = offerings().find_map(|it| Some((it, it.all.iter().find(is_same)?))) else {
+            return !offerings().any(|it| {
+                it.unusable.contains(&listed.identity()) || it.unusable.contains(&listed.address.to_string())
+            });
         };
         // Links go by the driver's addresses.
         let holds = |key: &str| key != attribute::LINKED || listed.address == known.address;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use allot_config::DiscoverySettings;
-use allot_core::{Address, Resource, ResourceName};
+use allot_core::{Address, Device, Resource, ResourceName};
 
 use crate::{Detected, DiscoveryError, Failure, Found, Sensors, node_manager, resources_file, script, script_output};
 
@@ -116,13 +116,13 @@ impl Listed {
         let (settings, mut found) = (&self.settings, self.latest.clone());
         for (name, it) in &mut found.resources {
             let Resource::Devices(devices) = &mut it.resource else { continue };
-            let listed = devices.len();
-            devices.retain_mut(|device| detected.describe(name, device));
-            if let hidden @ 1.. = listed - devices.len() {
+            let hidden = devices.extract_if(.., |device| !detected.describe(name, device));
+            for Device { address, .. } in hidden {
                 let source = &it.source;
                 found
                     .warnings
-                    .push(format!("{hidden} {name} from {source} are not offered: a visibility variable hides them"));
+                    .push(format!("{name} {address} from {source} is not offered: it cannot be read, is in MIG mode, or is hidden by a \
+                     visibility variable"));
             }
         }
         let is_wanted = |found: &Discovered, name: &_| !found.resources.contains_key(name) && !is_off(settings, name);

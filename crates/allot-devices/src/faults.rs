@@ -50,7 +50,12 @@ fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-/// One worker's faults, by the identity of the device.
+/// A driver's fault is the card's, however that is divided later.
+fn key(from: &Witness, device: &Device) -> (Witness, String) {
+    (from.clone(), if *from == Witness::Driver { device.card_identity() } else { device.identity() })
+}
+
+/// One worker's faults.
 #[derive(Debug)]
 pub struct Faults {
     path: PathBuf,
@@ -69,7 +74,7 @@ impl Faults {
             bytes => serde_json::from_slice(&bytes?).map_err(damaged)?,
         };
         let live = stored.into_iter().filter(|fault| is_checked(&fault.from));
-        let open = live.filter_map(|fault| Some(((fault.from.clone(), fault.device()?.identity()), fault))).collect();
+        let open = live.filter_map(|fault| Some((key(&fault.from, &fault.device()?), fault))).collect();
         Ok(Self { path: path.into(), clean_checks, open })
     }
 
@@ -88,10 +93,12 @@ impl Faults {
     }
 
     /// Takes in checks, each with the fault that it found. Returns whether any device's reason has changed.
-    pub fn note(&mut self, from: &Witness, checks: Vec<(Device, Option<String>)>) -> bool {
+    pub fn note(&mut self, from: &Witness, mut checks: Vec<(Device, Option<String>)>) -> bool {
+        checks.sort_by_cached_key(|(device, found)| (key(from, device), found.is_none()));
+        checks.dedup_by_key(|(device, _)| key(from, device));
         let (mut must_save, mut has_sequel) = (false, false);
         for (device, found) in checks {
-            let key = (from.clone(), device.identity());
+            let key = key(from, &device);
             match (self.open.get_mut(&key), found) {
                 (None, None) => {}
                 (Some(fault), None) if fault.clean_checks + 1 < self.clean_checks => fault.clean_checks += 1,
@@ -130,8 +137,8 @@ impl Faults {
 
     /// Why the device takes no work, if it has a fault.
     pub fn reason(&self, name: &ResourceName, device: &Device) -> Option<String> {
-        let by_driver = device.lasting_name().map(|name| (Witness::Driver, name.into()));
-        let mut keys = by_driver.into_iter().chain([(Witness::Script(name.to_string()), device.identity())]);
+        let by_driver = device.lasting_name().map(|_| key(&Witness::Driver, device));
+        let mut keys = by_driver.into_iter().chain([key(&Witness::Script(name.to_string()), device)]);
         let Fault { reason, sequel, .. } = keys.find_map(|key| self.open.get(&key))?;
         Some(sequel.as_ref().map_or_else(|| reason.clone(), |sequel| format!("{reason}; then {sequel}")))
     }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use allot_core::{Attribute, attribute};
+use allot_core::{Attribute, Device, attribute};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
@@ -20,8 +20,7 @@ use nvml_wrapper::{Device as Handle, EventSet, Nvml};
 
 pub(crate) use self::health::Judge;
 use self::links::Links;
-pub(crate) use self::mig::CARD;
-use crate::probe::{Load, Look, Probe, Tenant, described, integer, mib, text};
+use crate::probe::{Detection, Load, Look, Probe, Tenant, described, integer, mib, text};
 use crate::sysfs;
 
 /// A card that has come back may show only to a library that has been started anew.
@@ -72,6 +71,22 @@ fn memory_mib(handle: &Handle<'_>) -> Option<Attribute> {
 fn tenant(process: ProcessInfo) -> Tenant {
     let memory_mib = if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory { Some(mib(bytes)) } else { None };
     Tenant { pid: process.pid, memory_mib }
+}
+
+/// CUDA does not count a card that it cannot open, and shows no whole card beside a MIG instance.
+fn name_by_uuid_where_in_doubt(Detection { devices, unusable, .. }: &mut Detection) {
+    let first_gap = unusable.iter().filter_map(|name| name.parse::<u32>().ok()).min();
+    let has_instances = devices.iter().any(Device::is_mig_instance);
+    for card in devices {
+        if card
+            .address
+            .as_str()
+            .parse::<u32>()
+            .is_ok_and(|index| has_instances || first_gap.is_some_and(|gap| gap < index))
+        {
+            card.attributes.insert(attribute::RUNTIME_NAME.into(), Attribute::Text(card.identity()));
+        }
+    }
 }
 
 impl<'a> Nvidia<'a> {
@@ -131,6 +146,7 @@ impl Probe for Nvidia<'_> {
                 self.events.retain(|uuid, _| cards.iter().any(|card| card.uuid == *uuid));
                 self.links.renew(nvml, &cards);
                 cards.into_iter().for_each(|card| self.add(nvml, card, &mut look));
+                name_by_uuid_where_in_doubt(&mut look.detection);
             }
             Err(error) => {
                 let warning =

@@ -10,9 +10,9 @@ use allot_core::{Address, Attribute, Device};
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Detection {
     pub(crate) devices: Vec<Device>,
-    /// The addresses at which there is a card that cannot be read.
-    pub(crate) unreadable: Vec<Address>,
-    /// Why that is so, or why none can be read.
+    /// The names of the cards that are there and are not among those: unreadable, or divided into MIG instances.
+    pub(crate) unusable: Vec<String>,
+    /// Why a card cannot be read, or why none can.
     pub(crate) trouble: Option<String>,
     pub(crate) warnings: Vec<String>,
 }
@@ -31,8 +31,8 @@ impl Look {
     }
 
     pub(crate) fn add_unreadable(&mut self, what: &str, address: Address, why: String) {
-        self.detection.warnings.push(format!("{what} {address} is not offered, because {why}"));
-        self.detection.unreadable.push(address);
+        self.detection.warnings.push(format!("{what} {address} cannot be used, because {why}"));
+        self.detection.unusable.push(address.to_string());
         self.detection.trouble = Some(why);
     }
 }

@@ -11,6 +11,7 @@ use allot_core::{Device, attribute};
 use nvml_wrapper::Nvml;
 
 use crate::amd::Amd;
+use crate::detected::Numbering;
 use crate::fpga::Fpgas;
 use crate::nvidia::{Judge, Nvidia};
 use crate::probe::{Detection, Load, Look, Probe};
@@ -62,7 +63,7 @@ struct Shared {
     busy_since: Option<Instant>,
 }
 
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -157,6 +158,7 @@ impl Sensor {
 /// The threads, which end when this is dropped unless they hang.
 pub struct Sensors {
     root: PathBuf,
+    numbering: Mutex<Numbering>,
     threads: Vec<(Family, Arc<Mutex<Shared>>, SyncSender<()>)>,
 }
 
@@ -169,7 +171,7 @@ impl Sensors {
         tell: impl Fn(Reading) + Send + Sync + 'static,
     ) -> Result<Self, DiscoveryError> {
         let (tell, (first, all_looked)) = (Arc::new(tell), mpsc::channel());
-        let mut sensors = Self { root: settings.device_root.clone(), threads: Vec::new() };
+        let mut sensors = Self { root: settings.device_root.clone(), numbering: Mutex::default(), threads: Vec::new() };
         for family in [Family::Nvidia, Family::Amd, Family::Fpga].into_iter().filter(|_| settings.detect) {
             let detection = Detection {
                 devices: earlier.iter().filter(|device| Family::of(device) == family).cloned().collect(),
@@ -195,7 +197,8 @@ impl Sensors {
             sensors.threads.push((family, shared, ask));
         }
         drop(first);
-        let _ = all_looked.recv_timeout(settings.script_timeout);
+        let _ = all_looked
+            .recv_timeout(health.map_or(settings.script_timeout, |it| it.timeout.min(settings.script_timeout)));
         Ok(sensors)
     }
 
@@ -203,7 +206,7 @@ impl Sensors {
     pub fn detected(&self) -> Detected {
         let of = |family| self.threads.iter().find(|it| it.0 == family).map(|it| lock(&it.1).detection.clone());
         let [nvidia, amd, fpga] = [Family::Nvidia, Family::Amd, Family::Fpga].map(|it| of(it).unwrap_or_default());
-        Detected::new(&self.root, nvidia, amd, fpga)
+        Detected::new(&self.root, nvidia, amd, fpga, &mut lock(&self.numbering))
     }
 
     /// Asks for a [`Reading::Loads`] from each driver, without waiting.

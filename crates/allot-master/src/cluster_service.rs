@@ -46,7 +46,7 @@ impl Clients {
             let worker = state.cluster.worker(&id).ok_or_else(|| Rejection::NoSuchWorker(id.to_string()))?;
             let device = at.as_ref().and_then(|(name, at)| Some((name, worker.ledger().inventory().device(name, at)?)));
             let device = device.map(|device| views::device(state, (&id, worker), device));
-            Ok(v1::CordonResponse { worker: Some(views::worker(&id, worker)), device })
+            Ok(v1::CordonResponse { worker: Some(views::worker(state, &id, worker)), device })
         };
         self.engine.call(move |engine| engine.cordon(request, is_lifted), show).await
     }
@@ -108,7 +108,9 @@ impl ClusterService for Clients {
             engine.apply(Event::Draining(id.clone(), true));
             Ok(id)
         };
-        let show = |engine: &mut Engine, id| Ok(engine.state.cluster.worker(&id).map(|it| views::worker(&id, it)));
+        let show = |engine: &mut Engine, id| {
+            Ok(engine.state.cluster.worker(&id).map(|it| views::worker(&engine.state, &id, it)))
+        };
         Ok(Response::new(v1::DrainResponse { worker: self.engine.call(drain, show).await? }))
     }
 
@@ -127,7 +129,7 @@ impl ClusterService for Clients {
         let v1::ForgetRequest { worker: name, force } = request.into_inner();
         let forget = move |engine: &mut Engine| {
             let id = engine.state.find_worker(&name)?;
-            let worker = engine.state.cluster.worker(&id).map(|it| views::worker(&id, it));
+            let worker = engine.state.cluster.worker(&id).map(|it| views::worker(&engine.state, &id, it));
             engine.forget(&id, force).map(|()| v1::ForgetResponse { worker })
         };
         Ok(Response::new(self.engine.call(forget, |_, response| Ok(response)).await?))
@@ -172,7 +174,8 @@ impl ClusterService for Clients {
 
     async fn list_workers(&self, request: Request<v1::ListWorkersRequest>) -> Reply<v1::ListWorkersResponse> {
         self.query(request, |state, request| {
-            let items = state.cluster.workers(&request.page_token).map(|(id, worker)| (id, views::worker(id, worker)));
+            let items =
+                state.cluster.workers(&request.page_token).map(|(id, worker)| (id, views::worker(state, id, worker)));
             let (workers, next_page_token) = page(request.page_size, items);
             Ok(v1::ListWorkersResponse { workers, next_page_token })
         })

@@ -34,6 +34,8 @@ pub(crate) struct State {
     pub(crate) notes: BTreeMap<ExecutorId, String>,
     /// What is really on each worker's devices. Not stored either.
     pub(crate) loads: BTreeMap<WorkerId, BTreeMap<(ResourceName, Address), DeviceLoad>>,
+    /// What each worker's discovery has skipped. Not stored either.
+    pub(crate) warnings: BTreeMap<WorkerId, Vec<String>>,
     /// Why the last commit failed, if it did. Not stored.
     pub(crate) store_trouble: Option<String>,
     /// Set during an outage. Not stored.
@@ -57,6 +59,7 @@ impl State {
             inherited: BTreeMap::new(),
             notes: BTreeMap::new(),
             loads: BTreeMap::new(),
+            warnings: BTreeMap::new(),
             outage_ends: None,
             by_key: HashMap::new(),
             by_driver: HashMap::new(),

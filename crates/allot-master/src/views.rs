@@ -22,12 +22,26 @@ fn devices(units: u128) -> f64 {
     (units as f64 / Share::WHOLE.units() as f64 * 1e12).round() / 1e12
 }
 
+/// The devices that it runs on, or failed on last, and that are faulty now.
+fn faults_under<'a>(state: &'a State, app: &'a Application) -> impl Iterator<Item = String> + 'a {
+    let last = app.executors.last().filter(|_| app.state == AppState::Failed);
+    app.executors.iter().filter(|it| it.is_wanted()).chain(last).flat_map(|executor| {
+        executor.grant.devices().filter_map(|(name, address, _)| {
+            let Condition::Faulty(reason) = state.cluster.worker(&executor.worker)?.condition_of(name, address)? else {
+                return None;
+            };
+            Some(format!("{name} {address} of {} is faulty: {reason}", executor.worker))
+        })
+    })
+}
+
 /// The cluster's explanation, with what only the master knows.
 fn explain(state: &State, app: &Application) -> Explanation {
     let mut why = driven::explain(state, app);
     let is_live = |id| state.cluster.executor(id).is_some_and(|it| !matches!(it.state, ExecutorState::Ended(_)));
     let notes = state.notes.iter().filter(|(id, _)| id.app == app.id && is_live(id)).take(NOTES_SHOWN);
     why.details.extend(notes.map(|(id, note)| format!("executor {}: {note}", id.index)));
+    why.details.extend(faults_under(state, app).take(NOTES_SHOWN));
     if let Some(trouble) = state.store_trouble.as_ref().filter(|_| !app.state.has_ended()) {
         why.details.push(format!("the master cannot write its store ({trouble}), so no worker can connect"));
     }
@@ -98,10 +112,10 @@ fn usage(worker: &Worker) -> impl Iterator<Item = (&ResourceName, u128, u128)> {
     })
 }
 
-pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
+pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worker {
     let mut inventory = v1::Inventory::from(worker.ledger().inventory());
     inventory.resources.values_mut().flat_map(|list| &mut list.devices).for_each(|device| device.attributes.clear());
-    let state = match worker.presence() {
+    let standing = match worker.presence() {
         Presence::Lost => v1::WorkerState::Lost,
         _ if worker.is_draining() || worker.cordon().is_some() => v1::WorkerState::Draining,
         _ => v1::WorkerState::Alive,
@@ -109,7 +123,8 @@ pub(crate) fn worker(id: &WorkerId, worker: &Worker) -> v1::Worker {
     v1::Worker {
         id: id.to_string(),
         host: worker.host().into(),
-        state: state.into(),
+        state: standing.into(),
+        warnings: state.warnings.get(id).cloned().unwrap_or_default(),
         connected: worker.presence() == Presence::Connected,
         inventory: Some(inventory),
         cordon: worker.cordon().map(Into::into),

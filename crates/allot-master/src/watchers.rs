@@ -96,7 +96,7 @@ impl Watchers {
         }
         if !self.everything.is_empty() {
             let workers = outcome.workers.iter().map(|id| match state.cluster.worker(id) {
-                Some(worker) => Change::Worker(views::worker(id, worker)),
+                Some(worker) => Change::Worker(views::worker(state, id, worker)),
                 None => Change::ForgottenWorkerId(id.to_string()),
             });
             let changes = batch(workers.chain(outcome.applications.iter().map(view)));

@@ -123,7 +123,7 @@ impl Machine {
             |it: &&mut Executor| it.grant.devices().any(|(name, at, _)| barred.contains(&(name.clone(), at.clone())));
         self.executors.values_mut().filter(is_stricken).for_each(|executor| executor.tell(call::Kind::Retire(true)));
         roster.bar(barred);
-        Some(Up::Hardware(Hardware { inventory: None, devices }))
+        Some(Up::Hardware(Hardware { devices, ..Hardware::default() }))
     }
 
     /// What some of the worker's supervisors have found.

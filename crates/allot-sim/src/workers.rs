@@ -63,6 +63,7 @@ impl World {
             generation,
             trouble: roster.trouble().into(),
             devices: machine.reports.clone(),
+            warnings: Vec::new(),
             cluster_id,
             epoch,
         };

@@ -26,7 +26,7 @@ pub(crate) struct Executors {
     hardware: Hardware,
     /// Whether a device is left out of the inventory because an executor holds it under another address.
     is_withholding: bool,
-    /// What the master has been told of the devices, and whether it knows of the inventory too.
+    /// What the master has been told of the devices, and whether it knows of the inventory and the warnings too.
     told: (Vec<DeviceReport>, bool),
     /// Reports that wait until the drivers have been asked about the devices that they free, and since when.
     waiting: Option<(Vec<Up>, Instant)>,
@@ -90,7 +90,9 @@ impl Executors {
     /// Acts on what is known of the devices at once, since the master may be away.
     fn heed_hardware(&mut self) {
         let inventory = self.inventory_to_offer();
+        self.told.1 &= self.processes.site.offer.warnings == self.hardware.offer.warnings;
         if *self.roster.inventory() != inventory {
+            tracing::info!("the devices have changed; {} are offered now", inventory.devices().count());
             self.roster.set_inventory(inventory);
             self.told.1 = false;
         }
@@ -114,10 +116,14 @@ impl Executors {
     fn hardware_news(&mut self) -> Option<v1::Hardware> {
         let devices =
             std::mem::take(&mut self.may_have_hardware_news).then(|| self.hardware.reports(self.inventory()))?;
-        log_changes(&self.told.0, &devices);
+        log_changes(&self.told.0, &devices, self.inventory());
         let (told, knows_inventory) = std::mem::replace(&mut self.told, (devices.clone(), true));
         let inventory = (!knows_inventory).then(|| self.inventory().into());
-        (told != devices || !knows_inventory).then_some(v1::Hardware { inventory, devices })
+        (told != devices || !knows_inventory).then(|| v1::Hardware {
+            inventory,
+            devices,
+            warnings: self.hardware.offer.warnings.clone(),
+        })
     }
 
     /// What is to be sent now. The master hands a device on when it hears that it is free, so it must hear first if the
@@ -175,13 +181,15 @@ impl Executors {
         Register {
             inventory: Some(self.inventory().into()),
             devices: self.told.0.clone(),
+            warnings: self.hardware.offer.warnings.clone(),
             executors: self.roster.begin_link(&self.processes),
             trouble: self.trouble().into(),
             ..Register::default()
         }
     }
 
-    /// Waits for new results, an executor's end or news of a device, and returns what there is to report. Safe to cancel.
+    /// Waits for new results, an executor's end or news of a device, and returns what there is to report. Safe to
+    /// cancel.
     pub(crate) async fn next_news(&mut self) -> Vec<Up> {
         let deadline = self.waiting.as_ref().map(|(_, since)| self.hardware.is_worth_waiting(*since).unwrap_or(*since));
         let reports = tokio::select! {
@@ -223,7 +231,7 @@ impl Executors {
     }
 }
 
-fn log_changes(before: &[DeviceReport], now: &[DeviceReport]) {
+fn log_changes(before: &[DeviceReport], now: &[DeviceReport], inventory: &Inventory) {
     let faults = |all: &[DeviceReport]| -> BTreeMap<_, _> {
         let faulty = all.iter().filter(|it| !it.fault.is_empty());
         faulty.map(|it| (format!("{} {}", it.resource, it.address), it.fault.clone())).collect()
@@ -232,8 +240,8 @@ fn log_changes(before: &[DeviceReport], now: &[DeviceReport]) {
     for (device, fault) in now.iter().filter(|(device, fault)| before.get(*device) != Some(fault)) {
         tracing::warn!("{device} is faulty, and takes no new work: {fault}");
     }
-    before
-        .keys()
-        .filter(|it| !now.contains_key(*it))
-        .for_each(|device| tracing::info!("{device} is no longer faulty, or has gone"));
+    let offered = inventory.devices().map(|(name, device)| format!("{name} {}", device.address));
+    for device in offered.filter(|it| before.contains_key(it) && !now.contains_key(it)) {
+        tracing::info!("{device} is no longer faulty");
+    }
 }

@@ -130,6 +130,13 @@ impl Hardware {
             News::Loads(at, sightings) => {
                 let holders = tenants::holders(roster);
                 for (name, sighting) in sightings {
+                    if let Some(tenancy) =
+                        self.tenancies.get_mut(&name).filter(|it| it.is_watched() && !sighting.lists_processes())
+                    {
+                        // A query that has failed clears nothing.
+                        tenancy.load = Default::default();
+                        continue;
+                    }
                     let was_held = self.unverified.contains_key(&name);
                     self.tenancies.entry(name.clone()).or_default().judge(
                         sighting,

@@ -86,7 +86,7 @@ impl Outfit {
     pub(crate) fn mistakes(&self, name: &ResourceName, now: &Device) -> bool {
         self.devices.device(name, &now.address).is_some_and(|then| {
             then.lasting_name().zip(now.lasting_name()).is_some_and(|(then, now)| then != now)
-                || then.text(allot_core::attribute::INDEX) != now.text(allot_core::attribute::INDEX)
+                || then.text(allot_core::attribute::RUNTIME_NAME) != now.text(allot_core::attribute::RUNTIME_NAME)
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use allot_config::WorkerSettings;
 use allot_core::{Device, Inventory, Mib, ResourceName, attribute};
-use allot_devices::{Discovered, discover};
+use allot_devices::{Discovered, check_health, discover};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::WorkerError;
@@ -24,7 +24,14 @@ pub struct Survey {
 
 /// Discovers what a worker with these settings would offer if it were alone on its host. Takes no locks.
 pub fn survey(settings: &WorkerSettings) -> Result<Survey, WorkerError> {
-    offer(settings, discover(&settings.discovery, Discovered::default())?, |_, _| Ok(()))
+    let mut survey = offer(settings, discover(&settings.discovery, Discovered::default())?, |_, _| Ok(()))?;
+    for (name, script) in &settings.health.scripts {
+        for Device { address, .. } in survey.inventory.devices_of(name) {
+            let fault = check_health(script, address, settings.health.timeout)?;
+            survey.warnings.extend(fault.map(|fault| format!("{name} {address} would be faulty: {fault}")));
+        }
+    }
+    Ok(survey)
 }
 
 /// The inventory, with the devices that `claim` grants.

@@ -23,6 +23,7 @@ pub(crate) struct Offer {
     /// The device files of every device that was found, offered or not.
     pub(crate) nodes: BTreeSet<String>,
     pub(crate) has_amd_gpus: bool,
+    pub(crate) warnings: Vec<String>,
 }
 
 pub(crate) struct Surveyor {
@@ -72,8 +73,11 @@ impl Surveyor {
             })?;
         trim(&mut inventory);
         self.locks.settle(&inventory);
-        self.warn(warnings);
-        Ok(self.latest.insert(Offer { inventory, lock_paths: self.locks.paths(), nodes, has_amd_gpus }).clone())
+        self.warn(warnings.clone());
+        Ok(self
+            .latest
+            .insert(Offer { inventory, lock_paths: self.locks.paths(), nodes, has_amd_gpus, warnings })
+            .clone())
     }
 
     /// Asks the scripts again at each interval, and the drivers' latest word at each nudge. Ends with the nudges.

@@ -78,7 +78,8 @@ impl Worker {
         let offer = surveyor.survey(
             |name, address| survivors.iter().any(|survivor| survivor.outfit.holds(name, address)),
             |inventory| {
-                if let Some(request) = &options.only_for {
+                // Health scripts have not run yet, so with any it is not known which devices will do.
+                if let Some(request) = options.only_for.as_ref().filter(|_| settings.health.scripts.is_empty()) {
                     hardware.catch_up(&Roster::new(work_dir.id.clone(), Inventory::default()));
                     keep_only(inventory, request, &hardware);
                 }

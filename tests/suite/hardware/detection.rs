@@ -43,6 +43,8 @@ fn mig_instances_are_found_past_a_gap_and_their_card_is_not() {
     machine.write("proc/driver/nvidia-caps/mig-minors", minors);
     let found = machine.discover(&sandbox, "gpu", &[]).json();
     assert_eq!(found["addresses"], json!(["MIG-aaaa", "MIG-bbbb", "MIG-cccc", "1"]));
+    // The first two share one GPU instance.
+    assert_eq!(of_each(&found, "memory_mib"), json!([20096, 20096, 9728, 81920]));
     let nodes = ["nvidia1", "nvidia-caps/nvidia-cap219", "nvidia-caps/nvidia-cap220"];
     let nodes = nodes.map(|name| format!("{}/dev/{name}", machine.root.display())).join(",");
     assert_eq!(
@@ -61,8 +63,7 @@ fn mig_instances_are_found_past_a_gap_and_their_card_is_not() {
 #[test]
 fn mig_instances_go_by_uuid_and_work_is_warned_when_it_cannot_see_them_all() {
     let (cluster, machine, _worker) = cluster_of("mig", "");
-    assert_eq!(cluster.cards(&["--gpus", "1"]), "1");
-    assert_eq!(cluster.cards(&["--gpus", "1", "--gpu-uuids"]), "GPU-31900001");
+    assert_eq!(cluster.cards(&["--gpus", "1"]), "GPU-31900001");
     assert_eq!(cluster.cards(&["--gpu-memory", "9g"]), "MIG-cccc");
     let run = |options: &[&str]| cluster.attach(options, "echo $CUDA_VISIBLE_DEVICES").finish().ok();
     let apart = ["--gpus", "2", "--where", "gpu.address=MIG-aaaa|MIG-cccc"];
@@ -89,7 +90,7 @@ fn amd_cards_and_partitions_are_found_and_an_unreadable_one_costs_only_itself() 
             "memory_mib": 65536, "pci_id": "0000:1b:00.0", "numa_node": 0, "pci_switch": "0000:00:00.1", "linked": "2",
             "nodes": machine.root.join("dev/dri/renderD128")})
     );
-    let partitions = ["GPU-00000000000000cc/0", "GPU-00000000000000cc/1"];
+    let partitions = ["GPU-00000000000000cc/131", "GPU-00000000000000cc/132"];
     assert_eq!(of_each(&found, "identity"), json!([null, "0000:2b:00.0", null, partitions[0], partitions[1]]));
     assert_eq!(of_each(&found, "model"), json!(["Test Instinct", "gfx803", "gfx90a", "gfx942", "gfx942"]));
     assert_eq!(found["attributes"]["4"]["pci_id"], "0000:4b:00.0");
@@ -101,9 +102,12 @@ fn amd_cards_and_partitions_are_found_and_an_unreadable_one_costs_only_itself() 
 
     fs::remove_file(machine.root.join(KFD).join("topology/nodes/2/properties")).unwrap();
     let ended = machine.discover(&sandbox, "gpu", &[]);
-    assert_has(&ended.stderr, &["AMD GPU 1 is not offered", "nodes/2 cannot be read"]);
+    assert_has(&ended.stderr, &["AMD GPU 1 cannot be used", "nodes/2 cannot be read"]);
     let found = ended.json();
-    assert_eq!((&found["addresses"], of_each(&found, "index")), (&json!(["0", "2", "3", "4"]), json!([null, 1, 2, 3])));
+    assert_eq!(
+        (&found["addresses"], of_each(&found, "runtime_name")),
+        (&json!(["0", "2", "3", "4"]), json!([null, 1, 2, 3]))
+    );
 }
 
 #[test]
@@ -123,8 +127,20 @@ fn amd_cards_are_named_at_one_level_and_inherited_variables_are_removed() {
 
     fs::remove_file(machine.root.join(KFD).join("topology/nodes/2/properties")).unwrap();
     cluster.wait_for_health("hfhhh");
-    crate::sandbox::wait_for("its new number", || (cluster.column("attributes")[4]["index"] == 3).then_some(()));
+    crate::sandbox::wait_for("its new number", || (cluster.column("attributes")[4]["runtime_name"] == 3).then_some(()));
     assert_eq!(cluster.told(&["--gpus", "1", "--where", "gpu.address=4"], VARIABLES), "unset/3/unset");
+}
+
+#[test]
+fn an_unreadable_partition_changes_neither_its_sibling_nor_what_the_workers_variable_means() {
+    let cluster = Cluster::new("");
+    let machine = Machine::without_nvidia(&cluster.sandbox).with_amd_gpus();
+    let mut command = cluster.sandbox.command(crate::sandbox::WORKER, &machine.worker_args(&cluster, ""));
+    let _worker = machine.start(&cluster, command.env("ROCR_VISIBLE_DEVICES", "3,4"));
+    cluster.allot(&["cordon", "driver-not-loaded", "gpu:4"]).ok();
+    fs::remove_file(machine.root.join(KFD).join("topology/nodes/4/properties")).unwrap();
+    crate::sandbox::wait_for("its new number", || (cluster.column("attributes")[1]["runtime_name"] == 3).then_some(()));
+    cluster.wait_for_health("fc");
 }
 
 #[test]

@@ -88,6 +88,11 @@ fn work_opens_only_its_own_cards(controller: Option<&str>, hidden: &[String]) {
     send(cluster.sandbox.pid_in("executor"), Signal::KILL);
     cluster.allot(&["wait", &killed]).says(125, &["executor process died"]);
     assert!(!made[0].parent().unwrap().exists());
+
+    // A card whose file is not known cannot be told from the others.
+    machine.set(2, "minor", json!(null));
+    wait_for("the card to lose its file", || cluster.column("attributes")[2]["nodes"].is_null().then_some(()));
+    assert_eq!(look(&["--gpus", "1", "--where", "gpu.address=2"]), "0123 2 2\n");
 }
 
 #[test]

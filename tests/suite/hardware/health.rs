@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Machine, cluster_of};
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{assert_has, wait_for};
+use crate::sandbox::{WORKER, assert_has, repository, wait_for};
 
 const UNFORGIVING: &str = "spark.allot.worker.health.cleanChecks=1000000";
 const FORGIVING: &str = "spark.allot.worker.health.cleanChecks=2";
@@ -28,6 +28,7 @@ fn a_hardware_error_takes_a_card_out_across_restarts_and_an_applications_does_no
     assert_eq!(cluster.cards(&["--gpus", "0.5"]), "3");
     let waiting = cluster.detach(&["--gpus", "2"], "");
     assert_has(&cluster.why(&waiting), &["needs 2 gpu, has 1 free", "gpu 0 is faulty: Xid 119"]);
+    assert_has(&cluster.why(&running), &[&format!("gpu 0 of {} is faulty: Xid 119", worker.id)]);
     assert_eq!(cluster.json(&["status"])["unavailable_devices"], json!({"faulty": 3}));
 
     worker.process.stop(Signal::KILL);
@@ -53,7 +54,7 @@ fn a_card_that_falls_off_the_bus_or_needs_a_reset_stays_listed_until_it_is_well(
     machine.set(1, "error", json!(15));
     machine.set(2, "fields", json!([[144, 0], [230, 1]]));
     cluster.wait_for_health("hffh");
-    assert_eq!(cluster.cards(&["--gpus", "2"]), "0,3");
+    assert_eq!(cluster.addresses(&["--gpus", "2"]), "0,3");
 
     worker.process.stop(Signal::KILL);
     let _worker = machine.worker(&cluster, &properties);
@@ -61,7 +62,43 @@ fn a_card_that_falls_off_the_bus_or_needs_a_reset_stays_listed_until_it_is_well(
     assert_has(&table, &["it has fallen off the bus", "the driver asks for a reset"]);
     machine.set(1, "error", json!(0));
     machine.set(2, "fields", json!([]));
-    assert_eq!(cluster.cards(&["--gpus", "4"]), "0,1,2,3");
+    assert_eq!(cluster.addresses(&["--gpus", "4"]), "0,1,2,3");
+}
+
+#[test]
+fn stored_faults_open_and_follow_their_cards_and_a_damaged_file_is_refused() {
+    let cluster = Cluster::new("");
+    let (machine, file) = (Machine::new(&cluster.sandbox, "pairs"), cluster.sandbox.path("pairs/faults.json"));
+    let settings = format!("{UNFORGIVING}\nspark.allot.worker.resource.gpu.healthScript=/bin/true");
+    std::fs::create_dir(cluster.sandbox.path("pairs")).unwrap();
+    std::fs::write(&file, "[{").unwrap();
+    let args = machine.worker_args(&cluster, &settings);
+    cluster.sandbox.spawn(&mut cluster.sandbox.command(WORKER, &args)).finish().says(1, &["faults.json is damaged"]);
+    std::fs::copy(repository().join("tests/stored/faults-1.json"), file).unwrap();
+    let _worker = machine.worker(&cluster, &settings);
+    assert_eq!(
+        cluster.column("reason"),
+        json!([null, "Xid 48 (an uncorrectable memory error)", null, "its fan has stopped"])
+    );
+}
+
+#[test]
+fn faults_and_cordons_stay_with_a_card_however_it_is_divided() {
+    let (cluster, machine, _worker) = cluster_of("mig", UNFORGIVING);
+    machine.set(0, "events", json!([48]));
+    cluster.allot(&["cordon", "mig", "gpu:1"]).ok();
+    cluster.wait_for_health("fffc");
+    machine.change(|it| {
+        it["cards"][0]["mig"] = json!(false);
+        (it["cards"][1]["mig"], it["cards"][1]["slots"]) = (json!(true), json!([{"uuid": "MIG-x"}, {"uuid": "MIG-y"}]));
+    });
+    cluster.wait_for_health("fcc");
+    cluster.allot(&["uncordon", "mig", "gpu:1"]).ok();
+    cluster.wait_for_health("fhh");
+    assert_has(
+        &cluster.allot(&["cordon", "mig", "gpu:0", "--reason", "RMA"]).ok().stdout,
+        &["Xid 48", "cordoned: RMA"],
+    );
 }
 
 #[test]
@@ -144,6 +181,8 @@ fn a_health_script_judges_any_resource_from_the_start() {
         .spawn_worker("w", 3, &settings("absent.sh"))
         .finish()
         .says(2, &["healthScript", "absent.sh does not exist"]);
+    let check = [vec!["--check".to_owned()], cluster.worker_args("w", 3, &settings("absent.sh"))].concat();
+    cluster.sandbox.spawn(&mut cluster.sandbox.command(WORKER, &check)).finish().says(2, &["absent.sh does not exist"]);
     cluster.sandbox.write("bad-0", "fan \u{1b}[2Jstopped");
     let _worker = cluster.worker("w", 3, &settings(&cluster.sandbox.executable("check.sh", script)));
     assert_eq!(cluster.column("reason"), json!(["fan  [2Jstopped", null, null]));
@@ -162,6 +201,7 @@ fn cordons_have_reasons_outlast_the_master_and_stop_nothing() {
     let (running, _) = cluster.hold(&["--gpus", "0.5"], "done");
     let device = cluster.json(&["cordon", "w", "gpu:0", "--reason", "fan \u{1b}[2J"]);
     assert_eq!([&device["health"], &device["cordon"]], ["cordoned", "fan \u{1b}[2J"]);
+    assert_eq!(cluster.json(&["cordon", "w", "gpu:0"])["cordon"], device["cordon"]);
     assert_eq!(cluster.cards(&["--gpus", "0.5"]), "1");
     assert_has(
         &cluster.allot(&["cordon", &worker.id, "--reason", "new kernel"]).ok().stdout,

@@ -9,7 +9,7 @@ use crate::sandbox::{ALLOT, Sandbox, WORKER, assert_has};
 #[test]
 fn a_40_gib_card_takes_four_of_10_gib_and_an_80_gib_card_eight() {
     let (cluster, _machine, _worker) = cluster_of("mixed", "");
-    let script = format!("echo $CUDA_VISIBLE_DEVICES $ALLOT_RESOURCES >>seen; {}", until("done"));
+    let script = format!("echo $ALLOT_RESOURCES >>seen; {}", until("done"));
     let array = cluster.detach(&["--gpu-memory", "10g", "--array", "1-13"], &script);
     cluster.wait_for_tasks(&array, "running", 12);
     // The card between them does not tell its memory.
@@ -21,14 +21,13 @@ fn a_40_gib_card_takes_four_of_10_gib_and_an_80_gib_card_eight() {
     let seen = crate::sandbox::wait_for("the tasks to say what they have", || {
         std::fs::read_to_string(cluster.sandbox.path("seen")).ok().filter(|seen| seen.lines().count() == 12)
     });
-    let count =
-        |card, share| seen.matches(&format!(r#"{card} {{"gpu":{{"addresses":["{card}"],"share":{share}}}}}"#)).count();
+    let count = |card, share| seen.matches(&format!(r#"{{"gpu":{{"addresses":["{card}"],"share":{share}}}}}"#)).count();
     assert_eq!((count(0, 0.25), count(4, 0.125)), (4, 8));
     cluster.sandbox.write("done", "");
     cluster.allot(&["wait", &array]).ok();
 
-    assert_eq!(cluster.cards(&["--gpu-memory", "40g"]), "0");
-    assert_eq!(cluster.cards(&["--gpu-memory", "41g"]), "4");
+    assert_eq!(cluster.addresses(&["--gpu-memory", "40g"]), "0");
+    assert_eq!(cluster.addresses(&["--gpu-memory", "41g"]), "4");
     cluster
         .attach(&["--gpu-memory", "81g"], "")
         .finish()
@@ -57,6 +56,8 @@ fn constraints_choose_cards_and_workers_and_a_refusal_says_what_there_is() {
     let refused = |options: &[&str], parts: &[&str]| cluster.attach(options, "").finish().says(125, parts);
     refused(&["--gpus", "1", "--where", "gpu.model~H100"], &["gpu.model in this cluster is: Test 40G, Test 40G PCIe"]);
     refused(&["--gpus", "1", "--where", "gpu.modle~H100"], &["nothing here has gpu.modle; there are: ", " model, "]);
+    refused(&["--gpus", "1", "--where", "model~40G"], &["nothing here has model; there are: gpu.model, host, rack"]);
+    assert_has(&cluster.allot(&["workers"]).ok().stdout, &["gpu 1 cannot be used, because it has fallen off the bus"]);
     refused(&["--where", "rack=c"], &["needs rack=c, has rack=a", "needs rack=c, has no such label"]);
     refused(&["--gpus", "2", "--alike", "--where", "rack=a"], &["needs 2 gpu of one kind, has no such set"]);
 }
@@ -102,6 +103,11 @@ fn a_job_file_and_a_plan_ask_in_the_same_ways() {
     submit(stage("a", "where = 'gpu.model~A'")).says(2, &["no gpu is asked for"]);
     submit(stage("a", "gpu_memory = '8g'") + "executor = { gpus = 1 }").says(2, &["by memory", "fixed number"]);
 
+    cluster.sandbox.write("job.toml", stage("a", "gpus = 1"));
+    cluster
+        .allot(&["submit", "job.toml", "--conf=spark.allot.where=gpus.model~H100"])
+        .says(2, &["no stage asks for gpus"]);
+
     let cards = json!({"0": {"memory_mib": 16384}, "1": {"memory_mib": 81920}});
     let worker = json!({"id": "w", "cores": 8, "memory_mib": 8192, "labels": {"rack": "a"},
         "resources": {"gpu": ["0", "1"]}, "attributes": {"gpu": cards}});
@@ -137,6 +143,7 @@ fn slips_are_refused_with_the_way_out() {
     let sandbox = Sandbox::new();
     for (options, advice) in [
         ("--gpus 2 --gpu-memory 10g", "--where 'gpu.memory>=10240m'"),
+        ("--gpus 10g", "use --gpu-memory"),
         ("--gpu-memory 10", "needs a unit"),
         ("--gpu-memory 0", "at least 1m"),
         ("--where gpu.model~A100", "no gpu is asked for"),

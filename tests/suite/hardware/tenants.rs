@@ -71,6 +71,10 @@ fn a_card_that_still_shows_the_last_job_is_not_handed_out_whatever_the_policy() 
     assert_eq!(cluster.json(&["show", &next])["executors"], json!([]));
     let left = format!("gpu 2 is occupied: process {pid} is left from the last job");
     wait_for("the reason", || cluster.why(&next).contains(&left).then_some(()));
+    // A query that fails clears nothing.
+    machine.change(|it| (it["cards"][2]["processes"], it["cards"][0]["utilisation"]) = (json!(null), json!(5)));
+    cluster.wait_for_column("utilisation_percent", json!([5, 0, null, 0]));
+    assert_has(&cluster.why(&next), &[&left]);
     machine.set(2, "processes", json!([]));
     cluster.allot(&["wait", &next]).ok();
 }

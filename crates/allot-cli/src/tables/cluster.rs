@@ -98,7 +98,9 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
             joined(resources.map(|(name, total)| format!("{name} {}/{total}", used(name)))),
         ]
     };
-    table(&["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"], workers.iter().map(row))
+    let warnings = workers.iter().flat_map(|it| it.warnings.iter().map(|text| plain(&format!("{}: {text}", it.id))));
+    let header = ["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"];
+    [table(&header, workers.iter().map(row))].into_iter().chain(warnings).collect::<Vec<_>>().join("\n")
 }
 
 pub(crate) fn worker(worker: &v1::Worker) -> String {
@@ -110,7 +112,11 @@ fn remark(usage: &v1::DeviceUsage) -> String {
     let foreign = usage.load.iter().flat_map(|load| &load.processes).filter(|process| process.foreign);
     match foreign.map(|it| format!("{} {}", it.pid, it.name).trim_end().into()).collect::<Vec<String>>() {
         foreign if usage.reason.is_empty() && !foreign.is_empty() => format!("not ours: process {}", joined(foreign)),
-        _ => usage.reason.clone(),
+        _ => match usage.cordon.as_deref().filter(|_| usage.health == "faulty") {
+            Some("") => format!("{}; cordoned", usage.reason),
+            Some(reason) => format!("{}; cordoned: {reason}", usage.reason),
+            None => usage.reason.clone(),
+        },
     }
 }
 

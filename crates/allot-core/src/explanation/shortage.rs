@@ -135,12 +135,12 @@ impl Cluster {
             (_, Worker { cordon: Some(reason), .. }) => with_reason("cordoned", reason),
             (_, Worker { trouble: Some(trouble), .. }) => trouble.clone(),
             _ if shape.free.holds(request) => "has room".into(),
-            (_, worker) => joined(shape.free.misfits(request).map(|misfit| self.with_causes(worker, &misfit))),
+            (_, worker) => joined(shape.free.misfits(request).map(|misfit| self.with_causes(worker, request, &misfit))),
         });
         Explanation { summary: format!("waiting for {request}: {}", causes.join(", ")), details }
     }
 
-    fn with_causes(&self, worker: &Worker, misfit: &Misfit) -> String {
+    fn with_causes(&self, worker: &Worker, request: &Request, misfit: &Misfit) -> String {
         let holders: BTreeSet<_> = (self.holders(worker))
             .filter(|(_, grant)| match (misfit.resource(), misfit) {
                 (Some(resource), _) => grant.resources.contains_key(resource),
@@ -150,7 +150,9 @@ impl Cluster {
             .map(|(app, _)| app)
             .collect();
         let held = (!holders.is_empty()).then(|| format!("held by {}", first_few(holders, HOLDERS_SHOWN, ", ")));
-        let devices = worker.ledger.inventory().devices().filter(|(name, _)| Some(*name) == misfit.resource());
+        let devices = worker.ledger.inventory().devices().filter(|(name, device)| {
+            Some(*name) == misfit.resource() && request.criteria.about(Some(name)).all(|it| it.accepts_device(device))
+        });
         let barred = first_few(devices.filter_map(|(name, device)| worker.bar_on(name, device)), HOLDERS_SHOWN, "; ");
         format!("{misfit} free ({})", joined(held.into_iter().chain((!barred.is_empty()).then_some(barred))))
     }

@@ -4,6 +4,7 @@
 use super::ResourceProfile;
 use crate::bank::Want;
 use crate::room::Room;
+use crate::supply::Supply;
 use crate::{Amount, Grant, Inventory, Ledger, Mib, Request, ResourceName, TaskPool};
 
 /// Each slot is a process and two descriptors. A worker with room for more gets several executors.
@@ -81,6 +82,15 @@ impl ResourceProfile {
     pub(crate) fn slots_for(&self, tasks: u64, room: &Room, limit: u64) -> u32 {
         let most = limit.min(self.slots_in(room).into());
         most.min(self.slots_kept_for(tasks.min(most) as u32).into()) as u32
+    }
+
+    /// The slots in that room whose devices are connected as well as those of the first.
+    pub(crate) fn slots_as_well_connected(&self, room: &Room) -> u64 {
+        let times = |want: Want<'_>| match room.resources.get(want.name)? {
+            Supply::Devices(bank, free) => bank.times_as_well(free, want),
+            Supply::Quantity(_) => None,
+        };
+        self.increment().wants().filter_map(times).min().unwrap_or(u64::MAX)
     }
 
     /// The slots that are left when an executor gives up all that `tasks` do not need. Fixed parts may keep more.

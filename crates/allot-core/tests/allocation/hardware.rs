@@ -219,3 +219,13 @@ fn many_partitions_are_searched_within_bounds_and_stay_on_one_card() {
         |grant: Grant| positions(&grant).iter().map(|at| at / 8).collect::<std::collections::BTreeSet<_>>().len();
     assert_eq!(["3", "8", "64"].map(|count| switches(ledger.allocate(&gpus(count)).unwrap())), [1, 1, 8]);
 }
+
+#[test]
+fn a_jobs_tasks_take_the_linked_pairs_of_every_worker_before_any_other() {
+    let mut sim = Sim::with_gpus(&[]);
+    let one_pair = || machine(&[2, 1, 0, 0].map(|links| Card { gib: 40, links, switch: None }));
+    ["w0", "w1"].iter().for_each(|id| sim.add(id, one_pair()));
+    let job = sim.try_demand(three_tasks(gpus("2")), OnWorkerLost::Rerun).unwrap();
+    let places = sim.app(&job).executors.iter().map(|it| (it.worker.as_str(), positions(&it.grant)));
+    assert_eq!(places.collect::<Vec<_>>(), [("w0", vec![0, 1]), ("w1", vec![0, 1]), ("w0", vec![2, 3])]);
+}

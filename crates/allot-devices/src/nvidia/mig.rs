@@ -11,8 +11,6 @@ use crate::probe::{Look, described, integer, list, text};
 use crate::sysfs::field;
 
 const ENABLED: u32 = 1;
-/// The index of the card that an instance is on.
-pub(crate) const CARD: &str = "card";
 /// What an instance has in common with its card.
 const INHERITED: [&str; 6] = [
     attribute::VENDOR,
@@ -58,12 +56,22 @@ fn describe(
         (attribute::MODEL, text(name)),
         (attribute::MEMORY_MIB, memory_mib(instance)),
         (attribute::PARENT, text(Some(&card.uuid))),
-        (CARD, integer(Some(card.index))),
+        (attribute::CARD, integer(Some(card.index))),
         (attribute::GPU_INSTANCE, integer(ids.map(|ids| ids.0))),
         (attribute::NODES, ids.and_then(|ids| nodes(card, ids, root))),
     ];
     let inherited = INHERITED.map(|key| (key, whole.attributes.get(key).cloned()));
     Ok(described(uuid.parse().map_err(|_| NvmlError::Unknown)?, inherited.into_iter().chain(facts)))
+}
+
+/// The compute instances of one GPU instance each report all of its memory, and share it.
+fn divide_memory(found: &mut [(Handle<'_>, Device)]) {
+    let places: Vec<_> = found.iter().map(|(_, it)| it.attributes.get(attribute::GPU_INSTANCE).cloned()).collect();
+    for ((_, device), place) in found.iter_mut().zip(&places).filter(|(_, place)| place.is_some()) {
+        if let Some(Attribute::Integer(mib)) = device.attributes.get_mut(attribute::MEMORY_MIB) {
+            *mib /= places.iter().filter(|other| *other == place).count() as i64;
+        }
+    }
 }
 
 /// None if the card is not in MIG mode. If that cannot be told, it has none and is not offered whole either.
@@ -81,7 +89,8 @@ pub(super) fn instances<'a>(
         }
         Err(error) => Err(error),
     };
-    let (mut found, before) = (Vec::new(), look.detection.unreadable.len());
+    look.detection.unusable.extend([card.index.to_string(), card.uuid.clone()]);
+    let (mut found, before) = (Vec::new(), look.detection.unusable.len());
     let slots = slots.map_err(|error| look.add_unreadable("gpu", card.index.into(), health::failure(&error)));
     for slot in 0..slots.unwrap_or(0) {
         let instance = card.handle.mig_device_by_index(slot);
@@ -92,7 +101,8 @@ pub(super) fn instances<'a>(
             Err(error) => look.add_unreadable("a MIG instance of gpu", card.index.into(), health::failure(&error)),
         }
     }
-    if found.is_empty() && look.detection.unreadable.len() == before {
+    divide_memory(&mut found);
+    if found.is_empty() && look.detection.unusable.len() == before {
         let index = card.index;
         look.detection
             .warnings

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{Address, Condition, Conditions, Device, Event, Inventory, ResourceName, WorkerId, quoted};
+use allot_core::{Address, Condition, Conditions, Device, Event, Inventory, ResourceName, WorkerId, attribute, quoted};
 use allot_proto::{Invalid, v1};
 
 use super::Engine;
@@ -11,6 +11,7 @@ use crate::rejection::Rejection;
 
 const MAX_REASON_BYTES: usize = 500;
 const PROCESSES_KEPT: usize = 64;
+const WARNINGS_KEPT: usize = 8;
 
 /// All that one worker has to say about its devices.
 #[derive(Default)]
@@ -45,6 +46,12 @@ impl Engine {
         }
     }
 
+    pub(super) fn keep_warnings(&mut self, worker: &WorkerId, warnings: &[String]) {
+        self.state
+            .warnings
+            .insert(worker.clone(), warnings.iter().take(WARNINGS_KEPT).filter_map(|it| note(it)).collect());
+    }
+
     pub(super) fn assessment(&mut self, worker: WorkerId, Reports { conditions, loads }: Reports) -> Event {
         for ((name, address), condition) in &conditions {
             let before = self.state.cluster.worker(&worker).and_then(|it| it.condition_of(name, address));
@@ -62,6 +69,7 @@ impl Engine {
     /// The caller applies the event that this returns before anything is placed.
     pub(super) fn take_hardware(&mut self, worker: WorkerId, hardware: v1::Hardware) -> Result<Event, Invalid> {
         let reports = hardware.devices.try_into()?;
+        self.keep_warnings(&worker, &hardware.warnings);
         if let Some(inventory) = hardware.inventory.map(Inventory::try_from).transpose()? {
             self.warn_of_swaps(&worker, &inventory);
             self.apply(Event::Offered(worker.clone(), inventory));
@@ -78,25 +86,36 @@ impl Engine {
         if reason.len() > MAX_REASON_BYTES {
             return Err(Rejection::Invalid(format!("the reason is over {MAX_REASON_BYTES} bytes; shorten it")));
         }
-        let (id, reason) = (self.state.find_worker(&worker)?, (!is_lifted).then_some(reason));
+        let id = self.state.find_worker(&worker)?;
+        let known = self.state.cluster.worker(&id).expect("it was just found");
+        let new_reason = |old: Option<&str>| match old.filter(|_| reason.is_empty()) {
+            _ if is_lifted => None,
+            old => Some(old.unwrap_or(&reason).to_owned()),
+        };
         if resource.is_empty() && address.is_empty() {
+            self.apply(Event::Cordoned(id.clone(), None, new_reason(known.cordon())));
             if is_lifted {
                 self.apply(Event::Draining(id.clone(), false));
             }
-            self.apply(Event::Cordoned(id.clone(), None, reason));
             return Ok((id, None));
         }
-        let is_named =
-            |(name, it): &(&ResourceName, &Device)| name.as_str() == resource && it.identities().contains(&address);
-        let found = self.state.cluster.worker(&id).and_then(|it| it.ledger().inventory().devices().find(is_named));
-        let (name, device) = found
-            .map(|(name, device)| (name.clone(), device.clone()))
+        let devices = || known.ledger().inventory().devices().filter(|(name, _)| name.as_str() == resource);
+        let itself =
+            devices().find(|(_, it)| it.identities().contains(&address)).map(|(name, it)| (name, it, it.identity()));
+        let as_card = |(name, it): (_, _)| {
+            let is_named = [attribute::PARENT, attribute::CARD]
+                .iter()
+                .any(|key| Device::text(it, key).is_some_and(|it| it == address));
+            Some((name, it, it.text(attribute::PARENT).filter(|_| is_named)?.into_owned()))
+        };
+        let (name, device, identity) = (itself.or_else(|| devices().find_map(as_card)))
             .ok_or_else(|| Rejection::NoSuchDevice(id.clone(), quoted(&format!("{resource}:{address}"))))?;
-        // It may have been cordoned by its address, before it had a better name.
-        for identity in device.identities() {
-            let reason = reason.clone().filter(|_| identity == device.identity());
-            self.apply(Event::Cordoned(id.clone(), Some((name.clone(), identity)), reason));
+        let (name, at, reason) = (name.clone(), device.address.clone(), new_reason(known.cordon_of(name, device)));
+        if identity == device.identity() {
+            // It may have been cordoned by its address, before it had a better name.
+            self.apply(Event::Cordoned(id.clone(), Some((name.clone(), at.to_string())), None));
         }
-        Ok((id, Some((name, device.address))))
+        self.apply(Event::Cordoned(id.clone(), Some((name.clone(), identity)), reason));
+        Ok((id, Some((name, at))))
     }
 }

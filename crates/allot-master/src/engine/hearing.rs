@@ -67,6 +67,7 @@ impl Engine {
         let executors: Vec<_> =
             register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?;
         self.warn_of_swaps(&worker, &inventory);
+        self.keep_warnings(&worker, &register.warnings);
         self.state.origins.insert(worker.clone(), origin);
         let inherited = executors.iter().filter(|it| !it.foreign && self.state.inherited_id(&it.executor).is_some());
         let link = self.links.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
@@ -120,6 +121,7 @@ impl Engine {
         self.links.deadlines.set(worker, None);
         self.state.origins.remove(worker);
         self.state.loads.remove(worker);
+        self.state.warnings.remove(worker);
         self.apply(Event::Forgotten(worker.clone()));
         Ok(())
     }

@@ -166,7 +166,12 @@ impl Crew {
         let next = self.backlog.first()?;
         let grant = self.pool.acquire_preferring(&self.stage.1.task().resources, |name, address| {
             next.avoid.iter().any(|it| (&it.0, &it.1) == (name, address))
-        })?;
+        });
+        if grant.is_none() && self.running.is_empty() {
+            // Its devices are not what the master took them for.
+            self.retire();
+        }
+        let grant = grant?;
         let (task, waiting) = self.backlog.pop()?;
         let order = LaneTask { task, entry: waiting.entry, failures: waiting.failures, grant: Some((&grant).into()) };
         self.news.started.insert(task, grant.clone());

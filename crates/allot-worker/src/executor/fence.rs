@@ -16,6 +16,8 @@ use crate::device_filter::{self, Node};
 
 /// Where an executor's own processes are if its version 2 cgroup has a controller, and so may have none itself.
 const OURS: &str = "executor";
+/// Beside that, the one that has its tasks.
+const TASKS: &str = "tasks";
 
 /// None for a file that is not there, or is no device.
 fn node(path: &str) -> Option<Node> {
@@ -48,14 +50,16 @@ struct Pen {
 }
 
 impl Pen {
-    /// Also returns the executor's cgroup.
+    /// Also returns the cgroup of all the executor's tasks.
     fn new(spec: &Spec, controller: &Controller, name: &str) -> io::Result<(Self, Cgroup)> {
         let (above, home) = match Cgroup::at(&controller.cgroup) {
             Some(Cgroup(path)) => {
                 let workers = Cgroup(path.parent().unwrap_or(&path).into());
                 (workers.child(&path.file_name().unwrap_or_default().to_string_lossy())?, workers)
             }
-            None if is_v2(spec.memory_controller.as_ref()) => (executors_own(spec)?, executors_own(spec)?.child(OURS)?),
+            None if is_v2(spec.memory_controller.as_ref()) => {
+                (executors_own(spec)?.child(TASKS)?, executors_own(spec)?.child(OURS)?)
+            }
             None => (executors_own(spec)?, executors_own(spec)?),
         };
         Ok((Self { inside: above.child(name)?, home }, above))
@@ -75,7 +79,9 @@ impl Fence {
     /// Makes the executor's cgroup ready for those of its tasks. No process may be in it.
     pub(crate) fn divide(spec: &Spec) -> io::Result<()> {
         if is_v2(spec.memory_controller.as_ref()) {
-            executors_own(spec)?.write("cgroup.subtree_control", "+memory")
+            let (own, pass_on) =
+                (executors_own(spec)?, |cgroup: &Cgroup| cgroup.write("cgroup.subtree_control", "+memory"));
+            pass_on(&own).and_then(|()| pass_on(&own.child(TASKS)?))
         } else {
             Ok(())
         }
@@ -94,10 +100,11 @@ impl Fence {
         controllers.filter_map(|it| Cgroup::at(&it.cgroup)).for_each(|cgroup| cgroup.remove());
     }
 
-    /// `known` describes the task's devices. Without memory of its own, it shares its executor's with the other tasks.
-    pub(crate) fn build(spec: &Spec, name: &str, known: &Inventory, task: &Grant) -> io::Result<Self> {
+    /// `known` describes the task's devices, and without it none is closed. A task without memory of its own shares its
+    /// executor's with the others.
+    pub(crate) fn build(spec: &Spec, name: &str, known: Option<&Inventory>, task: &Grant) -> io::Result<Self> {
         let mut fence = Self::default();
-        if let Some(controller) = &spec.device_controller {
+        if let Some((controller, known)) = spec.device_controller.as_ref().zip(known) {
             let own = task.devices().filter_map(|(resource, address, _)| known.device(resource, address));
             let own: Vec<_> =
                 own.flat_map(|device| device.list(attribute::NODES)).filter_map(|path| node(&path)).collect();

@@ -191,7 +191,8 @@ impl Launcher {
         };
         let (name, grant) =
             (format!("task-{}-{}", std::process::id(), task.task), Grant { memory: self.memory, ..grant });
-        let fence = Fence::build(&self.spec, &name, &self.visibility.known, &grant).map_err(unfenced)?;
+        let known = self.visibility.is_fenced(&grant).then_some(&self.visibility.known);
+        let fence = Fence::build(&self.spec, &name, known, &grant).map_err(unfenced)?;
         let pid = Pid::from_child(&fence.around(|| process.spawn()).map_err(unfenced)?.map_err(refusal)?);
         Ok(Started { launcher: self, pid, pipes, file, fence, warning: self.visibility.warning(&grant) })
     }

@@ -17,7 +17,7 @@ pub(super) struct Visibility {
     pub(super) known: Inventory,
     by_uuid: bool,
     has_amd_gpus: bool,
-    is_fenced: bool,
+    is_enforced: bool,
     /// Whether its tasks go by the real numbers of their GPUs, so that none may be hidden.
     pub(super) sees_all: bool,
 }
@@ -25,8 +25,8 @@ pub(super) struct Visibility {
 impl Visibility {
     pub(super) fn new(spec: &Spec, by_uuid: bool) -> Result<Self, String> {
         let known = Inventory::try_from(spec.devices.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
-        let (by_uuid, is_fenced) = (by_uuid || spec.gpu_uuids, spec.device_controller.is_some());
-        Ok(Self { known, by_uuid, has_amd_gpus: spec.has_amd_gpus, is_fenced, sees_all: false })
+        let (by_uuid, is_enforced) = (by_uuid || spec.gpu_uuids, spec.device_controller.is_some());
+        Ok(Self { known, by_uuid, has_amd_gpus: spec.has_amd_gpus, is_enforced, sees_all: false })
     }
 
     /// Those that are not known to be AMD's, and those that are.
@@ -39,26 +39,24 @@ impl Visibility {
         gpus
     }
 
-    /// A runtime counts only the cards that it may open, and inside a fence those are the task's own.
-    fn counts_from_zero(&self, gpus: &[Device]) -> bool {
-        self.is_fenced && gpus.iter().all(|it| it.text(attribute::NODES).is_some())
+    /// Whether other devices are closed to the task, which takes knowing the files of its own GPUs. A runtime counts
+    /// only the cards that it may open, so they are then numbered from 0.
+    pub(super) fn is_fenced(&self, grant: &Grant) -> bool {
+        self.is_enforced && self.gpus(grant).iter().flatten().all(|it| it.text(attribute::NODES).is_some())
     }
 
     /// Whether its GPUs have other numbers inside than their addresses.
     pub(super) fn renumbers(&self, grant: &Grant) -> bool {
-        let has_index = |it: &Device| it.text(attribute::INDEX).is_some();
-        self.gpus(grant)
-            .iter()
-            .any(|gpus| !gpus.is_empty() && (self.counts_from_zero(gpus) || gpus.iter().any(has_index)))
+        self.gpus(grant).iter().flatten().any(|it| self.is_fenced(grant) || it.text(attribute::RUNTIME_NAME).is_some())
     }
 
-    fn list(&self, gpus: &[Device]) -> String {
+    fn list(&self, gpus: &[Device], is_fenced: bool) -> String {
         let by_uuid = self.by_uuid || gpus.iter().any(Device::is_mig_instance);
         let name = |(position, gpu): (usize, &Device)| match gpu.text(attribute::UUID) {
             Some(uuid) if by_uuid && ["GPU-", "MIG-"].iter().any(|kind| uuid.starts_with(kind)) => uuid.into(),
             _ if gpu.address.as_str().parse::<u32>().is_err() => gpu.address.to_string(),
-            _ if self.counts_from_zero(gpus) => position.to_string(),
-            _ => gpu.text(attribute::INDEX).map_or_else(|| gpu.address.to_string(), Into::into),
+            _ if is_fenced => position.to_string(),
+            _ => gpu.text(attribute::RUNTIME_NAME).map_or_else(|| gpu.address.to_string(), Into::into),
         };
         gpus.iter().enumerate().map(name).collect::<Vec<_>>().join(",")
     }
@@ -66,10 +64,10 @@ impl Visibility {
     /// Unset shows every card, and empty none. HIP reads CUDA's variable too, and counts within what ROCR has left, so
     /// AMD's cards are named at one level only.
     pub(super) fn variables(&self, grant: &Grant) -> impl Iterator<Item = (&'static str, String)> {
-        let [nvidia, amd] = self.gpus(grant);
+        let ([nvidia, amd], is_fenced) = (self.gpus(grant), self.is_fenced(grant));
         let is_set = |gpus: &[Device], if_none: bool| if gpus.is_empty() { if_none } else { !self.sees_all };
-        let cuda = is_set(&nvidia, amd.is_empty()).then(|| (CUDA, self.list(&nvidia)));
-        cuda.into_iter().chain(is_set(&amd, self.has_amd_gpus).then(|| (ROCR, self.list(&amd))))
+        let cuda = is_set(&nvidia, amd.is_empty()).then(|| (CUDA, self.list(&nvidia, is_fenced)));
+        cuda.into_iter().chain(is_set(&amd, self.has_amd_gpus).then(|| (ROCR, self.list(&amd, is_fenced))))
     }
 
     /// Says so if one process cannot see all that the task was given.

@@ -24,6 +24,12 @@ pub(super) struct Sighting {
     seen: BTreeMap<u32, (String, Brand)>,
 }
 
+impl Sighting {
+    pub(super) fn lists_processes(&self) -> bool {
+        self.load.tenants.is_some()
+    }
+}
+
 impl From<Load> for Sighting {
     fn from(load: Load) -> Self {
         let look = |pid: u32| {

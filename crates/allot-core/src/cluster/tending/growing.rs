@@ -105,7 +105,9 @@ impl Tending<'_> {
             let mut ledger = self.cluster.ledger_without(&worker, avoid);
             let mut room = ledger.free();
             room.cores = headroom.cores.min(room.cores.into()) as u32;
-            let slots = profile.slots_for(wanted, &room, headroom.slots);
+            // Another worker may have better devices for the rest, if there may be another executor.
+            let good = if limits.max_executors.is_some() { u64::MAX } else { profile.slots_as_well_connected(&room) };
+            let slots = profile.slots_for(wanted, &room, headroom.slots.min(good));
             if slots == 0 {
                 break;
             }
