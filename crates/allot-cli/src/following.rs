@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use crate::failure::OWN_FAILURE;
 use crate::task_logs::{Selection, TaskLogs};
-use crate::{progress, summary, terminal};
+use crate::{executor_logs, progress, summary, terminal};
 
 /// A reason can change while the application does not, so it is asked for again this often.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ pub(crate) fn exit_status(app: &Application, is_private: bool) -> u8 {
         terminal::say(summary::ending(app, is_private));
     } else if app.state() == ApplicationState::Killed
         || (app.job.is_some() && io::stderr().is_terminal())
+        || (app.gang_size > 0 && exit != Exit::Code(0))
         || !matches!(exit, Exit::Code(_))
     {
         terminal::say(format_args!("{}: {}", app.id, reason(app)));
@@ -188,6 +189,16 @@ impl<'a> Following<'a> {
                     terminal::say(format_args!("warning: {gap}"));
                     Ok(app)
                 }
+            };
+        }
+        if self.latest.borrow().gang_size > 0 {
+            let show = executor_logs::show_as_it_comes(self.client, self.updates(), selection.tag);
+            let (app, gaps) = tokio::try_join!(self.to_the_end(), show)?;
+            // That the gang failed matters more.
+            return if app.state() == ApplicationState::Finished {
+                executor_logs::conclude(gaps).map(|()| app)
+            } else {
+                Ok(app)
             };
         }
         let (app, is_incomplete) = tokio::try_join!(self.to_the_end(), self.show_attempts())?;

@@ -68,6 +68,7 @@ pub(crate) fn worker(worker: &v1::Worker) -> Value {
     value["state"] = json!(word(worker.state().as_str_name()));
     value["trouble"] = json!(Some(&worker.trouble).filter(|it| !it.is_empty()));
     value["cordon"] = json!(worker.cordon);
+    value["reserved_for"] = json!(Some(&worker.reserved_for).filter(|it| !it.is_empty()));
     value["warnings"] = json!(worker.warnings);
     value["connected"] = json!(worker.connected);
     value["used"] =
@@ -243,6 +244,9 @@ pub(crate) fn app(app: &v1::Application) -> Value {
     let mut value = json!({
         "id": app.id,
         "name": app.name,
+        "user": Some(&app.user).filter(|it| !it.is_empty()),
+        "priority": app.priority,
+        "gang": Some(app.gang_size).filter(|it| *it > 0),
         "state": app.state().word(),
         "reason": reason(app).summary,
         "tasks": counts(app.tasks),

@@ -123,6 +123,7 @@ pub(crate) async fn launch(
     status: fn(u8) -> u8,
 ) -> anyhow::Result<u8> {
     submission.command.get_or_insert_default().gpu_uuids = settings.gpu_uuids()? || args.gpu_uuids;
+    submission.priority = args.priority.map_or_else(|| settings.priority(), Ok)?;
     if !args.local {
         return send(&settings.masters()?, Work::New(submission.into()), &args.follow, status).await;
     }
@@ -130,7 +131,13 @@ pub(crate) async fn launch(
     if submission.wait_for_workers {
         terminal::say("warning: spark.allot.waitForWorkers has no effect: no worker joins a private cluster");
     }
-    let cluster = LocalCluster::private(settings, args.fake.as_deref(), needs, submission.job.is_some()).await?;
+    let cluster = LocalCluster::private(
+        settings,
+        args.fake.as_deref(),
+        needs,
+        submission.job.is_some() || submission.gang_size > 1,
+    )
+    .await?;
     let (masters, how) = ([cluster.address()], Attachment { is_private: true, tag: args.follow.tag, status });
     Ok(cluster.run(run_attached(&masters, Work::New(submission.into()), how)).await?.0)
 }

@@ -39,7 +39,8 @@ pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()>
             None => {}
         }
     }
-    let by_executor = app.driven.is_some() || args.executor.is_some();
+    let is_gang_at_rest = app.gang_size > 0 && !args.follow;
+    let by_executor = app.driven.is_some() || args.executor.is_some() || is_gang_at_rest;
     if by_executor && app.job.is_some() {
         return Err(Usage(format!("{} is a job; choose with --stage and --task instead of --executor", app.id)).into());
     } else if args.follow && !by_executor {

@@ -2,6 +2,7 @@
 
 use allot_config::{Role, Settings, Sources};
 use allot_core::{Request, quoted};
+use allot_proto::v1::command::Output;
 use allot_proto::{Invocation, v1};
 
 use crate::args::{self, RunArgs};
@@ -14,7 +15,8 @@ fn single(
     command: v1::Command,
     into: &mut v1::SubmitRequest,
 ) -> anyhow::Result<Vec<Request>> {
-    for (flag, is_given) in [("--tag", args.launch.follow.tag), ("--stop-after", args.launch.stop_after.is_some())] {
+    let is_tag_idle = args.launch.follow.tag && args.gang.is_none();
+    for (flag, is_given) in [("--tag", is_tag_idle), ("--stop-after", args.launch.stop_after.is_some())] {
         if is_given {
             return Err(
                 Usage(format!("{flag} is for several tasks; add --array or --each-line, or leave it out")).into()
@@ -23,7 +25,15 @@ fn single(
     }
     let wanted = settings.command()?;
     terminal::warn_all(&wanted.warnings);
-    let open_stdin = !args.launch.follow.detach && input::is_present();
+    into.gang_size = args.gang.unwrap_or(0);
+    if let Some(Output::OutputPath(pattern)) = command.output.as_ref().filter(|_| into.gang_size > 1)
+        && !pattern.contains("{task}")
+    {
+        return Err(
+            Usage("the members would overwrite each other's --output; put {task} in it for the rank".into()).into()
+        );
+    }
+    let open_stdin = !args.launch.follow.detach && args.gang.is_none() && input::is_present();
     let command = v1::Command { open_stdin, ..command.on_top_of(into.command.as_ref()) };
     Invocation::try_from(&command)?;
     (into.command, into.request) = (Some(command), Some((&wanted.request).into()));

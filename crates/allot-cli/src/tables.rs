@@ -101,9 +101,17 @@ pub(crate) fn clock(seconds: u64) -> String {
 pub(crate) fn apps(apps: &[v1::Application]) -> String {
     let row = |app: &v1::Application| {
         let name = shortened(&app.name, NAME_WIDTH);
-        vec![app.id.clone(), name, app.state().word(), elapsed(app), request(app), reason(app).summary]
+        vec![
+            app.id.clone(),
+            name,
+            app.user.clone(),
+            app.state().word(),
+            elapsed(app),
+            request(app),
+            reason(app).summary,
+        ]
     };
-    table(&["ID", "NAME", "STATE", "TIME", "REQUEST", "DETAIL"], apps.iter().map(row))
+    table(&["ID", "NAME", "USER", "STATE", "TIME", "REQUEST", "DETAIL"], apps.iter().map(row))
 }
 
 /// How one of several executors ended, or why it is going.
@@ -115,6 +123,7 @@ fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
         .map(|exit| allot_core::Exit::from(exit).to_string());
     let fate = match executor.dismissal() {
         v1::Dismissal::Unspecified => exit,
+        v1::Dismissal::Unwanted if app.gang_size > 0 => Some("stopped with the gang".into()),
         v1::Dismissal::Unwanted => Some("no longer needed".into()),
         v1::Dismissal::WorkerLost => Some("its worker was lost".into()),
         v1::Dismissal::Drain => Some("its worker was drained, or a device was faulty".into()),
@@ -134,6 +143,9 @@ pub(crate) fn app(app: &v1::Application) -> String {
         (!app.argv.is_empty())
             .then(|| row("command", shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default())),
     );
+    rows.extend((!app.user.is_empty()).then(|| row("user", app.user.clone())));
+    rows.extend((app.priority != 0).then(|| row("priority", app.priority.to_string())));
+    rows.extend((app.gang_size > 0).then(|| row("gang", app.gang_size.to_string())));
     rows.extend((!app.directory.is_empty()).then(|| row("directory", app.directory.clone())));
     rows.extend(app.driven.as_ref().map_or_else(|| vec![row("request", request(app))], driven_rows));
     if let Some([only]) = app.job.as_ref().map(|job| job.stages.as_slice()) {

@@ -43,7 +43,9 @@ impl Selection {
         };
         if app.driven.is_some() && (tag || task.is_some()) {
             return Err(Usage(format!("the tasks of {} are known only to its driver; choose with --executor", app.id)));
-        } else if app.job.is_none() && (tag || task.is_some_and(|task| task > 0)) {
+        } else if app.gang_size > 0 && task.is_some() {
+            return Err(Usage(format!("{} is a gang; choose a member with --executor", app.id)));
+        } else if app.job.is_none() && app.gang_size == 0 && (tag || task.is_some_and(|task| task > 0)) {
             return Err(Usage(format!("{} is a single command, which is task 0; leave --task and --tag out", app.id)));
         }
         Ok(Self { stage, task, tag })

@@ -47,6 +47,11 @@ impl Settings {
         self.filtered(|entry| !matches!(entry.origin, Origin::File(..) | Origin::Options(_)))
     }
 
+    /// The application's priority.
+    pub fn priority(&self) -> Result<i32, ConfigError> {
+        self.value(&keys::PRIORITY)
+    }
+
     pub(crate) fn criteria(&self) -> Result<Criteria, ConfigError> {
         let mut criteria = Criteria::default();
         criteria.constraints.extend(self.optional(&keys::WHERE)?.unwrap_or_default());

@@ -2,7 +2,7 @@
 
 mod spec;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -52,6 +52,17 @@ table! {
             default: Some("false");
         MAX_WAITING: u32 = "spark.allot.master.maxWaiting", positive, [Master],
             "The most applications that may wait; further ones are refused.", default: Some("1000000");
+        MAX_WAITING_PER_USER: u32 = "spark.allot.master.maxWaitingPerUser", positive, [Master],
+            "Likewise for one user. An array counts as one.", default: Some("100000");
+        IS_FIFO: bool = "spark.allot.scheduler.mode", scheduler_mode, [Master],
+            "`FAIR` goes by priority, then by fair share, then by age. `FIFO` goes by age alone.",
+            default: Some("FAIR");
+        WEIGHTS: BTreeMap<String, u32> = "spark.allot.scheduler.weights", weights, [Master],
+            "Users' weights in the fair share, such as `ana=2,ci=1`.", otherwise: "1 for everyone";
+        MAX_DEVICES: u32 = "spark.allot.scheduler.maxDevicesPerUser", positive, [Master],
+            "The most devices that one user may hold, of all resources together.", otherwise: "no limit";
+        RESERVE_AFTER: Duration = "spark.allot.scheduler.reserveAfter", parse_duration, [Master],
+            "The wait after which freed devices are held for the first blocked application.", default: Some("60s");
         WORKER_TIMEOUT: Duration = "spark.worker.timeout", timeout, [Master],
             "Silence after which a worker is lost. Workers send four heartbeats in this time.", default: Some("60s");
         OUTAGE_GRACE: Duration = "spark.allot.master.outageGrace", parse_duration, [Master],
@@ -196,6 +207,8 @@ table! {
 
         WAIT_FOR_WORKERS: bool = "spark.allot.waitForWorkers", flag, [Command, Driven, Driver],
             "Queue a request that no known worker could ever hold, instead of refusing it.", default: Some("false");
+        PRIORITY: i32 = "spark.allot.priority", priority, [Command, Driven, Driver],
+            "Higher goes first in the queue; it may be negative. `--priority` wins.", default: Some("0");
         MAX_FAILURES: u32 = "spark.task.maxFailures", positive, [Command],
             "How often a task may fail in all. `--retries N` is N + 1 of these, and wins.", default: Some("1");
         TASK_CPUS: Cpus = "spark.task.cpus", cpus, [Command, Profile],
@@ -303,7 +316,6 @@ table! {
         "spark.worker.idPattern", [Worker], OWN_IDS;
         "spark.deploy.zookeeper.*", [Master], "several masters use etcd; see spark.allot.etcd.endpoints";
         "spark.dead.worker.persistence", [Master], "a lost worker is remembered until `allot forget`";
-        "spark.allot.scheduler.reserveAfter", [Master], "this version holds no devices back for waiting work";
         "spark.allot.worker.port", [Worker], NO_PORT, flag: Some("--port"), variables: &["SPARK_WORKER_PORT"];
         "spark.worker.ui.port", [Worker], NO_PORT,
             flag: Some("--webui-port"), variables: &["SPARK_WORKER_WEBUI_PORT"];

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::Policy;
+use allot_core::{Policy, Sharing};
 
 use crate::client::is_loopback;
 use crate::values::RecoveryMode;
@@ -88,7 +88,14 @@ impl Settings {
 
     /// The scheduling policy.
     pub fn policy(&self) -> Result<Policy, ConfigError> {
+        let mut sharing = Sharing::default();
+        sharing.is_fifo = self.value(&keys::IS_FIFO)?;
+        sharing.weights = self.optional(&keys::WEIGHTS)?.unwrap_or_default();
+        sharing.max_devices = self.optional(&keys::MAX_DEVICES)?;
+        sharing.max_waiting = self.value(&keys::MAX_WAITING_PER_USER)? as usize;
+        sharing.reserve_after = self.value(&keys::RESERVE_AFTER)?;
         Ok(Policy {
+            sharing,
             spread_out: self.value(&keys::SPREAD_OUT)?,
             selection: self.value(&keys::SELECTION)?,
             default_cores: self.optional(&keys::DEFAULT_CORES)?,

@@ -1,6 +1,6 @@
 //! The kinds of value that keys take. Each parser fails with the way out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -259,4 +259,23 @@ pub(crate) fn lease(text: &str) -> Result<Duration, String> {
 /// Whether credentials are wanted.
 pub(crate) fn auth(text: &str) -> Result<bool, String> {
     one_of(text, &[("token", true), ("off", false)])
+}
+
+pub(crate) fn scheduler_mode(text: &str) -> Result<bool, String> {
+    one_of(text, &[("FAIR", false), ("FIFO", true)])
+}
+
+pub(crate) fn priority(text: &str) -> Result<i32, String> {
+    text.parse().map_err(|_| "write a whole number, such as 10 or -1".into())
+}
+
+pub(crate) fn weights(text: &str) -> Result<BTreeMap<String, u32>, String> {
+    let mut weights = BTreeMap::new();
+    for pair in text.split(',') {
+        let (user, weight) = pair.split_once('=').ok_or("write USER=WEIGHT, with commas between them")?;
+        if weights.insert(user.trim().to_owned(), positive(weight.trim())?).is_some() || user.trim().is_empty() {
+            return Err("name each user once, as in ana=2,ci=1".into());
+        }
+    }
+    Ok(weights)
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{AppId, Dismissal, DrivenDemand, Driving, Grant, Job, Progress, Request, WorkerId};
+use crate::{AppId, Dismissal, DrivenDemand, Driving, Grant, Job, Progress, Request, User, WorkerId};
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,13 +19,15 @@ pub enum Demand {
     Driven(DrivenDemand),
     /// Executors that are sized to its waiting tasks. The application ends when its stages have.
     Staged(Arc<Job>),
+    /// This many executors at once, with one command each. The application ends when all have, or one has failed.
+    Gang(Request, u32),
 }
 
 impl Demand {
     /// The least that one executor needs; for a job, one of its first stage.
     pub fn request(&self) -> Request {
         match self {
-            Self::Command(request) => request.clone(),
+            Self::Command(request) | Self::Gang(request, _) => request.clone(),
             Self::Driven(driven) => driven.smallest_executor(),
             Self::Staged(job) => job.stages()[0].profile.smallest_executor(),
         }
@@ -44,8 +47,14 @@ pub enum OnWorkerLost {
 }
 
 /// The terms on which an application is submitted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Terms {
+    /// Whose it is.
+    pub user: User,
+    /// Higher goes first.
+    pub priority: i32,
+    /// For a single command or a gang, how long it runs at most.
+    pub time_limit: Option<Duration>,
     /// What to do when a worker is lost.
     pub on_worker_lost: OnWorkerLost,
     /// Whether to queue it even if no known worker could ever hold it.
@@ -62,7 +71,7 @@ pub enum Exit {
     /// The command was ended by this signal.
     Signal(i32),
     /// The command was stopped at this time limit.
-    TimedOut(std::time::Duration),
+    TimedOut(Duration),
     /// It was stopped before the command started.
     Cancelled,
     /// Allot could not start the command, or could not see it through.
@@ -116,7 +125,9 @@ pub struct Executor {
     pub output_bytes: u64,
     /// For a driven application, the id of its profile.
     pub profile: u32,
-    /// For a driven application, why it is to go.
+    /// When it was placed.
+    pub placed_at: Timestamp,
+    /// For a driven application or a gang, why it is to go.
     pub dismissal: Option<Dismissal>,
 }
 
@@ -161,6 +172,12 @@ pub struct Application {
     pub id: AppId,
     /// What it asks for.
     pub demand: Demand,
+    /// Whose it is.
+    pub user: User,
+    /// Higher goes first.
+    pub priority: i32,
+    /// For a single command or a gang, how long it runs at most.
+    pub time_limit: Option<Duration>,
     /// What to do when its worker is lost.
     pub on_worker_lost: OnWorkerLost,
     /// How often a single command that fails is run again.

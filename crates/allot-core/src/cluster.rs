@@ -9,20 +9,27 @@
 
 mod admission;
 mod driving;
+mod gangs;
 mod hardware;
+mod holding;
 mod lifecycle;
 mod scheduling;
 mod tending;
+mod turns;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::admission::Refusal;
+pub(crate) use self::gangs::breach;
+use self::holding::Holds;
+pub(crate) use self::turns::Want;
 use crate::fleet::Fleet;
 use crate::queue::Queue;
+use crate::sharing::Shares;
 use crate::{
     AppId, AppState, Application, Conditions, Directions, Executor, ExecutorId, Exit, Grant, Inventory, Presence,
-    ResourceName, SelectionPolicy, TaskReport, Timestamp, Worker, WorkerId,
+    ResourceName, SelectionPolicy, Sharing, TaskReport, Timestamp, Worker, WorkerId,
 };
 
 /// The settings that shape scheduling.
@@ -42,6 +49,8 @@ pub struct Policy {
     pub max_waiting: usize,
     /// How many ended applications are remembered.
     pub retained: usize,
+    /// Whose turn it is.
+    pub sharing: Sharing,
 }
 
 /// What a worker says about itself when it connects.
@@ -155,11 +164,16 @@ pub struct Cluster {
     pub(crate) policy: Policy,
     pub(crate) fleet: Fleet,
     pub(crate) queue: Queue,
+    pub(crate) shares: Shares,
+    pub(crate) holds: Holds,
+    /// The time that the caller last gave.
+    now: Timestamp,
+    running_jobs: BTreeSet<AppId>,
     apps: BTreeMap<AppId, Application>,
     counts: BTreeMap<AppState, usize>,
     /// Ended applications that hold nothing, in the order in which they will be forgotten.
     history: BTreeSet<(Option<Timestamp>, AppId)>,
-    /// Jobs and driven applications that have changed since they were last tended.
+    /// Jobs, gangs and driven applications that have changed since they were last tended.
     untended: BTreeSet<AppId>,
     /// Those to be tended at a certain time.
     alarms: BTreeSet<(Timestamp, AppId)>,
@@ -172,9 +186,13 @@ impl Cluster {
     /// A cluster with no workers and no applications.
     pub fn new(policy: Policy) -> Self {
         Self {
-            policy,
             fleet: Fleet::default(),
-            queue: Queue::default(),
+            queue: Queue::new(policy.sharing.is_fifo),
+            policy,
+            shares: Shares::default(),
+            holds: Holds::default(),
+            now: Timestamp::default(),
+            running_jobs: BTreeSet::new(),
             apps: BTreeMap::new(),
             counts: BTreeMap::new(),
             history: BTreeSet::new(),
@@ -187,11 +205,14 @@ impl Cluster {
 
     /// Puts back a stored worker, which takes no work until it registers again. Workers come before applications.
     pub fn restore_worker(&mut self, id: &WorkerId, host: String, inventory: Inventory, lost: bool) {
-        self.fleet.enrol(id, host, inventory, if lost { Presence::Lost } else { Presence::Disconnected });
+        let presence = if lost { Presence::Lost } else { Presence::Disconnected };
+        self.recount(id, |cluster| cluster.fleet.enrol(id, host, inventory, presence));
     }
 
     /// Takes in what happened.
     pub fn apply(&mut self, now: Timestamp, event: Event) {
+        self.now = now;
+        self.holds.review_soon();
         match event {
             Event::Registered(registration) => self.register(now, registration),
             Event::Observed(worker, observation) => self.observe(now, &worker, observation),

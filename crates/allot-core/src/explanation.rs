@@ -1,15 +1,14 @@
 //! Why an application waits, in words.
 
 mod driven;
+mod gang;
 mod job;
 mod shortage;
+mod turn;
 
 use std::fmt;
 
-use crate::request::counted;
-use crate::{AppState, Application, Cluster, Executor, ExecutorState, Exit, OnWorkerLost, Presence, Worker};
-
-const AHEAD_COUNTED: usize = 1000;
+use crate::{AppState, Application, Cluster, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Presence, Worker};
 
 /// One line that says what an application is doing or waiting for, and a few that give the numbers.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +39,8 @@ impl Cluster {
             return self.explain_job(app, job, progress);
         } else if let Some(driving) = &app.driving {
             return self.explain_driven(app, driving);
+        } else if let Demand::Gang(request, size) = &app.demand {
+            return self.explain_gang(app, request, *size);
         }
         match (app.state, app.executors.last(), &app.exit) {
             (AppState::Killed, _, Some(exit)) => format!("killed: {exit}").into(),
@@ -77,7 +78,7 @@ impl Cluster {
     }
 
     fn why_waiting(&self, app: &Application) -> Explanation {
-        let mut explanation = self.why_no_room(&app.demand.request());
+        let mut explanation = self.why_not_now(app, &app.demand.request(), 1);
         if let Some(earlier) = app.executors.last() {
             let cause = match &earlier.state {
                 ExecutorState::Ended(exit) if exit.is_failure() => "failed",
@@ -85,14 +86,6 @@ impl Cluster {
                 _ => "was lost",
             };
             explanation.details.push(format!("it is to start again, because it {cause} on {}", earlier.worker));
-        }
-        match self.queue.ahead_of(app, AHEAD_COUNTED) {
-            0 => {}
-            ahead => explanation.details.push(format!(
-                "behind {}{} with the same request",
-                if ahead == AHEAD_COUNTED { "at least " } else { "" },
-                counted(ahead as u64, "earlier application")
-            )),
         }
         explanation
     }

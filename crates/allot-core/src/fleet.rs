@@ -4,13 +4,13 @@
 //! Workers that differ only in particulars, such as host names and UUIDs, are *peers*. Placement and explanations look
 //! at one of them for all, unless a request names a particular.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
 use crate::room::Room;
 use crate::supply::Supply;
-use crate::{Constraint, Inventory, Mib, Presence, Request, Worker, WorkerId};
+use crate::{Constraint, ExecutorId, Inventory, Mib, Presence, Request, Worker, WorkerId};
 
 /// All that placement needs to know about a worker.
 #[derive(Debug)]
@@ -19,14 +19,21 @@ pub(crate) struct Shape {
     /// Whether it is draining or cordoned.
     pub(crate) is_closed: bool,
     pub(crate) is_troubled: bool,
+    /// Whether it is held for someone else than the one whose turn it is.
+    pub(crate) is_held: bool,
     pub(crate) free: Room,
     pub(crate) total: Room,
 }
 
 impl Shape {
-    /// Whether it takes new executors.
-    pub(crate) fn is_open(&self) -> bool {
+    /// Whether it takes new executors of anyone.
+    pub(crate) fn is_in_service(&self) -> bool {
         self.presence == Presence::Connected && !self.is_closed && !self.is_troubled
+    }
+
+    /// Whether it takes those of the one whose turn it is.
+    pub(crate) fn is_open(&self) -> bool {
+        self.is_in_service() && !self.is_held
     }
 
     /// Whether it can be given the request now.
@@ -38,7 +45,7 @@ impl Shape {
 /// What peers have in common.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    standing: (Presence, [bool; 3]),
+    standing: (Presence, [bool; 4]),
     free: (u32, Mib, Vec<Vec<(usize, u64)>>),
     class: Arc<str>,
 }
@@ -46,7 +53,7 @@ struct Key {
 impl Key {
     fn of(worker: &Worker, Shape { presence, is_closed, is_troubled, free, .. }: &Shape) -> Self {
         Self {
-            standing: (*presence, [*is_closed, worker.is_draining, *is_troubled]),
+            standing: (*presence, [*is_closed, worker.is_draining, *is_troubled, worker.is_held]),
             free: (free.cores, free.memory, free.resources.values().map(Supply::outline).collect()),
             class: worker.ledger.class().clone(),
         }
@@ -89,6 +96,11 @@ impl Fleet {
     /// A worker that something is held on, or that placement has chosen.
     pub(crate) fn known(&self, id: &WorkerId) -> &Worker {
         &self.workers[id].0
+    }
+
+    /// The index does not depend on these.
+    pub(crate) fn executors_mut(&mut self, id: &WorkerId) -> &mut BTreeSet<ExecutorId> {
+        &mut self.workers.get_mut(id).expect("only known workers change").0.executors
     }
 
     pub(crate) fn shape(&self, id: &WorkerId) -> &Shape {
@@ -148,6 +160,7 @@ impl Fleet {
             presence: worker.presence,
             is_closed: worker.is_draining || worker.cordon.is_some(),
             is_troubled: worker.trouble.is_some(),
+            is_held: worker.is_held,
             free: worker.ledger.free(),
             total: worker.ledger.total(),
         });

@@ -126,6 +126,20 @@ impl Ledger {
         Ok(grant)
     }
 
+    /// How many such requests, up to `most`, could be granted one after another.
+    pub(crate) fn times(&self, request: &Request, most: u64) -> u64 {
+        if most <= 1 {
+            return most.min(self.free().holds(request).into());
+        }
+        let mut trial = self.clone();
+        (0..most).take_while(|_| trial.allocate(request).is_ok()).count() as u64
+    }
+
+    /// A copy with nothing held and nothing barred.
+    pub(crate) fn emptied(&self) -> Self {
+        Self { barred: BTreeSet::new(), used_cores: 0, used_memory_mib: 0, used: BTreeMap::new(), ..self.clone() }
+    }
+
     /// Records a grant that was made earlier or elsewhere. It is a fact, so it cannot be refused.
     pub fn hold(&mut self, grant: &Grant) {
         self.used_cores += u64::from(grant.cores);

@@ -25,6 +25,7 @@ mod queue;
 mod quoted;
 mod request;
 mod room;
+mod sharing;
 mod supply;
 mod task_pool;
 mod task_set;
@@ -56,6 +57,7 @@ pub use profile::{
 pub use quoted::quoted;
 pub use request::{Grant, Holding, Request};
 pub use room::Misfit;
+pub use sharing::{Sharing, User};
 pub use task_pool::TaskPool;
 pub use task_set::{TaskSet, TaskSetError};
 pub use worker::{Condition, Conditions, Presence, Worker};

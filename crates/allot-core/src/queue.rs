@@ -1,26 +1,47 @@
 //! The applications that want an executor, and what has changed since they were last tried.
 //!
-//! Commands with equal requests form a line: if its head does not fit, nobody behind it does. A line that did not fit
-//! is *blocked*, and only a worker that has gained room since can change that. So a pass over a long queue in a full
-//! cluster costs nothing, and one freed device costs one check for each distinct request.
+//! One user's commands with equal terms form a line: if its head does not fit, nobody behind it does. A line that did
+//! not fit is *blocked*, and only a worker that has gained room since can change that. So a pass over a long queue in a
+//! full cluster costs nothing, and one freed device costs one check for each line.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use crate::{AppId, Application, Demand, Request, WorkerId};
+use crate::{AppId, Application, Demand, Request, Timestamp, User, WorkerId};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Line {
-    Commands(Request),
-    /// An application that takes many executors.
+enum Kind {
+    /// With the size of a gang, and the time limit.
+    Commands(Request, u32, Option<Duration>),
+    /// An application that takes executors one by one.
     Own(AppId),
 }
 
+/// What the members of a line have in common.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LineKey {
+    pub(crate) user: User,
+    pub(crate) priority: i32,
+    kind: Kind,
+}
+
+#[derive(Debug)]
+pub(crate) struct Line {
+    members: BTreeSet<AppId>,
+    /// Since when it has not moved.
+    pub(crate) since: Timestamp,
+    /// It has passed up room that was held for it, and gets none held before this.
+    pub(crate) snubbed_until: Timestamp,
+}
+
 impl Line {
-    fn of(app: &Application) -> Self {
-        match &app.demand {
-            Demand::Command(request) => Self::Commands(request.clone()),
-            Demand::Driven(_) | Demand::Staged(_) => Self::Own(app.id.clone()),
-        }
+    pub(crate) fn head(&self) -> &AppId {
+        self.members.first().expect("no line is empty")
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.members.len()
     }
 }
 
@@ -32,21 +53,66 @@ pub(crate) enum Search {
     Grown,
 }
 
+/// A place in one user's queue; lower is earlier.
+type Place = (Reverse<i32>, AppId);
+
+#[derive(Debug, Default)]
+struct Waiting {
+    count: usize,
+    /// The heads of the user's lines that are not blocked.
+    due: BTreeMap<Place, Search>,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
-    lines: BTreeMap<Line, BTreeSet<AppId>>,
+    ignores_priorities: bool,
+    lines: BTreeMap<LineKey, Line>,
     len: usize,
-    /// The heads of the lines that are not blocked, oldest first.
-    due: BTreeMap<AppId, Search>,
+    users: BTreeMap<User, Waiting>,
     /// Workers that have gained room since every line was last blocked.
     grown: BTreeSet<WorkerId>,
     /// Whether the blocked lines have yet to be made due for the latest gain.
     wake_all: bool,
+    /// Whether a line has come or gone since this was last cleared.
+    pub(crate) has_other_lines: bool,
 }
 
 impl Queue {
+    pub(crate) fn new(ignores_priorities: bool) -> Self {
+        Self { ignores_priorities, ..Self::default() }
+    }
+
+    pub(crate) fn priority(&self, app: &Application) -> i32 {
+        if self.ignores_priorities { 0 } else { app.priority }
+    }
+
+    pub(crate) fn key(&self, app: &Application) -> LineKey {
+        let kind = match &app.demand {
+            Demand::Command(request) => Kind::Commands(request.clone(), 0, app.time_limit),
+            Demand::Gang(request, size) => Kind::Commands(request.clone(), *size, app.time_limit),
+            Demand::Driven(_) | Demand::Staged(_) => Kind::Own(app.id.clone()),
+        };
+        LineKey { user: app.user.clone(), priority: self.priority(app), kind }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    pub(crate) fn len_of(&self, user: &str) -> usize {
+        self.users.get(user).map_or(0, |waiting| waiting.count)
+    }
+
+    pub(crate) fn has_several_users(&self) -> bool {
+        self.users.len() > 1
+    }
+
+    pub(crate) fn lines(&self) -> &BTreeMap<LineKey, Line> {
+        &self.lines
+    }
+
+    pub(crate) fn line_mut(&mut self, key: &LineKey) -> Option<&mut Line> {
+        self.lines.get_mut(key)
     }
 
     pub(crate) fn grown(&self) -> &BTreeSet<WorkerId> {
@@ -62,60 +128,92 @@ impl Queue {
         self.grown.remove(worker);
     }
 
-    pub(crate) fn insert(&mut self, app: &Application) {
-        let line = self.lines.entry(Line::of(app)).or_default();
-        let head = line.first().cloned();
-        self.len += usize::from(line.insert(app.id.clone()));
+    pub(crate) fn insert(&mut self, now: Timestamp, app: &Application) {
+        let (key, rank) = (self.key(app), Reverse(self.priority(app)));
+        let new = || Line { members: BTreeSet::new(), since: now, snubbed_until: Timestamp::default() };
+        let (line, waiting) =
+            (self.lines.entry(key).or_insert_with(new), self.users.entry(app.user.clone()).or_default());
+        let head = line.members.first().cloned();
+        let is_new = usize::from(line.members.insert(app.id.clone()));
+        (self.len, waiting.count) = (self.len + is_new, waiting.count + is_new);
         match head {
-            None => drop(self.due.insert(app.id.clone(), Search::Everywhere)),
-            Some(head) if app.id < head => Self::pass_turn(&mut self.due, &head, Some(&app.id)),
+            None => {
+                waiting.due.insert((rank, app.id.clone()), Search::Everywhere);
+                self.has_other_lines = true;
+            }
+            Some(head) if app.id < head => waiting.pass_turn((rank, head), Some(&app.id)),
             Some(_) => {}
         }
     }
 
-    /// Makes a queued job due again, because what it wants may have changed.
+    /// Makes the application's line due again, because what it wants may have changed.
     pub(crate) fn wake(&mut self, app: &Application) {
-        if self.lines.contains_key(&Line::of(app)) {
-            self.due.insert(app.id.clone(), Search::Everywhere);
+        let key = self.key(app);
+        if let Some((line, waiting)) = self.lines.get(&key).zip(self.users.get_mut(&app.user)) {
+            waiting.due.insert((Reverse(key.priority), line.head().clone()), Search::Everywhere);
         }
+    }
+
+    /// Makes all the user's lines due again, because they may have waited under the cap.
+    pub(crate) fn wake_user(&mut self, user: &User) {
+        let Some(waiting) = self.users.get_mut(user) else { return };
+        let heads = self.lines.iter().filter(|(key, _)| key.user == *user);
+        waiting.due.extend(heads.map(|(key, line)| ((Reverse(key.priority), line.head().clone()), Search::Everywhere)));
     }
 
     pub(crate) fn remove(&mut self, app: &Application) {
-        let key = Line::of(app);
-        let Some(line) = self.lines.get_mut(&key) else { return };
-        self.len -= usize::from(line.remove(&app.id));
-        Self::pass_turn(&mut self.due, &app.id, line.first());
-        if line.is_empty() {
+        let key = self.key(app);
+        let Some((line, waiting)) = self.lines.get_mut(&key).zip(self.users.get_mut(&app.user)) else { return };
+        let was_there = usize::from(line.members.remove(&app.id));
+        (self.len, waiting.count) = (self.len - was_there, waiting.count - was_there);
+        waiting.pass_turn((Reverse(key.priority), app.id.clone()), line.members.first());
+        if line.members.is_empty() {
             self.lines.remove(&key);
+            self.has_other_lines = true;
+        }
+        if waiting.count == 0 {
+            self.users.remove(&app.user);
         }
     }
 
-    fn pass_turn(due: &mut BTreeMap<AppId, Search>, from: &AppId, to: Option<&AppId>) {
-        if let (Some(search), Some(to)) = (due.remove(from), to) {
-            due.insert(to.clone(), search);
-        }
+    /// The users who have a line that may fit, each with the priority of their first.
+    pub(crate) fn contenders(&self) -> impl Iterator<Item = (&User, i32)> {
+        self.users.iter().filter_map(|(user, waiting)| Some((user, waiting.due.first_key_value()?.0.0.0)))
     }
 
-    /// The oldest application that may fit. The caller then removes it or blocks it.
-    pub(crate) fn next(&mut self) -> Option<(AppId, Search)> {
+    /// The first application that may fit: by priority, then by its user's `standing`, then by age. The caller then
+    /// removes it or blocks it.
+    pub(crate) fn next(&mut self, standing: impl Fn(&str) -> u128) -> Option<(AppId, Search)> {
         if std::mem::take(&mut self.wake_all) {
-            for head in self.lines.values().filter_map(BTreeSet::first) {
-                self.due.entry(head.clone()).or_insert(Search::Grown);
+            for (key, line) in &self.lines {
+                let due = &mut self.users.get_mut(&key.user).expect("the user of a line is waiting").due;
+                due.entry((Reverse(key.priority), line.head().clone())).or_insert(Search::Grown);
             }
         }
-        let next = self.due.first_key_value().map(|(app, search)| (app.clone(), *search));
+        let firsts = self.users.iter().filter_map(|(user, waiting)| Some((user, waiting.due.first_key_value()?)));
+        let first = firsts.min_by_key(|(user, ((rank, id), _))| (*rank, standing(user), id));
+        let next = first.map(|(_, ((_, id), search))| (id.clone(), *search));
         if next.is_none() {
             self.grown.clear();
         }
         next
     }
 
-    pub(crate) fn block(&mut self, head: &AppId) {
-        self.due.remove(head);
+    pub(crate) fn block(&mut self, head: &Application) {
+        let place = (Reverse(self.priority(head)), head.id.clone());
+        self.users.get_mut(&head.user).and_then(|waiting| waiting.due.remove(&place));
     }
 
-    /// How many older applications wait for the very same thing, counted up to `limit`.
+    /// How many of its user's older applications wait for the very same thing, counted up to `limit`.
     pub(crate) fn ahead_of(&self, app: &Application, limit: usize) -> usize {
-        self.lines.get(&Line::of(app)).map_or(0, |line| line.range::<AppId, _>(..&app.id).take(limit).count())
+        self.lines.get(&self.key(app)).map_or(0, |line| line.members.range::<AppId, _>(..&app.id).take(limit).count())
+    }
+}
+
+impl Waiting {
+    fn pass_turn(&mut self, from: Place, to: Option<&AppId>) {
+        if let (Some(search), Some(to)) = (self.due.remove(&from), to) {
+            self.due.insert((from.0, to.clone()), search);
+        }
     }
 }

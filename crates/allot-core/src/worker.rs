@@ -33,6 +33,7 @@ pub struct Worker {
     pub(crate) host: String,
     pub(crate) presence: Presence,
     pub(crate) is_draining: bool,
+    pub(crate) is_held: bool,
     /// The reason for a cordon on all of it.
     pub(crate) cordon: Option<String>,
     /// Those on single devices, by an identity of the device, so that they follow it to another address.
@@ -54,6 +55,7 @@ impl Worker {
             host: String::new(),
             presence: Presence::Disconnected,
             is_draining: false,
+            is_held: false,
             cordon: None,
             cordons: BTreeMap::new(),
             conditions: Conditions::new(),

@@ -28,7 +28,9 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
 pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
     let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
     let wire = &state.submissions.get(&id.app.number())?.wire;
-    let mut command = wire.command.as_ref().filter(|_| wire.job.is_none()).cloned();
+    let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index))?;
+    let command = wire.command.as_ref().filter(|_| wire.job.is_none());
+    let mut command = command.map(|it| v1::Command { gang: crate::gang::member(state, app, id.index), ..it.clone() });
     if let Some(command) = command.as_mut().filter(|_| wire.driven.is_some()) {
         let facts = [
             ("ALLOT_EXECUTOR_ID", id.index),

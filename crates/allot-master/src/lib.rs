@@ -9,6 +9,7 @@ mod drive_service;
 mod drivers;
 mod engine;
 mod etcd;
+mod gang;
 mod inbox;
 mod links;
 mod paging;

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Timestamp};
+use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Terms, Timestamp};
 use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, CordonRecord, Inheritance, TermRecord, WorkerRecord};
 use allot_proto::v1;
 use prost::Message;
@@ -99,12 +99,16 @@ fn to_record(app: &Application, inherited: Vec<Inheritance>) -> ApplicationRecor
 }
 
 fn from_record(record: ApplicationRecord, submission: &Submission) -> Result<Application, allot_proto::Invalid> {
+    let Terms { user, priority, time_limit, retries, .. } = submission.terms();
     Ok(Application {
+        user,
+        priority,
+        time_limit,
         id: record.id.parse()?,
         on_worker_lost: record.on_worker_lost().into(),
         state: record.state().try_into()?,
         demand: submission.demand.clone(),
-        retries: submission.terms().retries,
+        retries,
         progress: record.progress.map(TryInto::try_into).transpose()?.map(Box::new),
         driving: record.driving.map(TryInto::try_into).transpose()?.map(Box::new),
         kill_requested: record.kill_requested,

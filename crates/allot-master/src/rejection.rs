@@ -95,6 +95,7 @@ impl Rejection {
                 "\nask for less, or set spark.allot.waitForWorkers=true to wait for a worker that can hold it"
             }
             Self::Refused(Refusal::QueueFull(_)) => ", or raise the master's spark.allot.master.maxWaiting",
+            Self::Refused(Refusal::UserQueueFull(_)) => " (spark.allot.master.maxWaitingPerUser)",
             _ => "",
         };
         // The message may travel in a header, and clients limit those to 8 KiB after percent-encoding.
@@ -128,7 +129,7 @@ impl From<Rejection> for Status {
             | Rejection::NotRerunnable(..)
             | Rejection::StaleStore
             | Rejection::NotLost(_) => Code::FailedPrecondition,
-            Rejection::Refused(Refusal::QueueFull(_)) => Code::ResourceExhausted,
+            Rejection::Refused(Refusal::QueueFull(_) | Refusal::UserQueueFull(_)) => Code::ResourceExhausted,
             Rejection::NoSuchApplication(_) | Rejection::NoSuchWorker(_) | Rejection::NoSuchDevice(..) => {
                 Code::NotFound
             }

@@ -1,6 +1,7 @@
 //! What an application is to run: the part of it that never changes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use allot_core::{Application, Demand, Terms};
 use allot_proto::{Invalid, Invocation, Lines, read_job, v1};
@@ -43,6 +44,11 @@ impl TryFrom<v1::SubmitRequest> for Submission {
                 return Err(Rejection::Invalid(problem));
             }
         }
+        let has_stdin = wire.command.as_ref().is_some_and(|command| command.open_stdin || command.spark.is_some());
+        if wire.gang_size > 0 && (wire.job.is_some() || wire.driven.is_some() || has_stdin) {
+            let problem = "`gang_size` goes with none of `job`, `driven`, `spark` and `open_stdin`; leave those out";
+            return Err(Rejection::Invalid(problem.into()));
+        }
         if v1::OnWorkerLost::try_from(wire.on_worker_lost).is_err() {
             return Err(Rejection::Invalid("`on_worker_lost` has a value that this master does not know".into()));
         }
@@ -61,7 +67,9 @@ impl TryFrom<v1::SubmitRequest> for Submission {
                     "a single command may have {MAX_RETRIES} retries; ask for fewer"
                 )));
             }
-            let demand = Demand::Command(wire.request.clone().unwrap_or_default().try_into()?);
+            let request = wire.request.clone().unwrap_or_default().try_into()?;
+            let demand =
+                if wire.gang_size > 0 { Demand::Gang(request, wire.gang_size) } else { Demand::Command(request) };
             return Ok(Self { wire, demand, lines: Vec::new() });
         };
         if wire.request.is_some() || wire.retries > 0 {
@@ -76,8 +84,17 @@ impl TryFrom<v1::SubmitRequest> for Submission {
 
 impl Submission {
     pub(crate) fn terms(&self) -> Terms {
-        let v1::SubmitRequest { wait_for_workers, retries, .. } = self.wire;
-        Terms { on_worker_lost: self.wire.on_worker_lost().into(), wait_for_workers, retries }
+        let v1::SubmitRequest { wait_for_workers, retries, priority, .. } = self.wire;
+        let is_limited = matches!(self.demand, Demand::Command(_) | Demand::Gang(..));
+        let limit_ms = self.wire.command.as_ref().map(|it| it.time_limit_ms).filter(|limit| is_limited && *limit > 0);
+        Terms {
+            user: self.wire.owner.as_ref().map_or("", |owner| &owner.user).into(),
+            priority,
+            time_limit: limit_ms.map(Duration::from_millis),
+            on_worker_lost: self.wire.on_worker_lost().into(),
+            wait_for_workers,
+            retries,
+        }
     }
 
     /// The application that runs its driver, if the cluster does.

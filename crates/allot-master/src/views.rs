@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use allot_core::{
-    AppState, Application, Condition, Device, ExecutorState, Explanation, Holding, Presence, Resource, ResourceName,
-    Share, Worker, WorkerId,
+    AppState, Application, Condition, Demand, Device, ExecutorState, Explanation, Holding, Presence, Resource,
+    ResourceName, Share, Worker, WorkerId,
 };
 use allot_proto::v1;
 
+use crate::gang;
 use crate::state::State;
 
 const EXECUTORS_SHOWN: usize = 2000;
@@ -62,12 +63,17 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
         .saturating_sub(app.exit.iter().filter(|it| it.is_failure()).count() as u64);
     let single = if app.driving.is_some() {
         v1::TaskCounts::default()
+    } else if let Demand::Gang(_, size) = app.demand {
+        gang::counts(app, size)
     } else {
         v1::TaskCounts { total: 1, finished, failed, running, retried }
     };
     let mut places = command.into_iter().chain(&submission.wire.command).map(v1::Command::start_directory);
     v1::Application {
         id: app.id.to_string(),
+        user: app.user.to_string(),
+        priority: app.priority,
+        gang_size: submission.wire.gang_size,
         name: match submission.wire.name.as_str() {
             "" if command.is_none() => "job".into(),
             "" => program.to_string_lossy().chars().take(200).collect(),
@@ -128,6 +134,7 @@ pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worke
         connected: worker.presence() == Presence::Connected,
         inventory: Some(inventory),
         cordon: worker.cordon().map(Into::into),
+        reserved_for: state.cluster.held_for(id).map(|(app, _)| app.to_string()).unwrap_or_default(),
         trouble: worker.trouble().unwrap_or_default().into(),
         used_cores: worker.ledger().used_cores(),
         used_memory_mib: worker.ledger().used_memory_mib(),

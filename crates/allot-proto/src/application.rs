@@ -105,6 +105,7 @@ impl From<(u32, &Executor)> for v1::Executor {
             exit,
             output_bytes: executor.output_bytes,
             profile_id: executor.profile,
+            placed_unix_ms: executor.placed_at.0,
             dismissal: v1::Dismissal::from(executor.dismissal).into(),
         }
     }
@@ -128,6 +129,7 @@ impl TryFrom<v1::Executor> for Executor {
             state,
             output_bytes: executor.output_bytes,
             profile: executor.profile_id,
+            placed_at: allot_core::Timestamp(executor.placed_unix_ms),
             dismissal,
         })
     }

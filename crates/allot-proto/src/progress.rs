@@ -173,7 +173,7 @@ impl TryFrom<ProgressRecord> for Progress {
             stages: convert_all::<_, StageProgress, _>(record.stages)?,
             assignments: convert_values(record.assignments)?,
             failures: convert_all::<_, Failure, _>(record.failures)?,
-            wants_executor: false,
+            wanted: None,
         })
     }
 }

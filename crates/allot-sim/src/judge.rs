@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allot_core::{
-    Address, AppId, AppState, Application, Cluster, ExecutorId, Exit, OnWorkerLost, Presence, Share, WorkerId,
+    Address, AppId, AppState, Application, Cluster, Demand, ExecutorId, ExecutorState, Exit, OnWorkerLost, Presence,
+    Share, WorkerId,
 };
 use allot_master::simulation::Leader;
 use allot_proto::v1::link_request::Message as Up;
-use allot_proto::v1::{ExecutorName, ObservedExecutor};
+use allot_proto::v1::{ExecutorName, GangMember, ObservedExecutor};
 use allot_worker::simulation::key;
 
 use crate::machine::Machine;
@@ -48,6 +49,8 @@ pub(crate) struct Judge {
     /// Those on a worker that the operator has declared gone.
     written_off: BTreeSet<(String, u32)>,
     seen: BTreeMap<String, (AppId, Seen)>,
+    /// Where each attempt of a gang meets.
+    meetings: BTreeMap<(String, u32), (String, u32)>,
 }
 
 impl Judge {
@@ -82,6 +85,38 @@ impl Judge {
         }
     }
 
+    /// The members of one attempt are told the same place.
+    pub(crate) fn gather(&mut self, name: &ExecutorName, member: &GangMember) -> Verdict {
+        let place = (member.address.clone(), member.port);
+        match self.meetings.entry((name.app_id.clone(), name.index / member.size)).or_insert(place.clone()) {
+            agreed if *agreed == place && member.rank == name.index % member.size => Ok(()),
+            agreed => Err(format!("{name:?} is rank {} at {place:?}, and its gang meets at {agreed:?}", member.rank)),
+        }
+    }
+
+    /// Members may be stopped once one of their attempt is gone without success. A gang succeeds only as a whole.
+    fn check_gang(&mut self, app: &Application, size: u32) -> Verdict {
+        let id = app.id.as_str();
+        for (first, members) in (0..).step_by(size as usize).zip(app.attempts()) {
+            let has_failed = members.iter().any(|it| match &it.state {
+                ExecutorState::Ended(exit) => *exit != Exit::Code(0) && it.dismissal.is_none(),
+                _ => false,
+            });
+            if has_failed || (first..first + size).any(|index| self.excused.contains(&(id.into(), index))) {
+                (first..first + size).for_each(|index| self.excuse(id, index));
+            }
+        }
+        let count = app.executors.len() as u32;
+        let run = |index| self.runs.get(id)?.get(&(0, index))?.last()?.succeeded;
+        if !count.is_multiple_of(size) {
+            return Err(format!("only part of {id} was placed"));
+        } else if app.state == AppState::Finished && !(count - size..count).all(|index| run(index) == Some(true)) {
+            return Err(format!("{id} has finished, and not all its members have succeeded"));
+        }
+        self.seen.get_mut(id).expect("it was entered").1.exit.clone_from(&app.exit);
+        Ok(())
+    }
+
     /// Promise 3: nothing is stopped because a daemon was away.
     pub(crate) fn stop(&self, RunId(app, task, index): &RunId) -> Verdict {
         let run = &self.runs[app][task][*index];
@@ -113,6 +148,9 @@ impl Judge {
     /// Promise 4: results are true, and are never taken back.
     fn check_results(&mut self, app: &Application) -> Verdict {
         self.acknowledge(&app.id);
+        if let Demand::Gang(_, size) = app.demand {
+            return self.check_gang(app, size);
+        }
         let (id, is) = (app.id.as_str(), |state| u64::from(app.state == state && app.driving.is_none()));
         let counts = app.job().map(|(job, progress)| progress.counts(job, None));
         let results = counts.map_or((is(AppState::Finished), is(AppState::Failed)), |it| (it.finished, it.failed));
@@ -185,7 +223,7 @@ fn in_use(machine: &Machine, counts: impl Fn(&ExecutorName) -> bool) -> BTreeMap
 }
 
 impl World {
-    fn cluster(&self) -> Option<&Cluster> {
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
         Some(self.masters[self.judge.leader?].leader.as_ref()?.cluster())
     }
 

@@ -1,6 +1,7 @@
 //! A cluster in one thread. The engine, the log on etcd, the workers' rosters and the executors' crews are the real ones.
 //! Time, the network, etcd, disks and processes are models, and a seed decides all that they do.
 
+mod crowd;
 mod judge;
 mod machine;
 mod masters;

@@ -12,12 +12,15 @@ use crate::world::{STORM, Verdict, World};
 
 /// The program of a driven application's executors.
 pub(crate) const FOR_EVER: &str = "serve";
+/// That of a gang's members.
+pub(crate) const IN_A_GANG: &str = "meet";
 
 #[derive(Debug, Clone)]
 enum Request {
     Submit(Box<SubmitRequest>),
     /// The application that was last acknowledged.
     Kill,
+    KillAll,
     Drain(usize, bool),
     Forget(usize),
 }
@@ -33,8 +36,16 @@ pub(crate) struct Users {
     latest: Option<AppId>,
 }
 
+pub(crate) fn command(program: &str) -> Option<v1::Command> {
+    Some(v1::Command { argv: vec![program.into()], ..Default::default() })
+}
+
+pub(crate) fn blank(idempotency_key: String, user: &str) -> SubmitRequest {
+    let owner = Some(v1::Owner { user: user.into(), ..Default::default() });
+    SubmitRequest { idempotency_key, owner, wait_for_workers: true, ..Default::default() }
+}
+
 fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
-    let command = |program: &str| Some(v1::Command { argv: vec![program.into()], ..Default::default() });
     let gpus =
         |rng: &mut Rng| rng.choice(["0.25", "1/3", "0.5", "30g", "1", "2"]).map(|it| ("gpu".to_owned(), it.to_owned()));
     let request =
@@ -52,13 +63,17 @@ fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
     let stages: Vec<_> = (0..=number % 2).map(&mut stage).collect();
     let choice = [v1::OnWorkerLost::Rerun, v1::OnWorkerLost::Wait, v1::OnWorkerLost::Fail][rng.usize(..3)];
     let base = SubmitRequest {
-        idempotency_key: number.to_string(),
         on_worker_lost: choice.into(),
-        wait_for_workers: true,
-        ..Default::default()
+        priority: [0, 0, 0, 1, -1][rng.usize(..5)],
+        ..blank(number.to_string(), ["ana", "bo", "cy"][rng.usize(..3)])
     };
     match rng.u32(..10) {
-        0..5 => SubmitRequest { command: command("run"), request: Some(request), retries: rng.u32(..2), ..base },
+        0 => {
+            let resources = [("gpu".into(), ["0.5", "1"][rng.usize(..2)].into())].into();
+            let request = Some(v1::Request { cores: 1, resources, ..Default::default() });
+            SubmitRequest { command: command(IN_A_GANG), request, gang_size: 2, retries: rng.u32(..2), ..base }
+        }
+        1..5 => SubmitRequest { command: command("run"), request: Some(request), retries: rng.u32(..2), ..base },
         5..9 => SubmitRequest { job: Some(v1::Job { stages, stop_after: None }), ..base },
         _ => {
             let driven = v1::Driven { request: Some(request), count: Some(2), ..Default::default() };
@@ -79,6 +94,24 @@ impl Users {
             (Some(rng.u64(..STORM)), request)
         };
         Self { requests: (0..24).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
+    }
+
+    pub(crate) fn submit(&mut self, now: u64, request: SubmitRequest) {
+        self.requests.push((Some(now), Request::Submit(Box::new(request))));
+    }
+
+    /// Nothing that is still unanswered is sent again.
+    pub(crate) fn kill_all(&mut self, now: u64) {
+        self.requests.iter_mut().for_each(|(due_at, _)| *due_at = None);
+        self.requests.push((Some(now), Request::KillAll));
+    }
+
+    pub(crate) fn has_sent(&self, key: &str) -> bool {
+        self.requests.iter().any(|(_, request)| matches!(request, Request::Submit(it) if it.idempotency_key == key))
+    }
+
+    pub(crate) fn id_of(&self, key: &str) -> Option<&AppId> {
+        self.acknowledged.get(key)
     }
 
     pub(crate) fn are_answered(&self) -> bool {
@@ -130,6 +163,12 @@ impl World {
                     self.judge.killed.insert(app.to_string());
                     leader.apply(Event::Kill(app.clone()));
                 }),
+                Request::KillAll => {
+                    for app in leader.cluster().applications(0).map(|app| app.id.clone()).collect::<Vec<_>>() {
+                        self.judge.killed.insert(app.to_string());
+                        leader.apply(Event::Kill(app));
+                    }
+                }
                 Request::Drain(worker, is_draining) => {
                     self.judge.drained.remove(&self.machines[worker].id);
                     leader.apply(Event::Draining(self.machines[worker].id.clone(), is_draining));

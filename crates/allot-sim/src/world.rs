@@ -6,6 +6,7 @@ use std::fmt::Arguments;
 use allot_config::{MasterSettings, Role, Settings, Sources};
 use fastrand::Rng;
 
+use crate::crowd::Crowd;
 use crate::judge::Judge;
 use crate::machine::{GPUS, Machine};
 use crate::masters::Master;
@@ -65,6 +66,7 @@ pub(crate) struct World {
     pub(crate) workers: Vec<Worker>,
     pub(crate) machines: Vec<Machine>,
     pub(crate) users: Users,
+    pub(crate) crowd: Crowd,
     pub(crate) judge: Judge,
     pub(crate) tally: Tally,
     traces: bool,
@@ -78,6 +80,13 @@ impl World {
             format!("spark.allot.master.outageGrace={}s", rng.u32(0..3)),
             format!("spark.deploy.retainedApplications={}", if rng.u32(0..4) == 0 { 3 } else { 1000 }),
             "spark.allot.master.driverTimeout=3s".into(),
+            format!("spark.allot.scheduler.reserveAfter={}ms", [0, 300, 2000][rng.usize(..3)]),
+            format!("spark.allot.scheduler.mode={}", if rng.u32(..4) == 0 { "FIFO" } else { "FAIR" }),
+            format!("spark.allot.scheduler.weights=bo={}", rng.u32(1..4)),
+            match rng.u32(..4) {
+                0 => format!("spark.allot.scheduler.maxDevicesPerUser={}", GPUS + 1),
+                _ => "spark.allot.master.maxWaitingPerUser=1000".into(),
+            },
         ];
         let settings = Settings::load(&Sources::new(&[Role::Master]).conf(&conf));
         let (masters, workers) = (rng.usize(1..=3), rng.usize(1..=4));
@@ -90,6 +99,7 @@ impl World {
             workers: (0..workers).map(|_| Worker::default()).collect(),
             machines: (0..workers).map(Machine::new).collect(),
             users: Users::new(&mut rng, workers),
+            crowd: Crowd::default(),
             judge: Judge::default(),
             tally: Tally::new(),
             traces,
@@ -157,12 +167,17 @@ impl World {
         let (steps_per_fault, mut idle_steps) = (self.rng.u32(30..300), 0);
         loop {
             // Once it is calm, time runs faster while nothing happens.
-            self.now += self.rng.u64(..5) + if self.now > CALM && idle_steps > 200 { idle_steps } else { 0 };
+            self.now += self.rng.u64(..5)
+                + if self.now > CALM && idle_steps > 200 && !matches!(self.crowd, Crowd::Pressing(..)) {
+                    idle_steps
+                } else {
+                    0
+                };
             let is_fault = self.now < STORM && self.rng.u32(..steps_per_fault) == 0;
             if is_fault {
                 self.strike(&kinds);
             }
-            let verdict = self.step().and_then(|happened| match happened || is_fault {
+            let verdict = self.press().and_then(|()| self.step()).and_then(|happened| match happened || is_fault {
                 true => self.check_devices().map(|()| 0),
                 false => Ok(idle_steps + 1),
             });
@@ -171,7 +186,11 @@ impl World {
                 self.count("steps");
             } else if self.now > STORM && idle_steps % 50 == 0 {
                 match self.check_all_has_ended() {
-                    Ok(()) => break,
+                    Ok(()) => match self.crowd {
+                        Crowd::NotYet if self.now > CALM => self.gather_crowd(),
+                        Crowd::Gone => break,
+                        _ => {}
+                    },
                     Err(problem) if self.now > STORM + LONGEST_CALM => {
                         return Err(format!("long after the last fault, {problem}"));
                     }

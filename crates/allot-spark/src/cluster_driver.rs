@@ -89,7 +89,8 @@ impl ClusterDriver {
         self.properties.retain(|key, _| key.starts_with("spark.") && !LOCAL_PROPERTIES.contains(&key.as_str()));
         self.properties.extend(properties::amounts_for_counts(&self.properties));
         self.env.retain(|name, _| !LOCAL_VARIABLES.contains(&name.as_str()));
-        let settings = properties::read(&self.properties, &[Role::Driver])?.driver()?;
+        let all = properties::read(&self.properties, &[Role::Driver])?;
+        let settings = all.driver()?;
         // What the driver would refuse is better refused now. Spark reads the size itself, and takes more forms.
         let mut of_executors = self.properties.clone();
         of_executors.retain(|key, value| key != "spark.executor.memory" || value.trim().parse::<u64>().is_err());
@@ -113,6 +114,7 @@ impl ClusterDriver {
             on_worker_lost: if settings.supervise { v1::OnWorkerLost::Rerun } else { v1::OnWorkerLost::Fail }.into(),
             retries: if settings.supervise { SUPERVISED_RETRIES } else { 0 },
             wait_for_workers: settings.wait_for_workers,
+            priority: all.priority()?,
             ..Default::default()
         })
     }

@@ -1,7 +1,8 @@
 //! The roster's host on a real machine: an executor is a process with a folder, and a supervisor follows it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -110,10 +111,11 @@ pub(crate) struct Processes {
     pub(crate) news: (mpsc::Sender<News>, mpsc::Receiver<News>),
 }
 
-/// The devices of the grant, as the inventory describes them.
-fn granted(inventory: &Inventory, grant: &Grant) -> Inventory {
+/// The devices of the grants, as the inventory describes them.
+fn granted(inventory: &Inventory, grants: &[Grant]) -> Inventory {
+    let all: BTreeSet<_> = grants.iter().flat_map(Grant::devices).map(|(name, address, _)| (name, address)).collect();
     let mut devices = BTreeMap::<_, Vec<_>>::new();
-    for (name, address, _) in grant.devices() {
+    for (name, address) in all {
         devices.entry(name.clone()).or_default().extend(inventory.device(name, address).cloned());
     }
     let resources = devices.into_iter().map(|(name, devices)| (name, Resource::Devices(devices))).collect();
@@ -164,10 +166,13 @@ impl Host for Processes {
         let locks = grant.devices().filter_map(|(name, at, _)| offer.lock_paths.get(&(name.clone(), at.clone())));
         let outfit = Outfit {
             grant: grant.clone(),
-            devices: granted(&offer.inventory, grant),
+            devices: granted(&offer.inventory, std::slice::from_ref(grant)),
             lock_paths: locks.flatten().cloned().collect(),
         };
         let [device_controller, memory_controller] = site.enforcement.controllers(&group);
+        // A member of a gang may be shown the cards of the others here.
+        let members = command.iter().flat_map(|it| &it.gang).flat_map(|member| member.local_grants.clone());
+        let shown: Vec<Grant> = members.filter_map(|it| it.try_into().ok()).chain([grant.clone()]).collect();
         let spec = Spec {
             open_files_limit: site.open_files_limit,
             spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| site.spark.clone()),
@@ -180,7 +185,7 @@ impl Host for Processes {
             stop_with_worker: site.stop_with_worker,
             cgroup: site.cgroup.as_ref().map(|own| own.join(&group).as_os_str().as_bytes().into()).unwrap_or_default(),
             max_log_bytes: site.max_log_bytes,
-            devices: Some((&outfit.devices).into()),
+            devices: Some((&granted(&offer.inventory, &shown)).into()),
             gpu_uuids: site.gpu_uuids,
             has_amd_gpus: offer.has_amd_gpus,
             guarded_nodes: device_controller.iter().flat_map(|_| offer.nodes.clone()).collect(),
@@ -191,6 +196,12 @@ impl Host for Processes {
         tracing::info!("started executor {}/{}", name.app_id, name.index);
         self.follow(key, kind, outfit, Some(child));
         Ok(())
+    }
+
+    fn is_free(&self, port: u16) -> bool {
+        let is_taken =
+            |any: IpAddr| TcpListener::bind((any, port)).is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
+        !is_taken(Ipv4Addr::UNSPECIFIED.into()) && !is_taken(Ipv6Addr::UNSPECIFIED.into())
     }
 
     fn tell(&mut self, key: &str, call: call::Kind) {

@@ -21,6 +21,11 @@ pub trait Host {
     /// Starts the executor, whose end is then brought to [`Roster::end`]. Without a command it runs a job's tasks.
     fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()>;
 
+    /// Whether nothing listens on this port.
+    fn is_free(&self, _port: u16) -> bool {
+        true
+    }
+
     /// Passes a call on to a running executor. All but a stop arrive in order.
     fn tell(&mut self, key: &str, call: call::Kind);
 
@@ -196,8 +201,10 @@ impl Roster {
         command: Option<Command>,
     ) -> Option<Up> {
         let prepared = host.prepare(&folder::key(&name), command.is_none());
-        match self.check(grant).map(|grant| prepared.and_then(|()| host.launch(&name, &grant, command)).map(|()| grant))
-        {
+        let first = command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
+        let is_in_the_way = first.is_some_and(|member| !host.is_free(member.port as u16));
+        let checked = if is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
+        match checked.map(|grant| prepared.and_then(|()| host.launch(&name, &grant, command)).map(|()| grant)) {
             Ok(Ok(grant)) => self.add_running(name, grant),
             Err(exit) => self.add_ended(name, exit),
             Ok(Err(error)) => {

@@ -122,6 +122,9 @@ pub(crate) struct LaunchArgs {
     /// Stop once this many tasks have failed for good
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), allow_negative_numbers = true)]
     pub(crate) stop_after: Option<u64>,
+    /// Higher goes first in the queue [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub(crate) priority: Option<i32>,
     /// What to do if a worker is lost
     #[arg(long, value_enum, value_name = "ACTION", default_value = "rerun")]
     pub(crate) on_worker_lost: OnWorkerLost,
@@ -148,6 +151,10 @@ pub(crate) struct RunArgs {
     /// Run a task for each line of FILE, or of stdin for -, with {entry} filled in; --array then picks lines by number
     #[arg(long, value_name = "FILE")]
     pub(crate) each_line: Option<PathBuf>,
+    /// Start N copies together or not at all, with RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT set
+    #[arg(long, value_name = "N", conflicts_with = "many", value_parser = value_parser!(u32).range(1..=1000))]
+    #[arg(allow_negative_numbers = true)]
+    pub(crate) gang: Option<u32>,
     /// Run at most this many tasks at a time
     #[arg(long, value_name = "N", requires = "many", value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_running: Option<u32>,

@@ -7,6 +7,7 @@ use crate::{
 };
 
 const MAX_CONSTRAINTS: usize = 100;
+const MAX_GANG: u32 = 1000;
 
 /// Why a submission was not accepted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +21,11 @@ pub enum Refusal {
     /// The queue is at its limit.
     #[error("the queue is full at {0} waiting; submit again when some have started")]
     QueueFull(usize),
+    /// Its user's part of the queue is at its limit.
+    #[error(
+        "you have {0} applications waiting, which is the limit; submit again when some have started, or as an array"
+    )]
+    UserQueueFull(usize),
 }
 
 impl Cluster {
@@ -37,6 +43,13 @@ impl Cluster {
             }
             self.untended.insert(app.id.clone());
         }
+        if let Demand::Gang(_, size) = app.demand {
+            let is_placed = app.state != AppState::Running || !app.executors.is_empty();
+            if !is_placed || size == 0 || !app.executors.len().is_multiple_of(size as usize) {
+                return Err("its executors do not make whole gangs".into());
+            }
+            self.untended.insert(app.id.clone());
+        }
         if matches!(app.demand, Demand::Driven(_)) != app.driving.is_some() {
             return Err("the record of its driver's targets does not match its submission".into());
         } else if app.driving.is_some() && !app.state.has_ended() {
@@ -44,10 +57,8 @@ impl Cluster {
             self.untended.insert(app.id.clone());
         }
         for (index, executor) in live() {
-            self.fleet.update(&executor.worker, |worker| {
-                worker.ledger.hold(&executor.grant);
-                worker.executors.insert(ExecutorId { app: app.id.clone(), index });
-            });
+            self.take(&app.user, &executor.worker, &executor.grant);
+            self.fleet.executors_mut(&executor.worker).insert(ExecutorId { app: app.id.clone(), index });
         }
         self.file(app);
         Ok(())
@@ -56,7 +67,8 @@ impl Cluster {
     /// Queues an application under an id that has not been used.
     pub fn submit(&mut self, now: Timestamp, id: AppId, demand: Demand, terms: Terms) -> Result<(), Refusal> {
         assert!(!self.apps.contains_key(&id), "application ids are never reused");
-        self.check(&demand, terms.wait_for_workers)?;
+        self.now = now;
+        self.check(&demand, &terms)?;
         let progress = if let Demand::Staged(job) = &demand { Some(Box::new(Progress::new(job))) } else { None };
         let driving = match &demand {
             Demand::Driven(first) => {
@@ -69,6 +81,9 @@ impl Cluster {
         self.file(Application {
             id,
             demand,
+            user: terms.user,
+            priority: terms.priority,
+            time_limit: terms.time_limit,
             on_worker_lost: terms.on_worker_lost,
             retries: terms.retries,
             progress,
@@ -94,21 +109,27 @@ impl Cluster {
                 request.cores
             )));
         }
-        self.check_request(&request, wait_for_workers, |it| it)
+        self.check_request((&request, 1), wait_for_workers, |it| it)
     }
 
-    fn check(&self, demand: &Demand, wait_for_workers: bool) -> Result<(), Refusal> {
+    fn check(&self, demand: &Demand, &Terms { ref user, wait_for_workers, .. }: &Terms) -> Result<(), Refusal> {
         if self.queue.len() >= self.policy.max_waiting {
             return Err(Refusal::QueueFull(self.policy.max_waiting));
+        } else if !user.is_empty() && self.queue.len_of(user) >= self.policy.sharing.max_waiting {
+            return Err(Refusal::UserQueueFull(self.policy.sharing.max_waiting));
         }
         let job = match demand {
-            Demand::Command(request) => return self.check_request(request, wait_for_workers, |it| it),
+            Demand::Command(request) => return self.check_request((request, 1), wait_for_workers, |it| it),
+            Demand::Gang(request, size @ 1..=MAX_GANG) => {
+                return self.check_request((request, *size), wait_for_workers, |it| it);
+            }
+            Demand::Gang(..) => return Err(Refusal::Invalid(format!("a gang has from 1 to {MAX_GANG} members"))),
             Demand::Driven(driven) => return self.check_profile(driven, wait_for_workers),
             Demand::Staged(job) => job,
         };
         for stage in job.stages().iter().filter(|stage| !stage.tasks.is_empty()) {
             for request in [stage.profile.smallest_executor(), stage.profile.task_request()] {
-                self.check_request(&request, wait_for_workers, |text| stage.about(text))?;
+                self.check_request((&request, 1), wait_for_workers, |text| stage.about(text))?;
             }
         }
         Ok(())
@@ -116,7 +137,7 @@ impl Cluster {
 
     fn check_request(
         &self,
-        request: &Request,
+        (request, count): (&Request, u32),
         may_wait: bool,
         about: impl Fn(String) -> String,
     ) -> Result<(), Refusal> {
@@ -127,8 +148,15 @@ impl Cluster {
             Err(Refusal::Invalid(about(format!("no worker can have more than {max} resources; ask for fewer"))))
         } else if request.criteria.constraints.len() > MAX_CONSTRAINTS {
             Err(Refusal::Invalid(about(format!("it has more than {MAX_CONSTRAINTS} constraints; join values with |"))))
-        } else if let Some(why) = self.never_fits(request).filter(|_| !may_wait) {
+        } else if let Some(why) = self.never_fits(request, count).filter(|_| !may_wait) {
             Err(Refusal::NeverFits(Explanation { summary: about(why.summary), ..why }))
+        } else if let (Some(cap), load) = (self.policy.sharing.max_devices, self.shares.least_for(request).times(count))
+            && !self.policy.sharing.allows(0, &load)
+        {
+            Err(Refusal::Invalid(about(format!(
+                "it needs {} devices at once, and spark.allot.scheduler.maxDevicesPerUser is {cap}; ask for fewer",
+                load.devices()
+            ))))
         } else {
             Ok(())
         }

@@ -201,14 +201,20 @@ impl Cluster {
                 avoid.add_devices(&executor.worker, &executor.grant);
             }
             let planned = spread(&self.fleet, demand, &self.policy, self.allowance(app, profile, demand), &avoid);
-            if planned.is_empty() {
+            let is_allowed = |(worker, cores): &(_, u32)| {
+                let grant = self.ledger_without(worker, &avoid).allocate(&demand.executor(*cores));
+                grant.is_ok_and(|grant| self.is_under_cap(&app.user, &(&grant).into()))
+            };
+            if !planned.first().is_some_and(is_allowed) {
                 continue;
             }
             self.with_driven(id, |cluster, app| {
                 for (worker, cores) in planned {
                     let grant = cluster.ledger_without(&worker, &avoid).allocate(&demand.executor(cores));
                     let grant = grant.expect("placement chose a worker with room");
-                    if takes_one_share {
+                    if !cluster.is_under_cap(&app.user, &(&grant).into()) {
+                        break;
+                    } else if takes_one_share {
                         avoid.add_devices(&worker, &grant);
                     }
                     let index = cluster.add_executor(now, app, worker, grant);

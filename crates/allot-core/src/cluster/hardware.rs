@@ -15,7 +15,7 @@ impl Cluster {
 
     pub(super) fn take_offer(&mut self, id: &WorkerId, inventory: Inventory) {
         if self.fleet.get(id).is_some() {
-            self.change_hardware(id, |worker| worker.offer(inventory));
+            self.recount(id, |cluster| cluster.change_hardware(id, |worker| worker.offer(inventory)));
             self.outcome.workers.insert(id.clone());
         }
     }

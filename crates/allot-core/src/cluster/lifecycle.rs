@@ -1,7 +1,9 @@
 //! How applications and executors move from state to state.
 
 use super::{Cluster, Effect, Goal};
-use crate::{AppId, AppState, Application, Demand, ExecutorId, ExecutorState, Exit, OnWorkerLost, Presence, Timestamp};
+use crate::{
+    AppId, AppState, Application, Demand, ExecutorId, ExecutorState, Exit, Grant, OnWorkerLost, Presence, Timestamp,
+};
 
 /// Work that has been lost this often is not run again: it may be what brings its machines down.
 pub(super) const MAX_ATTEMPTS: usize = 10;
@@ -9,8 +11,9 @@ pub(super) const MAX_ATTEMPTS: usize = 10;
 fn wants_executor(app: &Application) -> bool {
     match app.demand {
         Demand::Command(_) => app.state == AppState::Waiting,
+        Demand::Gang(..) => app.state == AppState::Waiting && !app.kill_requested,
         Demand::Driven(_) => app.driving.as_ref().is_some_and(|driving| driving.wants_executor),
-        Demand::Staged(_) => app.progress.as_ref().is_some_and(|progress| progress.wants_executor),
+        Demand::Staged(_) => app.progress.as_ref().is_some_and(|progress| progress.wanted.is_some()),
     }
 }
 
@@ -56,7 +59,12 @@ impl Cluster {
     pub(super) fn file(&mut self, app: Application) {
         *self.counts.entry(app.state).or_default() += 1;
         if wants_executor(&app) {
-            self.queue.insert(&app);
+            self.queue.insert(self.now, &app);
+        }
+        if app.progress.is_some() && app.state == AppState::Running {
+            self.running_jobs.insert(app.id.clone());
+        } else if app.progress.is_some() {
+            self.running_jobs.remove(&app.id);
         }
         if app.state.has_ended() && !app.executors.iter().any(|executor| executor.is_live()) {
             self.history.insert((app.ended_at, app.id.clone()));
@@ -72,8 +80,12 @@ impl Cluster {
     pub(super) fn change_with(&mut self, id: &AppId, change: impl FnOnce(&mut Self, &mut Application)) {
         let mut app = self.apps.remove(id).expect("only known applications change");
         *self.counts.entry(app.state).or_default() -= 1;
-        let was_queued = wants_executor(&app);
+        let (was_queued, was_running, executors) =
+            (wants_executor(&app), app.state == AppState::Running, app.executors.len());
         change(self, &mut app);
+        if was_queued && (app.executors.len() > executors || (was_running && app.state == AppState::Waiting)) {
+            self.line_has_moved(self.now, &app);
+        }
         if was_queued && !wants_executor(&app) {
             self.queue.remove(&app);
         }
@@ -111,25 +123,24 @@ impl Cluster {
         self.stop_executors(id);
     }
 
-    /// If the executor serves a job, has that tended before the next placement.
+    /// If the executor serves a job or a gang, has that tended before the next placement.
     pub(super) fn touch_job(&mut self, id: &ExecutorId) {
-        self.untended.extend(self.apps[&id.app].progress.is_some().then(|| id.app.clone()));
+        let is_tended = matches!(self.apps[&id.app].demand, Demand::Staged(_) | Demand::Gang(..));
+        self.untended.extend(is_tended.then(|| id.app.clone()));
     }
 
     pub(super) fn executor_started(&mut self, id: &ExecutorId) {
         if self.executor(id).is_some_and(|executor| executor.state == ExecutorState::Launching) {
             self.change(&id.app, |app| app.executors[id.index as usize].state = ExecutorState::Running);
+            self.call_the_others(id);
         }
     }
 
     /// The one place where a grant is given back.
     pub(super) fn executor_ended(&mut self, now: Timestamp, id: &ExecutorId, exit: Exit) {
         let executor = self.apps[&id.app].executors[id.index as usize].clone();
-        self.fleet.update(&executor.worker, |worker| {
-            worker.ledger.release(&executor.grant);
-            worker.executors.remove(id);
-        });
-        self.queue.note_room(&executor.worker);
+        self.give_back(&self.apps[&id.app].user.clone(), &executor.worker, &executor.grant, &Grant::default());
+        self.fleet.executors_mut(&executor.worker).remove(id);
         self.touch_job(id);
         self.with_job(now, &id.app, |job| job.executor_ended(id.index, &exit));
         self.driven_executor_ended(now, id, &exit);
@@ -143,6 +154,9 @@ impl Cluster {
                 exit => app.end(now, exit),
             }
         });
+        if executor.state == ExecutorState::Launching {
+            self.call_the_others(id);
+        }
     }
 
     /// The executor's worker is lost. The executor may well be running still, so it keeps its grant.

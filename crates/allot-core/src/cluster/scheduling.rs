@@ -1,4 +1,5 @@
-//! The scheduling pass: oldest application first, and one that does not fit holds up nobody.
+//! The scheduling pass: applications take turns in the order of the queue, and one that does not fit holds up nobody
+//! until workers are held for it.
 
 use super::{Cluster, Effect, Goal};
 use crate::placement::best_fit;
@@ -16,37 +17,50 @@ pub(super) fn left(cap: Option<u32>, held: u64) -> u64 {
 impl Cluster {
     /// Tries up to `budget` waiting applications. Returns whether that was all; if not, call again soon.
     pub fn schedule(&mut self, now: Timestamp, budget: usize) -> bool {
+        self.now = now;
         for _ in 0..budget {
-            self.tend_what_changed(now);
-            let Some((id, search)) = self.queue.next() else { return true };
-            let app = &self.apps[&id];
-            match app.demand.clone() {
-                Demand::Command(request) => match self.choose_worker(app, &request, search) {
-                    Some((worker, avoid)) => {
-                        // An attempt on a lost worker is given up only now that there is room for another.
-                        self.stop_executors(&id);
-                        self.launch(now, &id, worker, &request, &avoid);
-                    }
-                    None => self.queue.block(&id),
-                },
-                Demand::Driven(_) => {
-                    self.grow_driven(now, &id);
-                    self.queue.block(&id);
-                }
-                Demand::Staged(job) => {
-                    // Looking first spares a write of the job's record each time that other work frees something.
-                    let has_room = |stage: &Stage| self.tightest(&stage.profile.smallest_executor(), search).is_some();
-                    if job.stages().iter().any(has_room) {
-                        let mut has_grown = false;
-                        self.with_job(now, &id, |job| has_grown = job.grow());
-                        self.untended.extend(has_grown.then(|| id.clone()));
-                    }
-                    self.queue.block(&id);
-                }
+            match self.next_turn(now) {
+                Some((id, search)) => self.passing_holds(now, &id, |cluster| cluster.take_turn(now, &id, search)),
+                None if self.review_holds(now) => {}
+                None => return true,
             }
         }
+        self.next_turn(now).is_none() && !self.review_holds(now)
+    }
+
+    fn next_turn(&mut self, now: Timestamp) -> Option<(AppId, Search)> {
         self.tend_what_changed(now);
-        self.queue.next().is_none()
+        self.queue.next(|user| self.shares.standing(&self.policy.sharing, user))
+    }
+
+    fn take_turn(&mut self, now: Timestamp, id: &AppId, search: Search) {
+        let has_left_the_queue = match self.apps[id].demand.clone() {
+            Demand::Command(request) => self.launch(now, id, &request, search),
+            Demand::Gang(request, size) => {
+                self.tightest(&request, search).is_some() && self.launch_gang(now, id, &request, size)
+            }
+            Demand::Driven(_) => {
+                self.grow_driven(now, id);
+                false
+            }
+            Demand::Staged(job) => {
+                // Looking first spares a write of the job's record each time that other work frees something.
+                let has_room = |stage: &Stage| {
+                    let request = stage.profile.smallest_executor();
+                    self.tightest(&request, search).is_some()
+                        && self.is_under_cap(&self.apps[id].user, &self.shares.least_for(&request))
+                };
+                if job.stages().iter().any(has_room) {
+                    let mut has_grown = false;
+                    self.with_job(now, id, |job| has_grown = job.grow());
+                    self.untended.extend(has_grown.then(|| id.clone()));
+                }
+                false
+            }
+        };
+        if !has_left_the_queue {
+            self.queue.block(&self.apps[id]);
+        }
     }
 
     /// A retry goes elsewhere than the attempts that failed, if there is room elsewhere now.
@@ -90,9 +104,17 @@ impl Cluster {
         }
     }
 
-    fn launch(&mut self, now: Timestamp, app: &AppId, worker: WorkerId, request: &Request, avoid: &Avoid) {
-        let grant = self.ledger_without(&worker, avoid).allocate(request).expect("placement chose a worker with room");
-        self.change_with(app, |cluster, app| _ = cluster.add_executor(now, app, worker, grant));
+    /// Returns whether there was room.
+    fn launch(&mut self, now: Timestamp, id: &AppId, request: &Request, search: Search) -> bool {
+        let Some((worker, avoid)) = self.choose_worker(&self.apps[id], request, search) else { return false };
+        let grant = self.ledger_without(&worker, &avoid).allocate(request).expect("placement chose a worker with room");
+        let is_allowed = self.is_under_cap(&self.apps[id].user, &(&grant).into());
+        if is_allowed {
+            // An attempt on a lost worker is given up only now that there is room for another.
+            self.stop_executors(id);
+            self.change_with(id, |cluster, app| _ = cluster.add_executor(now, app, worker, grant));
+        }
+        is_allowed
     }
 
     /// The one place where a grant is first held. Returns the executor's index.
@@ -104,21 +126,22 @@ impl Cluster {
         grant: Grant,
     ) -> u32 {
         let id = ExecutorId { app: app.id.clone(), index: app.executors.len() as u32 };
-        self.fleet.update(&worker, |worker| {
-            worker.executors.insert(id.clone());
-            worker.ledger.hold(&grant);
-        });
+        self.take(&app.user, &worker, &grant);
+        self.fleet.executors_mut(&worker).insert(id.clone());
         app.executors.push(Executor {
             worker: worker.clone(),
             grant,
             state: ExecutorState::Launching,
             output_bytes: 0,
             profile: 0,
+            placed_at: now,
             dismissal: None,
         });
         app.state = AppState::Running;
         app.started_at.get_or_insert(now);
-        self.outcome.effects.push(Effect { worker, executor: id.clone(), goal: Goal::Run });
+        if app.is_cleared_to_start(id.index) {
+            self.outcome.effects.push(Effect { worker, executor: id.clone(), goal: Goal::Run });
+        }
         id.index
     }
 }

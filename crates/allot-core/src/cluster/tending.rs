@@ -46,6 +46,7 @@ impl Cluster {
             if self.apps.get(&id).is_some_and(|app| !app.state.has_ended()) {
                 self.with_job(now, &id, |job| job.tend());
                 self.tend_driven(now, &id);
+                self.tend_gang(now, &id);
                 self.queue.wake(&self.apps[&id]);
             }
         }
@@ -53,7 +54,9 @@ impl Cluster {
 
     /// When [`Self::schedule`] next has something to do although nothing happens.
     pub fn next_alarm(&self) -> Option<Timestamp> {
-        self.alarms.first().map(|(time, _)| *time)
+        let is_contested = self.count(AppState::Waiting) > 0 || self.count(AppState::Running) > 1;
+        let review = self.holds.review_at.filter(|_| self.queue.len() > 0 && is_contested);
+        self.alarms.first().map(|(time, _)| *time).into_iter().chain(review).min()
     }
 }
 
@@ -70,9 +73,10 @@ impl Tending<'_> {
         self.cluster.fleet.shape(&self.executor(index).worker).presence
     }
 
-    /// Whether neither its worker nor a device of its has been taken out of service.
+    /// Whether neither its worker nor a device of its has been taken out of service, or is held for someone else.
     fn may_go_on(&self, index: u32) -> bool {
-        self.cluster.fleet.known(&self.executor(index).worker).may_go_on(&self.executor(index).grant)
+        let Executor { worker, grant, .. } = self.executor(index);
+        self.cluster.fleet.known(worker).may_go_on(grant) && !self.cluster.must_leave(self.app, worker)
     }
 
     fn ledger(&self, index: u32) -> &Ledger {
@@ -132,7 +136,7 @@ impl Tending<'_> {
             active.iter().for_each(|stage| self.deal(*stage));
             self.release_idle_slots(&states);
         }
-        self.progress.wants_executor = active.iter().any(|stage| self.need(*stage).is_some());
+        self.progress.wanted = active.iter().find_map(|stage| Some((*stage, self.need(*stage)?.0)));
         self.app.state = match live.iter().any(|index| !self.is_written_off(*index)) {
             true => AppState::Running,
             false if !active.is_empty() => AppState::Waiting,

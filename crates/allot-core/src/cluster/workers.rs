@@ -12,7 +12,7 @@ impl Cluster {
         let Registration { worker: id, host, inventory, executors } = registration;
         let known = self.fleet.get(&id).filter(|worker| !worker.executors.is_empty());
         let changed = known.map(|worker| worker.ledger.inventory().changed_in(&inventory)).unwrap_or_default();
-        self.fleet.enrol(&id, host, inventory, Presence::Connected);
+        self.recount(&id, |cluster| cluster.fleet.enrol(&id, host, inventory, Presence::Connected));
         self.fleet.update(&id, |worker| {
             for grant in std::mem::take(&mut worker.strays).values() {
                 worker.ledger.release(grant);
@@ -149,13 +149,14 @@ impl Cluster {
             }
             self.fleet.remove(id);
             self.queue.forget_worker(id);
+            self.holds.by_worker.remove(id);
             self.outcome.workers.insert(id.clone());
         }
     }
 
     pub(super) fn lose(&mut self, now: Timestamp, id: &WorkerId) {
         if self.fleet.get(id).is_some_and(|worker| worker.presence != Presence::Lost) {
-            self.fleet.update(id, |worker| worker.presence = Presence::Lost);
+            self.recount(id, |cluster| cluster.fleet.update(id, |worker| worker.presence = Presence::Lost));
             self.outcome.workers.insert(id.clone());
             for executor in self.live_executors(id) {
                 self.executor_out_of_reach(now, &executor);

@@ -87,7 +87,7 @@ impl Cluster {
         let has_room = |worker| self.fleet.get(worker).is_some() && self.fleet.shape(worker).takes(&request);
         let mut why = match driving.strikes.keys().any(has_room) {
             true => "waiting for a worker on which executors come up".to_owned().into(),
-            false => self.why_no_room(&request),
+            false => self.why_not_now(app, &request, 1),
         };
         let paused = driving.strikes.iter().take(SHOWN);
         why.details.extend(paused.map(|(worker, it)| format!("{worker} is tried again after a pause: {}", it.reason)));

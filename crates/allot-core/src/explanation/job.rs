@@ -57,6 +57,11 @@ impl Cluster {
             closing
                 .map(|(index, _)| format!("executor {index}: starts no more tasks, and is finishing those that run")),
         );
+        let leaving = progress.assignments.keys().map(|index| (index, &app.executors[*index as usize].worker));
+        let leaving = leaving.filter(|(_, worker)| self.must_leave(app, worker)).filter_map(|(index, worker)| {
+            Some(format!("executor {index}: makes way on {worker} for {}, as its tasks end", self.held_for(worker)?.0))
+        });
+        explanation.details.extend(leaving.take(WORKERS_SHOWN));
         let executors = progress.assignments.keys().map(|index| (index, &app.executors[*index as usize]));
         let troubled =
             executors.filter(|(_, it)| !it.is_wanted() || self.fleet.shape(&it.worker).presence != Presence::Connected);
@@ -88,7 +93,7 @@ impl Cluster {
         let mut explanation: Explanation = (reached(limits.max_running, slots, "task"))
             .or_else(|| reached(limits.max_executors, executors, "executor"))
             .or_else(|| reached(limits.max_cores, cores + u64::from(request.cores) - 1, "core"))
-            .unwrap_or_else(|| self.why_no_room(&request));
+            .unwrap_or_else(|| self.why_not_now(app, &request, 1));
         if retries > 0 && rest - retries <= slots {
             explanation = "waiting to be retried somewhere other than where they failed".to_owned().into();
         }

@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Explanation;
 use crate::fleet::{Peers, Shape};
 use crate::request::counted;
-use crate::{Cluster, Condition, Constraint, Device, Misfit, Presence, Request, ResourceName, Worker, WorkerId};
+use crate::{
+    Application, Cluster, Condition, Constraint, Device, Misfit, Presence, Request, ResourceName, Worker, WorkerId,
+};
 
 /// An explanation stays a few lines long in a cluster of any size.
 const WORKERS_SHOWN: usize = 4;
 const HOLDERS_SHOWN: usize = 3;
+const ADDRESSES_SHOWN: usize = 8;
 const NAMES_SHOWN: usize = 20;
 
 /// A line for each of the first few workers, and one that counts the rest.
@@ -27,7 +30,7 @@ fn joined(parts: impl Iterator<Item = String>) -> String {
     parts.collect::<Vec<_>>().join("; ")
 }
 
-fn first_few(all: impl IntoIterator<Item = impl ToString>, shown: usize, between: &str) -> String {
+pub(super) fn first_few(all: impl IntoIterator<Item = impl ToString>, shown: usize, between: &str) -> String {
     let mut all = all.into_iter();
     let named = all.by_ref().take(shown).map(|it| it.to_string()).collect::<Vec<_>>().join(between);
     match all.count() {
@@ -72,17 +75,26 @@ impl Worker {
 }
 
 impl Cluster {
-    pub(super) fn why_no_room(&self, request: &Request) -> Explanation {
-        match self.never_fits(request) {
+    /// `count` is how many must fit at once.
+    pub(super) fn why_no_room(&self, app: &Application, request: &Request, count: u32) -> Explanation {
+        match self.never_fits(request, count) {
             Some(never) => Explanation { summary: format!("waiting for a new worker: {}", never.summary), ..never },
-            None => self.shortage(request),
+            None => self.shortage(app, request, count),
         }
     }
 
     /// Says why no known worker could hold the request even when idle, if that is so.
-    pub(crate) fn never_fits(&self, request: &Request) -> Option<Explanation> {
-        if self.fleet.groups(request).any(|peers| peers.shape().total.holds(request)) {
-            return None;
+    pub(crate) fn never_fits(&self, request: &Request, count: u32) -> Option<Explanation> {
+        let mut able = self.fleet.groups(request).filter(|peers| peers.shape().total.holds(request)).peekable();
+        if able.peek().is_some() {
+            let room = |peers: Peers<'_>| {
+                self.fleet.known(peers.first().1).ledger.emptied().times(request, count.into()) * peers.count as u64
+            };
+            let room = if count > 1 { able.map(room).sum() } else { 1 };
+            return (room < count.into()).then(|| Explanation {
+                summary: format!("the known workers could never hold {count} members with {request} each"),
+                details: vec![format!("when idle, they hold {room}")],
+            });
         }
         let mut groups: Vec<_> = self.fleet.groups(request).collect();
         if groups.is_empty() {
@@ -107,7 +119,12 @@ impl Cluster {
     }
 
     /// Says what the workers that are large enough lack at the moment.
-    fn shortage(&self, request: &Request) -> Explanation {
+    fn shortage(&self, app: &Application, request: &Request, count: u32) -> Explanation {
+        let key = self.queue.key(app);
+        let held_for = |id: &WorkerId| {
+            self.holds.by_worker.get(id).filter(|it| **it != key && it.priority >= key.priority).and(self.held_for(id))
+        };
+        let room = |id: &WorkerId| self.fleet.known(id).ledger.times(request, count.into());
         let mut groups: Vec<_> = self.fleet.groups(request).filter(|it| it.shape().total.holds(request)).collect();
         groups.sort_by_cached_key(|peers| {
             let shape = peers.shape();
@@ -121,6 +138,10 @@ impl Cluster {
                 (Presence::Connected, _) if shape.is_closed => "cordoned".into(),
                 (Presence::Connected, _) if shape.is_troubled => "unable to start work".into(),
                 (Presence::Connected, Some(misfit)) => format!("short of {}", misfit.subject()),
+                (Presence::Connected, None) if shape.is_held && (count == 1 || held_for(id).is_some()) => {
+                    "reserved".into()
+                }
+                (Presence::Connected, None) if count > 1 => format!("with room for {}", room(id)),
                 (Presence::Connected, None) => "about to be tried".into(),
                 (Presence::Disconnected, _) => "not connected".into(),
                 (Presence::Lost, _) => "lost".into(),
@@ -134,21 +155,41 @@ impl Cluster {
             (_, Worker { is_draining: true, .. }) => "draining".into(),
             (_, Worker { cordon: Some(reason), .. }) => with_reason("cordoned", reason),
             (_, Worker { trouble: Some(trouble), .. }) => trouble.clone(),
-            _ if shape.free.holds(request) => "has room".into(),
-            (_, worker) => joined(shape.free.misfits(request).map(|misfit| self.with_causes(worker, request, &misfit))),
+            (_, worker) => {
+                let lacks = shape.free.misfits(request).map(|misfit| self.with_causes(worker, request, &misfit));
+                let has_room = shape.free.holds(request).then(|| match count {
+                    1 => "has room".into(),
+                    _ => format!("has room for {}", room(id)),
+                });
+                let held = held_for(id).map(|(holder, is_reserved)| match is_reserved {
+                    true => format!("reserved for {holder}, which has waited long"),
+                    false => format!("reserved for {holder}, whose turn it is"),
+                });
+                joined(lacks.chain(has_room).chain(held))
+            }
         });
-        Explanation { summary: format!("waiting for {request}: {}", causes.join(", ")), details }
+        let wanted = if count > 1 { format!("{count} members with {request} each") } else { request.to_string() };
+        Explanation { summary: format!("waiting for {wanted}: {}", causes.join(", ")), details }
     }
 
     fn with_causes(&self, worker: &Worker, request: &Request, misfit: &Misfit) -> String {
-        let holders: BTreeSet<_> = (self.holders(worker))
-            .filter(|(_, grant)| match (misfit.resource(), misfit) {
-                (Some(resource), _) => grant.resources.contains_key(resource),
-                (None, Misfit::Memory { .. }) => grant.memory.0 > 0,
-                (None, _) => true,
-            })
-            .map(|(app, _)| app)
-            .collect();
+        let mut holders = BTreeMap::<_, BTreeSet<_>>::new();
+        for (app, grant) in self.holders(worker).filter(|(_, grant)| match (misfit.resource(), misfit) {
+            (Some(resource), _) => grant.resources.contains_key(resource),
+            (None, Misfit::Memory { .. }) => grant.memory.0 > 0,
+            (None, _) => true,
+        }) {
+            let devices = grant.devices().filter(|(name, ..)| Some(*name) == misfit.resource());
+            holders.entry(app).or_default().extend(devices.map(|(_, address, _)| address));
+        }
+        let holder = |(app, addresses): (&str, BTreeSet<_>)| {
+            let known = app.parse().ok().and_then(|id: crate::AppId| self.application(id.number()));
+            let user = known.filter(|it| it.id.as_str() == app && !it.user.is_empty());
+            let user = user.map(|it| format!(" of {}", it.user)).unwrap_or_default();
+            let on = if addresses.is_empty() { "" } else { " on " };
+            format!("{app}{user}{on}{}", first_few(addresses, ADDRESSES_SHOWN, ","))
+        };
+        let holders: Vec<_> = holders.into_iter().map(holder).collect();
         let held = (!holders.is_empty()).then(|| format!("held by {}", first_few(holders, HOLDERS_SHOWN, ", ")));
         let devices = worker.ledger.inventory().devices().filter(|(name, device)| {
             Some(*name) == misfit.resource() && request.criteria.about(Some(name)).all(|it| it.accepts_device(device))

@@ -102,8 +102,8 @@ pub struct Progress {
     pub assignments: BTreeMap<u32, Assignment>,
     /// The first few.
     pub failures: Vec<Failure>,
-    /// Whether it could use another executor. Need not be stored.
-    pub wants_executor: bool,
+    /// The first stage that could use more slots, and how many. Need not be stored.
+    pub wanted: Option<(usize, u64)>,
 }
 
 impl StageProgress {

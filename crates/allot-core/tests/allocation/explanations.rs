@@ -36,7 +36,7 @@ fn a_wait_names_what_is_lacking_who_holds_it_and_who_is_ahead() {
     assert_eq!(
         sim.why(&last),
         "waiting for 0.5 gpu, 1 core: 1 worker lost, 1 worker short of gpu\n  \
-         w0: needs 0.5 of one gpu, and none has more than 0.25 free (held by app-1)\n  \
+         w0: needs 0.5 of one gpu, and none has more than 0.25 free (held by app-1 on 0)\n  \
          w1: lost\n  \
          behind 1 earlier application with the same request"
     );

@@ -10,4 +10,5 @@ mod ledger;
 mod promises;
 mod sim;
 mod stories;
+mod turns;
 mod world;

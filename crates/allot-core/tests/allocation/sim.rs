@@ -13,6 +13,7 @@ pub(crate) fn policy() -> Policy {
         max_executor_retries: Some(3),
         max_waiting: 1000,
         retained: 1000,
+        sharing: Sharing::default(),
     }
 }
 
@@ -66,9 +67,13 @@ impl Sim {
     }
 
     pub(crate) fn try_demand(&mut self, demand: Demand, on_lost: OnWorkerLost) -> Result<AppId, Refusal> {
+        self.try_terms(demand, Terms { on_worker_lost: on_lost, ..Terms::default() })
+    }
+
+    pub(crate) fn try_terms(&mut self, demand: Demand, terms: Terms) -> Result<AppId, Refusal> {
         self.submitted += 1;
         let id = AppId::new(self.submitted, &format!("app-{}", self.submitted));
-        self.cluster.submit(self.now, id.clone(), demand, Terms { on_worker_lost: on_lost, ..Terms::default() })?;
+        self.cluster.submit(self.now, id.clone(), demand, terms)?;
         self.cluster.schedule(self.now, usize::MAX);
         Ok(id)
     }

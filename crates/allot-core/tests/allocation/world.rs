@@ -239,7 +239,7 @@ impl World {
         }
     }
 
-    /// Nothing is held for nothing, and no task waits while there is room for it.
+    /// Nothing is held for nothing, and no task waits while there is room for it that is not held for one that waits.
     fn check_rest(&self) {
         if !(0..GPUS.len()).all(|worker| self.is_connected(&id(worker))) {
             return;
@@ -269,8 +269,10 @@ impl World {
                 let (counts, ours) = (progress.counts(job, Some(index)), &progress.stages[index]);
                 let retries: u64 = ours.returned.iter().filter(|(it, _)| it.failures > 0).map(|(_, it)| it.len()).sum();
                 let waits = counts.finished + counts.failed + counts.running + retries < counts.total;
-                let has_room = |(_, worker): (_, &Worker)| {
+                let has_room = |(id, worker): (_, &Worker)| {
+                    let holder = self.cluster.held_for(id).map(|(holder, _)| &self.stored[holder]);
                     !worker.is_draining()
+                        && holder.is_none_or(|holder| holder.id == app.id || holder.state != AppState::Waiting)
                         && worker.ledger().clone().allocate(&stage.profile.smallest_executor()).is_ok()
                 };
                 let is_limited = stage.max_running.or(stage.max_executors).is_some();

@@ -12,7 +12,7 @@ use fastrand::Rng;
 
 use super::Machine;
 use crate::judge::{Judge, RunId};
-use crate::users::FOR_EVER;
+use crate::users::{FOR_EVER, IN_A_GANG};
 use crate::world::Verdict;
 
 /// A task with all its descendants.
@@ -143,7 +143,11 @@ impl Executor {
             return Ok(());
         };
         let is_driven = command.argv == [FOR_EVER];
-        let run = judge.start(&self.name, (0, if is_driven { self.name.index } else { 0 }))?;
+        if command.argv == [IN_A_GANG] {
+            judge.gather(&self.name, command.gang.as_ref().ok_or("a member is not told of its gang")?)?;
+        }
+        let run =
+            judge.start(&self.name, (0, if is_driven || command.gang.is_some() { self.name.index } else { 0 }))?;
         let process = Process::new(now, rng, self.grant.clone(), run);
         self.processes.insert(0, Process { ends_at: if is_driven { u64::MAX } else { process.ends_at }, ..process });
         Ok(())

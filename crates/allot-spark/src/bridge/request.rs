@@ -81,6 +81,7 @@ impl Application {
             command: Some(command),
             driven: Some(driven),
             wait_for_workers: settings.wait_for_workers,
+            priority: all.priority()?,
             ..Default::default()
         };
         Ok(Self { masters, submission, warnings, settings })

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use allot_core::{Grant, Holding};
 use allot_proto::executor::v1::LaneTask;
-use allot_proto::v1::ExecutorName;
+use allot_proto::v1::{ExecutorName, GangMember};
 use serde_json::json;
 
 use super::MARKER;
@@ -49,6 +49,19 @@ pub(super) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorNa
     set(MARKER, &folder::key(name));
     // Only in this order does CUDA number the cards as NVML does.
     set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+}
+
+/// What a member of a gang is told, under the names that PyTorch reads.
+pub(super) fn of_member(member: &GangMember, (local_rank, local_size): (u32, usize)) -> [(OsString, OsString); 6] {
+    [
+        ("RANK", member.rank.to_string()),
+        ("WORLD_SIZE", member.size.to_string()),
+        ("LOCAL_RANK", local_rank.to_string()),
+        ("LOCAL_WORLD_SIZE", local_size.to_string()),
+        ("MASTER_ADDR", member.address.clone()),
+        ("MASTER_PORT", member.port.to_string()),
+    ]
+    .map(|(name, value)| (name.into(), value.into()))
 }
 
 /// What one task is told on top of that.

@@ -67,7 +67,11 @@ pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         let launcher = launcher(spec, command, &control).await?;
         let task = LaneTask {
             grant: spec.grant.clone(),
-            failures: spec.name.as_ref().map_or(0, |it| it.index),
+            task: command.gang.as_ref().map_or(0, |member| member.rank),
+            failures: command
+                .gang
+                .as_ref()
+                .map_or(spec.name.as_ref().map_or(0, |it| it.index), |member| member.attempt),
             ..Default::default()
         };
         let started = launcher.start(&task, stdin).map_err(|refusal| Exit::Failed(refusal.reason))?;

@@ -86,6 +86,10 @@ impl Launcher {
         let worker = spec.worker_id.clone();
         let mut invocation = Invocation::try_from(command).map_err(|error| error.to_string())?;
         environment::complete(&mut invocation.env, &spec.name.clone().unwrap_or_default(), stage);
+        let mut visibility = Visibility::new(spec, command.gpu_uuids)?;
+        if let Some(member) = command.gang.as_ref().filter(|_| stage.is_none()) {
+            invocation.env.extend(environment::of_member(member, visibility.join(member)));
+        }
         let directory = match invocation.directory.take() {
             Some(directory) => directory,
             None => (std::fs::create_dir_all(SCRATCH).and_then(|()| std::path::absolute(SCRATCH)))
@@ -113,7 +117,7 @@ impl Launcher {
             worker,
             spec: Spec { command: None, ..spec.clone() },
             memory,
-            visibility: Visibility::new(spec, command.gpu_uuids)?,
+            visibility,
         })
     }
 

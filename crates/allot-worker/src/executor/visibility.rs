@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use allot_core::{Device, Grant, Inventory, attribute};
 use allot_devices::AMD_GPU;
 use allot_proto::executor::v1::Spec;
+use allot_proto::v1::GangMember;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -20,13 +21,38 @@ pub(super) struct Visibility {
     is_enforced: bool,
     /// Whether its tasks go by the real numbers of their GPUs, so that none may be hidden.
     pub(super) sees_all: bool,
+    /// For a member of a gang that sees the cards of the others on its worker: all of them, by rank.
+    row: Option<[Vec<Device>; 2]>,
 }
 
 impl Visibility {
     pub(super) fn new(spec: &Spec, by_uuid: bool) -> Result<Self, String> {
         let known = Inventory::try_from(spec.devices.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
         let (by_uuid, is_enforced) = (by_uuid || spec.gpu_uuids, spec.device_controller.is_some());
-        Ok(Self { known, by_uuid, has_amd_gpus: spec.has_amd_gpus, is_enforced, sees_all: false })
+        Ok(Self { known, by_uuid, has_amd_gpus: spec.has_amd_gpus, is_enforced, sees_all: false, row: None })
+    }
+
+    /// Returns the member's local rank and the size that goes with it, such that this is the number of its own card.
+    ///
+    /// Members with a different card each see one another's, as under `torchrun`. Where a runtime cannot be shown that,
+    /// each sees only its own and is rank 0 of 1.
+    pub(super) fn join(&mut self, member: &GangMember) -> (u32, usize) {
+        let grants: Vec<Grant> = member.local_grants.iter().filter_map(|it| it.clone().try_into().ok()).collect();
+        let each: Vec<_> = grants.iter().map(|grant| self.gpus(grant)).collect();
+        let row = [0, 1].map(|vendor| each.iter().flat_map(|gpus| gpus[vendor].clone()).collect::<Vec<_>>());
+        let is_row = |vendor: usize| {
+            each.iter().all(|gpus| gpus[vendor].len() == 1 && gpus[1 - vendor].is_empty())
+                && row[vendor].iter().map(|gpu| &gpu.address).collect::<BTreeSet<_>>().len() == each.len()
+                && !row[vendor].iter().any(Device::is_mig_instance)
+        };
+        if row.iter().all(Vec::is_empty) {
+            (member.local_rank, grants.len())
+        } else if (is_row(0) || is_row(1)) && !grants.iter().any(|grant| self.is_fenced(grant)) {
+            self.row = Some(row);
+            (member.local_rank, grants.len())
+        } else {
+            (0, 1)
+        }
     }
 
     /// Those that are not known to be AMD's, and those that are.
@@ -64,7 +90,7 @@ impl Visibility {
     /// Unset shows every card, and empty none. HIP reads CUDA's variable too, and counts within what ROCR has left, so
     /// AMD's cards are named at one level only.
     pub(super) fn variables(&self, grant: &Grant) -> impl Iterator<Item = (&'static str, String)> {
-        let ([nvidia, amd], is_fenced) = (self.gpus(grant), self.is_fenced(grant));
+        let ([nvidia, amd], is_fenced) = (self.row.clone().unwrap_or_else(|| self.gpus(grant)), self.is_fenced(grant));
         let is_set = |gpus: &[Device], if_none: bool| if gpus.is_empty() { if_none } else { !self.sees_all };
         let cuda = is_set(&nvidia, amd.is_empty()).then(|| (CUDA, self.list(&nvidia, is_fenced)));
         cuda.into_iter().chain(is_set(&amd, self.has_amd_gpus).then(|| (ROCR, self.list(&amd, is_fenced))))

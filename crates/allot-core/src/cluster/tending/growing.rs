@@ -102,17 +102,26 @@ impl Tending<'_> {
             && headroom.executors > 0
             && let Some(worker) = self.place(stage, &smallest, avoid)
         {
-            let mut ledger = self.cluster.ledger_without(&worker, avoid);
+            let ledger = self.cluster.ledger_without(&worker, avoid);
             let mut room = ledger.free();
             room.cores = headroom.cores.min(room.cores.into()) as u32;
             // Another worker may have better devices for the rest, if there may be another executor.
             let good = if limits.max_executors.is_some() { u64::MAX } else { profile.slots_as_well_connected(&room) };
-            let slots = profile.slots_for(wanted, &room, headroom.slots.min(good));
-            if slots == 0 {
-                break;
-            }
-            let grant = profile.allocate(&mut ledger, slots);
-            wanted = wanted.saturating_sub(slots.into());
+            let fair = self.cluster.fair_slots(self.app, &profile.task_request(), profile.slots_in(&room).into());
+            let mut most = headroom.slots.min(good).min(fair.unwrap_or(u64::MAX).max(profile.slots_kept_for(1).into()));
+            let (slots, grant) = loop {
+                let slots = profile.slots_for(wanted, &room, most);
+                let grant = (slots > 0).then(|| profile.allocate(&mut ledger.clone(), slots));
+                match grant {
+                    Some(grant) if !self.cluster.is_under_cap(&self.app.user, &(&grant).into()) => {
+                        most = u64::from(slots - 1).min(most.saturating_sub(1));
+                    }
+                    grant => break (slots, grant),
+                }
+            };
+            let Some(grant) = grant else { break };
+            // With someone else in the queue, a turn is one executor.
+            wanted = if fair.is_some() { 0 } else { wanted.saturating_sub(slots.into()) };
             headroom.slots -= u64::from(slots);
             headroom.executors -= 1;
             headroom.cores -= u64::from(grant.cores);

@@ -39,12 +39,8 @@ impl Tending<'_> {
     fn shrink(&mut self, index: u32, kept: Grant) {
         let executor = &mut self.app.executors[index as usize];
         if executor.grant != kept && executor.grant.includes(&kept) {
-            self.cluster.fleet.update(&executor.worker, |worker| {
-                worker.ledger.release(&executor.grant);
-                worker.ledger.hold(&kept);
-            });
+            self.cluster.give_back(&self.app.user, &executor.worker, &executor.grant, &kept);
             executor.grant = kept;
-            self.cluster.queue.note_room(&executor.worker);
         }
     }
 

@@ -1,0 +1,233 @@
+//! Whose turn it is: priorities, fair share, the cap, reservations and gangs.
+
+use std::time::Duration;
+
+use allot_core::AppState::{Failed, Finished, Running, Waiting};
+use allot_core::*;
+
+use crate::sim::{Sim, gpus, policy};
+
+fn sharing(workers: &[u32], change: impl FnOnce(&mut Sharing)) -> Sim {
+    let mut policy = policy();
+    change(&mut policy.sharing);
+    Sim::with_policy(policy, workers)
+}
+
+fn terms(user: &str, priority: i32) -> Terms {
+    Terms { user: user.into(), priority, ..Terms::default() }
+}
+
+fn sweep() -> Demand {
+    let profile = ResourceProfile::builder().task_resource(ResourceName::gpu(), Amount::Whole(1)).build().unwrap();
+    let stage = Stage { tasks: TaskSet::range(0, 999_999), profile, ..Stage::default() };
+    Demand::Staged(Job::new(vec![stage], None).unwrap().into())
+}
+
+impl Sim {
+    fn by(&mut self, user: &str, amount: &str) -> AppId {
+        self.try_terms(Demand::Command(gpus(amount)), terms(user, 0)).unwrap()
+    }
+
+    fn limited(&mut self, amount: &str, seconds: u64) -> AppId {
+        let time_limit = Some(Duration::from_secs(seconds));
+        self.try_terms(Demand::Command(gpus(amount)), Terms { time_limit, ..terms("ana", 0) }).unwrap()
+    }
+
+    fn gang(&mut self, size: u32, retries: u32) -> AppId {
+        self.try_terms(Demand::Gang(gpus("1"), size), Terms { retries, ..Terms::default() }).unwrap()
+    }
+
+    /// Nothing happens but what the cluster has asked to be woken for.
+    fn pass(&mut self, seconds: u64) {
+        let end = Timestamp(self.now.0 + seconds * 1000);
+        while let Some(alarm) = self.cluster.next_alarm().filter(|alarm| *alarm <= end) {
+            self.now = self.now.max(alarm);
+            assert!(self.cluster.schedule(self.now, 10_000));
+        }
+        self.now = end;
+    }
+
+    fn cards(&self, id: &AppId) -> usize {
+        self.app(id).executors.iter().filter(|it| it.is_wanted()).flat_map(|it| it.grant.devices()).count()
+    }
+}
+
+#[test]
+fn priority_comes_first_then_the_smaller_share_then_age() {
+    let mut sim = Sim::with_gpus(&[2]);
+    let [_, mut last] = ["ana"; 2].map(|user| sim.by(user, "1"));
+    let [first, poorer, later] = ["ana", "bo", "cy"].map(|user| sim.by(user, "1"));
+    let urgent = sim.try_terms(Demand::Command(gpus("1")), terms("ana", 1)).unwrap();
+    assert!(sim.why(&poorer).contains("behind app-6, which has priority 1"), "{}", sim.why(&poorer));
+    for next in [urgent, poorer, later, first.clone()] {
+        if next.number() == 4 {
+            assert!(sim.why(&first).contains("behind app-4, because bo holds 0% of the cluster and ana 100%"));
+        }
+        assert_eq!(sim.state(&next), Waiting);
+        sim.exit(&last, 0);
+        assert_eq!(sim.state(&next), Running);
+        last = next;
+    }
+}
+
+#[test]
+fn fifo_goes_by_age_alone() {
+    let mut sim = sharing(&[2], |it| it.is_fifo = true);
+    let [_, running, oldest] = ["ana"; 3].map(|user| sim.by(user, "1"));
+    let urgent = sim.try_terms(Demand::Command(gpus("1")), terms("bo", 9)).unwrap();
+    sim.exit(&running, 0);
+    assert_eq!((sim.state(&oldest), sim.state(&urgent)), (Running, Waiting));
+}
+
+#[test]
+fn arrays_that_wait_together_divide_the_room_by_weight() {
+    let mut sim = sharing(&[8], |it| it.weights = [("bo".into(), 3)].into());
+    let all = sim.by("cy", "8");
+    let [a, b] = ["ana", "bo"].map(|user| sim.try_terms(sweep(), terms(user, 0)).unwrap());
+    sim.exit(&all, 0);
+    assert_eq!((sim.cards(&a), sim.cards(&b)), (2, 6));
+    sim.pass(3600);
+    assert_eq!(sim.cluster.held_for(&"w0".parse().unwrap()), None, "neither has a claim on the other");
+}
+
+#[test]
+fn the_cap_holds_for_commands_arrays_and_gangs_and_lifts_when_work_ends() {
+    let mut sim = sharing(&[4, 4], |it| it.max_devices = Some(3));
+    let [first, over] = ["2"; 2].map(|amount| sim.by("ana", amount));
+    assert_eq!(sim.why(&over), "waiting under the cap of 3 devices for each user; ana holds 2");
+    sim.pass(600);
+    let array = sim.try_terms(sweep(), terms("bo", 0)).unwrap();
+    assert_eq!(sim.cards(&array), 3, "what waits under the cap reserves nothing");
+    sim.exit(&first, 0);
+    assert_eq!(sim.state(&over), Running);
+    let refusal = sim.try_terms(Demand::Gang(gpus("1"), 4), terms("cy", 0)).unwrap_err();
+    assert!(refusal.to_string().contains("4 devices at once, and spark.allot.scheduler.maxDevicesPerUser is 3"));
+}
+
+#[test]
+fn work_on_a_lost_worker_does_not_count_against_the_cap() {
+    let mut sim = sharing(&[1, 1], |it| it.max_devices = Some(1));
+    let id = sim.by("ana", "1");
+    sim.lose("w0");
+    assert_eq!(sim.place(&id), "w1:0");
+}
+
+#[test]
+fn one_users_queue_is_limited_by_itself() {
+    let mut sim = sharing(&[1], |it| it.max_waiting = 1);
+    let _ = ["ana", "ana", "bo"].map(|user| sim.by(user, "1"));
+    assert_eq!(sim.try_terms(Demand::Command(gpus("1")), terms("ana", 0)), Err(Refusal::UserQueueFull(1)));
+}
+
+#[test]
+fn freed_devices_are_held_for_what_has_waited_long_and_other_workers_go_on() {
+    let mut sim = Sim::with_gpus(&[2, 1]);
+    let [other, a, b] = ["1"; 3].map(|amount| sim.by("ana", amount));
+    let large = sim.by("ana", "2");
+    sim.pass(59);
+    sim.exit(&a, 0);
+    let early = sim.by("ana", "1");
+    assert_eq!(sim.state(&early), Running);
+    sim.pass(2);
+    sim.exit(&b, 0);
+    let late = sim.by("bo", "1");
+    assert!(sim.why(&late).contains("w0: has room; reserved for app-4, which has waited long"), "{}", sim.why(&late));
+    assert!(sim.why(&large).contains("what comes free is reserved for it on w0"));
+    let no_gpu = sim.by("bo", "0");
+    sim.exit(&other, 0);
+    assert_eq!((sim.place(&late), sim.state(&no_gpu)), ("w1:0".into(), Running));
+    sim.exit(&early, 0);
+    assert_eq!(sim.place(&large), "w0:0,1");
+}
+
+#[test]
+fn work_that_ends_before_the_reservation_can_be_used_still_starts() {
+    let mut sim = Sim::with_gpus(&[2]);
+    let (_, large) = (sim.limited("1", 600), sim.by("bo", "2"));
+    sim.pass(100);
+    let (long, short) = (sim.limited("1", 501), sim.limited("1", 499));
+    assert_eq!([&large, &long, &short].map(|id| sim.state(id)), [Waiting, Waiting, Running]);
+
+    let mut sim = Sim::with_gpus(&[2]);
+    let _ = (sim.by("ana", "1"), sim.by("bo", "2"));
+    sim.pass(100);
+    let short = sim.limited("1", 1);
+    assert_eq!(sim.state(&short), Waiting, "nobody knows when the first one ends");
+}
+
+#[test]
+fn a_reservation_spreads_when_what_is_in_its_way_does_not_end() {
+    let mut sim = Sim::with_gpus(&[2, 2]);
+    let [_for_ever, a, b, c] = ["1"; 4].map(|amount| sim.by("ana", amount));
+    let large = sim.by("bo", "2");
+    sim.exit(&a, 0);
+    sim.pass(125);
+    sim.exit(&b, 0);
+    let small = sim.by("ana", "1");
+    sim.exit(&c, 0);
+    assert_eq!((sim.place(&large), sim.place(&small)), ("w1:0,1".into(), "w0:1".into()));
+}
+
+#[test]
+fn what_can_never_fit_reserves_nothing() {
+    let mut sim = Sim::with_gpus(&[2]);
+    for demand in [Demand::Command(gpus("3")), Demand::Gang(gpus("1"), 3)] {
+        assert!(matches!(sim.try_terms(demand.clone(), Terms::default()), Err(Refusal::NeverFits(_))));
+        sim.try_terms(demand, Terms { wait_for_workers: true, ..Terms::default() }).unwrap();
+    }
+    sim.pass(3600);
+    let small = sim.by("ana", "1");
+    assert_eq!((sim.state(&small), sim.cluster.next_alarm()), (Running, None));
+}
+
+#[test]
+fn two_gangs_take_turns_and_neither_holds_a_part() {
+    let mut sim = Sim::with_gpus(&[2, 2]);
+    let (first, second) = (sim.gang(3, 0), sim.gang(3, 0));
+    assert_eq!((sim.cards(&first), sim.cards(&second)), (3, 0));
+    assert!(sim.why(&second).starts_with("waiting for 3 members with 1 gpu, 1 core each: "), "{}", sim.why(&second));
+    (0..3).for_each(|rank| sim.report(&first, rank, Phase::Ended(Exit::Code(0))));
+    assert_eq!((sim.state(&first), sim.cards(&second)), (Finished, 3));
+}
+
+#[test]
+fn a_gang_starts_with_rank_0_stops_together_and_is_retried_as_a_whole() {
+    let mut sim = Sim::with_gpus(&[2, 2]);
+    let id = sim.gang(3, 1);
+    let told = |sim: &mut Sim, goal| -> Vec<_> {
+        let effects = sim.cluster.take_outcome().effects;
+        effects.iter().filter(|it| it.goal == goal).map(|it| it.executor.index).collect()
+    };
+    for first in [0, 3] {
+        assert_eq!(told(&mut sim, Goal::Run), [first]);
+        sim.report(&id, first, Phase::Running);
+        assert_eq!(told(&mut sim, Goal::Run), [first + 1, first + 2]);
+        sim.report(&id, first + 1, Phase::Ended(Exit::Code(7)));
+        assert_eq!(told(&mut sim, Goal::Stop), [first, first + 2]);
+        sim.report(&id, first, Phase::Ended(Exit::Signal(15)));
+        assert_eq!(sim.app(&id).executors.len() as u32, first + 3, "nothing restarts beside a member that lives");
+        sim.report(&id, first + 2, Phase::Ended(Exit::Code(0)));
+    }
+    assert_eq!((sim.state(&id), sim.app(&id).exit.clone()), (Failed, Some(Exit::Code(7))));
+    assert_eq!(sim.why(&id), "rank 1 exited with status 7 on w0");
+}
+
+#[test]
+fn a_gang_that_loses_a_worker_starts_again_elsewhere() {
+    let mut sim = Sim::with_gpus(&[1, 1, 1]);
+    let id = sim.gang(2, 0);
+    sim.lose("w1");
+    sim.report(&id, 0, Phase::Ended(Exit::Signal(15)));
+    let workers: Vec<_> = sim.app(&id).executors[2..].iter().map(|it| it.worker.as_str()).collect();
+    assert_eq!(workers, ["w0", "w2"]);
+}
+
+#[test]
+fn reasons_stay_short_on_ten_thousand_workers() {
+    let mut sim = Sim::with_gpus(&[1; 10_000]);
+    let _ = [1000; 10].map(|size| sim.gang(size, 0));
+    let (gang, single) = (sim.gang(1000, 0), sim.by("bo", "1"));
+    sim.pass(61);
+    assert!(sim.why(&gang).contains("reserved for it on w0, w1, w10 and 997 more"), "{}", sim.why(&gang));
+    assert!([gang, single].iter().all(|id| sim.why(id).lines().count() <= 8 && sim.why(id).len() < 1000));
+}
