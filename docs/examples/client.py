@@ -1,19 +1,29 @@
 """Lists a cluster's devices, runs a command on half a GPU, and prints its output.
 
 pip install grpcio grpcio-tools
-PYTHONPATH=proto python docs/examples/client.py 127.0.0.1:7077
+PYTHONPATH=proto python docs/examples/client.py 127.0.0.1:7077 FOLDER
+
+FOLDER has the master's master.crt and admin.token.
 """
 
 import sys
 import uuid
+from pathlib import Path
 
 import grpc
 
 
-def main(master: str) -> int:
+def connect(master: str, folder: Path) -> grpc.Channel:
+    tls = grpc.ssl_channel_credentials((folder / "master.crt").read_bytes())
+    token = grpc.access_token_call_credentials((folder / "admin.token").read_text().strip())
+    name = [("grpc.ssl_target_name_override", "allot-master")]
+    return grpc.secure_channel(master, grpc.composite_channel_credentials(tls, token), name)
+
+
+def main(master: str, folder: Path) -> int:
     app_messages = grpc.protos("allot/v1/application.proto")
     messages, services = grpc.protos_and_services("allot/v1/cluster_service.proto")
-    cluster = services.ClusterServiceStub(grpc.insecure_channel(master))
+    cluster = services.ClusterServiceStub(connect(master, folder))
 
     token = ""
     while True:
@@ -38,4 +48,4 @@ def main(master: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:7077"))
+    sys.exit(main(sys.argv[1], Path(sys.argv[2])))

@@ -86,7 +86,7 @@ class Site:
         endpoints = ",".join(f"{it.address}:2379" for it in self.etcd)
         for node in self.masters:
             settings = ["spark.deploy.recoveryMode=ETCD", f"spark.allot.etcd.endpoints={endpoints}", *master_settings]
-            node.command = self.command("allot-master", [*settings, "spark.allot.master.trustNetwork=true"])
+            node.command = self.command("allot-master", settings)
             node.command += ["--host", node.address]
         for index, node in enumerate(self.workers):
             own = [f"lockDir={node.name}.locks", f"cgroups={index < 2}", "allowRoot=true", "killGrace=300ms"]

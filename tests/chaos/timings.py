@@ -49,7 +49,7 @@ def measure(site: Site, rng: random.Random, rounds: int) -> None:
     for node in site.masters + site.etcd:
         node.send(signal.SIGKILL)
     alone, seconds = site.masters[0], []
-    alone.command = site.command("allot-master", ["spark.allot.master.trustNetwork=true"])
+    alone.command = site.command("allot-master", [])
     alone.command += ["--host", alone.address, f"--conf=spark.deploy.recoveryDirectory={Path('store').resolve()}"]
     alone.start()
     site.url = f"{alone.address}:7077"

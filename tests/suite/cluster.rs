@@ -4,7 +4,9 @@ use std::ffi::OsStr;
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
+use allot_config::{Credentials, MasterAddress, Masters, Token};
 use serde_json::{Value, json};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 
 use crate::sandbox::{ALLOT, Ended, MASTER, Process, Sandbox, WORKER, wait_for};
 
@@ -94,6 +96,38 @@ impl Cluster {
         let mut command = self.sandbox.command(ALLOT, args);
         command.env("ALLOT_MASTER", &self.address);
         command
+    }
+
+    /// The text of `admin.token` or `worker.token`.
+    pub(crate) fn own_token(&self, name: &str) -> String {
+        std::fs::read_to_string(self.sandbox.path(&format!("store/{name}.token"))).unwrap().trim().into()
+    }
+
+    #[track_caller]
+    pub(crate) fn new_token(&self, args: &[&str]) -> String {
+        self.allot(&[&["token", "create"], args].concat()).ok().stdout.trim().into()
+    }
+
+    pub(crate) fn spawn_with(&self, token: &str, args: &[&str]) -> Process {
+        self.sandbox.spawn(self.client(args).env("ALLOT_TOKEN", token))
+    }
+
+    #[track_caller]
+    pub(crate) fn with(&self, token: &str, args: &[&str]) -> Ended {
+        self.spawn_with(token, args).finish()
+    }
+
+    pub(crate) fn masters(&self, token: &str) -> Masters {
+        Masters::at(MasterAddress::parse(&self.address).unwrap(), Some(Credentials::new(token.parse().unwrap())))
+    }
+
+    /// TLS as any gRPC library does it, with the master's certificate as the authority.
+    pub(crate) async fn channel(&self, token: Option<&str>) -> allot_client::Channel {
+        let certificate = Certificate::from_pem(std::fs::read(self.sandbox.path("store/master.crt")).unwrap());
+        let tls = ClientTlsConfig::new().ca_certificate(certificate).domain_name(Token::SERVER_NAME);
+        let endpoint = Endpoint::from_shared(format!("https://{}", self.address)).unwrap().tls_config(tls).unwrap();
+        let bearer = token.map(|token| (&token.parse::<Token>().unwrap()).into()).unwrap_or_default();
+        allot_client::Channel::new(endpoint.connect().await.unwrap(), bearer)
     }
 
     pub(crate) fn spawn(&self, args: &[&str]) -> Process {

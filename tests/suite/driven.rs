@@ -16,7 +16,7 @@ fn target(profile_id: u32, gpus: &str, count: u32) -> v1::ExecutorTarget {
 }
 
 async fn submit(cluster: &Cluster, script: &str, count: u32) -> (String, Client) {
-    let client = Client::new(&[cluster.address.parse::<std::net::SocketAddr>().unwrap().into()], |_| {});
+    let client = Client::new(&cluster.masters(&cluster.own_token("admin")), |_| {});
     let (argv, directory) = (["sh", "-c", script].map(String::from).into(), cluster.sandbox.path(""));
     let env = [("ALLOT_TEST_SANDBOX".into(), cluster.sandbox.root.to_str().unwrap().into())].into();
     let submission = v1::SubmitRequest {

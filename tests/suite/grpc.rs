@@ -1,11 +1,11 @@
 //! The gRPC interface, as a program other than our CLI meets it.
 
+use allot_client::Channel;
 use allot_proto::v1::cluster_service_client::ClusterServiceClient;
 use allot_proto::v1::watch_response::Change;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
 use allot_proto::v1::{self, ApplicationState};
 use tonic::Code;
-use tonic::transport::Channel;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 use crate::sandbox::assert_has;
 
 async fn channel(cluster: &Cluster) -> Channel {
-    Channel::from_shared(format!("http://{}", cluster.address)).unwrap().connect().await.unwrap()
+    cluster.channel(Some(&cluster.own_token("admin"))).await
 }
 
 fn submission(argv: &[&str]) -> v1::SubmitRequest {
@@ -140,7 +140,7 @@ async fn bad_submissions_are_refused_with_the_cause() {
 #[tokio::test]
 async fn a_worker_that_lists_a_device_twice_or_too_many_is_refused() {
     let cluster = Cluster::new("");
-    let mut client = WorkerServiceClient::new(channel(&cluster).await);
+    let mut client = WorkerServiceClient::new(cluster.channel(Some(&cluster.own_token("worker"))).await);
     for (addresses, cause) in [(vec![0, 0], "listed twice"), ((0..4097).collect(), "more than the 4096")] {
         let devices = addresses.iter().map(|n| v1::Device { address: n.to_string(), ..Default::default() }).collect();
         let inventory =
@@ -155,7 +155,7 @@ async fn a_worker_that_lists_a_device_twice_or_too_many_is_refused() {
 #[tokio::test]
 async fn a_registration_that_arrives_after_a_later_one_is_ignored() {
     let cluster = Cluster::new("");
-    let mut client = WorkerServiceClient::new(channel(&cluster).await);
+    let mut client = WorkerServiceClient::new(cluster.channel(Some(&cluster.own_token("worker"))).await);
     let mut register = async |attempt, cores| {
         let inventory = Some(v1::Inventory { cores, ..Default::default() });
         let register = v1::Register { worker_id: "w".into(), attempt, inventory, ..Default::default() };

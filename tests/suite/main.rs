@@ -1,5 +1,7 @@
 //! The conformance cases and the end-to-end tests, in one binary so that they are linked once.
 
+mod access;
+mod accounts;
 mod arrays;
 mod cluster;
 mod conformance;
@@ -7,6 +9,7 @@ mod discovery;
 mod driven;
 mod etcd;
 mod failures;
+mod fuzz;
 mod gangs;
 mod grpc;
 mod hardware;
@@ -20,6 +23,7 @@ mod orphans;
 mod queries;
 mod queueing;
 mod restarts;
+mod roles;
 mod running;
 mod sandbox;
 mod settings;

@@ -84,7 +84,7 @@ fn the_python_client_lists_submits_watches_and_reads() {
     }
     let (cluster, worker) = Cluster::with_gpus(1);
     let mut python = cluster.sandbox.command("python3", &[&path("docs/examples/client.py"), &cluster.address]);
-    let printed = cluster.sandbox.spawn(python.env("PYTHONPATH", path("proto"))).finish().ok().stdout;
+    let printed = cluster.sandbox.spawn(python.arg("store").env("PYTHONPATH", path("proto"))).finish().ok().stdout;
     let device = format!("{} gpu 0 used: 0.0\n", worker.id);
     assert_has(&printed, &[&device, "exited with status 0", r#"{"gpu":{"addresses":["0"],"share":0.5}}"#]);
 }
@@ -96,6 +96,7 @@ fn the_grpcurl_commands_need_nothing_but_reflection() {
     }
     let (cluster, _worker) = Cluster::with_gpus(1);
     let page = read("docs/grpc.md").replace("127.0.0.1:7077", &cluster.address);
+    let page = page.replace("~/.local/state/allot/local-7077/master", "store");
     let commands = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
     let printed = cluster.sandbox.run("sh", &["-ec", commands]).ok().stdout;
     assert_has(&printed, &["allot.v1.ClusterService\n", "SERVING", "\"address\": \"0\"", "APPLICATION_STATE_FINISHED"]);

@@ -42,8 +42,9 @@ fn a_standby_points_to_the_leader_and_takes_over_with_all_that_was_acknowledged(
     run.wait_for_stdout("before");
     let queued = cluster.detach(&["--gpus", "1", "--array", "1-20"], "true");
 
+    let token = cluster.new_token(&["ana", "--role", "viewer"]);
     cluster.master.stop(Signal::KILL);
-    assert_eq!(cluster.json(&["status"])["leader"], second);
+    assert_eq!(cluster.with(&token, &["status", "--json"]).json()["leader"], second);
     cluster.wait_for_worker(&worker.id, "connected", json!(true));
     cluster.wait_for_worker(&drained.id, "state", json!("draining"));
     assert_eq!((cluster.allot(&["wait", "0"]).status, &*cluster.state(&queued)), (4, "waiting"));

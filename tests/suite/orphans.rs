@@ -48,7 +48,7 @@ fn start_worker(cluster: &Cluster, has_cgroups: bool) -> Process {
         fs::set_permissions(&sandbox.root, fs::Permissions::from_mode(0o777)).unwrap();
         sandbox.run("install", &["-m", "755", WORKER, "allot-worker"]).ok();
         command = sandbox.command("setpriv", &["--reuid=65534", "--regid=65534", "--clear-groups", "./allot-worker"]);
-        command.args(args);
+        command.args(args).env("ALLOT_TOKEN", cluster.own_token("worker"));
     }
     let worker = sandbox.spawn(&mut command);
     worker.wait_for_stderr("registered as");

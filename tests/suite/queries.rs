@@ -66,5 +66,5 @@ fn unknown_applications_and_missing_masters_have_their_own_statuses() {
     let (sandbox, nobody) = (Sandbox::new(), format!("{}:7077", own_host()));
     sandbox.run(ALLOT, &["status", "--master", &nobody]).says(1, &["cannot reach a master", &nobody, "--master"]);
     sandbox.run(ALLOT, &["run", "--master", &nobody, "true"]).says(125, &["cannot reach a master"]);
-    sandbox.run(ALLOT, &["status", "--master", &format!("spark+allot://{nobody},{}", cluster.address)]).ok();
+    cluster.sandbox.run(ALLOT, &["status", "--master", &format!("spark+allot://{nobody},{}", cluster.address)]).ok();
 }

@@ -27,6 +27,25 @@ fn an_array_makes_way_between_tasks_for_a_higher_priority_and_loses_nothing() {
 }
 
 #[test]
+fn two_users_sweeps_settle_at_equal_shares_and_a_third_user_gets_in_at_once() {
+    let cluster = Cluster::new("spark.allot.scheduler.reserveAfter 1h");
+    let _workers = [cluster.worker("a", 4, ""), cluster.worker("b", 4, "")];
+    let [ana, bo, cy] = ["ana", "bo", "cy"].map(|name| cluster.new_token(&[name]));
+    let sweep = |token| cluster.with(token, &[&["run", "--detach"], &SWEEP[..], &["sleep", "0.1"]].concat()).ok();
+    let holds = |id: &str, count| {
+        wait_for(&format!("{id} to hold {count} cards"), || {
+            (cluster.json(&["devices"]).to_string().matches(id.trim()).count() == count).then_some(())
+        })
+    };
+    let first = sweep(&ana).stdout;
+    holds(&first, 8);
+    let second = sweep(&bo).stdout;
+    [&second, &first].iter().for_each(|id| holds(id, 4));
+    cluster.with(&cy, &["run", "--gpus", "4", "true"]).ok();
+    [&second, &first].iter().for_each(|id| holds(id, 4));
+}
+
+#[test]
 fn nobody_waits_for_a_whole_sweep_not_even_its_own_user() {
     let cluster = Cluster::new("spark.allot.scheduler.reserveAfter 300ms");
     let _workers = [cluster.worker("a", 2, ""), cluster.worker("b", 2, "")];

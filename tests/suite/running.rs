@@ -43,7 +43,7 @@ fn the_command_gets_the_submitters_environment_less_devices_and_tokens() {
     let (cluster, _worker) = Cluster::with_gpus(2);
     let env = |options: &[&str]| {
         let mut run = cluster.client(&[&["run"], options, &["--", "env"]].concat());
-        run.env("MINE", "s3cret").env("ALLOT_TOKEN", "t").env("ALLOT_RESOURCE_FPGA", "9");
+        run.env("MINE", "s3cret").env("ALLOT_TOKEN", cluster.own_token("admin")).env("ALLOT_RESOURCE_FPGA", "9");
         cluster
             .sandbox
             .spawn(run.env("CUDA_VISIBLE_DEVICES", "7").env("ROCR_VISIBLE_DEVICES", "7"))

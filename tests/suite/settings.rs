@@ -88,7 +88,7 @@ fn near_misses_and_values_without_effect_get_a_warning() {
         ("export SPARK_WORKER_MEMORY=2g", "environment variable; did you mean spark.allot.worker.memory?"),
         ("spark.allot.nonsense 1", "Allot does not read it"),
         ("spark.executor.logs.rolling.maxSize 1m", "has no effect"),
-        ("spark.allot.auth token", "no authentication"),
+        ("spark.allot.tls.caFile /dev/null\nspark.allot.auth off", "spark.allot.auth is off"),
         ("spark.worker.resource.a.count 1\nspark.worker.resource.a.amount 0", "older spelling"),
     ] {
         check(&sandbox, line).says(0, &["warning: a.conf:1: ", expected]);
@@ -120,11 +120,10 @@ fn executor_and_task_keys_shape_a_command_only_from_its_command_line() {
 }
 
 #[test]
-fn a_master_stays_on_loopback_unless_the_network_is_declared_trusted() {
+fn a_master_without_tokens_stays_on_loopback() {
     let sandbox = Sandbox::new();
     let master = |conf: &[&str]| sandbox.run(MASTER, &[&["-h", "0.0.0.0", "-p", "0"], conf].concat());
-    master(&[]).says(2, &["no authentication", "trustNetwork"]);
-    master(&["--conf=spark.allot.master.trustNetwork=true", "--conf=spark.allot.auth=off"]).says(2, &["loopback only"]);
+    master(&["--conf=spark.allot.auth=off"]).says(2, &["loopback only"]);
 }
 
 #[test]
@@ -132,6 +131,10 @@ fn only_a_root_worker_needs_leave_to_run_work() {
     let cluster = Cluster::new("");
     let mut worker = cluster.spawn_worker("w", 0, "spark.allot.worker.allowRoot=false");
     if rustix::process::geteuid().is_root() {
+        assert_has(&worker.wait_for_stderr("registered as"), &["runs as root and has no account", "allowRoot=true"]);
+        cluster.attach(&[], "touch ran").finish().says(125, &["has no account", "defaultAccount"]);
+        assert!(!cluster.sandbox.root.join("ran").exists());
+        worker = cluster.spawn_worker("x", 0, "spark.allot.worker.allowRoot=false\nspark.allot.auth=off");
         worker.finish().says(2, &["runs as root", "allowRoot=true"]);
     } else {
         worker.wait_for_stderr("registered as");

@@ -77,7 +77,7 @@ fn what_must_wait_says_for_what_without_being_asked() {
     let (cluster, _worker) = Cluster::with_gpus(1);
     let holder = cluster.detach(&["--gpus", "1"], &until("go"));
     let mut run = cluster.attach(&["--gpus", "1"], "echo ran");
-    let reason = ["waiting for 1 gpu, 1 core", &format!("needs 1 gpu, has 0 free (held by {holder} on 0)")];
+    let reason = ["waiting for 1 gpu, 1 core", &format!("needs 1 gpu, has 0 free (held by {holder} of admin on 0)")];
     assert_has(&run.wait_for_stderr("held by"), &reason);
     assert_has(&cluster.allot(&["why", "1"]).ok().stdout, &reason);
     cluster.sandbox.write("go", "");

@@ -92,6 +92,10 @@ fn a_full_disk_refuses_new_work_and_loses_none() {
     let serve = format!("{mount} && exec {MASTER} -h {} -p 0 --conf spark.deploy.recoveryDirectory=disk", own_host());
     cluster.master = cluster.sandbox.spawn(&mut cluster.sandbox.command("unshare", &["-rm", "sh", "-c", &serve]));
     cluster.address = cluster.master.word_after("listening on ");
+    for name in ["admin.token", "worker.token"] {
+        let hidden = format!("/proc/{}/cwd/disk/{name}", cluster.master.child.id());
+        fs::copy(hidden, cluster.sandbox.path(&format!("store/{name}"))).unwrap();
+    }
     let _worker = cluster.worker("w", 1, "");
     let mut running = cluster.attach(&["--gpus", "1"], &format!("echo $PPID >executor; {}; echo done", until("go")));
     let (executor, queued) = (cluster.sandbox.pid_in("executor"), cluster.detach(&["--gpus", "1"], "true"));

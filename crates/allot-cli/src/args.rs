@@ -1,6 +1,7 @@
 //! The command lines. Values that are also settings stay text here, so that one parser checks them wherever they
 //! were written.
 
+mod tokens;
 mod work;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use allot_config::{ConfigError, Role, Settings, Sources};
 use clap::{Args, Parser, Subcommand};
 
+pub(crate) use self::tokens::{TokenCommand, TokenRole};
 pub(crate) use self::work::{FollowArgs, LaunchArgs, OnWorkerLost, ProfileArgs, RerunArgs, RunArgs, SubmitArgs};
 use crate::terminal;
 
@@ -147,6 +149,12 @@ pub(crate) enum Command {
     Local(LocalArgs),
     #[command(flatten)]
     Query(Query),
+    /// Check a token, read from stdin or typed, and keep it for this master
+    Login {
+        /// host:port, or a comma list [default: as for other commands]
+        #[arg(value_name = "MASTER")]
+        address: Option<String>,
+    },
     /// Print this machine's devices in the discovery-script format
     Discover {
         /// The resource, such as gpu
@@ -207,6 +215,9 @@ pub(crate) struct SparkHome {
 pub(crate) enum Query {
     /// Show totals for the cluster
     Status(Format),
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
     /// List the workers
     Workers(Format),
     /// List the devices with their health, their load and who holds them

@@ -3,7 +3,7 @@
 use std::io;
 
 use allot_client::Client;
-use allot_config::MasterAddress;
+use allot_config::Masters;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -40,7 +40,7 @@ pub(crate) struct Attachment {
 
 /// Submits the work and stays with it. Returns the status to exit with.
 pub(crate) async fn run_attached(
-    masters: &[MasterAddress],
+    masters: &Masters,
     work: Work,
     Attachment { is_private, tag, status }: Attachment,
 ) -> anyhow::Result<u8> {

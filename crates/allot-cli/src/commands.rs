@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use allot_client::{Client, ClientError};
-use allot_config::{MasterAddress, Role};
+use allot_config::{Masters, Role};
 use allot_proto::v1::{Application, RerunRequest};
 use clap::{CommandFactory, Parser};
 use serde_json::Value;
@@ -14,7 +14,9 @@ use crate::args::{self, ClientArgs, Command, Format, OneApp, OneWorker, Query, R
 use crate::failure::{self, OWN_FAILURE, Usage, conclude};
 use crate::following::{self, Closed, Following};
 use crate::launch::{self, Work};
-use crate::{check, draining, json, local, logs, plan, profile, run, signals, spark, submit, tables, terminal, yarn};
+use crate::{
+    check, draining, json, local, logs, plan, profile, run, signals, spark, submit, tables, terminal, tokens, yarn,
+};
 
 /// What follows `spark-submit` is Spark's, although some of its options have the names of ours.
 fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
@@ -56,7 +58,7 @@ pub fn client_main() -> ExitCode {
     status
 }
 
-pub(crate) async fn connect(masters: &[MasterAddress]) -> Result<Client, ClientError> {
+pub(crate) async fn connect(masters: &Masters) -> Result<Client, ClientError> {
     Client::connect(masters, |news| terminal::say(news)).await
 }
 
@@ -67,7 +69,9 @@ async fn dispatch(
     let needs_master = match &command {
         Command::Run(args) => !args.launch.local,
         Command::Submit(args) => !args.launch.local,
-        command => matches!(command, Command::Query(_) | Command::Rerun(_) | Command::SparkSubmit),
+        command => {
+            matches!(command, Command::Query(_) | Command::Rerun(_) | Command::SparkSubmit | Command::Login { .. })
+        }
     };
     if master.is_some() && !needs_master {
         return Err(Usage("--master was given, but this command uses no other master; leave it out".into()).into());
@@ -88,6 +92,9 @@ async fn dispatch(
             );
         }
         Command::SparkSubmit => return spark::submit(for_spark, sources(&[Role::Client])).await,
+        Command::Login { address } => {
+            tokens::login(args::load(&sources(&[Role::Client]).master_argument(address.as_deref()))?.masters()?).await?
+        }
         Command::Spark(command) => spark::manage(command).await?,
         Command::Local(args) => return local::local(args, &settings).await,
         Command::Query(query) => {
@@ -119,6 +126,7 @@ pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
     let why = |app: &Application| terminal::plain_lines(following::reason(app));
     match query {
         Query::Status(format) => present(&format, &client.status().await?, json::status, tables::status),
+        Query::Token(command) => tokens::manage(client, command).await,
         Query::Workers(format) => present(&format, &*client.workers().await?, json::workers, tables::workers),
         Query::Devices(format) => present(&format, &*client.devices().await?, json::devices, tables::devices),
         Query::Apps(format) => present(&format, &*client.applications().await?, json::apps, tables::apps),

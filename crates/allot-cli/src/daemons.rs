@@ -45,8 +45,10 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
     terminal::log_everything();
     allot_worker::raise_open_files_limit();
     let stops = Stops::listen(false)?;
+    let folder = settings.access.as_ref().and_then(|access| access.folder.clone());
     let master = Master::bind(settings).await?;
     tracing::info!("listening on {}", master.address());
+    folder.inspect(|folder| tracing::info!("admin.token and worker.token are in {}", folder.display()));
     master.run(stops.first()).await?;
     tracing::info!("stopped; running work goes on");
     Ok(0)

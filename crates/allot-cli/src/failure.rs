@@ -25,10 +25,11 @@ pub(crate) fn status(error: &anyhow::Error) -> u8 {
         || error.is::<TextError>()
         || matches!(error.downcast_ref(), Some(allot_spark::SparkError::Usage(_)))
         || error.is::<DiscoveryError>()
+        || matches!(error.downcast_ref(), Some(allot_master::MasterError::Certificate(_)))
         || matches!(error.downcast_ref(), Some(ClientError::BadRequest(_) | ClientError::Refused(_)))
         || matches!(
             error.downcast_ref(),
-            Some(WorkerError::Discovery(_) | WorkerError::Inventory(_) | WorkerError::Root)
+            Some(WorkerError::Discovery(_) | WorkerError::Inventory(_) | WorkerError::Root | WorkerError::Account(_))
         );
     if is_bad_input { 2 } else { 1 }
 }

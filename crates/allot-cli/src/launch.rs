@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use allot_client::{Client, ClientError};
-use allot_config::{MasterAddress, Role, Settings};
+use allot_config::{Masters, Role, Settings};
 use allot_core::{Job, Request};
 use allot_proto::{Invocation, MAX_SUBMISSION_BYTES, read_job, v1};
 use allot_worker::is_reserved_variable;
@@ -138,13 +138,13 @@ pub(crate) async fn launch(
         submission.job.is_some() || submission.gang_size > 1,
     )
     .await?;
-    let (masters, how) = ([cluster.address()], Attachment { is_private: true, tag: args.follow.tag, status });
+    let (masters, how) = (cluster.masters().0, Attachment { is_private: true, tag: args.follow.tag, status });
     Ok(cluster.run(run_attached(&masters, Work::New(submission.into()), how)).await?.0)
 }
 
 /// `status` turns the application's own status into ours.
 pub(crate) async fn send(
-    masters: &[MasterAddress],
+    masters: &Masters,
     work: Work,
     follow: &FollowArgs,
     status: fn(u8) -> u8,

@@ -28,6 +28,7 @@ mod summary;
 mod tables;
 mod task_logs;
 mod terminal;
+mod tokens;
 mod yarn;
 
 pub use commands::client_main;

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use allot_config::{MasterAddress, MasterSettings, Recovery, Role, Settings, Sources, WorkerSettings, state_dir};
+use allot_config::{
+    Credentials, MasterAddress, MasterSettings, Masters, Recovery, Role, Settings, Sources, WorkerSettings, state_dir,
+};
 use allot_core::{Address, Inventory, Ledger, Misfit, Request, Resource, ResourceName};
 use allot_master::Master;
 use allot_worker::{Worker, WorkerOptions, machine_cores};
@@ -41,6 +43,13 @@ pub(crate) struct LocalCluster {
     worker: Worker,
     /// The work directory, if it is not to be kept.
     scratch: Option<tempfile::TempDir>,
+    /// Likewise, the folder with the master's tokens.
+    _tokens: Option<tempfile::TempDir>,
+}
+
+fn temporary_folder() -> anyhow::Result<tempfile::TempDir> {
+    let made = tempfile::Builder::new().prefix("allot-").tempdir();
+    made.context("cannot make a temporary folder; set TMPDIR to one that can be written")
 }
 
 impl LocalCluster {
@@ -51,13 +60,16 @@ impl LocalCluster {
             is_default = true;
             home(port).join("master")
         })?;
-        let mut worker = settings.worker()?;
+        let (mut worker, mut _tokens) = (settings.worker()?, None);
         if master.port != 0 {
             worker.work_dir.get_or_insert_with(|| home(master.port).join("worker"));
         } else if is_default {
+            let folder = temporary_folder()?;
             master.recovery = Recovery::None;
+            master.access.iter_mut().for_each(|access| access.folder = Some(folder.path().into()));
+            _tokens = Some(folder);
         }
-        Self::start(master, worker, fake, WorkerOptions::default()).await
+        Ok(Self { _tokens, ..Self::start(master, worker, fake, WorkerOptions::default()).await? })
     }
 
     /// The cluster of one command or job. It has a free port and keeps nothing, whatever the settings say about the
@@ -72,6 +84,7 @@ impl LocalCluster {
         let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
         (master.port, master.recovery, worker.work_dir, options.only_for) =
             (0, Recovery::None, None, needs.first().filter(|_| !is_job).cloned());
+        master.access.iter_mut().for_each(|access| access.folder = None);
         let cluster = Self::start(master, worker, fake, options).await?;
         let misfit =
             |request| Some((request, Ledger::new(cluster.worker.inventory().clone()).allocate(request).err()?));
@@ -94,30 +107,31 @@ impl LocalCluster {
         let mut scratch = None;
         let work_dir = match worker.work_dir.take() {
             Some(work_dir) => work_dir,
-            None => {
-                let made = tempfile::Builder::new().prefix("allot-").tempdir();
-                scratch
-                    .insert(made.context("cannot make a temporary folder; set TMPDIR to one that can be written")?)
-                    .path()
-                    .into()
-            }
+            None => scratch.insert(temporary_folder()?).path().into(),
         };
         if let Some(list) = fake {
             pretend(&mut worker, &mut options, &fake_devices(list)?, &work_dir);
         }
         (worker.allow_root, worker.work_dir, options.transient) = (true, Some(work_dir), scratch.is_some());
         let master = Master::bind(master).await?;
-        Ok(Self { master, worker: Worker::start(&worker, options)?, scratch })
+        Ok(Self { master, worker: Worker::start(&worker, options)?, scratch, _tokens: None })
     }
 
     pub(crate) fn address(&self) -> MasterAddress {
         self.master.address().into()
     }
 
+    /// The way in for a client, and for the worker.
+    pub(crate) fn masters(&self) -> (Masters, Masters) {
+        let [admin, worker] =
+            self.master.own_tokens().map_or([None, None], |tokens| tokens.map(Credentials::new).map(Some));
+        (Masters::at(self.address(), admin), Masters::at(self.address(), worker))
+    }
+
     /// Runs `work` once the worker has registered, and stops when it is done. Also returns how many executors are
     /// left running.
     pub(crate) async fn run<T>(self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, usize)> {
-        let (masters, registered) = ([self.address()], self.worker.registered());
+        let (masters, registered) = (self.masters().1, self.worker.registered());
         let ((work_done, stop_worker), (worker_done, stop_master)) =
             (oneshot::channel::<()>(), oneshot::channel::<()>());
         // Each stops the next by dropping its sender, so the worker never sees its master vanish.

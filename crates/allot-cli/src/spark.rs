@@ -43,15 +43,15 @@ pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Resu
     // A worker names the path by which its own program stays within reach.
     let named = std::env::var_os("ALLOT_PROGRAM").map(PathBuf::from).filter(|path| path.is_file());
     let program = named.map_or_else(own_program, Ok)?;
-    submit.hide_secrets(&masters, &program)?;
-    terminal::warn_all(&submit.warnings(&masters));
+    submit.hide_secrets(&masters.addresses, &program)?;
+    terminal::warn_all(&submit.warnings(&masters.addresses));
     if submit.is_cluster_mode()? {
         let (submission, stays) = submit.for_cluster()?;
         let follow = FollowArgs { detach: !stays, tag: false };
         return launch::send(&masters, Work::New(submission.into()), &follow, |own| own).await;
     }
     let plugin = build_plugin(submit.spark()?, |news| terminal::say(news))?;
-    Err(submit.exec(&masters, &plugin, &program).into())
+    Err(submit.exec(&masters.addresses, &plugin, &program).into())
 }
 
 pub(crate) async fn manage(command: SparkCommand) -> anyhow::Result<()> {

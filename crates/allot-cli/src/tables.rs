@@ -104,14 +104,14 @@ pub(crate) fn apps(apps: &[v1::Application]) -> String {
         vec![
             app.id.clone(),
             name,
-            app.user.clone(),
             app.state().word(),
             elapsed(app),
+            app.user.clone(),
             request(app),
             reason(app).summary,
         ]
     };
-    table(&["ID", "NAME", "USER", "STATE", "TIME", "REQUEST", "DETAIL"], apps.iter().map(row))
+    table(&["ID", "NAME", "STATE", "TIME", "USER", "REQUEST", "DETAIL"], apps.iter().map(row))
 }
 
 /// How one of several executors ended, or why it is going.

@@ -1,7 +1,7 @@
 //! `flood HOST:PORT COUNT` runs `echo` that many times, each as an application of its own, a few dozen at once.
 
 use allot_client::Client;
-use allot_config::MasterAddress;
+use allot_config::{Role, Settings, Sources};
 use allot_proto::v1::{ApplicationState, Command, Request, SubmitRequest};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -27,7 +27,7 @@ async fn run_one(client: &Client) -> Outcome {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Outcome {
     let word = |index| std::env::args().nth(index).unwrap_or_default();
-    let master = MasterAddress::parse(&word(1)).ok_or("usage: flood HOST:PORT COUNT")?;
-    let client = Client::connect(&[master], |notice| eprintln!("{notice}")).await?;
+    let sources = Sources::new(&[Role::Client]).environment(None).master_argument(Some(&word(1)));
+    let client = Client::connect(&Settings::load(&sources)?.masters()?, |notice| eprintln!("{notice}")).await?;
     stream::iter(0..word(2).parse::<u64>()?).map(Ok).try_for_each_concurrent(AT_ONCE, |_| run_one(&client)).await
 }

@@ -3,13 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use allot_config::MasterAddress;
+use allot_config::Masters;
 use allot_proto::v1::cluster_service_client::ClusterServiceClient;
 use allot_proto::v1::{self, Application};
-use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use crate::{AppWatch, Backoff, ClientError, Connection, Driver, LogReader, TaskLogReader};
+use crate::{AppWatch, Backoff, Channel, ClientError, Connection, Driver, LogReader, TaskLogReader};
 
 /// How long an answer may take, and how long a change is tried again after it was cut off.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -57,7 +56,7 @@ impl Client {
     /// Connects, or fails at once unless the masters are choosing a leader. `notice` is given a line for the user
     /// whenever an interruption lasts.
     pub async fn connect(
-        masters: &[MasterAddress],
+        masters: &Masters,
         notice: impl Fn(&str) + Send + Sync + 'static,
     ) -> Result<Self, ClientError> {
         let client = Self::new(masters, notice);
@@ -65,21 +64,21 @@ impl Client {
     }
 
     /// Like [`Self::connect`], but it connects only when it is first used.
-    pub fn new(masters: &[MasterAddress], notice: impl Fn(&str) + Send + Sync + 'static) -> Self {
+    pub fn new(masters: &Masters, notice: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { connection: Connection::new(masters), notice: Arc::new(notice), noticed_at: Arc::default() }
     }
 
     /// Connects if it has not, trying for this long.
     pub async fn reach(&self, patience: Duration) -> Result<(), ClientError> {
         let mut outage = Outage::default();
-        while let Err(error) = self.connection.channel().await {
+        while let Err(error) = self.stub().await {
             self.endure(&mut outage, error, patience).await?;
         }
         Ok(())
     }
 
     pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {
-        Ok(Stub::new(self.connection.channel().await?))
+        Ok(Stub::new(self.noticing(self.connection.channel()).await?))
     }
 
     /// Gives the call a limited time to be answered.
@@ -92,7 +91,11 @@ impl Client {
 
     /// The same for a call that the master answers by itself, so that a slow answer is worth a notice.
     async fn promptly<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-        let mut call = std::pin::pin!(self.in_time(call));
+        self.noticing(self.in_time(call)).await
+    }
+
+    async fn noticing<T>(&self, call: impl Future<Output = T>) -> T {
+        let mut call = std::pin::pin!(call);
         if let Ok(answer) = tokio::time::timeout(SLOW_ANSWER, &mut call).await {
             return answer;
         }
@@ -115,7 +118,7 @@ impl Client {
             _ => false,
         };
         if !error.is_transient() || lasted >= if may_fail_over { patience.max(FAILOVER) } else { patience } {
-            return Err(error);
+            return Err(self.connection.explain(error));
         }
         if lasted >= NOTICE_AFTER
             && let Ok(mut noticed_at) = self.noticed_at.lock()
@@ -143,7 +146,7 @@ impl Client {
         }
     }
 
-    async fn query<T, F: Future<Output = Result<Response<T>, Status>>>(
+    pub(crate) async fn query<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         call: impl Fn(Stub) -> F,
     ) -> Result<T, ClientError> {
@@ -151,7 +154,7 @@ impl Client {
     }
 
     /// Every page of a list. `call` gets the page token; `split` gives a page's items and the next token.
-    async fn list<P, T, F: Future<Output = Result<Response<P>, Status>>>(
+    pub(crate) async fn list<P, T, F: Future<Output = Result<Response<P>, Status>>>(
         &self,
         call: impl Fn(Stub, String) -> F,
         split: fn(P) -> (Vec<T>, String),

@@ -1,22 +1,24 @@
 //! One connection to whichever of the masters leads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_config::MasterAddress;
+use allot_config::{Credentials, MasterAddress, Masters};
 use allot_proto::v1::{GetLeaderRequest, GetLeaderResponse};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::Mutex;
 use tonic::Code;
-use tonic::transport::{Channel, Endpoint};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Endpoint;
 
-use crate::ClientError;
 use crate::client::Stub;
-use crate::error::root_cause;
+use crate::error::{BROKE, root_cause};
+use crate::{Bearer, ClientError, trust};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Silence after which a ping is sent, and the time for its answer.
 const KEEPALIVE: (Duration, Duration) = (Duration::from_secs(20), Duration::from_secs(20));
 /// With another master to go to, one that has frozen or lost power is left by the time that its lease has run out.
@@ -30,10 +32,13 @@ const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// So large that streams whose reader is slow, one for each executor of a job, do not hold up a watch or a kill.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
+/// What generated clients are made from. Its calls carry the token.
+pub type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
+
 /// A connection that is made when first needed. Clones share it.
 #[derive(Debug, Clone)]
 pub struct Connection {
-    given: Arc<[MasterAddress]>,
+    given: Arc<Masters>,
     state: Arc<Mutex<State>>,
 }
 
@@ -46,28 +51,45 @@ struct State {
     is_among_several: bool,
 }
 
-enum Miss {
+pub(crate) enum Miss {
     Away(String),
+    Denied(String),
     Standby(GetLeaderResponse),
 }
 
-async fn dial(master: &MasterAddress, is_among_several: bool) -> Result<Channel, Miss> {
+async fn dial(
+    master: &MasterAddress,
+    credentials: Option<&Credentials>,
+    is_among_several: bool,
+) -> Result<Channel, Miss> {
     let (silence, patience) = if is_among_several { KEEPALIVE_AMONG_SEVERAL } else { KEEPALIVE };
-    let endpoint = Endpoint::from_shared(format!("http://{master}")).map_err(|it| Miss::Away(root_cause(&it)))?;
+    let scheme = if credentials.is_some() { "https" } else { "http" };
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{master}")).map_err(|it| Miss::Away(root_cause(&it)))?;
     let endpoint = (endpoint.connect_timeout(CONNECT_TIMEOUT))
         .http2_keep_alive_interval(silence)
         .keep_alive_timeout(patience)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
-    let channel = endpoint.connect().await.map_err(|error| Miss::Away(root_cause(&error)))?;
+    let limit = if is_among_several { CONNECT_TIMEOUT } else { HANDSHAKE_TIMEOUT };
+    let (channel, bearer) = match credentials {
+        // The kernel takes connections even for a master that is frozen.
+        Some(credentials) => (tokio::time::timeout(limit, trust::connect(endpoint, master, credentials)).await)
+            .unwrap_or_else(|_| Err(Miss::Away("no answer".into())))?,
+        None => (endpoint.connect().await.map_err(|error| Miss::Away(root_cause(&error)))?, Bearer::default()),
+    };
+    let channel = Channel::new(channel, bearer);
     if !is_among_several {
         return Ok(channel);
     }
-    // The kernel takes connections even for a master that is frozen.
     match tokio::time::timeout(CONNECT_TIMEOUT, Stub::new(channel.clone()).get_leader(GetLeaderRequest {})).await {
         Ok(Ok(answer)) if answer.get_ref().is_leader => Ok(channel),
         Ok(Ok(answer)) => Err(Miss::Standby(answer.into_inner())),
-        Ok(Err(status)) if status.code() == Code::Unimplemented => Ok(channel),
+        // Only a leader looks at tokens. The call that follows gets the same answer.
+        Ok(Err(status))
+            if matches!(status.code(), Code::Unimplemented | Code::Unauthenticated | Code::ResourceExhausted) =>
+        {
+            Ok(channel)
+        }
         Ok(Err(status)) => Err(Miss::Away(ClientError::from(status).to_string())),
         Err(_) => Err(Miss::Away("no answer".into())),
     }
@@ -75,14 +97,17 @@ async fn dial(master: &MasterAddress, is_among_several: bool) -> Result<Channel,
 
 impl Connection {
     /// A connection to one of these masters.
-    pub fn new(masters: &[MasterAddress]) -> Self {
-        let state = State { channel: None, candidates: masters.into(), is_among_several: masters.len() > 1 };
-        Self { given: masters.into(), state: Arc::new(Mutex::new(state)) }
+    pub fn new(masters: &Masters) -> Self {
+        let candidates = masters.addresses.clone();
+        let state = State { channel: None, is_among_several: candidates.len() > 1, candidates };
+        Self { given: masters.clone().into(), state: Arc::new(Mutex::new(state)) }
     }
 
     /// A separate connection to the master that this one uses.
     pub async fn second(&self) -> Self {
-        Self::new(self.state.lock().await.candidates.get(..1).unwrap_or_default())
+        let mut masters = Masters::clone(&self.given);
+        masters.addresses = self.state.lock().await.candidates.iter().take(1).cloned().collect();
+        Self::new(&masters)
     }
 
     /// The open channel, or a new one to the first master that is found to lead.
@@ -96,13 +121,13 @@ impl Connection {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            (index, dial(&master, is_among_several).await)
+            (index, dial(&master, self.given.credentials.as_ref(), is_among_several).await)
         };
         let staggered =
             state.candidates.iter().enumerate().map(|(at, it)| attempt(at, it.clone(), STAGGER * at as u32));
         let (mut attempts, mut missed) = (staggered.collect::<FuturesUnordered<_>>(), BTreeSet::new());
         let (mut cause, mut standby) = (String::from("no address was given"), None);
-        let mut followed = BTreeSet::new();
+        let (mut followed, mut denials) = (BTreeSet::new(), BTreeMap::new());
         while missed.len() < state.candidates.len()
             && let Some((index, result)) = attempts.next().await
         {
@@ -112,6 +137,7 @@ impl Connection {
                     return Ok(state.channel.insert(channel).clone());
                 }
                 Err(Miss::Away(reason)) => cause = reason,
+                Err(Miss::Denied(reason)) => drop(denials.insert(index, reason)),
                 Err(Miss::Standby(GetLeaderResponse { leader, reason, .. })) => {
                     standby = Some(if leader.is_empty() {
                         reason
@@ -128,6 +154,9 @@ impl Connection {
             missed.insert(index);
             attempts.push(attempt(index, state.candidates[index].clone(), ASK_AGAIN));
         }
+        if let Some((_, reason)) = denials.pop_first().filter(|_| standby.is_none()) {
+            return Err(ClientError::Denied(reason));
+        }
         Err(standby.map_or(ClientError::Unreachable { masters: self.addresses(), cause }, ClientError::NoLeader))
     }
 
@@ -136,7 +165,17 @@ impl Connection {
     }
 
     pub(crate) fn addresses(&self) -> String {
-        self.given.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+        self.given.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The error, with what else may have caused it: a master that expects TLS just hangs up on plain text.
+    pub fn explain(&self, error: ClientError) -> ClientError {
+        match error {
+            ClientError::Interrupted(text) if self.given.credentials.is_none() && text.starts_with(BROKE) => {
+                ClientError::Interrupted(format!("{text}; spark.allot.auth is off here, and must be there too"))
+            }
+            error => error,
+        }
     }
 
     /// Drops the channel, so that the next call dials again and may reach another master.

@@ -4,6 +4,8 @@ use std::error::Error;
 
 use tonic::{Code, Status};
 
+pub(crate) const BROKE: &str = "the connection to the master broke";
+
 /// A call that did not succeed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -28,6 +30,9 @@ pub enum ClientError {
     /// The request is well formed, but the cluster as it is cannot carry it out.
     #[error("{0}")]
     Refused(String),
+    /// There is no token for this master, or it does not permit the call.
+    #[error("{0}")]
+    Denied(String),
     /// The master could not do it, and asking again at once will not help.
     #[error("{0}")]
     Failed(String),
@@ -47,7 +52,7 @@ pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
 impl From<Status> for ClientError {
     fn from(status: Status) -> Self {
         if let Some(cause) = status.source() {
-            return Self::Interrupted(format!("the connection to the master broke: {}", root_cause(cause)));
+            return Self::Interrupted(format!("{BROKE}: {}", root_cause(cause)));
         }
         let message = status.message().to_owned();
         match status.code() {
@@ -56,6 +61,7 @@ impl From<Status> for ClientError {
                 Self::Interrupted(message)
             }
             Code::InvalidArgument | Code::NotFound | Code::OutOfRange => Self::BadRequest(message),
+            Code::Unauthenticated | Code::PermissionDenied => Self::Denied(message),
             Code::FailedPrecondition => Self::Refused(message),
             Code::Unimplemented => Self::Failed("that address is not an Allot master, or is an older one".into()),
             _ => Self::Failed(message),

@@ -1,4 +1,4 @@
-//! Talking to a master: connecting, failing over and retrying, written once for the CLI and the worker.
+//! Talking to a master: connecting, credentials, failing over and retrying, written once for the CLI and the worker.
 
 mod client;
 mod connection;
@@ -6,10 +6,13 @@ mod drive;
 mod error;
 mod retry;
 mod streams;
+mod tokens;
+mod trust;
 
 pub use client::Client;
-pub use connection::Connection;
+pub use connection::{Channel, Connection};
 pub use drive::Driver;
 pub use error::ClientError;
 pub use retry::Backoff;
 pub use streams::{AppWatch, LogReader, TaskLogReader};
+pub use trust::Bearer;

@@ -1,11 +1,11 @@
-//! Where the master is.
+//! Where the master is, and how to be let in.
 
 use std::fmt;
 use std::net::IpAddr;
 
 use crate::keys::{AUTH, MASTERS};
 use crate::sources::Origin;
-use crate::{ConfigError, Settings, values};
+use crate::{ConfigError, Credentials, Settings, values};
 
 /// The host and port of a master.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,6 +37,23 @@ impl fmt::Display for MasterAddress {
     }
 }
 
+/// The masters of one cluster, with the way in.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Masters {
+    /// To be tried in order; never none.
+    pub addresses: Vec<MasterAddress>,
+    /// None for plain text.
+    pub credentials: Option<Credentials>,
+}
+
+impl Masters {
+    /// One master.
+    pub fn at(address: MasterAddress, credentials: Option<Credentials>) -> Self {
+        Self { addresses: vec![address], credentials }
+    }
+}
+
 pub(crate) fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
@@ -55,8 +72,12 @@ fn is_another_manager(url: &str) -> bool {
 }
 
 impl Settings {
-    /// The masters to try, in order; never none.
-    pub fn masters(&self) -> Result<Vec<MasterAddress>, ConfigError> {
+    /// The masters to try.
+    pub fn masters(&self) -> Result<Masters, ConfigError> {
+        Ok(Masters { addresses: self.addresses()?, credentials: self.credentials()? })
+    }
+
+    fn addresses(&self) -> Result<Vec<MasterAddress>, ConfigError> {
         let chosen = self.entries(MASTERS.spec.name).find(|entry| {
             matches!(entry.origin, Origin::Flag(_) | Origin::Variable(_)) || !is_another_manager(&entry.value)
         });

@@ -9,7 +9,7 @@ use crate::{ConfigError, Settings, read_text};
 
 /// Text that stays out of debug output.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
+pub struct Secret(pub(crate) String);
 
 impl Secret {
     /// The text itself.

@@ -39,7 +39,6 @@ macro_rules! table {
 
 const OWN_IDS: &str = "ids and names have one form here";
 const NO_PORT: &str = "a worker opens no port";
-const NO_AUTH: &str = "this version has no authentication";
 
 table! {
     read {
@@ -47,9 +46,15 @@ table! {
             default: Some("127.0.0.1"), flag: Some("--host"), variables: &["SPARK_MASTER_HOST"];
         MASTER_PORT: u16 = "spark.allot.master.port", port, [Master], "The gRPC port; 0 picks a free one.",
             default: Some("7077"), flag: Some("--port"), variables: &["SPARK_MASTER_PORT"];
-        TRUST_NETWORK: bool = "spark.allot.master.trustNetwork", flag, [Master],
-            "Listen beyond loopback, although anyone who reaches the port can run commands on every worker.",
-            default: Some("false");
+        CERT_FILE: PathBuf = "spark.allot.tls.certFile", path, [Master],
+            "The site's own certificate with its chain, as PEM. Clients that go by a token's pin do not need it.";
+        KEY_FILE: PathBuf = "spark.allot.tls.keyFile", path, [Master], "Its private key, as PEM.";
+        MAX_CONNECTIONS: u32 = "spark.allot.master.maxConnectionsPerUser", positive, [Master],
+            "The most connections that one user may have. Workers are not limited.", default: Some("1000");
+        MAX_CALLS: u32 = "spark.allot.master.maxStreamsPerUser", positive, [Master],
+            "Likewise for calls and streams that are open.", default: Some("20000");
+        MAX_PRIORITY: i32 = "spark.allot.scheduler.maxUserPriority", priority, [Master],
+            "The highest priority that anyone but an administrator may ask for.", otherwise: "no limit";
         MAX_WAITING: u32 = "spark.allot.master.maxWaiting", positive, [Master],
             "The most applications that may wait; further ones are refused.", default: Some("1000000");
         MAX_WAITING_PER_USER: u32 = "spark.allot.master.maxWaitingPerUser", positive, [Master],
@@ -71,7 +76,8 @@ table! {
         RECOVERY_MODE: RecoveryMode = "spark.deploy.recoveryMode", recovery_mode, [Master],
             "Where the master's state is: `FILESYSTEM` (or `ROCKSDB`, which means the same), `ETCD` for \
              [several masters](masters.md), or `NONE`.", default: Some("FILESYSTEM");
-        RECOVERY_DIR: PathBuf = "spark.deploy.recoveryDirectory", path, [Master], "The folder for `FILESYSTEM`.",
+        RECOVERY_DIR: PathBuf = "spark.deploy.recoveryDirectory", path, [Master],
+            "The folder for the store of `FILESYSTEM`, and in every mode for `admin.token` and `worker.token`.",
             otherwise: "`master` in the state folder";
         ETCD_ENDPOINTS: Vec<String> = "spark.allot.etcd.endpoints", etcd_endpoints, [Master],
             "The members of etcd, as a comma list of `http://host:port` or of `https://host:port`.";
@@ -186,8 +192,10 @@ table! {
         RETAINED_EXECUTORS: u32 = "spark.allot.worker.retainedExecutors", positive, [Worker],
             "Of how many they are kept at most; the oldest go first.", default: Some("10000");
         ALLOW_ROOT: bool = "spark.allot.worker.allowRoot", flag, [Worker],
-            "Let the worker, and so all its work, run as root. Implied by `allot local` and `--local`.",
-            default: Some("false");
+            "Let a root worker run work as root: that of the account `root`, and that which has no other account. \
+             Implied by `allot local` and `--local`.", default: Some("false");
+        DEFAULT_ACCOUNT: String = "spark.allot.worker.defaultAccount", text, [Worker],
+            "The Unix account under which a root worker runs the work of users who have none on its machine.";
         SPARK_HOMES: Vec<PathBuf> = "spark.allot.worker.sparkHome", paths, [Worker],
             "Where Spark is; a comma list for several versions. The driver's path is tried after these.",
             variables: &["SPARK_HOME"];
@@ -202,8 +210,15 @@ table! {
              Other cluster managers' URLs, such as `yarn` and `local[*]`, are passed over.",
             default: Some("127.0.0.1:7077"), flag: Some("--master"), variables: &["ALLOT_MASTER"];
         AUTH: bool = "spark.allot.auth", auth, [Master, Worker, Client],
-            "`off` is plain text with no credential, and is refused beyond loopback. This version has no \
-             authentication, so `token` gets a warning and protects nothing.", default: Some("token");
+            "`token` is [TLS and tokens](security.md). `off` is plain text with no credential, and is refused beyond \
+             loopback.", default: Some("token");
+        TOKEN_FILE: PathBuf = "spark.allot.token.file", path, [Worker, Client],
+            "A file that has the token. `ALLOT_TOKEN` is the token itself, and wins over all but `--conf`.",
+            otherwise: "what `allot login` saved, else that of a master of this account",
+            variables: &["ALLOT_TOKEN_FILE"];
+        CA_FILE: PathBuf = "spark.allot.tls.caFile", path, [Worker, Client],
+            "Know the master by its host name and these certificates, as PEM, as behind a proxy.",
+            otherwise: "by the token's pin";
 
         WAIT_FOR_WORKERS: bool = "spark.allot.waitForWorkers", flag, [Command, Driven, Driver],
             "Queue a request that no known worker could ever hold, instead of refusing it.", default: Some("false");
@@ -325,6 +340,6 @@ table! {
         "spark.executor.logs.rolling.*", [Worker], "use spark.allot.worker.maxLogSize";
         "spark.worker.resource.{name}.vendor", [Worker], "vendors matter only on Kubernetes";
         "spark.resources.discoveryPlugin", [Worker], "Java plug-ins cannot run here; use a discovery script";
-        "spark.allot.token.file", [Master, Worker, Client], NO_AUTH, variables: &["ALLOT_TOKEN_FILE"];
+        "spark.allot.master.trustNetwork", [Master], "every connection needs a token";
     }
 }

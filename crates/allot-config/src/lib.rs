@@ -6,6 +6,7 @@
 
 mod application;
 mod client;
+mod credentials;
 mod error;
 mod etcd;
 mod keys;
@@ -18,21 +19,24 @@ mod settings;
 mod sources;
 mod spark;
 mod text;
+mod token;
 mod values;
 mod worker;
 mod yarn;
 
 pub use application::{CommandSettings, JobSettings};
-pub use client::MasterAddress;
+pub use client::{MasterAddress, Masters};
+pub use credentials::{ADMIN_TOKEN_FILE, Credentials, WORKER_TOKEN_FILE, login_file, own_masters_dir};
 pub use error::{ConfigError, Problem};
 pub use etcd::{EtcdSettings, Secret};
 pub use keys::Role;
-pub use master::{MasterSettings, Recovery};
+pub use master::{AccessSettings, MasterSettings, Recovery};
 pub use node_manager::NodeManager;
 pub use reference::reference_page;
 pub use settings::{Located, Settings};
 pub use sources::Sources;
 pub use spark::{DriverSettings, SparkSettings};
 pub use text::{TextError, decode_text, read_text};
+pub use token::{Token, TokenError};
 pub use values::{parse_duration, parse_memory};
 pub use worker::{Cleanup, DiscoverySettings, HealthSettings, ResourceSettings, WorkerSettings, state_dir};

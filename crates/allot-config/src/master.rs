@@ -7,7 +7,7 @@ use allot_core::{Policy, Sharing};
 
 use crate::client::is_loopback;
 use crate::values::RecoveryMode;
-use crate::{ConfigError, EtcdSettings, Settings, keys};
+use crate::{ConfigError, EtcdSettings, Problem, Secret, Settings, keys, read_text};
 
 /// Where a master keeps its state.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,34 +41,47 @@ pub struct MasterSettings {
     pub recovery: Recovery,
     /// How to schedule.
     pub policy: Policy,
+    /// None if it speaks plain text and lets everyone do everything.
+    pub access: Option<AccessSettings>,
+}
+
+/// How a master that takes tokens lets callers in.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct AccessSettings {
+    /// Where it writes its own tokens, if anywhere.
+    pub folder: Option<PathBuf>,
+    /// A chain and its key, as PEM, for clients that ask for it by another name than tokens do.
+    pub site_certificate: Option<(String, Secret)>,
+    /// For each user.
+    pub max_connections: u32,
+    /// Open at once, for each user.
+    pub max_calls: u32,
+    /// For all but administrators.
+    pub max_priority: Option<i32>,
 }
 
 impl Settings {
     /// The master's view. `default_dir` gives its folder, from its port, for when none is set.
     pub fn master(&self, default_dir: impl FnOnce(u16) -> PathBuf) -> Result<MasterSettings, ConfigError> {
         let (host, port) = (self.value(&keys::MASTER_HOST)?, self.value(&keys::MASTER_PORT)?);
-        let (wants_auth, trusted) = (self.value(&keys::AUTH)?, self.value(&keys::TRUST_NETWORK)?);
-        if let Some(entry) = self.entry(&keys::MASTER_HOST.spec, "").filter(|_| !is_loopback(&host)) {
-            let reject = |advice| Err(entry.reject(&keys::MASTER_HOST.spec, advice));
-            if !wants_auth {
-                return reject("spark.allot.auth=off is for loopback only; remove that setting");
-            } else if !trusted {
-                return reject(
-                    "this version has no authentication, so anyone who reaches that address could run commands on \
-                     every worker; if only trusted machines can, set spark.allot.master.trustNetwork=true",
-                );
-            }
+        let wants_auth = self.value(&keys::AUTH)?;
+        if let Some(entry) = self.entry(&keys::MASTER_HOST.spec, "").filter(|_| !wants_auth && !is_loopback(&host)) {
+            return Err(
+                entry.reject(&keys::MASTER_HOST.spec, "spark.allot.auth=off is for loopback only; remove that setting")
+            );
         }
-        let recovery = match (self.value(&keys::RECOVERY_MODE)?, self.optional(&keys::RECOVERY_DIR)?) {
-            (RecoveryMode::Filesystem, dir) => Recovery::Directory(dir.unwrap_or_else(|| default_dir(port))),
-            (RecoveryMode::Etcd, _) => Recovery::Etcd(Box::new(self.etcd()?)),
-            (RecoveryMode::None, _) => Recovery::None,
+        let folder = self.optional(&keys::RECOVERY_DIR)?.unwrap_or_else(|| default_dir(port));
+        let recovery = match self.value(&keys::RECOVERY_MODE)? {
+            RecoveryMode::Filesystem => Recovery::Directory(folder.clone()),
+            RecoveryMode::Etcd => Recovery::Etcd(Box::new(self.etcd()?)),
+            RecoveryMode::None => Recovery::None,
         };
         let worker_timeout = self.value(&keys::WORKER_TIMEOUT)?;
         let rest_port = self.value(&keys::REST)?.then(|| self.value(&keys::REST_PORT)).transpose()?;
         for guard in [&keys::REST_FILTERS.spec, &keys::REST_PATTERNS.spec].into_iter().filter(|_| rest_port.is_some()) {
             if let Some(entry) = self.entry(guard, "").filter(|entry| !entry.value.is_empty()) {
-                let advice = "Allot does not enforce it, so anyone who reaches the port could submit anything; remove \
+                let advice = "Allot does not enforce it, so any user's token could submit anything; remove \
                               this setting to accept that";
                 return Err(entry.reject(guard, advice));
             }
@@ -83,6 +96,26 @@ impl Settings {
             rest_port,
             recovery,
             policy: self.policy()?,
+            access: wants_auth.then(|| self.access(folder)).transpose()?,
+        })
+    }
+
+    fn access(&self, folder: PathBuf) -> Result<AccessSettings, ConfigError> {
+        let site_certificate = match (self.located(&keys::CERT_FILE)?, self.located(&keys::KEY_FILE)?) {
+            (Some(chain), Some(key)) => Some((read_text(&chain.value)?, Secret(read_text(&key.value)?))),
+            (None, None) => None,
+            (Some(only), None) | (None, Some(only)) => {
+                let problem =
+                    format!("{}; set spark.allot.tls.certFile and spark.allot.tls.keyFile together", only.place);
+                return Err(ConfigError::new(Problem::BadKey, problem));
+            }
+        };
+        Ok(AccessSettings {
+            folder: Some(folder),
+            site_certificate,
+            max_connections: self.value(&keys::MAX_CONNECTIONS)?,
+            max_calls: self.value(&keys::MAX_CALLS)?,
+            max_priority: self.optional(&keys::MAX_PRIORITY)?,
         })
     }
 

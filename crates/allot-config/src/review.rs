@@ -33,18 +33,11 @@ fn about_known(settings: &Settings, entry: &Entry, spec: &Spec, roles: &[Role]) 
             _ => None,
         };
     }
-    if spec.name == keys::AUTH.spec.name && (keys::AUTH.parse)(&entry.value) == Ok(true) {
-        return Some("has no effect: this version has no authentication".into());
-    }
-    let (is_for_etcd, is_folder) =
-        (spec.name.starts_with("spark.allot.etcd."), spec.name == keys::RECOVERY_DIR.spec.name);
-    match settings.value(&keys::RECOVERY_MODE) {
-        Ok(RecoveryMode::None) if is_folder => return Some("has no effect: spark.deploy.recoveryMode is NONE".into()),
-        Ok(RecoveryMode::Etcd) if is_folder => return Some("has no effect: spark.deploy.recoveryMode is ETCD".into()),
-        Ok(mode) if is_for_etcd && mode != RecoveryMode::Etcd => {
-            return Some("has no effect: spark.deploy.recoveryMode is not ETCD".into());
-        }
-        _ => {}
+    let is_for_etcd = spec.name.starts_with("spark.allot.etcd.");
+    if is_for_etcd && settings.value(&keys::RECOVERY_MODE).is_ok_and(|mode| mode != RecoveryMode::Etcd) {
+        return Some("has no effect: spark.deploy.recoveryMode is not ETCD".into());
+    } else if spec.name.starts_with("spark.allot.tls.") && settings.value(&keys::AUTH).is_ok_and(|is_on| !is_on) {
+        return Some("has no effect: spark.allot.auth is off".into());
     }
     let resource = spec.spellings().find_map(|spelling| resource_in(spelling, &entry.key)).unwrap_or_default();
     let winner = settings.entry(spec, resource)?;

@@ -26,6 +26,9 @@ impl<T> Located<T> {
 /// Every setting that one program was given.
 #[derive(Debug, Default)]
 pub struct Settings {
+    /// `ALLOT_TOKEN`, which is no key, so that nothing ever shows it.
+    pub(crate) token: Option<Result<crate::Token, crate::TokenError>>,
+    pub(crate) is_worker: bool,
     /// For each key, every entry; the last one wins.
     entries: BTreeMap<String, Vec<Entry>>,
     warnings: Vec<String>,
@@ -64,7 +67,11 @@ impl Settings {
     /// Reads and layers the sources. Values are checked later, by the view that reads them.
     pub fn load(sources: &Sources) -> Result<Self, ConfigError> {
         let layers = sources.read()?;
-        let mut settings = Self { entries: BTreeMap::new(), warnings: layers.warnings };
+        let (token, is_worker) = (
+            sources.variables.get("ALLOT_TOKEN").map(|text| text.parse()),
+            sources.roles.contains(&crate::Role::Worker),
+        );
+        let mut settings = Self { entries: BTreeMap::new(), warnings: layers.warnings, token, is_worker };
         for entry in layers.entries {
             settings.entries.entry(entry.key.clone()).or_default().push(entry);
         }
@@ -91,7 +98,7 @@ impl Settings {
     pub(crate) fn filtered(&self, keep: impl Fn(&Entry) -> bool) -> Self {
         let kept = |entries: &Vec<Entry>| entries.iter().filter(|entry| keep(entry)).cloned().collect();
         let entries = self.entries.iter().map(|(key, entries)| (key.clone(), kept(entries))).collect();
-        Self { entries, warnings: Vec::new() }
+        Self { entries, warnings: Vec::new(), token: self.token.clone(), is_worker: self.is_worker }
     }
 
     /// The winning entry of each key.

@@ -18,7 +18,7 @@ pub struct Sources {
     /// Key, value and the flag as it was typed.
     flags: Vec<(String, String, &'static str)>,
     conf: Vec<String>,
-    variables: BTreeMap<String, String>,
+    pub(crate) variables: BTreeMap<String, String>,
     /// Lowest first, each with whether it must exist.
     files: Vec<(PathBuf, bool)>,
     embedded: Vec<(String, String, Origin)>,

@@ -114,6 +114,10 @@ pub struct WorkerSettings {
     pub cleanup: Option<Cleanup>,
     /// Whether work may run as root.
     pub allow_root: bool,
+    /// For a root worker, the account for users who have none.
+    pub default_account: Option<String>,
+    /// Whether the master tells users apart.
+    pub has_users: bool,
     /// Its installations of Spark.
     pub spark_homes: Vec<PathBuf>,
     /// Where Spark's shuffle files go.
@@ -192,6 +196,8 @@ impl Settings {
             max_log: self.value(&keys::MAX_LOG)?,
             cleanup: self.value(&keys::CLEANUP)?.then_some(cleanup),
             allow_root: self.value(&keys::ALLOW_ROOT)?,
+            default_account: self.optional(&keys::DEFAULT_ACCOUNT)?.filter(|name| !name.is_empty()),
+            has_users: self.value(&keys::AUTH)?,
             spark_homes: self.spark_homes()?,
             local_dirs: self.optional(&keys::LOCAL_DIRS)?.unwrap_or_default(),
             discovery: DiscoverySettings {

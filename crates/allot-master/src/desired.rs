@@ -3,8 +3,10 @@
 use allot_core::{ExecutorId, ExecutorState, Goal, Order};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
+use allot_proto::v1::spark_launch::Role;
 use allot_proto::v1::{self, DesiredExecutor};
 
+use crate::access::keyring::driver_token;
 use crate::state::State;
 
 pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecutor {
@@ -40,7 +42,11 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
         ];
         command.env.extend(facts.map(|(name, value)| (name.into(), value.to_string())));
     }
-    Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, ..entry(state, id, Goal::Run) })
+    if let Some(Role::Driver(driver)) = command.as_mut().and_then(|command| command.spark.as_mut()?.role.as_mut()) {
+        driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
+    }
+    let account = wire.owner.as_ref().map(|owner| owner.account.clone()).unwrap_or_default();
+    Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, account, ..entry(state, id, Goal::Run) })
 }
 
 /// The executor's orders from number `first` on, as far as it has yet to hear them.

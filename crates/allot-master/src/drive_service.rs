@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
+use crate::access::caller::Caller;
 use crate::drivers::Line;
 use crate::engine::Engine;
 use crate::inbox::Handle;
@@ -52,7 +53,7 @@ fn direct(engine: &mut Engine, app_id: &str, request: DriveRequest) -> Result<al
 
 /// Takes in the first message, and serves the rest of the stream.
 pub(crate) async fn open(
-    engine: Handle,
+    (engine, caller): (Handle, Caller),
     first: DriveRequest,
     requests: Streaming<DriveRequest>,
 ) -> Result<ReceiverStream<Result<DriveResponse, Status>>, Rejection> {
@@ -62,6 +63,7 @@ pub(crate) async fn open(
     tokio::spawn(async move {
         let reported = Reported::from_index(first.first_executor);
         let open = move |engine: &mut Engine| {
+            caller.own(&engine.state, &first.app_id)?;
             let id = direct(engine, &first.app_id.clone(), first)?;
             Ok((engine.drivers.open(&id), engine.drivers.timeout / HEARTBEATS_PER_TIMEOUT))
         };

@@ -13,6 +13,8 @@ use std::time::Duration;
 use allot_config::MasterSettings;
 use allot_core::{Event, Policy};
 
+use crate::access::caller::Caller;
+use crate::access::keyring::Keyring;
 use crate::clock::Moment;
 use crate::drivers::Drivers;
 use crate::links::Links;
@@ -27,8 +29,10 @@ use crate::watchers::Watchers;
 const SCHEDULING_BUDGET: usize = 2048;
 
 /// The settings that an engine runs with.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Rules {
+    /// Where it puts the tokens, if the master takes any.
+    pub(crate) keyring: Option<Keyring>,
     pub(crate) policy: Policy,
     pub(crate) worker_timeout: Duration,
     pub(crate) driver_timeout: Duration,
@@ -38,7 +42,7 @@ pub(crate) struct Rules {
 impl From<&MasterSettings> for Rules {
     fn from(settings: &MasterSettings) -> Self {
         let MasterSettings { worker_timeout, driver_timeout, outage_grace, .. } = *settings;
-        Self { policy: settings.policy.clone(), worker_timeout, driver_timeout, outage_grace }
+        Self { keyring: None, policy: settings.policy.clone(), worker_timeout, driver_timeout, outage_grace }
     }
 }
 
@@ -61,8 +65,17 @@ impl Engine {
         if state.generation() < store.witnessed() {
             return Err(StoreError::Behind);
         }
-        store.commit(&records::begin_term(&mut state, now.wall))?;
+        let mut changes = records::begin_term(&mut state, now.wall);
+        if let Some(keyring) = rules.keyring.as_ref().filter(|_| state.tokens.identity.is_none()) {
+            let identity = keyring.new_identity();
+            changes.push(records::identity(&identity.record));
+            state.tokens.found(now.wall, identity);
+            let names = std::mem::take(&mut state.tokens.unstored);
+            changes.extend(records::tokens(&state, &names));
+        }
+        store.commit(&changes)?;
         store.witness(state.generation());
+        rules.keyring.iter().for_each(|keyring| keyring.load(&state));
         let (links, watchers) = (Links::new(&state, rules.worker_timeout, now, None), Watchers::default());
         let drivers = Drivers::new(&state, rules.driver_timeout, now);
         Ok(Self { state, links, drivers, watchers, now, store, rules, is_settled: false })
@@ -75,6 +88,22 @@ impl Engine {
     /// Returns the application's number.
     pub(crate) fn submit(&mut self, submission: Submission) -> Result<u64, Rejection> {
         self.state.submit(self.now.wall, submission)
+    }
+
+    /// The same on someone's behalf. It is theirs, unless it has an owner already because it is run again.
+    pub(crate) fn submit_for(&mut self, caller: &Caller, mut submission: Submission) -> Result<u64, Rejection> {
+        let limit = self.rules.keyring.as_ref().and_then(|it| it.settings.max_priority).filter(|_| !caller.is_admin());
+        if let Some(limit) =
+            limit.filter(|limit| Some(submission.wire.priority) > caller.granted_priority.max(Some(*limit)))
+        {
+            return Err(Rejection::PriorityTooHigh(limit));
+        }
+        submission.wire.owner.get_or_insert_with(|| caller.owner());
+        self.submit(submission)
+    }
+
+    pub(crate) fn takes_tokens(&self) -> bool {
+        self.rules.keyring.is_some()
     }
 
     /// How long after `now` there is something to do although nothing happens.
@@ -92,12 +121,15 @@ impl Engine {
         self.is_settled = self.state.cluster.schedule(self.now.wall, SCHEDULING_BUDGET);
         let outcome = self.state.cluster.take_outcome();
         let mut changes = records::changes(&mut self.state, &outcome);
+        let tokens = std::mem::take(&mut self.state.tokens.unstored);
+        changes.extend(records::tokens(&self.state, &tokens));
         if !changes.is_empty() {
             changes.push(records::next_generation(&mut self.state));
             self.store.commit(&changes)?;
             self.store.witness(self.state.generation());
             self.state.store_trouble = None;
         }
+        self.rules.keyring.iter().for_each(|keyring| keyring.follow(&self.state, &tokens, &outcome.applications));
         let stuck = self.links.deliver(&self.state, &outcome);
         self.watchers.publish(&self.state, &outcome);
         self.drivers.publish(&self.state, &outcome, self.now);
@@ -110,6 +142,7 @@ impl Engine {
     pub(crate) fn reload(&mut self) -> Result<(), StoreError> {
         self.watchers.interrupt();
         self.state = records::restore(self.store.load()?, self.rules.policy.clone())?;
+        self.rules.keyring.iter().for_each(|keyring| keyring.load(&self.state));
         self.links = Links::new(&self.state, self.rules.worker_timeout, self.now, Some(&self.links));
         self.drivers = Drivers::new(&self.state, self.rules.driver_timeout, self.now);
         self.is_settled = false;

@@ -1,5 +1,6 @@
 //! The Allot master: the gRPC services, the engine that owns the cluster's state, and its store.
 
+mod access;
 mod backup;
 mod clock;
 mod cluster_service;

@@ -1,9 +1,12 @@
 //! The master's state as stored records, in both directions. `proto/allot/store/v1` describes the format.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 
 use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Terms, Timestamp};
-use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, CordonRecord, Inheritance, TermRecord, WorkerRecord};
+use allot_proto::store::v1::{
+    ApplicationRecord, ClusterRecord, CordonRecord, IdentityRecord, Inheritance, TermRecord, TokenRecord, WorkerRecord,
+};
 use allot_proto::v1;
 use prost::Message;
 
@@ -13,6 +16,8 @@ use crate::submission::Submission;
 
 const CLUSTER: &str = "cluster";
 const WORKER: &str = "worker/";
+const IDENTITY: &str = "identity";
+const TOKEN: &str = "token/";
 const TERM: &str = "term/";
 const APP: &str = "app/";
 const SUBMISSION: &str = "submission/";
@@ -21,6 +26,14 @@ const TERMS_KEPT: usize = 100;
 
 fn header(state: &State) -> Change {
     (CLUSTER.into(), Some(state.header.encode_to_vec()))
+}
+
+pub(crate) fn identity(identity: &IdentityRecord) -> Change {
+    (IDENTITY.into(), Some(identity.encode_to_vec()))
+}
+
+pub(crate) fn tokens<'a>(state: &'a State, names: &'a BTreeSet<String>) -> impl Iterator<Item = Change> + 'a {
+    names.iter().map(|name| (format!("{TOKEN}{name}"), state.tokens.records.get(name).map(Message::encode_to_vec)))
 }
 
 /// The first commit of a new epoch.
@@ -44,7 +57,7 @@ pub(crate) fn next_generation(state: &mut State) -> Change {
 pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
     let mut changes: Vec<_> = (!state.unstored.is_empty()).then(|| header(state)).into_iter().collect();
     for id in &outcome.workers {
-        let Origin { seat, attempt } = state.origins.get(id).cloned().unwrap_or_default();
+        let Origin { seat, attempt, key_hash } = state.origins.get(id).cloned().unwrap_or_default();
         let record = state.cluster.worker(id).map(|worker| WorkerRecord {
             id: id.to_string(),
             host: worker.host().into(),
@@ -57,6 +70,7 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
                 .collect(),
             seat,
             attempt,
+            key_hash,
         });
         changes.push((format!("{WORKER}{id}"), record.map(|record| record.encode_to_vec())));
     }
@@ -157,6 +171,14 @@ pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreEr
         state.terms.push(TermRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?);
     }
     state.terms.sort_by_key(|term| term.epoch);
+    if let Some(value) = records.get(IDENTITY) {
+        let record = IdentityRecord::decode(&**value).map_err(|error| damaged(IDENTITY, error.into()))?;
+        state.tokens.identity = Some(record.try_into().map_err(|error: String| damaged(IDENTITY, error.into()))?);
+    }
+    for (key, value) in under(TOKEN) {
+        let record = TokenRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?;
+        state.tokens.records.insert(key[TOKEN.len()..].into(), record);
+    }
     for (key, value) in under(WORKER) {
         restore_worker(&mut state, value).map_err(|error| damaged(key, error))?;
     }
@@ -167,11 +189,11 @@ pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreEr
 }
 
 fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
-    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons } =
+    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons, key_hash } =
         WorkerRecord::decode(value)?;
     let id = id.parse()?;
     state.cluster.restore_worker(&id, host, inventory.unwrap_or_default().try_into()?, lost);
-    state.origins.insert(id.clone(), Origin { seat, attempt });
+    state.origins.insert(id.clone(), Origin { seat, attempt, key_hash });
     let mut apply = |event| state.cluster.apply(Timestamp::default(), event);
     for CordonRecord { resource, identity, reason } in cordons {
         apply(Event::Cordoned(id.clone(), Some((resource.parse()?, identity)), Some(reason)));

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use allot_core::{NameError, Refusal, WorkerId};
+use allot_proto::v1::Role;
 use allot_proto::{Invalid, LEADER_METADATA};
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Status};
@@ -81,8 +82,38 @@ pub(crate) enum Rejection {
     FellBehind,
     #[error("the master could not store the change ({0}); its disk needs attention")]
     NotStored(String),
+    #[error("this call needs a token; send `authorization: Bearer TOKEN`")]
+    NoToken,
+    #[error("the master does not know this token, which may have been revoked; get a new one from an administrator")]
+    UnknownToken,
+    #[error("the token {0} has {1}; get a new one from an administrator")]
+    TokenEnded(String, &'static str),
+    #[error("the token {token} has the role {}, and {name} {}", role.word(), needed(roles))]
+    WrongRole { token: String, role: Role, name: String, roles: &'static [Role] },
+    #[error("{0} is another user's; only they or an administrator can do that")]
+    NotYours(String),
+    #[error("a priority above {0} is for administrators (spark.allot.scheduler.maxUserPriority); ask for less")]
+    PriorityTooHigh(i32),
+    #[error(
+        "the id {0} belongs to a worker with another key; if that is this one and its work directory has lost the \
+         file `key`, run `allot forget {0}`"
+    )]
+    Impostor(WorkerId),
+    #[error("{user} has {limit} {what} open, which is the limit (spark.allot.master.{key}); close some")]
+    OverLimit { user: String, limit: u32, what: &'static str, key: &'static str },
+    #[error("there is a token {0} already; revoke it first, or choose another name with the same user")]
+    TokenExists(String),
+    #[error("there is no token {}; `allot token list` lists them", allot_core::quoted(.0))]
+    NoSuchToken(String),
+    #[error("this master has spark.allot.auth=off, and takes no tokens")]
+    NoTokens,
     #[error("the master is stopping or reloading")]
     Interrupted,
+}
+
+fn needed(roles: &[Role]) -> String {
+    let words: Vec<_> = roles.iter().map(|role| role.word()).collect();
+    if words.is_empty() { "is open to none".into() } else { format!("needs {}; use such a token", words.join(" or ")) }
 }
 
 impl Rejection {
@@ -128,12 +159,21 @@ impl From<Rejection> for Status {
             | Rejection::StillConnected(_)
             | Rejection::NotRerunnable(..)
             | Rejection::StaleStore
+            | Rejection::NoTokens
             | Rejection::NotLost(_) => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_) | Refusal::UserQueueFull(_)) => Code::ResourceExhausted,
             Rejection::NoSuchApplication(_) | Rejection::NoSuchWorker(_) | Rejection::NoSuchDevice(..) => {
                 Code::NotFound
             }
             Rejection::KeyReused(_) | Rejection::Clone { .. } => Code::AlreadyExists,
+            Rejection::TokenExists(_) => Code::InvalidArgument,
+            Rejection::NoSuchToken(_) => Code::NotFound,
+            Rejection::NoToken | Rejection::UnknownToken | Rejection::TokenEnded(..) => Code::Unauthenticated,
+            Rejection::WrongRole { .. }
+            | Rejection::NotYours(_)
+            | Rejection::PriorityTooHigh(_)
+            | Rejection::Impostor(_) => Code::PermissionDenied,
+            Rejection::OverLimit { .. } => Code::ResourceExhausted,
             Rejection::WorkerFailed(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
             Rejection::Standby(_)

@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
+use crate::access::caller::Caller;
 use crate::engine::Engine;
 use crate::inbox::Handle;
 use crate::rejection::Rejection;
@@ -77,7 +78,7 @@ impl Relays {
     pub(crate) async fn open(
         &self,
         engine: &Handle,
-        app_id: String,
+        (caller, app_id): (Caller, String),
         index: Option<u32>,
         call: Call,
     ) -> Result<Answers, Rejection> {
@@ -87,7 +88,7 @@ impl Relays {
         let message = RelayTicket(ticket.1.clone());
         let is_for_job = matches!(call, Call::ReadTaskLogs(_));
         let summon = move |engine: &mut Engine| {
-            let app = engine.state.find(&app_id)?;
+            let app = caller.own(&engine.state, &app_id)?;
             if app.job().is_some() != is_for_job {
                 let way = if is_for_job { "not a job; use ReadLogs" } else { "a job; use ReadTaskLogs" };
                 return Err(Rejection::Invalid(format!("{} is {way}", app.id)));

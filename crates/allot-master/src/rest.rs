@@ -3,23 +3,29 @@
 use std::collections::BTreeMap;
 
 use allot_core::{AppState, Application, Event, Exit};
-use allot_proto::v1::spark_launch::Role;
 use allot_spark::ClusterDriver;
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, Request, State as Shared};
+use axum::extract::{ConnectInfo, Path, Request, State as Shared};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::access::caller::Caller;
+use crate::access::gate::{Gate, bearer};
+use crate::access::rules;
+use crate::access::transport::Peer;
 use crate::engine::Engine;
 use crate::inbox::Handle;
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::submission::Submission;
+
+const ROOT: &str = "/v1/submissions/";
+const CALLS: &str = "the calls are POST /v1/submissions/create, GET .../status/ID and POST .../kill/ID";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,6 +57,13 @@ fn answer(action: &str, id: Option<&str>, result: Result<(String, Value), Reject
         Err(passing @ (Rejection::NotStored(_) | Rejection::Interrupted)) => {
             return error(StatusCode::INTERNAL_SERVER_ERROR, passing);
         }
+        Err(unknown @ (Rejection::NoToken | Rejection::UnknownToken | Rejection::TokenEnded(..))) => {
+            return ([(header::WWW_AUTHENTICATE, "Bearer")], error(StatusCode::UNAUTHORIZED, unknown)).into_response();
+        }
+        Err(denied @ (Rejection::WrongRole { .. } | Rejection::NotYours(_))) => {
+            return error(StatusCode::FORBIDDEN, denied);
+        }
+        Err(busy @ Rejection::OverLimit { .. }) => return error(StatusCode::TOO_MANY_REQUESTS, busy),
         // These first words make Spark's client try its next master.
         Err(Rejection::Standby(standby)) => (false, (format!("Current state is not alive: {standby}"), json!({}))),
         Err(rejection) => (false, (rejection.with_way_out(), json!({}))),
@@ -60,7 +73,11 @@ fn answer(action: &str, id: Option<&str>, result: Result<(String, Value), Reject
     reply(action, message, fields).into_response()
 }
 
-async fn create(Shared(engine): Shared<Handle>, request: Result<Json<Create>, JsonRejection>) -> Response {
+async fn create(
+    Shared(engine): Shared<Handle>,
+    Extension(caller): Extension<Caller>,
+    request: Result<Json<Create>, JsonRejection>,
+) -> Response {
     let request = match request {
         Ok(Json(request)) => request,
         // The parser's own words may quote a value, which may be a secret.
@@ -83,26 +100,37 @@ async fn create(Shared(engine): Shared<Handle>, request: Result<Json<Create>, Js
         Ok(submission) => submission,
         Err(rejection) => return error(StatusCode::BAD_REQUEST, rejection),
     };
-    let accepted = |engine: &mut Engine, number: u64| {
+    let who = caller.clone();
+    let accepted = move |engine: &mut Engine, number: u64| {
         let app = engine.state.find(&number.to_string())?;
+        tracing::info!("{who} submitted {}", app.id);
         let message = format!("{} is {}", app.id, engine.state.cluster.explain(app));
         Ok((message, json!({"submissionId": app.id.as_str()})))
     };
-    answer("CreateSubmissionResponse", None, engine.call(|engine| engine.submit(submission), accepted).await)
+    answer(
+        "CreateSubmissionResponse",
+        None,
+        engine.call(move |engine| engine.submit_for(&caller, submission), accepted).await,
+    )
 }
 
-fn driver<'a>(state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
-    let app = state.find(id)?;
-    match state.submission(app).only_command().and_then(|command| command.spark.as_ref()?.role.as_ref()) {
-        Some(Role::Driver(_)) => Ok(app),
-        _ => Err(Rejection::Invalid(format!("{} is not a Spark driver; use `allot show` and `allot kill`", app.id))),
+fn driver<'a>(state: &State, app: &'a Application) -> Result<&'a Application, Rejection> {
+    match state.submission(app).is_spark_driver() {
+        true => Ok(app),
+        false => {
+            Err(Rejection::Invalid(format!("{} is not a Spark driver; use `allot show` and `allot kill`", app.id)))
+        }
     }
 }
 
-async fn status(Shared(engine): Shared<Handle>, Path(id): Path<String>) -> Response {
+async fn status(
+    Shared(engine): Shared<Handle>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Response {
     let wanted = id.clone();
     let read = move |engine: &mut Engine| {
-        let (state, app) = (&engine.state, driver(&engine.state, &wanted)?);
+        let (state, app) = (&engine.state, driver(&engine.state, caller.visible(&engine.state, &wanted)?)?);
         let word = match (app.state, &app.exit) {
             (AppState::Waiting, _) if app.executors.is_empty() => "SUBMITTED",
             (AppState::Waiting, _) => "RELAUNCHING",
@@ -124,18 +152,26 @@ async fn status(Shared(engine): Shared<Handle>, Path(id): Path<String>) -> Respo
     answer("SubmissionStatusResponse", Some(&id), engine.read(read).await)
 }
 
-async fn kill(Shared(engine): Shared<Handle>, Path(id): Path<String>) -> Response {
+async fn kill(
+    Shared(engine): Shared<Handle>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Response {
     let wanted = id.clone();
     let kill = move |engine: &mut Engine| {
-        let app = driver(&engine.state, &wanted)?;
+        let app = driver(&engine.state, caller.own(&engine.state, &wanted)?)?;
         let id = app.id.clone();
         if app.state.has_ended() {
             return Err(Rejection::Invalid(format!("{id} has already ended")));
         }
         engine.apply(Event::Kill(id.clone()));
+        Ok((caller, id))
+    };
+    let killed = |_: &mut Engine, (caller, id): (Caller, allot_core::AppId)| {
+        tracing::info!("{caller} killed {id}");
         Ok((format!("{id} is being stopped"), json!({})))
     };
-    answer("KillSubmissionResponse", Some(&id), engine.call(kill, |_, answer| Ok(answer)).await)
+    answer("KillSubmissionResponse", Some(&id), engine.call(kill, killed).await)
 }
 
 /// Any web page could otherwise have a browser on this machine start and kill drivers.
@@ -146,19 +182,51 @@ async fn refuse_browsers(request: Request, next: Next) -> Response {
     }
 }
 
-pub(crate) fn routes(engine: Handle) -> Router {
-    const CALLS: &str = "the calls are POST /v1/submissions/create, GET .../status/ID and POST .../kill/ID";
+/// Spark's own client can send no header, so the token may also be the first part of the path. It is taken off here.
+async fn admit(
+    Shared(gate): Shared<Gate>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let path = request.uri().path().to_owned();
+    let (front, path) = path.split_at(path.find(ROOT).unwrap_or(0));
+    let call = path.strip_prefix(ROOT).unwrap_or_default().split('/').next().unwrap_or_default();
+    let action = match call {
+        "create" => "CreateSubmissionResponse",
+        "status" => "SubmissionStatusResponse",
+        "kill" => "KillSubmissionResponse",
+        "readyz" => "ReadyzResponse",
+        _ => return error(StatusCode::NOT_FOUND, CALLS),
+    };
+    let token = bearer(request.headers()).or(front.strip_prefix('/'));
+    match (gate.admit((call, rules::for_rest(call)), token, &peer), path.parse()) {
+        (Ok((caller, _counted)), Ok(path)) => {
+            *request.uri_mut() = path;
+            caller.and_then(|caller| request.extensions_mut().insert(caller));
+            next.run(request).await
+        }
+        (Err(rejection), _) => answer(action, None, Err(rejection)),
+        (_, Err(_)) => error(StatusCode::NOT_FOUND, CALLS),
+    }
+}
+
+pub(crate) fn routes(engine: Handle, gate: Gate) -> Router {
     let ready = async |Shared(engine): Shared<Handle>| match engine.check() {
         Ok(()) => answer("ReadyzResponse", None, Ok(("ready".into(), json!({})))),
         Err(rejection) => error(StatusCode::SERVICE_UNAVAILABLE, rejection),
     };
-    Router::new()
+    let calls = Router::new()
         .route("/v1/submissions/create", post(create))
         .route("/v1/submissions/status/{id}", get(status))
         .route("/v1/submissions/kill/{id}", post(kill))
         .route("/v1/submissions/readyz", get(ready))
         .fallback(async || error(StatusCode::NOT_FOUND, CALLS))
         .method_not_allowed_fallback(async || error(StatusCode::METHOD_NOT_ALLOWED, CALLS))
+        .with_state(engine);
+    // Around the whole router, which must see the path without the token.
+    Router::new()
+        .fallback_service(calls)
+        .layer(middleware::from_fn_with_state(gate, admit))
         .layer(middleware::from_fn(refuse_browsers))
-        .with_state(engine)
 }

@@ -5,19 +5,22 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_config::{MasterSettings, Recovery};
+use allot_config::{MasterSettings, Recovery, Token};
 use allot_proto::v1::DESCRIPTOR;
 use allot_proto::v1::cluster_service_server::ClusterServiceServer;
 use allot_proto::v1::worker_service_server::WorkerServiceServer;
 use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 use tonic::server::NamedService;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder as Reflection;
 
+use crate::access::gate::Gate;
+use crate::access::keyring::Keyring;
+use crate::access::transport::{self, Arrivals, Peer, Protocol};
 use crate::clock::Clock;
 use crate::cluster_service::Clients;
 use crate::engine::{Engine, Rules};
@@ -37,8 +40,6 @@ const MAX_WORKER_MESSAGE_BYTES: usize = 32 << 20;
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// Far above a stream's, so that readers who have stopped reading do not hold up others on the same connection.
 const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
-const KEEPALIVE: Duration = Duration::from_secs(60);
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 /// Why a master could not start or had to stop.
 #[derive(Debug, thiserror::Error)]
@@ -68,6 +69,9 @@ pub enum MasterError {
          and use --restore with a backup or begin an empty cluster"
     )]
     UnreadableInEtcd(StoreError),
+    /// The site's certificate cannot be used.
+    #[error("cannot use spark.allot.tls.certFile and spark.allot.tls.keyFile: {0}")]
+    Certificate(String),
     /// The server failed.
     #[error("the server failed: {0}")]
     Serve(String),
@@ -76,7 +80,7 @@ pub enum MasterError {
 /// How a master comes by its engine.
 enum Mandate {
     Alone(Box<Engine>),
-    Elected(Candidate),
+    Elected(Box<Candidate>),
 }
 
 /// A master that has its port, and is ready to run.
@@ -86,6 +90,9 @@ pub struct Master {
     rest: Option<(SocketAddr, TcpListener)>,
     mandate: Mandate,
     worker_timeout: Duration,
+    keyring: Option<Keyring>,
+    /// For gRPC and for REST.
+    tls: [Option<TlsAcceptor>; 2],
 }
 
 async fn listen(host: &str, port: u16) -> io::Result<(SocketAddr, TcpListener)> {
@@ -112,7 +119,12 @@ fn public_address(host: &str, bound: SocketAddr) -> String {
 impl Master {
     /// Takes the port. A master without etcd also loads its store.
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
-        let rules = Rules::from(&settings);
+        let keyring = settings.access.clone().map(|access| Keyring::new(access, settings.recovery == Recovery::None));
+        let acceptor = |protocol| {
+            keyring.as_ref().map(|it| transport::acceptor(it, protocol)).transpose().map_err(MasterError::Certificate)
+        };
+        let tls = [acceptor(Protocol::Grpc)?, acceptor(Protocol::Rest)?];
+        let rules = Rules { keyring: keyring.clone(), ..Rules::from(&settings) };
         let MasterSettings { host, port, worker_timeout, rest_port, recovery, .. } = settings;
         let (address, listener) =
             listen(&host, port).await.map_err(|error| MasterError::Listen(format!("{host}:{port}"), error))?;
@@ -138,11 +150,20 @@ impl Master {
                 if let Err(error @ (EtcdError::Denied(..) | EtcdError::Tls(_))) = election::leader(&etcd).await {
                     return Err(MasterError::Etcd(error.to_string()));
                 }
-                Mandate::Elected(Candidate { etcd, address: public_address(&host, address), rules })
+                Mandate::Elected(Box::new(Candidate { etcd, address: public_address(&host, address), rules }))
             }
             _ => Mandate::Alone(Sqlite::in_memory().and_then(start)?),
         };
-        Ok(Self { listener, address, rest, mandate, worker_timeout })
+        if let (Mandate::Alone(engine), Some(keyring)) = (&mandate, &keyring) {
+            let folder = keyring.settings.folder.clone().unwrap_or_default();
+            keyring.write_files(&engine.state.tokens).map_err(|error| StoreError::Folder(folder, error))?;
+        }
+        Ok(Self { listener, address, rest, mandate, worker_timeout, keyring, tls })
+    }
+
+    /// What it has written to `admin.token` and `worker.token`. A master on etcd has none until it runs.
+    pub fn own_tokens(&self) -> Option<[Token; 2]> {
+        self.keyring.as_ref()?.own_tokens()
     }
 
     /// Where it listens.
@@ -152,17 +173,20 @@ impl Master {
 
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
-        let Self { listener, rest, mandate, worker_timeout: timeout, .. } = self;
+        let Self { listener, rest, mandate, worker_timeout: timeout, keyring, tls: [grpc_tls, rest_tls], .. } = self;
         let (post, posts) = watch::channel(Post::Standby(Standby::Leaderless("this one is starting".into())));
         let (engine, relays) = (Handle(posts), Relays::default());
         let address =
             if let Mandate::Elected(candidate) = &mandate { candidate.address.clone() } else { String::new() };
         let clients = Clients { engine: engine.clone(), relays: relays.clone(), address };
         let workers = Workers { engine: engine.clone(), relays, timeout };
+        let gate = Gate::new(engine.clone(), keyring);
+        let arrivals = Arrivals::new(listener, grpc_tls, Protocol::Grpc);
         let serve_rest = async {
             let Some((address, listener)) = rest else { return std::future::pending().await };
             tracing::info!("taking Spark's REST submissions on {address}");
-            axum::serve(listener, crate::rest::routes(engine)).await
+            let routes = crate::rest::routes(engine, gate.clone()).into_make_service_with_connect_info::<Peer>();
+            axum::serve(Arrivals::new(listener, rest_tls, Protocol::Rest), routes).await
         };
         let govern = async {
             match mandate {
@@ -176,7 +200,7 @@ impl Master {
         tokio::select! {
             biased;
             ended = govern => ended,
-            served = serve(listener, clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
+            served = serve(arrivals, gate.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
             served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
         }
     }
@@ -199,7 +223,8 @@ async fn report_health(mut engine: Handle, reporter: tonic_health::server::Healt
 }
 
 async fn serve(
-    listener: TcpListener,
+    arrivals: Arrivals,
+    gate: Gate,
     clients: Clients,
     workers: Workers,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
@@ -209,24 +234,16 @@ async fn serve(
         (Reflection::configure().register_encoded_file_descriptor_set(DESCRIPTOR))
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    // Out of descriptors, accept fails at once and for as long as a connection waits.
-    let connections =
-        TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE)).then(|accepted| async {
-            if let Err(error) = &accepted {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
-            }
-            accepted
-        });
     let serving = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .layer(gate)
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(ClusterServiceServer::new(clients).max_decoding_message_size(allot_proto::MAX_SUBMISSION_BYTES))
         .add_service(WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
-        .serve_with_incoming(connections);
+        .serve_with_incoming(arrivals.0.map(Ok::<_, io::Error>));
     tokio::select! {
         biased;
         () = reporting => Ok(()),

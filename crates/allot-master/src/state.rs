@@ -7,6 +7,7 @@ use allot_core::{Address, AppId, Application, Cluster, ExecutorId, Policy, Resou
 use allot_proto::store::v1::{ClusterRecord, Inheritance, TermRecord};
 use allot_proto::v1::DeviceLoad;
 
+use crate::access::tokens::Tokens;
 use crate::rejection::Rejection;
 use crate::submission::Submission;
 
@@ -15,11 +16,14 @@ use crate::submission::Submission;
 pub(crate) struct Origin {
     pub(crate) seat: String,
     pub(crate) attempt: u64,
+    /// Of the worker's own secret; empty if it has given none.
+    pub(crate) key_hash: Vec<u8>,
 }
 
 pub(crate) struct State {
     pub(crate) header: ClusterRecord,
     pub(crate) cluster: Cluster,
+    pub(crate) tokens: Tokens,
     /// By application number; there is one for every application.
     pub(crate) submissions: BTreeMap<u64, Submission>,
     /// Submissions that are not stored yet.
@@ -40,7 +44,8 @@ pub(crate) struct State {
     pub(crate) store_trouble: Option<String>,
     /// Set during an outage. Not stored.
     pub(crate) outage_ends: Option<Duration>,
-    by_key: HashMap<String, u64>,
+    /// By user and idempotency key.
+    by_key: HashMap<(String, String), u64>,
     /// The latest driven application of each driver that the cluster runs itself.
     by_driver: HashMap<String, u64>,
 }
@@ -51,6 +56,7 @@ impl State {
         Self {
             header,
             cluster,
+            tokens: Tokens::default(),
             submissions: BTreeMap::new(),
             unstored: BTreeSet::new(),
             terms: Vec::new(),
@@ -68,13 +74,15 @@ impl State {
 
     /// Returns the application's number.
     pub(crate) fn submit(&mut self, now: Timestamp, submission: Submission) -> Result<u64, Rejection> {
-        if let Some(earlier) =
-            self.by_key.get(&submission.wire.idempotency_key).and_then(|it| self.cluster.application(*it))
-        {
+        if let Some(earlier) = self.by_key.get(&submission.key()).and_then(|it| self.cluster.application(*it)) {
             return match submission.repeats(self.submission(earlier)) {
                 true => Ok(earlier.id.number()),
                 false => Err(Rejection::KeyReused(earlier.id.to_string())),
             };
+        }
+        let driver = submission.driver().and_then(|id| self.find(id).ok());
+        if let Some(driver) = driver.filter(|driver| *driver.user != *submission.user()) {
+            return Err(Rejection::NotYours(driver.id.to_string()));
         }
         let number = self.header.next_app_number;
         let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(now.0)).to_string();
@@ -88,7 +96,7 @@ impl State {
 
     pub(crate) fn keep_submission(&mut self, number: u64, submission: Submission) {
         if !submission.wire.idempotency_key.is_empty() {
-            self.by_key.insert(submission.wire.idempotency_key.clone(), number);
+            self.by_key.insert(submission.key(), number);
         }
         if let Some(driver) = submission.driver() {
             let latest = self.by_driver.entry(driver.into()).or_default();
@@ -101,7 +109,7 @@ impl State {
         self.inherited.remove(&number);
         self.notes.retain(|executor, _| executor.app.number() != number);
         if let Some(submission) = self.submissions.remove(&number) {
-            self.by_key.remove(&submission.wire.idempotency_key);
+            self.by_key.remove(&submission.key());
             if let Some(driver) = submission.driver().filter(|driver| self.by_driver.get(*driver) == Some(&number)) {
                 self.by_driver.remove(driver);
             }

@@ -88,13 +88,26 @@ impl Submission {
         let is_limited = matches!(self.demand, Demand::Command(_) | Demand::Gang(..));
         let limit_ms = self.wire.command.as_ref().map(|it| it.time_limit_ms).filter(|limit| is_limited && *limit > 0);
         Terms {
-            user: self.wire.owner.as_ref().map_or("", |owner| &owner.user).into(),
+            user: self.user().into(),
             priority,
             time_limit: limit_ms.map(Duration::from_millis),
             on_worker_lost: self.wire.on_worker_lost().into(),
             wait_for_workers,
             retries,
         }
+    }
+
+    pub(crate) fn user(&self) -> &str {
+        self.wire.owner.as_ref().map_or("", |owner| &owner.user)
+    }
+
+    pub(crate) fn key(&self) -> (String, String) {
+        (self.user().into(), self.wire.idempotency_key.clone())
+    }
+
+    pub(crate) fn is_spark_driver(&self) -> bool {
+        let role = self.only_command().and_then(|command| command.spark.as_ref()?.role.as_ref());
+        matches!(role, Some(v1::spark_launch::Role::Driver(_)))
     }
 
     /// The application that runs its driver, if the cluster does.

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::access::caller::Caller;
 use crate::inbox::Handle;
 use crate::links::{self, HEARTBEATS_PER_TIMEOUT, LinkId};
 use crate::rejection::Rejection;
@@ -37,7 +38,7 @@ impl Workers {
     /// One link, from registration until either side ends it. `accepted` hears whether the registration was stored.
     async fn serve(
         self,
-        register: v1::Register,
+        (register, caller): (v1::Register, Caller),
         (up, down): (Streaming<LinkRequest>, Downlink),
         accepted: oneshot::Sender<Result<(), Rejection>>,
     ) {
@@ -46,7 +47,7 @@ impl Workers {
             Ok(link) => link,
             Err(rejection) => return drop(accepted.send(Err(rejection))),
         };
-        tracing::info!("worker {} registered", link.worker);
+        tracing::info!("worker {} registered, as {caller}", link.worker);
         let _ = accepted.send(Ok(()));
         let forward = async {
             while let Some(batch) = batches.recv().await {
@@ -105,7 +106,7 @@ impl WorkerService for Workers {
     type RelayStream = ReceiverStream<Result<v1::RelayResponse, Status>>;
 
     async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Result<Response<Self::LinkStream>, Status> {
-        let mut up = request.into_inner();
+        let (caller, mut up) = (Caller::of(&request)?, request.into_inner());
         let Some(link_request::Message::Register(register)) = first(&mut up).await?.message else {
             return Err(Rejection::from(Invalid::missing("register")).into());
         };
@@ -113,7 +114,7 @@ impl WorkerService for Workers {
         let ((down, responses), (accepted, verdict)) = (mpsc::channel(4), oneshot::channel());
         // A task of its own, because this call can be cancelled at any point and the engine must still hear the link
         // close. It ends with either stream, or when the engine drops the link.
-        tokio::spawn(self.clone().serve(register, (up, down), accepted));
+        tokio::spawn(self.clone().serve((register, caller), (up, down), accepted));
         verdict.await.unwrap_or(Err(Rejection::Interrupted))?;
         Ok(Response::new(ReceiverStream::new(responses)))
     }

@@ -68,6 +68,13 @@ impl v1::ApplicationState {
     }
 }
 
+impl v1::Role {
+    /// The word that users see, such as `viewer`.
+    pub fn word(self) -> String {
+        self.as_str_name().trim_start_matches("ROLE_").to_lowercase()
+    }
+}
+
 impl From<OnWorkerLost> for v1::OnWorkerLost {
     fn from(choice: OnWorkerLost) -> Self {
         match choice {

@@ -151,7 +151,7 @@ impl Host for Machine {
         if self.is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
-    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()> {
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, _: &str) -> io::Result<()> {
         let is_faulty = |(_, at, _): (_, &Address, _)| self.reports.iter().any(|it| it.address == at.as_str());
         assert!(!grant.devices().any(is_faulty), "{name:?} is started on a card that is known to be faulty");
         self.executors.insert(key(name), Executor::new(name.clone(), grant.clone(), command));

@@ -54,6 +54,7 @@ impl World {
         self.count("dials");
         let (id, machine) = (self.tally["dials"], &self.machines[worker]);
         let register = Register {
+            key: String::new(),
             worker_id: machine.id.to_string(),
             host: machine.id.to_string(),
             seat: machine.boot_id(),

@@ -13,8 +13,14 @@ use crate::{Arguments, SparkError};
 const SUPERVISED_RETRIES: u32 = 1000;
 const MAX_NAME_BYTES: usize = 200;
 /// They describe the submitter's machine.
-const LOCAL_PROPERTIES: [&str; 4] =
-    ["spark.master", "spark.driver.host", "spark.driver.bindAddress", "spark.driver.resourcesFile"];
+const LOCAL_PROPERTIES: [&str; 6] = [
+    "spark.allot.token.file",
+    "spark.allot.tls.caFile",
+    "spark.master",
+    "spark.driver.host",
+    "spark.driver.bindAddress",
+    "spark.driver.resourcesFile",
+];
 const LOCAL_VARIABLES: [&str; 8] = [
     "SPARK_HOME",
     "SPARK_CONF_DIR",
@@ -100,7 +106,8 @@ impl ClusterDriver {
         let name = fitting(&format!("driver of {}", name.unwrap_or_default()));
         let class = self.main_class.into_iter().flat_map(|class| ["--class".into(), class]);
         let argv = ["spark-submit".into()].into_iter().chain(class).chain([self.resource]).chain(self.arguments);
-        let role = v1::spark_launch::Role::Driver(v1::SparkDriver { properties: self.properties });
+        let role =
+            v1::spark_launch::Role::Driver(v1::SparkDriver { properties: self.properties, token: String::new() });
         let spark = v1::SparkLaunch { narrow_gpus: settings.narrow_gpus, role: Some(role), ..launch };
         Ok(v1::SubmitRequest {
             name,

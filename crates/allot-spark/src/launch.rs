@@ -1,13 +1,14 @@
 //! On a worker: turns a Spark command into the command that is run, and writes the files that it reads.
 //!
-//! It works in the executor's folder, which is the current directory. The process will start in a folder inside that.
+//! It works in the folder that it is given. The process will start in a folder inside that.
 
 mod files;
 mod site;
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use allot_core::{Grant, Holding, Inventory};
@@ -16,7 +17,7 @@ use allot_proto::v1::spark_launch::Role;
 use allot_proto::{Invocation, v1};
 use serde_json::json;
 
-use self::files::{CLIENT, OPTIONS, PROPERTIES, make_scratch, write_private};
+use self::files::{CLIENT, OPTIONS, PROPERTIES, TOKEN, make_scratch, write_private};
 pub use self::files::{clean_up, has_leftovers};
 use self::site::Site;
 use crate::properties;
@@ -34,6 +35,8 @@ pub struct Place<'a> {
     pub key: &'a str,
     /// What it holds.
     pub grant: &'a Grant,
+    /// Where its files go; an absolute path.
+    pub folder: &'a Path,
 }
 
 /// A Spark command, ready to start.
@@ -44,7 +47,7 @@ pub struct Prepared {
     pub sees_all_gpus: bool,
 }
 
-fn write_resources(component: &str, grant: &Grant, narrow_gpus: bool) -> io::Result<PathBuf> {
+fn write_resources(component: &str, Place { grant, folder, .. }: &Place<'_>, narrow_gpus: bool) -> io::Result<PathBuf> {
     let numbered = |count: u64| (0..count).map(|number| number.to_string()).collect::<Vec<_>>();
     let entry = |(name, holding): (&allot_core::ResourceName, &Holding)| {
         let addresses = match holding {
@@ -60,7 +63,10 @@ fn write_resources(component: &str, grant: &Grant, narrow_gpus: bool) -> io::Res
         };
         Ok(json!({"id": {"componentName": component, "resourceName": name.as_str()}, "addresses": addresses}))
     };
-    write_private(RESOURCES, &grant.resources.iter().map(entry).collect::<io::Result<serde_json::Value>>()?.to_string())
+    write_private(
+        folder.join(RESOURCES),
+        &grant.resources.iter().map(entry).collect::<io::Result<serde_json::Value>>()?.to_string(),
+    )
 }
 
 /// One option in a file that Java reads options from.
@@ -81,7 +87,7 @@ fn executor_words(
     words.extend(executor.java_options.iter().map(|option| filled(option).into()));
     if !executor.secret_java_options.is_empty() {
         write_private(
-            OPTIONS,
+            place.folder.join(OPTIONS),
             &executor.secret_java_options.iter().map(|it| quote_for_java(&filled(it))).collect::<String>(),
         )?;
         words.push(format!("@../{OPTIONS}").into());
@@ -95,7 +101,7 @@ fn executor_words(
         ("--cores", place.grant.cores.to_string().into()),
         ("--app-id", app_id.into()),
         ("--resourceProfileId", profile),
-        ("--resourcesFile", write_resources("spark.executor", place.grant, narrow_gpus)?.into()),
+        ("--resourcesFile", write_resources("spark.executor", place, narrow_gpus)?.into()),
     ];
     words.extend(arguments.into_iter().chain(host).flat_map(|(name, value)| [name.into(), value]));
     Ok(words)
@@ -107,15 +113,22 @@ fn driver_words(
     submit: Vec<OsString>,
 ) -> io::Result<Vec<OsString>> {
     let mut settings = driver.properties.clone();
-    let resources = write_resources("spark.driver", place.grant, narrow_gpus)?;
+    let resources = write_resources("spark.driver", place, narrow_gpus)?;
     settings.insert("spark.driver.resourcesFile".into(), resources.to_string_lossy().into());
     settings.insert("spark.submit.deployMode".into(), "client".into());
-    // This process outlasts the driver, and its program stays within reach even if the file is replaced.
-    std::os::unix::fs::symlink(format!("/proc/{}/exe", std::process::id()), CLIENT)?;
-    let client = std::path::absolute(CLIENT)?;
+    settings.insert("spark.allot.auth".into(), if driver.token.is_empty() { "off" } else { "token" }.into());
+    let token = write_private(place.folder.join(TOKEN), &driver.token)?;
+    settings.insert("spark.allot.token.file".into(), token.to_string_lossy().into());
+    // This process outlasts the driver, and its program stays within reach even if the file is replaced. But that way
+    // is closed to a driver under another account.
+    let own = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
+    let is_ours = own.symlink_metadata()?.uid() == rustix::process::geteuid().as_raw();
+    let installed = || std::env::current_exe().map(|it| it.to_string_lossy().trim_end_matches(" (deleted)").into());
+    let client = place.folder.join(CLIENT);
+    std::os::unix::fs::symlink(if is_ours { own } else { installed()? }, &client)?;
     site.env.insert("ALLOT_PROGRAM".into(), client.clone().into());
 
-    let file = write_private(PROPERTIES, &properties::to_file(&settings))?;
+    let file = write_private(place.folder.join(PROPERTIES), &properties::to_file(&settings))?;
     let ours = ["spark-submit", "--master", &place.site.master_url, "--properties-file"].map(OsString::from);
     Ok([client.into()].into_iter().chain(ours).chain([file.into()]).chain(submit.into_iter().skip(1)).collect())
 }
@@ -130,7 +143,7 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepare
     let mut site = Site::load(&launch, place.site, env).await?;
     site.env.extend((!place.site.host.is_empty()).then(|| ("SPARK_LOCAL_HOSTNAME".into(), (&place.site.host).into())));
     let mut write = || {
-        let folders = make_scratch(&site.local_dirs, place.key)?;
+        let folders = make_scratch(place.folder, &site.local_dirs, place.key)?;
         site.env.insert("SPARK_EXECUTOR_DIRS".into(), folders);
         match &launch.role {
             Some(Role::Executor(it)) => executor_words((&mut site, place), (it, launch.narrow_gpus), argv.clone()),

@@ -102,9 +102,10 @@ impl Submit {
     }
 
     /// The masters that the command line names, or else those that `allot` would use with Spark's files on top.
-    pub fn masters(&self, usual: Sources) -> Result<Vec<MasterAddress>, SparkError> {
-        let typed = self.arguments.properties().remove("spark.master");
-        let sources = usual.inherited("Spark's settings", self.from_files.clone());
+    pub fn masters(&self, usual: Sources) -> Result<allot_config::Masters, SparkError> {
+        let mut given = self.arguments.properties();
+        let typed = given.remove("spark.master");
+        let sources = usual.inherited("Spark's settings", self.from_files.clone().into_iter().chain(given));
         Ok(Settings::load(&sources.flag(Role::Client, "--master", typed.as_deref()))?.masters()?)
     }
 

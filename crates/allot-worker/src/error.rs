@@ -19,9 +19,12 @@ pub enum WorkerError {
     /// It would run everyone's work as root.
     #[error(
         "this worker runs as root, and so would all work sent to it; start it under an ordinary account, \
-         or set spark.allot.worker.allowRoot=true"
+         set spark.allot.worker.defaultAccount, or set spark.allot.worker.allowRoot=true"
     )]
     Root,
+    /// Its default account will not do.
+    #[error("spark.allot.worker.defaultAccount: {0}")]
+    Account(String),
     /// The work directory cannot be used.
     #[error("cannot use the work directory {}: {}; fix that, or choose another with --work-dir", .0.display(), .1)]
     WorkDir(PathBuf, io::Error),

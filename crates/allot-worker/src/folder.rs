@@ -10,9 +10,10 @@ use allot_proto::v1::ExecutorName;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
 
+use crate::account::Account;
 use crate::cgroup::Cgroup;
 use crate::journal::History;
-use crate::work_dir::{ENDED, LIVE};
+use crate::work_dir::{ENDED, HOMES, LIVE};
 
 /// What to run; written once, before the executor starts.
 pub(crate) const SPEC: &str = "spec";
@@ -63,16 +64,25 @@ pub(crate) struct Folder {
     pub(crate) key: String,
     pub(crate) live: PathBuf,
     ended: PathBuf,
+    /// Where work that runs under another account than the worker's may write.
+    pub(crate) home: PathBuf,
 }
 
 impl Folder {
     pub(crate) fn new(work_dir: &Path, key: String) -> Self {
-        Self { live: work_dir.join(LIVE).join(&key), ended: work_dir.join(ENDED).join(&key), key }
+        Self {
+            live: work_dir.join(LIVE).join(&key),
+            ended: work_dir.join(ENDED).join(&key),
+            home: work_dir.join(HOMES).join(&key),
+            key,
+        }
     }
 
     /// Makes the folder with empty outputs, so that readers can open them from the first moment.
     pub(crate) fn create(&self, runs_tasks: bool) -> io::Result<()> {
         fs::create_dir(&self.live)?;
+        // After a restore from a backup, the same name may have been another user's.
+        let _ = fs::remove_dir_all(&self.home);
         let names = if runs_tasks { [TASK_LOG, RESULTS] } else { [STDOUT, STDERR] };
         names.iter().try_for_each(|name| File::create(self.live.join(name)).map(drop))
     }
@@ -120,6 +130,11 @@ impl Folder {
         if allot_spark::has_leftovers(&self.ended) {
             let Self { ended, key, .. } = self.clone();
             std::thread::Builder::new().spawn(move || allot_spark::clean_up(&ended, &key))?;
+        } else if allot_spark::has_leftovers(&self.home) {
+            // The work may have written the list of what is to be deleted.
+            let Self { home, key, .. } = self.clone();
+            std::thread::Builder::new()
+                .spawn(move || Account::owning(&home)?.act(|| allot_spark::clean_up(&home, &key)))?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_core::{Address, Device, Exit, Grant, Inventory, Resource, ResourceName, TaskReport, WorkerId};
-use allot_proto::executor::v1::{SparkSite, Spec, call};
+use allot_proto::executor::v1::{Accounts, SparkSite, Spec, call};
 use allot_proto::v1::{self, Command, ExecutorName};
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
@@ -37,6 +37,8 @@ pub(crate) struct Site {
     pub(crate) stop_with_worker: bool,
     pub(crate) open_files_limit: Option<u64>,
     pub(crate) spark: SparkSite,
+    /// For a root worker.
+    pub(crate) accounts: Option<Accounts>,
     /// The cgroup below which each gets its own.
     pub(crate) cgroup: Option<PathBuf>,
     pub(crate) max_log_bytes: u64,
@@ -160,7 +162,13 @@ impl Host for Processes {
         self.folder(key).create(runs_tasks)
     }
 
-    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()> {
+    fn launch(
+        &mut self,
+        name: &ExecutorName,
+        grant: &Grant,
+        command: Option<Command>,
+        account: &str,
+    ) -> io::Result<()> {
         let (site, key, kind) = (&self.site, folder::key(name), Kind::of(command.as_ref()));
         let (offer, group) = (&site.offer, format!("allot-{key}"));
         let locks = grant.devices().filter_map(|(name, at, _)| offer.lock_paths.get(&(name.clone(), at.clone())));
@@ -174,6 +182,11 @@ impl Host for Processes {
         let members = command.iter().flat_map(|it| &it.gang).flat_map(|member| member.local_grants.clone());
         let shown: Vec<Grant> = members.filter_map(|it| it.try_into().ok()).chain([grant.clone()]).collect();
         let spec = Spec {
+            accounts: site.accounts.clone().map(|it| Accounts {
+                wanted: account.into(),
+                home: self.folder(&key).home.as_os_str().as_bytes().into(),
+                ..it
+            }),
             open_files_limit: site.open_files_limit,
             spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| site.spark.clone()),
             name: Some(name.clone()),

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use allot_config::Cleanup;
 
-use crate::work_dir::ENDED;
+use crate::work_dir::{ENDED, HOMES};
 
 /// Its thread ends when this is dropped.
 pub(crate) struct Janitor(mpsc::Sender<String>);
@@ -52,6 +52,8 @@ fn run(ended: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Clean
         while let Some((since, key)) = folders.front()
             && (folders.len() > rules.retained || since.elapsed().is_ok_and(|age| age >= rules.lifetime))
         {
+            // This follows no link, whatever the work has put there.
+            let _ = fs::remove_dir_all(ended.with_file_name(HOMES).join(key));
             if let Err(error) = delete(&ended.join(key), key) {
                 tracing::warn!("cannot delete {}: {error}", ended.join(key).display());
             }

@@ -86,6 +86,9 @@ impl History {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
     use super::*;
     use crate::machine::boot_id;
 
@@ -100,6 +103,26 @@ mod tests {
         events.into_iter().flatten().for_each(|event| journal.append(event).unwrap());
         journal.0.write_all(b"\x7fa torn entry").unwrap();
         History::read(folder.path()).unwrap().result(&crate::machine::boot_id())
+    }
+
+    proptest! {
+        /// Whatever follows a journal, or replaces its end, costs nothing that was whole before it.
+        #[test]
+        fn fuzz_a_damaged_journal_keeps_its_whole_entries(cut in 0..60_usize, noise in vec(any::<u8>(), 0..60)) {
+            let began = Event::Began(Began { boot_id: "boot".into(), ..Began::default() });
+            let events = [began, Event::TaskEnded(Exit::Code(3).into()), Event::Emptied(true)];
+            let entries = events.map(|event| JournalEntry { event: Some(event) }.encode_length_delimited_to_vec());
+            let (whole, folder) = (entries.concat(), tempfile::tempdir().unwrap());
+            let read = |bytes: &[u8]| {
+                std::fs::write(folder.path().join(JOURNAL), bytes).unwrap();
+                History::read(folder.path()).unwrap()
+            };
+            let kept = &whole[..cut.min(whole.len())];
+            assert_eq!(read(kept).result("boot"), (kept == whole).then_some(Exit::Code(3)));
+            let damaged = read(&[kept, &noise].concat());
+            assert!(damaged.boot.is_some() || kept.len() < entries[0].len());
+            assert!(damaged.exit.is_some() || kept.len() < entries[0].len() + entries[1].len());
+        }
     }
 
     #[test]

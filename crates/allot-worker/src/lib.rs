@@ -1,5 +1,6 @@
 //! The Allot worker, and the executor processes that it starts and that outlive it.
 
+mod account;
 mod brand;
 mod capped;
 mod cgroup;

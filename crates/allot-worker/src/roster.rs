@@ -19,7 +19,8 @@ pub trait Host {
     fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()>;
 
     /// Starts the executor, whose end is then brought to [`Roster::end`]. Without a command it runs a job's tasks.
-    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>) -> io::Result<()>;
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, account: &str)
+    -> io::Result<()>;
 
     /// Whether nothing listens on this port.
     fn is_free(&self, _port: u16) -> bool {
@@ -141,7 +142,7 @@ impl Roster {
             let key = folder::key(&name);
             match (goal, self.table.get(&key).map(|entry| &entry.life), wanted.grant) {
                 (Goal::Run, None, Some(grant)) => {
-                    reports.extend(self.start(host, name, grant, wanted.command));
+                    reports.extend(self.start(host, name, grant, (wanted.command, &wanted.account)));
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
                 (Goal::Stop, None, _) => {
@@ -198,13 +199,14 @@ impl Roster {
         host: &mut impl Host,
         name: ExecutorName,
         grant: v1::Grant,
-        command: Option<Command>,
+        (command, account): (Option<Command>, &str),
     ) -> Option<Up> {
         let prepared = host.prepare(&folder::key(&name), command.is_none());
         let first = command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
         let is_in_the_way = first.is_some_and(|member| !host.is_free(member.port as u16));
         let checked = if is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
-        match checked.map(|grant| prepared.and_then(|()| host.launch(&name, &grant, command)).map(|()| grant)) {
+        match checked.map(|grant| prepared.and_then(|()| host.launch(&name, &grant, command, account)).map(|()| grant))
+        {
             Ok(Ok(grant)) => self.add_running(name, grant),
             Err(exit) => self.add_ended(name, exit),
             Ok(Err(error)) => {

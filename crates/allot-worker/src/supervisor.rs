@@ -38,6 +38,8 @@ pub(crate) fn launch(folder: &Folder, spec: &Spec) -> io::Result<Child> {
         .arg0(PROGRAM_NAME)
         .arg(&folder.key)
         .current_dir(&folder.live)
+        .env_remove("ALLOT_TOKEN")
+        .env_remove("ALLOT_TOKEN_FILE")
         .stdin(alive)
         .stdout(OwnedFd::from(UnixListener::bind(socket)?))
         .stderr(File::create(folder.live.join(COMPLAINTS))?)

@@ -3,14 +3,16 @@
 //! ```text
 //! lock           held by the one worker that uses the folder; it also has the latest generation seen
 //! worker.json    format version, id, and the latest epoch seen
+//! key            a secret by which the master tells this worker from others with the same token
 //! faults.json    why devices take no work, if any has had a fault
 //! live/NAME/     an executor whose end the master has not yet acknowledged
 //! ended/NAME/    the output of one whose end it has
+//! homes/NAME/    for a root worker, the one folder that an executor's work may write in
 //! ```
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use allot_core::WorkerId;
@@ -23,6 +25,8 @@ const IDENTITY: &str = "worker.json";
 pub(crate) const FAULTS: &str = "faults.json";
 pub(crate) const LIVE: &str = "live";
 pub(crate) const ENDED: &str = "ended";
+pub(crate) const HOMES: &str = "homes";
+const KEY: &str = "key";
 
 /// The cluster that a worker last obeyed, and the latest epoch seen from it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -80,6 +84,7 @@ struct Identity {
 pub(crate) struct WorkDir {
     pub(crate) path: PathBuf,
     pub(crate) id: WorkerId,
+    pub(crate) key: String,
     identity: Identity,
     lock: File,
 }
@@ -108,8 +113,36 @@ fn read_identity(path: &Path) -> io::Result<Option<Identity>> {
     Ok(Some(identity))
 }
 
+/// The file appears whole or not at all, and outlasts a power cut.
+fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    let draft = folder.join(format!("{name}.new"));
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(draft, folder.join(name))?;
+    File::open(folder)?.sync_all()
+}
+
+fn own_key(path: &Path) -> io::Result<String> {
+    match fs::read_to_string(path.join(KEY)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let key = uuid::Uuid::new_v4().simple().to_string();
+            replace(path, KEY, key.as_bytes()).map(|()| key)
+        }
+        key => key,
+    }
+}
+
 impl WorkDir {
     pub(crate) fn open(path: &Path, host: &str) -> io::Result<Self> {
+        if rustix::process::geteuid().is_root() {
+            // Other accounts must be able to pass through to their own folders.
+            DirBuilder::new().recursive(true).mode(0o711).create(path.join(HOMES))?;
+            for folder in [path, &path.join(HOMES)] {
+                let mode = fs::metadata(folder)?.mode();
+                let _ = fs::set_permissions(folder, PermissionsExt::from_mode(mode | 0o011));
+            }
+        }
         for part in [LIVE, ENDED] {
             // Executors' records hold users' environments.
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
@@ -129,7 +162,8 @@ impl WorkDir {
             obeyed: Obeyed::default(),
         });
         identity.obeyed.read_line(&io::read_to_string(&lock).unwrap_or_default());
-        let work_dir = Self { id: identity.id.parse().map_err(io::Error::other)?, path, identity, lock };
+        let work_dir =
+            Self { id: identity.id.parse().map_err(io::Error::other)?, key: own_key(&path)?, path, identity, lock };
         if is_new {
             work_dir.save()?;
         }
@@ -137,12 +171,7 @@ impl WorkDir {
     }
 
     fn save(&self) -> io::Result<()> {
-        let draft = self.path.join("worker.json.new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(&self.identity)?)?;
-        file.sync_all()?;
-        fs::rename(draft, self.path.join(IDENTITY))?;
-        File::open(&self.path)?.sync_all()
+        replace(&self.path, IDENTITY, &serde_json::to_vec_pretty(&self.identity)?)
     }
 
     /// The same for every worker that uses this very folder until the next boot, and for no other.

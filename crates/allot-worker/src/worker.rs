@@ -1,10 +1,10 @@
 //! Starts a worker, and keeps it linked to a master.
 
 use allot_client::{Backoff, ClientError, Connection};
-use allot_config::{MasterAddress, WorkerSettings, state_dir};
+use allot_config::{Masters, WorkerSettings, state_dir};
 use allot_core::{Inventory, Ledger, Request, Resource, WorkerId};
 use allot_devices::{Discovered, Listed};
-use allot_proto::executor::v1::SparkSite;
+use allot_proto::executor::v1::{Accounts, SparkSite};
 use allot_proto::v1::Register;
 use tokio::sync::watch;
 
@@ -19,7 +19,7 @@ use crate::link::Link;
 use crate::roster::Roster;
 use crate::surveyor::Surveyor;
 use crate::work_dir::{Obeyed, WorkDir};
-use crate::{machine, recovery};
+use crate::{account, machine, recovery};
 
 /// What sets the worker of a private cluster apart.
 #[derive(Debug, Default)]
@@ -53,6 +53,32 @@ fn keep_only(inventory: &mut Inventory, request: &Request, hardware: &Hardware) 
     }
 }
 
+/// None for a worker that can run work only under its own account.
+fn accounts(settings: &WorkerSettings) -> Result<Option<Accounts>, WorkerError> {
+    let (fallback, allow_root) = (settings.default_account.clone().unwrap_or_default(), settings.allow_root);
+    if !rustix::process::geteuid().is_root() {
+        if !fallback.is_empty() {
+            tracing::warn!("spark.allot.worker.defaultAccount has no effect: this worker is not root");
+        }
+        return Ok(None);
+    }
+    match account::look_up(&fallback, allow_root).map_err(WorkerError::Account)? {
+        None if !fallback.is_empty() => {
+            return Err(WorkerError::Account(format!(
+                "there is no account {}; make it",
+                allot_core::quoted(&fallback)
+            )));
+        }
+        None if !allow_root && !settings.has_users => return Err(WorkerError::Root),
+        None if !allow_root => tracing::warn!(
+            "this worker runs as root and has no account to drop to for admin.token or for users who have none here, \
+             so their work will fail; set spark.allot.worker.defaultAccount, or spark.allot.worker.allowRoot=true"
+        ),
+        _ => {}
+    }
+    Ok(Some(Accounts { fallback, allow_root, ..Accounts::default() }))
+}
+
 impl Worker {
     /// Discovers and claims devices. It blocks while it does, and must be called within a runtime.
     pub fn start(settings: &WorkerSettings, options: WorkerOptions) -> Result<Self, WorkerError> {
@@ -60,9 +86,7 @@ impl Worker {
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let host = settings.host.clone().unwrap_or_else(machine::host_name);
         let listed = Listed::read(&settings.discovery, options.given)?;
-        if rustix::process::geteuid().is_root() && !settings.allow_root {
-            return Err(WorkerError::Root);
-        }
+        let accounts = accounts(settings)?;
         // Hosts often share their home folders, so the default has the host's name in it.
         let default_dir = || state_dir().join(format!("worker-{}", machine::host_name()));
         let path = settings.work_dir.clone().unwrap_or_else(default_dir);
@@ -95,6 +119,7 @@ impl Worker {
                 host: settings.host.clone().unwrap_or_default(),
                 master_url: String::new(),
             },
+            accounts,
             worker: work_dir.id.clone(),
             work_dir: work_dir.path.clone(),
             offer,
@@ -132,12 +157,8 @@ impl Worker {
     }
 
     /// Serves until `stop` completes. Returns how many executors it leaves running.
-    pub async fn run(
-        mut self,
-        masters: &[MasterAddress],
-        stop: impl Future<Output = ()>,
-    ) -> Result<usize, WorkerError> {
-        self.executors.set_master_url(allot_spark::master_url(masters));
+    pub async fn run(mut self, masters: &Masters, stop: impl Future<Output = ()>) -> Result<usize, WorkerError> {
+        self.executors.set_master_url(allot_spark::master_url(&masters.addresses));
         let result = tokio::select! {
             refusal = self.stay_linked(masters) => Err(refusal),
             () = stop => Ok(()),
@@ -146,7 +167,7 @@ impl Worker {
         result.map(|()| left)
     }
 
-    async fn stay_linked(&mut self, masters: &[MasterAddress]) -> WorkerError {
+    async fn stay_linked(&mut self, masters: &Masters) -> WorkerError {
         let connection = Connection::new(masters);
         let (mut backoff, mut last_complaint) = (Backoff::default(), String::new());
         loop {
@@ -157,7 +178,7 @@ impl Worker {
                     error
                 }
                 Err(ClientError::BadRequest(reason)) => return WorkerError::Refused(reason),
-                Err(error) => error,
+                Err(error) => connection.explain(error),
             };
             if error.to_string() != last_complaint {
                 last_complaint = error.to_string();
@@ -186,6 +207,7 @@ impl Worker {
             worker_id: self.id().to_string(),
             host: self.host.clone(),
             seat: self.work_dir.seat(),
+            key: self.work_dir.key.clone(),
             ..self.executors.begin_link()
         };
         let link = Link::open(connection, register).await?;

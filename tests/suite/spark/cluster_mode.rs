@@ -42,8 +42,8 @@ pub(super) fn the_real_spark_submit_creates_asks_and_kills_over_rest(spark: Spar
         sandbox.spawn(site.as_user(&mut sandbox.command(program, &Site::words(options)))).finish().ok().stderr
     };
     run("spark-class", &format!("scala.tools.nsc.Main -usejavacp -d app.jar {}", script("Waiter.scala")));
-    let rest =
-        format!("--master spark://{} spark.master.rest.enabled=true", cluster.master.word_after("submissions on "));
+    let (address, token) = (cluster.master.word_after("submissions on "), cluster.new_token(&["ana"]));
+    let rest = format!("--master spark://{address}/{token} spark.master.rest.enabled=true");
     let create = "--deploy-mode cluster --class Waiter spark.driver.resource.gpu.amount=1 app.jar 'a b' --c";
     let created = run("spark-submit", &format!("{rest} {create}"));
 
@@ -53,6 +53,6 @@ pub(super) fn the_real_spark_submit_creates_asks_and_kills_over_rest(spark: Spar
     assert_has(&run("spark-submit", &format!("{rest} --status {id}")), &["\"driverState\" : \"RUNNING\""]);
     assert_has(&run("spark-submit", &format!("{rest} --kill {id}")), &["\"success\" : true"]);
     site.wait_for_state(&id, "killed");
-    site.wait_for_state("1", "failed");
+    assert_eq!(site.wait_for_state("1", "failed")["user"], "ana");
     cluster.wait_for_cards(&[0.0]);
 }

@@ -115,7 +115,11 @@ fn rest_is_off_by_default_and_answers_mistakes_in_sparks_form() {
 
     let cluster = Cluster::new("spark.master.rest.enabled true\nspark.master.rest.port 0");
     let address = cluster.master.word_after("submissions on ");
-    let create = |headers, body: Value| http(&address, "POST /v1/submissions/create", headers, &body.to_string());
+    let bearer = |token: &str| format!("Authorization: Bearer {token}\r\n");
+    let (admin, root) = (bearer(&cluster.own_token("admin")), "/v1/submissions");
+    let create = |headers, body: Value| {
+        http(&address, &format!("POST {root}/create"), &format!("{admin}{headers}"), &body.to_string())
+    };
     let python = json!({"mainClass": "org.apache.spark.deploy.SparkSubmit", "appResource": "", "appArgs":
         ["-c", "spark.authenticate.secret=hunter2", "-c", "spark.allot.waitForWorkers=true", "/app.py", "x"]});
     assert_eq!(create("Origin: http://example.org\r\n", python.clone()).0, 403);
@@ -127,8 +131,18 @@ fn rest_is_off_by_default_and_answers_mistakes_in_sparks_form() {
 
     let id = create("", python).1["submissionId"].as_str().unwrap().to_owned();
     assert_eq!(cluster.json(&["show", &id])["command"], json!(["spark-submit", "/app.py", "x"]));
-    let call =
-        |method: &str, name: &str, id: &str| http(&address, &format!("{method} /v1/submissions/{name}/{id}"), "", "");
+    let call = |method: &str, name: &str, id: &str| http(&address, &format!("{method} {root}/{name}/{id}"), &admin, "");
+    let [user, viewer, worker] =
+        ["user", "viewer", "worker"].map(|it| bearer(&cluster.new_token(&[&format!("a-{it}"), "--role", it])));
+    for (header, expected) in
+        [("", [401; 3]), (&user, [400, 403, 403]), (&viewer, [403, 200, 403]), (&worker, [403; 3])]
+    {
+        let lines =
+            [format!("POST {root}/create"), format!("GET {root}/status/{id}"), format!("POST {root}/kill/{id}")];
+        assert_eq!(lines.map(|line| http(&address, &line, header, "{}").0), expected);
+    }
+    assert_eq!(http(&address, &format!("GET {root}/readyz"), "", "").0, 200);
+    assert_eq!(http(&address, &format!("GET /{}{root}/status/{id}", cluster.own_token("admin")), "", "").0, 200);
     assert_eq!(call("GET", "status", &id).1["driverState"], "SUBMITTED");
     assert_eq!(call("GET", "kill", &id).0, 405);
     assert_eq!(call("POST", "kill", &id).1["success"], true);

@@ -8,6 +8,7 @@ use allot_proto::v1::{self, link_request::Message};
 
 use super::Engine;
 use super::hardware::Reports;
+use crate::access::identity::hash;
 use crate::links::{LinkId, Outbox};
 use crate::rejection::Rejection;
 use crate::state::Origin;
@@ -21,12 +22,12 @@ pub(super) fn note(text: &str) -> Option<String> {
 }
 
 impl Engine {
-    fn observation(&mut self, observed: v1::ObservedExecutor) -> Result<Observation, Invalid> {
+    fn observation(&mut self, worker: &WorkerId, observed: v1::ObservedExecutor) -> Result<Observation, Invalid> {
         let name = observed.name.ok_or(Invalid::missing("name"))?;
         let executor = (&name).try_into()?;
         let foreign = name.cluster_id != self.state.cluster_id_of(&executor);
         match note(&observed.note) {
-            _ if foreign || self.state.cluster.executor(&executor).is_none() => {}
+            _ if foreign || self.state.cluster.executor(&executor).is_none_or(|it| it.worker != *worker) => {}
             None => drop(self.state.notes.remove(&executor)),
             Some(note) => drop(self.state.notes.insert(executor.clone(), note)),
         }
@@ -43,6 +44,9 @@ impl Engine {
     /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
     fn check_origin(&mut self, worker: &WorkerId, origin: &Origin) -> Result<(), Rejection> {
         match self.state.origins.get(worker) {
+            Some(last) if !last.key_hash.is_empty() && last.key_hash != origin.key_hash => {
+                Err(Rejection::Impostor(worker.clone()))
+            }
             Some(last) if last.seat == origin.seat && origin.attempt < last.attempt => Err(Rejection::Overtaken),
             Some(last) if last.seat != origin.seat => match self.links.challenge(worker, self.now.awake) {
                 Some(is_certain) => Err(Rejection::Clone { id: worker.clone(), is_certain }),
@@ -60,12 +64,14 @@ impl Engine {
         {
             return Err(Rejection::StaleStore);
         }
-        let (worker, origin) = (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt });
+        let key_hash = if register.key.is_empty() { Vec::new() } else { hash(&register.key) };
+        let (worker, origin) =
+            (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt, key_hash });
         let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
         let reports = Reports::try_from(register.devices)?;
         self.check_origin(&worker, &origin)?;
         let executors: Vec<_> =
-            register.executors.into_iter().map(|it| self.observation(it)).collect::<Result<_, _>>()?;
+            register.executors.into_iter().map(|it| self.observation(&worker, it)).collect::<Result<_, _>>()?;
         self.warn_of_swaps(&worker, &inventory);
         self.keep_warnings(&worker, &register.warnings);
         self.state.origins.insert(worker.clone(), origin);
@@ -85,7 +91,7 @@ impl Engine {
         }
         let worker = link.worker.clone();
         let event = match message {
-            Message::Observed(it) => self.observation(it).map(|it| Event::Observed(worker, it)),
+            Message::Observed(it) => self.observation(&link.worker, it).map(|it| Event::Observed(worker, it)),
             Message::Tasks(tasks) => task_report(worker, tasks),
             Message::Trouble(text) => Ok(Event::Troubled(worker, note(&text))),
             Message::Hardware(hardware) => self.take_hardware(worker, hardware),

@@ -11,9 +11,10 @@ use super::{Etcd, EtcdError, Term};
 use crate::clock::Clock;
 use crate::engine::{Engine, Rules};
 use crate::inbox::{self, Post};
+use crate::records;
 use crate::rejection::Standby;
-use crate::store::StoreError;
 use crate::store::log::leader_key;
+use crate::store::{Store, StoreError};
 
 /// Asking is as prompt as a watch here, and also shows whether etcd is there.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
@@ -90,7 +91,18 @@ impl Candidate {
                 Err(error) => Standby::Leaderless(error.to_string()),
             };
             stand_by(post, standby);
+            self.learn_identity().await;
             tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    /// A standby needs the cluster's identity to tell anyone who leads. It is there once a master has led.
+    async fn learn_identity(&self) {
+        let Some(keyring) = self.rules.keyring.clone().filter(|it| it.certified_key().is_none()) else { return };
+        if leader(&self.etcd).await.is_ok() {
+            let (mut log, policy) = (self.etcd.reader(), self.rules.policy.clone());
+            let load = move || log.load().and_then(|it| records::restore(it, policy)).map(|state| keyring.load(&state));
+            let _ = tokio::task::spawn_blocking(load).await;
         }
     }
 

@@ -1,6 +1,6 @@
 //! From what the plug-in says to what the master is asked for.
 
-use allot_config::{MasterAddress, Role, Settings, Sources, SparkSettings};
+use allot_config::{Masters, Role, Settings, Sources, SparkSettings};
 use allot_core::Amount;
 use allot_proto::v1;
 
@@ -12,7 +12,7 @@ use crate::{SparkError, properties};
 const EXECUTOR_CLASS: &str = "org.apache.spark.executor.CoarseGrainedExecutorBackend";
 
 pub(super) struct Application {
-    pub(super) masters: Vec<MasterAddress>,
+    pub(super) masters: Masters,
     pub(super) submission: v1::SubmitRequest,
     pub(super) warnings: Vec<String>,
     settings: SparkSettings,
@@ -50,7 +50,7 @@ impl Application {
         check(&hello)?;
         let (all, settings) = properties::read_application(&hello.conf)?;
         let is_secret = all.secret_detector();
-        let client = Sources::new(&[Role::Client]).inherited("Spark's settings", hello.conf.clone());
+        let client = Sources::new(&[Role::Client]).environment(None).inherited("Spark's settings", hello.conf.clone());
         let masters = Settings::load(&client.flag(Role::Client, "--master", Some(&hello.master)))?.masters()?;
         let warnings = all.warnings().iter().cloned().chain(warnings(&hello)).collect();
 

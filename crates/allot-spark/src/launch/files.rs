@@ -9,15 +9,16 @@ use std::path::{Path, PathBuf};
 
 pub(super) const OPTIONS: &str = "spark-options";
 pub(super) const PROPERTIES: &str = "spark-properties";
+pub(super) const TOKEN: &str = "spark-token";
 /// A link under this name makes any of our programs act as the client.
 pub(super) const CLIENT: &str = "allot";
 const SCRATCH: &str = "spark-scratch";
 /// The folders in which it has scratch folders, each ended by a NUL. It is written first and removed last.
 const ROOTS: &str = "spark-local-dirs";
 
-pub(super) fn write_private(name: &str, content: &str) -> io::Result<PathBuf> {
-    File::options().write(true).create(true).truncate(true).mode(0o600).open(name)?.write_all(content.as_bytes())?;
-    std::path::absolute(name)
+pub(super) fn write_private(path: PathBuf, content: &str) -> io::Result<PathBuf> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(content.as_bytes())?;
+    Ok(path)
 }
 
 fn scratch_in(root: &Path, key: &str) -> PathBuf {
@@ -25,10 +26,13 @@ fn scratch_in(root: &Path, key: &str) -> PathBuf {
 }
 
 /// Makes a folder for shuffle files under each root that can have one, and returns them as Spark wants them.
-pub(super) fn make_scratch(roots: &[PathBuf], key: &str) -> io::Result<OsString> {
-    fs::write(ROOTS, roots.iter().flat_map(|root| [root.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat())?;
+pub(super) fn make_scratch(folder: &Path, roots: &[PathBuf], key: &str) -> io::Result<OsString> {
+    fs::write(
+        folder.join(ROOTS),
+        roots.iter().flat_map(|root| [root.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat(),
+    )?;
     if roots.is_empty() {
-        fs::create_dir_all(SCRATCH)?;
+        fs::create_dir_all(folder.join(SCRATCH))?;
         return Ok(format!("../{SCRATCH}").into());
     }
     let (mut made, mut failure) = (Vec::new(), None);
@@ -49,7 +53,7 @@ pub fn has_leftovers(folder: &Path) -> bool {
 /// Removes the secrets and the shuffle files of an executor that has no process left. That may take a while.
 pub fn clean_up(folder: &Path, key: &str) {
     let Ok(roots) = fs::read(folder.join(ROOTS)) else { return };
-    [OPTIONS, PROPERTIES, CLIENT].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+    [OPTIONS, PROPERTIES, TOKEN, CLIENT].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
     let roots = roots.split(|byte| *byte == 0).filter(|root| !root.is_empty());
     let scratch = roots.map(|root| scratch_in(OsStr::from_bytes(root).as_ref(), key));
     scratch.chain([folder.join(SCRATCH)]).for_each(|it| drop(fs::remove_dir_all(it)));

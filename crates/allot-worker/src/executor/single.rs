@@ -15,6 +15,7 @@ use super::input::Input;
 use super::output::Output;
 use super::task::Launcher;
 use super::visibility::Visibility;
+use crate::account::Account;
 use crate::folder::{self, ABANDONED};
 use crate::processes::Process;
 
@@ -43,13 +44,18 @@ async fn launcher(spec: &Spec, command: &Command, control: &Control) -> Result<L
     // Spark's addresses must be the numbers that CUDA has for the cards.
     command.spark.get_or_insert_default().narrow_gpus |=
         Visibility::new(spec, false).map_err(Exit::Failed)?.renumbers(&grant);
-    let place = allot_spark::Place { site, name: &name, key: &folder::key(&name), grant: &grant };
+    let account = Account::of(spec).map_err(Exit::Failed)?;
+    for (name, value) in &account.variables {
+        command.env.entry((*name).into()).or_insert_with(|| value.to_string_lossy().into());
+    }
+    let unusable = |reason: String| Exit::Failed(format!("cannot start Spark on worker {}: {reason}", spec.worker_id));
+    let folder = &account.folder().map_err(|error| unusable(error.to_string()))?;
+    let place = allot_spark::Place { site, name: &name, key: &folder::key(&name), grant: &grant, folder };
     let prepared = tokio::select! {
-        prepared = allot_spark::prepare(&command, &place) => prepared,
+        prepared = account.act_throughout(allot_spark::prepare(&command, &place)) => prepared,
         () = control.stop.notified() => return Err(Exit::Cancelled),
     };
-    let prepared = prepared
-        .map_err(|reason| Exit::Failed(format!("cannot start Spark on worker {}: {reason}", spec.worker_id)))?;
+    let prepared = prepared.unwrap_or_else(|error| Err(error.to_string())).map_err(unusable)?;
     let mut launcher = Launcher::new(spec, &prepared.command, None, grant.memory).map_err(Exit::Failed)?;
     launcher.visibility.sees_all = prepared.sees_all_gpus;
     Ok(launcher)
@@ -95,8 +101,9 @@ pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
     control.serve_during(work, async |call| answer(call, &input, &output).await).await;
     // Only now, so that a disk full of shuffle files does not keep the devices.
     drop(control);
-    if spec.spark.is_some() {
-        allot_spark::clean_up(".".as_ref(), &folder::key(&spec.name.clone().unwrap_or_default()));
+    if let Some(Ok(account)) = spec.spark.as_ref().map(|_| Account::of(spec)) {
+        let (folder, key) = (account.folder()?, folder::key(&spec.name.clone().unwrap_or_default()));
+        account.act(|| allot_spark::clean_up(&folder, &key))?;
     }
     Ok(())
 }

@@ -24,6 +24,7 @@ use super::fence::Fence;
 use super::pipes::{Pipes, Stream};
 use super::tree::{Ending, Tree};
 use super::visibility::Visibility;
+use crate::account::Account;
 use crate::folder::SCRATCH;
 
 /// Looks the program up as a shell would, but in the task's PATH and from the task's directory.
@@ -40,7 +41,7 @@ fn advice(error: &io::Error, program: &Path) -> Option<&'static str> {
     Some(match Errno::from_io_error(error)? {
         Errno::NOENT if program.exists() => "the interpreter on its #! line is missing, or that line ends in CRLF",
         Errno::NOENT | Errno::NOTDIR => "check the path, which must exist on the worker",
-        Errno::ACCESS => "it must be a file that the worker's account may execute",
+        Errno::ACCESS => "it must be a file that its account on the worker may execute",
         Errno::NOEXEC => "a script needs a #! line, since no shell is involved",
         _ => return None,
     })
@@ -65,6 +66,7 @@ pub(super) struct Launcher {
     time_limit: Option<Duration>,
     worker: String,
     spec: Spec,
+    account: Account,
     /// What each task has reserved.
     memory: Mib,
     pub(super) visibility: Visibility,
@@ -85,6 +87,10 @@ impl Launcher {
     pub(super) fn new(spec: &Spec, command: &v1::Command, stage: Option<&str>, memory: Mib) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut invocation = Invocation::try_from(command).map_err(|error| error.to_string())?;
+        let account = Account::of(spec)?;
+        for (name, value) in &account.variables {
+            invocation.env.entry(name.into()).or_insert_with(|| value.into());
+        }
         environment::complete(&mut invocation.env, &spec.name.clone().unwrap_or_default(), stage);
         let mut visibility = Visibility::new(spec, command.gpu_uuids)?;
         if let Some(member) = command.gang.as_ref().filter(|_| stage.is_none()) {
@@ -92,11 +98,12 @@ impl Launcher {
         }
         let directory = match invocation.directory.take() {
             Some(directory) => directory,
-            None => (std::fs::create_dir_all(SCRATCH).and_then(|()| std::path::absolute(SCRATCH)))
+            None => (account.folder().map(|folder| folder.join(SCRATCH)))
+                .and_then(|scratch| account.act(|| std::fs::create_dir_all(&scratch))?.map(|()| scratch))
                 .map_err(|error| format!("cannot make a directory for it on worker {worker}: {error}"))?,
         };
         // With a slash at its end, the path of anything but a directory is an error too.
-        access(directory.join(""), Access::EXEC_OK).map_err(|error| {
+        account.act(|| access(directory.join(""), Access::EXEC_OK)).and_then(|it| Ok(it?)).map_err(|error| {
             let directory = quoted(&directory.to_string_lossy());
             let way = if stage.is_some_and(|name| !name.is_empty()) { "`directory`" } else { "--chdir" };
             format!("cannot start in {directory} on worker {worker}: {error}; choose a directory with {way}")
@@ -115,6 +122,7 @@ impl Launcher {
             output: command.output.clone().filter(|output| *output != Output::DiscardOutput(false)),
             time_limit: (command.time_limit_ms > 0).then(|| Duration::from_millis(command.time_limit_ms)),
             worker,
+            account,
             spec: Spec { command: None, ..spec.clone() },
             memory,
             visibility,
@@ -171,9 +179,17 @@ impl Launcher {
         };
         let argv: Vec<_> = self.invocation.argv.iter().map(filled).collect();
         let is_common = argv[0] == self.invocation.argv[0];
-        let program =
-            self.find_program(&argv[0], is_common).map_err(|reason| NotStarted { reason, is_hopeless: is_common })?;
-        let file = self.open_output(task)?;
+        let prepare = || {
+            let program = self
+                .find_program(&argv[0], is_common)
+                .map_err(|reason| NotStarted { reason, is_hopeless: is_common })?;
+            let file = self.open_output(task)?;
+            Ok((program, Pipes::open(file.is_some()), file))
+        };
+        let prepared =
+            stdin.iter().try_for_each(|pipe| self.account.give(pipe)).and_then(|()| self.account.act(prepare));
+        let (program, pipes, file) =
+            prepared.map_err(|error| only_this(format!("cannot change accounts: {error}")))??;
         let refusal = |error: io::Error| {
             let (name, advice) = (quoted(&argv[0].to_string_lossy()), advice(&error, &program));
             let is_long = Errno::from_io_error(&error) == Some(Errno::TOOBIG);
@@ -182,7 +198,7 @@ impl Launcher {
             let reason = format!("cannot run {name} on worker {}: {error}; {way}", self.worker);
             NotStarted { reason, is_hopeless: is_common && advice.is_some() }
         };
-        let (pipes, [stdout, stderr]) = Pipes::open(file.is_some()).map_err(refusal)?;
+        let (pipes, [stdout, stderr]) = pipes.map_err(refusal)?;
         let mut process = Command::new(&program);
         process.arg0(&argv[0]).args(&argv[1..]).current_dir(&self.directory);
         process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task, &grant));
@@ -197,7 +213,9 @@ impl Launcher {
             (format!("task-{}-{}", std::process::id(), task.task), Grant { memory: self.memory, ..grant });
         let known = self.visibility.is_fenced(&grant).then_some(&self.visibility.known);
         let fence = Fence::build(&self.spec, &name, known, &grant).map_err(unfenced)?;
-        let pid = Pid::from_child(&fence.around(|| process.spawn()).map_err(unfenced)?.map_err(refusal)?);
+        let pid = Pid::from_child(
+            &fence.around(|| self.account.act(|| process.spawn())?).map_err(unfenced)?.map_err(refusal)?,
+        );
         Ok(Started { launcher: self, pid, pipes, file, fence, warning: self.visibility.warning(&grant) })
     }
 }

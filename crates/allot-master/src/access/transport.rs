@@ -1,0 +1,184 @@
+//! Accepts connections and shakes hands, without letting a slow or silent stranger hold up anyone.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use allot_config::Token;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
+use rustls::ServerConfig;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Sleep;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+use tonic::transport::server::{Connected, TcpIncoming};
+
+use super::gate::Counted;
+use super::identity::{certified_key, provider};
+use super::keyring::Keyring;
+use crate::rejection::Rejection;
+
+const KEEPALIVE: Duration = Duration::from_secs(60);
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection on which no token has been accepted by then is closed.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first byte of every TLS connection.
+const HANDSHAKE_RECORD: u8 = 0x16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Grpc,
+    /// Spark's own client speaks only plain text, which is taken from this machine.
+    Rest,
+}
+
+struct Certificates {
+    keyring: Keyring,
+    site: Option<Arc<CertifiedKey>>,
+}
+
+impl std::fmt::Debug for Certificates {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Certificates")
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let site = self.site.clone().filter(|_| hello.server_name() != Some(Token::SERVER_NAME));
+        site.or_else(|| self.keyring.certified_key())
+    }
+}
+
+/// Fails with what is wrong with the site's certificate.
+pub(crate) fn acceptor(keyring: &Keyring, protocol: Protocol) -> Result<TlsAcceptor, String> {
+    let site = keyring.settings.site_certificate.as_ref().map(|(chain, key)| certified_key(chain, key.reveal()));
+    let certificates = Certificates { keyring: keyring.clone(), site: site.transpose()? };
+    let builder = ServerConfig::builder_with_provider(provider().into());
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(certificates));
+    config.alpn_protocols = vec![if protocol == Protocol::Grpc { "h2" } else { "http/1.1" }.into()];
+    // No client of ours resumes a session.
+    config.send_tls13_tickets = 0;
+    Ok(Arc::new(config).into())
+}
+
+/// What is known of the other end of one connection: set once it has shown a token.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Peer(Arc<OnceLock<Option<Counted>>>);
+
+impl Peer {
+    /// `count` is called only for the connection's first call.
+    pub(super) fn know(&self, count: impl FnOnce() -> Result<Option<Counted>, Rejection>) -> Result<(), Rejection> {
+        if self.0.get().is_none() {
+            let _ = self.0.set(count()?);
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Connection {
+    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    pub(crate) peer: Peer,
+    patience: Option<Pin<Box<Sleep>>>,
+}
+
+impl Connection {
+    /// Also when it only fails to read what it is sent.
+    fn check_patience(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        self.patience.take_if(|_| self.peer.0.get().is_some());
+        match self.patience.as_mut().map(|patience| patience.poll_unpin(context)) {
+            Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.peer.clone()
+    }
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        self.check_patience(context)?;
+        Pin::new(&mut self.stream).poll_read(context, into)
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.check_patience(context)?;
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+async fn greet(tcp: TcpStream, tls: Option<TlsAcceptor>, protocol: Protocol) -> io::Result<Connection> {
+    let patience = tls.is_some().then(|| Box::pin(tokio::time::sleep(STRANGER_TIMEOUT)));
+    let mut first = [0];
+    let may_be_plain =
+        patience.is_some() && protocol == Protocol::Rest && tcp.peer_addr()?.ip().to_canonical().is_loopback();
+    let is_plain = may_be_plain && tcp.peek(&mut first).await.map(|_| first != [HANDSHAKE_RECORD])?;
+    let stream = match tls.filter(|_| !is_plain) {
+        Some(tls) => Either::Right(tls.accept(tcp).await?.into()),
+        None => Either::Left(tcp),
+    };
+    Ok(Connection { stream, peer: Peer::default(), patience })
+}
+
+/// The connections that have got through their handshakes.
+pub(crate) struct Arrivals(pub(crate) BoxStream<'static, Connection>);
+
+impl Arrivals {
+    pub(crate) fn new(listener: TcpListener, tls: Option<TlsAcceptor>, protocol: Protocol) -> Self {
+        let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE));
+        // Out of descriptors, accept fails at once and for as long as a connection waits.
+        let accepted = incoming.filter_map(|accepted| async {
+            if let Err(error) = &accepted {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+            }
+            accepted.ok()
+        });
+        let greet = move |tcp| tokio::spawn(tokio::time::timeout(HANDSHAKE_TIMEOUT, greet(tcp, tls.clone(), protocol)));
+        Self(accepted.map(greet).buffer_unordered(usize::MAX).filter_map(|it| async { it.ok()?.ok()?.ok() }).boxed())
+    }
+}
+
+impl axum::serve::Listener for Arrivals {
+    type Io = Connection;
+    type Addr = ();
+
+    async fn accept(&mut self) -> (Connection, ()) {
+        (self.0.next().await.expect("a listener does not end"), ())
+    }
+
+    fn local_addr(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl axum::extract::connect_info::Connected<axum::serve::IncomingStream<'_, Arrivals>> for Peer {
+    fn connect_info(stream: axum::serve::IncomingStream<'_, Arrivals>) -> Self {
+        stream.io().peer.clone()
+    }
+}

@@ -1,0 +1,128 @@
+//! The Unix account that a root worker's work runs under.
+//!
+//! The executor process stays root, and its folder stays closed, so work can forge no record and no result. It becomes
+//! the account, on its one thread, for whatever it does on the work's behalf: looking at directories, opening outputs,
+//! and starting processes. Only the saved id is root meanwhile, and `exec` drops that. So `posix_spawn` still serves.
+
+use std::ffi::{CString, OsStr};
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use allot_core::quoted;
+use allot_proto::executor::v1::{Accounts, Spec};
+use nix::unistd::{User, getgrouplist};
+use rustix::process::{Gid, Uid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+#[derive(Debug, Clone)]
+struct Ids {
+    user: Uid,
+    group: Gid,
+    groups: Vec<Gid>,
+}
+
+impl Ids {
+    fn assume(&self) -> io::Result<()> {
+        set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT)?;
+        set_thread_groups(&self.groups)?;
+        set_thread_res_gid(self.group, self.group, self.group)?;
+        Ok(set_thread_res_uid(self.user, self.user, Uid::ROOT)?)
+    }
+}
+
+/// The default is the process's own.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Account {
+    ids: Option<Ids>,
+    /// `HOME`, `USER` and `LOGNAME`.
+    pub(crate) variables: Vec<(&'static str, PathBuf)>,
+    /// The folder that the work may write in, if not the executor's.
+    home: Option<PathBuf>,
+}
+
+/// None if there is no such account. Fails with the cause and the way out.
+pub(crate) fn look_up(name: &str, allow_root: bool) -> Result<Option<User>, String> {
+    let found = (!name.is_empty()).then(|| User::from_name(name)).transpose();
+    match found.map_err(|error| format!("cannot look up the account {}: {error}", quoted(name)))?.flatten() {
+        Some(user) if user.uid.is_root() && !allow_root => {
+            Err(format!("the account {} is root; use another, or set spark.allot.worker.allowRoot", quoted(name)))
+        }
+        found => Ok(found),
+    }
+}
+
+impl Account {
+    /// Fails with the cause and the way out.
+    pub(crate) fn of(spec: &Spec) -> Result<Self, String> {
+        let Some(accounts) = &spec.accounts else { return Ok(Self::default()) };
+        Self::choose(accounts).map_err(|problem| format!("on worker {}, {problem}", spec.worker_id))
+    }
+
+    fn choose(Accounts { wanted, fallback, allow_root, home }: &Accounts) -> Result<Self, String> {
+        let user = match (look_up(wanted, *allow_root)?, fallback.as_str()) {
+            (Some(user), _) => user,
+            (None, "") if *allow_root => return Ok(Self::default()),
+            (None, _) => look_up(fallback, *allow_root)?.ok_or_else(|| {
+                let lack = if wanted.is_empty() {
+                    "its user has no account".into()
+                } else {
+                    format!("there is no account {}", quoted(wanted))
+                };
+                format!("{lack}; use a token with --account, or set spark.allot.worker.defaultAccount there")
+            })?,
+        };
+        if user.uid.is_root() {
+            return Ok(Self::default());
+        }
+        let groups = CString::new(&*user.name).ok().and_then(|name| getgrouplist(&name, user.gid).ok());
+        let groups = groups.ok_or_else(|| format!("the groups of {} cannot be looked up", quoted(&user.name)))?;
+        let ids = Ids {
+            user: Uid::from_raw(user.uid.as_raw()),
+            group: Gid::from_raw(user.gid.as_raw()),
+            groups: groups.iter().map(|group| Gid::from_raw(group.as_raw())).collect(),
+        };
+        let variables = vec![("HOME", user.dir), ("USER", (&user.name).into()), ("LOGNAME", user.name.into())];
+        let account = Self { ids: Some(ids), variables, home: Some(OsStr::from_bytes(home).into()) };
+        account.act(|| ()).map_err(|error| format!("the worker cannot change accounts: {error}"))?;
+        Ok(account)
+    }
+
+    /// The one that this folder was made for.
+    pub(crate) fn owning(home: &Path) -> io::Result<Self> {
+        let found = fs::symlink_metadata(home)?;
+        let ids = Ids { user: Uid::from_raw(found.uid()), group: Gid::from_raw(found.gid()), groups: Vec::new() };
+        Ok(Self { ids: Some(ids), ..Self::default() })
+    }
+
+    /// Does this as the account, or not at all. Threads that `work` starts would stay the account's.
+    pub(crate) fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        let Some(ids) = &self.ids else { return Ok(work()) };
+        let result = ids.assume().map(|()| work());
+        Ids { user: Uid::ROOT, group: Gid::ROOT, groups: Vec::new() }.assume().and(result)
+    }
+
+    /// The same for every step of something that waits.
+    pub(crate) async fn act_throughout<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
+        let mut work = std::pin::pin!(work);
+        std::future::poll_fn(|context| match self.act(|| work.as_mut().poll(context)) {
+            Ok(step) => step.map(Ok),
+            Err(error) => std::task::Poll::Ready(Err(error)),
+        })
+        .await
+    }
+
+    /// So that the work can open it again, as `/dev/stdin` does.
+    pub(crate) fn give(&self, pipe: impl std::os::fd::AsFd) -> io::Result<()> {
+        self.ids.as_ref().map_or(Ok(()), |ids| Ok(rustix::fs::fchown(pipe, Some(ids.user), Some(ids.group))?))
+    }
+
+    /// The folder that the work may write in, which is made if need be. Only root can change what has its name.
+    pub(crate) fn folder(&self) -> io::Result<PathBuf> {
+        let Some(home) = &self.home else { return std::env::current_dir() };
+        DirBuilder::new().recursive(true).mode(0o700).create(home)?;
+        self.give(fs::File::open(home)?).map(|()| home.clone())
+    }
+}

@@ -1,0 +1,90 @@
+//! A root worker, and the accounts that it runs work under.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+
+use crate::cluster::{Cluster, Worker, until};
+use crate::sandbox::{assert_has, skip_where_not_permitted, wait_for};
+
+/// With a folder `open` that everyone may write to.
+fn as_root(properties: &str) -> Option<(Cluster, Worker)> {
+    if !rustix::process::geteuid().is_root() {
+        skip_where_not_permitted("processes of other accounts");
+        return None;
+    }
+    let cluster = Cluster::new("");
+    fs::create_dir(cluster.sandbox.path("open")).unwrap();
+    for (folder, mode) in [("", 0o755), ("open", 0o1777)] {
+        fs::set_permissions(cluster.sandbox.path(folder), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    let worker = cluster.worker("w", 1, &format!("spark.allot.worker.allowRoot=false\n{properties}"));
+    Some((cluster, worker))
+}
+
+#[test]
+fn each_users_work_runs_under_their_account_with_nothing_of_root_left() {
+    let Some((cluster, _worker)) = as_root("spark.allot.worker.defaultAccount=nobody") else { return };
+    let script = "id -un > /dev/stdout; id -G; grep -E '^(Uid|CapPrm|CapEff)' /proc/self/status; cat /dev/stdin";
+    for (options, account) in
+        [(&["daemon"][..], "daemon"), (&["x", "--account", "daemon"], "daemon"), (&["y"], "nobody")]
+    {
+        let token = cluster.new_token(options);
+        let [uid, groups] = ["-u", "-G"].map(|flag| cluster.sandbox.run("id", &[flag, account]).ok().stdout);
+        let (uids, none) = (format!("\t{}", uid.trim()).repeat(4), "0".repeat(16));
+        for kind in [&["run"][..], &["run", "--array", "1"], &["run", "--gang", "1"]] {
+            let mut client = cluster.client(&[kind, &["sh", "-c", script]].concat());
+            client.env("ALLOT_TOKEN", &token).stdin(fs::File::open(cluster.sandbox.write("empty", "")).unwrap());
+            let told = cluster.sandbox.spawn(&mut client).finish().ok().stdout;
+            assert_eq!(told, format!("{account}\n{groups}Uid:{uids}\nCapPrm:\t{none}\nCapEff:\t{none}\n"));
+        }
+    }
+    cluster.with(&cluster.new_token(&["root"]), &["run", "id"]).says(125, &["is root", "allowRoot"]);
+    cluster
+        .spawn_worker("v", 0, "spark.allot.worker.defaultAccount=absent")
+        .finish()
+        .says(2, &["no account \"absent\""]);
+}
+
+#[test]
+fn directories_programs_and_outputs_are_opened_with_the_users_rights() {
+    let Some((cluster, _worker)) = as_root("") else { return };
+    let (sandbox, token) = (&cluster.sandbox, cluster.new_token(&["nobody"]));
+    let run = |options: &[&str]| cluster.with(&token, &[&["run"], options].concat());
+    sandbox.write("precious", "kept");
+    std::os::unix::fs::symlink("../precious", sandbox.path("open/link")).unwrap();
+    for path in ["precious", "open/link", "new/log"] {
+        run(&["--output", path, "echo"]).says(125, &["cannot write", "Permission denied"]);
+    }
+    assert_eq!(fs::read_to_string(sandbox.path("precious")).unwrap(), "kept");
+    run(&["--chdir", "store", "true"]).says(125, &["cannot start in", "Permission denied"]);
+    fs::set_permissions(sandbox.executable("roots", "#!/bin/sh"), PermissionsExt::from_mode(0o700)).unwrap();
+    run(&["./roots"]).says(125, &["Permission denied"]);
+    run(&["--array", "1", "--output", "open/logs/{task}", "echo"]).ok();
+    assert!(["open/logs", "open/logs/1"].iter().all(|it| fs::metadata(sandbox.path(it)).unwrap().uid() != 0));
+    cluster.with(&cluster.new_token(&["ana"]), &["run", "true"]).says(125, &["no account \"ana\"", "defaultAccount"]);
+}
+
+#[tokio::test]
+async fn work_has_a_folder_of_its_own_and_cannot_touch_its_executor_or_any_record() {
+    let Some((cluster, _worker)) = as_root("spark.allot.worker.retainedExecutors=1") else { return };
+    let (root, token) = (cluster.sandbox.path(""), cluster.new_token(&["nobody"]));
+    let script = format!(
+        "touch mine && echo $USER; ln -s {root}/store link; kill -0 $PPID; ls {root}/w/live; cat {root}/w/key; \
+         cat {root}/store/worker.token; {}",
+        until(&format!("{root}/go"))
+    );
+    let env = [("ALLOT_TEST_SANDBOX".into(), cluster.sandbox.root.to_str().unwrap().into())].into();
+    let command =
+        allot_proto::v1::Command { argv: ["sh", "-c", &script].map(Into::into).into(), env, ..Default::default() };
+    let client = allot_client::Client::new(&cluster.masters(&token), |_| {});
+    client.submit(allot_proto::v1::SubmitRequest { command: Some(command), ..Default::default() }).await.unwrap();
+    cluster.sandbox.write("go", "");
+    let logs = cluster.allot(&["logs", "-f", "0"]).ok();
+    assert_eq!((&*logs.stdout, logs.stderr.matches("Permission denied").count()), ("nobody\n", 3), "{logs:?}");
+    assert_has(&logs.stderr, &["not permitted"]);
+    cluster.with(&token, &["run", "true"]).ok();
+    wait_for("its folder to go", || {
+        (fs::read_dir(cluster.sandbox.path("w/homes")).unwrap().count() == 0).then_some(())
+    });
+    assert!(cluster.sandbox.root.join("store/master.db").exists());
+}
