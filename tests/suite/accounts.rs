@@ -56,6 +56,9 @@ fn directories_programs_and_outputs_are_opened_with_the_users_rights() {
         run(&["--output", path, "echo"]).says(125, &["cannot write", "Permission denied"]);
     }
     assert_eq!(fs::read_to_string(sandbox.path("precious")).unwrap(), "kept");
+    sandbox.run("mkfifo", &["-m", "666", "open/pipe"]).ok();
+    run(&["--output", "open/pipe", "echo"]).says(125, &["cannot write"]);
+    run(&["--chdir", "/proc/self/cwd", "cat", "spec"]).says(125, &["Permission denied"]);
     run(&["--chdir", "store", "true"]).says(125, &["cannot start in", "Permission denied"]);
     fs::set_permissions(sandbox.executable("roots", "#!/bin/sh"), PermissionsExt::from_mode(0o700)).unwrap();
     run(&["./roots"]).says(125, &["Permission denied"]);
@@ -69,7 +72,7 @@ async fn work_has_a_folder_of_its_own_and_cannot_touch_its_executor_or_any_recor
     let Some((cluster, _worker)) = as_root("spark.allot.worker.retainedExecutors=1") else { return };
     let (root, token) = (cluster.sandbox.path(""), cluster.new_token(&["nobody"]));
     let script = format!(
-        "touch mine && echo $USER; ln -s {root}/store link; kill -0 $PPID; ls {root}/w/live; cat {root}/w/key; \
+        "touch mine && echo $USER; ln -s {root}/store link; mkfifo ../spark-local-dirs; kill -0 $PPID; ls {root}/w/live; cat {root}/w/key; \
          cat {root}/store/worker.token; {}",
         until(&format!("{root}/go"))
     );

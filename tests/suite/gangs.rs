@@ -46,7 +46,8 @@ fn when_one_fails_all_stop_and_a_retry_restarts_all_even_across_a_restart() {
     run.wait_for_stdout("[0] attempt 2");
     cluster.sandbox.write("fail.2", "");
     let ended = run.finish();
-    ended.says(7, &["rank 1 exited with status 7"]);
+    ended.says(7, &["start again: this is attempt 2", "rank 1 exited with status 7"]);
+    assert_eq!(cluster.allot(&["logs", "0", "--task", "1"]).ok().stdout, "attempt 2\n");
     assert_has(&ended.stdout, &["[0] attempt 1\n", "[1] attempt 1\n", "[1] attempt 2\n"]);
     assert!(!is_alive(second));
     assert_eq!(cluster.json(&["show", "0"])["tasks"]["failed"], 1);

@@ -56,3 +56,17 @@ fn nobody_waits_for_a_whole_sweep_not_even_its_own_user() {
     cluster.wait_for_cards(&[1.0; 4]);
     assert_eq!(cluster.json(&["show", &array])["tasks"]["failed"], 0);
 }
+
+#[test]
+fn under_the_cap_a_users_sweep_makes_way_for_their_own_work() {
+    for (reserve_after, priority) in [("1h", "1"), ("300ms", "0")] {
+        let cluster = Cluster::new(&format!(
+            "spark.allot.scheduler.maxDevicesPerUser 3\nspark.allot.scheduler.reserveAfter {reserve_after}"
+        ));
+        let _workers = [cluster.worker("a", 4, ""), cluster.worker("b", 4, "")];
+        let array = cluster.detach(&SWEEP, "sleep 0.0$(($ALLOT_TASK_ID % 10))");
+        cluster.wait_for_tasks(&array, "running", 3);
+        cluster.attach(&["--gpus", "3", "--priority", priority], "true").finish().ok();
+        cluster.wait_for_tasks(&array, "running", 3);
+    }
+}

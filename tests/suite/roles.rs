@@ -16,7 +16,7 @@ const ALLOWED: [(&str, &str); 4] = [
     ("viewer", "GetCaller GetStatus GetApplication ListApplications ListWorkers ListDevices Watch"),
     ("user", "viewer Submit Rerun Drive Kill ReadLogs ReadTaskLogs WriteStdin"),
     ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken"),
-    ("worker", "Link Relay"),
+    ("worker", "GetCaller Link Relay"),
 ];
 
 fn allowed(word: &'static str) -> BTreeSet<&'static str> {

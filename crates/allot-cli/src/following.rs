@@ -51,10 +51,17 @@ pub(crate) fn exit_status(app: &Application, is_private: bool) -> u8 {
 #[derive(Default)]
 pub(crate) struct Narrator {
     said: Option<String>,
+    /// How many executors a gang had.
+    members: Option<u32>,
 }
 
 impl Narrator {
     pub(crate) fn tell(&mut self, app: &Application) {
+        let members = app.executors.last().filter(|_| app.gang_size > 0).map(|last| last.index + 1);
+        if std::mem::replace(&mut self.members, members).is_some_and(|before| Some(before) < members) {
+            let cause = reason(app).details.pop().map(|it| format!(": {it}")).unwrap_or_default();
+            terminal::say(format_args!("all members of {} start again{cause}", app.id));
+        }
         if app.state() == ApplicationState::Waiting {
             let reason = reason(app);
             if self.said.replace(reason.summary.clone()).as_ref() != Some(&reason.summary) {

@@ -61,6 +61,7 @@ impl LocalCluster {
             home(port).join("master")
         })?;
         let (mut worker, mut _tokens) = (settings.worker()?, None);
+        worker.allow_root = !settings.forbids_root()?;
         if master.port != 0 {
             worker.work_dir.get_or_insert_with(|| home(master.port).join("worker"));
         } else if is_default {
@@ -85,6 +86,8 @@ impl LocalCluster {
         (master.port, master.recovery, worker.work_dir, options.only_for) =
             (0, Recovery::None, None, needs.first().filter(|_| !is_job).cloned());
         master.access.iter_mut().for_each(|access| access.folder = None);
+        // It is the caller's own command.
+        (worker.allow_root, worker.default_account) = (true, None);
         let cluster = Self::start(master, worker, fake, options).await?;
         let misfit =
             |request| Some((request, Ledger::new(cluster.worker.inventory().clone()).allocate(request).err()?));
@@ -112,7 +115,7 @@ impl LocalCluster {
         if let Some(list) = fake {
             pretend(&mut worker, &mut options, &fake_devices(list)?, &work_dir);
         }
-        (worker.allow_root, worker.work_dir, options.transient) = (true, Some(work_dir), scratch.is_some());
+        (worker.work_dir, options.transient) = (Some(work_dir), scratch.is_some());
         let master = Master::bind(master).await?;
         Ok(Self { master, worker: Worker::start(&worker, options)?, scratch, _tokens: None })
     }

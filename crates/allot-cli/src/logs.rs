@@ -40,7 +40,12 @@ pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()>
         }
     }
     let is_gang_at_rest = app.gang_size > 0 && !args.follow;
-    let by_executor = app.driven.is_some() || args.executor.is_some() || is_gang_at_rest;
+    if app.gang_size > 0 && args.tag && (is_gang_at_rest || args.task.or(args.executor).is_some()) {
+        return Err(Usage("for a gang, --tag goes with -f and all members; leave it out".into()).into());
+    }
+    let latest = app.executors.last().and_then(|last| Some(last.index - last.index.checked_rem(app.gang_size)?));
+    let executor = args.executor.or(args.task.filter(|_| app.gang_size > 0).map(|rank| latest.unwrap_or(0) + rank));
+    let by_executor = app.driven.is_some() || executor.is_some() || is_gang_at_rest;
     if by_executor && app.job.is_some() {
         return Err(Usage(format!("{} is a job; choose with --stage and --task instead of --executor", app.id)).into());
     } else if args.follow && !by_executor {
@@ -48,7 +53,7 @@ pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()>
     }
     let (collected, result) = if by_executor {
         let mut collected = json.then(Default::default);
-        let result = executor_logs::read(client, &app, args.executor, args.follow, &mut collected).await;
+        let result = executor_logs::read(client, &app, executor, args.follow, &mut collected).await;
         (collected, result)
     } else if app.job.is_some() && !app.executors.is_empty() {
         let logs = TaskLogs::new(client, selection, json);

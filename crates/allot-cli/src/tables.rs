@@ -77,7 +77,10 @@ fn request(app: &v1::Application) -> String {
     match app.job.as_ref().map(|job| job.stages.as_slice()) {
         Some([only]) => format!("{} a task", needs(only)),
         Some(stages) => format!("{} stages", stages.len()),
-        None => joined(app.request.clone().and_then(|it| Request::try_from(it).ok()).map(|it| it.to_string())),
+        None => {
+            let each = joined(app.request.clone().and_then(|it| Request::try_from(it).ok()).map(|it| it.to_string()));
+            if app.gang_size > 0 { format!("{} members of {each}", app.gang_size) } else { each }
+        }
     }
 }
 
@@ -128,7 +131,8 @@ fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
         v1::Dismissal::WorkerLost => Some("its worker was lost".into()),
         v1::Dismissal::Drain => Some("its worker was drained, or a device was faulty".into()),
     };
-    fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
+    let rank = executor.index.checked_rem(app.gang_size).map(|rank| format!(", as rank {rank}")).unwrap_or_default();
+    rank + &fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
 }
 
 pub(crate) fn app(app: &v1::Application) -> String {

@@ -43,8 +43,12 @@ impl Selection {
         };
         if app.driven.is_some() && (tag || task.is_some()) {
             return Err(Usage(format!("the tasks of {} are known only to its driver; choose with --executor", app.id)));
-        } else if app.gang_size > 0 && task.is_some() {
-            return Err(Usage(format!("{} is a gang; choose a member with --executor", app.id)));
+        } else if app.gang_size > 0 && task >= Some(app.gang_size) {
+            return Err(Usage(format!(
+                "the ranks of {} go from 0 to {}; choose one of those",
+                app.id,
+                app.gang_size - 1
+            )));
         } else if app.job.is_none() && app.gang_size == 0 && (tag || task.is_some_and(|task| task > 0)) {
             return Err(Usage(format!("{} is a single command, which is task 0; leave --task and --tag out", app.id)));
         }

@@ -134,6 +134,11 @@ pub(crate) async fn login(mut masters: Masters) -> anyhow::Result<()> {
     };
     masters.credentials = Some(credentials.with(token.clone()));
     let caller = connect(&masters).await?.caller().await?;
+    if caller.role() == Role::Worker {
+        return Err(
+            Usage("that is a worker's token; name its file in the worker's spark.allot.token.file".into()).into()
+        );
+    }
     for path in masters.addresses.iter().map(login_file) {
         save(&path, &token)
             .map_err(|error| anyhow::anyhow!("cannot write {}: {error}; use ALLOT_TOKEN instead", path.display()))?;

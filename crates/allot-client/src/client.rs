@@ -78,7 +78,7 @@ impl Client {
     }
 
     pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {
-        Ok(Stub::new(self.noticing(self.connection.channel()).await?))
+        Ok(Stub::new(self.noticing(Box::pin(self.connection.channel())).await?))
     }
 
     /// Gives the call a limited time to be answered.
@@ -91,11 +91,11 @@ impl Client {
 
     /// The same for a call that the master answers by itself, so that a slow answer is worth a notice.
     async fn promptly<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
-        self.noticing(self.in_time(call)).await
+        self.noticing(Box::pin(self.in_time(call))).await
     }
 
-    async fn noticing<T>(&self, call: impl Future<Output = T>) -> T {
-        let mut call = std::pin::pin!(call);
+    /// The call is boxed, or every future above this would carry copies of it.
+    async fn noticing<T>(&self, mut call: std::pin::Pin<Box<impl Future<Output = T>>>) -> T {
         if let Ok(answer) = tokio::time::timeout(SLOW_ANSWER, &mut call).await {
             return answer;
         }

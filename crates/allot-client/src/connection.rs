@@ -121,7 +121,7 @@ impl Connection {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            (index, dial(&master, self.given.credentials.as_ref(), is_among_several).await)
+            (index, Box::pin(dial(&master, self.given.credentials.as_ref(), is_among_several)).await)
         };
         let staggered =
             state.candidates.iter().enumerate().map(|(at, it)| attempt(at, it.clone(), STAGGER * at as u32));

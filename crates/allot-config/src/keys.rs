@@ -193,7 +193,7 @@ table! {
             "Of how many they are kept at most; the oldest go first.", default: Some("10000");
         ALLOW_ROOT: bool = "spark.allot.worker.allowRoot", flag, [Worker],
             "Let a root worker run work as root: that of the account `root`, and that which has no other account. \
-             Implied by `allot local` and `--local`.", default: Some("false");
+             Implied by `--local`, and by `allot local` unless it is set.", default: Some("false");
         DEFAULT_ACCOUNT: String = "spark.allot.worker.defaultAccount", text, [Worker],
             "The Unix account under which a root worker runs the work of users who have none on its machine.";
         SPARK_HOMES: Vec<PathBuf> = "spark.allot.worker.sparkHome", paths, [Worker],

@@ -157,6 +157,11 @@ impl Settings {
         })
     }
 
+    /// Whether `spark.allot.worker.allowRoot` is set, and to false.
+    pub fn forbids_root(&self) -> Result<bool, ConfigError> {
+        Ok(self.entry(&keys::ALLOW_ROOT.spec, "").is_some() && !self.value(&keys::ALLOW_ROOT)?)
+    }
+
     /// Whether what is submitted is to be told its GPUs by UUID.
     pub fn gpu_uuids(&self) -> Result<bool, ConfigError> {
         self.value(&keys::GPU_UUIDS)

@@ -28,7 +28,8 @@ impl From<String> for Explanation {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.summary)?;
-        self.details.iter().try_for_each(|line| write!(f, "\n  {line}"))
+        // Someone's words in a line must not pass for another line.
+        self.details.iter().try_for_each(|line| write!(f, "\n  {}", line.replace('\n', "\\n")))
     }
 }
 

@@ -111,6 +111,16 @@ impl Queue {
         &self.lines
     }
 
+    pub(crate) fn users(&self) -> impl Iterator<Item = &User> {
+        self.users.keys()
+    }
+
+    /// Highest priority first.
+    pub(crate) fn lines_of(&self, user: &User) -> impl Iterator<Item = (&LineKey, &Line)> + use<'_> {
+        let first = |user| LineKey { user, priority: i32::MIN, kind: Kind::Commands(Request::default(), 0, None) };
+        self.lines.range(first(user.clone())..first(format!("{user}\0").into())).rev()
+    }
+
     pub(crate) fn line_mut(&mut self, key: &LineKey) -> Option<&mut Line> {
         self.lines.get_mut(key)
     }
@@ -156,9 +166,11 @@ impl Queue {
 
     /// Makes all the user's lines due again, because they may have waited under the cap.
     pub(crate) fn wake_user(&mut self, user: &User) {
-        let Some(waiting) = self.users.get_mut(user) else { return };
-        let heads = self.lines.iter().filter(|(key, _)| key.user == *user);
-        waiting.due.extend(heads.map(|(key, line)| ((Reverse(key.priority), line.head().clone()), Search::Everywhere)));
+        let due = |(key, line): (&LineKey, &Line)| ((Reverse(key.priority), line.head().clone()), Search::Everywhere);
+        let heads: Vec<_> = self.lines_of(user).map(due).collect();
+        if let Some(waiting) = self.users.get_mut(user) {
+            waiting.due.extend(heads);
+        }
     }
 
     pub(crate) fn remove(&mut self, app: &Application) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Amount, Grant, Holding, Inventory, Request, Resource, ResourceName, Share};
+use crate::{Amount, Grant, Holding, Inventory, Mib, Request, Resource, ResourceName, Share};
 
 /// The name of the user that an application belongs to. It is empty where nobody is told apart.
 pub type User = Arc<str>;
@@ -70,9 +70,13 @@ impl Load {
         self
     }
 
-    fn device_units(&self) -> u128 {
+    pub(crate) fn device_units(&self) -> u128 {
         let devices = self.0.iter().filter(|(dimension, _)| matches!(dimension, Dimension::Devices(_)));
         devices.fold(0, |sum, (_, units)| units.saturating_add(sum))
+    }
+
+    pub(crate) fn has_devices(&self) -> bool {
+        self.device_units() > 0
     }
 
     /// Rounded to two places, for messages.
@@ -108,9 +112,18 @@ impl From<&Inventory> for Load {
 pub(crate) struct Shares {
     pub(crate) capacity: Load,
     held: BTreeMap<User, Load>,
+    /// Of each resource, the most memory that a device has been seen to have.
+    largest: BTreeMap<ResourceName, Mib>,
 }
 
 impl Shares {
+    pub(crate) fn note_cards(&mut self, inventory: &Inventory) {
+        for (name, memory) in inventory.devices().filter_map(|(name, device)| Some((name, device.memory()?))) {
+            let largest = self.largest.entry(name.clone()).or_default();
+            *largest = memory.max(*largest);
+        }
+    }
+
     pub(crate) fn charge(&mut self, user: &User, grant: &Grant) {
         self.held.entry(user.clone()).or_default().add(&grant.into());
     }
@@ -131,7 +144,10 @@ impl Shares {
             (Amount::Whole(count), quantity) if self.capacity.0.contains_key(&quantity) => (quantity, count.into()),
             (Amount::Whole(count), _) => (Dimension::Devices(name.clone()), u128::from(count) * WHOLE),
             (Amount::Share(share), _) => (Dimension::Devices(name.clone()), share.units().into()),
-            (Amount::Memory(_), _) => (Dimension::Devices(name.clone()), 1),
+            (Amount::Memory(_), _) => {
+                let share = amount.share_of(self.largest.get(name).copied());
+                (Dimension::Devices(name.clone()), share.map_or(1, |share| share.units().into()))
+            }
         });
         Load::new(request.cores, request.memory.0, resources)
     }

@@ -110,13 +110,18 @@ impl ClusterService for Clients {
         let (caller, v1::KillRequest { app_id }) = open(request)?;
         let who = caller.clone();
         let kill = move |engine: &mut Engine| {
-            let id = who.own(&engine.state, &app_id)?.id.clone();
+            let app = who.own(&engine.state, &app_id)?;
+            let (id, had_ended) = (app.id.clone(), app.state.has_ended());
             engine.apply(Event::Kill(id.clone()));
-            Ok(id.number())
+            Ok((id, had_ended))
         };
-        let application = self.engine.call(kill, view).await?;
-        application.iter().for_each(|app| tracing::info!("{caller} killed {}", app.id));
-        Ok(Response::new(v1::KillResponse { application }))
+        let show = move |engine: &mut Engine, (id, had_ended): (allot_core::AppId, bool)| {
+            if !had_ended {
+                tracing::info!("{caller} killed {id}");
+            }
+            view(engine, id.number())
+        };
+        Ok(Response::new(v1::KillResponse { application: self.engine.call(kill, show).await? }))
     }
 
     async fn drive(&self, request: Request<Streaming<v1::DriveRequest>>) -> Reply<Self::DriveStream> {

@@ -94,10 +94,13 @@ impl Engine {
     pub(crate) fn submit_for(&mut self, caller: &Caller, mut submission: Submission) -> Result<u64, Rejection> {
         let limit = self.rules.keyring.as_ref().and_then(|it| it.settings.max_priority).filter(|_| !caller.is_admin());
         if let Some(limit) =
-            limit.filter(|limit| Some(submission.wire.priority) > caller.granted_priority.max(Some(*limit)))
+            limit.filter(|limit| Some(submission.wire.priority) > caller.driver_priority.max(Some(*limit)))
         {
             return Err(Rejection::PriorityTooHigh(limit));
+        } else if !caller.may_handle(&submission) {
+            return Err(Rejection::OnlyADriver);
         }
+        caller.check_validity()?;
         submission.wire.owner.get_or_insert_with(|| caller.owner());
         self.submit(submission)
     }

@@ -92,6 +92,8 @@ pub(crate) enum Rejection {
     WrongRole { token: String, role: Role, name: String, roles: &'static [Role] },
     #[error("{0} is another user's; only they or an administrator can do that")]
     NotYours(String),
+    #[error("the token of a driver can only ask for that driver's executors; use your own")]
+    OnlyADriver,
     #[error("a priority above {0} is for administrators (spark.allot.scheduler.maxUserPriority); ask for less")]
     PriorityTooHigh(i32),
     #[error(
@@ -172,6 +174,7 @@ impl From<Rejection> for Status {
             Rejection::WrongRole { .. }
             | Rejection::NotYours(_)
             | Rejection::PriorityTooHigh(_)
+            | Rejection::OnlyADriver
             | Rejection::Impostor(_) => Code::PermissionDenied,
             Rejection::OverLimit { .. } => Code::ResourceExhausted,
             Rejection::WorkerFailed(_) => Code::DataLoss,

@@ -203,8 +203,12 @@ async fn admit(
     match (gate.admit((call, rules::for_rest(call)), token, &peer), path.parse()) {
         (Ok((caller, _counted)), Ok(path)) => {
             *request.uri_mut() = path;
-            caller.and_then(|caller| request.extensions_mut().insert(caller));
-            next.run(request).await
+            let Some(caller) = caller else { return next.run(request).await };
+            request.extensions_mut().insert(caller.clone());
+            tokio::select! {
+                response = next.run(request) => response,
+                rejection = caller.dismissal() => answer(action, None, Err(rejection)),
+            }
         }
         (Err(rejection), _) => answer(action, None, Err(rejection)),
         (_, Err(_)) => error(StatusCode::NOT_FOUND, CALLS),

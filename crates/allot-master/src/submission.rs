@@ -169,6 +169,7 @@ impl Submission {
         let Some((job, progress)) = app.job() else {
             return refuse(match app.driving {
                 Some(_) => "its driver is not Allot's to start; submit it again",
+                None if self.wire.gang_size > 0 => "it is a gang; start it with `allot run`",
                 None => "it is a single command; start it with `allot run`",
             });
         };

@@ -50,9 +50,7 @@ impl World {
     }
 
     fn latecomer(&mut self) -> SubmitRequest {
-        let (key, sharing) = (LATECOMER.to_owned(), &self.settings.policy.sharing);
-        // Under a cap, the flooder's own work waits for the flooder.
-        let user = if self.rng.bool() && sharing.max_devices.is_none() { FLOODER } else { "bo" };
+        let (key, user) = (LATECOMER.to_owned(), if self.rng.bool() { FLOODER } else { "bo" });
         match self.rng.u32(..3) {
             0 => command(key, user, &GPUS.to_string()),
             1 => array(key, user, &GPUS.to_string()),

@@ -14,11 +14,14 @@ use std::path::{Path, PathBuf};
 use allot_core::quoted;
 use allot_proto::executor::v1::{Accounts, Spec};
 use nix::unistd::{User, getgrouplist};
-use rustix::process::{Gid, Uid};
+use rustix::fs::Mode;
+use rustix::process::{Gid, Uid, umask};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 #[derive(Debug, Clone)]
 struct Ids {
+    /// Whoever has this id can signal the process.
+    real: Uid,
     user: Uid,
     group: Gid,
     groups: Vec<Gid>,
@@ -29,7 +32,7 @@ impl Ids {
         set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT)?;
         set_thread_groups(&self.groups)?;
         set_thread_res_gid(self.group, self.group, self.group)?;
-        Ok(set_thread_res_uid(self.user, self.user, Uid::ROOT)?)
+        Ok(set_thread_res_uid(self.real, self.user, Uid::ROOT)?)
     }
 }
 
@@ -41,6 +44,7 @@ pub(crate) struct Account {
     pub(crate) variables: Vec<(&'static str, PathBuf)>,
     /// The folder that the work may write in, if not the executor's.
     home: Option<PathBuf>,
+    umask: Option<Mode>,
 }
 
 /// None if there is no such account. Fails with the cause and the way out.
@@ -80,28 +84,41 @@ impl Account {
         let groups = CString::new(&*user.name).ok().and_then(|name| getgrouplist(&name, user.gid).ok());
         let groups = groups.ok_or_else(|| format!("the groups of {} cannot be looked up", quoted(&user.name)))?;
         let ids = Ids {
+            real: Uid::from_raw(user.uid.as_raw()),
             user: Uid::from_raw(user.uid.as_raw()),
             group: Gid::from_raw(user.gid.as_raw()),
             groups: groups.iter().map(|group| Gid::from_raw(group.as_raw())).collect(),
         };
         let variables = vec![("HOME", user.dir), ("USER", (&user.name).into()), ("LOGNAME", user.name.into())];
-        let account = Self { ids: Some(ids), variables, home: Some(OsStr::from_bytes(home).into()) };
+        let account = Self { ids: Some(ids), variables, home: Some(OsStr::from_bytes(home).into()), umask: None };
         account.act(|| ()).map_err(|error| format!("the worker cannot change accounts: {error}"))?;
         Ok(account)
     }
 
-    /// The one that this folder was made for.
+    /// The one that this folder was made for, as far as files go. It must start no process.
     pub(crate) fn owning(home: &Path) -> io::Result<Self> {
         let found = fs::symlink_metadata(home)?;
-        let ids = Ids { user: Uid::from_raw(found.uid()), group: Gid::from_raw(found.gid()), groups: Vec::new() };
+        let ids = Ids {
+            real: Uid::ROOT,
+            user: Uid::from_raw(found.uid()),
+            group: Gid::from_raw(found.gid()),
+            groups: Vec::new(),
+        };
         Ok(Self { ids: Some(ids), ..Self::default() })
+    }
+
+    /// The work's mask is never that of what root makes for it.
+    pub(crate) fn set_umask(&mut self, mask: Mode) {
+        if self.ids.is_some() { self.umask = Some(mask) } else { _ = umask(mask) }
     }
 
     /// Does this as the account, or not at all. Threads that `work` starts would stay the account's.
     pub(crate) fn act<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         let Some(ids) = &self.ids else { return Ok(work()) };
+        let roots = self.umask.map(umask);
         let result = ids.assume().map(|()| work());
-        Ids { user: Uid::ROOT, group: Gid::ROOT, groups: Vec::new() }.assume().and(result)
+        roots.map(umask);
+        Ids { real: Uid::ROOT, user: Uid::ROOT, group: Gid::ROOT, groups: Vec::new() }.assume().and(result)
     }
 
     /// The same for every step of something that waits.

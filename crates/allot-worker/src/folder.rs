@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use allot_proto::executor::v1::Spec;
@@ -80,7 +81,7 @@ impl Folder {
 
     /// Makes the folder with empty outputs, so that readers can open them from the first moment.
     pub(crate) fn create(&self, runs_tasks: bool) -> io::Result<()> {
-        fs::create_dir(&self.live)?;
+        fs::DirBuilder::new().mode(0o700).create(&self.live)?;
         // After a restore from a backup, the same name may have been another user's.
         let _ = fs::remove_dir_all(&self.home);
         let names = if runs_tasks { [TASK_LOG, RESULTS] } else { [STDOUT, STDERR] };

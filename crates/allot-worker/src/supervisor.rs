@@ -10,6 +10,7 @@ use allot_core::Exit;
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Call, Reply, Spec, call, reply};
 use prost::Message;
+use rustix::process::Signal;
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::sync::{mpsc, watch};
@@ -22,6 +23,7 @@ use crate::journal::{History, Journal};
 use crate::{machine, orphans};
 
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
+const NUDGE_EVERY: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(5);
 
 /// Starts an executor process in a folder that has been made for it.
@@ -104,6 +106,14 @@ impl Supervisor {
         let pass_on_stop = async {
             if stop.wait_for(|stop| *stop).await.is_ok() {
                 call(&self.folder, call::Kind::Stop(true)).await;
+                // Its work may have sent it STOP.
+                loop {
+                    tokio::time::sleep(NUDGE_EVERY).await;
+                    History::read(&self.folder.live)
+                        .ok()
+                        .and_then(|it| it.executor)
+                        .inspect(|it| it.signal(Signal::CONT));
+                }
             }
             std::future::pending().await
         };

@@ -149,6 +149,8 @@ impl WorkDir {
         }
         let path = path.canonicalize()?;
         let lock = File::options().read(true).write(true).create(true).truncate(false).open(path.join("lock"))?;
+        // Whoever can open it can keep the next worker from starting.
+        let _ = lock.set_permissions(PermissionsExt::from_mode(0o600));
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other("another worker is using it"),
             TryLockError::Error(error) => error,

@@ -94,8 +94,13 @@ fn shuffle_files_go_even_if_the_executor_process_is_killed() {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", sandbox.pid_in("compiler"))).unwrap();
     let folders = || ["a", "b"].map(|root| std::fs::read_dir(sandbox.path(root)).unwrap().count());
     assert_eq!(folders(), [1, 1]);
+    let own = std::fs::read_dir(sandbox.path("w/live")).unwrap().next().unwrap().unwrap().path().join("spark-token");
+    let own = std::fs::read_to_string(own).unwrap();
+    cluster.with(&own, &["run", "true"]).says(125, &["only ask for that driver's executors"]);
     send(stat.split(' ').nth(3).unwrap().parse().unwrap(), rustix::process::Signal::KILL);
     wait_for("the folders to go", || (folders() == [0, 0]).then_some(()));
+    cluster.allot(&["wait", "0"]);
+    cluster.with(&own, &["status"]).says(1, &["does not know this token"]);
 }
 
 fn http(address: &str, line: &str, headers: &str, body: &str) -> (u16, Value) {

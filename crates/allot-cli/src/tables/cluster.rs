@@ -82,6 +82,7 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
             v1::WorkerState::Lost => "",
             _ if !worker.connected => " (not connected)",
             _ if !worker.trouble.is_empty() => " (cannot start work)",
+            _ if !worker.reserved_for.is_empty() => &format!(" (reserved for {})", worker.reserved_for),
             _ => "",
         };
         let state = match (worker.state(), worker.cordon.as_deref()) {

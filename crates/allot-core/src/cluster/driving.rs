@@ -203,7 +203,7 @@ impl Cluster {
             let planned = spread(&self.fleet, demand, &self.policy, self.allowance(app, profile, demand), &avoid);
             let is_allowed = |(worker, cores): &(_, u32)| {
                 let grant = self.ledger_without(worker, &avoid).allocate(&demand.executor(*cores));
-                grant.is_ok_and(|grant| self.is_under_cap(&app.user, &(&grant).into()))
+                grant.is_ok_and(|grant| self.is_under_cap(app, &(&grant).into()))
             };
             if !planned.first().is_some_and(is_allowed) {
                 continue;
@@ -212,7 +212,7 @@ impl Cluster {
                 for (worker, cores) in planned {
                     let grant = cluster.ledger_without(&worker, &avoid).allocate(&demand.executor(cores));
                     let grant = grant.expect("placement chose a worker with room");
-                    if !cluster.is_under_cap(&app.user, &(&grant).into()) {
+                    if !cluster.is_under_cap(app, &(&grant).into()) {
                         break;
                     } else if takes_one_share {
                         avoid.add_devices(&worker, &grant);

@@ -15,11 +15,20 @@ use crate::{
 };
 
 /// What has broken up an attempt, if anything has: the rank, and what became of it. The others are only dismissed.
+///
+/// A loss comes first, because the others notice a dead machine and fail long before the master does.
 pub(crate) fn breach(members: &[Executor]) -> Option<(usize, Exit)> {
-    members.iter().enumerate().find_map(|(rank, member)| match (&member.state, member.dismissal) {
+    let ranked = || members.iter().enumerate();
+    let loss = ranked().find_map(|(rank, member)| match (&member.state, member.dismissal) {
         (_, Some(Dismissal::WorkerLost)) => Some((rank, Exit::Lost(format!("worker {} was lost", member.worker)))),
-        (ExecutorState::Ended(exit), None) if *exit != Exit::Code(0) => Some((rank, exit.clone())),
+        (ExecutorState::Ended(exit @ Exit::Lost(_)), _) => Some((rank, exit.clone())),
         _ => None,
+    });
+    loss.or_else(|| {
+        ranked().find_map(|(rank, member)| match (&member.state, member.dismissal) {
+            (ExecutorState::Ended(exit), None) if *exit != Exit::Code(0) => Some((rank, exit.clone())),
+            _ => None,
+        })
     })
 }
 
@@ -54,11 +63,13 @@ impl Application {
 impl Cluster {
     /// As few workers as will do: the roomiest, and for the rest the tightest that holds it.
     fn place_gang(&self, request: &Request, size: u32) -> Option<Vec<(WorkerId, Grant)>> {
-        let mut groups: Vec<_> = (self.fleet.groups(request).filter(|peers| peers.shape().takes(request)))
-            .map(|peers| {
-                (self.fleet.known(peers.first().1).ledger.times(request, size.into()), peers.iter().peekable())
-            })
-            .collect();
+        let able = self.fleet.groups(request).filter(|peers| peers.shape().takes(request));
+        let able: Vec<_> =
+            able.map(|it| (self.fleet.known(it.first().1).ledger.times(request, size.into()), it)).collect();
+        if able.iter().map(|(room, peers)| room * peers.count as u64).sum::<u64>() < size.into() {
+            return None;
+        }
+        let mut groups: Vec<_> = able.iter().map(|(room, peers)| (*room, peers.iter().peekable())).collect();
         groups.sort_by_key(|(room, _)| Reverse(*room));
         let mut members = Vec::new();
         while let rest @ 1.. = u64::from(size) - members.len() as u64 {
@@ -80,7 +91,7 @@ impl Cluster {
         let Some(members) = self.place_gang(request, size) else { return false };
         let mut load = Load::default();
         members.iter().for_each(|(_, grant)| load.add(&grant.into()));
-        let is_allowed = self.is_under_cap(&self.apps[id].user, &load);
+        let is_allowed = self.is_under_cap(&self.apps[id], &load);
         if is_allowed {
             self.change_with(id, |cluster, app| {
                 members.into_iter().for_each(|(worker, grant)| _ = cluster.add_executor(now, app, worker, grant));
@@ -116,8 +127,7 @@ impl Cluster {
             let is_lost = |member: &Executor| cluster.fleet.shape(&member.worker).presence == Presence::Lost;
             let waits = app.on_worker_lost == OnWorkerLost::Wait && !app.kill_requested;
             let members = &mut app.executors[first..];
-            let is_whole = breach(members).is_none();
-            if let Some(member) = members.iter_mut().find(|it| is_whole && !waits && it.is_wanted() && is_lost(it)) {
+            for member in members.iter_mut().filter(|it| !waits && it.is_live() && is_lost(it)) {
                 member.dismissal = Some(Dismissal::WorkerLost);
             }
             let cause = breach(members).map(|(_, exit)| exit);

@@ -1,23 +1,26 @@
 //! Workers that are held for a line of the queue. Others get nothing new there, and jobs give up each slot there as its
 //! task ends. Nothing is ever stopped for it.
 //!
-//! A line that jobs must make way for gets a hold at once. One line at a time gets a *reservation*, which is a hold
-//! against everyone but higher priorities, once it has not moved for `reserve_after`. None of this is stored.
+//! A line that jobs must make way for gets a hold at once. Of lines that compete for workers, one at a time gets a
+//! *reservation*, which is a hold against everyone but higher priorities, once it has not moved for `reserve_after`.
+//! None of this is stored.
 
 mod choosing;
+mod claims;
 mod passing;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use self::claims::Claim;
 use super::Cluster;
 use crate::queue::{Line, LineKey};
 use crate::{AppId, AppState, Application, Timestamp, User, WorkerId};
 
 /// While things happen but the queue stays as it is, holds are looked at this often.
 const REVIEW_EVERY_MS: u64 = 1000;
-/// How many lines, from the front of the queue, jobs make way for at one time.
-const LINES_SERVED: usize = 64;
+/// For how many of one user's lines jobs are asked to make way at one time.
+const LINES_SERVED: usize = 8;
 const SNUB_MS: u64 = 10_000;
 
 #[derive(Debug, Clone)]
@@ -25,6 +28,8 @@ pub(crate) struct Hold {
     pub(crate) workers: BTreeSet<WorkerId>,
     /// For a reservation, when it began.
     pub(crate) reserved_at: Option<Timestamp>,
+    /// For a gang's reservation, when time limits say that all its workers are clear.
+    usable_at: Option<Timestamp>,
     /// Whether the line has started something since.
     is_spent: bool,
 }
@@ -33,6 +38,7 @@ pub(crate) struct Hold {
 pub(crate) struct Holds {
     pub(crate) by_line: BTreeMap<LineKey, Hold>,
     pub(crate) by_worker: BTreeMap<WorkerId, LineKey>,
+    claims: BTreeMap<User, Claim>,
     /// When each waiting user's last reservation ended.
     last_turns: BTreeMap<User, Timestamp>,
     reviewed_at: Timestamp,
@@ -60,6 +66,11 @@ impl Cluster {
         let key = self.queue.key(app);
         if let Some(line) = self.queue.line_mut(&key) {
             line.since = now;
+        }
+        if self.holds.claims.get(&app.user).is_some_and(|claim| claim.line == key) {
+            self.holds.claims.remove(&app.user);
+            self.claim_has_changed(&app.user);
+            self.holds.review_by(now);
         }
         if let Some(hold) = self.holds.by_line.get_mut(&key) {
             hold.is_spent = true;
@@ -97,12 +108,12 @@ impl Cluster {
             let line = self.queue.line_mut(&key).expect("it was just listed");
             (line.since, line.snubbed_until) = (line.since.min(now), line.snubbed_until.min(now));
         }
-        let mut holds = Holds::default();
+        let (have_claims_changed, mut holds) = (self.review_claims(now), Holds::default());
         self.plan_reservation(now, &mut holds);
         self.plan_making_way(now, &mut holds);
         self.holds.review_at = holds.review_at;
         self.holds.by_line = holds.by_line;
-        self.hold_workers(holds.by_worker)
+        self.hold_workers(holds.by_worker) | have_claims_changed
     }
 
     fn plan_reservation(&self, now: Timestamp, plan: &mut Holds) {
@@ -119,14 +130,19 @@ impl Cluster {
         }
         overdue.sort_unstable();
         for ((.., head), key) in overdue {
-            let (since, held) = standing(key).map_or((now, None), |hold| (hold.reserved_at.unwrap_or(now), Some(hold)));
-            let (spare, widens_at) = self.widening(since.min(now), now);
-            let Some((workers, is_all)) = self.workers_to_reserve(now, (key, head), held, spare) else { continue };
-            plan.enter(key, Hold { workers, reserved_at: Some(since.min(now)), is_spent: false });
+            let Some(want) = self.holdable_want(head) else { continue };
+            if plan.by_worker.keys().any(|worker| self.fleet.shape(worker).total.holds(&want.request)) {
+                continue;
+            }
+            let (held, since) = (standing(key), standing(key).and_then(|it| it.reserved_at).unwrap_or(now).min(now));
+            let (spare, widens_at) = self.widening(since, now);
+            let Some((workers, is_all)) = self.workers_to_reserve(now, (key, &want), held, spare) else { continue };
+            let mut times = workers.iter().filter(|_| want.least > 1).map(|id| self.clear_at(now, id, (key, &want)));
+            let usable_at = times.try_fold(now, |latest, time| Some(time?.max(latest)));
+            plan.enter(key, Hold { workers, reserved_at: Some(since), usable_at, is_spent: false });
             if !is_all {
                 plan.review_by(widens_at);
             }
-            return;
         }
     }
 
@@ -145,20 +161,23 @@ impl Cluster {
         }
         let open = self.queue.lines().iter().filter(|(_, line)| line.snubbed_until <= now);
         let mut lines: Vec<_> = open.filter(|(key, _)| !plan.by_line.contains_key(*key)).collect();
-        lines.sort_by_cached_key(|(key, line)| self.rank(key, line.head()));
-        let mut tried = 0;
+        let standing = |key| self.holds.by_line.get(key).filter(|hold| !hold.is_spent && hold.reserved_at.is_none());
+        // Or a job that has just made way would rank first, and take the workers over.
+        lines.sort_by_cached_key(|(key, line)| {
+            (Reverse(key.priority), standing(*key).is_none(), self.rank(key, line.head()))
+        });
+        let mut tried = BTreeMap::<_, usize>::new();
         for (key, line) in lines {
-            if tried == LINES_SERVED {
-                break;
-            }
-            let Some(want) = self.holdable_want(line.head()) else { continue };
-            tried += 1;
-            let standing = self.holds.by_line.get(key).filter(|hold| !hold.is_spent && hold.reserved_at.is_none());
+            let tried = tried.entry(&key.user).or_default();
+            let want = (*tried < LINES_SERVED).then(|| self.holdable_want(line.head())).flatten();
+            let Some(want) = want.filter(|want| self.could_ever_serve(want)) else { continue };
+            *tried += 1;
+            let standing = standing(key);
             let kept =
                 standing.map(|hold| &hold.workers).filter(|it| self.are_still_worth_holding(key, &want, it, plan));
             let workers = kept.cloned().unwrap_or_else(|| self.workers_to_clear((key, line), &want, plan));
             if !workers.is_empty() {
-                plan.enter(key, Hold { workers, reserved_at: None, is_spent: false });
+                plan.enter(key, Hold { workers, reserved_at: None, usable_at: None, is_spent: false });
             }
         }
     }

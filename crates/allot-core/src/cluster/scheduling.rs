@@ -48,7 +48,7 @@ impl Cluster {
                 let has_room = |stage: &Stage| {
                     let request = stage.profile.smallest_executor();
                     self.tightest(&request, search).is_some()
-                        && self.is_under_cap(&self.apps[id].user, &self.shares.least_for(&request))
+                        && self.is_under_cap(&self.apps[id], &self.shares.least_for(&request))
                 };
                 if job.stages().iter().any(has_room) {
                     let mut has_grown = false;
@@ -108,7 +108,7 @@ impl Cluster {
     fn launch(&mut self, now: Timestamp, id: &AppId, request: &Request, search: Search) -> bool {
         let Some((worker, avoid)) = self.choose_worker(&self.apps[id], request, search) else { return false };
         let grant = self.ledger_without(&worker, &avoid).allocate(request).expect("placement chose a worker with room");
-        let is_allowed = self.is_under_cap(&self.apps[id].user, &(&grant).into());
+        let is_allowed = self.is_under_cap(&self.apps[id], &(&grant).into());
         if is_allowed {
             // An attempt on a lost worker is given up only now that there is room for another.
             self.stop_executors(id);

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Cluster;
 use crate::queue::LineKey;
 use crate::sharing::Load;
-use crate::{AppId, Application, Demand, Grant, Presence, Request, User, WorkerId};
+use crate::{Amount, AppId, Application, Demand, Grant, Presence, Request, User, WorkerId};
 
 /// What an application in the queue waits for.
 pub(crate) struct Want {
@@ -45,7 +45,7 @@ impl Cluster {
 
     fn refund(&mut self, user: &User, grant: &Grant) {
         self.shares.refund(user, grant);
-        if self.policy.sharing.max_devices.is_some() {
+        if self.policy.sharing.max_devices.is_some() && grant.devices().next().is_some() {
             self.queue.wake_user(user);
         }
     }
@@ -64,6 +64,7 @@ impl Cluster {
             held.iter().for_each(|(user, grant)| self.refund(user, grant));
         }
         change(self);
+        self.fleet.get(id).inspect(|worker| self.shares.note_cards(worker.ledger.inventory()));
         if let Some((offered, held)) = entries(self) {
             self.shares.capacity.add(&offered);
             held.iter().for_each(|(user, grant)| self.shares.charge(user, grant));
@@ -79,13 +80,26 @@ impl Cluster {
         (Reverse(key.priority), self.standing(&key.user), head)
     }
 
-    pub(crate) fn is_under_cap(&self, user: &str, more: &Load) -> bool {
-        self.shares.allows(&self.policy.sharing, user, more)
+    /// What another of its user's applications has claimed counts as held.
+    pub(crate) fn is_under_cap(&self, app: &Application, more: &Load) -> bool {
+        let mut all = more.clone();
+        self.claim_against(app).filter(|_| more.has_devices()).inspect(|claim| all.add(&claim.load));
+        self.shares.allows(&self.policy.sharing, &app.user, &all)
     }
 
     /// The least that its user would hold more if it started.
     pub(crate) fn least_load(&self, want: &Want) -> Load {
         self.shares.least_for(&want.request).times(want.least)
+    }
+
+    /// The same on the cards that it could get now, since what some memory comes to depends on the card.
+    pub(crate) fn likely_load(&self, want: &Want) -> Load {
+        let is_by_memory = want.request.amounts().any(|(_, amount)| matches!(amount, Amount::Memory(_)));
+        let able = self.fleet.groups(&want.request).filter(|peers| is_by_memory && peers.shape().is_in_service());
+        let grants =
+            able.filter_map(|peers| self.fleet.known(peers.first().1).ledger.clone().allocate(&want.request).ok());
+        let most = grants.map(|grant| Load::from(&grant).times(want.least)).max_by_key(Load::device_units);
+        most.unwrap_or_else(|| self.least_load(want))
     }
 
     pub(crate) fn want(&self, app: &Application) -> Option<Want> {

@@ -1,12 +1,15 @@
 //! Why a request has no room. The numbers are the [`Misfit`]s that placement itself runs into.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Explanation;
 use crate::fleet::{Peers, Shape};
 use crate::request::counted;
+use crate::room::Room;
 use crate::{
-    Application, Cluster, Condition, Constraint, Device, Misfit, Presence, Request, ResourceName, Worker, WorkerId,
+    Amount, Application, Cluster, Condition, Constraint, Device, Misfit, Presence, Request, ResourceName, Worker,
+    WorkerId,
 };
 
 /// An explanation stays a few lines long in a cluster of any size.
@@ -105,7 +108,7 @@ impl Cluster {
             let (Shape { total, .. }, id) = peers.first();
             let wanted = |(name, _): &(_, u64)| request.resources.contains_key(*name);
             let devices: u64 = total.whole_devices().filter(wanted).map(|(_, count)| count).sum();
-            (total.misfits(request).count(), std::cmp::Reverse((devices, total.cores, total.memory)), id)
+            (total.misfits(request).count(), Reverse((devices, total.cores, total.memory)), id)
         });
         let mut details =
             worker_lines(&groups, |shape, _| joined(shape.total.misfits(request).map(|it| it.to_string())));
@@ -124,11 +127,19 @@ impl Cluster {
         let held_for = |id: &WorkerId| {
             self.holds.by_worker.get(id).filter(|it| **it != key && it.priority >= key.priority).and(self.held_for(id))
         };
+        let wanted = |room: &Room| -> u64 {
+            room.whole_devices().filter(|(name, _)| request.resources.contains_key(*name)).map(|(_, count)| count).sum()
+        };
         let room = |id: &WorkerId| self.fleet.known(id).ledger.times(request, count.into());
         let mut groups: Vec<_> = self.fleet.groups(request).filter(|it| it.shape().total.holds(request)).collect();
         groups.sort_by_cached_key(|peers| {
             let shape = peers.shape();
-            (shape.presence, shape.is_closed, shape.free.misfits(request).count())
+            (
+                shape.presence,
+                shape.is_closed,
+                shape.free.misfits(request).count(),
+                Reverse((wanted(&shape.free), shape.free.cores)),
+            )
         });
         let mut causes = BTreeMap::<String, u64>::new();
         for peers in &groups {
@@ -149,7 +160,7 @@ impl Cluster {
             *causes.entry(cause).or_default() += peers.count as u64;
         }
         let causes: Vec<_> = causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
-        let details = worker_lines(&groups, |shape, id| match (shape.presence, self.fleet.known(id)) {
+        let mut details = worker_lines(&groups, |shape, id| match (shape.presence, self.fleet.known(id)) {
             (Presence::Disconnected, _) => "not connected".into(),
             (Presence::Lost, _) => "lost".into(),
             (_, Worker { is_draining: true, .. }) => "draining".into(),
@@ -159,7 +170,7 @@ impl Cluster {
                 let lacks = shape.free.misfits(request).map(|misfit| self.with_causes(worker, request, &misfit));
                 let has_room = shape.free.holds(request).then(|| match count {
                     1 => "has room".into(),
-                    _ => format!("has room for {}", room(id)),
+                    _ => format!("has room for {}{}", room(id), self.holders_in_brackets(worker, request)),
                 });
                 let held = held_for(id).map(|(holder, is_reserved)| match is_reserved {
                     true => format!("reserved for {holder}, which has waited long"),
@@ -168,11 +179,31 @@ impl Cluster {
                 joined(lacks.chain(has_room).chain(held))
             }
         });
+        let open = || groups.iter().filter(|peers| peers.shape().is_in_service());
+        let free: u64 = open().map(|peers| wanted(&peers.shape().free) * peers.count as u64).sum();
+        if let [(name, Amount::Whole(needed))] = request.amounts().collect::<Vec<_>>()[..]
+            && needed <= free
+            && open().all(|peers| wanted(&peers.shape().free) < needed)
+        {
+            details.push(format!("fragmented: {free} {name} are free, but no {needed} on one worker"));
+        }
         let wanted = if count > 1 { format!("{count} members with {request} each") } else { request.to_string() };
         Explanation { summary: format!("waiting for {wanted}: {}", causes.join(", ")), details }
     }
 
+    /// What keeps a worker that has some room from having more.
+    fn holders_in_brackets(&self, worker: &Worker, request: &Request) -> String {
+        let cores = Misfit::Cores { wanted: request.cores, free: 0 };
+        let short = |(name, wanted): (&ResourceName, _)| Misfit::Short { resource: name.clone(), wanted, free: 0 };
+        let causes = self.causes(worker, request, &request.amounts().next().map_or(cores, short));
+        if causes.is_empty() { causes } else { format!(" ({causes})") }
+    }
+
     fn with_causes(&self, worker: &Worker, request: &Request, misfit: &Misfit) -> String {
+        format!("{misfit} free ({})", self.causes(worker, request, misfit))
+    }
+
+    fn causes(&self, worker: &Worker, request: &Request, misfit: &Misfit) -> String {
         let mut holders = BTreeMap::<_, BTreeSet<_>>::new();
         for (app, grant) in self.holders(worker).filter(|(_, grant)| match (misfit.resource(), misfit) {
             (Some(resource), _) => grant.resources.contains_key(resource),
@@ -195,6 +226,6 @@ impl Cluster {
             Some(*name) == misfit.resource() && request.criteria.about(Some(name)).all(|it| it.accepts_device(device))
         });
         let barred = first_few(devices.filter_map(|(name, device)| worker.bar_on(name, device)), HOLDERS_SHOWN, "; ");
-        format!("{misfit} free ({})", joined(held.into_iter().chain((!barred.is_empty()).then_some(barred))))
+        joined(held.into_iter().chain((!barred.is_empty()).then_some(barred)))
     }
 }

@@ -8,23 +8,22 @@ use crate::sharing::ALL;
 use crate::{Application, Cluster, Request};
 
 const AHEAD_COUNTED: usize = 1000;
+const LINES_COMPARED: usize = 100;
 const SHOWN: usize = 3;
 
 impl Cluster {
     /// Why `least` executors of this size do not start at once.
     pub(super) fn why_not_now(&self, app: &Application, request: &Request, least: u32) -> Explanation {
         let want = Want { request: request.clone(), least, most: 1 };
-        let has_room = || self.fleet.groups(request).any(|peers| peers.shape().takes(request));
-        // What some memory comes to is known only once there is a card for it.
-        let is_by_memory = request.amounts().any(|(_, amount)| matches!(amount, crate::Amount::Memory(_)));
-        let held = self.shares.held(&app.user).devices();
         if let Some(cap) = self.policy.sharing.max_devices
-            && (!self.is_under_cap(&app.user, &self.least_load(&want))
-                || (is_by_memory && held + f64::from(least) > cap.into() && has_room()))
+            && !self.is_under_cap(app, &self.likely_load(&want))
         {
-            let cap = counted(cap, "device");
-            let user = if app.user.is_empty() { "its user" } else { &app.user };
-            return format!("waiting under the cap of {cap} for each user; {user} holds {held}").into();
+            let held = self.shares.held(&app.user).devices();
+            let (cap, user) = (counted(cap, "device"), if app.user.is_empty() { "its user" } else { &app.user });
+            let claimant = self.claim_against(app).and_then(|claim| self.queue.lines().get(&claim.line));
+            let details = claimant.map(|line| format!("what {user} gives back is kept for {}", line.head()));
+            let summary = format!("waiting under the cap of {cap} for each user; {user} holds {held}");
+            return Explanation { summary, details: details.into_iter().collect() };
         }
         let mut why = self.why_no_room(app, request, least);
         if self.never_fits(request, least).is_none() {
@@ -51,14 +50,16 @@ impl Cluster {
             request.amounts().next().is_none() || request.amounts().any(|(name, _)| theirs.resources.contains_key(name))
         };
         let rank = self.rank(&ours, our_line.head());
-        let ahead = self.queue.lines().iter().take(AHEAD_COUNTED).filter(|(key, line)| {
-            self.rank(key, line.head()) < rank
-                && self
-                    .application(line.head().number())
-                    .and_then(|it| self.want(it))
-                    .is_some_and(|it| competes(it.request))
-        });
-        let first = ahead.min_by_key(|(key, line)| self.rank(key, line.head())).map(|(key, line)| {
+        let lines = self.queue.users().flat_map(|user| self.queue.lines_of(user).take(LINES_COMPARED));
+        let mut ahead: Vec<_> =
+            lines.map(|(key, line)| (self.rank(key, line.head()), key, line)).filter(|it| it.0 < rank).collect();
+        ahead.sort_unstable_by_key(|it| it.0);
+        let could_start = |want: Want| self.could_ever_serve(&want) && competes(want.request);
+        let first = ahead
+            .into_iter()
+            .take(LINES_COMPARED)
+            .find(|(.., line)| self.holdable_want(line.head()).is_some_and(could_start));
+        let first = first.map(|(_, key, line)| {
             let percent = |user| (self.shares.dominant(&self.shares.held(user)) * 100 + ALL / 2) / ALL;
             let weight = |user| match self.policy.sharing.weight(user) {
                 1 => String::new(),

@@ -216,8 +216,9 @@ fn a_gang_starts_with_rank_0_stops_together_and_is_retried_as_a_whole() {
 fn a_gang_that_loses_a_worker_starts_again_elsewhere() {
     let mut sim = Sim::with_gpus(&[1, 1, 1]);
     let id = sim.gang(2, 0);
+    // Its peer notices first.
+    sim.report(&id, 0, Phase::Ended(Exit::Code(1)));
     sim.lose("w1");
-    sim.report(&id, 0, Phase::Ended(Exit::Signal(15)));
     let workers: Vec<_> = sim.app(&id).executors[2..].iter().map(|it| it.worker.as_str()).collect();
     assert_eq!(workers, ["w0", "w2"]);
 }
@@ -230,4 +231,47 @@ fn reasons_stay_short_on_ten_thousand_workers() {
     sim.pass(61);
     assert!(sim.why(&gang).contains("reserved for it on w0, w1, w10 and 997 more"), "{}", sim.why(&gang));
     assert!([gang, single].iter().all(|id| sim.why(id).lines().count() <= 8 && sim.why(id).len() < 1000));
+}
+
+#[test]
+fn a_reservation_that_never_clears_does_not_keep_others_from_theirs() {
+    let mut sim = Sim::with_gpus(&[4, 2]);
+    let [_for_ever, a, b] = ["4", "1", "1"].map(|amount| sim.by("ana", amount));
+    let stuck = sim.by("bo", "4");
+    let on_w1 = Constraint::list("host=w1").unwrap();
+    let mut request = gpus("2");
+    request.criteria.constraints.extend(on_w1);
+    let large = sim.try_terms(Demand::Command(request), terms("cy", 0)).unwrap();
+    sim.pass(61);
+    sim.exit(&a, 0);
+    let small = sim.by("ana", "1");
+    sim.exit(&b, 0);
+    assert_eq!([&stuck, &large, &small].map(|id| sim.state(id)), [Waiting, Running, Waiting]);
+}
+
+#[test]
+fn neither_hopeless_requests_nor_a_lower_reservation_shield_a_sweep() {
+    let mut sim = Sim::with_gpus(&[2]);
+    sim.try_terms(sweep(), terms("ana", 5)).unwrap();
+    for count in 3..100 {
+        let terms = Terms { wait_for_workers: true, ..terms("bo", 5) };
+        sim.try_terms(Demand::Command(gpus(&count.to_string())), terms).unwrap();
+    }
+    sim.by("cy", "1");
+    sim.pass(61);
+    let next = sim.try_terms(Demand::Command(gpus("1")), terms("bo", 5)).unwrap();
+    assert_eq!(sim.cluster.held_for(&"w0".parse().unwrap()), Some((&next, false)));
+    assert!(!sim.why(&next).contains("behind"), "{}", sim.why(&next));
+}
+
+#[test]
+fn a_reason_names_the_closest_workers_and_says_when_free_cards_are_scattered() {
+    let mut sim = Sim::with_gpus(&[4; 6]);
+    let _ = ["4", "4", "4", "4", "3", "2"].map(|amount| sim.by("ana", amount));
+    let id = sim.by("bo", "3");
+    let why = sim.why(&id);
+    assert_eq!(why.lines().nth(1), Some("  w5: needs 3 gpu, has 2 free (held by app-6 of ana on 0,1)"));
+    assert!(why.ends_with("fragmented: 3 gpu are free, but no 3 on one worker"), "{why}");
+    sim.apply(Event::Cordoned("w5".parse().unwrap(), None, Some("fan\n  behind app-1".into())));
+    assert!(!sim.why(&id).contains("\n  behind"));
 }

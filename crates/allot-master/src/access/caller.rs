@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::submission::Submission;
 
 /// The clock may be set, or the machine suspended, so a long wait for an expiry is made in parts.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -17,8 +18,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub(crate) token: Arc<v1::Token>,
-    /// For a driver, its own priority, which its executors may have too.
-    pub(crate) granted_priority: Option<i32>,
+    /// Set for a Spark driver, whose token is named after its application: the priority that it has.
+    pub(crate) driver_priority: Option<i32>,
     revoked: CancellationToken,
 }
 
@@ -34,8 +35,8 @@ impl fmt::Display for Caller {
 }
 
 impl Caller {
-    pub(crate) fn new(token: v1::Token, granted_priority: Option<i32>) -> Self {
-        Self { token: token.into(), granted_priority, revoked: CancellationToken::new() }
+    pub(crate) fn new(token: v1::Token, driver_priority: Option<i32>) -> Self {
+        Self { token: token.into(), driver_priority, revoked: CancellationToken::new() }
     }
 
     /// Whoever calls a master that takes no tokens.
@@ -97,7 +98,14 @@ impl Caller {
     /// An application that it may change, and whose output it may read.
     pub(crate) fn own<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
         let app = state.find(id)?;
-        if self.commands(&app.user) { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
+        let is_own = self.commands(&app.user) && self.may_handle(state.submission(app));
+        if is_own { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
+    }
+
+    /// A driver's token outlasts the one that it was submitted with, so it is good only for the driver's executors.
+    pub(crate) fn may_handle(&self, submission: &Submission) -> bool {
+        self.driver_priority.is_none()
+            || (submission.driver() == Some(&self.token.name) && !submission.is_spark_driver())
     }
 
     /// An application that it may know of.

@@ -93,7 +93,7 @@ impl Gate {
                 name,
             });
         } else if caller.token.role() == Role::Worker {
-            peer.know(|| Ok(None))?;
+            peer.know(&caller, || Ok(None))?;
             return Ok((Some(caller), None));
         }
         let count = |tally: &Tally, limit, what, key| {
@@ -105,7 +105,7 @@ impl Gate {
                 key,
             })
         };
-        peer.know(|| {
+        peer.know(&caller, || {
             count(&self.connections, keyring.settings.max_connections, "connections", "maxConnectionsPerUser")
         })?;
         let counted = count(&self.calls, keyring.settings.max_calls, "calls and streams", "maxStreamsPerUser")?;

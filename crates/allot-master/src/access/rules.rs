@@ -26,7 +26,8 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
         ("allot.v1.WorkerService", "Link" | "Relay") => Rule::For(&[Worker]),
         ("allot.v1.ClusterService", method) => match method {
             "GetLeader" => Rule::OpenOnStandby,
-            "GetCaller" | "GetStatus" | "ListWorkers" | "ListDevices" => READERS,
+            "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),
+            "GetStatus" | "ListWorkers" | "ListDevices" => READERS,
             "GetApplication" | "ListApplications" | "Watch" => READERS,
             "Submit" | "Rerun" | "Drive" | "Kill" | "ReadLogs" | "ReadTaskLogs" | "WriteStdin" => OWNERS,
             "Drain" | "Cordon" | "Uncordon" | "Forget" => Rule::For(&[Admin]),

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use allot_config::Token;
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use rustls::ServerConfig;
@@ -14,12 +15,12 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::Sleep;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::server::{Connected, TcpIncoming};
 
+use super::caller::Caller;
 use super::gate::Counted;
 use super::identity::{certified_key, provider};
 use super::keyring::Keyring;
@@ -30,6 +31,8 @@ const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection on which no token has been accepted by then is closed.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(30);
+/// One whose token has ended gets this long to hear why.
+const FAREWELL: Duration = Duration::from_secs(2);
 /// The first byte of every TLS connection.
 const HANDSHAKE_RECORD: u8 = 0x16;
 
@@ -73,13 +76,17 @@ pub(crate) fn acceptor(keyring: &Keyring, protocol: Protocol) -> Result<TlsAccep
 
 /// What is known of the other end of one connection: set once it has shown a token.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Peer(Arc<OnceLock<Option<Counted>>>);
+pub(crate) struct Peer(Arc<OnceLock<(Caller, Option<Counted>)>>);
 
 impl Peer {
     /// `count` is called only for the connection's first call.
-    pub(super) fn know(&self, count: impl FnOnce() -> Result<Option<Counted>, Rejection>) -> Result<(), Rejection> {
+    pub(super) fn know(
+        &self,
+        caller: &Caller,
+        count: impl FnOnce() -> Result<Option<Counted>, Rejection>,
+    ) -> Result<(), Rejection> {
         if self.0.get().is_none() {
-            let _ = self.0.set(count()?);
+            let _ = self.0.set((caller.clone(), count()?));
         }
         Ok(())
     }
@@ -88,16 +95,21 @@ impl Peer {
 pub(crate) struct Connection {
     stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
     pub(crate) peer: Peer,
-    patience: Option<Pin<Box<Sleep>>>,
+    is_known: bool,
+    /// Completes when it is to be closed.
+    patience: Option<Fuse<BoxFuture<'static, ()>>>,
 }
 
 impl Connection {
     /// Also when it only fails to read what it is sent.
     fn check_patience(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        self.patience.take_if(|_| self.peer.0.get().is_some());
-        match self.patience.as_mut().map(|patience| patience.poll_unpin(context)) {
-            Some(Poll::Ready(())) => Err(io::ErrorKind::TimedOut.into()),
-            _ => Ok(()),
+        if let Some((caller, _)) = self.peer.0.get().filter(|_| !self.is_known) {
+            let farewell = caller.clone().dismissal().then(|_| tokio::time::sleep(FAREWELL));
+            (self.is_known, self.patience) = (true, Some(farewell.boxed().fuse()));
+        }
+        match self.patience.as_mut().is_some_and(|it| it.is_terminated() || it.poll_unpin(context).is_ready()) {
+            true => Err(io::ErrorKind::TimedOut.into()),
+            false => Ok(()),
         }
     }
 }
@@ -133,7 +145,7 @@ impl AsyncWrite for Connection {
 }
 
 async fn greet(tcp: TcpStream, tls: Option<TlsAcceptor>, protocol: Protocol) -> io::Result<Connection> {
-    let patience = tls.is_some().then(|| Box::pin(tokio::time::sleep(STRANGER_TIMEOUT)));
+    let patience = tls.is_some().then(|| tokio::time::sleep(STRANGER_TIMEOUT).boxed().fuse());
     let mut first = [0];
     let may_be_plain =
         patience.is_some() && protocol == Protocol::Rest && tcp.peer_addr()?.ip().to_canonical().is_loopback();
@@ -142,7 +154,7 @@ async fn greet(tcp: TcpStream, tls: Option<TlsAcceptor>, protocol: Protocol) -> 
         Some(tls) => Either::Right(tls.accept(tcp).await?.into()),
         None => Either::Left(tcp),
     };
-    Ok(Connection { stream, peer: Peer::default(), patience })
+    Ok(Connection { stream, peer: Peer::default(), is_known: false, patience })
 }
 
 /// The connections that have got through their handshakes.

@@ -2,10 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
 
 pub(super) const OPTIONS: &str = "spark-options";
 pub(super) const PROPERTIES: &str = "spark-properties";
@@ -15,6 +17,7 @@ pub(super) const CLIENT: &str = "allot";
 const SCRATCH: &str = "spark-scratch";
 /// The folders in which it has scratch folders, each ended by a NUL. It is written first and removed last.
 const ROOTS: &str = "spark-local-dirs";
+const MOST_ROOTS_BYTES: u64 = 1 << 20;
 
 pub(super) fn write_private(path: PathBuf, content: &str) -> io::Result<PathBuf> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(content.as_bytes())?;
@@ -47,12 +50,17 @@ pub(super) fn make_scratch(folder: &Path, roots: &[PathBuf], key: &str) -> io::R
 
 /// Whether [`clean_up`] has anything to do in this executor's folder.
 pub fn has_leftovers(folder: &Path) -> bool {
-    folder.join(ROOTS).exists()
+    folder.join(ROOTS).symlink_metadata().is_ok()
 }
 
 /// Removes the secrets and the shuffle files of an executor that has no process left. That may take a while.
 pub fn clean_up(folder: &Path, key: &str) {
-    let Ok(roots) = fs::read(folder.join(ROOTS)) else { return };
+    // The process may have put anything in its place.
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+    let (file, mut roots) = (File::options().read(true).custom_flags(flags).open(folder.join(ROOTS)), Vec::new());
+    if file.and_then(|file| file.take(MOST_ROOTS_BYTES).read_to_end(&mut roots)).is_err() {
+        return;
+    }
     [OPTIONS, PROPERTIES, TOKEN, CLIENT].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
     let roots = roots.split(|byte| *byte == 0).filter(|root| !root.is_empty());
     let scratch = roots.map(|root| scratch_in(OsStr::from_bytes(root).as_ref(), key));

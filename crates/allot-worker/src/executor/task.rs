@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -14,7 +15,7 @@ use allot_core::{Exit, Grant, Mib, quoted};
 use allot_proto::executor::v1::{LaneTask, Spec};
 use allot_proto::v1::command::Output;
 use allot_proto::{Invocation, fill, has_placeholder, v1};
-use rustix::fs::{Access, Mode, access};
+use rustix::fs::{Access, Mode, OFlags, access, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
@@ -87,7 +88,7 @@ impl Launcher {
     pub(super) fn new(spec: &Spec, command: &v1::Command, stage: Option<&str>, memory: Mib) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut invocation = Invocation::try_from(command).map_err(|error| error.to_string())?;
-        let account = Account::of(spec)?;
+        let mut account = Account::of(spec)?;
         for (name, value) in &account.variables {
             invocation.env.entry(name.into()).or_insert_with(|| value.into());
         }
@@ -109,7 +110,7 @@ impl Launcher {
             format!("cannot start in {directory} on worker {worker}: {error}; choose a directory with {way}")
         })?;
         if let Some(mask) = command.umask {
-            rustix::process::umask(Mode::from_raw_mode(mask & 0o777));
+            account.set_umask(Mode::from_raw_mode(mask & 0o777));
         }
         if let current @ Some(_) = spec.open_files_limit {
             let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
@@ -163,8 +164,13 @@ impl Launcher {
             Path::new(pattern).parent().is_none_or(|folder| !has_placeholder(folder.as_os_str().as_bytes()));
         let is_common = is_common && path.parent() == self.directory.join(pattern).parent();
         path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| refusal(error, is_common))?;
-        let file =
-            File::options().create(true).write(true).truncate(task.failures == 0).append(task.failures > 0).open(&path);
+        let mut options = File::options();
+        options.create(true).write(true).truncate(task.failures == 0).append(task.failures > 0);
+        // Waiting for the reader of a named pipe would leave nobody to hear a kill.
+        let file = options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(&path).and_then(|file| {
+            fcntl_setfl(&file, if task.failures > 0 { OFlags::APPEND } else { OFlags::empty() })?;
+            Ok(file)
+        });
         let is_closed = || path.parent().is_some_and(|folder| access(folder, Access::WRITE_OK).is_err());
         let file = file.map_err(|error| refusal(error, is_common && is_closed()))?;
         Ok(Some((path, file)))
@@ -233,7 +239,7 @@ impl Started<'_> {
         let unwritten = OnceCell::new();
         let copy = |stream, bytes: &[u8]| {
             if let Some((path, file)) = &self.file
-                && let Err(error) = { file }.write_all(bytes)
+                && let Err(error) = self.launcher.account.act(|| { file }.write_all(bytes)).and_then(|written| written)
             {
                 unwritten.get_or_init(|| format!("{}: {error}", quoted(&path.to_string_lossy())));
             }

@@ -11,12 +11,32 @@ use crate::{AppId, Application, Cluster, Executor, Timestamp, WorkerId};
 
 /// Of workers that are alike and equally full, this many more than are needed are compared for a reservation.
 const PEERS_COMPARED: usize = 8;
+/// Jobs make way for one line on this many workers at a time, since each of its turns costs a look at them all.
+const MOST_CLEARED: usize = 256;
 
 impl Cluster {
     /// Nothing is held for one that could not use it.
-    pub(super) fn holdable_want(&self, head: &AppId) -> Option<Want> {
+    pub(crate) fn holdable_want(&self, head: &AppId) -> Option<Want> {
         let app = &self.apps[head];
-        self.want(app).filter(|want| self.is_under_cap(&app.user, &self.least_load(want)))
+        self.want(app).filter(|want| self.is_under_cap(app, &self.least_load(want)))
+    }
+
+    /// Whether the workers that are in service would hold it when idle.
+    pub(crate) fn could_ever_serve(&self, Want { request, least, .. }: &Want) -> bool {
+        let able =
+            self.fleet.groups(request).filter(|it| it.shape().is_in_service() && it.shape().total.holds(request));
+        let mut sum = 0;
+        able.into_iter().any(|peers| {
+            let ledger = &self.fleet.known(peers.first().1).ledger;
+            sum += if *least > 1 { ledger.emptied().times(request, (*least).into()) * peers.count as u64 } else { 1 };
+            sum >= u64::from(*least)
+        })
+    }
+
+    /// How many of the line's executors, up to those that it needs at once, the worker can come to hold. Jobs with a
+    /// higher priority never leave.
+    pub(super) fn capacity_for(&self, id: &WorkerId, (key, want): (&LineKey, &Want)) -> u64 {
+        self.room_without(id, (want, want.least.into()), |app, _| app.progress.is_none() || self.is_bound(app, key))
     }
 
     /// How many of the executors, up to `most`, would fit on the worker once those that `leave` are gone.
@@ -54,12 +74,12 @@ impl Cluster {
 
     /// When the worker has all the room that it can have for the line, if the time limits of what runs there tell.
     /// Jobs and what is being stopped are taken to leave at once.
-    pub(super) fn clear_at(&self, now: Timestamp, id: &WorkerId, want: &Want) -> Option<Timestamp> {
+    pub(super) fn clear_at(&self, now: Timestamp, id: &WorkerId, (key, want): (&LineKey, &Want)) -> Option<Timestamp> {
         let end = |app: &Application, executor: &Executor| match app.time_limit {
-            _ if app.progress.is_some() || !executor.is_wanted() => Some(now),
+            _ if (app.progress.is_some() && self.is_bound(app, key)) || !executor.is_wanted() => Some(now),
             limit => Some(Timestamp(executor.placed_at.0.saturating_add(limit?.as_millis() as u64)).max(now)),
         };
-        let needed = self.room_without(id, (want, want.least.into()), |_, _| true);
+        let needed = self.capacity_for(id, (key, want));
         let ends = self.executors_on(self.fleet.get(id)?).filter_map(|(id, it)| end(&self.apps[&id.app], it));
         ends.chain([now]).collect::<BTreeSet<_>>().into_iter().find(|time| {
             self.room_without(id, (want, needed), |app, it| end(app, it).is_some_and(|end| end <= *time)) >= needed
@@ -71,13 +91,12 @@ impl Cluster {
     pub(super) fn workers_to_reserve(
         &self,
         now: Timestamp,
-        (key, head): (&LineKey, &AppId),
+        (key, want): (&LineKey, &Want),
         held: Option<&Hold>,
         spare: usize,
     ) -> Option<(BTreeSet<WorkerId>, bool)> {
-        let want = self.holdable_want(head)?;
         let least = u64::from(want.least);
-        let capacity = |id| self.room_without(id, (&want, least), |_, _| true);
+        let capacity = |id| self.capacity_for(id, (key, want));
         let is_able = |id: &&WorkerId| self.fleet.get(id).is_some();
         let held: BTreeSet<_> = held.iter().flat_map(|hold| &hold.workers).filter(is_able).collect();
         let others = std::iter::once(()).flat_map(|()| {
@@ -88,7 +107,12 @@ impl Cluster {
             others.sort_by_cached_key(|id| {
                 let executors = self.executors_on(self.fleet.known(id));
                 let staying = executors.filter(|(id, _)| self.apps[&id.app].progress.is_none()).count();
-                (self.clear_at(now, id, &want).unwrap_or(Timestamp(u64::MAX)), Reverse(capacity(*id)), staying, *id)
+                (
+                    self.clear_at(now, id, (key, want)).unwrap_or(Timestamp(u64::MAX)),
+                    Reverse(capacity(*id)),
+                    staying,
+                    *id,
+                )
             });
             others
         });
@@ -104,7 +128,7 @@ impl Cluster {
         let is_all = workers.len() < needed + spare;
         // Room that it has just been offered in vain is of no use to it.
         let was_offered = |id: &&WorkerId| self.holds.by_worker.get(*id).is_none_or(|it| it.priority < key.priority);
-        let is_useless = self.is_enough_without(workers.iter().filter(was_offered), &want, |_, _| false);
+        let is_useless = self.is_enough_without(workers.iter().filter(was_offered), want, |_, _| false);
         (!is_useless).then_some((workers, is_all))
     }
 
@@ -153,7 +177,7 @@ impl Cluster {
                 let is_level = self.queue.priority(job) == key.priority
                     && self.shares.weighted(sharing, &key.user, &ours)
                         >= self.shares.weighted(sharing, &job.user, theirs);
-                if room >= most || (room >= want.least.into() && is_level) {
+                if room >= most || (room >= want.least.into() && (is_level || workers.len() >= MOST_CLEARED)) {
                     break;
                 } else if workers.contains(id) || plan.by_worker.contains_key(id) {
                     continue;

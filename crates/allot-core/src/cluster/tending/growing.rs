@@ -113,7 +113,7 @@ impl Tending<'_> {
                 let slots = profile.slots_for(wanted, &room, most);
                 let grant = (slots > 0).then(|| profile.allocate(&mut ledger.clone(), slots));
                 match grant {
-                    Some(grant) if !self.cluster.is_under_cap(&self.app.user, &(&grant).into()) => {
+                    Some(grant) if !self.cluster.is_under_cap(self.app, &(&grant).into()) => {
                         most = u64::from(slots - 1).min(most.saturating_sub(1));
                     }
                     grant => break (slots, grant),
