@@ -172,3 +172,16 @@ fn a_restored_backup_takes_up_what_it_knows_and_leaves_later_work_alone() {
     cluster.wait_for_cards(&[0.0; 3]);
     assert_eq!(fs::read_to_string(cluster.sandbox.path("started")).unwrap(), "known\njob\nlater\njob\n");
 }
+
+/// The sample has an identity, three tokens with one expired, and a gang that waits.
+#[test]
+fn stored_tokens_owners_and_gangs_open_whole() {
+    let cluster = Cluster::within(with_sample("format-2-tokens"), "spark.deploy.recoveryDirectory store");
+    let token = |name: &str| fs::read_to_string(cluster.sandbox.path(&format!("{name}.txt"))).unwrap();
+    assert_eq!(cluster.own_token("admin"), token("admin").trim());
+    cluster.with(&token("brief"), &["status"]).says(1, &["has expired"]);
+    let app = cluster.with(&token("ana"), &["show", "0", "--json"]).json();
+    assert_eq!([&app["user"], &app["priority"], &app["gang"]], [&json!("ana"), &json!(3), &json!(2)]);
+    let _worker = cluster.worker("w", 2, "");
+    cluster.allot(&["wait", "0"]).ok();
+}

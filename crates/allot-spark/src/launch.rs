@@ -15,6 +15,7 @@ use allot_core::{Grant, Holding, Inventory};
 use allot_proto::executor::v1::SparkSite;
 use allot_proto::v1::spark_launch::Role;
 use allot_proto::{Invocation, v1};
+use rustix::fs::{Access, access};
 use serde_json::json;
 
 use self::files::{CLIENT, OPTIONS, PROPERTIES, TOKEN, make_scratch, write_private};
@@ -128,6 +129,11 @@ fn driver_words(
     std::os::unix::fs::symlink(if is_ours { own } else { installed()? }, &client)?;
     site.env.insert("ALLOT_PROGRAM".into(), client.clone().into());
 
+    // The plug-in is built into the account's cache, which an account such as `nobody` does not have.
+    let cache = site.get("XDG_CACHE_HOME").or(site.get("HOME")).map(PathBuf::from).unwrap_or_default();
+    if cache.ancestors().find(|it| it.exists()).is_none_or(|it| access(it, Access::WRITE_OK).is_err()) {
+        site.env.insert("XDG_CACHE_HOME".into(), place.folder.join("cache").into());
+    }
     let file = write_private(place.folder.join(PROPERTIES), &properties::to_file(&settings))?;
     let ours = ["spark-submit", "--master", &place.site.master_url, "--properties-file"].map(OsString::from);
     Ok([client.into()].into_iter().chain(ours).chain([file.into()]).chain(submit.into_iter().skip(1)).collect())

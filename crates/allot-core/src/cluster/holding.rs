@@ -50,6 +50,12 @@ impl Holds {
         self.review_at = Some(self.review_at.map_or(time, |at| at.min(time)));
     }
 
+    pub(super) fn forget_worker(&mut self, worker: &WorkerId) {
+        if let Some(hold) = self.by_worker.remove(worker).and_then(|key| self.by_line.get_mut(&key)) {
+            hold.workers.remove(worker);
+        }
+    }
+
     /// Something has happened that may change what is to be held.
     pub(super) fn review_soon(&mut self) {
         self.review_by(Timestamp(self.reviewed_at.0 + REVIEW_EVERY_MS));

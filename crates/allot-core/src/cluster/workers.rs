@@ -149,7 +149,7 @@ impl Cluster {
             }
             self.fleet.remove(id);
             self.queue.forget_worker(id);
-            self.holds.by_worker.remove(id);
+            self.holds.forget_worker(id);
             self.outcome.workers.insert(id.clone());
         }
     }

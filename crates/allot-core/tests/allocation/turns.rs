@@ -275,3 +275,17 @@ fn a_reason_names_the_closest_workers_and_says_when_free_cards_are_scattered() {
     sim.apply(Event::Cordoned("w5".parse().unwrap(), None, Some("fan\n  behind app-1".into())));
     assert!(!sim.why(&id).contains("\n  behind"));
 }
+
+#[test]
+fn a_held_worker_can_be_forgotten() {
+    let mut sim = Sim::with_gpus(&[1; 4]);
+    sim.try_terms(sweep(), terms("ana", 0)).unwrap();
+    let other = sim.try_terms(sweep(), terms("bo", 1)).unwrap();
+    let w0: WorkerId = "w0".parse().unwrap();
+    assert_eq!(sim.cluster.held_for(&w0), Some((&other, false)));
+    sim.lose("w0");
+    sim.apply(Event::Forgotten(w0.clone()));
+    sim.pass(2);
+    sim.by("cy", "1");
+    assert_eq!(sim.cluster.held_for(&w0), None);
+}
