@@ -1,6 +1,6 @@
 //! What each user holds, as a part of the whole cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -70,7 +70,7 @@ impl Load {
         self
     }
 
-    pub(crate) fn device_units(&self) -> u128 {
+    fn device_units(&self) -> u128 {
         let devices = self.0.iter().filter(|(dimension, _)| matches!(dimension, Dimension::Devices(_)));
         devices.fold(0, |sum, (_, units)| units.saturating_add(sum))
     }
@@ -112,15 +112,14 @@ impl From<&Inventory> for Load {
 pub(crate) struct Shares {
     pub(crate) capacity: Load,
     held: BTreeMap<User, Load>,
-    /// Of each resource, the most memory that a device has been seen to have.
-    largest: BTreeMap<ResourceName, Mib>,
+    /// Of each resource, the memory sizes that its devices have been seen to have.
+    sizes: BTreeMap<ResourceName, BTreeSet<Mib>>,
 }
 
 impl Shares {
     pub(crate) fn note_cards(&mut self, inventory: &Inventory) {
         for (name, memory) in inventory.devices().filter_map(|(name, device)| Some((name, device.memory()?))) {
-            let largest = self.largest.entry(name.clone()).or_default();
-            *largest = memory.max(*largest);
+            self.sizes.entry(name.clone()).or_default().insert(memory);
         }
     }
 
@@ -138,14 +137,15 @@ impl Shares {
         self.held.get(user).cloned().unwrap_or_default()
     }
 
-    /// The least that the request can come to. How much of a card some memory is depends on the card.
-    pub(crate) fn least_for(&self, request: &Request) -> Load {
+    /// What the request comes to. Some memory counts as its part of the smallest card that has enough, so that whether
+    /// it is under the cap does not depend on what is free.
+    pub(crate) fn load_for(&self, request: &Request) -> Load {
         let resources = request.amounts().map(|(name, amount)| match (amount, Dimension::Quantity(name.clone())) {
             (Amount::Whole(count), quantity) if self.capacity.0.contains_key(&quantity) => (quantity, count.into()),
             (Amount::Whole(count), _) => (Dimension::Devices(name.clone()), u128::from(count) * WHOLE),
             (Amount::Share(share), _) => (Dimension::Devices(name.clone()), share.units().into()),
             (Amount::Memory(_), _) => {
-                let share = amount.share_of(self.largest.get(name).copied());
+                let share = self.sizes.get(name).into_iter().flatten().find_map(|size| amount.share_of(Some(*size)));
                 (Dimension::Devices(name.clone()), share.map_or(1, |share| share.units().into()))
             }
         });

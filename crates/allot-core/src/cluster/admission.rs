@@ -150,7 +150,7 @@ impl Cluster {
             Err(Refusal::Invalid(about(format!("it has more than {MAX_CONSTRAINTS} constraints; join values with |"))))
         } else if let Some(why) = self.never_fits(request, count).filter(|_| !may_wait) {
             Err(Refusal::NeverFits(Explanation { summary: about(why.summary), ..why }))
-        } else if let (Some(cap), load) = (self.policy.sharing.max_devices, self.shares.least_for(request).times(count))
+        } else if let (Some(cap), load) = (self.policy.sharing.max_devices, self.shares.load_for(request).times(count))
             && !self.policy.sharing.allows(0, &load)
         {
             Err(Refusal::Invalid(about(format!(

@@ -48,7 +48,7 @@ impl Cluster {
                 let has_room = |stage: &Stage| {
                     let request = stage.profile.smallest_executor();
                     self.tightest(&request, search).is_some()
-                        && self.is_under_cap(&self.apps[id], &self.shares.least_for(&request))
+                        && self.is_under_cap(&self.apps[id], &self.shares.load_for(&request))
                 };
                 if job.stages().iter().any(has_room) {
                     let mut has_grown = false;

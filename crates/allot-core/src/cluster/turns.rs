@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::Cluster;
 use crate::queue::LineKey;
 use crate::sharing::Load;
-use crate::{Amount, AppId, Application, Demand, Grant, Presence, Request, User, WorkerId};
+use crate::{AppId, Application, Demand, Grant, Presence, Request, User, WorkerId};
 
 /// What an application in the queue waits for.
 pub(crate) struct Want {
@@ -87,19 +87,9 @@ impl Cluster {
         self.shares.allows(&self.policy.sharing, &app.user, &all)
     }
 
-    /// The least that its user would hold more if it started.
-    pub(crate) fn least_load(&self, want: &Want) -> Load {
-        self.shares.least_for(&want.request).times(want.least)
-    }
-
-    /// The same on the cards that it could get now, since what some memory comes to depends on the card.
-    pub(crate) fn likely_load(&self, want: &Want) -> Load {
-        let is_by_memory = want.request.amounts().any(|(_, amount)| matches!(amount, Amount::Memory(_)));
-        let able = self.fleet.groups(&want.request).filter(|peers| is_by_memory && peers.shape().is_in_service());
-        let grants =
-            able.filter_map(|peers| self.fleet.known(peers.first().1).ledger.clone().allocate(&want.request).ok());
-        let most = grants.map(|grant| Load::from(&grant).times(want.least)).max_by_key(Load::device_units);
-        most.unwrap_or_else(|| self.least_load(want))
+    /// What its user would hold more if it started.
+    pub(crate) fn load_of(&self, want: &Want) -> Load {
+        self.shares.load_for(&want.request).times(want.least)
     }
 
     pub(crate) fn want(&self, app: &Application) -> Option<Want> {
@@ -138,7 +128,7 @@ impl Cluster {
         let (sharing, priority) = (&self.policy.sharing, self.queue.priority(job));
         let rivals = self.queue.contenders().filter(|(user, theirs)| **user != job.user && *theirs == priority);
         let (rival, _) = rivals.filter(|_| !sharing.is_fifo).min_by_key(|(user, _)| self.standing(user))?;
-        let load = self.shares.least_for(slot);
+        let load = self.shares.load_for(slot);
         let [our_step, their_step] = [&job.user, rival].map(|user| self.shares.weighted(sharing, user, &load));
         let lead = (self.standing(rival) + their_step * u128::from(room)).saturating_sub(self.standing(&job.user));
         Some(u64::try_from(lead / (our_step + their_step).max(1)).unwrap_or(u64::MAX).max(1))

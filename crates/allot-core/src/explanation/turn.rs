@@ -16,7 +16,7 @@ impl Cluster {
     pub(super) fn why_not_now(&self, app: &Application, request: &Request, least: u32) -> Explanation {
         let want = Want { request: request.clone(), least, most: 1 };
         if let Some(cap) = self.policy.sharing.max_devices
-            && !self.is_under_cap(app, &self.likely_load(&want))
+            && !self.is_under_cap(app, &self.load_of(&want))
         {
             let held = self.shares.held(&app.user).devices();
             let (cap, user) = (counted(cap, "device"), if app.user.is_empty() { "its user" } else { &app.user });

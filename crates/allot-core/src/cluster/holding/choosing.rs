@@ -18,7 +18,7 @@ impl Cluster {
     /// Nothing is held for one that could not use it.
     pub(crate) fn holdable_want(&self, head: &AppId) -> Option<Want> {
         let app = &self.apps[head];
-        self.want(app).filter(|want| self.is_under_cap(app, &self.least_load(want)))
+        self.want(app).filter(|want| self.is_under_cap(app, &self.load_of(want)))
     }
 
     /// Whether the workers that are in service would hold it when idle.
@@ -150,7 +150,7 @@ impl Cluster {
         want: &Want,
         plan: &Holds,
     ) -> BTreeSet<WorkerId> {
-        let (least, sharing) = (self.least_load(want), &self.policy.sharing);
+        let (least, sharing) = (self.load_of(want), &self.policy.sharing);
         let jobs = self.running_jobs.iter().map(|id| &self.apps[id]).filter(|job| self.must_make_way(job, key, &least));
         let mut jobs: Vec<_> = jobs.collect();
         jobs.sort_by_cached_key(|job| (self.queue.priority(job), Reverse(self.standing(&job.user))));

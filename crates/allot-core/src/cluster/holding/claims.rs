@@ -30,8 +30,7 @@ impl Cluster {
         let lowest = jobs.map(|job| self.queue.priority(job)).min();
         let claims = self.queue.lines_of(user).filter_map(|(key, line)| {
             let (want, due_at) = (self.want(&self.apps[line.head()])?, self.overdue_at(key, line));
-            let (load, stands) =
-                (self.likely_load(&want), self.holds.claims.get(user).is_some_and(|it| it.line == *key));
+            let (load, stands) = (self.load_of(&want), self.holds.claims.get(user).is_some_and(|it| it.line == *key));
             let is_due = due_at.is_some_and(|at| at <= now) || lowest.is_some_and(|lowest| lowest < key.priority);
             let is_capped =
                 !self.shares.allows(&self.policy.sharing, user, &load) && self.policy.sharing.allows(0, &load);
