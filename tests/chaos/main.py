@@ -88,7 +88,9 @@ def outside(options: argparse.Namespace) -> int:
     print(f"seed {options.seed}; logs and records are in {folder}", flush=True)
     # The shell stays as the first process, which must collect orphans.
     env = {**os.environ, "XDG_STATE_HOME": str(Path(folder).resolve() / "state")}
-    run = subprocess.Popen(["unshare", *namespaces, "bash", "-c", enter + '"$@"; exit', "-", *again], cwd=folder, env=env)
+    run = subprocess.Popen(
+        ["unshare", *namespaces, "bash", "-c", enter + '"$@"; exit', "-", *again], cwd=folder, env=env
+    )
     try:
         status = run.wait()
     finally:
