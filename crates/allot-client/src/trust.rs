@@ -104,6 +104,23 @@ pub(crate) async fn connect(
     credentials: &Credentials,
 ) -> Result<(Channel, Bearer), Miss> {
     let tokens = credentials.tokens(master).map_err(Miss::Denied)?;
+    let denial = match connect_with(endpoint.clone(), master, credentials, tokens.clone()).await {
+        Err(denial @ Miss::Denied(_)) => denial,
+        other => return other,
+    };
+    // A master takes its port before it writes its tokens, so the files may have changed during the handshake.
+    match credentials.tokens(master) {
+        Ok(fresh) if fresh != tokens => connect_with(endpoint, master, credentials, fresh).await,
+        _ => Err(denial),
+    }
+}
+
+async fn connect_with(
+    endpoint: Endpoint,
+    master: &MasterAddress,
+    credentials: &Credentials,
+    tokens: Vec<Token>,
+) -> Result<(Channel, Bearer), Miss> {
     let stranger = || Miss::Denied(credentials.way_out(master));
     if let Some(authority) = credentials.authority() {
         let bearer = tokens.first().ok_or_else(stranger)?.into();
