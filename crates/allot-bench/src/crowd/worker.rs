@@ -1,0 +1,193 @@
+//! A simulated worker: a real connection and the real protocol, but no processes.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use allot_client::{Backoff, ClientError, Connection};
+use allot_config::Masters;
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::link_response::Message as Down;
+use allot_proto::v1::worker_service_client::WorkerServiceClient;
+use allot_proto::v1::{self, Goal, LinkRequest, ObservedExecutor};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, interval_at};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use super::Tally;
+use crate::machines;
+
+/// As often as a real worker tells of the load on its cards.
+const LOAD_EVERY: Duration = Duration::from_secs(10);
+
+pub(super) struct Worker {
+    number: usize,
+    tally: Rc<Tally>,
+    /// The latest word that it has obeyed.
+    stamp: (String, u64, u64),
+    attempts: u64,
+    /// Oldest first.
+    running: VecDeque<ObservedExecutor>,
+    /// Until the master says to forget them.
+    ended: Vec<ObservedExecutor>,
+    up: Option<mpsc::UnboundedSender<LinkRequest>>,
+}
+
+fn addresses(executor: &ObservedExecutor) -> impl Iterator<Item = &String> {
+    executor.grant.iter().flat_map(|grant| grant.resources.values()).flat_map(|devices| &devices.addresses)
+}
+
+impl Worker {
+    pub(super) fn new(number: usize, tally: Rc<Tally>) -> Self {
+        let (running, ended) = Default::default();
+        Self { number, tally, stamp: Default::default(), attempts: 0, running, ended, up: None }
+    }
+
+    fn send(&self, message: Up) {
+        if let Some(up) = &self.up {
+            let _ = up.send(LinkRequest { message: Some(message) });
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// Its oldest executor exits.
+    pub(super) fn end_one(&mut self) {
+        if let Some(executor) = self.running.pop_front() {
+            let executor = ObservedExecutor { exit: Some(allot_core::Exit::Code(0).into()), ..executor };
+            self.send(Up::Observed(executor.clone()));
+            self.ended.push(executor);
+        }
+    }
+
+    fn loads(&self) -> Vec<v1::DeviceReport> {
+        let report = |executor: &ObservedExecutor| {
+            let (memory_mib, app_id) =
+                (Some(fastrand::u32(..80_000)), executor.name.clone().unwrap_or_default().app_id);
+            let process = v1::DeviceProcess { pid: 4242, name: "python3".into(), memory_mib, app_id, foreign: false };
+            let utilisation_percent = Some(fastrand::u32(..=100));
+            v1::DeviceReport {
+                resource: "gpu".into(),
+                address: addresses(executor).next().cloned().unwrap_or_default(),
+                load: Some(v1::DeviceLoad {
+                    utilisation_percent,
+                    memory_used_mib: memory_mib,
+                    processes: vec![process],
+                }),
+                ..Default::default()
+            }
+        };
+        self.running.iter().map(report).collect()
+    }
+
+    fn begin_link(&mut self) -> UnboundedReceiverStream<LinkRequest> {
+        let ((up, requests), name) = (mpsc::unbounded_channel(), machines::name(self.number));
+        let (cluster_id, epoch, generation) = self.stamp.clone();
+        (self.attempts, self.up) = (self.attempts + 1, Some(up));
+        self.send(Up::Register(v1::Register {
+            worker_id: name.clone(),
+            seat: format!("seat of {name}"),
+            key: format!("key of {name}"),
+            host: name,
+            inventory: Some((&machines::inventory(self.number)).into()),
+            executors: self.running.iter().chain(&self.ended).cloned().collect(),
+            devices: self.loads(),
+            attempt: self.attempts,
+            cluster_id,
+            epoch,
+            generation,
+            ..Default::default()
+        }));
+        requests.into()
+    }
+
+    /// Returns how many it has launched.
+    fn obey(&mut self, desired: v1::Desired) -> usize {
+        self.stamp = (desired.cluster_id, desired.epoch, desired.generation);
+        let listed = |it: &ObservedExecutor| desired.executors.iter().any(|entry| is_named(it, entry));
+        if desired.complete {
+            self.ended.retain(listed);
+            if !self.running.iter().all(listed) {
+                self.tally.fail(format!("the master has lost an executor of worker {}", self.number));
+            }
+        }
+        let before = self.running.len();
+        for entry in desired.executors {
+            let is_known = self.running.iter().chain(&self.ended).any(|it| is_named(it, &entry));
+            match entry.goal() {
+                Goal::Forget => self.ended.retain(|it| !is_named(it, &entry)),
+                Goal::Run if is_known || entry.grant.is_none() => {}
+                Goal::Run => self.launch(entry),
+                goal => self.tally.fail(format!("worker {} was told {goal:?} for {}", self.number, entry.app_id)),
+            }
+        }
+        self.running.len() - before
+    }
+
+    fn launch(&mut self, v1::DesiredExecutor { app_id, index, grant, .. }: v1::DesiredExecutor) {
+        let name = v1::ExecutorName { cluster_id: self.stamp.0.clone(), app_id, index };
+        self.tally.note_launch(&name);
+        let executor = ObservedExecutor { name: Some(name), grant, ..Default::default() };
+        if self.running.iter().flat_map(addresses).any(|held| addresses(&executor).any(|it| it == held)) {
+            self.tally.fail(format!("a card of worker {} was given out twice", self.number));
+        }
+        self.send(Up::Observed(executor.clone()));
+        self.running.push_back(executor);
+    }
+}
+
+fn is_named(executor: &ObservedExecutor, entry: &v1::DesiredExecutor) -> bool {
+    executor.name.as_ref().is_some_and(|name| name.index == entry.index && name.app_id == entry.app_id)
+}
+
+/// Keeps the worker with this number linked, as a real one would.
+pub(super) async fn stay_linked(crowd: super::Crowd, number: usize, masters: Masters) {
+    let (connection, mut backoff) = (Connection::new(&masters), Backoff::default());
+    loop {
+        let mut was_welcomed = false;
+        let Err(error) = link(&crowd, number, &connection, &mut was_welcomed).await;
+        crowd.workers[number].borrow_mut().up = None;
+        if was_welcomed {
+            crowd.tally.note_link(false);
+            backoff = Backoff::default();
+        }
+        if let ClientError::BadRequest(_) | ClientError::Denied(_) = error {
+            return crowd.tally.fail(format!("worker {number} was refused: {error}"));
+        }
+        connection.reset_after(&error).await;
+        backoff.pause().await;
+    }
+}
+
+async fn link(
+    crowd: &super::Crowd,
+    number: usize,
+    connection: &Connection,
+    was_welcomed: &mut bool,
+) -> Result<std::convert::Infallible, ClientError> {
+    let (worker, closed) = (&crowd.workers[number], || ClientError::Interrupted("the link has closed".into()));
+    let mut stub = WorkerServiceClient::new(Box::pin(connection.channel()).await?);
+    let requests = worker.borrow_mut().begin_link();
+    let mut down = stub.link(requests).await?.into_inner();
+    let Some(Down::Welcome(welcome)) = down.message().await?.and_then(|it| it.message) else { return Err(closed()) };
+    *was_welcomed = true;
+    crowd.tally.note_link(true);
+    let period = Duration::from_millis(welcome.heartbeat_interval_ms);
+    let mut beat = interval_at(Instant::now() + period, period);
+    let mut look = interval_at(Instant::now() + LOAD_EVERY.mul_f64(fastrand::f64()), LOAD_EVERY);
+    loop {
+        tokio::select! {
+            biased;
+            response = down.message() => if let Some(Down::Desired(desired)) = response?.ok_or_else(closed)?.message {
+                let launched = worker.borrow_mut().obey(desired);
+                (0..launched).for_each(|_| crowd.make_room());
+            },
+            _ = beat.tick() => worker.borrow().send(Up::Heartbeat(v1::Heartbeat {})),
+            _ = look.tick() => if let worker = worker.borrow() && worker.is_busy() {
+                worker.send(Up::Hardware(v1::Hardware { devices: worker.loads(), ..Default::default() }));
+            },
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! What the daemons cost when they start, and when they have nothing to do.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+
+use crate::Options;
+use crate::process::{self, Daemon};
+use crate::report::{self, Samples, rounded};
+use crate::site::{Setup, Site};
+use crate::spark::Standalone;
+
+/// Longer than the slowest timer, which is that of discovery.
+const REST_SECONDS: usize = 65;
+
+/// Pages that the command's parent has written to. The rest is its program, which it shares with the worker.
+fn executor_mib(site: &Site) -> anyhow::Result<f64> {
+    let script = "echo parent $PPID; exec sleep 600";
+    let mut run = Daemon::start(site.client("run --gpus 1 -- sh -c").arg(script), "run")?;
+    let measured = run.word_after("parent ").and_then(|pid| process::mib(pid.parse()?, "smaps_rollup", &["Anonymous"]));
+    site.json("kill 0").and(measured)
+}
+
+pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
+    let [mut ours, mut theirs, mut master, mut worker, mut executor, mut spark_master, mut spark_worker] =
+        std::array::from_fn(|_| Samples::default());
+    for round in 0..options.rounds {
+        process::wait_for_a_quiet_machine();
+        let start = Instant::now();
+        let site = Site::with_worker(options, Setup::Default)?;
+        ours.add(start.elapsed().as_secs_f64() * 1e3);
+        master.add(site.master.resident_mib()?);
+        worker.add(site.worker.as_ref().context("no worker")?.resident_mib()?);
+        executor.add(executor_mib(&site)?);
+        process::wait_for_a_quiet_machine();
+        if let Some(spark) =
+            (round == 0 || options.spark_python.is_some()).then(|| Standalone::start(options)).transpose()?.flatten()
+        {
+            theirs.add(spark.start_up_seconds * 1e3);
+            spark_master.add(spark.master.resident_mib()?);
+            spark_worker.add(spark.worker.resident_mib()?);
+        }
+    }
+    report::figure("Allot, started to registered, with a new store, ms", &ours);
+    if !theirs.median().is_nan() {
+        report::figure("Spark standalone, started to registered, ms", &theirs);
+        report::at_most("Allot / Spark standalone", ours.median() / theirs.median(), 0.01);
+        report::figure("Spark's master, resident MiB", spark_master);
+        report::figure("Spark's worker, resident MiB", spark_worker);
+    }
+    report::at_most("master, resident MiB", master.median(), 12.0);
+    report::at_most("worker, resident MiB", worker.median(), 12.0);
+    report::at_most("executor, private MiB", executor.median(), 1.0);
+
+    let (site, rest) = (Site::with_worker(options, Setup::Default)?, options.size(REST_SECONDS));
+    let daemons = [("master", &site.master), ("worker", site.worker.as_ref().context("no worker")?)];
+    process::wait_for_a_quiet_machine();
+    let before = daemons.map(|(_, daemon)| daemon.cpu_seconds());
+    std::thread::sleep(Duration::from_secs(rest as u64));
+    for ((name, daemon), before) in daemons.into_iter().zip(before) {
+        report::figure(
+            &format!("{name}, ms of CPU in {rest} s at rest"),
+            rounded((daemon.cpu_seconds()? - before?) * 1e3),
+        );
+        report::figure(&format!("{name}, resident MiB after that"), rounded(daemon.resident_mib()?));
+    }
+    Ok(())
+}

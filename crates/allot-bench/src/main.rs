@@ -1,0 +1,98 @@
+//! The benchmarks. `scripts/bench` builds and runs them, and `docs/performance.md` says what each does.
+//!
+//! A wrong result ends the run with an error. A missed goal is only printed.
+
+mod crowd;
+mod hyperqueue;
+mod idle;
+mod latency;
+mod load;
+mod machines;
+mod placement;
+mod process;
+mod queue;
+mod report;
+mod scale;
+mod site;
+mod spark;
+mod tasks;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+use crate::site::Setup;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Benchmark {
+    /// An array of short tasks, beside a bare loop, xargs, hq and Spark
+    Tasks,
+    /// The same array and separate commands, with slow commits and on etcd
+    Stores,
+    /// From `allot run` to the command running
+    Latency,
+    /// From a Spark application's registration to its executor's process
+    Spark,
+    /// Start-up time, and memory and CPU at rest
+    Idle,
+    /// A master with a long queue
+    Queue,
+    /// A master with 10,000 simulated workers
+    Scale,
+    /// The same with slow commits
+    ScaleSlowDisk,
+    /// The same on etcd
+    ScaleEtcd,
+    /// The cost of one placement in allot-core alone
+    Placement,
+}
+
+/// Times Allot's programs beside their peers.
+#[derive(Parser)]
+struct Options {
+    /// Which to run; by default all
+    benchmarks: Vec<Benchmark>,
+    /// The folder that has allot, allot-master and allot-worker
+    #[arg(long)]
+    bin: PathBuf,
+    /// A Python that has pyspark; without it Spark is left out
+    #[arg(long)]
+    spark_python: Option<PathBuf>,
+    /// How often each figure is taken
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Divide every size by this, to try the benchmarks themselves
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    shrink: u32,
+}
+
+impl Options {
+    fn size(&self, full: usize) -> usize {
+        full.div_ceil(self.shrink as usize)
+    }
+}
+
+fn main() -> anyhow::Result<()> {
+    let mut options = Options::parse();
+    options.bin = std::path::absolute(&options.bin)?;
+    options.spark_python = options.spark_python.map(std::path::absolute).transpose()?;
+    process::raise_open_files_limit()?;
+    let chosen = if options.benchmarks.is_empty() { Benchmark::value_variants() } else { &options.benchmarks };
+    report::machine();
+    for benchmark in chosen {
+        println!("\n{benchmark:?}");
+        match benchmark {
+            Benchmark::Tasks => tasks::beside_peers(&options),
+            Benchmark::Stores => tasks::on_other_stores(&options),
+            Benchmark::Latency => latency::run(&options),
+            Benchmark::Spark => spark::executor_latency(&options),
+            Benchmark::Idle => idle::run(&options),
+            Benchmark::Queue => queue::run(&options),
+            Benchmark::Scale => scale::run(&options, Setup::Default),
+            Benchmark::ScaleSlowDisk => scale::run(&options, Setup::SlowDisk),
+            Benchmark::ScaleEtcd => scale::run(&options, Setup::Etcd),
+            Benchmark::Placement => placement::run(&options),
+        }?;
+    }
+    Ok(())
+}

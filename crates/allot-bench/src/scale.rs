@@ -1,0 +1,151 @@
+//! One master with 10,000 simulated workers: they register, are filled, turn their work over, rest, and see the master
+//! killed and started again.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use allot_client::Client;
+use anyhow::ensure;
+
+use crate::crowd::Crowd;
+use crate::report::{self, Samples};
+use crate::site::{Setup, Site};
+use crate::{Options, load, machines, process};
+
+const WORKERS: usize = 10_000;
+/// Longer than `spark.worker.timeout`.
+const REST_SECONDS: usize = 65;
+const STATUS_EVERY: Duration = Duration::from_millis(10);
+
+/// By what was measured; they are printed in the order in which they were first taken.
+#[derive(Default)]
+struct Figures(BTreeMap<&'static str, (usize, Samples)>);
+
+impl Figures {
+    fn add(&mut self, what: &'static str, value: f64) {
+        let place = self.0.len();
+        self.0.entry(what).or_insert((place, Samples::default())).1.add(value);
+    }
+
+    fn median(&self, what: &str) -> f64 {
+        self.0.get(what).map_or(f64::NAN, |(_, samples)| samples.median())
+    }
+}
+
+const REGISTERED: &str = "all registered, seconds";
+const FILLED: &str = "filling: submitted and placed, a second";
+const TURNED: &str = "turning over: ended and placed, a second";
+const STATUS: [&str; 3] =
+    ["status p99 while registering, ms", "status p99 while filling, ms", "status p99 while turning over, ms"];
+const FULL: &str = "master with every card in use, peak MiB";
+const PEAK: &str = "the same with as many again waiting, peak MiB";
+const RESTART: &str = "master started again to all workers back and refilled, seconds";
+
+/// Asks for the status over and over, from a thread and a connection of its own. Returns the seconds that the work took,
+/// and the p99 of the answers in milliseconds.
+async fn timed<T>(site: &Site, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, f64, f64)> {
+    let (client, is_done) = (load::client(site)?, std::sync::Arc::new(AtomicBool::new(false)));
+    let ((ready, connected), seen_done) = (tokio::sync::oneshot::channel(), is_done.clone());
+    let ask = async move {
+        let mut times = Samples::default();
+        client.status().await.map(|_| _ = ready.send(()))?;
+        loop {
+            let start = Instant::now();
+            client.status().await?;
+            // The calls that a slow answer has kept from being made would have waited too.
+            let waits = std::iter::successors(Some(start.elapsed()), |wait| wait.checked_sub(STATUS_EVERY));
+            waits.for_each(|wait| times.add(wait.as_secs_f64() * 1e3));
+            if seen_done.load(Ordering::Relaxed) {
+                return Ok(times);
+            }
+            tokio::time::sleep_until((start + STATUS_EVERY).into()).await;
+        }
+    };
+    let asking = std::thread::spawn(|| load::block_on(ask));
+    let _ = connected.await;
+    let start = Instant::now();
+    let (result, took) = (work.await, start.elapsed().as_secs_f64());
+    is_done.store(true, Ordering::Relaxed);
+    Ok((result?, took, asking.join().expect("it does not panic")?.percentile(99)))
+}
+
+async fn expect_all_there(client: &Client, workers: usize) -> anyhow::Result<()> {
+    let status = client.status().await?;
+    let counts = (status.alive_workers, status.disconnected_workers, status.lost_workers);
+    ensure!(counts == (workers as u64, 0, 0), "of {workers} workers, these are alive, away and lost: {counts:?}");
+    Ok(())
+}
+
+async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figures) -> anyhow::Result<()> {
+    let workers = options.size(WORKERS);
+    let (mut site, cards, few) = (Site::new(options, setup)?, workers * machines::GPUS as usize, workers.div_ceil(10));
+    let client = load::client(&site)?;
+    process::wait_for_a_quiet_machine();
+
+    let (crowd, took, status) = timed(&site, Crowd::gather(site.for_workers()?, workers)).await?;
+    figures.add(REGISTERED, took);
+    figures.add(STATUS[0], status);
+    figures.add("master with idle workers, peak MiB", site.master.peak_mib()?);
+
+    let fill = async { tokio::try_join!(load::submit_sweep(&client, cards), crowd.until_launched(cards)) };
+    let (_, took, status) = timed(&site, fill).await?;
+    figures.add(FILLED, cards as f64 / took);
+    figures.add(STATUS[1], status);
+    figures.add(FULL, site.master.peak_mib()?);
+
+    load::submit_sweep(&client, cards + few).await?;
+    let cpu_before = site.master.cpu_seconds()?;
+    let ((), took, status) = timed(&site, crowd.turn_over(cards, few)).await?;
+    figures.add(TURNED, cards as f64 / took);
+    figures.add("  the master's CPU for each, µs", (site.master.cpu_seconds()? - cpu_before) * 1e6 / cards as f64);
+    figures.add(STATUS[2], status);
+    figures.add(PEAK, site.master.peak_mib()?);
+    load::expect(&client, few, cards).await?;
+
+    if rests {
+        let (rest, cpu_before) = (options.size(REST_SECONDS), site.master.cpu_seconds()?);
+        tokio::time::sleep(Duration::from_secs(rest as u64)).await;
+        let percent = (site.master.cpu_seconds()? - cpu_before) * 100.0 / rest as f64;
+        figures.add("heartbeats and load reports alone, percent of a core", percent);
+    }
+    ensure!(crowd.broken_links() == 0, "{} links broke", crowd.broken_links());
+    expect_all_there(&client, workers).await?;
+
+    site.master.kill();
+    crowd.until_linked(0).await?;
+    (0..few).for_each(|_| crowd.end_one());
+    let (start, before) = (Instant::now(), crowd.launched());
+    site.start_master_again()?;
+    crowd.until_launched(before + 1).await?;
+    figures.add("master started again to the first launch, seconds", start.elapsed().as_secs_f64());
+    crowd.until_launched(before + few).await?;
+    crowd.until_linked(workers).await?;
+    figures.add(RESTART, start.elapsed().as_secs_f64());
+    figures.add("that master, peak MiB", site.master.peak_mib()?);
+    let client = load::client(&site)?;
+    load::expect(&client, 0, cards).await?;
+    expect_all_there(&client, workers).await
+}
+
+pub(crate) fn run(options: &Options, setup: Setup) -> anyhow::Result<()> {
+    if let Some(program) = setup.lacks() {
+        report::left_out("all of it", &format!("{program} is not on the PATH"));
+        return Ok(());
+    }
+    let mut figures = Figures::default();
+    for number in 1..=options.rounds {
+        load::block_on(round(options, setup, number == options.rounds && options.rounds > 1, &mut figures))?;
+    }
+    let mut all: Vec<_> = figures.0.iter().collect();
+    all.sort_by_key(|(_, (place, _))| *place);
+    all.into_iter().for_each(|(what, (_, samples))| report::figure(what, samples));
+    if setup == Setup::Default {
+        let limits = [(REGISTERED, 10.0), (FULL, 500.0), (PEAK, 500.0), (RESTART, 10.0)];
+        for (what, goal) in limits.into_iter().chain(STATUS.map(|what| (what, 50.0))) {
+            report::at_most(what, figures.median(what), goal);
+        }
+        [FILLED, TURNED].into_iter().for_each(|what| report::at_least(what, figures.median(what), 20_000.0));
+    }
+    Ok(())
+}
