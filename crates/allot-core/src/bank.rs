@@ -2,9 +2,10 @@
 //! units by position.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::topology::{Distance, Harm, Topology};
-use crate::{Address, Amount, Criteria, Device, Link, Mib, Misfit, ResourceName, Share, attribute};
+use crate::{Address, Amount, Criteria, Device, Inventory, Link, Mib, Misfit, ResourceName, Share, attribute};
 
 const WHOLE: u64 = Share::WHOLE.units();
 
@@ -41,55 +42,76 @@ pub(crate) struct Pick {
     pub(crate) harm: Harm,
 }
 
+/// What banks have in common if they differ in particulars only.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Bank {
-    /// In text order.
-    devices: Vec<Device>,
+struct Layout {
     memories: Vec<Option<Mib>>,
     topology: Topology,
     /// For each position, the first that differs from it in particulars only.
     kinds: Vec<usize>,
-    /// Equal for banks that differ in particulars only.
     class: String,
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Bank {
+    inventory: Arc<Inventory>,
+    name: ResourceName,
+    /// In text order, each with its place in the inventory.
+    addresses: Vec<(Address, usize)>,
+    layout: Arc<Layout>,
+}
+
 impl Bank {
-    pub(crate) fn new(mut devices: Vec<Device>) -> Self {
-        devices.sort_by(|a, b| a.address.cmp(&b.address));
+    pub(crate) fn new(inventory: &Arc<Inventory>, name: &ResourceName) -> Self {
+        let all = inventory.devices_of(name);
+        let mut addresses: Vec<_> = all.iter().map(|device| device.address.clone()).zip(0..).collect();
+        addresses.sort();
+        let devices: Vec<_> = addresses.iter().map(|(_, place): &(_, usize)| &all[*place]).collect();
         let (topology, mut firsts) = (Topology::new(&devices), BTreeMap::new());
-        let kind = |(at, device): (usize, &Device)| {
+        let kind = |(at, device): (usize, &&Device)| {
             let general = device.attributes.iter().filter(|(key, _)| !attribute::PARTICULAR.contains(&key.as_str()));
             *firsts.entry(format!("{:?} {:?}", general.collect::<Vec<_>>(), topology.seat(at))).or_insert(at)
         };
         let kinds: Vec<_> = devices.iter().enumerate().map(kind).collect();
-        let (memories, class) = (devices.iter().map(Device::memory).collect(), format!("{kinds:?} {firsts:?}"));
-        Self { devices, memories, topology, kinds, class }
+        let class = firsts.iter().fold(format!("{kinds:?}"), |class, (kind, at)| class + &format!(" {at} {kind}"));
+        let layout = Layout { memories: devices.iter().map(|it| it.memory()).collect(), topology, kinds, class };
+        Self { inventory: inventory.clone(), name: name.clone(), addresses, layout: layout.into() }
     }
 
-    pub(crate) fn devices(&self) -> &[Device] {
-        &self.devices
+    /// Saves memory. The other must be of the same class.
+    pub(crate) fn share_layout(&mut self, other: &Self) {
+        self.layout = other.layout.clone();
+    }
+
+    fn device(&self, at: usize) -> &Device {
+        &self.inventory.devices_of(&self.name)[self.addresses[at].1]
+    }
+
+    pub(crate) fn address(&self, at: usize) -> &Address {
+        &self.addresses[at].0
     }
 
     pub(crate) fn kinds(&self) -> &[usize] {
-        &self.kinds
+        &self.layout.kinds
     }
 
+    /// Equal for banks that differ in particulars only.
     pub(crate) fn class(&self) -> &str {
-        &self.class
+        &self.layout.class
     }
 
     pub(crate) fn position(&self, address: &Address) -> Option<usize> {
-        self.devices.binary_search_by(|device| device.address.cmp(address)).ok()
+        self.addresses.binary_search_by(|(other, _)| other.cmp(address)).ok()
     }
 
     fn suits(&self, at: usize, want: Want<'_>) -> bool {
-        want.criteria.about(Some(want.name)).all(|constraint| constraint.accepts_device(&self.devices[at]))
+        want.criteria.about(Some(want.name)).all(|constraint| constraint.accepts_device(self.device(at)))
     }
 
     /// The devices that would do by themselves, with what would be taken of each.
     fn fitting(&self, free: &[u64], want: Want<'_>) -> impl Iterator<Item = (usize, Share)> {
         let share = move |(at, free): (usize, &u64)| {
-            let share = want.amount.share_of(self.memories[at]).filter(|share| share.units() <= *free)?;
+            let share = want.amount.share_of(self.layout.memories[at]).filter(|share| share.units() <= *free)?;
             self.suits(at, want).then_some((at, share))
         };
         free.iter().enumerate().filter_map(share)
@@ -97,7 +119,7 @@ impl Bank {
 
     /// Rounded to the nearest, since the shares that were taken were rounded down.
     fn free_memory(&self, at: usize, free: u64) -> Option<Mib> {
-        let units = u128::from(self.memories[at]?.0) * u128::from(free);
+        let units = u128::from(self.layout.memories[at]?.0) * u128::from(free);
         Some(Mib(((units + u128::from(WHOLE / 2)) / u128::from(WHOLE)) as u32))
     }
 
@@ -123,8 +145,8 @@ impl Bank {
                 }
             };
             // One who does not say how much memory is enough means a real card, while there is one.
-            let is_too_little = self.topology.seat(at).is_slice && !matches!(want.amount, Amount::Memory(_));
-            let harm = if is_untouched { self.topology.harm(&[at], untouched()) } else { Harm::default() };
+            let is_too_little = self.layout.topology.seat(at).is_slice && !matches!(want.amount, Amount::Memory(_));
+            let harm = if is_untouched { self.layout.topology.harm(&[at], untouched()) } else { Harm::default() };
             (slack, if is_too_little { Distance::Apart } else { Distance::NONE }, harm)
         };
         let mut fitting = self.fitting(free, want);
@@ -136,14 +158,15 @@ impl Bank {
     fn pick_set(&self, free: &[u64], want: Want<'_>, untouched: &[usize]) -> Option<Pick> {
         let mut sorts = BTreeMap::<_, Vec<_>>::new();
         for (at, _) in self.fitting(free, want) {
-            let sort = want.criteria.alike.then(|| (self.devices[at].text(attribute::MODEL), self.memories[at]));
+            let sort = want.criteria.alike.then(|| (self.device(at).text(attribute::MODEL), self.layout.memories[at]));
             sorts.entry(sort).or_default().push(at);
         }
         let limit =
             if want.criteria.link == Link::Any { Distance::Apart } else { Distance::Within(want.criteria.link) };
         let count = usize::try_from(want.amount.count()).ok()?;
         let sets = sorts.values().filter(|it| it.len() >= count);
-        let set = sets.filter_map(|candidates| self.topology.best_set(candidates, count, limit, untouched)).min()?;
+        let set =
+            sets.filter_map(|candidates| self.layout.topology.best_set(candidates, count, limit, untouched)).min()?;
         let shares = set.positions.into_iter().map(|at| (at, Share::WHOLE)).collect();
         Some(Pick { shares, slack: 0, worst: set.worst, spread: set.spread, harm: set.harm })
     }
@@ -168,7 +191,7 @@ impl Bank {
 
     /// How many requests in turn get devices as good as the first does, if a later one could get worse.
     pub(crate) fn times_as_well(&self, free: &[u64], want: Want<'_>) -> Option<u64> {
-        let may_differ = self.topology.matters() && matches!(want.amount, Amount::Whole(_));
+        let may_differ = self.layout.topology.matters() && matches!(want.amount, Amount::Whole(_));
         let mut picks = may_differ.then(|| self.in_turn(free, want))?;
         let first = picks.next()?;
         picks.position(|pick| pick.worst > first.worst).map(|more| more as u64 + 1)

@@ -24,12 +24,14 @@ pub use self::admission::Refusal;
 pub(crate) use self::gangs::breach;
 use self::holding::Holds;
 pub(crate) use self::turns::Want;
-use crate::fleet::Fleet;
+use crate::explanation::Shortages;
+use crate::fleet::{Fleet, Rankings};
+use crate::placement::{Preference, Tightness};
 use crate::queue::Queue;
 use crate::sharing::Shares;
 use crate::{
-    AppId, AppState, Application, Conditions, Directions, Executor, ExecutorId, Exit, Grant, Inventory, Presence,
-    ResourceName, SelectionPolicy, Sharing, TaskReport, Timestamp, Worker, WorkerId,
+    AppId, AppState, Application, Census, Conditions, Directions, Executor, ExecutorId, Exit, Grant, Inventory,
+    Presence, ResourceName, SelectionPolicy, Sharing, TaskReport, Timestamp, Worker, WorkerId,
 };
 
 /// The settings that shape scheduling.
@@ -163,13 +165,16 @@ pub struct Outcome {
 pub struct Cluster {
     pub(crate) policy: Policy,
     pub(crate) fleet: Fleet,
+    by_tightness: Rankings<Tightness>,
+    by_preference: Rankings<Preference>,
+    pub(crate) shortages: Shortages,
     pub(crate) queue: Queue,
     pub(crate) shares: Shares,
     pub(crate) holds: Holds,
     /// The time that the caller last gave.
     now: Timestamp,
     running_jobs: BTreeSet<AppId>,
-    apps: BTreeMap<AppId, Application>,
+    apps: BTreeMap<AppId, Box<Application>>,
     counts: BTreeMap<AppState, usize>,
     /// Ended applications that hold nothing, in the order in which they will be forgotten.
     history: BTreeSet<(Option<Timestamp>, AppId)>,
@@ -187,6 +192,9 @@ impl Cluster {
     pub fn new(policy: Policy) -> Self {
         Self {
             fleet: Fleet::default(),
+            by_tightness: Rankings::default(),
+            by_preference: Rankings::default(),
+            shortages: Shortages::default(),
             queue: Queue::new(policy.sharing.is_fifo),
             policy,
             shares: Shares::default(),
@@ -206,12 +214,18 @@ impl Cluster {
     /// Puts back a stored worker, which takes no work until it registers again. Workers come before applications.
     pub fn restore_worker(&mut self, id: &WorkerId, host: String, inventory: Inventory, lost: bool) {
         let presence = if lost { Presence::Lost } else { Presence::Disconnected };
+        self.begin_change(self.now);
         self.recount(id, |cluster| cluster.fleet.enrol(id, host, inventory, presence));
+    }
+
+    /// Every public function that changes anything calls this first.
+    fn begin_change(&mut self, now: Timestamp) {
+        (self.now, self.shortages) = (now, Shortages::default());
     }
 
     /// Takes in what happened.
     pub fn apply(&mut self, now: Timestamp, event: Event) {
-        self.now = now;
+        self.begin_change(now);
         self.holds.review_soon();
         match event {
             Event::Registered(registration) => self.register(now, registration),
@@ -247,17 +261,22 @@ impl Cluster {
 
     /// The application with this number.
     pub fn application(&self, number: u64) -> Option<&Application> {
-        self.apps.get(&number)
+        self.apps.get(&number).map(Box::as_ref)
     }
 
     /// Applications from this number on, oldest first.
     pub fn applications(&self, first: u64) -> impl Iterator<Item = &Application> {
-        self.apps.range(first..).map(|(_, app)| app)
+        self.apps.range(first..).map(|(_, app)| &**app)
     }
 
     /// How many applications are in this state.
     pub fn count(&self, state: AppState) -> usize {
         self.counts.get(&state).copied().unwrap_or(0)
+    }
+
+    /// The sums over all workers.
+    pub fn census(&self) -> &Census {
+        &self.fleet.census
     }
 
     /// The executor with this id.

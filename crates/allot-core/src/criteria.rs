@@ -64,6 +64,11 @@ impl Criteria {
         self.constraints.iter().filter(move |it| it.resource() == resource)
     }
 
+    /// Whether it tells apart workers or devices that are of one kind.
+    pub(crate) fn is_particular(&self) -> bool {
+        self.constraints.iter().any(Constraint::is_particular)
+    }
+
     /// Whether it matters which devices go together.
     pub(crate) fn binds_sets(&self) -> bool {
         self.alike || self.link < Link::Any

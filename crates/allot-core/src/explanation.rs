@@ -8,6 +8,7 @@ mod turn;
 
 use std::fmt;
 
+pub(crate) use self::shortage::Shortages;
 use crate::{AppState, Application, Cluster, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Presence, Worker};
 
 /// One line that says what an application is doing or waiting for, and a few that give the numbers.

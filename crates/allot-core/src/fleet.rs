@@ -4,13 +4,19 @@
 //! Workers that differ only in particulars, such as host names and UUIDs, are *peers*. Placement and explanations look
 //! at one of them for all, unless a request names a particular.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map};
+mod census;
+mod rankings;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
+pub use self::census::{Census, Usage};
+use self::rankings::Changes;
+pub(crate) use self::rankings::{Measure, Ranked, Rankings};
 use crate::room::Room;
 use crate::supply::Supply;
-use crate::{Constraint, ExecutorId, Inventory, Mib, Presence, Request, Worker, WorkerId};
+use crate::{ExecutorId, Inventory, Ledger, Mib, Presence, Request, Worker, WorkerId};
 
 /// All that placement needs to know about a worker.
 #[derive(Debug)]
@@ -22,10 +28,21 @@ pub(crate) struct Shape {
     /// Whether it is held for someone else than the one whose turn it is.
     pub(crate) is_held: bool,
     pub(crate) free: Room,
-    pub(crate) total: Room,
+    pub(crate) total: Arc<Room>,
 }
 
 impl Shape {
+    fn of(worker: &Worker) -> Arc<Self> {
+        Arc::new(Self {
+            presence: worker.presence,
+            is_closed: worker.is_draining || worker.cordon.is_some(),
+            is_troubled: worker.trouble.is_some(),
+            is_held: worker.is_held,
+            free: worker.ledger.free(),
+            total: worker.ledger.total().clone(),
+        })
+    }
+
     /// Whether it takes new executors of anyone.
     pub(crate) fn is_in_service(&self) -> bool {
         self.presence == Presence::Connected && !self.is_closed && !self.is_troubled
@@ -46,16 +63,37 @@ impl Shape {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     standing: (Presence, [bool; 4]),
-    free: (u32, Mib, Vec<Vec<(usize, u64)>>),
-    class: Arc<str>,
+    free: (u32, Mib),
+    class: u64,
+    outline: Vec<(usize, u64)>,
 }
 
-impl Key {
-    fn of(worker: &Worker, Shape { presence, is_closed, is_troubled, free, .. }: &Shape) -> Self {
-        Self {
-            standing: (*presence, [*is_closed, worker.is_draining, *is_troubled, worker.is_held]),
-            free: (free.cores, free.memory, free.resources.values().map(Supply::outline).collect()),
-            class: worker.ledger.class().clone(),
+/// The workers whose inventories differ in particulars only.
+#[derive(Debug)]
+struct Class {
+    number: u64,
+    members: usize,
+    /// That of any of them, with nothing held.
+    ledger: Ledger,
+}
+
+#[derive(Debug)]
+struct Entry {
+    worker: Worker,
+    shape: Arc<Shape>,
+    class: u64,
+    /// Whether it has the lowest id among its peers.
+    is_first: bool,
+}
+
+impl Entry {
+    fn key(&self) -> Key {
+        let Shape { presence, is_closed, is_troubled, is_held, free, .. } = &*self.shape;
+        Key {
+            standing: (*presence, [*is_closed, self.worker.is_draining, *is_troubled, *is_held]),
+            free: (free.cores, free.memory),
+            class: self.class,
+            outline: free.resources.values().flat_map(Supply::outline).collect(),
         }
     }
 }
@@ -84,38 +122,47 @@ impl<'a> Peers<'a> {
 
 #[derive(Debug, Default)]
 pub(crate) struct Fleet {
-    workers: BTreeMap<WorkerId, (Worker, Arc<Shape>)>,
+    /// Never gone through in its own order.
+    workers: HashMap<WorkerId, Box<Entry>>,
+    ids: BTreeSet<WorkerId>,
     peers: BTreeMap<Key, BTreeMap<WorkerId, Arc<Shape>>>,
+    classes: BTreeMap<Arc<str>, Class>,
+    classes_made: u64,
+    changes: Changes,
+    pub(crate) census: Census,
 }
 
 impl Fleet {
     pub(crate) fn get(&self, id: &WorkerId) -> Option<&Worker> {
-        self.workers.get(id).map(|(worker, _)| worker)
+        self.workers.get(id).map(|entry| &entry.worker)
     }
 
     /// A worker that something is held on, or that placement has chosen.
     pub(crate) fn known(&self, id: &WorkerId) -> &Worker {
-        &self.workers[id].0
+        &self.workers[id].worker
     }
 
     /// The index does not depend on these.
     pub(crate) fn executors_mut(&mut self, id: &WorkerId) -> &mut BTreeSet<ExecutorId> {
-        &mut self.workers.get_mut(id).expect("only known workers change").0.executors
+        &mut self.workers.get_mut(id).expect("only known workers change").worker.executors
     }
 
     pub(crate) fn shape(&self, id: &WorkerId) -> &Shape {
-        &self.workers[id].1
+        &self.workers[id].shape
     }
 
     pub(crate) fn starting_at(&self, first: &str) -> impl Iterator<Item = (&WorkerId, &Worker)> + use<'_> {
-        self.workers.range::<str, _>((Included(first), Unbounded)).map(|(id, (worker, _))| (id, worker))
+        self.ids.range::<str, _>((Included(first), Unbounded)).map(|id| (id, self.known(id)))
     }
 
     /// Every worker, in groups that are the same to this request.
     pub(crate) fn groups(&self, request: &Request) -> impl Iterator<Item = Peers<'_>> + use<'_> {
-        let is_particular = request.criteria.constraints.iter().any(Constraint::is_particular);
+        self.split(request.criteria.is_particular())
+    }
+
+    fn split(&self, singly: bool) -> impl Iterator<Item = Peers<'_>> {
         self.peers.values().flat_map(move |members| {
-            let (groups, count) = if is_particular { (members.len(), 1) } else { (1, members.len()) };
+            let (groups, count) = if singly { (members.len(), 1) } else { (1, members.len()) };
             let mut rest = members.iter();
             (0..groups).map(move |_| {
                 let from = rest.clone();
@@ -125,46 +172,100 @@ impl Fleet {
         })
     }
 
-    pub(crate) fn shape_count(&self) -> usize {
-        self.peers.len()
+    pub(crate) fn group_count(&self, singly: bool) -> usize {
+        if singly { self.workers.len() } else { self.peers.len() }
+    }
+
+    /// Whether any worker would hold the request when idle.
+    pub(crate) fn could_hold(&self, request: &Request) -> bool {
+        match request.criteria.is_particular() {
+            true => self.groups(request).any(|peers| peers.shape().total.holds(request)),
+            false => self.classes.values().any(|class| class.ledger.total().holds(request)),
+        }
     }
 
     /// Adds a worker, or renews a known one and keeps what is held on it.
     pub(crate) fn enrol(&mut self, id: &WorkerId, host: String, inventory: Inventory, presence: Presence) {
-        let mut worker = if self.workers.contains_key(id) { self.remove(id) } else { Worker::new() };
-        (worker.host, worker.presence) = (host, presence);
-        worker.offer(inventory);
-        self.insert(id, worker);
+        let renew = |worker: &mut Worker| {
+            (worker.host, worker.presence) = (host, presence);
+            worker.offer(inventory);
+        };
+        if self.workers.contains_key(id) {
+            return self.update(id, renew);
+        }
+        let mut worker = Worker::new();
+        renew(&mut worker);
+        let class = self.join_class(&mut worker.ledger);
+        self.ids.insert(id.clone());
+        self.put(id.clone(), Entry { shape: Shape::of(&worker), worker, class, is_first: false }.into());
     }
 
-    pub(crate) fn remove(&mut self, id: &WorkerId) -> Worker {
-        let (worker, shape) = self.workers.remove(id).expect("only known workers change");
-        let key = Key::of(&worker, &shape);
-        let peers = self.peers.get_mut(&key).expect("every worker is indexed");
-        peers.remove(id);
-        if peers.is_empty() {
-            self.peers.remove(&key);
-        }
-        worker
+    pub(crate) fn remove(&mut self, id: &WorkerId) {
+        let (_, entry) = self.take(id);
+        self.leave_class(entry.worker.ledger.class());
+        self.changes.note(id, self.ids.len());
+        self.ids.remove(id);
     }
 
     pub(crate) fn update<T>(&mut self, id: &WorkerId, change: impl FnOnce(&mut Worker) -> T) -> T {
-        let mut worker = self.remove(id);
-        let result = change(&mut worker);
-        self.insert(id, worker);
+        let (id, mut entry) = self.take(id);
+        let class = entry.worker.ledger.class().clone();
+        let result = change(&mut entry.worker);
+        if !Arc::ptr_eq(&class, entry.worker.ledger.class()) {
+            entry.class = self.join_class(&mut entry.worker.ledger);
+            self.leave_class(&class);
+        }
+        entry.shape = Shape::of(&entry.worker);
+        self.put(id, entry);
         result
     }
 
-    fn insert(&mut self, id: &WorkerId, worker: Worker) {
-        let shape = Arc::new(Shape {
-            presence: worker.presence,
-            is_closed: worker.is_draining || worker.cordon.is_some(),
-            is_troubled: worker.trouble.is_some(),
-            is_held: worker.is_held,
-            free: worker.ledger.free(),
-            total: worker.ledger.total(),
+    fn join_class(&mut self, ledger: &mut Ledger) -> u64 {
+        let class = self.classes.entry(ledger.class().clone()).and_modify(|class| ledger.share_with(&class.ledger));
+        let class = class.or_insert_with(|| {
+            self.classes_made += 1;
+            Class { number: self.classes_made, members: 0, ledger: ledger.emptied() }
         });
-        self.peers.entry(Key::of(&worker, &shape)).or_default().insert(id.clone(), shape.clone());
-        self.workers.insert(id.clone(), (worker, shape));
+        class.members += 1;
+        class.number
+    }
+
+    fn leave_class(&mut self, name: &str) {
+        let class = self.classes.get_mut(name).expect("every worker is of a class");
+        class.members -= 1;
+        if class.members == 0 {
+            self.classes.remove(name);
+        }
+    }
+
+    fn take(&mut self, id: &WorkerId) -> (WorkerId, Box<Entry>) {
+        let (id, entry) = self.workers.remove_entry(id).expect("only known workers change");
+        let btree_map::Entry::Occupied(mut peers) = self.peers.entry(entry.key()) else {
+            unreachable!("every worker is indexed")
+        };
+        peers.get_mut().remove(&id);
+        match peers.get().keys().next().cloned() {
+            Some(next) if entry.is_first => self.set_first(&next, true),
+            Some(_) => {}
+            None => drop(peers.remove()),
+        }
+        self.census.add(&entry.worker, -1);
+        (id, entry)
+    }
+
+    fn put(&mut self, id: WorkerId, mut entry: Box<Entry>) {
+        let peers = self.peers.entry(entry.key()).or_default();
+        let first = peers.keys().next().cloned();
+        peers.insert(id.clone(), entry.shape.clone());
+        entry.is_first = first.as_ref().is_none_or(|first| id < *first);
+        first.filter(|_| entry.is_first).inspect(|former| self.set_first(former, false));
+        self.census.add(&entry.worker, 1);
+        self.changes.note(&id, self.ids.len());
+        self.workers.insert(id, entry);
+    }
+
+    fn set_first(&mut self, id: &WorkerId, is_first: bool) {
+        self.workers.get_mut(id).expect("only known workers are indexed").is_first = is_first;
+        self.changes.note(id, self.ids.len());
     }
 }

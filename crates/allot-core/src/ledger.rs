@@ -6,17 +6,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::bank::{Bank, Packing};
+use crate::bank::Bank;
 use crate::room::Room;
 use crate::supply::Supply;
-use crate::{Address, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share};
+use crate::{Address, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share, Usage};
 
 /// What one worker offers and how much of it is held.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ledger {
     /// Shared, because placement tries things out on copies.
-    inventory: Arc<Inventory>,
-    banks: BTreeMap<ResourceName, Arc<Bank>>,
+    total: Arc<Room>,
     /// Equal for inventories that differ in particulars only.
     class: Arc<str>,
     /// Devices that are offered, but not to be given out for now.
@@ -43,32 +42,47 @@ fn left(total: u64, used: u128) -> u64 {
 impl Ledger {
     /// A ledger with nothing held.
     pub fn new(inventory: Inventory) -> Self {
-        let (mut banks, mut class) = (BTreeMap::new(), format!("{} {}", inventory.cores, inventory.memory));
+        let (inventory, mut resources) = (Arc::new(inventory), BTreeMap::new());
+        let mut class = format!("{} {}", inventory.cores, inventory.memory);
         for (name, resource) in &inventory.resources {
-            class += &match resource {
-                Resource::Quantity(quantity) => format!(" {name} {}", quantity.count),
+            let supply = match resource {
+                Resource::Quantity(quantity) => {
+                    class += &format!(" {name} {}", quantity.count);
+                    Supply::Quantity(quantity.count)
+                }
                 Resource::Devices(devices) => {
-                    format!(
-                        " {name} {}",
-                        banks.entry(name.clone()).or_insert(Arc::new(Bank::new(devices.clone()))).class()
-                    )
+                    let bank = Bank::new(&inventory, name);
+                    class += &format!(" {name} {}", bank.class());
+                    Supply::Devices(bank.into(), vec![Share::WHOLE.units(); devices.len()])
                 }
             };
+            resources.insert(name.clone(), supply);
         }
         let labels = inventory.labels.iter().filter(|(key, _)| *key != Inventory::HOST_LABEL);
         class.extend(labels.map(|label| format!(" {label:?}")));
-        let (inventory, class, barred) = (inventory.into(), class.into(), BTreeSet::new());
-        Self { inventory, banks, class, barred, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
+        let total = Room { cores: inventory.cores, memory: inventory.memory, resources, inventory }.into();
+        let (class, barred) = (class.into(), BTreeSet::new());
+        Self { total, class, barred, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
+    }
+
+    /// Saves memory, by keeping once what it has in common with another of its class.
+    pub(crate) fn share_with(&mut self, other: &Self) {
+        self.class = other.class.clone();
+        for pair in Arc::make_mut(&mut self.total).resources.values_mut().zip(other.total.resources.values()) {
+            if let (Supply::Devices(ours, _), Supply::Devices(theirs, _)) = pair {
+                Arc::make_mut(ours).share_layout(theirs);
+            }
+        }
     }
 
     /// What the worker offers.
     pub fn inventory(&self) -> &Inventory {
-        &self.inventory
+        &self.total.inventory
     }
 
     /// What is held stays held.
     pub fn set_inventory(&mut self, inventory: Inventory) {
-        Self { inventory: self.inventory, banks: self.banks, class: self.class, .. } = Self::new(inventory);
+        Self { total: self.total, class: self.class, .. } = Self::new(inventory);
     }
 
     /// From now on, nothing is given out of these devices and of no others.
@@ -114,14 +128,7 @@ impl Ledger {
     /// Several devices are the best-connected set. A share goes to the device with the least room that is enough, so
     /// that whole devices stay free. Then comes what parts the fewest free neighbours, and then text order.
     pub fn allocate(&mut self, request: &Request) -> Result<Grant, Misfit> {
-        let room = self.free();
-        if let Some(misfit) = room.misfits(request).next() {
-            return Err(misfit);
-        }
-        let resources = request.wants().map(|want| {
-            (want.name.clone(), room.resources[want.name].choose(want, Packing::BestFit).expect("it has no misfit"))
-        });
-        let grant = Grant { cores: request.cores, memory: request.memory, resources: resources.collect() };
+        let grant = self.free().choose(request)?;
         self.hold(&grant);
         Ok(grant)
     }
@@ -166,43 +173,44 @@ impl Ledger {
         }
     }
 
-    /// `used` says what is not free of an address, or of a quantity.
-    fn room(&self, (cores, memory_mib): (u64, u64), used: impl Fn(&ResourceName, Option<&Address>) -> u128) -> Room {
-        let supply = |name, resource: &Resource| match resource {
-            Resource::Quantity(quantity) => Supply::Quantity(left(quantity.count, used(name, None))),
-            Resource::Devices(_) => {
-                let bank = &self.banks[name];
-                let free = bank.devices().iter().map(|it| left(Share::WHOLE.units(), used(name, Some(&it.address))));
-                Supply::Devices(bank.clone(), free.collect())
+    /// How much there is of each resource and how much of that is held, with [`Share::WHOLE`] for a device or a unit.
+    pub fn usage(&self) -> impl Iterator<Item = (&ResourceName, Usage)> {
+        const WHOLE: u128 = Share::WHOLE.units() as u128;
+        self.total.resources.iter().map(|(name, supply)| match supply {
+            Supply::Quantity(count) => {
+                (name, Usage { total: u128::from(*count) * WHOLE, used: u128::from(self.used_quantity(name)) * WHOLE })
             }
-        };
-        Room {
-            cores: left(self.inventory.cores.into(), cores.into()) as u32,
-            memory: Mib(left(self.inventory.memory.0.into(), memory_mib.into()) as u32),
-            resources: self.inventory.resources.iter().map(|(name, it)| (name.clone(), supply(name, it))).collect(),
-            inventory: self.inventory.clone(),
-        }
+            Supply::Devices(bank, all) => {
+                let held = self.used.range((name.clone(), None)..).take_while(|((other, _), _)| other == name);
+                let held = held.filter(|((_, at), _)| at.as_ref().is_some_and(|at| bank.position(at).is_some()));
+                (name, Usage { total: all.len() as u128 * WHOLE, used: held.map(|(_, it)| WHOLE.min(*it)).sum() })
+            }
+        })
     }
 
     /// The room that can be given out now.
     pub(crate) fn free(&self) -> Room {
-        self.room((self.used_cores, self.used_memory_mib), |name, address| match address {
-            Some(address) if self.is_barred(name, address) => u128::MAX,
-            _ => self.used_of(name, address),
-        })
+        let mut room = Room::clone(&self.total);
+        room.cores = left(room.cores.into(), self.used_cores.into()) as u32;
+        room.memory = Mib(left(room.memory.0.into(), self.used_memory_mib.into()) as u32);
+        let used = self.used.iter().map(|((name, address), amount)| (name, address.as_ref(), *amount));
+        for (name, address, amount) in used.chain(self.barred.iter().map(|(name, at)| (name, Some(at), u128::MAX))) {
+            room.resources.get_mut(name).into_iter().for_each(|supply| supply.take(address, amount));
+        }
+        room
     }
 
     /// The room that there would be with nothing held and nothing barred.
-    pub(crate) fn total(&self) -> Room {
-        self.room((0, 0), |_, _| 0)
+    pub(crate) fn total(&self) -> &Arc<Room> {
+        &self.total
     }
 
     /// What a grant holds, as room for tasks.
     pub(crate) fn within(&self, grant: &Grant) -> Room {
         let supply = |(name, holding): (&ResourceName, _)| {
-            (name.clone(), Supply::of_holding(holding, self.inventory.devices_of(name)))
+            (name.clone(), Supply::of_holding(name, holding, self.inventory().devices_of(name)))
         };
-        let (resources, inventory) = (grant.resources.iter().map(supply).collect(), self.inventory.clone());
+        let (resources, inventory) = (grant.resources.iter().map(supply).collect(), self.total.inventory.clone());
         Room { cores: grant.cores, memory: grant.memory, resources, inventory }
     }
 }

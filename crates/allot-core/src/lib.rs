@@ -41,6 +41,7 @@ pub use cpus::{Cpus, CpusError};
 pub use criteria::{Criteria, Link};
 pub use driven::{Directions, Dismissal, DrivenDemand, Driving};
 pub use explanation::Explanation;
+pub use fleet::{Census, Usage};
 pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, WorkerId};
 pub use inventory::{Attribute, Device, Inventory, InventoryError, Quantity, Resource};
 pub use job::{

@@ -6,6 +6,6 @@ mod best_fit;
 mod spark;
 
 pub use avoid::Avoid;
-pub(crate) use best_fit::best_fit;
+pub(crate) use best_fit::{Tightness, best_fit, tightest};
 pub use spark::SelectionPolicy;
-pub(crate) use spark::{Allowance, spread};
+pub(crate) use spark::{Allowance, Preference, spread};

@@ -2,13 +2,18 @@
 //!
 //! One user's commands with equal terms form a line: if its head does not fit, nobody behind it does. A line that did
 //! not fit is *blocked*, and only a worker that has gained room since can change that. So a pass over a long queue in a
-//! full cluster costs nothing, and one freed device costs one check for each line.
+//! full cluster costs nothing.
+//!
+//! Lines that differ only in memory or time limit form a *chain*. New room makes just the first of each chain due, and
+//! each that has had its turn passes it on for as long as there is room for the rest of what they ask. So one freed
+//! device costs a check or two for each chain, even if every application has a memory size of its own.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use crate::{AppId, Application, Demand, Request, Timestamp, User, WorkerId};
+use crate::{AppId, Application, Demand, Mib, Request, Timestamp, User, WorkerId};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
@@ -24,6 +29,15 @@ pub(crate) struct LineKey {
     pub(crate) user: User,
     pub(crate) priority: i32,
     kind: Kind,
+}
+
+impl LineKey {
+    fn chain(mut self) -> Self {
+        if let Kind::Commands(request, _, time_limit) = &mut self.kind {
+            (request.memory, *time_limit) = (Mib(0), None);
+        }
+        self
+    }
 }
 
 #[derive(Debug)]
@@ -67,6 +81,8 @@ struct Waiting {
 pub(crate) struct Queue {
     ignores_priorities: bool,
     lines: BTreeMap<LineKey, Line>,
+    /// The heads of the lines in each.
+    chains: BTreeMap<LineKey, BTreeSet<AppId>>,
     len: usize,
     users: BTreeMap<User, Waiting>,
     /// Workers that have gained room since every line was last blocked.
@@ -142,16 +158,24 @@ impl Queue {
         let (key, rank) = (self.key(app), Reverse(self.priority(app)));
         let new = || Line { members: BTreeSet::new(), since: now, snubbed_until: Timestamp::default() };
         let (line, waiting) =
-            (self.lines.entry(key).or_insert_with(new), self.users.entry(app.user.clone()).or_default());
+            (self.lines.entry(key.clone()).or_insert_with(new), self.users.entry(app.user.clone()).or_default());
         let head = line.members.first().cloned();
         let is_new = usize::from(line.members.insert(app.id.clone()));
         (self.len, waiting.count) = (self.len + is_new, waiting.count + is_new);
         match head {
             None => {
                 waiting.due.insert((rank, app.id.clone()), Search::Everywhere);
+                self.chains.entry(key.chain()).or_default().insert(app.id.clone());
                 self.has_other_lines = true;
             }
-            Some(head) if app.id < head => waiting.pass_turn((rank, head), Some(&app.id)),
+            Some(head) if app.id < head => {
+                let chain = self.chains.entry(key.chain()).or_default();
+                chain.remove(&head);
+                chain.insert(app.id.clone());
+                // The turn may have been on its way to where the line stood.
+                let search = waiting.due.remove(&(rank, head)).or((!self.grown.is_empty()).then_some(Search::Grown));
+                waiting.due.extend(search.map(|search| ((rank, app.id.clone()), search)));
+            }
             Some(_) => {}
         }
     }
@@ -178,7 +202,18 @@ impl Queue {
         let Some((line, waiting)) = self.lines.get_mut(&key).zip(self.users.get_mut(&app.user)) else { return };
         let was_there = usize::from(line.members.remove(&app.id));
         (self.len, waiting.count) = (self.len - was_there, waiting.count - was_there);
-        waiting.pass_turn((Reverse(key.priority), app.id.clone()), line.members.first());
+        let (rank, head, chain_key) = (Reverse(key.priority), line.members.first(), key.clone().chain());
+        let chain = self.chains.get_mut(&chain_key).expect("every line is in a chain");
+        if chain.remove(&app.id) {
+            if let Some(search) = waiting.due.remove(&(rank, app.id.clone())) {
+                waiting.pass_on(chain, (rank, app.id.clone()));
+                waiting.due.extend(head.map(|head| ((rank, head.clone()), search)));
+            }
+            chain.extend(head.cloned());
+        }
+        if chain.is_empty() {
+            self.chains.remove(&chain_key);
+        }
         if line.members.is_empty() {
             self.lines.remove(&key);
             self.has_other_lines = true;
@@ -197,9 +232,9 @@ impl Queue {
     /// removes it or blocks it.
     pub(crate) fn next(&mut self, standing: impl Fn(&str) -> u128) -> Option<(AppId, Search)> {
         if std::mem::take(&mut self.wake_all) {
-            for (key, line) in &self.lines {
+            for (key, head) in self.chains.iter().filter_map(|(key, heads)| Some((key, heads.first()?))) {
                 let due = &mut self.users.get_mut(&key.user).expect("the user of a line is waiting").due;
-                due.entry((Reverse(key.priority), line.head().clone())).or_insert(Search::Grown);
+                due.entry((Reverse(key.priority), head.clone())).or_insert(Search::Grown);
             }
         }
         let firsts = self.users.iter().filter_map(|(user, waiting)| Some((user, waiting.due.first_key_value()?)));
@@ -211,9 +246,14 @@ impl Queue {
         next
     }
 
-    pub(crate) fn block(&mut self, head: &Application) {
+    /// `others_may_fit` says whether a worker that has gained room has all that the line asks for but memory.
+    pub(crate) fn block(&mut self, head: &Application, others_may_fit: bool) {
         let place = (Reverse(self.priority(head)), head.id.clone());
-        self.users.get_mut(&head.user).and_then(|waiting| waiting.due.remove(&place));
+        let chain = others_may_fit.then(|| self.key(head).chain()).and_then(|key| self.chains.get(&key));
+        if let Some(waiting) = self.users.get_mut(&head.user) {
+            waiting.due.remove(&place);
+            chain.inspect(|chain| waiting.pass_on(chain, place));
+        }
     }
 
     /// How many of its user's older applications wait for the very same thing, counted up to `limit`.
@@ -223,9 +263,10 @@ impl Queue {
 }
 
 impl Waiting {
-    fn pass_turn(&mut self, from: Place, to: Option<&AppId>) {
-        if let (Some(search), Some(to)) = (self.due.remove(&from), to) {
-            self.due.insert((from.0, to.clone()), search);
+    /// Makes the next line of the chain due.
+    fn pass_on(&mut self, chain: &BTreeSet<AppId>, (rank, from): Place) {
+        if let Some(next) = chain.range((Excluded(from), Unbounded)).next() {
+            self.due.entry((rank, next.clone())).or_insert(Search::Grown);
         }
     }
 }

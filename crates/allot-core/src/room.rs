@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::bank::Pick;
+use crate::bank::{Packing, Pick};
 use crate::request::counted;
 use crate::supply::Supply;
-use crate::{Amount, Constraint, Inventory, Mib, Request, ResourceName, Share};
+use crate::{Amount, Constraint, Grant, Inventory, Mib, Request, ResourceName, Share};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Room {
     pub(crate) cores: u32,
     pub(crate) memory: Mib,
@@ -102,10 +102,24 @@ impl Room {
 
     /// Whether there are no misfits, without putting any into words.
     pub(crate) fn holds(&self, request: &Request) -> bool {
+        request.memory <= self.memory && self.holds_but_for_memory(request)
+    }
+
+    pub(crate) fn holds_but_for_memory(&self, request: &Request) -> bool {
         request.cores <= self.cores
-            && request.memory <= self.memory
             && request.criteria.about(None).all(|it| it.accepts_labels(&self.inventory.labels))
             && request.wants().all(|want| self.resources.get(want.name).is_some_and(|it| it.holds(want)))
+    }
+
+    /// What [`crate::Ledger::allocate`] would grant.
+    pub(crate) fn choose(&self, request: &Request) -> Result<Grant, Misfit> {
+        if let Some(misfit) = self.misfits(request).next() {
+            return Err(misfit);
+        }
+        let resources = request.wants().map(|want| {
+            (want.name.clone(), self.resources[want.name].choose(want, Packing::BestFit).expect("it has no misfit"))
+        });
+        Ok(Grant { cores: request.cores, memory: request.memory, resources: resources.collect() })
     }
 
     /// The devices that the request would get, resource by resource.

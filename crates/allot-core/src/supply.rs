@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::bank::{Bank, Packing, Pick, Want};
-use crate::{Address, Amount, Device, Holding, Misfit, Share};
+use crate::{Address, Amount, Device, Holding, Inventory, Misfit, Resource, ResourceName, Share};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Supply {
@@ -15,13 +15,14 @@ pub(crate) enum Supply {
 
 impl Supply {
     /// All of what is held. `known` may say more about its addresses.
-    pub(crate) fn of_holding(holding: &Holding, known: &[Device]) -> Self {
+    pub(crate) fn of_holding(name: &ResourceName, holding: &Holding, known: &[Device]) -> Self {
         match holding {
             Holding::Quantity(count) => Self::Quantity(*count),
             Holding::Devices(shares) => {
                 let known: BTreeMap<_, _> = known.iter().map(|device| (&device.address, device)).collect();
                 let device = |at: &Address| known.get(at).map_or_else(|| at.clone().into(), |it| (*it).clone());
-                let bank = Bank::new(shares.keys().map(device).collect());
+                let resources = [(name.clone(), Resource::Devices(shares.keys().map(device).collect()))].into();
+                let bank = Bank::new(&Inventory { resources, ..Inventory::default() }.into(), name);
                 Self::Devices(bank.into(), shares.values().map(|share| share.units()).collect())
             }
         }
@@ -76,7 +77,7 @@ impl Supply {
             Self::Quantity(_) => self.holds(want).then(|| Holding::Quantity(want.amount.count())),
             Self::Devices(bank, free) => {
                 let shares = bank.pick(free, want, packing)?.shares.into_iter();
-                Some(Holding::Devices(shares.map(|(at, share)| (bank.devices()[at].address.clone(), share)).collect()))
+                Some(Holding::Devices(shares.map(|(at, share)| (bank.address(at).clone(), share)).collect()))
             }
         }
     }
@@ -94,9 +95,19 @@ impl Supply {
     pub(crate) fn without(&self, is_out: impl Fn(&Address) -> bool) -> Self {
         let mut rest = self.clone();
         if let Self::Devices(bank, free) = &mut rest {
-            bank.devices().iter().zip(free).filter(|(it, _)| is_out(&it.address)).for_each(|(_, free)| *free = 0);
+            free.iter_mut().enumerate().filter(|(at, _)| is_out(bank.address(*at))).for_each(|(_, free)| *free = 0);
         }
         rest
+    }
+
+    /// Takes so much of a device, or of the quantity, as far as it is there.
+    pub(crate) fn take(&mut self, address: Option<&Address>, amount: u128) {
+        let free = match (self, address) {
+            (Self::Quantity(free), None) => Some(free),
+            (Self::Devices(bank, free), Some(address)) => bank.position(address).map(|at| &mut free[at]),
+            _ => None,
+        };
+        free.into_iter().for_each(|free| *free -= amount.min((*free).into()) as u64);
     }
 
     pub(crate) fn adjust(&mut self, holding: &Holding, change: fn(u64, u64) -> u64) {

@@ -22,8 +22,9 @@ impl TaskPool {
     }
 
     pub(crate) fn described(grant: &Grant, known: &Inventory, criteria: &Criteria) -> Self {
-        let supply =
-            |(name, holding): (&ResourceName, _)| (name.clone(), Supply::of_holding(holding, known.devices_of(name)));
+        let supply = |(name, holding): (&ResourceName, _)| {
+            (name.clone(), Supply::of_holding(name, holding, known.devices_of(name)))
+        };
         let criteria = Criteria { alike: criteria.alike, link: criteria.link, ..Criteria::default() };
         Self { free: grant.resources.iter().map(supply).collect(), criteria }
     }

@@ -66,7 +66,7 @@ pub(crate) struct Topology {
 }
 
 impl Topology {
-    pub(crate) fn new(devices: &[Device]) -> Self {
+    pub(crate) fn new(devices: &[&Device]) -> Self {
         let mut seats = vec![Seat::default(); devices.len()];
         for (at, device) in devices.iter().enumerate().filter(|_| devices.len() <= MOST_DEVICES) {
             let text = |key| device.text(key).map(String::from);

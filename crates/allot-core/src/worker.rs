@@ -111,6 +111,21 @@ impl Worker {
             .map(String::as_str)
     }
 
+    /// Whether anything is said against any of its devices.
+    pub(crate) fn has_remarks(&self) -> bool {
+        self.cordon.is_some() || !(self.cordons.is_empty() && self.conditions.is_empty())
+    }
+
+    /// Why this device is not given out, if that is so: `faulty`, `cordoned` or `occupied`, and the reason.
+    pub fn remark_on(&self, name: &ResourceName, device: &Device) -> Option<(&'static str, &str)> {
+        match (self.condition_of(name, &device.address), self.cordon_of(name, device).or(self.cordon())) {
+            (Some(Condition::Faulty(reason)), _) => Some(("faulty", reason)),
+            (_, Some(reason)) => Some(("cordoned", reason)),
+            (Some(Condition::Occupied(reason)), _) => Some(("occupied", reason)),
+            (None, None) => None,
+        }
+    }
+
     /// What the worker last said against this device.
     pub fn condition_of(&self, name: &ResourceName, address: &Address) -> Option<&Condition> {
         self.conditions.get(&(name.clone(), address.clone()))

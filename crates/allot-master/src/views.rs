@@ -3,12 +3,11 @@
 pub(crate) mod driven;
 mod job;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use allot_core::{
-    AppState, Application, Condition, Demand, Device, ExecutorState, Explanation, Holding, Presence, Resource,
-    ResourceName, Share, Worker, WorkerId,
+    AppState, Application, Census, Condition, Demand, Device, ExecutorState, Explanation, Holding, Presence,
+    ResourceName, Share, Usage, Worker, WorkerId,
 };
 use allot_proto::v1;
 
@@ -105,19 +104,6 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     }
 }
 
-/// How much there is of each of the worker's resources and how much is held, both in share units.
-fn usage(worker: &Worker) -> impl Iterator<Item = (&ResourceName, u128, u128)> {
-    let (ledger, whole) = (worker.ledger(), u128::from(Share::WHOLE.units()));
-    ledger.inventory().resources.iter().map(move |(name, resource)| match resource {
-        Resource::Quantity(it) => (name, u128::from(it.count) * whole, u128::from(ledger.used_quantity(name)) * whole),
-        Resource::Devices(devices) => {
-            let free = devices.iter().filter_map(|device| ledger.free_share(name, &device.address));
-            let total = devices.len() as u128 * whole;
-            (name, total, total - free.map(|share| u128::from(share.units())).sum::<u128>())
-        }
-    })
-}
-
 pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worker {
     let mut inventory = v1::Inventory::from(worker.ledger().inventory());
     inventory.resources.values_mut().flat_map(|list| &mut list.devices).for_each(|device| device.attributes.clear());
@@ -138,25 +124,8 @@ pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worke
         trouble: worker.trouble().unwrap_or_default().into(),
         used_cores: worker.ledger().used_cores(),
         used_memory_mib: worker.ledger().used_memory_mib(),
-        used_resources: usage(worker).map(|(name, _, used)| (name.to_string(), devices(used))).collect(),
+        used_resources: worker.ledger().usage().map(|(name, it)| (name.to_string(), devices(it.used))).collect(),
     }
-}
-
-const HEALTHY: &str = "healthy";
-
-fn cordon<'a>(worker: &'a Worker, name: &ResourceName, device: &Device) -> Option<&'a str> {
-    worker.cordon_of(name, device).or(worker.cordon())
-}
-
-/// A word, and the reason for it.
-fn health<'a>(worker: &'a Worker, name: &ResourceName, device: &Device) -> (&'static str, &'a str) {
-    let (word, reason) = match (worker.condition_of(name, &device.address), cordon(worker, name, device)) {
-        (Some(Condition::Faulty(reason)), _) => ("faulty", reason.as_str()),
-        (_, Some(reason)) => ("cordoned", reason),
-        (Some(Condition::Occupied(reason)), _) => ("occupied", reason.as_str()),
-        (None, None) => (HEALTHY, ""),
-    };
-    (if worker.presence() == Presence::Connected { word } else { "unknown" }, reason)
 }
 
 pub(crate) fn device(
@@ -175,58 +144,41 @@ pub(crate) fn device(
         app_id: same[0].0.into(),
         amount: same.iter().map(|(_, units)| units).sum::<u128>() as f64 / Share::WHOLE.units() as f64,
     });
-    let (health, reason) = health(worker, name, device);
+    let (health, reason) = worker.remark_on(name, device).unwrap_or(("healthy", ""));
     let loads = state.loads.get(id).filter(|_| worker.presence() == Presence::Connected);
     v1::DeviceUsage {
         worker_id: id.to_string(),
         resource: name.to_string(),
         device: Some(device.into()),
         used: devices(shares.iter().map(|(_, units)| units).sum()),
-        health: health.into(),
+        health: if worker.presence() == Presence::Connected { health } else { "unknown" }.into(),
         reason: reason.into(),
-        cordon: cordon(worker, name, device).map(Into::into),
+        cordon: worker.cordon_of(name, device).or(worker.cordon()).map(Into::into),
         load: loads.and_then(|loads| loads.get(&(name.clone(), device.address.clone()))).cloned(),
         holders: holders.collect(),
     }
 }
 
 pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
-    let (mut cores, mut memory) = (v1::Usage::default(), v1::Usage::default());
-    let (mut resources, mut workers) = (BTreeMap::<_, (u128, u128)>::new(), BTreeMap::<_, u64>::new());
-    let mut unavailable_devices = BTreeMap::new();
-    for (_, worker) in state.cluster.workers("") {
-        *workers.entry(worker.presence()).or_default() += 1;
-        if worker.presence() != Presence::Connected {
-            continue;
-        }
-        let ledger = worker.ledger();
-        let healths = ledger.inventory().devices().map(|(name, device)| health(worker, name, device).0);
-        healths.filter(|it| *it != HEALTHY).for_each(|it| *unavailable_devices.entry(it.into()).or_default() += 1);
-        cores.total += f64::from(ledger.inventory().cores);
-        cores.used += ledger.used_cores() as f64;
-        memory.total += f64::from(ledger.inventory().memory.0);
-        memory.used += ledger.used_memory_mib() as f64;
-        for (name, total, used) in usage(worker) {
-            let sum = resources.entry(name).or_default();
-            *sum = (sum.0.saturating_add(total), sum.1.saturating_add(used));
-        }
-    }
+    let Census { workers, cores, memory, resources, unavailable, .. } = state.cluster.census();
+    let plain = |it: &Usage| v1::Usage { total: it.total as f64, used: it.used as f64 };
     let count = |presence| workers.get(&presence).copied().unwrap_or(0);
     let states = [AppState::Waiting, AppState::Running, AppState::Finished, AppState::Failed, AppState::Killed];
     v1::GetStatusResponse {
         cluster_id: state.header.cluster_id.clone(),
         version: env!("CARGO_PKG_VERSION").into(),
         leader: String::new(),
-        unavailable_devices,
+        unavailable_devices: unavailable.iter().map(|(word, count)| (word.to_string(), *count)).collect(),
         store_trouble: state.store_trouble.clone().unwrap_or_default(),
         outage: state.outage_ends.is_some(),
         alive_workers: count(Presence::Connected) + count(Presence::Disconnected),
         lost_workers: count(Presence::Lost),
         disconnected_workers: count(Presence::Disconnected),
-        cores: Some(cores),
-        memory_mib: Some(memory),
-        resources: (resources.into_iter())
-            .map(|(name, (total, used))| (name.to_string(), v1::Usage { total: devices(total), used: devices(used) }))
+        cores: Some(plain(cores)),
+        memory_mib: Some(plain(memory)),
+        resources: resources
+            .iter()
+            .map(|(name, (it, _))| (name.to_string(), v1::Usage { total: devices(it.total), used: devices(it.used) }))
             .collect(),
         applications: states.map(|it| (v1::ApplicationState::from(it).word(), state.cluster.count(it) as u64)).into(),
     }

@@ -60,14 +60,15 @@ impl Cluster {
             self.take(&app.user, &executor.worker, &executor.grant);
             self.fleet.executors_mut(&executor.worker).insert(ExecutorId { app: app.id.clone(), index });
         }
-        self.file(app);
+        self.begin_change(self.now);
+        self.file(app.into());
         Ok(())
     }
 
     /// Queues an application under an id that has not been used.
     pub fn submit(&mut self, now: Timestamp, id: AppId, demand: Demand, terms: Terms) -> Result<(), Refusal> {
         assert!(!self.apps.contains_key(&id), "application ids are never reused");
-        self.now = now;
+        self.begin_change(now);
         self.check(&demand, &terms)?;
         let progress = if let Demand::Staged(job) = &demand { Some(Box::new(Progress::new(job))) } else { None };
         let driving = match &demand {
@@ -78,7 +79,7 @@ impl Cluster {
         };
         self.untended.extend((progress.is_some() || driving.is_some()).then(|| id.clone()));
         self.outcome.applications.insert(id.clone());
-        self.file(Application {
+        self.file(Box::new(Application {
             id,
             demand,
             user: terms.user,
@@ -95,7 +96,7 @@ impl Cluster {
             started_at: None,
             ended_at: None,
             exit: None,
-        });
+        }));
         Ok(())
     }
 

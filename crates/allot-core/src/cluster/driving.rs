@@ -200,7 +200,8 @@ impl Cluster {
             for executor in app.serving().filter(|it| takes_one_share && !paused.covers_all_of(&it.worker)) {
                 avoid.add_devices(&executor.worker, &executor.grant);
             }
-            let planned = spread(&self.fleet, demand, &self.policy, self.allowance(app, profile, demand), &avoid);
+            let (workers, allowance) = ((&self.fleet, &self.by_preference), self.allowance(app, profile, demand));
+            let planned = spread(workers, demand, &self.policy, allowance, &avoid);
             let is_allowed = |(worker, cores): &(_, u32)| {
                 let grant = self.ledger_without(worker, &avoid).allocate(&demand.executor(*cores));
                 grant.is_ok_and(|grant| self.is_under_cap(app, &(&grant).into()))

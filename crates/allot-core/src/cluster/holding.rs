@@ -22,6 +22,9 @@ const REVIEW_EVERY_MS: u64 = 1000;
 /// For how many of one user's lines jobs are asked to make way at one time.
 const LINES_SERVED: usize = 8;
 const SNUB_MS: u64 = 10_000;
+/// A review looks at every line. Beyond the first so many, each `LINES_PER_MS` keep reviews a millisecond apart.
+const FEW_LINES: usize = 256;
+const LINES_PER_MS: usize = 20;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Hold {
@@ -101,6 +104,12 @@ impl Cluster {
         let was_set_back = now < self.holds.reviewed_at;
         let is_time = was_set_back || self.holds.review_at.is_some_and(|at| at <= now);
         if !(std::mem::take(&mut self.queue.has_other_lines) || is_time) {
+            return false;
+        }
+        let pause = self.queue.lines().len().saturating_sub(FEW_LINES) / LINES_PER_MS;
+        let earliest = Timestamp(self.holds.reviewed_at.0 + pause as u64);
+        if now < earliest && !was_set_back {
+            self.holds.review_at = Some(earliest);
             return false;
         }
         (self.holds.reviewed_at, self.holds.review_at) = (now, None);

@@ -56,7 +56,7 @@ impl Application {
 
 impl Cluster {
     /// Enters an application in the table, and in the counts, queue and history as its state demands.
-    pub(super) fn file(&mut self, app: Application) {
+    pub(super) fn file(&mut self, app: Box<Application>) {
         *self.counts.entry(app.state).or_default() += 1;
         if wants_executor(&app) {
             self.queue.insert(self.now, &app);

@@ -2,7 +2,7 @@
 //! until workers are held for it.
 
 use super::{Cluster, Effect, Goal};
-use crate::placement::best_fit;
+use crate::placement::{best_fit, tightest};
 use crate::queue::Search;
 use crate::{
     AppId, AppState, Application, Avoid, Demand, Executor, ExecutorId, ExecutorState, Grant, Ledger, Request, Stage,
@@ -17,7 +17,7 @@ pub(super) fn left(cap: Option<u32>, held: u64) -> u64 {
 impl Cluster {
     /// Tries up to `budget` waiting applications. Returns whether that was all; if not, call again soon.
     pub fn schedule(&mut self, now: Timestamp, budget: usize) -> bool {
-        self.now = now;
+        self.begin_change(now);
         for _ in 0..budget {
             match self.next_turn(now) {
                 Some((id, search)) => self.passing_holds(now, &id, |cluster| cluster.take_turn(now, &id, search)),
@@ -59,7 +59,15 @@ impl Cluster {
             }
         };
         if !has_left_the_queue {
-            self.queue.block(&self.apps[id]);
+            let has_room = |request: &Request| {
+                let mut grown = self.queue.grown().iter().map(|worker| self.fleet.shape(worker));
+                grown.any(|shape| shape.is_in_service() && shape.free.holds_but_for_memory(request))
+            };
+            let others_may_fit = match &self.apps[id].demand {
+                Demand::Command(request) | Demand::Gang(request, _) => has_room(request),
+                Demand::Driven(_) | Demand::Staged(_) => false,
+            };
+            self.queue.block(&self.apps[id], others_may_fit);
         }
     }
 
@@ -80,8 +88,12 @@ impl Cluster {
         avoid: &Avoid,
         is_barred: impl Fn(&WorkerId) -> bool,
     ) -> Option<WorkerId> {
-        let is_clear = |(_, id): &(_, &WorkerId)| !avoid.0.contains_key(*id) && !is_barred(id);
-        let clear = self.fleet.groups(request).filter_map(|peers| peers.iter().find(is_clear));
+        let is_clear = |id: &WorkerId| !avoid.0.contains_key(id) && !is_barred(id);
+        let best = self.tightest(request, Search::Everywhere)?;
+        if is_clear(&best) {
+            return Some(best);
+        }
+        let clear = self.fleet.groups(request).filter_map(|peers| peers.iter().find(|(_, id)| is_clear(id)));
         let has_room = |id: &&WorkerId| {
             self.fleet.get(id).is_some()
                 && self.fleet.shape(id).is_open()
@@ -96,18 +108,17 @@ impl Cluster {
     }
 
     fn tightest(&self, request: &Request, search: Search) -> Option<WorkerId> {
-        let grown = self.queue.grown();
-        if search == Search::Grown && grown.len() < self.fleet.shape_count() {
-            best_fit(grown.iter().map(|id| (self.fleet.shape(id), id)), request)
-        } else {
-            best_fit(self.fleet.groups(request).map(|peers| peers.first()), request)
-        }
+        tightest((&self.fleet, &self.by_tightness), request, (search == Search::Grown).then(|| self.queue.grown()))
     }
 
     /// Returns whether there was room.
     fn launch(&mut self, now: Timestamp, id: &AppId, request: &Request, search: Search) -> bool {
         let Some((worker, avoid)) = self.choose_worker(&self.apps[id], request, search) else { return false };
-        let grant = self.ledger_without(&worker, &avoid).allocate(request).expect("placement chose a worker with room");
+        let grant = match avoid.is_empty() {
+            true => self.fleet.shape(&worker).free.choose(request),
+            false => self.ledger_without(&worker, &avoid).allocate(request),
+        };
+        let grant = grant.expect("placement chose a worker with room");
         let is_allowed = self.is_under_cap(&self.apps[id], &(&grant).into());
         if is_allowed {
             // An attempt on a lost worker is given up only now that there is room for another.
@@ -128,6 +139,8 @@ impl Cluster {
         let id = ExecutorId { app: app.id.clone(), index: app.executors.len() as u32 };
         self.take(&app.user, &worker, &grant);
         self.fleet.executors_mut(&worker).insert(id.clone());
+        // Most applications only ever have one.
+        app.executors.reserve_exact(usize::from(app.executors.is_empty()));
         app.executors.push(Executor {
             worker: worker.clone(),
             grant,

@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 
 use super::Explanation;
 use crate::fleet::{Peers, Shape};
+use crate::queue::LineKey;
 use crate::request::counted;
 use crate::room::Room;
 use crate::{
@@ -17,6 +19,12 @@ const WORKERS_SHOWN: usize = 4;
 const HOLDERS_SHOWN: usize = 3;
 const ADDRESSES_SHOWN: usize = 8;
 const NAMES_SHOWN: usize = 20;
+const SHORTAGES_KEPT: usize = 256;
+
+/// The last few answers, which hold until the cluster changes. Each costs a look at every shape, and a batch of
+/// submissions or a listing asks the same many times.
+#[derive(Debug, Default)]
+pub(crate) struct Shortages(Mutex<BTreeMap<(LineKey, Request, u32), Explanation>>);
 
 /// A line for each of the first few workers, and one that counts the rest.
 fn worker_lines(groups: &[Peers<'_>], line: impl Fn(&Shape, &WorkerId) -> String) -> Vec<String> {
@@ -80,16 +88,21 @@ impl Worker {
 impl Cluster {
     /// `count` is how many must fit at once.
     pub(super) fn why_no_room(&self, app: &Application, request: &Request, count: u32) -> Explanation {
-        match self.never_fits(request, count) {
+        let mut known = self.shortages.0.lock().expect("a panic is the end of the cluster");
+        if known.len() == SHORTAGES_KEPT {
+            known.clear();
+        }
+        let why = || match self.never_fits(request, count) {
             Some(never) => Explanation { summary: format!("waiting for a new worker: {}", never.summary), ..never },
             None => self.shortage(app, request, count),
-        }
+        };
+        known.entry((self.queue.key(app), request.clone(), count)).or_insert_with(why).clone()
     }
 
     /// Says why no known worker could hold the request even when idle, if that is so.
     pub(crate) fn never_fits(&self, request: &Request, count: u32) -> Option<Explanation> {
-        let mut able = self.fleet.groups(request).filter(|peers| peers.shape().total.holds(request)).peekable();
-        if able.peek().is_some() {
+        if self.fleet.could_hold(request) {
+            let able = self.fleet.groups(request).filter(|peers| peers.shape().total.holds(request));
             let room = |peers: Peers<'_>| {
                 self.fleet.known(peers.first().1).ledger.emptied().times(request, count.into()) * peers.count as u64
             };

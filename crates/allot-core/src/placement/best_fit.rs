@@ -1,12 +1,17 @@
 //! Where a command goes: the tightest place that holds it, so that whole cards and whole workers stay free.
 
-use crate::fleet::Shape;
+use std::collections::BTreeSet;
+
+use crate::fleet::{Fleet, Measure, Ranked, Rankings, Shape};
 use crate::topology::Distance;
 use crate::{Mib, Request, WorkerId};
 
+/// So few are compared in less time than it takes to find their ranking.
+const FEW: usize = 4;
+
 /// Lower is better; earlier fields count first.
-#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Slack {
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slack {
     /// What is free on the devices that would be shared. An untouched device scores worst.
     on_shared_devices: u128,
     /// How far apart its devices would be: the worst pair, and then all pairs together.
@@ -49,4 +54,47 @@ pub(crate) fn best_fit<'a>(
         .filter(|(shape, _)| shape.takes(request))
         .min_by_key(|(shape, id)| (slack(shape, request), *id))
         .map(|(_, id)| id.clone())
+}
+
+/// A request less its cores and memory, so that one ranking serves all that differ in those alone.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tightness(Request);
+
+impl Measure for Tightness {
+    type Score = Slack;
+
+    fn is_alike_for_peers(&self) -> bool {
+        !self.0.criteria.is_particular()
+    }
+
+    fn score(&self, shape: &Shape) -> Option<Slack> {
+        shape.takes(&self.0).then(|| slack(shape, &self.0))
+    }
+}
+
+/// Cores and memory count last, so those that have too little of either are jumped over in runs.
+fn first_that_holds(ranked: &Ranked<Tightness>, &Request { cores, memory, .. }: &Request) -> Option<WorkerId> {
+    let (mut slack, mut tied) = ranked.first_key_value()?;
+    while slack.cores < cores || slack.memory < memory {
+        (slack, tied) = ranked.range(Slack { cores: slack.cores.max(cores), memory, ..*slack }..).next()?;
+    }
+    tied.first().cloned()
+}
+
+/// The best of all workers. If it is known that none but `these` can take the request, only they may be looked at.
+pub(crate) fn tightest(
+    (fleet, rankings): (&Fleet, &Rankings<Tightness>),
+    request: &Request,
+    these: Option<&BTreeSet<WorkerId>>,
+) -> Option<WorkerId> {
+    let groups = fleet.group_count(request.criteria.is_particular());
+    let these = these.filter(|these| these.len() < groups);
+    let ranked = Some(these.map_or(groups, BTreeSet::len)).filter(|count| *count > FEW).and_then(|count| {
+        let measure = Tightness(Request { cores: 0, memory: Mib(0), ..request.clone() });
+        rankings.read(fleet, (&measure, count), |ranked| first_that_holds(ranked, request))
+    });
+    ranked.unwrap_or_else(|| match these {
+        Some(these) => best_fit(these.iter().map(|id| (fleet.shape(id), id)), request),
+        None => best_fit(fleet.groups(request).map(|peers| peers.first()), request),
+    })
 }

@@ -2,12 +2,12 @@
 //! standalone master would choose. Where connections are known, executors with several devices first take the sets that
 //! are best connected, on whichever workers have them.
 
-use crate::fleet::{Fleet, Shape};
+use crate::fleet::{Fleet, Measure, Ranked, Rankings, Shape};
 use crate::topology::Distance;
-use crate::{Avoid, DrivenDemand, Ledger, Policy, WorkerId};
+use crate::{Avoid, DrivenDemand, Ledger, Policy, Request, WorkerId};
 
 /// The order in which workers are offered to a driven application: `spark.deploy.workerSelectionPolicy`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SelectionPolicy {
     /// Fewest free cores first, then lowest id.
     CoresFreeAsc,
@@ -79,25 +79,76 @@ impl Offer<'_> {
     }
 }
 
-fn in_policy_order<'a>(fleet: &'a Fleet, demand: &DrivenDemand, policy: &Policy) -> Vec<(&'a Shape, &'a WorkerId)> {
-    use SelectionPolicy as By;
-    let least = demand.smallest_executor();
-    let mut usable: Vec<_> =
-        fleet.groups(&least).filter(|peers| peers.shape().takes(&least)).flat_map(|peers| peers.iter()).collect();
-    usable.sort_by_key(|(shape, id)| match policy.selection {
-        By::CoresFreeAsc | By::CoresFreeDesc => (shape.free.cores, *id),
-        By::MemoryFreeAsc | By::MemoryFreeDesc => (shape.free.memory.0, *id),
-        By::WorkerId => (0, *id),
-    });
-    if matches!(policy.selection, By::CoresFreeDesc | By::MemoryFreeDesc) {
-        usable.reverse();
+/// The order in which workers get their first executor of one kind.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Preference {
+    least: Request,
+    selection: SelectionPolicy,
+    spares_accelerators: bool,
+}
+
+impl Preference {
+    fn takes_several(&self) -> bool {
+        self.least.resources.values().any(|amount| amount.count() > 1)
     }
-    usable
+
+    fn is_descending(&self) -> bool {
+        matches!(self.selection, SelectionPolicy::CoresFreeDesc | SelectionPolicy::MemoryFreeDesc)
+    }
+
+    fn is_last_resort(&self, shape: &Shape) -> bool {
+        self.spares_accelerators && shape.total.whole_devices().next().is_some()
+    }
+
+    fn amount(&self, shape: &Shape) -> u32 {
+        match self.selection {
+            SelectionPolicy::CoresFreeAsc | SelectionPolicy::CoresFreeDesc => shape.free.cores,
+            SelectionPolicy::MemoryFreeAsc | SelectionPolicy::MemoryFreeDesc => shape.free.memory.0,
+            SelectionPolicy::WorkerId => 0,
+        }
+    }
+
+    /// In the policy's order. It has at least the first `count` that would get an executor, or all.
+    fn usable<'a>(&self, (fleet, rankings): (&'a Fleet, &Rankings<Self>), count: usize) -> Vec<(&'a Shape, WorkerId)> {
+        let firsts = |ranked: &Ranked<Self>| -> Vec<_> {
+            match self.is_descending() {
+                true => ranked.values().flat_map(|tied| tied.iter().rev()).take(count).cloned().collect(),
+                false => ranked.values().flatten().take(count).cloned().collect(),
+            }
+        };
+        let all = fleet.group_count(true);
+        let ids = (count < all).then(|| rankings.read(fleet, (self, all), firsts)).flatten().unwrap_or_else(|| {
+            let groups = fleet.groups(&self.least).filter(|peers| peers.shape().takes(&self.least));
+            groups.flat_map(|peers| peers.iter()).map(|(_, id)| id.clone()).collect()
+        });
+        let mut usable: Vec<_> = ids.into_iter().map(|id| (fleet.shape(&id), id)).collect();
+        usable.sort_by(|(a, a_id), (b, b_id)| (self.amount(a), a_id).cmp(&(self.amount(b), b_id)));
+        if self.is_descending() {
+            usable.reverse();
+        }
+        usable
+    }
+}
+
+impl Measure for Preference {
+    type Score = (bool, Option<Distance>, u32);
+
+    fn is_alike_for_peers(&self) -> bool {
+        false
+    }
+
+    fn score(&self, shape: &Shape) -> Option<Self::Score> {
+        shape.takes(&self.least).then(|| {
+            let worst = self.takes_several().then(|| shape.free.picks(&self.least).map(|pick| pick.worst).max());
+            let amount = if self.is_descending() { !self.amount(shape) } else { self.amount(shape) };
+            (self.is_last_resort(shape), worst.map(|worst| worst.unwrap_or(Distance::NONE)), amount)
+        })
+    }
 }
 
 /// The worker and cores of each new executor, in launch order.
 pub(crate) fn spread(
-    fleet: &Fleet,
+    (fleet, rankings): (&Fleet, &Rankings<Preference>),
     demand: &DrivenDemand,
     policy: &Policy,
     mut allowance: Allowance,
@@ -106,14 +157,17 @@ pub(crate) fn spread(
     if !allowance.allows(demand) {
         return Vec::new();
     }
-    let mut usable = in_policy_order(fleet, demand, policy);
-    usable.retain(|(_, worker)| !avoid.covers_all_of(worker));
-    let spare = policy.spare_accelerators && demand.executor(0).amounts().next().is_none();
-    let (first_choice, last_resort): (Vec<_>, Vec<_>) =
-        usable.into_iter().partition(|(shape, _)| !spare || shape.total.whole_devices().next().is_none());
+    let least = demand.smallest_executor();
+    let spares_accelerators = policy.spare_accelerators && least.amounts().next().is_none();
+    let preference = Preference { least, selection: policy.selection, spares_accelerators };
+    // Each worker that is offered takes an executor, unless it has something to avoid.
+    let most = allowance.executors.min(allowance.cores / u64::from(demand.step().max(1)));
+    let count = usize::try_from(most).unwrap_or(usize::MAX).saturating_add(avoid.0.len());
+    let usable = preference.usable((fleet, rankings), count);
+    let usable = usable.iter().filter(|(_, worker)| !avoid.covers_all_of(worker));
+    let (last_resort, first_choice): (Vec<_>, Vec<_>) = usable.partition(|(shape, _)| preference.is_last_resort(shape));
 
-    let takes_several = demand.executor_resources.values().any(|amount| amount.count() > 1);
-    let reaches = if takes_several { &Distance::ALL[..] } else { &[Distance::Apart] };
+    let reaches = if preference.takes_several() { &Distance::ALL[..] } else { &[Distance::Apart] };
     let mut planned = Vec::new();
     for tier in [first_choice, last_resort] {
         let mut offers: Vec<_> = (tier.into_iter())
