@@ -14,6 +14,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let descriptor = protox::compile(PUBLIC, [ROOT])?.encode_to_vec();
     std::fs::write(Path::new(&std::env::var("OUT_DIR")?).join("descriptor.bin"), descriptor)?;
     let everything = protox::compile(PUBLIC.into_iter().chain(INTERNAL), [ROOT])?;
-    tonic_prost_build::configure().btree_map(".").compile_fds(everything)?;
+    tonic_prost_build::configure().btree_map(".").codec_path("crate::codec::Codec").compile_fds(everything)?;
     Ok(())
 }

@@ -68,7 +68,7 @@ impl Clients {
         read: fn(&State, (Caller, Q)) -> Result<T, Rejection>,
     ) -> Reply<T> {
         let request = open(request)?;
-        Ok(Response::new(self.engine.read(move |engine| read(&engine.state, request)).await?))
+        Ok(Response::new(self.engine.query(move |state| read(state, request)).await?))
     }
 }
 

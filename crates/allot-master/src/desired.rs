@@ -1,5 +1,7 @@
 //! The entries of a worker's desired state.
 
+use std::borrow::Cow;
+
 use allot_core::{ExecutorId, ExecutorState, Goal, Order};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
@@ -29,11 +31,13 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
 /// All that a worker needs to start the executor, if it has still to be started.
 pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
     let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
-    let wire = &state.submissions.get(&id.app.number())?.wire;
     let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index))?;
-    let command = wire.command.as_ref().filter(|_| wire.job.is_none());
-    let mut command = command.map(|it| v1::Command { gang: crate::gang::member(state, app, id.index), ..it.clone() });
-    if let Some(command) = command.as_mut().filter(|_| wire.driven.is_some()) {
+    let (command, owner) = match state.submissions.whole(id.app.number())? {
+        Cow::Owned(wire) => (wire.command, wire.owner),
+        Cow::Borrowed(wire) => (wire.command.as_ref().filter(|_| wire.job.is_none()).cloned(), wire.owner.clone()),
+    };
+    let mut command = command.map(|it| v1::Command { gang: crate::gang::member(state, app, id.index), ..it });
+    if let Some(command) = command.as_mut().filter(|_| app.driving.is_some()) {
         let facts = [
             ("ALLOT_EXECUTOR_ID", id.index),
             ("ALLOT_PROFILE_ID", executor.profile),
@@ -45,7 +49,7 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
     if let Some(Role::Driver(driver)) = command.as_mut().and_then(|command| command.spark.as_mut()?.role.as_mut()) {
         driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
     }
-    let account = wire.owner.as_ref().map(|owner| owner.account.clone()).unwrap_or_default();
+    let account = owner.map(|owner| owner.account).unwrap_or_default();
     Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, account, ..entry(state, id, Goal::Run) })
 }
 

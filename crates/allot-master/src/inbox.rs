@@ -7,10 +7,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::clock::{Clock, TICK};
 use crate::engine::Engine;
 use crate::rejection::{Rejection, Standby};
+use crate::state::State;
 use crate::store::StoreError;
 
-/// Callers wait while the inbox is full. This is also the largest batch.
+/// Callers wait while the inbox is full.
 const INBOX: usize = 1024;
+/// The least and the most time that the changes of one batch get.
+const BATCH_TIME: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(50));
 /// Keeps a store that always fails from turning the loop into a busy one.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
@@ -18,9 +21,16 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 type Job = Box<dyn FnOnce(&mut Engine) -> Answer + Send>;
 type Answer = Box<dyn FnOnce(&mut Engine, Option<&StoreError>) + Send>;
 
+/// Queries have a queue of their own, so that they do not wait behind a flood of changes.
+#[derive(Clone)]
+pub(crate) struct Inbox {
+    changes: mpsc::Sender<Job>,
+    queries: mpsc::Sender<Job>,
+}
+
 /// What this master is at the moment.
 pub(crate) enum Post {
-    Leading(mpsc::Sender<Job>),
+    Leading(Inbox),
     Standby(Standby),
     Closed,
 }
@@ -33,7 +43,7 @@ impl Handle {
         self.inbox().map(drop)
     }
 
-    fn inbox(&self) -> Result<mpsc::Sender<Job>, Rejection> {
+    fn inbox(&self) -> Result<Inbox, Rejection> {
         match &*self.0.borrow() {
             Post::Leading(inbox) => Ok(inbox.clone()),
             Post::Standby(standby) => Err(Rejection::Standby(standby.clone())),
@@ -43,6 +53,7 @@ impl Handle {
 
     async fn ask<A: Send + 'static, B: Send + 'static>(
         &self,
+        queue: fn(Inbox) -> mpsc::Sender<Job>,
         before: impl FnOnce(&mut Engine) -> A + Send + 'static,
         after: impl FnOnce(&mut Engine, A, Option<&StoreError>) -> Result<B, Rejection> + Send + 'static,
     ) -> Result<B, Rejection> {
@@ -51,7 +62,7 @@ impl Handle {
             let result = before(engine);
             Box::new(move |engine, failure| drop(reply.send(after(engine, result, failure))))
         });
-        let _ = self.inbox()?.send(job).await;
+        let _ = queue(self.inbox()?).send(job).await;
         // A term that ends takes its unanswered jobs along.
         answer.await.unwrap_or_else(|_| Err(self.check().err().unwrap_or(Rejection::Standby(Standby::deposed()))))
     }
@@ -66,7 +77,7 @@ impl Handle {
             Some(error) => Err(Rejection::NotStored(error.to_string())),
             None => read(engine, changed?),
         };
-        self.ask(change, after).await
+        self.ask(|inbox| inbox.changes, change, after).await
     }
 
     /// Reads stored state, also while nothing can be written.
@@ -74,7 +85,15 @@ impl Handle {
         &self,
         read: impl FnOnce(&mut Engine) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<T, Rejection> {
-        self.ask(|_| (), |engine, (), _| read(engine)).await
+        self.ask(|inbox| inbox.changes, |_| (), |engine, (), _| read(engine)).await
+    }
+
+    /// The same, but it may overtake changes that have not been acknowledged.
+    pub(crate) async fn query<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&State) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        self.ask(|inbox| inbox.queries, |_| (), |engine, (), _| read(&engine.state)).await
     }
 
     /// Queues a change without waiting for its commit.
@@ -84,7 +103,7 @@ impl Handle {
             Box::new(|_, _| {})
         });
         if let Ok(inbox) = self.inbox() {
-            let _ = inbox.send(job).await;
+            let _ = inbox.changes.send(job).await;
         }
     }
 }
@@ -95,9 +114,9 @@ pub(crate) async fn lead(
     engine: Engine,
     next: impl Future<Output = Post>,
 ) -> Result<(), StoreError> {
-    let (sender, inbox) = mpsc::channel(INBOX);
-    post.send_replace(Post::Leading(sender));
-    let mut running = tokio::task::spawn_blocking(|| run(engine, inbox));
+    let [(changes, for_changes), (queries, for_queries)] = [(); 2].map(|()| mpsc::channel(INBOX));
+    post.send_replace(Post::Leading(Inbox { changes, queries }));
+    let mut running = tokio::task::spawn_blocking(|| run(engine, for_changes, for_queries));
     let ended = tokio::select! {
         ended = &mut running => ended,
         next = next => {
@@ -109,19 +128,27 @@ pub(crate) async fn lead(
 }
 
 /// Blocks on the store, so it needs a thread of its own inside a runtime.
-fn run(mut engine: Engine, mut inbox: mpsc::Receiver<Job>) -> Result<(), StoreError> {
-    let runtime = tokio::runtime::Handle::current();
-    let (mut clock, mut jobs) = (Clock::new(), Vec::new());
+fn run(
+    mut engine: Engine,
+    mut changes: mpsc::Receiver<Job>,
+    mut queries: mpsc::Receiver<Job>,
+) -> Result<(), StoreError> {
+    let (runtime, mut clock, mut pace) = (tokio::runtime::Handle::current(), Clock::new(), Pace::default());
     loop {
         engine.now = clock.read();
-        if !runtime.block_on(receive(&mut inbox, &mut jobs, engine.next_wait())) {
+        let Some(first) = runtime.block_on(receive([&mut changes, &mut queries], engine.next_wait())) else {
             return Ok(());
-        }
+        };
         // Reads need no commit, so nothing else would keep a leader that has been replaced from answering them.
         engine.store.check()?;
         engine.now = clock.read();
-        let answers: Vec<_> = jobs.drain(..).map(|job| job(&mut engine)).collect();
+        let jobs = first.into_iter().chain(for_a_while(&mut changes, pace.batch_time()));
+        let answers: Vec<_> = jobs.map(|job| job(&mut engine)).collect();
+        let (closed_at, generation) = (Instant::now(), engine.state.generation());
         let (failure, reloaded_at) = (engine.settle().err(), Instant::now());
+        if engine.state.generation() > generation {
+            pace.note_commit(reloaded_at - closed_at);
+        }
         if let Some(error) = &failure {
             if engine.state.store_trouble.is_none() {
                 tracing::error!("cannot write to the store, so recent changes are undone: {error}");
@@ -130,19 +157,48 @@ fn run(mut engine: Engine, mut inbox: mpsc::Receiver<Job>) -> Result<(), StoreEr
             engine.state.store_trouble = Some(error.to_string());
         }
         answers.into_iter().for_each(|answer| answer(&mut engine, failure.as_ref()));
+        for query in for_a_while(&mut queries, pace.batch_time()) {
+            engine.store.check()?;
+            query(&mut engine)(&mut engine, None);
+        }
         if failure.is_some() {
             std::thread::sleep(PAUSE_AFTER_FAILURE.max(reloaded_at.elapsed()));
         }
     }
 }
 
-/// Waits until there is something to do. Returns false when it is time to stop.
-async fn receive(inbox: &mut mpsc::Receiver<Job>, jobs: &mut Vec<Job>, wait: Option<Duration>) -> bool {
+/// Sizes the batches. Queries wait for the end of one, so it is short; but on a slow disk, short ones would leave the
+/// engine waiting for most of its time.
+#[derive(Default)]
+struct Pace {
+    /// The least that a recent batch has taken to settle. It creeps up when none is as quick again.
+    quickest: Duration,
+}
+
+impl Pace {
+    fn note_commit(&mut self, took: Duration) {
+        self.quickest = if self.quickest.is_zero() { took } else { took.min(self.quickest + self.quickest / 256) };
+    }
+
+    fn batch_time(&self) -> Duration {
+        self.quickest.clamp(BATCH_TIME.0, BATCH_TIME.1)
+    }
+}
+
+/// The jobs that are waiting, until the time is up.
+fn for_a_while(queue: &mut mpsc::Receiver<Job>, time: Duration) -> impl Iterator<Item = Job> {
+    let end = Instant::now() + time;
+    std::iter::from_fn(move || (Instant::now() < end).then(|| queue.try_recv().ok()).flatten())
+}
+
+/// Waits until there is something to do, which may be a job. Returns none when it is time to stop.
+async fn receive([changes, queries]: [&mut mpsc::Receiver<Job>; 2], wait: Option<Duration>) -> Option<Option<Job>> {
     tokio::select! {
         biased;
-        received = inbox.recv_many(jobs, INBOX) => received > 0,
-        () = std::future::ready(()), if wait == Some(Duration::ZERO) => true,
-        Some(()) = async { tokio::time::sleep(wait?.min(TICK)).await; Some(()) } => true,
+        job = changes.recv() => job.map(Some),
+        Some(job) = queries.recv() => Some(Some(job)),
+        () = std::future::ready(()), if wait == Some(Duration::ZERO) => Some(None),
+        Some(()) = async { tokio::time::sleep(wait?.min(TICK)).await; Some(()) } => Some(None),
     }
 }
 

@@ -3,12 +3,13 @@
 //! The engine never waits for a worker. A link whose queue is full is dropped, and the worker gets the whole desired
 //! state again when it reconnects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use allot_core::{Effect, ExecutorId, Goal, Outcome, Presence, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::link_response::Message;
+use prost::Message as _;
 use tokio::sync::{mpsc, watch};
 
 use crate::clock::Moment;
@@ -20,6 +21,10 @@ use crate::state::State;
 pub(crate) const HEARTBEATS_PER_TIMEOUT: u32 = 4;
 /// In batches of messages, of which a commit makes at most one.
 pub(crate) const QUEUE: usize = 1024;
+
+/// A worker acts on a whole message before it reports or listens again.
+const BUNDLE_ENTRIES: usize = 16;
+const BUNDLE_BYTES: usize = 64 << 10;
 
 pub(crate) type Outbox = mpsc::Sender<Vec<Message>>;
 
@@ -43,7 +48,7 @@ struct Link {
 pub(crate) struct Links {
     timeout: Duration,
     last_serial: (u64, u64),
-    open: BTreeMap<WorkerId, Link>,
+    open: HashMap<WorkerId, Link>,
     /// Links that have yet to be welcomed, each with the executors that it has under an earlier cluster id.
     new: BTreeMap<WorkerId, Vec<ExecutorId>>,
     /// Links that are open and have missed heartbeats.
@@ -59,7 +64,7 @@ impl Links {
         let awaited = state.cluster.workers("").filter(|(_, worker)| worker.presence() != Presence::Lost);
         awaited.for_each(|(id, _)| deadlines.set(id, Some(now.awake + timeout)));
         let last_serial = earlier.map_or((state.header.epoch, 0), |links| links.last_serial);
-        Self { timeout, last_serial, open: BTreeMap::new(), new: BTreeMap::new(), quiet: BTreeSet::new(), deadlines }
+        Self { timeout, last_serial, open: HashMap::new(), new: BTreeMap::new(), quiet: BTreeSet::new(), deadlines }
     }
 
     /// Takes the place of any link that the worker has.
@@ -115,7 +120,8 @@ impl Links {
             Message::Desired(v1::Desired { cluster_id, epoch, generation: state.generation(), complete, executors })
         };
         let new = std::mem::take(&mut self.new);
-        let mut batches = BTreeMap::<_, Vec<_>>::new();
+        // For each worker, the messages that begin its link, and then the entries that follow.
+        let mut batches = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for (id, worker) in new.keys().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
             let executors = || state.cluster.executors_on(worker);
             let all = executors().map(|(id, it)| entry(state, id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
@@ -125,28 +131,41 @@ impl Links {
                 generation: state.generation(),
                 heartbeat_interval_ms: (self.timeout / HEARTBEATS_PER_TIMEOUT).as_millis() as u64,
             };
-            let batch = batches.entry(id).or_default();
             // A worker leaves alone what has another cluster id and is not listed.
             let spent = new[id].iter().filter(|it| executors().all(|(live, _)| live != *it));
             let all = all.chain(spent.map(|it| entry(state, it, Goal::Forget)));
-            batch.extend([Message::Welcome(welcome), desired(true, all.collect())]);
             let large = executors()
                 .flat_map(|(id, _)| launch(state, id).into_iter().chain(orders(state, id, 0).unwrap_or_default()));
-            batch.extend(large.map(|it| desired(false, vec![it])));
+            batches.insert(id, (vec![Message::Welcome(welcome), desired(true, all.collect())], large.collect()));
         }
         for Effect { worker, executor, goal } in outcome.effects.iter().filter(|it| !new.contains_key(&it.worker)) {
             let entry = if *goal == Goal::Run { launch(state, executor) } else { Some(entry(state, executor, *goal)) };
-            batches.entry(worker).or_default().extend(entry.map(|entry| desired(false, vec![entry])));
+            batches.entry(worker).or_default().1.extend(entry);
         }
         for (id, first) in &outcome.orders {
             if let Some(executor) = state.cluster.executor(id).filter(|executor| !new.contains_key(&executor.worker)) {
-                let orders = orders(state, id, *first).unwrap_or_default().into_iter();
-                batches.entry(&executor.worker).or_default().extend(orders.map(|it| desired(false, vec![it])));
+                batches.entry(&executor.worker).or_default().1.extend(orders(state, id, *first).unwrap_or_default());
             }
         }
-        let is_stuck = |(worker, batch): (&WorkerId, _)| {
+        let is_stuck = |(worker, (mut batch, entries)): (&WorkerId, (Vec<_>, _))| {
+            batch.extend(bundles(entries).map(|bundle| desired(false, bundle)));
             (self.open.contains_key(worker) && self.send(worker, batch).is_none()).then(|| worker.clone())
         };
         batches.into_iter().filter_map(is_stuck).collect()
     }
+}
+
+/// The entries, in as few messages as keeps each small.
+fn bundles(entries: Vec<v1::DesiredExecutor>) -> impl Iterator<Item = Vec<v1::DesiredExecutor>> {
+    let mut entries = entries.into_iter().peekable();
+    std::iter::from_fn(move || {
+        let (mut bundle, mut bytes) = (Vec::with_capacity(entries.len().min(BUNDLE_ENTRIES)), 0);
+        while let Some(entry) = entries.next_if(|entry| {
+            bytes += entry.encoded_len();
+            bundle.is_empty() || (bytes <= BUNDLE_BYTES && bundle.len() < BUNDLE_ENTRIES)
+        }) {
+            bundle.push(entry);
+        }
+        (!bundle.is_empty()).then_some(bundle)
+    })
 }

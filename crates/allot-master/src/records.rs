@@ -76,17 +76,17 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
     }
     for number in outcome.applications.iter().map(|id| id.number()) {
         let (app_key, submission_key) = (format!("{APP}{number}"), format!("{SUBMISSION}{number}"));
-        let is_new = state.unstored.remove(&number);
-        let (Some(app), Some(submission)) = (state.cluster.application(number), state.submissions.get_mut(&number))
-        else {
+        let new = state.unstored.remove(&number);
+        let Some(app) = state.cluster.application(number) else {
             state.drop_submission(number);
             changes.extend([(app_key, None), (submission_key, None)]);
             continue;
         };
         // A job that did not finish can be run again.
         let is_spent = app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none());
-        if (is_spent && submission.forget_environment()) || is_new {
-            changes.push((submission_key, Some(submission.wire.encode_to_vec())));
+        let has_changed = is_spent && state.submissions.forget_environment(number);
+        if let Some(value) = if has_changed { state.submissions.encoded(number) } else { new } {
+            changes.push((submission_key, Some(value)));
         }
         let inherited = state.inherited.get(&number).cloned().unwrap_or_default();
         changes.push((app_key, Some(to_record(app, inherited).encode_to_vec())));
@@ -158,7 +158,7 @@ pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<Records, Sto
 }
 
 /// The state that the records describe. An empty store is a new cluster.
-pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreError> {
+pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<State, StoreError> {
     let damaged = |key: &str, error: Box<dyn Error>| StoreError::Damaged(key.into(), error.to_string());
     let header = match records.get(CLUSTER) {
         Some(value) => ClusterRecord::decode(&**value).map_err(|error| damaged(CLUSTER, error.into()))?,
@@ -166,8 +166,9 @@ pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreEr
         None => return Err(damaged(CLUSTER, "it is missing".into())),
     };
     let mut state = State::new(header, policy);
-    let under = |prefix| records.iter().filter(move |(key, _)| key.starts_with(prefix));
-    for (key, value) in under(TERM) {
+    // Each record is let go as it is read, or the whole store would be in memory twice.
+    let [terms, tokens, workers, apps] = [TERM, TOKEN, WORKER, APP].map(|prefix| take_under(&mut records, prefix));
+    for (key, value) in &terms {
         state.terms.push(TermRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?);
     }
     state.terms.sort_by_key(|term| term.epoch);
@@ -175,17 +176,25 @@ pub(crate) fn restore(records: Records, policy: Policy) -> Result<State, StoreEr
         let record = IdentityRecord::decode(&**value).map_err(|error| damaged(IDENTITY, error.into()))?;
         state.tokens.identity = Some(record.try_into().map_err(|error: String| damaged(IDENTITY, error.into()))?);
     }
-    for (key, value) in under(TOKEN) {
+    for (key, value) in &tokens {
         let record = TokenRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?;
         state.tokens.records.insert(key[TOKEN.len()..].into(), record);
     }
-    for (key, value) in under(WORKER) {
-        restore_worker(&mut state, value).map_err(|error| damaged(key, error))?;
+    for (key, value) in workers {
+        restore_worker(&mut state, &value).map_err(|error| damaged(&key, error))?;
     }
-    for (key, value) in under(APP) {
-        restore_application(&mut state, value, &records).map_err(|error| damaged(key, error))?;
+    for (key, value) in apps {
+        restore_application(&mut state, &value, &mut records).map_err(|error| damaged(&key, error))?;
     }
     Ok(state)
+}
+
+fn take_under(records: &mut Records, prefix: &str) -> Records {
+    let mut taken = records.split_off(prefix);
+    if let Some(next) = taken.keys().find(|key| !key.starts_with(prefix)).cloned() {
+        records.append(&mut taken.split_off(&next));
+    }
+    taken
 }
 
 fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
@@ -205,14 +214,14 @@ fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>>
     Ok(())
 }
 
-fn restore_application(state: &mut State, value: &[u8], all: &Records) -> Result<(), Box<dyn Error>> {
+fn restore_application(state: &mut State, value: &[u8], all: &mut Records) -> Result<(), Box<dyn Error>> {
     let record = ApplicationRecord::decode(value)?;
     let number = record.id.parse::<allot_core::AppId>()?.number();
-    if number >= state.header.next_app_number || state.submissions.contains_key(&number) {
+    if number >= state.header.next_app_number || state.submissions.contains(number) {
         return Err("its number is out of sequence".into());
     }
-    let submission = all.get(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
-    let submission = Submission::try_from(v1::SubmitRequest::decode(&**submission)?)?;
+    let submission = all.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
+    let submission = Submission::try_from(v1::SubmitRequest::decode(&*submission)?)?;
     if !record.inherited.is_empty() {
         state.inherited.insert(number, record.inherited.clone());
     }

@@ -1,15 +1,20 @@
 //! All that the master remembers: the cluster, and beside it what each application is to run.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, UNIX_EPOCH};
 
-use allot_core::{Address, AppId, Application, Cluster, ExecutorId, Policy, ResourceName, Timestamp, WorkerId};
+use allot_core::{AppId, Application, Cluster, ExecutorId, Policy, Timestamp, WorkerId};
 use allot_proto::store::v1::{ClusterRecord, Inheritance, TermRecord};
-use allot_proto::v1::DeviceLoad;
+use allot_proto::v1::SubmitRequest;
+
+use prost::Message;
 
 use crate::access::tokens::Tokens;
+use crate::loads::Loads;
 use crate::rejection::Rejection;
 use crate::submission::Submission;
+use crate::submissions::Submissions;
 
 /// What a registration says about where and when it was made.
 #[derive(Debug, Clone, Default)]
@@ -24,10 +29,10 @@ pub(crate) struct State {
     pub(crate) header: ClusterRecord,
     pub(crate) cluster: Cluster,
     pub(crate) tokens: Tokens,
-    /// By application number; there is one for every application.
-    pub(crate) submissions: BTreeMap<u64, Submission>,
-    /// Submissions that are not stored yet.
-    pub(crate) unstored: BTreeSet<u64>,
+    /// There is one for every application.
+    pub(crate) submissions: Submissions,
+    /// Submissions that are not stored yet, encoded.
+    pub(crate) unstored: BTreeMap<u64, Vec<u8>>,
     /// Oldest first. The last is the present one.
     pub(crate) terms: Vec<TermRecord>,
     /// Of each worker's latest registration.
@@ -37,7 +42,7 @@ pub(crate) struct State {
     /// Why executors keep their grants although their work is over. Not stored: workers say it again.
     pub(crate) notes: BTreeMap<ExecutorId, String>,
     /// What is really on each worker's devices. Not stored either.
-    pub(crate) loads: BTreeMap<WorkerId, BTreeMap<(ResourceName, Address), DeviceLoad>>,
+    pub(crate) loads: HashMap<WorkerId, Loads>,
     /// What each worker's discovery has skipped. Not stored either.
     pub(crate) warnings: BTreeMap<WorkerId, Vec<String>>,
     /// Why the last commit failed, if it did. Not stored.
@@ -45,9 +50,14 @@ pub(crate) struct State {
     /// Set during an outage. Not stored.
     pub(crate) outage_ends: Option<Duration>,
     /// By user and idempotency key.
-    by_key: HashMap<(String, String), u64>,
+    by_key: HashMap<Box<str>, u64>,
     /// The latest driven application of each driver that the cluster runs itself.
     by_driver: HashMap<String, u64>,
+}
+
+fn key(wire: &SubmitRequest) -> Box<str> {
+    let user = wire.owner.as_ref().map_or("", |owner| &owner.user);
+    format!("{} {user}{}", user.len(), wire.idempotency_key).into()
 }
 
 impl State {
@@ -57,14 +67,14 @@ impl State {
             header,
             cluster,
             tokens: Tokens::default(),
-            submissions: BTreeMap::new(),
-            unstored: BTreeSet::new(),
+            submissions: Submissions::default(),
+            unstored: BTreeMap::new(),
             terms: Vec::new(),
             store_trouble: None,
             origins: BTreeMap::new(),
             inherited: BTreeMap::new(),
             notes: BTreeMap::new(),
-            loads: BTreeMap::new(),
+            loads: HashMap::new(),
             warnings: BTreeMap::new(),
             outage_ends: None,
             by_key: HashMap::new(),
@@ -74,8 +84,8 @@ impl State {
 
     /// Returns the application's number.
     pub(crate) fn submit(&mut self, now: Timestamp, submission: Submission) -> Result<u64, Rejection> {
-        if let Some(earlier) = self.by_key.get(&submission.key()).and_then(|it| self.cluster.application(*it)) {
-            return match submission.repeats(self.submission(earlier)) {
+        if let Some(earlier) = self.by_key.get(&key(&submission.wire)).and_then(|it| self.cluster.application(*it)) {
+            return match submission.repeats(&self.submission(earlier)) {
                 true => Ok(earlier.id.number()),
                 false => Err(Rejection::KeyReused(earlier.id.to_string())),
             };
@@ -89,14 +99,14 @@ impl State {
         let id = AppId::new(number, &format!("app-{}-{number:04}", time.replace(|c: char| !c.is_ascii_digit(), "")));
         self.cluster.submit(now, id, submission.demand.clone(), submission.terms())?;
         self.header.next_app_number += 1;
-        self.unstored.insert(number);
+        self.unstored.insert(number, submission.wire.encode_to_vec());
         self.keep_submission(number, submission);
         Ok(number)
     }
 
     pub(crate) fn keep_submission(&mut self, number: u64, submission: Submission) {
         if !submission.wire.idempotency_key.is_empty() {
-            self.by_key.insert(submission.key(), number);
+            self.by_key.insert(key(&submission.wire), number);
         }
         if let Some(driver) = submission.driver() {
             let latest = self.by_driver.entry(driver.into()).or_default();
@@ -107,13 +117,19 @@ impl State {
 
     pub(crate) fn drop_submission(&mut self, number: u64) {
         self.inherited.remove(&number);
-        self.notes.retain(|executor, _| executor.app.number() != number);
-        if let Some(submission) = self.submissions.remove(&number) {
-            self.by_key.remove(&submission.key());
-            if let Some(driver) = submission.driver().filter(|driver| self.by_driver.get(*driver) == Some(&number)) {
-                self.by_driver.remove(driver);
-            }
+        for executor in self.notes_on(number).map(|(executor, _)| executor.clone()).collect::<Vec<_>>() {
+            self.notes.remove(&executor);
         }
+        if let Some(driver) = self.submissions.driver_of(number).filter(|it| self.by_driver.get(*it) == Some(&number)) {
+            self.by_driver.remove(driver);
+        }
+        self.submissions.remove(number).inspect(|wire| _ = self.by_key.remove(&key(wire)));
+    }
+
+    /// Those on the executors of the application with this number.
+    pub(crate) fn notes_on(&self, number: u64) -> impl Iterator<Item = (&ExecutorId, &String)> {
+        let first = ExecutorId { app: AppId::new(number, ""), index: 0 };
+        self.notes.range(first..).take_while(move |(executor, _)| executor.app.number() == number)
     }
 
     /// That of the latest commit.
@@ -142,8 +158,9 @@ impl State {
         self.cluster.application(*self.by_driver.get(driver.id.as_str())?)
     }
 
-    pub(crate) fn submission(&self, app: &Application) -> &Submission {
-        &self.submissions[&app.id.number()]
+    /// A single command comes without its environment.
+    pub(crate) fn submission(&self, app: &Application) -> Cow<'_, Submission> {
+        self.submissions.of(app)
     }
 
     /// Finds a worker by its id, or by a host name that only it has.

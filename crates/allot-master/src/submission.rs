@@ -15,11 +15,12 @@ const MAX_RETRIES: u32 = 1000;
 
 /// A submission that has passed every check that needs no state. Stored ones come through here too, so a check must
 /// never become stricter.
+#[derive(Clone)]
 pub(crate) struct Submission {
     pub(crate) wire: v1::SubmitRequest,
     pub(crate) demand: Demand,
     /// For each stage of a job.
-    lines: Vec<Lines>,
+    lines: Arc<[Lines]>,
 }
 
 fn read_driven(driven: &v1::Driven, wire: &v1::SubmitRequest) -> Result<Demand, Rejection> {
@@ -58,7 +59,7 @@ impl TryFrom<v1::SubmitRequest> for Submission {
         }
         if let Some(driven) = &wire.driven {
             let demand = read_driven(driven, &wire)?;
-            return Ok(Self { wire, demand, lines: Vec::new() });
+            return Ok(Self { wire, demand, lines: Arc::default() });
         }
         let Some(job) = &wire.job else {
             Invocation::try_from(wire.command.as_ref().ok_or(Invalid::missing("command"))?)?;
@@ -70,7 +71,7 @@ impl TryFrom<v1::SubmitRequest> for Submission {
             let request = wire.request.clone().unwrap_or_default().try_into()?;
             let demand =
                 if wire.gang_size > 0 { Demand::Gang(request, wire.gang_size) } else { Demand::Command(request) };
-            return Ok(Self { wire, demand, lines: Vec::new() });
+            return Ok(Self { wire, demand, lines: Arc::default() });
         };
         if wire.request.is_some() || wire.retries > 0 {
             return Err(Rejection::Invalid(
@@ -78,11 +79,16 @@ impl TryFrom<v1::SubmitRequest> for Submission {
             ));
         }
         let (job, lines) = read_job(job, wire.command.as_ref())?;
-        Ok(Self { wire, demand: Demand::Staged(Arc::new(job)), lines })
+        Ok(Self { wire, demand: Demand::Staged(Arc::new(job)), lines: lines.into() })
     }
 }
 
 impl Submission {
+    /// A single command or a gang that has been checked before.
+    pub(crate) fn of_command(wire: v1::SubmitRequest, demand: Demand) -> Self {
+        Self { wire, demand, lines: Arc::default() }
+    }
+
     pub(crate) fn terms(&self) -> Terms {
         let v1::SubmitRequest { wait_for_workers, retries, priority, .. } = self.wire;
         let is_limited = matches!(self.demand, Demand::Command(_) | Demand::Gang(..));
@@ -99,10 +105,6 @@ impl Submission {
 
     pub(crate) fn user(&self) -> &str {
         self.wire.owner.as_ref().map_or("", |owner| &owner.user)
-    }
-
-    pub(crate) fn key(&self) -> (String, String) {
-        (self.user().into(), self.wire.idempotency_key.clone())
     }
 
     pub(crate) fn is_spark_driver(&self) -> bool {
@@ -150,13 +152,6 @@ impl Submission {
         self.demand == earlier.demand
             && words(self) == words(earlier)
             && self.stages().iter().zip(earlier.stages()).all(|(ours, theirs)| ours.lines == theirs.lines)
-    }
-
-    /// An environment may hold secrets, so it is kept only while it may be needed. Returns whether there was any.
-    pub(crate) fn forget_environment(&mut self) -> bool {
-        let stages = self.wire.job.iter_mut().flat_map(|job| &mut job.stages);
-        let commands = stages.map(|stage| &mut stage.command).chain([&mut self.wire.command]).flatten();
-        commands.map(v1::Command::forget_secrets).filter(|had_any| *had_any).count() > 0
     }
 
     /// The same job, with only the tasks that did not succeed.

@@ -39,7 +39,7 @@ fn faults_under<'a>(state: &'a State, app: &'a Application) -> impl Iterator<Ite
 fn explain(state: &State, app: &Application) -> Explanation {
     let mut why = driven::explain(state, app);
     let is_live = |id| state.cluster.executor(id).is_some_and(|it| !matches!(it.state, ExecutorState::Ended(_)));
-    let notes = state.notes.iter().filter(|(id, _)| id.app == app.id && is_live(id)).take(NOTES_SHOWN);
+    let notes = state.notes_on(app.id.number()).filter(|(id, _)| is_live(id)).take(NOTES_SHOWN);
     why.details.extend(notes.map(|(id, note)| format!("executor {}: {note}", id.index)));
     why.details.extend(faults_under(state, app).take(NOTES_SHOWN));
     if let Some(trouble) = state.store_trouble.as_ref().filter(|_| !app.state.has_ended()) {
@@ -52,7 +52,7 @@ fn explain(state: &State, app: &Application) -> Explanation {
 }
 
 pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
-    let submission = state.submission(app);
+    let submission = &*state.submission(app);
     let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();
     let program = words.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
@@ -154,7 +154,7 @@ pub(crate) fn device(
         health: if worker.presence() == Presence::Connected { health } else { "unknown" }.into(),
         reason: reason.into(),
         cordon: worker.cordon_of(name, device).or(worker.cordon()).map(Into::into),
-        load: loads.and_then(|loads| loads.get(&(name.clone(), device.address.clone()))).cloned(),
+        load: loads.and_then(|loads| loads.of(name, &device.address)),
         holders: holders.collect(),
     }
 }

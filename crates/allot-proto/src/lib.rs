@@ -1,6 +1,7 @@
 //! The messages and services in `proto/`, and their conversions to the types of `allot-core`.
 
 mod application;
+mod codec;
 mod command;
 mod driven;
 mod job;

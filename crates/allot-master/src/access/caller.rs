@@ -98,7 +98,7 @@ impl Caller {
     /// An application that it may change, and whose output it may read.
     pub(crate) fn own<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
         let app = state.find(id)?;
-        let is_own = self.commands(&app.user) && self.may_handle(state.submission(app));
+        let is_own = self.commands(&app.user) && self.may_handle(&state.submission(app));
         if is_own { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
     }
 

@@ -47,7 +47,7 @@ impl Ring {
 /// A driver on a worker gets a token of its own, with its user's name, for as long as its application lasts.
 pub(crate) fn driver_token(state: &State, app: &Application) -> Option<Token> {
     let identity = state.tokens.identity.as_ref().filter(|_| !app.state.has_ended())?;
-    state.submission(app).is_spark_driver().then(|| identity.derived_token(&format!("driver {}", app.id)))
+    state.submissions.is_spark_driver(app.id.number()).then(|| identity.derived_token(&format!("driver {}", app.id)))
 }
 
 #[derive(Clone)]
@@ -104,13 +104,14 @@ impl Keyring {
                 Holder::Driver(number) => apps.insert(*number),
             };
         }
-        apps.extend(state.submissions.iter().filter(|(_, it)| it.is_spark_driver()).map(|(number, _)| number));
+        let numbers = state.cluster.applications(0).map(|app| app.id.number());
+        apps.extend(numbers.filter(|number| state.submissions.is_spark_driver(*number)));
         self.update(state, &names, apps);
     }
 
     /// Takes over what a commit has changed.
     pub(crate) fn follow(&self, state: &State, names: &BTreeSet<String>, apps: &BTreeSet<AppId>) {
-        let is_driver = |number: &u64| state.submissions.get(number).is_some_and(|it| it.is_spark_driver());
+        let is_driver = |number: &u64| state.submissions.is_spark_driver(*number);
         let drivers: BTreeSet<_> = apps.iter().map(AppId::number).filter(is_driver).collect();
         if !(names.is_empty() && drivers.is_empty()) {
             self.update(state, names, drivers);

@@ -171,8 +171,9 @@ impl Arrivals {
             }
             accepted.ok()
         });
-        let greet = move |tcp| tokio::spawn(tokio::time::timeout(HANDSHAKE_TIMEOUT, greet(tcp, tls.clone(), protocol)));
-        Self(accepted.map(greet).buffer_unordered(usize::MAX).filter_map(|it| async { it.ok()?.ok()?.ok() }).boxed())
+        // All in one task, which takes turns with the connections that are open however many come at once.
+        let greet = move |tcp| tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(greet(tcp, tls.clone(), protocol)));
+        Self(accepted.map(greet).buffer_unordered(usize::MAX).filter_map(|it| async { it.ok()?.ok() }).boxed())
     }
 }
 

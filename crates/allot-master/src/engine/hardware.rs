@@ -1,40 +1,34 @@
 //! What workers say about their devices, and operators' cordons.
 
-use std::collections::BTreeMap;
-
 use allot_core::{Address, Condition, Conditions, Device, Event, Inventory, ResourceName, WorkerId, attribute, quoted};
 use allot_proto::{Invalid, v1};
 
 use super::Engine;
 use super::hearing::note;
+use crate::loads::Loads;
 use crate::rejection::Rejection;
 
 const MAX_REASON_BYTES: usize = 500;
-const PROCESSES_KEPT: usize = 64;
 const WARNINGS_KEPT: usize = 8;
 
 /// All that one worker has to say about its devices.
-#[derive(Default)]
 pub(super) struct Reports {
     conditions: Conditions,
-    loads: BTreeMap<(ResourceName, Address), v1::DeviceLoad>,
+    loads: Loads,
 }
 
 impl TryFrom<Vec<v1::DeviceReport>> for Reports {
     type Error = Invalid;
 
     fn try_from(wire: Vec<v1::DeviceReport>) -> Result<Self, Invalid> {
-        let mut reports = Self::default();
+        let (mut conditions, mut loads) = (Conditions::new(), Vec::new());
         for v1::DeviceReport { resource, address, fault, occupied, load } in wire {
             let device: (ResourceName, Address) = (resource.parse()?, address.parse()?);
             let condition = note(&fault).map(Condition::Faulty).or(note(&occupied).map(Condition::Occupied));
-            reports.conditions.extend(condition.map(|condition| (device.clone(), condition)));
-            if let Some(mut load) = load {
-                load.processes.truncate(PROCESSES_KEPT);
-                reports.loads.insert(device, load);
-            }
+            conditions.extend(condition.map(|condition| (device.clone(), condition)));
+            loads.extend(load.map(|load| (device, load)));
         }
-        Ok(reports)
+        Ok(Self { conditions, loads: loads.into_iter().collect() })
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn status(submitted: &v1::Driven, driving: &Driving) -> v1::DrivenSta
 
 /// A driver that the cluster runs may be what its own executors wait for.
 fn naming_its_driver(state: &State, app: &Application, mut why: Explanation) -> Explanation {
-    if let Some(driver) = state.submission(app).driver().filter(|id| id.starts_with("app-")) {
+    if let Some(driver) = state.submissions.driver_of(app.id.number()).filter(|id| id.starts_with("app-")) {
         why.details.iter_mut().for_each(|line| *line = line.replace(driver, "its own driver"));
     }
     why
