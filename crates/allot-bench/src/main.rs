@@ -76,7 +76,6 @@ fn main() -> anyhow::Result<()> {
     let mut options = Options::parse();
     options.bin = std::path::absolute(&options.bin)?;
     options.spark_python = options.spark_python.map(std::path::absolute).transpose()?;
-    allot_client::prefer_quick_handshakes();
     process::raise_open_files_limit()?;
     let chosen = if options.benchmarks.is_empty() { Benchmark::value_variants() } else { &options.benchmarks };
     report::machine();

@@ -40,7 +40,6 @@ pub(crate) fn conclude(
     failure_status: fn(&anyhow::Error) -> u8,
     work: impl Future<Output = anyhow::Result<u8>>,
 ) -> ExitCode {
-    allot_client::prefer_quick_handshakes();
     let result = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(work);
         // A thread may be blocked on stdin or stdout for ever.

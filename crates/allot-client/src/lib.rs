@@ -15,4 +15,4 @@ pub use drive::Driver;
 pub use error::ClientError;
 pub use retry::Backoff;
 pub use streams::{AppWatch, LogReader, TaskLogReader};
-pub use trust::{Bearer, prefer_quick_handshakes};
+pub use trust::Bearer;

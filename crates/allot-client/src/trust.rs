@@ -5,9 +5,9 @@ use std::sync::{Arc, OnceLock};
 use allot_config::{Credentials, MasterAddress, Token};
 use allot_proto::v1::GetLeaderResponse;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{CertificateError, DigitallySignedStruct, Error, NamedGroup, SignatureScheme};
+use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
@@ -33,19 +33,6 @@ impl Interceptor for Bearer {
         self.0.iter().for_each(|value| drop(request.metadata_mut().insert("authorization", value.clone())));
         Ok(request)
     }
-}
-
-#[allow(deprecated, reason = "the other provider needs more than cargo to build")]
-fn provider() -> CryptoProvider {
-    ring::default_provider()
-}
-
-/// Has this process offer X25519 first. The TLS library begins with P-384, which takes a millisecond more on each side.
-/// It does nothing if the process has chosen its cryptography already.
-pub fn prefer_quick_handshakes() {
-    let mut provider = provider();
-    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
-    let _ = provider.install_default();
 }
 
 #[derive(Debug)]
@@ -141,7 +128,8 @@ async fn connect_with(
         let endpoint = endpoint.map_err(|it| Miss::Denied(format!("spark.allot.tls.caFile: {}", root_cause(&it))))?;
         return Ok((endpoint.connect().await.map_err(|error| missed(master, &error))?, bearer));
     }
-    let algorithms = provider().signature_verification_algorithms;
+    #[allow(deprecated, reason = "the other provider needs more than cargo to build")]
+    let algorithms = ring::default_provider().signature_verification_algorithms;
     let pins = Arc::new(Pins { tokens, chosen: OnceLock::new(), algorithms });
     let endpoint =
         endpoint.tls_config_with_verifier(ClientTlsConfig::new().domain_name(Token::SERVER_NAME), pins.clone());

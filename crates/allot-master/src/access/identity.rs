@@ -47,11 +47,9 @@ impl Identity {
     /// It does not expire. The other names are for programs on the master's machine that are given the certificate.
     pub(crate) fn generate() -> Self {
         let names = [Token::SERVER_NAME, "localhost", "127.0.0.1", "::1"].map(String::from);
-        // A handshake with the library's default, P-384, takes over ten times as long, and every command makes one.
-        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("the system has randomness");
-        let certificate = rcgen::CertificateParams::new(names).and_then(|names| names.self_signed(&key));
-        let certificate = certificate.expect("the names are valid").pem();
-        let record = IdentityRecord { certificate, key: key.serialize_pem() };
+        let made =
+            rcgen::generate_simple_self_signed(names).expect("the names are valid, and the system has randomness");
+        let record = IdentityRecord { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() };
         record.try_into().expect("what was just made can be read")
     }
 
