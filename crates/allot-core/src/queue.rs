@@ -258,7 +258,15 @@ impl Queue {
 
     /// How many of its user's older applications wait for the very same thing, counted up to `limit`.
     pub(crate) fn ahead_of(&self, app: &Application, limit: usize) -> usize {
-        self.lines.get(&self.key(app)).map_or(0, |line| line.members.range::<AppId, _>(..&app.id).take(limit).count())
+        let Some(Line { members, .. }) = self.lines.get(&self.key(app)) else { return 0 };
+        // One that has just been submitted is near the end.
+        let (mut ahead, mut rest) = (members.range::<AppId, _>(..&app.id), members.range::<AppId, _>(&app.id..));
+        let end = (0..limit).find_map(|count| match (ahead.next(), rest.next()) {
+            (None, _) => Some(count),
+            (_, None) => Some(members.len() - count),
+            _ => None,
+        });
+        end.unwrap_or(limit).min(limit)
     }
 }
 
