@@ -47,7 +47,7 @@ class Faults:
         for process in Path("/proc").glob("[0-9]*"):
             try:
                 program, key, *_ = (process / "cmdline").read_bytes().decode().split("\0")
-                if program == "allot-executor" and key.split("_")[1] not in self.spared:
+                if program == "allot-executor" and "_" in key and key.split("_")[1] not in self.spared:
                     executors.append((int(process.name), key))
             except (OSError, ValueError):
                 continue

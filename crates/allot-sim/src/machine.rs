@@ -152,6 +152,7 @@ impl Host for Machine {
     }
 
     fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, _: &str) -> io::Result<()> {
+        self.prepare(&key(name), command.is_none())?;
         let is_faulty = |(_, at, _): (_, &Address, _)| self.reports.iter().any(|it| it.address == at.as_str());
         assert!(!grant.devices().any(is_faulty), "{name:?} is started on a card that is known to be faulty");
         self.executors.insert(key(name), Executor::new(name.clone(), grant.clone(), command));

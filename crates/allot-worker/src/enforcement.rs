@@ -70,8 +70,13 @@ impl Enforcement {
             let cgroup = own.as_ref().map(|own| own.0.as_os_str().as_bytes().into()).unwrap_or_default();
             let spec = Spec { device_controller, memory_controller, cgroup, ..Spec::default() };
             let tried = Fence::divide(&spec).and_then(|()| {
-                Fence::build(&spec, "trial", Some(&Default::default()), &Grant { memory: Mib(64), ..Grant::default() })
-                    .map(drop)
+                Fence::build(
+                    &spec,
+                    || "trial".into(),
+                    Some(&Default::default()),
+                    &Grant { memory: Mib(64), ..Grant::default() },
+                )
+                .map(drop)
             });
             Fence::clear_away(&spec);
             own.inspect(Cgroup::remove);

@@ -1,10 +1,11 @@
 //! The executor process: a small program that runs one command or a job's tasks, owns all its descendants, and outlives
 //! the worker.
 //!
-//! It starts in its folder, with the `alive` lock as stdin and its listening socket as stdout. It reports an end only
+//! It starts as a spare, with the `alive` lock as stdin and its listening socket as stdout. It reports an end only
 //! when the kernel says that it has no child left; as a subreaper, it then has no descendant at all.
 
 mod backlog;
+mod briefing;
 mod control;
 pub(crate) mod crew;
 mod environment;
@@ -17,12 +18,13 @@ mod pipes;
 mod single;
 mod task;
 mod tasks;
+mod title;
 mod tree;
 mod visibility;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -39,10 +41,12 @@ use tokio::sync::{Notify, watch};
 use self::control::Control;
 pub use self::environment::is_reserved_variable;
 use self::fence::Fence;
+use self::title::Title;
 use self::tree::Tree;
 use crate::cgroup::{self, Cgroup};
 use crate::journal::Journal;
 use crate::processes::Process;
+use crate::work_dir::LIVE;
 use crate::{brand, device_locks, folder, machine};
 
 /// The `argv[0]` that makes one of our programs an executor.
@@ -87,22 +91,42 @@ fn run() -> io::Result<()> {
     close_fds::set_fds_cloexec(3, &[]);
     let _alive = bequeath(io::stdin())?;
     let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
-    listener.set_nonblocking(true)?;
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
-    let spec = folder::read_spec(Path::new("."))?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    brand::apply(&folder::key(&spec.name.clone().unwrap_or_default()));
     let origin = cgroup::mounted(None).into_iter().next().map(Cgroup);
     // The brand and the other signs do where this fails.
-    let cgroup = Cgroup::at(&spec.cgroup).filter(|cgroup| cgroup.join().is_ok());
-    let spec = Spec { cgroup: if cgroup.is_some() { spec.cgroup } else { Vec::new() }, ..spec };
-    Fence::make_way(&spec);
-    let served = runtime.block_on(async { serve(&spec, UnixListener::from_std(listener)?).await });
-    Fence::clear_away(&spec);
+    let cgroup = std::env::args_os().nth(2).map(|path| Cgroup(path.into())).filter(|cgroup| cgroup.join().is_ok());
+    let served = await_work(listener, cgroup.is_some());
     if let Some((cgroup, origin)) = cgroup.zip(origin) {
         let _ = origin.enter();
         cgroup.remove();
     }
+    served
+}
+
+/// Does what it can as a spare, and then the work if it is given any.
+fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (journal, title) = (Journal::open(Path::new("."))?, Title::find());
+    let executor = Process::find(std::process::id() as i32).map(Into::into);
+    let began = Began { boot_id: machine::boot_id(), executor, cgroup: Vec::new() };
+    let (mut leash, _) = listener.accept()?;
+    listener.set_nonblocking(true)?;
+    let _ = leash.read_to_end(&mut Vec::new());
+    if !std::env::current_dir().is_ok_and(|it| it.parent().is_some_and(|above| above.ends_with(LIVE))) {
+        return Ok(());
+    }
+    let spec = folder::read_spec(Path::new("."))?;
+    let spec = Spec { cgroup: if has_cgroup { spec.cgroup } else { Vec::new() }, ..spec };
+    let key = folder::key(&spec.name.clone().unwrap_or_default());
+    brand::apply(&key);
+    title.into_iter().for_each(|title| title.set(&key));
+    Fence::make_way(&spec);
+    let served = runtime.block_on(async {
+        let tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
+        let base = Base { tree, journal, began: Began { cgroup: spec.cgroup.clone(), ..began } };
+        serve(&spec, base, UnixListener::from_std(listener)?).await
+    });
+    Fence::clear_away(&spec);
     served
 }
 
@@ -123,13 +147,13 @@ fn terminated(worker: &str) -> Exit {
 struct Base {
     tree: Tree,
     journal: Journal,
+    began: Began,
 }
 
 impl Base {
     /// From here on nothing may end this process early.
-    fn begin(&mut self, spec: &Spec) -> io::Result<()> {
-        let executor = Process::find(std::process::id() as i32).map(Into::into);
-        self.journal.append(Event::Began(Began { boot_id: machine::boot_id(), executor, cgroup: spec.cgroup.clone() }))
+    fn begin(&mut self) -> io::Result<()> {
+        self.journal.append(Event::Began(self.began.clone()))
     }
 
     /// No process is left.
@@ -140,9 +164,7 @@ impl Base {
     }
 }
 
-async fn serve(spec: &Spec, listener: UnixListener) -> io::Result<()> {
-    let tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
-    let base = Base { tree, journal: Journal::open(Path::new("."))? };
+async fn serve(spec: &Spec, base: Base, listener: UnixListener) -> io::Result<()> {
     let control = Control {
         listener,
         stop: Notify::new(),

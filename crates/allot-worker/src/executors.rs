@@ -211,6 +211,7 @@ impl Executors {
                 News::Results(key) => self.roster.catch_up(&self.processes, &key),
                 News::Note(key, note) => self.roster.annotate(&key, note).into_iter().collect(),
             },
+            () = self.processes.spares.replace() => Vec::new(),
             () = sleep_until(self.probe_at), if !self.roster.trouble().is_empty() => {
                 self.probe_at = Instant::now() + PROBE_PAUSE;
                 self.processes.probe().ok().map(|()| self.roster.end_trouble()).into_iter().collect()
@@ -221,6 +222,7 @@ impl Executors {
 
     /// Ends the executors if they are not to outlive this worker. Returns how many are left running.
     pub(crate) async fn leave(mut self) -> usize {
+        self.processes.spares.dismiss().await;
         if self.processes.site.stop_with_worker {
             self.processes.running.values().for_each(|followed| _ = followed.stop.send_replace(true));
             while !self.processes.running.is_empty() {

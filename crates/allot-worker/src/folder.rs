@@ -14,9 +14,9 @@ use prost::Message;
 use crate::account::Account;
 use crate::cgroup::Cgroup;
 use crate::journal::History;
-use crate::work_dir::{ENDED, HOMES, LIVE};
+use crate::work_dir::{ENDED, HOMES, LIVE, SPARE};
 
-/// What to run; written once, before the executor starts.
+/// What to run; written once, before the folder is among the live ones.
 pub(crate) const SPEC: &str = "spec";
 pub(crate) const JOURNAL: &str = "journal";
 /// Locked before the executor starts, and inherited by it and by everything that it runs.
@@ -79,11 +79,20 @@ impl Folder {
         }
     }
 
+    /// That of a process which has no work yet.
+    pub(crate) fn of_spare(work_dir: &Path, name: String) -> Self {
+        Self { live: work_dir.join(SPARE).join(&name), ..Self::new(work_dir, name) }
+    }
+
+    /// After a restore from a backup, the same name may have been another user's.
+    pub(crate) fn clear_home(&self) {
+        let _ = fs::remove_dir_all(&self.home);
+    }
+
     /// Makes the folder with empty outputs, so that readers can open them from the first moment.
     pub(crate) fn create(&self, runs_tasks: bool) -> io::Result<()> {
         fs::DirBuilder::new().mode(0o700).create(&self.live)?;
-        // After a restore from a backup, the same name may have been another user's.
-        let _ = fs::remove_dir_all(&self.home);
+        self.clear_home();
         let names = if runs_tasks { [TASK_LOG, RESULTS] } else { [STDOUT, STDERR] };
         names.iter().try_for_each(|name| File::create(self.live.join(name)).map(drop))
     }

@@ -18,7 +18,8 @@ use crate::enforcement::Enforcement;
 use crate::folder::{self, Folder, RESULTS};
 use crate::janitor::Janitor;
 use crate::roster::Host;
-use crate::supervisor::{self, News, Supervisor};
+use crate::spare::Spares;
+use crate::supervisor::{News, Supervisor};
 use crate::surveyor::Offer;
 use crate::{records, results};
 
@@ -108,6 +109,7 @@ pub(crate) struct Followed {
 
 pub(crate) struct Processes {
     pub(crate) site: Site,
+    pub(crate) spares: Spares,
     pub(crate) running: BTreeMap<String, Followed>,
     pub(crate) supervisors: JoinSet<(String, Exit)>,
     pub(crate) news: (mpsc::Sender<News>, mpsc::Receiver<News>),
@@ -126,7 +128,8 @@ fn granted(inventory: &Inventory, grants: &[Grant]) -> Inventory {
 
 impl Processes {
     pub(crate) fn new(site: Site) -> Self {
-        Self { site, running: BTreeMap::new(), supervisors: JoinSet::new(), news: mpsc::channel(NEWS) }
+        let spares = Spares::new(&site.work_dir, site.cgroup.clone(), !site.stop_with_worker);
+        Self { site, spares, running: BTreeMap::new(), supervisors: JoinSet::new(), news: mpsc::channel(NEWS) }
     }
 
     pub(crate) fn folder(&self, key: &str) -> Folder {
@@ -196,7 +199,7 @@ impl Host for Processes {
             lock_paths: outfit.lock_paths.clone(),
             worker_id: site.worker.to_string(),
             stop_with_worker: site.stop_with_worker,
-            cgroup: site.cgroup.as_ref().map(|own| own.join(&group).as_os_str().as_bytes().into()).unwrap_or_default(),
+            cgroup: Vec::new(),
             max_log_bytes: site.max_log_bytes,
             devices: Some((&granted(&offer.inventory, &shown)).into()),
             gpu_uuids: site.gpu_uuids,
@@ -205,8 +208,8 @@ impl Host for Processes {
             device_controller,
             memory_controller,
         };
-        let child = supervisor::launch(&self.folder(&key), &spec)?;
-        tracing::info!("started executor {}/{}", name.app_id, name.index);
+        let child = self.spares.launch(&self.folder(&key), spec)?;
+        tracing::info!("started executor {}/{} as process {}", name.app_id, name.index, child.id().unwrap_or(0));
         self.follow(key, kind, outfit, Some(child));
         Ok(())
     }

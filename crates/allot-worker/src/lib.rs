@@ -25,6 +25,7 @@ mod recovery;
 mod relay;
 mod results;
 mod roster;
+mod spare;
 mod supervisor;
 mod surveyor;
 mod work_dir;

@@ -32,13 +32,24 @@ struct Stat {
     is_dead: bool,
 }
 
-fn stat(pid: i32) -> Option<Stat> {
-    let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+/// Gives the fields of a `stat` file, from the third on, by their numbers in proc(5).
+fn fields<'a>(bytes: &'a [u8]) -> Option<impl Fn(usize) -> Option<&'a str>> {
     // The name, in parentheses, may hold any bytes at all.
     let after_name = str::from_utf8(bytes.rsplit(|byte| *byte == b')').next()?).ok()?;
     let fields: Vec<_> = after_name.split_whitespace().collect();
-    // As numbered in proc(5).
-    let field = |number: usize| fields.get(number - 3).copied();
+    Some(move |number: usize| fields.get(number - 3).copied())
+}
+
+/// Where in its memory this process has its arguments.
+pub(crate) fn own_arguments() -> Option<std::ops::Range<u64>> {
+    let bytes = std::fs::read("/proc/self/stat").ok()?;
+    let field = fields(&bytes)?;
+    Some(field(48)?.parse().ok()?..field(49)?.parse().ok()?)
+}
+
+fn stat(pid: i32) -> Option<Stat> {
+    let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let field = fields(&bytes)?;
     Some(Stat {
         process: Process { pid, start_ticks: field(22)?.parse().ok()? },
         parent: field(4)?.parse().ok()?,

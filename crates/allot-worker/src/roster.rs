@@ -15,10 +15,11 @@ use crate::folder;
 
 /// The machine, as far as the roster needs it. Executors go by the keys of their folders.
 pub trait Host {
-    /// Makes the executor's folder.
+    /// Makes the folder of an executor that does not start.
     fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()>;
 
-    /// Starts the executor, whose end is then brought to [`Roster::end`]. Without a command it runs a job's tasks.
+    /// Starts the executor in a new folder. Its end is then brought to [`Roster::end`]. Without a command it runs a job's
+    /// tasks.
     fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, account: &str)
     -> io::Result<()>;
 
@@ -201,12 +202,15 @@ impl Roster {
         grant: v1::Grant,
         (command, account): (Option<Command>, &str),
     ) -> Option<Up> {
-        let prepared = host.prepare(&folder::key(&name), command.is_none());
+        let runs_tasks = command.is_none();
         let first = command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
         let is_in_the_way = first.is_some_and(|member| !host.is_free(member.port as u16));
         let checked = if is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
-        match checked.map(|grant| prepared.and_then(|()| host.launch(&name, &grant, command, account)).map(|()| grant))
-        {
+        let launched = checked.map(|grant| host.launch(&name, &grant, command, account).map(|()| grant));
+        if !matches!(launched, Ok(Ok(_))) {
+            let _ = host.prepare(&folder::key(&name), runs_tasks);
+        }
+        match launched {
             Ok(Ok(grant)) => self.add_running(name, grant),
             Err(exit) => self.add_ended(name, exit),
             Ok(Err(error)) => {

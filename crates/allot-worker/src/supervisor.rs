@@ -1,23 +1,20 @@
-//! The worker's side of one executor: starts it or finds it again, and follows it until its last process is gone.
+//! The worker's side of one executor: follows it until its last process is gone.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use allot_core::Exit;
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{Call, Reply, Spec, call, reply};
-use prost::Message;
+use allot_proto::executor::v1::{Call, Reply, call, reply};
 use rustix::process::Signal;
 use tokio::net::UnixStream;
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 
-use crate::executor::PROGRAM_NAME;
+use crate::cgroup::Cgroup;
 use crate::executor::fence::Fence;
-use crate::folder::{self, ALIVE, COMPLAINTS, Folder, SPEC};
+use crate::folder::{self, COMPLAINTS, Folder};
 use crate::frames::{Frames, PROTOCOL_VERSION};
 use crate::journal::{History, Journal};
 use crate::{machine, orphans};
@@ -25,28 +22,6 @@ use crate::{machine, orphans};
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
 const NUDGE_EVERY: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(5);
-
-/// Starts an executor process in a folder that has been made for it.
-///
-/// The lock and the listening socket exist before the process does, so there is no moment at which it lives and
-/// cannot be found. They travel as its stdin and stdout, which needs no code between fork and exec.
-pub(crate) fn launch(folder: &Folder, spec: &Spec) -> io::Result<Child> {
-    fs::write(folder.live.join(SPEC), spec.encode_to_vec())?;
-    let alive = File::create(folder.live.join(ALIVE))?;
-    alive.lock()?;
-    let (socket, _handle) = folder.socket()?;
-    // This is our own program even if the file has been replaced by another release.
-    Command::new("/proc/self/exe")
-        .arg0(PROGRAM_NAME)
-        .arg(&folder.key)
-        .current_dir(&folder.live)
-        .env_remove("ALLOT_TOKEN")
-        .env_remove("ALLOT_TOKEN_FILE")
-        .stdin(alive)
-        .stdout(OwnedFd::from(UnixListener::bind(socket)?))
-        .stderr(File::create(folder.live.join(COMPLAINTS))?)
-        .spawn()
-}
 
 /// Sends a call on a connection of its own. Returns none if the executor process has gone.
 pub(crate) async fn call(folder: &Folder, kind: call::Kind) -> Option<Frames> {
@@ -167,7 +142,11 @@ impl Supervisor {
             return exit;
         }
         orphans::sweep(&self.folder, &history, just_died, self.grace, &self.news).await;
-        folder::read_spec(&self.folder.live).iter().for_each(Fence::clear_away);
+        if let Ok(spec) = folder::read_spec(&self.folder.live) {
+            Fence::clear_away(&spec);
+            // It may have died before its journal named this.
+            Cgroup::at(&spec.cgroup).inspect(Cgroup::remove);
+        }
         let exit = history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);

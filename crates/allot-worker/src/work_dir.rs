@@ -5,6 +5,7 @@
 //! worker.json    format version, id, and the latest epoch seen
 //! key            a secret by which the master tells this worker from others with the same token
 //! faults.json    why devices take no work, if any has had a fault
+//! spare/NAME/    an executor process that has no work yet; a starting worker deletes these
 //! live/NAME/     an executor whose end the master has not yet acknowledged
 //! ended/NAME/    the output of one whose end it has
 //! homes/NAME/    for a root worker, the one folder that an executor's work may write in
@@ -23,6 +24,7 @@ use crate::machine::boot_id;
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY: &str = "worker.json";
 pub(crate) const FAULTS: &str = "faults.json";
+pub(crate) const SPARE: &str = "spare";
 pub(crate) const LIVE: &str = "live";
 pub(crate) const ENDED: &str = "ended";
 pub(crate) const HOMES: &str = "homes";
@@ -143,7 +145,7 @@ impl WorkDir {
                 let _ = fs::set_permissions(folder, PermissionsExt::from_mode(mode | 0o011));
             }
         }
-        for part in [LIVE, ENDED] {
+        for part in [SPARE, LIVE, ENDED] {
             // Executors' records hold users' environments.
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
         }

@@ -28,6 +28,10 @@ impl Backlog {
         Ok(())
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub(super) fn first(&self) -> Option<&Waiting> {
         self.0.values().next()
     }

@@ -29,6 +29,8 @@ pub struct Crew {
     slots: u32,
     heard: u64,
     backlog: Backlog,
+    /// How long that was after the latest order, if the order brought tasks and none has failed since.
+    stocked: Option<usize>,
     running: BTreeMap<u32, Running>,
     /// Tasks that have failed here with no retry left.
     failed: u64,
@@ -54,6 +56,7 @@ impl Crew {
             slots: 0,
             heard: 0,
             backlog: Backlog::default(),
+            stocked: None,
             running: BTreeMap::new(),
             failed: 0,
             news: TaskReport::default(),
@@ -81,6 +84,11 @@ impl Crew {
 
     pub(super) fn idle_slots(&self) -> usize {
         (self.slots as usize).saturating_sub(self.running.len())
+    }
+
+    /// Whether the master has nothing to do about its news: tasks succeed, and there are plenty more.
+    pub(super) fn is_calm(&self) -> bool {
+        self.exit.is_none() && self.stocked.is_some_and(|stocked| self.backlog.len() > stocked / 2)
     }
 
     /// The caller is to stop the running tasks.
@@ -117,9 +125,11 @@ impl Crew {
         }
         self.heard += 1;
         self.news.heard = self.heard;
+        let brings_tasks = matches!(order.kind, Some(order::Kind::Run(_)));
         if let Err(error) = self.carry_out(order.kind, journal) {
             self.close(format!("its executor on worker {} cannot obey the master: {error}", self.worker));
         }
+        self.stocked = brings_tasks.then(|| self.backlog.len());
     }
 
     fn carry_out(
@@ -213,6 +223,7 @@ impl Crew {
             }
             exit => {
                 let exit = if exit == Exit::Code(0) { Exit::Failed("it was told to end early".into()) } else { exit };
+                self.stocked = None;
                 self.failed += u64::from(failures >= self.stage.0.retries);
                 let stderr = String::from_utf8_lossy(&result.stderr).into();
                 self.news.failures.push(TaskFailure { task, exit, grant, stderr });

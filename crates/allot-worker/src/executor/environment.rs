@@ -65,12 +65,16 @@ pub(super) fn of_member(member: &GangMember, (local_rank, local_size): (u32, usi
 }
 
 /// What one task is told on top of that.
-pub(super) fn of_task(task: &LaneTask, grant: &Grant) -> Vec<(String, OsString)> {
-    let mut env = Vec::from_iter(task.entry.clone().map(|entry| ("ALLOT_ENTRY".into(), OsString::from_vec(entry))));
-    let mut set = |name: &str, value: &str| env.push((name.to_owned(), value.into()));
-    set("ALLOT_TASK_ID", &task.task.to_string());
-    set("ALLOT_ATTEMPT", &(u64::from(task.failures) + 1).to_string());
+pub(super) fn of_task(task: &LaneTask) -> impl Iterator<Item = (&'static str, OsString)> {
+    let numbers = [("ALLOT_TASK_ID", u64::from(task.task)), ("ALLOT_ATTEMPT", u64::from(task.failures) + 1)];
+    let entry = task.entry.clone().map(|entry| ("ALLOT_ENTRY", OsString::from_vec(entry)));
+    numbers.into_iter().map(|(name, number)| (name, number.to_string().into())).chain(entry)
+}
 
+/// What it is told of its addresses.
+pub(super) fn of_grant(grant: &Grant) -> Vec<(String, String)> {
+    let mut env = Vec::new();
+    let mut set = |name: &str, value: &str| env.push((name.to_owned(), value.to_owned()));
     let mut all = serde_json::Map::new();
     for (resource, holding) in &grant.resources {
         let (plain, described) = match holding {

@@ -102,7 +102,12 @@ impl Fence {
 
     /// `known` describes the task's devices, and without it none is closed. A task without memory of its own shares its
     /// executor's with the others.
-    pub(crate) fn build(spec: &Spec, name: &str, known: Option<&Inventory>, task: &Grant) -> io::Result<Self> {
+    pub(crate) fn build(
+        spec: &Spec,
+        name: impl Fn() -> String,
+        known: Option<&Inventory>,
+        task: &Grant,
+    ) -> io::Result<Self> {
         let mut fence = Self::default();
         if let Some((controller, known)) = spec.device_controller.as_ref().zip(known) {
             let own = task.devices().filter_map(|(resource, address, _)| known.device(resource, address));
@@ -114,7 +119,7 @@ impl Fence {
                 .filter_map(|path| Some((node(path).filter(|it| !own.contains(it))?, path.clone())));
             let denied: BTreeSet<_>;
             (denied, fence.closed) = others.unzip();
-            fence.pens.push(Pen::new(spec, controller, name)?.0);
+            fence.pens.push(Pen::new(spec, controller, &name())?.0);
             let inside = &fence.pens[0].inside;
             if is_v2(Some(controller)) {
                 device_filter::deny(&inside.0, &denied)
@@ -130,7 +135,7 @@ impl Fence {
         if let Some(controller) =
             spec.memory_controller.as_ref().filter(|_| task.memory.max(shared) > Mib(0) && !is_spark)
         {
-            let (pen, above) = Pen::new(spec, controller, name)?;
+            let (pen, above) = Pen::new(spec, controller, &name())?;
             let inside = pen.inside.clone();
             fence.pens.extend(fence.pens.iter().all(|it| it.inside.0 != inside.0).then_some(pen));
             let (cgroup, memory) = if task.memory > Mib(0) { (&inside, task.memory) } else { (&above, shared) };

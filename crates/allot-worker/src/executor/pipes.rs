@@ -6,6 +6,7 @@
 use std::convert::Infallible;
 use std::io::{self, PipeWriter};
 
+use rustix::fs::{OFlags, fcntl_setfl};
 use tokio::net::unix::pipe::Receiver;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -18,53 +19,83 @@ pub(super) enum Stream {
     Stderr,
 }
 
-pub(super) struct Pipes([(Stream, Receiver); 2]);
+struct Pipe {
+    stream: Stream,
+    reader: Receiver,
+    writer: PipeWriter,
+    buffer: Vec<u8>,
+}
 
-async fn copy((stream, pipe): &(Stream, Receiver), sink: &impl Fn(Stream, &[u8])) {
-    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-    while pipe.readable().await.is_ok() {
-        match pipe.try_read_buf(&mut buffer) {
-            Ok(0) => return,
-            Ok(_) => sink(*stream, &buffer),
-            Err(_) => {}
+impl Pipe {
+    fn open(stream: Stream) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        Ok(Self {
+            stream,
+            reader: Receiver::from_owned_fd(reader.into())?,
+            writer,
+            buffer: Vec::with_capacity(BUFFER_BYTES),
+        })
+    }
+
+    async fn copy(&mut self, sink: &impl Fn(Stream, &[u8])) {
+        while self.reader.readable().await.is_ok() {
+            if let Ok(1..) = self.reader.try_read_buf(&mut self.buffer) {
+                sink(self.stream, &self.buffer);
+                self.buffer.clear();
+                // A task that writes without pause must not keep a stop from being heard.
+                tokio::task::yield_now().await;
+            }
         }
-        buffer.clear();
-        // A task that writes without pause must not keep a stop from being heard.
-        tokio::task::yield_now().await;
+    }
+
+    /// Returns whether it is empty.
+    fn drain(&mut self, sink: &impl Fn(Stream, &[u8])) -> bool {
+        for _ in 0..READS_AT_END {
+            // Not through the runtime, which may not have heard yet that there is something to read.
+            let Ok(1..) = rustix::io::read(&self.reader, rustix::buffer::spare_capacity(&mut self.buffer)) else {
+                return true;
+            };
+            sink(self.stream, &self.buffer);
+            self.buffer.clear();
+        }
+        false
     }
 }
 
+/// They serve one task after another, since new ones would add a twentieth to the cost of a process.
+pub(super) struct Pipes([Pipe; 2]);
+
 impl Pipes {
-    /// Also returns the task's ends, stdout first. `merged` makes both write to the pipe of stderr, which alone keeps
-    /// them in order with each other.
-    pub(super) fn open(merged: bool) -> io::Result<(Self, [PipeWriter; 2])> {
-        let ((stdout, out), (stderr, err)) = (io::pipe()?, io::pipe()?);
-        let out = if merged { err.try_clone()? } else { out };
-        let (stdout, stderr) = (Receiver::from_owned_fd(stdout.into())?, Receiver::from_owned_fd(stderr.into())?);
-        Ok((Self([(Stream::Stdout, stdout), (Stream::Stderr, stderr)]), [out, err]))
+    pub(super) fn open() -> io::Result<Self> {
+        Ok(Self([Pipe::open(Stream::Stdout)?, Pipe::open(Stream::Stderr)?]))
     }
 
-    /// Passes everything to `sink` while `work` sees the writers to their end, and then what is still in the pipes.
-    pub(super) async fn copy_during<T>(&self, work: impl Future<Output = T>, sink: impl Fn(Stream, &[u8])) -> T {
+    /// The task's ends, stdout first. `merged` makes both write to the pipe of stderr, which alone keeps them in order
+    /// with each other.
+    pub(super) fn ends(&self, merged: bool) -> io::Result<[PipeWriter; 2]> {
+        // The task before may have left them non-blocking.
+        let end = |pipe: &Pipe| fcntl_setfl(&pipe.writer, OFlags::empty()).map(|()| pipe.writer.try_clone())?;
+        Ok([end(&self.0[usize::from(merged)])?, end(&self.0[1])?])
+    }
+
+    /// Passes everything to `sink` while `work` sees the writers to their end, and then what is still in the pipes. Gives
+    /// them back unless something goes on writing.
+    pub(super) async fn copy_during<T>(
+        mut self,
+        work: impl Future<Output = T>,
+        sink: impl Fn(Stream, &[u8]),
+    ) -> (T, Option<Self>) {
+        let [stdout, stderr] = &mut self.0;
         let pump = async {
-            tokio::join!(copy(&self.0[0], &sink), copy(&self.0[1], &sink));
+            tokio::join!(stdout.copy(&sink), stderr.copy(&sink));
             std::future::pending::<Infallible>().await
         };
         let result = tokio::select! {
+            biased;
             result = work => result,
             never = pump => match never {},
         };
-        let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-        for (stream, pipe) in &self.0 {
-            for _ in 0..READS_AT_END {
-                // Not through the runtime, which may not have heard yet that there is something to read.
-                match rustix::io::read(pipe, rustix::buffer::spare_capacity(&mut buffer)) {
-                    Ok(1..) => sink(*stream, &buffer),
-                    _ => break,
-                }
-                buffer.clear();
-            }
-        }
-        result
+        let is_empty = stdout.drain(&sink) & stderr.drain(&sink);
+        (result, is_empty.then_some(self))
     }
 }

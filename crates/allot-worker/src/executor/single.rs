@@ -64,7 +64,7 @@ async fn launcher(spec: &Spec, command: &Command, control: &Control) -> Result<L
 pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, control: Control) -> io::Result<()> {
     let output = Output::open(&control.progress, spec.max_log_bytes)?;
     let (input, stdin) = Input::open(command.open_stdin)?;
-    base.begin(spec)?;
+    base.begin()?;
     // A command that saves its state and exits with 0 when its machine shuts down has not finished.
     base.tree.when_terminated = Some(super::terminated(&spec.worker_id));
 

@@ -1,6 +1,6 @@
 //! Runs one task, with no shell and nothing between fork and exec, so that `posix_spawn` is used.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, Write};
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use allot_core::{Exit, Grant, Mib, quoted};
+use allot_core::{Exit, Mib, quoted};
 use allot_proto::executor::v1::{LaneTask, Spec};
 use allot_proto::v1::command::Output;
 use allot_proto::{Invocation, fill, has_placeholder, v1};
@@ -20,6 +20,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 
+use super::briefing::Briefings;
 use super::environment;
 use super::fence::Fence;
 use super::pipes::{Pipes, Stream};
@@ -71,6 +72,9 @@ pub(super) struct Launcher {
     /// What each task has reserved.
     memory: Mib,
     pub(super) visibility: Visibility,
+    briefings: Briefings,
+    /// Those that the task before has left.
+    pipes: Cell<Option<Pipes>>,
 }
 
 /// A task whose main process has started.
@@ -127,6 +131,8 @@ impl Launcher {
             spec: Spec { command: None, ..spec.clone() },
             memory,
             visibility,
+            briefings: Briefings::default(),
+            pipes: Cell::new(None),
         })
     }
 
@@ -178,7 +184,9 @@ impl Launcher {
 
     pub(super) fn start(&self, task: &LaneTask, stdin: Option<PipeReader>) -> Result<Started<'_>, NotStarted> {
         let only_this = |reason: String| NotStarted { reason, is_hopeless: false };
-        let grant = Grant::try_from(task.grant.clone().unwrap_or_default()).map_err(|it| only_this(it.to_string()))?;
+        let briefing =
+            self.briefings.of(task.grant.as_ref().unwrap_or(&v1::Grant::default()), &self.visibility, self.memory);
+        let briefing = briefing.map_err(|it| only_this(it.to_string()))?;
         let filled = |word: &OsString| match self.fills_arguments {
             true => OsString::from_vec(fill(word.as_bytes(), task.task, task.entry.as_deref())),
             false => word.clone(),
@@ -190,7 +198,7 @@ impl Launcher {
                 .find_program(&argv[0], is_common)
                 .map_err(|reason| NotStarted { reason, is_hopeless: is_common })?;
             let file = self.open_output(task)?;
-            Ok((program, Pipes::open(file.is_some()), file))
+            Ok((program, self.pipes.take().map_or_else(Pipes::open, Ok), file))
         };
         let prepared =
             stdin.iter().try_for_each(|pipe| self.account.give(pipe)).and_then(|()| self.account.act(prepare));
@@ -204,25 +212,25 @@ impl Launcher {
             let reason = format!("cannot run {name} on worker {}: {error}; {way}", self.worker);
             NotStarted { reason, is_hopeless: is_common && advice.is_some() }
         };
-        let (pipes, [stdout, stderr]) = pipes.map_err(refusal)?;
+        let pipes = pipes.map_err(refusal)?;
+        let [stdout, stderr] = pipes.ends(file.is_some()).map_err(refusal)?;
         let mut process = Command::new(&program);
         process.arg0(&argv[0]).args(&argv[1..]).current_dir(&self.directory);
-        process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task, &grant));
-        process.envs(self.visibility.variables(&grant));
+        process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task));
+        process.envs(briefing.variables.iter().map(|(name, value)| (name, value)));
         // Its own group, so that a script's `kill 0` does not take the executor with it.
         process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr).process_group(0);
         let unfenced = |error: io::Error| NotStarted {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
             is_hopeless: true,
         };
-        let (name, grant) =
-            (format!("task-{}-{}", std::process::id(), task.task), Grant { memory: self.memory, ..grant });
-        let known = self.visibility.is_fenced(&grant).then_some(&self.visibility.known);
-        let fence = Fence::build(&self.spec, &name, known, &grant).map_err(unfenced)?;
+        let name = || format!("task-{}-{}", std::process::id(), task.task);
+        let known = briefing.is_fenced.then_some(&self.visibility.known);
+        let fence = Fence::build(&self.spec, name, known, &briefing.grant).map_err(unfenced)?;
         let pid = Pid::from_child(
             &fence.around(|| self.account.act(|| process.spawn())?).map_err(unfenced)?.map_err(refusal)?,
         );
-        Ok(Started { launcher: self, pid, pipes, file, fence, warning: self.visibility.warning(&grant) })
+        Ok(Started { launcher: self, pid, pipes, file, fence, warning: briefing.warning.clone() })
     }
 }
 
@@ -230,7 +238,7 @@ impl Started<'_> {
     /// Returns once the task's last process is gone. `sink` sees all that it writes, wherever that is to go, and
     /// `main_ended` hears at once how its main process ended.
     pub(super) async fn see_through(
-        &self,
+        self,
         tree: &mut Tree,
         stop: &Notify,
         sink: impl Fn(Stream, &[u8]),
@@ -248,7 +256,8 @@ impl Started<'_> {
         let remark = |text: &str| copy(Stream::Stderr, format!("allot: {text}\n").as_bytes());
         self.warning.iter().for_each(|warning| remark(&format!("warning: {warning}")));
         let ending = tree.see_through(self.pid, stop, self.launcher.time_limit, main_ended);
-        let ending = self.pipes.copy_during(ending, &copy).await;
+        let (ending, pipes) = self.pipes.copy_during(ending, &copy).await;
+        self.launcher.pipes.set(pipes);
         if let Some(limit) = self.fence.was_exceeded() {
             remark(&format!(
                 "a process was killed for going over the {limit} of memory that are reserved; ask for more"

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::time::Duration;
 
 use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
@@ -9,6 +10,7 @@ use allot_proto::executor::v1::{Spec, call, lane_reply, reply};
 use allot_proto::v1;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
 use super::control::Control;
 use super::crew::Crew;
@@ -20,6 +22,8 @@ use crate::journal::Journal;
 
 /// What lanes have said is taken in together, up to this much, so that one write records it all.
 const REPLIES_AT_ONCE: usize = 64;
+/// Each report costs the master a commit, so while all goes well they are this far apart.
+const CALM_REPORT_PAUSE: Duration = Duration::from_millis(100);
 /// Room on the disk for the start and the failure of one task.
 const RESULT_BYTES: u64 = 4096;
 
@@ -32,6 +36,9 @@ struct Tasks<'a> {
     busy: BTreeMap<LaneId, u32>,
     results: CappedLog,
     log: CappedLog,
+    /// Until then, only pressing news is announced.
+    quiet_until: Instant,
+    has_news: bool,
 }
 
 pub(super) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::Result<()> {
@@ -45,10 +52,11 @@ pub(super) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
         }
         _ => Some(reply::Kind::Refusal("this executor runs a job's tasks".into())),
     };
-    base.begin(spec)?;
+    base.begin()?;
     let mut crew = Crew::new(&spec.worker_id, grant, known);
     let _locks = super::join_device_locks(spec).map_err(|reason| crew.stop(Exit::Failed(reason)));
-    let tasks = Tasks { crew, base, control: &control, lanes: Lanes::default(), busy: BTreeMap::new(), results, log };
+    let (lanes, busy, quiet_until) = (Lanes::default(), BTreeMap::new(), Instant::now());
+    let tasks = Tasks { crew, base, control: &control, lanes, busy, results, log, quiet_until, has_news: false };
     control.serve_during(tasks.run(&spec.worker_id, &mut calls), answer).await;
     Ok(())
 }
@@ -60,9 +68,13 @@ fn note_kept(journal: &mut Journal) -> impl FnOnce(&Grant) -> io::Result<()> {
 impl Tasks<'_> {
     /// Returns once no process is left.
     async fn run(mut self, worker: &str, calls: &mut mpsc::Receiver<call::Kind>) -> Exit {
+        let mut quiet = std::pin::pin!(sleep_until(self.quiet_until));
         let exit = loop {
             if let Some(exit) = self.crew.result() {
                 break exit;
+            }
+            if quiet.deadline() != self.quiet_until {
+                quiet.as_mut().reset(self.quiet_until);
             }
             tokio::select! {
                 Some(call) = calls.recv() => match call {
@@ -70,6 +82,7 @@ impl Tasks<'_> {
                     call::Kind::Retire(_) => self.crew.retire(),
                     _ => self.crew.leave_when_idle(),
                 },
+                () = &mut quiet, if self.has_news => self.announce(),
                 reply = self.lanes.next() => self.hear(reply),
                 () = self.control.stop.notified() => self.stop(Exit::Code(0)),
                 () = self.base.tree.reap_until_terminated() => self.stop(super::terminated(worker)),
@@ -82,11 +95,15 @@ impl Tasks<'_> {
             self.crew.take_stock(note_kept(&mut self.base.journal));
             self.lanes.keep_idle(self.crew.idle_slots());
             self.write_down();
+            if self.has_news && !self.crew.is_calm() {
+                self.announce();
+            }
         };
         calls.close();
         self.lanes.dismiss_all();
         self.base.tree.clear().await;
         self.write_down();
+        self.announce();
         self.base.end(exit)
     }
 
@@ -133,7 +150,15 @@ impl Tasks<'_> {
 
     fn write_down(&mut self) {
         self.crew.write_down(self.log.length(), |news| self.results.append_record(&v1::TaskReport::from(news)));
-        let stored = self.results.length() + self.log.length();
-        self.control.progress.send_if_modified(|it| std::mem::replace(&mut it.output_bytes, stored) != stored);
+        self.has_news = self.control.progress.borrow().output_bytes != self.stored_bytes();
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.results.length() + self.log.length()
+    }
+
+    fn announce(&mut self) {
+        self.control.progress.send_modify(|it| it.output_bytes = self.stored_bytes());
+        (self.quiet_until, self.has_news) = (Instant::now() + CALM_REPORT_PAUSE, false);
     }
 }
