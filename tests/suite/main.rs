@@ -28,6 +28,7 @@ mod running;
 mod sandbox;
 mod settings;
 mod sharing;
+mod spares;
 mod spark;
 mod stages;
 mod store;

@@ -1,13 +1,17 @@
 //! Submissions over the API.
 
+use std::collections::HashSet;
+
 use allot_client::Client;
-use allot_proto::v1::{ApplicationState, Command, Request, SubmitRequest};
+use allot_proto::v1::{ApplicationState, Command, Driven, Request, SubmitRequest};
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::site::Site;
 
 const SUBMITTED_AT_ONCE: usize = 256;
+const WIDTH: usize = 100;
+const DRIVEN_AT_ONCE: usize = 32;
 /// Half as many again as the worker has room for.
 const RUN_AT_ONCE: usize = 48;
 
@@ -36,6 +40,35 @@ fn one_of_a_sweep(number: usize) -> SubmitRequest {
 pub(crate) async fn submit_sweep(client: &Client, count: usize) -> anyhow::Result<()> {
     let submit = async |number| client.submit(one_of_a_sweep(number)).await.map(drop);
     Ok(stream::iter(0..count).map(Ok).try_for_each_concurrent(SUBMITTED_AT_ONCE, submit).await?)
+}
+
+/// Submits driven applications of [`WIDTH`] executors with one GPU each. Returns their ids when each driver has heard of
+/// all its executors.
+pub(crate) async fn drive_wide(client: &Client, executors: usize) -> anyhow::Result<Vec<String>> {
+    let drive = async |first: usize| {
+        let (mut submission, count) = (one_of_a_sweep(first), WIDTH.min(executors - first));
+        submission.driven =
+            Some(Driven { request: submission.request.take(), count: Some(count as u32), ..Driven::default() });
+        let id = client.submit(submission).await?.id;
+        let (mut driver, mut heard_of) = (client.drive(&id), HashSet::new());
+        while heard_of.len() < count {
+            heard_of.extend(driver.next().await?.executors.iter().map(|it| it.index));
+        }
+        Ok(id)
+    };
+    stream::iter((0..executors).step_by(WIDTH)).map(drive).buffer_unordered(DRIVEN_AT_ONCE).try_collect().await
+}
+
+/// Returns when they have ended.
+pub(crate) async fn kill_all(client: &Client, ids: &[String]) -> anyhow::Result<()> {
+    let kill = async |id: &String| {
+        let (mut app, mut watch) = (client.kill(id).await?, client.watch(id));
+        while app.exit.is_none() {
+            app = watch.next().await?;
+        }
+        Ok(())
+    };
+    stream::iter(ids).map(Ok).try_for_each_concurrent(DRIVEN_AT_ONCE, kill).await
 }
 
 /// Runs the program so often, each time as an application of its own.

@@ -39,6 +39,8 @@ enum Benchmark {
     Queue,
     /// A master with 10,000 simulated workers
     Scale,
+    /// The same without TLS
+    ScalePlainText,
     /// The same with slow commits
     ScaleSlowDisk,
     /// The same on etcd
@@ -89,6 +91,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Idle => idle::run(&options),
             Benchmark::Queue => queue::run(&options),
             Benchmark::Scale => scale::run(&options, Setup::Default),
+            Benchmark::ScalePlainText => scale::run(&options, Setup::PlainText),
             Benchmark::ScaleSlowDisk => scale::run(&options, Setup::SlowDisk),
             Benchmark::ScaleEtcd => scale::run(&options, Setup::Etcd),
             Benchmark::Placement => placement::run(&options),

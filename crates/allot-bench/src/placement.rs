@@ -166,12 +166,16 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         let mut trials = sizes.iter().map(|size| Trial::new(*size, background)).collect::<Result<Vec<_>, _>>()?;
         for &mix in mixes {
             let mut times = vec![Samples::default(); trials.len()];
+            // The first round of a kind of request pays for its ranking, once.
+            let firsts = trials.iter_mut().map(|it| it.round(mix, options.size(PLACEMENTS_PER_ROUND)));
+            let firsts = firsts.collect::<Result<Vec<_>, _>>()?;
             for _ in 0..options.rounds {
                 for (trial, times) in trials.iter_mut().zip(&mut times) {
                     times.add(trial.round(mix, options.size(PLACEMENTS_PER_ROUND))?);
                 }
             }
-            for (size, times) in sizes.iter().zip(&times) {
+            for ((size, times), first) in sizes.iter().zip(&times).zip(firsts) {
+                let times = format_args!("{times}; first round {}", report::rounded(first));
                 report::figure(&format!("{name}, {mix:?}, {size} workers, µs"), times);
             }
             report::at_most("  largest / smallest", times[2].median() / times[0].median(), 2.0);

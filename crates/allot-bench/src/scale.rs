@@ -1,4 +1,4 @@
-//! One master with 10,000 simulated workers: they register, are filled, turn their work over, rest, and see the master
+//! One master with 10,000 simulated workers: they register, are filled by wide applications and then by commands, turn their work over, rest, and see the master
 //! killed and started again.
 
 use std::collections::BTreeMap;
@@ -34,11 +34,17 @@ impl Figures {
 }
 
 const REGISTERED: &str = "all registered, seconds";
-const FILLED: &str = "filling: submitted and placed, a second";
-const TURNED: &str = "turning over: ended and placed, a second";
-const STATUS: [&str; 3] =
-    ["status p99 while registering, ms", "status p99 while filling, ms", "status p99 while turning over, ms"];
+const WIDE: &str = "applications of 100 executors: executors placed, a second";
+const FILLED: &str = "commands: submitted and placed, a second";
+const TURNED: &str = "commands: ended and placed, a second";
+const STATUS: [&str; 4] = [
+    "status p99 while registering, ms",
+    "status p99 while placing executors, ms",
+    "status p99 while filling, ms",
+    "status p99 while turning over, ms",
+];
 const FULL: &str = "master with every card in use, peak MiB";
+const SWEPT: &str = "the same with a command on each card, peak MiB";
 const PEAK: &str = "the same with as many again waiting, peak MiB";
 const RESTART: &str = "master started again to all workers back and refilled, seconds";
 
@@ -88,18 +94,25 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
     figures.add(STATUS[0], status);
     figures.add("master with idle workers, peak MiB", site.master.peak_mib()?);
 
-    let fill = async { tokio::try_join!(load::submit_sweep(&client, cards), crowd.until_launched(cards)) };
-    let (_, took, status) = timed(&site, fill).await?;
-    figures.add(FILLED, cards as f64 / took);
+    let fill = async { tokio::try_join!(load::drive_wide(&client, cards), crowd.until_launched(cards)) };
+    let ((ids, ()), took, status) = timed(&site, fill).await?;
+    figures.add(WIDE, cards as f64 / took);
     figures.add(STATUS[1], status);
     figures.add(FULL, site.master.peak_mib()?);
+    load::kill_all(&client, &ids).await?;
+
+    let fill = async { tokio::try_join!(load::submit_sweep(&client, cards), crowd.until_launched(2 * cards)) };
+    let (_, took, status) = timed(&site, fill).await?;
+    figures.add(FILLED, cards as f64 / took);
+    figures.add(STATUS[2], status);
+    figures.add(SWEPT, site.master.peak_mib()?);
 
     load::submit_sweep(&client, cards + few).await?;
     let cpu_before = site.master.cpu_seconds()?;
     let ((), took, status) = timed(&site, crowd.turn_over(cards, few)).await?;
     figures.add(TURNED, cards as f64 / took);
     figures.add("  the master's CPU for each, µs", (site.master.cpu_seconds()? - cpu_before) * 1e6 / cards as f64);
-    figures.add(STATUS[2], status);
+    figures.add(STATUS[3], status);
     figures.add(PEAK, site.master.peak_mib()?);
     load::expect(&client, few, cards).await?;
 
@@ -141,11 +154,11 @@ pub(crate) fn run(options: &Options, setup: Setup) -> anyhow::Result<()> {
     all.sort_by_key(|(_, (place, _))| *place);
     all.into_iter().for_each(|(what, (_, samples))| report::figure(what, samples));
     if setup == Setup::Default {
-        let limits = [(REGISTERED, 10.0), (FULL, 500.0), (PEAK, 500.0), (RESTART, 10.0)];
+        let limits = [(REGISTERED, 10.0), (FULL, 500.0), (SWEPT, 500.0), (PEAK, 500.0), (RESTART, 10.0)];
         for (what, goal) in limits.into_iter().chain(STATUS.map(|what| (what, 50.0))) {
             report::at_most(what, figures.median(what), goal);
         }
-        [FILLED, TURNED].into_iter().for_each(|what| report::at_least(what, figures.median(what), 20_000.0));
+        [WIDE, FILLED, TURNED].into_iter().for_each(|what| report::at_least(what, figures.median(what), 20_000.0));
     }
     Ok(())
 }

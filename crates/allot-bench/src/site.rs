@@ -128,8 +128,11 @@ impl Site {
     }
 
     fn masters(&self, token_file: &str) -> anyhow::Result<Masters> {
-        let token = std::fs::read_to_string(self.home().join("store").join(token_file))?;
         let address = MasterAddress::parse(&self.address).context("the master gave no address")?;
+        if self.setup == Setup::PlainText {
+            return Ok(Masters::at(address, None));
+        }
+        let token = std::fs::read_to_string(self.home().join("store").join(token_file))?;
         Ok(Masters::at(address, Some(Credentials::new(token.trim().parse()?))))
     }
 

@@ -133,6 +133,7 @@ pub(crate) struct ClientArgs {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Command {
     /// Run a command or an array of tasks on the cluster, stream the output, and exit with its status
     Run(Box<RunArgs>),
@@ -212,6 +213,7 @@ pub(crate) struct SparkHome {
 }
 
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 pub(crate) enum Query {
     /// Show totals for the cluster
     Status(Format),

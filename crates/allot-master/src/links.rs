@@ -169,3 +169,18 @@ fn bundles(entries: Vec<v1::DesiredExecutor>) -> impl Iterator<Item = Vec<v1::De
         (!bundle.is_empty()).then_some(bundle)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bundles_keep_the_order_and_stay_small_and_a_large_entry_goes_alone() {
+        let sizes = [vec![1; 20], vec![BUNDLE_BYTES * 2], vec![BUNDLE_BYTES / 3; 3]].concat();
+        let entry = |(index, size)| v1::DesiredExecutor { index, app_id: "x".repeat(size), ..Default::default() };
+        let entries: Vec<_> = (0..).zip(sizes).map(entry).collect();
+        let bundles: Vec<_> = bundles(entries.clone()).collect();
+        assert_eq!(bundles.iter().map(Vec::len).collect::<Vec<_>>(), [16, 4, 1, 2, 1]);
+        assert!(bundles.concat() == entries);
+    }
+}

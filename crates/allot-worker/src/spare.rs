@@ -9,12 +9,15 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use allot_proto::executor::v1::Spec;
 use prost::Message;
+use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until};
 
@@ -28,7 +31,23 @@ const REPLACED_AFTER: Duration = Duration::from_millis(5);
 /// Its first argument has room for the key that `ps` will show there.
 const TITLE_BYTES: usize = 64;
 
+/// What a process inherits, and an administrator may change for a worker that runs: limits, niceness and cores.
+#[derive(PartialEq)]
+struct Heritage([Rlimit; 16], Option<i32>, Option<CpuSet>);
+
+impl Heritage {
+    fn now() -> Self {
+        use Resource::*;
+        let all = [
+            As, Core, Cpu, Data, Fsize, Locks, Memlock, Msgqueue, Nice, Nofile, Nproc, Rss, Rtprio, Rttime, Sigpending,
+            Stack,
+        ];
+        Self(all.map(getrlimit), getpriority_process(None).ok(), sched_getaffinity(None).ok())
+    }
+}
+
 struct Spare {
+    heritage: Heritage,
     folder: PathBuf,
     cgroup: Option<Cgroup>,
     child: Child,
@@ -45,6 +64,7 @@ impl Spare {
         alive.lock()?;
         let (socket, _handle) = folder.socket()?;
         let (listener, leash) = (UnixListener::bind(&socket)?, UnixStream::connect(&socket)?);
+        let heritage = Heritage::now();
         // This is our own program even if the file has been replaced by another release.
         let child = Command::new("/proc/self/exe")
             .arg0(PROGRAM_NAME)
@@ -57,7 +77,13 @@ impl Spare {
             .stdout(OwnedFd::from(listener))
             .stderr(File::create(folder.live.join(COMPLAINTS))?)
             .spawn()?;
-        Ok(Self { folder: folder.live.clone(), cgroup, child, leash })
+        Ok(Self { heritage, folder: folder.live.clone(), cgroup, child, leash })
+    }
+
+    fn is_as_good_as_new(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+            && self.folder.join(ALIVE).exists()
+            && self.heritage == Heritage::now()
     }
 
     fn appoint(&self, folder: &Folder, spec: Spec) -> io::Result<()> {
@@ -116,13 +142,14 @@ impl Spares {
 
     fn start(&self) -> io::Result<Spare> {
         let folder = Folder::of_spare(&self.work_dir, uuid::Uuid::new_v4().simple().to_string());
+        // Whatever cleans up old files may have taken it.
+        let _ = fs::DirBuilder::new().mode(0o700).create(self.work_dir.join(SPARE));
         Spare::start(&folder, self.cgroup(&folder.key)).inspect_err(|_| drop(fs::remove_dir_all(&folder.live)))
     }
 
     /// Makes the executor's folder, and sets its process going. It waits for no process.
     pub(crate) fn launch(&mut self, folder: &Folder, spec: Spec) -> io::Result<Child> {
-        let is_useless = |it: &mut Spare| !matches!(it.child.try_wait(), Ok(None)) || !it.folder.join(ALIVE).exists();
-        self.ready.take_if(is_useless).map(Spare::dismiss);
+        self.ready.take_if(|it| !it.is_as_good_as_new()).map(Spare::dismiss);
         let spare = self.ready.take().map_or_else(|| self.start(), Ok)?;
         self.due = self.due.or_else(|| self.keeps_one.then(|| Instant::now() + REPLACED_AFTER));
         match spare.appoint(folder, spec) {

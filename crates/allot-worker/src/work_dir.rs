@@ -145,7 +145,7 @@ impl WorkDir {
                 let _ = fs::set_permissions(folder, PermissionsExt::from_mode(mode | 0o011));
             }
         }
-        for part in [SPARE, LIVE, ENDED] {
+        for part in [LIVE, ENDED] {
             // Executors' records hold users' environments.
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
         }

@@ -55,7 +55,11 @@ impl Worker {
 
     /// Its oldest executor exits.
     pub(super) fn end_one(&mut self) {
-        if let Some(executor) = self.running.pop_front() {
+        self.end(0);
+    }
+
+    fn end(&mut self, place: usize) {
+        if let Some(executor) = self.running.remove(place) {
             let executor = ObservedExecutor { exit: Some(allot_core::Exit::Code(0).into()), ..executor };
             self.send(Up::Observed(executor.clone()));
             self.ended.push(executor);
@@ -113,17 +117,23 @@ impl Worker {
                 self.tally.fail(format!("the master has lost an executor of worker {}", self.number));
             }
         }
-        let before = self.running.len();
+        let mut launched = 0;
         for entry in desired.executors {
             let is_known = self.running.iter().chain(&self.ended).any(|it| is_named(it, &entry));
             match entry.goal() {
                 Goal::Forget => self.ended.retain(|it| !is_named(it, &entry)),
                 Goal::Run if is_known || entry.grant.is_none() => {}
-                Goal::Run => self.launch(entry),
+                Goal::Run => {
+                    self.launch(entry);
+                    launched += 1;
+                }
+                Goal::Stop if is_known => {
+                    self.running.iter().position(|it| is_named(it, &entry)).into_iter().for_each(|at| self.end(at))
+                }
                 goal => self.tally.fail(format!("worker {} was told {goal:?} for {}", self.number, entry.app_id)),
             }
         }
-        self.running.len() - before
+        launched
     }
 
     fn launch(&mut self, v1::DesiredExecutor { app_id, index, grant, .. }: v1::DesiredExecutor) {

@@ -90,7 +90,7 @@ impl NeedsArgs {
     }
 }
 
-/// Whether and how the client stays with what it has submitted.
+// Whether and how the client stays with what it has submitted.
 #[derive(Debug, Args)]
 pub(crate) struct FollowArgs {
     /// Print the application's id and return

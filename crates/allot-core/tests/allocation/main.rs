@@ -4,6 +4,7 @@ mod crew;
 mod driven;
 mod explanations;
 mod hardware;
+mod indexes;
 mod job_stories;
 mod jobs;
 mod ledger;
