@@ -64,8 +64,8 @@ impl Shape {
 struct Key {
     standing: (Presence, [bool; 4]),
     free: (u32, Mib),
-    class: u64,
     outline: Vec<(usize, u64)>,
+    class: u64,
 }
 
 /// The workers whose inventories differ in particulars only.

@@ -9,6 +9,7 @@
 //! device costs a check or two for each chain, even if every application has a memory size of its own.
 
 use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
@@ -206,7 +207,7 @@ impl Queue {
         let chain = self.chains.get_mut(&chain_key).expect("every line is in a chain");
         if chain.remove(&app.id) {
             if let Some(search) = waiting.due.remove(&(rank, app.id.clone())) {
-                waiting.pass_on(chain, (rank, app.id.clone()));
+                waiting.pass_on(chain, (rank, app.id.clone()), || true);
                 waiting.due.extend(head.map(|head| ((rank, head.clone()), search)));
             }
             chain.extend(head.cloned());
@@ -246,13 +247,14 @@ impl Queue {
         next
     }
 
-    /// `others_may_fit` says whether a worker that has gained room has all that the line asks for but memory.
-    pub(crate) fn block(&mut self, head: &Application, others_may_fit: bool) {
+    /// `others_may_fit` says whether one of the workers that have gained room may have all that the line asks for but
+    /// memory. It is asked only if the answer matters.
+    pub(crate) fn block(&mut self, head: &Application, others_may_fit: impl FnOnce(&BTreeSet<WorkerId>) -> bool) {
         let place = (Reverse(self.priority(head)), head.id.clone());
-        let chain = others_may_fit.then(|| self.key(head).chain()).and_then(|key| self.chains.get(&key));
+        let chain = (!self.grown.is_empty()).then(|| self.key(head).chain()).and_then(|key| self.chains.get(&key));
         if let Some(waiting) = self.users.get_mut(&head.user) {
             waiting.due.remove(&place);
-            chain.inspect(|chain| waiting.pass_on(chain, place));
+            chain.inspect(|chain| waiting.pass_on(chain, place, || others_may_fit(&self.grown)));
         }
     }
 
@@ -272,9 +274,12 @@ impl Queue {
 
 impl Waiting {
     /// Makes the next line of the chain due.
-    fn pass_on(&mut self, chain: &BTreeSet<AppId>, (rank, from): Place) {
-        if let Some(next) = chain.range((Excluded(from), Unbounded)).next() {
-            self.due.entry((rank, next.clone())).or_insert(Search::Grown);
+    fn pass_on(&mut self, chain: &BTreeSet<AppId>, (rank, from): Place, may_fit: impl FnOnce() -> bool) {
+        if let Some(next) = chain.range((Excluded(from), Unbounded)).next()
+            && let Entry::Vacant(turn) = self.due.entry((rank, next.clone()))
+            && may_fit()
+        {
+            turn.insert(Search::Grown);
         }
     }
 }

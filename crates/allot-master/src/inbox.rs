@@ -142,7 +142,7 @@ fn run(
         // Reads need no commit, so nothing else would keep a leader that has been replaced from answering them.
         engine.store.check()?;
         engine.now = clock.read();
-        let jobs = first.into_iter().chain(for_a_while(&mut changes, pace.batch_time()));
+        let jobs = first.into_iter().chain(for_a_while(&mut changes, pace.batch_time().max(pace.queried_for)));
         let answers: Vec<_> = jobs.map(|job| job(&mut engine)).collect();
         let (closed_at, generation) = (Instant::now(), engine.state.generation());
         let (failure, reloaded_at) = (engine.settle().err(), Instant::now());
@@ -157,10 +157,12 @@ fn run(
             engine.state.store_trouble = Some(error.to_string());
         }
         answers.into_iter().for_each(|answer| answer(&mut engine, failure.as_ref()));
+        let answered_at = Instant::now();
         for query in for_a_while(&mut queries, pace.batch_time()) {
             engine.store.check()?;
             query(&mut engine)(&mut engine, None);
         }
+        pace.queried_for = answered_at.elapsed();
         if failure.is_some() {
             std::thread::sleep(PAUSE_AFTER_FAILURE.max(reloaded_at.elapsed()));
         }
@@ -173,6 +175,8 @@ fn run(
 struct Pace {
     /// The least that a recent batch has taken to settle. It creeps up when none is as quick again.
     quickest: Duration,
+    /// How long the last queries took. Changes may take as long, or slow queries would starve them.
+    queried_for: Duration,
 }
 
 impl Pace {

@@ -110,7 +110,7 @@ impl Cluster {
         let earliest = Timestamp(self.holds.reviewed_at.0 + pause as u64);
         if now < earliest && !was_set_back {
             self.holds.review_at = Some(earliest);
-            return false;
+            return self.drop_void_holds() | self.drop_void_claims();
         }
         (self.holds.reviewed_at, self.holds.review_at) = (now, None);
         self.holds.last_turns.retain(|user, at| self.queue.len_of(user) > 0 && *at <= now);
@@ -129,6 +129,18 @@ impl Cluster {
         self.holds.review_at = holds.review_at;
         self.holds.by_line = holds.by_line;
         self.hold_workers(holds.by_worker) | have_claims_changed
+    }
+
+    /// Those whose line has moved or gone need not wait for a review. Returns whether there were any.
+    fn drop_void_holds(&mut self) -> bool {
+        let Holds { by_line, by_worker, .. } = &mut self.holds;
+        let before = by_line.len();
+        by_line.retain(|key, hold| !hold.is_spent && self.queue.lines().contains_key(key));
+        if by_line.len() == before {
+            return false;
+        }
+        let kept = by_worker.clone().into_iter().filter(|(_, key)| by_line.contains_key(key)).collect();
+        self.hold_workers(kept)
     }
 
     fn plan_reservation(&self, now: Timestamp, plan: &mut Holds) {

@@ -2,6 +2,7 @@
 //! until workers are held for it.
 
 use super::{Cluster, Effect, Goal};
+use crate::fleet::Shape;
 use crate::placement::{best_fit, tightest};
 use crate::queue::Search;
 use crate::{
@@ -59,15 +60,16 @@ impl Cluster {
             }
         };
         if !has_left_the_queue {
-            let has_room = |request: &Request| {
-                let mut grown = self.queue.grown().iter().map(|worker| self.fleet.shape(worker));
-                grown.any(|shape| shape.is_in_service() && shape.free.holds_but_for_memory(request))
-            };
-            let others_may_fit = match &self.apps[id].demand {
-                Demand::Command(request) | Demand::Gang(request, _) => has_room(request),
-                Demand::Driven(_) | Demand::Staged(_) => false,
-            };
-            self.queue.block(&self.apps[id], others_may_fit);
+            let app = &self.apps[id];
+            self.queue.block(app, |grown| {
+                let (Demand::Command(request) | Demand::Gang(request, _)) = &app.demand else { return false };
+                let has_room = |shape: &Shape| shape.is_in_service() && shape.free.holds_but_for_memory(request);
+                if grown.len() <= self.fleet.group_count(request.criteria.is_particular()) {
+                    grown.iter().any(|worker| has_room(self.fleet.shape(worker)))
+                } else {
+                    self.fleet.groups(request).any(|peers| has_room(peers.shape()))
+                }
+            });
         }
     }
 

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use super::{Fleet, Shape};
 use crate::WorkerId;
 
-/// The one that has gone unused for longest makes room.
+/// With those that have only been asked for.
 const MOST_RANKINGS: usize = 64;
 
 /// What workers are ranked by.
@@ -97,7 +97,10 @@ impl<M: Measure> Rankings<M> {
     ) -> Option<T> {
         let (uses, all) = &mut *self.0.lock().expect("a panic is the end of the cluster");
         if !all.contains_key(measure) {
-            let oldest = all.values().map(|it| it.last_use).min().filter(|_| all.len() == MOST_RANKINGS);
+            // Requests that come only once must not push out all that have been made, nor the other way round.
+            let made = all.values().filter(|it| it.seen.is_some()).count();
+            let surplus = all.values().filter(|it| it.seen.is_some() == (made > MOST_RANKINGS * 3 / 4));
+            let oldest = surplus.map(|it| it.last_use).min().filter(|_| all.len() == MOST_RANKINGS);
             all.retain(|_, ranking| Some(ranking.last_use) != oldest);
             all.insert(measure.clone(), Ranking::new());
         }

@@ -289,3 +289,26 @@ fn a_held_worker_can_be_forgotten() {
     sim.by("cy", "1");
     assert_eq!(sim.cluster.held_for(&w0), None);
 }
+
+/// With this many lines, holds are planned anew only now and then.
+fn crowd(sim: &mut Sim, user: &str) {
+    for seconds in 1..=1000 {
+        let time_limit = Some(Duration::from_secs(seconds * 1000));
+        sim.try_terms(Demand::Command(gpus("2")), Terms { time_limit, ..terms(user, -1) }).unwrap();
+    }
+}
+
+#[test]
+fn a_reservation_or_a_claim_ends_with_its_line_however_long_the_queue() {
+    for (workers, max_devices) in [([2], None), ([4], Some(2))] {
+        let mut sim = sharing(&workers, |it| it.max_devices = max_devices);
+        let [_, large] = ["1", "2"].map(|amount| sim.by("ana", amount));
+        sim.pass(600);
+        crowd(&mut sim, "ana");
+        sim.pass(1);
+        let small = sim.by("ana", "1");
+        assert_eq!(sim.state(&small), Waiting);
+        sim.apply(Event::Kill(large));
+        assert_eq!(sim.state(&small), Running, "{}", sim.why(&small));
+    }
+}

@@ -89,3 +89,25 @@ fn a_store_from_a_later_release_is_refused_and_left_as_it_is() {
     assert!(matches!(Sqlite::open(folder.path()), Err(StoreError::TooNew(3))));
     assert_eq!(std::fs::read(&file).unwrap(), before);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn changes_get_as_much_time_as_slow_queries() {
+    let settings = Settings::load(&Sources::new(&[])).unwrap().master(|_| Default::default()).unwrap();
+    let engine =
+        Engine::start(Box::new(Sqlite::in_memory().unwrap()), (&settings).into(), Clock::new().read()).unwrap();
+    let [(changes, for_changes), (queries, for_queries)] = [(); 2].map(|()| mpsc::channel(INBOX));
+    let order = Arc::new(std::sync::Mutex::new(String::new()));
+    for (queue, letter, count, millis) in [(changes, 'c', 4, 60), (queries, 'q', 2, 1000)] {
+        for order in std::iter::repeat_n(order.clone(), count) {
+            let job: Job = Box::new(move |_| {
+                std::thread::sleep(Duration::from_millis(millis));
+                order.lock().unwrap().push(letter);
+                Box::new(|_, _| {})
+            });
+            queue.send(job).await.ok().unwrap();
+        }
+    }
+    tokio::task::spawn_blocking(|| run(engine, for_changes, for_queries)).await.unwrap().unwrap();
+    let order = order.lock().unwrap();
+    assert!(order.ends_with("ccq") && order.len() == 6, "{order}");
+}

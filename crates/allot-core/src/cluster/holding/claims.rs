@@ -53,6 +53,17 @@ impl Cluster {
         !changed.is_empty()
     }
 
+    /// Drops those whose line has gone. Returns whether there were any.
+    pub(super) fn drop_void_claims(&mut self) -> bool {
+        let void = self.holds.claims.iter().filter(|(_, claim)| !self.queue.lines().contains_key(&claim.line));
+        let users: Vec<_> = void.map(|(user, _)| user.clone()).collect();
+        for user in &users {
+            self.holds.claims.remove(user);
+            self.claim_has_changed(user);
+        }
+        !users.is_empty()
+    }
+
     pub(super) fn claim_has_changed(&mut self, user: &User) {
         self.queue.wake_user(user);
         let is_theirs = |id: &&crate::AppId| self.apps.get(*id).is_some_and(|job| job.user == *user);
