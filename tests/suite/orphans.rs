@@ -159,4 +159,13 @@ fn without_cgroups_what_cannot_be_proved_ours_keeps_the_device_out_of_use() {
     assert!(is_alive(stranger) && site.cluster.state(&second) == "waiting");
     send(stranger, Signal::KILL);
     site.cluster.allot(&["wait", &second]).ok();
+
+    // One that is younger than the spare executor, but a clock tick older than its work.
+    let sandbox = &site.cluster.sandbox;
+    crate::spares::spare(&site.cluster);
+    let account = if rustix::process::geteuid().is_root() { "--reuid=65534" } else { "--no-new-privs" };
+    let args = [account, "bash", "-c", "ulimit -x 7; sleep 0.02; echo ready; exec sleep 600"];
+    let bystander = sandbox.spawn(&mut sandbox.command("setpriv", &args));
+    bystander.wait_for_stdout("ready");
+    assert_eq!(site.next_holder_finds_nobody(&[], |site, _| site.kill("parent")), 125);
 }

@@ -133,6 +133,11 @@ fn a_work_directory_serves_one_worker_and_its_copy_none() {
     let cluster = Cluster::new("spark.worker.timeout 3s");
     let worker = cluster.worker("w", 1, "");
     cluster.spawn_worker("w", 1, "").finish().says(1, &["another worker is using it", "--work-dir"]);
+    cluster.sandbox.run("sh", &["-c", "mkdir linked away && ln -s ../away linked/live"]).ok();
+    cluster
+        .spawn_worker("linked", 1, "")
+        .finish()
+        .says(1, &["live/, which must not be a link", "whole work directory"]);
     cluster.sandbox.run("cp", &["-a", "w", "copy"]).ok();
     cluster.spawn_worker("copy", 1, "").finish().says(1, &["it is a copy of", &worker.id]);
 

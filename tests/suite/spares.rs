@@ -1,6 +1,7 @@
 //! What is made ahead or used again for speed: the spare executor process, and a lane's pipes.
 
 use std::fs;
+use std::io::{ErrorKind, Write};
 
 use rustix::process::Signal;
 
@@ -8,7 +9,7 @@ use crate::cluster::{Cluster, until};
 use crate::sandbox::{assert_has, executor_cgroup, have, is_alive, send, wait_for};
 
 /// The one that waits, once it has opened its journal.
-fn spare(cluster: &Cluster) -> i32 {
+pub(crate) fn spare(cluster: &Cluster) -> i32 {
     let waits = |pid: &i32| {
         let folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
         folder.starts_with(cluster.sandbox.path("w/spare")) && folder.join("journal").exists()
@@ -49,6 +50,27 @@ fn a_spare_that_is_killed_or_loses_its_folder_costs_no_work_and_leaves_nothing()
     fs::remove_dir_all(cluster.sandbox.path("w/spare")).unwrap();
     cluster.attach(&["--gpus", "1"], "true").finish().ok();
     wait_for("it to leave", || (!is_alive(pid)).then_some(()));
+
+    for name in ["spec", "socket", "stdout"] {
+        let pid = spare(&cluster);
+        fs::remove_file(format!("/proc/{pid}/cwd/{name}")).unwrap();
+        let parent = cluster.attach(&["--gpus", "1"], "echo $PPID").finish().ok().stdout;
+        assert_ne!(parent.trim().parse::<i32>().unwrap(), pid);
+    }
+}
+
+#[test]
+fn a_process_outside_that_has_a_task_s_output_cannot_write_to_the_next_one_s() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let script = "echo $$ >pid{task}; until [ -e go{task} ]; do sleep 0.01; done; echo task {task}";
+    let run = cluster.attach(&["--gpus", "1", "--array", "1-2"], script);
+    let path = format!("/proc/{}/fd/1", cluster.sandbox.pid_in("pid1"));
+    let mut outside = fs::File::options().write(true).open(path).unwrap();
+    cluster.sandbox.write("go1", "");
+    cluster.sandbox.pid_in("pid2");
+    assert_eq!(outside.write_all(b"late\n").unwrap_err().kind(), ErrorKind::BrokenPipe);
+    cluster.sandbox.write("go2", "");
+    assert_eq!(run.finish().ok().stdout, "task 1\ntask 2\n");
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (journal, title) = (Journal::open(Path::new("."))?, Title::find());
     let executor = Process::find(std::process::id() as i32).map(Into::into);
-    let began = Began { boot_id: machine::boot_id(), executor, cgroup: Vec::new() };
+    let began = Began { boot_id: machine::boot_id(), executor, ..Began::default() };
     let (mut leash, _) = listener.accept()?;
     listener.set_nonblocking(true)?;
     let _ = leash.read_to_end(&mut Vec::new());
@@ -123,7 +123,8 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     Fence::make_way(&spec);
     let served = runtime.block_on(async {
         let tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
-        let base = Base { tree, journal, began: Began { cgroup: spec.cgroup.clone(), ..began } };
+        let began = Began { cgroup: spec.cgroup.clone(), appointed_ticks: crate::processes::ticks_now(), ..began };
+        let base = Base { tree, journal, began };
         serve(&spec, base, UnixListener::from_std(listener)?).await
     });
     Fence::clear_away(&spec);

@@ -48,11 +48,11 @@ pub(crate) fn is_locked(folder: &Folder) -> bool {
     }
 }
 
-/// Those that this account has started since the executor, with a defaced brand and below no living executor.
-fn suspects(executor: Process) -> BTreeSet<Process> {
+/// Those that this account has started since then, with a defaced brand and below no living executor.
+fn suspects(since_ticks: u64) -> BTreeSet<Process> {
     let account = rustix::process::getuid();
     let may_descend = |it: Process| {
-        it.start_ticks >= executor.start_ticks
+        it.start_ticks >= since_ticks
             && brand::of(it) == Brand::Defaced
             && (account.is_root() || it.status("Uid").is_some_and(|uid| uid == account.as_raw().to_string()))
     };
@@ -68,6 +68,8 @@ fn suspects(executor: Process) -> BTreeSet<Process> {
 struct Search {
     folder: Folder,
     executor: Option<Process>,
+    /// When it got its work.
+    since_ticks: Option<u64>,
     cgroup: Option<Cgroup>,
     /// A session's number can be given out again once the session is empty. So it is trusted only if the executor has
     /// just died, or while a process that is ours by another sign is still in it.
@@ -93,7 +95,7 @@ impl Search {
             true => &marked | &trees(|process| marked.contains(&process) || in_session(process)),
             false => marked,
         };
-        let suspects = self.executor.filter(|_| known.is_empty() && self.cgroup.is_none()).map(suspects);
+        let suspects = self.since_ticks.filter(|_| known.is_empty() && self.cgroup.is_none()).map(suspects);
         Self { trusts_session: false, known, suspects: suspects.unwrap_or_default(), ..self }
     }
 
@@ -129,6 +131,7 @@ pub(crate) async fn sweep(
     let mut search = Search {
         folder: folder.clone(),
         executor: history.executor,
+        since_ticks: history.executor.map(|it| it.start_ticks.max(history.appointed_ticks)),
         cgroup: history.cgroup.clone(),
         trusts_session: just_died,
         known: BTreeSet::from_iter(history.task),

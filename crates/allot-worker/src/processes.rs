@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use allot_proto::executor::v1;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+use rustix::time::{ClockId, clock_gettime};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Process {
@@ -23,6 +24,12 @@ impl From<Process> for v1::Process {
     fn from(Process { pid, start_ticks }: Process) -> Self {
         Self { pid, start_ticks }
     }
+}
+
+/// The time by the clock of [`Process::start_ticks`].
+pub(crate) fn ticks_now() -> u64 {
+    let (now, rate) = (clock_gettime(ClockId::Boottime), rustix::param::clock_ticks_per_second());
+    now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
 }
 
 struct Stat {

@@ -7,6 +7,7 @@ use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::Spec;
 use allot_proto::v1::ExecutorName;
 
+use crate::cgroup::Cgroup;
 use crate::folder::{self, Folder};
 use crate::host::{Kind, Outfit};
 use crate::journal::History;
@@ -55,7 +56,10 @@ pub(crate) fn survivors(work_dir: &Path) -> io::Result<Vec<Survivor>> {
             // The worker died while putting it away.
             None if folder.has_output() => folder.retire()?,
             // It never ran. The master will ask for it again.
-            _ => std::fs::remove_dir_all(&folder.live)?,
+            _ => {
+                folder::read_spec(&folder.live).ok().and_then(|spec| Cgroup::at(&spec.cgroup)).inspect(Cgroup::remove);
+                std::fs::remove_dir_all(&folder.live)?;
+            }
         }
     }
     Ok(survivors)

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::cgroup::Cgroup;
 use crate::executor::PROGRAM_NAME;
-use crate::folder::{ALIVE, COMPLAINTS, Folder, RESULTS, SPEC, STDERR, STDOUT, TASK_LOG};
+use crate::folder::{ALIVE, COMPLAINTS, Folder, RESULTS, SOCKET, SPEC, STDERR, STDOUT, TASK_LOG};
 use crate::work_dir::SPARE;
 
 /// The next one is started when the work that took the last has had the cores to itself.
@@ -82,7 +82,7 @@ impl Spare {
 
     fn is_as_good_as_new(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
-            && self.folder.join(ALIVE).exists()
+            && [ALIVE, SPEC, SOCKET, STDOUT, STDERR].iter().all(|name| self.folder.join(name).exists())
             && self.heritage == Heritage::now()
     }
 

@@ -149,6 +149,13 @@ impl WorkDir {
             // Executors' records hold users' environments.
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
         }
+        let live = fs::symlink_metadata(path.join(LIVE))?;
+        if live.is_symlink() || live.dev() != fs::metadata(path.join(ENDED))?.dev() {
+            return Err(io::Error::other(format!(
+                "folders move in and out of its {LIVE}/, which must not be a link or a disk of its own; \
+                 link or mount the whole work directory instead"
+            )));
+        }
         let path = path.canonicalize()?;
         let lock = File::options().read(true).write(true).create(true).truncate(false).open(path.join("lock"))?;
         // Whoever can open it can keep the next worker from starting.

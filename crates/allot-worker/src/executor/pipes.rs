@@ -5,8 +5,9 @@
 
 use std::convert::Infallible;
 use std::io::{self, PipeWriter};
+use std::os::fd::AsRawFd;
 
-use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::fs::{Mode, OFlags};
 use tokio::net::unix::pipe::Receiver;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -22,6 +23,7 @@ pub(super) enum Stream {
 struct Pipe {
     stream: Stream,
     reader: Receiver,
+    /// Kept open while the runtime looks, which would never forget an end of file.
     writer: PipeWriter,
     buffer: Vec<u8>,
 }
@@ -48,17 +50,20 @@ impl Pipe {
         }
     }
 
-    /// Returns whether it is empty.
-    fn drain(&mut self, sink: &impl Fn(Stream, &[u8])) -> bool {
+    /// Returns it as good as new, unless some process can still write to it.
+    fn drain(mut self, sink: &impl Fn(Stream, &[u8])) -> Option<Self> {
+        drop(self.writer);
         for _ in 0..READS_AT_END {
             // Not through the runtime, which may not have heard yet that there is something to read.
-            let Ok(1..) = rustix::io::read(&self.reader, rustix::buffer::spare_capacity(&mut self.buffer)) else {
-                return true;
-            };
+            if rustix::io::read(&self.reader, rustix::buffer::spare_capacity(&mut self.buffer)).ok()? == 0 {
+                let path = format!("/proc/self/fd/{}", self.reader.as_raw_fd());
+                let writer = rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+                return Some(Self { writer: writer.into(), ..self });
+            }
             sink(self.stream, &self.buffer);
             self.buffer.clear();
         }
-        false
+        None
     }
 }
 
@@ -73,13 +78,11 @@ impl Pipes {
     /// The task's ends, stdout first. `merged` makes both write to the pipe of stderr, which alone keeps them in order
     /// with each other.
     pub(super) fn ends(&self, merged: bool) -> io::Result<[PipeWriter; 2]> {
-        // The task before may have left them non-blocking.
-        let end = |pipe: &Pipe| fcntl_setfl(&pipe.writer, OFlags::empty()).map(|()| pipe.writer.try_clone())?;
-        Ok([end(&self.0[usize::from(merged)])?, end(&self.0[1])?])
+        Ok([self.0[usize::from(merged)].writer.try_clone()?, self.0[1].writer.try_clone()?])
     }
 
     /// Passes everything to `sink` while `work` sees the writers to their end, and then what is still in the pipes. Gives
-    /// them back unless something goes on writing.
+    /// them back unless a writer outside the tree has one.
     pub(super) async fn copy_during<T>(
         mut self,
         work: impl Future<Output = T>,
@@ -95,7 +98,7 @@ impl Pipes {
             result = work => result,
             never = pump => match never {},
         };
-        let is_empty = stdout.drain(&sink) & stderr.drain(&sink);
-        (result, is_empty.then_some(self))
+        let [stdout, stderr] = self.0.map(|pipe| pipe.drain(&sink));
+        (result, stdout.zip(stderr).map(|both| Self(both.into())))
     }
 }
