@@ -6,6 +6,7 @@
 pub(crate) mod caller;
 mod files;
 pub(crate) mod gate;
+pub(crate) mod handshakes;
 pub(crate) mod identity;
 pub(crate) mod keyring;
 pub(crate) mod rules;

@@ -12,13 +12,13 @@ use allot_proto::v1::worker_service_server::WorkerServiceServer;
 use futures_util::{FutureExt, StreamExt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 use tonic::server::NamedService;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder as Reflection;
 
 use crate::access::gate::Gate;
+use crate::access::handshakes::Handshakes;
 use crate::access::keyring::Keyring;
 use crate::access::transport::{self, Arrivals, Peer, Protocol};
 use crate::clock::Clock;
@@ -92,7 +92,7 @@ pub struct Master {
     worker_timeout: Duration,
     keyring: Option<Keyring>,
     /// For gRPC and for REST.
-    tls: [Option<TlsAcceptor>; 2],
+    tls: [Option<Handshakes>; 2],
 }
 
 async fn listen(host: &str, port: u16) -> io::Result<(SocketAddr, TcpListener)> {

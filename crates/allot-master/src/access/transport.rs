@@ -15,21 +15,26 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
+use tokio::time::timeout;
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::server::{Connected, TcpIncoming};
 
 use super::caller::Caller;
 use super::gate::Counted;
+use super::handshakes::Handshakes;
 use super::identity::{certified_key, provider};
 use super::keyring::Keyring;
 use crate::rejection::Rejection;
 
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+/// For each of the client's two steps.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection on which no token has been accepted by then is closed.
+/// How long its hello may wait for ours, which is as long as our clients do.
+const TURN_TIMEOUT: Duration = Duration::from_secs(30);
+/// A connection on which no token has been accepted this long after the handshake is closed.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(30);
 /// One whose token has ended gets this long to hear why.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -62,7 +67,7 @@ impl ResolvesServerCert for Certificates {
 }
 
 /// Fails with what is wrong with the site's certificate.
-pub(crate) fn acceptor(keyring: &Keyring, protocol: Protocol) -> Result<TlsAcceptor, String> {
+pub(crate) fn acceptor(keyring: &Keyring, protocol: Protocol) -> Result<Handshakes, String> {
     let site = keyring.settings.site_certificate.as_ref().map(|(chain, key)| certified_key(chain, key.reveal()));
     let certificates = Certificates { keyring: keyring.clone(), site: site.transpose()? };
     let builder = ServerConfig::builder_with_provider(provider().into());
@@ -71,7 +76,7 @@ pub(crate) fn acceptor(keyring: &Keyring, protocol: Protocol) -> Result<TlsAccep
     config.alpn_protocols = vec![if protocol == Protocol::Grpc { "h2" } else { "http/1.1" }.into()];
     // No client of ours resumes a session.
     config.send_tls13_tickets = 0;
-    Ok(Arc::new(config).into())
+    Ok(Handshakes::new(config))
 }
 
 /// What is known of the other end of one connection: set once it has shown a token.
@@ -144,16 +149,21 @@ impl AsyncWrite for Connection {
     }
 }
 
-async fn greet(tcp: TcpStream, tls: Option<TlsAcceptor>, protocol: Protocol) -> io::Result<Connection> {
-    let patience = tls.is_some().then(|| tokio::time::sleep(STRANGER_TIMEOUT).boxed().fuse());
-    let mut first = [0];
-    let may_be_plain =
-        patience.is_some() && protocol == Protocol::Rest && tcp.peer_addr()?.ip().to_canonical().is_loopback();
-    let is_plain = may_be_plain && tcp.peek(&mut first).await.map(|_| first != [HANDSHAKE_RECORD])?;
+async fn greet(tcp: TcpStream, tls: Option<Handshakes>, protocol: Protocol) -> io::Result<Connection> {
+    let (needs_token, mut first) = (tls.is_some(), [0]);
+    let may_be_plain = needs_token && protocol == Protocol::Rest && tcp.peer_addr()?.ip().to_canonical().is_loopback();
+    let is_plain =
+        may_be_plain && timeout(HANDSHAKE_TIMEOUT, tcp.peek(&mut first)).await?.map(|_| first != [HANDSHAKE_RECORD])?;
     let stream = match tls.filter(|_| !is_plain) {
-        Some(tls) => Either::Right(tls.accept(tcp).await?.into()),
+        Some(tls) => {
+            let hello = Box::pin(timeout(HANDSHAKE_TIMEOUT, LazyConfigAcceptor::new(Default::default(), tcp)));
+            let turn = tls.answer(hello.await??);
+            let rest = timeout(TURN_TIMEOUT, turn).await?.map_err(io::Error::other)?;
+            Either::Right(timeout(HANDSHAKE_TIMEOUT, rest).await??.into())
+        }
         None => Either::Left(tcp),
     };
+    let patience = needs_token.then(|| tokio::time::sleep(STRANGER_TIMEOUT).boxed().fuse());
     Ok(Connection { stream, peer: Peer::default(), is_known: false, patience })
 }
 
@@ -161,7 +171,7 @@ async fn greet(tcp: TcpStream, tls: Option<TlsAcceptor>, protocol: Protocol) -> 
 pub(crate) struct Arrivals(pub(crate) BoxStream<'static, Connection>);
 
 impl Arrivals {
-    pub(crate) fn new(listener: TcpListener, tls: Option<TlsAcceptor>, protocol: Protocol) -> Self {
+    pub(crate) fn new(listener: TcpListener, tls: Option<Handshakes>, protocol: Protocol) -> Self {
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE));
         // Out of descriptors, accept fails at once and for as long as a connection waits.
         let accepted = incoming.filter_map(|accepted| async {
@@ -172,8 +182,8 @@ impl Arrivals {
             accepted.ok()
         });
         // All in one task, which takes turns with the connections that are open however many come at once.
-        let greet = move |tcp| tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(greet(tcp, tls.clone(), protocol)));
-        Self(accepted.map(greet).buffer_unordered(usize::MAX).filter_map(|it| async { it.ok()?.ok() }).boxed())
+        let greet = move |tcp| Box::pin(greet(tcp, tls.clone(), protocol));
+        Self(accepted.map(greet).buffer_unordered(usize::MAX).filter_map(|it| async { it.ok() }).boxed())
     }
 }
 
