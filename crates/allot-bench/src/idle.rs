@@ -13,11 +13,15 @@ use crate::spark::Standalone;
 /// Longer than the slowest timer, which is that of discovery.
 const REST_SECONDS: usize = 65;
 
-/// Pages that the command's parent has written to. The rest is its program, which it shares with the worker.
+/// Pages that it has written to. The rest is its program, which an executor shares with the worker.
+fn private_mib(pid: u32) -> anyhow::Result<f64> {
+    process::mib(pid, "smaps_rollup", &["Anonymous"])
+}
+
 fn executor_mib(site: &Site) -> anyhow::Result<f64> {
     let script = "echo parent $PPID; exec sleep 600";
     let mut run = Daemon::start(site.client("run --gpus 1 -- sh -c").arg(script), "run")?;
-    let measured = run.word_after("parent ").and_then(|pid| process::mib(pid.parse()?, "smaps_rollup", &["Anonymous"]));
+    let measured = run.word_after("parent ").and_then(|pid| private_mib(pid.parse()?));
     site.json("kill 0").and(measured)
 }
 
@@ -64,5 +68,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         );
         report::figure(&format!("{name}, resident MiB after that"), rounded(daemon.resident_mib()?));
     }
+    let spare = process::wait_for("the spare", || daemons[1].1.first_child())?;
+    report::figure("the worker's spare executor, private MiB", rounded(private_mib(spare)?));
     Ok(())
 }

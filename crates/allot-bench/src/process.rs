@@ -126,9 +126,17 @@ impl Daemon {
 
     /// Of all its threads that still live.
     pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))?;
-        let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        let stats = self.of_each_thread("schedstat")?;
         stats.map(|stat| Ok(stat.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9)).sum()
+    }
+
+    pub(crate) fn first_child(&self) -> anyhow::Result<Option<u32>> {
+        Ok(self.of_each_thread("children")?.find_map(|pids| pids.split(' ').next()?.parse().ok()))
+    }
+
+    fn of_each_thread(&self, file: &str) -> anyhow::Result<impl Iterator<Item = String>> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))?;
+        Ok(threads.filter_map(move |thread| fs::read_to_string(thread.ok()?.path().join(file)).ok()))
     }
 
     pub(crate) fn kill(&mut self) {

@@ -1,5 +1,5 @@
-//! One master with 10,000 simulated workers: they register, are filled by wide applications and then by commands, turn their work over, rest, and see the master
-//! killed and started again.
+//! One master with 10,000 simulated workers: they register, are filled by wide applications and then by commands, turn
+//! their work over, rest, and see the master killed and started again.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};

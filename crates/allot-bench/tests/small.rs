@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 #[test]
-fn the_benchmarks_that_need_no_other_program_run_to_their_goals() {
+fn the_benchmarks_that_need_no_other_program_run_to_their_end() {
     let bench = Path::new(env!("CARGO_BIN_EXE_allot-bench"));
     assert!(bench.with_file_name("allot-master").exists(), "the programs are not built; use scripts/test");
     let line = "--rounds 1 --shrink 100 tasks latency idle queue scale placement --bin";
