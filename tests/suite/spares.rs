@@ -63,7 +63,7 @@ fn a_spare_that_is_killed_or_loses_its_folder_costs_no_work_and_leaves_nothing()
 fn a_process_outside_that_has_a_task_s_output_cannot_write_to_the_next_one_s() {
     let (cluster, _worker) = Cluster::with_gpus(1);
     let script = "echo $$ >pid{task}; until [ -e go{task} ]; do sleep 0.01; done; echo task {task}";
-    let run = cluster.attach(&["--gpus", "1", "--array", "1-2"], script);
+    let mut run = cluster.attach(&["--gpus", "1", "--array", "1-2"], script);
     let path = format!("/proc/{}/fd/1", cluster.sandbox.pid_in("pid1"));
     let mut outside = fs::File::options().write(true).open(path).unwrap();
     cluster.sandbox.write("go1", "");

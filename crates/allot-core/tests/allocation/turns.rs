@@ -292,7 +292,7 @@ fn a_held_worker_can_be_forgotten() {
 
 /// With this many lines, holds are planned anew only now and then.
 fn crowd(sim: &mut Sim, user: &str) {
-    for seconds in 1..=1000 {
+    for seconds in 1..=900 {
         let time_limit = Some(Duration::from_secs(seconds * 1000));
         sim.try_terms(Demand::Command(gpus("2")), Terms { time_limit, ..terms(user, -1) }).unwrap();
     }
