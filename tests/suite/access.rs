@@ -1,9 +1,10 @@
 //! Tokens and TLS, as people meet them.
 
 use std::fs::{self, File};
+use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::json;
 
 use crate::cluster::{Cluster, own_host, until};
@@ -97,6 +98,17 @@ fn a_token_that_cannot_be_made_is_refused_with_the_way_out() {
         assert!(!ended.stderr.contains('\x1b'));
     }
     cluster.allot(&["token", "revoke", "absent"]).says(2, &["allot token list"]);
+}
+
+#[test]
+fn a_master_out_of_descriptors_names_the_limit_and_serves_again_when_some_are_free() {
+    let cluster = Cluster::new("");
+    let limit = Rlimit { current: Some(64), maximum: Some(64) };
+    prlimit(Some(Pid::from_child(&cluster.master.child)), Resource::Nofile, limit).unwrap();
+    let connections: Vec<_> = (0..64).map(|_| TcpStream::connect(&cluster.address).unwrap()).collect();
+    cluster.master.wait_for_stderr("raise the master's `ulimit -Hn` or LimitNOFILE=");
+    drop(connections);
+    assert_eq!(cluster.json(&["workers"]), json!([]));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use allot_config::Token;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
+use rustix::io::Errno;
 use rustls::ServerConfig;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
@@ -176,7 +177,9 @@ impl Arrivals {
         // Out of descriptors, accept fails at once and for as long as a connection waits.
         let accepted = incoming.filter_map(|accepted| async {
             if let Err(error) = &accepted {
-                tracing::warn!("cannot accept a connection: {error}");
+                let is_full = Errno::from_io_error(error) == Some(Errno::MFILE);
+                let way_out = if is_full { "; raise the master's `ulimit -Hn` or LimitNOFILE=" } else { "" };
+                tracing::warn!("cannot accept a connection: {error}{way_out}");
                 tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
             }
             accepted.ok()
