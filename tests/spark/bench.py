@@ -11,7 +11,7 @@ def say(*words):
     print("bench:", *words, flush=True)
 
 
-def pipe():
+def pipe(lines):
     """For each line of input, JVM tasks that each start a program. No Python is on their path."""
     sc = SparkContext()
 
@@ -20,16 +20,16 @@ def pipe():
 
     run(32, "/bin/true")
     say("warm")
-    for number, line in enumerate(sys.stdin):
+    for number, line in enumerate(lines):
         count, program = line.split()
         start = time.monotonic()
         run(int(count), program)
         say("round", number, time.monotonic() - start)
 
 
-def register():
+def register(lines):
     """For each line of input, an application that stops once its executor has written the time."""
-    for number, _ in enumerate(sys.stdin):
+    for number, _ in enumerate(lines):
         stamp = os.path.abspath(f"stamp-{number}")
         conf = SparkConf().setExecutorEnv("JAVA_HOME", os.path.abspath("stand-in")).setExecutorEnv("STAMP", stamp)
         with SparkContext(conf=conf):
@@ -39,4 +39,5 @@ def register():
             say("round", number, file.read().strip())
 
 
-{"pipe": pipe, "register": register}[sys.argv[1]]()
+with open(sys.argv[2]) as given:
+    {"pipe": pipe, "register": register}[sys.argv[1]](given)

@@ -1,12 +1,14 @@
 //! Spark's standalone daemons, and a real driver on them or on Allot.
 
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::Context;
+use rustix::fs::{CWD, Mode, mkfifoat};
 use tempfile::TempDir;
 
 use crate::Options;
@@ -59,6 +61,8 @@ impl Installation {
 /// It runs one round for each line that it is sent.
 pub(crate) struct Driver {
     daemon: Daemon,
+    /// A named pipe, since `spark-submit` does not pass its input on to Python.
+    lines: Option<File>,
     rounds: usize,
 }
 
@@ -70,12 +74,15 @@ impl Driver {
         std::fs::write(folder.join("stand-in/bin/java"), STAND_IN)?;
         std::fs::set_permissions(folder.join("stand-in/bin/java"), PermissionsExt::from_mode(0o755))?;
         let settings = settings.split(' ').chain(["spark.ui.enabled=false", "spark.ui.showConsoleProgress=false"]);
-        submit.args(settings.flat_map(|it| ["--conf", it])).args(["bench.py", mode]).stdin(Stdio::piped());
-        Ok(Self { daemon: Daemon::start(&mut submit, "driver")?, rounds: 0 })
+        submit.args(settings.flat_map(|it| ["--conf", it])).args(["bench.py", mode, "lines"]);
+        mkfifoat(CWD, folder.join("lines"), Mode::RUSR | Mode::WUSR)?;
+        // Opened for reading too, it does not wait for the driver.
+        let lines = Some(File::options().read(true).write(true).open(folder.join("lines"))?);
+        Ok(Self { daemon: Daemon::start(&mut submit, "driver")?, lines, rounds: 0 })
     }
 
     fn round(&mut self, line: &str) -> anyhow::Result<f64> {
-        writeln!(self.daemon.child.stdin.as_ref().context("the driver has no input")?, "{line}")?;
+        writeln!(self.lines.as_ref().context("the driver has no input")?, "{line}")?;
         self.rounds += 1;
         Ok(self.daemon.word_after(&format!("bench: round {} ", self.rounds - 1))?.parse()?)
     }
@@ -84,7 +91,7 @@ impl Driver {
 /// A driver in another process group than ours is told to end by the end of its input.
 impl Drop for Driver {
     fn drop(&mut self) {
-        drop(self.daemon.child.stdin.take());
+        self.lines = None;
         let _ = process::wait_for("the driver's end", || Ok(self.daemon.child.try_wait()?));
     }
 }

@@ -1,18 +1,39 @@
 //! The benchmarks at a hundredth of their size. They check their own results; no figure is judged here.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
-#[test]
-fn the_benchmarks_that_need_no_other_program_run_to_their_end() {
-    let bench = Path::new(env!("CARGO_BIN_EXE_allot-bench"));
-    assert!(bench.with_file_name("allot-master").exists(), "the programs are not built; use scripts/test");
-    let line = "--rounds 1 --shrink 100 tasks latency idle queue scale placement --bin";
-    let output = Command::new(bench).args(line.split(' ')).arg(bench.parent().unwrap()).output().unwrap();
+/// Returns what they have printed.
+fn run(benchmarks: &[&str], spark_python: Option<&Path>) -> String {
+    let program = Path::new(env!("CARGO_BIN_EXE_allot-bench"));
+    assert!(program.with_file_name("allot-master").exists(), "the programs are not built; use scripts/test");
+    let mut bench = Command::new(program);
+    bench.args(benchmarks).args(["--rounds", "1", "--shrink", "100", "--bin"]).arg(program.parent().unwrap());
+    let output =
+        bench.args(spark_python.into_iter().flat_map(|it| [Path::new("--spark-python"), it])).output().unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     assert!(output.status.success(), "{stdout}{stderr}");
     for section in stdout.split("\n\n").skip(1) {
         assert!(section.contains(" goal at ") && !section.contains("NaN"), "{section}");
     }
-    assert_eq!(stdout.split("\n\n").count(), 7, "{stdout}");
+    assert_eq!(stdout.split("\n\n").count(), benchmarks.len() + 1, "{stdout}");
+    stdout
+}
+
+#[test]
+fn the_benchmarks_that_need_no_other_program_run_to_their_end() {
+    run(&["tasks", "latency", "idle", "queue", "scale", "placement"], None);
+}
+
+#[test]
+fn spark_4_runs_beside_allot() {
+    let python = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/spark-4/bin/python3");
+    if !python.exists() || Command::new("java").arg("-version").output().is_err() {
+        let notice = "Spark 4 or Java is missing; scripts/test installs Spark";
+        assert!(std::env::var("CI").as_deref() != Ok("true"), "{notice}");
+        return std::io::stderr().write_all(format!("\n*** SKIPPED: {notice} ***\n").as_bytes()).unwrap();
+    }
+    let printed = run(&["tasks", "spark"], Some(&python));
+    assert!(printed.contains("Spark standalone, warm executor, seconds"), "{printed}");
 }
