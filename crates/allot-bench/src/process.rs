@@ -124,19 +124,16 @@ impl Daemon {
         mib(self.child.id(), "status", &["VmHWM"])
     }
 
-    /// Of all its threads that still live.
+    /// Of all its threads, also those that have ended.
     pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        let stats = self.of_each_thread("schedstat")?;
-        stats.map(|stat| Ok(stat.split(' ').next().unwrap_or_default().parse::<f64>()? / 1e9)).sum()
+        let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.child.id().try_into()?))?;
+        Ok(Duration::from(clock.now()?).as_secs_f64())
     }
 
     pub(crate) fn first_child(&self) -> anyhow::Result<Option<u32>> {
-        Ok(self.of_each_thread("children")?.find_map(|pids| pids.split(' ').next()?.parse().ok()))
-    }
-
-    fn of_each_thread(&self, file: &str) -> anyhow::Result<impl Iterator<Item = String>> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))?;
-        Ok(threads.filter_map(move |thread| fs::read_to_string(thread.ok()?.path().join(file)).ok()))
+        let mut lists = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("children")).ok());
+        Ok(lists.find_map(|pids| pids.split(' ').next()?.parse().ok()))
     }
 
     pub(crate) fn kill(&mut self) {
