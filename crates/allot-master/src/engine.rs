@@ -25,8 +25,8 @@ use crate::store::{Store, StoreError};
 use crate::submission::Submission;
 use crate::watchers::Watchers;
 
-/// Placements tried between two looks at the inbox.
-const SCHEDULING_BUDGET: usize = 2048;
+/// Placements tried between two looks at the inbox. Queries wait for them, and for their launches to be sent.
+const SCHEDULING_BUDGET: usize = 256;
 
 /// The settings that an engine runs with.
 #[derive(Clone)]

@@ -16,15 +16,18 @@ pub(super) fn left(cap: Option<u32>, held: u64) -> u64 {
 }
 
 impl Cluster {
-    /// Tries up to `budget` waiting applications. Returns whether that was all; if not, call again soon.
-    pub fn schedule(&mut self, now: Timestamp, budget: usize) -> bool {
+    /// Tries up to `budget` waiting applications, of which a wide one counts once for each executor that it gets.
+    /// Returns whether that was all; if not, call again soon.
+    pub fn schedule(&mut self, now: Timestamp, mut budget: usize) -> bool {
         self.begin_change(now);
-        for _ in 0..budget {
+        while budget > 0 {
+            let effects_before = self.outcome.effects.len();
             match self.next_turn(now) {
                 Some((id, search)) => self.passing_holds(now, &id, |cluster| cluster.take_turn(now, &id, search)),
                 None if self.review_holds(now) => {}
                 None => return true,
             }
+            budget = budget.saturating_sub((self.outcome.effects.len() - effects_before).max(1));
         }
         self.next_turn(now).is_none() && !self.review_holds(now)
     }

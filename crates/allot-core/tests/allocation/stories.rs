@@ -53,6 +53,18 @@ fn a_blocked_queue_costs_no_scheduling_until_room_appears() {
 }
 
 #[test]
+fn wide_applications_use_up_a_pass_by_their_executors() {
+    let mut sim = Sim::with_gpus(&[8, 8]);
+    for number in 1..=3 {
+        let demand = DrivenDemand { executor_cores: Some(1), max_executors: Some(4), ..DrivenDemand::default() };
+        let id = AppId::new(number, &format!("app-{number}"));
+        sim.cluster.submit(NOW, id, Demand::Driven(demand), Terms::default()).unwrap();
+    }
+    let launches = [5, 100].map(|budget| (sim.cluster.schedule(NOW, budget), sim.cluster.take_outcome().effects.len()));
+    assert_eq!(launches, [(false, 8), (true, 4)]);
+}
+
+#[test]
 fn work_on_a_lost_worker_runs_elsewhere_and_only_the_new_attempt_counts() {
     let mut sim = Sim::with_gpus(&[1, 1]);
     let app = sim.submit(gpus("1"));
