@@ -10,11 +10,14 @@ use std::time::Duration;
 use allot_config::Masters;
 use allot_proto::v1::ExecutorName;
 use anyhow::{Context, bail};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 
 use self::worker::Worker;
 
 const PATIENCE: Duration = Duration::from_secs(300);
+/// A worker that has met a standby gives each master only a few seconds, and one thread takes longer than that to come
+/// round to thousands of handshakes. So those workers take turns, or none would ever get through.
+const SEEKING_AT_ONCE: usize = 256;
 
 #[derive(Default)]
 struct Tally {
@@ -52,13 +55,15 @@ impl Tally {
 pub(crate) struct Crowd {
     workers: Rc<[RefCell<Worker>]>,
     tally: Rc<Tally>,
+    turns_to_seek: Rc<Semaphore>,
 }
 
 impl Crowd {
     /// All connect at the same moment. Returns when all are registered.
     pub(crate) async fn gather(masters: Masters, count: usize) -> anyhow::Result<Self> {
         let tally = Rc::new(Tally::default());
-        let crowd = Self { workers: (0..count).map(|it| Worker::new(it, tally.clone()).into()).collect(), tally };
+        let workers = (0..count).map(|it| Worker::new(it, tally.clone()).into()).collect();
+        let crowd = Self { workers, tally, turns_to_seek: Semaphore::new(SEEKING_AT_ONCE).into() };
         for number in 0..count {
             tokio::task::spawn_local(worker::stay_linked(crowd.clone(), number, masters.clone()));
         }

@@ -10,7 +10,7 @@ use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
 use allot_proto::v1::{self, Goal, LinkRequest, ObservedExecutor};
-use tokio::sync::mpsc;
+use tokio::sync::{SemaphorePermit, mpsc};
 use tokio::time::{Instant, interval_at};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
@@ -154,10 +154,12 @@ fn is_named(executor: &ObservedExecutor, entry: &v1::DesiredExecutor) -> bool {
 
 /// Keeps the worker with this number linked, as a real one would.
 pub(super) async fn stay_linked(crowd: super::Crowd, number: usize, masters: Masters) {
-    let (connection, mut backoff) = (Connection::new(&masters), Backoff::default());
+    let (connection, mut backoff, mut has_met_a_standby) = (Connection::new(&masters), Backoff::default(), false);
     loop {
         let mut was_welcomed = false;
-        let Err(error) = link(&crowd, number, &connection, &mut was_welcomed).await;
+        let turn = if has_met_a_standby { crowd.turns_to_seek.acquire().await.ok() } else { None };
+        let Err(error) = link(&crowd, number, &connection, turn, &mut was_welcomed).await;
+        has_met_a_standby |= matches!(error, ClientError::NoLeader(_));
         crowd.workers[number].borrow_mut().up = None;
         if was_welcomed {
             crowd.tally.note_link(false);
@@ -175,10 +177,12 @@ async fn link(
     crowd: &super::Crowd,
     number: usize,
     connection: &Connection,
+    turn: Option<SemaphorePermit<'_>>,
     was_welcomed: &mut bool,
 ) -> Result<std::convert::Infallible, ClientError> {
     let (worker, closed) = (&crowd.workers[number], || ClientError::Interrupted("the link has closed".into()));
     let mut stub = WorkerServiceClient::new(Box::pin(connection.channel()).await?);
+    drop(turn);
     let requests = worker.borrow_mut().begin_link();
     let mut down = stub.link(requests).await?.into_inner();
     let Some(Down::Welcome(welcome)) = down.message().await?.and_then(|it| it.message) else { return Err(closed()) };
