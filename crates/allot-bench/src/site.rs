@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use allot_config::{ADMIN_TOKEN_FILE, Credentials, MasterAddress, Masters, WORKER_TOKEN_FILE};
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -31,7 +31,7 @@ impl Setup {
     pub(crate) fn lacks(self) -> Option<&'static str> {
         let needed = match self {
             Self::Default | Self::PlainText => None,
-            Self::SlowDisk => Some("strace"),
+            Self::SlowDisk => Some("cc"),
             Self::Etcd => Some("etcd"),
         };
         needed.filter(|program| !process::is_installed(program))
@@ -64,13 +64,15 @@ fn start_etcd(home: &Path) -> anyhow::Result<(Daemon, String)> {
     Ok((etcd, url))
 }
 
+fn build_slow_disk(home: &Path) -> anyhow::Result<()> {
+    std::fs::write(home.join("slow_disk.c"), include_str!("slow_disk.c"))?;
+    process::output(process::command("cc", home).args("-shared -fPIC -o slow_disk.so slow_disk.c".split(' '))).map(drop)
+}
+
 fn start_master(bin: &Path, home: &Path, setup: Setup, port: &str) -> anyhow::Result<Daemon> {
-    const DELAY: &str = "-D -f --seccomp-bpf -o /dev/null -e trace=fsync,fdatasync \
-                         -e inject=fsync,fdatasync:delay_exit=10000";
-    let program = bin.join("allot-master");
-    let mut command = process::command(if setup == Setup::SlowDisk { Path::new("strace") } else { &program }, home);
+    let mut command = process::command(bin.join("allot-master"), home);
     if setup == Setup::SlowDisk {
-        command.args(DELAY.split(' ')).arg(program);
+        command.env("LD_PRELOAD", "./slow_disk.so");
     }
     Daemon::start(command.args(["--port", port, "--properties-file", "master.conf"]), "master")
 }
@@ -84,8 +86,15 @@ impl Site {
         let store = url.map(|url| format!("spark.deploy.recoveryMode ETCD\nspark.allot.etcd.endpoints {url}\n"));
         let store = store.unwrap_or_default();
         std::fs::write(home.join("master.conf"), format!("{auth}{store}spark.deploy.recoveryDirectory store\n"))?;
+        if setup == Setup::SlowDisk {
+            build_slow_disk(home)?;
+        }
         let mut master = start_master(&options.bin, home, setup, "0")?;
         let address = master.word_after("listening on ")?;
+        ensure!(
+            setup != Setup::SlowDisk || master.log()?.contains("syncs are slowed"),
+            "the master's syncs were not slowed; it must be linked dynamically, and TMPDIR must allow programs"
+        );
         if setup == Setup::Etcd {
             process::wait_for("the tokens", || Ok(home.join("store").join(WORKER_TOKEN_FILE).exists().then_some(())))?;
         }

@@ -15,7 +15,9 @@ fn run(benchmarks: &[&str], spark_python: Option<&Path>) -> String {
     let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     assert!(output.status.success(), "{stdout}{stderr}");
     for section in stdout.split("\n\n").skip(1) {
-        assert!(section.contains(" goal at ") && !section.contains("NaN"), "{section}");
+        let has_figures =
+            section.contains(if section.starts_with("Stores") { "10 ms commits, seconds" } else { " goal at " });
+        assert!(has_figures && !section.contains("NaN"), "{section}");
     }
     assert_eq!(stdout.split("\n\n").count(), benchmarks.len() + 1, "{stdout}");
     stdout
@@ -23,7 +25,7 @@ fn run(benchmarks: &[&str], spark_python: Option<&Path>) -> String {
 
 #[test]
 fn the_benchmarks_that_need_no_other_program_run_to_their_end() {
-    run(&["tasks", "latency", "idle", "queue", "scale", "placement"], None);
+    run(&["tasks", "stores", "latency", "idle", "queue", "scale", "placement"], None);
 }
 
 #[test]
