@@ -56,7 +56,7 @@ impl Machine {
         self.write("nvml.json", described.to_string());
     }
 
-    fn set(&self, card: usize, field: &str, value: Value) {
+    pub(crate) fn set(&self, card: usize, field: &str, value: Value) {
         self.change(|machine| machine["cards"][card][field] = value);
     }
 
@@ -83,7 +83,7 @@ impl Machine {
         Worker { id: process.word_after("registered as "), process }
     }
 
-    fn worker(&self, cluster: &Cluster, properties: &str) -> Worker {
+    pub(crate) fn worker(&self, cluster: &Cluster, properties: &str) -> Worker {
         self.start(cluster, &mut cluster.sandbox.command(WORKER, &self.worker_args(cluster, properties)))
     }
 }

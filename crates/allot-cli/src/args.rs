@@ -1,6 +1,7 @@
 //! The command lines. Values that are also settings stay text here, so that one parser checks them wherever they
 //! were written.
 
+mod daemons;
 mod tokens;
 mod work;
 
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use allot_config::{ConfigError, Role, Settings, Sources};
 use clap::{Args, Parser, Subcommand};
 
+pub(crate) use self::daemons::{LocalArgs, MasterArgs, WorkerArgs};
 pub(crate) use self::tokens::{TokenCommand, TokenRole};
 pub(crate) use self::work::{FollowArgs, LaunchArgs, OnWorkerLost, ProfileArgs, RerunArgs, RunArgs, SubmitArgs};
 use crate::terminal;
@@ -40,83 +42,6 @@ pub(crate) fn load(sources: &Sources) -> Result<Settings, ConfigError> {
     let settings = Settings::load(sources)?;
     terminal::warn_all(settings.warnings());
     Ok(settings)
-}
-
-/// The Allot master: keeps the queue, and places executors on workers.
-#[derive(Debug, Parser)]
-#[command(name = "allot-master", version, disable_help_flag = true, args_override_self = true)]
-pub(crate) struct MasterArgs {
-    /// The address to listen on [default: 127.0.0.1]
-    #[arg(short = 'h', long, num_args = 0..=1)]
-    pub(crate) host: Option<Option<String>>,
-    /// The port to listen on; 0 picks a free one [default: 7077]
-    #[arg(short, long)]
-    pub(crate) port: Option<String>,
-    /// Accepted for Spark's scripts; this version has no web UI
-    #[arg(long, value_name = "PORT")]
-    pub(crate) webui_port: Option<String>,
-    /// Copy the store to this new file and exit; a master may be running on it
-    #[arg(long, value_name = "FILE")]
-    pub(crate) backup: Option<PathBuf>,
-    /// Make the store, which must not exist yet, from this backup and exit
-    #[arg(long, value_name = "FILE", conflicts_with = "backup")]
-    pub(crate) restore: Option<PathBuf>,
-    /// Print help; so does -h alone
-    #[arg(long, action = clap::ArgAction::Help)]
-    help: (),
-    #[command(flatten)]
-    pub(crate) settings: SettingsArgs,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct MachineArgs {
-    /// Cores to offer [default: all]
-    #[arg(short, long, value_name = "N", allow_negative_numbers = true)]
-    cores: Option<String>,
-    /// Memory to offer, such as 64g [default: all but 1g]
-    #[arg(short, long, value_name = "SIZE")]
-    memory: Option<String>,
-    /// Where the worker keeps its id, its executors' records and their logs
-    #[arg(short = 'd', long, value_name = "DIR")]
-    work_dir: Option<String>,
-}
-
-impl MachineArgs {
-    pub(crate) fn add_to(&self, sources: Sources) -> Sources {
-        (sources.flag(Role::Worker, "--cores", self.cores.as_deref()))
-            .flag(Role::Worker, "--memory", self.memory.as_deref())
-            .flag(Role::Worker, "--work-dir", self.work_dir.as_deref())
-    }
-}
-
-/// An Allot worker: finds this machine's devices, and runs what the master places on them.
-#[derive(Debug, Parser)]
-#[command(name = "allot-worker", version, disable_help_flag = true, args_override_self = true)]
-pub(crate) struct WorkerArgs {
-    /// host:port or spark://host:port, or a comma list [default: spark.master, else 127.0.0.1:7077]
-    pub(crate) master: Option<String>,
-    /// The name to be shown under [default: the host name]
-    #[arg(short = 'h', long, num_args = 0..=1)]
-    pub(crate) host: Option<Option<String>>,
-    #[command(flatten)]
-    pub(crate) machine: MachineArgs,
-    /// Read the settings, discover, print what would be offered, and exit
-    #[arg(long)]
-    pub(crate) check: bool,
-    /// Print the result of --check as JSON
-    #[arg(long, requires = "check")]
-    pub(crate) json: bool,
-    /// Accepted for Spark's scripts; a worker opens no port
-    #[arg(short, long)]
-    pub(crate) port: Option<String>,
-    /// Accepted for Spark's scripts; a worker opens no port
-    #[arg(long, value_name = "PORT")]
-    pub(crate) webui_port: Option<String>,
-    /// Print help; so does -h alone
-    #[arg(long, action = clap::ArgAction::Help)]
-    help: (),
-    #[command(flatten)]
-    pub(crate) settings: SettingsArgs,
 }
 
 /// Runs commands on a cluster's GPUs and FPGAs, and answers questions about it.
@@ -183,6 +108,20 @@ pub(crate) enum Command {
     },
     /// List every setting, in Markdown
     Settings,
+    /// Print the script that completes commands in a shell
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+        /// Which program
+        #[arg(default_value = "allot", value_parser = ["allot", "allot-master", "allot-worker"])]
+        program: String,
+    },
+    /// Write the man pages of the three programs
+    #[command(hide = true)]
+    ManPages {
+        /// Where to
+        folder: PathBuf,
+    },
 }
 
 #[derive(Debug, Subcommand)]
@@ -226,6 +165,10 @@ pub(crate) enum Query {
     Devices(Format),
     /// List the applications
     Apps(Format),
+    /// Show device-hours by user and by application
+    Usage(UsageArgs),
+    /// Print a link that signs a browser in to the web UI
+    Ui(Format),
     /// Show one application
     Show(OneApp),
     /// Say what an application is doing or waiting for
@@ -326,16 +269,16 @@ pub(crate) struct LogsArgs {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct LocalArgs {
-    /// Make devices up instead of finding them, as in gpu=4,fpga=2
-    #[arg(long, value_name = "NAME=N,...")]
-    pub(crate) fake: Option<String>,
-    /// The port to listen on; with 0, a free one and nothing is kept [default: 7077]
-    #[arg(short, long)]
-    pub(crate) port: Option<String>,
-    /// Accepted for Spark's scripts; this version has no web UI
-    #[arg(long, value_name = "PORT")]
-    pub(crate) webui_port: Option<String>,
+pub(crate) struct UsageArgs {
+    /// Count from this day in UTC, such as 2026-01-01, or 30d for 30 days ago [default: all that is kept]
+    #[arg(long, value_name = "DAY", value_parser = crate::usage::parse_day)]
+    pub(crate) since: Option<u64>,
+    /// Count to the end of this day [default: now]
+    #[arg(long, value_name = "DAY", value_parser = crate::usage::parse_day)]
+    pub(crate) until: Option<u64>,
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    pub(crate) user: Option<String>,
     #[command(flatten)]
-    pub(crate) machine: MachineArgs,
+    pub(crate) format: Format,
 }

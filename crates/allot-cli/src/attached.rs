@@ -47,7 +47,8 @@ pub(crate) async fn run_attached(
     let client = connect(masters).await?;
     // Before submitting, so that an early Ctrl-C cannot leave the command behind.
     let mut stops = Stops::listen(is_private)?;
-    let has_input = matches!(&work, Work::New(it) if it.command.as_ref().is_some_and(|command| command.open_stdin));
+    let command = if let Work::New(submission) = &work { submission.command.as_ref() } else { None };
+    let (has_input, has_terminal) = command.map_or((false, false), |it| (it.open_stdin, it.terminal.is_some()));
     let mut submitting = std::pin::pin!(work.send(&client));
     let (app, early_signal) = tokio::select! {
         app = &mut submitting => (app?, None),
@@ -58,8 +59,9 @@ pub(crate) async fn run_attached(
     };
     let following = Following::new(&client, app);
     let id = following.id();
+    let raw = std::cell::Cell::new(None);
     let feed = async {
-        if has_input && let Err(error) = input::feed(&client, following.updates()).await {
+        if has_input && let Err(error) = input::feed(&client, following.updates(), has_terminal, &raw).await {
             client.kill(&id).await?;
             return Err(BrokenInput(error).into());
         }
@@ -85,6 +87,8 @@ pub(crate) async fn run_attached(
             Err(error) => Err(anyhow::anyhow!("{error}\n{id} may still be running; `allot logs -f {id}` picks it up")),
         },
     };
+    // A second Ctrl-C must be ours again.
+    drop(raw.take());
     stop(&client, &id, finishing, &mut stops).await?;
     let app = following.updates().borrow().clone();
     if app.job.is_some() && app.exit.is_some() {

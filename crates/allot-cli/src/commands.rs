@@ -15,7 +15,8 @@ use crate::failure::{self, OWN_FAILURE, Usage, conclude};
 use crate::following::{self, Closed, Following};
 use crate::launch::{self, Work};
 use crate::{
-    check, draining, json, local, logs, plan, profile, run, signals, spark, submit, tables, terminal, tokens, yarn,
+    check, draining, json, local, logs, manuals, plan, profile, run, signals, spark, submit, tables, terminal, tokens,
+    usage, yarn,
 };
 
 /// What follows `spark-submit` is Spark's, although some of its options have the names of ours.
@@ -107,6 +108,8 @@ async fn dispatch(
         Command::Yarn { resource_types, format } => {
             yarn::yarn(&args::load(&sources(&[Role::Yarn]))?, resource_types.as_deref(), format.json)?
         }
+        Command::Completions { shell, program } => manuals::print_completions(shell, &program)?,
+        Command::ManPages { folder } => manuals::write_man_pages(&folder)?,
         Command::Settings => terminal::print(allot_config::reference_page().trim_end())?,
     }
     Ok(0)
@@ -130,6 +133,14 @@ pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
         Query::Workers(format) => present(&format, &*client.workers().await?, json::workers, tables::workers),
         Query::Devices(format) => present(&format, &*client.devices().await?, json::devices, tables::devices),
         Query::Apps(format) => present(&format, &*client.applications().await?, json::apps, tables::apps),
+        Query::Usage(args) => usage::usage(client, args).await,
+        Query::Ui(format) => {
+            let link = client.web_link().await?;
+            if link.contains('?') && !format.json {
+                terminal::say("whoever opens this within ten minutes sees what you can, for a week");
+            }
+            present(&format, &*link, |link| serde_json::json!({"url": link}), terminal::plain)
+        }
         Query::Show(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::app, tables::app),
         Query::Why(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::why, why),
         Query::Logs(args) => match logs::logs(client, &args).await {

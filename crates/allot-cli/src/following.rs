@@ -225,7 +225,7 @@ impl<'a> Following<'a> {
                 let cause = failure.map_or("it was lost on its worker".into(), |exit| exit.to_string());
                 terminal::say(format_args!(
                     "{cause}, so it starts again on {}",
-                    summary::place(&next.worker_id, next.grant.as_ref())
+                    allot_proto::words::place(&next.worker_id, next.grant.as_ref())
                 ));
             }
         }

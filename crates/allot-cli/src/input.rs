@@ -1,5 +1,6 @@
 //! Passes our stdin on to an attached command.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime};
 
@@ -7,10 +8,15 @@ use allot_client::Client;
 use allot_proto::v1::{Application, WriteStdinRequest};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
+use crate::raw_terminal::{self, Escape, Raw};
+
 const CHUNK_BYTES: usize = 1 << 20;
+/// Reads of a terminal that wait to be sent, so that the escape is seen while the master is away. Each is 4 KiB at most.
+const KEYS_AHEAD: usize = 256;
 /// Well within the minute after which an executor takes its client for gone.
 const KEEP_OPEN: Duration = Duration::from_secs(15);
 const LAST_LOOK: Duration = Duration::from_secs(1);
@@ -30,6 +36,7 @@ fn is_in_background(stdin: &io::Stdin) -> bool {
 /// Sends chunks until the input ends or nobody takes them.
 fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
     let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK_BYTES]);
+    let mut escape = Escape::new();
     loop {
         let _ = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], None);
         if is_in_background(&stdin) {
@@ -43,7 +50,9 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
             Err(Errno::INTR | Errno::AGAIN) => continue,
             read => read.map(|count| buffer[..count].to_vec()).map_err(io::Error::from),
         };
-        if chunks.blocking_send(chunk).is_err() {
+        if raw_terminal::is_raw() && chunk.as_ref().is_ok_and(|typed| escape.is_in(typed)) {
+            return drop(signal_hook::low_level::raise(signal_hook::consts::SIGTERM));
+        } else if chunks.blocking_send(chunk).is_err() {
             return;
         }
     }
@@ -51,13 +60,21 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
 
 /// Feeds each of the application's attempts in turn, until it has ended. Fails if the command cannot have the whole
 /// input. What is typed at a terminal is no such input: losing it is no reason to give up on the command.
-pub(crate) async fn feed(client: &Client, mut updates: watch::Receiver<Application>) -> anyhow::Result<()> {
+pub(crate) async fn feed(
+    client: &Client,
+    mut updates: watch::Receiver<Application>,
+    has_terminal: bool,
+    raw: &Cell<Option<Raw>>,
+) -> anyhow::Result<()> {
     let app_id = updates.wait_for(|app| !app.executors.is_empty() || app.exit.is_some()).await?.id.clone();
-    let (sender, chunks) = mpsc::channel(1);
+    // Only now, so that Ctrl-C ends the wait for a place.
+    raw.set(has_terminal.then(Raw::begin).flatten());
+    let resizes = has_terminal.then(|| signal(SignalKind::window_change())).transpose()?;
+    let (sender, chunks) = mpsc::channel(if raw_terminal::is_raw() { KEYS_AHEAD } else { 1 });
     // It ends with the input or with the process: a read cannot be interrupted.
     std::thread::spawn(move || read_chunks(&sender));
     let request = WriteStdinRequest { app_id, ..Default::default() };
-    let mut feeder = Feeder { client, request, chunks, in_touch_at: Some(SystemTime::now()) };
+    let mut feeder = Feeder { client, request, chunks, resizes, in_touch_at: Some(SystemTime::now()) };
     loop {
         let attempts = updates.borrow().executors.len();
         let Some(index) = attempts.checked_sub(1) else { return Ok(()) };
@@ -83,6 +100,8 @@ struct Feeder<'a> {
     /// The next write, which keeps its data until that is acknowledged.
     request: WriteStdinRequest,
     chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
+    /// Set if the command has a terminal.
+    resizes: Option<Signal>,
     /// When the executor last took a write, by the clock that also runs while a laptop sleeps. None once the input
     /// has been closed in good order.
     in_touch_at: Option<SystemTime>,
@@ -93,14 +112,16 @@ impl Feeder<'_> {
     async fn write(&mut self, patience: Duration) -> anyhow::Result<bool> {
         let request = &mut self.request;
         if request.data.is_empty() {
-            match timeout(patience, self.chunks.recv()).await {
-                Ok(Some(chunk)) => {
-                    request.data = chunk.map_err(|error| anyhow::anyhow!("cannot read stdin: {error}"))?
-                }
-                Ok(None) => request.close = true,
-                Err(_) => {}
+            let mut chunks = Vec::new();
+            tokio::select! {
+                count = self.chunks.recv_many(&mut chunks, KEYS_AHEAD) => request.close = count == 0,
+                Some(()) = async { self.resizes.as_mut()?.recv().await } => {}
+                () = tokio::time::sleep(patience) => {}
             }
+            let chunks = chunks.into_iter().collect::<io::Result<Vec<_>>>();
+            request.data = chunks.map_err(|error| anyhow::anyhow!("cannot read stdin: {error}"))?.concat();
         }
+        request.terminal = self.resizes.is_some().then(raw_terminal::size);
         let response = self.client.write_stdin(request).await?;
         let bytes = std::mem::take(&mut request.data).len();
         request.offset += bytes as u64;
@@ -118,7 +139,9 @@ impl Feeder<'_> {
     }
 
     async fn feed_attempt(&mut self) -> anyhow::Result<()> {
-        while !self.write(KEEP_OPEN).await? {}
+        // The window may have changed while the command waited.
+        let mut patience = if self.resizes.is_some() { Duration::ZERO } else { KEEP_OPEN };
+        while !self.write(std::mem::replace(&mut patience, KEEP_OPEN)).await? {}
         Ok(())
     }
 

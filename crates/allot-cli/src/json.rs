@@ -2,14 +2,10 @@
 
 use allot_core::{Exit, Share};
 use allot_proto::v1::{self, attribute};
+use allot_proto::words::word;
 use serde_json::{Value, json};
 
 use crate::following::reason;
-
-/// An enum value's last word, such as `alive` for `WORKER_STATE_ALIVE`.
-pub(crate) fn word(name: &str) -> String {
-    name.rsplit('_').next().unwrap_or(name).to_lowercase()
-}
 
 fn object<'a, T: 'a>(map: impl IntoIterator<Item = (&'a String, T)>, value: impl Fn(T) -> Value) -> Value {
     map.into_iter().map(|(key, item)| (key.clone(), value(item))).collect()

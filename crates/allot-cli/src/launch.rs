@@ -127,7 +127,7 @@ pub(crate) async fn launch(
     if !args.local {
         return send(&settings.masters()?, Work::New(submission.into()), &args.follow, status).await;
     }
-    terminal::log_warnings();
+    crate::logging::log_warnings();
     if submission.wait_for_workers {
         terminal::say("warning: spark.allot.waitForWorkers has no effect: no worker joins a private cluster");
     }

@@ -11,10 +11,10 @@ use allot_worker::{Worker, WorkerOptions, machine_cores};
 use anyhow::Context;
 use tokio::sync::oneshot;
 
-use crate::args::{self, LocalArgs, SettingsArgs};
+use crate::args::{LocalArgs, SettingsArgs};
 use crate::failure::Usage;
 use crate::signals::Stops;
-use crate::{tables, terminal};
+use crate::{daemons, tables, terminal};
 
 /// A made-up machine gets made-up cores too, or its devices would wait for the few that a laptop has.
 const CORES_PER_FAKE_DEVICE: u32 = 4;
@@ -62,6 +62,8 @@ impl LocalCluster {
         })?;
         let (mut worker, mut _tokens) = (settings.worker()?, None);
         worker.allow_root = !settings.forbids_root()?;
+        // The machine's own file names one for its service.
+        worker.default_account.take_if(|_| !rustix::process::geteuid().is_root());
         if master.port != 0 {
             worker.work_dir.get_or_insert_with(|| home(master.port).join("worker"));
         } else if is_default {
@@ -85,6 +87,7 @@ impl LocalCluster {
         let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
         (master.port, master.recovery, worker.work_dir, options.only_for) =
             (0, Recovery::None, None, needs.first().filter(|_| !is_job).cloned());
+        master.web = None;
         master.access.iter_mut().for_each(|access| access.folder = None);
         // It is the caller's own command.
         (worker.allow_root, worker.default_account) = (true, None);
@@ -175,10 +178,10 @@ pub(crate) async fn local(args: LocalArgs, given: &SettingsArgs) -> anyhow::Resu
     let sources = (args.machine.add_to(given.sources(&[Role::Master, Role::Worker])))
         .flag(Role::Master, "--port", args.port.as_deref())
         .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
-    let settings = args::load(&sources)?;
-    terminal::log_everything();
+    let settings = daemons::load_and_log(&sources)?;
     let cluster = LocalCluster::shared(&settings, args.fake.as_deref()).await?;
     let stops = Stops::listen(cluster.scratch.is_some())?;
+    daemons::announce_web_ui(&cluster.master);
     let ready = format!("listening on {}, with {}", cluster.address(), tables::offer(cluster.worker.inventory()));
     let serve = async {
         tracing::info!("{ready}");

@@ -169,7 +169,7 @@ fn to_text(plan: &Plan) -> String {
     let rows = steps.flat_map(|(step, launches)| {
         launches.iter().map(move |(app, Executor { worker, grant, .. })| {
             let step = if step == 0 { "start".into() } else { format!("step {step}") };
-            let size = [grant.cores.to_string(), grant.memory.to_string(), tables::holdings(grant)];
+            let size = [grant.cores.to_string(), grant.memory.to_string(), allot_proto::words::holdings(grant)];
             [step, app.to_string(), worker.to_string()].into_iter().chain(size).collect()
         })
     });

@@ -8,7 +8,7 @@ use allot_proto::v1::{Application, StageState};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::watch;
 
-use crate::{tables, terminal};
+use crate::terminal;
 
 const REDRAW: Duration = Duration::from_millis(100);
 /// The rate is taken over this long, or over the last few results if those took longer.
@@ -54,7 +54,7 @@ fn draw(bar: &ProgressBar, app: &Application, pace: &mut Pace) {
         .filter(|it| it.state() == StageState::Running && !it.name.is_empty());
     let parts = (rate.map(|rate| {
         let left = tasks.total.saturating_sub(done) as f64 / rate;
-        format!("{}, {} left", per_time(rate), tables::clock(left.ceil() as u64))
+        format!("{}, {} left", per_time(rate), allot_proto::words::clock(left.ceil() as u64))
     }))
     .into_iter()
     .chain([format!("{} running", tasks.running)])

@@ -7,7 +7,7 @@ use allot_proto::{Invocation, v1};
 
 use crate::args::{self, RunArgs};
 use crate::failure::Usage;
-use crate::{input, launch, stage, terminal};
+use crate::{input, launch, raw_terminal, stage, terminal};
 
 fn single(
     args: &RunArgs,
@@ -34,7 +34,11 @@ fn single(
         );
     }
     let open_stdin = !args.launch.follow.detach && args.gang.is_none() && input::is_present();
-    let command = v1::Command { open_stdin, ..command.on_top_of(into.command.as_ref()) };
+    let command = v1::Command {
+        open_stdin,
+        terminal: args.pty.then(raw_terminal::size),
+        ..command.on_top_of(into.command.as_ref())
+    };
     Invocation::try_from(&command)?;
     (into.command, into.request) = (Some(command), Some((&wanted.request).into()));
     (into.retries, into.wait_for_workers) = (args.retries.unwrap_or(wanted.retries), wanted.wait_for_workers);

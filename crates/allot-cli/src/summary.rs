@@ -1,26 +1,17 @@
 //! A job's tasks in words: where they run, and what failed.
 
-use allot_core::{Exit, Grant, quoted};
+use allot_core::{Exit, quoted};
 use allot_proto::v1::{self, Application, FailedTask};
+use allot_proto::words::{place, shortened, task_name};
 
-use crate::{following, tables};
+use crate::following;
 
 const FAILURES_SHOWN: usize = 5;
 const STDERR_LINES_SHOWN: usize = 5;
 const LINE_CHARS: usize = 200;
 
-pub(crate) fn task_name(stage: &str, task: u32) -> String {
-    if stage.is_empty() { format!("task {task}") } else { format!("task {task} of {stage}") }
-}
-
-/// Such as `node1, with gpu 0 (0.25)`.
-pub(crate) fn place(worker: &str, grant: Option<&v1::Grant>) -> String {
-    let grant = grant.cloned().and_then(|it| Grant::try_from(it).ok()).unwrap_or_default();
-    if grant.resources.is_empty() { worker.into() } else { format!("{worker}, with {}", tables::holdings(&grant)) }
-}
-
 fn cut(text: &str) -> String {
-    tables::shortened(text, LINE_CHARS)
+    shortened(text, LINE_CHARS)
 }
 
 fn failure(failed: &FailedTask) -> Vec<String> {

@@ -5,12 +5,11 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 
+pub(crate) use allot_core::plain;
 use indicatif::ProgressBar;
 use rustix::fs::FileType;
-use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
-use tracing_subscriber::registry::LookupSpan;
+
+use crate::{logging, raw_terminal};
 
 /// The bar at the bottom of the terminal, if there is one. Locked while something is written above it.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
@@ -62,18 +61,6 @@ pub(crate) fn unless_busy(draw: impl FnOnce()) {
     }
 }
 
-/// The text on one line, with control characters and those that reorder text spelled out.
-pub(crate) fn plain(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
-        }
-    }
-    shown
-}
-
 /// Like [`plain`], but line breaks stay.
 pub(crate) fn plain_lines(text: impl Display) -> String {
     text.to_string().lines().map(plain).collect::<Vec<_>>().join("\n")
@@ -94,35 +81,13 @@ pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
 }
 
 pub(crate) fn say(text: impl Display) {
-    let _ = above(|| io::stderr().write_all(format!("allot: {}\n", plain_lines(text)).as_bytes()));
+    if !logging::take_over(&text) {
+        let lines = format!("allot: {}\n", plain_lines(text));
+        let lines = if raw_terminal::is_raw() { lines.replace('\n', "\r\n") } else { lines };
+        let _ = above(|| io::stderr().write_all(lines.as_bytes()));
+    }
 }
 
 pub(crate) fn warn_all(warnings: &[String]) {
     warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
-}
-
-/// A daemon's log, with times.
-pub(crate) fn log_everything() {
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
-}
-
-struct AsWarning;
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for AsWarning {
-    fn format_event(
-        &self,
-        context: &FmtContext<'_, S, N>,
-        mut line: Writer<'_>,
-        event: &Event<'_>,
-    ) -> std::fmt::Result {
-        line.write_str("allot: warning: ")?;
-        context.format_fields(line.by_ref(), event)?;
-        writeln!(line)
-    }
-}
-
-/// For a private cluster, whose daemons speak only when something is wrong.
-pub(crate) fn log_warnings() {
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(Level::WARN).log_internal_errors(false);
-    log.event_format(AsWarning).init();
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use allot_client::Client;
 use allot_config::{Masters, Token, login_file};
 use allot_proto::v1::{self, Role};
+use allot_proto::words::rfc3339;
 use anyhow::Context;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::{Value, json};
@@ -40,16 +41,15 @@ fn describe(token: &v1::Token) -> Value {
 }
 
 fn table(tokens: &[v1::Token]) -> String {
-    let time = |unix_ms| humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(unix_ms)).to_string();
     let row = |token: &v1::Token| {
         let end =
-            token.expires_unix_ms.map_or("never".into(), time) + if has_expired(token) { " (expired)" } else { "" };
+            token.expires_unix_ms.map_or("never".into(), rfc3339) + if has_expired(token) { " (expired)" } else { "" };
         vec![
             token.name.clone(),
             token.role().word(),
             token.user.clone(),
             token.account.clone(),
-            time(token.created_unix_ms),
+            rfc3339(token.created_unix_ms),
             end,
         ]
     };

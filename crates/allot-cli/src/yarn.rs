@@ -17,7 +17,12 @@ fn as_json(container: &YarnContainer) -> Value {
 
 fn row(name: &str, container: &YarnContainer) -> Vec<String> {
     let resources = container.resources.iter().map(|(name, it)| format!("{name}={}{}", it.amount, it.unit));
-    vec![name.into(), format!("{} MiB", container.memory_mib), container.vcores.to_string(), tables::joined(resources)]
+    vec![
+        name.into(),
+        format!("{} MiB", container.memory_mib),
+        container.vcores.to_string(),
+        allot_proto::words::joined(resources),
+    ]
 }
 
 /// `resource_types` is a comma list.

@@ -261,6 +261,23 @@ impl Client {
         self.list(call, |page| (page.devices, page.next_page_token)).await
     }
 
+    /// All the rows of device-hours that the request asks for, whatever it says about pages.
+    pub async fn usage(&self, request: &v1::ListUsageRequest) -> Result<Vec<v1::UsageRow>, ClientError> {
+        let call = |mut stub: Stub, page_token| async move {
+            stub.list_usage(v1::ListUsageRequest { page_token, ..request.clone() }).await
+        };
+        self.list(call, |page| (page.rows, page.next_page_token)).await
+    }
+
+    /// A link to the leader's web UI that signs a browser in as this client, if it is opened within ten minutes.
+    pub async fn web_link(&self) -> Result<String, ClientError> {
+        let link = self.query(|mut stub| async move { stub.get_web_link(v1::GetWebLinkRequest {}).await }).await?;
+        let address = self.connection.address().await.with_port(link.port as u16);
+        // A browser would warn of the master's own certificate, and nothing leaves the machine.
+        let scheme = if link.has_tls && !address.is_loopback() { "https" } else { "http" };
+        Ok(format!("{scheme}://{address}/{}", link.path.trim_start_matches('/')))
+    }
+
     /// Feeds a command's input, through any interruption.
     pub async fn write_stdin(&self, request: &v1::WriteStdinRequest) -> Result<v1::WriteStdinResponse, ClientError> {
         let call = |mut stub: Stub| async move { stub.write_stdin(request.clone()).await };

@@ -164,6 +164,11 @@ impl Connection {
         self.state.lock().await.is_among_several
     }
 
+    /// That of the master that is connected, or is to be tried first.
+    pub(crate) async fn address(&self) -> MasterAddress {
+        self.state.lock().await.candidates[0].clone()
+    }
+
     pub(crate) fn addresses(&self) -> String {
         self.given.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
     }

@@ -20,6 +20,16 @@ impl MasterAddress {
         let (host, port) = text.rsplit_once(':')?;
         Some(Self { host: values::host(host).ok()?, port: port.parse().ok().filter(|port| *port > 0)? })
     }
+
+    /// The same host, with another port.
+    pub fn with_port(self, port: u16) -> Self {
+        Self { port, ..self }
+    }
+
+    /// Whether it is this machine by a name that means so everywhere.
+    pub fn is_loopback(&self) -> bool {
+        is_loopback(&self.host)
+    }
 }
 
 impl From<std::net::SocketAddr> for MasterAddress {

@@ -11,6 +11,11 @@ pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 /// The one that has the token for workers.
 pub const WORKER_TOKEN_FILE: &str = "worker.token";
 
+/// The folder of `allot-master.service`.
+const SERVICE_FOLDER: &str = "/var/lib/allot/master";
+/// Where an administrator puts a copy on the other machines.
+const SITE_WORKER_TOKEN: &str = "/etc/allot/worker.token";
+
 /// Where the account's masters leave links to their folders, so that its clients find a token wherever that is.
 pub fn own_masters_dir() -> PathBuf {
     state_dir().join("masters")
@@ -81,9 +86,11 @@ impl Credentials {
         // Only a pin can tell which of the others is this master's.
         let logins = login.parent().filter(|_| self.authority.is_none()).map(entries).unwrap_or_default();
         let folders = entries(&own_masters_dir()).into_iter().chain([state_dir().join("master")]);
+        let folders = folders.chain([SERVICE_FOLDER.into()]);
         let own = folders.filter(|_| self.authority.is_none()).map(|folder| folder.join(name));
         let logins = [login].into_iter().chain(logins).filter(|_| name == ADMIN_TOKEN_FILE);
-        Ok(logins.chain(own).filter_map(|path| read_token(&path).ok()).collect())
+        let copy = (name == WORKER_TOKEN_FILE).then(|| SITE_WORKER_TOKEN.into());
+        Ok(logins.chain(copy).chain(own).filter_map(|path| read_token(&path).ok()).collect())
     }
 
     /// What to say when none of its tokens is for the master that has answered.
@@ -97,8 +104,8 @@ impl Credentials {
             Source::Given(_) => stranger("this token"),
             Source::File(path, _) => stranger(&format!("the token in {}", path.display())),
             Source::Saved(WORKER_TOKEN_FILE) => format!(
-                "the master at {master} needs a token; copy {WORKER_TOKEN_FILE} from its folder, and name the copy in \
-                 spark.allot.token.file"
+                "the master at {master} needs a token; copy {WORKER_TOKEN_FILE} from its folder to \
+                 {SITE_WORKER_TOKEN}, or name the copy in spark.allot.token.file"
             ),
             Source::Saved(_) => format!(
                 "the master at {master} needs a token; get one from its administrator (`allot token create`), and \

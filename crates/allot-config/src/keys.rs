@@ -13,6 +13,7 @@ use self::Role::{Client, Command, Driven, Driver, Master, Profile, Worker, Yarn}
 use self::spec::PLAIN;
 pub use self::spec::Role;
 pub(crate) use self::spec::{Key, Spec, is_daemon, resource_in};
+use crate::LogFormat;
 use crate::values::{self, RecoveryMode};
 
 macro_rules! table {
@@ -46,33 +47,44 @@ table! {
             default: Some("127.0.0.1"), flag: Some("--host"), variables: &["SPARK_MASTER_HOST"];
         MASTER_PORT: u16 = "spark.allot.master.port", port, [Master], "The gRPC port; 0 picks a free one.",
             default: Some("7077"), flag: Some("--port"), variables: &["SPARK_MASTER_PORT"];
+        WEB: bool = "spark.allot.web.enabled", flag, [Master],
+            "Serve the [web UI](web-ui.md), and the routes for [monitoring](monitoring.md).", default: Some("true");
+        WEB_PORT: u16 = "spark.master.ui.port", port, [Master], "The port for those; 0 picks a free one.",
+            otherwise: "the first that is free from 8080 on; any, if the gRPC port is 0",
+            flag: Some("--webui-port"), variables: &["SPARK_MASTER_WEBUI_PORT"];
+        WEB_OPEN: (bool, bool) = "spark.allot.web.open", open_routes, [Master],
+            "What anyone may read there, with no token and no TLS: `metrics`, `json`, both with a comma, or `none`.",
+            default: Some("none"), reloads: true;
         CERT_FILE: PathBuf = "spark.allot.tls.certFile", path, [Master],
-            "The site's own certificate with its chain, as PEM. Clients that go by a token's pin do not need it.";
-        KEY_FILE: PathBuf = "spark.allot.tls.keyFile", path, [Master], "Its private key, as PEM.";
+            "The site's own certificate with its chain, as PEM. Clients that go by a token's pin do not need it.",
+            reloads: true;
+        KEY_FILE: PathBuf = "spark.allot.tls.keyFile", path, [Master], "Its private key, as PEM.", reloads: true;
         MAX_CONNECTIONS: u32 = "spark.allot.master.maxConnectionsPerUser", positive, [Master],
-            "The most connections that one user may have. Workers are not limited.", default: Some("1000");
+            "The most connections that one user may have. Workers are not limited.", default: Some("1000"),
+            reloads: true;
         MAX_CALLS: u32 = "spark.allot.master.maxStreamsPerUser", positive, [Master],
-            "Likewise for calls and streams that are open.", default: Some("20000");
+            "Likewise for calls and streams that are open.", default: Some("20000"), reloads: true;
         MAX_PRIORITY: i32 = "spark.allot.scheduler.maxUserPriority", priority, [Master],
-            "The highest priority that anyone but an administrator may ask for.", otherwise: "no limit";
+            "The highest priority that anyone but an administrator may ask for.", otherwise: "no limit", reloads: true;
         MAX_WAITING: u32 = "spark.allot.master.maxWaiting", positive, [Master],
-            "The most applications that may wait; further ones are refused.", default: Some("1000000");
+            "The most applications that may wait; further ones are refused.", default: Some("1000000"), reloads: true;
         MAX_WAITING_PER_USER: u32 = "spark.allot.master.maxWaitingPerUser", positive, [Master],
-            "Likewise for one user. An array counts as one.", default: Some("100000");
+            "Likewise for one user. An array counts as one.", default: Some("100000"), reloads: true;
         IS_FIFO: bool = "spark.allot.scheduler.mode", scheduler_mode, [Master],
             "`FAIR` goes by priority, then by fair share, then by age. `FIFO` goes by age alone.",
             default: Some("FAIR");
         WEIGHTS: BTreeMap<String, u32> = "spark.allot.scheduler.weights", weights, [Master],
-            "Users' weights in the fair share, such as `ana=2,ci=1`.", otherwise: "1 for everyone";
+            "Users' weights in the fair share, such as `ana=2,ci=1`.", otherwise: "1 for everyone", reloads: true;
         MAX_DEVICES: u32 = "spark.allot.scheduler.maxDevicesPerUser", positive, [Master],
-            "The most devices that one user may hold, of all resources together.", otherwise: "no limit";
+            "The most devices that one user may hold, of all resources together.", otherwise: "no limit", reloads: true;
         RESERVE_AFTER: Duration = "spark.allot.scheduler.reserveAfter", parse_duration, [Master],
-            "The wait after which freed devices are held for the first blocked application.", default: Some("60s");
+            "The wait after which freed devices are held for the first blocked application.", default: Some("60s"),
+            reloads: true;
         WORKER_TIMEOUT: Duration = "spark.worker.timeout", timeout, [Master],
             "Silence after which a worker is lost. Workers send four heartbeats in this time.", default: Some("60s");
         OUTAGE_GRACE: Duration = "spark.allot.master.outageGrace", parse_duration, [Master],
             "How much longer the master waits when most workers, and at least three, are silent together.",
-            default: Some("10min");
+            default: Some("10min"), reloads: true;
         RECOVERY_MODE: RecoveryMode = "spark.deploy.recoveryMode", recovery_mode, [Master],
             "Where the master's state is: `FILESYSTEM` (or `ROCKSDB`, which means the same), `ETCD` for \
              [several masters](masters.md), or `NONE`.", default: Some("FILESYSTEM");
@@ -97,21 +109,21 @@ table! {
         ETCD_PASSWORD: PathBuf = "spark.allot.etcd.passwordFile", path, [Master],
             "A file whose first line is that user's password.";
         RETAINED: u32 = "spark.deploy.retainedApplications", positive, [Master],
-            "How many ended applications are remembered.", default: Some("10000");
+            "How many ended applications are remembered.", default: Some("10000"), reloads: true;
         DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Master, Driven],
-            "The cap on cores for a Spark application that sets none.", otherwise: "no limit";
+            "The cap on cores for a Spark application that sets none.", otherwise: "no limit", reloads: true;
         SPREAD_OUT: bool = "spark.deploy.spreadOutApps", flag, [Master, Driven],
             "Spread a Spark application over workers, instead of filling one before the next.",
-            default: Some("true"), older: Some("spark.deploy.spreadOut");
+            default: Some("true"), older: Some("spark.deploy.spreadOut"), reloads: true;
         SELECTION: SelectionPolicy = "spark.deploy.workerSelectionPolicy", selection, [Master, Driven],
             "The order of workers for it: `CORES_FREE_ASC`, `CORES_FREE_DESC`, `MEMORY_FREE_ASC`, \
-             `MEMORY_FREE_DESC` or `WORKER_ID`.", default: Some("CORES_FREE_DESC");
+             `MEMORY_FREE_DESC` or `WORKER_ID`.", default: Some("CORES_FREE_DESC"), reloads: true;
         SPARE_ACCELERATORS: bool = "spark.allot.deploy.spareAccelerators", flag, [Master, Driven],
             "Place a Spark application that needs no device on workers with devices only when the others are full.",
-            default: Some("false");
+            default: Some("false"), reloads: true;
         EXECUTOR_RETRIES: Option<u32> = "spark.deploy.maxExecutorRetries", limit, [Master],
             "A Spark application fails when this many executors in a row have failed and none is up; -1 never.",
-            default: Some("10");
+            default: Some("10"), reloads: true;
         DRIVER_TIMEOUT: Duration = "spark.allot.master.driverTimeout", timeout, [Master],
             "Silence after which a driver is taken to be dead, and its executors are stopped.", default: Some("60s");
         REST: bool = "spark.master.rest.enabled", flag, [Master], "Take Spark's REST submissions.",
@@ -212,9 +224,12 @@ table! {
         AUTH: bool = "spark.allot.auth", auth, [Master, Worker, Client],
             "`token` is [TLS and tokens](security.md). `off` is plain text with no credential, and is refused beyond \
              loopback.", default: Some("token");
+        LOG_FORMAT: LogFormat = "spark.allot.log.format", log_format, [Master, Worker],
+            "`text`, or `json` for one object on each line.", default: Some("text"), reloads: true;
         TOKEN_FILE: PathBuf = "spark.allot.token.file", path, [Worker, Client],
             "A file that has the token. `ALLOT_TOKEN` is the token itself, and wins over all but `--conf`.",
-            otherwise: "what `allot login` saved, else that of a master of this account",
+            otherwise: "what `allot login` saved, else that of a master on this machine; for a worker also \
+                        `/etc/allot/worker.token`",
             variables: &["ALLOT_TOKEN_FILE"];
         CA_FILE: PathBuf = "spark.allot.tls.caFile", path, [Worker, Client],
             "Know the master by its host name and these certificates, as PEM, as behind a proxy.",
@@ -317,8 +332,6 @@ table! {
             "The application master's amount of a YARN type in client mode.";
     }
     idle {
-        "spark.master.ui.port", [Master], "this version has no web UI",
-            flag: Some("--webui-port"), variables: &["SPARK_MASTER_WEBUI_PORT"];
         "spark.master.rest.*", [Master], "REST is served on the master's own address, and needs no tuning";
         "spark.deploy.retainedDrivers", [Master], "drivers count towards spark.deploy.retainedApplications";
         "spark.deploy.spreadOutDrivers", [Master], "drivers are packed best fit, like other commands";

@@ -37,12 +37,26 @@ pub struct MasterSettings {
     pub outage_grace: Duration,
     /// The port for Spark's REST submissions, if those are taken.
     pub rest_port: Option<u16>,
+    /// None if it serves no web UI.
+    pub web: Option<WebSettings>,
     /// Where state is kept.
     pub recovery: Recovery,
     /// How to schedule.
     pub policy: Policy,
     /// None if it speaks plain text and lets everyone do everything.
     pub access: Option<AccessSettings>,
+}
+
+/// What a master serves over HTTP.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct WebSettings {
+    /// The port; 0 picks a free one. None is the first that is free from 8080 on.
+    pub port: Option<u16>,
+    /// Whether anyone may read `/metrics`.
+    pub has_open_metrics: bool,
+    /// Whether anyone may read `/json/`.
+    pub has_open_json: bool,
 }
 
 /// How a master that takes tokens lets callers in.
@@ -87,7 +101,10 @@ impl Settings {
             }
         }
         let (driver_timeout, outage_grace) = (self.value(&keys::DRIVER_TIMEOUT)?, self.value(&keys::OUTAGE_GRACE)?);
+        let (has_open_metrics, has_open_json) = self.value(&keys::WEB_OPEN)?;
+        let web_port = self.optional(&keys::WEB_PORT)?.or((port == 0).then_some(0));
         Ok(MasterSettings {
+            web: self.value(&keys::WEB)?.then_some(WebSettings { port: web_port, has_open_metrics, has_open_json }),
             host,
             port,
             worker_timeout,

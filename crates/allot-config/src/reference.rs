@@ -29,7 +29,8 @@ fn other_names(spec: &Spec) -> String {
 pub fn reference_page() -> String {
     let mut page = String::from(
         "# Settings\n\n<!-- Made from crates/allot-config/src/keys.rs by `allot settings`. -->\n\n\
-         [configuration.md](configuration.md) explains the file format, the units and which source wins.\n",
+         [configuration.md](configuration.md) explains the file format, the units and which source wins. On \
+         [SIGHUP](services.md#changing-settings) a master takes the keys marked (R), and a worker nearly all.\n",
     );
     for (role, title) in SECTIONS {
         let _ = write!(page, "\n## {title}\n\n| Key | Also | Default | Meaning |\n|---|---|---|---|\n");
@@ -43,7 +44,8 @@ pub fn reference_page() -> String {
                 continue;
             }
             let default = spec.default.map_or(spec.otherwise.into(), code);
-            let _ = writeln!(page, "| {} | {} | {default} | {} |", code(spec.name), other_names(spec), spec.meaning);
+            let key = code(spec.name) + if spec.reloads && role == Role::Master { " (R)" } else { "" };
+            let _ = writeln!(page, "| {key} | {} | {default} | {} |", other_names(spec), spec.meaning);
         }
         if !above.is_empty() {
             let _ = writeln!(page, "\nIt also reads these, from files too: {}.", above.join(", "));

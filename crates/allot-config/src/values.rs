@@ -172,11 +172,23 @@ pub(crate) fn foreign(text: &str) -> Result<bool, String> {
     one_of(text, &[("avoid", true), ("ignore", false)])
 }
 
-/// Whether devices are, and whether memory is.
-pub(crate) fn enforced(text: &str) -> Result<(bool, bool), String> {
-    let choices = [("devices", (true, false)), ("memory", (false, true)), ("none", (false, false))];
+/// Which of two words a comma list has.
+fn either(text: &str, [first, second]: [&str; 2]) -> Result<(bool, bool), String> {
+    let choices = [(first, (true, false)), (second, (false, true)), ("none", (false, false))];
     text.split(',')
         .try_fold((false, false), |all, word| one_of(word, &choices).map(|it| (all.0 || it.0, all.1 || it.1)))
+}
+
+pub(crate) fn enforced(text: &str) -> Result<(bool, bool), String> {
+    either(text, ["devices", "memory"])
+}
+
+pub(crate) fn open_routes(text: &str) -> Result<(bool, bool), String> {
+    either(text, ["metrics", "json"])
+}
+
+pub(crate) fn log_format(text: &str) -> Result<crate::LogFormat, String> {
+    one_of(text, &[("text", crate::LogFormat::Text), ("json", crate::LogFormat::Json)])
 }
 
 pub(crate) fn pattern(text: &str) -> Result<regex_lite::Regex, String> {

@@ -8,14 +8,6 @@ use allot_core::{Inventory, Mib, ResourceName};
 
 use crate::{ConfigError, Located, NodeManager, Problem, Settings, keys};
 
-/// The folder under which the daemons keep their data by default: `$XDG_STATE_HOME/allot`, else
-/// `~/.local/state/allot`.
-pub fn state_dir() -> PathBuf {
-    let xdg = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let home = || std::env::home_dir().map(|home| home.join(".local/state"));
-    xdg.or_else(home).unwrap_or_else(|| "/var/lib".into()).join("allot")
-}
-
 /// What is set for one resource.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]

@@ -4,11 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{AppId, Dismissal, DrivenDemand, Driving, Grant, Job, Progress, Request, User, WorkerId};
+use crate::{AppId, Dismissal, DrivenDemand, Driving, Grant, Job, Progress, Request, ResourceName, User, WorkerId};
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    /// Nothing if the clock has been set back.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
 
 /// What an application asks of the cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -127,6 +134,10 @@ pub struct Executor {
     pub profile: u32,
     /// When it was placed.
     pub placed_at: Timestamp,
+    /// When it ended, or when its worker was lost unless it has been found running since.
+    pub ended_at: Option<Timestamp>,
+    /// For a job, the device-milliseconds of what it has given back ahead of its end.
+    pub given_back_ms: Box<[(ResourceName, u64)]>,
     /// For a driven application or a gang, why it is to go.
     pub dismissal: Option<Dismissal>,
 }

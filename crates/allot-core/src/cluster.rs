@@ -13,6 +13,7 @@ mod gangs;
 mod hardware;
 mod holding;
 mod lifecycle;
+mod outcome;
 mod scheduling;
 mod tending;
 mod turns;
@@ -23,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::admission::Refusal;
 pub(crate) use self::gangs::breach;
 use self::holding::Holds;
+pub use self::outcome::{Effect, Goal, Milestone, Outcome};
 pub(crate) use self::turns::Want;
 use crate::explanation::Shortages;
 use crate::fleet::{Fleet, Rankings};
@@ -30,7 +32,7 @@ use crate::placement::{Preference, Tightness};
 use crate::queue::Queue;
 use crate::sharing::Shares;
 use crate::{
-    AppId, AppState, Application, Census, Conditions, Directions, Executor, ExecutorId, Exit, Grant, Inventory,
+    AppId, AppState, Application, Census, Conditions, Demand, Directions, Executor, ExecutorId, Exit, Grant, Inventory,
     Presence, ResourceName, SelectionPolicy, Sharing, TaskReport, Timestamp, Worker, WorkerId,
 };
 
@@ -125,41 +127,6 @@ pub enum Event {
     Cordoned(WorkerId, Option<(ResourceName, String)>, Option<String>),
 }
 
-/// What the master wants of an executor.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Goal {
-    /// Start it, unless it has been started.
-    Run,
-    /// End all of its processes.
-    Stop,
-    /// Its end is on record, so the worker may drop its own record.
-    Forget,
-}
-
-/// A change to a worker's desired state.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Effect {
-    /// Who is to be told.
-    pub worker: WorkerId,
-    /// About which executor.
-    pub executor: ExecutorId,
-    /// What is wanted.
-    pub goal: Goal,
-}
-
-/// What has changed since the last outcome was taken.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
-    /// Applications to store; those that the cluster no longer has are to be deleted.
-    pub applications: BTreeSet<AppId>,
-    /// Workers to store, or likewise to delete.
-    pub workers: BTreeSet<WorkerId>,
-    /// To be sent, in order, once the records are stored.
-    pub effects: Vec<Effect>,
-    /// Executors that have new orders, with the number of the first. To be sent after the effects.
-    pub orders: BTreeMap<ExecutorId, u64>,
-}
-
 /// Workers, applications and the queue.
 #[derive(Debug)]
 pub struct Cluster {
@@ -218,6 +185,18 @@ impl Cluster {
         self.recount(id, |cluster| cluster.fleet.enrol(id, host, inventory, presence));
     }
 
+    /// Goes by this policy from now on, and tries all that waits again. Whether the queue is FIFO stays as it was.
+    pub fn set_policy(&mut self, now: Timestamp, mut policy: Policy) {
+        self.begin_change(now);
+        policy.sharing.is_fifo = self.policy.sharing.is_fifo;
+        self.policy = policy;
+        self.holds.review_soon();
+        self.queue.users().cloned().collect::<Vec<_>>().iter().for_each(|user| self.queue.wake_user(user));
+        let is_tended = |app: &&Application| !app.state.has_ended() && !matches!(app.demand, Demand::Command(_));
+        let tended: Vec<_> = self.applications(0).filter(is_tended).map(|app| app.id.clone()).collect();
+        self.untended.extend(tended);
+    }
+
     /// Every public function that changes anything calls this first.
     fn begin_change(&mut self, now: Timestamp) {
         (self.now, self.shortages) = (now, Shortages::default());
@@ -255,6 +234,7 @@ impl Cluster {
             let app = self.apps.remove(&id).expect("history lists known applications");
             *self.counts.entry(app.state).or_default() -= 1;
             self.outcome.applications.insert(id);
+            self.outcome.forgotten.push(*app);
         }
         std::mem::take(&mut self.outcome)
     }

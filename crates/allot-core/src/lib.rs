@@ -11,6 +11,7 @@ mod cluster;
 mod constraint;
 mod cpus;
 mod criteria;
+mod device_time;
 mod driven;
 mod explanation;
 mod fleet;
@@ -35,7 +36,9 @@ mod yarn;
 
 pub use amount::{Amount, AmountError, Share};
 pub use application::{AppState, Application, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Terms, Timestamp};
-pub use cluster::{Cluster, Effect, Event, Goal, Observation, Outcome, Phase, Policy, Refusal, Registration};
+pub use cluster::{
+    Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Policy, Refusal, Registration,
+};
 pub use constraint::{Constraint, ConstraintError};
 pub use cpus::{Cpus, CpusError};
 pub use criteria::{Criteria, Link};
@@ -55,7 +58,7 @@ pub use profile::{
     ExecutorRequests, ExecutorResource, Limit, ProfileBuilder, ProfileDefaults, ProfileError, ResourceProfile, Slots,
     TaskRequests,
 };
-pub use quoted::quoted;
+pub use quoted::{plain, quoted};
 pub use request::{Grant, Holding, Request};
 pub use room::Misfit;
 pub use sharing::{Sharing, User};

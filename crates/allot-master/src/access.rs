@@ -9,6 +9,7 @@ pub(crate) mod gate;
 pub(crate) mod handshakes;
 pub(crate) mod identity;
 pub(crate) mod keyring;
+pub(crate) mod passes;
 pub(crate) mod rules;
 pub(crate) mod tokens;
 pub(crate) mod transport;

@@ -12,6 +12,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::access::caller::Caller;
+use crate::access::keyring::Keyring;
 use crate::engine::Engine;
 use crate::inbox::Handle;
 use crate::paging::{self, page};
@@ -19,7 +20,7 @@ use crate::rejection::Rejection;
 use crate::relay::Relays;
 use crate::state::State;
 use crate::submission::Submission;
-use crate::{drive_service, views, worker_service};
+use crate::{clock, drive_service, usage, views, web, worker_service};
 
 const MAX_STDIN_BYTES: usize = 2 << 20;
 
@@ -28,6 +29,8 @@ pub(crate) struct Clients {
     pub(crate) relays: Relays,
     /// What other masters know this one by, if there can be others.
     pub(crate) address: String,
+    pub(crate) web_port: Option<u16>,
+    pub(crate) keyring: Option<Keyring>,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -266,6 +269,16 @@ impl ClusterService for Clients {
             Ok(v1::ListDevicesResponse { devices, next_page_token })
         })
         .await
+    }
+
+    async fn list_usage(&self, request: Request<v1::ListUsageRequest>) -> Reply<v1::ListUsageResponse> {
+        self.query(request, |state, request| usage::list(state, request, clock::wall())).await
+    }
+
+    async fn get_web_link(&self, request: Request<v1::GetWebLinkRequest>) -> Reply<v1::GetWebLinkResponse> {
+        let port = self.engine.check().and(self.web_port.ok_or(Rejection::NoWeb))?.into();
+        let path = web::way_in(self.keyring.as_ref(), &Caller::of(&request)?)?;
+        Ok(Response::new(v1::GetWebLinkResponse { port, path, has_tls: self.keyring.is_some() }))
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {

@@ -18,6 +18,7 @@ use crate::access::keyring::Keyring;
 use crate::clock::Moment;
 use crate::drivers::Drivers;
 use crate::links::Links;
+use crate::meters::Meters;
 use crate::records;
 use crate::rejection::Rejection;
 use crate::state::State;
@@ -33,6 +34,7 @@ const SCHEDULING_BUDGET: usize = 256;
 pub(crate) struct Rules {
     /// Where it puts the tokens, if the master takes any.
     pub(crate) keyring: Option<Keyring>,
+    pub(crate) meters: Meters,
     pub(crate) policy: Policy,
     pub(crate) worker_timeout: Duration,
     pub(crate) driver_timeout: Duration,
@@ -42,7 +44,14 @@ pub(crate) struct Rules {
 impl From<&MasterSettings> for Rules {
     fn from(settings: &MasterSettings) -> Self {
         let MasterSettings { worker_timeout, driver_timeout, outage_grace, .. } = *settings;
-        Self { keyring: None, policy: settings.policy.clone(), worker_timeout, driver_timeout, outage_grace }
+        Self {
+            keyring: None,
+            meters: Meters::new(),
+            policy: settings.policy.clone(),
+            worker_timeout,
+            driver_timeout,
+            outage_grace,
+        }
     }
 }
 
@@ -81,6 +90,13 @@ impl Engine {
         Ok(Self { state, links, drivers, watchers, now, store, rules, is_settled: false })
     }
 
+    pub(crate) fn set_rules(&mut self, rules: Rules) {
+        if rules.policy != self.rules.policy {
+            self.state.cluster.set_policy(self.now.wall, rules.policy.clone());
+        }
+        self.rules = rules;
+    }
+
     pub(crate) fn apply(&mut self, event: Event) {
         self.state.cluster.apply(self.now.wall, event);
     }
@@ -92,7 +108,8 @@ impl Engine {
 
     /// The same on someone's behalf. It is theirs, unless it has an owner already because it is run again.
     pub(crate) fn submit_for(&mut self, caller: &Caller, mut submission: Submission) -> Result<u64, Rejection> {
-        let limit = self.rules.keyring.as_ref().and_then(|it| it.settings.max_priority).filter(|_| !caller.is_admin());
+        let limit =
+            self.rules.keyring.as_ref().and_then(|it| it.settings().max_priority).filter(|_| !caller.is_admin());
         if let Some(limit) =
             limit.filter(|limit| Some(submission.wire.priority) > caller.driver_priority.max(Some(*limit)))
         {
@@ -133,6 +150,7 @@ impl Engine {
             self.state.store_trouble = None;
         }
         self.rules.keyring.iter().for_each(|keyring| keyring.follow(&self.state, &tokens, &outcome.applications));
+        outcome.milestones.iter().for_each(|milestone| self.rules.meters.count(milestone));
         let stuck = self.links.deliver(&self.state, &outcome);
         self.watchers.publish(&self.state, &outcome);
         self.drivers.publish(&self.state, &outcome, self.now);

@@ -5,7 +5,8 @@ use std::error::Error;
 
 use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Terms, Timestamp};
 use allot_proto::store::v1::{
-    ApplicationRecord, ClusterRecord, CordonRecord, IdentityRecord, Inheritance, TermRecord, TokenRecord, WorkerRecord,
+    ApplicationRecord, ClusterRecord, CordonRecord, IdentityRecord, Inheritance, TermRecord, TokenRecord, UsageRecord,
+    WorkerRecord,
 };
 use allot_proto::v1;
 use prost::Message;
@@ -21,6 +22,7 @@ const TOKEN: &str = "token/";
 const TERM: &str = "term/";
 const APP: &str = "app/";
 const SUBMISSION: &str = "submission/";
+const USAGE: &str = "usage/";
 
 const TERMS_KEPT: usize = 100;
 
@@ -90,6 +92,9 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
         }
         let inherited = state.inherited.get(&number).cloned().unwrap_or_default();
         changes.push((app_key, Some(to_record(app, inherited).encode_to_vec())));
+    }
+    for key in state.usage.take_in(&outcome.forgotten) {
+        changes.push((format!("{USAGE}{}/{}", key.0, key.1), state.usage.record(&key).map(|it| it.encode_to_vec())));
     }
     changes
 }
@@ -167,7 +172,8 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<State, Sto
     };
     let mut state = State::new(header, policy);
     // Each record is let go as it is read, or the whole store would be in memory twice.
-    let [terms, tokens, workers, apps] = [TERM, TOKEN, WORKER, APP].map(|prefix| take_under(&mut records, prefix));
+    let [terms, tokens, usage, workers, apps] =
+        [TERM, TOKEN, USAGE, WORKER, APP].map(|prefix| take_under(&mut records, prefix));
     for (key, value) in &terms {
         state.terms.push(TermRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?);
     }
@@ -179,6 +185,10 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<State, Sto
     for (key, value) in &tokens {
         let record = TokenRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?;
         state.tokens.records.insert(key[TOKEN.len()..].into(), record);
+    }
+    for (key, value) in usage {
+        let record = UsageRecord::decode(&*value).map_err(|error| damaged(&key, error.into()))?;
+        state.usage.0.insert((record.day, record.user), record.device_ms);
     }
     for (key, value) in workers {
         restore_worker(&mut state, &value).map_err(|error| damaged(&key, error))?;

@@ -86,6 +86,10 @@ pub(crate) enum Rejection {
     NoToken,
     #[error("the master does not know this token, which may have been revoked; get a new one from an administrator")]
     UnknownToken,
+    #[error("this sign-in has run out, or its token has been revoked; run `allot ui` for a new link")]
+    StalePass,
+    #[error("this master serves no web UI; set spark.allot.web.enabled there")]
+    NoWeb,
     #[error("the token {0} has {1}; get a new one from an administrator")]
     TokenEnded(String, &'static str),
     #[error("the token {token} has the role {}, and {name} {}", role.word(), needed(roles))]
@@ -162,6 +166,7 @@ impl From<Rejection> for Status {
             | Rejection::NotRerunnable(..)
             | Rejection::StaleStore
             | Rejection::NoTokens
+            | Rejection::NoWeb
             | Rejection::NotLost(_) => Code::FailedPrecondition,
             Rejection::Refused(Refusal::QueueFull(_) | Refusal::UserQueueFull(_)) => Code::ResourceExhausted,
             Rejection::NoSuchApplication(_) | Rejection::NoSuchWorker(_) | Rejection::NoSuchDevice(..) => {
@@ -170,7 +175,9 @@ impl From<Rejection> for Status {
             Rejection::KeyReused(_) | Rejection::Clone { .. } => Code::AlreadyExists,
             Rejection::TokenExists(_) => Code::InvalidArgument,
             Rejection::NoSuchToken(_) => Code::NotFound,
-            Rejection::NoToken | Rejection::UnknownToken | Rejection::TokenEnded(..) => Code::Unauthenticated,
+            Rejection::NoToken | Rejection::UnknownToken | Rejection::StalePass | Rejection::TokenEnded(..) => {
+                Code::Unauthenticated
+            }
             Rejection::WrongRole { .. }
             | Rejection::NotYours(_)
             | Rejection::PriorityTooHigh(_)

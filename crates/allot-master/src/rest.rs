@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::access::caller::Caller;
-use crate::access::gate::{Gate, bearer};
+use crate::access::gate::{Gate, Proof, bearer};
 use crate::access::rules;
 use crate::access::transport::Peer;
 use crate::engine::Engine;
@@ -199,7 +199,7 @@ async fn admit(
         "readyz" => "ReadyzResponse",
         _ => return error(StatusCode::NOT_FOUND, CALLS),
     };
-    let token = bearer(request.headers()).or(front.strip_prefix('/'));
+    let token = bearer(request.headers()).or(front.strip_prefix('/').map(Proof::Token));
     match (gate.admit((call, rules::for_rest(call)), token, &peer), path.parse()) {
         (Ok((caller, _counted)), Ok(path)) => {
             *request.uri_mut() = path;

@@ -3,14 +3,12 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use allot_config::{MasterSettings, Recovery, Token};
 use allot_proto::v1::DESCRIPTOR;
 use allot_proto::v1::cluster_service_server::ClusterServiceServer;
 use allot_proto::v1::worker_service_server::WorkerServiceServer;
 use futures_util::{FutureExt, StreamExt};
-use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tonic::server::NamedService;
 use tonic::transport::Server;
@@ -18,23 +16,23 @@ use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder as Reflection;
 
 use crate::access::gate::Gate;
-use crate::access::handshakes::Handshakes;
 use crate::access::keyring::Keyring;
-use crate::access::transport::{self, Arrivals, Peer, Protocol};
+use crate::access::transport::{Arrivals, Peer, Protocol};
 use crate::clock::Clock;
 use crate::cluster_service::Clients;
+use crate::controls::Controls;
 use crate::engine::{Engine, Rules};
 use crate::etcd::election::{self, Candidate};
 use crate::etcd::{Etcd, EtcdError};
 use crate::inbox::{self, Handle, Post};
+use crate::ports::{Port, Ports, public_address};
 use crate::rejection::Standby;
 use crate::relay::Relays;
 use crate::store::StoreError;
 use crate::store::sqlite::Sqlite;
+use crate::web::Site;
 use crate::worker_service::Workers;
 
-/// The kernel cuts this down to `net.core.somaxconn`.
-const BACKLOG: u32 = 65_535;
 /// A registration lists every device and executor of its worker.
 const MAX_WORKER_MESSAGE_BYTES: usize = 32 << 20;
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
@@ -51,6 +49,9 @@ pub enum MasterError {
     /// The address for Spark's REST protocol cannot be used.
     #[error("cannot listen on {0}: {1}; stop what is using it, or choose another spark.master.rest.port")]
     ListenForRest(String, io::Error),
+    /// The address for the web UI cannot be used.
+    #[error("cannot listen on {0}: {1}; stop what is using it, or choose another --webui-port")]
+    ListenForWeb(String, io::Error),
     /// The store cannot be used.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -85,58 +86,24 @@ enum Mandate {
 
 /// A master that has its port, and is ready to run.
 pub struct Master {
-    listener: TcpListener,
-    address: SocketAddr,
-    rest: Option<(SocketAddr, TcpListener)>,
+    ports: Ports,
     mandate: Mandate,
-    worker_timeout: Duration,
-    keyring: Option<Keyring>,
-    /// For gRPC and for REST.
-    tls: [Option<Handshakes>; 2],
-}
-
-async fn listen(host: &str, port: u16) -> io::Result<(SocketAddr, TcpListener)> {
-    // IPv4 first: clients look for a local master at 127.0.0.1.
-    let address = tokio::net::lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
-    let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    Ok((socket.local_addr()?, socket.listen(BACKLOG)?))
-}
-
-/// Where others are to find a master that was told to listen on this host.
-fn public_address(host: &str, bound: SocketAddr) -> String {
-    match host.parse::<std::net::IpAddr>() {
-        Ok(any) if any.is_unspecified() => {
-            format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), bound.port())
-        }
-        Ok(_) => bound.to_string(),
-        Err(_) => format!("{host}:{}", bound.port()),
-    }
+    post: watch::Sender<Post>,
+    controls: Controls,
 }
 
 impl Master {
-    /// Takes the port. A master without etcd also loads its store.
+    /// Takes the ports. A master without etcd also loads its store.
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
         let keyring = settings.access.clone().map(|access| Keyring::new(access, settings.recovery == Recovery::None));
-        let acceptor = |protocol| {
-            keyring.as_ref().map(|it| transport::acceptor(it, protocol)).transpose().map_err(MasterError::Certificate)
-        };
-        let tls = [acceptor(Protocol::Grpc)?, acceptor(Protocol::Rest)?];
+        let keyring = keyring.transpose().map_err(MasterError::Certificate)?;
         let rules = Rules { keyring: keyring.clone(), ..Rules::from(&settings) };
-        let MasterSettings { host, port, worker_timeout, rest_port, recovery, .. } = settings;
-        let (address, listener) =
-            listen(&host, port).await.map_err(|error| MasterError::Listen(format!("{host}:{port}"), error))?;
-        let rest = match rest_port {
-            Some(port) => Some(
-                listen(&host, port)
-                    .await
-                    .map_err(|error| MasterError::ListenForRest(format!("{host}:{port}"), error))?,
-            ),
-            None => None,
-        };
-        let start = |store| Engine::start(Box::new(store), rules.clone(), Clock::new().read()).map(Box::new);
+        let ports = Ports::take(&settings).await?;
+        let MasterSettings { host, recovery, web, .. } = settings;
+        let (post, posts) = watch::channel(Post::Standby(Standby::Leaderless("this one is starting".into())));
+        let controls =
+            Controls { engine: Handle(posts), rules: watch::Sender::new(rules.clone()), web: watch::Sender::new(web) };
+        let start = |store| Engine::start(rules.meters.timed(store), rules.clone(), Clock::new().read()).map(Box::new);
         let mandate = match recovery {
             Recovery::Directory(folder) => {
                 Mandate::Alone(Sqlite::open(&folder).and_then(start).map_err(|error| match error {
@@ -150,43 +117,62 @@ impl Master {
                 if let Err(error @ (EtcdError::Denied(..) | EtcdError::Tls(_))) = election::leader(&etcd).await {
                     return Err(MasterError::Etcd(error.to_string()));
                 }
-                Mandate::Elected(Box::new(Candidate { etcd, address: public_address(&host, address), rules }))
+                let address = public_address(&host, ports.grpc.address);
+                Mandate::Elected(Box::new(Candidate { etcd, address, rules: controls.rules.subscribe() }))
             }
             _ => Mandate::Alone(Sqlite::in_memory().and_then(start)?),
         };
         if let (Mandate::Alone(engine), Some(keyring)) = (&mandate, &keyring) {
-            let folder = keyring.settings.folder.clone().unwrap_or_default();
+            let folder = keyring.settings().folder.clone().unwrap_or_default();
             keyring.write_files(&engine.state.tokens).map_err(|error| StoreError::Folder(folder, error))?;
         }
-        Ok(Self { listener, address, rest, mandate, worker_timeout, keyring, tls })
+        Ok(Self { ports, mandate, post, controls })
     }
 
     /// What it has written to `admin.token` and `worker.token`. A master on etcd has none until it runs.
     pub fn own_tokens(&self) -> Option<[Token; 2]> {
-        self.keyring.as_ref()?.own_tokens()
+        self.controls.rules.borrow().keyring.as_ref()?.own_tokens()
     }
 
     /// Where it listens.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.ports.grpc.address
+    }
+
+    /// Where it serves the web UI, if it does.
+    pub fn web_address(&self) -> Option<SocketAddr> {
+        self.ports.web.as_ref().map(|port| port.address)
+    }
+
+    /// A handle for while it runs.
+    pub fn controls(&self) -> Controls {
+        self.controls.clone()
     }
 
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
-        let Self { listener, rest, mandate, worker_timeout: timeout, keyring, tls: [grpc_tls, rest_tls], .. } = self;
-        let (post, posts) = watch::channel(Post::Standby(Standby::Leaderless("this one is starting".into())));
-        let (engine, relays) = (Handle(posts), Relays::default());
+        let Self { ports: Ports { grpc, rest, web }, mandate, post, controls } = self;
+        let Rules { keyring, meters, worker_timeout: timeout, .. } = controls.rules.borrow().clone();
+        let (engine, relays) = (controls.engine.clone(), Relays::default());
         let address =
             if let Mandate::Elected(candidate) = &mandate { candidate.address.clone() } else { String::new() };
-        let clients = Clients { engine: engine.clone(), relays: relays.clone(), address };
-        let workers = Workers { engine: engine.clone(), relays, timeout };
-        let gate = Gate::new(engine.clone(), keyring);
-        let arrivals = Arrivals::new(listener, grpc_tls, Protocol::Grpc);
+        let web_port = web.as_ref().map(|port| port.address.port());
+        let clients =
+            Clients { engine: engine.clone(), relays: relays.clone(), address, web_port, keyring: keyring.clone() };
+        let workers = Workers { engine: engine.clone(), relays: relays.clone(), timeout };
+        let gate = Gate::new(engine.clone(), keyring.clone());
+        let arrivals = |port: Port, protocol| Arrivals::new(port.listener, keyring.as_ref(), protocol);
         let serve_rest = async {
-            let Some((address, listener)) = rest else { return std::future::pending().await };
-            tracing::info!("taking Spark's REST submissions on {address}");
+            let Some(port) = rest else { return std::future::pending().await };
+            tracing::info!("taking Spark's REST submissions on {}", port.address);
             let routes = crate::rest::routes(engine, gate.clone()).into_make_service_with_connect_info::<Peer>();
-            axum::serve(Arrivals::new(listener, rest_tls, Protocol::Rest), routes).await
+            axum::serve(arrivals(port, Protocol::Rest), routes).await
+        };
+        let grpc_address = grpc.address;
+        let serve_web = async {
+            let Some(port) = web else { return std::future::pending().await };
+            let site = Site::new(&controls, (gate.clone(), relays, meters), grpc_address);
+            site.serve(arrivals(port, Protocol::Web)).await
         };
         let govern = async {
             match mandate {
@@ -200,7 +186,9 @@ impl Master {
         tokio::select! {
             biased;
             ended = govern => ended,
-            served = serve(arrivals, gate.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
+            served = serve(arrivals(grpc, Protocol::Grpc), gate.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
+            () = controls.clone().keep_the_engine_informed() => Ok(()),
+            served = serve_web => served.map_err(|error| MasterError::Serve(error.to_string())),
             served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
         }
     }

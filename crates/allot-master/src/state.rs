@@ -15,6 +15,7 @@ use crate::loads::Loads;
 use crate::rejection::Rejection;
 use crate::submission::Submission;
 use crate::submissions::Submissions;
+use crate::usage::Archive;
 
 /// What a registration says about where and when it was made.
 #[derive(Debug, Clone, Default)]
@@ -33,6 +34,7 @@ pub(crate) struct State {
     pub(crate) submissions: Submissions,
     /// Submissions that are not stored yet, encoded.
     pub(crate) unstored: BTreeMap<u64, Vec<u8>>,
+    pub(crate) usage: Archive,
     /// Oldest first. The last is the present one.
     pub(crate) terms: Vec<TermRecord>,
     /// Of each worker's latest registration.
@@ -69,6 +71,7 @@ impl State {
             tokens: Tokens::default(),
             submissions: Submissions::default(),
             unstored: BTreeMap::new(),
+            usage: Archive::default(),
             terms: Vec::new(),
             store_trouble: None,
             origins: BTreeMap::new(),

@@ -13,6 +13,7 @@ use allot_proto::v1;
 
 use crate::gang;
 use crate::state::State;
+use crate::submission::Submission;
 
 const EXECUTORS_SHOWN: usize = 2000;
 const NOTES_SHOWN: usize = 4;
@@ -51,11 +52,21 @@ fn explain(state: &State, app: &Application) -> Explanation {
     why
 }
 
+pub(crate) fn name(submission: &Submission) -> String {
+    match (submission.wire.name.as_str(), submission.only_command()) {
+        ("", None) => "job".into(),
+        ("", Some(command)) => {
+            let program = command.words().first().and_then(|program| Path::new(*program).file_name());
+            program.unwrap_or_default().to_string_lossy().chars().take(200).collect()
+        }
+        (name, _) => name.into(),
+    }
+}
+
 pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     let submission = &*state.submission(app);
     let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();
-    let program = words.first().and_then(|program| Path::new(program).file_name()).unwrap_or_default();
     let is = |wanted| u64::from(app.state == wanted);
     let (finished, failed, running) = (is(AppState::Finished), is(AppState::Failed), is(AppState::Running));
     let retried = (app.failed_attempts().count() as u64)
@@ -73,11 +84,7 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
         user: app.user.to_string(),
         priority: app.priority,
         gang_size: submission.wire.gang_size,
-        name: match submission.wire.name.as_str() {
-            "" if command.is_none() => "job".into(),
-            "" => program.to_string_lossy().chars().take(200).collect(),
-            name => name.into(),
-        },
+        name: name(submission),
         state: v1::ApplicationState::from(app.state).into(),
         tasks: Some(app.job().map_or(single, |(job, progress)| progress.counts(job, None).into())),
         job: app.job().map(|(job, progress)| job::status(app, submission, job, progress)),

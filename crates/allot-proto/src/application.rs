@@ -113,6 +113,8 @@ impl From<(u32, &Executor)> for v1::Executor {
             output_bytes: executor.output_bytes,
             profile_id: executor.profile,
             placed_unix_ms: executor.placed_at.0,
+            ended_unix_ms: executor.ended_at.map(|time| time.0),
+            given_back_ms: executor.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
             dismissal: v1::Dismissal::from(executor.dismissal).into(),
         }
     }
@@ -137,6 +139,10 @@ impl TryFrom<v1::Executor> for Executor {
             output_bytes: executor.output_bytes,
             profile: executor.profile_id,
             placed_at: allot_core::Timestamp(executor.placed_unix_ms),
+            ended_at: executor.ended_unix_ms.map(allot_core::Timestamp),
+            given_back_ms: (executor.given_back_ms.into_iter())
+                .map(|(name, ms)| Ok((name.parse()?, ms)))
+                .collect::<Result<_, Invalid>>()?,
             dismissal,
         })
     }

@@ -10,6 +10,8 @@ mod profile;
 mod progress;
 mod resources;
 mod template;
+#[doc(hidden)]
+pub mod words;
 
 pub use command::Invocation;
 pub use job::{Lines, read_job};

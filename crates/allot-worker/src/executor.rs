@@ -18,6 +18,7 @@ mod pipes;
 mod single;
 mod task;
 mod tasks;
+mod terminal;
 mod title;
 mod tree;
 mod visibility;
@@ -64,6 +65,7 @@ pub fn become_executor_if_asked() -> Option<ExitCode> {
     let result = match std::env::args_os().next()? {
         name if name == PROGRAM_NAME => run(),
         name if name == lane::PROGRAM_NAME => lane::run(),
+        name if name == terminal::PROGRAM_NAME => return Some(terminal::run()),
         _ => return None,
     };
     Some(match result {

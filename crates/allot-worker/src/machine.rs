@@ -87,9 +87,10 @@ pub(crate) fn nanoseconds_since_boot() -> u64 {
 /// Lets this process open as many files as it may, since each connection and executor takes some. Returns the limit
 /// that it had, which is the one that commands expect.
 pub fn raise_open_files_limit() -> Option<u64> {
+    static AT_FIRST: std::sync::OnceLock<Option<u64>> = std::sync::OnceLock::new();
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    limit.current
+    *AT_FIRST.get_or_init(|| limit.current)
 }
 
 /// Changes with every boot.

@@ -155,6 +155,9 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "N", conflicts_with = "many", value_parser = value_parser!(u32).range(1..=1000))]
     #[arg(allow_negative_numbers = true)]
     pub(crate) gang: Option<u32>,
+    /// Give the command a terminal, as for an interactive shell; Enter ~ . ends it
+    #[arg(long, conflicts_with_all = ["many", "gang", "detach", "output"])]
+    pub(crate) pty: bool,
     /// Run at most this many tasks at a time
     #[arg(long, value_name = "N", requires = "many", value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_running: Option<u32>,

@@ -2,19 +2,10 @@
 
 use allot_core::{Device, Inventory, Request, Resource, attribute};
 use allot_proto::v1;
+use allot_proto::words::{gib, joined, number, shortened, word};
 
-use super::{NAME_WIDTH, joined, shortened, table};
-use crate::json::word;
+use super::{NAME_WIDTH, table};
 use crate::terminal::plain;
-
-/// At most three decimals, and no trailing zeros.
-fn number(value: f64) -> String {
-    format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into()
-}
-
-fn gib(mib: f64) -> String {
-    number((mib / 102.4).round() / 10.0)
-}
 
 fn attributes(device: &Device) -> String {
     joined(device.attributes.iter().map(|(key, value)| format!("{key}={value}")))

@@ -38,6 +38,8 @@ pub(crate) struct Spec {
     pub(crate) flag: Option<&'static str>,
     /// Roles that accept the key and do not act on it, and why.
     pub(crate) idle: Option<(&'static [Role], &'static str)>,
+    /// Whether a master that runs takes a new value on SIGHUP.
+    pub(crate) reloads: bool,
     pub(crate) meaning: &'static str,
 }
 
@@ -50,6 +52,7 @@ pub(super) const PLAIN: Spec = Spec {
     variables: &[],
     flag: None,
     idle: None,
+    reloads: false,
     meaning: "",
 };
 

@@ -1,6 +1,6 @@
 //! How applications and executors move from state to state.
 
-use super::{Cluster, Effect, Goal};
+use super::{Cluster, Effect, Goal, Milestone};
 use crate::{
     AppId, AppState, Application, Demand, ExecutorId, ExecutorState, Exit, Grant, OnWorkerLost, Presence, Timestamp,
 };
@@ -82,7 +82,11 @@ impl Cluster {
         *self.counts.entry(app.state).or_default() -= 1;
         let (was_queued, was_running, executors) =
             (wants_executor(&app), app.state == AppState::Running, app.executors.len());
+        let had_ended = app.state.has_ended();
         change(self, &mut app);
+        if app.state.has_ended() && !had_ended {
+            self.outcome.milestones.push(Milestone::Ended(app.state));
+        }
         if was_queued && (app.executors.len() > executors || (was_running && app.state == AppState::Waiting)) {
             self.line_has_moved(self.now, &app);
         }
@@ -130,7 +134,8 @@ impl Cluster {
     }
 
     pub(super) fn executor_started(&mut self, id: &ExecutorId) {
-        if self.executor(id).is_some_and(|executor| executor.state == ExecutorState::Launching) {
+        if let Some(executor) = self.executor(id).filter(|executor| executor.state == ExecutorState::Launching) {
+            self.outcome.milestones.push(Milestone::Launched(self.now.since(executor.placed_at)));
             self.change(&id.app, |app| app.executors[id.index as usize].state = ExecutorState::Running);
             self.call_the_others(id);
         }
@@ -144,8 +149,12 @@ impl Cluster {
         self.touch_job(id);
         self.with_job(now, &id.app, |job| job.executor_ended(id.index, &exit));
         self.driven_executor_ended(now, id, &exit);
+        if executor.is_wanted() && !matches!(exit, Exit::Code(0) | Exit::Cancelled) {
+            self.outcome.milestones.push(Milestone::ExecutorFailed(exit.clone()));
+        }
         self.change(&id.app, |app| {
-            app.executors[id.index as usize].state = ExecutorState::Ended(exit.clone());
+            let ended = &mut app.executors[id.index as usize];
+            (ended.state, ended.ended_at) = (ExecutorState::Ended(exit.clone()), ended.ended_at.or(Some(now)));
             match exit {
                 _ if !app.hangs_on(id) => {}
                 Exit::Cancelled if !app.kill_requested => app.state = AppState::Waiting,
@@ -162,6 +171,7 @@ impl Cluster {
     /// The executor's worker is lost. The executor may well be running still, so it keeps its grant.
     pub(super) fn executor_out_of_reach(&mut self, now: Timestamp, id: &ExecutorId) {
         self.touch_job(id);
+        self.change(&id.app, |app| app.executors[id.index as usize].ended_at = Some(now));
         self.with_job(now, &id.app, |job| job.executor_out_of_reach(id.index));
         self.driven_executor_out_of_reach(id);
         let app = &self.apps[&id.app];
@@ -180,6 +190,9 @@ impl Cluster {
     /// The executor's worker is back. If no other attempt has taken its place, it goes on as if nothing had happened.
     pub(super) fn executor_in_reach(&mut self, id: &ExecutorId) {
         self.touch_job(id);
+        if self.executor(id).is_some_and(|executor| executor.ended_at.is_some()) {
+            self.change(&id.app, |app| app.executors[id.index as usize].ended_at = None);
+        }
         let app = &self.apps[&id.app];
         if app.hangs_on(id) && app.state == AppState::Waiting {
             self.change(&id.app, |app| app.state = AppState::Running);

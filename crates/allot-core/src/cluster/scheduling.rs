@@ -1,7 +1,7 @@
 //! The scheduling pass: applications take turns in the order of the queue, and one that does not fit holds up nobody
 //! until workers are held for it.
 
-use super::{Cluster, Effect, Goal};
+use super::{Cluster, Effect, Goal, Milestone};
 use crate::fleet::Shape;
 use crate::placement::{best_fit, tightest};
 use crate::queue::Search;
@@ -153,10 +153,15 @@ impl Cluster {
             output_bytes: 0,
             profile: 0,
             placed_at: now,
+            ended_at: None,
+            given_back_ms: Box::default(),
             dismissal: None,
         });
         app.state = AppState::Running;
-        app.started_at.get_or_insert(now);
+        if app.started_at.is_none() {
+            app.started_at = Some(now);
+            self.outcome.milestones.push(Milestone::Placed(now.since(app.submitted_at)));
+        }
         if app.is_cleared_to_start(id.index) {
             self.outcome.effects.push(Effect { worker, executor: id.clone(), goal: Goal::Run });
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cluster, Effect, Goal, Observation, Phase, Registration};
+use super::{Cluster, Effect, Goal, Milestone, Observation, Phase, Registration};
 use crate::{
     Address, Assignment, ExecutorId, ExecutorState, Exit, Presence, ResourceName, TaskReport, Timestamp, WorkerId,
 };
@@ -157,6 +157,7 @@ impl Cluster {
     pub(super) fn lose(&mut self, now: Timestamp, id: &WorkerId) {
         if self.fleet.get(id).is_some_and(|worker| worker.presence != Presence::Lost) {
             self.recount(id, |cluster| cluster.fleet.update(id, |worker| worker.presence = Presence::Lost));
+            self.outcome.milestones.push(Milestone::WorkerLost);
             self.outcome.workers.insert(id.clone());
             for executor in self.live_executors(id) {
                 self.executor_out_of_reach(now, &executor);

@@ -15,8 +15,10 @@ use tonic::codegen::Bytes;
 
 use super::caller::Caller;
 use super::keyring::Keyring;
+use super::passes::Pass;
 use super::rules::{self, Rule};
 use super::transport::Peer;
+use crate::clock;
 use crate::inbox::Handle;
 use crate::rejection::Rejection;
 
@@ -49,15 +51,22 @@ impl Drop for Counted {
 pub(crate) struct Gate {
     engine: Handle,
     /// None lets everyone in.
-    keyring: Option<Keyring>,
+    pub(crate) keyring: Option<Keyring>,
     connections: Tally,
     calls: Tally,
 }
 
+/// What a caller shows.
+#[derive(Clone, Copy)]
+pub(crate) enum Proof<'a> {
+    Token(&'a str),
+    Pass(Pass, &'a str),
+}
+
 /// The token in an `authorization` header.
-pub(crate) fn bearer(headers: &http::HeaderMap) -> Option<&str> {
+pub(crate) fn bearer(headers: &http::HeaderMap) -> Option<Proof<'_>> {
     let (scheme, token) = headers.get(http::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token)
+    scheme.eq_ignore_ascii_case("bearer").then_some(Proof::Token(token))
 }
 
 impl Gate {
@@ -69,7 +78,7 @@ impl Gate {
     pub(crate) fn admit(
         &self,
         (name, rule): (&str, Rule),
-        token: Option<&str>,
+        proof: Option<Proof>,
         peer: &Peer,
     ) -> Result<(Option<Caller>, Option<Counted>), Rejection> {
         let Some(keyring) = &self.keyring else { return Ok((Some(Caller::anyone()), None)) };
@@ -80,8 +89,10 @@ impl Gate {
             (Rule::OpenOnStandby, _) => &[Role::Viewer, Role::User, Role::Admin, Role::Worker],
             (Rule::For(roles), _) => roles,
         };
-        let token = token.ok_or(Rejection::NoToken)?.parse().map_err(|_| Rejection::UnknownToken)?;
-        let caller = keyring.find(&token).ok_or(Rejection::UnknownToken)?;
+        let caller = match proof.ok_or(Rejection::NoToken)? {
+            Proof::Token(text) => text.parse().ok().and_then(|it| keyring.find(&it)).ok_or(Rejection::UnknownToken),
+            Proof::Pass(pass, text) => pass.holder(keyring, text, clock::wall()).ok_or(Rejection::StalePass),
+        }?;
         caller.check_validity()?;
         if !roles.contains(&caller.token.role()) {
             let name = allot_core::quoted(name.rsplit('/').next().unwrap_or_default());
@@ -106,9 +117,9 @@ impl Gate {
             })
         };
         peer.know(&caller, || {
-            count(&self.connections, keyring.settings.max_connections, "connections", "maxConnectionsPerUser")
+            count(&self.connections, keyring.settings().max_connections, "connections", "maxConnectionsPerUser")
         })?;
-        let counted = count(&self.calls, keyring.settings.max_calls, "calls and streams", "maxStreamsPerUser")?;
+        let counted = count(&self.calls, keyring.settings().max_calls, "calls and streams", "maxStreamsPerUser")?;
         Ok((Some(caller), counted))
     }
 }

@@ -7,11 +7,13 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use allot_config::{AccessSettings, Token};
 use allot_core::{AppId, Application};
 use allot_proto::v1::{self, Role};
+use ring::hmac;
 use rustls::sign::CertifiedKey;
+use tokio::sync::watch;
 
 use super::caller::Caller;
 use super::files;
-use super::identity::{Identity, hash};
+use super::identity::{Identity, certified_key, hash};
 use super::tokens::{ADMIN, Tokens, WORKER};
 use crate::state::State;
 
@@ -25,6 +27,8 @@ enum Holder {
 #[derive(Default)]
 struct Ring {
     key: Option<Arc<CertifiedKey>>,
+    site_key: Option<Arc<CertifiedKey>>,
+    seal: Option<hmac::Key>,
     own: Option<[Token; 2]>,
     hashes: HashMap<Holder, Vec<u8>>,
     callers: HashMap<Vec<u8>, Caller>,
@@ -52,15 +56,42 @@ pub(crate) fn driver_token(state: &State, app: &Application) -> Option<Token> {
 
 #[derive(Clone)]
 pub(crate) struct Keyring {
-    pub(crate) settings: Arc<AccessSettings>,
+    settings: watch::Sender<Arc<AccessSettings>>,
     /// Whether the master has no store to keep its identity in.
     is_storeless: bool,
     ring: Arc<RwLock<Ring>>,
 }
 
 impl Keyring {
-    pub(crate) fn new(settings: AccessSettings, is_storeless: bool) -> Self {
-        Self { settings: settings.into(), is_storeless, ring: Arc::default() }
+    /// Fails with what is wrong with the site's certificate.
+    pub(crate) fn new(settings: AccessSettings, is_storeless: bool) -> Result<Self, String> {
+        let keyring =
+            Self { settings: watch::Sender::new(settings.clone().into()), is_storeless, ring: Arc::default() };
+        keyring.renew(settings).map(|()| keyring)
+    }
+
+    /// Takes all but the folder. Fails likewise.
+    pub(crate) fn renew(&self, mut settings: AccessSettings) -> Result<(), String> {
+        let site_key = settings.site_certificate.as_ref().map(|(chain, key)| certified_key(chain, key.reveal()));
+        self.write().site_key = site_key.transpose()?;
+        settings.folder.clone_from(&self.settings().folder);
+        self.settings.send_replace(settings.into());
+        Ok(())
+    }
+
+    pub(crate) fn settings(&self) -> Arc<AccessSettings> {
+        self.settings.borrow().clone()
+    }
+
+    pub(crate) fn site_key(&self) -> Option<Arc<CertifiedKey>> {
+        self.read().site_key.clone()
+    }
+
+    /// The holder of the token with this name, the token's hash, and the key that passes are sealed with.
+    pub(super) fn named(&self, name: &str) -> Option<(Caller, Vec<u8>, hmac::Key)> {
+        let ring = self.read();
+        let hash = ring.hashes.get(&Holder::Named(name.into()))?;
+        Some((ring.callers.get(hash)?.clone(), hash.clone(), ring.seal.clone()?))
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Ring> {
@@ -87,12 +118,12 @@ impl Keyring {
 
     /// For a cluster that has none.
     pub(crate) fn new_identity(&self) -> Identity {
-        let folder = self.settings.folder.as_deref().filter(|_| self.is_storeless);
-        folder.and_then(files::kept_identity).unwrap_or_else(Identity::generate)
+        let folder = self.settings().folder.clone().filter(|_| self.is_storeless);
+        folder.as_deref().and_then(files::kept_identity).unwrap_or_else(Identity::generate)
     }
 
     pub(crate) fn write_files(&self, tokens: &Tokens) -> io::Result<()> {
-        self.settings.folder.iter().try_for_each(|folder| files::publish(folder, tokens, self.is_storeless))
+        self.settings().folder.iter().try_for_each(|folder| files::publish(folder, tokens, self.is_storeless))
     }
 
     /// Takes over everything that the state has, and drops what it does not.
@@ -127,6 +158,8 @@ impl Keyring {
         }
         let mut ring = self.write();
         ring.key = tokens.identity.as_ref().map(|identity| identity.key.clone());
+        let secret = tokens.identity.as_ref().map(|identity| identity.derived_token("passes").reveal());
+        ring.seal = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
         ring.own = tokens.own(ADMIN).zip(tokens.own(WORKER)).map(Into::into);
         for name in names {
             let record = tokens.records.get(name);

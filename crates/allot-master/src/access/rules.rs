@@ -1,5 +1,6 @@
 //! The one table of who may call what. What it does not name, nobody may call.
 
+use allot_config::WebSettings;
 use allot_proto::v1::Role::{self, Admin, User, Viewer, Worker};
 
 #[derive(Debug, Clone, Copy)]
@@ -11,7 +12,7 @@ pub(crate) enum Rule {
     For(&'static [Role]),
 }
 
-const READERS: Rule = Rule::For(&[Viewer, User, Admin]);
+pub(crate) const READERS: Rule = Rule::For(&[Viewer, User, Admin]);
 /// Each of these also checks whose the application is.
 const OWNERS: Rule = Rule::For(&[User, Admin]);
 const NOBODY: Rule = Rule::For(&[]);
@@ -27,7 +28,7 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
         ("allot.v1.ClusterService", method) => match method {
             "GetLeader" => Rule::OpenOnStandby,
             "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),
-            "GetStatus" | "ListWorkers" | "ListDevices" => READERS,
+            "GetStatus" | "ListWorkers" | "ListDevices" | "ListUsage" | "GetWebLink" => READERS,
             "GetApplication" | "ListApplications" | "Watch" => READERS,
             "Submit" | "Rerun" | "Drive" | "Kill" | "ReadLogs" | "ReadTaskLogs" | "WriteStdin" => OWNERS,
             "Drain" | "Cordon" | "Uncordon" | "Forget" => Rule::For(&[Admin]),
@@ -45,5 +46,15 @@ pub(crate) fn for_rest(call: &str) -> Rule {
         "status" => READERS,
         "create" | "kill" => OWNERS,
         _ => NOBODY,
+    }
+}
+
+/// Takes the first part of the path. The pages, whatever their names, only read.
+pub(crate) fn for_web(part: &str, open: Option<&WebSettings>) -> Rule {
+    match part {
+        "healthz" | "readyz" | "static" | "sign-in" | "sign-out" => Rule::Open,
+        "metrics" if open.is_some_and(|it| it.has_open_metrics) => Rule::Open,
+        "json" if open.is_some_and(|it| it.has_open_json) => Rule::Open,
+        _ => READERS,
     }
 }

@@ -25,7 +25,7 @@ use tonic::transport::server::{Connected, TcpIncoming};
 use super::caller::Caller;
 use super::gate::Counted;
 use super::handshakes::Handshakes;
-use super::identity::{certified_key, provider};
+use super::identity::provider;
 use super::keyring::Keyring;
 use crate::rejection::Rejection;
 
@@ -47,12 +47,11 @@ pub(crate) enum Protocol {
     Grpc,
     /// Spark's own client speaks only plain text, which is taken from this machine.
     Rest,
+    /// Plain text is taken from anywhere, and the routes say what may be asked in it.
+    Web,
 }
 
-struct Certificates {
-    keyring: Keyring,
-    site: Option<Arc<CertifiedKey>>,
-}
+struct Certificates(Keyring);
 
 impl std::fmt::Debug for Certificates {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -62,27 +61,29 @@ impl std::fmt::Debug for Certificates {
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let site = self.site.clone().filter(|_| hello.server_name() != Some(Token::SERVER_NAME));
-        site.or_else(|| self.keyring.certified_key())
+        let site = self.0.site_key().filter(|_| hello.server_name() != Some(Token::SERVER_NAME));
+        site.or_else(|| self.0.certified_key())
     }
 }
 
-/// Fails with what is wrong with the site's certificate.
-pub(crate) fn acceptor(keyring: &Keyring, protocol: Protocol) -> Result<Handshakes, String> {
-    let site = keyring.settings.site_certificate.as_ref().map(|(chain, key)| certified_key(chain, key.reveal()));
-    let certificates = Certificates { keyring: keyring.clone(), site: site.transpose()? };
+fn acceptor(keyring: &Keyring, protocol: Protocol) -> Handshakes {
     let builder = ServerConfig::builder_with_provider(provider().into());
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(certificates));
+    let builder = builder.with_safe_default_protocol_versions().expect("the provider has the default versions");
+    let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(Certificates(keyring.clone())));
     config.alpn_protocols = vec![if protocol == Protocol::Grpc { "h2" } else { "http/1.1" }.into()];
     // No client of ours resumes a session.
     config.send_tls13_tickets = 0;
-    Ok(Handshakes::new(config))
+    Handshakes::new(config)
 }
 
-/// What is known of the other end of one connection: set once it has shown a token.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Peer(Arc<OnceLock<(Caller, Option<Counted>)>>);
+/// What is known of the other end of one connection.
+#[derive(Debug, Clone)]
+pub(crate) struct Peer {
+    /// Set once it has shown a token.
+    known: Arc<OnceLock<(Caller, Option<Counted>)>>,
+    pub(crate) has_tls: bool,
+    pub(crate) is_local: bool,
+}
 
 impl Peer {
     /// `count` is called only for the connection's first call.
@@ -91,8 +92,8 @@ impl Peer {
         caller: &Caller,
         count: impl FnOnce() -> Result<Option<Counted>, Rejection>,
     ) -> Result<(), Rejection> {
-        if self.0.get().is_none() {
-            let _ = self.0.set((caller.clone(), count()?));
+        if self.known.get().is_none() {
+            let _ = self.known.set((caller.clone(), count()?));
         }
         Ok(())
     }
@@ -109,7 +110,7 @@ pub(crate) struct Connection {
 impl Connection {
     /// Also when it only fails to read what it is sent.
     fn check_patience(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        if let Some((caller, _)) = self.peer.0.get().filter(|_| !self.is_known) {
+        if let Some((caller, _)) = self.peer.known.get().filter(|_| !self.is_known) {
             let farewell = caller.clone().dismissal().then(|_| tokio::time::sleep(FAREWELL));
             (self.is_known, self.patience) = (true, Some(farewell.boxed().fuse()));
         }
@@ -152,7 +153,8 @@ impl AsyncWrite for Connection {
 
 async fn greet(tcp: TcpStream, tls: Option<Handshakes>, protocol: Protocol) -> io::Result<Connection> {
     let (needs_token, mut first) = (tls.is_some(), [0]);
-    let may_be_plain = needs_token && protocol == Protocol::Rest && tcp.peer_addr()?.ip().to_canonical().is_loopback();
+    let is_local = tcp.peer_addr()?.ip().to_canonical().is_loopback();
+    let may_be_plain = needs_token && (protocol == Protocol::Web || (protocol == Protocol::Rest && is_local));
     let is_plain =
         may_be_plain && timeout(HANDSHAKE_TIMEOUT, tcp.peek(&mut first)).await?.map(|_| first != [HANDSHAKE_RECORD])?;
     let stream = match tls.filter(|_| !is_plain) {
@@ -165,14 +167,16 @@ async fn greet(tcp: TcpStream, tls: Option<Handshakes>, protocol: Protocol) -> i
         None => Either::Left(tcp),
     };
     let patience = needs_token.then(|| tokio::time::sleep(STRANGER_TIMEOUT).boxed().fuse());
-    Ok(Connection { stream, peer: Peer::default(), is_known: false, patience })
+    let peer = Peer { known: Arc::default(), has_tls: needs_token && !is_plain, is_local };
+    Ok(Connection { stream, peer, is_known: false, patience })
 }
 
 /// The connections that have got through their handshakes.
 pub(crate) struct Arrivals(pub(crate) BoxStream<'static, Connection>);
 
 impl Arrivals {
-    pub(crate) fn new(listener: TcpListener, tls: Option<Handshakes>, protocol: Protocol) -> Self {
+    pub(crate) fn new(listener: TcpListener, keyring: Option<&Keyring>, protocol: Protocol) -> Self {
+        let tls = keyring.map(|keyring| acceptor(keyring, protocol));
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE));
         // Out of descriptors, accept fails at once and for as long as a connection waits.
         let accepted = incoming.filter_map(|accepted| async {

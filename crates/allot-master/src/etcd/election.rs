@@ -29,7 +29,7 @@ pub(crate) struct Candidate {
     pub(crate) etcd: Etcd,
     /// Where clients reach this master.
     pub(crate) address: String,
-    pub(crate) rules: Rules,
+    pub(crate) rules: watch::Receiver<Rules>,
 }
 
 fn stand_by(post: &watch::Sender<Post>, standby: Standby) {
@@ -98,9 +98,10 @@ impl Candidate {
 
     /// A standby needs the cluster's identity to tell anyone who leads. It is there once a master has led.
     async fn learn_identity(&self) {
-        let Some(keyring) = self.rules.keyring.clone().filter(|it| it.certified_key().is_none()) else { return };
+        let Rules { keyring, policy, .. } = self.rules.borrow().clone();
+        let Some(keyring) = keyring.filter(|it| it.certified_key().is_none()) else { return };
         if leader(&self.etcd).await.is_ok() {
-            let (mut log, policy) = (self.etcd.reader(), self.rules.policy.clone());
+            let mut log = self.etcd.reader();
             let load = move || log.load().and_then(|it| records::restore(it, policy)).map(|state| keyring.load(&state));
             let _ = tokio::task::spawn_blocking(load).await;
         }
@@ -114,8 +115,9 @@ impl Candidate {
         stop: impl Future<Output = ()>,
     ) -> Result<(), StoreError> {
         post.send_replace(Post::Standby(Standby::Leaderless("this one is taking over".into())));
-        let (log, rules) = (term.log(), self.rules.clone());
-        let starting = tokio::task::spawn_blocking(|| Engine::start(Box::new(log), rules, Clock::new().read()));
+        let rules = self.rules.borrow().clone();
+        let log = rules.meters.timed(term.log());
+        let starting = tokio::task::spawn_blocking(|| Engine::start(log, rules, Clock::new().read()));
         let (mut held, mut stop, mut lost) = (std::pin::pin!(term.hold()), std::pin::pin!(stop), None);
         let engine = tokio::select! {
             engine = starting => engine.expect("the engine does not panic")?,

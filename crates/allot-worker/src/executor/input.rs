@@ -1,15 +1,21 @@
 //! The task's stdin, fed by offset so that a write can be repeated after any interruption.
 
+use std::convert::Infallible;
+use std::fs::File;
 use std::io::{self, PipeReader};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use allot_proto::v1::WriteStdinRequest;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
+
+use super::terminal;
 
 /// Without this, a command that reads its input would hold its devices for ever once its client was gone.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+const END_AGAIN: Duration = Duration::from_millis(500);
 
 struct Pipe {
     sender: Sender,
@@ -18,23 +24,50 @@ struct Pipe {
     silence: Duration,
 }
 
-/// Holds no pipe once the input is closed.
-pub(super) struct Input(Mutex<Option<Pipe>>);
+pub(super) struct Input {
+    /// None once the input is closed.
+    pipe: Mutex<Option<Pipe>>,
+    /// Our end, if the pipe is a terminal.
+    terminal: Option<File>,
+    closed: Notify,
+}
 
 impl Input {
+    fn new(sender: Option<Sender>, terminal: Option<File>) -> Self {
+        let pipe = sender.map(|sender| Pipe { sender, taken_bytes: 0, silence: Duration::ZERO });
+        Self { pipe: Mutex::new(pipe), terminal, closed: Notify::new() }
+    }
+
     /// Also returns the task's end, if it is to have input.
     pub(super) fn open(wanted: bool) -> io::Result<(Self, Option<PipeReader>)> {
-        if !wanted {
-            return Ok((Self(Mutex::new(None)), None));
+        let (reader, writer) = wanted.then(io::pipe).transpose()?.unzip();
+        Ok((Self::new(writer.map(|it| Sender::from_owned_fd(it.into())).transpose()?, None), reader))
+    }
+
+    pub(super) fn of_terminal(wanted: bool, ours: OwnedFd) -> io::Result<Self> {
+        let sender = wanted.then(|| Sender::from_owned_fd_unchecked(ours.try_clone()?)).transpose()?;
+        Ok(Self::new(sender, Some(ours.into())))
+    }
+
+    /// Once a terminal's input is closed, every reader in turn must find its end, as those of a pipe do. So a shell
+    /// leaves as soon as its command is done.
+    pub(super) async fn keep_ending(&self) -> Infallible {
+        let Some(ours) = &self.terminal else { return std::future::pending().await };
+        if self.pipe.lock().await.is_some() {
+            self.closed.notified().await;
         }
-        let (reader, writer) = io::pipe()?;
-        let pipe = Pipe { sender: Sender::from_owned_fd(writer.into())?, taken_bytes: 0, silence: Duration::ZERO };
-        Ok((Self(Mutex::new(Some(pipe))), Some(reader)))
+        loop {
+            terminal::type_end(ours);
+            tokio::time::sleep(END_AGAIN).await;
+        }
     }
 
     /// Waits while the task does not read, and returns whether the input is closed. Safe to cancel.
     pub(super) async fn write(&self, request: WriteStdinRequest) -> Result<bool, String> {
-        let mut slot = self.0.lock().await;
+        if let Some((ours, size)) = self.terminal.as_ref().zip(request.terminal) {
+            terminal::resize(ours, size);
+        }
+        let mut slot = self.pipe.lock().await;
         if let Some(pipe) = &mut *slot {
             pipe.silence = Duration::ZERO;
             let repeated = (pipe.taken_bytes.checked_sub(request.offset)).ok_or_else(|| {
@@ -49,6 +82,7 @@ impl Input {
             }
             if request.close || !rest.is_empty() {
                 *slot = None;
+                self.closed.notify_one();
             }
         }
         Ok(slot.is_none())
@@ -58,13 +92,14 @@ impl Input {
     /// the input.
     pub(super) fn note_silence(&self, time: Duration, before_closing: impl FnOnce()) {
         // A write that is under way is no silence, however long the task takes to read it.
-        if let Ok(mut slot) = self.0.try_lock()
+        if let Ok(mut slot) = self.pipe.try_lock()
             && let Some(pipe) = &mut *slot
         {
             pipe.silence = pipe.silence.saturating_add(time);
             if pipe.silence > ABANDONED_AFTER {
                 before_closing();
                 *slot = None;
+                self.closed.notify_one();
             }
         }
     }

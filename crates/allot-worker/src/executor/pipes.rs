@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::io::{self, PipeWriter};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 use tokio::net::unix::pipe::Receiver;
@@ -68,17 +68,28 @@ impl Pipe {
 }
 
 /// They serve one task after another, since new ones would add a twentieth to the cost of a process.
-pub(super) struct Pipes([Pipe; 2]);
+pub(super) struct Pipes {
+    both: [Pipe; 2],
+    /// Whether the first is a terminal, which then takes all that is written.
+    pub(super) is_terminal: bool,
+}
 
 impl Pipes {
     pub(super) fn open() -> io::Result<Self> {
-        Ok(Self([Pipe::open(Stream::Stdout)?, Pipe::open(Stream::Stderr)?]))
+        Ok(Self { both: [Pipe::open(Stream::Stdout)?, Pipe::open(Stream::Stderr)?], is_terminal: false })
+    }
+
+    pub(super) fn of_terminal(ours: OwnedFd, theirs: OwnedFd) -> io::Result<Self> {
+        let mut pipes = Self { is_terminal: true, ..Self::open()? };
+        (pipes.both[0].reader, pipes.both[0].writer) = (Receiver::from_owned_fd_unchecked(ours)?, theirs.into());
+        Ok(pipes)
     }
 
     /// The task's ends, stdout first. `merged` makes both write to the pipe of stderr, which alone keeps them in order
     /// with each other.
     pub(super) fn ends(&self, merged: bool) -> io::Result<[PipeWriter; 2]> {
-        Ok([self.0[usize::from(merged)].writer.try_clone()?, self.0[1].writer.try_clone()?])
+        let [stdout, stderr] = if self.is_terminal { [0, 0] } else { [usize::from(merged), 1] };
+        Ok([self.both[stdout].writer.try_clone()?, self.both[stderr].writer.try_clone()?])
     }
 
     /// Passes everything to `sink` while `work` sees the writers to their end, and then what is still in the pipes. Gives
@@ -88,7 +99,7 @@ impl Pipes {
         work: impl Future<Output = T>,
         sink: impl Fn(Stream, &[u8]),
     ) -> (T, Option<Self>) {
-        let [stdout, stderr] = &mut self.0;
+        let [stdout, stderr] = &mut self.both;
         let pump = async {
             tokio::join!(stdout.copy(&sink), stderr.copy(&sink));
             std::future::pending::<Infallible>().await
@@ -98,7 +109,7 @@ impl Pipes {
             result = work => result,
             never = pump => match never {},
         };
-        let [stdout, stderr] = self.0.map(|pipe| pipe.drain(&sink));
-        (result, stdout.zip(stderr).map(|both| Self(both.into())))
+        let [stdout, stderr] = self.both.map(|pipe| pipe.drain(&sink));
+        (result, stdout.zip(stderr).map(|both| Self { both: both.into(), is_terminal: self.is_terminal }))
     }
 }

@@ -1,7 +1,6 @@
 //! An executor's work when that is a single command.
 
-use std::io;
-
+use std::io::{self, PipeReader};
 use std::time::Duration;
 
 use allot_core::{Exit, Grant};
@@ -9,12 +8,13 @@ use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{LaneTask, Spec, call, reply};
 use allot_proto::v1::{Command, WriteStdinResponse};
 
-use super::Base;
 use super::control::Control;
 use super::input::Input;
 use super::output::Output;
+use super::pipes::Pipes;
 use super::task::Launcher;
 use super::visibility::Visibility;
+use super::{Base, terminal};
 use crate::account::Account;
 use crate::folder::{self, ABANDONED};
 use crate::processes::Process;
@@ -61,16 +61,27 @@ async fn launcher(spec: &Spec, command: &Command, control: &Control) -> Result<L
     Ok(launcher)
 }
 
+/// The input, the command's end of it, and its outputs if those are a terminal.
+fn streams(command: &Command) -> io::Result<(Input, Option<PipeReader>, Option<Pipes>)> {
+    let Some((ours, theirs)) = command.terminal.map(terminal::open).transpose()? else {
+        return Input::open(command.open_stdin).map(|(input, stdin)| (input, stdin, None));
+    };
+    let pipes = Pipes::of_terminal(ours.try_clone()?, theirs.try_clone()?)?;
+    Ok((Input::of_terminal(command.open_stdin, ours)?, Some(theirs.into()), Some(pipes)))
+}
+
 pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, control: Control) -> io::Result<()> {
     let output = Output::open(&control.progress, spec.max_log_bytes)?;
-    let (input, stdin) = Input::open(command.open_stdin)?;
+    let (input, stdin, terminal) = streams(command)?;
     base.begin()?;
     // A command that saves its state and exits with 0 when its machine shuts down has not finished.
     base.tree.when_terminated = Some(super::terminated(&spec.worker_id));
+    base.tree.hangs_up = terminal.is_some();
 
     let run = async |base: &mut Base| {
         let _locks = super::join_device_locks(spec).map_err(Exit::Failed)?;
         let launcher = launcher(spec, command, &control).await?;
+        launcher.pipes.set(terminal);
         let task = LaneTask {
             grant: spec.grant.clone(),
             task: command.gang.as_ref().map_or(0, |member| member.rank),
@@ -93,7 +104,10 @@ pub(super) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         Ok(started.see_through(&mut base.tree, &control.stop, sink, main_ended).await.exit)
     };
     let work = async {
-        let exit = run(&mut base).await.unwrap_or_else(|exit| exit);
+        let exit = tokio::select! {
+            ended = run(&mut base) => ended.unwrap_or_else(|exit| exit),
+            never = input.keep_ending() => match never {},
+        };
         // A site's script for Spark may have left something behind although the command never started.
         base.tree.clear().await;
         base.end(exit)

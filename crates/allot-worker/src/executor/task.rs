@@ -21,11 +21,11 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 
 use super::briefing::Briefings;
-use super::environment;
 use super::fence::Fence;
 use super::pipes::{Pipes, Stream};
 use super::tree::{Ending, Tree};
 use super::visibility::Visibility;
+use super::{environment, terminal};
 use crate::account::Account;
 use crate::folder::SCRATCH;
 
@@ -39,7 +39,7 @@ fn resolve(program: &OsStr, search: &OsStr, directory: &Path) -> Option<PathBuf>
 }
 
 /// The way out, if the cause lies with the program.
-fn advice(error: &io::Error, program: &Path) -> Option<&'static str> {
+pub(super) fn advice(error: &io::Error, program: &Path) -> Option<&'static str> {
     Some(match Errno::from_io_error(error)? {
         Errno::NOENT if program.exists() => "the interpreter on its #! line is missing, or that line ends in CRLF",
         Errno::NOENT | Errno::NOTDIR => "check the path, which must exist on the worker",
@@ -73,8 +73,8 @@ pub(super) struct Launcher {
     memory: Mib,
     pub(super) visibility: Visibility,
     briefings: Briefings,
-    /// Those that the task before has left.
-    pipes: Cell<Option<Pipes>>,
+    /// Those that the task before has left, or a terminal.
+    pub(super) pipes: Cell<Option<Pipes>>,
 }
 
 /// A task whose main process has started.
@@ -214,12 +214,17 @@ impl Launcher {
         };
         let pipes = pipes.map_err(refusal)?;
         let [stdout, stderr] = pipes.ends(file.is_some()).map_err(refusal)?;
-        let mut process = Command::new(&program);
-        process.arg0(&argv[0]).args(&argv[1..]).current_dir(&self.directory);
+        let mut process = if pipes.is_terminal { terminal::command(&program) } else { Command::new(&program) };
+        // Its own group, so that a script's `kill 0` does not take the executor with it. A terminal brings a session.
+        if pipes.is_terminal {
+            process.arg(&argv[0])
+        } else {
+            process.arg0(&argv[0]).process_group(0)
+        };
+        process.args(&argv[1..]).current_dir(&self.directory);
         process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task));
         process.envs(briefing.variables.iter().map(|(name, value)| (name, value)));
-        // Its own group, so that a script's `kill 0` does not take the executor with it.
-        process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr).process_group(0);
+        process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
         let unfenced = |error: io::Error| NotStarted {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
             is_hopeless: true,

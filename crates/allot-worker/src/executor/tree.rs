@@ -43,6 +43,8 @@ pub(super) struct Tree {
     asked: BTreeSet<Process>,
     /// How a task ends that is cut short by TERM to this process, if not as its main process does.
     pub(super) when_terminated: Option<Exit>,
+    /// Whether HUP goes with TERM, which an interactive shell ignores.
+    pub(super) hangs_up: bool,
 }
 
 fn descendants() -> BTreeSet<Process> {
@@ -67,12 +69,17 @@ impl Tree {
             drop(signal(kind)?);
         }
         let (child_ended, terminated) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
-        Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new(), when_terminated: None })
+        Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new(), when_terminated: None, hangs_up: false })
     }
 
     /// Sends TERM once to each process.
     fn ask_all_to_end(&mut self) {
-        descendants().into_iter().filter(|process| self.asked.insert(*process)).for_each(Process::ask_to_end);
+        for process in descendants().into_iter().filter(|process| self.asked.insert(*process)) {
+            process.ask_to_end();
+            if self.hangs_up {
+                process.signal(Signal::HUP);
+            }
+        }
     }
 
     /// Returns how the task's main process ended, once every other process has ended too.

@@ -40,7 +40,7 @@ impl Tending<'_> {
         let executor = &mut self.app.executors[index as usize];
         if executor.grant != kept && executor.grant.includes(&kept) {
             self.cluster.give_back(&self.app.user, &executor.worker, &executor.grant, &kept);
-            executor.grant = kept;
+            executor.shrink(self.now, kept);
         }
     }
 
@@ -52,6 +52,7 @@ impl Tending<'_> {
 
     fn record_failure(&mut self, index: u32, past: Attempt, failure: TaskFailure) {
         let stage = self.assignment(index).stage;
+        self.cluster.outcome.milestones.push(crate::Milestone::TaskFailed);
         self.progress.fail(self.now, self.job, stage, &self.app.executors[index as usize].worker, past, failure);
     }
 

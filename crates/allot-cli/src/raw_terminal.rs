@@ -1,0 +1,60 @@
+//! Our own terminal while a command has one too: every key goes to the command's, which does the echoing and editing.
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use allot_proto::v1::Terminal;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+
+static IS_RAW: AtomicBool = AtomicBool::new(false);
+
+/// Whether a line needs a carriage return of its own.
+pub(crate) fn is_raw() -> bool {
+    IS_RAW.load(Ordering::Relaxed)
+}
+
+/// The usual one where there is no terminal.
+pub(crate) fn size() -> Terminal {
+    let known = [tcgetwinsize(io::stdin()), tcgetwinsize(io::stdout())].into_iter().flatten().find(|it| it.ws_col > 0);
+    known
+        .map_or(Terminal { rows: 24, columns: 80 }, |it| Terminal { rows: it.ws_row.into(), columns: it.ws_col.into() })
+}
+
+/// Puts the terminal back as it was when it is dropped.
+pub(crate) struct Raw(Termios);
+
+impl Raw {
+    /// None if stdin is no terminal.
+    pub(crate) fn begin() -> Option<Self> {
+        let before = tcgetattr(io::stdin()).ok()?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(io::stdin(), OptionalActions::Now, &raw).ok()?;
+        IS_RAW.store(true, Ordering::Relaxed);
+        Some(Self(before))
+    }
+}
+
+impl Drop for Raw {
+    fn drop(&mut self) {
+        IS_RAW.store(false, Ordering::Relaxed);
+        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+    }
+}
+
+/// Looks for `~.` at the start of a line. As in ssh, that is the way out when Ctrl-C only reaches the command.
+pub(crate) struct Escape([u8; 2]);
+
+impl Escape {
+    pub(crate) fn new() -> Self {
+        Self(*b"\r\r")
+    }
+
+    pub(crate) fn is_in(&mut self, typed: &[u8]) -> bool {
+        typed.iter().any(|key| {
+            let before = self.0;
+            self.0 = [before[1], *key];
+            (before, *key) == (*b"\r~", b'.')
+        })
+    }
+}

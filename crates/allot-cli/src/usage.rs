@@ -1,0 +1,90 @@
+//! `allot usage`: device-hours by user and by application.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use allot_client::Client;
+use allot_proto::v1::{ListUsageRequest, UsageRow};
+use allot_proto::words::shortened;
+use serde_json::{Value, json};
+
+use crate::args::UsageArgs;
+use crate::commands::present;
+use crate::failure::Usage;
+use crate::tables::{NAME_WIDTH, table};
+
+const APPLICATIONS_SHOWN: usize = 20;
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// The start of a day in UTC, in milliseconds since 1970.
+pub(crate) fn parse_day(text: &str) -> Result<u64, String> {
+    let ago = |days: u32| SystemTime::now().checked_sub(DAY * days).unwrap_or(UNIX_EPOCH);
+    let moment = text.strip_suffix('d').and_then(|days| days.parse().ok()).map(ago);
+    let moment = moment.or_else(|| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).ok());
+    let moment = moment.ok_or("write a date such as 2026-01-31, or a number of days ago such as 30d")?;
+    Ok(moment.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / DAY.as_secs() * DAY.as_secs() * 1000)
+}
+
+/// Each with the largest first.
+struct Report {
+    users: Vec<UsageRow>,
+    applications: Vec<UsageRow>,
+}
+
+fn as_json(report: &Report) -> Value {
+    let user = |row: &UsageRow| json!({"user": row.user, "device_hours": row.device_hours});
+    let app = |row: &UsageRow| json!({"id": row.app_id, "name": row.app_name, "user": row.user, "device_hours": row.device_hours});
+    let (users, applications) = (report.users.iter().map(user), report.applications.iter().map(app));
+    json!({"users": users.collect::<Value>(), "applications": applications.collect::<Value>()})
+}
+
+fn as_text(Report { users, applications }: &Report) -> String {
+    if users.is_empty() {
+        return "no device was held".into();
+    }
+    let resources: BTreeSet<_> = users.iter().flat_map(|row| row.device_hours.keys()).collect();
+    let titles: Vec<_> =
+        resources.iter().map(|name| allot_core::plain(&format!("{name}-hours").to_uppercase())).collect();
+    let list = |header: &[&str], rows: &[UsageRow], first: fn(&UsageRow) -> Vec<String>| {
+        let hours =
+            |row: &UsageRow, name: &String| row.device_hours.get(name).map_or("-".into(), |it| format!("{it:.3}"));
+        let row = |row| first(row).into_iter().chain(resources.iter().map(|name| hours(row, name))).collect();
+        table(
+            &header.iter().copied().chain(titles.iter().map(String::as_str)).collect::<Vec<_>>(),
+            rows.iter().map(row),
+        )
+    };
+    fn user(row: &UsageRow) -> String {
+        if row.user.is_empty() { "-".into() } else { row.user.clone() }
+    }
+    let (shown, rest) = applications.split_at(applications.len().min(APPLICATIONS_SHOWN));
+    let mut text = list(&["USER"], users, |row| vec![user(row)]);
+    if !shown.is_empty() {
+        let first = |row: &UsageRow| vec![row.app_id.clone(), shortened(&row.app_name, NAME_WIDTH), user(row)];
+        text += &format!("\n\n{}", list(&["APPLICATION", "NAME", "USER"], shown, first));
+    }
+    text + &if rest.is_empty() { String::new() } else { format!("\nand {} more; --json lists them", rest.len()) }
+}
+
+pub(crate) async fn usage(client: &Client, UsageArgs { since, until, user, format }: UsageArgs) -> anyhow::Result<u8> {
+    if since.zip(until).is_some_and(|(since, until)| until < since) {
+        return Err(Usage("--until is before --since; swap them".into()).into());
+    } else if let Some(user) = &user
+        && let caller = client.caller().await?
+        && caller.role() == allot_proto::v1::Role::User
+        && caller.user != *user
+    {
+        return Err(Usage(format!("this token shows only the usage of {}; use a viewer's", caller.user)).into());
+    }
+    let request =
+        ListUsageRequest { since_unix_ms: since.unwrap_or(0), until_unix_ms: until, user, ..Default::default() };
+    let rows = async |by_application| {
+        let mut rows = client.usage(&ListUsageRequest { by_application, ..request.clone() }).await?;
+        let total = |row: &UsageRow| row.device_hours.values().sum::<f64>();
+        rows.sort_by(|a, b| total(b).total_cmp(&total(a)));
+        anyhow::Ok(rows)
+    };
+    // In this order, so that no user has less than their applications.
+    let applications = rows(true).await?;
+    present(&format, &Report { users: rows(false).await?, applications }, as_json, as_text)
+}

@@ -1,0 +1,64 @@
+//! What a cluster hands to its caller: records to store, and what to do once they are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::{AppId, AppState, Application, ExecutorId, Exit, WorkerId};
+
+/// What the master wants of an executor.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Start it, unless it has been started.
+    Run,
+    /// End all of its processes.
+    Stop,
+    /// Its end is on record, so the worker may drop its own record.
+    Forget,
+}
+
+/// A change to a worker's desired state.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Effect {
+    /// Who is to be told.
+    pub worker: WorkerId,
+    /// About which executor.
+    pub executor: ExecutorId,
+    /// What is wanted.
+    pub goal: Goal,
+}
+
+/// Something worth counting, which happens once.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Milestone {
+    /// An application got its first executor, after waiting this long.
+    Placed(Duration),
+    /// A worker reported an executor running, this long after it was placed.
+    Launched(Duration),
+    /// An executor that was meant to go on ended badly.
+    ExecutorFailed(Exit),
+    /// An attempt at a job's task failed.
+    TaskFailed,
+    /// An application reached this final state.
+    Ended(AppState),
+    /// A worker was given up.
+    WorkerLost,
+}
+
+/// What has changed since the last outcome was taken.
+#[derive(Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Applications to store; those that the cluster no longer has are to be deleted.
+    pub applications: BTreeSet<AppId>,
+    /// Workers to store, or likewise to delete.
+    pub workers: BTreeSet<WorkerId>,
+    /// To be sent, in order, once the records are stored.
+    pub effects: Vec<Effect>,
+    /// Executors that have new orders, with the number of the first. To be sent after the effects.
+    pub orders: BTreeMap<ExecutorId, u64>,
+    /// The applications that the cluster no longer has.
+    pub forgotten: Vec<Application>,
+    /// To be counted, once the records are stored.
+    pub milestones: Vec<Milestone>,
+}

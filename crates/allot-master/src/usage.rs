@@ -1,0 +1,103 @@
+//! Device-hours. An application that is remembered has its own; one that is forgotten leaves them to its user's days.
+//!
+//! Both change in one commit, so nothing is counted twice or not at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use allot_core::{Application, ResourceName, Timestamp};
+use allot_proto::store::v1::UsageRecord;
+use allot_proto::v1;
+
+use crate::access::caller::Caller;
+use crate::paging::{self, page};
+use crate::rejection::Rejection;
+use crate::state::State;
+use crate::views;
+
+const DAY_MS: u64 = 86_400_000;
+const HOUR_MS: f64 = 3_600_000.;
+const DAYS_KEPT: u64 = 3 * 366;
+
+/// A day, counted from 1970 in UTC, and a user.
+pub(crate) type Key = (u64, String);
+type DeviceMs = BTreeMap<String, u64>;
+
+/// What forgotten applications have held.
+#[derive(Default)]
+pub(crate) struct Archive(pub(crate) BTreeMap<Key, DeviceMs>);
+
+fn period(days: Range<u64>) -> Range<Timestamp> {
+    Timestamp(days.start.saturating_mul(DAY_MS))..Timestamp(days.end.saturating_mul(DAY_MS))
+}
+
+fn add(sums: &mut DeviceMs, more: impl IntoIterator<Item = (impl ToString, u64)>) {
+    more.into_iter().for_each(|(name, ms)| *sums.entry(name.to_string()).or_default() += ms);
+}
+
+impl Archive {
+    /// Returns the days that have changed.
+    pub(crate) fn take_in(&mut self, apps: &[Application]) -> BTreeSet<Key> {
+        let mut changed = BTreeSet::new();
+        for app in apps {
+            // None of its executors lives, so the present does not matter.
+            let now = app.ended_at.unwrap_or(app.submitted_at);
+            let tenures = app.executors.iter().map(|it| app.tenure(it, now));
+            let days: BTreeSet<_> = tenures.flat_map(|it| it.start.0 / DAY_MS..=it.end.0 / DAY_MS).collect();
+            for day in days {
+                let held = app.device_ms(&period(day..day + 1), now);
+                if !held.is_empty() {
+                    add(self.0.entry((day, app.user.to_string())).or_default(), held);
+                    changed.insert((day, app.user.to_string()));
+                }
+            }
+        }
+        // By the number of days that have any, so that a clock which jumps ahead wipes nothing.
+        let days = || self.0.keys().map(|(day, _)| *day).collect::<BTreeSet<_>>();
+        let is_long = self.0.keys().next().zip(changed.last()).is_some_and(|(old, new)| new.0 - old.0 >= DAYS_KEPT);
+        if let Some(first) = is_long.then(days).and_then(|days| days.into_iter().nth_back(DAYS_KEPT as usize - 1)) {
+            let kept = self.0.split_off(&(first, String::new()));
+            changed.extend(std::mem::replace(&mut self.0, kept).into_keys());
+        }
+        changed
+    }
+
+    pub(crate) fn record(&self, key: &Key) -> Option<UsageRecord> {
+        self.0.get(key).map(|held| UsageRecord { day: key.0, user: key.1.clone(), device_ms: held.clone() })
+    }
+}
+
+fn row(user: &str, held: impl IntoIterator<Item = (impl ToString, u64)>) -> v1::UsageRow {
+    let device_hours = held.into_iter().map(|(name, ms)| (name.to_string(), ms as f64 / HOUR_MS)).collect();
+    v1::UsageRow { user: user.into(), device_hours, ..Default::default() }
+}
+
+pub(crate) fn list(
+    state: &State,
+    (caller, request): (Caller, v1::ListUsageRequest),
+    now: Timestamp,
+) -> Result<v1::ListUsageResponse, Rejection> {
+    let days = request.since_unix_ms / DAY_MS..request.until_unix_ms.unwrap_or(u64::MAX) / DAY_MS + 1;
+    let is_wanted = |user: &str| caller.sees(user) && request.user.as_ref().is_none_or(|only| only == user);
+    let holders = |first| {
+        let apps = state.cluster.applications(first).filter(|app| is_wanted(&app.user));
+        apps.map(|app| (app, app.device_ms(&period(days.clone()), now)))
+            .filter(|(_, held): &(_, BTreeMap<ResourceName, u64>)| !held.is_empty())
+    };
+    let (rows, next_page_token) = if request.by_application {
+        let rows = holders(paging::number(&request.page_token)?).map(|(app, held)| {
+            let (app_id, app_name) = (app.id.to_string(), views::name(&state.submission(app)));
+            (app.id.number(), v1::UsageRow { app_id, app_name, ..row(&app.user, held) })
+        });
+        page(request.page_size, rows)
+    } else {
+        let mut users = BTreeMap::<&str, DeviceMs>::new();
+        holders(0).for_each(|(app, held)| add(users.entry(&app.user).or_default(), held));
+        for ((_, user), held) in state.usage.0.iter().filter(|((day, user), _)| days.contains(day) && is_wanted(user)) {
+            add(users.entry(user).or_default(), held.iter().map(|(name, ms)| (name, *ms)));
+        }
+        let users = users.split_off(request.page_token.as_str());
+        page(request.page_size, users.into_iter().map(|(user, held)| (user, row(user, held))))
+    };
+    Ok(v1::ListUsageResponse { rows, next_page_token })
+}

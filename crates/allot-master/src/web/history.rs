@@ -1,0 +1,60 @@
+//! How much was allocated and how much was busy over the last day, for the chart. It is not stored.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use allot_core::{ResourceName, Timestamp};
+
+use super::Site;
+use super::survey::Stock;
+use crate::clock;
+
+const INTERVAL: Duration = Duration::from_secs(15);
+const SAMPLES_KEPT: usize = 24 * 3600 / INTERVAL.as_secs() as usize;
+
+/// In devices.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Sample {
+    pub(super) at: Timestamp,
+    pub(super) total: f32,
+    pub(super) allocated: f32,
+    pub(super) busy: Option<f32>,
+}
+
+impl From<&Stock> for Sample {
+    fn from(stock: &Stock) -> Self {
+        let (total, allocated) = (stock.connected() as f32, stock.allocated as f32);
+        Self { at: clock::wall(), total, allocated, busy: stock.busy.map(|busy| busy as f32) }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct History(Mutex<BTreeMap<ResourceName, VecDeque<Sample>>>);
+
+impl History {
+    fn samples(&self) -> MutexGuard<'_, BTreeMap<ResourceName, VecDeque<Sample>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Oldest first.
+    pub(super) fn of(&self, name: &ResourceName) -> Vec<Sample> {
+        self.samples().get(name).into_iter().flatten().copied().collect()
+    }
+
+    /// A master that stands by knows nothing, and so starts afresh when it leads.
+    pub(super) async fn keep_up(&self, site: &Site) -> Infallible {
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            let survey = site.surveys.latest(&site.engine).await.unwrap_or_default();
+            let mut samples = self.samples();
+            samples.retain(|name, _| survey.contains_key(name));
+            for (name, stock) in survey.iter() {
+                let samples = samples.entry(name.clone()).or_default();
+                samples.drain(..(samples.len() + 1).saturating_sub(SAMPLES_KEPT));
+                samples.push_back(stock.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! `/metrics`, for Prometheus. No label names a worker, a user or an application, so the size does not grow with them.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use allot_core::{AppState, Timestamp};
+use allot_proto::v1;
+use axum::extract::State as Shared;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::survey::{Standing, Survey};
+use super::{Site, door, walk};
+use crate::rejection::Rejection;
+use crate::{clock, views};
+
+type Labels = Vec<(&'static str, String)>;
+
+struct Readings(Registry);
+
+impl Readings {
+    fn new(is_leader: bool) -> Self {
+        let mut readings = Self(Registry::with_prefix("allot"));
+        let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
+        readings.several("build_info", "The master's version", [(version, 1.)]);
+        readings.one("master_leader", "Whether this master leads", u8::from(is_leader).into());
+        readings
+    }
+
+    fn one(&mut self, name: &str, help: &str, value: f64) {
+        let gauge = Gauge::<f64, AtomicU64>::default();
+        gauge.set(value);
+        self.0.register(name, help, gauge);
+    }
+
+    fn several(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
+        let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        self.0.register(name, help, family);
+    }
+
+    fn devices(&mut self, survey: &Survey) {
+        let stocks = || survey.iter().map(|(name, stock)| (("resource", name.to_string()), stock));
+        let by_state = stocks().flat_map(|(name, stock)| {
+            Standing::ALL.map(|(it, word, _)| (vec![name.clone(), ("state", word.into())], stock.count(it) as f64))
+        });
+        self.several("devices", "Devices by state", by_state);
+        let allocated = stocks().map(|(name, stock)| (vec![name], stock.allocated));
+        self.several("devices_allocated", "The sum of the shares that are held on connected workers", allocated);
+        let busy = stocks().filter_map(|(name, stock)| Some((vec![name], stock.busy?)));
+        self.several("devices_busy", "The sum of the utilisations that drivers report", busy);
+    }
+
+    fn status(&mut self, status: &v1::GetStatusResponse) {
+        let state = |word: &str, count: u64| (vec![("state", word.into())], count as f64);
+        let workers = [
+            state("connected", status.alive_workers - status.disconnected_workers),
+            state("disconnected", status.disconnected_workers),
+            state("lost", status.lost_workers),
+        ];
+        self.several("workers", "Workers by state", workers);
+        let applications = status.applications.iter().map(|(word, count)| state(word, *count));
+        self.several("applications", "The applications that are remembered, by state", applications);
+        let waiting = status.applications.get("waiting").copied().unwrap_or(0);
+        self.one("queue_length", "Applications that have no executor and want one", waiting as f64);
+        let (cores, memory) = (status.cores.unwrap_or_default(), status.memory_mib.unwrap_or_default());
+        self.one("cores", "The cores of connected workers", cores.total);
+        self.one("cores_allocated", "Those that are held", cores.used);
+        self.one("memory_bytes", "The memory of connected workers", memory.total * f64::from(1 << 20));
+        self.one("memory_allocated_bytes", "That which is held", memory.used * f64::from(1 << 20));
+        self.one("outage", "Whether most workers are silent together", u8::from(status.outage).into());
+        self.one("store_writable", "Whether the last commit worked", u8::from(status.store_trouble.is_empty()).into());
+    }
+}
+
+impl IntoResponse for Readings {
+    fn into_response(self) -> Response {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.0).expect("a string takes any text");
+        ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response()
+    }
+}
+
+pub(super) fn standby() -> Response {
+    Readings::new(false).into_response()
+}
+
+async fn read(site: &Site) -> Result<Readings, Rejection> {
+    let mut readings = Readings::new(true);
+    readings.status(&site.engine.query(|state| Ok(views::status(state))).await?);
+    readings.devices(&*site.surveys.latest(&site.engine).await?);
+    let now = clock::wall();
+    let oldest = walk::applications(&site.engine, now, |oldest: &mut Timestamp, _, app| {
+        if app.state == AppState::Waiting {
+            let since = app.executors.iter().filter_map(|it| it.ended_at).max().unwrap_or(app.submitted_at);
+            *oldest = since.min(*oldest);
+        }
+    });
+    let help = "For how long the application that has waited longest has had no executor";
+    readings.one("queue_longest_wait_seconds", help, now.since(oldest.await?).as_secs_f64());
+    site.meters.clone().register(&mut readings.0);
+    Ok(readings)
+}
+
+pub(super) async fn scrape(Shared(site): Shared<Arc<Site>>) -> Response {
+    match read(&site).await {
+        Ok(readings) => readings.into_response(),
+        Err(Rejection::Standby(_)) => standby(),
+        Err(rejection) => door::in_plain_text(rejection),
+    }
+}

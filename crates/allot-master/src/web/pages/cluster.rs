@@ -1,0 +1,129 @@
+//! The first page: a map of the cluster, with what runs and what waits below it.
+
+use std::sync::Arc;
+
+use allot_core::{Presence, Worker, WorkerId, attribute, plain};
+use allot_proto::v1;
+use allot_proto::words::{gib, number};
+use axum::Extension;
+use axum::extract::{Query, State as Shared};
+use maud::{Markup, html};
+
+use super::listing::{Asked, Search};
+use super::tiles::{self, Card};
+use super::{Page, applications, chart, frame};
+use crate::access::caller::Caller;
+use crate::state::State;
+use crate::views;
+use crate::web::survey::Standing;
+use crate::web::{Site, walk};
+
+const WORKERS_PER_PAGE: usize = 48;
+const TILES_PER_WORKER: usize = 64;
+const RESOURCES_SHOWN: usize = 8;
+const CHOICES: [(&str, &str); 4] = [
+    ("", "All workers"),
+    ("free", "With a free device"),
+    ("room", "With a part of one free"),
+    ("trouble", "In trouble"),
+];
+
+struct Matches {
+    search: Search,
+    show: String,
+    ids: Vec<WorkerId>,
+}
+
+fn has_text(state: &State, (id, worker): (&WorkerId, &Worker), is_it: &dyn Fn(&str) -> bool) -> bool {
+    let inventory = worker.ledger().inventory();
+    let user = |id: &allot_core::ExecutorId| state.cluster.application(id.app.number()).map_or("", |app| &app.user);
+    is_it(id.as_str())
+        || inventory.labels.iter().any(|(key, value)| is_it(&format!("{key}={value}")))
+        || inventory.resources.keys().any(|name| is_it(name.as_str()))
+        || inventory.devices().any(|(_, device)| device.text(attribute::MODEL).is_some_and(|model| is_it(&model)))
+        || state.cluster.executors_on(worker).any(|(id, _)| is_it(id.app.as_str()) || is_it(user(id)))
+}
+
+impl Matches {
+    fn consider(&mut self, state: &State, (id, worker): (&WorkerId, &Worker)) {
+        let any = |wanted: &[Standing]| {
+            worker
+                .ledger()
+                .inventory()
+                .devices()
+                .any(|device| wanted.contains(&Standing::of(state, (id, worker), device)))
+        };
+        let is_shown = match &*self.show {
+            "free" => any(&[Standing::Free]),
+            "room" => any(&[Standing::Free, Standing::Shared]),
+            "trouble" => {
+                worker.presence() != Presence::Connected
+                    || worker.trouble().or(worker.cordon()).is_some()
+                    || worker.is_draining()
+                    || any(&[Standing::Occupied, Standing::Cordoned, Standing::Faulty])
+            }
+            _ => true,
+        };
+        if is_shown && self.search.finds(|is_it| has_text(state, (id, worker), is_it)) {
+            self.ids.push(id.clone());
+        }
+    }
+}
+
+fn totals(status: &v1::GetStatusResponse) -> Markup {
+    let (cores, memory) = (status.cores.unwrap_or_default(), status.memory_mib.unwrap_or_default());
+    let (away, lost) = (status.disconnected_workers, status.lost_workers);
+    let count = |state: &str| status.applications.get(state).copied().unwrap_or(0);
+    html! {
+        section.card.stock {
+            h2 { strong { (status.alive_workers - away) } " of " (status.alive_workers + lost) " workers connected" }
+            @if away + lost > 0 { p { a href="/?show=trouble" { (away) " disconnected, " (lost) " lost" } } }
+            p { (number(cores.used)) " of " (number(cores.total)) " cores held" }
+            p { (gib(memory.used)) " of " (gib(memory.total)) " GiB held" }
+            p { a href="#running" { (count("running")) " running" } ", " a href="#waiting" { (count("waiting")) " waiting" } }
+        }
+    }
+}
+
+pub(crate) async fn cluster(
+    (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
+    Query(asked): Query<Asked>,
+) -> Page {
+    let survey = site.surveys.latest(&site.engine).await?;
+    let matches = Matches { search: asked.search(), show: asked.show.clone(), ids: Vec::new() };
+    let (ids, pages) = asked.page(walk::workers(&site.engine, matches, Matches::consider).await?.ids, WORKERS_PER_PAGE);
+    let read = move |state: &State| {
+        let card = |id| Some(Card::new(state, (id, state.cluster.worker(id)?), TILES_PER_WORKER));
+        Ok((views::status(state), ids.iter().filter_map(card).collect::<Vec<_>>()))
+    };
+    let (status, cards) = site.engine.query(read).await?;
+    let (palette, work) = (site.colours.palette(tiles::owners(&cards)), applications::at_work(&site, &caller).await?);
+    let mut stocks: Vec<_> = survey.iter().collect();
+    stocks.sort_by_key(|(name, _)| name.as_str() != "gpu");
+    let content = html! {
+        h1.unseen { "Cluster" }
+        (asked.form("Host, label, model, user or application", &CHOICES))
+        div #live {
+            @if !status.store_trouble.is_empty() {
+                p.warning { "The master cannot write its store: " (plain(&status.store_trouble)) }
+            }
+            @if status.outage { p.warning { "Most workers are silent together, so none counts as lost yet." } }
+            div.summary {
+                @for (name, stock) in stocks.into_iter().take(RESOURCES_SHOWN) { (chart::resource(name, stock, site.history.of(name))) }
+                (totals(&status))
+            }
+            h2.unseen { "Workers" }
+            @if status.alive_workers + status.lost_workers == 0 {
+                p.empty { "No worker has registered. Start " code { "allot-worker" } " on each machine." }
+            } @else if cards.is_empty() {
+                p.empty { "No worker matches." }
+            }
+            div.map { @for card in &cards { (card.render(&palette)) } }
+            (tiles::legend(&cards))
+            (pages)
+            (work)
+            footer { "Allot " (status.version) ", cluster " (plain(&status.cluster_id)) }
+        }
+    };
+    Ok(frame("Cluster", Some(&caller), content))
+}

@@ -1,0 +1,121 @@
+//! Messages in words, for the tables of `allot` and the pages of the master. No part of this is kept from release to
+//! release. The words quote users' text as it is.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use allot_core::{Grant, Holding, Request, ResourceProfile, Share};
+
+use crate::v1;
+
+pub fn joined(parts: impl IntoIterator<Item = String>) -> String {
+    Some(parts.into_iter().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or("-".into())
+}
+
+pub fn shortened(text: &str, chars: usize) -> String {
+    text.char_indices().nth(chars).map_or(text.into(), |(end, _)| format!("{}...", &text[..end]))
+}
+
+/// The resources of a grant, such as `gpu 0,1` or `gpu 2 (0.25)`.
+pub fn holdings(grant: &Grant) -> String {
+    joined(grant.resources.iter().map(|(name, holding)| match holding {
+        Holding::Quantity(count) => format!("{count} {name}"),
+        Holding::Devices(shares) => {
+            let one = |(address, share): (&_, &Share)| {
+                if *share == Share::WHOLE { format!("{address}") } else { format!("{address} ({share})") }
+            };
+            format!("{name} {}", shares.iter().map(one).collect::<Vec<_>>().join(","))
+        }
+    }))
+}
+
+pub fn needs(stage: &v1::StageStatus) -> String {
+    joined(stage.profile.clone().and_then(|it| ResourceProfile::try_from(it).ok()).map(|it| it.task().to_string()))
+}
+
+pub fn executor_shape(target: &v1::ExecutorTarget) -> String {
+    let wire = target.request.clone().unwrap_or_default();
+    let text = joined(Request::try_from(wire.clone()).ok().map(|it| it.to_string()));
+    if wire.cores == 0 { text.replacen("1 core", "all free cores", 1) } else { text }
+}
+
+pub fn request(app: &v1::Application) -> String {
+    if let Some(first) = app.driven.as_ref().and_then(|driven| driven.targets.first()) {
+        return format!("executors of {}", executor_shape(first));
+    }
+    match app.job.as_ref().map(|job| job.stages.as_slice()) {
+        Some([only]) => format!("{} a task", needs(only)),
+        Some(stages) => format!("{} stages", stages.len()),
+        None => {
+            let each = joined(app.request.clone().and_then(|it| Request::try_from(it).ok()).map(|it| it.to_string()));
+            if app.gang_size > 0 { format!("{} members of {each}", app.gang_size) } else { each }
+        }
+    }
+}
+
+pub fn moment(unix_ms: u64) -> SystemTime {
+    // The formatter ends with the year 9999.
+    UNIX_EPOCH + Duration::from_millis(unix_ms.min(253_402_300_799_000))
+}
+
+/// For how long it has waited, has run, or ran.
+pub fn elapsed(app: &v1::Application) -> String {
+    let end = app.ended_unix_ms.map_or_else(SystemTime::now, moment);
+    let seconds =
+        end.duration_since(moment(app.started_unix_ms.unwrap_or(app.submitted_unix_ms))).unwrap_or_default().as_secs();
+    clock(seconds)
+}
+
+pub fn clock(seconds: u64) -> String {
+    format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+/// How one of several executors ended, or why it is going.
+pub fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
+    let exit = executor
+        .exit
+        .clone()
+        .filter(|_| app.driven.is_some() || app.executors.len() > 1)
+        .map(|exit| allot_core::Exit::from(exit).to_string());
+    let fate = match executor.dismissal() {
+        v1::Dismissal::Unspecified => exit,
+        v1::Dismissal::Unwanted if app.gang_size > 0 => Some("stopped with the gang".into()),
+        v1::Dismissal::Unwanted => Some("no longer needed".into()),
+        v1::Dismissal::WorkerLost => Some("its worker was lost".into()),
+        v1::Dismissal::Drain => Some("its worker was drained, or a device was faulty".into()),
+    };
+    let rank = executor.index.checked_rem(app.gang_size).map(|rank| format!(", as rank {rank}")).unwrap_or_default();
+    rank + &fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
+}
+
+pub fn task_name(stage: &str, task: u32) -> String {
+    if stage.is_empty() { format!("task {task}") } else { format!("task {task} of {stage}") }
+}
+
+/// Such as `node1, with gpu 0 (0.25)`.
+pub fn place(worker: &str, grant: Option<&v1::Grant>) -> String {
+    let grant = grant.cloned().and_then(|it| Grant::try_from(it).ok()).unwrap_or_default();
+    if grant.resources.is_empty() { worker.into() } else { format!("{worker}, with {}", holdings(&grant)) }
+}
+
+/// An enum value's last word, such as `alive` for `WORKER_STATE_ALIVE`.
+pub fn word(name: &str) -> String {
+    name.rsplit('_').next().unwrap_or(name).to_lowercase()
+}
+
+pub fn rfc3339(unix_ms: u64) -> String {
+    humantime::format_rfc3339_seconds(moment(unix_ms)).to_string()
+}
+
+/// As it would be typed.
+pub fn command_line(app: &v1::Application) -> String {
+    shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default()
+}
+
+/// At most three decimals, and no trailing zeros.
+pub fn number(value: f64) -> String {
+    format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into()
+}
+
+pub fn gib(mib: f64) -> String {
+    number((mib / 102.4).round() / 10.0)
+}

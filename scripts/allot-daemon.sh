@@ -1,0 +1,115 @@
+#!/usr/bin/env bash
+# Starts or stops daemons in the background with the variables of spark-env.sh, for start-master.sh and its kin.
+#
+#     allot-daemon.sh start|stop master|worker [ARGUMENTS OF THE DAEMON]
+set -o pipefail
+shopt -s extglob
+action=${1:-} role=${2:-}
+if [[ ! $action =~ ^(start|stop)$ || ! $role =~ ^(master|worker)$ ]]; then
+    echo "usage: allot-daemon.sh start|stop master|worker [ARGUMENT]..." >&2
+    exit 2
+fi
+shift 2
+
+fail() {
+    echo "$action-$role.sh: $1" >&2
+    exit "${2:-1}"
+}
+
+export SPARK_CONF_DIR=${SPARK_CONF_DIR:-${SPARK_HOME:+$SPARK_HOME/conf}}
+if [[ -n $SPARK_CONF_DIR && -e $SPARK_CONF_DIR/spark-env.sh ]]; then
+    if ! { [[ -r $SPARK_CONF_DIR/spark-env.sh ]] && bash -n "$SPARK_CONF_DIR/spark-env.sh"; }; then
+        fail "cannot read $SPARK_CONF_DIR/spark-env.sh; mend it" 2
+    fi
+    set -a
+    # shellcheck source=/dev/null
+    source "$SPARK_CONF_DIR/spark-env.sh"
+    set +a
+fi
+
+state=${XDG_STATE_HOME:-$HOME/.local/state}/allot
+logs=${SPARK_LOG_DIR:-$state/logs} pids=${SPARK_PID_DIR:-$state/pids}
+count=1
+[[ $role == master ]] || count=${SPARK_WORKER_INSTANCES:-1}
+[[ $count =~ ^[1-9][0-9]*$ ]] || fail "SPARK_WORKER_INSTANCES is \"$count\"; write a number from 1 on" 2
+
+# Hosts often share these folders.
+stem() { echo "allot-${SPARK_IDENT_STRING:-$(id -un)}-$role-$1-$HOSTNAME"; }
+
+# A number alone may have gone to another process since, so a pid file also has the boot and the start time.
+identity() {
+    local stat fields
+    stat=$(cat "/proc/$1/stat" 2>/dev/null) && read -ra fields <<<"${stat##*) }" && [[ ${fields[0]} != Z ]] &&
+        echo "$(</proc/sys/kernel/random/boot_id) ${fields[19]}"
+}
+
+# Sets pid, if the process in this file still runs.
+is_running() {
+    local known
+    [[ -f $1 ]] && { read -r pid && read -r known; } <"$1" && [[ $(identity "$pid") == "$known" ]]
+}
+
+start() {
+    local file log ready="listening on " length
+    file=$pids/$(stem "$1").pid log=$logs/$(stem "$1").out
+    if [[ $role == worker ]]; then
+        ready="worker .* offers "
+        # Each worker needs a folder of its own.
+        if (($1 > 1)); then
+            local -x SPARK_WORKER_DIR=${SPARK_WORKER_DIR:-$state/worker-$HOSTNAME}-$1
+        fi
+    fi
+    shift
+    if [[ -n ${SPARK_NO_DAEMONIZE+set} ]]; then
+        ((count == 1)) || fail "SPARK_NO_DAEMONIZE is for one worker; unset it or SPARK_WORKER_INSTANCES" 2
+        exec "$program" "$@"
+    fi
+    is_running "$file" && fail "the $role runs already, as process $pid; stop it first"
+    { mkdir -p "$logs" "$pids" && : >>"$log" && : >"$file"; } || fail "cannot write there; set SPARK_LOG_DIR and SPARK_PID_DIR"
+    length=$(wc -c <"$log")
+    setsid nice -n "${SPARK_NICENESS:-0}" "$program" "$@" >>"$log" 2>&1 </dev/null &
+    { echo $! && identity $!; } >"$file"
+    until tail -c "+$((length + 1))" "$log" | grep "$ready" >/dev/null; do
+        if ! is_running "$file"; then
+            rm -f "$file"
+            tail -c "+$((length + 1))" "$log" >&2
+            fail "the $role has not started"
+        fi
+        sleep 0.05
+    done
+    echo "started the $role as process $!, logging to $log"
+}
+
+stop() {
+    if ! is_running "$1"; then
+        rm -f "$1"
+        echo "no $role to stop"
+        return
+    fi
+    kill "$pid" || fail "process $pid cannot be stopped; use the account that started it"
+    for _ in {1..1200}; do
+        is_running "$1" || break
+        sleep 0.05
+    done
+    is_running "$1" && fail "process $pid has not ended within a minute; see its log"
+    rm -f "$1"
+    echo "stopped the $role; running work goes on"
+}
+
+if [[ $action == stop ]]; then
+    (($# == 0)) || fail "it takes no arguments" 2
+    # However many there were when they were started.
+    pattern=$(stem /)
+    for file in "$pids/${pattern%/*}"+([0-9])"${pattern##*/}.pid"; do stop "$file"; done
+    exit
+fi
+
+here=$(dirname "$(readlink -f "$0")")
+program=$(PATH=$here/../../bin:$PATH:$here/../target/release command -v "allot-$role") ||
+    fail "allot-$role is not on the PATH; install it"
+[[ " $* " == *" --help "* || $* == -h ]] && exec "$program" --help
+# Spark's script has the master listen on the machine's name, and those who start workers rely on that.
+if [[ $role == master && -z ${SPARK_MASTER_HOST:-} ]]; then
+    export SPARK_MASTER_HOST=${SPARK_LOCAL_IP:-$(hostname -f 2>/dev/null || echo "$HOSTNAME")}
+fi
+for ((instance = 1; instance <= count; instance++)); do start "$instance" "$@"; done

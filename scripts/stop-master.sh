@@ -1,0 +1,3 @@
+#!/bin/sh
+# Stops what start-master.sh has started. Running work goes on.
+exec "$(dirname "$(readlink -f "$0")")/allot-daemon.sh" stop master "$@"

@@ -1,0 +1,144 @@
+"""Looks at the cluster of tests/suite/web/browser.rs. Arguments: `allot`, the text that must stay text, a folder."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+ALLOT, MARKUP, SCREENSHOTS = sys.argv[1:]
+LINK = subprocess.check_output([ALLOT, "ui"], text=True).strip()
+SITE = LINK.split("/sign-in")[0]
+
+options = webdriver.ChromeOptions()
+if binary := shutil.which("chromium"):
+    options.binary_location = binary
+QUIET = (
+    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
+)
+for flag in [*QUIET.split(), "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*"]:
+    options.add_argument(f"--{flag}")
+if os.geteuid() == 0:
+    options.add_argument("--no-sandbox")
+options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+
+
+def texts(selector):
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])].map(it => it.innerText)", selector
+    )
+
+
+def words(selector):
+    return " ".join(" ".join(texts(selector)).split())
+
+
+def expect(selector, *parts):
+    try:
+        WebDriverWait(browser, 60, 0.05).until(lambda _: all(part in words(selector) for part in parts))
+    except Exception as error:
+        raise AssertionError(f"{selector} lacks one of {parts}: {words(selector)}") from error
+
+
+def find(selector):
+    return browser.find_element(By.CSS_SELECTOR, selector)
+
+
+def luminance(colour):
+    parts = [int(part) / 255 for part in re.findall(r"\d+", colour)[:3]]
+    linear = [part / 12.92 if part <= 0.04045 else ((part + 0.055) / 1.055) ** 2.4 for part in parts]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+
+def sign_in():
+    browser.get(SITE)
+    expect("h1", "Sign in")
+    find("[name=token]").send_keys("allot-wrong\n")
+    expect("#problem", "does not know this token")
+    browser.get(LINK)
+    assert browser.current_url == f"{SITE}/" and browser.execute_script("return document.cookie") == ""
+    browser.get_log("browser")
+
+
+def read_the_map():
+    expect(".summary", "0.8 allocated", "0.6 really used", "1 shared, 1 cordoned")
+    expect(".tile.shared", "vision +1", "25% free")
+    expect(".tile.cordoned", "⊘", "cordoned")
+    expect(".tile.free", "free")
+    expect("#waiting", "blocked", "waiting for 1 gpu", "held by")
+    assert MARKUP in find(".tile.cordoned").get_attribute("title")
+    whole = find(".tile.shared .bar").rect["width"]
+    parts = browser.find_elements(By.CSS_SELECTOR, ".tile.shared rect")
+    assert [round(part.rect["width"] / whole, 1) for part in parts[:1]] == [0.5], [part.rect for part in parts]
+    assert len({part.value_of_css_property("fill") for part in parts}) == 2
+
+
+def look_at_every_page():
+    pages = {
+        "cluster": ("/", ".resource", MARKUP),
+        "worker": ("/workers/node1", "#devices", MARKUP, "75%", "60%"),
+        "list": ("/apps", "table", MARKUP),
+        "command": ("/apps/0", "h1, #executors", MARKUP, "gpu 0 (0.5)", "from +0:00:0"),
+        "job": ("/apps/3", "#stages, #failures", "2 of 3 finished, 1 failed", "skipped", "task 1 of first", MARKUP),
+        "output": ("/apps/0/logs", "#stdout", MARKUP),
+        "tasks": ("/apps/3/logs", "#live", "Task 2", MARKUP),
+    }
+    Path(SCREENSHOTS).mkdir(parents=True, exist_ok=True)
+    for scheme, width in ("dark", 360), ("light", 1280):
+        feature = {"name": "prefers-color-scheme", "value": scheme}
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [feature]})
+        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": width < 500}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        for name, (path, selector, *parts) in pages.items():
+            browser.get(SITE + path)
+            expect(selector, *parts)
+            assert texts("u") == [], name
+            assert browser.execute_script("return document.documentElement.scrollWidth") <= width, name
+            browser.save_screenshot(f"{SCREENSHOTS}/{name}-{scheme}.png")
+        text = luminance(find("body").value_of_css_property("color"))
+        assert (text > 0.5) == (scheme == "dark")
+        for owner in range(8):
+            browser.execute_script(f"document.querySelector('h1').style.color = 'var(--owner{owner})'")
+            darker, lighter = sorted([text, luminance(find("h1").value_of_css_property("color"))])
+            assert lighter / darker >= 4.5, f"text is hard to read on colour {owner} in {scheme}"
+
+
+def search():
+    browser.get(SITE)
+    find("[name=q]").send_keys(MARKUP + "x\n")
+    expect("#live", "No worker matches")
+    assert find("[name=q]").get_attribute("value") == MARKUP + "x" and texts("u") == []
+    browser.get(f"{SITE}/apps")
+    Select(find("[name=show]")).select_by_value("failed")
+    WebDriverWait(browser, 60).until(lambda _: texts(".badge") == ["failed"])
+
+
+def watch_it_change():
+    browser.get(f"{SITE}/apps/0/logs")
+    Path("more").touch()
+    expect("#stdout", "later")
+    browser.get(SITE)
+    browser.execute_script("document.querySelector('.map a').focus()")
+    Path("go").touch()
+    expect(".tile.shared", "50% free")
+    assert browser.switch_to.active_element.text == "node1"
+    assert browser.get_log("browser") == []
+
+    find("header form button").click()
+    expect("h1", "Sign in")
+    browser.get(LINK)
+    os.kill(int(os.environ["MASTER_PID"]), signal.SIGTERM)
+    expect("#stale:not([hidden])", "This is from")
+    expect(".tile.shared", "vision")
+
+
+with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+    for step in sign_in, read_the_map, look_at_every_page, search, watch_it_change:
+        step()
+print("all was as it should be")

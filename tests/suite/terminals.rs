@@ -1,0 +1,121 @@
+//! `allot run --pty`, typed at through a real terminal.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+
+use crate::cluster::Cluster;
+use crate::sandbox::{ALLOT, assert_has, wait_for};
+
+/// A person's terminal, with `allot` as the leader of its session.
+struct Screen {
+    ours: File,
+    _theirs: File,
+    unread: String,
+    client: Child,
+}
+
+impl Screen {
+    fn open(cluster: &Cluster, args: &[&str]) -> Self {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let ours = File::from(openpt(flags).unwrap());
+        unlockpt(&ours).unwrap();
+        let theirs = File::from(ioctl_tiocgptpeer(&ours, flags).unwrap());
+        rustix::io::ioctl_fionbio(&ours, true).unwrap();
+        resize(&ours, 30, 100);
+        let mut command =
+            cluster.sandbox.command("setsid", &[&["--ctty", "--wait", ALLOT, "run", "--pty"], args].concat());
+        let end = || theirs.try_clone().unwrap();
+        command.env("ALLOT_MASTER", &cluster.address).env("PS1", "ready> ").stdin(end()).stdout(end()).stderr(end());
+        Self { client: command.spawn().unwrap(), ours, _theirs: theirs, unread: String::new() }
+    }
+
+    #[track_caller]
+    fn expect(&mut self, text: &str) {
+        let end = wait_for(&format!("{text:?} after {:?}", self.unread), || {
+            let mut bytes = Vec::new();
+            let _ = self.ours.read_to_end(&mut bytes);
+            self.unread += &String::from_utf8_lossy(&bytes);
+            self.unread.find(text)
+        });
+        self.unread.drain(..end + text.len());
+    }
+
+    #[track_caller]
+    fn ask(&mut self, keys: &str, answer: &str) {
+        self.ours.write_all(keys.as_bytes()).unwrap();
+        self.expect(answer);
+    }
+
+    fn is_raw(&self) -> bool {
+        !tcgetattr(&self.ours).unwrap().local_modes.contains(LocalModes::ICANON)
+    }
+
+    fn status(&mut self) -> Option<i32> {
+        wait_for("the client's end", || self.client.try_wait().unwrap()).code()
+    }
+}
+
+fn resize(terminal: &File, ws_row: u16, ws_col: u16) {
+    tcsetwinsize(terminal, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+}
+
+#[test]
+fn a_shell_has_its_card_its_window_and_job_control_through_a_restart_and_leaves_the_terminal_as_it_was() {
+    let (cluster, mut worker) = Cluster::with_gpus(1);
+    let mut screen = Screen::open(&cluster, &["--gpus", "1", "bash", "--norc"]);
+    screen.expect("ready> ");
+    assert!(screen.is_raw());
+    screen.ask("echo card $CUDA_VISIBLE_DEVICES $(stty size) >/dev/tty\r", "card 0 30 100\r\n");
+    resize(&screen.ours, 40, 132);
+    screen.ask("until [ \"$(stty size)\" = '40 132' ]; do sleep 0.05; done; echo $((6*7))\r", "42\r\n");
+    screen.ask("sh -c 'echo $((7*7)); exec sleep 1000'\r", "49\r\n");
+    screen.ask("\x1a", "Stopped");
+    screen.ask("kill -KILL %1; sh -c 'echo $((8*8)); exec sleep 1000'\r", "64\r\n");
+    screen.ask("\x03", "ready> ");
+    screen.ask("echo status $?\r", "status 130");
+
+    worker.process.stop(rustix::process::Signal::KILL);
+    let _worker = cluster.worker("w", 1, "");
+    screen.ask("exit 7\r", "exit 7");
+    assert_eq!((screen.status(), screen.is_raw()), (Some(7), false));
+    cluster.wait_for_cards(&[0.0]);
+}
+
+#[test]
+fn the_escape_ends_a_shell_without_the_grace_period_and_ctrl_c_ends_a_wait() {
+    let cluster = Cluster::new("");
+    let _worker = cluster.worker("w", 1, "spark.allot.worker.killGrace=1h");
+    let mut screen = Screen::open(&cluster, &["--gpus", "1", "bash", "--norc"]);
+    screen.expect("ready> ");
+    let mut waiting = Screen::open(&cluster, &["--gpus", "1", "bash"]);
+    waiting.expect("is waiting");
+    waiting.ask("\x03", "^C");
+    waiting.status();
+    assert_eq!(cluster.state("1"), "killed");
+
+    screen.ask("echo a~.$((1+1))\r", "a~.2");
+    screen.ours.write_all(b"~.").unwrap();
+    assert_eq!((screen.status(), screen.is_raw(), cluster.state("0")), (Some(143), false, "killed".into()));
+}
+
+#[test]
+fn input_that_ends_is_an_end_for_each_reader_and_no_output_is_lost() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let mut client = cluster.client(&["run", "--pty", "sh", "-c", "wc -l; wc -c; tty >&2; seq 100000"]);
+    client.stdin(File::open(cluster.sandbox.write("input", "a\nb\n")).unwrap());
+    let ended = cluster.sandbox.spawn(&mut client).finish().ok();
+    assert_has(&ended.stdout, &["2\r\n0\r\n/dev/pts/", "\r\n99999\r\n100000\r\n"]);
+    cluster.allot(&["run", "--pty", "bash", "--norc"]).ok();
+
+    cluster.allot(&["run", "--pty", "absent"]).says(125, &["was not found"]);
+    let script = cluster.sandbox.executable("script", "#!/absent\n");
+    let ended = cluster.allot(&["run", "--pty", &script]);
+    assert!(ended.status == 126 && ended.stdout.contains("interpreter"), "{ended:?}");
+    for other in ["--detach", "--array=1", "--gang=2", "--output=none"] {
+        cluster.allot(&["run", "--pty", other, "true"]).says(125, &["cannot be used with"]);
+    }
+}

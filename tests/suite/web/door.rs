@@ -1,0 +1,116 @@
+//! Who gets in, and what they see.
+
+use rustix::process::Signal;
+
+use super::{fetch, web_url};
+use crate::cluster::{Cluster, own_host};
+use crate::sandbox::{MASTER, Sandbox, assert_has, have};
+
+const GUARDED: [&str; 8] = ["/", "/apps", "/apps/0", "/apps/0/logs", "/workers/w", "/json/", "/metrics", "/other"];
+
+#[test]
+fn all_but_health_needs_a_token_and_a_sign_in_lasts_exactly_as_long_as_its_token() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let (mut cluster, _worker) = Cluster::with_gpus(1);
+    for path in GUARDED {
+        assert_eq!(cluster.get(path, &[]).status, 401, "{path}");
+        assert_eq!(cluster.get_with(&cluster.own_token("worker"), path).status, 403, "{path}");
+    }
+    assert_eq!(["/healthz", "/readyz", "/static/live.js"].map(|path| cluster.get(path, &[]).status), [200; 3]);
+    assert_eq!(cluster.get("/static/../json/", &["--path-as-is"]).status, 404);
+
+    let token = cluster.new_token(&["guest"]);
+    let link = cluster.with(&token, &["ui"]).ok().stdout;
+    assert!(!link.contains(token.rsplit('-').next().unwrap()));
+    let welcome = fetch(&cluster.sandbox, link.trim(), &[]);
+    assert_has(&welcome.head, &["303", "location: /\r", "HttpOnly; SameSite=Lax", "default-src 'none'"]);
+    let pass = welcome.head.split_once("set-cookie: ").unwrap().1.split([';', '=']).nth(1).unwrap();
+    let status = |cluster: &Cluster, pass: &str| {
+        let port = web_url(&cluster.master, "").rsplit(':').next().unwrap().to_owned();
+        cluster.get("/", &["--cookie", &format!("other=é; allot-{port}={pass}")]).status
+    };
+    assert_eq!((status(&cluster, pass), status(&cluster, link.trim().split_once('=').unwrap().1)), (200, 401));
+    assert_eq!(cluster.get_with(pass, "/").status, 401);
+    cluster.master.stop(Signal::KILL);
+    cluster.start_master();
+    assert_eq!(status(&cluster, pass), 200);
+    cluster.allot(&["token", "revoke", "guest"]).ok();
+    cluster.new_token(&["guest"]);
+    assert_eq!(status(&cluster, pass), 401);
+
+    let url = web_url(&cluster.master, "/sign-in").replace("http:", "https:");
+    let secure =
+        fetch(&cluster.sandbox, &url, &["--insecure", "--data", &format!("token={}", cluster.own_token("admin"))]);
+    assert_has(&secure.head, &["set-cookie: __Host-allot-", "; Secure"]);
+}
+
+#[test]
+fn a_user_sees_only_their_own_work_and_a_viewer_no_arguments_or_output() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let (owner, other) = (cluster.new_token(&["owner"]), cluster.new_token(&["other"]));
+    let viewer = cluster.new_token(&["viewer", "--role", "viewer"]);
+    let script = "echo secret-$((1+1)) >&2; exit 1";
+    assert_eq!(cluster.with(&owner, &["run", "--name", "plan-b", "--array", "1", "sh", "-c", script]).status, 1);
+    let seen = |token: &str, word: &str| -> Vec<_> {
+        let paths = GUARDED.into_iter().chain(["/apps?q=plan"]);
+        paths.filter(|path| cluster.get_with(token, path).body.contains(word)).collect()
+    };
+    assert_eq!(seen(&owner, "secret-2"), ["/apps/0", "/apps/0/logs"]);
+    assert_eq!(seen(&viewer, "plan-b"), ["/apps", "/apps/0", "/json/", "/apps?q=plan"]);
+    assert_eq!([seen(&viewer, "secret"), seen(&other, "secret"), seen(&other, "plan-b")].concat(), [""; 0]);
+}
+
+#[test]
+fn odd_addresses_get_an_answer_and_not_a_crash() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    cluster.allot(&["run", "--array", "1", "echo"]).ok();
+    for (path, status) in [
+        ("/?page=-1&show=x&q=%ff%00", 200),
+        ("/apps?page=18446744073709551615", 200),
+        ("/apps/0/logs?offset=18446744073709551615", 200),
+        ("/apps/0/logs?executor=9", 404),
+        ("/apps/0/logs?executor=x", 400),
+        ("/apps/7", 404),
+        ("/workers/%3Cb%3E", 404),
+    ] {
+        let reply = cluster.get_with(&cluster.own_token("admin"), path);
+        assert_eq!(
+            (reply.status, reply.body.contains("<b>") && status != 200),
+            (status, false),
+            "{path} {}",
+            reply.body
+        );
+    }
+}
+
+#[test]
+fn without_tokens_it_answers_only_to_the_names_of_loopback() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let cluster = Cluster::new("spark.allot.auth off");
+    let link = cluster.allot(&["ui", "--conf=spark.allot.auth=off"]).ok().stdout;
+    assert_eq!(link.trim(), web_url(&cluster.master, "/"));
+    assert_has(&cluster.get("/", &[]).body, &["No worker has registered"]);
+    assert_eq!(cluster.get("/json/", &["--header", "Host: rebound.example"]).status, 403);
+}
+
+#[test]
+fn only_a_port_that_was_asked_for_must_be_free_and_the_ui_can_be_turned_off() {
+    let (sandbox, host) = (Sandbox::new(), own_host());
+    let taken = std::net::TcpListener::bind((&*host, 8080));
+    let start =
+        |more: &[&str]| sandbox.spawn(&mut sandbox.command(MASTER, &[&["-h", &host, "-p", "7177"], more].concat()));
+    start(&["--webui-port", "8080"]).finish().says(1, &[":8080", "choose another --webui-port"]);
+    assert!(web_url(&start(&[]), "").starts_with(&format!("http://{host}:808")));
+    drop(taken);
+    Cluster::new("spark.allot.web.enabled false").allot(&["ui"]).says(2, &["set spark.allot.web.enabled"]);
+}
