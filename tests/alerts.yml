@@ -2,6 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: a cluster in good order has no alert
+    interval: 1m
     input_series:
       - {series: 'allot_master_leader{job="allot", instance="a"}', values: 1+0x90}
       - {series: 'allot_master_leader{job="allot", instance="b"}', values: 0+0x90}
@@ -14,6 +15,7 @@ tests:
     promql_expr_test:
       - {expr: ALERTS, eval_time: 80m, exp_samples: []}
   - name: one in which all is wrong has every alert
+    interval: 1m
     input_series:
       - {series: 'allot_master_leader{job="allot", instance="b"}', values: 0+0x90}
       - {series: 'allot_store_writable{instance="a"}', values: 0+0x90}

@@ -48,7 +48,7 @@ fn a_worker_starts_over_on_hangup_while_its_work_goes_on_and_goes_back_if_it_can
         worker.process.wait_for_stderr(answer);
     };
     reload("spark.allot.worker.dir elsewhere", "drain this worker and restart it");
-    reload("spark.allot.worker.dir w\nspark.worker.resource.gpu.amount 2", "stay as they were: w.conf");
+    reload("spark.allot.worker.dir w\nspark.worker.resource.gpu.amount 2", "found 1 address");
     cluster.wait_for_worker(&worker.id, "connected", json!(true));
     sandbox.write("w.json", fs::read_to_string(sandbox.path("w.json")).unwrap().replace(":1", ":2"));
     reload("spark.allot.worker.label.rack b", "reloaded the settings");

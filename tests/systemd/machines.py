@@ -29,7 +29,9 @@ class Machine:
         account = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups", "--reset-env"] if user else []
         command = ["nsenter", "--all", "--target", str(self.pid), *account, "bash", "-eo", "pipefail", "-c"]
         variables = {"PATH": PATH, "HOME": "/root"}
-        return subprocess.run([*command, f"cd /tmp; {script}"], input=stdin, capture_output=True, env=variables)
+        return subprocess.run(
+            [*command, f"cd /tmp; {script}"], input=stdin, capture_output=True, env=variables, check=False
+        )
 
     def run(self, script, stdin=b"", user=None):
         ended = self.attempt(script, stdin, user)

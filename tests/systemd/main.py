@@ -76,7 +76,7 @@ def disturb_running_work(one, two):
     def replace(node, unit, script):
         before = node.show(unit, "MainPID")
         node.run(script.format(pid=before))
-        is_new = lambda: node.show(unit, "MainPID") not in (before, "0") and node.show(unit, "SubState") == "running"  # noqa: E731
+        is_new = lambda: node.show(unit, "MainPID") not in (before, "0") and node.show(unit, "SubState") == "running"
         wait_for(f"a new {unit}", is_new)
         wait_for("the workers", lambda: len(connected(one)) == 3)
         two.run(f"kill -0 {pid}")
