@@ -151,8 +151,19 @@ fn a_sites_certificate_serves_those_who_trust_it_and_pins_still_hold() {
     cluster.with(&token, &["status", "--conf=spark.allot.tls.caFile=site.crt"]).ok();
     cluster.with(&token, &["status", "--conf=spark.allot.tls.caFile=other.crt"]).says(1, &["invalid peer certificate"]);
     if have(&["grpcurl", "-version"]) {
-        let header = format!("authorization: Bearer {token}");
-        let args = ["-cacert", "site.crt", "-H", &header, &cluster.address, "allot.v1.ClusterService/GetCaller"];
-        assert_eq!(cluster.sandbox.run("grpcurl", &args).json()["token"]["user"], "ana");
+        let line = crate::guides::blocks("docs/security.md")[1].replace("site-ca.pem", "site.crt");
+        let line = line.replace("master.example.org:7077", &cluster.address).replace("GetStatus", "GetCaller");
+        assert_eq!(
+            cluster.sandbox.run("sh", &["-c", &format!("TOKEN={token}\n{line}")]).json()["token"]["user"],
+            "ana"
+        );
     }
+
+    cluster.sandbox.write("site.crt", other.cert.pem());
+    cluster.master.signal(rustix::process::Signal::HUP);
+    cluster.master.wait_for_stderr("the settings stay as they were");
+    cluster.sandbox.write("site.key", other.signing_key.serialize_pem());
+    cluster.master.signal(rustix::process::Signal::HUP);
+    cluster.master.wait_for_stderr("reloaded");
+    cluster.with(&token, &["status", "--conf=spark.allot.tls.caFile=other.crt"]).ok();
 }

@@ -12,6 +12,7 @@ mod failures;
 mod fuzz;
 mod gangs;
 mod grpc;
+mod guides;
 mod hardware;
 mod housekeeping;
 mod killing;

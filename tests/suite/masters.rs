@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::cluster::{Cluster, own_host, until};
 use crate::etcd::Etcd;
 use crate::sandbox::{ALLOT, MASTER, Process, Sandbox, assert_has, have, repository, skip_where_not_permitted};
+use crate::web::{fetch, web_url};
 
 /// One master, which leads.
 fn on_etcd(flags: &[&str]) -> Option<(Etcd, Cluster)> {
@@ -51,6 +52,29 @@ fn a_standby_points_to_the_leader_and_takes_over_with_all_that_was_acknowledged(
     cluster.sandbox.write("go", "");
     assert_eq!(run.finish().ok().stdout, "before\nafter\n");
     assert_eq!(cluster.json(&["wait", &queued])["tasks"]["finished"], 20);
+}
+
+#[test]
+fn a_standby_says_so_over_http_and_leads_with_the_settings_that_it_has_reloaded() {
+    let Some((_etcd, mut cluster)) = on_etcd(&[]).filter(|_| have(&["curl", "--version"])) else { return };
+    let (standby, first, second) = add_standby(&mut cluster);
+    let _worker = cluster.worker("w", 2, "");
+    let link = cluster.allot(&["ui", "--master", &second]).ok().stdout;
+    let path = link.trim().strip_prefix(&web_url(&cluster.master, "")).unwrap();
+    let get = |path: &str| fetch(&cluster.sandbox, &web_url(&standby, path), &[]);
+    assert_eq!(["/healthz", "/readyz", "/", path].map(|path| get(path).status), [200, 503, 503, 503]);
+    assert_has(&get("/").body, &[&format!("the leader is {first}")]);
+    assert_has(&get("/json/").body, &[r#""status":"STANDBY""#, r#""workers":[]"#]);
+    assert_has(&get("/metrics").body, &["allot_master_leader 0"]);
+
+    let settings = std::fs::read_to_string(cluster.sandbox.path("master.conf")).unwrap();
+    cluster.sandbox.write("master.conf", settings + "\nspark.allot.scheduler.maxDevicesPerUser 1");
+    standby.signal(Signal::HUP);
+    standby.wait_for_stderr("reloaded");
+    cluster.master.signal(Signal::TERM);
+    standby.wait_for_stderr("leading in epoch");
+    cluster.allot(&["run", "--gpus", "2", "true"]).says(125, &["maxDevicesPerUser is 1"]);
+    assert_eq!(["/readyz", "/metrics", path].map(|path| get(path).status), [200, 401, 303]);
 }
 
 #[test]

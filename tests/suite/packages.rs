@@ -8,7 +8,11 @@ use crate::sandbox::{ALLOT, Sandbox, assert_has, cgroup_of, have, repository, sk
 /// Returns the paths of the tarball and the `.deb`, which are in the folder `packages`.
 fn build(sandbox: &Sandbox) -> [String; 2] {
     let mut script = sandbox.command(repository().join("scripts/package").to_str().unwrap(), &["packages"]);
-    let printed = sandbox.spawn(script.env("COMPRESSION", "1").env("ALLOT_BIN", Path::new(ALLOT).parent().unwrap())).finish().ok().stdout;
+    let printed = sandbox
+        .spawn(script.env("COMPRESSION", "1").env("ALLOT_BIN", Path::new(ALLOT).parent().unwrap()))
+        .finish()
+        .ok()
+        .stdout;
     printed.lines().map(String::from).collect::<Vec<_>>().try_into().unwrap()
 }
 

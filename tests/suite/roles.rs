@@ -13,7 +13,10 @@ use crate::sandbox::assert_has;
 
 /// Each role with what it may call. `GetLeader` goes without saying.
 const ALLOWED: [(&str, &str); 4] = [
-    ("viewer", "GetCaller GetStatus GetApplication ListApplications ListWorkers ListDevices Watch"),
+    (
+        "viewer",
+        "GetCaller GetStatus GetApplication ListApplications ListWorkers ListDevices ListUsage GetWebLink Watch",
+    ),
     ("user", "viewer Submit Rerun Drive Kill ReadLogs ReadTaskLogs WriteStdin"),
     ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken"),
     ("worker", "GetCaller Link Relay"),

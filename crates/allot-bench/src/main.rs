@@ -8,6 +8,7 @@ mod idle;
 mod latency;
 mod load;
 mod machines;
+mod pages;
 mod placement;
 mod process;
 mod queue;

@@ -11,7 +11,7 @@ use anyhow::ensure;
 use crate::crowd::Crowd;
 use crate::report::{self, Samples};
 use crate::site::{Setup, Site};
-use crate::{Options, load, machines, process};
+use crate::{Options, load, machines, pages, process};
 
 const WORKERS: usize = 10_000;
 /// Longer than `spark.worker.timeout`.
@@ -115,6 +115,11 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
     figures.add(STATUS[3], status);
     figures.add(PEAK, site.master.peak_mib()?);
     load::expect(&client, few, cards).await?;
+
+    let (times, _, status) = timed(&site, async { pages::time(&site) }).await?;
+    times.into_iter().for_each(|(what, ms)| figures.add(what, ms));
+    figures.add("web: status p99 meanwhile, ms", status);
+    figures.add("web: the master afterwards, peak MiB", site.master.peak_mib()?);
 
     if rests {
         let (rest, cpu_before) = (options.size(REST_SECONDS), site.master.cpu_seconds()?);

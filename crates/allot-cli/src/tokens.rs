@@ -1,13 +1,10 @@
 //! `allot token` and `allot login`.
 
-use std::fs::DirBuilder;
-use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::io::{self, BufRead, IsTerminal, Read};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_client::Client;
-use allot_config::{Masters, Token, login_file};
+use allot_config::{Masters, Token, login_file, write_private};
 use allot_proto::v1::{self, Role};
 use allot_proto::words::rfc3339;
 use anyhow::Context;
@@ -116,14 +113,6 @@ async fn read_token() -> anyhow::Result<Token> {
     Ok(String::from_utf8_lossy(&line).parse().map_err(|error: allot_config::TokenError| Usage(error.to_string()))?)
 }
 
-fn save(path: &Path, token: &Token) -> io::Result<()> {
-    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(draft, "{}", token.reveal())?;
-    Ok(draft.persist(path).map(drop)?)
-}
-
 pub(crate) async fn login(mut masters: Masters) -> anyhow::Result<()> {
     let credentials = masters.credentials.take();
     let credentials = credentials.ok_or_else(|| Usage("spark.allot.auth is off, so no token is needed".into()))?;
@@ -140,7 +129,7 @@ pub(crate) async fn login(mut masters: Masters) -> anyhow::Result<()> {
         );
     }
     for path in masters.addresses.iter().map(login_file) {
-        save(&path, &token)
+        write_private(&path, &(token.reveal() + "\n"))
             .map_err(|error| anyhow::anyhow!("cannot write {}: {error}; use ALLOT_TOKEN instead", path.display()))?;
     }
     let all: Vec<_> = masters.addresses.iter().map(ToString::to_string).collect();

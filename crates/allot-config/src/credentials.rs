@@ -1,5 +1,7 @@
 //! Where a client or a worker gets its token.
 
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::keys::{AUTH, CA_FILE, TOKEN_FILE};
@@ -24,6 +26,19 @@ pub fn own_masters_dir() -> PathBuf {
 /// Where `allot login` keeps the token for this master.
 pub fn login_file(master: &MasterAddress) -> PathBuf {
     state_dir().join("logins").join(format!("{}.token", master.to_string().replace('/', "_")))
+}
+
+/// Writes a token or a key so that it appears whole, and only its owner can read it or the folders that are made for
+/// it. A file that is right already keeps the mode that it has been given.
+pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    if std::fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
+        return Ok(());
+    }
+    let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut draft = tempfile::Builder::new().prefix(".allot-draft-").tempfile_in(folder).map_err(|it| it.kind())?;
+    draft.write_all(text.as_bytes())?;
+    Ok(draft.persist(path).map(drop)?)
 }
 
 #[derive(Debug, Clone)]

@@ -27,7 +27,7 @@ mod yarn;
 
 pub use application::{CommandSettings, JobSettings};
 pub use client::{MasterAddress, Masters};
-pub use credentials::{ADMIN_TOKEN_FILE, Credentials, WORKER_TOKEN_FILE, login_file, own_masters_dir};
+pub use credentials::{ADMIN_TOKEN_FILE, Credentials, WORKER_TOKEN_FILE, login_file, own_masters_dir, write_private};
 pub use daemon::{LogFormat, service_dir, state_dir};
 pub use error::{ConfigError, Problem};
 pub use etcd::{EtcdSettings, Secret};

@@ -101,3 +101,44 @@ pub(crate) fn list(
     };
     Ok(v1::ListUsageResponse { rows, next_page_token })
 }
+
+#[cfg(test)]
+mod tests {
+    use allot_core::{
+        Cluster, Demand, Event, Exit, Inventory, Observation, Phase, Registration, Request, Resource, Terms,
+    };
+
+    use super::*;
+
+    /// One that held a device over these times.
+    fn ended(times: Range<u64>) -> Application {
+        let (gpu, worker) = (ResourceName::gpu(), "w".parse::<allot_core::WorkerId>().unwrap());
+        let resources = [(gpu.clone(), Resource::Devices(vec![allot_core::Address::from(0).into()]))].into();
+        let inventory = Inventory { cores: 1, resources, ..Inventory::default() };
+        let request = Request { cores: 1, resources: [(gpu, "1".parse().unwrap())].into(), ..Request::default() };
+        let (mut cluster, start) =
+            (Cluster::new(allot_config::Settings::default().policy().unwrap()), Timestamp(times.start));
+        let registration = Registration { worker: worker.clone(), host: "w".into(), inventory, executors: Vec::new() };
+        cluster.apply(start, Event::Registered(registration));
+        cluster.submit(start, "app-0".parse().unwrap(), Demand::Command(request), Terms::default()).unwrap();
+        cluster.schedule(start, 1);
+        let (executor, phase) = (cluster.take_outcome().effects.remove(0).executor, Phase::Ended(Exit::Code(0)));
+        let end = Observation { executor, foreign: false, grant: Default::default(), phase, results_bytes: 0 };
+        cluster.apply(Timestamp(times.end), Event::Observed(worker, end));
+        cluster.application(0).unwrap().clone()
+    }
+
+    #[test]
+    fn a_forgotten_application_is_split_at_midnight_and_only_the_oldest_days_are_dropped() {
+        let mut archive = Archive::default();
+        archive.take_in(&[ended(DAY_MS - 5..2 * DAY_MS + 7), ended(10..11)]);
+        let days = |archive: &Archive| archive.0.iter().map(|((day, _), held)| (*day, held["gpu"])).collect::<Vec<_>>();
+        assert_eq!(days(&archive), [(0, 6), (1, DAY_MS), (2, 7)]);
+
+        archive.take_in(&[ended(9000 * DAY_MS..9000 * DAY_MS + 1)]);
+        assert_eq!(days(&archive).len(), 4);
+        let changed = archive.take_in(&[ended(3 * DAY_MS..DAYS_KEPT * DAY_MS)]);
+        assert_eq!((days(&archive).len() as u64, days(&archive)[0].0), (DAYS_KEPT, 1));
+        assert_eq!(changed.first().map(|key| (key.0, archive.record(key))), Some((0, None)));
+    }
+}

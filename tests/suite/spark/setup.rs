@@ -73,3 +73,34 @@ pub(super) fn the_examples_print_what_they_print_in_local_mode(spark: Spark) {
     assert_eq!(site.submit(&options).ok().stdout, local);
     assert_eq!(site.cluster.json(&["status"])["apps"]["finished"], json!(3));
 }
+
+#[test]
+fn spark_4_runs_the_guides_commands_and_shows_in_the_web_ui_and_in_json() {
+    let Some(spark) = Spark::installed("4").filter(|_| crate::sandbox::have(&["curl", "--version"])) else { return };
+    let site = Site::new(spark, "");
+    let (cluster, _worker) = (&site.cluster, site.worker("w", 3, ""));
+    let wait = "import os, time\nfrom pyspark import SparkContext\nprint('sum', SparkContext().range(5).sum(), flush=True)\n\
+                while not os.path.exists('GO'): time.sleep(0.05)\n";
+    let app = cluster.sandbox.write("app.py", wait.replace("GO", &cluster.sandbox.path("go")));
+    let defaults = std::fs::read_to_string(cluster.sandbox.path("conf/spark-defaults.conf")).unwrap();
+    cluster.sandbox.write("conf/spark-defaults.conf", defaults.replace("ui.enabled false", "ui.port 0"));
+    let start = |block: &str| {
+        let line = block.replace("allot ", &format!("{} ", crate::sandbox::ALLOT)).replace("/shared/app.py", &app);
+        let mut shell = cluster.sandbox.command("sh", &["-c", &line]);
+        cluster.sandbox.spawn(site.as_user(&mut shell).env("ALLOT_MASTER", &cluster.address))
+    };
+    let (guide, readme) = (crate::guides::blocks("docs/spark.md"), crate::guides::blocks("README.md").concat());
+    let mut driver = start(&guide[0]);
+    driver.wait_for_stdout("sum 10");
+    assert_has(&cluster.page("/apps/0"), &[r#"id="spark-ui" href="http://"#, "gpu 0, 4 cores"]);
+    cluster.sandbox.write("go", "");
+    driver.finish().ok();
+
+    let id = start(&guide[1]).finish().ok().stdout;
+    cluster.allot(&["wait", id.trim()]).ok();
+    let report: serde_json::Value = serde_json::from_str(&cluster.page("/json/")).unwrap();
+    let driver = &report["completeddrivers"][0];
+    assert_eq!((&driver["id"], &driver["state"]), (&id.trim().into(), &"FINISHED".into()));
+    assert!(driver["starttime"].is_string() && driver["resources"]["gpu"]["addresses"][0].is_string(), "{driver}");
+    start(readme.lines().find(|line| line.starts_with("allot spark-submit")).unwrap()).finish().ok();
+}

@@ -1,6 +1,7 @@
 //! The allocation logic, through its public interface.
 
 mod crew;
+mod device_time;
 mod driven;
 mod explanations;
 mod hardware;

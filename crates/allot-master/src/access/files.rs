@@ -1,11 +1,11 @@
 //! What a master writes into its folder for people to copy.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use allot_config::{ADMIN_TOKEN_FILE, WORKER_TOKEN_FILE, own_masters_dir};
+use allot_config::{ADMIN_TOKEN_FILE, WORKER_TOKEN_FILE, own_masters_dir, write_private};
 use allot_proto::store::v1::IdentityRecord;
 
 use super::identity::{Identity, hash};
@@ -14,17 +14,6 @@ use super::tokens::{ADMIN, Tokens, WORKER};
 const CERTIFICATE: &str = "master.crt";
 /// Only a master without a store has it, so that its tokens outlast it.
 const KEY: &str = "master.key";
-
-/// Appears whole, and only its owner can read it. One that is right already keeps the mode that it has been given.
-fn write(folder: &Path, name: &str, text: &str) -> io::Result<()> {
-    if fs::read(folder.join(name)).is_ok_and(|found| found == text.as_bytes()) {
-        return Ok(());
-    }
-    let mut draft = tempfile::Builder::new().prefix(".allot-draft-").tempfile_in(folder).map_err(|it| it.kind())?;
-    draft.write_all(text.as_bytes())?;
-    draft.persist(folder.join(name))?;
-    Ok(())
-}
 
 /// A service account may have no state folder, and its clients then name the file.
 fn leave_link(folder: &Path) -> io::Result<()> {
@@ -39,14 +28,14 @@ fn leave_link(folder: &Path) -> io::Result<()> {
 
 pub(super) fn publish(folder: &Path, tokens: &Tokens, keeps_key: bool) -> io::Result<()> {
     let Some(identity) = &tokens.identity else { return Ok(()) };
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let _ = leave_link(folder);
+    let write = |name, text: &str| write_private(&folder.join(name), text);
     if keeps_key {
-        write(folder, KEY, &identity.record.key)?;
+        write(KEY, &identity.record.key)?;
     }
-    write(folder, CERTIFICATE, &identity.record.certificate)?;
+    write(CERTIFICATE, &identity.record.certificate)?;
+    let _ = leave_link(folder);
     for (name, file) in [(WORKER, WORKER_TOKEN_FILE), (ADMIN, ADMIN_TOKEN_FILE)] {
-        tokens.own(name).map_or(Ok(()), |token| write(folder, file, &(token.reveal() + "\n")))?;
+        tokens.own(name).map_or(Ok(()), |token| write(file, &(token.reveal() + "\n")))?;
     }
     Ok(())
 }
