@@ -128,6 +128,10 @@ def watch_it_change():
     Path("go").touch()
     expect(".tile.shared", "50% free")
     assert browser.switch_to.active_element.text == "node1"
+    browser.execute_script("getSelection().selectAllChildren(document.querySelector('.tile'))")
+    expect("#stale:not([hidden])", "while text is selected")
+    browser.execute_script("getSelection().selectAllChildren(document.querySelector('header nav'))")
+    WebDriverWait(browser, 60).until(lambda _: texts("#stale:not([hidden])") == [])
     assert browser.get_log("browser") == []
 
     find("header form button").click()

@@ -13,7 +13,7 @@ fn device_ms(grant: &Grant, ms: u64) -> impl Iterator<Item = (&ResourceName, u64
 impl Executor {
     /// Keeps only this much of its grant.
     pub(crate) fn shrink(&mut self, now: Timestamp, kept: Grant) {
-        let ms = now.0.saturating_sub(self.placed_at.0);
+        let ms = self.ended_at.unwrap_or(now).0.saturating_sub(self.placed_at.0);
         let mut sums: BTreeMap<_, _> = self.given_back_ms.iter().map(|(name, ms)| (name, *ms)).collect();
         device_ms(&self.grant, ms).for_each(|(name, ms)| *sums.entry(name).or_default() += ms);
         device_ms(&kept, ms).for_each(|(name, ms)| *sums.entry(name).or_default() -= ms);

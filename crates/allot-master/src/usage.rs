@@ -93,7 +93,8 @@ pub(crate) fn list(
     } else {
         let mut users = BTreeMap::<&str, DeviceMs>::new();
         holders(0).for_each(|(app, held)| add(users.entry(&app.user).or_default(), held));
-        for ((_, user), held) in state.usage.0.iter().filter(|((day, user), _)| days.contains(day) && is_wanted(user)) {
+        let archived = state.usage.0.range((days.start, String::new())..).take_while(|((day, _), _)| *day < days.end);
+        for ((_, user), held) in archived.filter(|((_, user), _)| is_wanted(user)) {
             add(users.entry(user).or_default(), held.iter().map(|(name, ms)| (name, *ms)));
         }
         let users = users.split_off(request.page_token.as_str());

@@ -17,7 +17,7 @@ use axum::extract::State as Shared;
 use axum::http::{StatusCode, header};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::door::way_in;
 use self::history::History;
@@ -38,6 +38,8 @@ pub(crate) struct Site {
     grpc_address: SocketAddr,
     surveys: Surveys,
     history: History,
+    /// A large cluster's `/json/` takes much memory.
+    turns_to_report: Semaphore,
     colours: pages::Colours,
 }
 
@@ -54,7 +56,18 @@ impl Site {
     pub(crate) fn new(controls: &Controls, (gate, relays, meters): (Gate, Relays, Meters), grpc: SocketAddr) -> Self {
         let (engine, settings) = (controls.engine.clone(), controls.web.subscribe());
         let (surveys, history, colours) = Default::default();
-        Self { engine, gate, relays, meters, settings, grpc_address: grpc, surveys, history, colours }
+        Self {
+            engine,
+            gate,
+            relays,
+            meters,
+            settings,
+            grpc_address: grpc,
+            surveys,
+            history,
+            colours,
+            turns_to_report: Semaphore::new(2),
+        }
     }
 
     pub(crate) async fn serve(self, arrivals: Arrivals) -> io::Result<()> {

@@ -44,6 +44,8 @@ fn all_but_health_needs_a_token_and_a_sign_in_lasts_exactly_as_long_as_its_token
     let secure =
         fetch(&cluster.sandbox, &url, &["--insecure", "--data", &format!("token={}", cluster.own_token("admin"))]);
     assert_has(&secure.head, &["set-cookie: __Host-allot-", "; Secure"]);
+    let sign_out = |site| cluster.get("/sign-out", &["--data", "", "--header", &format!("Sec-Fetch-Site: {site}")]);
+    assert_eq!(["same-origin", "same-site", "cross-site"].map(|site| sign_out(site).status), [303, 403, 403]);
 }
 
 #[test]
@@ -63,6 +65,11 @@ fn a_user_sees_only_their_own_work_and_a_viewer_no_arguments_or_output() {
     assert_eq!(seen(&owner, "secret-2"), ["/apps/0", "/apps/0/logs"]);
     assert_eq!(seen(&viewer, "plan-b"), ["/apps", "/apps/0", "/json/", "/apps?q=plan"]);
     assert_eq!([seen(&viewer, "secret"), seen(&other, "secret"), seen(&other, "plan-b")].concat(), [""; 0]);
+
+    let quiet = cluster.spawn_with(&owner, &["run", "sh", "-c", "echo started; exec sleep 600"]);
+    quiet.wait_for_stdout("started");
+    let finds_owner = |token: &String| !cluster.get_with(token, "/?q=owner").body.contains("No worker matches");
+    assert_eq!([&owner, &viewer, &other].map(finds_owner), [true, true, false]);
 }
 
 #[test]
@@ -100,7 +107,9 @@ fn without_tokens_it_answers_only_to_the_names_of_loopback() {
     let link = cluster.allot(&["ui", "--conf=spark.allot.auth=off"]).ok().stdout;
     assert_eq!(link.trim(), web_url(&cluster.master, "/"));
     assert_has(&cluster.get("/", &[]).body, &["No worker has registered"]);
-    assert_eq!(cluster.get("/json/", &["--header", "Host: rebound.example"]).status, 403);
+    for host in ["rebound.example".into(), "a".repeat(300)] {
+        assert_eq!(cluster.get("/json/", &["--header", &format!("Host: {host}")]).status, 403);
+    }
 }
 
 #[test]

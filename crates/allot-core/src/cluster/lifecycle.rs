@@ -72,7 +72,7 @@ impl Cluster {
         self.apps.insert(app.id.clone(), app);
     }
 
-    fn change(&mut self, id: &AppId, change: impl FnOnce(&mut Application)) {
+    pub(super) fn change(&mut self, id: &AppId, change: impl FnOnce(&mut Application)) {
         self.change_with(id, |_, app| change(app));
     }
 
@@ -149,7 +149,8 @@ impl Cluster {
         self.touch_job(id);
         self.with_job(now, &id.app, |job| job.executor_ended(id.index, &exit));
         self.driven_executor_ended(now, id, &exit);
-        if executor.is_wanted() && !matches!(exit, Exit::Code(0) | Exit::Cancelled) {
+        let was_counted = executor.ended_at.is_some();
+        if executor.is_wanted() && !was_counted && !matches!(exit, Exit::Code(0) | Exit::Cancelled) {
             self.outcome.milestones.push(Milestone::ExecutorFailed(exit.clone()));
         }
         self.change(&id.app, |app| {
@@ -171,7 +172,11 @@ impl Cluster {
     /// The executor's worker is lost. The executor may well be running still, so it keeps its grant.
     pub(super) fn executor_out_of_reach(&mut self, now: Timestamp, id: &ExecutorId) {
         self.touch_job(id);
-        self.change(&id.app, |app| app.executors[id.index as usize].ended_at = Some(now));
+        if let Some(executor) = self.executor(id).filter(|it| it.is_wanted() && it.ended_at.is_none()) {
+            let exit = Exit::Lost(format!("worker {} was lost", executor.worker));
+            self.outcome.milestones.push(Milestone::ExecutorFailed(exit));
+        }
+        self.change(&id.app, |app| _ = app.executors[id.index as usize].ended_at.get_or_insert(now));
         self.with_job(now, &id.app, |job| job.executor_out_of_reach(id.index));
         self.driven_executor_out_of_reach(id);
         let app = &self.apps[&id.app];
@@ -190,9 +195,6 @@ impl Cluster {
     /// The executor's worker is back. If no other attempt has taken its place, it goes on as if nothing had happened.
     pub(super) fn executor_in_reach(&mut self, id: &ExecutorId) {
         self.touch_job(id);
-        if self.executor(id).is_some_and(|executor| executor.ended_at.is_some()) {
-            self.change(&id.app, |app| app.executors[id.index as usize].ended_at = None);
-        }
         let app = &self.apps[&id.app];
         if app.hangs_on(id) && app.state == AppState::Waiting {
             self.change(&id.app, |app| app.state = AppState::Running);

@@ -35,7 +35,7 @@ pub enum Milestone {
     Placed(Duration),
     /// A worker reported an executor running, this long after it was placed.
     Launched(Duration),
-    /// An executor that was meant to go on ended badly.
+    /// An executor that was meant to go on ended badly, or its worker was lost.
     ExecutorFailed(Exit),
     /// An attempt at a job's task failed.
     TaskFailed,

@@ -1,6 +1,6 @@
 //! What workers report, set against what the cluster has on record.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Cluster, Effect, Goal, Milestone, Observation, Phase, Registration};
 use crate::{
@@ -18,19 +18,36 @@ impl Cluster {
                 worker.ledger.release(grant);
             }
         });
-        let seen: BTreeSet<_> =
-            executors.iter().filter(|it| self.is_on_record(&id, it)).map(|it| it.executor.clone()).collect();
+        let on_record = executors.iter().filter(|it| self.is_on_record(&id, it));
+        let is_running: BTreeMap<_, _> =
+            on_record.map(|it| (it.executor.clone(), it.phase == Phase::Running)).collect();
         for observation in executors {
             self.observe(now, &id, observation);
         }
         for executor in self.live_executors(&id) {
-            match self.fate_if_unreported(&executor, &changed).filter(|_| !seen.contains(&executor)) {
+            match self.fate_if_unreported(&executor, &changed).filter(|_| !is_running.contains_key(&executor)) {
                 Some(exit) => self.executor_ended(now, &executor, exit),
-                None => self.executor_in_reach(&executor),
+                None => {
+                    self.resume_tenure(now, &executor, is_running.get(&executor).copied());
+                    self.executor_in_reach(&executor);
+                }
             }
         }
         self.queue.note_room(&id);
         self.outcome.workers.insert(id);
+    }
+
+    /// The time for which its worker was lost counts only if it is found running. If unreported, it is yet to start.
+    fn resume_tenure(&mut self, now: Timestamp, id: &ExecutorId, is_running: Option<bool>) {
+        if is_running != Some(false) && self.executor(id).is_some_and(|executor| executor.ended_at.is_some()) {
+            self.change(&id.app, |app| {
+                let executor = &mut app.executors[id.index as usize];
+                executor.ended_at = None;
+                if is_running.is_none() {
+                    executor.placed_at = now;
+                }
+            });
+        }
     }
 
     /// How an executor has ended if its worker registers without it. A launch that never arrived has not: it is sent

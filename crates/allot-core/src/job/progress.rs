@@ -213,7 +213,8 @@ impl Progress {
         let is_meant = |index: usize| stage.is_none_or(|stage| stage == index);
         let running = self.assignments.values().filter(|it| is_meant(it.stage)).map(|it| it.running.len() as u64);
         let mut counts = TaskCounts { running: running.sum(), ..TaskCounts::default() };
-        for (index, ours) in self.stages.iter().enumerate().filter(|(index, _)| is_meant(*index)) {
+        let (first, count) = stage.map_or((0, usize::MAX), |stage| (stage, 1));
+        for (index, ours) in self.stages.iter().enumerate().skip(first).take(count) {
             counts.total += job.stages[index].tasks.len();
             counts.finished += ours.finished;
             counts.failed += ours.failed.len();

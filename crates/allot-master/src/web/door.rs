@@ -7,7 +7,7 @@ use allot_proto::v1::{self, Role};
 use axum::Form;
 use axum::extract::{ConnectInfo, Query, Request, State as Shared};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::Deserialize;
@@ -27,6 +27,9 @@ use crate::rejection::Rejection;
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
+/// A name in the DNS, and a port.
+const LONGEST_AUTHORITY: usize = 253 + ":65535".len();
+
 /// The path that signs a browser in as this caller.
 pub(crate) fn way_in(keyring: Option<&Keyring>, caller: &Caller) -> Result<String, Rejection> {
     let Some(keyring) = keyring else { return Ok("/".into()) };
@@ -35,7 +38,7 @@ pub(crate) fn way_in(keyring: Option<&Keyring>, caller: &Caller) -> Result<Strin
 
 /// As it was typed into the browser.
 pub(super) fn authority(headers: &HeaderMap) -> Option<Authority> {
-    headers.get(header::HOST)?.to_str().ok()?.parse().ok()
+    headers.get(header::HOST).filter(|host| host.len() <= LONGEST_AUTHORITY)?.to_str().ok()?.parse().ok()
 }
 
 /// Cookies know no ports, and two masters may be reached on one host. Nor may plain HTTP replace a secure cookie.
@@ -81,7 +84,8 @@ pub(super) fn in_plain_text(rejection: Rejection) -> Response {
 /// Without tokens, a page from anywhere could have its own name lead to loopback and so read ours.
 fn is_addressed_as_loopback(headers: &HeaderMap) -> bool {
     let is_loopback = |host: &str| host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
-    authority(headers).is_none_or(|it| it.host().eq_ignore_ascii_case("localhost") || is_loopback(it.host()))
+    let is_ours = |it: Authority| it.host().eq_ignore_ascii_case("localhost") || is_loopback(it.host());
+    !headers.contains_key(header::HOST) || authority(headers).is_some_and(is_ours)
 }
 
 async fn admit(site: &Site, peer: &Peer, mut request: Request, next: Next) -> Response {
@@ -91,6 +95,8 @@ async fn admit(site: &Site, peer: &Peer, mut request: Request, next: Next) -> Re
     if site.gate.keyring.is_none() && !is_addressed_as_loopback(headers) {
         let problem = "spark.allot.auth is off, so ask for this master as localhost or by its loopback address";
         return (StatusCode::FORBIDDEN, format!("{problem}\n")).into_response();
+    } else if request.method() == Method::POST && headers.get("sec-fetch-site").is_some_and(|it| it != "same-origin") {
+        return pages::notice(StatusCode::FORBIDDEN, "another site cannot sign you in or out; use this one's own form");
     } else if !peer.has_tls && !peer.is_local && (!matches!(rule, Rule::Open) || part == "sign-in") {
         let target = authority(headers).zip(request.uri().path_and_query()).filter(|_| !is_for_programs);
         let problem = "this needs a token, and so https on this same port; or see spark.allot.web.open\n";

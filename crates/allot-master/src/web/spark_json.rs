@@ -150,6 +150,7 @@ pub(super) async fn master(
 ) -> Response {
     let scheme = if peer.has_tls { "https" } else { "http" };
     let origin = door::authority(&headers).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
+    let _turn = site.turns_to_report.acquire().await;
     let report = async {
         let report = walk::workers(&site.engine, Report::new(Some(caller), origin), Report::worker).await?;
         walk::applications(&site.engine, report, Report::application).await

@@ -11,13 +11,12 @@ use crate::rejection::Rejection;
 use crate::state::State;
 
 const SLICE: Duration = Duration::from_millis(2);
-const ITEMS_PER_LOOK_AT_THE_CLOCK: usize = 32;
 
 /// Visits items until the time is up, and returns the first that is left.
 fn for_a_slice<T>(items: impl Iterator<Item = T>, mut visit: impl FnMut(T)) -> Option<T> {
     let start = Instant::now();
-    for (count, item) in (1..).zip(items) {
-        if count % ITEMS_PER_LOOK_AT_THE_CLOCK == 0 && start.elapsed() > SLICE {
+    for (count, item) in items.enumerate() {
+        if count > 0 && start.elapsed() > SLICE {
             return Some(item);
         }
         visit(item);
@@ -60,6 +59,18 @@ pub(super) async fn applications<T: Send + 'static>(
     .await
 }
 
+/// What `read` makes of each of these that is still there.
+pub(super) async fn each<Key: Send + 'static, T: Send + 'static>(
+    engine: &Handle,
+    keys: Vec<Key>,
+    read: fn(&State, &Key) -> Option<T>,
+) -> Result<Vec<T>, Rejection> {
+    let slice = move |(keys, found): &mut (Vec<Key>, Vec<T>), state: &State, first: usize| {
+        for_a_slice(first..keys.len(), |index| found.extend(read(state, &keys[index])))
+    };
+    Ok(in_slices(engine, (keys, Vec::new()), slice).await?.1)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -71,7 +82,7 @@ mod tests {
             seen.push(item);
             std::thread::sleep(if item == 0 { 2 * SLICE } else { Duration::ZERO });
         });
-        assert_eq!((next, seen), (Some(31), (0..31).collect()));
-        assert_eq!(for_a_slice(0..31, drop), None);
+        assert_eq!((next, seen), (Some(1), vec![0]));
+        assert_eq!(for_a_slice(0..1, drop), None);
     }
 }

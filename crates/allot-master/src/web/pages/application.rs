@@ -8,13 +8,14 @@ use allot_proto::v1;
 use allot_proto::words::{self, clock, number, rfc3339, word};
 use axum::Extension;
 use axum::extract::{Path, State as Shared};
+use axum::http::{HeaderMap, Uri};
 use maud::{Markup, html};
 
 use super::applications::reason;
 use super::{Page, app_path, badge, bar, facts, frame, holdings, logs, table, text, worker_link};
 use crate::access::caller::Caller;
 use crate::state::State;
-use crate::web::Site;
+use crate::web::{Site, door};
 use crate::{clock as time, views};
 
 const EXECUTORS_SHOWN: usize = 200;
@@ -150,7 +151,7 @@ impl Shown {
         }
     }
 
-    fn render(&self) -> Markup {
+    fn render(&self, would_get_our_cookie: impl Fn(&str) -> bool) -> Markup {
         let (app, driven) = (&self.app, self.app.driven.as_ref());
         html! {
             div #live {
@@ -158,7 +159,12 @@ impl Shown {
                 p #reason { (reason(app, true)) }
                 @if app.job.is_some() || app.gang_size > 0 { p #progress { (progress(app.tasks)) } }
                 @if let Some(url) = driven.and_then(|it| web_address(&it.ui_url)).filter(|_| app.exit.is_none()) {
-                    p { a #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" } }
+                    p {
+                        a #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" }
+                        @if would_get_our_cookie(url) {
+                            small.detail { "It is " (plain(&app.user)) "'s server on the master's host, and would get your sign-in. If in doubt, use a private window." }
+                        }
+                    }
                 }
                 @if let Some(driver) = driven.map(|it| &it.driver_app_id).filter(|id| !id.is_empty()) {
                     p { "Its driver is " a href=(app_path(driver)) { (plain(driver)) } }
@@ -174,7 +180,7 @@ impl Shown {
 
 pub(crate) async fn application(
     (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
-    Path(id): Path<String>,
+    (Path(id), headers): (Path<String>, HeaderMap),
 ) -> Page {
     let who = caller.clone();
     let read = move |state: &State| {
@@ -194,5 +200,10 @@ pub(crate) async fn application(
         })
     };
     let shown = site.engine.query(read).await?;
-    Ok(frame(&shown.app.name, Some(&caller), shown.render()))
+    let is_anothers = site.gate.keyring.is_some() && shown.app.user != caller.token.user;
+    let is_on_our_host = |url: &str| {
+        let hosts = door::authority(&headers).zip(url.parse::<Uri>().ok());
+        hosts.is_none_or(|(ours, url)| url.host().is_none_or(|host| host.eq_ignore_ascii_case(ours.host())))
+    };
+    Ok(frame(&shown.app.name, Some(&caller), shown.render(|url| is_anothers && is_on_our_host(url))))
 }

@@ -66,9 +66,9 @@ pub(super) fn reason(app: &v1::Application, with_details: bool) -> Markup {
 }
 
 async fn list(site: &Site, caller: &Caller, found: Vec<(u64, AppState)>) -> Result<Markup, Rejection> {
-    let read = move |state: &State| {
-        let apps = found.iter().filter_map(|(number, _)| state.cluster.application(*number));
-        Ok(apps.map(|app| views::application(state, app)).collect::<Vec<_>>())
+    let read = |state: &State, (number, _): &(u64, AppState)| {
+        let app = views::application(state, state.cluster.application(*number)?);
+        Some(v1::Application { executors: Vec::new(), argv: Vec::new(), ..app })
     };
     let row = |app: v1::Application| {
         let app = caller.screen(app);
@@ -81,7 +81,7 @@ async fn list(site: &Site, caller: &Caller, found: Vec<(u64, AppState)>) -> Resu
             reason(&app, app.state() == v1::ApplicationState::Waiting),
         ]
     };
-    let apps = site.engine.query(read).await?;
+    let apps = walk::each(&site.engine, found, read).await?;
     Ok(match apps.is_empty() {
         true => html! { p.empty { "None." } },
         false => table(["Application", "User", "State", "Time", "Request", "Detail"], apps.into_iter().map(row)),

@@ -29,19 +29,23 @@ const CHOICES: [(&str, &str); 4] = [
 ];
 
 struct Matches {
+    caller: Caller,
     search: Search,
     show: String,
     ids: Vec<WorkerId>,
 }
 
-fn has_text(state: &State, (id, worker): (&WorkerId, &Worker), is_it: &dyn Fn(&str) -> bool) -> bool {
+fn has_text(state: &State, caller: &Caller, (id, worker): (&WorkerId, &Worker), is_it: &dyn Fn(&str) -> bool) -> bool {
     let inventory = worker.ledger().inventory();
     let user = |id: &allot_core::ExecutorId| state.cluster.application(id.app.number()).map_or("", |app| &app.user);
     is_it(id.as_str())
         || inventory.labels.iter().any(|(key, value)| is_it(&format!("{key}={value}")))
         || inventory.resources.keys().any(|name| is_it(name.as_str()))
         || inventory.devices().any(|(_, device)| device.text(attribute::MODEL).is_some_and(|model| is_it(&model)))
-        || state.cluster.executors_on(worker).any(|(id, _)| is_it(id.app.as_str()) || is_it(user(id)))
+        || (state.cluster.executors_on(worker))
+            // Everybody may know who holds a device, and no more.
+            .filter(|(id, executor)| executor.grant.devices().next().is_some() || caller.sees(user(id)))
+            .any(|(id, _)| is_it(id.app.as_str()) || is_it(user(id)))
 }
 
 impl Matches {
@@ -64,7 +68,7 @@ impl Matches {
             }
             _ => true,
         };
-        if is_shown && self.search.finds(|is_it| has_text(state, (id, worker), is_it)) {
+        if is_shown && self.search.finds(|is_it| has_text(state, &self.caller, (id, worker), is_it)) {
             self.ids.push(id.clone());
         }
     }
@@ -90,7 +94,7 @@ pub(crate) async fn cluster(
     Query(asked): Query<Asked>,
 ) -> Page {
     let survey = site.surveys.latest(&site.engine).await?;
-    let matches = Matches { search: asked.search(), show: asked.show.clone(), ids: Vec::new() };
+    let matches = Matches { caller: caller.clone(), search: asked.search(), show: asked.show.clone(), ids: Vec::new() };
     let (ids, pages) = asked.page(walk::workers(&site.engine, matches, Matches::consider).await?.ids, WORKERS_PER_PAGE);
     let read = move |state: &State| {
         let card = |id| Some(Card::new(state, (id, state.cluster.worker(id)?), TILES_PER_WORKER));

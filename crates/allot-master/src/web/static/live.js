@@ -3,6 +3,7 @@
 
 const INTERVAL_MS = 2000;
 const PATIENCE_MS = 30000;
+const SELECTING_MS = 7000;
 const pause = document.getElementById("pause");
 const stale = document.getElementById("stale");
 let isPaused = false;
@@ -29,14 +30,18 @@ async function refresh() {
   [freshAt, stale.hidden] = [new Date(), true];
 }
 
+function sayItIsOld(cause) {
+  stale.textContent = `This is from ${freshAt.toLocaleTimeString()}: ${cause}.`;
+  stale.hidden = false;
+}
+
 async function keepUp() {
-  const start = performance.now();
-  if (!isPaused && !document.hidden && getSelection().type !== "Range") {
-    await refresh().catch((error) => {
-      const cause = error.name === "Error" ? error.message : "the master does not answer";
-      stale.textContent = `This is from ${freshAt.toLocaleTimeString()}: ${cause}.`;
-      stale.hidden = false;
-    });
+  const [start, selection] = [performance.now(), getSelection()];
+  if (!selection.isCollapsed && selection.containsNode(document.getElementById("live"), true)) {
+    // Not at once, since the notice moves the page.
+    if (new Date() - freshAt > SELECTING_MS) sayItIsOld("it stands still while text is selected");
+  } else if (!isPaused && !document.hidden) {
+    await refresh().catch((error) => sayItIsOld(error.name === "Error" ? error.message : "the master does not answer"));
   }
   // A busy master is asked less often.
   setTimeout(keepUp, Math.min(Math.max(INTERVAL_MS, 10 * (performance.now() - start)), PATIENCE_MS));
