@@ -3,6 +3,7 @@
 #
 #     allot-daemon.sh start|stop master|worker [ARGUMENTS OF THE DAEMON]
 set -o pipefail
+shopt -s extglob
 action=${1:-} role=${2:-}
 if [[ ! $action =~ ^(start|stop)$ || ! $role =~ ^(master|worker)$ ]]; then
     echo "usage: allot-daemon.sh start|stop master|worker [ARGUMENT]..." >&2
@@ -99,7 +100,7 @@ if [[ $action == stop ]]; then
     (($# == 0)) || fail "it takes no arguments" 2
     # However many there were when they were started.
     pattern=$(stem /)
-    for file in "$pids/${pattern%/*}"[0-9]*"${pattern##*/}.pid"; do stop "$file"; done
+    for file in "$pids/${pattern%/*}"+([0-9])"${pattern##*/}.pid"; do stop "$file"; done
     exit
 fi
 

@@ -51,7 +51,7 @@ pub(crate) fn shell(sandbox: &Sandbox, script: &str) -> Command {
 fn every_command_that_a_user_is_shown_succeeds_on_a_cluster_like_the_one_it_speaks_of() {
     let cluster = Cluster::new("");
     let (sandbox, addresses) = (&cluster.sandbox, (0..16).map(|it| it.to_string()).collect::<Vec<_>>());
-    let card = json!({"model": "A100", "memory_mib": 40960, "linked": "0"});
+    let card = json!({"model": "A100", "memory_mib": 40960, "linked": addresses.join(",")});
     let attributes: serde_json::Value = addresses.iter().map(|it| (it.clone(), card.clone())).collect();
     let id = |name| json!({"componentName": "spark.worker", "resourceName": name});
     let entries =

@@ -49,8 +49,28 @@ fn a_worker_starts_over_on_hangup_while_its_work_goes_on_and_goes_back_if_it_can
     };
     reload("spark.allot.worker.dir elsewhere", "drain this worker and restart it");
     reload("spark.allot.worker.dir w\nspark.worker.resource.gpu.amount 2", "found 1 address");
-    cluster.wait_for_worker(&worker.id, "connected", json!(true));
-    sandbox.write("w.json", fs::read_to_string(sandbox.path("w.json")).unwrap().replace(":1", ":2"));
+    let devices = fs::read_to_string(sandbox.path("w.json")).unwrap();
+    sandbox.write("w.json", "[{oops");
+    reload("", "not a list of resources");
+    sandbox.write("w.json", devices.replace(":1", ":2"));
+    let (conf, script) = (
+        fs::read_to_string(sandbox.path("w.conf")).unwrap(),
+        sandbox.executable("hang", "#!/bin/sh\necho $$ > hung; exec sleep 600"),
+    );
+    append(sandbox, "w.conf", &format!("spark.worker.resource.fpga.discoveryScript {script}"));
+    worker.process.signal(Signal::HUP);
+    let hung = sandbox.pid_in("hung");
+    cluster.allot(&["run", "true"]).ok();
+    sandbox.run("kill", &[&hung.to_string()]).ok();
+    worker.process.wait_for_stderr("discoveryScript");
+    sandbox.write("w.conf", &conf);
+    reload("spark.allot.token.file absent.token", "absent.token");
+    sandbox.write("w.conf", &conf);
+    if rustix::process::geteuid().is_root() {
+        // This shows only once the old worker has stopped.
+        reload("spark.allot.worker.defaultAccount absent-account", "there is no account");
+    }
+    sandbox.write("w.conf", &conf);
     reload("spark.allot.worker.label.rack b", "reloaded the settings");
     cluster.wait_for_cards(&[1.0, 0.0]);
     let told = cluster.attach(&["--gpus", "1", "--where", "rack=b"], "echo $ALLOT_RESOURCE_GPU; ulimit -n");

@@ -33,8 +33,9 @@ impl Screen {
         Self { client: command.spawn().unwrap(), ours, _theirs: theirs, unread: String::new() }
     }
 
+    /// Returns how much came before.
     #[track_caller]
-    fn expect(&mut self, text: &str) {
+    fn expect(&mut self, text: &str) -> usize {
         let end = wait_for(&format!("{text:?} after {:?}", self.unread), || {
             let mut bytes = Vec::new();
             let _ = self.ours.read_to_end(&mut bytes);
@@ -42,6 +43,7 @@ impl Screen {
             self.unread.find(text)
         });
         self.unread.drain(..end + text.len());
+        end
     }
 
     #[track_caller]
@@ -100,6 +102,35 @@ fn the_escape_ends_a_shell_without_the_grace_period_and_ctrl_c_ends_a_wait() {
     screen.ask("echo a~.$((1+1))\r", "a~.2");
     screen.ours.write_all(b"~.").unwrap();
     assert_eq!((screen.status(), screen.is_raw(), cluster.state("0")), (Some(143), false, "killed".into()));
+}
+
+#[test]
+fn ctrl_c_cuts_a_flood_short_on_the_screen_and_not_in_the_log() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let script = "stat -L -c 'mode %a' /dev/stdin; trap 'echo stopped; exit' INT; head -c 20000000 /dev/zero; echo $$ > full; cat";
+    let mut screen = Screen::open(&cluster, &["sh", "-c", script]);
+    screen.expect("mode 600");
+    cluster.sandbox.pid_in("full");
+    screen.ours.write_all(b"\x03").unwrap();
+    assert!(screen.expect("stopped") < 2_000_000);
+    assert!(cluster.allot(&["logs", "0"]).ok().stdout.len() > 20_000_000);
+}
+
+#[test]
+fn keys_for_a_lost_shell_do_not_reach_the_next_and_ctrl_c_works_in_between() {
+    let cluster = Cluster::new("spark.worker.timeout 2s");
+    let lost = cluster.worker("lost", 1, "");
+    let mut screen = Screen::open(&cluster, &["--gpus", "1", "bash", "--norc"]);
+    screen.expect("ready> ");
+    lost.process.signal(rustix::process::Signal::STOP);
+    screen.ask("touch typed\r", "is waiting");
+    wait_for("the terminal to be ours again", || (!screen.is_raw()).then_some(()));
+    let _next = cluster.worker("next", 1, "");
+    screen.expect("ready> ");
+    screen.ask("test -e typed; echo status $?\r", "status 1");
+    assert!(screen.is_raw());
+    screen.ask("exit\r", "exit");
+    assert_eq!(screen.status(), Some(0));
 }
 
 #[test]

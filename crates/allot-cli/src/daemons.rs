@@ -3,12 +3,13 @@
 use std::process::ExitCode;
 
 use allot_config::{
-    LogFormat, MasterSettings, Masters, Role, Settings, Sources, WorkerSettings, service_dir, state_dir,
+    Credentials, LogFormat, MasterSettings, Masters, Role, Settings, Sources, WorkerSettings, service_dir, state_dir,
 };
 use allot_master::{Controls, Master};
 use allot_worker::{Worker, WorkerOptions};
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
+use tokio::task::spawn_blocking;
 
 use crate::args::{self, MasterArgs, WorkerArgs};
 use crate::failure::{self, conclude};
@@ -143,18 +144,20 @@ impl Charter {
         Ok(Self { settings, masters, log_format: all.log_format()? })
     }
 
-    /// With other folders it would be another worker, and lose sight of its executors and its claims.
-    fn read_again(&self, sources: &Sources) -> anyhow::Result<Self> {
+    /// Finds out what is wrong with the settings while the worker that has the old ones still runs.
+    async fn read_again(&self, sources: &Sources) -> anyhow::Result<(Self, WorkerOptions)> {
         let next = Self::read(&args::load(sources)?)?;
+        // With other folders it would be another worker, and lose sight of its executors and its claims.
         anyhow::ensure!(
             (&next.settings.work_dir, &next.settings.lock_dir) == (&self.settings.work_dir, &self.settings.lock_dir),
             "spark.allot.worker.dir or spark.allot.worker.lockDir has changed; drain this worker and restart it"
         );
-        Ok(next)
+        next.masters.credentials.as_ref().and_then(Credentials::named).transpose().map_err(anyhow::Error::msg)?;
+        spawn_blocking(|| Ok(WorkerOptions::tried(&next.settings).map(|options| (next, options))?)).await?
     }
 
-    fn start(&self) -> anyhow::Result<Worker> {
-        let worker = Worker::start(&self.settings, WorkerOptions::default())?;
+    fn start(&self, options: WorkerOptions) -> anyhow::Result<Worker> {
+        let worker = Worker::start(&self.settings, options)?;
         logging::log_everything(self.log_format);
         Ok(worker)
     }
@@ -180,7 +183,7 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
     }
     let mut reloads = Reloads::listen()?;
     let mut charter = Charter::read(&load_and_log(&sources)?)?;
-    let (mut worker, mut failure) = (charter.start()?, None);
+    let (mut worker, mut failure) = (charter.start(WorkerOptions::default())?, None);
     let mut stops = Stops::listen(false)?;
     loop {
         let (status, mut next) = (status_of(&worker), None);
@@ -188,9 +191,13 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
         failure.take().map_or_else(|| service::ready(&status), |error| refuse_reload(&error, &status));
         let stop = async {
             while next.is_none() {
+                let reload = async {
+                    reloads.next().await;
+                    charter.read_again(&sources).await
+                };
                 tokio::select! {
                     _ = stops.next() => return,
-                    () = reloads.next() => next = charter.read_again(&sources).inspect_err(|it| refuse_reload(it, &status)).ok(),
+                    read = reload => next = read.inspect_err(|it| refuse_reload(it, &status)).ok(),
                 }
             }
         };
@@ -198,13 +205,13 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
             left = worker.run(&charter.masters, stop) => left?,
             never = service::keep_watch(async || {}) => match never {},
         };
-        let Some(next) = next else {
+        let Some((next, options)) = next else {
             tracing::info!("stopped; executors left running: {left}");
             return Ok(0);
         };
         // The old one's tasks let go of what they hold only when the runtime comes to them.
         tokio::task::yield_now().await;
-        worker = match next.start() {
+        worker = match next.start(options) {
             Ok(started) => {
                 tracing::info!("reloaded the settings");
                 charter = next;
@@ -212,7 +219,7 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
             }
             Err(error) => {
                 failure = Some(error);
-                charter.start()?
+                charter.start(WorkerOptions::default())?
             }
         };
     }

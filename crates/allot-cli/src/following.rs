@@ -9,6 +9,7 @@ use allot_proto::v1::{Application, ApplicationState, ExecutorState, ReadLogsRequ
 use tokio::sync::watch;
 
 use crate::failure::OWN_FAILURE;
+use crate::raw_terminal::Backlog;
 use crate::task_logs::{Selection, TaskLogs};
 use crate::{executor_logs, progress, summary, terminal};
 
@@ -239,7 +240,7 @@ impl<'a> Following<'a> {
             self.client.logs(ReadLogsRequest { app_id: self.id(), executor_index, follow: true, ..Default::default() });
         let is_over = |app: &Application| app.executors.len() > index + 1 || app.exit.is_some();
         let is_given_up = |app: &Application| is_over(app) && app.executors[index].state() != ExecutorState::Ended;
-        let mut updates = self.updates();
+        let (mut updates, mut backlog) = (self.updates(), Backlog::new());
         loop {
             let was_over = match &*updates.borrow_and_update() {
                 app if is_given_up(app) || never_started(app, index) => return Ok(()),
@@ -248,8 +249,11 @@ impl<'a> Following<'a> {
             tokio::select! {
                 chunk = reader.next(if was_over { PATIENCE_AFTER_END } else { Duration::MAX }) => match chunk {
                     Ok(Some(chunk)) if chunk.incomplete => *is_incomplete = true,
-                    Ok(Some(chunk)) => {
+                    Ok(Some(mut chunk)) => {
                         *is_incomplete |= note_skipped(&chunk);
+                        if io::stdout().is_terminal() {
+                            backlog.cut(&mut chunk.stdout);
+                        }
                         show(chunk).await?
                     }
                     Ok(None) => return Ok(()),

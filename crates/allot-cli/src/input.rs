@@ -1,11 +1,12 @@
 //! Passes our stdin on to an attached command.
 
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime};
 
 use allot_client::Client;
-use allot_proto::v1::{Application, WriteStdinRequest};
+use allot_proto::v1::{Application, ApplicationState, WriteStdinRequest};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -13,6 +14,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use crate::raw_terminal::{self, Escape, Raw};
+use crate::terminal;
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// Reads of a terminal that wait to be sent, so that the escape is seen while the master is away. Each is 4 KiB at most.
@@ -50,9 +52,13 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
             Err(Errno::INTR | Errno::AGAIN) => continue,
             read => read.map(|count| buffer[..count].to_vec()).map_err(io::Error::from),
         };
-        if raw_terminal::is_raw() && chunk.as_ref().is_ok_and(|typed| escape.is_in(typed)) {
-            return drop(signal_hook::low_level::raise(signal_hook::consts::SIGTERM));
-        } else if chunks.blocking_send(chunk).is_err() {
+        if let Some(typed) = chunk.as_ref().ok().filter(|_| raw_terminal::is_raw()) {
+            raw_terminal::note_keys(typed);
+            if escape.is_in(typed) {
+                return drop(signal_hook::low_level::raise(signal_hook::consts::SIGTERM));
+            }
+        }
+        if chunks.blocking_send(chunk).is_err() {
             return;
         }
     }
@@ -67,20 +73,21 @@ pub(crate) async fn feed(
     raw: &Cell<Option<Raw>>,
 ) -> anyhow::Result<()> {
     let app_id = updates.wait_for(|app| !app.executors.is_empty() || app.exit.is_some()).await?.id.clone();
-    // Only now, so that Ctrl-C ends the wait for a place.
-    raw.set(has_terminal.then(Raw::begin).flatten());
     let resizes = has_terminal.then(|| signal(SignalKind::window_change())).transpose()?;
-    let (sender, chunks) = mpsc::channel(if raw_terminal::is_raw() { KEYS_AHEAD } else { 1 });
+    let (sender, chunks) = mpsc::channel(if has_terminal && io::stdin().is_terminal() { KEYS_AHEAD } else { 1 });
     // It ends with the input or with the process: a read cannot be interrupted.
     std::thread::spawn(move || read_chunks(&sender));
     let request = WriteStdinRequest { app_id, ..Default::default() };
-    let mut feeder = Feeder { client, request, chunks, resizes, in_touch_at: Some(SystemTime::now()) };
+    let mut feeder = Feeder { client, request, chunks, resizes, raw, in_touch_at: Some(SystemTime::now()) };
     loop {
         let attempts = updates.borrow().executors.len();
         let Some(index) = attempts.checked_sub(1) else { return Ok(()) };
         feeder.request.executor_index = index as u32;
         let is_over = |app: &Application| app.executors.len() > attempts || app.exit.is_some();
+        let mut states = updates.clone();
         tokio::select! {
+            biased;
+            Err(_) = keep_raw_while_it_runs(&mut states, raw), if has_terminal => {}
             Err(error) = feeder.feed_attempt() => return Err(error),
             _ = async { updates.wait_for(is_over).await.is_ok() } => {}
         }
@@ -92,6 +99,26 @@ pub(crate) async fn feed(
             "{} has to start again, and the input that it had been sent cannot be sent again; run it anew",
             feeder.request.app_id
         );
+        if has_terminal && io::stdin().is_terminal() {
+            // These keys were meant for a shell in another state and another directory.
+            feeder.request.data.clear();
+            while feeder.chunks.try_recv().is_ok() {}
+            let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+        }
+    }
+}
+
+/// Ctrl-C must end a wait for a place, the first or a later one.
+async fn keep_raw_while_it_runs(
+    updates: &mut watch::Receiver<Application>,
+    raw: &Cell<Option<Raw>>,
+) -> Result<Infallible, watch::error::RecvError> {
+    let is_waiting = |app: &Application| app.state() == ApplicationState::Waiting;
+    loop {
+        updates.wait_for(|app| !is_waiting(app)).await?;
+        raw.set(raw.take().or_else(Raw::begin));
+        updates.wait_for(is_waiting).await?;
+        raw.set(None);
     }
 }
 
@@ -102,6 +129,7 @@ struct Feeder<'a> {
     chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
     /// Set if the command has a terminal.
     resizes: Option<Signal>,
+    raw: &'a Cell<Option<Raw>>,
     /// When the executor last took a write, by the clock that also runs while a laptop sleeps. None once the input
     /// has been closed in good order.
     in_touch_at: Option<SystemTime>,
@@ -128,6 +156,12 @@ impl Feeder<'_> {
         if !response.abandoned {
             self.in_touch_at = (!response.closed).then(SystemTime::now);
             return Ok(response.closed);
+        }
+        if self.raw.take().is_some() {
+            let id = &request.app_id;
+            terminal::say(format_args!(
+                "{id} takes no more keys, since we were out of touch for a minute; Ctrl-C kills it"
+            ));
         }
         anyhow::ensure!(
             bytes == 0 || io::stdin().is_terminal(),

@@ -1,12 +1,22 @@
 //! Our own terminal while a command has one too: every key goes to the command's, which does the echoing and editing.
 
 use std::io;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use allot_proto::v1::Terminal;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
 static IS_RAW: AtomicBool = AtomicBool::new(false);
+static INTERRUPTED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+
+const CTRL_C: u8 = 3;
+/// For Ctrl-C to reach the command.
+const INTERRUPT_TAKES: Duration = Duration::from_secs(1);
+/// Output comes in larger pieces only to a reader that is behind.
+const BACKLOG_BYTES: usize = 32 << 10;
+const BACKLOG_BYTES_SHOWN: usize = 512;
 
 /// Whether a line needs a carriage return of its own.
 pub(crate) fn is_raw() -> bool {
@@ -56,5 +66,33 @@ impl Escape {
             self.0 = [before[1], *key];
             (before, *key) == (*b"\r~", b'.')
         })
+    }
+}
+
+pub(crate) fn note_keys(typed: &[u8]) {
+    if typed.contains(&CTRL_C) {
+        *INTERRUPTED_AT.lock().expect("nothing panics with it") = Some(Instant::now());
+    }
+}
+
+/// A command writes faster than a terminal shows. So that Ctrl-C ends a flood, what has piled up by then is cut short.
+pub(crate) struct Backlog {
+    last_piece_at: Instant,
+    is_cutting: bool,
+}
+
+impl Backlog {
+    pub(crate) fn new() -> Self {
+        Self { last_piece_at: Instant::now(), is_cutting: false }
+    }
+
+    pub(crate) fn cut(&mut self, piece: &mut Vec<u8>) {
+        let before = std::mem::replace(&mut self.last_piece_at, Instant::now());
+        let interrupted_at = *INTERRUPTED_AT.lock().expect("nothing panics with it");
+        let is_interrupted = interrupted_at.is_some_and(|time| time + INTERRUPT_TAKES > before);
+        self.is_cutting = piece.len() >= BACKLOG_BYTES && (self.is_cutting || is_interrupted);
+        if self.is_cutting {
+            piece.drain(..piece.len() - BACKLOG_BYTES_SHOWN);
+        }
     }
 }

@@ -188,7 +188,7 @@ table! {
             default: Some("false");
         LOCK_DIR: PathBuf = "spark.allot.worker.lockDir", path, [Worker],
             "Where devices are claimed. It must be the same for every worker on a host.",
-            otherwise: "`/run/lock/allot` where everyone may write to `/run/lock`, else `/tmp/allot-locks`";
+            otherwise: "`/run/lock/allot` where everyone may write to it or to `/run/lock`, else `/tmp/allot-locks`";
         KILL_GRACE: Duration = "spark.allot.worker.killGrace", parse_duration, [Worker], "From TERM to KILL.",
             default: Some("10s");
         CGROUPS: bool = "spark.allot.worker.cgroups", flag, [Worker],

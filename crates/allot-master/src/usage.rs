@@ -54,7 +54,8 @@ impl Archive {
         }
         // By the number of days that have any, so that a clock which jumps ahead wipes nothing.
         let days = || self.0.keys().map(|(day, _)| *day).collect::<BTreeSet<_>>();
-        let is_long = self.0.keys().next().zip(changed.last()).is_some_and(|(old, new)| new.0 - old.0 >= DAYS_KEPT);
+        let span = self.0.keys().next().zip(self.0.keys().next_back()).map_or(0, |(old, new)| new.0 - old.0);
+        let is_long = span >= DAYS_KEPT && !changed.is_empty();
         if let Some(first) = is_long.then(days).and_then(|days| days.into_iter().nth_back(DAYS_KEPT as usize - 1)) {
             let kept = self.0.split_off(&(first, String::new()));
             changed.extend(std::mem::replace(&mut self.0, kept).into_keys());

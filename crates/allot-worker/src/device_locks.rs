@@ -33,8 +33,13 @@ struct Holder {
 
 /// The rule depends on nothing that differs between accounts.
 pub(crate) fn default_dir() -> PathBuf {
-    let is_open_to_all = fs::metadata("/run/lock").is_ok_and(|dir| dir.mode() & 0o002 != 0);
-    if is_open_to_all { "/run/lock/allot" } else { "/tmp/allot-locks" }.into()
+    let is_open_to_all = |path| fs::metadata(path).is_ok_and(|dir| dir.mode() & 0o002 != 0);
+    if is_open_to_all("/run/lock") || is_open_to_all("/run/lock/allot") {
+        "/run/lock/allot"
+    } else {
+        "/tmp/allot-locks"
+    }
+    .into()
 }
 
 /// Opens a file in a folder that other accounts can write to as well, and so might have planted a link in.

@@ -21,7 +21,7 @@ use crate::surveyor::Surveyor;
 use crate::work_dir::{Obeyed, WorkDir};
 use crate::{account, machine, recovery};
 
-/// What sets the worker of a private cluster apart.
+/// What sets a worker apart from one that has only its settings, such as that of a private cluster.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct WorkerOptions {
@@ -31,6 +31,16 @@ pub struct WorkerOptions {
     pub only_for: Option<Request>,
     /// No worker will come after this one, so its work must end with it.
     pub transient: bool,
+    listed: Option<Listed>,
+}
+
+impl WorkerOptions {
+    /// Does all of a start that takes no lock, so that it can be tried beside a worker that runs. Blocks while scripts
+    /// run. A start with these options does not wait for discovery scripts again.
+    pub fn tried(settings: &WorkerSettings) -> Result<Self, WorkerError> {
+        machine::survey(settings)?;
+        Ok(Self { listed: Some(Listed::read(&settings.discovery, Discovered::default())?), ..Self::default() })
+    }
 }
 
 /// A worker that has claimed its devices and found its executors, and is ready to connect.
@@ -85,7 +95,7 @@ impl Worker {
         // Whatever started the worker may have left a pipe or a lock open, which commands must not go on holding.
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let host = settings.host.clone().unwrap_or_else(machine::host_name);
-        let listed = Listed::read(&settings.discovery, options.given)?;
+        let listed = options.listed.map_or_else(|| Listed::read(&settings.discovery, options.given), Ok)?;
         let accounts = accounts(settings)?;
         // Hosts often share their home folders, so the default has the host's name in it.
         let default_dir = || state_dir().join(format!("worker-{}", machine::host_name()));

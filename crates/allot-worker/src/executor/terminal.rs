@@ -11,6 +11,7 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use allot_proto::v1::Terminal;
+use rustix::fs::Mode;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, SpecialCodeIndex, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
@@ -24,6 +25,8 @@ pub(super) fn open(size: Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
     let ours = openpt(flags)?;
     unlockpt(&ours)?;
     let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    // The usual mode lets a group write, and here that would be the user's own.
+    rustix::fs::fchmod(&theirs, Mode::RUSR | Mode::WUSR)?;
     let mut modes = tcgetattr(&theirs)?;
     modes.input_modes |= InputModes::IUTF8;
     tcsetattr(&theirs, OptionalActions::Now, &modes)?;
