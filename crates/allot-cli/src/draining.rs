@@ -51,9 +51,7 @@ pub(crate) async fn cordon(client: &Client, target: WorkerOrDevice, reason: Opti
         Some(reason) => {
             client.cordon(&CordonRequest { worker, resource, address, reason }).await.map(|it| (it.worker, it.device))
         }
-        None => {
-            client.lift_cordon(&UncordonRequest { worker, resource, address }).await.map(|it| (it.worker, it.device))
-        }
+        None => client.uncordon(&UncordonRequest { worker, resource, address }).await.map(|it| (it.worker, it.device)),
     }?;
     match device {
         Some(device) => present(&format, &device, json::device, |it| tables::devices(std::slice::from_ref(it))),

@@ -207,14 +207,8 @@ impl Client {
     }
 
     /// Lets a worker, or one device, take work again.
-    pub async fn lift_cordon(&self, request: &v1::UncordonRequest) -> Result<v1::UncordonResponse, ClientError> {
+    pub async fn uncordon(&self, request: &v1::UncordonRequest) -> Result<v1::UncordonResponse, ClientError> {
         self.call(PATIENCE, |mut stub: Stub| self.promptly(async move { stub.uncordon(request.clone()).await })).await
-    }
-
-    /// Lets a drained or cordoned worker take work again.
-    pub async fn uncordon(&self, worker: &str) -> Result<v1::Worker, ClientError> {
-        let request = v1::UncordonRequest { worker: worker.into(), ..Default::default() };
-        Ok(self.lift_cordon(&request).await?.worker.unwrap_or_default())
     }
 
     /// Drops a worker that is gone for good, and returns it as it last stood.

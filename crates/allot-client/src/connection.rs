@@ -183,12 +183,8 @@ impl Connection {
         }
     }
 
-    /// Drops the channel, so that the next call dials again and may reach another master.
-    pub async fn reset(&self) {
-        self.state.lock().await.channel = None;
-    }
-
-    /// The same after a failure. If that came from a standby, the leader is looked for from now on.
+    /// Drops the channel after a failure, so that the next call dials again and may reach another master. If the
+    /// failure came from a standby, the leader is looked for from now on.
     pub async fn reset_after(&self, error: &ClientError) {
         let mut state = self.state.lock().await;
         state.channel = None;

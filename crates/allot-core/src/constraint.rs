@@ -74,7 +74,7 @@ fn compare(ours: &str, theirs: &str, are_versions: bool) -> Option<Ordering> {
 
 impl Constraint {
     /// The resource whose devices it is about. Without one it is about the worker.
-    pub fn resource(&self) -> Option<&ResourceName> {
+    pub(crate) fn resource(&self) -> Option<&ResourceName> {
         self.resource.as_ref()
     }
 

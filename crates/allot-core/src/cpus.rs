@@ -14,7 +14,7 @@ pub struct CpusError;
 
 impl Cpus {
     /// What a task gets unless it says otherwise.
-    pub const ONE: Self = Self(10_u64.pow(Self::DECIMALS as u32));
+    pub(crate) const ONE: Self = Self(10_u64.pow(Self::DECIMALS as u32));
     const DECIMALS: usize = 9;
     const MOST: u64 = 1_000_000;
 

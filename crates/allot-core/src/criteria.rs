@@ -76,7 +76,7 @@ impl Criteria {
 
     /// The stricter of each.
     #[must_use]
-    pub fn and(mut self, other: &Self) -> Self {
+    pub(crate) fn and(mut self, other: &Self) -> Self {
         self.constraints.extend(other.constraints.iter().cloned());
         Self { alike: self.alike || other.alike, link: self.link.min(other.link), ..self }
     }

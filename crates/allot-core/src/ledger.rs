@@ -110,7 +110,7 @@ impl Ledger {
     }
 
     /// How much of a plain quantity is held.
-    pub fn used_quantity(&self, name: &ResourceName) -> u64 {
+    pub(crate) fn used_quantity(&self, name: &ResourceName) -> u64 {
         self.used_of(name, None).try_into().unwrap_or(u64::MAX)
     }
 

@@ -56,7 +56,7 @@ impl v1::Command {
     }
 
     /// The file that its output goes to, if there is one.
-    pub fn output_path(&self) -> Option<&str> {
+    pub(crate) fn output_path(&self) -> Option<&str> {
         if let Some(v1::command::Output::OutputPath(path)) = &self.output { Some(path) } else { None }
     }
 

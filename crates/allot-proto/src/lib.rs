@@ -34,6 +34,7 @@ pub mod v1 {
 }
 
 /// Package `allot.store.v1`: the values in the master's store.
+#[doc(hidden)]
 pub mod store {
     /// The first version.
     #[allow(missing_docs, reason = "generated")]
@@ -43,6 +44,7 @@ pub mod store {
 }
 
 /// Package `allot.executor.v1`: the files and the socket of an executor process.
+#[doc(hidden)]
 pub mod executor {
     /// The first version.
     #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]

@@ -98,7 +98,7 @@ impl Crew {
     }
 
     /// Lets the running tasks finish, and then fails with this reason.
-    pub fn close(&mut self, reason: String) {
+    pub(crate) fn close(&mut self, reason: String) {
         self.news.closing |= self.exit.is_none();
         self.exit.get_or_insert(Exit::Failed(reason));
     }
