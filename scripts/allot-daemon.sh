@@ -50,7 +50,7 @@ is_running() {
 }
 
 start() {
-    local file log ready="listening on " length
+    local file log ready="listening on " length news
     file=$pids/$(stem "$1").pid log=$logs/$(stem "$1").out
     if [[ $role == worker ]]; then
         ready="worker .* offers "
@@ -78,6 +78,16 @@ start() {
         sleep 0.05
     done
     echo "started the $role as process $!, logging to $log"
+    [[ $role == worker ]] || return 0
+    # It may well be started before its master, so this is no failure.
+    for _ in {1..100}; do
+        news=$(tail -c "+$((length + 1))" "$log")
+        [[ $news == *"registered as"* ]] && return
+        is_running "$file" || fail "the worker has stopped: ${news##*$'\n'}"
+        [[ $news == *"keeps trying"* ]] && break
+        sleep 0.05
+    done
+    echo "$action-$role.sh: it has not registered yet; its last words: ${news##*$'\n'}" >&2
 }
 
 stop() {
@@ -108,6 +118,9 @@ here=$(dirname "$(readlink -f "$0")")
 program=$(PATH=$here/../../bin:$PATH:$here/../target/release command -v "allot-$role") ||
     fail "allot-$role is not on the PATH; install it"
 [[ " $* " == *" --help "* || $* == -h ]] && exec "$program" --help
+if ((count > 1)) && [[ " $*" == *" --work-dir"* || " $*" == *" -d"* ]]; then
+    fail "several workers cannot share --work-dir; set SPARK_WORKER_DIR, which is numbered for each" 2
+fi
 # Spark's script has the master listen on the machine's name, and those who start workers rely on that.
 if [[ $role == master && -z ${SPARK_MASTER_HOST:-} ]]; then
     export SPARK_MASTER_HOST=${SPARK_LOCAL_IP:-$(hostname -f 2>/dev/null || echo "$HOSTNAME")}

@@ -76,6 +76,14 @@ fn a_worker_starts_over_on_hangup_while_its_work_goes_on_and_goes_back_if_it_can
     let told = cluster.attach(&["--gpus", "1", "--where", "rack=b"], "echo $ALLOT_RESOURCE_GPU; ulimit -n");
     assert_eq!({ told }.finish().ok().stdout, format!("1\n{limit}"));
 
+    sandbox.write("w.json", devices.replace(r#""count":1"#, r#""addresses":["5","6"]"#));
+    worker.process.signal(Signal::HUP);
+    let warning = format!("{id} still holds gpu 0, which is no longer offered");
+    wait_for(&warning, || {
+        let told = cluster.allot(&["workers"]).ok();
+        (told.stdout + &told.stderr).contains(&warning).then_some(())
+    });
+
     sandbox.write("go", "");
     assert_eq!(cluster.allot(&["logs", "-f", &id]).ok().stdout, "done\n");
     assert_eq!(cluster.json(&["wait", &id])["executors"].as_array().unwrap().len(), 1);
@@ -139,11 +147,20 @@ fn sparks_scripts_start_and_stop_daemons_by_spark_env_and_signal_nothing_else() 
     script("start-master.sh", &[]).ok();
     script("start-master.sh", &[]).says(1, &["runs already"]);
     let master = format!("spark://{host}:7177");
+    script("start-worker.sh", &[&master, "--work-dir", "w"]).says(2, &["set SPARK_WORKER_DIR"]);
+    script("start-worker.sh", &[&format!("spark://{host}:1")]).says(0, &["has not registered yet", "cannot reach"]);
+    script("stop-worker.sh", &[]).ok();
     assert_eq!(script("start-worker.sh", &[&master]).ok().stdout.lines().count(), 2);
     let workers = || sandbox.run(ALLOT, &["workers", "--json", "--master", &master]).json().as_array().cloned();
     let workers = wait_for("both workers", || workers().filter(|all| all.len() == 2));
     assert!(workers.iter().all(|it| it["cores"] == 3) && workers[0]["resources"] != workers[1]["resources"]);
 
+    let another_hosts = sandbox.path("my pids").to_owned() + "/allot-x-worker-1-big-h.pid";
+    fs::write(&another_hosts, "").unwrap();
+    let mut stop = sandbox.command(repository().join("scripts/stop-worker.sh").to_str().unwrap(), &[""; 0]);
+    stop.env("SPARK_HOME", sandbox.path("spark home")).env("SPARK_IDENT_STRING", "x").env("HOSTNAME", "h");
+    sandbox.spawn(&mut stop).finish().ok();
+    fs::remove_file(another_hosts).unwrap();
     assert_eq!(script("stop-worker.sh", &[]).ok().stdout.matches("stopped the worker").count(), 2);
     let file = fs::read_dir(sandbox.path("my pids")).unwrap().next().unwrap().unwrap().path();
     let record = fs::read_to_string(&file).unwrap();

@@ -142,6 +142,9 @@ fn input_that_ends_is_an_end_for_each_reader_and_no_output_is_lost() {
     assert_has(&ended.stdout, &["2\r\n0\r\n/dev/pts/", "\r\n99999\r\n100000\r\n"]);
     cluster.allot(&["run", "--pty", "bash", "--norc"]).ok();
 
+    let mut clean = cluster.client(&["run", "--pty", "--clean-env", "printenv", "TERM"]);
+    assert_eq!(cluster.sandbox.spawn(clean.env("TERM", "vt100")).finish().ok().stdout, "vt100\r\n");
+
     cluster.allot(&["run", "--pty", "absent"]).says(125, &["was not found"]);
     let script = cluster.sandbox.executable("script", "#!/absent\n");
     let ended = cluster.allot(&["run", "--pty", &script]);

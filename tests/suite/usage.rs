@@ -11,6 +11,7 @@ fn device_hours_outlast_their_applications_and_a_restart_and_are_shown_only_to_t
     let mut cluster = Cluster::new("spark.deploy.retainedApplications 2");
     let _worker = cluster.worker("w", 2, "");
     assert_eq!(cluster.allot(&["usage"]).ok().stdout, "no device was held\n");
+    cluster.allot(&["usage", "--user", "typo"]).says(0, &["nothing is on record for \"typo\""]);
     let [vision, speech] = ["vision", "speech"].map(|user| cluster.new_token(&[user]));
     cluster.with(&vision, &["run", "--gpus", "2", "--name", "train", "sleep", "0.2"]).ok();
     cluster.with(&speech, &["run", "--gpus", "0.25", "sleep", "0.1"]).ok();

@@ -1,5 +1,6 @@
 //! Man pages and shell completions, made from the command lines themselves.
 
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::Context;
@@ -8,6 +9,17 @@ use clap_complete::Shell;
 
 use crate::args::{ClientArgs, MasterArgs, WorkerArgs};
 use crate::terminal;
+
+const SIGNALS: &str = ".SH SIGNALS\nTERM and INT stop it and leave all work running. HUP reloads its settings.\n";
+const FILES: &str = "\
+.SH FILES
+.TP
+/etc/allot/allot.conf
+The machine's settings. \\fBallot settings\\fR lists the keys.
+.TP
+/usr/share/doc/allot/README.md
+The manual's first page; below /usr/local if it came from the tarball.
+";
 
 fn programs() -> [clap::Command; 3] {
     [ClientArgs::command(), MasterArgs::command(), WorkerArgs::command()]
@@ -22,7 +34,13 @@ pub(crate) fn print_completions(shell: Shell, name: &str) -> anyhow::Result<()> 
 
 fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
     let source = concat!("Allot ", env!("CARGO_PKG_VERSION"));
-    clap_mangen::Man::new(command.clone()).source(source).manual("Allot").generate_to(folder)?;
+    let usage = command.clone().render_usage().to_string();
+    let usage = usage.trim_start_matches("Usage: ").to_owned();
+    let page = clap_mangen::Man::new(command.clone().override_usage(usage)).source(source).manual("Allot");
+    let mut file = std::fs::File::create(folder.join(page.get_filename()))?;
+    page.render(&mut file)?;
+    let is_daemon = command.get_name().starts_with("allot-");
+    file.write_all([if is_daemon { SIGNALS } else { "" }, FILES].concat().as_bytes())?;
     command.get_subcommands().filter(|it| !it.is_hide_set()).try_for_each(|it| write_pages(it, folder))
 }
 

@@ -72,7 +72,11 @@ fn array(
     Ok(launch::review(&launch::check_job(job, into.command.as_ref())?))
 }
 
-pub(crate) async fn run(args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
+pub(crate) async fn run(mut args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
+    if args.pty && std::env::var_os("TERM").is_some() {
+        // Even a clean environment needs it, or the terminal is of little use.
+        args.launch.env.insert(0, "TERM".into());
+    }
     let settings = args::load(&args.needs.add_to(sources(launch::roles(&args.launch)))?)?;
     let mut submission = launch::blank(&args.launch)?;
     let command = v1::Command {

@@ -86,5 +86,12 @@ pub(crate) async fn usage(client: &Client, UsageArgs { since, until, user, forma
     };
     // In this order, so that no user has less than their applications.
     let applications = rows(true).await?;
-    present(&format, &Report { users: rows(false).await?, applications }, as_json, as_text)
+    let users = rows(false).await?;
+    if let Some(user) = request.user.as_ref().filter(|_| users.is_empty()) {
+        crate::terminal::say(format_args!(
+            "nothing is on record for {}; without --user all users are listed",
+            allot_core::quoted(user)
+        ));
+    }
+    present(&format, &Report { users, applications }, as_json, as_text)
 }

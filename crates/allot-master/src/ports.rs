@@ -48,8 +48,14 @@ pub(crate) fn public_address(host: &str, bound: SocketAddr) -> String {
 
 async fn listen_on_a_usual_port(host: &str) -> Option<Port> {
     for port in USUAL_WEB_PORTS.chain([0]) {
-        if let Ok(port) = listen(host, port).await {
-            return Some(port);
+        if let Ok(taken) = listen(host, port).await {
+            if port != *USUAL_WEB_PORTS.start() {
+                let port = taken.address.port();
+                tracing::warn!(
+                    "port 8080 is in use, so the web UI and /metrics take {port}; or set spark.master.ui.port"
+                );
+            }
+            return Some(taken);
         }
     }
     None

@@ -111,6 +111,14 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     }
 }
 
+/// Devices that are in use and that no list of the worker's devices shows.
+pub(crate) fn unlisted<'a>(state: &'a State, worker: &'a Worker) -> impl Iterator<Item = String> + 'a {
+    let held = state.cluster.holders(worker).flat_map(|(app, grant)| grant.devices().map(move |device| (app, device)));
+    held.filter(|(_, (name, address, _))| !worker.ledger().inventory().offers(name, address))
+        .map(|(app, (name, address, _))| format!("{app} still holds {name} {address}, which is no longer offered"))
+        .take(NOTES_SHOWN)
+}
+
 pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worker {
     let mut inventory = v1::Inventory::from(worker.ledger().inventory());
     inventory.resources.values_mut().flat_map(|list| &mut list.devices).for_each(|device| device.attributes.clear());
@@ -123,7 +131,7 @@ pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worke
         id: id.to_string(),
         host: worker.host().into(),
         state: standing.into(),
-        warnings: state.warnings.get(id).cloned().unwrap_or_default(),
+        warnings: state.warnings.get(id).into_iter().flatten().cloned().chain(unlisted(state, worker)).collect(),
         connected: worker.presence() == Presence::Connected,
         inventory: Some(inventory),
         cordon: worker.cordon().map(Into::into),

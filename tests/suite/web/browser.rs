@@ -62,3 +62,19 @@ fn long_lists_are_paged_and_searched() {
     let rows = ["show=waiting", "show=waiting&page=2", "q=%C3%A4nd-5", "show=failed"];
     assert_eq!(rows.map(|query| count(&format!("/apps?{query}"), ">Änd-")), [50, 5, 6, 0]);
 }
+
+#[test]
+fn a_search_finds_work_by_name_and_a_free_device_of_the_kind_that_it_names() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let cluster = Cluster::new("");
+    let entry = |name| json!({"id": {"componentName": "spark.worker", "resourceName": name}, "count": 1});
+    let file = cluster.sandbox.write("both.json", json!([entry("gpu"), entry("fpga")]).to_string());
+    let _worker = cluster.worker("w", 0, &format!("spark.worker.resourcesFile={file}"));
+    cluster.detach(&["--gpus", "1", "--name", "training"], &until("go"));
+    let finds = |query| !cluster.page(&format!("/?{query}")).contains("No worker matches");
+    assert_eq!(["q=train", "show=free", "show=free&q=fpga+w", "show=free&q=gpu"].map(finds), [true, true, true, false]);
+    let other = cluster.new_token(&["other"]);
+    assert_has(&cluster.get_with(&other, "/?q=train").body, &["No worker matches"]);
+}

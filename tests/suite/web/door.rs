@@ -44,6 +44,13 @@ fn all_but_health_needs_a_token_and_a_sign_in_lasts_exactly_as_long_as_its_token
     let secure =
         fetch(&cluster.sandbox, &url, &["--insecure", "--data", &format!("token={}", cluster.own_token("admin"))]);
     assert_has(&secure.head, &["set-cookie: __Host-allot-", "; Secure"]);
+    assert_has(&cluster.get("/apps/3?x=1", &[]).body, &[r#"name="next" value="/apps/3?x=1""#]);
+    for (next, location) in [("/apps/3", "/apps/3"), ("//elsewhere.example", "/"), ("/apps%0A", "/")] {
+        let form = format!("token={}&next={next}", cluster.own_token("admin"));
+        assert_has(&cluster.get("/sign-in", &["--data", &form]).head, &[&format!("location: {location}\r")]);
+    }
+    let web_port = web_url(&cluster.master, "").replace("http://", "--master=");
+    cluster.with(&cluster.own_token("admin"), &["status", &web_port]).says(1, &["that port serves web pages"]);
     let sign_out = |site| cluster.get("/sign-out", &["--data", "", "--header", &format!("Sec-Fetch-Site: {site}")]);
     assert_eq!(["same-origin", "same-site", "cross-site"].map(|site| sign_out(site).status), [303, 403, 403]);
 }

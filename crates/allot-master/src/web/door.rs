@@ -54,12 +54,14 @@ fn cookie<'a>(headers: &'a HeaderMap, peer: &Peer) -> Option<Proof<'a>> {
     pairs.find(|(key, _)| *key == name).map(|(_, value)| Proof::Pass(Pass::Cookie, value))
 }
 
-/// Sets the cookie, or with no pass removes it, and leads to the first page.
-fn leave_with(pass: Option<String>, headers: &HeaderMap, peer: &Peer) -> Response {
+/// Sets the cookie, or with no pass removes it, and leads to `next` if that is one of our pages.
+fn leave_with(pass: Option<String>, next: &str, headers: &HeaderMap, peer: &Peer) -> Response {
     let (name, seconds) = (cookie_name(headers, peer), pass.as_ref().map_or(0, |_| Pass::Cookie.lifetime().as_secs()));
     let (pass, secure) = (pass.unwrap_or_default(), if peer.has_tls { "; Secure" } else { "" });
     let cookie = format!("{name}={pass}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
-    ([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response()
+    let is_ours = ["/?", "/apps", "/workers/"].iter().any(|start| next.starts_with(start));
+    let next = if is_ours && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" };
+    ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
 }
 
 pub(super) fn status_of(rejection: Rejection) -> (StatusCode, String) {
@@ -111,7 +113,7 @@ async fn admit(site: &Site, peer: &Peer, mut request: Request, next: Next) -> Re
         // A standby cannot check tokens, and these routes then say only that it is one.
         Err(Rejection::Standby(_)) if is_for_programs => return standing_by(site, &part, headers),
         Err(rejection) if is_for_programs => return in_plain_text(rejection),
-        Err(rejection) => return rejection.into_response(),
+        Err(rejection) => return refuse(rejection, request.uri().path_and_query().map_or("/", |it| it.as_str())),
     };
     let is_known = caller.is_some();
     let viewer = || Caller::new(v1::Token { role: Role::Viewer.into(), ..Default::default() }, None);
@@ -151,46 +153,55 @@ pub(super) async fn guard(
     response
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub(super) struct Shown {
     pass: Option<String>,
     token: Option<String>,
+    next: String,
 }
 
-fn sign_in(site: &Site, proof: Option<Proof>, headers: &HeaderMap, peer: &Peer) -> Result<Response, Rejection> {
-    let (caller, _counted) = site.gate.admit(("the web UI", rules::READERS), proof, peer)?;
-    let Some((keyring, caller)) = site.gate.keyring.as_ref().zip(caller) else {
-        return Ok(Redirect::to("/").into_response());
+fn sign_in(site: &Site, (proof, next): (Option<Proof>, &str), headers: &HeaderMap, peer: &Peer) -> Response {
+    let welcome = || {
+        let (caller, _counted) = site.gate.admit(("the web UI", rules::READERS), proof, peer)?;
+        let Some((keyring, caller)) = site.gate.keyring.as_ref().zip(caller) else {
+            return Ok(Redirect::to("/").into_response());
+        };
+        let pass = Pass::Cookie.issue(keyring, &caller, clock::wall()).ok_or(Rejection::OnlyADriver)?;
+        tracing::info!("{caller} signed in to the web UI");
+        Ok(leave_with(Some(pass), next, headers, peer))
     };
-    let pass = Pass::Cookie.issue(keyring, &caller, clock::wall()).ok_or(Rejection::OnlyADriver)?;
-    tracing::info!("{caller} signed in to the web UI");
-    Ok(leave_with(Some(pass), headers, peer))
+    welcome().unwrap_or_else(|rejection| refuse(rejection, next))
 }
 
 pub(super) async fn follow_link(
     (Shared(site), ConnectInfo(peer), headers): (Shared<Arc<Site>>, ConnectInfo<Peer>, HeaderMap),
     Query(shown): Query<Shown>,
-) -> Result<Response, Rejection> {
-    sign_in(&site, shown.pass.as_deref().map(|pass| Proof::Pass(Pass::Link, pass)), &headers, &peer)
+) -> Response {
+    sign_in(&site, (shown.pass.as_deref().map(|pass| Proof::Pass(Pass::Link, pass)), "/"), &headers, &peer)
 }
 
 pub(super) async fn take_token(
     (Shared(site), ConnectInfo(peer), headers): (Shared<Arc<Site>>, ConnectInfo<Peer>, HeaderMap),
     Form(shown): Form<Shown>,
-) -> Result<Response, Rejection> {
-    sign_in(&site, shown.token.as_deref().map(Proof::Token), &headers, &peer)
+) -> Response {
+    sign_in(&site, (shown.token.as_deref().map(Proof::Token), &shown.next), &headers, &peer)
 }
 
 pub(super) async fn sign_out(ConnectInfo(peer): ConnectInfo<Peer>, headers: HeaderMap) -> Response {
-    leave_with(None, &headers, &peer)
+    leave_with(None, "/", &headers, &peer)
+}
+
+fn refuse(rejection: Rejection, wanted: &str) -> Response {
+    let is_first_visit = matches!(rejection, Rejection::NoToken);
+    match status_of(rejection) {
+        (StatusCode::UNAUTHORIZED, problem) => pages::sign_in(Some(&*problem).filter(|_| !is_first_visit), wanted),
+        (code, problem) => pages::notice(code, &problem),
+    }
 }
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        let is_first_visit = matches!(self, Self::NoToken);
-        match status_of(self) {
-            (StatusCode::UNAUTHORIZED, problem) => pages::sign_in(Some(&*problem).filter(|_| !is_first_visit)),
-            (code, problem) => pages::notice(code, &problem),
-        }
+        refuse(self, "/")
     }
 }

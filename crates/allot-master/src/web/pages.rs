@@ -145,13 +145,15 @@ pub(super) fn notice(code: StatusCode, problem: &str) -> Response {
     (code, frame(title, None, content)).into_response()
 }
 
-pub(super) fn sign_in(problem: Option<&str>) -> Response {
+/// `next` is the page to go on to.
+pub(super) fn sign_in(problem: Option<&str>, next: &str) -> Response {
     let content = html! {
         h1 { "Sign in" }
         @if let Some(problem) = problem { p #problem .warning { (plain(problem)) } }
         p { "Run " code { "allot ui" } " and open the link that it prints, or paste a token." }
         form.search method="post" action="/sign-in" {
             input type="password" name="token" aria-label="Token" placeholder="allot-…" autocomplete="off" required;
+            input type="hidden" name="next" value=(next);
             button { "Sign in" }
         }
     };

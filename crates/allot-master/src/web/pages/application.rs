@@ -147,6 +147,12 @@ impl Shown {
                     }
                     @if !last.stderr.is_empty() { pre { (logs::readable(last.stderr.as_bytes())) } }
                 }
+                @if self.may_read_output {
+                    p.empty {
+                        code { "allot logs " (self.app.id) @if job.stages.len() > 1 { " --stage NAME" } " --task N" }
+                        " has all of a task's output."
+                    }
+                }
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allot_core::{Presence, Worker, WorkerId, attribute, plain};
+use allot_core::{Device, Executor, ExecutorId, Presence, ResourceName, Worker, WorkerId, attribute, plain};
 use allot_proto::v1;
 use allot_proto::words::{gib, number};
 use axum::Extension;
@@ -35,27 +35,37 @@ struct Matches {
     ids: Vec<WorkerId>,
 }
 
-fn has_text(state: &State, caller: &Caller, (id, worker): (&WorkerId, &Worker), is_it: &dyn Fn(&str) -> bool) -> bool {
+type Test<'a> = &'a dyn Fn(&str) -> bool;
+
+fn device_has_text((name, device): (&ResourceName, &Device), is_it: Test) -> bool {
+    is_it(name.as_str()) || device.text(attribute::MODEL).is_some_and(|model| is_it(&model))
+}
+
+fn has_text(state: &State, caller: &Caller, (id, worker): (&WorkerId, &Worker), is_it: Test) -> bool {
     let inventory = worker.ledger().inventory();
-    let user = |id: &allot_core::ExecutorId| state.cluster.application(id.app.number()).map_or("", |app| &app.user);
+    let work_has_text = |(id, executor): (&ExecutorId, &Executor)| {
+        let Some(app) = state.cluster.application(id.app.number()) else { return false };
+        // Everybody may know who holds a device, and no more.
+        let (is_visible, has_device) = (caller.sees(&app.user), executor.grant.devices().next().is_some());
+        ((is_visible || has_device) && (is_it(id.app.as_str()) || is_it(&app.user)))
+            || (is_visible && is_it(&views::name(&state.submission(app))))
+    };
     is_it(id.as_str())
         || inventory.labels.iter().any(|(key, value)| is_it(&format!("{key}={value}")))
         || inventory.resources.keys().any(|name| is_it(name.as_str()))
-        || inventory.devices().any(|(_, device)| device.text(attribute::MODEL).is_some_and(|model| is_it(&model)))
-        || (state.cluster.executors_on(worker))
-            // Everybody may know who holds a device, and no more.
-            .filter(|(id, executor)| executor.grant.devices().next().is_some() || caller.sees(user(id)))
-            .any(|(id, _)| is_it(id.app.as_str()) || is_it(user(id)))
+        || inventory.devices().any(|device| device_has_text(device, is_it))
+        || state.cluster.executors_on(worker).any(work_has_text)
 }
 
 impl Matches {
     fn consider(&mut self, state: &State, (id, worker): (&WorkerId, &Worker)) {
+        let devices = || worker.ledger().inventory().devices();
+        // A word that names some of its devices leaves out the others, so that a free FPGA is not found for "gpu".
+        let is_meant = |device| {
+            self.search.finds(|is_it| device_has_text(device, is_it) || !devices().any(|it| device_has_text(it, is_it)))
+        };
         let any = |wanted: &[Standing]| {
-            worker
-                .ledger()
-                .inventory()
-                .devices()
-                .any(|device| wanted.contains(&Standing::of(state, (id, worker), device)))
+            devices().any(|device| wanted.contains(&Standing::of(state, (id, worker), device)) && is_meant(device))
         };
         let is_shown = match &*self.show {
             "free" => any(&[Standing::Free]),
@@ -106,7 +116,7 @@ pub(crate) async fn cluster(
     stocks.sort_by_key(|(name, _)| name.as_str() != "gpu");
     let content = html! {
         h1.unseen { "Cluster" }
-        (asked.form("Host, label, model, user or application", &CHOICES))
+        (asked.form("Find workers by host, label, model, user or work", &CHOICES))
         div #live {
             @if !status.store_trouble.is_empty() {
                 p.warning { "The master cannot write its store: " (plain(&status.store_trouble)) }
@@ -122,7 +132,7 @@ pub(crate) async fn cluster(
             } @else if cards.is_empty() {
                 p.empty { "No worker matches." }
             }
-            div.map { @for card in &cards { (card.render(&palette)) } }
+            div.map { @for card in &cards { (card.render(&palette, &cards)) } }
             (tiles::legend(&cards))
             (pages)
             (work)

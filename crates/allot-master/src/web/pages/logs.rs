@@ -8,6 +8,7 @@ use allot_proto::v1;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use axum::Extension;
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State as Shared};
 use futures_util::TryStreamExt;
 use maud::{Markup, html};
@@ -52,7 +53,9 @@ pub(super) fn readable(bytes: &[u8]) -> String {
     let line = |line: &str| {
         let line = without_escapes(line);
         let last = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
-        last.split('\t').map(plain).collect::<Vec<_>>().join("\t") + "\n"
+        let mut kept = String::new();
+        last.chars().for_each(|c| if c == '\x08' { _ = kept.pop() } else { kept.push(c) });
+        kept.split('\t').map(plain).collect::<Vec<_>>().join("\t") + "\n"
     };
     String::from_utf8_lossy(bytes).lines().map(line).collect()
 }
@@ -106,8 +109,10 @@ async fn tasks(mut answers: Answers, here: &str) -> Result<Markup, Rejection> {
 
 pub(crate) async fn logs(
     (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
-    (Path(id), Query(Wanted { executor, stage, task, offset })): (Path<String>, Query<Wanted>),
+    (Path(id), wanted): (Path<String>, Result<Query<Wanted>, QueryRejection>),
 ) -> Page {
+    let advice = |_| Rejection::Invalid("executor, stage, task and offset must each be one whole number".into());
+    let Query(Wanted { executor, stage, task, offset }) = wanted.map_err(advice)?;
     let who = caller.clone();
     let look = move |state: &crate::state::State| {
         let app = who.own(state, &id)?;
@@ -142,5 +147,6 @@ mod tests {
     fn output_loses_its_colours_and_its_overdrawn_lines_and_cannot_reorder_the_page() {
         let written = "\x1b[1;31mred\x1b[0m\tx\r\n 10%\r 99%\r\n\u{202e}a\x07\x1b[";
         assert_eq!(readable(written.as_bytes()), "red\tx\n 99%\n\\u{202e}a\\u{7}\n");
+        assert_eq!(readable(b"ecx\x08\x1b[Kho tx\x08 \x08wo"), "echo two\n");
     }
 }

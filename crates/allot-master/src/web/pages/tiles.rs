@@ -13,6 +13,8 @@ use crate::state::State;
 use crate::views;
 use crate::web::survey::Standing;
 
+const NARROW_ADDRESS: usize = 4;
+
 pub(super) struct Holder {
     pub(super) app_id: String,
     /// The user, or where nobody is told apart the application's name.
@@ -32,6 +34,7 @@ pub(super) struct Card {
     pub(super) worker: v1::Worker,
     pub(super) tiles: Vec<Tile>,
     left_out: usize,
+    unlisted: Vec<String>,
 }
 
 pub(super) fn owner_of(state: &State, app_id: &str) -> String {
@@ -58,7 +61,8 @@ impl Card {
         };
         let mut devices = worker.ledger().inventory().devices();
         let tiles = devices.by_ref().take(most_tiles).map(tile).collect();
-        Self { worker: views::worker(state, id, worker), tiles, left_out: devices.count() }
+        let unlisted = views::unlisted(state, worker).collect();
+        Self { worker: views::worker(state, id, worker), tiles, left_out: devices.count(), unlisted }
     }
 
     /// Nothing if it is simply at work.
@@ -90,15 +94,18 @@ impl Card {
         }
     }
 
-    pub(super) fn render(&self, palette: &Palette) -> Markup {
+    pub(super) fn render(&self, palette: &Palette, all: &[Self]) -> Markup {
+        let shares_host = all.iter().filter(|it| it.worker.host == self.worker.host).count() > 1;
+        let name = if shares_host { &self.worker.id } else { &self.worker.host };
         html! {
             article.card {
                 h3 {
-                    a href=(worker_path(&self.worker.id)) title=(plain(&self.worker.id)) { (plain(&self.worker.host)) }
+                    a href=(worker_path(&self.worker.id)) title=(plain(&self.worker.id)) { (plain(name)) }
                     @if let Some(condition) = self.condition() { (badge(&condition)) }
                     small { (self.load()) }
                 }
                 (self.devices(palette))
+                @for line in &self.unlisted { p.warning { (plain(line)) } }
             }
         }
     }
@@ -139,8 +146,9 @@ impl Tile {
             (Some(first), count) => format!("{} +{}", plain(first), count - 1),
         };
         let left = (self.standing == Standing::Shared).then(|| ((1. - self.usage.used) * 100. + 1e-6).floor());
+        let is_long = self.device.address.as_str().len() > NARROW_ADDRESS;
         html! {
-            li class={ "tile " (word) @if !mark.is_empty() { " marked" } } title=(self.description()) {
+            li class={ "tile " (word) @if !mark.is_empty() { " marked" } @if is_long { " wide" } } title=(self.description()) {
                 (bar(self.holders.iter().map(|it| (palette.class(&it.owner), it.amount))))
                 b { (plain(self.device.address.as_str())) }
                 @if !mark.is_empty() { i aria-hidden="true" { (mark) } }
