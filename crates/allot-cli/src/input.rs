@@ -74,7 +74,8 @@ pub(crate) async fn feed(
 ) -> anyhow::Result<()> {
     let app_id = updates.wait_for(|app| !app.executors.is_empty() || app.exit.is_some()).await?.id.clone();
     let resizes = has_terminal.then(|| signal(SignalKind::window_change())).transpose()?;
-    let (sender, chunks) = mpsc::channel(if has_terminal && io::stdin().is_terminal() { KEYS_AHEAD } else { 1 });
+    let is_typed_at = has_terminal && io::stdin().is_terminal();
+    let (sender, chunks) = mpsc::channel(if is_typed_at { KEYS_AHEAD } else { 1 });
     // It ends with the input or with the process: a read cannot be interrupted.
     std::thread::spawn(move || read_chunks(&sender));
     let request = WriteStdinRequest { app_id, ..Default::default() };
@@ -99,7 +100,7 @@ pub(crate) async fn feed(
             "{} has to start again, and the input that it had been sent cannot be sent again; run it anew",
             feeder.request.app_id
         );
-        if has_terminal && io::stdin().is_terminal() {
+        if is_typed_at {
             // These keys were meant for a shell in another state and another directory.
             feeder.request.data.clear();
             while feeder.chunks.try_recv().is_ok() {}

@@ -136,9 +136,6 @@ impl Connection {
                     state.candidates[..=index].rotate_right(1);
                     return Ok(state.channel.insert(channel).clone());
                 }
-                Err(Miss::Away(reason)) if reason.contains("NoApplicationProtocol") => {
-                    cause = "that port serves web pages, and a master's own is usually 7077".into();
-                }
                 Err(Miss::Away(reason)) => cause = reason,
                 Err(Miss::Denied(reason)) => drop(denials.insert(index, reason)),
                 Err(Miss::Standby(GetLeaderResponse { leader, reason, .. })) => {

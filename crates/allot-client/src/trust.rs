@@ -94,6 +94,9 @@ fn missed(master: &MasterAddress, error: &tonic::transport::Error) -> Miss {
         cause if cause.contains("certificate") => {
             Miss::Denied(format!("{master}: {cause}; check spark.allot.tls.caFile and the master's name"))
         }
+        cause if cause.contains("NoApplicationProtocol") => {
+            Miss::Away("that port serves web pages, and a master's own is usually 7077".into())
+        }
         cause => Miss::Away(cause),
     }
 }

@@ -152,6 +152,10 @@ impl Executor {
     pub fn is_wanted(&self) -> bool {
         matches!(self.state, ExecutorState::Launching | ExecutorState::Running)
     }
+
+    pub(crate) fn lost_with_its_worker(&self) -> Exit {
+        Exit::Lost(format!("worker {} was lost", self.worker))
+    }
 }
 
 /// The state of an application as users see it.

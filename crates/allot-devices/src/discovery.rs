@@ -159,9 +159,9 @@ impl Listed {
         }
         Ok(found)
     }
-}
 
-/// Adds what the settings lead to, once, for the names that `given` does not have. Blocks while scripts and drivers do.
-pub fn discover(settings: &DiscoverySettings, given: Discovered) -> Result<Discovered, DiscoveryError> {
-    Listed::read(settings, given)?.with(&Sensors::start((settings, None), &[], drop)?.detected(), false)
+    /// Asks the drivers once, and adds what they find. Blocks while they do.
+    pub fn with_drivers(&self) -> Result<Discovered, DiscoveryError> {
+        self.with(&Sensors::start((&self.settings, None), &[], drop)?.detected(), false)
+    }
 }

@@ -20,7 +20,7 @@ mod sensors;
 mod sysfs;
 
 pub use detected::{AMD_GPU, Detected};
-pub use discovery::{Discovered, Listed, discover};
+pub use discovery::{Discovered, Listed};
 pub use error::{DiscoveryError, Failure};
 pub use faults::{Faults, Witness};
 pub use found::Found;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use allot_config::WorkerSettings;
 use allot_core::{Device, Inventory, Mib, ResourceName, attribute};
-use allot_devices::{Discovered, check_health, discover};
+use allot_devices::{Discovered, Listed, check_health};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::WorkerError;
@@ -24,7 +24,11 @@ pub struct Survey {
 
 /// Discovers what a worker with these settings would offer if it were alone on its host. Takes no locks.
 pub fn survey(settings: &WorkerSettings) -> Result<Survey, WorkerError> {
-    let mut survey = offer(settings, discover(&settings.discovery, Discovered::default())?, |_, _| Ok(()))?;
+    survey_of(settings, &Listed::read(&settings.discovery, Discovered::default())?)
+}
+
+pub(crate) fn survey_of(settings: &WorkerSettings, listed: &Listed) -> Result<Survey, WorkerError> {
+    let mut survey = offer(settings, listed.with_drivers()?, |_, _| Ok(()))?;
     for (name, script) in &settings.health.scripts {
         for Device { address, .. } in survey.inventory.devices_of(name) {
             let fault = check_health(script, address, settings.health.timeout)?;

@@ -35,11 +35,12 @@ pub struct WorkerOptions {
 }
 
 impl WorkerOptions {
-    /// Does all of a start that takes no lock, so that it can be tried beside a worker that runs. Blocks while scripts
-    /// run. A start with these options does not wait for discovery scripts again.
+    /// Tries discovery and the health scripts, which takes no lock and so can be done beside a worker that runs. Blocks
+    /// while scripts run. A start with these options does not wait for discovery scripts again.
     pub fn tried(settings: &WorkerSettings) -> Result<Self, WorkerError> {
-        machine::survey(settings)?;
-        Ok(Self { listed: Some(Listed::read(&settings.discovery, Discovered::default())?), ..Self::default() })
+        let listed = Listed::read(&settings.discovery, Discovered::default())?;
+        machine::survey_of(settings, &listed)?;
+        Ok(Self { listed: Some(listed), ..Self::default() })
     }
 }
 

@@ -110,7 +110,7 @@ impl Cluster {
             }
             executor.dismissal = Some(Dismissal::WorkerLost);
             if app.on_worker_lost == OnWorkerLost::Fail {
-                let exit = Exit::Lost(format!("worker {} was lost", executor.worker));
+                let exit = executor.lost_with_its_worker();
                 app.driving_mut().ending.get_or_insert(exit);
             }
             cluster.dismiss(app, id.index, Dismissal::WorkerLost);

@@ -20,7 +20,7 @@ use crate::{
 pub(crate) fn breach(members: &[Executor]) -> Option<(usize, Exit)> {
     let ranked = || members.iter().enumerate();
     let loss = ranked().find_map(|(rank, member)| match (&member.state, member.dismissal) {
-        (_, Some(Dismissal::WorkerLost)) => Some((rank, Exit::Lost(format!("worker {} was lost", member.worker)))),
+        (_, Some(Dismissal::WorkerLost)) => Some((rank, member.lost_with_its_worker())),
         (ExecutorState::Ended(exit @ Exit::Lost(_)), _) => Some((rank, exit.clone())),
         _ => None,
     });

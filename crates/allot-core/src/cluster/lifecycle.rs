@@ -173,8 +173,7 @@ impl Cluster {
     pub(super) fn executor_out_of_reach(&mut self, now: Timestamp, id: &ExecutorId) {
         self.touch_job(id);
         if let Some(executor) = self.executor(id).filter(|it| it.is_wanted() && it.ended_at.is_none()) {
-            let exit = Exit::Lost(format!("worker {} was lost", executor.worker));
-            self.outcome.milestones.push(Milestone::ExecutorFailed(exit));
+            self.outcome.milestones.push(Milestone::ExecutorFailed(executor.lost_with_its_worker()));
         }
         self.change(&id.app, |app| _ = app.executors[id.index as usize].ended_at.get_or_insert(now));
         self.with_job(now, &id.app, |job| job.executor_out_of_reach(id.index));
@@ -186,7 +185,7 @@ impl Cluster {
         if app.may_run_again() {
             self.change(&id.app, |app| app.state = AppState::Waiting);
         } else {
-            let exit = Exit::Lost(format!("worker {} was lost", app.executors[id.index as usize].worker));
+            let exit = app.executors[id.index as usize].lost_with_its_worker();
             self.change(&id.app, |app| app.end(now, exit));
             self.stop_executors(&id.app);
         }

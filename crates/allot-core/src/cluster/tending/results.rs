@@ -126,7 +126,7 @@ impl Tending<'_> {
     }
 
     fn write_off(&mut self, index: u32) {
-        self.empty(index, &Exit::Lost(format!("worker {} was lost", self.executor(index).worker)));
+        self.empty(index, &self.executor(index).lost_with_its_worker());
         self.stop(index);
     }
 
