@@ -44,7 +44,7 @@ pub(crate) fn exit_status(app: &Application, is_private: bool) -> u8 {
         Exit::Code(code) => code as u8,
         Exit::Signal(signal) => 128 | signal as u8,
         Exit::Cancelled | Exit::TimedOut(_) => 128 + SIGTERM,
-        Exit::Failed(_) | Exit::Lost(_) => OWN_FAILURE,
+        Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_) => OWN_FAILURE,
     }
 }
 
@@ -269,7 +269,7 @@ impl<'a> Following<'a> {
         let id = self.id();
         let exit = self.client.application(&id).await.ok().and_then(|app| app.executors.get(index)?.exit.clone());
         match exit.map(Exit::from) {
-            Some(Exit::Cancelled | Exit::Failed(_) | Exit::Lost(_)) => Ok(()),
+            Some(Exit::Cancelled | Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_)) => Ok(()),
             Some(exit) => {
                 anyhow::bail!("{id} {exit}, but not all its output could be read: {error}")
             }

@@ -20,7 +20,7 @@ fn failure(failed: &FailedTask) -> Vec<String> {
     let attempts = if failed.attempts > 1 { format!(", in attempt {}", failed.attempts) } else { String::new() };
     let how = match Exit::from(last.exit.unwrap_or_default()) {
         // These name the worker themselves.
-        exit @ (Exit::Failed(_) | Exit::Lost(_)) => exit.to_string(),
+        exit @ (Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_)) => exit.to_string(),
         exit => format!("{exit} on {}", place(&failed.worker_id, last.grant.as_ref())),
     };
     // Of a line that was drawn again and again, as a terminal would show it.

@@ -81,7 +81,9 @@ pub enum Exit {
     TimedOut(Duration),
     /// It was stopped before the command started.
     Cancelled,
-    /// Allot could not start the command, or could not see it through.
+    /// The worker could not start the command, as when it lacks the program, the directory or the account.
+    NotStarted(String),
+    /// Allot could not see the command through.
     Failed(String),
     /// It vanished with its worker or its machine.
     Lost(String),
@@ -101,7 +103,7 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(f, "ended by signal {signal}"),
             Self::TimedOut(limit) => write!(f, "stopped at its time limit of {limit:?}"),
             Self::Cancelled => f.write_str("stopped before it started"),
-            Self::Failed(reason) | Self::Lost(reason) => f.write_str(reason),
+            Self::NotStarted(reason) | Self::Failed(reason) | Self::Lost(reason) => f.write_str(reason),
         }
     }
 }

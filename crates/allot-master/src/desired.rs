@@ -50,7 +50,14 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
         driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
     }
     let account = owner.map(|owner| owner.account).unwrap_or_default();
-    Some(DesiredExecutor { grant: Some((&executor.grant).into()), command, account, ..entry(state, id, Goal::Run) })
+    let attempt = command.as_ref().and_then(|it| it.gang.as_ref()).map_or(id.index, |member| member.attempt) + 1;
+    Some(DesiredExecutor {
+        grant: Some((&executor.grant).into()),
+        command,
+        account,
+        attempt,
+        ..entry(state, id, Goal::Run)
+    })
 }
 
 /// The executor's orders from number `first` on, as far as it has yet to hear them.
@@ -74,6 +81,7 @@ pub(crate) fn orders(state: &State, id: &ExecutorId, first: u64) -> Option<Vec<D
             tasks: tasks.to_string(),
             entries: tasks.iter().map_while(|task| submission.entry(assignment.stage, task)).map(Into::into).collect(),
             failures: attempt.failures,
+            attempt: attempt.failures + attempt.losses + 1,
             avoid: addresses_to_wire(attempt.avoid.0.get(&executor.worker).into_iter().flatten()),
         }),
         Order::Recall(tasks) => Kind::Recall(tasks.to_string()),

@@ -58,7 +58,7 @@ impl Meters {
         match milestone {
             Milestone::Placed(wait) => self.queue_wait.observe(wait.as_secs_f64()),
             Milestone::Launched(time) => self.launch.observe(time.as_secs_f64()),
-            Milestone::ExecutorFailed(Exit::Failed(_)) => _ = self.failed_by("allot").inc(),
+            Milestone::ExecutorFailed(Exit::NotStarted(_) | Exit::Failed(_)) => _ = self.failed_by("allot").inc(),
             Milestone::ExecutorFailed(Exit::Lost(_)) => _ = self.failed_by("lost").inc(),
             Milestone::ExecutorFailed(_) => _ = self.failed_by("command").inc(),
             Milestone::TaskFailed => _ = self.failed_tasks.inc(),

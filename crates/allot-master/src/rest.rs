@@ -137,7 +137,7 @@ async fn status(
             (AppState::Running, _) => "RUNNING",
             (AppState::Finished, _) => "FINISHED",
             (AppState::Killed, _) => "KILLED",
-            (AppState::Failed, Some(Exit::Failed(_) | Exit::Lost(_))) => "ERROR",
+            (AppState::Failed, Some(Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_))) => "ERROR",
             (AppState::Failed, _) => "FAILED",
         };
         let mut fields = json!({"driverState": word});

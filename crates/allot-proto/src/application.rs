@@ -7,15 +7,16 @@ use crate::{Invalid, v1};
 
 impl From<Exit> for v1::Exit {
     fn from(exit: Exit) -> Self {
+        let never_started = matches!(exit, Exit::NotStarted(_));
         let kind = match exit {
             Exit::Code(code) => Kind::Code(code),
             Exit::Signal(signal) => Kind::Signal(signal),
             Exit::TimedOut(limit) => Kind::TimedOutMs(limit.as_millis() as u64),
             Exit::Cancelled => Kind::Cancelled(true),
-            Exit::Failed(reason) => Kind::Failure(reason),
+            Exit::NotStarted(reason) | Exit::Failed(reason) => Kind::Failure(reason),
             Exit::Lost(reason) => Kind::Lost(reason),
         };
-        Self { kind: Some(kind) }
+        Self { kind: Some(kind), never_started }
     }
 }
 
@@ -27,6 +28,7 @@ impl From<v1::Exit> for Exit {
             Some(Kind::Signal(signal)) => Self::Signal(signal),
             Some(Kind::TimedOutMs(limit)) => Self::TimedOut(std::time::Duration::from_millis(limit)),
             Some(Kind::Cancelled(_)) => Self::Cancelled,
+            Some(Kind::Failure(reason)) if exit.never_started => Self::NotStarted(reason),
             Some(Kind::Failure(reason)) => Self::Failed(reason),
             Some(Kind::Lost(reason)) => Self::Lost(reason),
             None => Self::Failed("ended in a way that this version does not know".into()),

@@ -124,16 +124,30 @@ impl From<TaskCounts> for v1::TaskCounts {
 }
 
 impl From<&TaskFailure> for v1::TaskFailure {
-    fn from(TaskFailure { task, exit, grant, stderr }: &TaskFailure) -> Self {
-        Self { task: *task, exit: Some(exit.clone().into()), grant: Some(grant.into()), stderr: stderr.clone() }
+    fn from(failure: &TaskFailure) -> Self {
+        Self {
+            task: failure.task,
+            exit: Some(failure.exit.clone().into()),
+            grant: Some((&failure.grant).into()),
+            stderr: failure.stderr.clone(),
+            ran_ms: failure.ran_for.as_millis() as u64,
+            needed_kill: failure.needed_kill,
+        }
     }
 }
 
 impl TryFrom<v1::TaskFailure> for TaskFailure {
     type Error = Invalid;
 
-    fn try_from(v1::TaskFailure { task, exit, grant, stderr }: v1::TaskFailure) -> Result<Self, Invalid> {
-        Ok(Self { task, exit: exit.unwrap_or_default().into(), grant: grant.unwrap_or_default().try_into()?, stderr })
+    fn try_from(failure: v1::TaskFailure) -> Result<Self, Invalid> {
+        Ok(Self {
+            task: failure.task,
+            exit: failure.exit.unwrap_or_default().into(),
+            grant: failure.grant.unwrap_or_default().try_into()?,
+            stderr: failure.stderr,
+            ran_for: std::time::Duration::from_millis(failure.ran_ms),
+            needed_kill: failure.needed_kill,
+        })
     }
 }
 

@@ -59,7 +59,7 @@ impl Entry {
             Life::Running { grant, note } => (Some(grant.into()), None, note.clone()),
             Life::Ended(exit) => (None, Some(exit.clone().into()), String::new()),
         };
-        ObservedExecutor { name: Some(self.name.clone()), grant, exit, results_bytes, note }
+        ObservedExecutor { name: Some(self.name.clone()), grant, exit, results_bytes, note, needed_kill: false }
     }
 }
 

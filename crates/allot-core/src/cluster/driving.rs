@@ -140,7 +140,10 @@ impl Cluster {
                 _ if app.kill_requested => Some(Exit::Cancelled),
                 Some((index, executor, exit)) if is_exhausted && app.serving().next().is_none() => {
                     let log = format!("; see `allot logs {} --executor {index}`", app.id);
-                    let (worker, log) = (&executor.worker, if matches!(exit, Exit::Failed(_)) { "" } else { &log });
+                    let (worker, log) = (
+                        &executor.worker,
+                        if matches!(exit, Exit::NotStarted(_) | Exit::Failed(_)) { "" } else { &log },
+                    );
                     Some(Exit::Failed(format!(
                         "its executors keep failing (spark.deploy.maxExecutorRetries); the last, on {worker}: \
                          {exit}{log}"

@@ -13,7 +13,9 @@ const SHOWN: usize = 3;
 fn cause(members: &[Executor]) -> Option<String> {
     Some(match breach(members)? {
         (rank, Exit::Cancelled) => format!("rank {rank} could not start on {}", members[rank].worker),
-        (rank, Exit::Failed(reason) | Exit::Lost(reason)) => format!("rank {rank}: {reason}"),
+        (rank, Exit::NotStarted(reason) | Exit::Failed(reason) | Exit::Lost(reason)) => {
+            format!("rank {rank}: {reason}")
+        }
         (rank, exit) => format!("rank {rank} {exit} on {}", members[rank].worker),
     })
 }

@@ -4,6 +4,7 @@
 //! and the master stores how far it has read. So either side can start again from what it has stored.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use crate::{Avoid, Exit, Grant, TaskSet, Timestamp};
 
@@ -42,6 +43,17 @@ pub struct TaskFailure {
     pub grant: Grant,
     /// The end of its stderr.
     pub stderr: String,
+    /// For how long it ran.
+    pub ran_for: Duration,
+    /// Whether a process outlasted the grace period after TERM.
+    pub needed_kill: bool,
+}
+
+impl TaskFailure {
+    /// A failure of which nothing is known but how and where the task ended.
+    pub fn new(task: u32, exit: Exit, grant: Grant) -> Self {
+        Self { task, exit, grant, stderr: String::new(), ran_for: Duration::ZERO, needed_kill: false }
+    }
 }
 
 /// What has happened in an executor.

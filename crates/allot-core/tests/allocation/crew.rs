@@ -69,7 +69,7 @@ impl Crew {
         let mut news = TaskReport::default();
         match succeeds {
             true => news.finished.insert(task),
-            false => news.failures.push(TaskFailure { task, exit: Exit::Code(1), grant, stderr: String::new() }),
+            false => news.failures.push(TaskFailure::new(task, Exit::Code(1), grant)),
         }
         self.record(job, news);
     }

@@ -95,6 +95,7 @@ impl Engine {
             Message::Tasks(tasks) => task_report(worker, tasks),
             Message::Trouble(text) => Ok(Event::Troubled(worker, note(&text))),
             Message::Hardware(hardware) => self.take_hardware(worker, hardware),
+            Message::Stopping(_) => return self.hang_up(link, Duration::ZERO),
             Message::Register(_) | Message::Heartbeat(_) => return,
         };
         match event {

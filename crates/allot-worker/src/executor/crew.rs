@@ -226,7 +226,7 @@ impl Crew {
                 self.stocked = None;
                 self.failed += u64::from(failures >= self.stage.0.retries);
                 let stderr = String::from_utf8_lossy(&result.stderr).into();
-                self.news.failures.push(TaskFailure { task, exit, grant, stderr });
+                self.news.failures.push(TaskFailure { stderr, ..TaskFailure::new(task, exit, grant) });
             }
         }
     }

@@ -77,7 +77,7 @@ impl Tending<'_> {
                     self.progress.stages[stage].put_back([(Attempt { losses, ..past }, only)])
                 }
                 _ => {
-                    let failure = TaskFailure { task, exit: exit.clone(), grant, stderr: String::new() };
+                    let failure = TaskFailure::new(task, exit.clone(), grant);
                     self.record_failure(index, past, failure);
                 }
             }
@@ -90,12 +90,12 @@ impl Tending<'_> {
         let was_idle = self.assignment(index).running.is_empty();
         match exit {
             _ if self.executor(index).state == ExecutorState::Stopping => self.empty(index, &Exit::Cancelled),
-            Exit::Failed(reason) if was_idle => {
+            Exit::NotStarted(reason) | Exit::Failed(reason) if was_idle => {
                 self.empty(index, exit);
                 let until = self.progress.stages[stage].strike(self.now, worker, reason.clone());
                 self.cluster.alarms.insert((until, self.app.id.clone()));
             }
-            Exit::Failed(_) | Exit::Lost(_) | Exit::Cancelled => self.empty(index, exit),
+            Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_) | Exit::Cancelled => self.empty(index, exit),
             _ => self.empty(index, &Exit::Lost(format!("its executor on {worker} was told to end"))),
         }
         self.progress.assignments.remove(&index);
