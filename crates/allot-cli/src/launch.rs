@@ -5,11 +5,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use allot_client::{Client, ClientError};
+use allot_client::{Client, ClientError, is_reserved_variable};
 use allot_config::{Masters, Role, Settings};
 use allot_core::{Job, Request};
 use allot_proto::{Invocation, MAX_SUBMISSION_BYTES, read_job, v1};
-use allot_worker::is_reserved_variable;
 use prost::Message;
 use rustix::fs::Mode;
 
@@ -85,9 +84,10 @@ pub(crate) fn blank(args: &LaunchArgs) -> Result<v1::SubmitRequest, Usage> {
         name: args.name.clone().unwrap_or_default(),
         command: Some(v1::Command { umask: Some(umask.as_raw_mode()), ..surroundings.into() }),
         on_worker_lost: i32::from(match args.on_worker_lost {
-            OnWorkerLost::Rerun => v1::OnWorkerLost::Rerun,
-            OnWorkerLost::Wait => v1::OnWorkerLost::Wait,
-            OnWorkerLost::Fail => v1::OnWorkerLost::Fail,
+            None => v1::OnWorkerLost::Unspecified,
+            Some(OnWorkerLost::Rerun) => v1::OnWorkerLost::Rerun,
+            Some(OnWorkerLost::Wait) => v1::OnWorkerLost::Wait,
+            Some(OnWorkerLost::Fail) => v1::OnWorkerLost::Fail,
         }),
         ..Default::default()
     })

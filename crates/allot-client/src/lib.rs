@@ -3,6 +3,7 @@
 mod client;
 mod connection;
 mod drive;
+mod environment;
 mod error;
 mod retry;
 mod streams;
@@ -12,6 +13,7 @@ mod trust;
 pub use client::Client;
 pub use connection::{Channel, Connection};
 pub use drive::Driver;
+pub use environment::is_reserved_variable;
 pub use error::ClientError;
 pub use retry::Backoff;
 pub use streams::{AppWatch, LogReader, TaskLogReader};

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Amount, Constraint, Cpus, Link, Mib, SelectionPolicy, YarnAmount};
+use allot_core::{Amount, Constraint, Cpus, Link, Mib, OnWorkerLost, SelectionPolicy, YarnAmount};
 use regex_lite::Regex;
 
 use self::Role::{Client, Command, Driven, Driver, Master, Profile, Worker, Yarn};
@@ -85,6 +85,12 @@ table! {
         OUTAGE_GRACE: Duration = "spark.allot.master.outageGrace", parse_duration, [Master],
             "How much longer the master waits when most workers, and at least three, are silent together.",
             default: Some("10min"), reloads: true;
+        ON_WORKER_LOST: OnWorkerLost = "spark.allot.master.onWorkerLost", on_worker_lost, [Master],
+            "What happens to work on a lost worker when its submitter has not chosen: `wait`, `rerun` or `fail`.",
+            default: Some("wait"), reloads: true;
+        FENCE_SCRIPT: PathBuf = "spark.allot.master.fenceScript", path, [Master],
+            "A program that is run with a lost worker's host. Status 0 means that the machine is off, so its \
+             work is gone.", reloads: true;
         RECOVERY_MODE: RecoveryMode = "spark.deploy.recoveryMode", recovery_mode, [Master],
             "Where the master's state is: `FILESYSTEM` (or `ROCKSDB`, which means the same), `ETCD` for \
              [several masters](masters.md), or `NONE`.", default: Some("FILESYSTEM");
@@ -301,7 +307,8 @@ table! {
         DEPLOY_MODE: bool = "spark.submit.deployMode", deploy_mode, [Driver, Yarn],
             "In `cluster` mode the driver runs on a worker.", default: Some("client");
         SUPERVISE: bool = "spark.driver.supervise", flag, [Driver],
-            "Start the driver again when it fails or its worker is lost.", default: Some("false");
+            "Start the driver again when it fails. If its worker is lost, follow `spark.allot.master.onWorkerLost`.",
+            default: Some("false");
         WAIT_FOR_END: bool = "spark.standalone.submit.waitAppCompletion", flag, [Driver],
             "Stay attached to the driver as `allot run` does, instead of printing its id.", default: Some("false");
         EXECUTOR_OVERHEAD_FACTOR: u64 = "spark.executor.memoryOverheadFactor", millionths, [Yarn],
@@ -353,6 +360,5 @@ table! {
         "spark.executor.logs.rolling.*", [Worker], "use spark.allot.worker.maxLogSize";
         "spark.worker.resource.{name}.vendor", [Worker], "vendors matter only on Kubernetes";
         "spark.resources.discoveryPlugin", [Worker], "Java plug-ins cannot run here; use a discovery script";
-        "spark.allot.master.trustNetwork", [Master], "every connection needs a token";
     }
 }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Policy, Sharing};
+use allot_core::{OnWorkerLost, Policy, Sharing};
 
 use crate::client::is_loopback;
 use crate::values::RecoveryMode;
-use crate::{ConfigError, EtcdSettings, Problem, Secret, Settings, keys, read_text};
+use crate::{ConfigError, EtcdSettings, Located, Problem, Secret, Settings, keys, read_text};
 
 /// Where a master keeps its state.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,6 +35,10 @@ pub struct MasterSettings {
     pub driver_timeout: Duration,
     /// How much longer to wait when most workers are silent together.
     pub outage_grace: Duration,
+    /// What happens to work on a lost worker when its submitter has not chosen.
+    pub on_worker_lost: OnWorkerLost,
+    /// The program that makes sure that a lost worker's machine is off.
+    pub fence_script: Option<Located<PathBuf>>,
     /// The port for Spark's REST submissions, if those are taken.
     pub rest_port: Option<u16>,
     /// None if it serves no web UI.
@@ -110,6 +114,8 @@ impl Settings {
             worker_timeout,
             driver_timeout,
             outage_grace,
+            on_worker_lost: self.value(&keys::ON_WORKER_LOST)?,
+            fence_script: self.located(&keys::FENCE_SCRIPT)?,
             rest_port,
             recovery,
             policy: self.policy()?,

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Amount, AmountError, Constraint, Cpus, CpusError, Link, Mib, SelectionPolicy, YarnAmount, YarnError};
+use allot_core::{
+    Amount, AmountError, Constraint, Cpus, CpusError, Link, Mib, OnWorkerLost, SelectionPolicy, YarnAmount, YarnError,
+};
 
 /// Splits `1.5 g` into its number and its unit in lower case.
 fn number_and_unit(text: &str) -> (&str, String) {
@@ -165,6 +167,10 @@ pub(crate) fn constraints(text: &str) -> Result<Vec<Constraint>, String> {
 
 pub(crate) fn link(text: &str) -> Result<Link, String> {
     Ok(text.parse()?)
+}
+
+pub(crate) fn on_worker_lost(text: &str) -> Result<OnWorkerLost, String> {
+    one_of(text, &[("wait", OnWorkerLost::Wait), ("rerun", OnWorkerLost::Rerun), ("fail", OnWorkerLost::Fail)])
 }
 
 /// Whether they are avoided.

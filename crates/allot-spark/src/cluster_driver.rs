@@ -109,6 +109,8 @@ impl ClusterDriver {
         let role =
             v1::spark_launch::Role::Driver(v1::SparkDriver { properties: self.properties, token: String::new() });
         let spark = v1::SparkLaunch { narrow_gpus: settings.narrow_gpus, role: Some(role), ..launch };
+        // For a supervised driver, the site decides whether a lost worker is waited for.
+        let on_worker_lost = if settings.supervise { v1::OnWorkerLost::Unspecified } else { v1::OnWorkerLost::Fail };
         Ok(v1::SubmitRequest {
             name,
             command: Some(v1::Command {
@@ -118,7 +120,7 @@ impl ClusterDriver {
                 ..Default::default()
             }),
             request: Some((&settings.request).into()),
-            on_worker_lost: if settings.supervise { v1::OnWorkerLost::Rerun } else { v1::OnWorkerLost::Fail }.into(),
+            on_worker_lost: on_worker_lost.into(),
             retries: if settings.supervise { SUPERVISED_RETRIES } else { 0 },
             wait_for_workers: settings.wait_for_workers,
             priority: all.priority()?,

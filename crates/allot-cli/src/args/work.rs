@@ -125,9 +125,9 @@ pub(crate) struct LaunchArgs {
     /// Higher goes first in the queue [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     pub(crate) priority: Option<i32>,
-    /// What to do if a worker is lost
-    #[arg(long, value_enum, value_name = "ACTION", default_value = "rerun")]
-    pub(crate) on_worker_lost: OnWorkerLost,
+    /// What to do if a worker is lost [default: the site's choice, which is wait unless it was changed]
+    #[arg(long, value_enum, value_name = "ACTION")]
+    pub(crate) on_worker_lost: Option<OnWorkerLost>,
     #[command(flatten)]
     pub(crate) follow: FollowArgs,
     /// Use a private cluster on this machine that lasts as long as the command
