@@ -4,67 +4,52 @@
 //! It starts as a spare, with the `alive` lock as stdin and its listening socket as stdout. It reports an end only
 //! when the kernel says that it has no child left; as a subreaper, it then has no descendant at all.
 
-mod backlog;
-mod briefing;
+mod base;
+mod command;
 mod control;
-pub(crate) mod crew;
-mod environment;
-pub(crate) mod fence;
-mod input;
-mod lane;
-mod lanes;
-mod output;
-mod pipes;
-mod single;
-mod task;
-mod tasks;
-mod terminal;
+pub(crate) mod frames;
+pub(crate) mod job;
+pub(crate) mod launch;
+mod process_tree;
+mod stdio;
 mod title;
-mod tree;
-mod visibility;
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use allot_core::Exit;
-use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Began, Progress, Spec};
-use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
 
+use self::base::{Base, bequeath};
 use self::control::Control;
-pub use self::environment::is_reserved_variable;
-use self::fence::Fence;
+use self::job::slot_process;
+use self::launch::task_cgroup::Fence;
+use self::process_tree::Tree;
+use self::stdio::terminal;
 use self::title::Title;
-use self::tree::Tree;
-use crate::cgroup::{self, Cgroup};
-use crate::journal::Journal;
-use crate::processes::Process;
-use crate::work_dir::LIVE;
-use crate::{brand, device_locks, folder, machine};
+use crate::disk::executor_dir;
+use crate::disk::journal::Journal;
+use crate::disk::work_dir::LIVE;
+use crate::os::cgroup::{self, Cgroup};
+use crate::os::machine;
+use crate::os::process::{Process, ticks_now};
+use crate::os::rlimit_marker;
 
 /// The `argv[0]` that makes one of our programs an executor.
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
-/// The variable that marks an executor's processes.
-pub(crate) const MARKER: &str = "ALLOT_EXECUTOR";
 /// Each report on a job's tasks costs the master a commit.
 const TASK_REPORT_PAUSE: Duration = Duration::from_millis(20);
-/// Inherited locks sit above the descriptors that shell scripts reuse.
-const FIRST_INHERITED_FD: i32 = 100;
-
 /// If a worker started this process as an executor, or an executor as its lane, runs it and returns its status. A
 /// program that hosts a worker must call this before anything else.
 pub fn become_executor_if_asked() -> Option<ExitCode> {
     let result = match std::env::args_os().next()? {
         name if name == PROGRAM_NAME => run(),
-        name if name == lane::PROGRAM_NAME => lane::run(),
+        name if name == slot_process::PROGRAM_NAME => slot_process::run(),
         name if name == terminal::PROGRAM_NAME => return Some(terminal::run()),
         _ => return None,
     };
@@ -75,13 +60,6 @@ pub fn become_executor_if_asked() -> Option<ExitCode> {
             ExitCode::FAILURE
         }
     })
-}
-
-/// A copy that the task and its descendants will inherit, so that the lock lasts for as long as any of them.
-fn bequeath(lock: impl AsFd) -> io::Result<OwnedFd> {
-    let copy = fcntl_dupfd_cloexec(lock, FIRST_INHERITED_FD)?;
-    fcntl_setfd(&copy, FdFlags::empty())?;
-    Ok(copy)
 }
 
 fn run() -> io::Result<()> {
@@ -117,54 +95,20 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     if !std::env::current_dir().is_ok_and(|it| it.parent().is_some_and(|above| above.ends_with(LIVE))) {
         return Ok(());
     }
-    let spec = folder::read_spec(Path::new("."))?;
+    let spec = executor_dir::read_spec(Path::new("."))?;
     let spec = Spec { cgroup: if has_cgroup { spec.cgroup } else { Vec::new() }, ..spec };
-    let key = folder::key(&spec.name.clone().unwrap_or_default());
-    brand::apply(&key);
+    let key = executor_dir::key(&spec.name.clone().unwrap_or_default());
+    rlimit_marker::apply(&key);
     title.into_iter().for_each(|title| title.set(&key));
     Fence::make_way(&spec);
     let served = runtime.block_on(async {
         let tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
-        let began = Began { cgroup: spec.cgroup.clone(), appointed_ticks: crate::processes::ticks_now(), ..began };
+        let began = Began { cgroup: spec.cgroup.clone(), appointed_ticks: ticks_now(), ..began };
         let base = Base { tree, journal, began };
         serve(&spec, base, UnixListener::from_std(listener)?).await
     });
     Fence::clear_away(&spec);
     served
-}
-
-fn join_device_locks(spec: &Spec) -> Result<Vec<OwnedFd>, String> {
-    let join = |path: &Path| {
-        let lock = device_locks::join(path, &spec.worker_id).and_then(bequeath);
-        lock.map_err(|error| format!("cannot claim the device lock {}: {error}; restart the worker", path.display()))
-    };
-    spec.lock_paths.iter().map(|path| join(Path::new(OsStr::from_bytes(path)))).collect()
-}
-
-/// How an executor ends that is sent TERM, as when its machine shuts down.
-fn terminated(worker: &str) -> Exit {
-    Exit::Lost(format!("its executor on worker {worker} was told to end"))
-}
-
-/// What an executor has whatever its work is.
-struct Base {
-    tree: Tree,
-    journal: Journal,
-    began: Began,
-}
-
-impl Base {
-    /// From here on nothing may end this process early.
-    fn begin(&mut self) -> io::Result<()> {
-        self.journal.append(Event::Began(self.began.clone()))
-    }
-
-    /// No process is left.
-    fn end(&mut self, exit: Exit) -> Exit {
-        self.journal.note(Event::TaskEnded(exit.clone().into()));
-        self.journal.note(Event::Emptied(true));
-        exit
-    }
 }
 
 async fn serve(spec: &Spec, base: Base, listener: UnixListener) -> io::Result<()> {
@@ -176,7 +120,7 @@ async fn serve(spec: &Spec, base: Base, listener: UnixListener) -> io::Result<()
         stop_with_worker: spec.stop_with_worker,
     };
     match &spec.command {
-        Some(command) => single::serve(spec, command, base, control).await,
-        None => tasks::serve(spec, base, control).await,
+        Some(command) => command::serve(spec, command, base, control).await,
+        None => job::serve(spec, base, control).await,
     }
 }

@@ -9,23 +9,23 @@ use futures_util::stream::FuturesUnordered;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Notify, watch};
 
-use crate::frames::{Frames, PROTOCOL_VERSION};
+use super::frames::{Frames, PROTOCOL_VERSION};
 
 /// How long open connections get to take the result. A worker that misses it reads the journal.
 const FAREWELL: Duration = Duration::from_millis(200);
 
-pub(super) struct Control {
-    pub(super) listener: UnixListener,
-    pub(super) stop: Notify,
-    pub(super) progress: watch::Sender<Progress>,
+pub(crate) struct Control {
+    pub(crate) listener: UnixListener,
+    pub(crate) stop: Notify,
+    pub(crate) progress: watch::Sender<Progress>,
     /// The least time between two reports of progress, short of the last.
-    pub(super) pause: Duration,
-    pub(super) stop_with_worker: bool,
+    pub(crate) pause: Duration,
+    pub(crate) stop_with_worker: bool,
 }
 
 impl Control {
     /// `answer` gets the calls that are meant for the work.
-    pub(super) async fn serve_during(
+    pub(crate) async fn serve_during(
         &self,
         work: impl Future<Output = Exit>,
         answer: impl AsyncFn(call::Kind) -> Option<reply::Kind>,

@@ -1,0 +1,14 @@
+//! The worker daemon: its connection to the master, and the executors that it starts and supervises.
+
+mod cleanup;
+mod connection;
+mod enforcement;
+pub(crate) mod executor_table;
+mod orphans;
+mod process_runtime;
+mod recovery;
+mod relay;
+mod spare;
+mod state;
+mod supervisor;
+pub(crate) mod worker;

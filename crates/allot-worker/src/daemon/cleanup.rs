@@ -1,0 +1,82 @@
+//! Deletes the folders of ended executors when they are too old or too many, on a thread of its own.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use allot_config::Cleanup;
+
+use crate::disk::work_dir::{ENDED, HOMES};
+
+/// Its thread ends when this is dropped.
+pub(crate) struct Janitor(mpsc::Sender<String>);
+
+/// Oldest first. A folder was last changed when it was put away.
+fn list(ended: &Path) -> io::Result<VecDeque<(SystemTime, String)>> {
+    let folder = |entry: fs::DirEntry| {
+        Some((
+            entry.metadata().ok().filter(fs::Metadata::is_dir)?.modified().ok()?,
+            entry.file_name().into_string().ok()?,
+        ))
+    };
+    let mut folders: Vec<_> = fs::read_dir(ended)?.flatten().filter_map(folder).collect();
+    folders.sort();
+    Ok(folders.into())
+}
+
+/// Work may leave folders that not even their owner can write to, as Go's module cache does.
+fn open_up(folder: &Path) {
+    let _ = fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|entry| open_up(&entry.path()));
+}
+
+fn delete(folder: &Path, key: &str) -> io::Result<()> {
+    if allot_spark::has_leftovers(folder) {
+        allot_spark::clean_up(folder, key);
+    }
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            open_up(folder);
+            fs::remove_dir_all(folder)
+        }
+        result => result,
+    }
+}
+
+fn run(ended: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Cleanup, added: mpsc::Receiver<String>) {
+    loop {
+        while let Some((since, key)) = folders.front()
+            && (folders.len() > rules.retained || since.elapsed().is_ok_and(|age| age >= rules.lifetime))
+        {
+            // This follows no link, whatever the work has put there.
+            let _ = fs::remove_dir_all(ended.with_file_name(HOMES).join(key));
+            if let Err(error) = delete(&ended.join(key), key) {
+                tracing::warn!("cannot delete {}: {error}", ended.join(key).display());
+            }
+            folders.pop_front();
+        }
+        match added.recv_timeout(rules.interval) {
+            Ok(key) => folders.push_back((SystemTime::now(), key)),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}
+
+impl Janitor {
+    pub(crate) fn start(work_dir: &Path, rules: Cleanup) -> io::Result<Self> {
+        let (ended, (sender, added)) = (work_dir.join(ENDED), mpsc::channel());
+        let folders = list(&ended)?;
+        std::thread::Builder::new().name("janitor".into()).spawn(move || run(ended, folders, rules, added))?;
+        Ok(Self(sender))
+    }
+
+    /// This executor's folder has just been put away.
+    pub(crate) fn add(&self, key: &str) {
+        let _ = self.0.send(key.into());
+    }
+}

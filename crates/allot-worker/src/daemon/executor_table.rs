@@ -1,0 +1,287 @@
+//! The worker's executors, how they are brought in line with the desired state, and what the master is told of them.
+//!
+//! An executor stays in the table from its launch until the master has its end on record, across restarts of either.
+//! Processes and files are the [`Host`]'s business, so the simulator runs this as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use allot_core::{Address, Exit, Grant, Inventory, Ledger, ResourceName, TaskReport, WorkerId};
+use allot_proto::executor::v1::call;
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
+
+use crate::disk::executor_dir;
+
+/// The machine, as far as the roster needs it. Executors go by the keys of their folders.
+pub trait Host {
+    /// Makes the folder of an executor that does not start.
+    fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()>;
+
+    /// Starts the executor in a new folder. Its end is then brought to [`Roster::end`]. Without a command it runs a job's
+    /// tasks.
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, account: &str)
+    -> io::Result<()>;
+
+    /// Whether nothing listens on this port.
+    fn is_free(&self, _port: u16) -> bool {
+        true
+    }
+
+    /// Passes a call on to a running executor. All but a stop arrive in order.
+    fn tell(&mut self, key: &str, call: call::Kind);
+
+    /// The length of its file of results.
+    fn results_bytes(&self, key: &str) -> u64;
+
+    /// The sum of those from `offset` on, or of the first of them.
+    fn results(&self, key: &str, offset: u64) -> io::Result<Option<TaskReport>>;
+
+    /// Drops the record of an executor that has ended.
+    fn retire(&mut self, key: &str);
+}
+
+enum Life {
+    Running { grant: Grant, note: String },
+    Ended(Exit),
+}
+
+struct Entry {
+    name: ExecutorName,
+    life: Life,
+    /// How much of its results the master has or has been sent, once it has said so on this link.
+    sent_bytes: Option<u64>,
+}
+
+impl Entry {
+    fn observed(&self, results_bytes: u64) -> ObservedExecutor {
+        let (grant, exit, note) = match &self.life {
+            Life::Running { grant, note } => (Some(grant.into()), None, note.clone()),
+            Life::Ended(exit) => (None, Some(exit.clone().into()), String::new()),
+        };
+        ObservedExecutor { name: Some(self.name.clone()), grant, exit, results_bytes, note, needed_kill: false }
+    }
+}
+
+/// One worker's executors.
+pub struct Roster {
+    worker: WorkerId,
+    /// The worker's own count of what is held, against which each grant from the master is checked.
+    ledger: Ledger,
+    table: BTreeMap<String, Entry>,
+    trouble: String,
+    /// The devices of which some has been given back since that was last asked.
+    released: BTreeSet<(ResourceName, Address)>,
+}
+
+/// Gives back all of the grant but `kept`, and notes the devices that this frees some of.
+fn give_back(ledger: &mut Ledger, released: &mut BTreeSet<(ResourceName, Address)>, grant: &Grant, kept: &Grant) {
+    ledger.release(grant);
+    ledger.hold(kept);
+    let freed = grant.devices().filter(|held| !kept.devices().any(|it| it == *held));
+    released.extend(freed.map(|(name, address, _)| (name.clone(), address.clone())));
+}
+
+impl Roster {
+    /// With no executor.
+    pub fn new(worker: WorkerId, inventory: Inventory) -> Self {
+        let (table, trouble, released) = Default::default();
+        Self { worker, ledger: Ledger::new(inventory), table, trouble, released }
+    }
+
+    /// What the worker offers.
+    pub fn inventory(&self) -> &Inventory {
+        self.ledger.inventory()
+    }
+
+    pub(crate) fn set_inventory(&mut self, inventory: Inventory) {
+        self.ledger.set_inventory(inventory);
+    }
+
+    /// From now on nothing is started on these devices, whatever the master says before it has heard of them.
+    pub fn bar(&mut self, devices: BTreeSet<(ResourceName, Address)>) {
+        self.ledger.bar(devices);
+    }
+
+    pub(crate) fn take_released(&mut self) -> BTreeSet<(ResourceName, Address)> {
+        std::mem::take(&mut self.released)
+    }
+
+    /// The executors that may have processes, each with its key and what it holds.
+    pub(crate) fn running(&self) -> impl Iterator<Item = (&str, &ExecutorName, &Grant)> {
+        self.table.iter().filter_map(|(key, entry)| match &entry.life {
+            Life::Running { grant, .. } => Some((key.as_str(), &entry.name, grant)),
+            Life::Ended(_) => None,
+        })
+    }
+
+    /// Enters an executor that may have processes.
+    pub fn add_running(&mut self, name: ExecutorName, grant: Grant) {
+        self.ledger.hold(&grant);
+        let life = Life::Running { grant, note: String::new() };
+        self.table.insert(executor_dir::key(&name), Entry { name, life, sent_bytes: None });
+    }
+
+    /// Enters one that has none.
+    pub fn add_ended(&mut self, name: ExecutorName, exit: Exit) {
+        self.table.insert(executor_dir::key(&name), Entry { name, life: Life::Ended(exit), sent_bytes: None });
+    }
+
+    /// The whole observed state, with which a link begins.
+    pub fn begin_link(&mut self, host: &impl Host) -> Vec<ObservedExecutor> {
+        self.table.values_mut().for_each(|entry| entry.sent_bytes = None);
+        self.table.iter().map(|(key, entry)| entry.observed(host.results_bytes(key))).collect()
+    }
+
+    /// Acts on desired state, and returns what there is to report.
+    pub fn reconcile(&mut self, host: &mut impl Host, desired: Desired) -> Vec<Up> {
+        let (mut listed, mut reports) = (BTreeSet::new(), Vec::new());
+        for wanted in desired.executors {
+            let goal = wanted.goal();
+            let cluster_id = Some(wanted.cluster_id).filter(|it| !it.is_empty()).unwrap_or(desired.cluster_id.clone());
+            let name = ExecutorName { cluster_id, app_id: wanted.app_id, index: wanted.index };
+            let key = executor_dir::key(&name);
+            match (goal, self.table.get(&key).map(|entry| &entry.life), wanted.grant) {
+                (Goal::Run, None, Some(grant)) => {
+                    reports.extend(self.start(host, name, grant, (wanted.command, &wanted.account)));
+                    reports.push(Up::Observed(self.table[&key].observed(0)));
+                }
+                (Goal::Stop, None, _) => {
+                    self.add_ended(name, Exit::Cancelled);
+                    reports.push(Up::Observed(self.table[&key].observed(0)));
+                }
+                (Goal::Stop, Some(Life::Running { .. }), _) => host.tell(&key, call::Kind::Stop(true)),
+                (Goal::Run, Some(Life::Running { .. }), _) => {
+                    wanted.order.into_iter().for_each(|order| host.tell(&key, call::Kind::Order(order)))
+                }
+                (Goal::Forget, Some(_), _) => self.forget(host, &key),
+                _ => {}
+            }
+            if let Some(entry) =
+                self.table.get_mut(&key).filter(|it| it.sent_bytes.is_none() && wanted.results_offset.is_some())
+            {
+                entry.sent_bytes = wanted.results_offset;
+                reports.append(&mut self.catch_up(host, &key));
+            }
+            listed.insert(key);
+        }
+        if !desired.complete {
+            return reports;
+        }
+        for key in self.table.keys().filter(|key| !listed.contains(*key)).cloned().collect::<Vec<_>>() {
+            match &self.table[&key] {
+                ours if ours.name.cluster_id == desired.cluster_id => self.forget(host, &key),
+                // Another cluster's work is left alone, but would otherwise wait for its orders for ever.
+                Entry { life: Life::Running { .. }, .. } => host.tell(&key, call::Kind::LeaveWhenIdle(true)),
+                _ => {}
+            }
+        }
+        reports
+    }
+
+    /// A device that has just failed or gone is no failure of the work, which the master then places anew.
+    fn check(&self, grant: v1::Grant) -> Result<Grant, Exit> {
+        let failed = |reason: String| Exit::Failed(format!("worker {} could not start it: {reason}", self.worker));
+        let grant = Grant::try_from(grant).map_err(|error| failed(error.to_string()))?;
+        for (resource, address, share) in grant.devices() {
+            if self.ledger.free_share(resource, address) < Some(share) {
+                return Err(failed(format!("{resource} {address} is in use")));
+            } else if !self.inventory().offers(resource, address) || self.ledger.is_barred(resource, address) {
+                return Err(Exit::Cancelled);
+            }
+        }
+        Ok(grant)
+    }
+
+    /// A machine that cannot start anything gives the work back and asks for no more. Otherwise it would always be the
+    /// one with room, and would fail the whole queue.
+    fn start(
+        &mut self,
+        host: &mut impl Host,
+        name: ExecutorName,
+        grant: v1::Grant,
+        (command, account): (Option<Command>, &str),
+    ) -> Option<Up> {
+        let runs_tasks = command.is_none();
+        let first = command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
+        let is_in_the_way = first.is_some_and(|member| !host.is_free(member.port as u16));
+        let checked = if is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
+        let launched = checked.map(|grant| host.launch(&name, &grant, command, account).map(|()| grant));
+        if !matches!(launched, Ok(Ok(_))) {
+            let _ = host.prepare(&executor_dir::key(&name), runs_tasks);
+        }
+        match launched {
+            Ok(Ok(grant)) => self.add_running(name, grant),
+            Err(exit) => self.add_ended(name, exit),
+            Ok(Err(error)) => {
+                self.add_ended(name, Exit::Cancelled);
+                self.trouble = format!("cannot start executors: {error}; check its work directory and its limits");
+                tracing::warn!("{}", self.trouble);
+                return Some(Up::Trouble(self.trouble.clone()));
+            }
+        }
+        None
+    }
+
+    /// Why it cannot start executors; empty if it can.
+    pub fn trouble(&self) -> &str {
+        &self.trouble
+    }
+
+    /// The machine seems well again. Returns what there is to report.
+    pub fn end_trouble(&mut self) -> Up {
+        self.trouble.clear();
+        Up::Trouble(String::new())
+    }
+
+    fn forget(&mut self, host: &mut impl Host, key: &str) {
+        if let Some(Entry { life: Life::Running { .. }, .. }) = self.table.get(key) {
+            // Its end will be reported and acknowledged like any other.
+            host.tell(key, call::Kind::Stop(true));
+        } else if self.table.remove(key).is_some() {
+            host.retire(key);
+        }
+    }
+
+    /// The executor's last process is gone. Returns what there is to report.
+    pub fn end(&mut self, host: &impl Host, key: &str, exit: Exit) -> Vec<Up> {
+        let entry = self.table.get_mut(key).expect("a running executor stays in the table");
+        let ExecutorName { app_id, index, .. } = &entry.name;
+        tracing::info!("executor {app_id}/{index}: {}", exit.to_string().replace(char::is_control, "?"));
+        if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
+            give_back(&mut self.ledger, &mut self.released, &grant, &Grant::default());
+        }
+        self.catch_up(host, key)
+    }
+
+    /// Says why an executor keeps its grant although its work is over.
+    pub(crate) fn annotate(&mut self, key: &str, text: String) -> Option<Up> {
+        let entry = self.table.get_mut(key)?;
+        let Life::Running { note, .. } = &mut entry.life else { return None };
+        *note = text;
+        Some(Up::Observed(entry.observed(0)))
+    }
+
+    /// The executor's results that the master has not been sent, and then its end if it has ended.
+    pub fn catch_up(&mut self, host: &impl Host, key: &str) -> Vec<Up> {
+        let mut reports = Vec::new();
+        let Some(entry) = self.table.get_mut(key) else { return reports };
+        let unreadable = |error: &io::Error| tracing::warn!("cannot read the results of {key}: {error}");
+        while let Some(sent) = entry.sent_bytes.filter(|sent| *sent < host.results_bytes(key))
+            && let Ok(Some(report)) = host.results(key, sent).inspect_err(unreadable)
+        {
+            // A restarted worker may be reading of a grant that has shrunk further since.
+            if let (Life::Running { grant, .. }, Some(kept)) = (&mut entry.life, &report.kept)
+                && grant.includes(kept)
+            {
+                give_back(&mut self.ledger, &mut self.released, &std::mem::replace(grant, kept.clone()), kept);
+            }
+            entry.sent_bytes = Some(report.bytes.end);
+            reports.push(Up::Tasks(ReportedTasks { name: Some(entry.name.clone()), report: Some((&report).into()) }));
+        }
+        if matches!(entry.life, Life::Ended(_)) {
+            reports.push(Up::Observed(entry.observed(entry.sent_bytes.unwrap_or_else(|| host.results_bytes(key)))));
+        }
+        reports
+    }
+}

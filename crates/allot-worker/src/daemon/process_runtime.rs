@@ -1,0 +1,248 @@
+//! The roster's host on a real machine: an executor is a process with a folder, and a supervisor follows it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_core::{Address, Device, Exit, Grant, Inventory, Resource, ResourceName, TaskReport, WorkerId};
+use allot_proto::executor::v1::{Accounts, SparkSite, Spec, call};
+use allot_proto::v1::{self, Command, ExecutorName};
+use tokio::process::Child;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::cleanup::Janitor;
+use super::enforcement::Enforcement;
+use super::executor_table::Host;
+use super::spare::Spares;
+use super::supervisor::{News, Supervisor};
+use crate::devices::discovery::Offer;
+use crate::disk::executor_dir::{self, Folder, RESULTS};
+use crate::disk::records;
+use crate::disk::results;
+
+/// Supervisors wait while this is full, and their executors go on.
+const NEWS: usize = 64;
+const PROBE_BYTES: usize = 1 << 20;
+
+/// What every executor of this worker has in common.
+pub(crate) struct Site {
+    pub(crate) worker: WorkerId,
+    pub(crate) work_dir: PathBuf,
+    pub(crate) offer: Offer,
+    pub(crate) enforcement: Enforcement,
+    pub(crate) gpu_uuids: bool,
+    pub(crate) kill_grace: Duration,
+    pub(crate) stop_with_worker: bool,
+    pub(crate) open_files_limit: Option<u64>,
+    pub(crate) spark: SparkSite,
+    /// For a root worker.
+    pub(crate) accounts: Option<Accounts>,
+    /// The cgroup below which each gets its own.
+    pub(crate) cgroup: Option<PathBuf>,
+    pub(crate) max_log_bytes: u64,
+    pub(crate) janitor: Option<Janitor>,
+}
+
+/// What an executor runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Command,
+    CommandWithInput,
+    Tasks,
+}
+
+impl Kind {
+    pub(crate) fn of(command: Option<&Command>) -> Self {
+        command.map_or(Self::Tasks, |command| if command.open_stdin { Self::CommandWithInput } else { Self::Command })
+    }
+}
+
+/// What an executor was started with, and so has the locks of.
+#[derive(Debug, Default)]
+pub(crate) struct Outfit {
+    grant: Grant,
+    /// As they were described then.
+    devices: Inventory,
+    lock_paths: Vec<Vec<u8>>,
+}
+
+impl Outfit {
+    pub(crate) fn of(spec: &Spec) -> Option<Self> {
+        let (grant, devices) =
+            (spec.grant.clone()?.try_into().ok()?, spec.devices.clone().unwrap_or_default().try_into().ok()?);
+        Some(Self { grant, devices, lock_paths: spec.lock_paths.clone() })
+    }
+
+    pub(crate) fn holds(&self, name: &ResourceName, address: &Address) -> bool {
+        self.grant.devices().any(|held| (held.0, held.1) == (name, address))
+    }
+
+    /// Whether it holds this device under another address. The ledgers go by address, and would take it for free.
+    pub(crate) fn holds_renamed(&self, name: &ResourceName, address: &Address, offer: &Offer) -> bool {
+        let mut paths = offer.lock_paths.get(&(name.clone(), address.clone())).into_iter().flatten();
+        !self.holds(name, address) && paths.any(|path| self.lock_paths.contains(path))
+    }
+
+    /// Whether what it tells its tasks about this address would now lead them to another device.
+    pub(crate) fn mistakes(&self, name: &ResourceName, now: &Device) -> bool {
+        self.devices.device(name, &now.address).is_some_and(|then| {
+            then.lasting_name().zip(now.lasting_name()).is_some_and(|(then, now)| then != now)
+                || then.text(allot_core::attribute::RUNTIME_NAME) != now.text(allot_core::attribute::RUNTIME_NAME)
+        })
+    }
+}
+
+/// The worker's end of one supervisor.
+pub(crate) struct Followed {
+    pub(crate) kind: Kind,
+    pub(crate) outfit: Outfit,
+    /// Whether it has been told to start no more tasks.
+    pub(crate) is_retired: bool,
+    pub(crate) stop: watch::Sender<bool>,
+    pub(crate) output: watch::Receiver<()>,
+    /// Bounded by the master, which grants only so much ahead.
+    calls: mpsc::UnboundedSender<call::Kind>,
+}
+
+pub(crate) struct Processes {
+    pub(crate) site: Site,
+    pub(crate) spares: Spares,
+    pub(crate) running: BTreeMap<String, Followed>,
+    pub(crate) supervisors: JoinSet<(String, Exit)>,
+    pub(crate) news: (mpsc::Sender<News>, mpsc::Receiver<News>),
+}
+
+/// The devices of the grants, as the inventory describes them.
+fn granted(inventory: &Inventory, grants: &[Grant]) -> Inventory {
+    let all: BTreeSet<_> = grants.iter().flat_map(Grant::devices).map(|(name, address, _)| (name, address)).collect();
+    let mut devices = BTreeMap::<_, Vec<_>>::new();
+    for (name, address) in all {
+        devices.entry(name.clone()).or_default().extend(inventory.device(name, address).cloned());
+    }
+    let resources = devices.into_iter().map(|(name, devices)| (name, Resource::Devices(devices))).collect();
+    Inventory { resources, ..Inventory::default() }
+}
+
+impl Processes {
+    pub(crate) fn new(site: Site) -> Self {
+        let spares = Spares::new(&site.work_dir, site.cgroup.clone(), !site.stop_with_worker);
+        Self { site, spares, running: BTreeMap::new(), supervisors: JoinSet::new(), news: mpsc::channel(NEWS) }
+    }
+
+    pub(crate) fn folder(&self, key: &str) -> Folder {
+        Folder::new(&self.site.work_dir, key.into())
+    }
+
+    /// Whether a file can be written where executors' folders go, and the account may have one more task.
+    pub(crate) fn probe(&self) -> io::Result<()> {
+        let path = self.folder("probe").live;
+        let written = std::fs::write(&path, vec![0; PROBE_BYTES]);
+        written.and(std::fs::remove_file(path)).and_then(|()| std::thread::Builder::new().spawn(|| {}).map(drop))
+    }
+
+    pub(crate) fn follow(&mut self, key: String, kind: Kind, outfit: Outfit, child: Option<Child>) {
+        let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
+        let supervisor = Supervisor {
+            folder: self.folder(&key),
+            child,
+            grace: self.site.kill_grace,
+            stop: stop_seen,
+            output: output_sent,
+            news: self.news.0.clone(),
+            runs_tasks: kind == Kind::Tasks,
+        };
+        let (calls, calls_seen) = mpsc::unbounded_channel();
+        self.running.insert(key.clone(), Followed { kind, outfit, is_retired: false, stop, output, calls });
+        self.supervisors.spawn(async move { (key, supervisor.run(calls_seen).await) });
+    }
+}
+
+impl Host for Processes {
+    fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()> {
+        self.folder(key).create(runs_tasks)
+    }
+
+    fn launch(
+        &mut self,
+        name: &ExecutorName,
+        grant: &Grant,
+        command: Option<Command>,
+        account: &str,
+    ) -> io::Result<()> {
+        let (site, key, kind) = (&self.site, executor_dir::key(name), Kind::of(command.as_ref()));
+        let (offer, group) = (&site.offer, format!("allot-{key}"));
+        let locks = grant.devices().filter_map(|(name, at, _)| offer.lock_paths.get(&(name.clone(), at.clone())));
+        let outfit = Outfit {
+            grant: grant.clone(),
+            devices: granted(&offer.inventory, std::slice::from_ref(grant)),
+            lock_paths: locks.flatten().cloned().collect(),
+        };
+        let [device_controller, memory_controller] = site.enforcement.controllers(&group);
+        // A member of a gang may be shown the cards of the others here.
+        let members = command.iter().flat_map(|it| &it.gang).flat_map(|member| member.local_grants.clone());
+        let shown: Vec<Grant> = members.filter_map(|it| it.try_into().ok()).chain([grant.clone()]).collect();
+        let spec = Spec {
+            accounts: site.accounts.clone().map(|it| Accounts {
+                wanted: account.into(),
+                home: self.folder(&key).home.as_os_str().as_bytes().into(),
+                ..it
+            }),
+            open_files_limit: site.open_files_limit,
+            spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| site.spark.clone()),
+            name: Some(name.clone()),
+            grant: Some(grant.into()),
+            command,
+            kill_grace_ms: site.kill_grace.as_millis() as u64,
+            lock_paths: outfit.lock_paths.clone(),
+            worker_id: site.worker.to_string(),
+            stop_with_worker: site.stop_with_worker,
+            cgroup: Vec::new(),
+            max_log_bytes: site.max_log_bytes,
+            devices: Some((&granted(&offer.inventory, &shown)).into()),
+            gpu_uuids: site.gpu_uuids,
+            has_amd_gpus: offer.has_amd_gpus,
+            guarded_nodes: device_controller.iter().flat_map(|_| offer.nodes.clone()).collect(),
+            device_controller,
+            memory_controller,
+        };
+        let child = self.spares.launch(&self.folder(&key), spec)?;
+        tracing::info!("started executor {}/{} as process {}", name.app_id, name.index, child.id().unwrap_or(0));
+        self.follow(key, kind, outfit, Some(child));
+        Ok(())
+    }
+
+    fn is_free(&self, port: u16) -> bool {
+        let is_taken =
+            |any: IpAddr| TcpListener::bind((any, port)).is_err_and(|it| it.kind() == io::ErrorKind::AddrInUse);
+        !is_taken(Ipv4Addr::UNSPECIFIED.into()) && !is_taken(Ipv6Addr::UNSPECIFIED.into())
+    }
+
+    fn tell(&mut self, key: &str, call: call::Kind) {
+        match (self.running.get(key), call) {
+            (Some(followed), call::Kind::Stop(_)) => _ = followed.stop.send_replace(true),
+            (Some(followed), call) if followed.kind == Kind::Tasks => drop(followed.calls.send(call)),
+            _ => {}
+        }
+    }
+
+    fn results_bytes(&self, key: &str) -> u64 {
+        self.folder(key).results_bytes()
+    }
+
+    fn results(&self, key: &str, offset: u64) -> io::Result<Option<TaskReport>> {
+        let (entries, end) = records::read::<v1::TaskReport>(&self.folder(key).open_output(RESULTS)?, offset)?;
+        results::sum(entries, offset..end)
+    }
+
+    fn retire(&mut self, key: &str) {
+        match self.folder(key).retire() {
+            Ok(()) => self.site.janitor.iter().for_each(|janitor| janitor.add(key)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => tracing::warn!("cannot put away the folder of {key}: {error}"),
+        }
+    }
+}

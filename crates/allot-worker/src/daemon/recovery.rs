@@ -1,0 +1,70 @@
+//! What a starting worker finds of the executors that earlier workers left in its work directory.
+
+use std::io;
+use std::path::Path;
+
+use allot_core::{Exit, Grant};
+use allot_proto::executor::v1::Spec;
+use allot_proto::v1::ExecutorName;
+
+use super::orphans;
+use super::process_runtime::{Kind, Outfit};
+use crate::disk::executor_dir::{self, Folder};
+use crate::disk::journal::History;
+use crate::disk::work_dir::LIVE;
+use crate::os::cgroup::Cgroup;
+use crate::os::machine;
+
+/// An executor that runs, or whose end the master has yet to hear of.
+pub(crate) struct Survivor {
+    pub(crate) name: ExecutorName,
+    pub(crate) outfit: Outfit,
+    pub(crate) grant: Grant,
+    pub(crate) kind: Kind,
+    /// Set if it has ended. The master may know that already, and may have given its devices to the next.
+    pub(crate) result: Option<Exit>,
+}
+
+impl Survivor {
+    fn new(spec: Spec, history: &History) -> Option<Self> {
+        let result = history.result(&machine::boot_id());
+        Some(Self {
+            outfit: Outfit::of(&spec)?,
+            name: spec.name?,
+            grant: history.kept.clone().or(spec.grant)?.try_into().ok()?,
+            kind: Kind::of(spec.command.as_ref()),
+            result,
+        })
+    }
+}
+
+/// Also clears away the folders that describe no executor.
+pub(crate) fn survivors(work_dir: &Path) -> io::Result<Vec<Survivor>> {
+    let mut survivors = Vec::new();
+    for entry in std::fs::read_dir(work_dir.join(LIVE))? {
+        let folder = Folder::new(work_dir, entry?.file_name().to_string_lossy().into());
+        if !folder.live.is_dir() {
+            continue;
+        }
+        let is_alive = orphans::is_locked(&folder);
+        let history = History::read(&folder.live)?;
+        match executor_dir::read_spec(&folder.live).ok().and_then(|spec| Survivor::new(spec, &history)) {
+            Some(survivor) if is_alive || history.boot.is_some() => survivors.push(survivor),
+            None if is_alive => {
+                let path = folder.live.display();
+                return Err(io::Error::other(format!("the executor in {path} runs, but its record is damaged")));
+            }
+            // The worker died while putting it away.
+            None if folder.has_output() => folder.retire()?,
+            // It never ran. The master will ask for it again.
+            _ => {
+                executor_dir::read_spec(&folder.live)
+                    .ok()
+                    .and_then(|spec| Cgroup::at(&spec.cgroup))
+                    .inspect(Cgroup::remove);
+                std::fs::remove_dir_all(&folder.live)?;
+            }
+        }
+    }
+    Ok(survivors)
+}

@@ -1,0 +1,259 @@
+//! The roster, its host and the hardware together: what a link to a master reads from and writes to.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use allot_core::{Inventory, Resource};
+use allot_proto::executor::v1::call;
+use allot_proto::v1::link_request::Message as Up;
+use allot_proto::v1::{self, Desired, DeviceReport, ExecutorName, Register};
+use futures_util::FutureExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::executor_table::{Host, Roster};
+use super::process_runtime::{Kind, Processes, Site};
+use super::recovery::Survivor;
+use super::supervisor::News;
+use crate::devices::foreign_processes::Holders;
+use crate::devices::monitor::Hardware;
+use crate::disk::executor_dir::{self, Folder};
+use crate::os::rlimit_marker;
+
+const PROBE_PAUSE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Executors {
+    roster: Roster,
+    processes: Processes,
+    hardware: Hardware,
+    /// Whether a device is left out of the inventory because an executor holds it under another address.
+    is_withholding: bool,
+    /// What the master has been told of the devices, and whether it knows of the inventory and the warnings too.
+    told: (Vec<DeviceReport>, bool),
+    /// Reports that wait until the drivers have been asked about the devices that they free, and since when.
+    waiting: Option<(Vec<Up>, Instant)>,
+    may_have_hardware_news: bool,
+    /// When a machine in trouble is next tried.
+    probe_at: Instant,
+}
+
+impl Executors {
+    /// Takes over the executors that earlier workers left in the work directory.
+    pub(crate) fn recover(site: Site, mut hardware: Hardware, survivors: Vec<Survivor>) -> Self {
+        let mut roster = Roster::new(site.worker.clone(), site.offer.inventory.clone());
+        let mut processes = Processes::new(site);
+        for Survivor { name, grant, kind, result, outfit } in survivors {
+            match result {
+                Some(exit) => roster.add_ended(name, exit),
+                None => {
+                    processes.follow(executor_dir::key(&name), kind, outfit, None);
+                    roster.add_running(name, grant);
+                }
+            }
+        }
+        hardware.catch_up(|| holders(&roster));
+        let (told, probe_at) = (Default::default(), Instant::now());
+        let mut executors = Self {
+            roster,
+            processes,
+            hardware,
+            is_withholding: false,
+            told,
+            waiting: None,
+            may_have_hardware_news: true,
+            probe_at,
+        };
+        executors.heed_hardware();
+        executors
+    }
+
+    /// What is claimed, less each device that an executor holds under another address.
+    fn inventory_to_offer(&mut self) -> Inventory {
+        let (offer, running) = (&self.hardware.offer, &self.processes.running);
+        let mut inventory = offer.inventory.clone();
+        for (name, resource) in &mut inventory.resources {
+            let Resource::Devices(devices) = resource else { continue };
+            devices.retain(|device| {
+                let is_holder = |key: &str| {
+                    running.get(key).is_some_and(|it| it.outfit.holds_renamed(name, &device.address, offer))
+                };
+                let Some((_, holder, _)) = self.roster.running().find(|(key, ..)| is_holder(key)) else { return true };
+                if !self.is_withholding {
+                    let (address, app) = (&device.address, &holder.app_id);
+                    tracing::warn!("not offering {name} {address} while {app} holds it under its earlier address");
+                }
+                false
+            });
+        }
+        self.is_withholding = inventory != offer.inventory;
+        inventory
+    }
+
+    /// Acts on what is known of the devices at once, since the master may be away.
+    fn heed_hardware(&mut self) {
+        let inventory = self.inventory_to_offer();
+        self.told.1 &= self.processes.site.offer.warnings == self.hardware.offer.warnings;
+        if *self.roster.inventory() != inventory {
+            tracing::info!("the devices have changed; {} are offered now", inventory.devices().count());
+            self.roster.set_inventory(inventory);
+            self.told.1 = false;
+        }
+        self.processes.site.offer.clone_from(&self.hardware.offer);
+        let (hardware, inventory) = (&self.hardware, self.roster.inventory());
+        for (key, _, grant) in self.roster.running() {
+            let Some(followed) = self.processes.running.get_mut(key).filter(|it| !it.is_retired) else { continue };
+            followed.is_retired = grant.devices().any(|(name, address, _)| {
+                inventory
+                    .device(name, address)
+                    .is_none_or(|it| hardware.is_unfit(name, it) || followed.outfit.mistakes(name, it))
+            });
+            if followed.is_retired {
+                self.processes.tell(key, call::Kind::Retire(true));
+            }
+        }
+        self.roster.bar(hardware.barred(inventory));
+        self.may_have_hardware_news = true;
+    }
+
+    fn hardware_news(&mut self) -> Option<v1::Hardware> {
+        let devices =
+            std::mem::take(&mut self.may_have_hardware_news).then(|| self.hardware.reports(self.inventory()))?;
+        log_changes(&self.told.0, &devices, self.inventory());
+        let (told, knows_inventory) = std::mem::replace(&mut self.told, (devices.clone(), true));
+        let inventory = (!knows_inventory).then(|| self.inventory().into());
+        (told != devices || !knows_inventory).then(|| v1::Hardware {
+            inventory,
+            devices,
+            warnings: self.hardware.offer.warnings.clone(),
+        })
+    }
+
+    /// What is to be sent now. The master hands a device on when it hears that it is free, so it must hear first if the
+    /// driver still shows a process there.
+    fn outgoing(&mut self, reports: Vec<Up>) -> Vec<Up> {
+        self.may_have_hardware_news |= self.hardware.verify(&self.roster.take_released());
+        let (mut waiting, since) = self.waiting.take().unwrap_or((Vec::new(), Instant::now()));
+        waiting.extend(reports);
+        if self.hardware.is_worth_waiting(since).is_some() {
+            self.waiting = Some((waiting, since));
+            return Vec::new();
+        }
+        self.hardware_news().map(Up::Hardware).into_iter().chain(waiting).collect()
+    }
+
+    /// Where the Spark drivers that start here are to find the master.
+    pub(crate) fn set_master_url(&mut self, url: String) {
+        self.processes.site.spark.master_url = url;
+    }
+
+    pub(crate) fn inventory(&self) -> &Inventory {
+        self.roster.inventory()
+    }
+
+    fn trouble(&self) -> &str {
+        self.roster.trouble()
+    }
+
+    /// An executor's folder, and news of its output if there may be more.
+    pub(crate) fn output(&self, name: &ExecutorName) -> (Folder, Option<watch::Receiver<()>>) {
+        let key = executor_dir::key(name);
+        (self.processes.folder(&key), self.processes.running.get(&key).map(|followed| followed.output.clone()))
+    }
+
+    /// The folders of the running executors that take input from a client.
+    pub(crate) fn taking_input(&self) -> impl Iterator<Item = Folder> {
+        let taking = self.processes.running.iter().filter(|(_, followed)| followed.kind == Kind::CommandWithInput);
+        taking.map(|(key, _)| self.processes.folder(key))
+    }
+
+    /// Acts on desired state, and returns what there is to report.
+    pub(crate) fn reconcile(&mut self, desired: Desired) -> Vec<Up> {
+        if self.trouble().is_empty() {
+            self.probe_at = Instant::now() + PROBE_PAUSE;
+        }
+        let reports = self.roster.reconcile(&mut self.processes, desired);
+        self.outgoing(reports)
+    }
+
+    /// The whole observed state, with which a link begins.
+    pub(crate) fn begin_link(&mut self) -> Register {
+        // What has ended meanwhile goes in too, so that the master never takes it for running.
+        while self.next_news().now_or_never().is_some() {}
+        (self.waiting, _) = (None, self.hardware_news());
+        Register {
+            inventory: Some(self.inventory().into()),
+            devices: self.told.0.clone(),
+            warnings: self.hardware.offer.warnings.clone(),
+            executors: self.roster.begin_link(&self.processes),
+            trouble: self.trouble().into(),
+            ..Register::default()
+        }
+    }
+
+    /// Waits for new results, an executor's end or news of a device, and returns what there is to report. Safe to
+    /// cancel.
+    pub(crate) async fn next_news(&mut self) -> Vec<Up> {
+        let deadline = self.waiting.as_ref().map(|(_, since)| self.hardware.is_worth_waiting(*since).unwrap_or(*since));
+        let reports = tokio::select! {
+            () = self.hardware.changed(|| holders(&self.roster)) => {
+                self.heed_hardware();
+                Vec::new()
+            }
+            Some(()) = async { sleep_until(deadline?).await; Some(()) } => Vec::new(),
+            Some(joined) = self.processes.supervisors.join_next() => {
+                let (key, exit) = joined.expect("supervisors are not cancelled and do not panic");
+                self.processes.running.remove(&key);
+                let reports = self.roster.end(&self.processes, &key, exit);
+                if self.is_withholding {
+                    self.heed_hardware();
+                }
+                reports
+            }
+            Some(news) = self.processes.news.1.recv() => match news {
+                News::Results(key) => self.roster.catch_up(&self.processes, &key),
+                News::Note(key, note) => self.roster.annotate(&key, note).into_iter().collect(),
+            },
+            () = self.processes.spares.replace() => Vec::new(),
+            () = sleep_until(self.probe_at), if !self.roster.trouble().is_empty() => {
+                self.probe_at = Instant::now() + PROBE_PAUSE;
+                self.processes.probe().ok().map(|()| self.roster.end_trouble()).into_iter().collect()
+            }
+        };
+        self.outgoing(reports)
+    }
+
+    /// Ends the executors if they are not to outlive this worker. Returns how many are left running.
+    pub(crate) async fn leave(mut self) -> usize {
+        self.processes.spares.dismiss().await;
+        if self.processes.site.stop_with_worker {
+            self.processes.running.values().for_each(|followed| _ = followed.stop.send_replace(true));
+            while !self.processes.running.is_empty() {
+                self.next_news().await;
+            }
+        }
+        self.processes.running.len()
+    }
+}
+
+fn log_changes(before: &[DeviceReport], now: &[DeviceReport], inventory: &Inventory) {
+    let faults = |all: &[DeviceReport]| -> BTreeMap<_, _> {
+        let faulty = all.iter().filter(|it| !it.fault.is_empty());
+        faulty.map(|it| (format!("{} {}", it.resource, it.address), it.fault.clone())).collect()
+    };
+    let (before, now) = (faults(before), faults(now));
+    for (device, fault) in now.iter().filter(|(device, fault)| before.get(*device) != Some(fault)) {
+        tracing::warn!("{device} is faulty, and takes no new work: {fault}");
+    }
+    let offered = inventory.devices().map(|(name, device)| format!("{name} {}", device.address));
+    for device in offered.filter(|it| before.contains_key(it) && !now.contains_key(it)) {
+        tracing::info!("{device} is no longer faulty");
+    }
+}
+
+fn holders(roster: &Roster) -> Holders<'_> {
+    let holders = roster.running().map(|(key, name, grant)| {
+        let devices = grant.devices().filter_map(|(resource, at, _)| roster.inventory().device(resource, at));
+        (rlimit_marker::number(key), (name.app_id.as_str(), devices.map(|device| device.identity()).collect()))
+    });
+    holders.collect()
+}

@@ -1,0 +1,232 @@
+//! Starts a worker, and keeps it linked to a master.
+
+use allot_client::{Backoff, ClientError, Connection};
+use allot_config::{Masters, WorkerSettings, state_dir};
+use allot_core::{Inventory, Ledger, Request, Resource, WorkerId};
+use allot_devices::{Discovered, Listed};
+use allot_proto::executor::v1::{Accounts, SparkSite};
+use allot_proto::v1::Register;
+use tokio::sync::watch;
+
+use super::cleanup::Janitor;
+use super::connection::Link;
+use super::enforcement::Enforcement;
+use super::process_runtime::Site;
+use super::recovery;
+use super::state::Executors;
+use crate::devices::discovery::Surveyor;
+use crate::devices::inventory;
+use crate::devices::locks::{self, DeviceLocks};
+use crate::devices::monitor::Hardware;
+use crate::disk::work_dir::{Obeyed, WorkDir};
+use crate::error::WorkerError;
+use crate::os::account;
+use crate::os::machine;
+
+/// What sets a worker apart from one that has only its settings, such as that of a private cluster.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct WorkerOptions {
+    /// Resources that take the place of discovered ones of the same name.
+    pub given: Discovered,
+    /// Claim no more devices than this needs, and leave the rest to other workers.
+    pub only_for: Option<Request>,
+    /// No worker will come after this one, so its work must end with it.
+    pub transient: bool,
+    listed: Option<Listed>,
+}
+
+impl WorkerOptions {
+    /// Tries discovery and the health scripts, which takes no lock and so can be done beside a worker that runs. Blocks
+    /// while scripts run. A start with these options does not wait for discovery scripts again.
+    pub fn tried(settings: &WorkerSettings) -> Result<Self, WorkerError> {
+        let listed = Listed::read(&settings.discovery, Discovered::default())?;
+        inventory::survey_of(settings, &listed)?;
+        Ok(Self { listed: Some(listed), ..Self::default() })
+    }
+}
+
+/// A worker that has claimed its devices and found its executors, and is ready to connect.
+pub struct Worker {
+    host: String,
+    work_dir: WorkDir,
+    executors: Executors,
+    registered: watch::Sender<bool>,
+}
+
+/// Leaves only the devices that the request would get. If it would get none now, it may wait for any.
+fn keep_only(inventory: &mut Inventory, request: &Request, hardware: &Hardware) {
+    let mut ledger = Ledger::new(inventory.clone());
+    ledger.bar(hardware.barred(inventory));
+    let Ok(grant) = ledger.allocate(request) else { return };
+    for (name, resource) in &mut inventory.resources {
+        if let Resource::Devices(devices) = resource {
+            devices.retain(|device| grant.devices().any(|held| (held.0, held.1) == (name, &device.address)));
+        }
+    }
+}
+
+/// None for a worker that can run work only under its own account.
+fn accounts(settings: &WorkerSettings) -> Result<Option<Accounts>, WorkerError> {
+    let (fallback, allow_root) = (settings.default_account.clone().unwrap_or_default(), settings.allow_root);
+    if !rustix::process::geteuid().is_root() {
+        if !fallback.is_empty() {
+            tracing::warn!("spark.allot.worker.defaultAccount has no effect: this worker is not root");
+        }
+        return Ok(None);
+    }
+    match account::look_up(&fallback, allow_root).map_err(WorkerError::Account)? {
+        None if !fallback.is_empty() => {
+            return Err(WorkerError::Account(format!(
+                "there is no account {}; make it",
+                allot_core::quoted(&fallback)
+            )));
+        }
+        None if !allow_root && !settings.has_users => return Err(WorkerError::Root),
+        None if !allow_root => tracing::warn!(
+            "this worker runs as root and has no account to drop to for admin.token or for users who have none here, \
+             so their work will fail; set spark.allot.worker.defaultAccount, or spark.allot.worker.allowRoot=true"
+        ),
+        _ => {}
+    }
+    Ok(Some(Accounts { fallback, allow_root, ..Accounts::default() }))
+}
+
+impl Worker {
+    /// Discovers and claims devices. It blocks while it does, and must be called within a runtime.
+    pub fn start(settings: &WorkerSettings, options: WorkerOptions) -> Result<Self, WorkerError> {
+        // Whatever started the worker may have left a pipe or a lock open, which commands must not go on holding.
+        close_fds::set_fds_cloexec_threadsafe(3, &[]);
+        let host = settings.host.clone().unwrap_or_else(machine::host_name);
+        let listed = options.listed.map_or_else(|| Listed::read(&settings.discovery, options.given), Ok)?;
+        let accounts = accounts(settings)?;
+        // Hosts often share their home folders, so the default has the host's name in it.
+        let default_dir = || state_dir().join(format!("worker-{}", machine::host_name()));
+        let path = settings.work_dir.clone().unwrap_or_else(default_dir);
+        let unusable = |error| WorkerError::WorkDir(path.clone(), error);
+        let work_dir = WorkDir::open(&path, &host).map_err(unusable)?;
+
+        let survivors = recovery::survivors(&work_dir.path).map_err(unusable)?;
+        let (enforcement, cgroup) = Enforcement::prepare(settings)?;
+        let mut hardware = Hardware::start(settings, &work_dir)?;
+        let lock_dir = settings.lock_dir.clone().unwrap_or_else(locks::default_dir);
+        let locks = DeviceLocks::new(&lock_dir, &work_dir).map_err(|error| WorkerError::LockDir(lock_dir, error))?;
+        let mut surveyor = Surveyor::new(settings, listed, hardware.sensors.clone(), locks);
+        let offer = surveyor.survey(
+            |name, address| survivors.iter().any(|survivor| survivor.outfit.holds(name, address)),
+            |inventory| {
+                // Health scripts have not run yet, so with any it is not known which devices will do.
+                if let Some(request) = options.only_for.as_ref().filter(|_| settings.health.scripts.is_empty()) {
+                    hardware.catch_up(Default::default);
+                    keep_only(inventory, request, &hardware);
+                }
+            },
+        )?;
+        hardware.watch(surveyor, offer.clone(), settings.discovery.interval.filter(|_| options.only_for.is_none()))?;
+
+        let texts = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.to_string_lossy().into()).collect();
+        let site = Site {
+            spark: SparkSite {
+                homes: texts(&settings.spark_homes),
+                local_dirs: texts(&settings.local_dirs),
+                host: settings.host.clone().unwrap_or_default(),
+                master_url: String::new(),
+            },
+            accounts,
+            worker: work_dir.id.clone(),
+            work_dir: work_dir.path.clone(),
+            offer,
+            enforcement,
+            gpu_uuids: settings.gpu_uuids,
+            kill_grace: settings.kill_grace,
+            stop_with_worker: options.transient,
+            open_files_limit: machine::raise_open_files_limit(),
+            cgroup,
+            max_log_bytes: u64::from(settings.max_log.0) << 20,
+            janitor: settings
+                .cleanup
+                .map(|rules| Janitor::start(&work_dir.path, rules))
+                .transpose()
+                .map_err(unusable)?,
+        };
+        let executors = Executors::recover(site, hardware, survivors);
+        Ok(Self { host, work_dir, executors, registered: watch::Sender::new(false) })
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &WorkerId {
+        &self.work_dir.id
+    }
+
+    /// What it offers.
+    pub fn inventory(&self) -> &Inventory {
+        self.executors.inventory()
+    }
+
+    /// Completes when a master has first accepted it, or when it has stopped.
+    pub fn registered(&self) -> impl Future<Output = ()> + use<> {
+        let mut registered = self.registered.subscribe();
+        async move { drop(registered.wait_for(|registered| *registered).await) }
+    }
+
+    /// Serves until `stop` completes. Returns how many executors it leaves running.
+    pub async fn run(mut self, masters: &Masters, stop: impl Future<Output = ()>) -> Result<usize, WorkerError> {
+        self.executors.set_master_url(allot_spark::master_url(&masters.addresses));
+        let result = tokio::select! {
+            refusal = self.stay_linked(masters) => Err(refusal),
+            () = stop => Ok(()),
+        };
+        let left = self.executors.leave().await;
+        result.map(|()| left)
+    }
+
+    async fn stay_linked(&mut self, masters: &Masters) -> WorkerError {
+        let connection = Connection::new(masters);
+        let (mut backoff, mut last_complaint) = (Backoff::default(), String::new());
+        loop {
+            let error = match self.register(&connection).await {
+                Ok(link) => {
+                    (backoff, last_complaint) = Default::default();
+                    let Err(error) = link.serve(&mut self.executors, &mut self.work_dir).await;
+                    error
+                }
+                Err(ClientError::BadRequest(reason)) => return WorkerError::Refused(reason),
+                Err(error) => connection.explain(error),
+            };
+            if error.to_string() != last_complaint {
+                last_complaint = error.to_string();
+                tracing::warn!("{error}; running work goes on, and this worker keeps trying");
+            }
+            connection.reset_after(&error).await;
+            // A device can fail while there is no master. The next link begins with all that has happened.
+            let mut pause = std::pin::pin!(backoff.pause());
+            loop {
+                tokio::select! {
+                    biased;
+                    () = &mut pause => break,
+                    _ = self.executors.next_news() => {}
+                }
+            }
+        }
+    }
+
+    async fn register(&mut self, connection: &Connection) -> Result<Link, ClientError> {
+        let Obeyed { cluster_id, epoch, generation } = self.work_dir.last_obeyed();
+        let register = Register {
+            cluster_id,
+            epoch,
+            generation,
+            attempt: machine::nanoseconds_since_boot(),
+            worker_id: self.id().to_string(),
+            host: self.host.clone(),
+            seat: self.work_dir.seat(),
+            key: self.work_dir.key.clone(),
+            ..self.executors.begin_link()
+        };
+        let link = Link::open(connection, register).await?;
+        Link::fence(&mut self.work_dir, &link.welcome.cluster_id, link.welcome.epoch, link.welcome.generation)?;
+        tracing::info!("registered as {} with cluster {}", self.id(), link.welcome.cluster_id.escape_debug());
+        self.registered.send_replace(true);
+        Ok(link)
+    }
+}

@@ -1,0 +1,100 @@
+//! Finds and claims the devices that a worker offers: once at its start, and then on a thread of its own, since scripts
+//! and locks may take any time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use allot_config::WorkerSettings;
+use allot_core::{Address, Inventory, ResourceName, attribute};
+use allot_devices::{Listed, Sensors};
+
+use super::inventory::{self, Survey};
+use super::locks::DeviceLocks;
+use crate::error::WorkerError;
+
+/// What a worker has claimed, and what its executors must know about the machine.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub(crate) inventory: Inventory,
+    /// The files that an executor on each device must join.
+    pub(crate) lock_paths: BTreeMap<(ResourceName, Address), Vec<Vec<u8>>>,
+    /// The device files of every device that was found, offered or not.
+    pub(crate) nodes: BTreeSet<String>,
+    pub(crate) has_amd_gpus: bool,
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) struct Surveyor {
+    settings: WorkerSettings,
+    listed: Listed,
+    sensors: Arc<Sensors>,
+    locks: DeviceLocks,
+    latest: Option<Offer>,
+    /// Each is logged when it is new.
+    warnings: Vec<String>,
+}
+
+impl Surveyor {
+    pub(crate) fn new(settings: &WorkerSettings, listed: Listed, sensors: Arc<Sensors>, locks: DeviceLocks) -> Self {
+        Self { settings: settings.clone(), listed, sensors, locks, latest: None, warnings: Vec::new() }
+    }
+
+    fn warn(&mut self, warnings: Vec<String>) {
+        warnings.iter().filter(|it| !self.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning}"));
+        self.warnings = warnings;
+    }
+
+    /// Where only an amount is offered, the preferred devices come first. `trim` may then leave some to other workers.
+    pub(crate) fn survey(
+        &mut self,
+        is_preferred: impl Fn(&ResourceName, &Address) -> bool,
+        trim: impl FnOnce(&mut Inventory),
+    ) -> Result<Offer, WorkerError> {
+        let detected = self.sensors.detected();
+        let mut found = self.listed.with(&detected, self.latest.is_some())?;
+        found.prefer(is_preferred);
+        let mut nodes: BTreeSet<_> = detected.nodes().iter().cloned().collect();
+        let devices = || found.resources.values().flat_map(|it| it.devices());
+        nodes.extend(devices().flat_map(|device| device.list(attribute::NODES)));
+        let has_amd_gpus = detected.has_amd_gpus() || devices().any(|it| it.is_by("amd"));
+
+        let dir = self.locks.dir().to_owned();
+        let unlockable = |error| WorkerError::LockDir(dir.clone(), error);
+        self.locks.begin().map_err(unlockable)?;
+        let mut failure = None;
+        let offered = inventory::offer(&self.settings, found, |name, device| {
+            self.locks.claim(name, device).unwrap_or_else(|error| Err(failure.insert(error).to_string()))
+        });
+        let Survey { mut inventory, warnings } =
+            failure.map_or(offered, |error| Err(unlockable(error))).inspect_err(|_| {
+                self.locks.settle(&self.latest.clone().unwrap_or_default().inventory);
+            })?;
+        trim(&mut inventory);
+        self.locks.settle(&inventory);
+        self.warn(warnings.clone());
+        Ok(self
+            .latest
+            .insert(Offer { inventory, lock_paths: self.locks.paths(), nodes, has_amd_gpus, warnings })
+            .clone())
+    }
+
+    /// Asks the scripts again at each interval, and the drivers' latest word at each nudge. Ends with the nudges.
+    pub(crate) fn run(mut self, interval: Duration, nudges: &Receiver<()>, tell: impl Fn(Offer)) {
+        let mut due = Instant::now() + interval;
+        while nudges.recv_timeout(due.saturating_duration_since(Instant::now())) != Err(RecvTimeoutError::Disconnected)
+        {
+            if Instant::now() >= due {
+                self.listed.read_again();
+                due = Instant::now() + interval;
+            }
+            let before = self.latest.clone().unwrap_or_default();
+            match self.survey(|name, address| before.inventory.offers(name, address), |_| {}) {
+                Ok(offer) if offer == before => {}
+                Ok(offer) => tell(offer),
+                Err(error) => self.warn(vec![format!("{error}; what was offered before still is")]),
+            }
+        }
+    }
+}

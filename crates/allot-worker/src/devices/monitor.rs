@@ -1,0 +1,231 @@
+//! What a worker knows of its devices from moment to moment: which there are, which are faulty, and what is on them.
+//!
+//! Threads ask the drivers and run the scripts. This takes in what they say, and never waits for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, mpsc as blocking};
+use std::time::Duration;
+
+use allot_config::{HealthSettings, WorkerSettings};
+use allot_core::{Address, Device, Inventory, ResourceName};
+use allot_devices::{Faults, Reading, Sensors, Witness};
+use allot_proto::v1::DeviceReport;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until};
+
+use super::discovery::{Offer, Surveyor};
+use super::foreign_processes::{Holders, Sighting, Tenancy};
+use super::health::Checker;
+use crate::disk::work_dir::{FAULTS, WorkDir};
+use crate::error::WorkerError;
+
+/// A driver that takes longer than this to say whether a device is free holds up no result.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// What a job has left on a card is mostly gone soon.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+/// The threads say something at most every few moments, and the worker takes it in with or without a master.
+enum News {
+    Changed,
+    Checked(Witness, Vec<(Device, Option<String>)>),
+    Loads(Instant, BTreeMap<String, Sighting>),
+    Offer(Box<Offer>),
+}
+
+pub(crate) struct Hardware {
+    pub(crate) offer: Offer,
+    pub(crate) sensors: Arc<Sensors>,
+    settings: HealthSettings,
+    news: (mpsc::UnboundedSender<News>, mpsc::UnboundedReceiver<News>),
+    /// For the health scripts.
+    offered: watch::Sender<Inventory>,
+    nudge: Option<blocking::SyncSender<()>>,
+    /// Where discovery is not repeated, this holds the claims.
+    idle_surveyor: Option<Surveyor>,
+    faults: Faults,
+    /// By lasting name.
+    tenancies: BTreeMap<String, Tenancy>,
+    /// The devices that work has let go of since their driver was last asked, and when.
+    unverified: BTreeMap<String, Instant>,
+    alarm: Instant,
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), WorkerError> {
+    std::thread::Builder::new().name(name.into()).spawn(work).map(drop).map_err(WorkerError::Thread)
+}
+
+impl Hardware {
+    /// Blocks until the drivers have been asked once. It offers nothing yet.
+    pub(crate) fn start(settings: &WorkerSettings, work_dir: &WorkDir) -> Result<Self, WorkerError> {
+        let (health, news) = (&settings.health, mpsc::unbounded_channel());
+        let is_checked = |from: &Witness| match from {
+            Witness::Driver => settings.discovery.detect,
+            Witness::Script(name) => health.scripts.contains_key(name.as_str()),
+        };
+        let faults = Faults::open(&work_dir.path.join(FAULTS), health.clean_checks, is_checked);
+        let faults = faults.map_err(|error| WorkerError::WorkDir(work_dir.path.clone(), error))?;
+        let sender = news.0.clone();
+        let sensors = Sensors::start((&settings.discovery, Some(health)), &faults.devices(), move |reading| {
+            let _ = sender.send(match reading {
+                Reading::Changed => News::Changed,
+                Reading::Checked(checks) => News::Checked(Witness::Driver, checks),
+                Reading::Loads(at, loads) => {
+                    News::Loads(at.into(), loads.into_iter().map(|(name, it)| (name, it.into())).collect())
+                }
+            });
+        })?;
+        Ok(Self {
+            offer: Offer::default(),
+            sensors: sensors.into(),
+            settings: health.clone(),
+            news,
+            offered: watch::Sender::default(),
+            nudge: None,
+            idle_surveyor: None,
+            faults,
+            tenancies: BTreeMap::new(),
+            unverified: BTreeMap::new(),
+            alarm: Instant::now(),
+        })
+    }
+
+    /// Blocks until the health scripts have run once. Discovery is repeated at `interval`, if there is one.
+    pub(crate) fn watch(
+        &mut self,
+        surveyor: Surveyor,
+        offer: Offer,
+        interval: Option<Duration>,
+    ) -> Result<(), WorkerError> {
+        self.offered.send_replace(offer.inventory.clone());
+        self.offer = offer;
+        for (name, script) in &self.settings.scripts {
+            let checker = Checker::new(name, script, &self.settings, self.offered.subscribe());
+            let (from, sender) = (Witness::Script(name.to_string()), self.news.0.clone());
+            self.faults.note(&from, checker.first()?);
+            spawn("health", move || checker.run(|checks| _ = sender.send(News::Checked(from.clone(), checks))))?;
+        }
+        let Some(interval) = interval else {
+            self.idle_surveyor = Some(surveyor);
+            return Ok(());
+        };
+        let ((nudge, nudges), sender) = (blocking::sync_channel(1), self.news.0.clone());
+        // In case a driver has answered late.
+        let _ = nudge.try_send(());
+        self.nudge = Some(nudge);
+        spawn("discovery", move || surveyor.run(interval, &nudges, |offer| _ = sender.send(News::Offer(offer.into()))))
+    }
+
+    /// Returns whether there may be something new to report.
+    fn take<'a>(&mut self, news: News, holders: impl Fn() -> Holders<'a>) -> bool {
+        match news {
+            News::Changed => self.nudge.iter().for_each(|nudge| _ = nudge.try_send(())),
+            News::Checked(from, checks) => return self.faults.note(&from, checks),
+            News::Offer(offer) => {
+                self.offered.send_replace(offer.inventory.clone());
+                self.offer = *offer;
+            }
+            News::Loads(at, sightings) => {
+                let holders = holders();
+                for (name, sighting) in sightings {
+                    if let Some(tenancy) =
+                        self.tenancies.get_mut(&name).filter(|it| it.is_watched() && !sighting.lists_processes())
+                    {
+                        // A query that has failed clears nothing.
+                        tenancy.load = Default::default();
+                        continue;
+                    }
+                    let was_held = self.unverified.contains_key(&name);
+                    self.tenancies.entry(name.clone()).or_default().judge(
+                        sighting,
+                        (&name, was_held),
+                        &holders,
+                        &self.settings,
+                    );
+                    self.unverified.retain(|other, since| *other != name || at < *since);
+                }
+                if self.tenancies.values().any(Tenancy::has_leftovers) {
+                    self.alarm = self.alarm.min(Instant::now() + LOOK_AGAIN);
+                }
+            }
+        }
+        true
+    }
+
+    /// Takes in what has been said so far.
+    pub(crate) fn catch_up<'a>(&mut self, holders: impl Fn() -> Holders<'a>) {
+        while let Ok(news) = self.news.1.try_recv() {
+            self.take(news, &holders);
+        }
+    }
+
+    /// Returns when there may be something new to report. Safe to cancel.
+    pub(crate) async fn changed<'a>(&mut self, holders: impl Fn() -> Holders<'a>) {
+        loop {
+            let news = tokio::select! {
+                Some(news) = self.news.1.recv() => news,
+                () = sleep_until(self.alarm) => {
+                    self.alarm = Instant::now() + self.settings.interval;
+                    if self.tenancies.values().any(Tenancy::has_leftovers) {
+                        self.sensors.ask_for_loads();
+                    }
+                    News::Checked(Witness::Driver, self.sensors.unanswered(self.settings.timeout))
+                }
+            };
+            if self.take(news, &holders) {
+                return;
+            }
+        }
+    }
+
+    /// Work has let go of these devices, so their drivers are asked whether it has really gone. Returns whether any is.
+    pub(crate) fn verify(&mut self, released: &BTreeSet<(ResourceName, Address)>) -> bool {
+        let names = released.iter().filter_map(|(name, at)| self.offer.inventory.device(name, at)?.lasting_name());
+        let watched: Vec<_> =
+            names.filter(|name| self.tenancies.get(&**name).is_some_and(Tenancy::is_watched)).collect();
+        self.unverified.extend(watched.iter().map(|name| (name.to_string(), Instant::now())));
+        if !watched.is_empty() {
+            self.sensors.ask_for_loads();
+        }
+        !watched.is_empty()
+    }
+
+    /// Until when reports that have waited since then should go on waiting for a driver, if they should.
+    pub(crate) fn is_worth_waiting(&self, since: Instant) -> Option<Instant> {
+        let until = since.min(*self.unverified.values().max()?) + PATIENCE;
+        (Instant::now() < until).then_some(until)
+    }
+
+    fn tenancy(&self, device: &Device) -> Option<&Tenancy> {
+        self.tenancies.get(&*device.lasting_name()?)
+    }
+
+    /// The devices on which nothing is to be started.
+    pub(crate) fn barred(&self, inventory: &Inventory) -> BTreeSet<(ResourceName, Address)> {
+        let is_barred = |(name, device): &(&ResourceName, &Device)| {
+            self.faults.reason(name, device).is_some() || self.tenancy(device).is_some_and(|it| it.obstacle.is_some())
+        };
+        inventory.devices().filter(is_barred).map(|(name, device)| (name.clone(), device.address.clone())).collect()
+    }
+
+    /// Whether an executor that holds the device is to start no more tasks either.
+    pub(crate) fn is_unfit(&self, name: &ResourceName, device: &Device) -> bool {
+        self.faults.reason(name, device).is_some() || self.tenancy(device).is_some_and(|it| it.is_lasting)
+    }
+
+    /// For each device of which there is something to say.
+    pub(crate) fn reports(&self, inventory: &Inventory) -> Vec<DeviceReport> {
+        let report = |(name, device): (&ResourceName, &Device)| {
+            let (tenancy, fault) = (self.tenancy(device), self.faults.reason(name, device));
+            let is_unverified = device.lasting_name().is_some_and(|name| self.unverified.contains_key(&*name));
+            let doubt = is_unverified.then(|| "its driver has yet to say that the last job has gone".into());
+            (tenancy.is_some() || fault.is_some()).then(|| DeviceReport {
+                resource: name.to_string(),
+                address: device.address.to_string(),
+                fault: fault.unwrap_or_default(),
+                occupied: tenancy.and_then(|it| it.obstacle.clone()).or(doubt).unwrap_or_default(),
+                load: tenancy.map(|it| it.load.clone()),
+            })
+        };
+        inventory.devices().filter_map(report).collect()
+    }
+}

@@ -1,0 +1,8 @@
+//! The work directory, and the files that a worker and its executors share.
+
+pub(crate) mod capped_log;
+pub(crate) mod executor_dir;
+pub(crate) mod journal;
+pub(crate) mod records;
+pub(crate) mod results;
+pub(crate) mod work_dir;

@@ -1,0 +1,223 @@
+//! A worker's own folder: its identity, and a folder for each executor.
+//!
+//! ```text
+//! lock           held by the one worker that uses the folder; it also has the latest generation seen
+//! worker.json    format version, id, and the latest epoch seen
+//! key            a secret by which the master tells this worker from others with the same token
+//! faults.json    why devices take no work, if any has had a fault
+//! spare/NAME/    an executor process that has no work yet; a starting worker deletes these
+//! live/NAME/     an executor whose end the master has not yet acknowledged
+//! ended/NAME/    the output of one whose end it has
+//! homes/NAME/    for a root worker, the one folder that an executor's work may write in
+//! ```
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use allot_core::WorkerId;
+use serde::{Deserialize, Serialize};
+
+use crate::os::machine::boot_id;
+
+const FORMAT_VERSION: u32 = 1;
+const IDENTITY: &str = "worker.json";
+pub(crate) const FAULTS: &str = "faults.json";
+pub(crate) const SPARE: &str = "spare";
+pub(crate) const LIVE: &str = "live";
+pub(crate) const ENDED: &str = "ended";
+pub(crate) const HOMES: &str = "homes";
+const KEY: &str = "key";
+
+/// The cluster that a worker last obeyed, and the latest epoch seen from it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Obeyed {
+    /// Empty at first.
+    pub cluster_id: String,
+    /// It never falls within one cluster.
+    pub epoch: u64,
+    /// The latest within that epoch, or 0. It changes too often to be synced, and is kept in `lock`.
+    #[serde(skip)]
+    pub generation: u64,
+}
+
+impl Obeyed {
+    /// Notes a master's word, and returns whether its epoch is news. Fails with the latest epoch seen if it is older.
+    pub fn accept(&mut self, cluster_id: &str, epoch: u64, generation: u64) -> Result<bool, u64> {
+        match (self.cluster_id == cluster_id, self.epoch) {
+            (true, latest) if epoch < latest => Err(latest),
+            (true, latest) if epoch == latest => {
+                self.generation = generation;
+                Ok(false)
+            }
+            _ => {
+                *self = Self { cluster_id: cluster_id.into(), epoch, generation };
+                Ok(true)
+            }
+        }
+    }
+
+    /// What goes in the file, of a fixed length so that it can be overwritten.
+    fn line(&self) -> String {
+        format!("{:020} {:020} {:<64.64}\n", self.generation, self.epoch, self.cluster_id)
+    }
+
+    /// Takes the generation from the file, if that is of this epoch.
+    fn read_line(&mut self, line: &str) {
+        self.generation = line.split(' ').next().and_then(|word| word.parse().ok()).unwrap_or(0);
+        if self.line() != line {
+            self.generation = 0;
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Identity {
+    format: u32,
+    id: String,
+    /// Where the folder was made, which gives a copy away.
+    path: String,
+    #[serde(flatten)]
+    obeyed: Obeyed,
+}
+
+#[derive(Debug)]
+pub(crate) struct WorkDir {
+    pub(crate) path: PathBuf,
+    pub(crate) id: WorkerId,
+    pub(crate) key: String,
+    identity: Identity,
+    lock: File,
+}
+
+fn read_identity(path: &Path) -> io::Result<Option<Identity>> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u32,
+    }
+    let bytes = match fs::read(path.join(IDENTITY)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes?,
+    };
+    let damaged = |error| io::Error::other(format!("its {IDENTITY} is damaged ({error})"));
+    let Version { format } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if format > FORMAT_VERSION {
+        return Err(io::Error::other(format!("a later release wrote it, in format {format}")));
+    }
+    let identity: Identity = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if identity.path != path.to_string_lossy() {
+        let Identity { id, path, .. } = identity;
+        return Err(io::Error::other(format!(
+            "it is a copy of {path}, the work directory of {id}, or was moved from there"
+        )));
+    }
+    Ok(Some(identity))
+}
+
+/// The file appears whole or not at all, and outlasts a power cut.
+fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    let draft = folder.join(format!("{name}.new"));
+    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(draft, folder.join(name))?;
+    File::open(folder)?.sync_all()
+}
+
+fn own_key(path: &Path) -> io::Result<String> {
+    match fs::read_to_string(path.join(KEY)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let key = uuid::Uuid::new_v4().simple().to_string();
+            replace(path, KEY, key.as_bytes()).map(|()| key)
+        }
+        key => key,
+    }
+}
+
+impl WorkDir {
+    pub(crate) fn open(path: &Path, host: &str) -> io::Result<Self> {
+        if rustix::process::geteuid().is_root() {
+            // Other accounts must be able to pass through to their own folders.
+            DirBuilder::new().recursive(true).mode(0o711).create(path.join(HOMES))?;
+            for folder in [path, &path.join(HOMES)] {
+                let mode = fs::metadata(folder)?.mode();
+                let _ = fs::set_permissions(folder, PermissionsExt::from_mode(mode | 0o011));
+            }
+        }
+        for part in [LIVE, ENDED] {
+            // Executors' records hold users' environments.
+            DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
+        }
+        let live = fs::symlink_metadata(path.join(LIVE))?;
+        if live.is_symlink() || live.dev() != fs::metadata(path.join(ENDED))?.dev() {
+            return Err(io::Error::other(format!(
+                "folders move in and out of its {LIVE}/, which must not be a link or a disk of its own; \
+                 link or mount the whole work directory instead"
+            )));
+        }
+        let path = path.canonicalize()?;
+        let lock = File::options().read(true).write(true).create(true).truncate(false).open(path.join("lock"))?;
+        // Whoever can open it can keep the next worker from starting.
+        let _ = lock.set_permissions(PermissionsExt::from_mode(0o600));
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another worker is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        let known = read_identity(&path)?;
+        let is_new = known.is_none();
+        let mut identity = known.unwrap_or_else(|| Identity {
+            format: FORMAT_VERSION,
+            id: format!("{:.60}-{:.6}", host.trim(), uuid::Uuid::new_v4().simple().to_string()),
+            path: path.to_string_lossy().into(),
+            obeyed: Obeyed::default(),
+        });
+        identity.obeyed.read_line(&io::read_to_string(&lock).unwrap_or_default());
+        let work_dir =
+            Self { id: identity.id.parse().map_err(io::Error::other)?, key: own_key(&path)?, path, identity, lock };
+        if is_new {
+            work_dir.save()?;
+        }
+        Ok(work_dir)
+    }
+
+    fn save(&self) -> io::Result<()> {
+        replace(&self.path, IDENTITY, &serde_json::to_vec_pretty(&self.identity)?)
+    }
+
+    /// The same for every worker that uses this very folder until the next boot, and for no other.
+    pub(crate) fn seat(&self) -> String {
+        let inode = self.lock.metadata().map(|file| (file.dev(), file.ino())).unwrap_or_default();
+        format!("{}/{}/{}", boot_id(), inode.0, inode.1)
+    }
+
+    pub(crate) fn last_obeyed(&self) -> Obeyed {
+        self.identity.obeyed.clone()
+    }
+
+    /// Notes a master's epoch. Fails with the latest epoch seen if this one is older.
+    pub(crate) fn accept_epoch(&mut self, cluster_id: &str, epoch: u64, generation: u64) -> Result<(), u64> {
+        if self.identity.obeyed.accept(cluster_id, epoch, generation)?
+            && let Err(error) = self.save()
+        {
+            tracing::warn!("cannot write {}: {error}", self.path.join(IDENTITY).display());
+        }
+        let _ = self.lock.write_all_at(self.identity.obeyed.line().as_bytes(), 0);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_epoch_of_the_same_cluster_is_refused_even_after_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(WorkDir::open(folder.path(), "h").unwrap().accept_epoch("a", 5, 70), Ok(()));
+        let mut work_dir = WorkDir::open(folder.path(), "h").unwrap();
+        assert_eq!(work_dir.last_obeyed().generation, 70);
+        assert_eq!(work_dir.accept_epoch("a", 4, 80), Err(5));
+        assert_eq!(work_dir.accept_epoch("b", 1, 1), Ok(()));
+    }
+}

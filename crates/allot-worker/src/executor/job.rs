@@ -1,0 +1,170 @@
+//! An executor's work when that is a job's tasks: the crew decides, each task gets a lane, and files get the rest.
+
+mod backlog;
+pub(crate) mod dispatcher;
+pub(crate) mod slot_process;
+mod slots;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
+
+use allot_core::{Exit, Grant};
+use allot_proto::executor::v1::journal_entry::Event;
+use allot_proto::executor::v1::{Spec, call, lane_reply, reply};
+use allot_proto::v1;
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use self::dispatcher::Crew;
+use self::slots::{LaneId, Lanes};
+use super::base::{self, Base};
+use super::control::Control;
+use super::process_tree;
+use crate::disk::capped_log::CappedLog;
+use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
+use crate::disk::journal::Journal;
+
+/// What lanes have said is taken in together, up to this much, so that one write records it all.
+const REPLIES_AT_ONCE: usize = 64;
+/// Each report costs the master a commit, so while all goes well they are this far apart.
+const CALM_REPORT_PAUSE: Duration = Duration::from_millis(100);
+/// Room on the disk for the start and the failure of one task.
+const RESULT_BYTES: u64 = 4096;
+
+struct Tasks<'a> {
+    crew: Crew,
+    base: Base,
+    control: &'a Control,
+    lanes: Lanes,
+    /// The task that each busy lane has.
+    busy: BTreeMap<LaneId, u32>,
+    results: CappedLog,
+    log: CappedLog,
+    /// Until then, only pressing news is announced.
+    quiet_until: Instant,
+    has_news: bool,
+}
+
+pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::Result<()> {
+    let (results, log) = (CappedLog::open(RESULTS, 0)?, CappedLog::open(TASK_LOG, spec.max_log_bytes)?);
+    let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(io::Error::other)?;
+    let known = spec.devices.clone().unwrap_or_default().try_into().map_err(io::Error::other)?;
+    let (sender, mut calls) = mpsc::channel(1);
+    let answer = async |call| match call {
+        call::Kind::Order(_) | call::Kind::LeaveWhenIdle(_) | call::Kind::Retire(_) => {
+            sender.send(call).await.ok().map(|()| reply::Kind::Heard(true))
+        }
+        _ => Some(reply::Kind::Refusal("this executor runs a job's tasks".into())),
+    };
+    base.begin()?;
+    let mut crew = Crew::new(&spec.worker_id, grant, known);
+    let _locks = base::join_device_locks(spec).map_err(|reason| crew.stop(Exit::Failed(reason)));
+    let (lanes, busy, quiet_until) = (Lanes::default(), BTreeMap::new(), Instant::now());
+    let tasks = Tasks { crew, base, control: &control, lanes, busy, results, log, quiet_until, has_news: false };
+    control.serve_during(tasks.run(&spec.worker_id, &mut calls), answer).await;
+    Ok(())
+}
+
+fn note_kept(journal: &mut Journal) -> impl FnOnce(&Grant) -> io::Result<()> {
+    |kept| journal.append(Event::Kept(kept.into()))
+}
+
+impl Tasks<'_> {
+    /// Returns once no process is left.
+    async fn run(mut self, worker: &str, calls: &mut mpsc::Receiver<call::Kind>) -> Exit {
+        let mut quiet = std::pin::pin!(sleep_until(self.quiet_until));
+        let exit = loop {
+            if let Some(exit) = self.crew.result() {
+                break exit;
+            }
+            if quiet.deadline() != self.quiet_until {
+                quiet.as_mut().reset(self.quiet_until);
+            }
+            tokio::select! {
+                Some(call) = calls.recv() => match call {
+                    call::Kind::Order(order) => self.crew.obey(order, note_kept(&mut self.base.journal)),
+                    call::Kind::Retire(_) => self.crew.retire(),
+                    _ => self.crew.leave_when_idle(),
+                },
+                () = &mut quiet, if self.has_news => self.announce(),
+                reply = self.lanes.next() => self.hear(reply),
+                () = self.control.stop.notified() => self.stop(Exit::Code(0)),
+                () = self.base.tree.reap_until_terminated() => self.stop(base::terminated(worker)),
+            }
+            for _ in 0..REPLIES_AT_ONCE {
+                let Some(reply) = self.lanes.next().now_or_never() else { break };
+                self.hear(reply);
+            }
+            self.start_tasks().await;
+            self.crew.take_stock(note_kept(&mut self.base.journal));
+            self.lanes.keep_idle(self.crew.idle_slots());
+            self.write_down();
+            if self.has_news && !self.crew.is_calm() {
+                self.announce();
+            }
+        };
+        calls.close();
+        self.lanes.dismiss_all();
+        self.base.tree.clear().await;
+        self.write_down();
+        self.announce();
+        self.base.end(exit)
+    }
+
+    fn stop(&mut self, exit: Exit) {
+        self.crew.stop(exit);
+        self.lanes.dismiss_all();
+    }
+
+    async fn start_tasks(&mut self) {
+        // Output may fill the disk at any time, and a task that has run must not lose its result to that.
+        if let Some(slots) = self.crew.open_slots()
+            && let Err(error) = self.results.reserve(RESULT_BYTES * (u64::from(slots) + 1))
+        {
+            self.crew.close_for_want_of_space(&error);
+        }
+        while let Some(order) = self.crew.next_task() {
+            let task = order.task;
+            match self.lanes.start(self.crew.stage(), order).await {
+                Ok(lane) => _ = self.busy.insert(lane, task),
+                Err(error) => self.crew.give_back(task, &error),
+            }
+        }
+    }
+
+    fn hear(&mut self, (lane, reply): (LaneId, Option<lane_reply::Kind>)) {
+        match reply {
+            // On a full disk the output is dropped and the task goes on, and readers are told.
+            Some(lane_reply::Kind::Output(output)) => {
+                _ = self.log.append_record(&output).or_else(|_| std::fs::write(INCOMPLETE, ""))
+            }
+            Some(lane_reply::Kind::Ended(result)) => {
+                if let Some(task) = self.busy.remove(&lane) {
+                    self.crew.conclude(task, result);
+                }
+            }
+            None => {
+                if let Some(task) = self.busy.remove(&lane) {
+                    process_tree::kill_all_but(|process| self.lanes.has_pid(process.pid));
+                    self.crew.lose_lane(task);
+                }
+            }
+        }
+    }
+
+    fn write_down(&mut self) {
+        self.crew.write_down(self.log.length(), |news| self.results.append_record(&v1::TaskReport::from(news)));
+        self.has_news = self.control.progress.borrow().output_bytes != self.stored_bytes();
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.results.length() + self.log.length()
+    }
+
+    fn announce(&mut self) {
+        self.control.progress.send_modify(|it| it.output_bytes = self.stored_bytes());
+        (self.quiet_until, self.has_news) = (Instant::now() + CALM_REPORT_PAUSE, false);
+    }
+}

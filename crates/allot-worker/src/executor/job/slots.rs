@@ -1,0 +1,106 @@
+//! The executor's ends of its lanes. They are started as they are needed.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use allot_proto::executor::v1::{LaneCall, LaneReply, LaneTask, lane_call, lane_reply};
+use allot_proto::v1::StageOrder;
+use futures_util::StreamExt;
+use futures_util::stream::{self, LocalBoxStream, SelectAll};
+
+use super::slot_process::PROGRAM_NAME;
+use crate::executor::frames::Frames;
+
+/// Never reused.
+pub(crate) type LaneId = u64;
+
+struct Lane {
+    pid: u32,
+    /// Dropped to make the lane stop its task and exit.
+    calls: Option<Frames>,
+    /// The stage that it has been told of.
+    stage: Option<u32>,
+}
+
+#[derive(Default)]
+pub(crate) struct Lanes {
+    all: BTreeMap<LaneId, Lane>,
+    idle: Vec<LaneId>,
+    last_id: LaneId,
+    /// Each ends with a `None` when its lane has gone.
+    replies: SelectAll<LocalBoxStream<'static, (LaneId, Option<lane_reply::Kind>)>>,
+}
+
+fn socket() -> io::Result<(Frames, OwnedFd)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((Frames::new(tokio::net::UnixStream::from_std(ours)?), theirs.into()))
+}
+
+impl Lanes {
+    fn spawn(&mut self) -> io::Result<LaneId> {
+        let ((calls, stdin), (replies, stdout)) = (socket()?, socket()?);
+        // It is reaped with whatever else ends below the executor.
+        let pid = Command::new("/proc/self/exe").arg0(PROGRAM_NAME).stdin(stdin).stdout(stdout).spawn()?.id();
+        self.last_id += 1;
+        let id = self.last_id;
+        let next = move |replies: Option<Frames>| async move {
+            let mut replies = replies?;
+            let reply = replies.receive::<LaneReply>().await.and_then(|reply| reply.kind);
+            let rest = reply.is_some().then_some(replies);
+            Some(((id, reply), rest))
+        };
+        self.replies.push(stream::unfold(Some(replies), next).boxed_local());
+        self.all.insert(id, Lane { pid, calls: Some(calls), stage: None });
+        Ok(id)
+    }
+
+    /// Gives the task to an idle lane or a new one. If that lane has just died, its end says so.
+    pub(crate) async fn start(&mut self, stage: &StageOrder, task: LaneTask) -> io::Result<LaneId> {
+        let id = self.idle.pop().map_or_else(|| self.spawn(), Ok)?;
+        let lane = self.all.get_mut(&id).expect("idle lanes are known");
+        let begin =
+            (lane.stage.replace(stage.stage) != Some(stage.stage)).then(|| lane_call::Kind::Begin(stage.clone()));
+        for kind in begin.into_iter().chain([lane_call::Kind::Start(task)]) {
+            if let Some(calls) = &mut lane.calls {
+                let _ = calls.send(&LaneCall { kind: Some(kind) }).await;
+            }
+        }
+        Ok(id)
+    }
+
+    /// What a lane says next, or `None` from one that has gone. Safe to cancel.
+    pub(crate) async fn next(&mut self) -> (LaneId, Option<lane_reply::Kind>) {
+        let Some((id, reply)) = self.replies.next().await else { return std::future::pending().await };
+        match reply {
+            Some(lane_reply::Kind::Output(_)) => {}
+            Some(lane_reply::Kind::Ended(_)) => self.idle.extend(self.all[&id].calls.is_some().then_some(id)),
+            None => {
+                self.all.remove(&id);
+                self.idle.retain(|idle| *idle != id);
+            }
+        }
+        (id, reply)
+    }
+
+    /// Lets all but this many of the idle lanes go.
+    pub(crate) fn keep_idle(&mut self, count: usize) {
+        for id in self.idle.drain(count.min(self.idle.len())..) {
+            self.all.entry(id).and_modify(|lane| lane.calls = None);
+        }
+    }
+
+    /// Tells every lane to stop its task and exit.
+    pub(crate) fn dismiss_all(&mut self) {
+        self.idle.clear();
+        self.all.values_mut().for_each(|lane| lane.calls = None);
+    }
+
+    pub(crate) fn has_pid(&self, pid: i32) -> bool {
+        self.all.values().any(|lane| lane.pid == pid as u32)
+    }
+}

@@ -1,0 +1,129 @@
+//! The task's stdin, fed by offset so that a write can be repeated after any interruption.
+
+use std::convert::Infallible;
+use std::fs::File;
+use std::io::{self, PipeReader};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use allot_proto::v1::WriteStdinRequest;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::Sender;
+use tokio::sync::{Mutex, Notify};
+
+use super::terminal;
+
+/// Without this, a command that reads its input would hold its devices for ever once its client was gone.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+const END_AGAIN: Duration = Duration::from_millis(500);
+
+struct Pipe {
+    sender: Sender,
+    taken_bytes: u64,
+    /// For how long the client could have been heard and was not.
+    silence: Duration,
+}
+
+pub(crate) struct Input {
+    /// None once the input is closed.
+    pipe: Mutex<Option<Pipe>>,
+    /// Our end, if the pipe is a terminal.
+    terminal: Option<File>,
+    closed: Notify,
+}
+
+impl Input {
+    fn new(sender: Option<Sender>, terminal: Option<File>) -> Self {
+        let pipe = sender.map(|sender| Pipe { sender, taken_bytes: 0, silence: Duration::ZERO });
+        Self { pipe: Mutex::new(pipe), terminal, closed: Notify::new() }
+    }
+
+    /// Also returns the task's end, if it is to have input.
+    pub(crate) fn open(wanted: bool) -> io::Result<(Self, Option<PipeReader>)> {
+        let (reader, writer) = wanted.then(io::pipe).transpose()?.unzip();
+        Ok((Self::new(writer.map(|it| Sender::from_owned_fd(it.into())).transpose()?, None), reader))
+    }
+
+    pub(crate) fn of_terminal(wanted: bool, ours: OwnedFd) -> io::Result<Self> {
+        let sender = wanted.then(|| Sender::from_owned_fd_unchecked(ours.try_clone()?)).transpose()?;
+        Ok(Self::new(sender, Some(ours.into())))
+    }
+
+    /// Once a terminal's input is closed, every reader in turn must find its end, as those of a pipe do. So a shell
+    /// leaves as soon as its command is done.
+    pub(crate) async fn keep_ending(&self) -> Infallible {
+        let Some(ours) = &self.terminal else { return std::future::pending().await };
+        if self.pipe.lock().await.is_some() {
+            self.closed.notified().await;
+        }
+        loop {
+            terminal::type_end(ours);
+            tokio::time::sleep(END_AGAIN).await;
+        }
+    }
+
+    /// Waits while the task does not read, and returns whether the input is closed. Safe to cancel.
+    pub(crate) async fn write(&self, request: WriteStdinRequest) -> Result<bool, String> {
+        if let Some((ours, size)) = self.terminal.as_ref().zip(request.terminal) {
+            terminal::resize(ours, size);
+        }
+        let mut slot = self.pipe.lock().await;
+        if let Some(pipe) = &mut *slot {
+            pipe.silence = Duration::ZERO;
+            let repeated = (pipe.taken_bytes.checked_sub(request.offset)).ok_or_else(|| {
+                format!("the input goes on at offset {}, not at {}", pipe.taken_bytes, request.offset)
+            })?;
+            let mut rest = request.data.get(repeated as usize..).unwrap_or_default();
+            while !rest.is_empty()
+                && let Ok(written) = pipe.sender.write(rest).await
+            {
+                pipe.taken_bytes += written as u64;
+                rest = &rest[written..];
+            }
+            if request.close || !rest.is_empty() {
+                *slot = None;
+                self.closed.notify_one();
+            }
+        }
+        Ok(slot.is_none())
+    }
+
+    /// Counts time in which the client could have been heard. When that is too much, calls `before_closing` and closes
+    /// the input.
+    pub(crate) fn note_silence(&self, time: Duration, before_closing: impl FnOnce()) {
+        // A write that is under way is no silence, however long the task takes to read it.
+        if let Ok(mut slot) = self.pipe.try_lock()
+            && let Some(pipe) = &mut *slot
+        {
+            pipe.silence = pipe.silence.saturating_add(time);
+            if pipe.silence > ABANDONED_AFTER {
+                before_closing();
+                *slot = None;
+                self.closed.notify_one();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn request(offset: u64, data: &str) -> WriteStdinRequest {
+        WriteStdinRequest { offset, data: data.into(), ..Default::default() }
+    }
+
+    #[tokio::test]
+    async fn repeats_are_skipped_gaps_are_refused_and_only_unbroken_silence_closes_it() {
+        let (input, reader) = Input::open(true).unwrap();
+        assert_eq!(input.write(request(0, "ab")).await, Ok(false));
+        input.note_silence(ABANDONED_AFTER, || panic!("too early"));
+        assert_eq!(input.write(request(1, "bc")).await, Ok(false));
+        assert!(input.write(request(9, "x")).await.is_err());
+        input.note_silence(ABANDONED_AFTER, || panic!("the client was heard in between"));
+        let mut noted = false;
+        input.note_silence(Duration::from_secs(1), || noted = true);
+        assert_eq!((noted, input.write(request(3, "late")).await), (true, Ok(true)));
+        assert_eq!(io::read_to_string(reader.unwrap()).unwrap(), "abc");
+    }
+}

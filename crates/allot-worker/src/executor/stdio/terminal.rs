@@ -1,0 +1,68 @@
+//! A terminal for a single command.
+//!
+//! A terminal is the command's own only if the command leads a session, which `posix_spawn` as Rust uses it cannot
+//! arrange. So the command starts as our program under another name, which does that and then becomes the real one.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use allot_proto::v1::Terminal;
+use rustix::fs::Mode;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+use rustix::termios::{InputModes, OptionalActions, SpecialCodeIndex, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+
+use crate::os::program::advice;
+
+pub(crate) const PROGRAM_NAME: &str = "allot-terminal";
+/// As a shell has it.
+const CANNOT_EXECUTE: u8 = 126;
+
+/// Our end, which does not block, and the command's.
+pub(crate) fn open(size: Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let ours = openpt(flags)?;
+    unlockpt(&ours)?;
+    let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    // The usual mode lets a group write, and here that would be the user's own.
+    rustix::fs::fchmod(&theirs, Mode::RUSR | Mode::WUSR)?;
+    let mut modes = tcgetattr(&theirs)?;
+    modes.input_modes |= InputModes::IUTF8;
+    tcsetattr(&theirs, OptionalActions::Now, &modes)?;
+    rustix::io::ioctl_fionbio(&ours, true)?;
+    resize(&ours, size);
+    Ok((ours, theirs))
+}
+
+pub(crate) fn resize(ours: impl AsFd, Terminal { rows, columns }: Terminal) {
+    let [ws_row, ws_col] = [rows, columns].map(|count| count.try_into().unwrap_or(u16::MAX));
+    let _ = tcsetwinsize(ours, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 });
+}
+
+/// Types the end-of-file key, which is all the end that a terminal's input can have.
+pub(crate) fn type_end(ours: &File) {
+    let _ = tcgetattr(ours).and_then(|modes| rustix::io::write(ours, &[modes.special_codes[SpecialCodeIndex::VEOF]]));
+}
+
+/// What starts the program with stdin as its terminal. The program's own `argv` is to be added, all of it.
+pub(crate) fn command(program: &Path) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(PROGRAM_NAME).arg(program);
+    command
+}
+
+/// Returns only if the program cannot be started.
+pub(crate) fn run() -> ExitCode {
+    let mut words = std::env::args_os().skip(1);
+    let (program, name) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let error = match rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(io::stdin())) {
+        Ok(()) => Command::new(&program).arg0(&name).args(words).exec(),
+        Err(error) => error.into(),
+    };
+    let advice = advice(&error, Path::new(&program)).unwrap_or("try it without --pty");
+    eprintln!("allot: cannot run {}: {error}; {advice}", allot_core::quoted(&name.to_string_lossy()));
+    CANNOT_EXECUTE.into()
+}

@@ -1,0 +1,42 @@
+//! Facts about this machine and this boot.
+
+use allot_core::Mib;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Left to the system when the memory to offer is not set, as in Spark.
+const SYSTEM_MEMORY_MIB: u64 = 1024;
+
+/// The cores that this process may use.
+pub fn machine_cores() -> u32 {
+    std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
+}
+
+pub(crate) fn spare_memory() -> Mib {
+    let info = rustix::system::sysinfo();
+    let total_mib = ((u128::from(info.totalram) * u128::from(info.mem_unit)) >> 20) as u64;
+    Mib(total_mib.saturating_sub(SYSTEM_MEMORY_MIB).max(total_mib / 2).try_into().unwrap_or(u32::MAX))
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().replace(|c: char| c == '/' || c.is_control(), "-")
+}
+
+/// Never falls within one boot, whatever is done to the wall clock.
+pub(crate) fn nanoseconds_since_boot() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Lets this process open as many files as it may, since each connection and executor takes some. Returns the limit
+/// that it had, which is the one that commands expect.
+pub fn raise_open_files_limit() -> Option<u64> {
+    static AT_FIRST: std::sync::OnceLock<Option<u64>> = std::sync::OnceLock::new();
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    *AT_FIRST.get_or_init(|| limit.current)
+}
+
+/// Changes with every boot.
+pub(crate) fn boot_id() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+}
