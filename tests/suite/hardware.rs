@@ -2,9 +2,9 @@
 
 mod detection;
 mod enforcement;
+mod foreign_processes;
 mod health;
 mod requests;
-mod tenants;
 mod trees;
 
 use std::fs;

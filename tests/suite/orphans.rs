@@ -113,17 +113,17 @@ fn every_end_takes_the_whole_tree(site: &mut Site) {
         assert_eq!(site.next_holder_finds_nobody(kind, |site, _| drop(site.cluster.sandbox.write("go", ""))), 0);
         assert_eq!(site.next_holder_finds_nobody(kind, |site, _| site.kill("main")), 128 + 9);
         site.next_holder_finds_nobody(kind, |site, id| assert_eq!(site.cluster.json(&["kill", id])["state"], "killed"));
-        // For an array this is its lane.
+        // For an array this is its slot process.
         assert_eq!(site.next_holder_finds_nobody(kind, |site, _| site.kill("parent")), 125);
     }
     assert_eq!(site.next_holder_finds_nobody(&["--time-limit", "3s"], |_, _| {}), 128 + 15);
     let kill_executor_and_lane = |site: &mut Site, _: &str| {
-        let lane = site.cluster.sandbox.pid_in("parent");
-        let stat = fs::read_to_string(format!("/proc/{lane}/stat")).unwrap();
-        send(lane, Signal::STOP);
+        let slot = site.cluster.sandbox.pid_in("parent");
+        let stat = fs::read_to_string(format!("/proc/{slot}/stat")).unwrap();
+        send(slot, Signal::STOP);
         send(stat.rsplit(')').next().unwrap().split(' ').nth(2).unwrap().parse().unwrap(), Signal::KILL);
         // The kernel may have hung it up already, as a stopped process whose group is orphaned.
-        let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(lane).unwrap(), Signal::KILL);
+        let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(slot).unwrap(), Signal::KILL);
     };
     assert_eq!(site.next_holder_finds_nobody(&["--array", "1-1"], kill_executor_and_lane), 125);
     let while_the_worker_is_down = |site: &mut Site, _: &str| {

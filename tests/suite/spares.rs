@@ -1,4 +1,4 @@
-//! What is made ahead or used again for speed: the spare executor process, and a lane's pipes.
+//! What is made ahead or used again for speed: the spare executor process, and a slot process's pipes.
 
 use std::fs;
 use std::io::{ErrorKind, Write};
@@ -97,9 +97,9 @@ fn a_task_finds_its_outputs_empty_and_blocking_whatever_the_one_before_did() {
     let script = "echo $PPID; python3 -c 'import os; print(os.get_blocking(1), os.get_blocking(2), end=str({task})); \
                   os.set_blocking(1, False); os.set_blocking(2, False)'";
     let stdout = cluster.attach(&["--gpus", "1", "--array", "1-3"], script).finish().ok().stdout;
-    let lane = stdout.lines().next().unwrap();
+    let slot = stdout.lines().next().unwrap();
     assert_has(&stdout, &["True True1", "True True2", "True True3"]);
-    assert_eq!(stdout.matches(&format!("{lane}\n")).count(), 3, "one lane ran them all: {stdout}");
+    assert_eq!(stdout.matches(&format!("{slot}\n")).count(), 3, "one slot ran them all: {stdout}");
 }
 
 #[test]

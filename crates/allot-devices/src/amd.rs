@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use allot_core::{Device, attribute};
 
-use crate::probe::{Counters, Load, Look, Probe, Tenant, described, integer, list, mib, text};
+use crate::probe::{Counters, Load, Look, Probe, ProcessUsage, described, integer, list, mib, text};
 use crate::sysfs::{self, field, line, number, numbered};
 
 const KFD: &str = "sys/class/kfd/kfd";
@@ -108,14 +108,14 @@ impl Amd {
     }
 
     /// Each process has a file for every GPU, so it counts only where it has memory or a queue.
-    fn tenants(processes: &[(u32, PathBuf)], gpu_id: u64) -> Vec<Tenant> {
-        let tenant = |(pid, folder): &(u32, PathBuf)| {
+    fn processes(processes: &[(u32, PathBuf)], gpu_id: u64) -> Vec<ProcessUsage> {
+        let usage = |(pid, folder): &(u32, PathBuf)| {
             let bytes = number(folder.join(format!("vram_{gpu_id}")));
             let has_queue =
                 || numbered(folder.join("queues"), "").iter().any(|it| number(it.1.join("gpuid")) == Some(gpu_id));
-            (bytes > Some(0) || has_queue()).then(|| Tenant { pid: *pid, memory_mib: bytes.map(mib) })
+            (bytes > Some(0) || has_queue()).then(|| ProcessUsage { pid: *pid, memory_mib: bytes.map(mib) })
         };
-        processes.iter().filter_map(tenant).collect()
+        processes.iter().filter_map(usage).collect()
     }
 }
 
@@ -169,12 +169,12 @@ impl Probe for Amd {
         let processes = numbered(self.root.join(KFD).join("proc"), "");
         let load = |Known { name, gpu_id, card }: &Known| {
             let of_card = |file: &str| number(card.as_ref()?.join(file));
-            let tenants = gpu_id.map(|gpu_id| Self::tenants(&processes, gpu_id));
-            let of_tenants =
-                || tenants.as_ref().map(|all| all.iter().filter_map(|it| it.memory_mib).fold(0, u32::saturating_add));
-            let memory_used_mib = of_card("mem_info_vram_used").map(mib).or_else(of_tenants);
+            let processes = gpu_id.map(|gpu_id| Self::processes(&processes, gpu_id));
+            let of_processes =
+                || processes.as_ref().map(|all| all.iter().filter_map(|it| it.memory_mib).fold(0, u32::saturating_add));
+            let memory_used_mib = of_card("mem_info_vram_used").map(mib).or_else(of_processes);
             let utilisation_percent = of_card("gpu_busy_percent").map(|percent| percent.min(100) as u32);
-            (name.clone(), Load { utilisation_percent, memory_used_mib, tenants })
+            (name.clone(), Load { utilisation_percent, memory_used_mib, processes })
         };
         self.known.iter().map(load).collect()
     }

@@ -18,7 +18,7 @@ const KEPT_SECONDS: u64 = 30 * 86_400;
 /// Whose word a fault is. Only the same can end it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Witness {
+pub enum FaultSource {
     /// The driver's.
     Driver,
     /// That of the health script for this resource.
@@ -27,7 +27,7 @@ pub enum Witness {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Fault {
-    from: Witness,
+    from: FaultSource,
     address: String,
     attributes: BTreeMap<String, Value>,
     /// The first, which is the likeliest to be the cause.
@@ -51,8 +51,8 @@ fn now() -> u64 {
 }
 
 /// A driver's fault is the card's, however that is divided later.
-fn key(from: &Witness, device: &Device) -> (Witness, String) {
-    (from.clone(), if *from == Witness::Driver { device.card_identity() } else { device.identity() })
+fn key(from: &FaultSource, device: &Device) -> (FaultSource, String) {
+    (from.clone(), if *from == FaultSource::Driver { device.card_identity() } else { device.identity() })
 }
 
 /// One worker's faults.
@@ -60,12 +60,12 @@ fn key(from: &Witness, device: &Device) -> (Witness, String) {
 pub struct Faults {
     path: PathBuf,
     clean_checks: u32,
-    open: BTreeMap<(Witness, String), Fault>,
+    open: BTreeMap<(FaultSource, String), Fault>,
 }
 
 impl Faults {
     /// Reads the file, if there is one. Faults from what `is_checked` denies are dropped, since nothing could end them.
-    pub fn open(path: &Path, clean_checks: u32, is_checked: impl Fn(&Witness) -> bool) -> io::Result<Self> {
+    pub fn open(path: &Path, clean_checks: u32, is_checked: impl Fn(&FaultSource) -> bool) -> io::Result<Self> {
         let damaged = |error| {
             io::Error::other(format!("{} is damaged ({error}); without it, no fault is remembered", path.display()))
         };
@@ -81,7 +81,7 @@ impl Faults {
     /// The devices that their drivers have found fault with, as they were then.
     pub fn devices(&self) -> Vec<Device> {
         let mut devices: Vec<Device> = Vec::new();
-        let mut faults: Vec<_> = self.open.values().filter(|fault| fault.from == Witness::Driver).collect();
+        let mut faults: Vec<_> = self.open.values().filter(|fault| fault.from == FaultSource::Driver).collect();
         faults.sort_by_key(|fault| std::cmp::Reverse(fault.unix_seconds));
         for device in faults.iter().filter_map(|fault| fault.device()) {
             // An address may have been another card's before.
@@ -93,7 +93,7 @@ impl Faults {
     }
 
     /// Takes in checks, each with the fault that it found. Returns whether any device's reason has changed.
-    pub fn note(&mut self, from: &Witness, mut checks: Vec<(Device, Option<String>)>) -> bool {
+    pub fn note(&mut self, from: &FaultSource, mut checks: Vec<(Device, Option<String>)>) -> bool {
         checks.sort_by_cached_key(|(device, found)| (key(from, device), found.is_none()));
         checks.dedup_by_key(|(device, _)| key(from, device));
         let (mut must_save, mut has_sequel) = (false, false);
@@ -137,8 +137,8 @@ impl Faults {
 
     /// Why the device takes no work, if it has a fault.
     pub fn reason(&self, name: &ResourceName, device: &Device) -> Option<String> {
-        let by_driver = device.lasting_name().map(|_| key(&Witness::Driver, device));
-        let mut keys = by_driver.into_iter().chain([key(&Witness::Script(name.to_string()), device)]);
+        let by_driver = device.lasting_name().map(|_| key(&FaultSource::Driver, device));
+        let mut keys = by_driver.into_iter().chain([key(&FaultSource::Script(name.to_string()), device)]);
         let Fault { reason, sequel, .. } = keys.find_map(|key| self.open.get(&key))?;
         Some(sequel.as_ref().map_or_else(|| reason.clone(), |sequel| format!("{reason}; then {sequel}")))
     }

@@ -20,7 +20,7 @@ use nvml_wrapper::{Device as Handle, EventSet, Nvml};
 
 pub(crate) use self::health::Judge;
 use self::links::Links;
-use crate::probe::{Detection, Load, Look, Probe, Tenant, described, integer, mib, text};
+use crate::probe::{Detection, Load, Look, Probe, ProcessUsage, described, integer, mib, text};
 use crate::sysfs;
 
 /// A card that has come back may show only to a library that has been started anew.
@@ -68,9 +68,9 @@ fn memory_mib(handle: &Handle<'_>) -> Option<Attribute> {
     integer(handle.memory_info().ok().map(|memory| mib(memory.total)))
 }
 
-fn tenant(process: ProcessInfo) -> Tenant {
+fn usage(process: ProcessInfo) -> ProcessUsage {
     let memory_mib = if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory { Some(mib(bytes)) } else { None };
-    Tenant { pid: process.pid, memory_mib }
+    ProcessUsage { pid: process.pid, memory_mib }
 }
 
 /// CUDA does not count a card that it cannot open, and shows no whole card beside a MIG instance.
@@ -164,7 +164,7 @@ impl Probe for Nvidia<'_> {
         let load = |handle: &Handle<'_>| Load {
             utilisation_percent: handle.utilization_rates().ok().map(|rates| rates.gpu.min(100)),
             memory_used_mib: handle.memory_info().ok().map(|memory| mib(memory.used)),
-            tenants: handle.running_compute_processes().ok().map(|all| all.into_iter().map(tenant).collect()),
+            processes: handle.running_compute_processes().ok().map(|all| all.into_iter().map(usage).collect()),
         };
         self.offered.iter().map(|(name, (handle, _))| (name.clone(), load(handle))).collect()
     }

@@ -40,7 +40,7 @@ impl Look {
 /// A compute process on a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Tenant {
+pub struct ProcessUsage {
     /// As the driver numbers it, which in a container may not be how `/proc` does.
     pub pid: u32,
     /// The device memory that it uses.
@@ -56,7 +56,7 @@ pub struct Load {
     /// By all its processes together.
     pub memory_used_mib: Option<u32>,
     /// Its compute processes.
-    pub tenants: Option<Vec<Tenant>>,
+    pub processes: Option<Vec<ProcessUsage>>,
 }
 
 pub(crate) trait Probe {

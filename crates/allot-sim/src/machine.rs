@@ -9,7 +9,7 @@ use allot_core::{Address, Attribute, Device, Grant, Inventory, Mib, Resource, Re
 use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{Command, DeviceReport, ExecutorName, Hardware};
-use allot_worker::simulation::{Host, Roster, key, sum};
+use allot_worker::simulation::{ExecutorRuntime, ExecutorTable, key, sum};
 use fastrand::Rng;
 
 pub(crate) use self::executor::Executor;
@@ -56,8 +56,8 @@ impl Machine {
     }
 
     /// The roster of a worker that starts here.
-    pub(crate) fn recover(&mut self) -> Roster {
-        let mut roster = Roster::new(self.id.clone(), Self::inventory(self.first_card));
+    pub(crate) fn recover(&mut self) -> ExecutorTable {
+        let mut roster = ExecutorTable::new(self.id.clone(), Self::inventory(self.first_card));
         self.reports.clear();
         self.executors.retain(|_, executor| executor.is_alive() || executor.history().boot.is_some());
         for (key, executor) in &self.executors {
@@ -106,7 +106,7 @@ impl Machine {
     }
 
     /// What the worker does about cards that have failed or recovered.
-    fn check_cards(&mut self, now: u64, roster: &mut Roster) -> Option<Up> {
+    fn check_cards(&mut self, now: u64, roster: &mut ExecutorTable) -> Option<Up> {
         let faulty = (0..GPUS).filter(|card| now < self.faulty_until[*card as usize]);
         let barred: BTreeSet<_> = faulty.map(|card| (ResourceName::gpu(), Address::from(card))).collect();
         let report = |(name, address): &(ResourceName, Address)| DeviceReport {
@@ -127,7 +127,7 @@ impl Machine {
     }
 
     /// What some of the worker's supervisors have found.
-    pub(crate) fn supervise(&mut self, now: u64, roster: &mut Roster, rng: &mut Rng) -> Vec<Up> {
+    pub(crate) fn supervise(&mut self, now: u64, roster: &mut ExecutorTable, rng: &mut Rng) -> Vec<Up> {
         let mut reports = Vec::from_iter((!self.is_full && !roster.trouble().is_empty()).then(|| roster.end_trouble()));
         reports.extend(self.check_cards(now, roster));
         for key in self.followed.iter().filter(|_| rng.bool()).cloned().collect::<Vec<_>>() {
@@ -145,7 +145,7 @@ impl Machine {
     }
 }
 
-impl Host for Machine {
+impl ExecutorRuntime for Machine {
     fn prepare(&mut self, key: &str, _: bool) -> io::Result<()> {
         assert!(!self.executors.contains_key(key), "{key} is started twice");
         if self.is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }

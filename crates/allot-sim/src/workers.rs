@@ -3,7 +3,7 @@
 use allot_proto::v1::Register;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
-use allot_worker::simulation::{Obeyed, Roster};
+use allot_worker::simulation::{ExecutorTable, SeenEpoch};
 
 use crate::network::Connection;
 use crate::world::{Verdict, WORKER_TIMEOUT, World};
@@ -14,11 +14,11 @@ pub(crate) struct Worker {
     pub(crate) paused_until: u64,
     pub(crate) cut_off_until: u64,
     pub(crate) disk_full_until: u64,
-    pub(crate) roster: Option<Roster>,
+    pub(crate) roster: Option<ExecutorTable>,
     /// Its connection, and whether the master has welcomed it there.
     link: Option<(u64, bool)>,
     /// Kept on its disk.
-    obeyed: Obeyed,
+    obeyed: SeenEpoch,
 }
 
 impl World {
@@ -45,12 +45,12 @@ impl World {
         self.machines[worker].reboot(&mut self.rng, &mut self.judge);
     }
 
-    fn dial(&mut self, worker: usize, roster: &mut Roster) {
+    fn dial(&mut self, worker: usize, roster: &mut ExecutorTable) {
         let master = self.rng.usize(..self.masters.len());
         if self.now < self.masters[master].down_until {
             return;
         }
-        let Obeyed { cluster_id, epoch, generation } = self.workers[worker].obeyed.clone();
+        let SeenEpoch { cluster_id, epoch, generation } = self.workers[worker].obeyed.clone();
         self.count("dials");
         let (id, machine) = (self.tally["dials"], &self.machines[worker]);
         let register = Register {
@@ -73,7 +73,7 @@ impl World {
     }
 
     /// Returns what there is to send, or none if the link is over.
-    fn read_link(&mut self, worker: usize, roster: &mut Roster, id: u64) -> Option<(Vec<Up>, bool)> {
+    fn read_link(&mut self, worker: usize, roster: &mut ExecutorTable, id: u64) -> Option<(Vec<Up>, bool)> {
         let (is_passable, mut reports, mut has_news) = (self.is_passable(id), Vec::new(), false);
         for _ in 0..if is_passable { self.rng.u32(..6) } else { 0 } {
             let Some(message) = self.connections.get_mut(&id)?.next_down() else { break };

@@ -25,11 +25,11 @@ use allot_proto::executor::v1::{Began, Progress, Spec};
 use tokio::net::UnixListener;
 use tokio::sync::{Notify, watch};
 
-use self::base::{Base, bequeath};
+use self::base::{Base, inheritable_copy};
 use self::control::Control;
 use self::job::slot_process;
-use self::launch::task_cgroup::Fence;
-use self::process_tree::Tree;
+use self::launch::task_cgroup::TaskCgroups;
+use self::process_tree::ProcessTree;
 use self::stdio::terminal;
 use self::title::Title;
 use crate::disk::executor_dir;
@@ -44,7 +44,7 @@ use crate::os::rlimit_marker;
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
 /// Each report on a job's tasks costs the master a commit.
 const TASK_REPORT_PAUSE: Duration = Duration::from_millis(20);
-/// If a worker started this process as an executor, or an executor as its lane, runs it and returns its status. A
+/// If a worker started this process as an executor, or an executor as its slot process, runs it and returns its status. A
 /// program that hosts a worker must call this before anything else.
 pub fn become_executor_if_asked() -> Option<ExitCode> {
     let result = match std::env::args_os().next()? {
@@ -67,13 +67,13 @@ fn run() -> io::Result<()> {
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(c"allot-executor")?;
-    // A driver's library in the worker may have left a card open, which would get a task past its fence.
+    // A driver's library in the worker may have left a card open, which would get a task past its device rules.
     close_fds::set_fds_cloexec(3, &[]);
-    let _alive = bequeath(io::stdin())?;
+    let _alive = inheritable_copy(io::stdin())?;
     let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
     let origin = cgroup::mounted(None).into_iter().next().map(Cgroup);
-    // The brand and the other signs do where this fails.
+    // The rlimit marker and the other signs do where this fails.
     let cgroup = std::env::args_os().nth(2).map(|path| Cgroup(path.into())).filter(|cgroup| cgroup.join().is_ok());
     let served = await_work(listener, cgroup.is_some());
     if let Some((cgroup, origin)) = cgroup.zip(origin) {
@@ -89,9 +89,9 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     let (journal, title) = (Journal::open(Path::new("."))?, Title::find());
     let executor = Process::find(std::process::id() as i32).map(Into::into);
     let began = Began { boot_id: machine::boot_id(), executor, ..Began::default() };
-    let (mut leash, _) = listener.accept()?;
+    let (mut start_socket, _) = listener.accept()?;
     listener.set_nonblocking(true)?;
-    let _ = leash.read_to_end(&mut Vec::new());
+    let _ = start_socket.read_to_end(&mut Vec::new());
     if !std::env::current_dir().is_ok_and(|it| it.parent().is_some_and(|above| above.ends_with(LIVE))) {
         return Ok(());
     }
@@ -100,14 +100,14 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     let key = executor_dir::key(&spec.name.clone().unwrap_or_default());
     rlimit_marker::apply(&key);
     title.into_iter().for_each(|title| title.set(&key));
-    Fence::make_way(&spec);
+    TaskCgroups::prepare_executor(&spec);
     let served = runtime.block_on(async {
-        let tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
-        let began = Began { cgroup: spec.cgroup.clone(), appointed_ticks: ticks_now(), ..began };
+        let tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;
+        let began = Began { cgroup: spec.cgroup.clone(), assigned_ticks: ticks_now(), ..began };
         let base = Base { tree, journal, began };
         serve(&spec, base, UnixListener::from_std(listener)?).await
     });
-    Fence::clear_away(&spec);
+    TaskCgroups::remove_all(&spec);
     served
 }
 

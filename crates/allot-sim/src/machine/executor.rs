@@ -5,9 +5,9 @@ use std::io;
 
 use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{Began, LaneResult, call};
+use allot_proto::executor::v1::{Began, SlotResult, call};
 use allot_proto::v1::{self, Command, ExecutorName};
-use allot_worker::simulation::{Crew, History};
+use allot_worker::simulation::{History, TaskDispatcher};
 use fastrand::Rng;
 
 use super::Machine;
@@ -43,7 +43,7 @@ impl Process {
 enum Body {
     Starting(Option<Box<Command>>),
     Single(Option<Exit>),
-    Tasks(Box<Crew>),
+    Tasks(Box<TaskDispatcher>),
     Gone,
 }
 
@@ -114,7 +114,7 @@ impl Executor {
     pub(super) fn kill_lane(&mut self, judge: &mut Judge) {
         if let (Body::Tasks(crew), Some(task)) = (&mut self.body, self.processes.keys().next()) {
             judge.excuse(&self.name.app_id, self.name.index);
-            crew.lose_lane(*task);
+            crew.lose_slot(*task);
         }
     }
 
@@ -139,7 +139,7 @@ impl Executor {
         let Body::Starting(command) = std::mem::replace(&mut self.body, Body::Single(None)) else { return Ok(()) };
         self.journal.push(Event::Began(Began { boot_id: boots.to_string(), ..Began::default() }));
         let Some(command) = command else {
-            self.body = Body::Tasks(Box::new(Crew::new("w", self.grant.clone(), Machine::inventory(0))));
+            self.body = Body::Tasks(Box::new(TaskDispatcher::new("w", self.grant.clone(), Machine::inventory(0))));
             return Ok(());
         };
         let is_driven = command.argv == [FOR_EVER];
@@ -175,7 +175,7 @@ impl Executor {
             }
             Body::Tasks(crew) => {
                 match order {
-                    Some(call::Kind::Order(order)) => crew.obey(order, note_kept(&mut self.journal)),
+                    Some(call::Kind::Order(order)) => crew.apply_order(order, note_kept(&mut self.journal)),
                     Some(_) => crew.retire(),
                     None => {}
                 }
@@ -183,7 +183,7 @@ impl Executor {
                     crew.stop(Exit::Code(0));
                 }
                 if let Some((task, Process { exit, was_stopped, .. })) = ended {
-                    crew.conclude(task, LaneResult { exit: Some(exit.into()), was_stopped, ..LaneResult::default() });
+                    crew.conclude(task, SlotResult { exit: Some(exit.into()), was_stopped, ..SlotResult::default() });
                 }
                 while let Some(next) = crew.next_task() {
                     let grant = next.grant.unwrap_or_default().try_into().map_err(|_| "a task has a bad grant")?;
@@ -192,8 +192,8 @@ impl Executor {
                         return Err(format!("task {} runs twice at once in {:?}", next.task, self.name));
                     }
                 }
-                crew.take_stock(note_kept(&mut self.journal));
-                crew.write_down(0, |news| {
+                crew.release_idle(note_kept(&mut self.journal));
+                crew.write_report(0, |news| {
                     self.results.push(news.into());
                     Ok(())
                 });

@@ -11,7 +11,7 @@ use allot_config::Cleanup;
 use crate::disk::work_dir::{ENDED, HOMES};
 
 /// Its thread ends when this is dropped.
-pub(crate) struct Janitor(mpsc::Sender<String>);
+pub(crate) struct Cleaner(mpsc::Sender<String>);
 
 /// Oldest first. A folder was last changed when it was put away.
 fn list(ended: &Path) -> io::Result<VecDeque<(SystemTime, String)>> {
@@ -67,11 +67,11 @@ fn run(ended: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Clean
     }
 }
 
-impl Janitor {
+impl Cleaner {
     pub(crate) fn start(work_dir: &Path, rules: Cleanup) -> io::Result<Self> {
         let (ended, (sender, added)) = (work_dir.join(ENDED), mpsc::channel());
         let folders = list(&ended)?;
-        std::thread::Builder::new().name("janitor".into()).spawn(move || run(ended, folders, rules, added))?;
+        std::thread::Builder::new().name("cleaner".into()).spawn(move || run(ended, folders, rules, added))?;
         Ok(Self(sender))
     }
 

@@ -16,7 +16,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use super::relay;
-use super::state::Executors;
+use super::state::WorkerState;
 use super::supervisor;
 use crate::disk::work_dir::WorkDir;
 
@@ -32,14 +32,14 @@ fn broken(reason: impl Into<String>) -> ClientError {
     ClientError::Interrupted(reason.into())
 }
 
-pub(crate) struct Link {
+pub(crate) struct MasterConnection {
     up: mpsc::Sender<LinkRequest>,
     down: Streaming<LinkResponse>,
     pub(crate) welcome: Welcome,
     second: Connection,
 }
 
-impl Link {
+impl MasterConnection {
     pub(crate) async fn open(connection: &Connection, register: Register) -> Result<Self, ClientError> {
         let (up, requests) = mpsc::channel(QUEUE);
         let _ = up.try_send(LinkRequest { message: Some(Up::Register(register)) });
@@ -59,8 +59,8 @@ impl Link {
         self.up.try_send(LinkRequest { message: Some(message) }).map_err(|_| broken("the master takes no more reports"))
     }
 
-    /// Fails if the master's word is older than one that this worker has already obeyed.
-    pub(crate) fn fence(
+    /// Fails if the master's epoch is older than one that this worker has already followed.
+    pub(crate) fn check_epoch(
         work_dir: &mut WorkDir,
         cluster_id: &str,
         epoch: u64,
@@ -76,7 +76,7 @@ impl Link {
     /// Runs until the link breaks, and returns the reason.
     pub(crate) async fn serve(
         mut self,
-        executors: &mut Executors,
+        state: &mut WorkerState,
         work_dir: &mut WorkDir,
     ) -> Result<Infallible, ClientError> {
         let period = Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000));
@@ -84,22 +84,22 @@ impl Link {
         let mut beat = interval_at(Instant::now() + period, period);
         beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut silent, mut reachable_for) = (0, Duration::ZERO);
-        let (mut dialling, mut errands) = (JoinSet::<Option<relay::Relayed>>::new(), JoinSet::new());
+        let (mut dialling, mut calls) = (JoinSet::<Option<relay::Relayed>>::new(), JoinSet::new());
         loop {
             let response = tokio::select! {
                 response = self.down.message() => response?.ok_or_else(|| broken("the master closed the link"))?,
-                news = executors.next_news() => {
+                news = state.next_news() => {
                     news.into_iter().try_for_each(|it| self.send(it))?;
                     continue;
                 }
                 Some(dialled) = dialling.join_next() => {
                     if let Ok(Some(call)) = dialled {
-                        let (folder, news) = executors.output(&call.executor);
-                        errands.spawn(call.serve(folder, news));
+                        let (folder, news) = state.output(&call.executor);
+                        calls.spawn(call.serve(folder, news));
                     }
                     continue;
                 }
-                Some(_) = errands.join_next() => continue,
+                Some(_) = calls.join_next() => continue,
                 _ = beat.tick() => {
                     if silent >= SILENT_INTERVALS {
                         return Err(broken("the master has gone silent"));
@@ -111,8 +111,8 @@ impl Link {
             };
             match response.message {
                 Some(Down::Desired(desired)) => {
-                    Self::fence(work_dir, &desired.cluster_id, desired.epoch, desired.generation)?;
-                    executors.reconcile(desired).into_iter().try_for_each(|it| self.send(it))?;
+                    Self::check_epoch(work_dir, &desired.cluster_id, desired.epoch, desired.generation)?;
+                    state.reconcile(desired).into_iter().try_for_each(|it| self.send(it))?;
                 }
                 Some(Down::RelayTicket(ticket)) => drop(dialling.spawn(relay::dial(self.second.clone(), ticket))),
                 // Only a prompt answer shows that the master was there all along.
@@ -122,9 +122,9 @@ impl Link {
             silent = 0;
             if reachable_for >= REACHABLE_STEP {
                 reachable_for = Duration::ZERO;
-                for folder in executors.taking_input() {
+                for folder in state.taking_input() {
                     let news = call::Kind::ReachableForMs(REACHABLE_STEP.as_millis() as u64);
-                    errands.spawn(async move { drop(supervisor::call(&folder, news).await) });
+                    calls.spawn(async move { drop(supervisor::call(&folder, news).await) });
                 }
             }
         }

@@ -8,7 +8,7 @@ use allot_core::{Grant, Mib};
 use allot_proto::executor::v1::{Controller, Spec};
 
 use crate::error::WorkerError;
-use crate::executor::launch::task_cgroup::Fence;
+use crate::executor::launch::task_cgroup::TaskCgroups;
 use crate::os::cgroup::{self, Cgroup};
 
 const SUBTREE: &str = "cgroup.subtree_control";
@@ -69,8 +69,8 @@ impl Enforcement {
             let [device_controller, memory_controller] = self.controllers(&name);
             let cgroup = own.as_ref().map(|own| own.0.as_os_str().as_bytes().into()).unwrap_or_default();
             let spec = Spec { device_controller, memory_controller, cgroup, ..Spec::default() };
-            let tried = Fence::divide(&spec).and_then(|()| {
-                Fence::build(
+            let tried = TaskCgroups::divide(&spec).and_then(|()| {
+                TaskCgroups::build(
                     &spec,
                     || "trial".into(),
                     Some(&Default::default()),
@@ -78,7 +78,7 @@ impl Enforcement {
                 )
                 .map(drop)
             });
-            Fence::clear_away(&spec);
+            TaskCgroups::remove_all(&spec);
             own.inspect(Cgroup::remove);
             tried
         });

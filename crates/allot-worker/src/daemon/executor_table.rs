@@ -1,7 +1,7 @@
 //! The worker's executors, how they are brought in line with the desired state, and what the master is told of them.
 //!
 //! An executor stays in the table from its launch until the master has its end on record, across restarts of either.
-//! Processes and files are the [`Host`]'s business, so the simulator runs this as it is.
+//! Processes and files are the [`ExecutorRuntime`]'s business, so the simulator runs this as it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,12 +13,12 @@ use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecut
 
 use crate::disk::executor_dir;
 
-/// The machine, as far as the roster needs it. Executors go by the keys of their folders.
-pub trait Host {
+/// The machine, as far as the executor table needs it. Executors go by the keys of their folders.
+pub trait ExecutorRuntime {
     /// Makes the folder of an executor that does not start.
     fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()>;
 
-    /// Starts the executor in a new folder. Its end is then brought to [`Roster::end`]. Without a command it runs a job's
+    /// Starts the executor in a new folder. Its end is then brought to [`ExecutorTable::end`]. Without a command it runs a job's
     /// tasks.
     fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, account: &str)
     -> io::Result<()>;
@@ -64,7 +64,7 @@ impl Entry {
 }
 
 /// One worker's executors.
-pub struct Roster {
+pub struct ExecutorTable {
     worker: WorkerId,
     /// The worker's own count of what is held, against which each grant from the master is checked.
     ledger: Ledger,
@@ -82,7 +82,7 @@ fn give_back(ledger: &mut Ledger, released: &mut BTreeSet<(ResourceName, Address
     released.extend(freed.map(|(name, address, _)| (name.clone(), address.clone())));
 }
 
-impl Roster {
+impl ExecutorTable {
     /// With no executor.
     pub fn new(worker: WorkerId, inventory: Inventory) -> Self {
         let (table, trouble, released) = Default::default();
@@ -128,13 +128,13 @@ impl Roster {
     }
 
     /// The whole observed state, with which a link begins.
-    pub fn begin_link(&mut self, host: &impl Host) -> Vec<ObservedExecutor> {
+    pub fn begin_link(&mut self, runtime: &impl ExecutorRuntime) -> Vec<ObservedExecutor> {
         self.table.values_mut().for_each(|entry| entry.sent_bytes = None);
-        self.table.iter().map(|(key, entry)| entry.observed(host.results_bytes(key))).collect()
+        self.table.iter().map(|(key, entry)| entry.observed(runtime.results_bytes(key))).collect()
     }
 
     /// Acts on desired state, and returns what there is to report.
-    pub fn reconcile(&mut self, host: &mut impl Host, desired: Desired) -> Vec<Up> {
+    pub fn reconcile(&mut self, runtime: &mut impl ExecutorRuntime, desired: Desired) -> Vec<Up> {
         let (mut listed, mut reports) = (BTreeSet::new(), Vec::new());
         for wanted in desired.executors {
             let goal = wanted.goal();
@@ -143,25 +143,25 @@ impl Roster {
             let key = executor_dir::key(&name);
             match (goal, self.table.get(&key).map(|entry| &entry.life), wanted.grant) {
                 (Goal::Run, None, Some(grant)) => {
-                    reports.extend(self.start(host, name, grant, (wanted.command, &wanted.account)));
+                    reports.extend(self.start(runtime, name, grant, (wanted.command, &wanted.account)));
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
                 (Goal::Stop, None, _) => {
                     self.add_ended(name, Exit::Cancelled);
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
-                (Goal::Stop, Some(Life::Running { .. }), _) => host.tell(&key, call::Kind::Stop(true)),
+                (Goal::Stop, Some(Life::Running { .. }), _) => runtime.tell(&key, call::Kind::Stop(true)),
                 (Goal::Run, Some(Life::Running { .. }), _) => {
-                    wanted.order.into_iter().for_each(|order| host.tell(&key, call::Kind::Order(order)))
+                    wanted.order.into_iter().for_each(|order| runtime.tell(&key, call::Kind::Order(order)))
                 }
-                (Goal::Forget, Some(_), _) => self.forget(host, &key),
+                (Goal::Forget, Some(_), _) => self.forget(runtime, &key),
                 _ => {}
             }
             if let Some(entry) =
                 self.table.get_mut(&key).filter(|it| it.sent_bytes.is_none() && wanted.results_offset.is_some())
             {
                 entry.sent_bytes = wanted.results_offset;
-                reports.append(&mut self.catch_up(host, &key));
+                reports.append(&mut self.catch_up(runtime, &key));
             }
             listed.insert(key);
         }
@@ -170,9 +170,9 @@ impl Roster {
         }
         for key in self.table.keys().filter(|key| !listed.contains(*key)).cloned().collect::<Vec<_>>() {
             match &self.table[&key] {
-                ours if ours.name.cluster_id == desired.cluster_id => self.forget(host, &key),
+                ours if ours.name.cluster_id == desired.cluster_id => self.forget(runtime, &key),
                 // Another cluster's work is left alone, but would otherwise wait for its orders for ever.
-                Entry { life: Life::Running { .. }, .. } => host.tell(&key, call::Kind::LeaveWhenIdle(true)),
+                Entry { life: Life::Running { .. }, .. } => runtime.tell(&key, call::Kind::LeaveWhenIdle(true)),
                 _ => {}
             }
         }
@@ -197,18 +197,18 @@ impl Roster {
     /// one with room, and would fail the whole queue.
     fn start(
         &mut self,
-        host: &mut impl Host,
+        runtime: &mut impl ExecutorRuntime,
         name: ExecutorName,
         grant: v1::Grant,
         (command, account): (Option<Command>, &str),
     ) -> Option<Up> {
         let runs_tasks = command.is_none();
         let first = command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
-        let is_in_the_way = first.is_some_and(|member| !host.is_free(member.port as u16));
+        let is_in_the_way = first.is_some_and(|member| !runtime.is_free(member.port as u16));
         let checked = if is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
-        let launched = checked.map(|grant| host.launch(&name, &grant, command, account).map(|()| grant));
+        let launched = checked.map(|grant| runtime.launch(&name, &grant, command, account).map(|()| grant));
         if !matches!(launched, Ok(Ok(_))) {
-            let _ = host.prepare(&executor_dir::key(&name), runs_tasks);
+            let _ = runtime.prepare(&executor_dir::key(&name), runs_tasks);
         }
         match launched {
             Ok(Ok(grant)) => self.add_running(name, grant),
@@ -234,24 +234,24 @@ impl Roster {
         Up::Trouble(String::new())
     }
 
-    fn forget(&mut self, host: &mut impl Host, key: &str) {
+    fn forget(&mut self, runtime: &mut impl ExecutorRuntime, key: &str) {
         if let Some(Entry { life: Life::Running { .. }, .. }) = self.table.get(key) {
             // Its end will be reported and acknowledged like any other.
-            host.tell(key, call::Kind::Stop(true));
+            runtime.tell(key, call::Kind::Stop(true));
         } else if self.table.remove(key).is_some() {
-            host.retire(key);
+            runtime.retire(key);
         }
     }
 
     /// The executor's last process is gone. Returns what there is to report.
-    pub fn end(&mut self, host: &impl Host, key: &str, exit: Exit) -> Vec<Up> {
+    pub fn end(&mut self, runtime: &impl ExecutorRuntime, key: &str, exit: Exit) -> Vec<Up> {
         let entry = self.table.get_mut(key).expect("a running executor stays in the table");
         let ExecutorName { app_id, index, .. } = &entry.name;
         tracing::info!("executor {app_id}/{index}: {}", exit.to_string().replace(char::is_control, "?"));
         if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
             give_back(&mut self.ledger, &mut self.released, &grant, &Grant::default());
         }
-        self.catch_up(host, key)
+        self.catch_up(runtime, key)
     }
 
     /// Says why an executor keeps its grant although its work is over.
@@ -263,12 +263,12 @@ impl Roster {
     }
 
     /// The executor's results that the master has not been sent, and then its end if it has ended.
-    pub fn catch_up(&mut self, host: &impl Host, key: &str) -> Vec<Up> {
+    pub fn catch_up(&mut self, runtime: &impl ExecutorRuntime, key: &str) -> Vec<Up> {
         let mut reports = Vec::new();
         let Some(entry) = self.table.get_mut(key) else { return reports };
         let unreadable = |error: &io::Error| tracing::warn!("cannot read the results of {key}: {error}");
-        while let Some(sent) = entry.sent_bytes.filter(|sent| *sent < host.results_bytes(key))
-            && let Ok(Some(report)) = host.results(key, sent).inspect_err(unreadable)
+        while let Some(sent) = entry.sent_bytes.filter(|sent| *sent < runtime.results_bytes(key))
+            && let Ok(Some(report)) = runtime.results(key, sent).inspect_err(unreadable)
         {
             // A restarted worker may be reading of a grant that has shrunk further since.
             if let (Life::Running { grant, .. }, Some(kept)) = (&mut entry.life, &report.kept)
@@ -280,7 +280,7 @@ impl Roster {
             reports.push(Up::Tasks(ReportedTasks { name: Some(entry.name.clone()), report: Some((&report).into()) }));
         }
         if matches!(entry.life, Life::Ended(_)) {
-            reports.push(Up::Observed(entry.observed(entry.sent_bytes.unwrap_or_else(|| host.results_bytes(key)))));
+            reports.push(Up::Observed(entry.observed(entry.sent_bytes.unwrap_or_else(|| runtime.results_bytes(key)))));
         }
         reports
     }

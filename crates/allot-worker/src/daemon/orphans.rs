@@ -1,9 +1,9 @@
 //! Ends what is left of an executor whose own process was killed, so that its devices can be given out again.
 //!
 //! Its processes have a new parent by now. Where it had a cgroup, that says which they are. They are also known by what
-//! they carry: the task's recorded identity, the brand, the inherited lock, the marker in their environment, the
+//! they carry: the task's recorded identity, the rlimit marker, the inherited lock, the marker in their environment, the
 //! executor's session, or descent from one that has any of these. Without a cgroup, one that has shed all that is at
-//! least a *suspect*: it is not signalled, since it may be a stranger, but it is waited for.
+//! least a *suspect*: it is not signalled, since it may be an unrelated process, but it is waited for.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -14,16 +14,16 @@ use rustix::process::Signal;
 use tokio::sync::mpsc;
 
 use super::supervisor::News;
-use crate::disk::executor_dir::{ALIVE, Folder};
+use crate::disk::executor_dir::{ALIVE, ExecutorDir};
 use crate::disk::journal::History;
 use crate::executor::PROGRAM_NAME;
 use crate::executor::launch::environment::MARKER;
 use crate::os::cgroup::Cgroup;
 use crate::os::process::{Process, trees};
-use crate::os::rlimit_marker::{self, Brand};
+use crate::os::rlimit_marker::{self, RlimitMarker};
 
 /// How long after KILL a process is said not to die.
-const STUBBORN_AFTER: Duration = Duration::from_secs(3);
+const UNKILLABLE_AFTER: Duration = Duration::from_secs(3);
 const PIDS_SHOWN: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
@@ -42,19 +42,19 @@ fn holds_lock(process: Process, lock: &Path) -> bool {
     })
 }
 
-pub(crate) fn is_locked(folder: &Folder) -> bool {
+pub(crate) fn is_locked(folder: &ExecutorDir) -> bool {
     match File::open(folder.live.join(ALIVE)) {
         Ok(lock) => lock.try_lock().is_err(),
         Err(error) => error.kind() != std::io::ErrorKind::NotFound,
     }
 }
 
-/// Those that this account has started since then, with a defaced brand and below no living executor.
+/// Those that this account has started since then, with an altered rlimit marker and below no living executor.
 fn suspects(since_ticks: u64) -> BTreeSet<Process> {
     let account = rustix::process::getuid();
     let may_descend = |it: Process| {
         it.start_ticks >= since_ticks
-            && rlimit_marker::of(it) == Brand::Defaced
+            && rlimit_marker::of(it) == RlimitMarker::Altered
             && (account.is_root() || it.status("Uid").is_some_and(|uid| uid == account.as_raw().to_string()))
     };
     let found = trees(may_descend);
@@ -67,7 +67,7 @@ fn suspects(since_ticks: u64) -> BTreeSet<Process> {
 
 /// What is known of one executor's processes.
 struct Search {
-    folder: Folder,
+    folder: ExecutorDir,
     executor: Option<Process>,
     /// When it got its work.
     since_ticks: Option<u64>,
@@ -81,8 +81,9 @@ struct Search {
 
 impl Search {
     fn again(self) -> Self {
-        let Folder { key, live, .. } = &self.folder;
-        let (marker, lock, ours) = (format!("{MARKER}={key}"), live.join(ALIVE), Brand::Of(rlimit_marker::number(key)));
+        let ExecutorDir { key, live, .. } = &self.folder;
+        let (marker, lock, ours) =
+            (format!("{MARKER}={key}"), live.join(ALIVE), RlimitMarker::Of(rlimit_marker::number(key)));
         let members: BTreeSet<_> = self.cgroup.iter().flat_map(Cgroup::pids).filter_map(Process::find).collect();
         let marked = trees(|it| {
             self.known.contains(&it)
@@ -121,7 +122,7 @@ impl Search {
 
 /// Returns only when no process is left. `news` hears why that takes long.
 pub(crate) async fn sweep(
-    folder: &Folder,
+    folder: &ExecutorDir,
     history: &History,
     just_died: bool,
     grace: Duration,
@@ -132,7 +133,7 @@ pub(crate) async fn sweep(
     let mut search = Search {
         folder: folder.clone(),
         executor: history.executor,
-        since_ticks: history.executor.map(|it| it.start_ticks.max(history.appointed_ticks)),
+        since_ticks: history.executor.map(|it| it.start_ticks.max(history.assigned_ticks)),
         cgroup: history.cgroup.clone(),
         trusts_session: just_died,
         known: BTreeSet::from_iter(history.task),
@@ -157,7 +158,7 @@ pub(crate) async fn sweep(
         } else {
             search.known.iter().filter(|process| asked.insert(**process)).for_each(|process| process.ask_to_end());
         }
-        if (now >= deadline + STUBBORN_AFTER || !search.suspects.is_empty()) && search.note() != reported {
+        if (now >= deadline + UNKILLABLE_AFTER || !search.suspects.is_empty()) && search.note() != reported {
             reported = search.note();
             tracing::warn!("{}: {reported}", folder.key);
             let _ = news.send(News::Note(folder.key.clone(), reported.clone())).await;

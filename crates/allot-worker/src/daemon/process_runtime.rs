@@ -1,4 +1,4 @@
-//! The roster's host on a real machine: an executor is a process with a folder, and a supervisor follows it.
+//! The executor runtime of a real machine: an executor is a process with a folder, and a supervisor follows it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,13 +14,13 @@ use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::cleanup::Janitor;
+use super::cleanup::Cleaner;
 use super::enforcement::Enforcement;
-use super::executor_table::Host;
+use super::executor_table::ExecutorRuntime;
 use super::spare::Spares;
 use super::supervisor::{News, Supervisor};
 use crate::devices::discovery::Offer;
-use crate::disk::executor_dir::{self, Folder, RESULTS};
+use crate::disk::executor_dir::{self, ExecutorDir, RESULTS};
 use crate::disk::records;
 use crate::disk::results;
 
@@ -29,7 +29,7 @@ const NEWS: usize = 64;
 const PROBE_BYTES: usize = 1 << 20;
 
 /// What every executor of this worker has in common.
-pub(crate) struct Site {
+pub(crate) struct LaunchSettings {
     pub(crate) worker: WorkerId,
     pub(crate) work_dir: PathBuf,
     pub(crate) offer: Offer,
@@ -44,7 +44,7 @@ pub(crate) struct Site {
     /// The cgroup below which each gets its own.
     pub(crate) cgroup: Option<PathBuf>,
     pub(crate) max_log_bytes: u64,
-    pub(crate) janitor: Option<Janitor>,
+    pub(crate) cleaner: Option<Cleaner>,
 }
 
 /// What an executor runs.
@@ -63,14 +63,14 @@ impl Kind {
 
 /// What an executor was started with, and so has the locks of.
 #[derive(Debug, Default)]
-pub(crate) struct Outfit {
+pub(crate) struct HeldDevices {
     grant: Grant,
     /// As they were described then.
     devices: Inventory,
     lock_paths: Vec<Vec<u8>>,
 }
 
-impl Outfit {
+impl HeldDevices {
     pub(crate) fn of(spec: &Spec) -> Option<Self> {
         let (grant, devices) =
             (spec.grant.clone()?.try_into().ok()?, spec.devices.clone().unwrap_or_default().try_into().ok()?);
@@ -97,9 +97,9 @@ impl Outfit {
 }
 
 /// The worker's end of one supervisor.
-pub(crate) struct Followed {
+pub(crate) struct Supervised {
     pub(crate) kind: Kind,
-    pub(crate) outfit: Outfit,
+    pub(crate) held_devices: HeldDevices,
     /// Whether it has been told to start no more tasks.
     pub(crate) is_retired: bool,
     pub(crate) stop: watch::Sender<bool>,
@@ -108,10 +108,10 @@ pub(crate) struct Followed {
     calls: mpsc::UnboundedSender<call::Kind>,
 }
 
-pub(crate) struct Processes {
-    pub(crate) site: Site,
+pub(crate) struct ProcessRuntime {
+    pub(crate) launch_settings: LaunchSettings,
     pub(crate) spares: Spares,
-    pub(crate) running: BTreeMap<String, Followed>,
+    pub(crate) running: BTreeMap<String, Supervised>,
     pub(crate) supervisors: JoinSet<(String, Exit)>,
     pub(crate) news: (mpsc::Sender<News>, mpsc::Receiver<News>),
 }
@@ -127,14 +127,21 @@ fn granted(inventory: &Inventory, grants: &[Grant]) -> Inventory {
     Inventory { resources, ..Inventory::default() }
 }
 
-impl Processes {
-    pub(crate) fn new(site: Site) -> Self {
-        let spares = Spares::new(&site.work_dir, site.cgroup.clone(), !site.stop_with_worker);
-        Self { site, spares, running: BTreeMap::new(), supervisors: JoinSet::new(), news: mpsc::channel(NEWS) }
+impl ProcessRuntime {
+    pub(crate) fn new(launch_settings: LaunchSettings) -> Self {
+        let spares =
+            Spares::new(&launch_settings.work_dir, launch_settings.cgroup.clone(), !launch_settings.stop_with_worker);
+        Self {
+            launch_settings,
+            spares,
+            running: BTreeMap::new(),
+            supervisors: JoinSet::new(),
+            news: mpsc::channel(NEWS),
+        }
     }
 
-    pub(crate) fn folder(&self, key: &str) -> Folder {
-        Folder::new(&self.site.work_dir, key.into())
+    pub(crate) fn folder(&self, key: &str) -> ExecutorDir {
+        ExecutorDir::new(&self.launch_settings.work_dir, key.into())
     }
 
     /// Whether a file can be written where executors' folders go, and the account may have one more task.
@@ -144,24 +151,24 @@ impl Processes {
         written.and(std::fs::remove_file(path)).and_then(|()| std::thread::Builder::new().spawn(|| {}).map(drop))
     }
 
-    pub(crate) fn follow(&mut self, key: String, kind: Kind, outfit: Outfit, child: Option<Child>) {
+    pub(crate) fn follow(&mut self, key: String, kind: Kind, held_devices: HeldDevices, child: Option<Child>) {
         let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
         let supervisor = Supervisor {
             folder: self.folder(&key),
             child,
-            grace: self.site.kill_grace,
+            grace: self.launch_settings.kill_grace,
             stop: stop_seen,
             output: output_sent,
             news: self.news.0.clone(),
             runs_tasks: kind == Kind::Tasks,
         };
         let (calls, calls_seen) = mpsc::unbounded_channel();
-        self.running.insert(key.clone(), Followed { kind, outfit, is_retired: false, stop, output, calls });
+        self.running.insert(key.clone(), Supervised { kind, held_devices, is_retired: false, stop, output, calls });
         self.supervisors.spawn(async move { (key, supervisor.run(calls_seen).await) });
     }
 }
 
-impl Host for Processes {
+impl ExecutorRuntime for ProcessRuntime {
     fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()> {
         self.folder(key).create(runs_tasks)
     }
@@ -173,37 +180,37 @@ impl Host for Processes {
         command: Option<Command>,
         account: &str,
     ) -> io::Result<()> {
-        let (site, key, kind) = (&self.site, executor_dir::key(name), Kind::of(command.as_ref()));
-        let (offer, group) = (&site.offer, format!("allot-{key}"));
+        let (launch_settings, key, kind) = (&self.launch_settings, executor_dir::key(name), Kind::of(command.as_ref()));
+        let (offer, group) = (&launch_settings.offer, format!("allot-{key}"));
         let locks = grant.devices().filter_map(|(name, at, _)| offer.lock_paths.get(&(name.clone(), at.clone())));
-        let outfit = Outfit {
+        let held_devices = HeldDevices {
             grant: grant.clone(),
             devices: granted(&offer.inventory, std::slice::from_ref(grant)),
             lock_paths: locks.flatten().cloned().collect(),
         };
-        let [device_controller, memory_controller] = site.enforcement.controllers(&group);
+        let [device_controller, memory_controller] = launch_settings.enforcement.controllers(&group);
         // A member of a gang may be shown the cards of the others here.
         let members = command.iter().flat_map(|it| &it.gang).flat_map(|member| member.local_grants.clone());
         let shown: Vec<Grant> = members.filter_map(|it| it.try_into().ok()).chain([grant.clone()]).collect();
         let spec = Spec {
-            accounts: site.accounts.clone().map(|it| Accounts {
+            accounts: launch_settings.accounts.clone().map(|it| Accounts {
                 wanted: account.into(),
                 home: self.folder(&key).home.as_os_str().as_bytes().into(),
                 ..it
             }),
-            open_files_limit: site.open_files_limit,
-            spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| site.spark.clone()),
+            open_files_limit: launch_settings.open_files_limit,
+            spark: command.as_ref().is_some_and(|it| it.spark.is_some()).then(|| launch_settings.spark.clone()),
             name: Some(name.clone()),
             grant: Some(grant.into()),
             command,
-            kill_grace_ms: site.kill_grace.as_millis() as u64,
-            lock_paths: outfit.lock_paths.clone(),
-            worker_id: site.worker.to_string(),
-            stop_with_worker: site.stop_with_worker,
+            kill_grace_ms: launch_settings.kill_grace.as_millis() as u64,
+            lock_paths: held_devices.lock_paths.clone(),
+            worker_id: launch_settings.worker.to_string(),
+            stop_with_worker: launch_settings.stop_with_worker,
             cgroup: Vec::new(),
-            max_log_bytes: site.max_log_bytes,
+            max_log_bytes: launch_settings.max_log_bytes,
             devices: Some((&granted(&offer.inventory, &shown)).into()),
-            gpu_uuids: site.gpu_uuids,
+            gpu_uuids: launch_settings.gpu_uuids,
             has_amd_gpus: offer.has_amd_gpus,
             guarded_nodes: device_controller.iter().flat_map(|_| offer.nodes.clone()).collect(),
             device_controller,
@@ -211,7 +218,7 @@ impl Host for Processes {
         };
         let child = self.spares.launch(&self.folder(&key), spec)?;
         tracing::info!("started executor {}/{} as process {}", name.app_id, name.index, child.id().unwrap_or(0));
-        self.follow(key, kind, outfit, Some(child));
+        self.follow(key, kind, held_devices, Some(child));
         Ok(())
     }
 
@@ -223,8 +230,8 @@ impl Host for Processes {
 
     fn tell(&mut self, key: &str, call: call::Kind) {
         match (self.running.get(key), call) {
-            (Some(followed), call::Kind::Stop(_)) => _ = followed.stop.send_replace(true),
-            (Some(followed), call) if followed.kind == Kind::Tasks => drop(followed.calls.send(call)),
+            (Some(supervised), call::Kind::Stop(_)) => _ = supervised.stop.send_replace(true),
+            (Some(supervised), call) if supervised.kind == Kind::Tasks => drop(supervised.calls.send(call)),
             _ => {}
         }
     }
@@ -240,7 +247,7 @@ impl Host for Processes {
 
     fn retire(&mut self, key: &str) {
         match self.folder(key).retire() {
-            Ok(()) => self.site.janitor.iter().for_each(|janitor| janitor.add(key)),
+            Ok(()) => self.launch_settings.cleaner.iter().for_each(|cleaner| cleaner.add(key)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Err(error) => tracing::warn!("cannot put away the folder of {key}: {error}"),
         }

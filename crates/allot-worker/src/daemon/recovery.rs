@@ -8,28 +8,28 @@ use allot_proto::executor::v1::Spec;
 use allot_proto::v1::ExecutorName;
 
 use super::orphans;
-use super::process_runtime::{Kind, Outfit};
-use crate::disk::executor_dir::{self, Folder};
+use super::process_runtime::{HeldDevices, Kind};
+use crate::disk::executor_dir::{self, ExecutorDir};
 use crate::disk::journal::History;
 use crate::disk::work_dir::LIVE;
 use crate::os::cgroup::Cgroup;
 use crate::os::machine;
 
 /// An executor that runs, or whose end the master has yet to hear of.
-pub(crate) struct Survivor {
+pub(crate) struct RecoveredExecutor {
     pub(crate) name: ExecutorName,
-    pub(crate) outfit: Outfit,
+    pub(crate) held_devices: HeldDevices,
     pub(crate) grant: Grant,
     pub(crate) kind: Kind,
     /// Set if it has ended. The master may know that already, and may have given its devices to the next.
     pub(crate) result: Option<Exit>,
 }
 
-impl Survivor {
+impl RecoveredExecutor {
     fn new(spec: Spec, history: &History) -> Option<Self> {
         let result = history.result(&machine::boot_id());
         Some(Self {
-            outfit: Outfit::of(&spec)?,
+            held_devices: HeldDevices::of(&spec)?,
             name: spec.name?,
             grant: history.kept.clone().or(spec.grant)?.try_into().ok()?,
             kind: Kind::of(spec.command.as_ref()),
@@ -39,17 +39,17 @@ impl Survivor {
 }
 
 /// Also clears away the folders that describe no executor.
-pub(crate) fn survivors(work_dir: &Path) -> io::Result<Vec<Survivor>> {
-    let mut survivors = Vec::new();
+pub(crate) fn find_executors(work_dir: &Path) -> io::Result<Vec<RecoveredExecutor>> {
+    let mut recovered = Vec::new();
     for entry in std::fs::read_dir(work_dir.join(LIVE))? {
-        let folder = Folder::new(work_dir, entry?.file_name().to_string_lossy().into());
+        let folder = ExecutorDir::new(work_dir, entry?.file_name().to_string_lossy().into());
         if !folder.live.is_dir() {
             continue;
         }
         let is_alive = orphans::is_locked(&folder);
         let history = History::read(&folder.live)?;
-        match executor_dir::read_spec(&folder.live).ok().and_then(|spec| Survivor::new(spec, &history)) {
-            Some(survivor) if is_alive || history.boot.is_some() => survivors.push(survivor),
+        match executor_dir::read_spec(&folder.live).ok().and_then(|spec| RecoveredExecutor::new(spec, &history)) {
+            Some(executor) if is_alive || history.boot.is_some() => recovered.push(executor),
             None if is_alive => {
                 let path = folder.live.display();
                 return Err(io::Error::other(format!("the executor in {path} runs, but its record is damaged")));
@@ -66,5 +66,5 @@ pub(crate) fn survivors(work_dir: &Path) -> io::Result<Vec<Survivor>> {
             }
         }
     }
-    Ok(survivors)
+    Ok(recovered)
 }

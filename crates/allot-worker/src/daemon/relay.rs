@@ -16,7 +16,7 @@ use tonic::Streaming;
 
 use super::supervisor;
 use crate::disk::capped_log::LogCursor;
-use crate::disk::executor_dir::{ABANDONED, Folder, INCOMPLETE, STDERR, STDOUT, TASK_LOG};
+use crate::disk::executor_dir::{ABANDONED, ExecutorDir, INCOMPLETE, STDERR, STDOUT, TASK_LOG};
 use crate::disk::records;
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -51,7 +51,7 @@ pub(crate) async fn dial(connection: Connection, ticket: String) -> Option<Relay
 }
 
 impl Relayed {
-    pub(crate) async fn serve(self, folder: Folder, news: Option<watch::Receiver<()>>) {
+    pub(crate) async fn serve(self, folder: ExecutorDir, news: Option<watch::Receiver<()>>) {
         let Self { call, answers, mut master, .. } = self;
         let answer = async {
             let result = match call {
@@ -86,7 +86,7 @@ async fn may_have_more(logs: &[LogCursor], news: &mut Option<watch::Receiver<()>
 }
 
 async fn read_task_logs(
-    folder: &Folder,
+    folder: &ExecutorDir,
     request: v1::ReadTaskLogsRequest,
     news: Option<watch::Receiver<()>>,
     answers: &Answers,
@@ -117,7 +117,7 @@ async fn read_task_logs(
 }
 
 async fn read_logs(
-    folder: &Folder,
+    folder: &ExecutorDir,
     request: &v1::ReadLogsRequest,
     news: Option<watch::Receiver<()>>,
     answers: &Answers,
@@ -148,7 +148,7 @@ async fn read_logs(
     Ok(())
 }
 
-async fn write_stdin(folder: &Folder, request: v1::WriteStdinRequest, answers: &Answers) -> io::Result<()> {
+async fn write_stdin(folder: &ExecutorDir, request: v1::WriteStdinRequest, answers: &Answers) -> io::Result<()> {
     let reply = match supervisor::call(folder, call::Kind::WriteStdin(request)).await {
         Some(mut frames) => frames.receive::<Reply>().await.and_then(|reply| reply.kind),
         None => None,

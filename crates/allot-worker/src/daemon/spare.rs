@@ -1,7 +1,7 @@
 //! Executor processes are started before they are needed. Loading the program and joining a cgroup, for which the kernel
 //! waits on every core, take several times as long as starting a command.
 //!
-//! A spare waits in a folder of its own until its *leash* closes, which is the first connection to its socket. If the
+//! A spare waits in a folder of its own until its *start socket* closes, which is the first connection to its socket. If the
 //! folder has been moved to the live ones by then, it is an executor. Otherwise it leaves. So the move alone decides,
 //! whenever the worker dies.
 
@@ -21,7 +21,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until};
 
-use crate::disk::executor_dir::{ALIVE, COMPLAINTS, Folder, RESULTS, SOCKET, SPEC, STDERR, STDOUT, TASK_LOG};
+use crate::disk::executor_dir::{ALIVE, EXECUTOR_LOG, ExecutorDir, RESULTS, SOCKET, SPEC, STDERR, STDOUT, TASK_LOG};
 use crate::disk::work_dir::SPARE;
 use crate::executor::PROGRAM_NAME;
 use crate::os::cgroup::Cgroup;
@@ -33,9 +33,9 @@ const TITLE_BYTES: usize = 64;
 
 /// What a process inherits, and an administrator may change for a worker that runs: limits, niceness and cores.
 #[derive(PartialEq)]
-struct Heritage([Rlimit; 16], Option<i32>, Option<CpuSet>);
+struct InheritedLimits([Rlimit; 16], Option<i32>, Option<CpuSet>);
 
-impl Heritage {
+impl InheritedLimits {
     fn now() -> Self {
         use Resource::*;
         let all = [
@@ -47,24 +47,24 @@ impl Heritage {
 }
 
 struct Spare {
-    heritage: Heritage,
+    limits: InheritedLimits,
     folder: PathBuf,
     cgroup: Option<Cgroup>,
     child: Child,
-    leash: UnixStream,
+    start_socket: UnixStream,
 }
 
 impl Spare {
     /// The lock and the listening socket exist before the process does, so there is no moment at which it lives and
     /// cannot be found. They travel as its stdin and stdout, which needs no code between fork and exec.
-    fn start(folder: &Folder, cgroup: Option<Cgroup>) -> io::Result<Self> {
+    fn start(folder: &ExecutorDir, cgroup: Option<Cgroup>) -> io::Result<Self> {
         folder.create(false)?;
         File::create(folder.live.join(SPEC))?;
         let alive = File::create(folder.live.join(ALIVE))?;
         alive.lock()?;
         let (socket, _handle) = folder.socket()?;
-        let (listener, leash) = (UnixListener::bind(&socket)?, UnixStream::connect(&socket)?);
-        let heritage = Heritage::now();
+        let (listener, start_socket) = (UnixListener::bind(&socket)?, UnixStream::connect(&socket)?);
+        let limits = InheritedLimits::now();
         // This is our own program even if the file has been replaced by another release.
         let child = Command::new("/proc/self/exe")
             .arg0(PROGRAM_NAME)
@@ -78,18 +78,18 @@ impl Spare {
             .env_remove("WATCHDOG_PID")
             .stdin(alive)
             .stdout(OwnedFd::from(listener))
-            .stderr(File::create(folder.live.join(COMPLAINTS))?)
+            .stderr(File::create(folder.live.join(EXECUTOR_LOG))?)
             .spawn()?;
-        Ok(Self { heritage, folder: folder.live.clone(), cgroup, child, leash })
+        Ok(Self { limits, folder: folder.live.clone(), cgroup, child, start_socket })
     }
 
-    fn is_as_good_as_new(&mut self) -> bool {
+    fn is_usable(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
             && [ALIVE, SPEC, SOCKET, STDOUT, STDERR].iter().all(|name| self.folder.join(name).exists())
-            && self.heritage == Heritage::now()
+            && self.limits == InheritedLimits::now()
     }
 
-    fn appoint(&self, folder: &Folder, spec: Spec) -> io::Result<()> {
+    fn assign(&self, folder: &ExecutorDir, spec: Spec) -> io::Result<()> {
         if spec.command.is_none() {
             for (from, to) in [(STDOUT, TASK_LOG), (STDERR, RESULTS)] {
                 fs::rename(self.folder.join(from), self.folder.join(to))?;
@@ -105,7 +105,7 @@ impl Spare {
 
     fn let_go(self) -> Child {
         // A process that another thread is starting may have a copy of the descriptor.
-        let _ = self.leash.shutdown(std::net::Shutdown::Both);
+        let _ = self.start_socket.shutdown(std::net::Shutdown::Both);
         self.child
     }
 
@@ -144,18 +144,18 @@ impl Spares {
     }
 
     fn start(&self) -> io::Result<Spare> {
-        let folder = Folder::of_spare(&self.work_dir, uuid::Uuid::new_v4().simple().to_string());
+        let folder = ExecutorDir::of_spare(&self.work_dir, uuid::Uuid::new_v4().simple().to_string());
         // Whatever cleans up old files may have taken it.
         let _ = fs::DirBuilder::new().mode(0o700).create(self.work_dir.join(SPARE));
         Spare::start(&folder, self.cgroup(&folder.key)).inspect_err(|_| drop(fs::remove_dir_all(&folder.live)))
     }
 
     /// Makes the executor's folder, and sets its process going. It waits for no process.
-    pub(crate) fn launch(&mut self, folder: &Folder, spec: Spec) -> io::Result<Child> {
-        self.ready.take_if(|it| !it.is_as_good_as_new()).map(Spare::dismiss);
+    pub(crate) fn launch(&mut self, folder: &ExecutorDir, spec: Spec) -> io::Result<Child> {
+        self.ready.take_if(|it| !it.is_usable()).map(Spare::dismiss);
         let spare = self.ready.take().map_or_else(|| self.start(), Ok)?;
         self.due = self.due.or_else(|| self.keeps_one.then(|| Instant::now() + REPLACED_AFTER));
-        match spare.appoint(folder, spec) {
+        match spare.assign(folder, spec) {
             Ok(()) => Ok(spare.let_go()),
             Err(error) => {
                 spare.dismiss();

@@ -1,4 +1,4 @@
-//! The roster, its host and the hardware together: what a link to a master reads from and writes to.
+//! The executor table, its runtime and the device monitor together: what a link to a master reads from and writes to.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,21 +11,21 @@ use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::executor_table::{Host, Roster};
-use super::process_runtime::{Kind, Processes, Site};
-use super::recovery::Survivor;
+use super::executor_table::{ExecutorRuntime, ExecutorTable};
+use super::process_runtime::{Kind, LaunchSettings, ProcessRuntime};
+use super::recovery::RecoveredExecutor;
 use super::supervisor::News;
 use crate::devices::foreign_processes::Holders;
-use crate::devices::monitor::Hardware;
-use crate::disk::executor_dir::{self, Folder};
+use crate::devices::monitor::DeviceMonitor;
+use crate::disk::executor_dir::{self, ExecutorDir};
 use crate::os::rlimit_marker;
 
 const PROBE_PAUSE: Duration = Duration::from_secs(5);
 
-pub(crate) struct Executors {
-    roster: Roster,
-    processes: Processes,
-    hardware: Hardware,
+pub(crate) struct WorkerState {
+    table: ExecutorTable,
+    runtime: ProcessRuntime,
+    monitor: DeviceMonitor,
     /// Whether a device is left out of the inventory because an executor holds it under another address.
     is_withholding: bool,
     /// What the master has been told of the devices, and whether it knows of the inventory and the warnings too.
@@ -37,47 +37,51 @@ pub(crate) struct Executors {
     probe_at: Instant,
 }
 
-impl Executors {
+impl WorkerState {
     /// Takes over the executors that earlier workers left in the work directory.
-    pub(crate) fn recover(site: Site, mut hardware: Hardware, survivors: Vec<Survivor>) -> Self {
-        let mut roster = Roster::new(site.worker.clone(), site.offer.inventory.clone());
-        let mut processes = Processes::new(site);
-        for Survivor { name, grant, kind, result, outfit } in survivors {
+    pub(crate) fn recover(
+        launch_settings: LaunchSettings,
+        mut monitor: DeviceMonitor,
+        recovered: Vec<RecoveredExecutor>,
+    ) -> Self {
+        let mut table = ExecutorTable::new(launch_settings.worker.clone(), launch_settings.offer.inventory.clone());
+        let mut runtime = ProcessRuntime::new(launch_settings);
+        for RecoveredExecutor { name, grant, kind, result, held_devices } in recovered {
             match result {
-                Some(exit) => roster.add_ended(name, exit),
+                Some(exit) => table.add_ended(name, exit),
                 None => {
-                    processes.follow(executor_dir::key(&name), kind, outfit, None);
-                    roster.add_running(name, grant);
+                    runtime.follow(executor_dir::key(&name), kind, held_devices, None);
+                    table.add_running(name, grant);
                 }
             }
         }
-        hardware.catch_up(|| holders(&roster));
+        monitor.catch_up(|| holders(&table));
         let (told, probe_at) = (Default::default(), Instant::now());
         let mut executors = Self {
-            roster,
-            processes,
-            hardware,
+            table,
+            runtime,
+            monitor,
             is_withholding: false,
             told,
             waiting: None,
             may_have_hardware_news: true,
             probe_at,
         };
-        executors.heed_hardware();
+        executors.apply_device_changes();
         executors
     }
 
     /// What is claimed, less each device that an executor holds under another address.
     fn inventory_to_offer(&mut self) -> Inventory {
-        let (offer, running) = (&self.hardware.offer, &self.processes.running);
+        let (offer, running) = (&self.monitor.offer, &self.runtime.running);
         let mut inventory = offer.inventory.clone();
         for (name, resource) in &mut inventory.resources {
             let Resource::Devices(devices) = resource else { continue };
             devices.retain(|device| {
                 let is_holder = |key: &str| {
-                    running.get(key).is_some_and(|it| it.outfit.holds_renamed(name, &device.address, offer))
+                    running.get(key).is_some_and(|it| it.held_devices.holds_renamed(name, &device.address, offer))
                 };
-                let Some((_, holder, _)) = self.roster.running().find(|(key, ..)| is_holder(key)) else { return true };
+                let Some((_, holder, _)) = self.table.running().find(|(key, ..)| is_holder(key)) else { return true };
                 if !self.is_withholding {
                     let (address, app) = (&device.address, &holder.app_id);
                     tracing::warn!("not offering {name} {address} while {app} holds it under its earlier address");
@@ -90,51 +94,51 @@ impl Executors {
     }
 
     /// Acts on what is known of the devices at once, since the master may be away.
-    fn heed_hardware(&mut self) {
+    fn apply_device_changes(&mut self) {
         let inventory = self.inventory_to_offer();
-        self.told.1 &= self.processes.site.offer.warnings == self.hardware.offer.warnings;
-        if *self.roster.inventory() != inventory {
+        self.told.1 &= self.runtime.launch_settings.offer.warnings == self.monitor.offer.warnings;
+        if *self.table.inventory() != inventory {
             tracing::info!("the devices have changed; {} are offered now", inventory.devices().count());
-            self.roster.set_inventory(inventory);
+            self.table.set_inventory(inventory);
             self.told.1 = false;
         }
-        self.processes.site.offer.clone_from(&self.hardware.offer);
-        let (hardware, inventory) = (&self.hardware, self.roster.inventory());
-        for (key, _, grant) in self.roster.running() {
-            let Some(followed) = self.processes.running.get_mut(key).filter(|it| !it.is_retired) else { continue };
-            followed.is_retired = grant.devices().any(|(name, address, _)| {
+        self.runtime.launch_settings.offer.clone_from(&self.monitor.offer);
+        let (monitor, inventory) = (&self.monitor, self.table.inventory());
+        for (key, _, grant) in self.table.running() {
+            let Some(supervised) = self.runtime.running.get_mut(key).filter(|it| !it.is_retired) else { continue };
+            supervised.is_retired = grant.devices().any(|(name, address, _)| {
                 inventory
                     .device(name, address)
-                    .is_none_or(|it| hardware.is_unfit(name, it) || followed.outfit.mistakes(name, it))
+                    .is_none_or(|it| monitor.is_unfit(name, it) || supervised.held_devices.mistakes(name, it))
             });
-            if followed.is_retired {
-                self.processes.tell(key, call::Kind::Retire(true));
+            if supervised.is_retired {
+                self.runtime.tell(key, call::Kind::Retire(true));
             }
         }
-        self.roster.bar(hardware.barred(inventory));
+        self.table.bar(monitor.barred(inventory));
         self.may_have_hardware_news = true;
     }
 
     fn hardware_news(&mut self) -> Option<v1::Hardware> {
         let devices =
-            std::mem::take(&mut self.may_have_hardware_news).then(|| self.hardware.reports(self.inventory()))?;
+            std::mem::take(&mut self.may_have_hardware_news).then(|| self.monitor.reports(self.inventory()))?;
         log_changes(&self.told.0, &devices, self.inventory());
         let (told, knows_inventory) = std::mem::replace(&mut self.told, (devices.clone(), true));
         let inventory = (!knows_inventory).then(|| self.inventory().into());
         (told != devices || !knows_inventory).then(|| v1::Hardware {
             inventory,
             devices,
-            warnings: self.hardware.offer.warnings.clone(),
+            warnings: self.monitor.offer.warnings.clone(),
         })
     }
 
     /// What is to be sent now. The master hands a device on when it hears that it is free, so it must hear first if the
     /// driver still shows a process there.
     fn outgoing(&mut self, reports: Vec<Up>) -> Vec<Up> {
-        self.may_have_hardware_news |= self.hardware.verify(&self.roster.take_released());
+        self.may_have_hardware_news |= self.monitor.verify(&self.table.take_released());
         let (mut waiting, since) = self.waiting.take().unwrap_or((Vec::new(), Instant::now()));
         waiting.extend(reports);
-        if self.hardware.is_worth_waiting(since).is_some() {
+        if self.monitor.is_worth_waiting(since).is_some() {
             self.waiting = Some((waiting, since));
             return Vec::new();
         }
@@ -143,27 +147,27 @@ impl Executors {
 
     /// Where the Spark drivers that start here are to find the master.
     pub(crate) fn set_master_url(&mut self, url: String) {
-        self.processes.site.spark.master_url = url;
+        self.runtime.launch_settings.spark.master_url = url;
     }
 
     pub(crate) fn inventory(&self) -> &Inventory {
-        self.roster.inventory()
+        self.table.inventory()
     }
 
     fn trouble(&self) -> &str {
-        self.roster.trouble()
+        self.table.trouble()
     }
 
     /// An executor's folder, and news of its output if there may be more.
-    pub(crate) fn output(&self, name: &ExecutorName) -> (Folder, Option<watch::Receiver<()>>) {
+    pub(crate) fn output(&self, name: &ExecutorName) -> (ExecutorDir, Option<watch::Receiver<()>>) {
         let key = executor_dir::key(name);
-        (self.processes.folder(&key), self.processes.running.get(&key).map(|followed| followed.output.clone()))
+        (self.runtime.folder(&key), self.runtime.running.get(&key).map(|supervised| supervised.output.clone()))
     }
 
     /// The folders of the running executors that take input from a client.
-    pub(crate) fn taking_input(&self) -> impl Iterator<Item = Folder> {
-        let taking = self.processes.running.iter().filter(|(_, followed)| followed.kind == Kind::CommandWithInput);
-        taking.map(|(key, _)| self.processes.folder(key))
+    pub(crate) fn taking_input(&self) -> impl Iterator<Item = ExecutorDir> {
+        let taking = self.runtime.running.iter().filter(|(_, supervised)| supervised.kind == Kind::CommandWithInput);
+        taking.map(|(key, _)| self.runtime.folder(key))
     }
 
     /// Acts on desired state, and returns what there is to report.
@@ -171,7 +175,7 @@ impl Executors {
         if self.trouble().is_empty() {
             self.probe_at = Instant::now() + PROBE_PAUSE;
         }
-        let reports = self.roster.reconcile(&mut self.processes, desired);
+        let reports = self.table.reconcile(&mut self.runtime, desired);
         self.outgoing(reports)
     }
 
@@ -183,40 +187,40 @@ impl Executors {
         Register {
             inventory: Some(self.inventory().into()),
             devices: self.told.0.clone(),
-            warnings: self.hardware.offer.warnings.clone(),
-            executors: self.roster.begin_link(&self.processes),
+            warnings: self.monitor.offer.warnings.clone(),
+            executors: self.table.begin_link(&self.runtime),
             trouble: self.trouble().into(),
             ..Register::default()
         }
     }
 
-    /// Waits for new results, an executor's end or news of a device, and returns what there is to report. Safe to
+    /// Waits for new results, an executor's end or a change in a device, and returns what there is to report. Safe to
     /// cancel.
     pub(crate) async fn next_news(&mut self) -> Vec<Up> {
-        let deadline = self.waiting.as_ref().map(|(_, since)| self.hardware.is_worth_waiting(*since).unwrap_or(*since));
+        let deadline = self.waiting.as_ref().map(|(_, since)| self.monitor.is_worth_waiting(*since).unwrap_or(*since));
         let reports = tokio::select! {
-            () = self.hardware.changed(|| holders(&self.roster)) => {
-                self.heed_hardware();
+            () = self.monitor.changed(|| holders(&self.table)) => {
+                self.apply_device_changes();
                 Vec::new()
             }
             Some(()) = async { sleep_until(deadline?).await; Some(()) } => Vec::new(),
-            Some(joined) = self.processes.supervisors.join_next() => {
+            Some(joined) = self.runtime.supervisors.join_next() => {
                 let (key, exit) = joined.expect("supervisors are not cancelled and do not panic");
-                self.processes.running.remove(&key);
-                let reports = self.roster.end(&self.processes, &key, exit);
+                self.runtime.running.remove(&key);
+                let reports = self.table.end(&self.runtime, &key, exit);
                 if self.is_withholding {
-                    self.heed_hardware();
+                    self.apply_device_changes();
                 }
                 reports
             }
-            Some(news) = self.processes.news.1.recv() => match news {
-                News::Results(key) => self.roster.catch_up(&self.processes, &key),
-                News::Note(key, note) => self.roster.annotate(&key, note).into_iter().collect(),
+            Some(news) = self.runtime.news.1.recv() => match news {
+                News::Results(key) => self.table.catch_up(&self.runtime, &key),
+                News::Note(key, note) => self.table.annotate(&key, note).into_iter().collect(),
             },
-            () = self.processes.spares.replace() => Vec::new(),
-            () = sleep_until(self.probe_at), if !self.roster.trouble().is_empty() => {
+            () = self.runtime.spares.replace() => Vec::new(),
+            () = sleep_until(self.probe_at), if !self.table.trouble().is_empty() => {
                 self.probe_at = Instant::now() + PROBE_PAUSE;
-                self.processes.probe().ok().map(|()| self.roster.end_trouble()).into_iter().collect()
+                self.runtime.probe().ok().map(|()| self.table.end_trouble()).into_iter().collect()
             }
         };
         self.outgoing(reports)
@@ -224,14 +228,14 @@ impl Executors {
 
     /// Ends the executors if they are not to outlive this worker. Returns how many are left running.
     pub(crate) async fn leave(mut self) -> usize {
-        self.processes.spares.dismiss().await;
-        if self.processes.site.stop_with_worker {
-            self.processes.running.values().for_each(|followed| _ = followed.stop.send_replace(true));
-            while !self.processes.running.is_empty() {
+        self.runtime.spares.dismiss().await;
+        if self.runtime.launch_settings.stop_with_worker {
+            self.runtime.running.values().for_each(|supervised| _ = supervised.stop.send_replace(true));
+            while !self.runtime.running.is_empty() {
                 self.next_news().await;
             }
         }
-        self.processes.running.len()
+        self.runtime.running.len()
     }
 }
 
@@ -250,9 +254,9 @@ fn log_changes(before: &[DeviceReport], now: &[DeviceReport], inventory: &Invent
     }
 }
 
-fn holders(roster: &Roster) -> Holders<'_> {
-    let holders = roster.running().map(|(key, name, grant)| {
-        let devices = grant.devices().filter_map(|(resource, at, _)| roster.inventory().device(resource, at));
+fn holders(table: &ExecutorTable) -> Holders<'_> {
+    let holders = table.running().map(|(key, name, grant)| {
+        let devices = grant.devices().filter_map(|(resource, at, _)| table.inventory().device(resource, at));
         (rlimit_marker::number(key), (name.app_id.as_str(), devices.map(|device| device.identity()).collect()))
     });
     holders.collect()

@@ -13,19 +13,19 @@ use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 
 use super::orphans;
-use crate::disk::executor_dir::{self, COMPLAINTS, Folder};
+use crate::disk::executor_dir::{self, EXECUTOR_LOG, ExecutorDir};
 use crate::disk::journal::{History, Journal};
 use crate::executor::frames::{Frames, PROTOCOL_VERSION};
-use crate::executor::launch::task_cgroup::Fence;
+use crate::executor::launch::task_cgroup::TaskCgroups;
 use crate::os::cgroup::Cgroup;
 use crate::os::machine;
 
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
-const NUDGE_EVERY: Duration = Duration::from_secs(2);
+const CONTINUE_EVERY: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(5);
 
 /// Sends a call on a connection of its own. Returns none if the executor process has gone.
-pub(crate) async fn call(folder: &Folder, kind: call::Kind) -> Option<Frames> {
+pub(crate) async fn call(folder: &ExecutorDir, kind: call::Kind) -> Option<Frames> {
     loop {
         let connect = async {
             let (socket, _handle) = folder.socket()?;
@@ -54,7 +54,7 @@ pub(crate) enum News {
 }
 
 pub(crate) struct Supervisor {
-    pub(crate) folder: Folder,
+    pub(crate) folder: ExecutorDir,
     /// Present if this worker started the executor, and so must reap it.
     pub(crate) child: Option<Child>,
     pub(crate) grace: Duration,
@@ -84,7 +84,7 @@ impl Supervisor {
                 call(&self.folder, call::Kind::Stop(true)).await;
                 // Its work may have sent it STOP.
                 loop {
-                    tokio::time::sleep(NUDGE_EVERY).await;
+                    tokio::time::sleep(CONTINUE_EVERY).await;
                     History::read(&self.folder.live)
                         .ok()
                         .and_then(|it| it.executor)
@@ -144,12 +144,12 @@ impl Supervisor {
         }
         orphans::sweep(&self.folder, &history, just_died, self.grace, &self.news).await;
         if let Ok(spec) = executor_dir::read_spec(&self.folder.live) {
-            Fence::clear_away(&spec);
+            TaskCgroups::remove_all(&spec);
             // It may have died before its journal named this.
             Cgroup::at(&spec.cgroup).inspect(Cgroup::remove);
         }
         let exit = history.exit.unwrap_or_else(|| {
-            let complaint = fs::read_to_string(self.folder.live.join(COMPLAINTS)).unwrap_or_default();
+            let complaint = fs::read_to_string(self.folder.live.join(EXECUTOR_LOG)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);
             Exit::Failed(format!(
                 "its executor process died{}, so it was stopped; run it again",

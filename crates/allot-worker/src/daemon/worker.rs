@@ -8,17 +8,17 @@ use allot_proto::executor::v1::{Accounts, SparkSite};
 use allot_proto::v1::Register;
 use tokio::sync::watch;
 
-use super::cleanup::Janitor;
-use super::connection::Link;
+use super::cleanup::Cleaner;
+use super::connection::MasterConnection;
 use super::enforcement::Enforcement;
-use super::process_runtime::Site;
+use super::process_runtime::LaunchSettings;
 use super::recovery;
-use super::state::Executors;
-use crate::devices::discovery::Surveyor;
+use super::state::WorkerState;
+use crate::devices::discovery::Discovery;
 use crate::devices::inventory;
 use crate::devices::locks::{self, DeviceLocks};
-use crate::devices::monitor::Hardware;
-use crate::disk::work_dir::{Obeyed, WorkDir};
+use crate::devices::monitor::DeviceMonitor;
+use crate::disk::work_dir::{SeenEpoch, WorkDir};
 use crate::error::WorkerError;
 use crate::os::account;
 use crate::os::machine;
@@ -50,14 +50,14 @@ impl WorkerOptions {
 pub struct Worker {
     host: String,
     work_dir: WorkDir,
-    executors: Executors,
+    state: WorkerState,
     registered: watch::Sender<bool>,
 }
 
 /// Leaves only the devices that the request would get. If it would get none now, it may wait for any.
-fn keep_only(inventory: &mut Inventory, request: &Request, hardware: &Hardware) {
+fn keep_only(inventory: &mut Inventory, request: &Request, monitor: &DeviceMonitor) {
     let mut ledger = Ledger::new(inventory.clone());
-    ledger.bar(hardware.barred(inventory));
+    ledger.bar(monitor.barred(inventory));
     let Ok(grant) = ledger.allocate(request) else { return };
     for (name, resource) in &mut inventory.resources {
         if let Resource::Devices(devices) = resource {
@@ -106,26 +106,26 @@ impl Worker {
         let unusable = |error| WorkerError::WorkDir(path.clone(), error);
         let work_dir = WorkDir::open(&path, &host).map_err(unusable)?;
 
-        let survivors = recovery::survivors(&work_dir.path).map_err(unusable)?;
+        let recovered = recovery::find_executors(&work_dir.path).map_err(unusable)?;
         let (enforcement, cgroup) = Enforcement::prepare(settings)?;
-        let mut hardware = Hardware::start(settings, &work_dir)?;
+        let mut monitor = DeviceMonitor::start(settings, &work_dir)?;
         let lock_dir = settings.lock_dir.clone().unwrap_or_else(locks::default_dir);
         let locks = DeviceLocks::new(&lock_dir, &work_dir).map_err(|error| WorkerError::LockDir(lock_dir, error))?;
-        let mut surveyor = Surveyor::new(settings, listed, hardware.sensors.clone(), locks);
-        let offer = surveyor.survey(
-            |name, address| survivors.iter().any(|survivor| survivor.outfit.holds(name, address)),
+        let mut discovery = Discovery::new(settings, listed, monitor.sensors.clone(), locks);
+        let offer = discovery.survey(
+            |name, address| recovered.iter().any(|executor| executor.held_devices.holds(name, address)),
             |inventory| {
                 // Health scripts have not run yet, so with any it is not known which devices will do.
                 if let Some(request) = options.only_for.as_ref().filter(|_| settings.health.scripts.is_empty()) {
-                    hardware.catch_up(Default::default);
-                    keep_only(inventory, request, &hardware);
+                    monitor.catch_up(Default::default);
+                    keep_only(inventory, request, &monitor);
                 }
             },
         )?;
-        hardware.watch(surveyor, offer.clone(), settings.discovery.interval.filter(|_| options.only_for.is_none()))?;
+        monitor.watch(discovery, offer.clone(), settings.discovery.interval.filter(|_| options.only_for.is_none()))?;
 
         let texts = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.to_string_lossy().into()).collect();
-        let site = Site {
+        let launch_settings = LaunchSettings {
             spark: SparkSite {
                 homes: texts(&settings.spark_homes),
                 local_dirs: texts(&settings.local_dirs),
@@ -143,14 +143,14 @@ impl Worker {
             open_files_limit: machine::raise_open_files_limit(),
             cgroup,
             max_log_bytes: u64::from(settings.max_log.0) << 20,
-            janitor: settings
+            cleaner: settings
                 .cleanup
-                .map(|rules| Janitor::start(&work_dir.path, rules))
+                .map(|rules| Cleaner::start(&work_dir.path, rules))
                 .transpose()
                 .map_err(unusable)?,
         };
-        let executors = Executors::recover(site, hardware, survivors);
-        Ok(Self { host, work_dir, executors, registered: watch::Sender::new(false) })
+        let state = WorkerState::recover(launch_settings, monitor, recovered);
+        Ok(Self { host, work_dir, state, registered: watch::Sender::new(false) })
     }
 
     /// Its id.
@@ -160,7 +160,7 @@ impl Worker {
 
     /// What it offers.
     pub fn inventory(&self) -> &Inventory {
-        self.executors.inventory()
+        self.state.inventory()
     }
 
     /// Completes when a master has first accepted it, or when it has stopped.
@@ -171,12 +171,12 @@ impl Worker {
 
     /// Serves until `stop` completes. Returns how many executors it leaves running.
     pub async fn run(mut self, masters: &Masters, stop: impl Future<Output = ()>) -> Result<usize, WorkerError> {
-        self.executors.set_master_url(allot_spark::master_url(&masters.addresses));
+        self.state.set_master_url(allot_spark::master_url(&masters.addresses));
         let result = tokio::select! {
             refusal = self.stay_linked(masters) => Err(refusal),
             () = stop => Ok(()),
         };
-        let left = self.executors.leave().await;
+        let left = self.state.leave().await;
         result.map(|()| left)
     }
 
@@ -187,7 +187,7 @@ impl Worker {
             let error = match self.register(&connection).await {
                 Ok(link) => {
                     (backoff, last_complaint) = Default::default();
-                    let Err(error) = link.serve(&mut self.executors, &mut self.work_dir).await;
+                    let Err(error) = link.serve(&mut self.state, &mut self.work_dir).await;
                     error
                 }
                 Err(ClientError::BadRequest(reason)) => return WorkerError::Refused(reason),
@@ -204,14 +204,14 @@ impl Worker {
                 tokio::select! {
                     biased;
                     () = &mut pause => break,
-                    _ = self.executors.next_news() => {}
+                    _ = self.state.next_news() => {}
                 }
             }
         }
     }
 
-    async fn register(&mut self, connection: &Connection) -> Result<Link, ClientError> {
-        let Obeyed { cluster_id, epoch, generation } = self.work_dir.last_obeyed();
+    async fn register(&mut self, connection: &Connection) -> Result<MasterConnection, ClientError> {
+        let SeenEpoch { cluster_id, epoch, generation } = self.work_dir.seen_epoch();
         let register = Register {
             cluster_id,
             epoch,
@@ -221,10 +221,15 @@ impl Worker {
             host: self.host.clone(),
             seat: self.work_dir.seat(),
             key: self.work_dir.key.clone(),
-            ..self.executors.begin_link()
+            ..self.state.begin_link()
         };
-        let link = Link::open(connection, register).await?;
-        Link::fence(&mut self.work_dir, &link.welcome.cluster_id, link.welcome.epoch, link.welcome.generation)?;
+        let link = MasterConnection::open(connection, register).await?;
+        MasterConnection::check_epoch(
+            &mut self.work_dir,
+            &link.welcome.cluster_id,
+            link.welcome.epoch,
+            link.welcome.generation,
+        )?;
         tracing::info!("registered as {} with cluster {}", self.id(), link.welcome.cluster_id.escape_debug());
         self.registered.send_replace(true);
         Ok(link)

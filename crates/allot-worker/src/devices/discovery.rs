@@ -26,7 +26,7 @@ pub(crate) struct Offer {
     pub(crate) warnings: Vec<String>,
 }
 
-pub(crate) struct Surveyor {
+pub(crate) struct Discovery {
     settings: WorkerSettings,
     listed: Listed,
     sensors: Arc<Sensors>,
@@ -36,7 +36,7 @@ pub(crate) struct Surveyor {
     warnings: Vec<String>,
 }
 
-impl Surveyor {
+impl Discovery {
     pub(crate) fn new(settings: &WorkerSettings, listed: Listed, sensors: Arc<Sensors>, locks: DeviceLocks) -> Self {
         Self { settings: settings.clone(), listed, sensors, locks, latest: None, warnings: Vec::new() }
     }
@@ -80,10 +80,11 @@ impl Surveyor {
             .clone())
     }
 
-    /// Asks the scripts again at each interval, and the drivers' latest word at each nudge. Ends with the nudges.
-    pub(crate) fn run(mut self, interval: Duration, nudges: &Receiver<()>, tell: impl Fn(Offer)) {
+    /// Asks the scripts again at each interval, and the drivers' latest word at each wake-up. Ends with the wake-ups.
+    pub(crate) fn run(mut self, interval: Duration, wake_ups: &Receiver<()>, tell: impl Fn(Offer)) {
         let mut due = Instant::now() + interval;
-        while nudges.recv_timeout(due.saturating_duration_since(Instant::now())) != Err(RecvTimeoutError::Disconnected)
+        while wake_ups.recv_timeout(due.saturating_duration_since(Instant::now()))
+            != Err(RecvTimeoutError::Disconnected)
         {
             if Instant::now() >= due {
                 self.listed.read_again();

@@ -1,6 +1,6 @@
 //! Whose the processes on a device are.
 //!
-//! A process that can be seen is known by its brand. One that cannot has either ended, or is numbered by a driver that
+//! A process that can be seen is known by its rlimit marker. One that cannot has either ended, or is numbered by a driver that
 //! is outside this worker's container. It keeps the owner that it was last taken to have, and a new one on a device
 //! that is held is taken to be a holder's.
 
@@ -11,52 +11,52 @@ use allot_devices::Load;
 use allot_proto::v1::{DeviceLoad, DeviceProcess};
 
 use crate::os::process::Process;
-use crate::os::rlimit_marker::{self, Brand};
+use crate::os::rlimit_marker::{self, RlimitMarker};
 
 /// The kernel cuts a program's name to this.
 const NAME_BYTES: usize = 15;
 const PROCESSES_REPORTED: usize = 32;
 
-/// A load, with the name and brand of each process that could be seen at the time.
-pub(crate) struct Sighting {
+/// A load, with the name and rlimit marker of each process that could be seen at the time.
+pub(crate) struct Sample {
     load: Load,
-    seen: BTreeMap<u32, (String, Brand)>,
+    seen: BTreeMap<u32, (String, RlimitMarker)>,
 }
 
-impl Sighting {
+impl Sample {
     pub(crate) fn lists_processes(&self) -> bool {
-        self.load.tenants.is_some()
+        self.load.processes.is_some()
     }
 }
 
-impl From<Load> for Sighting {
+impl From<Load> for Sample {
     fn from(load: Load) -> Self {
         let look = |pid: u32| {
             let process = Process { pid: pid.try_into().ok()?, start_ticks: 0 };
-            let brand = rlimit_marker::of(process);
-            // Second, so that one which has ended in between is not taken for one without a brand.
+            let marker = rlimit_marker::of(process);
+            // Second, so that one which has ended in between is not taken for one without a rlimit marker.
             let name = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
-            Some((pid, (String::from_utf8_lossy(name.trim_ascii_end()).replace(char::is_control, "?"), brand)))
+            Some((pid, (String::from_utf8_lossy(name.trim_ascii_end()).replace(char::is_control, "?"), marker)))
         };
-        Self { seen: load.tenants.iter().flatten().filter_map(|tenant| look(tenant.pid)).collect(), load }
+        Self { seen: load.processes.iter().flatten().filter_map(|usage| look(usage.pid)).collect(), load }
     }
 }
 
-/// By brand: each running executor's application, and the lasting names of its devices.
+/// By rlimit marker: each running executor's application, and the lasting names of its devices.
 pub(crate) type Holders<'a> = BTreeMap<u64, (&'a str, BTreeSet<String>)>;
 
 #[derive(Debug, Clone)]
 enum Owner {
-    /// The executor with this brand, of this application.
+    /// The executor with this rlimit marker, of this application.
     Executor(u64, String),
     /// Whoever held the device.
     Presumed,
-    Stranger,
+    Foreign,
 }
 
 /// What is on one device.
 #[derive(Debug, Default)]
-pub(crate) struct Tenancy {
+pub(crate) struct DeviceUse {
     pub(crate) load: DeviceLoad,
     /// Why the device is not to be given out.
     pub(crate) obstacle: Option<String>,
@@ -67,7 +67,7 @@ pub(crate) struct Tenancy {
     owners: Option<BTreeMap<u32, (Owner, bool)>>,
 }
 
-impl Tenancy {
+impl DeviceUse {
     pub(crate) fn is_watched(&self) -> bool {
         self.owners.is_some()
     }
@@ -76,39 +76,43 @@ impl Tenancy {
         self.has_leftovers
     }
 
-    /// `was_held` says that work has let go of the device since the last sighting.
-    pub(crate) fn judge(
+    /// `was_held` says that work has let go of the device since the last sample.
+    pub(crate) fn update(
         &mut self,
-        Sighting { load, seen }: Sighting,
+        Sample { load, seen }: Sample,
         (device, was_held): (&str, bool),
         holders: &Holders<'_>,
         settings: &HealthSettings,
     ) {
         let before = std::mem::take(self).owners.unwrap_or_default();
         let is_held = holders.values().any(|(_, devices)| devices.contains(device));
-        let (mut owners, mut processes) = (BTreeMap::new(), Vec::new());
-        for tenant in load.tenants.iter().flatten() {
-            let (pid, (name, brand)) = (tenant.pid, seen.get(&tenant.pid).map(|it| (it.0.clone(), &it.1)).unzip());
-            let owner = match (brand, before.get(&pid)) {
-                (Some(Brand::None), _) => Owner::Stranger,
-                (Some(Brand::Of(it)), _) if holders.contains_key(it) => Owner::Executor(*it, holders[it].0.into()),
+        let (mut owners, mut reported) = (BTreeMap::new(), Vec::new());
+        for usage in load.processes.iter().flatten() {
+            let (pid, (name, marker)) = (usage.pid, seen.get(&usage.pid).map(|it| (it.0.clone(), &it.1)).unzip());
+            let owner = match (marker, before.get(&pid)) {
+                (Some(RlimitMarker::None), _) => Owner::Foreign,
+                (Some(RlimitMarker::Of(it)), _) if holders.contains_key(it) => {
+                    Owner::Executor(*it, holders[it].0.into())
+                }
                 (_, Some((owner, _))) => owner.clone(),
                 _ if is_held || was_held => Owner::Presumed,
-                _ => Owner::Stranger,
+                _ => Owner::Foreign,
             };
             let is_long_gone = name.is_none() && before.get(&pid).is_some_and(|(_, was_seen)| !was_seen);
             let who = name.as_ref().map_or(format!("process {pid}"), |name| format!("process {pid} ({name})"));
             let (is_leftover, complaint) = match &owner {
-                Owner::Executor(brand, app) => match holders.get(brand).map(|(_, devices)| devices.contains(device)) {
-                    Some(true) if !is_long_gone => (false, None),
-                    Some(false) if name.is_some() => {
-                        (false, Some(format!("{who} is of {app}, which was not given it")))
+                Owner::Executor(marker, app) => {
+                    match holders.get(marker).map(|(_, devices)| devices.contains(device)) {
+                        Some(true) if !is_long_gone => (false, None),
+                        Some(false) if name.is_some() => {
+                            (false, Some(format!("{who} is of {app}, which was not given it")))
+                        }
+                        _ => (true, Some(format!("{who} is left from {app}"))),
                     }
-                    _ => (true, Some(format!("{who} is left from {app}"))),
-                },
+                }
                 Owner::Presumed if is_held => (false, None),
                 Owner::Presumed => (true, Some(format!("{who} is left from the last job"))),
-                Owner::Stranger => (false, Some(format!("{who} is not Allot's"))),
+                Owner::Foreign => (false, Some(format!("{who} is not Allot's"))),
             };
             let is_named =
                 |ignored: &String| name.as_ref().is_some_and(|it| it.bytes().eq(ignored.bytes().take(NAME_BYTES)));
@@ -121,12 +125,12 @@ impl Tenancy {
             let app_id = if let Owner::Executor(_, app) = &owner { app.clone() } else { String::new() };
             owners.insert(pid, (owner, name.is_some()));
             let (name, foreign) = (name.unwrap_or_default(), complaint.is_some());
-            processes.push(DeviceProcess { pid, name, memory_mib: tenant.memory_mib, app_id, foreign });
+            reported.push(DeviceProcess { pid, name, memory_mib: usage.memory_mib, app_id, foreign });
         }
-        processes.sort_by_key(|process| !process.foreign);
-        processes.truncate(PROCESSES_REPORTED);
-        self.owners = load.tenants.is_some().then_some(owners);
+        reported.sort_by_key(|process| !process.foreign);
+        reported.truncate(PROCESSES_REPORTED);
+        self.owners = load.processes.is_some().then_some(owners);
         let Load { utilisation_percent, memory_used_mib, .. } = load;
-        self.load = DeviceLoad { utilisation_percent, memory_used_mib, processes };
+        self.load = DeviceLoad { utilisation_percent, memory_used_mib, processes: reported };
     }
 }

@@ -8,43 +8,43 @@ use std::time::Duration;
 
 use allot_config::{HealthSettings, WorkerSettings};
 use allot_core::{Address, Device, Inventory, ResourceName};
-use allot_devices::{Faults, Reading, Sensors, Witness};
+use allot_devices::{FaultSource, Faults, Reading, Sensors};
 use allot_proto::v1::DeviceReport;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::discovery::{Offer, Surveyor};
-use super::foreign_processes::{Holders, Sighting, Tenancy};
+use super::discovery::{Discovery, Offer};
+use super::foreign_processes::{DeviceUse, Holders, Sample};
 use super::health::Checker;
 use crate::disk::work_dir::{FAULTS, WorkDir};
 use crate::error::WorkerError;
 
 /// A driver that takes longer than this to say whether a device is free holds up no result.
-const PATIENCE: Duration = Duration::from_millis(250);
+const DRIVER_WAIT: Duration = Duration::from_millis(250);
 /// What a job has left on a card is mostly gone soon.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 /// The threads say something at most every few moments, and the worker takes it in with or without a master.
 enum News {
     Changed,
-    Checked(Witness, Vec<(Device, Option<String>)>),
-    Loads(Instant, BTreeMap<String, Sighting>),
+    Checked(FaultSource, Vec<(Device, Option<String>)>),
+    Loads(Instant, BTreeMap<String, Sample>),
     Offer(Box<Offer>),
 }
 
-pub(crate) struct Hardware {
+pub(crate) struct DeviceMonitor {
     pub(crate) offer: Offer,
     pub(crate) sensors: Arc<Sensors>,
     settings: HealthSettings,
     news: (mpsc::UnboundedSender<News>, mpsc::UnboundedReceiver<News>),
     /// For the health scripts.
     offered: watch::Sender<Inventory>,
-    nudge: Option<blocking::SyncSender<()>>,
+    wake_up: Option<blocking::SyncSender<()>>,
     /// Where discovery is not repeated, this holds the claims.
-    idle_surveyor: Option<Surveyor>,
+    idle_discovery: Option<Discovery>,
     faults: Faults,
     /// By lasting name.
-    tenancies: BTreeMap<String, Tenancy>,
+    uses: BTreeMap<String, DeviceUse>,
     /// The devices that work has let go of since their driver was last asked, and when.
     unverified: BTreeMap<String, Instant>,
     alarm: Instant,
@@ -54,13 +54,13 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), WorkerE
     std::thread::Builder::new().name(name.into()).spawn(work).map(drop).map_err(WorkerError::Thread)
 }
 
-impl Hardware {
+impl DeviceMonitor {
     /// Blocks until the drivers have been asked once. It offers nothing yet.
     pub(crate) fn start(settings: &WorkerSettings, work_dir: &WorkDir) -> Result<Self, WorkerError> {
         let (health, news) = (&settings.health, mpsc::unbounded_channel());
-        let is_checked = |from: &Witness| match from {
-            Witness::Driver => settings.discovery.detect,
-            Witness::Script(name) => health.scripts.contains_key(name.as_str()),
+        let is_checked = |from: &FaultSource| match from {
+            FaultSource::Driver => settings.discovery.detect,
+            FaultSource::Script(name) => health.scripts.contains_key(name.as_str()),
         };
         let faults = Faults::open(&work_dir.path.join(FAULTS), health.clean_checks, is_checked);
         let faults = faults.map_err(|error| WorkerError::WorkDir(work_dir.path.clone(), error))?;
@@ -68,7 +68,7 @@ impl Hardware {
         let sensors = Sensors::start((&settings.discovery, Some(health)), &faults.devices(), move |reading| {
             let _ = sender.send(match reading {
                 Reading::Changed => News::Changed,
-                Reading::Checked(checks) => News::Checked(Witness::Driver, checks),
+                Reading::Checked(checks) => News::Checked(FaultSource::Driver, checks),
                 Reading::Loads(at, loads) => {
                     News::Loads(at.into(), loads.into_iter().map(|(name, it)| (name, it.into())).collect())
                 }
@@ -80,10 +80,10 @@ impl Hardware {
             settings: health.clone(),
             news,
             offered: watch::Sender::default(),
-            nudge: None,
-            idle_surveyor: None,
+            wake_up: None,
+            idle_discovery: None,
             faults,
-            tenancies: BTreeMap::new(),
+            uses: BTreeMap::new(),
             unverified: BTreeMap::new(),
             alarm: Instant::now(),
         })
@@ -92,7 +92,7 @@ impl Hardware {
     /// Blocks until the health scripts have run once. Discovery is repeated at `interval`, if there is one.
     pub(crate) fn watch(
         &mut self,
-        surveyor: Surveyor,
+        discovery: Discovery,
         offer: Offer,
         interval: Option<Duration>,
     ) -> Result<(), WorkerError> {
@@ -100,50 +100,52 @@ impl Hardware {
         self.offer = offer;
         for (name, script) in &self.settings.scripts {
             let checker = Checker::new(name, script, &self.settings, self.offered.subscribe());
-            let (from, sender) = (Witness::Script(name.to_string()), self.news.0.clone());
+            let (from, sender) = (FaultSource::Script(name.to_string()), self.news.0.clone());
             self.faults.note(&from, checker.first()?);
             spawn("health", move || checker.run(|checks| _ = sender.send(News::Checked(from.clone(), checks))))?;
         }
         let Some(interval) = interval else {
-            self.idle_surveyor = Some(surveyor);
+            self.idle_discovery = Some(discovery);
             return Ok(());
         };
-        let ((nudge, nudges), sender) = (blocking::sync_channel(1), self.news.0.clone());
+        let ((wake_up, wake_ups), sender) = (blocking::sync_channel(1), self.news.0.clone());
         // In case a driver has answered late.
-        let _ = nudge.try_send(());
-        self.nudge = Some(nudge);
-        spawn("discovery", move || surveyor.run(interval, &nudges, |offer| _ = sender.send(News::Offer(offer.into()))))
+        let _ = wake_up.try_send(());
+        self.wake_up = Some(wake_up);
+        spawn("discovery", move || {
+            discovery.run(interval, &wake_ups, |offer| _ = sender.send(News::Offer(offer.into())))
+        })
     }
 
     /// Returns whether there may be something new to report.
     fn take<'a>(&mut self, news: News, holders: impl Fn() -> Holders<'a>) -> bool {
         match news {
-            News::Changed => self.nudge.iter().for_each(|nudge| _ = nudge.try_send(())),
+            News::Changed => self.wake_up.iter().for_each(|wake_up| _ = wake_up.try_send(())),
             News::Checked(from, checks) => return self.faults.note(&from, checks),
             News::Offer(offer) => {
                 self.offered.send_replace(offer.inventory.clone());
                 self.offer = *offer;
             }
-            News::Loads(at, sightings) => {
+            News::Loads(at, samples) => {
                 let holders = holders();
-                for (name, sighting) in sightings {
-                    if let Some(tenancy) =
-                        self.tenancies.get_mut(&name).filter(|it| it.is_watched() && !sighting.lists_processes())
+                for (name, sample) in samples {
+                    if let Some(device_use) =
+                        self.uses.get_mut(&name).filter(|it| it.is_watched() && !sample.lists_processes())
                     {
                         // A query that has failed clears nothing.
-                        tenancy.load = Default::default();
+                        device_use.load = Default::default();
                         continue;
                     }
                     let was_held = self.unverified.contains_key(&name);
-                    self.tenancies.entry(name.clone()).or_default().judge(
-                        sighting,
+                    self.uses.entry(name.clone()).or_default().update(
+                        sample,
                         (&name, was_held),
                         &holders,
                         &self.settings,
                     );
                     self.unverified.retain(|other, since| *other != name || at < *since);
                 }
-                if self.tenancies.values().any(Tenancy::has_leftovers) {
+                if self.uses.values().any(DeviceUse::has_leftovers) {
                     self.alarm = self.alarm.min(Instant::now() + LOOK_AGAIN);
                 }
             }
@@ -165,10 +167,10 @@ impl Hardware {
                 Some(news) = self.news.1.recv() => news,
                 () = sleep_until(self.alarm) => {
                     self.alarm = Instant::now() + self.settings.interval;
-                    if self.tenancies.values().any(Tenancy::has_leftovers) {
+                    if self.uses.values().any(DeviceUse::has_leftovers) {
                         self.sensors.ask_for_loads();
                     }
-                    News::Checked(Witness::Driver, self.sensors.unanswered(self.settings.timeout))
+                    News::Checked(FaultSource::Driver, self.sensors.unanswered(self.settings.timeout))
                 }
             };
             if self.take(news, &holders) {
@@ -180,8 +182,7 @@ impl Hardware {
     /// Work has let go of these devices, so their drivers are asked whether it has really gone. Returns whether any is.
     pub(crate) fn verify(&mut self, released: &BTreeSet<(ResourceName, Address)>) -> bool {
         let names = released.iter().filter_map(|(name, at)| self.offer.inventory.device(name, at)?.lasting_name());
-        let watched: Vec<_> =
-            names.filter(|name| self.tenancies.get(&**name).is_some_and(Tenancy::is_watched)).collect();
+        let watched: Vec<_> = names.filter(|name| self.uses.get(&**name).is_some_and(DeviceUse::is_watched)).collect();
         self.unverified.extend(watched.iter().map(|name| (name.to_string(), Instant::now())));
         if !watched.is_empty() {
             self.sensors.ask_for_loads();
@@ -191,39 +192,40 @@ impl Hardware {
 
     /// Until when reports that have waited since then should go on waiting for a driver, if they should.
     pub(crate) fn is_worth_waiting(&self, since: Instant) -> Option<Instant> {
-        let until = since.min(*self.unverified.values().max()?) + PATIENCE;
+        let until = since.min(*self.unverified.values().max()?) + DRIVER_WAIT;
         (Instant::now() < until).then_some(until)
     }
 
-    fn tenancy(&self, device: &Device) -> Option<&Tenancy> {
-        self.tenancies.get(&*device.lasting_name()?)
+    fn device_use(&self, device: &Device) -> Option<&DeviceUse> {
+        self.uses.get(&*device.lasting_name()?)
     }
 
     /// The devices on which nothing is to be started.
     pub(crate) fn barred(&self, inventory: &Inventory) -> BTreeSet<(ResourceName, Address)> {
         let is_barred = |(name, device): &(&ResourceName, &Device)| {
-            self.faults.reason(name, device).is_some() || self.tenancy(device).is_some_and(|it| it.obstacle.is_some())
+            self.faults.reason(name, device).is_some()
+                || self.device_use(device).is_some_and(|it| it.obstacle.is_some())
         };
         inventory.devices().filter(is_barred).map(|(name, device)| (name.clone(), device.address.clone())).collect()
     }
 
     /// Whether an executor that holds the device is to start no more tasks either.
     pub(crate) fn is_unfit(&self, name: &ResourceName, device: &Device) -> bool {
-        self.faults.reason(name, device).is_some() || self.tenancy(device).is_some_and(|it| it.is_lasting)
+        self.faults.reason(name, device).is_some() || self.device_use(device).is_some_and(|it| it.is_lasting)
     }
 
     /// For each device of which there is something to say.
     pub(crate) fn reports(&self, inventory: &Inventory) -> Vec<DeviceReport> {
         let report = |(name, device): (&ResourceName, &Device)| {
-            let (tenancy, fault) = (self.tenancy(device), self.faults.reason(name, device));
+            let (device_use, fault) = (self.device_use(device), self.faults.reason(name, device));
             let is_unverified = device.lasting_name().is_some_and(|name| self.unverified.contains_key(&*name));
             let doubt = is_unverified.then(|| "its driver has yet to say that the last job has gone".into());
-            (tenancy.is_some() || fault.is_some()).then(|| DeviceReport {
+            (device_use.is_some() || fault.is_some()).then(|| DeviceReport {
                 resource: name.to_string(),
                 address: device.address.to_string(),
                 fault: fault.unwrap_or_default(),
-                occupied: tenancy.and_then(|it| it.obstacle.clone()).or(doubt).unwrap_or_default(),
-                load: tenancy.map(|it| it.load.clone()),
+                occupied: device_use.and_then(|it| it.obstacle.clone()).or(doubt).unwrap_or_default(),
+                load: device_use.map(|it| it.load.clone()),
             })
         };
         inventory.devices().filter_map(report).collect()

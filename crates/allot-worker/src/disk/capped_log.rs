@@ -12,10 +12,10 @@ use prost::Message;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
-use super::executor_dir::Folder;
+use super::executor_dir::ExecutorDir;
 
 /// For a reader's sake a log may grow to this many times its cap.
-const LENIENCE: u64 = 16;
+const OVERSHOOT: u64 = 16;
 const CUTS_PER_CAP: u64 = 16;
 
 fn start_file(name: &str) -> String {
@@ -87,7 +87,7 @@ impl CappedLog {
         }
         let (old, kept) = (self.cuts[0], self.length + bytes - self.cuts[0]);
         let is_unread = || self.file.try_lock().is_ok_and(|()| self.file.unlock().is_ok());
-        if kept <= self.max_bytes || (kept <= LENIENCE * self.max_bytes && !is_unread()) {
+        if kept <= self.max_bytes || (kept <= OVERSHOOT * self.max_bytes && !is_unread()) {
             return Ok(());
         }
         let count = self.cuts.iter().skip(1).take_while(|cut| self.length - **cut >= self.max_bytes / 2).count();
@@ -108,14 +108,14 @@ impl CappedLog {
 
 /// A place in a log.
 pub(crate) struct LogCursor {
-    folder: Folder,
+    folder: ExecutorDir,
     name: &'static str,
     file: File,
     pub(crate) offset: u64,
 }
 
 impl LogCursor {
-    pub(crate) fn open(folder: &Folder, name: &'static str, offset: u64) -> io::Result<Self> {
+    pub(crate) fn open(folder: &ExecutorDir, name: &'static str, offset: u64) -> io::Result<Self> {
         let file = folder.open_output(name).map_err(|error| {
             io::Error::other(format!(
                 "the worker cannot open the {name} of {}: {error}; it may have been deleted (spark.worker.cleanup.*)",

@@ -23,7 +23,7 @@ pub(crate) const JOURNAL: &str = "journal";
 pub(crate) const ALIVE: &str = "alive";
 pub(crate) const SOCKET: &str = "socket";
 /// The executor's own stderr.
-pub(crate) const COMPLAINTS: &str = "executor.log";
+pub(crate) const EXECUTOR_LOG: &str = "executor.log";
 pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
 /// In place of those two, the output of all of a job's tasks that ran here: `TaskOutput` records.
@@ -61,7 +61,7 @@ pub(crate) fn read_spec(folder: &Path) -> io::Result<Spec> {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Folder {
+pub(crate) struct ExecutorDir {
     pub(crate) key: String,
     pub(crate) live: PathBuf,
     ended: PathBuf,
@@ -69,7 +69,7 @@ pub(crate) struct Folder {
     pub(crate) home: PathBuf,
 }
 
-impl Folder {
+impl ExecutorDir {
     pub(crate) fn new(work_dir: &Path, key: String) -> Self {
         Self {
             live: work_dir.join(LIVE).join(&key),
@@ -126,7 +126,7 @@ impl Folder {
     pub(crate) fn retire(&self) -> io::Result<()> {
         // The executor process sees to this too, unless it was killed at the very end.
         History::read(&self.live).ok().and_then(|history| history.cgroup).inspect(Cgroup::remove);
-        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, COMPLAINTS] {
+        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, EXECUTOR_LOG] {
             let _ = fs::remove_file(self.live.join(name));
         }
         // A master that was restored from a backup may have asked for this executor a second time.

@@ -39,7 +39,7 @@ pub struct History {
     pub boot: Option<String>,
     pub(crate) executor: Option<Process>,
     /// Nothing of its work is older than this.
-    pub(crate) appointed_ticks: u64,
+    pub(crate) assigned_ticks: u64,
     pub(crate) task: Option<Process>,
     pub(crate) cgroup: Option<Cgroup>,
     pub(crate) exit: Option<Exit>,
@@ -62,8 +62,8 @@ impl History {
     /// Takes in the next entry.
     pub fn add(&mut self, event: Event) {
         match event {
-            Event::Began(Began { boot_id, executor, cgroup, appointed_ticks }) => {
-                self.appointed_ticks = appointed_ticks;
+            Event::Began(Began { boot_id, executor, cgroup, assigned_ticks }) => {
+                self.assigned_ticks = assigned_ticks;
                 (self.boot, self.executor, self.cgroup) = (Some(boot_id), executor.map(Into::into), Cgroup::at(&cgroup))
             }
             Event::TaskStarted(task) => self.task = Some(task.into()),

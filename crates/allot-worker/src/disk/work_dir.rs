@@ -30,9 +30,9 @@ pub(crate) const ENDED: &str = "ended";
 pub(crate) const HOMES: &str = "homes";
 const KEY: &str = "key";
 
-/// The cluster that a worker last obeyed, and the latest epoch seen from it.
+/// The cluster that a worker last followed, and the latest epoch seen from it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Obeyed {
+pub struct SeenEpoch {
     /// Empty at first.
     pub cluster_id: String,
     /// It never falls within one cluster.
@@ -42,8 +42,8 @@ pub struct Obeyed {
     pub generation: u64,
 }
 
-impl Obeyed {
-    /// Notes a master's word, and returns whether its epoch is news. Fails with the latest epoch seen if it is older.
+impl SeenEpoch {
+    /// Notes a master's epoch, and returns whether its epoch is news. Fails with the latest epoch seen if it is older.
     pub fn accept(&mut self, cluster_id: &str, epoch: u64, generation: u64) -> Result<bool, u64> {
         match (self.cluster_id == cluster_id, self.epoch) {
             (true, latest) if epoch < latest => Err(latest),
@@ -79,7 +79,7 @@ struct Identity {
     /// Where the folder was made, which gives a copy away.
     path: String,
     #[serde(flatten)]
-    obeyed: Obeyed,
+    seen: SeenEpoch,
 }
 
 #[derive(Debug)]
@@ -170,9 +170,9 @@ impl WorkDir {
             format: FORMAT_VERSION,
             id: format!("{:.60}-{:.6}", host.trim(), uuid::Uuid::new_v4().simple().to_string()),
             path: path.to_string_lossy().into(),
-            obeyed: Obeyed::default(),
+            seen: SeenEpoch::default(),
         });
-        identity.obeyed.read_line(&io::read_to_string(&lock).unwrap_or_default());
+        identity.seen.read_line(&io::read_to_string(&lock).unwrap_or_default());
         let work_dir =
             Self { id: identity.id.parse().map_err(io::Error::other)?, key: own_key(&path)?, path, identity, lock };
         if is_new {
@@ -191,18 +191,18 @@ impl WorkDir {
         format!("{}/{}/{}", boot_id(), inode.0, inode.1)
     }
 
-    pub(crate) fn last_obeyed(&self) -> Obeyed {
-        self.identity.obeyed.clone()
+    pub(crate) fn seen_epoch(&self) -> SeenEpoch {
+        self.identity.seen.clone()
     }
 
     /// Notes a master's epoch. Fails with the latest epoch seen if this one is older.
     pub(crate) fn accept_epoch(&mut self, cluster_id: &str, epoch: u64, generation: u64) -> Result<(), u64> {
-        if self.identity.obeyed.accept(cluster_id, epoch, generation)?
+        if self.identity.seen.accept(cluster_id, epoch, generation)?
             && let Err(error) = self.save()
         {
             tracing::warn!("cannot write {}: {error}", self.path.join(IDENTITY).display());
         }
-        let _ = self.lock.write_all_at(self.identity.obeyed.line().as_bytes(), 0);
+        let _ = self.lock.write_all_at(self.identity.seen.line().as_bytes(), 0);
         Ok(())
     }
 }
@@ -216,7 +216,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         assert_eq!(WorkDir::open(folder.path(), "h").unwrap().accept_epoch("a", 5, 70), Ok(()));
         let mut work_dir = WorkDir::open(folder.path(), "h").unwrap();
-        assert_eq!(work_dir.last_obeyed().generation, 70);
+        assert_eq!(work_dir.seen_epoch().generation, 70);
         assert_eq!(work_dir.accept_epoch("a", 4, 80), Err(5));
         assert_eq!(work_dir.accept_epoch("b", 1, 1), Ok(()));
     }

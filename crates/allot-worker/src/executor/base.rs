@@ -11,7 +11,7 @@ use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Began, Spec};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 
-use super::process_tree::Tree;
+use super::process_tree::ProcessTree;
 use crate::devices::locks;
 use crate::disk::journal::Journal;
 
@@ -19,7 +19,7 @@ use crate::disk::journal::Journal;
 const FIRST_INHERITED_FD: i32 = 100;
 
 /// A copy that the task and its descendants will inherit, so that the lock lasts for as long as any of them.
-pub(crate) fn bequeath(lock: impl AsFd) -> io::Result<OwnedFd> {
+pub(crate) fn inheritable_copy(lock: impl AsFd) -> io::Result<OwnedFd> {
     let copy = fcntl_dupfd_cloexec(lock, FIRST_INHERITED_FD)?;
     fcntl_setfd(&copy, FdFlags::empty())?;
     Ok(copy)
@@ -27,7 +27,7 @@ pub(crate) fn bequeath(lock: impl AsFd) -> io::Result<OwnedFd> {
 
 pub(crate) fn join_device_locks(spec: &Spec) -> Result<Vec<OwnedFd>, String> {
     let join = |path: &Path| {
-        let lock = locks::join(path, &spec.worker_id).and_then(bequeath);
+        let lock = locks::join(path, &spec.worker_id).and_then(inheritable_copy);
         lock.map_err(|error| format!("cannot claim the device lock {}: {error}; restart the worker", path.display()))
     };
     spec.lock_paths.iter().map(|path| join(Path::new(OsStr::from_bytes(path)))).collect()
@@ -39,7 +39,7 @@ pub(crate) fn terminated(worker: &str) -> Exit {
 }
 
 pub(crate) struct Base {
-    pub(crate) tree: Tree,
+    pub(crate) tree: ProcessTree,
     pub(crate) journal: Journal,
     pub(crate) began: Began,
 }

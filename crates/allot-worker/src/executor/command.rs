@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{LaneTask, Spec, call, reply};
+use allot_proto::executor::v1::{SlotTask, Spec, call, reply};
 use allot_proto::v1::{Command, WriteStdinResponse};
 
 use super::base::{self, Base};
@@ -83,7 +83,7 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         let _locks = base::join_device_locks(spec).map_err(Exit::Failed)?;
         let launcher = launcher(spec, command, &control).await?;
         launcher.pipes.set(terminal);
-        let task = LaneTask {
+        let task = SlotTask {
             grant: spec.grant.clone(),
             task: command.gang.as_ref().map_or(0, |member| member.rank),
             failures: command
@@ -102,7 +102,7 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
             }
         };
         let main_ended = |exit: &Exit| base.journal.note(Event::TaskEnded(exit.clone().into()));
-        Ok(started.see_through(&mut base.tree, &control.stop, sink, main_ended).await.exit)
+        Ok(started.run_to_end(&mut base.tree, &control.stop, sink, main_ended).await.exit)
     };
     let work = async {
         let exit = tokio::select! {

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, watch};
 use super::frames::{Frames, PROTOCOL_VERSION};
 
 /// How long open connections get to take the result. A worker that misses it reads the journal.
-const FAREWELL: Duration = Duration::from_millis(200);
+const CLOSING_TIME: Duration = Duration::from_millis(200);
 
 pub(crate) struct Control {
     pub(crate) listener: UnixListener,
@@ -36,14 +36,14 @@ impl Control {
                 biased;
                 accepted = self.listener.accept() => match accepted {
                     Ok((stream, _)) => connections.push(self.take_call(stream, &answer)),
-                    Err(_) => tokio::time::sleep(FAREWELL).await,
+                    Err(_) => tokio::time::sleep(CLOSING_TIME).await,
                 },
                 Some(_) = connections.next() => {}
                 exit = &mut work => break exit,
             }
         };
         self.progress.send_modify(|progress| progress.exit = Some(exit.into()));
-        let _ = tokio::time::timeout(FAREWELL, connections.count()).await;
+        let _ = tokio::time::timeout(CLOSING_TIME, connections.count()).await;
     }
 
     async fn take_call(

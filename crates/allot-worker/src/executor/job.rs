@@ -1,4 +1,4 @@
-//! An executor's work when that is a job's tasks: the crew decides, each task gets a lane, and files get the rest.
+//! An executor's work when that is a job's tasks: the dispatcher decides, each task gets a slot process, and files get the rest.
 
 mod backlog;
 pub(crate) mod dispatcher;
@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{Spec, call, lane_reply, reply};
+use allot_proto::executor::v1::{Spec, call, reply, slot_reply};
 use allot_proto::v1;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
-use self::dispatcher::Crew;
-use self::slots::{LaneId, Lanes};
+use self::dispatcher::TaskDispatcher;
+use self::slots::{SlotId, Slots};
 use super::base::{self, Base};
 use super::control::Control;
 use super::process_tree;
@@ -26,7 +26,7 @@ use crate::disk::capped_log::CappedLog;
 use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
 use crate::disk::journal::Journal;
 
-/// What lanes have said is taken in together, up to this much, so that one write records it all.
+/// What slot processes have said is taken in together, up to this much, so that one write records it all.
 const REPLIES_AT_ONCE: usize = 64;
 /// Each report costs the master a commit, so while all goes well they are this far apart.
 const CALM_REPORT_PAUSE: Duration = Duration::from_millis(100);
@@ -34,12 +34,12 @@ const CALM_REPORT_PAUSE: Duration = Duration::from_millis(100);
 const RESULT_BYTES: u64 = 4096;
 
 struct Tasks<'a> {
-    crew: Crew,
+    dispatcher: TaskDispatcher,
     base: Base,
     control: &'a Control,
-    lanes: Lanes,
-    /// The task that each busy lane has.
-    busy: BTreeMap<LaneId, u32>,
+    slots: Slots,
+    /// The task that each busy slot process has.
+    busy: BTreeMap<SlotId, u32>,
     results: CappedLog,
     log: CappedLog,
     /// Until then, only pressing news is announced.
@@ -59,10 +59,10 @@ pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
         _ => Some(reply::Kind::Refusal("this executor runs a job's tasks".into())),
     };
     base.begin()?;
-    let mut crew = Crew::new(&spec.worker_id, grant, known);
-    let _locks = base::join_device_locks(spec).map_err(|reason| crew.stop(Exit::Failed(reason)));
-    let (lanes, busy, quiet_until) = (Lanes::default(), BTreeMap::new(), Instant::now());
-    let tasks = Tasks { crew, base, control: &control, lanes, busy, results, log, quiet_until, has_news: false };
+    let mut dispatcher = TaskDispatcher::new(&spec.worker_id, grant, known);
+    let _locks = base::join_device_locks(spec).map_err(|reason| dispatcher.stop(Exit::Failed(reason)));
+    let (slots, busy, quiet_until) = (Slots::default(), BTreeMap::new(), Instant::now());
+    let tasks = Tasks { dispatcher, base, control: &control, slots, busy, results, log, quiet_until, has_news: false };
     control.serve_during(tasks.run(&spec.worker_id, &mut calls), answer).await;
     Ok(())
 }
@@ -76,7 +76,7 @@ impl Tasks<'_> {
     async fn run(mut self, worker: &str, calls: &mut mpsc::Receiver<call::Kind>) -> Exit {
         let mut quiet = std::pin::pin!(sleep_until(self.quiet_until));
         let exit = loop {
-            if let Some(exit) = self.crew.result() {
+            if let Some(exit) = self.dispatcher.result() {
                 break exit;
             }
             if quiet.deadline() != self.quiet_until {
@@ -84,78 +84,78 @@ impl Tasks<'_> {
             }
             tokio::select! {
                 Some(call) = calls.recv() => match call {
-                    call::Kind::Order(order) => self.crew.obey(order, note_kept(&mut self.base.journal)),
-                    call::Kind::Retire(_) => self.crew.retire(),
-                    _ => self.crew.leave_when_idle(),
+                    call::Kind::Order(order) => self.dispatcher.apply_order(order, note_kept(&mut self.base.journal)),
+                    call::Kind::Retire(_) => self.dispatcher.retire(),
+                    _ => self.dispatcher.leave_when_idle(),
                 },
                 () = &mut quiet, if self.has_news => self.announce(),
-                reply = self.lanes.next() => self.hear(reply),
+                reply = self.slots.next() => self.hear(reply),
                 () = self.control.stop.notified() => self.stop(Exit::Code(0)),
                 () = self.base.tree.reap_until_terminated() => self.stop(base::terminated(worker)),
             }
             for _ in 0..REPLIES_AT_ONCE {
-                let Some(reply) = self.lanes.next().now_or_never() else { break };
+                let Some(reply) = self.slots.next().now_or_never() else { break };
                 self.hear(reply);
             }
             self.start_tasks().await;
-            self.crew.take_stock(note_kept(&mut self.base.journal));
-            self.lanes.keep_idle(self.crew.idle_slots());
-            self.write_down();
-            if self.has_news && !self.crew.is_calm() {
+            self.dispatcher.release_idle(note_kept(&mut self.base.journal));
+            self.slots.keep_idle(self.dispatcher.idle_slots());
+            self.write_report();
+            if self.has_news && !self.dispatcher.is_calm() {
                 self.announce();
             }
         };
         calls.close();
-        self.lanes.dismiss_all();
+        self.slots.dismiss_all();
         self.base.tree.clear().await;
-        self.write_down();
+        self.write_report();
         self.announce();
         self.base.end(exit)
     }
 
     fn stop(&mut self, exit: Exit) {
-        self.crew.stop(exit);
-        self.lanes.dismiss_all();
+        self.dispatcher.stop(exit);
+        self.slots.dismiss_all();
     }
 
     async fn start_tasks(&mut self) {
         // Output may fill the disk at any time, and a task that has run must not lose its result to that.
-        if let Some(slots) = self.crew.open_slots()
+        if let Some(slots) = self.dispatcher.open_slots()
             && let Err(error) = self.results.reserve(RESULT_BYTES * (u64::from(slots) + 1))
         {
-            self.crew.close_for_want_of_space(&error);
+            self.dispatcher.close_for_want_of_space(&error);
         }
-        while let Some(order) = self.crew.next_task() {
+        while let Some(order) = self.dispatcher.next_task() {
             let task = order.task;
-            match self.lanes.start(self.crew.stage(), order).await {
-                Ok(lane) => _ = self.busy.insert(lane, task),
-                Err(error) => self.crew.give_back(task, &error),
+            match self.slots.start(self.dispatcher.stage(), order).await {
+                Ok(slot) => _ = self.busy.insert(slot, task),
+                Err(error) => self.dispatcher.give_back(task, &error),
             }
         }
     }
 
-    fn hear(&mut self, (lane, reply): (LaneId, Option<lane_reply::Kind>)) {
+    fn hear(&mut self, (slot, reply): (SlotId, Option<slot_reply::Kind>)) {
         match reply {
             // On a full disk the output is dropped and the task goes on, and readers are told.
-            Some(lane_reply::Kind::Output(output)) => {
+            Some(slot_reply::Kind::Output(output)) => {
                 _ = self.log.append_record(&output).or_else(|_| std::fs::write(INCOMPLETE, ""))
             }
-            Some(lane_reply::Kind::Ended(result)) => {
-                if let Some(task) = self.busy.remove(&lane) {
-                    self.crew.conclude(task, result);
+            Some(slot_reply::Kind::Ended(result)) => {
+                if let Some(task) = self.busy.remove(&slot) {
+                    self.dispatcher.conclude(task, result);
                 }
             }
             None => {
-                if let Some(task) = self.busy.remove(&lane) {
-                    process_tree::kill_all_but(|process| self.lanes.has_pid(process.pid));
-                    self.crew.lose_lane(task);
+                if let Some(task) = self.busy.remove(&slot) {
+                    process_tree::kill_all_but(|process| self.slots.has_pid(process.pid));
+                    self.dispatcher.lose_slot(task);
                 }
             }
         }
     }
 
-    fn write_down(&mut self) {
-        self.crew.write_down(self.log.length(), |news| self.results.append_record(&v1::TaskReport::from(news)));
+    fn write_report(&mut self) {
+        self.dispatcher.write_report(self.log.length(), |news| self.results.append_record(&v1::TaskReport::from(news)));
         self.has_news = self.control.progress.borrow().output_bytes != self.stored_bytes();
     }
 

@@ -17,7 +17,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use allot_core::{Exit, Mib, quoted};
-use allot_proto::executor::v1::{LaneTask, Spec};
+use allot_proto::executor::v1::{SlotTask, Spec};
 use allot_proto::v1::command::Output;
 use allot_proto::{Invocation, fill, has_placeholder, v1};
 use rustix::fs::{Access, Mode, OFlags, access, fcntl_setfl};
@@ -25,11 +25,10 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 
-use self::environment;
-use self::grant_cache::Briefings;
-use self::task_cgroup::Fence;
+use self::grant_cache::GrantCache;
+use self::task_cgroup::TaskCgroups;
 use self::visibility::Visibility;
-use super::process_tree::{Ending, Tree};
+use super::process_tree::{Ending, ProcessTree};
 use crate::disk::executor_dir::SCRATCH;
 use crate::executor::stdio::pipes::{Pipes, Stream};
 use crate::executor::stdio::terminal;
@@ -41,7 +40,7 @@ pub(crate) struct NotStarted {
     /// The cause and the way out.
     pub(crate) reason: String,
     /// Whether no other task of the same command would start here either.
-    pub(crate) is_hopeless: bool,
+    pub(crate) affects_all_tasks: bool,
 }
 
 /// What all tasks of one command have in common.
@@ -59,7 +58,7 @@ pub(crate) struct Launcher {
     /// What each task has reserved.
     memory: Mib,
     pub(crate) visibility: Visibility,
-    briefings: Briefings,
+    grants: GrantCache,
     /// Those that the task before has left, or a terminal.
     pub(crate) pipes: Cell<Option<Pipes>>,
 }
@@ -70,7 +69,7 @@ pub(crate) struct Started<'a> {
     pub(crate) pid: Pid,
     pipes: Pipes,
     file: Option<(PathBuf, File)>,
-    fence: Fence,
+    cgroups: TaskCgroups,
     warning: Option<String>,
 }
 
@@ -118,7 +117,7 @@ impl Launcher {
             spec: Spec { command: None, ..spec.clone() },
             memory,
             visibility,
-            briefings: Briefings::default(),
+            grants: GrantCache::default(),
             pipes: Cell::new(None),
         })
     }
@@ -143,14 +142,14 @@ impl Launcher {
     }
 
     /// A retry adds to what the attempts before it wrote.
-    fn open_output(&self, task: &LaneTask) -> Result<Option<(PathBuf, File)>, NotStarted> {
+    fn open_output(&self, task: &SlotTask) -> Result<Option<(PathBuf, File)>, NotStarted> {
         let Some(Output::OutputPath(pattern)) = &self.output else { return Ok(None) };
         let path = self.directory.join(OsString::from_vec(fill(pattern.as_bytes(), task.task, task.entry.as_deref())));
-        let refusal = |error: io::Error, is_hopeless| {
+        let refusal = |error: io::Error, affects_all_tasks| {
             let (path, worker) = (quoted(&path.to_string_lossy()), &self.worker);
             NotStarted {
                 reason: format!("cannot write {path} on worker {worker}: {error}; choose another output"),
-                is_hopeless,
+                affects_all_tasks,
             }
         };
         let is_common =
@@ -169,11 +168,11 @@ impl Launcher {
         Ok(Some((path, file)))
     }
 
-    pub(crate) fn start(&self, task: &LaneTask, stdin: Option<PipeReader>) -> Result<Started<'_>, NotStarted> {
-        let only_this = |reason: String| NotStarted { reason, is_hopeless: false };
-        let briefing =
-            self.briefings.of(task.grant.as_ref().unwrap_or(&v1::Grant::default()), &self.visibility, self.memory);
-        let briefing = briefing.map_err(|it| only_this(it.to_string()))?;
+    pub(crate) fn start(&self, task: &SlotTask, stdin: Option<PipeReader>) -> Result<Started<'_>, NotStarted> {
+        let only_this = |reason: String| NotStarted { reason, affects_all_tasks: false };
+        let details =
+            self.grants.of(task.grant.as_ref().unwrap_or(&v1::Grant::default()), &self.visibility, self.memory);
+        let details = details.map_err(|it| only_this(it.to_string()))?;
         let filled = |word: &OsString| match self.fills_arguments {
             true => OsString::from_vec(fill(word.as_bytes(), task.task, task.entry.as_deref())),
             false => word.clone(),
@@ -183,7 +182,7 @@ impl Launcher {
         let prepare = || {
             let program = self
                 .find_program(&argv[0], is_common)
-                .map_err(|reason| NotStarted { reason, is_hopeless: is_common })?;
+                .map_err(|reason| NotStarted { reason, affects_all_tasks: is_common })?;
             let file = self.open_output(task)?;
             Ok((program, self.pipes.take().map_or_else(Pipes::open, Ok), file))
         };
@@ -197,7 +196,7 @@ impl Launcher {
             let way =
                 advice.unwrap_or(if is_long { "pass long lists in a file" } else { "try it by hand on that worker" });
             let reason = format!("cannot run {name} on worker {}: {error}; {way}", self.worker);
-            NotStarted { reason, is_hopeless: is_common && advice.is_some() }
+            NotStarted { reason, affects_all_tasks: is_common && advice.is_some() }
         };
         let pipes = pipes.map_err(refusal)?;
         let [stdout, stderr] = pipes.ends(file.is_some()).map_err(refusal)?;
@@ -210,28 +209,28 @@ impl Launcher {
         };
         process.args(&argv[1..]).current_dir(&self.directory);
         process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task));
-        process.envs(briefing.variables.iter().map(|(name, value)| (name, value)));
+        process.envs(details.variables.iter().map(|(name, value)| (name, value)));
         process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
-        let unfenced = |error: io::Error| NotStarted {
+        let unconfined = |error: io::Error| NotStarted {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
-            is_hopeless: true,
+            affects_all_tasks: true,
         };
         let name = || format!("task-{}-{}", std::process::id(), task.task);
-        let known = briefing.is_fenced.then_some(&self.visibility.known);
-        let fence = Fence::build(&self.spec, name, known, &briefing.grant).map_err(unfenced)?;
+        let known = details.is_confined.then_some(&self.visibility.known);
+        let cgroups = TaskCgroups::build(&self.spec, name, known, &details.grant).map_err(unconfined)?;
         let pid = Pid::from_child(
-            &fence.around(|| self.account.act(|| process.spawn())?).map_err(unfenced)?.map_err(refusal)?,
+            &cgroups.around(|| self.account.act(|| process.spawn())?).map_err(unconfined)?.map_err(refusal)?,
         );
-        Ok(Started { launcher: self, pid, pipes, file, fence, warning: briefing.warning.clone() })
+        Ok(Started { launcher: self, pid, pipes, file, cgroups, warning: details.warning.clone() })
     }
 }
 
 impl Started<'_> {
     /// Returns once the task's last process is gone. `sink` sees all that it writes, wherever that is to go, and
     /// `main_ended` hears at once how its main process ended.
-    pub(crate) async fn see_through(
+    pub(crate) async fn run_to_end(
         self,
-        tree: &mut Tree,
+        tree: &mut ProcessTree,
         stop: &Notify,
         sink: impl Fn(Stream, &[u8]),
         main_ended: impl FnMut(&Exit),
@@ -247,10 +246,10 @@ impl Started<'_> {
         };
         let remark = |text: &str| copy(Stream::Stderr, format!("allot: {text}\n").as_bytes());
         self.warning.iter().for_each(|warning| remark(&format!("warning: {warning}")));
-        let ending = tree.see_through(self.pid, stop, self.launcher.time_limit, main_ended);
+        let ending = tree.run_to_end(self.pid, stop, self.launcher.time_limit, main_ended);
         let (ending, pipes) = self.pipes.copy_during(ending, &copy).await;
         self.launcher.pipes.set(pipes);
-        if let Some(limit) = self.fence.was_exceeded() {
+        if let Some(limit) = self.cgroups.was_exceeded() {
             remark(&format!(
                 "a process was killed for going over the {limit} of memory that are reserved; ask for more"
             ));

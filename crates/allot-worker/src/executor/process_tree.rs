@@ -36,7 +36,7 @@ pub(crate) struct Ending {
     pub(crate) was_stopped: bool,
 }
 
-pub(crate) struct Tree {
+pub(crate) struct ProcessTree {
     grace: Duration,
     child_ended: unix::Signal,
     terminated: unix::Signal,
@@ -58,7 +58,7 @@ pub(crate) fn kill_all_but(is_spared: impl Fn(Process) -> bool) {
     all.difference(&spared).for_each(|process| process.signal(Signal::KILL));
 }
 
-impl Tree {
+impl ProcessTree {
     /// Must come before the task starts, or its end could be missed.
     pub(crate) fn new(grace: Duration) -> io::Result<Self> {
         // A worker under nohup or in the background ignores these, and the task would inherit that. A handler is not
@@ -83,7 +83,7 @@ impl Tree {
     }
 
     /// Returns how the task's main process ended, once every other process has ended too.
-    pub(crate) async fn see_through(
+    pub(crate) async fn run_to_end(
         &mut self,
         task: Pid,
         stop: &Notify,

@@ -1,5 +1,5 @@
 //! Finding and signalling processes. A process is known by its number *and* its start time, and is signalled through
-//! a pidfd, so a signal never reaches a stranger that has been given the same number.
+//! a pidfd, so a signal never reaches an unrelated process that has been given the same number.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -13,12 +13,12 @@ const CEILING: u64 = 1 << 62;
 
 /// What a process's limit says about it.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Brand {
+pub(crate) enum RlimitMarker {
     /// It descends from no executor.
     None,
     Of(u64),
     /// It may descend from any.
-    Defaced,
+    Altered,
 }
 
 /// The number for the executor with this key.
@@ -26,18 +26,18 @@ pub(crate) fn number(key: &str) -> u64 {
     LOWEST + uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, key.as_bytes()).as_u64_pair().1 % LOWEST
 }
 
-/// This fails if the account has a lower hard limit, and then all its processes look defaced.
+/// This fails if the account has a lower hard limit, and then all its processes look altered.
 pub(crate) fn apply(key: &str) {
     let _ = setrlimit(Resource::Locks, Rlimit { current: Some(number(key)), maximum: Some(CEILING) });
 }
 
-pub(crate) fn of(process: Process) -> Brand {
+pub(crate) fn of(process: Process) -> RlimitMarker {
     let limits = std::fs::read_to_string(format!("/proc/{}/limits", process.pid)).unwrap_or_default();
     let line = limits.lines().find_map(|line| line.strip_prefix("Max file locks")).unwrap_or_default();
     let mut numbers = line.split_whitespace().map(|word| word.parse::<u64>().ok());
     match (numbers.next().flatten(), numbers.next().flatten()) {
-        (Some(soft @ LOWEST..CEILING), Some(_)) => Brand::Of(soft),
-        (_, Some(..=CEILING)) => Brand::Defaced,
-        _ => Brand::None,
+        (Some(soft @ LOWEST..CEILING), Some(_)) => RlimitMarker::Of(soft),
+        (_, Some(..=CEILING)) => RlimitMarker::Altered,
+        _ => RlimitMarker::None,
     }
 }

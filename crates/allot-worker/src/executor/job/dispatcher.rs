@@ -1,4 +1,4 @@
-//! What an executor of a job decides: it obeys the master's orders, gives each task its addresses, and says what has
+//! What an executor of a job decides: it carries out the master's orders, gives each task its addresses, and says what has
 //! become of each. It needs neither daemon to get through the tasks that it has been granted.
 //!
 //! Processes and files are the caller's business, so the simulator runs this as it is.
@@ -8,7 +8,7 @@ use std::error::Error;
 use std::io;
 
 use allot_core::{Exit, Grant, Inventory, ResourceProfile, TaskFailure, TaskPool, TaskReport};
-use allot_proto::executor::v1::{LaneResult, LaneTask};
+use allot_proto::executor::v1::{SlotResult, SlotTask};
 use allot_proto::v1::{Order, StageOrder, order};
 
 use super::backlog::Backlog;
@@ -19,7 +19,7 @@ struct Running {
 }
 
 /// One executor's tasks.
-pub struct Crew {
+pub struct TaskDispatcher {
     worker: String,
     grant: Grant,
     /// Describes the devices of the grant.
@@ -36,7 +36,7 @@ pub struct Crew {
     failed: u64,
     /// What has yet to be written down.
     news: TaskReport,
-    /// What tasks held whose lane died. It is kept to the end.
+    /// What tasks held whose slot process died. It is kept to the end.
     stranded: Vec<Grant>,
     /// Once this is set, nothing more is started.
     exit: Option<Exit>,
@@ -44,7 +44,7 @@ pub struct Crew {
     leaves_when_idle: bool,
 }
 
-impl Crew {
+impl TaskDispatcher {
     /// It has no slots until it is given some.
     pub fn new(worker: &str, grant: Grant, known: Inventory) -> Self {
         Self {
@@ -118,7 +118,7 @@ impl Crew {
     }
 
     /// `journal` must make a note of a grant that has shrunk.
-    pub fn obey(&mut self, order: Order, journal: impl FnOnce(&Grant) -> io::Result<()>) {
+    pub fn apply_order(&mut self, order: Order, journal: impl FnOnce(&Grant) -> io::Result<()>) {
         self.leaves_when_idle = false;
         if order.number != self.heard {
             return;
@@ -127,7 +127,7 @@ impl Crew {
         self.news.heard = self.heard;
         let brings_tasks = matches!(order.kind, Some(order::Kind::Run(_)));
         if let Err(error) = self.carry_out(order.kind, journal) {
-            self.close(format!("its executor on worker {} cannot obey the master: {error}", self.worker));
+            self.close(format!("its executor on worker {} cannot carry out the master's order: {error}", self.worker));
         }
         self.stocked = brings_tasks.then(|| self.backlog.len());
     }
@@ -168,7 +168,7 @@ impl Crew {
     }
 
     /// A task to start now, if there is one with a slot and addresses. It counts as running from here on.
-    pub fn next_task(&mut self) -> Option<LaneTask> {
+    pub fn next_task(&mut self) -> Option<SlotTask> {
         if self.exit.is_some() || self.idle_slots() == 0 || self.stage.0.stop_after.is_some_and(|it| self.failed >= it)
         {
             return None;
@@ -183,7 +183,7 @@ impl Crew {
         }
         let grant = grant?;
         let (task, waiting) = self.backlog.pop()?;
-        let order = LaneTask { task, entry: waiting.entry, failures: waiting.failures, grant: Some((&grant).into()) };
+        let order = SlotTask { task, entry: waiting.entry, failures: waiting.failures, grant: Some((&grant).into()) };
         self.news.started.insert(task, grant.clone());
         self.running.insert(task, Running { failures: waiting.failures, grant });
         Some(order)
@@ -197,27 +197,27 @@ impl Crew {
         self.close(format!("worker {} cannot start another process: {error}; {way_out}", self.worker));
     }
 
-    /// What the task's lane left behind has come to the executor. Only an empty executor proves all of that gone, so
+    /// What the task's slot process left behind has come to the executor. Only an empty executor proves all of that gone, so
     /// its addresses go to no other task.
-    pub fn lose_lane(&mut self, task: u32) {
+    pub fn lose_slot(&mut self, task: u32) {
         self.stranded.extend(self.running.get(&task).map(|it| it.grant.clone()));
         let reason = format!("the process that watched it on worker {} died, so it was stopped", self.worker);
         self.close(reason.clone());
         self.conclude(
             task,
-            LaneResult { exit: Some(Exit::Failed(reason).into()), was_stopped: true, ..Default::default() },
+            SlotResult { exit: Some(Exit::Failed(reason).into()), was_stopped: true, ..Default::default() },
         );
     }
 
     /// The task's last process is gone.
-    pub fn conclude(&mut self, task: u32, result: LaneResult) {
+    pub fn conclude(&mut self, task: u32, result: SlotResult) {
         let Some(Running { failures, grant }) = self.running.remove(&task) else { return };
         self.pool.release(&grant);
         match Exit::from(result.exit.unwrap_or_default()) {
             // The master knows from the executor's own end what becomes of it.
             _ if self.is_stopping && result.was_stopped => {}
             Exit::Code(0) if !result.was_stopped => self.news.finished.insert(task),
-            Exit::Failed(reason) if result.is_hopeless => {
+            Exit::Failed(reason) if result.affects_all_tasks => {
                 self.news.returned.insert(task);
                 self.close(reason);
             }
@@ -232,7 +232,7 @@ impl Crew {
     }
 
     /// Comes after every task has been started that can be. An executor that is closing gives back what is idle.
-    pub fn take_stock(&mut self, journal: impl FnOnce(&Grant) -> io::Result<()>) {
+    pub fn release_idle(&mut self, journal: impl FnOnce(&Grant) -> io::Result<()>) {
         if self.leaves_when_idle && self.running.is_empty() {
             self.stop(Exit::Cancelled);
         } else if self.exit.is_some() && !self.is_stopping && !self.running.is_empty() {
@@ -242,7 +242,7 @@ impl Crew {
     }
 
     /// Hands what is new to `append`. What that cannot take is kept for the next try.
-    pub fn write_down(&mut self, output_bytes: u64, append: impl FnOnce(&TaskReport) -> io::Result<()>) {
+    pub fn write_report(&mut self, output_bytes: u64, append: impl FnOnce(&TaskReport) -> io::Result<()>) {
         if self.news != TaskReport::default() {
             self.news.output_bytes = output_bytes;
             match append(&self.news) {

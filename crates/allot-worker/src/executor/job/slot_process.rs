@@ -1,4 +1,4 @@
-//! A lane: the process behind one slot of a job's executor, which runs tasks one after another.
+//! The process behind one slot of a job's executor, which runs tasks one after another.
 //!
 //! It is the subreaper of one task at a time. So the kernel says exactly when that task's last process is gone, and its
 //! addresses can go to the next, however many other tasks the executor runs.
@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use allot_core::{Exit, Mib};
-use allot_proto::executor::v1::{LaneCall, LaneReply, LaneResult, LaneTask, lane_call, lane_reply};
+use allot_proto::executor::v1::{SlotCall, SlotReply, SlotResult, SlotTask, slot_call, slot_reply};
 use allot_proto::v1::TaskOutput;
 
 use tokio::sync::Notify;
@@ -19,43 +19,43 @@ use tokio::sync::Notify;
 use crate::disk::executor_dir;
 use crate::executor::frames::{self, Frames};
 use crate::executor::launch::{Launcher, NotStarted};
-use crate::executor::process_tree::Tree;
+use crate::executor::process_tree::ProcessTree;
 use crate::executor::stdio::pipes::Stream;
 
-/// The `argv[0]` that makes one of our programs a lane.
-pub(crate) const PROGRAM_NAME: &str = "allot-lane";
+/// The `argv[0]` that makes one of our programs a slot process.
+pub(crate) const PROGRAM_NAME: &str = "allot-slot";
 const STDERR_TAIL_BYTES: usize = 1024;
 
 /// Blocks while the executor is behind with storing, which holds the task back as its own disk would.
-fn send(replies: &UnixStream, kind: lane_reply::Kind) {
-    let _ = frames::send_blocking(replies, &LaneReply { kind: Some(kind) });
+fn send(replies: &UnixStream, kind: slot_reply::Kind) {
+    let _ = frames::send_blocking(replies, &SlotReply { kind: Some(kind) });
 }
 
 /// Calls come on stdin and replies go to stdout; both are sockets.
 pub(crate) fn run() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    rustix::thread::set_name(c"allot-lane")?;
+    rustix::thread::set_name(c"allot-slot")?;
     let calls = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     calls.set_nonblocking(true)?;
     let replies = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     let spec = executor_dir::read_spec(Path::new("."))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut calls = Frames::new(tokio::net::UnixStream::from_std(calls)?);
-        let mut tree = Tree::new(Duration::from_millis(spec.kill_grace_ms))?;
+        let mut tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;
         let (mut stage, mut launcher, stop) = (0, Err("it was given no stage".to_owned()), Notify::new());
-        while let Some(LaneCall { kind: Some(call) }) = calls.receive().await {
+        while let Some(SlotCall { kind: Some(call) }) = calls.receive().await {
             let task = match call {
-                lane_call::Kind::Start(task) => task,
-                lane_call::Kind::Begin(order) => {
+                slot_call::Kind::Start(task) => task,
+                slot_call::Kind::Begin(order) => {
                     let memory = Mib(order.profile.map_or(0, |profile| profile.task_memory_mib));
                     launcher = Launcher::new(&spec, &order.command.unwrap_or_default(), Some(&order.name), memory);
                     stage = order.stage;
                     continue;
                 }
             };
-            // Nothing is sent to a busy lane, so what wakes this is the end of the calls.
+            // Nothing is sent to a busy slot process, so what wakes this is the end of the calls.
             let hang_up = async {
-                calls.receive::<LaneCall>().await;
+                calls.receive::<SlotCall>().await;
                 stop.notify_one();
                 std::future::pending().await
             };
@@ -63,12 +63,12 @@ pub(crate) fn run() -> io::Result<()> {
                 result = run_task(&launcher, (stage, &task), &mut tree, &stop, &replies) => result,
                 never = hang_up => never,
             };
-            let refusal = |NotStarted { reason, is_hopeless }| LaneResult {
+            let refusal = |NotStarted { reason, affects_all_tasks }| SlotResult {
                 exit: Some(Exit::Failed(reason).into()),
-                is_hopeless,
+                affects_all_tasks,
                 ..Default::default()
             };
-            send(&replies, lane_reply::Kind::Ended(result.unwrap_or_else(refusal)));
+            send(&replies, slot_reply::Kind::Ended(result.unwrap_or_else(refusal)));
         }
         Ok(())
     })
@@ -76,16 +76,17 @@ pub(crate) fn run() -> io::Result<()> {
 
 async fn run_task(
     launcher: &Result<Launcher, String>,
-    (stage, task): (u32, &LaneTask),
-    tree: &mut Tree,
+    (stage, task): (u32, &SlotTask),
+    tree: &mut ProcessTree,
     stop: &Notify,
     replies: &UnixStream,
-) -> Result<LaneResult, NotStarted> {
-    let launcher = launcher.as_ref().map_err(|reason| NotStarted { reason: reason.clone(), is_hopeless: true })?;
+) -> Result<SlotResult, NotStarted> {
+    let launcher =
+        launcher.as_ref().map_err(|reason| NotStarted { reason: reason.clone(), affects_all_tasks: true })?;
     let started = launcher.start(task, None)?;
     let keep = |is_stderr, data: &[u8]| {
         let output = TaskOutput { stage, task: task.task, failures: task.failures, is_stderr, data: data.into() };
-        send(replies, lane_reply::Kind::Output(output));
+        send(replies, slot_reply::Kind::Output(output));
     };
     let (tail, in_line) = (RefCell::new(Vec::new()), RefCell::new([false; 2]));
     let sink = |stream, bytes: &[u8]| {
@@ -100,11 +101,11 @@ async fn run_task(
             keep(is_stderr, bytes);
         }
     };
-    let ending = started.see_through(tree, stop, sink, |_| {}).await;
+    let ending = started.run_to_end(tree, stop, sink, |_| {}).await;
     [false, true]
         .into_iter()
         .filter(|is_stderr| in_line.borrow()[usize::from(*is_stderr)])
         .for_each(|it| keep(it, &[]));
     let stderr = if ending.exit == Exit::Code(0) { Vec::new() } else { tail.into_inner() };
-    Ok(LaneResult { exit: Some(ending.exit.into()), stderr, was_stopped: ending.was_stopped, is_hopeless: false })
+    Ok(SlotResult { exit: Some(ending.exit.into()), stderr, was_stopped: ending.was_stopped, affects_all_tasks: false })
 }

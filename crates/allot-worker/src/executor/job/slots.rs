@@ -1,4 +1,4 @@
-//! The executor's ends of its lanes. They are started as they are needed.
+//! The executor's ends of its slot processes. They are started as they are needed.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use allot_proto::executor::v1::{LaneCall, LaneReply, LaneTask, lane_call, lane_reply};
+use allot_proto::executor::v1::{SlotCall, SlotReply, SlotTask, slot_call, slot_reply};
 use allot_proto::v1::StageOrder;
 use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream, SelectAll};
@@ -16,23 +16,23 @@ use super::slot_process::PROGRAM_NAME;
 use crate::executor::frames::Frames;
 
 /// Never reused.
-pub(crate) type LaneId = u64;
+pub(crate) type SlotId = u64;
 
-struct Lane {
+struct SlotProcess {
     pid: u32,
-    /// Dropped to make the lane stop its task and exit.
+    /// Dropped to make the slot process stop its task and exit.
     calls: Option<Frames>,
     /// The stage that it has been told of.
     stage: Option<u32>,
 }
 
 #[derive(Default)]
-pub(crate) struct Lanes {
-    all: BTreeMap<LaneId, Lane>,
-    idle: Vec<LaneId>,
-    last_id: LaneId,
-    /// Each ends with a `None` when its lane has gone.
-    replies: SelectAll<LocalBoxStream<'static, (LaneId, Option<lane_reply::Kind>)>>,
+pub(crate) struct Slots {
+    all: BTreeMap<SlotId, SlotProcess>,
+    idle: Vec<SlotId>,
+    last_id: SlotId,
+    /// Each ends with a `None` when its slot process has gone.
+    replies: SelectAll<LocalBoxStream<'static, (SlotId, Option<slot_reply::Kind>)>>,
 }
 
 fn socket() -> io::Result<(Frames, OwnedFd)> {
@@ -41,8 +41,8 @@ fn socket() -> io::Result<(Frames, OwnedFd)> {
     Ok((Frames::new(tokio::net::UnixStream::from_std(ours)?), theirs.into()))
 }
 
-impl Lanes {
-    fn spawn(&mut self) -> io::Result<LaneId> {
+impl Slots {
+    fn spawn(&mut self) -> io::Result<SlotId> {
         let ((calls, stdin), (replies, stdout)) = (socket()?, socket()?);
         // It is reaped with whatever else ends below the executor.
         let pid = Command::new("/proc/self/exe").arg0(PROGRAM_NAME).stdin(stdin).stdout(stdout).spawn()?.id();
@@ -50,35 +50,35 @@ impl Lanes {
         let id = self.last_id;
         let next = move |replies: Option<Frames>| async move {
             let mut replies = replies?;
-            let reply = replies.receive::<LaneReply>().await.and_then(|reply| reply.kind);
+            let reply = replies.receive::<SlotReply>().await.and_then(|reply| reply.kind);
             let rest = reply.is_some().then_some(replies);
             Some(((id, reply), rest))
         };
         self.replies.push(stream::unfold(Some(replies), next).boxed_local());
-        self.all.insert(id, Lane { pid, calls: Some(calls), stage: None });
+        self.all.insert(id, SlotProcess { pid, calls: Some(calls), stage: None });
         Ok(id)
     }
 
-    /// Gives the task to an idle lane or a new one. If that lane has just died, its end says so.
-    pub(crate) async fn start(&mut self, stage: &StageOrder, task: LaneTask) -> io::Result<LaneId> {
+    /// Gives the task to an idle slot process or a new one. If that slot process has just died, its end says so.
+    pub(crate) async fn start(&mut self, stage: &StageOrder, task: SlotTask) -> io::Result<SlotId> {
         let id = self.idle.pop().map_or_else(|| self.spawn(), Ok)?;
-        let lane = self.all.get_mut(&id).expect("idle lanes are known");
+        let slot = self.all.get_mut(&id).expect("idle slots are known");
         let begin =
-            (lane.stage.replace(stage.stage) != Some(stage.stage)).then(|| lane_call::Kind::Begin(stage.clone()));
-        for kind in begin.into_iter().chain([lane_call::Kind::Start(task)]) {
-            if let Some(calls) = &mut lane.calls {
-                let _ = calls.send(&LaneCall { kind: Some(kind) }).await;
+            (slot.stage.replace(stage.stage) != Some(stage.stage)).then(|| slot_call::Kind::Begin(stage.clone()));
+        for kind in begin.into_iter().chain([slot_call::Kind::Start(task)]) {
+            if let Some(calls) = &mut slot.calls {
+                let _ = calls.send(&SlotCall { kind: Some(kind) }).await;
             }
         }
         Ok(id)
     }
 
-    /// What a lane says next, or `None` from one that has gone. Safe to cancel.
-    pub(crate) async fn next(&mut self) -> (LaneId, Option<lane_reply::Kind>) {
+    /// What a slot process says next, or `None` from one that has gone. Safe to cancel.
+    pub(crate) async fn next(&mut self) -> (SlotId, Option<slot_reply::Kind>) {
         let Some((id, reply)) = self.replies.next().await else { return std::future::pending().await };
         match reply {
-            Some(lane_reply::Kind::Output(_)) => {}
-            Some(lane_reply::Kind::Ended(_)) => self.idle.extend(self.all[&id].calls.is_some().then_some(id)),
+            Some(slot_reply::Kind::Output(_)) => {}
+            Some(slot_reply::Kind::Ended(_)) => self.idle.extend(self.all[&id].calls.is_some().then_some(id)),
             None => {
                 self.all.remove(&id);
                 self.idle.retain(|idle| *idle != id);
@@ -87,20 +87,20 @@ impl Lanes {
         (id, reply)
     }
 
-    /// Lets all but this many of the idle lanes go.
+    /// Lets all but this many of the idle slot processes go.
     pub(crate) fn keep_idle(&mut self, count: usize) {
         for id in self.idle.drain(count.min(self.idle.len())..) {
-            self.all.entry(id).and_modify(|lane| lane.calls = None);
+            self.all.entry(id).and_modify(|slot| slot.calls = None);
         }
     }
 
-    /// Tells every lane to stop its task and exit.
+    /// Tells every slot process to stop its task and exit.
     pub(crate) fn dismiss_all(&mut self) {
         self.idle.clear();
-        self.all.values_mut().for_each(|lane| lane.calls = None);
+        self.all.values_mut().for_each(|slot| slot.calls = None);
     }
 
     pub(crate) fn has_pid(&self, pid: i32) -> bool {
-        self.all.values().any(|lane| lane.pid == pid as u32)
+        self.all.values().any(|slot| slot.pid == pid as u32)
     }
 }

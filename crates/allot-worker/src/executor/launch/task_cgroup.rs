@@ -44,12 +44,12 @@ fn limit(cgroup: &Cgroup, is_v2: bool, memory: Mib) -> io::Result<()> {
 }
 
 /// A task's cgroup in one hierarchy, and where the process that starts it belongs.
-struct Pen {
+struct TaskCgroup {
     inside: Cgroup,
     home: Cgroup,
 }
 
-impl Pen {
+impl TaskCgroup {
     /// Also returns the cgroup of all the executor's tasks.
     fn new(spec: &Spec, controller: &Controller, name: &str) -> io::Result<(Self, Cgroup)> {
         let (above, home) = match Cgroup::at(&controller.cgroup) {
@@ -68,14 +68,14 @@ impl Pen {
 
 /// Its cgroups go with it, if they are empty by then.
 #[derive(Default)]
-pub(crate) struct Fence {
-    pens: Vec<Pen>,
+pub(crate) struct TaskCgroups {
+    cgroups: Vec<TaskCgroup>,
     closed: Vec<String>,
     /// The limit, and the cgroup that counts what has been killed for it.
     memory: Option<(Mib, Cgroup)>,
 }
 
-impl Fence {
+impl TaskCgroups {
     /// Makes the executor's cgroup ready for those of its tasks. No process may be in it.
     pub(crate) fn divide(spec: &Spec) -> io::Result<()> {
         if is_v2(spec.memory_controller.as_ref()) {
@@ -87,15 +87,15 @@ impl Fence {
         }
     }
 
-    /// For the executor process, before it starts anything. A failure shows when the first task is fenced in.
-    pub(crate) fn make_way(spec: &Spec) {
+    /// For the executor process, before it starts anything. A failure shows when the first task is confined.
+    pub(crate) fn prepare_executor(spec: &Spec) {
         if is_v2(spec.memory_controller.as_ref()) {
             let _ = executors_own(spec).and_then(|own| own.child(OURS)?.enter()).and_then(|()| Self::divide(spec));
         }
     }
 
     /// Removes the executor's version 1 cgroups, if they are empty.
-    pub(crate) fn clear_away(spec: &Spec) {
+    pub(crate) fn remove_all(spec: &Spec) {
         let controllers = spec.device_controller.iter().chain(&spec.memory_controller);
         controllers.filter_map(|it| Cgroup::at(&it.cgroup)).for_each(|cgroup| cgroup.remove());
     }
@@ -108,7 +108,7 @@ impl Fence {
         known: Option<&Inventory>,
         task: &Grant,
     ) -> io::Result<Self> {
-        let mut fence = Self::default();
+        let mut cgroups = Self::default();
         if let Some((controller, known)) = spec.device_controller.as_ref().zip(known) {
             let own = task.devices().filter_map(|(resource, address, _)| known.device(resource, address));
             let own: Vec<_> =
@@ -118,9 +118,9 @@ impl Fence {
                 .iter()
                 .filter_map(|path| Some((node(path).filter(|it| !own.contains(it))?, path.clone())));
             let denied: BTreeSet<_>;
-            (denied, fence.closed) = others.unzip();
-            fence.pens.push(Pen::new(spec, controller, &name())?.0);
-            let inside = &fence.pens[0].inside;
+            (denied, cgroups.closed) = others.unzip();
+            cgroups.cgroups.push(TaskCgroup::new(spec, controller, &name())?.0);
+            let inside = &cgroups.cgroups[0].inside;
             if is_v2(Some(controller)) {
                 device_filter::deny(&inside.0, &denied)
                     .map_err(|error| io::Error::other(format!("cannot attach a device filter: {error}")))?;
@@ -135,19 +135,19 @@ impl Fence {
         if let Some(controller) =
             spec.memory_controller.as_ref().filter(|_| task.memory.max(shared) > Mib(0) && !is_spark)
         {
-            let (pen, above) = Pen::new(spec, controller, &name())?;
-            let inside = pen.inside.clone();
-            fence.pens.extend(fence.pens.iter().all(|it| it.inside.0 != inside.0).then_some(pen));
+            let (cgroup, above) = TaskCgroup::new(spec, controller, &name())?;
+            let inside = cgroup.inside.clone();
+            cgroups.cgroups.extend(cgroups.cgroups.iter().all(|it| it.inside.0 != inside.0).then_some(cgroup));
             let (cgroup, memory) = if task.memory > Mib(0) { (&inside, task.memory) } else { (&above, shared) };
             limit(cgroup, is_v2(Some(controller)), memory)?;
-            fence.memory = Some((memory, inside));
+            cgroups.memory = Some((memory, inside));
         }
-        Ok(fence)
+        Ok(cgroups)
     }
 
     /// Runs `start` inside. Nothing is started unless the rules hold, which a wider rule above them can prevent.
     pub(crate) fn around<T>(&self, start: impl FnOnce() -> T) -> io::Result<T> {
-        let started = self.pens.iter().try_for_each(|pen| pen.inside.enter()).and_then(|()| {
+        let started = self.cgroups.iter().try_for_each(|cgroup| cgroup.inside.enter()).and_then(|()| {
             match self.closed.iter().find(|path| access(path.as_str(), Access::READ_OK).is_ok()) {
                 Some(path) => {
                     Err(io::Error::other(format!("{path} stays open, since a cgroup above allows a whole range")))
@@ -155,7 +155,7 @@ impl Fence {
                 None => Ok(start()),
             }
         });
-        self.pens.iter().for_each(|pen| _ = pen.home.enter());
+        self.cgroups.iter().for_each(|cgroup| _ = cgroup.home.enter());
         started
     }
 
@@ -167,8 +167,8 @@ impl Fence {
     }
 }
 
-impl Drop for Fence {
+impl Drop for TaskCgroups {
     fn drop(&mut self) {
-        self.pens.iter().for_each(|pen| pen.inside.remove());
+        self.cgroups.iter().for_each(|cgroup| cgroup.inside.remove());
     }
 }

@@ -47,7 +47,7 @@ impl Visibility {
         };
         if row.iter().all(Vec::is_empty) {
             (member.local_rank, grants.len())
-        } else if (is_row(0) || is_row(1)) && !grants.iter().any(|grant| self.is_fenced(grant)) {
+        } else if (is_row(0) || is_row(1)) && !grants.iter().any(|grant| self.is_confined(grant)) {
             self.row = Some(row);
             (member.local_rank, grants.len())
         } else {
@@ -67,21 +67,24 @@ impl Visibility {
 
     /// Whether other devices are closed to the task, which takes knowing the files of its own GPUs. A runtime counts
     /// only the cards that it may open, so they are then numbered from 0.
-    pub(crate) fn is_fenced(&self, grant: &Grant) -> bool {
+    pub(crate) fn is_confined(&self, grant: &Grant) -> bool {
         self.is_enforced && self.gpus(grant).iter().flatten().all(|it| it.text(attribute::NODES).is_some())
     }
 
     /// Whether its GPUs have other numbers inside than their addresses.
     pub(crate) fn renumbers(&self, grant: &Grant) -> bool {
-        self.gpus(grant).iter().flatten().any(|it| self.is_fenced(grant) || it.text(attribute::RUNTIME_NAME).is_some())
+        self.gpus(grant)
+            .iter()
+            .flatten()
+            .any(|it| self.is_confined(grant) || it.text(attribute::RUNTIME_NAME).is_some())
     }
 
-    fn list(&self, gpus: &[Device], is_fenced: bool) -> String {
+    fn list(&self, gpus: &[Device], is_confined: bool) -> String {
         let by_uuid = self.by_uuid || gpus.iter().any(Device::is_mig_instance);
         let name = |(position, gpu): (usize, &Device)| match gpu.text(attribute::UUID) {
             Some(uuid) if by_uuid && ["GPU-", "MIG-"].iter().any(|kind| uuid.starts_with(kind)) => uuid.into(),
             _ if gpu.address.as_str().parse::<u32>().is_err() => gpu.address.to_string(),
-            _ if is_fenced => position.to_string(),
+            _ if is_confined => position.to_string(),
             _ => gpu.text(attribute::RUNTIME_NAME).map_or_else(|| gpu.address.to_string(), Into::into),
         };
         gpus.iter().enumerate().map(name).collect::<Vec<_>>().join(",")
@@ -90,10 +93,11 @@ impl Visibility {
     /// Unset shows every card, and empty none. HIP reads CUDA's variable too, and counts within what ROCR has left, so
     /// AMD's cards are named at one level only.
     pub(crate) fn variables(&self, grant: &Grant) -> impl Iterator<Item = (&'static str, String)> {
-        let ([nvidia, amd], is_fenced) = (self.row.clone().unwrap_or_else(|| self.gpus(grant)), self.is_fenced(grant));
+        let ([nvidia, amd], is_confined) =
+            (self.row.clone().unwrap_or_else(|| self.gpus(grant)), self.is_confined(grant));
         let is_set = |gpus: &[Device], if_none: bool| if gpus.is_empty() { if_none } else { !self.sees_all };
-        let cuda = is_set(&nvidia, amd.is_empty()).then(|| (CUDA, self.list(&nvidia, is_fenced)));
-        cuda.into_iter().chain(is_set(&amd, self.has_amd_gpus).then(|| (ROCR, self.list(&amd, is_fenced))))
+        let cuda = is_set(&nvidia, amd.is_empty()).then(|| (CUDA, self.list(&nvidia, is_confined)));
+        cuda.into_iter().chain(is_set(&amd, self.has_amd_gpus).then(|| (ROCR, self.list(&amd, is_confined))))
     }
 
     /// Says so if one process cannot see all that the task was given.
