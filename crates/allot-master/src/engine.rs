@@ -4,34 +4,37 @@
 //! So nobody outside ever hears of something that a restart could undo. If a commit fails, what is in memory is thrown
 //! away and loaded again. It reads no clock and opens no socket, so the simulator runs it as it is.
 
-mod absences;
-mod hardware;
-mod hearing;
+mod device_reports;
+mod liveness;
+pub(crate) mod meters;
+pub(crate) mod run_loop;
+pub mod simulation;
+mod worker_reports;
 
 use std::time::Duration;
 
 use allot_config::MasterSettings;
 use allot_core::{Event, Policy};
 
-use crate::access::caller::Caller;
-use crate::access::keyring::Keyring;
+use crate::auth::caller::Caller;
+use crate::auth::keyring::Keyring;
 use crate::clock::Moment;
-use crate::drivers::Drivers;
-use crate::links::Links;
-use crate::meters::Meters;
-use crate::records;
+use crate::connections::drivers::DriverConnections;
+use crate::connections::watchers::Watchers;
+use crate::connections::workers::WorkerConnections;
+use crate::engine::meters::Meters;
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::store::records;
 use crate::store::{Store, StoreError};
-use crate::submission::Submission;
-use crate::watchers::Watchers;
+use crate::submissions::spec::Submission;
 
 /// Placements tried between two looks at the inbox. Queries wait for them, and for their launches to be sent.
 const SCHEDULING_BUDGET: usize = 256;
 
 /// The settings that an engine runs with.
 #[derive(Clone)]
-pub(crate) struct Rules {
+pub(crate) struct EngineSettings {
     /// Where it puts the tokens, if the master takes any.
     pub(crate) keyring: Option<Keyring>,
     pub(crate) meters: Meters,
@@ -41,7 +44,7 @@ pub(crate) struct Rules {
     pub(crate) outage_grace: Duration,
 }
 
-impl From<&MasterSettings> for Rules {
+impl From<&MasterSettings> for EngineSettings {
     fn from(settings: &MasterSettings) -> Self {
         let MasterSettings { worker_timeout, driver_timeout, outage_grace, .. } = *settings;
         Self {
@@ -57,19 +60,19 @@ impl From<&MasterSettings> for Rules {
 
 pub(crate) struct Engine {
     pub(crate) state: State,
-    pub(crate) links: Links,
-    pub(crate) drivers: Drivers,
+    pub(crate) links: WorkerConnections,
+    pub(crate) drivers: DriverConnections,
     pub(crate) watchers: Watchers,
     /// Set before each batch.
     pub(crate) now: Moment,
     pub(crate) store: Box<dyn Store>,
-    rules: Rules,
+    rules: EngineSettings,
     is_settled: bool,
 }
 
 impl Engine {
-    /// Loads the store and begins a new epoch. Everyone who is known has a whole timeout to connect.
-    pub(crate) fn start(mut store: Box<dyn Store>, rules: Rules, now: Moment) -> Result<Self, StoreError> {
+    /// DeviceLoads the store and begins a new epoch. Everyone who is known has a whole timeout to connect.
+    pub(crate) fn start(mut store: Box<dyn Store>, rules: EngineSettings, now: Moment) -> Result<Self, StoreError> {
         let mut state = records::restore(store.load()?, rules.policy.clone())?;
         if state.generation() < store.witnessed() {
             return Err(StoreError::Behind);
@@ -85,12 +88,12 @@ impl Engine {
         store.commit(&changes)?;
         store.witness(state.generation());
         rules.keyring.iter().for_each(|keyring| keyring.load(&state));
-        let (links, watchers) = (Links::new(&state, rules.worker_timeout, now, None), Watchers::default());
-        let drivers = Drivers::new(&state, rules.driver_timeout, now);
+        let (links, watchers) = (WorkerConnections::new(&state, rules.worker_timeout, now, None), Watchers::default());
+        let drivers = DriverConnections::new(&state, rules.driver_timeout, now);
         Ok(Self { state, links, drivers, watchers, now, store, rules, is_settled: false })
     }
 
-    pub(crate) fn set_rules(&mut self, rules: Rules) {
+    pub(crate) fn set_rules(&mut self, rules: EngineSettings) {
         if rules.policy != self.rules.policy {
             self.state.cluster.set_policy(self.now.wall, rules.policy.clone());
         }
@@ -137,7 +140,7 @@ impl Engine {
 
     /// Ends a batch. After an error the engine must be reloaded or dropped.
     pub(crate) fn settle(&mut self) -> Result<(), StoreError> {
-        self.give_up_on_the_silent();
+        self.expire_deadlines();
         self.is_settled = self.state.cluster.schedule(self.now.wall, SCHEDULING_BUDGET);
         let outcome = self.state.cluster.take_outcome();
         let mut changes = records::changes(&mut self.state, &outcome);
@@ -164,8 +167,8 @@ impl Engine {
         self.watchers.interrupt();
         self.state = records::restore(self.store.load()?, self.rules.policy.clone())?;
         self.rules.keyring.iter().for_each(|keyring| keyring.load(&self.state));
-        self.links = Links::new(&self.state, self.rules.worker_timeout, self.now, Some(&self.links));
-        self.drivers = Drivers::new(&self.state, self.rules.driver_timeout, self.now);
+        self.links = WorkerConnections::new(&self.state, self.rules.worker_timeout, self.now, Some(&self.links));
+        self.drivers = DriverConnections::new(&self.state, self.rules.driver_timeout, self.now);
         self.is_settled = false;
         Ok(())
     }

@@ -73,7 +73,7 @@ pub(crate) enum Rejection {
     )]
     StaleStore,
     #[error("the stream's first message did not arrive in time")]
-    NoGreeting,
+    NoFirstMessage,
     #[error("worker {0} is not connected")]
     WorkerAway(WorkerId),
     #[error("{0}")]
@@ -87,7 +87,7 @@ pub(crate) enum Rejection {
     #[error("the master does not know this token, which may have been revoked; get a new one from an administrator")]
     UnknownToken,
     #[error("this sign-in has run out, or its token has been revoked; run `allot ui` for a new link")]
-    StalePass,
+    SessionExpired,
     #[error("this master serves no web UI; set spark.allot.web.enabled there")]
     NoWeb,
     #[error("the token {0} has {1}; get a new one from an administrator")]
@@ -104,7 +104,7 @@ pub(crate) enum Rejection {
         "the id {0} belongs to a worker with another key; if that is this one and its work directory has lost the \
          file `key`, run `allot forget {0}`"
     )]
-    Impostor(WorkerId),
+    WrongWorkerKey(WorkerId),
     #[error("{user} has {limit} {what} open, which is the limit (spark.allot.master.{key}); close some")]
     OverLimit { user: String, limit: u32, what: &'static str, key: &'static str },
     #[error("there is a token {0} already; revoke it first, or choose another name with the same user")]
@@ -175,21 +175,21 @@ impl From<Rejection> for Status {
             Rejection::KeyReused(_) | Rejection::Clone { .. } => Code::AlreadyExists,
             Rejection::TokenExists(_) => Code::InvalidArgument,
             Rejection::NoSuchToken(_) => Code::NotFound,
-            Rejection::NoToken | Rejection::UnknownToken | Rejection::StalePass | Rejection::TokenEnded(..) => {
+            Rejection::NoToken | Rejection::UnknownToken | Rejection::SessionExpired | Rejection::TokenEnded(..) => {
                 Code::Unauthenticated
             }
             Rejection::WrongRole { .. }
             | Rejection::NotYours(_)
             | Rejection::PriorityTooHigh(_)
             | Rejection::OnlyADriver
-            | Rejection::Impostor(_) => Code::PermissionDenied,
+            | Rejection::WrongWorkerKey(_) => Code::PermissionDenied,
             Rejection::OverLimit { .. } => Code::ResourceExhausted,
             Rejection::WorkerFailed(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
             Rejection::Standby(_)
             | Rejection::WorkerAway(_)
             | Rejection::NotStored(_)
-            | Rejection::NoGreeting
+            | Rejection::NoFirstMessage
             | Rejection::Interrupted => Code::Unavailable,
         };
         let mut status = Self::new(code, rejection.with_way_out());

@@ -1,5 +1,9 @@
 //! Starts a master, and ties the lives of its engine and its gRPC server together.
 
+pub(crate) mod controls;
+mod election;
+mod ports;
+
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -15,23 +19,23 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder as Reflection;
 
-use crate::access::gate::Gate;
-use crate::access::keyring::Keyring;
-use crate::access::transport::{Arrivals, Peer, Protocol};
+use crate::api::cluster_service::ClusterApi;
+use crate::api::relay::Relays;
+use crate::api::worker_service::WorkerApi;
+use crate::auth::keyring::Keyring;
 use crate::clock::Clock;
-use crate::cluster_service::Clients;
-use crate::controls::Controls;
-use crate::engine::{Engine, Rules};
-use crate::etcd::election::{self, Candidate};
-use crate::etcd::{Etcd, EtcdError};
-use crate::inbox::{self, Handle, Post};
-use crate::ports::{Port, Ports, public_address};
+use crate::engine::run_loop::{self, Handle, Leadership};
+use crate::engine::{Engine, EngineSettings};
 use crate::rejection::Standby;
-use crate::relay::Relays;
+use crate::server::controls::Controls;
+use crate::server::election::Candidate;
+use crate::server::ports::{Port, Ports, public_address};
 use crate::store::StoreError;
+use crate::store::etcd::{Etcd, EtcdError};
 use crate::store::sqlite::Sqlite;
-use crate::web::Site;
-use crate::worker_service::Workers;
+use crate::transport::acceptor::{Acceptor, Peer, Protocol};
+use crate::transport::authoriser::Authoriser;
+use crate::web::WebServer;
 
 /// A registration lists every device and executor of its worker.
 const MAX_WORKER_MESSAGE_BYTES: usize = 32 << 20;
@@ -79,7 +83,7 @@ pub enum MasterError {
 }
 
 /// How a master comes by its engine.
-enum Mandate {
+enum ElectionMode {
     Alone(Box<Engine>),
     Elected(Box<Candidate>),
 }
@@ -87,8 +91,8 @@ enum Mandate {
 /// A master that has its port, and is ready to run.
 pub struct Master {
     ports: Ports,
-    mandate: Mandate,
-    post: watch::Sender<Post>,
+    election_mode: ElectionMode,
+    leadership: watch::Sender<Leadership>,
     controls: Controls,
 }
 
@@ -97,16 +101,20 @@ impl Master {
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
         let keyring = settings.access.clone().map(|access| Keyring::new(access, settings.recovery == Recovery::None));
         let keyring = keyring.transpose().map_err(MasterError::Certificate)?;
-        let rules = Rules { keyring: keyring.clone(), ..Rules::from(&settings) };
+        let rules = EngineSettings { keyring: keyring.clone(), ..EngineSettings::from(&settings) };
         let ports = Ports::take(&settings).await?;
         let MasterSettings { host, recovery, web, .. } = settings;
-        let (post, posts) = watch::channel(Post::Standby(Standby::Leaderless("this one is starting".into())));
-        let controls =
-            Controls { engine: Handle(posts), rules: watch::Sender::new(rules.clone()), web: watch::Sender::new(web) };
+        let (leadership, leadership_changes) =
+            watch::channel(Leadership::Standby(Standby::Leaderless("this one is starting".into())));
+        let controls = Controls {
+            engine: Handle(leadership_changes),
+            rules: watch::Sender::new(rules.clone()),
+            web: watch::Sender::new(web),
+        };
         let start = |store| Engine::start(rules.meters.timed(store), rules.clone(), Clock::new().read()).map(Box::new);
-        let mandate = match recovery {
+        let election_mode = match recovery {
             Recovery::Directory(folder) => {
-                Mandate::Alone(Sqlite::open(&folder).and_then(start).map_err(|error| match error {
+                ElectionMode::Alone(Sqlite::open(&folder).and_then(start).map_err(|error| match error {
                     StoreError::Database(_) | StoreError::Damaged(..) => MasterError::Unreadable(folder, error),
                     error => error.into(),
                 })?)
@@ -114,19 +122,19 @@ impl Master {
             Recovery::Etcd(etcd) => {
                 let etcd = Etcd::new(&etcd).map_err(|error| MasterError::Etcd(error.to_string()))?;
                 // etcd may simply start later, but these will not mend by themselves.
-                if let Err(error @ (EtcdError::Denied(..) | EtcdError::Tls(_))) = election::leader(&etcd).await {
+                if let Err(error @ (EtcdError::Denied(..) | EtcdError::Tls(_))) = etcd.leader().await {
                     return Err(MasterError::Etcd(error.to_string()));
                 }
                 let address = public_address(&host, ports.grpc.address);
-                Mandate::Elected(Box::new(Candidate { etcd, address, rules: controls.rules.subscribe() }))
+                ElectionMode::Elected(Box::new(Candidate { etcd, address, rules: controls.rules.subscribe() }))
             }
-            _ => Mandate::Alone(Sqlite::in_memory().and_then(start)?),
+            _ => ElectionMode::Alone(Sqlite::in_memory().and_then(start)?),
         };
-        if let (Mandate::Alone(engine), Some(keyring)) = (&mandate, &keyring) {
+        if let (ElectionMode::Alone(engine), Some(keyring)) = (&election_mode, &keyring) {
             let folder = keyring.settings().folder.clone().unwrap_or_default();
             keyring.write_files(&engine.state.tokens).map_err(|error| StoreError::Folder(folder, error))?;
         }
-        Ok(Self { ports, mandate, post, controls })
+        Ok(Self { ports, election_mode, leadership, controls })
     }
 
     /// What it has written to `admin.token` and `worker.token`. A master on etcd has none until it runs.
@@ -151,43 +159,51 @@ impl Master {
 
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
-        let Self { ports: Ports { grpc, rest, web }, mandate, post, controls } = self;
-        let Rules { keyring, meters, worker_timeout: timeout, .. } = controls.rules.borrow().clone();
+        let Self { ports: Ports { grpc, rest, web }, election_mode, leadership, controls } = self;
+        let EngineSettings { keyring, meters, worker_timeout: timeout, .. } = controls.rules.borrow().clone();
         let (engine, relays) = (controls.engine.clone(), Relays::default());
-        let address =
-            if let Mandate::Elected(candidate) = &mandate { candidate.address.clone() } else { String::new() };
+        let address = if let ElectionMode::Elected(candidate) = &election_mode {
+            candidate.address.clone()
+        } else {
+            String::new()
+        };
         let web_port = web.as_ref().map(|port| port.address.port());
         let clients =
-            Clients { engine: engine.clone(), relays: relays.clone(), address, web_port, keyring: keyring.clone() };
-        let workers = Workers { engine: engine.clone(), relays: relays.clone(), timeout };
-        let gate = Gate::new(engine.clone(), keyring.clone());
-        let arrivals = |port: Port, protocol| Arrivals::new(port.listener, keyring.as_ref(), protocol);
+            ClusterApi { engine: engine.clone(), relays: relays.clone(), address, web_port, keyring: keyring.clone() };
+        let workers = WorkerApi { engine: engine.clone(), relays: relays.clone(), timeout };
+        let authoriser = Authoriser::new(engine.clone(), keyring.clone());
+        let acceptor = |port: Port, protocol| Acceptor::new(port.listener, keyring.as_ref(), protocol);
         let serve_rest = async {
             let Some(port) = rest else { return std::future::pending().await };
             tracing::info!("taking Spark's REST submissions on {}", port.address);
-            let routes = crate::rest::routes(engine, gate.clone()).into_make_service_with_connect_info::<Peer>();
-            axum::serve(arrivals(port, Protocol::Rest), routes).await
+            let routes = crate::api::spark_rest::routes(engine, authoriser.clone())
+                .into_make_service_with_connect_info::<Peer>();
+            axum::serve(acceptor(port, Protocol::Rest), routes).await
         };
         let grpc_address = grpc.address;
         let serve_web = async {
             let Some(port) = web else { return std::future::pending().await };
-            let site = Site::new(&controls, (gate.clone(), relays, meters), grpc_address);
-            site.serve(arrivals(port, Protocol::Web)).await
+            let site = WebServer::new(&controls, (authoriser.clone(), relays, meters), grpc_address);
+            site.serve(acceptor(port, Protocol::Web)).await
         };
-        let govern = async {
-            match mandate {
-                Mandate::Alone(engine) => Ok(inbox::lead(&post, *engine, stop.map(|()| Post::Closed)).await?),
-                Mandate::Elected(candidate) => candidate.run(&post, stop).await.map_err(|error| match error {
-                    StoreError::Damaged(..) => MasterError::UnreadableInEtcd(error),
-                    error => error.into(),
-                }),
+        let lead = async {
+            match election_mode {
+                ElectionMode::Alone(engine) => {
+                    Ok(run_loop::lead(&leadership, *engine, stop.map(|()| Leadership::Closed)).await?)
+                }
+                ElectionMode::Elected(candidate) => {
+                    candidate.run(&leadership, stop).await.map_err(|error| match error {
+                        StoreError::Damaged(..) => MasterError::UnreadableInEtcd(error),
+                        error => error.into(),
+                    })
+                }
             }
         };
         tokio::select! {
             biased;
-            ended = govern => ended,
-            served = serve(arrivals(grpc, Protocol::Grpc), gate.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
-            () = controls.clone().keep_the_engine_informed() => Ok(()),
+            ended = lead => ended,
+            served = serve(acceptor(grpc, Protocol::Grpc), authoriser.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
+            () = controls.clone().forward_settings() => Ok(()),
             served = serve_web => served.map_err(|error| MasterError::Serve(error.to_string())),
             served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
         }
@@ -200,7 +216,7 @@ async fn report_health(mut engine: Handle, reporter: tonic_health::server::Healt
     loop {
         let status = if engine.check().is_ok() { ServingStatus::Serving } else { ServingStatus::NotServing };
         if reported.replace(status) != Some(status) {
-            for name in ["", ClusterServiceServer::<Clients>::NAME, WorkerServiceServer::<Workers>::NAME] {
+            for name in ["", ClusterServiceServer::<ClusterApi>::NAME, WorkerServiceServer::<WorkerApi>::NAME] {
                 reporter.set_service_status(name, status).await;
             }
         }
@@ -211,10 +227,10 @@ async fn report_health(mut engine: Handle, reporter: tonic_health::server::Healt
 }
 
 async fn serve(
-    arrivals: Arrivals,
-    gate: Gate,
-    clients: Clients,
-    workers: Workers,
+    acceptor: Acceptor,
+    authoriser: Authoriser,
+    clients: ClusterApi,
+    workers: WorkerApi,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let reporting = report_health(clients.engine.clone(), reporter);
@@ -225,13 +241,13 @@ async fn serve(
     let serving = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .layer(gate)
+        .layer(authoriser)
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(ClusterServiceServer::new(clients).max_decoding_message_size(allot_proto::MAX_SUBMISSION_BYTES))
         .add_service(WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
-        .serve_with_incoming(arrivals.0.map(Ok::<_, io::Error>));
+        .serve_with_incoming(acceptor.0.map(Ok::<_, io::Error>));
     tokio::select! {
         biased;
         () = reporting => Ok(()),

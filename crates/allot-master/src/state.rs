@@ -1,5 +1,10 @@
 //! All that the master remembers: the cluster, and beside it what each application is to run.
 
+pub(crate) mod device_loads;
+pub(crate) mod identity;
+pub(crate) mod tokens;
+pub(crate) mod usage;
+
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, UNIX_EPOCH};
@@ -10,12 +15,12 @@ use allot_proto::v1::SubmitRequest;
 
 use prost::Message;
 
-use crate::access::tokens::Tokens;
-use crate::loads::Loads;
 use crate::rejection::Rejection;
-use crate::submission::Submission;
-use crate::submissions::Submissions;
-use crate::usage::Archive;
+use crate::state::device_loads::DeviceLoads;
+use crate::state::tokens::Tokens;
+use crate::state::usage::UsageArchive;
+use crate::submissions::spec::Submission;
+use crate::submissions::table::SubmissionTable;
 
 /// What a registration says about where and when it was made.
 #[derive(Debug, Clone, Default)]
@@ -31,10 +36,10 @@ pub(crate) struct State {
     pub(crate) cluster: Cluster,
     pub(crate) tokens: Tokens,
     /// There is one for every application.
-    pub(crate) submissions: Submissions,
-    /// Submissions that are not stored yet, encoded.
+    pub(crate) submissions: SubmissionTable,
+    /// SubmissionTable that are not stored yet, encoded.
     pub(crate) unstored: BTreeMap<u64, Vec<u8>>,
-    pub(crate) usage: Archive,
+    pub(crate) usage: UsageArchive,
     /// Oldest first. The last is the present one.
     pub(crate) terms: Vec<TermRecord>,
     /// Of each worker's latest registration.
@@ -44,7 +49,7 @@ pub(crate) struct State {
     /// Why executors keep their grants although their work is over. Not stored: workers say it again.
     pub(crate) notes: BTreeMap<ExecutorId, String>,
     /// What is really on each worker's devices. Not stored either.
-    pub(crate) loads: HashMap<WorkerId, Loads>,
+    pub(crate) loads: HashMap<WorkerId, DeviceLoads>,
     /// What each worker's discovery has skipped. Not stored either.
     pub(crate) warnings: BTreeMap<WorkerId, Vec<String>>,
     /// Why the last commit failed, if it did. Not stored.
@@ -69,9 +74,9 @@ impl State {
             header,
             cluster,
             tokens: Tokens::default(),
-            submissions: Submissions::default(),
+            submissions: SubmissionTable::default(),
             unstored: BTreeMap::new(),
-            usage: Archive::default(),
+            usage: UsageArchive::default(),
             terms: Vec::new(),
             store_trouble: None,
             origins: BTreeMap::new(),

@@ -1,6 +1,8 @@
 //! Where the master's records are kept: keys and opaque values, changed all at once or not at all.
 
-pub(crate) mod log;
+pub(crate) mod backup;
+pub(crate) mod etcd;
+pub(crate) mod records;
 pub(crate) mod sqlite;
 
 use std::collections::BTreeMap;

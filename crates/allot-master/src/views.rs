@@ -1,7 +1,10 @@
 //! The state as clients see it.
 
 pub(crate) mod driven;
+pub(crate) mod gang;
 mod job;
+pub(crate) mod paging;
+pub(crate) mod usage;
 
 use std::path::Path;
 
@@ -11,9 +14,8 @@ use allot_core::{
 };
 use allot_proto::v1;
 
-use crate::gang;
 use crate::state::State;
-use crate::submission::Submission;
+use crate::submissions::spec::Submission;
 
 const EXECUTORS_SHOWN: usize = 2000;
 const NOTES_SHOWN: usize = 4;

@@ -4,7 +4,7 @@ use allot_core::{Application, Failure, Job, Progress, StageState, TaskSet};
 use allot_proto::v1;
 use allot_proto::v1::command::Output;
 
-use crate::submission::Submission;
+use crate::submissions::spec::Submission;
 
 const RUNNING_SHOWN: usize = 1000;
 const FAILED_TASKS_BYTES: usize = 256 << 10;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use allot_core::{ResourceName, Timestamp};
 
-use super::Site;
-use super::survey::Stock;
+use super::WebServer;
+use super::device_counts::DeviceCounts;
 use crate::clock;
 
 const INTERVAL: Duration = Duration::from_secs(15);
@@ -23,10 +23,10 @@ pub(super) struct Sample {
     pub(super) busy: Option<f32>,
 }
 
-impl From<&Stock> for Sample {
-    fn from(stock: &Stock) -> Self {
-        let (total, allocated) = (stock.connected() as f32, stock.allocated as f32);
-        Self { at: clock::wall(), total, allocated, busy: stock.busy.map(|busy| busy as f32) }
+impl From<&DeviceCounts> for Sample {
+    fn from(counts: &DeviceCounts) -> Self {
+        let (total, allocated) = (counts.connected() as f32, counts.allocated as f32);
+        Self { at: clock::wall(), total, allocated, busy: counts.busy.map(|busy| busy as f32) }
     }
 }
 
@@ -44,16 +44,16 @@ impl History {
     }
 
     /// A master that stands by knows nothing, and so starts afresh when it leads.
-    pub(super) async fn keep_up(&self, site: &Site) -> Infallible {
+    pub(super) async fn sample_forever(&self, server: &WebServer) -> Infallible {
         loop {
             tokio::time::sleep(INTERVAL).await;
-            let survey = site.surveys.latest(&site.engine).await.unwrap_or_default();
+            let by_resource = server.device_counts.latest(&server.engine).await.unwrap_or_default();
             let mut samples = self.samples();
-            samples.retain(|name, _| survey.contains_key(name));
-            for (name, stock) in survey.iter() {
+            samples.retain(|name, _| by_resource.contains_key(name));
+            for (name, counts) in by_resource.iter() {
                 let samples = samples.entry(name.clone()).or_default();
                 samples.drain(..(samples.len() + 1).saturating_sub(SAMPLES_KEPT));
-                samples.push_back(stock.into());
+                samples.push_back(counts.into());
             }
         }
     }

@@ -12,8 +12,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::survey::{Standing, Survey};
-use super::{Site, door, walk};
+use super::device_counts::{CountsByResource, DeviceStatus};
+use super::{WebServer, sign_in, walk};
 use crate::rejection::Rejection;
 use crate::{clock, views};
 
@@ -42,15 +42,15 @@ impl Readings {
         self.0.register(name, help, family);
     }
 
-    fn devices(&mut self, survey: &Survey) {
-        let stocks = || survey.iter().map(|(name, stock)| (("resource", name.to_string()), stock));
-        let by_state = stocks().flat_map(|(name, stock)| {
-            Standing::ALL.map(|(it, word, _)| (vec![name.clone(), ("state", word.into())], stock.count(it) as f64))
+    fn devices(&mut self, by_resource: &CountsByResource) {
+        let resources = || by_resource.iter().map(|(name, counts)| (("resource", name.to_string()), counts));
+        let by_state = resources().flat_map(|(name, counts)| {
+            DeviceStatus::ALL.map(|(it, word, _)| (vec![name.clone(), ("state", word.into())], counts.count(it) as f64))
         });
         self.several("devices", "Devices by state", by_state);
-        let allocated = stocks().map(|(name, stock)| (vec![name], stock.allocated));
+        let allocated = resources().map(|(name, counts)| (vec![name], counts.allocated));
         self.several("devices_allocated", "The sum of the shares that are held on connected workers", allocated);
-        let busy = stocks().filter_map(|(name, stock)| Some((vec![name], stock.busy?)));
+        let busy = resources().filter_map(|(name, counts)| Some((vec![name], counts.busy?)));
         self.several("devices_busy", "The sum of the utilisations that drivers report", busy);
     }
 
@@ -88,12 +88,12 @@ pub(super) fn standby() -> Response {
     Readings::new(false).into_response()
 }
 
-async fn read(site: &Site) -> Result<Readings, Rejection> {
+async fn read(server: &WebServer) -> Result<Readings, Rejection> {
     let mut readings = Readings::new(true);
-    readings.status(&site.engine.query(|state| Ok(views::status(state))).await?);
-    readings.devices(&*site.surveys.latest(&site.engine).await?);
+    readings.status(&server.engine.query(|state| Ok(views::status(state))).await?);
+    readings.devices(&*server.device_counts.latest(&server.engine).await?);
     let now = clock::wall();
-    let oldest = walk::applications(&site.engine, now, |oldest: &mut Timestamp, _, app| {
+    let oldest = walk::applications(&server.engine, now, |oldest: &mut Timestamp, _, app| {
         if app.state == AppState::Waiting {
             let since = app.executors.iter().filter_map(|it| it.ended_at).max().unwrap_or(app.submitted_at);
             *oldest = since.min(*oldest);
@@ -101,14 +101,14 @@ async fn read(site: &Site) -> Result<Readings, Rejection> {
     });
     let help = "For how long the application that has waited longest has had no executor";
     readings.one("queue_longest_wait_seconds", help, now.since(oldest.await?).as_secs_f64());
-    site.meters.clone().register(&mut readings.0);
+    server.meters.clone().register(&mut readings.0);
     Ok(readings)
 }
 
-pub(super) async fn scrape(Shared(site): Shared<Arc<Site>>) -> Response {
-    match read(&site).await {
+pub(super) async fn scrape(Shared(server): Shared<Arc<WebServer>>) -> Response {
+    match read(&server).await {
         Ok(readings) => readings.into_response(),
         Err(Rejection::Standby(_)) => standby(),
-        Err(rejection) => door::in_plain_text(rejection),
+        Err(rejection) => sign_in::in_plain_text(rejection),
     }
 }

@@ -27,7 +27,7 @@ pub(super) use self::cluster::cluster;
 pub(super) use self::logs::logs;
 pub(super) use self::palette::Colours;
 pub(super) use self::worker::worker;
-use crate::access::caller::Caller;
+use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
 
 type Page = Result<Html<String>, Rejection>;

@@ -11,11 +11,11 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::{Site, door, walk};
-use crate::access::caller::Caller;
-use crate::access::transport::Peer;
+use super::{WebServer, sign_in, walk};
+use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::transport::acceptor::Peer;
 use crate::{clock, views};
 
 const LISTS: [&str; 7] =
@@ -128,9 +128,9 @@ impl Report {
         Self { caller, origin, now: clock::wall(), lists: BTreeMap::new(), sums: Default::default() }
     }
 
-    fn finish(mut self, site: &Site, headers: &HeaderMap, status: &str) -> Response {
-        let authority = door::authority(headers).map(|it| format!("{}:{}", it.host(), site.grpc_address.port()));
-        let url = json!(format!("spark://{}", authority.unwrap_or(site.grpc_address.to_string())));
+    fn finish(mut self, server: &WebServer, headers: &HeaderMap, status: &str) -> Response {
+        let authority = sign_in::authority(headers).map(|it| format!("{}:{}", it.host(), server.grpc_address.port()));
+        let url = json!(format!("spark://{}", authority.unwrap_or(server.grpc_address.to_string())));
         let mut text = format!(r#"{{"url":{url},"status":"{status}""#);
         text.extend(SUMS.iter().zip(self.sums).map(|(name, sum)| format!(r#","{name}":{sum}"#)));
         for name in LISTS {
@@ -140,25 +140,25 @@ impl Report {
     }
 }
 
-pub(super) fn standby(site: &Site, headers: &HeaderMap) -> Response {
-    Report::new(None, String::new()).finish(site, headers, "STANDBY")
+pub(super) fn standby(server: &WebServer, headers: &HeaderMap) -> Response {
+    Report::new(None, String::new()).finish(server, headers, "STANDBY")
 }
 
 pub(super) async fn master(
-    (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
+    (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
     (ConnectInfo(peer), headers): (ConnectInfo<Peer>, HeaderMap),
 ) -> Response {
     let scheme = if peer.has_tls { "https" } else { "http" };
-    let origin = door::authority(&headers).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
-    let _turn = site.turns_to_report.acquire().await;
+    let origin = sign_in::authority(&headers).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
+    let _turn = server.turns_to_report.acquire().await;
     let report = async {
-        let report = walk::workers(&site.engine, Report::new(Some(caller), origin), Report::worker).await?;
-        walk::applications(&site.engine, report, Report::application).await
+        let report = walk::workers(&server.engine, Report::new(Some(caller), origin), Report::worker).await?;
+        walk::applications(&server.engine, report, Report::application).await
     };
     match report.await {
-        Ok(report) => report.finish(&site, &headers, "ALIVE"),
-        Err(Rejection::Standby(_)) => standby(&site, &headers),
-        Err(rejection) => door::in_plain_text(rejection),
+        Ok(report) => report.finish(&server, &headers, "ALIVE"),
+        Err(Rejection::Standby(_)) => standby(&server, &headers),
+        Err(rejection) => sign_in::in_plain_text(rejection),
     }
 }
 

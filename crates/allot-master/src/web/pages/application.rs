@@ -13,9 +13,9 @@ use maud::{Markup, html};
 
 use super::applications::reason;
 use super::{Page, app_path, badge, bar, facts, frame, holdings, logs, table, text, worker_link};
-use crate::access::caller::Caller;
+use crate::auth::caller::Caller;
 use crate::state::State;
-use crate::web::{Site, door};
+use crate::web::{WebServer, sign_in};
 use crate::{clock as time, views};
 
 const EXECUTORS_SHOWN: usize = 200;
@@ -185,7 +185,7 @@ impl Shown {
 }
 
 pub(crate) async fn application(
-    (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
+    (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
     (Path(id), headers): (Path<String>, HeaderMap),
 ) -> Page {
     let who = caller.clone();
@@ -205,10 +205,10 @@ pub(crate) async fn application(
             may_read_output: who.own(state, &id).is_ok(),
         })
     };
-    let shown = site.engine.query(read).await?;
-    let is_anothers = site.gate.keyring.is_some() && shown.app.user != caller.token.user;
+    let shown = server.engine.query(read).await?;
+    let is_anothers = server.authoriser.keyring.is_some() && shown.app.user != caller.token.user;
     let is_on_our_host = |url: &str| {
-        let hosts = door::authority(&headers).zip(url.parse::<Uri>().ok());
+        let hosts = sign_in::authority(&headers).zip(url.parse::<Uri>().ok());
         hosts.is_none_or(|(ours, url)| url.host().is_none_or(|host| host.eq_ignore_ascii_case(ours.host())))
     };
     Ok(frame(&shown.app.name, Some(&caller), shown.render(|url| is_anothers && is_on_our_host(url))))

@@ -11,11 +11,11 @@ use maud::{Markup, html};
 
 use super::listing::{Asked, Search};
 use super::{Page, app_path, badge, frame, table, text};
-use crate::access::caller::Caller;
+use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::views;
-use crate::web::{Site, walk};
+use crate::web::{WebServer, walk};
 
 const PER_PAGE: usize = 50;
 const ON_THE_FIRST_PAGE: usize = 15;
@@ -48,13 +48,13 @@ impl Matches {
 
 /// Oldest first.
 async fn find(
-    site: &Site,
+    server: &WebServer,
     caller: &Caller,
     search: Search,
     states: Vec<AppState>,
 ) -> Result<Vec<(u64, AppState)>, Rejection> {
     let matches = Matches { caller: caller.clone(), search, states, found: Vec::new() };
-    Ok(walk::applications(&site.engine, matches, Matches::consider).await?.found)
+    Ok(walk::applications(&server.engine, matches, Matches::consider).await?.found)
 }
 
 pub(super) fn reason(app: &v1::Application, with_details: bool) -> Markup {
@@ -65,7 +65,7 @@ pub(super) fn reason(app: &v1::Application, with_details: bool) -> Markup {
     }
 }
 
-async fn list(site: &Site, caller: &Caller, found: Vec<(u64, AppState)>) -> Result<Markup, Rejection> {
+async fn list(server: &WebServer, caller: &Caller, found: Vec<(u64, AppState)>) -> Result<Markup, Rejection> {
     let read = |state: &State, (number, _): &(u64, AppState)| {
         let app = views::application(state, state.cluster.application(*number)?);
         Some(v1::Application { executors: Vec::new(), argv: Vec::new(), ..app })
@@ -81,7 +81,7 @@ async fn list(site: &Site, caller: &Caller, found: Vec<(u64, AppState)>) -> Resu
             reason(&app, app.state() == v1::ApplicationState::Waiting),
         ]
     };
-    let apps = walk::each(&site.engine, found, read).await?;
+    let apps = walk::each(&server.engine, found, read).await?;
     Ok(match apps.is_empty() {
         true => html! { p.empty { "None." } },
         false => table(["Application", "User", "State", "Time", "Request", "Detail"], apps.into_iter().map(row)),
@@ -93,13 +93,13 @@ fn whose(caller: &Caller) -> Markup {
 }
 
 /// The first few that run and that wait.
-pub(super) async fn at_work(site: &Site, caller: &Caller) -> Result<Markup, Rejection> {
+pub(super) async fn at_work(server: &WebServer, caller: &Caller) -> Result<Markup, Rejection> {
     let states = [(AppState::Running, "running", "Running"), (AppState::Waiting, "waiting", "Waiting")];
-    let found = find(site, caller, Search::default(), states.map(|it| it.0).into()).await?;
+    let found = find(server, caller, Search::default(), states.map(|it| it.0).into()).await?;
     let mut sections = Vec::new();
     for (state, word, title) in states {
         let those = || found.iter().copied().filter(|it| it.1 == state);
-        let (first, count) = (list(site, caller, those().take(ON_THE_FIRST_PAGE).collect()).await?, those().count());
+        let (first, count) = (list(server, caller, those().take(ON_THE_FIRST_PAGE).collect()).await?, those().count());
         sections.push(html! {
             section id=(word) {
                 h2 { (title) " " small { (count) } }
@@ -112,12 +112,12 @@ pub(super) async fn at_work(site: &Site, caller: &Caller) -> Result<Markup, Reje
 }
 
 pub(crate) async fn applications(
-    (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
+    (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
     Query(asked): Query<Asked>,
 ) -> Page {
     let all = [AppState::Waiting, AppState::Running, AppState::Finished, AppState::Failed, AppState::Killed];
     let chosen = all.into_iter().find(|state| v1::ApplicationState::from(*state).word() == asked.show);
-    let mut found = find(&site, &caller, asked.search(), chosen.map_or(all.into(), |state| vec![state])).await?;
+    let mut found = find(&server, &caller, asked.search(), chosen.map_or(all.into(), |state| vec![state])).await?;
     if chosen.is_none_or(AppState::has_ended) {
         found.reverse();
     }
@@ -125,7 +125,7 @@ pub(crate) async fn applications(
     let content = html! {
         h1 { "Applications" }
         (asked.form("Name, user or id", &CHOICES))
-        div #live { (list(&site, &caller, shown).await?) (pages) (whose(&caller)) }
+        div #live { (list(&server, &caller, shown).await?) (pages) (whose(&caller)) }
     };
     Ok(frame("Applications", Some(&caller), content))
 }

@@ -4,8 +4,8 @@ use allot_core::{ResourceName, plain};
 use allot_proto::words::{clock, joined, number};
 use maud::{Markup, html};
 
+use crate::web::device_counts::{DeviceCounts, DeviceStatus};
 use crate::web::history::Sample;
-use crate::web::survey::{Standing, Stock};
 
 const MOST_POINTS: usize = 240;
 
@@ -26,16 +26,16 @@ fn points(samples: &[Sample], top: f32, value: impl Fn(&Sample) -> Option<f32>) 
     groups.filter_map(|group| point(group, &group[0])).chain(point(&[*last], last)).collect()
 }
 
-pub(super) fn resource(name: &ResourceName, stock: &Stock, mut samples: Vec<Sample>) -> Markup {
-    samples.push(stock.into());
+pub(super) fn resource(name: &ResourceName, counts: &DeviceCounts, mut samples: Vec<Sample>) -> Markup {
+    samples.push(counts.into());
     let top = samples.iter().map(|it| it.total).fold(1., f32::max);
     let (name, span) = (plain(name.as_str()), samples[samples.len() - 1].at.since(samples[0].at).as_secs());
-    let others = Standing::ALL.iter().filter(|(it, ..)| *it != Standing::Free && stock.count(*it) > 0);
-    let others: Vec<_> = others.map(|(it, word, _)| format!("{} {word}", stock.count(*it))).collect();
+    let others = DeviceStatus::ALL.iter().filter(|(it, ..)| *it != DeviceStatus::Free && counts.count(*it) > 0);
+    let others: Vec<_> = others.map(|(it, word, _)| format!("{} {word}", counts.count(*it))).collect();
     let allocated = points(&samples, top, |it| Some(it.allocated));
     html! {
         section.card.stock {
-            h2 { strong { (stock.count(Standing::Free)) } " of " (stock.counts.iter().sum::<u64>()) " " (name) " free" }
+            h2 { strong { (counts.count(DeviceStatus::Free)) } " of " (counts.counts.iter().sum::<u64>()) " " (name) " free" }
             p { @if others.is_empty() { "nothing is held" } @else { (joined(others)) } }
             figure {
                 @if samples.len() > 1 {
@@ -48,8 +48,8 @@ pub(super) fn resource(name: &ResourceName, stock: &Stock, mut samples: Vec<Samp
                     div.axis { span { (clock(span)) " ago" } span { "height: " (top) " " (name) } span { "now" } }
                 }
                 figcaption {
-                    span.key.allocated { (tenths(stock.allocated)) " allocated" }
-                    @match stock.busy {
+                    span.key.allocated { (tenths(counts.allocated)) " allocated" }
+                    @match counts.busy {
                         Some(busy) => span.key.busy { (tenths(busy)) " really used" },
                         None => span { "no driver reports its load" },
                     }

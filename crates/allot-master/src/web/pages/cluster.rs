@@ -12,11 +12,11 @@ use maud::{Markup, html};
 use super::listing::{Asked, Search};
 use super::tiles::{self, Card};
 use super::{Page, applications, chart, frame};
-use crate::access::caller::Caller;
+use crate::auth::caller::Caller;
 use crate::state::State;
 use crate::views;
-use crate::web::survey::Standing;
-use crate::web::{Site, walk};
+use crate::web::device_counts::DeviceStatus;
+use crate::web::{WebServer, walk};
 
 const WORKERS_PER_PAGE: usize = 48;
 const TILES_PER_WORKER: usize = 64;
@@ -64,17 +64,17 @@ impl Matches {
         let is_meant = |device| {
             self.search.finds(|is_it| device_has_text(device, is_it) || !devices().any(|it| device_has_text(it, is_it)))
         };
-        let any = |wanted: &[Standing]| {
-            devices().any(|device| wanted.contains(&Standing::of(state, (id, worker), device)) && is_meant(device))
+        let any = |wanted: &[DeviceStatus]| {
+            devices().any(|device| wanted.contains(&DeviceStatus::of(state, (id, worker), device)) && is_meant(device))
         };
         let is_shown = match &*self.show {
-            "free" => any(&[Standing::Free]),
-            "room" => any(&[Standing::Free, Standing::Shared]),
+            "free" => any(&[DeviceStatus::Free]),
+            "room" => any(&[DeviceStatus::Free, DeviceStatus::Shared]),
             "trouble" => {
                 worker.presence() != Presence::Connected
                     || worker.trouble().or(worker.cordon()).is_some()
                     || worker.is_draining()
-                    || any(&[Standing::Occupied, Standing::Cordoned, Standing::Faulty])
+                    || any(&[DeviceStatus::Occupied, DeviceStatus::Cordoned, DeviceStatus::Faulty])
             }
             _ => true,
         };
@@ -100,20 +100,22 @@ fn totals(status: &v1::GetStatusResponse) -> Markup {
 }
 
 pub(crate) async fn cluster(
-    (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
+    (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
     Query(asked): Query<Asked>,
 ) -> Page {
-    let survey = site.surveys.latest(&site.engine).await?;
+    let by_resource = server.device_counts.latest(&server.engine).await?;
     let matches = Matches { caller: caller.clone(), search: asked.search(), show: asked.show.clone(), ids: Vec::new() };
-    let (ids, pages) = asked.page(walk::workers(&site.engine, matches, Matches::consider).await?.ids, WORKERS_PER_PAGE);
+    let (ids, pages) =
+        asked.page(walk::workers(&server.engine, matches, Matches::consider).await?.ids, WORKERS_PER_PAGE);
     let read = move |state: &State| {
         let card = |id| Some(Card::new(state, (id, state.cluster.worker(id)?), TILES_PER_WORKER));
         Ok((views::status(state), ids.iter().filter_map(card).collect::<Vec<_>>()))
     };
-    let (status, cards) = site.engine.query(read).await?;
-    let (palette, work) = (site.colours.palette(tiles::owners(&cards)), applications::at_work(&site, &caller).await?);
-    let mut stocks: Vec<_> = survey.iter().collect();
-    stocks.sort_by_key(|(name, _)| name.as_str() != "gpu");
+    let (status, cards) = server.engine.query(read).await?;
+    let (palette, work) =
+        (server.colours.palette(tiles::owners(&cards)), applications::at_work(&server, &caller).await?);
+    let mut resources: Vec<_> = by_resource.iter().collect();
+    resources.sort_by_key(|(name, _)| name.as_str() != "gpu");
     let content = html! {
         h1.unseen { "Cluster" }
         (asked.form("Find workers by host, label, model, user or work", &CHOICES))
@@ -123,7 +125,7 @@ pub(crate) async fn cluster(
             }
             @if status.outage { p.warning { "Most workers are silent together, so none counts as lost yet." } }
             div.summary {
-                @for (name, stock) in stocks.into_iter().take(RESOURCES_SHOWN) { (chart::resource(name, stock, site.history.of(name))) }
+                @for (name, counts) in resources.into_iter().take(RESOURCES_SHOWN) { (chart::resource(name, counts, server.history.of(name))) }
                 (totals(&status))
             }
             h2.unseen { "Workers" }

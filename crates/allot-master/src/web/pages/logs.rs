@@ -15,10 +15,10 @@ use maud::{Markup, html};
 use serde::Deserialize;
 
 use super::{Page, app_path, frame};
-use crate::access::caller::Caller;
+use crate::api::relay::Answers;
+use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
-use crate::relay::Answers;
-use crate::web::Site;
+use crate::web::WebServer;
 
 const BYTES_SHOWN: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -108,7 +108,7 @@ async fn tasks(mut answers: Answers, here: &str) -> Result<Markup, Rejection> {
 }
 
 pub(crate) async fn logs(
-    (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
+    (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
     (Path(id), wanted): (Path<String>, Result<Query<Wanted>, QueryRejection>),
 ) -> Page {
     let advice = |_| Rejection::Invalid("executor, stage, task and offset must each be one whole number".into());
@@ -118,9 +118,9 @@ pub(crate) async fn logs(
         let app = who.own(state, &id)?;
         Ok((app.id.to_string(), app.job().is_some(), app.executors.len().saturating_sub(1) as u32))
     };
-    let (id, is_job, latest) = site.engine.query(look).await?;
+    let (id, is_job, latest) = server.engine.query(look).await?;
     let executor = executor.unwrap_or(latest);
-    let open = |call| site.relays.open(&site.engine, (caller.clone(), id.clone()), Some(executor), call);
+    let open = |call| server.relays.open(&server.engine, (caller.clone(), id.clone()), Some(executor), call);
     let output = async {
         if is_job {
             let request = v1::ReadTaskLogsRequest { stage, task, offset, ..Default::default() };

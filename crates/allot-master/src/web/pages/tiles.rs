@@ -11,7 +11,7 @@ use super::palette::Palette;
 use super::{badge, bar, worker_path};
 use crate::state::State;
 use crate::views;
-use crate::web::survey::Standing;
+use crate::web::device_counts::DeviceStatus;
 
 const NARROW_ADDRESS: usize = 4;
 
@@ -25,7 +25,7 @@ pub(super) struct Holder {
 pub(super) struct Tile {
     pub(super) usage: v1::DeviceUsage,
     pub(super) device: Device,
-    pub(super) standing: Standing,
+    pub(super) status: DeviceStatus,
     pub(super) holders: Vec<Holder>,
 }
 
@@ -55,9 +55,9 @@ impl Card {
                 owner: owner_of(state, &it.app_id),
                 amount: it.amount,
             };
-            let (holders, standing) =
-                (usage.holders.iter().map(holder).collect(), Standing::of(state, (id, worker), device));
-            Tile { usage, device: device.1.clone(), standing, holders }
+            let (holders, status) =
+                (usage.holders.iter().map(holder).collect(), DeviceStatus::of(state, (id, worker), device));
+            Tile { usage, device: device.1.clone(), status, holders }
         };
         let mut devices = worker.ledger().inventory().devices();
         let tiles = devices.by_ref().take(most_tiles).map(tile).collect();
@@ -111,15 +111,15 @@ impl Card {
     }
 }
 
-fn mark(standing: Standing) -> &'static str {
-    match standing {
-        Standing::Free | Standing::Shared | Standing::Full => "",
-        Standing::Reserved => "R",
-        Standing::Closed => "↓",
-        Standing::Occupied => "!",
-        Standing::Cordoned => "⊘",
-        Standing::Faulty => "✕",
-        Standing::Unknown => "?",
+fn mark(status: DeviceStatus) -> &'static str {
+    match status {
+        DeviceStatus::Free | DeviceStatus::Shared | DeviceStatus::Full => "",
+        DeviceStatus::Reserved => "R",
+        DeviceStatus::Closed => "↓",
+        DeviceStatus::Occupied => "!",
+        DeviceStatus::Cordoned => "⊘",
+        DeviceStatus::Faulty => "✕",
+        DeviceStatus::Unknown => "?",
     }
 }
 
@@ -129,7 +129,7 @@ impl Tile {
     }
 
     fn description(&self) -> String {
-        let (usage, word) = (&self.usage, self.standing.word());
+        let (usage, word) = (&self.usage, self.status.word());
         let holders =
             self.holders.iter().map(|it| format!("{} holds {} for {}", it.owner, number(it.amount), it.app_id));
         let parts = [word.into()].into_iter().chain((!usage.reason.is_empty()).then(|| usage.reason.clone()));
@@ -138,14 +138,14 @@ impl Tile {
     }
 
     fn render(&self, palette: &Palette) -> Markup {
-        let (word, mark) = (self.standing.word(), mark(self.standing));
+        let (word, mark) = (self.status.word(), mark(self.status));
         let owners: BTreeSet<_> = self.holders.iter().map(|it| &it.owner).collect();
         let who = match (self.holders.first().map(|it| &it.owner), owners.len()) {
             (None, _) => word.into(),
             (Some(only), 1) => plain(only),
             (Some(first), count) => format!("{} +{}", plain(first), count - 1),
         };
-        let left = (self.standing == Standing::Shared).then(|| ((1. - self.usage.used) * 100. + 1e-6).floor());
+        let left = (self.status == DeviceStatus::Shared).then(|| ((1. - self.usage.used) * 100. + 1e-6).floor());
         let is_long = self.device.address.as_str().len() > NARROW_ADDRESS;
         html! {
             li class={ "tile " (word) @if !mark.is_empty() { " marked" } @if is_long { " wide" } } title=(self.description()) {
@@ -167,12 +167,12 @@ pub(super) fn owners(cards: &[Card]) -> BTreeSet<&str> {
 
 /// Explains the marks that are on these cards.
 pub(super) fn legend(cards: &[Card]) -> Markup {
-    let is_shown = |standing| cards.iter().flat_map(|card| &card.tiles).any(|tile| tile.standing == standing);
+    let is_shown = |status| cards.iter().flat_map(|card| &card.tiles).any(|tile| tile.status == status);
     html! {
         ul.legend {
-            @for (standing, word, meaning) in Standing::ALL {
-                @if !mark(standing).is_empty() && is_shown(standing) {
-                    li { i class=(word) aria-hidden="true" { (mark(standing)) } " " b { (word) } ": " (meaning) }
+            @for (status, word, meaning) in DeviceStatus::ALL {
+                @if !mark(status).is_empty() && is_shown(status) {
+                    li { i class=(word) aria-hidden="true" { (mark(status)) } " " b { (word) } ": " (meaning) }
                 }
             }
         }

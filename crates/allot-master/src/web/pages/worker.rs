@@ -11,10 +11,10 @@ use maud::{Markup, html};
 use super::palette::Palette;
 use super::tiles::{self, Card, Tile};
 use super::{Page, app_path, badge, bar, facts, frame, holdings, table, text};
-use crate::access::caller::Caller;
+use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
 use crate::state::State;
-use crate::web::Site;
+use crate::web::WebServer;
 
 const EXECUTORS_SHOWN: usize = 500;
 
@@ -29,7 +29,7 @@ fn device(tile: &Tile, palette: &Palette) -> [Markup; 6] {
                 @if let Some(value) = device.text(key) { small.detail { (plain(&value)) } }
             }
         },
-        html! { (badge(tile.standing.word())) @if !usage.reason.is_empty() { small.detail { (plain(&usage.reason)) } } },
+        html! { (badge(tile.status.word())) @if !usage.reason.is_empty() { small.detail { (plain(&usage.reason)) } } },
         html! {
             (bar(tile.holders.iter().map(|it| (palette.class(&it.owner), it.amount))))
             (number(usage.used * 100.)) "%"
@@ -54,9 +54,9 @@ fn device(tile: &Tile, palette: &Palette) -> [Markup; 6] {
     ]
 }
 
-fn render(site: &Site, card: Card, executors: Vec<[Markup; 4]>) -> Markup {
+fn render(server: &WebServer, card: Card, executors: Vec<[Markup; 4]>) -> Markup {
     let cards = [card];
-    let (palette, [card]) = (site.colours.palette(tiles::owners(&cards)), &cards);
+    let (palette, [card]) = (server.colours.palette(tiles::owners(&cards)), &cards);
     let (worker, inventory) = (&card.worker, card.worker.inventory.clone().unwrap_or_default());
     let labels = inventory.labels.iter().filter(|(key, _)| *key != Inventory::HOST_LABEL);
     let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
@@ -98,7 +98,7 @@ fn render(site: &Site, card: Card, executors: Vec<[Markup; 4]>) -> Markup {
 }
 
 pub(crate) async fn worker(
-    (Shared(site), Extension(caller)): (Shared<Arc<Site>>, Extension<Caller>),
+    (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
     Path(name): Path<String>,
 ) -> Page {
     let who = caller.clone();
@@ -120,6 +120,6 @@ pub(crate) async fn worker(
         });
         Ok((Card::new(state, (&id, worker), usize::MAX), rows.take(EXECUTORS_SHOWN).collect()))
     };
-    let (card, executors) = site.engine.query(read).await?;
-    Ok(frame(&card.worker.host.clone(), Some(&caller), render(&site, card, executors)))
+    let (card, executors) = server.engine.query(read).await?;
+    Ok(frame(&card.worker.host.clone(), Some(&caller), render(&server, card, executors)))
 }

@@ -1,0 +1,7 @@
+//! The services that programs call: gRPC, and Spark's REST protocol. They translate, and the engine decides.
+
+pub(crate) mod cluster_service;
+mod drive_stream;
+pub(crate) mod relay;
+pub(crate) mod spark_rest;
+pub(crate) mod worker_service;

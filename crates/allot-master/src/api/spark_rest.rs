@@ -1,0 +1,236 @@
+//! Spark's REST submission protocol: create, status and kill for drivers in cluster deploy mode.
+
+use std::collections::BTreeMap;
+
+use allot_core::{AppState, Application, Event, Exit};
+use allot_spark::ClusterDriver;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{ConnectInfo, Path, Request, State as Shared};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::auth::caller::Caller;
+use crate::auth::rules;
+use crate::engine::Engine;
+use crate::engine::run_loop::Handle;
+use crate::rejection::Rejection;
+use crate::state::State;
+use crate::submissions::spec::Submission;
+use crate::transport::acceptor::Peer;
+use crate::transport::authoriser::{Authoriser, Credential, bearer};
+
+const ROOT: &str = "/v1/submissions/";
+const CALLS: &str = "the calls are POST /v1/submissions/create, GET .../status/ID and POST .../kill/ID";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Create {
+    app_resource: Option<String>,
+    main_class: Option<String>,
+    app_args: Option<Vec<String>>,
+    client_spark_version: Option<String>,
+    environment_variables: Option<BTreeMap<String, String>>,
+    spark_properties: Option<BTreeMap<String, String>>,
+}
+
+/// Spark's client needs `serverSparkVersion` in every reply.
+fn reply(action: &str, message: impl ToString, mut fields: Value) -> Json<Value> {
+    fields["action"] = json!(action);
+    fields["message"] = json!(Some(message.to_string()).filter(|text| !text.is_empty()));
+    fields["serverSparkVersion"] = json!(concat!("Allot ", env!("CARGO_PKG_VERSION")));
+    Json(fields)
+}
+
+fn error(status: StatusCode, message: impl ToString) -> Response {
+    (status, reply("ErrorResponse", message, json!({}))).into_response()
+}
+
+/// A refusal is an answer like any other, unless it may pass.
+fn answer(action: &str, id: Option<&str>, result: Result<(String, Value), Rejection>) -> Response {
+    let (success, (message, mut fields)) = match result {
+        Ok(answer) => (true, answer),
+        Err(passing @ (Rejection::NotStored(_) | Rejection::Interrupted)) => {
+            return error(StatusCode::INTERNAL_SERVER_ERROR, passing);
+        }
+        Err(unknown @ (Rejection::NoToken | Rejection::UnknownToken | Rejection::TokenEnded(..))) => {
+            return ([(header::WWW_AUTHENTICATE, "Bearer")], error(StatusCode::UNAUTHORIZED, unknown)).into_response();
+        }
+        Err(denied @ (Rejection::WrongRole { .. } | Rejection::NotYours(_))) => {
+            return error(StatusCode::FORBIDDEN, denied);
+        }
+        Err(busy @ Rejection::OverLimit { .. }) => return error(StatusCode::TOO_MANY_REQUESTS, busy),
+        // These first words make Spark's client try its next master.
+        Err(Rejection::Standby(standby)) => (false, (format!("Current state is not alive: {standby}"), json!({}))),
+        Err(rejection) => (false, (rejection.with_way_out(), json!({}))),
+    };
+    fields["success"] = json!(success);
+    id.inspect(|id| fields["submissionId"] = json!(id));
+    reply(action, message, fields).into_response()
+}
+
+async fn create(
+    Shared(engine): Shared<Handle>,
+    Extension(caller): Extension<Caller>,
+    request: Result<Json<Create>, JsonRejection>,
+) -> Response {
+    let request = match request {
+        Ok(Json(request)) => request,
+        // The parser's own words may quote a value, which may be a secret.
+        Err(JsonRejection::JsonDataError(_)) => {
+            let problem = "a field has the wrong type; arguments, variables and properties must all be strings";
+            return error(StatusCode::BAD_REQUEST, problem);
+        }
+        Err(problem) => return error(StatusCode::BAD_REQUEST, problem.body_text()),
+    };
+    let driver = ClusterDriver {
+        resource: request.app_resource.unwrap_or_default(),
+        main_class: request.main_class.filter(|name| !name.is_empty()),
+        arguments: request.app_args.unwrap_or_default(),
+        properties: request.spark_properties.unwrap_or_default(),
+        env: request.environment_variables.unwrap_or_default(),
+    };
+    let submission = driver.rest_submission(&request.client_spark_version.unwrap_or_default());
+    let submission = submission.map_err(|error| Rejection::Invalid(error.to_string())).and_then(Submission::try_from);
+    let submission = match submission {
+        Ok(submission) => submission,
+        Err(rejection) => return error(StatusCode::BAD_REQUEST, rejection),
+    };
+    let who = caller.clone();
+    let accepted = move |engine: &mut Engine, number: u64| {
+        let app = engine.state.find(&number.to_string())?;
+        tracing::info!("{who} submitted {}", app.id);
+        let message = format!("{} is {}", app.id, engine.state.cluster.explain(app));
+        Ok((message, json!({"submissionId": app.id.as_str()})))
+    };
+    answer(
+        "CreateSubmissionResponse",
+        None,
+        engine.call(move |engine| engine.submit_for(&caller, submission), accepted).await,
+    )
+}
+
+fn driver<'a>(state: &State, app: &'a Application) -> Result<&'a Application, Rejection> {
+    match state.submission(app).is_spark_driver() {
+        true => Ok(app),
+        false => {
+            Err(Rejection::Invalid(format!("{} is not a Spark driver; use `allot show` and `allot kill`", app.id)))
+        }
+    }
+}
+
+async fn status(
+    Shared(engine): Shared<Handle>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Response {
+    let wanted = id.clone();
+    let read = move |engine: &mut Engine| {
+        let (state, app) = (&engine.state, driver(&engine.state, caller.visible(&engine.state, &wanted)?)?);
+        let word = match (app.state, &app.exit) {
+            (AppState::Waiting, _) if app.executors.is_empty() => "SUBMITTED",
+            (AppState::Waiting, _) => "RELAUNCHING",
+            (AppState::Running, _) => "RUNNING",
+            (AppState::Finished, _) => "FINISHED",
+            (AppState::Killed, _) => "KILLED",
+            (AppState::Failed, Some(Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_))) => "ERROR",
+            (AppState::Failed, _) => "FAILED",
+        };
+        let mut fields = json!({"driverState": word});
+        if let Some(id) = app.executors.last().map(|executor| &executor.worker) {
+            fields["workerId"] = json!(id.as_str());
+            fields["workerHostPort"] = json!(state.cluster.worker(id).map(|worker| worker.host()));
+        }
+        // Spark's client logs the message of a status as an error.
+        let is_trouble = matches!(app.state, AppState::Waiting | AppState::Failed);
+        Ok((if is_trouble { state.cluster.explain(app).to_string() } else { String::new() }, fields))
+    };
+    answer("SubmissionStatusResponse", Some(&id), engine.read(read).await)
+}
+
+async fn kill(
+    Shared(engine): Shared<Handle>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+) -> Response {
+    let wanted = id.clone();
+    let kill = move |engine: &mut Engine| {
+        let app = driver(&engine.state, caller.own(&engine.state, &wanted)?)?;
+        let id = app.id.clone();
+        if app.state.has_ended() {
+            return Err(Rejection::Invalid(format!("{id} has already ended")));
+        }
+        engine.apply(Event::Kill(id.clone()));
+        Ok((caller, id))
+    };
+    let killed = |_: &mut Engine, (caller, id): (Caller, allot_core::AppId)| {
+        tracing::info!("{caller} killed {id}");
+        Ok((format!("{id} is being stopped"), json!({})))
+    };
+    answer("KillSubmissionResponse", Some(&id), engine.call(kill, killed).await)
+}
+
+/// Any web page could otherwise have a browser on this machine start and kill drivers.
+async fn refuse_browsers(request: Request, next: Next) -> Response {
+    match request.headers().contains_key(header::ORIGIN) {
+        true => error(StatusCode::FORBIDDEN, "requests from web pages are refused; send it without an Origin header"),
+        false => next.run(request).await,
+    }
+}
+
+/// Spark's own client can send no header, so the token may also be the first part of the path. It is taken off here.
+async fn admit(
+    Shared(authoriser): Shared<Authoriser>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let path = request.uri().path().to_owned();
+    let (front, path) = path.split_at(path.find(ROOT).unwrap_or(0));
+    let call = path.strip_prefix(ROOT).unwrap_or_default().split('/').next().unwrap_or_default();
+    let action = match call {
+        "create" => "CreateSubmissionResponse",
+        "status" => "SubmissionStatusResponse",
+        "kill" => "KillSubmissionResponse",
+        "readyz" => "ReadyzResponse",
+        _ => return error(StatusCode::NOT_FOUND, CALLS),
+    };
+    let token = bearer(request.headers()).or(front.strip_prefix('/').map(Credential::Token));
+    match (authoriser.admit((call, rules::for_rest(call)), token, &peer), path.parse()) {
+        (Ok((caller, _counted)), Ok(path)) => {
+            *request.uri_mut() = path;
+            let Some(caller) = caller else { return next.run(request).await };
+            request.extensions_mut().insert(caller.clone());
+            tokio::select! {
+                response = next.run(request) => response,
+                rejection = caller.token_end() => answer(action, None, Err(rejection)),
+            }
+        }
+        (Err(rejection), _) => answer(action, None, Err(rejection)),
+        (_, Err(_)) => error(StatusCode::NOT_FOUND, CALLS),
+    }
+}
+
+pub(crate) fn routes(engine: Handle, authoriser: Authoriser) -> Router {
+    let ready = async |Shared(engine): Shared<Handle>| match engine.check() {
+        Ok(()) => answer("ReadyzResponse", None, Ok(("ready".into(), json!({})))),
+        Err(rejection) => error(StatusCode::SERVICE_UNAVAILABLE, rejection),
+    };
+    let calls = Router::new()
+        .route("/v1/submissions/create", post(create))
+        .route("/v1/submissions/status/{id}", get(status))
+        .route("/v1/submissions/kill/{id}", post(kill))
+        .route("/v1/submissions/readyz", get(ready))
+        .fallback(async || error(StatusCode::NOT_FOUND, CALLS))
+        .method_not_allowed_fallback(async || error(StatusCode::METHOD_NOT_ALLOWED, CALLS))
+        .with_state(engine);
+    // Around the whole router, which must see the path without the token.
+    Router::new()
+        .fallback_service(calls)
+        .layer(middleware::from_fn_with_state(authoriser, admit))
+        .layer(middleware::from_fn(refuse_browsers))
+}

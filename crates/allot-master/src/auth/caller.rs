@@ -1,0 +1,131 @@
+//! Who is calling, and what of the applications is theirs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use allot_core::Application;
+use allot_proto::v1::{self, Role};
+use tokio_util::sync::CancellationToken;
+
+use crate::rejection::Rejection;
+use crate::state::State;
+use crate::submissions::spec::Submission;
+
+/// The clock may be set, or the machine suspended, so a long wait for an expiry is made in parts.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Caller {
+    pub(crate) token: Arc<v1::Token>,
+    /// Set for a Spark driver, whose token is named after its application: the priority that it has.
+    pub(crate) driver_priority: Option<i32>,
+    revoked: CancellationToken,
+}
+
+/// For the log.
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&*self.token.user, &*self.token.name) {
+            ("", _) => f.write_str("a caller without a token"),
+            (user, name) if user == name => f.write_str(user),
+            (user, name) => write!(f, "{user} (token {name})"),
+        }
+    }
+}
+
+impl Caller {
+    pub(crate) fn new(token: v1::Token, driver_priority: Option<i32>) -> Self {
+        Self { token: token.into(), driver_priority, revoked: CancellationToken::new() }
+    }
+
+    /// Whoever calls a master that takes no tokens.
+    pub(crate) fn anyone() -> Self {
+        Self::new(v1::Token { role: Role::Admin.into(), ..Default::default() }, None)
+    }
+
+    /// The one that the authoriser has let in.
+    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Result<Self, Rejection> {
+        request.extensions().get().cloned().ok_or(Rejection::NoToken)
+    }
+
+    pub(crate) fn revoke(&self) {
+        self.revoked.cancel();
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        Some(Duration::from_millis(self.token.expires_unix_ms?).saturating_sub(now))
+    }
+
+    pub(crate) fn check_validity(&self) -> Result<(), Rejection> {
+        match self.time_left() {
+            _ if self.revoked.is_cancelled() => Err(Rejection::TokenEnded(self.token.name.clone(), "been revoked")),
+            Some(Duration::ZERO) => Err(Rejection::TokenEnded(self.token.name.clone(), "expired")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Completes when the token is revoked or expires.
+    pub(crate) async fn token_end(self) -> Rejection {
+        loop {
+            if let Err(rejection) = self.check_validity() {
+                return rejection;
+            }
+            match self.time_left() {
+                Some(left) => drop(tokio::time::timeout(left.min(LONGEST_SLEEP), self.revoked.cancelled()).await),
+                None => self.revoked.cancelled().await,
+            }
+        }
+    }
+
+    pub(crate) fn owner(&self) -> v1::Owner {
+        v1::Owner { user: self.token.user.clone(), account: self.token.account.clone() }
+    }
+
+    pub(crate) fn is_admin(&self) -> bool {
+        self.token.role() == Role::Admin
+    }
+
+    fn commands(&self, user: &str) -> bool {
+        self.is_admin() || (self.token.role() == Role::User && self.token.user == user)
+    }
+
+    pub(crate) fn sees(&self, user: &str) -> bool {
+        self.commands(user) || self.token.role() == Role::Viewer
+    }
+
+    /// An application that it may change, and whose output it may read.
+    pub(crate) fn own<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
+        let app = state.find(id)?;
+        let is_own = self.commands(&app.user) && self.may_handle(&state.submission(app));
+        if is_own { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
+    }
+
+    /// A driver's token outlasts the one that it was submitted with, so it is good only for the driver's executors.
+    pub(crate) fn may_handle(&self, submission: &Submission) -> bool {
+        self.driver_priority.is_none()
+            || (submission.driver() == Some(&self.token.name) && !submission.is_spark_driver())
+    }
+
+    /// An application that it may know of.
+    pub(crate) fn visible<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
+        let app = state.find(id)?;
+        if self.sees(&app.user) { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
+    }
+
+    /// Takes out what a viewer may not see: command lines and output can hold secrets.
+    pub(crate) fn screen(&self, mut app: v1::Application) -> v1::Application {
+        if !self.commands(&app.user) {
+            (app.argv, app.directory) = Default::default();
+            if let Some(job) = &mut app.job {
+                job.stages.iter_mut().for_each(|stage| stage.output = None);
+                for failure in &mut job.failures {
+                    failure.entry = None;
+                    failure.last.iter_mut().for_each(|last| last.stderr.clear());
+                }
+            }
+        }
+        app
+    }
+}

@@ -1,0 +1,92 @@
+//! The entries of a worker's desired state.
+
+use std::borrow::Cow;
+
+use allot_core::{ExecutorId, ExecutorState, Goal, Order};
+use allot_proto::addresses_to_wire;
+use allot_proto::v1::order::Kind;
+use allot_proto::v1::spark_launch::Role;
+use allot_proto::v1::{self, DesiredExecutor};
+
+use crate::auth::keyring::driver_token;
+use crate::state::State;
+
+pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecutor {
+    let goal = match goal {
+        Goal::Run => v1::Goal::Run,
+        Goal::Stop => v1::Goal::Stop,
+        Goal::Forget => v1::Goal::Forget,
+    };
+    let results_offset = state.cluster.assignment(id).map(|assignment| assignment.results_bytes);
+    DesiredExecutor {
+        app_id: id.app.to_string(),
+        index: id.index,
+        goal: goal.into(),
+        results_offset,
+        cluster_id: state.inherited_id(id).unwrap_or_default().into(),
+        ..Default::default()
+    }
+}
+
+/// All that a worker needs to start the executor, if it has still to be started.
+pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
+    let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
+    let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index))?;
+    let (command, owner) = match state.submissions.whole(id.app.number())? {
+        Cow::Owned(wire) => (wire.command, wire.owner),
+        Cow::Borrowed(wire) => (wire.command.as_ref().filter(|_| wire.job.is_none()).cloned(), wire.owner.clone()),
+    };
+    let mut command = command.map(|it| v1::Command { gang: crate::views::gang::member(state, app, id.index), ..it });
+    if let Some(command) = command.as_mut().filter(|_| app.driving.is_some()) {
+        let facts = [
+            ("ALLOT_EXECUTOR_ID", id.index),
+            ("ALLOT_PROFILE_ID", executor.profile),
+            ("ALLOT_CORES", executor.grant.cores),
+            ("ALLOT_MEMORY_MIB", executor.grant.memory.0),
+        ];
+        command.env.extend(facts.map(|(name, value)| (name.into(), value.to_string())));
+    }
+    if let Some(Role::Driver(driver)) = command.as_mut().and_then(|command| command.spark.as_mut()?.role.as_mut()) {
+        driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
+    }
+    let account = owner.map(|owner| owner.account).unwrap_or_default();
+    let attempt = command.as_ref().and_then(|it| it.gang.as_ref()).map_or(id.index, |member| member.attempt) + 1;
+    Some(DesiredExecutor {
+        grant: Some((&executor.grant).into()),
+        command,
+        account,
+        attempt,
+        ..entry(state, id, Goal::Run)
+    })
+}
+
+/// The executor's orders from number `first` on, as far as it has yet to hear them.
+pub(crate) fn orders(state: &State, id: &ExecutorId, first: u64) -> Option<Vec<DesiredExecutor>> {
+    let (executor, assignment) =
+        (state.cluster.executor(id).filter(|it| it.is_wanted())?, state.cluster.assignment(id)?);
+    let app = state.cluster.application(id.app.number())?;
+    let (submission, (job, _)) = (state.submission(app), app.job()?);
+    let kind = |order: &Order| match order {
+        Order::Begin(stage) => Kind::Begin(v1::StageOrder {
+            stage: *stage as u32,
+            name: job.stages()[*stage].name.clone(),
+            command: submission.stage_command(*stage),
+            profile: Some((&job.stages()[*stage].profile).into()),
+            retries: job.stages()[*stage].retries,
+            stop_after: job.stop_after(),
+        }),
+        Order::Keep(slots) => Kind::Keep(*slots),
+        // An executor changes stage only when it has no tasks, so these are of the stage that it serves now.
+        Order::Run(tasks, attempt) => Kind::Run(v1::RunOrder {
+            tasks: tasks.to_string(),
+            entries: tasks.iter().map_while(|task| submission.entry(assignment.stage, task)).map(Into::into).collect(),
+            failures: attempt.failures,
+            attempt: attempt.failures + attempt.losses + 1,
+            avoid: addresses_to_wire(attempt.avoid.0.get(&executor.worker).into_iter().flatten()),
+        }),
+        Order::Recall(tasks) => Kind::Recall(tasks.to_string()),
+    };
+    let numbered = (assignment.heard..).zip(&assignment.orders).filter(|(number, _)| *number >= first);
+    let orders = numbered.map(|(number, order)| Some(v1::Order { number, kind: Some(kind(order)) }));
+    Some(orders.map(|order| DesiredExecutor { order, ..entry(state, id, Goal::Run) }).collect())
+}

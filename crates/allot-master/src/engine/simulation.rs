@@ -1,0 +1,74 @@
+//! The engine without its thread and its sockets, for `allot-sim`. No part of this is kept from release to release.
+
+use std::time::Duration;
+
+use allot_config::MasterSettings;
+use allot_core::{Cluster, Event, WorkerId};
+use allot_proto::v1::{self, link_request, link_response};
+use tokio::sync::mpsc;
+
+use crate::StoreError;
+pub use crate::clock::Moment;
+pub use crate::connections::workers::ConnectionId as LinkId;
+use crate::connections::workers::QUEUE;
+use crate::engine::Engine;
+pub use crate::store::etcd::log::{Kv, Log, Sizes, leader_key};
+pub use crate::store::etcd::wire::{Compare, KeyValue, Operation, Put, Range, Txn};
+pub use crate::store::{Change, Records, Store};
+
+/// What the engine sends to one worker. It closes when the engine drops the link.
+pub type Downlink = mpsc::Receiver<Vec<link_response::Message>>;
+
+/// An engine. Each call stands for the one that a service makes.
+pub struct Leader(Engine);
+
+impl Leader {
+    pub fn start(store: Box<dyn Store>, settings: &MasterSettings, now: Moment) -> Result<Self, StoreError> {
+        Engine::start(store, settings.into(), now).map(Self)
+    }
+
+    pub fn set_time(&mut self, now: Moment) {
+        self.0.now = now;
+    }
+
+    pub fn register(&mut self, register: v1::Register) -> Option<(LinkId, Downlink)> {
+        let (outbox, downlink) = mpsc::channel(QUEUE);
+        Some((self.0.register(register, outbox).ok()?, downlink))
+    }
+
+    pub fn hear(&mut self, link: &LinkId, message: link_request::Message) {
+        self.0.hear(link, message);
+    }
+
+    pub fn hang_up(&mut self, link: &LinkId, silent_for: Duration) {
+        self.0.hang_up(link, silent_for);
+    }
+
+    pub fn submit(&mut self, request: v1::SubmitRequest) -> Result<u64, String> {
+        request.try_into().and_then(|submission| self.0.submit(submission)).map_err(|it| it.to_string())
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        self.0.apply(event);
+    }
+
+    pub fn forget(&mut self, worker: &WorkerId) -> bool {
+        self.0.forget(worker, true).is_ok()
+    }
+
+    pub fn settle(&mut self) -> Result<(), StoreError> {
+        self.0.settle()
+    }
+
+    pub fn reload(&mut self) -> Result<(), StoreError> {
+        self.0.reload()
+    }
+
+    pub fn next_wait(&self) -> Option<Duration> {
+        self.0.next_wait()
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.0.state.cluster
+    }
+}

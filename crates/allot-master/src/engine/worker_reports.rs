@@ -1,0 +1,140 @@
+//! What workers say, turned into events.
+
+use std::time::Duration;
+
+use allot_core::{Event, Observation, Phase, Presence, Registration, WorkerId};
+use allot_proto::Invalid;
+use allot_proto::v1::{self, link_request::Message};
+
+use super::Engine;
+use super::device_reports::Reports;
+use crate::connections::workers::{ConnectionId, Outbox};
+use crate::rejection::Rejection;
+use crate::state::Origin;
+use crate::state::identity::hash;
+
+const MAX_HOST_BYTES: usize = 253;
+const MAX_NOTE_CHARS: usize = 500;
+
+/// As much of a worker's words as is kept, if there are any.
+pub(super) fn note(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.chars().take(MAX_NOTE_CHARS).collect())
+}
+
+impl Engine {
+    fn observation(&mut self, worker: &WorkerId, observed: v1::ObservedExecutor) -> Result<Observation, Invalid> {
+        let name = observed.name.ok_or(Invalid::missing("name"))?;
+        let executor = (&name).try_into()?;
+        let foreign = name.cluster_id != self.state.cluster_id_of(&executor);
+        match note(&observed.note) {
+            _ if foreign || self.state.cluster.executor(&executor).is_none_or(|it| it.worker != *worker) => {}
+            None => drop(self.state.notes.remove(&executor)),
+            Some(note) => drop(self.state.notes.insert(executor.clone(), note)),
+        }
+        Ok(Observation {
+            executor,
+            foreign,
+            grant: observed.grant.unwrap_or_default().try_into()?,
+            phase: observed.exit.map_or(Phase::Running, |exit| Phase::Ended(exit.into())),
+            results_bytes: observed.results_bytes,
+        })
+    }
+
+    /// A worker locks its work directory, so a later link from the same seat proves the earlier one dead, and
+    /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
+    fn check_origin(&mut self, worker: &WorkerId, origin: &Origin) -> Result<(), Rejection> {
+        match self.state.origins.get(worker) {
+            Some(last) if !last.key_hash.is_empty() && last.key_hash != origin.key_hash => {
+                Err(Rejection::WrongWorkerKey(worker.clone()))
+            }
+            Some(last) if last.seat == origin.seat && origin.attempt < last.attempt => Err(Rejection::Overtaken),
+            Some(last) if last.seat != origin.seat => match self.links.challenge(worker, self.now.awake) {
+                Some(is_certain) => Err(Rejection::Clone { id: worker.clone(), is_certain }),
+                None => Ok(()),
+            },
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn register(&mut self, register: v1::Register, outbox: Outbox) -> Result<ConnectionId, Rejection> {
+        let header = &self.state.header;
+        if register.host.len() > MAX_HOST_BYTES || register.host.contains(char::is_control) {
+            return Err(Rejection::Invalid("`host` is not a host name".into()));
+        } else if register.cluster_id == header.cluster_id && self.state.is_behind(register.epoch, register.generation)
+        {
+            return Err(Rejection::StaleStore);
+        }
+        let key_hash = if register.key.is_empty() { Vec::new() } else { hash(&register.key) };
+        let (worker, origin) =
+            (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt, key_hash });
+        let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
+        let reports = Reports::try_from(register.devices)?;
+        self.check_origin(&worker, &origin)?;
+        let executors: Vec<_> =
+            register.executors.into_iter().map(|it| self.observation(&worker, it)).collect::<Result<_, _>>()?;
+        self.warn_of_swaps(&worker, &inventory);
+        self.keep_warnings(&worker, &register.warnings);
+        self.state.origins.insert(worker.clone(), origin);
+        let inherited = executors.iter().filter(|it| !it.foreign && self.state.inherited_id(&it.executor).is_some());
+        let link = self.links.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
+        self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
+        self.apply(Event::Troubled(link.worker.clone(), note(&register.trouble)));
+        let assessed = self.assessment(link.worker.clone(), reports);
+        self.apply(assessed);
+        Ok(link)
+    }
+
+    /// A message that makes no sense ends the link, and the next begins with the worker's whole state.
+    pub(crate) fn hear(&mut self, link: &ConnectionId, message: Message) {
+        if !self.links.is_current(link) {
+            return;
+        }
+        let worker = link.worker.clone();
+        let event = match message {
+            Message::Observed(it) => self.observation(&link.worker, it).map(|it| Event::Observed(worker, it)),
+            Message::Tasks(tasks) => task_report(worker, tasks),
+            Message::Trouble(text) => Ok(Event::Troubled(worker, note(&text))),
+            Message::Hardware(hardware) => self.take_hardware(worker, hardware),
+            Message::Stopping(_) => return self.hang_up(link, Duration::ZERO),
+            Message::Register(_) | Message::Heartbeat(_) => return,
+        };
+        match event {
+            Ok(event) => self.apply(event),
+            Err(error) => {
+                tracing::warn!("worker {} sent a bad report: {error}", link.worker);
+                self.hang_up(link, Duration::ZERO);
+            }
+        }
+    }
+
+    pub(crate) fn hang_up(&mut self, link: &ConnectionId, silent_for: Duration) {
+        if self.links.is_current(link) {
+            self.disconnect(&link.worker, silent_for);
+        }
+    }
+
+    pub(super) fn disconnect(&mut self, worker: &WorkerId, silent_for: Duration) {
+        tracing::info!("worker {worker} disconnected");
+        self.links.close(worker, self.now.awake + self.rules.worker_timeout.saturating_sub(silent_for));
+        self.apply(Event::Disconnected(worker.clone()));
+    }
+
+    pub(crate) fn forget(&mut self, worker: &WorkerId, force: bool) -> Result<(), Rejection> {
+        match self.state.cluster.worker(worker).map(|it| (it.presence(), it.ledger().used_cores())) {
+            Some((Presence::Connected, _)) => return Err(Rejection::StillConnected(worker.clone())),
+            Some((Presence::Disconnected, 1..)) if !force => return Err(Rejection::NotLost(worker.clone())),
+            _ => {}
+        }
+        self.links.deadlines.set(worker, None);
+        self.state.origins.remove(worker);
+        self.state.loads.remove(worker);
+        self.state.warnings.remove(worker);
+        self.apply(Event::Forgotten(worker.clone()));
+        Ok(())
+    }
+}
+
+fn task_report(worker: WorkerId, tasks: v1::ReportedTasks) -> Result<Event, Invalid> {
+    let executor = tasks.name.as_ref().ok_or(Invalid::missing("name"))?.try_into()?;
+    Ok(Event::Reported(worker, executor, tasks.report.unwrap_or_default().try_into()?))
+}

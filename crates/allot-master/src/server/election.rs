@@ -1,0 +1,129 @@
+//! A master among several: it stands by while the leader's key exists, and leads if it is the one to make it.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::watch;
+
+use crate::clock::Clock;
+use crate::engine::run_loop::{self, Leadership};
+use crate::engine::{Engine, EngineSettings};
+use crate::rejection::Standby;
+use crate::store::etcd::{Etcd, Term};
+use crate::store::records;
+use crate::store::{Store, StoreError};
+
+/// Asking is as prompt as a watch here, and also shows whether etcd is there.
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
+pub(crate) struct Candidate {
+    pub(crate) etcd: Etcd,
+    /// Where clients reach this master.
+    pub(crate) address: String,
+    pub(crate) rules: watch::Receiver<EngineSettings>,
+}
+
+fn stand_by(leadership: &watch::Sender<Leadership>, standby: Standby) {
+    // With etcd away, each try has another member to complain of.
+    let is_same = |was: &Standby| match (was, &standby) {
+        (Standby::Leaderless(was), Standby::Leaderless(is)) => was.split(" at ").next() == is.split(" at ").next(),
+        _ => *was == standby,
+    };
+    if !matches!(&*leadership.borrow(), Leadership::Standby(was) if is_same(was)) {
+        match standby {
+            Standby::Behind(_) => tracing::info!("{standby}"),
+            Standby::Leaderless(_) => tracing::warn!("{standby}"),
+        }
+    }
+    leadership.send_replace(Leadership::Standby(standby));
+}
+
+impl Candidate {
+    /// Fails only if the store is one that no master of this release could use.
+    pub(crate) async fn run(
+        self,
+        leadership: &watch::Sender<Leadership>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), StoreError> {
+        let (stop, mut lease) = (stop.shared(), None);
+        let result = loop {
+            let term = tokio::select! {
+                biased;
+                () = stop.clone() => break Ok(()),
+                term = self.campaign(leadership, &mut lease) => term,
+            };
+            match self.serve(&term, leadership, stop.clone()).await {
+                Ok(()) => {}
+                Err(StoreError::Deposed(reason)) => {
+                    tracing::warn!("no longer the leader: {reason}; running work goes on");
+                    leadership.send_replace(Leadership::Standby(Standby::Leaderless(reason)));
+                    Term::resign(&self.etcd, &mut lease).await;
+                    // The others go first, in case the trouble is this master's.
+                    tokio::time::sleep(2 * LOOK_AGAIN).await;
+                }
+                Err(error) => break Err(error),
+            }
+        };
+        Term::resign(&self.etcd, &mut lease).await;
+        result
+    }
+
+    async fn campaign(&self, leadership: &watch::Sender<Leadership>, lease: &mut Option<i64>) -> Term {
+        loop {
+            Term::resign(&self.etcd, lease).await;
+            let standby = match self.etcd.leader().await {
+                Ok(Some(leader)) if leader != self.address => Standby::Behind(leader),
+                Ok(Some(_)) => Standby::Leaderless("the last one's lease has yet to run out".into()),
+                Ok(None) => match Term::acquire(&self.etcd, &self.address, lease).await {
+                    Ok(Some(term)) => return term,
+                    Ok(None) => continue,
+                    Err(error) => Standby::Leaderless(error.to_string()),
+                },
+                Err(error) => Standby::Leaderless(error.to_string()),
+            };
+            stand_by(leadership, standby);
+            self.learn_identity().await;
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    /// A standby needs the cluster's identity to tell anyone who leads. It is there once a master has led.
+    async fn learn_identity(&self) {
+        let EngineSettings { keyring, policy, .. } = self.rules.borrow().clone();
+        let Some(keyring) = keyring.filter(|it| it.certified_key().is_none()) else { return };
+        if self.etcd.leader().await.is_ok() {
+            let mut log = self.etcd.reader();
+            let load = move || log.load().and_then(|it| records::restore(it, policy)).map(|state| keyring.load(&state));
+            let _ = tokio::task::spawn_blocking(load).await;
+        }
+    }
+
+    /// Returns nothing if it was stopped.
+    async fn serve(
+        &self,
+        term: &Term,
+        leadership: &watch::Sender<Leadership>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), StoreError> {
+        leadership.send_replace(Leadership::Standby(Standby::Leaderless("this one is taking over".into())));
+        let rules = self.rules.borrow().clone();
+        let log = rules.meters.timed(term.log());
+        let starting = tokio::task::spawn_blocking(|| Engine::start(log, rules, Clock::new().read()));
+        let (mut held, mut stop, mut lost) = (std::pin::pin!(term.keep_alive()), std::pin::pin!(stop), None);
+        let engine = tokio::select! {
+            engine = starting => engine.expect("the engine does not panic")?,
+            reason = &mut held => return Err(StoreError::Deposed(reason)),
+            () = &mut stop => return Ok(()),
+        };
+        tracing::info!("leading in epoch {}", engine.state.header.epoch);
+        let next = async {
+            tokio::select! {
+                reason = held => lost = Some(reason),
+                () = stop => {}
+            }
+            Leadership::Standby(Standby::deposed())
+        };
+        let ended = run_loop::lead(leadership, engine, next).await;
+        lost.map_or(ended, |reason| Err(StoreError::Deposed(reason)))
+    }
+}

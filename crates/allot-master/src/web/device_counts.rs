@@ -1,0 +1,128 @@
+//! Every device of the cluster, counted by what can be done with it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use allot_core::{Condition, Device, Presence, ResourceName, Share, Worker, WorkerId};
+use tokio::sync::Mutex;
+
+use super::walk;
+use crate::engine::run_loop::Handle;
+use crate::rejection::Rejection;
+use crate::state::State;
+
+/// A by_resource serves for this many times as long as it took. So a small cluster's is always new, and however many people
+/// look at a large one, it takes a twentieth of the engine's time at most.
+const REUSE: u32 = 20;
+
+/// The last that applies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum DeviceStatus {
+    Free,
+    Shared,
+    Full,
+    Reserved,
+    Closed,
+    Occupied,
+    Cordoned,
+    Faulty,
+    Unknown,
+}
+
+impl DeviceStatus {
+    /// With its word and its meaning.
+    pub(super) const ALL: [(Self, &str, &str); 9] = [
+        (Self::Free, "free", "nobody holds it"),
+        (Self::Shared, "shared", "a part of it is left"),
+        (Self::Full, "full", "all of it is held"),
+        (Self::Reserved, "reserved", "it is kept for an application that waits"),
+        (Self::Closed, "closed", "its worker is draining or cannot start work"),
+        (Self::Occupied, "occupied", "it has a process from outside Allot"),
+        (Self::Cordoned, "cordoned", "an administrator has taken it out"),
+        (Self::Faulty, "faulty", "it has failed a health check"),
+        (Self::Unknown, "unknown", "its worker is not connected"),
+    ];
+
+    pub(super) fn word(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
+    pub(super) fn of(
+        state: &State,
+        (id, worker): (&WorkerId, &Worker),
+        (name, device): (&ResourceName, &Device),
+    ) -> Self {
+        match (worker.condition_of(name, &device.address), worker.ledger().free_share(name, &device.address)) {
+            _ if worker.presence() != Presence::Connected => Self::Unknown,
+            (Some(Condition::Faulty(_)), _) => Self::Faulty,
+            _ if worker.cordon().or(worker.cordon_of(name, device)).is_some() => Self::Cordoned,
+            (Some(Condition::Occupied(_)), _) => Self::Occupied,
+            _ if worker.is_draining() || worker.trouble().is_some() => Self::Closed,
+            (_, None) => Self::Full,
+            _ if state.cluster.held_for(id).is_some() => Self::Reserved,
+            (_, Some(Share::WHOLE)) => Self::Free,
+            (_, Some(_)) => Self::Shared,
+        }
+    }
+}
+
+/// The devices of one resource. The amounts are in devices, on connected workers.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct DeviceCounts {
+    /// In the order of [`DeviceStatus::ALL`].
+    pub(super) counts: [u64; DeviceStatus::ALL.len()],
+    pub(super) allocated: f64,
+    /// The sum of their utilisations, if any driver tells that.
+    pub(super) busy: Option<f64>,
+}
+
+impl DeviceCounts {
+    pub(super) fn count(&self, status: DeviceStatus) -> u64 {
+        self.counts[status as usize]
+    }
+
+    pub(super) fn connected(&self) -> u64 {
+        self.counts.iter().sum::<u64>() - self.count(DeviceStatus::Unknown)
+    }
+}
+
+pub(super) type CountsByResource = BTreeMap<ResourceName, DeviceCounts>;
+
+fn count_in(by_resource: &mut CountsByResource, state: &State, (id, worker): (&WorkerId, &Worker)) {
+    let loads = state.loads.get(id);
+    for (name, device) in worker.ledger().inventory().devices() {
+        let (counts, status) =
+            (by_resource.entry(name.clone()).or_default(), DeviceStatus::of(state, (id, worker), (name, device)));
+        counts.counts[status as usize] += 1;
+        if status != DeviceStatus::Unknown {
+            counts.allocated += 1. - worker.ledger().free_share(name, &device.address).map_or(0., Share::to_f64);
+            if let Some(percent) = loads.and_then(|loads| loads.of(name, &device.address)?.utilisation_percent) {
+                *counts.busy.get_or_insert(0.) += f64::from(percent.min(100)) / 100.;
+            }
+        }
+    }
+}
+
+/// The latest, and until when it serves.
+#[derive(Default)]
+pub(super) struct CountsCache(Mutex<Option<(Arc<CountsByResource>, Instant)>>);
+
+impl CountsCache {
+    pub(super) async fn latest(&self, engine: &Handle) -> Result<Arc<CountsByResource>, Rejection> {
+        let (mut kept, start) = (self.0.lock().await, Instant::now());
+        engine.check()?;
+        if let Some((by_resource, _)) = kept.as_ref().filter(|(_, until)| start < *until) {
+            return Ok(by_resource.clone());
+        }
+        let timed = |(by_resource, took): &mut (CountsByResource, std::time::Duration),
+                     state: &State,
+                     worker: (&WorkerId, &Worker)| {
+            let start = Instant::now();
+            count_in(by_resource, state, worker);
+            *took += start.elapsed();
+        };
+        let (by_resource, took) = walk::workers(engine, Default::default(), timed).await?;
+        Ok(kept.insert((by_resource.into(), Instant::now() + took * REUSE)).0.clone())
+    }
+}

@@ -1,0 +1,206 @@
+//! What every request over HTTP passes, and signing in and out.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use allot_proto::v1::{self, Role};
+use axum::Form;
+use axum::extract::{ConnectInfo, Query, Request, State as Shared};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Redirect, Response};
+use serde::Deserialize;
+use tonic::{Code, Status};
+
+use super::{WebServer, pages};
+use crate::auth::caller::Caller;
+use crate::auth::rules::{self, Rule};
+use crate::auth::sessions::Session;
+use crate::clock;
+use crate::rejection::Rejection;
+use crate::transport::acceptor::Peer;
+use crate::transport::authoriser::{Credential, bearer};
+
+/// No script or style but our own files, so that a slip in escaping could still run nothing.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// A name in the DNS, and a port.
+const LONGEST_AUTHORITY: usize = 253 + ":65535".len();
+
+/// As it was typed into the browser.
+pub(super) fn authority(headers: &HeaderMap) -> Option<Authority> {
+    headers.get(header::HOST).filter(|host| host.len() <= LONGEST_AUTHORITY)?.to_str().ok()?.parse().ok()
+}
+
+/// Cookies know no ports, and two masters may be reached on one host. Nor may plain HTTP replace a secure cookie.
+fn cookie_name(headers: &HeaderMap, peer: &Peer) -> String {
+    let port = authority(headers).and_then(|it| it.port_u16()).unwrap_or(0);
+    format!("{}allot-{port}", if peer.has_tls { "__Host-" } else { "" })
+}
+
+fn cookie<'a>(headers: &'a HeaderMap, peer: &Peer) -> Option<Credential<'a>> {
+    let (name, all) = (cookie_name(headers, peer), headers.get_all(header::COOKIE).into_iter());
+    let pairs = all.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
+    let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
+    pairs.find(|(key, _)| *key == name).map(|(_, value)| Credential::Session(Session::Cookie, value))
+}
+
+/// Sets the cookie, or with no pass removes it, and leads to `next` if that is one of our pages.
+fn leave_with(pass: Option<String>, next: &str, headers: &HeaderMap, peer: &Peer) -> Response {
+    let (name, seconds) =
+        (cookie_name(headers, peer), pass.as_ref().map_or(0, |_| Session::Cookie.lifetime().as_secs()));
+    let (pass, secure) = (pass.unwrap_or_default(), if peer.has_tls { "; Secure" } else { "" });
+    let cookie = format!("{name}={pass}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
+    let is_ours = ["/?", "/apps", "/workers/"].iter().any(|start| next.starts_with(start));
+    let next = if is_ours && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" };
+    ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
+}
+
+pub(super) fn status_of(rejection: Rejection) -> (StatusCode, String) {
+    let status = Status::from(rejection);
+    let code = match status.code() {
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::NotFound | Code::FailedPrecondition | Code::DataLoss => StatusCode::NOT_FOUND,
+        Code::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
+        Code::InvalidArgument => StatusCode::BAD_REQUEST,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    (code, status.message().into())
+}
+
+/// A refusal for a program, and not for a person.
+pub(super) fn in_plain_text(rejection: Rejection) -> Response {
+    let (code, text) = status_of(rejection);
+    (code, text + "\n").into_response()
+}
+
+/// Without tokens, a page from anywhere could have its own name lead to loopback and so read ours.
+fn is_addressed_as_loopback(headers: &HeaderMap) -> bool {
+    let is_loopback = |host: &str| host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let is_ours = |it: Authority| it.host().eq_ignore_ascii_case("localhost") || is_loopback(it.host());
+    !headers.contains_key(header::HOST) || authority(headers).is_some_and(is_ours)
+}
+
+async fn admit(server: &WebServer, peer: &Peer, mut request: Request, next: Next) -> Response {
+    let part = request.uri().path().split('/').nth(1).unwrap_or_default().to_owned();
+    let (rule, headers) = (rules::for_web(&part, server.settings.borrow().as_ref()), request.headers());
+    let is_for_programs = matches!(&*part, "metrics" | "json");
+    if server.authoriser.keyring.is_none() && !is_addressed_as_loopback(headers) {
+        let problem = "spark.allot.auth is off, so ask for this master as localhost or by its loopback address";
+        return (StatusCode::FORBIDDEN, format!("{problem}\n")).into_response();
+    } else if request.method() == Method::POST && headers.get("sec-fetch-site").is_some_and(|it| it != "same-origin") {
+        return pages::notice(StatusCode::FORBIDDEN, "another site cannot sign you in or out; use this one's own form");
+    } else if !peer.has_tls && !peer.is_local && (!matches!(rule, Rule::Open) || part == "sign-in") {
+        let target = authority(headers).zip(request.uri().path_and_query()).filter(|_| !is_for_programs);
+        let problem = "this needs a token, and so https on this same port; or see spark.allot.web.open\n";
+        return match target {
+            Some((host, path)) => Redirect::temporary(&format!("https://{host}{path}")).into_response(),
+            None => (StatusCode::FORBIDDEN, problem).into_response(),
+        };
+    }
+    let credential = bearer(headers).or_else(|| cookie(headers, peer));
+    let (caller, _counted) = match server.authoriser.admit(("the web UI", rule), credential, peer) {
+        Ok(admitted) => admitted,
+        // A standby cannot check tokens, and these routes then say only that it is one.
+        Err(Rejection::Standby(_)) if is_for_programs => return standing_by(server, &part, headers),
+        Err(rejection) if is_for_programs => return in_plain_text(rejection),
+        Err(rejection) => return refuse(rejection, request.uri().path_and_query().map_or("/", |it| it.as_str())),
+    };
+    let is_known = caller.is_some();
+    let viewer = || Caller::new(v1::Token { role: Role::Viewer.into(), ..Default::default() }, None);
+    request.extensions_mut().insert(caller.unwrap_or_else(viewer));
+    let mut response = next.run(request).await;
+    response.extensions_mut().insert(IsKnown(is_known));
+    response
+}
+
+fn standing_by(server: &WebServer, part: &str, headers: &HeaderMap) -> Response {
+    if part == "json" { super::spark_json::standby(server, headers) } else { super::metrics::standby() }
+}
+
+#[derive(Clone, Copy)]
+struct IsKnown(bool);
+
+pub(super) async fn guard(
+    Shared(server): Shared<Arc<WebServer>>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = admit(&server, &peer, request, next).await;
+    // A stranger's connection is cut after a while, which would sooner or later be in the middle of a scrape.
+    let is_stranger = !response.extensions().get().is_some_and(|IsKnown(is_known)| *is_known);
+    let fixed = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    let challenge = (response.status() == StatusCode::UNAUTHORIZED).then_some((header::WWW_AUTHENTICATE, "Bearer"));
+    for (name, value) in fixed.into_iter().chain(challenge).chain(is_stranger.then_some((header::CONNECTION, "close")))
+    {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Shown {
+    pass: Option<String>,
+    token: Option<String>,
+    next: String,
+}
+
+fn sign_in(
+    server: &WebServer,
+    (credential, next): (Option<Credential>, &str),
+    headers: &HeaderMap,
+    peer: &Peer,
+) -> Response {
+    let welcome = || {
+        let (caller, _counted) = server.authoriser.admit(("the web UI", rules::READERS), credential, peer)?;
+        let Some((keyring, caller)) = server.authoriser.keyring.as_ref().zip(caller) else {
+            return Ok(Redirect::to("/").into_response());
+        };
+        let pass = Session::Cookie.issue(keyring, &caller, clock::wall()).ok_or(Rejection::OnlyADriver)?;
+        tracing::info!("{caller} signed in to the web UI");
+        Ok(leave_with(Some(pass), next, headers, peer))
+    };
+    welcome().unwrap_or_else(|rejection| refuse(rejection, next))
+}
+
+pub(super) async fn follow_link(
+    (Shared(server), ConnectInfo(peer), headers): (Shared<Arc<WebServer>>, ConnectInfo<Peer>, HeaderMap),
+    Query(shown): Query<Shown>,
+) -> Response {
+    sign_in(&server, (shown.pass.as_deref().map(|pass| Credential::Session(Session::Link, pass)), "/"), &headers, &peer)
+}
+
+pub(super) async fn take_token(
+    (Shared(server), ConnectInfo(peer), headers): (Shared<Arc<WebServer>>, ConnectInfo<Peer>, HeaderMap),
+    Form(shown): Form<Shown>,
+) -> Response {
+    sign_in(&server, (shown.token.as_deref().map(Credential::Token), &shown.next), &headers, &peer)
+}
+
+pub(super) async fn sign_out(ConnectInfo(peer): ConnectInfo<Peer>, headers: HeaderMap) -> Response {
+    leave_with(None, "/", &headers, &peer)
+}
+
+fn refuse(rejection: Rejection, wanted: &str) -> Response {
+    let is_first_visit = matches!(rejection, Rejection::NoToken);
+    match status_of(rejection) {
+        (StatusCode::UNAUTHORIZED, problem) => pages::sign_in(Some(&*problem).filter(|_| !is_first_visit), wanted),
+        (code, problem) => pages::notice(code, &problem),
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        refuse(self, "/")
+    }
+}
