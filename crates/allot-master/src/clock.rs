@@ -21,6 +21,12 @@ pub(crate) fn wall() -> Timestamp {
     Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))
 }
 
+/// With a `strftime` pattern.
+pub(crate) fn format_utc(time: Timestamp, pattern: &str) -> String {
+    let time = i64::try_from(time.0).ok().and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok());
+    time.unwrap_or(jiff::Timestamp::MAX).strftime(pattern).to_string()
+}
+
 pub(crate) struct Clock {
     read_at: Instant,
     awake: Duration,

@@ -24,8 +24,8 @@ use crate::api::relay::Relays;
 use crate::api::worker_service::WorkerApi;
 use crate::auth::keyring::Keyring;
 use crate::clock::Clock;
-use crate::engine::run_loop::{self, Handle, Leadership};
 use crate::engine::{Engine, EngineSettings};
+use crate::engine::{Handle, Leadership, run_loop};
 use crate::rejection::Standby;
 use crate::server::controls::Controls;
 use crate::server::election::Candidate;
@@ -45,7 +45,6 @@ const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;
 
 /// Why a master could not start or had to stop.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum MasterError {
     /// The address cannot be used.
     #[error("cannot listen on {0}: {1}; stop what is using it, or choose another address or --port")]
@@ -101,17 +100,20 @@ impl Master {
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
         let keyring = settings.access.clone().map(|access| Keyring::new(access, settings.recovery == Recovery::None));
         let keyring = keyring.transpose().map_err(MasterError::Certificate)?;
-        let rules = EngineSettings { keyring: keyring.clone(), ..EngineSettings::from(&settings) };
+        let engine_settings = EngineSettings { keyring: keyring.clone(), ..EngineSettings::from(&settings) };
         let ports = Ports::take(&settings).await?;
         let MasterSettings { host, recovery, web, .. } = settings;
         let (leadership, leadership_changes) =
             watch::channel(Leadership::Standby(Standby::Leaderless("this one is starting".into())));
         let controls = Controls {
-            engine: Handle(leadership_changes),
-            rules: watch::Sender::new(rules.clone()),
+            engine: Handle::new(leadership_changes),
+            engine_settings: watch::Sender::new(engine_settings.clone()),
             web: watch::Sender::new(web),
         };
-        let start = |store| Engine::start(rules.meters.timed(store), rules.clone(), Clock::new().read()).map(Box::new);
+        let start = |store| {
+            Engine::start(engine_settings.meters.timed(store), engine_settings.clone(), Clock::new().read())
+                .map(Box::new)
+        };
         let election_mode = match recovery {
             Recovery::Directory(folder) => {
                 ElectionMode::Alone(Sqlite::open(&folder).and_then(start).map_err(|error| match error {
@@ -126,20 +128,24 @@ impl Master {
                     return Err(MasterError::Etcd(error.to_string()));
                 }
                 let address = public_address(&host, ports.grpc.address);
-                ElectionMode::Elected(Box::new(Candidate { etcd, address, rules: controls.rules.subscribe() }))
+                ElectionMode::Elected(Box::new(Candidate {
+                    etcd,
+                    address,
+                    engine_settings: controls.engine_settings.subscribe(),
+                }))
             }
             _ => ElectionMode::Alone(Sqlite::in_memory().and_then(start)?),
         };
         if let (ElectionMode::Alone(engine), Some(keyring)) = (&election_mode, &keyring) {
             let folder = keyring.settings().folder.clone().unwrap_or_default();
-            keyring.write_files(&engine.state.tokens).map_err(|error| StoreError::Folder(folder, error))?;
+            keyring.write_files(&engine.state().tokens).map_err(|error| StoreError::Folder(folder, error))?;
         }
         Ok(Self { ports, election_mode, leadership, controls })
     }
 
     /// What it has written to `admin.token` and `worker.token`. A master on etcd has none until it runs.
     pub fn own_tokens(&self) -> Option<[Token; 2]> {
-        self.controls.rules.borrow().keyring.as_ref()?.own_tokens()
+        self.controls.engine_settings.borrow().keyring.as_ref()?.own_tokens()
     }
 
     /// Where it listens.
@@ -160,7 +166,7 @@ impl Master {
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
         let Self { ports: Ports { grpc, rest, web }, election_mode, leadership, controls } = self;
-        let EngineSettings { keyring, meters, worker_timeout: timeout, .. } = controls.rules.borrow().clone();
+        let EngineSettings { keyring, meters, worker_timeout: timeout, .. } = controls.engine_settings.borrow().clone();
         let (engine, relays) = (controls.engine.clone(), Relays::default());
         let address = if let ElectionMode::Elected(candidate) = &election_mode {
             candidate.address.clone()
@@ -183,8 +189,15 @@ impl Master {
         let grpc_address = grpc.address;
         let serve_web = async {
             let Some(port) = web else { return std::future::pending().await };
-            let site = WebServer::new(&controls, (authoriser.clone(), relays, meters), grpc_address);
-            site.serve(acceptor(port, Protocol::Web)).await
+            let server = WebServer::new(
+                controls.engine.clone(),
+                authoriser.clone(),
+                relays,
+                meters,
+                controls.web.subscribe(),
+                grpc_address,
+            );
+            server.serve(acceptor(port, Protocol::Web)).await
         };
         let lead = async {
             match election_mode {
@@ -220,7 +233,7 @@ async fn report_health(mut engine: Handle, reporter: tonic_health::server::Healt
                 reporter.set_service_status(name, status).await;
             }
         }
-        if engine.0.changed().await.is_err() {
+        if !engine.changed().await {
             return;
         }
     }

@@ -7,28 +7,47 @@ pub(crate) mod usage;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use allot_core::{AppId, Application, Cluster, ExecutorId, Policy, Timestamp, WorkerId};
 use allot_proto::store::v1::{ClusterRecord, Inheritance, TermRecord};
-use allot_proto::v1::SubmitRequest;
 
-use prost::Message;
-
+use self::device_loads::DeviceLoads;
+use self::tokens::Tokens;
+use self::usage::UsageArchive;
+use crate::clock;
 use crate::rejection::Rejection;
-use crate::state::device_loads::DeviceLoads;
-use crate::state::tokens::Tokens;
-use crate::state::usage::UsageArchive;
-use crate::submissions::spec::Submission;
-use crate::submissions::table::SubmissionTable;
+use crate::submissions::{Submission, SubmissionTable};
 
 /// What a registration says about where and when it was made.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Origin {
     pub(crate) seat: String,
     pub(crate) attempt: u64,
-    /// Of the worker's own secret; empty if it has given none.
+    /// Of the worker's own secret.
     pub(crate) key_hash: Vec<u8>,
+}
+
+/// What is not stored, because workers say it again or it concerns only this run of the master.
+#[derive(Default)]
+pub(crate) struct Transient {
+    /// Why executors keep their grants although their work is over.
+    pub(crate) notes: BTreeMap<ExecutorId, String>,
+    pub(crate) loads: HashMap<WorkerId, DeviceLoads>,
+    /// What each worker's discovery has skipped.
+    pub(crate) warnings: BTreeMap<WorkerId, Vec<String>>,
+    /// Why the last commit failed, if it did.
+    pub(crate) store_trouble: Option<String>,
+    /// Set during an outage.
+    pub(crate) outage_ends: Option<Duration>,
+}
+
+/// What the next commit must write, besides what the cluster and the tokens keep track of.
+#[derive(Default)]
+pub(crate) struct Uncommitted {
+    pub(crate) has_header: bool,
+    /// Encoded, by application number.
+    pub(crate) submissions: BTreeMap<u64, Vec<u8>>,
 }
 
 pub(crate) struct State {
@@ -37,8 +56,6 @@ pub(crate) struct State {
     pub(crate) tokens: Tokens,
     /// There is one for every application.
     pub(crate) submissions: SubmissionTable,
-    /// SubmissionTable that are not stored yet, encoded.
-    pub(crate) unstored: BTreeMap<u64, Vec<u8>>,
     pub(crate) usage: UsageArchive,
     /// Oldest first. The last is the present one.
     pub(crate) terms: Vec<TermRecord>,
@@ -46,98 +63,62 @@ pub(crate) struct State {
     pub(crate) origins: BTreeMap<WorkerId, Origin>,
     /// By application number, for those that have come through a backup.
     pub(crate) inherited: BTreeMap<u64, Vec<Inheritance>>,
-    /// Why executors keep their grants although their work is over. Not stored: workers say it again.
-    pub(crate) notes: BTreeMap<ExecutorId, String>,
-    /// What is really on each worker's devices. Not stored either.
-    pub(crate) loads: HashMap<WorkerId, DeviceLoads>,
-    /// What each worker's discovery has skipped. Not stored either.
-    pub(crate) warnings: BTreeMap<WorkerId, Vec<String>>,
-    /// Why the last commit failed, if it did. Not stored.
-    pub(crate) store_trouble: Option<String>,
-    /// Set during an outage. Not stored.
-    pub(crate) outage_ends: Option<Duration>,
-    /// By user and idempotency key.
-    by_key: HashMap<Box<str>, u64>,
-    /// The latest driven application of each driver that the cluster runs itself.
-    by_driver: HashMap<String, u64>,
-}
-
-fn key(wire: &SubmitRequest) -> Box<str> {
-    let user = wire.owner.as_ref().map_or("", |owner| &owner.user);
-    format!("{} {user}{}", user.len(), wire.idempotency_key).into()
+    pub(crate) uncommitted: Uncommitted,
+    pub(crate) transient: Transient,
 }
 
 impl State {
     pub(crate) fn new(header: ClusterRecord, policy: Policy) -> Self {
-        let cluster = Cluster::new(policy);
         Self {
             header,
-            cluster,
+            cluster: Cluster::new(policy),
             tokens: Tokens::default(),
             submissions: SubmissionTable::default(),
-            unstored: BTreeMap::new(),
             usage: UsageArchive::default(),
             terms: Vec::new(),
-            store_trouble: None,
             origins: BTreeMap::new(),
             inherited: BTreeMap::new(),
-            notes: BTreeMap::new(),
-            loads: HashMap::new(),
-            warnings: BTreeMap::new(),
-            outage_ends: None,
-            by_key: HashMap::new(),
-            by_driver: HashMap::new(),
+            uncommitted: Uncommitted::default(),
+            transient: Transient::default(),
         }
     }
 
     /// Returns the application's number.
     pub(crate) fn submit(&mut self, now: Timestamp, submission: Submission) -> Result<u64, Rejection> {
-        if let Some(earlier) = self.by_key.get(&key(&submission.wire)).and_then(|it| self.cluster.application(*it)) {
+        if let Some(earlier) = self.submissions.with_key_of(&submission).and_then(|it| self.cluster.application(it)) {
             return match submission.repeats(&self.submission(earlier)) {
                 true => Ok(earlier.id.number()),
                 false => Err(Rejection::KeyReused(earlier.id.to_string())),
             };
         }
         let driver = submission.driver().and_then(|id| self.find(id).ok());
-        if let Some(driver) = driver.filter(|driver| *driver.user != *submission.user()) {
+        if let Some(driver) = driver.filter(|driver| *driver.user != *submission.owner.user) {
             return Err(Rejection::NotYours(driver.id.to_string()));
         }
         let number = self.header.next_app_number;
-        let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(now.0)).to_string();
-        let id = AppId::new(number, &format!("app-{}-{number:04}", time.replace(|c: char| !c.is_ascii_digit(), "")));
-        self.cluster.submit(now, id, submission.demand.clone(), submission.terms())?;
+        let id = AppId::new(number, &format!("app-{}-{number:04}", clock::format_utc(now, "%Y%m%d%H%M%S")));
+        let (demand, terms) = submission.for_core();
+        self.cluster.submit(now, id, demand, terms)?;
         self.header.next_app_number += 1;
-        self.unstored.insert(number, submission.wire.encode_to_vec());
-        self.keep_submission(number, submission);
+        self.uncommitted.has_header = true;
+        self.uncommitted.submissions.insert(number, submission.clone().encode());
+        self.submissions.insert(number, submission);
         Ok(number)
     }
 
-    pub(crate) fn keep_submission(&mut self, number: u64, submission: Submission) {
-        if !submission.wire.idempotency_key.is_empty() {
-            self.by_key.insert(key(&submission.wire), number);
-        }
-        if let Some(driver) = submission.driver() {
-            let latest = self.by_driver.entry(driver.into()).or_default();
-            *latest = number.max(*latest);
-        }
-        self.submissions.insert(number, submission);
-    }
-
-    pub(crate) fn drop_submission(&mut self, number: u64) {
+    /// Drops what was kept beside an application that the cluster has forgotten.
+    pub(crate) fn forget_application(&mut self, number: u64) {
         self.inherited.remove(&number);
         for executor in self.notes_on(number).map(|(executor, _)| executor.clone()).collect::<Vec<_>>() {
-            self.notes.remove(&executor);
+            self.transient.notes.remove(&executor);
         }
-        if let Some(driver) = self.submissions.driver_of(number).filter(|it| self.by_driver.get(*it) == Some(&number)) {
-            self.by_driver.remove(driver);
-        }
-        self.submissions.remove(number).inspect(|wire| _ = self.by_key.remove(&key(wire)));
+        self.submissions.remove(number);
     }
 
     /// Those on the executors of the application with this number.
     pub(crate) fn notes_on(&self, number: u64) -> impl Iterator<Item = (&ExecutorId, &String)> {
         let first = ExecutorId { app: AppId::new(number, ""), index: 0 };
-        self.notes.range(first..).take_while(move |(executor, _)| executor.app.number() == number)
+        self.transient.notes.range(first..).take_while(move |(executor, _)| executor.app.number() == number)
     }
 
     /// That of the latest commit.
@@ -163,12 +144,12 @@ impl State {
 
     /// The application whose executors this one drives, if it is a driver.
     pub(crate) fn driven_by(&self, driver: &Application) -> Option<&Application> {
-        self.cluster.application(*self.by_driver.get(driver.id.as_str())?)
+        self.cluster.application(self.submissions.driven_by(driver.id.as_str())?)
     }
 
     /// A single command comes without its environment.
     pub(crate) fn submission(&self, app: &Application) -> Cow<'_, Submission> {
-        self.submissions.of(app)
+        self.submissions.get(app.id.number()).expect("every application has one")
     }
 
     /// Finds a worker by its id, or by a host name that only it has.

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 
 /// A store that cannot be used. It is left as it is.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum StoreError {
     /// The folder cannot be made or opened.
     #[error("cannot use {}: {}; set spark.deploy.recoveryDirectory to a folder that this account can write", .0.display(), .1)]

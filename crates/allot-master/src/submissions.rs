@@ -1,4 +1,10 @@
 //! What each application is to run: the part of it that never changes.
 
-pub(crate) mod spec;
-pub(crate) mod table;
+mod repeat;
+mod rerun;
+mod spec;
+mod table;
+mod wire;
+
+pub(crate) use self::spec::{DrivenWork, JobWork, Owner, Submission, Work};
+pub(crate) use self::table::SubmissionTable;

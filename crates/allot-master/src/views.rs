@@ -6,16 +6,14 @@ mod job;
 pub(crate) mod paging;
 pub(crate) mod usage;
 
-use std::path::Path;
-
 use allot_core::{
-    AppState, Application, Census, Condition, Demand, Device, ExecutorState, Explanation, Holding, Presence,
-    ResourceName, Share, Usage, Worker, WorkerId,
+    AppState, Application, Census, Condition, Device, ExecutorState, Explanation, Holding, Presence, ResourceName,
+    Share, Usage, Worker, WorkerId,
 };
 use allot_proto::v1;
 
 use crate::state::State;
-use crate::submissions::spec::Submission;
+use crate::submissions::Work;
 
 const EXECUTORS_SHOWN: usize = 2000;
 const NOTES_SHOWN: usize = 4;
@@ -45,24 +43,13 @@ fn explain(state: &State, app: &Application) -> Explanation {
     let notes = state.notes_on(app.id.number()).filter(|(id, _)| is_live(id)).take(NOTES_SHOWN);
     why.details.extend(notes.map(|(id, note)| format!("executor {}: {note}", id.index)));
     why.details.extend(faults_under(state, app).take(NOTES_SHOWN));
-    if let Some(trouble) = state.store_trouble.as_ref().filter(|_| !app.state.has_ended()) {
+    if let Some(trouble) = state.transient.store_trouble.as_ref().filter(|_| !app.state.has_ended()) {
         why.details.push(format!("the master cannot write its store ({trouble}), so no worker can connect"));
     }
-    if state.outage_ends.is_some() && !app.state.has_ended() {
+    if state.transient.outage_ends.is_some() && !app.state.has_ended() {
         why.details.push("most workers are silent, so none counts as lost yet (spark.allot.master.outageGrace)".into());
     }
     why
-}
-
-pub(crate) fn name(submission: &Submission) -> String {
-    match (submission.wire.name.as_str(), submission.only_command()) {
-        ("", None) => "job".into(),
-        ("", Some(command)) => {
-            let program = command.words().first().and_then(|program| Path::new(*program).file_name());
-            program.unwrap_or_default().to_string_lossy().chars().take(200).collect()
-        }
-        (name, _) => name.into(),
-    }
 }
 
 pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
@@ -73,33 +60,25 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     let (finished, failed, running) = (is(AppState::Finished), is(AppState::Failed), is(AppState::Running));
     let retried = (app.failed_attempts().count() as u64)
         .saturating_sub(app.exit.iter().filter(|it| it.is_failure()).count() as u64);
-    let single = if app.driving.is_some() {
-        v1::TaskCounts::default()
-    } else if let Demand::Gang(_, size) = app.demand {
-        gang::counts(app, size)
-    } else {
-        v1::TaskCounts { total: 1, finished, failed, running, retried }
+    let (single, gang_size) = match submission.work {
+        Work::Command(_) => (v1::TaskCounts { total: 1, finished, failed, running, retried }, 0),
+        Work::Gang { size, .. } => (gang::counts(app, size), size),
+        Work::Job(_) | Work::Driven(_) => (v1::TaskCounts::default(), 0),
     };
-    let mut places = command.into_iter().chain(&submission.wire.command).map(v1::Command::start_directory);
     v1::Application {
         id: app.id.to_string(),
         user: app.user.to_string(),
         priority: app.priority,
-        gang_size: submission.wire.gang_size,
-        name: name(submission),
+        gang_size,
+        name: submission.display_name(),
         state: v1::ApplicationState::from(app.state).into(),
         tasks: Some(app.job().map_or(single, |(job, progress)| progress.counts(job, None).into())),
-        job: app.job().map(|(job, progress)| job::status(app, submission, job, progress)),
-        driven: submission
-            .wire
-            .driven
-            .as_ref()
-            .zip(app.driving.as_deref())
-            .map(|(submitted, driving)| driven::status(submitted, driving)),
+        job: app.job().zip(submission.job()).map(|((job, progress), work)| job::status(app, work, job, progress)),
+        driven: submission.driven().zip(app.driving.as_deref()).map(|(work, driving)| driven::status(work, driving)),
         request: Some((&app.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
-        directory: places.find(|it| !it.is_empty()).unwrap_or_default().to_string_lossy().into(),
+        directory: submission.directory(),
         executors: (0..)
             .zip(&app.executors)
             .skip(app.executors.len().saturating_sub(EXECUTORS_SHOWN))
@@ -133,7 +112,15 @@ pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worke
         id: id.to_string(),
         host: worker.host().into(),
         state: standing.into(),
-        warnings: state.warnings.get(id).into_iter().flatten().cloned().chain(unlisted(state, worker)).collect(),
+        warnings: state
+            .transient
+            .warnings
+            .get(id)
+            .into_iter()
+            .flatten()
+            .cloned()
+            .chain(unlisted(state, worker))
+            .collect(),
         connected: worker.presence() == Presence::Connected,
         inventory: Some(inventory),
         cordon: worker.cordon().map(Into::into),
@@ -162,7 +149,7 @@ pub(crate) fn device(
         amount: same.iter().map(|(_, units)| units).sum::<u128>() as f64 / Share::WHOLE.units() as f64,
     });
     let (health, reason) = worker.remark_on(name, device).unwrap_or(("healthy", ""));
-    let loads = state.loads.get(id).filter(|_| worker.presence() == Presence::Connected);
+    let loads = state.transient.loads.get(id).filter(|_| worker.presence() == Presence::Connected);
     v1::DeviceUsage {
         worker_id: id.to_string(),
         resource: name.to_string(),
@@ -186,8 +173,8 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),
         leader: String::new(),
         unavailable_devices: unavailable.iter().map(|(word, count)| (word.to_string(), *count)).collect(),
-        store_trouble: state.store_trouble.clone().unwrap_or_default(),
-        outage: state.outage_ends.is_some(),
+        store_trouble: state.transient.store_trouble.clone().unwrap_or_default(),
+        outage: state.transient.outage_ends.is_some(),
         alive_workers: count(Presence::Connected) + count(Presence::Disconnected),
         lost_workers: count(Presence::Lost),
         disconnected_workers: count(Presence::Disconnected),

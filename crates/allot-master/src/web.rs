@@ -22,9 +22,8 @@ use tokio::sync::{Semaphore, watch};
 use self::device_counts::CountsCache;
 use self::history::History;
 use crate::api::relay::Relays;
+use crate::engine::Handle;
 use crate::engine::meters::Meters;
-use crate::engine::run_loop::Handle;
-use crate::server::controls::Controls;
 use crate::transport::acceptor::{Acceptor, Peer};
 use crate::transport::authoriser::Authoriser;
 
@@ -44,7 +43,7 @@ pub(crate) struct WebServer {
 
 /// Only a leader that can write its store is ready, so that a load balancer finds it.
 async fn ready(Shared(server): Shared<Arc<WebServer>>) -> (StatusCode, String) {
-    match server.engine.query(|state| Ok(state.store_trouble.is_some())).await {
+    match server.engine.query(|state| Ok(state.transient.store_trouble.is_some())).await {
         Ok(false) => (StatusCode::OK, "ready\n".into()),
         Ok(true) => (StatusCode::SERVICE_UNAVAILABLE, "the master cannot write its store\n".into()),
         Err(rejection) => (StatusCode::SERVICE_UNAVAILABLE, format!("{rejection}\n")),
@@ -53,11 +52,13 @@ async fn ready(Shared(server): Shared<Arc<WebServer>>) -> (StatusCode, String) {
 
 impl WebServer {
     pub(crate) fn new(
-        controls: &Controls,
-        (authoriser, relays, meters): (Authoriser, Relays, Meters),
-        grpc: SocketAddr,
+        engine: Handle,
+        authoriser: Authoriser,
+        relays: Relays,
+        meters: Meters,
+        settings: watch::Receiver<Option<WebSettings>>,
+        grpc_address: SocketAddr,
     ) -> Self {
-        let (engine, settings) = (controls.engine.clone(), controls.web.subscribe());
         let (device_counts, history, colours) = Default::default();
         Self {
             engine,
@@ -65,7 +66,7 @@ impl WebServer {
             relays,
             meters,
             settings,
-            grpc_address: grpc,
+            grpc_address,
             device_counts,
             history,
             colours,

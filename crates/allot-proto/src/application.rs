@@ -48,21 +48,6 @@ impl From<AppState> for v1::ApplicationState {
     }
 }
 
-impl TryFrom<v1::ApplicationState> for AppState {
-    type Error = Invalid;
-
-    fn try_from(state: v1::ApplicationState) -> Result<Self, Invalid> {
-        Ok(match state {
-            v1::ApplicationState::Unspecified => return Err(Invalid::missing("state")),
-            v1::ApplicationState::Waiting => Self::Waiting,
-            v1::ApplicationState::Running => Self::Running,
-            v1::ApplicationState::Finished => Self::Finished,
-            v1::ApplicationState::Failed => Self::Failed,
-            v1::ApplicationState::Killed => Self::Killed,
-        })
-    }
-}
-
 impl v1::ApplicationState {
     /// The word that users see, such as `waiting`.
     pub fn word(self) -> String {
@@ -119,34 +104,6 @@ impl From<(u32, &Executor)> for v1::Executor {
             given_back_ms: executor.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
             dismissal: v1::Dismissal::from(executor.dismissal).into(),
         }
-    }
-}
-
-impl TryFrom<v1::Executor> for Executor {
-    type Error = Invalid;
-
-    fn try_from(executor: v1::Executor) -> Result<Self, Invalid> {
-        let dismissal = executor.dismissal().into();
-        let state = match executor.state() {
-            v1::ExecutorState::Unspecified => return Err(Invalid::missing("state")),
-            v1::ExecutorState::Launching => ExecutorState::Launching,
-            v1::ExecutorState::Running => ExecutorState::Running,
-            v1::ExecutorState::Stopping => ExecutorState::Stopping,
-            v1::ExecutorState::Ended => ExecutorState::Ended(executor.exit.unwrap_or_default().into()),
-        };
-        Ok(Self {
-            worker: executor.worker_id.parse()?,
-            grant: executor.grant.unwrap_or_default().try_into()?,
-            state,
-            output_bytes: executor.output_bytes,
-            profile: executor.profile_id,
-            placed_at: allot_core::Timestamp(executor.placed_unix_ms),
-            ended_at: executor.ended_unix_ms.map(allot_core::Timestamp),
-            given_back_ms: (executor.given_back_ms.into_iter())
-                .map(|(name, ms)| Ok((name.parse()?, ms)))
-                .collect::<Result<_, Invalid>>()?,
-            dismissal,
-        })
     }
 }
 

@@ -80,18 +80,6 @@ impl v1::Command {
         }
     }
 
-    /// Drops what may hold secrets, and keeps what queries show. Returns whether there was any.
-    pub fn forget_secrets(&mut self) -> bool {
-        let before = self.encoded_len();
-        (self.env, self.raw_env) = Default::default();
-        match self.spark.as_mut().and_then(|spark| spark.role.as_mut()) {
-            Some(v1::spark_launch::Role::Executor(executor)) => *executor = Default::default(),
-            Some(v1::spark_launch::Role::Driver(driver)) => *driver = Default::default(),
-            None => {}
-        }
-        self.encoded_len() < before
-    }
-
     /// Where it starts; empty if that is left to the worker.
     pub fn start_directory(&self) -> &OsStr {
         if self.raw_directory.is_empty() { OsStr::new(&self.directory) } else { OsStr::from_bytes(&self.raw_directory) }

@@ -1,8 +1,7 @@
-//! Driven applications on the wire and in the store.
+//! Driven applications on the wire.
 
-use allot_core::{Dismissal, DrivenDemand, Driving, Request, Strikes};
+use allot_core::{Dismissal, DrivenDemand, Request};
 
-use crate::store::v1::{DrivingRecord, StrikesRecord};
 use crate::{Invalid, v1};
 
 impl v1::ExecutorTarget {
@@ -42,45 +41,5 @@ impl From<Option<Dismissal>> for v1::Dismissal {
             Some(Dismissal::WorkerLost) => Self::WorkerLost,
             Some(Dismissal::Drain) => Self::Drain,
         }
-    }
-}
-
-impl From<v1::Dismissal> for Option<Dismissal> {
-    fn from(dismissal: v1::Dismissal) -> Self {
-        match dismissal {
-            v1::Dismissal::Unspecified => None,
-            v1::Dismissal::Unwanted => Some(Dismissal::Unwanted),
-            v1::Dismissal::WorkerLost => Some(Dismissal::WorkerLost),
-            v1::Dismissal::Drain => Some(Dismissal::Drain),
-        }
-    }
-}
-
-impl From<&Driving> for DrivingRecord {
-    fn from(driving: &Driving) -> Self {
-        let strikes = |it: &Strikes| StrikesRecord { count: it.count, reason: it.reason.clone() };
-        Self {
-            targets: driving.targets.iter().map(|(id, demand)| v1::ExecutorTarget::new(*id, demand)).collect(),
-            max_cores: driving.targets.values().find_map(|demand| demand.max_cores),
-            ready: driving.ready.iter().copied().collect(),
-            failures: driving.failures,
-            strikes: driving.strikes.iter().map(|(worker, it)| (worker.to_string(), strikes(it))).collect(),
-            ending: driving.ending.clone().map(Into::into),
-        }
-    }
-}
-
-impl TryFrom<DrivingRecord> for Driving {
-    type Error = Invalid;
-
-    fn try_from(record: DrivingRecord) -> Result<Self, Invalid> {
-        Ok(Self {
-            targets: record.targets.into_iter().map(|it| it.read(record.max_cores)).collect::<Result<_, _>>()?,
-            ready: record.ready.into_iter().collect(),
-            failures: record.failures,
-            strikes: crate::progress::read_strikes(record.strikes)?,
-            ending: record.ending.map(Into::into),
-            wants_executor: false,
-        })
     }
 }

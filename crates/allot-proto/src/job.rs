@@ -16,7 +16,7 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_PROFILE_BYTES: usize = 256 << 10;
 
 /// Where each of a stage's lines ends.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Lines(Vec<u32>);
 
 impl Lines {
@@ -172,10 +172,11 @@ impl TryFrom<v1::TaskReport> for TaskReport {
     type Error = Invalid;
 
     fn try_from(wire: v1::TaskReport) -> Result<Self, Invalid> {
+        let started = wire.started.into_iter().map(|(task, grant)| Ok((task, grant.try_into()?)));
         Ok(Self {
             bytes: wire.from_offset..wire.to_offset,
             heard: wire.heard,
-            started: crate::progress::convert_values(wire.started)?,
+            started: started.collect::<Result<_, Invalid>>()?,
             finished: wire.finished.parse()?,
             failures: wire.failures.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
             returned: wire.returned.parse()?,

@@ -7,7 +7,6 @@ mod driven;
 mod job;
 mod output_files;
 mod profile;
-mod progress;
 mod resources;
 mod template;
 #[doc(hidden)]

@@ -2,12 +2,10 @@
 
 use std::pin::Pin;
 
-use allot_core::{Address, Event, ResourceName, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::cluster_service_server::ClusterService;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
-use allot_proto::v1::watch_response::Change;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -15,11 +13,12 @@ use super::{drive_stream, worker_service};
 use crate::api::relay::Relays;
 use crate::auth::caller::Caller;
 use crate::auth::keyring::Keyring;
-use crate::engine::Engine;
-use crate::engine::run_loop::Handle;
+use crate::auth::sessions::sign_in_path;
+use crate::engine::Handle;
+use crate::engine::RelayTarget;
 use crate::rejection::Rejection;
 use crate::state::State;
-use crate::submissions::spec::Submission;
+use crate::submissions::Submission;
 use crate::views::paging::{self, page};
 use crate::views::usage;
 use crate::{clock, views};
@@ -39,34 +38,6 @@ type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 impl ClusterApi {
-    async fn admit(&self, caller: Caller, wire: v1::SubmitRequest) -> Result<Option<v1::Application>, Rejection> {
-        let submission = match wire.job {
-            // Checking a million lines must not hold up heartbeats.
-            Some(_) => tokio::task::spawn_blocking(|| wire.try_into()).await.unwrap_or(Err(Rejection::Interrupted)),
-            None => Submission::try_from(wire),
-        }?;
-        let who = caller.clone();
-        let app = self.engine.call(move |engine| engine.submit_for(&who, submission), view).await?;
-        app.iter().for_each(|app| tracing::info!("{caller} submitted {}", app.id));
-        Ok(app)
-    }
-
-    async fn set_cordon(
-        &self,
-        (caller, request): (Caller, v1::CordonRequest),
-        is_lifted: bool,
-    ) -> Result<v1::CordonResponse, Rejection> {
-        let show = move |Engine { state, .. }: &mut Engine, (id, at): (WorkerId, Option<(ResourceName, Address)>)| {
-            let what = at.as_ref().map(|(name, address)| format!("{name} {address} of ")).unwrap_or_default();
-            tracing::info!("{caller} {} {what}worker {id}", if is_lifted { "uncordoned" } else { "cordoned" });
-            let worker = state.cluster.worker(&id).ok_or_else(|| Rejection::NoSuchWorker(id.to_string()))?;
-            let device = at.as_ref().and_then(|(name, at)| Some((name, worker.ledger().inventory().device(name, at)?)));
-            let device = device.map(|device| views::device(state, (&id, worker), device));
-            Ok(v1::CordonResponse { worker: Some(views::worker(state, &id, worker)), device })
-        };
-        self.engine.call(move |engine| engine.cordon(request, is_lifted), show).await
-    }
-
     async fn query<Q: Send + 'static, T: Send + 'static>(
         &self,
         request: Request<Q>,
@@ -81,10 +52,6 @@ fn open<T>(request: Request<T>) -> Result<(Caller, T), Rejection> {
     Ok((Caller::of(&request)?, request.into_inner()))
 }
 
-fn view(engine: &mut Engine, number: u64) -> Result<Option<v1::Application>, Rejection> {
-    Ok(Some(views::application(&engine.state, engine.state.find(&number.to_string())?)))
-}
-
 #[tonic::async_trait]
 impl ClusterService for ClusterApi {
     type DriveStream = Replies<v1::DriveResponse>;
@@ -93,83 +60,46 @@ impl ClusterService for ClusterApi {
     type ReadLogsStream = Replies<v1::ReadLogsResponse>;
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
-        let (caller, wire) = open(request)?;
-        let application = self.admit(caller, v1::SubmitRequest { owner: None, ..wire }).await?;
-        Ok(Response::new(v1::SubmitResponse { application }))
+        let (caller, request) = open(request)?;
+        let application = self.engine.submit(caller, Submission::validate(request).await?).await?;
+        Ok(Response::new(v1::SubmitResponse { application: Some(application) }))
     }
 
     async fn rerun(&self, request: Request<v1::RerunRequest>) -> Reply<v1::RerunResponse> {
         let (caller, request) = open(request)?;
-        let who = caller.clone();
-        let remainder = move |engine: &mut Engine| {
-            let app = who.own(&engine.state, &request.app_id)?;
-            engine.state.submission(app).remainder(app, request)
-        };
-        let mut wire = self.engine.read(remainder).await?;
-        // It runs under the caller's account, unless an administrator has it run again for someone else.
-        wire.owner.take_if(|owner| owner.user == caller.token.user);
-        Ok(Response::new(v1::RerunResponse { application: self.admit(caller, wire).await? }))
+        Ok(Response::new(v1::RerunResponse { application: Some(self.engine.rerun(caller, request).await?) }))
     }
 
     async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
-        let (caller, v1::KillRequest { app_id }) = open(request)?;
-        let who = caller.clone();
-        let kill = move |engine: &mut Engine| {
-            let app = who.own(&engine.state, &app_id)?;
-            let (id, had_ended) = (app.id.clone(), app.state.has_ended());
-            engine.apply(Event::Kill(id.clone()));
-            Ok((id, had_ended))
-        };
-        let show = move |engine: &mut Engine, (id, had_ended): (allot_core::AppId, bool)| {
-            if !had_ended {
-                tracing::info!("{caller} killed {id}");
-            }
-            view(engine, id.number())
-        };
-        Ok(Response::new(v1::KillResponse { application: self.engine.call(kill, show).await? }))
+        let (caller, request) = open(request)?;
+        let killed = self.engine.kill(caller, request.app_id).await?;
+        Ok(Response::new(v1::KillResponse { application: Some(killed.application) }))
     }
 
     async fn drive(&self, request: Request<Streaming<v1::DriveRequest>>) -> Reply<Self::DriveStream> {
         let (caller, mut requests) = open(request)?;
         let first = worker_service::first(&mut requests).await?;
-        Ok(Response::new(drive_stream::open((self.engine.clone(), caller), first, requests).await?.boxed()))
+        Ok(Response::new(drive_stream::open(self.engine.clone(), caller, first, requests).await?.boxed()))
     }
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Reply<v1::DrainResponse> {
         let (caller, request) = open(request)?;
-        let drain = move |engine: &mut Engine| {
-            let id = engine.state.find_worker(&request.worker)?;
-            engine.apply(Event::Draining(id.clone(), true));
-            Ok(id)
-        };
-        let show = move |engine: &mut Engine, id| {
-            tracing::info!("{caller} drained worker {id}");
-            Ok(engine.state.cluster.worker(&id).map(|it| views::worker(&engine.state, &id, it)))
-        };
-        Ok(Response::new(v1::DrainResponse { worker: self.engine.call(drain, show).await? }))
+        Ok(Response::new(v1::DrainResponse { worker: self.engine.drain(caller, request.worker).await? }))
     }
 
     async fn cordon(&self, request: Request<v1::CordonRequest>) -> Reply<v1::CordonResponse> {
-        Ok(Response::new(self.set_cordon(open(request)?, false).await?))
+        let (caller, request) = open(request)?;
+        Ok(Response::new(self.engine.cordon(caller, request).await?))
     }
 
     async fn uncordon(&self, request: Request<v1::UncordonRequest>) -> Reply<v1::UncordonResponse> {
-        let (caller, v1::UncordonRequest { worker, resource, address }) = open(request)?;
-        let request = v1::CordonRequest { worker, resource, address, reason: String::new() };
-        let v1::CordonResponse { worker, device } = self.set_cordon((caller, request), true).await?;
-        Ok(Response::new(v1::UncordonResponse { worker, device }))
+        let (caller, request) = open(request)?;
+        Ok(Response::new(self.engine.uncordon(caller, request).await?))
     }
 
     async fn forget(&self, request: Request<v1::ForgetRequest>) -> Reply<v1::ForgetResponse> {
-        let (caller, v1::ForgetRequest { worker: name, force }) = open(request)?;
-        let forget = move |engine: &mut Engine| {
-            let id = engine.state.find_worker(&name)?;
-            let worker = engine.state.cluster.worker(&id).map(|it| views::worker(&engine.state, &id, it));
-            engine.forget(&id, force).map(|()| (id, v1::ForgetResponse { worker }))
-        };
-        let (id, response) = self.engine.call(forget, |_, done| Ok(done)).await?;
-        tracing::info!("{caller} forgot worker {id}");
-        Ok(Response::new(response))
+        let (caller, request) = open(request)?;
+        Ok(Response::new(v1::ForgetResponse { worker: self.engine.forget(caller, request).await? }))
     }
 
     async fn get_caller(&self, request: Request<v1::GetCallerRequest>) -> Reply<v1::GetCallerResponse> {
@@ -179,22 +109,13 @@ impl ClusterService for ClusterApi {
 
     async fn create_token(&self, request: Request<v1::CreateTokenRequest>) -> Reply<v1::CreateTokenResponse> {
         let (caller, request) = open(request)?;
-        let by = caller.token.name.clone();
-        let create = move |engine: &mut Engine| match engine.takes_tokens() {
-            true => engine.state.tokens.create(engine.now.wall, request, &by),
-            false => Err(Rejection::NoTokens),
-        };
-        let response = self.engine.call(create, |_, response| Ok(response)).await?;
-        for token in response.token.iter() {
-            tracing::info!("{caller} made the token {} for {} as {}", token.name, token.user, token.role().word());
-        }
-        Ok(Response::new(response))
+        Ok(Response::new(self.engine.create_token(caller, request).await?))
     }
 
     async fn list_tokens(&self, request: Request<v1::ListTokensRequest>) -> Reply<v1::ListTokensResponse> {
         self.query(request, |state, (_, request)| {
             let records = state.tokens.records.range(request.page_token..);
-            let items = records.map(|(name, record)| (name, record.token.clone().unwrap_or_default()));
+            let items = records.map(|(name, record)| (name, record.token.clone()));
             let (tokens, next_page_token) = page(request.page_size, items);
             Ok(v1::ListTokensResponse { tokens, next_page_token })
         })
@@ -203,10 +124,7 @@ impl ClusterService for ClusterApi {
 
     async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> Reply<v1::RevokeTokenResponse> {
         let (caller, v1::RevokeTokenRequest { name }) = open(request)?;
-        let revoke = move |engine: &mut Engine| engine.state.tokens.revoke(engine.now.wall, name);
-        let response = self.engine.call(revoke, |_, response| Ok(response)).await?;
-        response.token.iter().for_each(|token| tracing::info!("{caller} revoked the token {}", token.name));
-        Ok(Response::new(response))
+        Ok(Response::new(self.engine.revoke_token(caller, name).await?))
     }
 
     async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {
@@ -279,33 +197,19 @@ impl ClusterService for ClusterApi {
 
     async fn get_web_link(&self, request: Request<v1::GetWebLinkRequest>) -> Reply<v1::GetWebLinkResponse> {
         let port = self.engine.check().and(self.web_port.ok_or(Rejection::NoWeb))?.into();
-        let path = crate::auth::sessions::sign_in_path(self.keyring.as_ref(), &Caller::of(&request)?)?;
+        let path = sign_in_path(self.keyring.as_ref(), &Caller::of(&request)?)?;
         Ok(Response::new(v1::GetWebLinkResponse { port, path, has_tls: self.keyring.is_some() }))
     }
 
     async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
         let (caller, v1::WatchRequest { app_id }) = open(request)?;
-        let who = caller.clone();
-        let add = move |engine: &mut Engine| {
-            let app = (!app_id.is_empty()).then(|| who.visible(&engine.state, &app_id)).transpose()?;
-            Ok(engine.watchers.add(&engine.state, app))
-        };
-        let screen = move |response: v1::WatchResponse| {
-            let change = match response.change {
-                Some(Change::Application(app)) => {
-                    caller.sees(&app.user).then(|| Change::Application(caller.screen(app)))
-                }
-                other => other,
-            };
-            std::future::ready(Ok(change.map(|change| v1::WatchResponse { change: Some(change) })))
-        };
-        Ok(Response::new(self.engine.read(add).await?.try_filter_map(screen).err_into().boxed()))
+        Ok(Response::new(self.engine.watch(caller, app_id).await?.err_into().boxed()))
     }
 
     async fn read_logs(&self, request: Request<v1::ReadLogsRequest>) -> Reply<Self::ReadLogsStream> {
         let (caller, request) = open(request)?;
-        let (app_id, index) = (request.app_id.clone(), request.executor_index);
-        let answers = self.relays.open(&self.engine, (caller, app_id), index, Call::ReadLogs(request)).await?;
+        let target = RelayTarget { app_id: request.app_id.clone(), index: request.executor_index };
+        let answers = self.relays.open(&self.engine, caller, target, Call::ReadLogs(request)).await?;
         let chunks = answers.map_ok(|answer| match answer {
             Message::Logs(chunk) => chunk,
             _ => v1::ReadLogsResponse::default(),
@@ -315,8 +219,8 @@ impl ClusterService for ClusterApi {
 
     async fn read_task_logs(&self, request: Request<v1::ReadTaskLogsRequest>) -> Reply<Self::ReadTaskLogsStream> {
         let (caller, request) = open(request)?;
-        let (app_id, index) = (request.app_id.clone(), Some(request.executor_index));
-        let answers = self.relays.open(&self.engine, (caller, app_id), index, Call::ReadTaskLogs(request)).await?;
+        let target = RelayTarget { app_id: request.app_id.clone(), index: Some(request.executor_index) };
+        let answers = self.relays.open(&self.engine, caller, target, Call::ReadTaskLogs(request)).await?;
         let pages = answers.try_filter_map(|answer| async {
             Ok(if let Message::TaskLogs(page) = answer { Some(page) } else { None })
         });
@@ -328,14 +232,8 @@ impl ClusterService for ClusterApi {
         if request.data.len() > MAX_STDIN_BYTES {
             return Err(Rejection::Invalid(format!("`data` is over {MAX_STDIN_BYTES} bytes; send it in parts")).into());
         }
-        let (app_id, index) = (request.app_id.clone(), Some(request.executor_index));
-        match self
-            .relays
-            .open(&self.engine, (caller, app_id), index, Call::WriteStdin(request))
-            .await?
-            .try_next()
-            .await?
-        {
+        let target = RelayTarget { app_id: request.app_id.clone(), index: Some(request.executor_index) };
+        match self.relays.open(&self.engine, caller, target, Call::WriteStdin(request)).await?.try_next().await? {
             Some(Message::Stdin(response)) => Ok(Response::new(response)),
             _ => Err(Rejection::WorkerFailed("the worker did not answer".into()).into()),
         }

@@ -9,18 +9,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use allot_core::{ExecutorId, WorkerId};
-use allot_proto::v1::link_response::Message::RelayTicket;
+use allot_core::WorkerId;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
-use allot_proto::v1::{ExecutorName, RelayRequest, RelayResponse};
+use allot_proto::v1::{RelayRequest, RelayResponse};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
 use crate::auth::caller::Caller;
-use crate::engine::Engine;
-use crate::engine::run_loop::Handle;
+use crate::engine::Handle;
+use crate::engine::{RelayRoute, RelayTarget};
 use crate::rejection::Rejection;
 
 const DIAL_BACK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -74,42 +73,26 @@ impl Relays {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Passes the call to the worker of the application's executor; of its latest, if no index is given.
+    /// Passes the call to the worker of the executor.
     pub(crate) async fn open(
         &self,
         engine: &Handle,
-        (caller, app_id): (Caller, String),
-        index: Option<u32>,
+        caller: Caller,
+        target: RelayTarget,
         call: Call,
     ) -> Result<Answers, Rejection> {
         let (sender, dial_back) = oneshot::channel();
         let ticket = Ticket(self, uuid::Uuid::new_v4().to_string());
         self.waiting().insert(ticket.1.clone(), sender);
-        let message = RelayTicket(ticket.1.clone());
         let is_for_job = matches!(call, Call::ReadTaskLogs(_));
-        let summon = move |engine: &mut Engine| {
-            let app = caller.own(&engine.state, &app_id)?;
-            if app.job().is_some() != is_for_job {
-                let way = if is_for_job { "not a job; use ReadLogs" } else { "a job; use ReadTaskLogs" };
-                return Err(Rejection::Invalid(format!("{} is {way}", app.id)));
-            }
-            let index = index.unwrap_or((app.executors.len() as u32).saturating_sub(1));
-            let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
-            let cluster_id = engine.state.cluster_id_of(&ExecutorId { app: app.id.clone(), index }).into();
-            let worker = executor.worker.clone();
-            if engine.state.cluster.worker(&worker).is_none() {
-                return Err(Rejection::WorkerFailed(format!("its output was on worker {worker}, which was forgotten")));
-            }
-            let link = engine.links.send(&worker, vec![message]).ok_or(Rejection::WorkerAway(worker.clone()))?;
-            Ok((worker, link, ExecutorName { cluster_id, app_id: app.id.to_string(), index }))
-        };
-        let (worker, mut link, name) = engine.read(summon).await?;
+        let RelayRoute { worker, executor, mut connection } =
+            engine.request_relay(caller, target, is_for_job, ticket.1.clone()).await?;
         let stream = tokio::select! {
             Ok(stream) = dial_back => stream,
-            _ = tokio::time::timeout(DIAL_BACK_TIMEOUT, link.changed()) => return Err(Rejection::WorkerAway(worker)),
+            _ = tokio::time::timeout(DIAL_BACK_TIMEOUT, connection.changed()) => return Err(Rejection::WorkerAway(worker)),
         };
         // If the worker has gone again, its answers say so.
-        let _ = stream.calls.try_send(Ok(RelayResponse { executor: Some(name), call: Some(call) }));
+        let _ = stream.calls.try_send(Ok(RelayResponse { executor: Some(executor), call: Some(call) }));
         Ok(Answers { worker, stream: Some(stream) })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{AppState, Application, Event, Exit};
+use allot_core::{AppState, Application, Exit, Explanation};
 use allot_spark::ClusterDriver;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{ConnectInfo, Path, Request, State as Shared};
@@ -11,16 +11,15 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 use crate::auth::caller::Caller;
 use crate::auth::rules;
-use crate::engine::Engine;
-use crate::engine::run_loop::Handle;
+use crate::engine::Handle;
+use crate::engine::Killed;
 use crate::rejection::Rejection;
 use crate::state::State;
-use crate::submissions::spec::Submission;
+use crate::submissions::Submission;
 use crate::transport::acceptor::Peer;
 use crate::transport::authoriser::{Authoriser, Credential, bearer};
 
@@ -38,24 +37,61 @@ struct Create {
     spark_properties: Option<BTreeMap<String, String>>,
 }
 
-/// Spark's client needs `serverSparkVersion` in every reply.
-fn reply(action: &str, message: impl ToString, mut fields: Value) -> Json<Value> {
-    fields["action"] = json!(action);
-    fields["message"] = json!(Some(message.to_string()).filter(|text| !text.is_empty()));
-    fields["serverSparkVersion"] = json!(concat!("Allot ", env!("CARGO_PKG_VERSION")));
-    Json(fields)
+/// The fields that depend on the call.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    /// Spark's client logs the message of a status as an error, so a status has one only if something is wrong.
+    message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    submission_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    driver_state: Option<&'static str>,
+    #[serde(flatten)]
+    worker: Option<DriverWorker>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct DriverWorker {
+    worker_id: String,
+    /// None if the worker has been forgotten.
+    worker_host_port: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reply<'a> {
+    action: &'a str,
+    /// Spark's client needs it in every reply.
+    server_spark_version: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    success: Option<bool>,
+    #[serde(flatten)]
+    details: Details,
+}
+
+impl Details {
+    fn saying(message: impl ToString) -> Self {
+        Self { message: Some(message.to_string()), ..Self::default() }
+    }
+}
+
+fn reply(action: &str, success: Option<bool>, details: Details) -> Response {
+    let server_spark_version = concat!("Allot ", env!("CARGO_PKG_VERSION"));
+    Json(Reply { action, server_spark_version, success, details }).into_response()
 }
 
 fn error(status: StatusCode, message: impl ToString) -> Response {
-    (status, reply("ErrorResponse", message, json!({}))).into_response()
+    (status, reply("ErrorResponse", None, Details::saying(message))).into_response()
 }
 
-/// A refusal is an answer like any other, unless it may pass.
-fn answer(action: &str, id: Option<&str>, result: Result<(String, Value), Rejection>) -> Response {
-    let (success, (message, mut fields)) = match result {
-        Ok(answer) => (true, answer),
-        Err(passing @ (Rejection::NotStored(_) | Rejection::Interrupted)) => {
-            return error(StatusCode::INTERNAL_SERVER_ERROR, passing);
+/// A refusal is an answer like any other, unless it is temporary or about the token.
+fn answer(action: &str, id: Option<&str>, result: Result<Details, Rejection>) -> Response {
+    let (success, details) = match result {
+        Ok(details) => (true, details),
+        Err(temporary @ (Rejection::NotStored(_) | Rejection::Interrupted)) => {
+            return error(StatusCode::INTERNAL_SERVER_ERROR, temporary);
         }
         Err(unknown @ (Rejection::NoToken | Rejection::UnknownToken | Rejection::TokenEnded(..))) => {
             return ([(header::WWW_AUTHENTICATE, "Bearer")], error(StatusCode::UNAUTHORIZED, unknown)).into_response();
@@ -65,12 +101,10 @@ fn answer(action: &str, id: Option<&str>, result: Result<(String, Value), Reject
         }
         Err(busy @ Rejection::OverLimit { .. }) => return error(StatusCode::TOO_MANY_REQUESTS, busy),
         // These first words make Spark's client try its next master.
-        Err(Rejection::Standby(standby)) => (false, (format!("Current state is not alive: {standby}"), json!({}))),
-        Err(rejection) => (false, (rejection.with_way_out(), json!({}))),
+        Err(Rejection::Standby(standby)) => (false, Details::saying(format!("Current state is not alive: {standby}"))),
+        Err(rejection) => (false, Details::saying(rejection.with_way_out())),
     };
-    fields["success"] = json!(success);
-    id.inspect(|id| fields["submissionId"] = json!(id));
-    reply(action, message, fields).into_response()
+    reply(action, Some(success), Details { submission_id: id.map(Into::into).or(details.submission_id), ..details })
 }
 
 async fn create(
@@ -100,18 +134,12 @@ async fn create(
         Ok(submission) => submission,
         Err(rejection) => return error(StatusCode::BAD_REQUEST, rejection),
     };
-    let who = caller.clone();
-    let accepted = move |engine: &mut Engine, number: u64| {
-        let app = engine.state.find(&number.to_string())?;
-        tracing::info!("{who} submitted {}", app.id);
-        let message = format!("{} is {}", app.id, engine.state.cluster.explain(app));
-        Ok((message, json!({"submissionId": app.id.as_str()})))
-    };
-    answer(
-        "CreateSubmissionResponse",
-        None,
-        engine.call(move |engine| engine.submit_for(&caller, submission), accepted).await,
-    )
+    let accepted = engine.submit(caller, submission).await.map(|app| Details {
+        message: Some(format!("{} is {}", app.id, Explanation::from(app.reason.unwrap_or_default()))),
+        submission_id: Some(app.id),
+        ..Details::default()
+    });
+    answer("CreateSubmissionResponse", None, accepted)
 }
 
 fn driver<'a>(state: &State, app: &'a Application) -> Result<&'a Application, Rejection> {
@@ -129,8 +157,8 @@ async fn status(
     Path(id): Path<String>,
 ) -> Response {
     let wanted = id.clone();
-    let read = move |engine: &mut Engine| {
-        let (state, app) = (&engine.state, driver(&engine.state, caller.visible(&engine.state, &wanted)?)?);
+    let read = move |state: &State| {
+        let app = driver(state, caller.visible(state, &wanted)?)?;
         let word = match (app.state, &app.exit) {
             (AppState::Waiting, _) if app.executors.is_empty() => "SUBMITTED",
             (AppState::Waiting, _) => "RELAUNCHING",
@@ -140,16 +168,15 @@ async fn status(
             (AppState::Failed, Some(Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_))) => "ERROR",
             (AppState::Failed, _) => "FAILED",
         };
-        let mut fields = json!({"driverState": word});
-        if let Some(id) = app.executors.last().map(|executor| &executor.worker) {
-            fields["workerId"] = json!(id.as_str());
-            fields["workerHostPort"] = json!(state.cluster.worker(id).map(|worker| worker.host()));
-        }
-        // Spark's client logs the message of a status as an error.
+        let worker = app.executors.last().map(|executor| DriverWorker {
+            worker_id: executor.worker.to_string(),
+            worker_host_port: state.cluster.worker(&executor.worker).map(|worker| worker.host().into()),
+        });
         let is_trouble = matches!(app.state, AppState::Waiting | AppState::Failed);
-        Ok((if is_trouble { state.cluster.explain(app).to_string() } else { String::new() }, fields))
+        let message = is_trouble.then(|| state.cluster.explain(app).to_string());
+        Ok(Details { message, submission_id: None, driver_state: Some(word), worker })
     };
-    answer("SubmissionStatusResponse", Some(&id), engine.read(read).await)
+    answer("SubmissionStatusResponse", Some(&id), engine.query_in_order(read).await)
 }
 
 async fn kill(
@@ -157,21 +184,16 @@ async fn kill(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Response {
-    let wanted = id.clone();
-    let kill = move |engine: &mut Engine| {
-        let app = driver(&engine.state, caller.own(&engine.state, &wanted)?)?;
-        let id = app.id.clone();
-        if app.state.has_ended() {
-            return Err(Rejection::Invalid(format!("{id} has already ended")));
+    let (who, wanted) = (caller.clone(), id.clone());
+    let kill = async {
+        engine.query_in_order(move |state| driver(state, who.own(state, &wanted)?).map(drop)).await?;
+        let Killed { application, had_ended } = engine.kill(caller, id.clone()).await?;
+        match had_ended {
+            true => Err(Rejection::Invalid(format!("{} has already ended", application.id))),
+            false => Ok(Details::saying(format!("{} is being stopped", application.id))),
         }
-        engine.apply(Event::Kill(id.clone()));
-        Ok((caller, id))
     };
-    let killed = |_: &mut Engine, (caller, id): (Caller, allot_core::AppId)| {
-        tracing::info!("{caller} killed {id}");
-        Ok((format!("{id} is being stopped"), json!({})))
-    };
-    answer("KillSubmissionResponse", Some(&id), engine.call(kill, killed).await)
+    answer("KillSubmissionResponse", Some(&id), kill.await)
 }
 
 /// Any web page could otherwise have a browser on this machine start and kill drivers.
@@ -200,7 +222,7 @@ async fn admit(
         _ => return error(StatusCode::NOT_FOUND, CALLS),
     };
     let token = bearer(request.headers()).or(front.strip_prefix('/').map(Credential::Token));
-    match (authoriser.admit((call, rules::for_rest(call)), token, &peer), path.parse()) {
+    match (authoriser.admit(call, rules::for_rest(call), token, &peer), path.parse()) {
         (Ok((caller, _counted)), Ok(path)) => {
             *request.uri_mut() = path;
             let Some(caller) = caller else { return next.run(request).await };
@@ -217,7 +239,7 @@ async fn admit(
 
 pub(crate) fn routes(engine: Handle, authoriser: Authoriser) -> Router {
     let ready = async |Shared(engine): Shared<Handle>| match engine.check() {
-        Ok(()) => answer("ReadyzResponse", None, Ok(("ready".into(), json!({})))),
+        Ok(()) => answer("ReadyzResponse", None, Ok(Details::saying("ready"))),
         Err(rejection) => error(StatusCode::SERVICE_UNAVAILABLE, rejection),
     };
     let calls = Router::new()

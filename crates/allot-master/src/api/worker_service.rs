@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::api::relay::{DialBack, Relays};
 use crate::auth::caller::Caller;
 use crate::connections::workers::{ConnectionId, HEARTBEATS_PER_TIMEOUT, QUEUE};
-use crate::engine::run_loop::Handle;
+use crate::engine::Handle;
 use crate::rejection::Rejection;
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,16 +38,17 @@ impl WorkerApi {
     /// One link, from registration until either side ends it. `accepted` hears whether the registration was stored.
     async fn serve(
         self,
-        (register, caller): (v1::Register, Caller),
-        (up, down): (Streaming<LinkRequest>, Downlink),
+        caller: Caller,
+        register: v1::Register,
+        up: Streaming<LinkRequest>,
+        down: Downlink,
         accepted: oneshot::Sender<Result<(), Rejection>>,
     ) {
         let (outbox, mut batches) = mpsc::channel(QUEUE);
-        let link = match self.engine.call(|engine| engine.register(register, outbox), |_, link| Ok(link)).await {
+        let link = match self.engine.register(caller, register, outbox).await {
             Ok(link) => link,
             Err(rejection) => return drop(accepted.send(Err(rejection))),
         };
-        tracing::info!("worker {} registered, as {caller}", link.worker);
         let _ = accepted.send(Ok(()));
         let forward = async {
             while let Some(batch) = batches.recv().await {
@@ -61,17 +62,13 @@ impl WorkerApi {
             silent_for = self.listen(&link, up, &down) => silent_for,
             _ = forward => Duration::ZERO,
         };
-        self.engine.tell(move |engine| engine.hang_up(&link, silent_for)).await;
+        self.engine.disconnect(link, silent_for).await;
     }
 
     /// Returns for how long the worker had been silent when the link ended. Silence is counted in missed intervals,
     /// not by the clock, so that a master which was itself paused does not blame its workers.
     async fn listen(&self, link: &ConnectionId, mut up: Streaming<LinkRequest>, down: &Downlink) -> Duration {
         let (interval, mut missed) = (self.timeout / HEARTBEATS_PER_TIMEOUT, 0);
-        let set_quiet = |is_quiet| {
-            let link = link.clone();
-            self.engine.tell(move |engine| engine.links.set_quiet(&link, is_quiet))
-        };
         while missed < HEARTBEATS_PER_TIMEOUT {
             let message = match timeout(interval, up.message()).await {
                 Ok(Ok(Some(request))) => request.message,
@@ -79,21 +76,21 @@ impl WorkerApi {
                 Err(_) => {
                     missed += 1;
                     if missed == QUIET_AFTER {
-                        set_quiet(true).await;
+                        self.engine.set_quiet(link.clone(), true).await;
                     }
                     continue;
                 }
             };
             if std::mem::take(&mut missed) >= QUIET_AFTER {
-                set_quiet(false).await;
+                self.engine.set_quiet(link.clone(), false).await;
             }
-            match (message, link.clone()) {
-                (Some(link_request::Message::Heartbeat(beat)), _) => {
+            match message {
+                Some(link_request::Message::Heartbeat(beat)) => {
                     let _ = down.try_send(Ok(LinkResponse { message: Some(link_response::Message::Heartbeat(beat)) }));
                 }
-                (Some(message), link) => self.engine.tell(move |engine| engine.hear(&link, message)).await,
+                Some(message) => self.engine.report(link.clone(), message).await,
                 // A kind of message from a later release.
-                (None, _) => {}
+                None => {}
             }
         }
         interval * missed
@@ -114,7 +111,7 @@ impl WorkerService for WorkerApi {
         let ((down, responses), (accepted, verdict)) = (mpsc::channel(4), oneshot::channel());
         // A task of its own, because this call can be cancelled at any point and the engine must still hear the link
         // close. It ends with either stream, or when the engine drops the link.
-        tokio::spawn(self.clone().serve((register, caller), (up, down), accepted));
+        tokio::spawn(self.clone().serve(caller, register, up, down, accepted));
         verdict.await.unwrap_or(Err(Rejection::Interrupted))?;
         Ok(Response::new(ReceiverStream::new(responses)))
     }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::rejection::Rejection;
 use crate::state::State;
-use crate::submissions::spec::Submission;
+use crate::submissions::{Owner, Submission};
 
 /// The clock may be set, or the machine suspended, so a long wait for an expiry is made in parts.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -44,7 +44,7 @@ impl Caller {
         Self::new(v1::Token { role: Role::Admin.into(), ..Default::default() }, None)
     }
 
-    /// The one that the authoriser has let in.
+    /// The one that the authoriser has admitted.
     pub(crate) fn of<T>(request: &tonic::Request<T>) -> Result<Self, Rejection> {
         request.extensions().get().cloned().ok_or(Rejection::NoToken)
     }
@@ -66,6 +66,18 @@ impl Caller {
         }
     }
 
+    /// Fails unless its token is still valid and has one of the roles. `call` is the name of what it wants to do.
+    pub(crate) fn require(&self, roles: &'static [Role], call: &str) -> Result<(), Rejection> {
+        self.check_validity()?;
+        // The caller of a master that takes no tokens has no name, and is also its workers.
+        if roles.contains(&self.token.role()) || (self.is_admin() && self.token.name.is_empty()) {
+            return Ok(());
+        }
+        let name = allot_core::quoted(call);
+        tracing::info!("{self} was refused {name}");
+        Err(Rejection::WrongRole { token: self.token.name.clone(), role: self.token.role(), roles, name })
+    }
+
     /// Completes when the token is revoked or expires.
     pub(crate) async fn token_end(self) -> Rejection {
         loop {
@@ -79,26 +91,26 @@ impl Caller {
         }
     }
 
-    pub(crate) fn owner(&self) -> v1::Owner {
-        v1::Owner { user: self.token.user.clone(), account: self.token.account.clone() }
+    pub(crate) fn owner(&self) -> Owner {
+        Owner { user: self.token.user.clone(), account: self.token.account.clone() }
     }
 
     pub(crate) fn is_admin(&self) -> bool {
         self.token.role() == Role::Admin
     }
 
-    fn commands(&self, user: &str) -> bool {
+    fn controls(&self, user: &str) -> bool {
         self.is_admin() || (self.token.role() == Role::User && self.token.user == user)
     }
 
     pub(crate) fn sees(&self, user: &str) -> bool {
-        self.commands(user) || self.token.role() == Role::Viewer
+        self.controls(user) || self.token.role() == Role::Viewer
     }
 
     /// An application that it may change, and whose output it may read.
     pub(crate) fn own<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
         let app = state.find(id)?;
-        let is_own = self.commands(&app.user) && self.may_handle(&state.submission(app));
+        let is_own = self.controls(&app.user) && self.may_handle(&state.submission(app));
         if is_own { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
     }
 
@@ -116,13 +128,17 @@ impl Caller {
 
     /// Takes out what a viewer may not see: command lines and output can hold secrets.
     pub(crate) fn screen(&self, mut app: v1::Application) -> v1::Application {
-        if !self.commands(&app.user) {
+        if !self.controls(&app.user) {
             (app.argv, app.directory) = Default::default();
             if let Some(job) = &mut app.job {
-                job.stages.iter_mut().for_each(|stage| stage.output = None);
+                for stage in &mut job.stages {
+                    stage.output = None;
+                }
                 for failure in &mut job.failures {
                     failure.entry = None;
-                    failure.last.iter_mut().for_each(|last| last.stderr.clear());
+                    if let Some(last) = &mut failure.last {
+                        last.stderr.clear();
+                    }
                 }
             }
         }

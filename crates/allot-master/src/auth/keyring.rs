@@ -16,6 +16,7 @@ use crate::auth::caller::Caller;
 use crate::state::State;
 use crate::state::identity::{Identity, certified_key, hash};
 use crate::state::tokens::{ADMIN, Tokens, WORKER};
+use crate::submissions::Owner;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Holder {
@@ -28,7 +29,7 @@ enum Holder {
 struct Entries {
     key: Option<Arc<CertifiedKey>>,
     site_key: Option<Arc<CertifiedKey>>,
-    seal: Option<hmac::Key>,
+    signing_key: Option<hmac::Key>,
     own: Option<[Token; 2]>,
     hashes: HashMap<Holder, Vec<u8>>,
     callers: HashMap<Vec<u8>, Caller>,
@@ -40,7 +41,9 @@ impl Entries {
         if self.hashes.get(&holder) == entry.as_ref().map(|(hash, _)| hash) {
             return;
         }
-        self.hashes.remove(&holder).and_then(|hash| self.callers.remove(&hash)).inspect(Caller::revoke);
+        if let Some(caller) = self.hashes.remove(&holder).and_then(|hash| self.callers.remove(&hash)) {
+            caller.revoke();
+        }
         if let Some((hash, caller)) = entry {
             self.hashes.insert(holder, hash.clone());
             self.callers.insert(hash, caller);
@@ -59,14 +62,14 @@ pub(crate) struct Keyring {
     settings: watch::Sender<Arc<AccessSettings>>,
     /// Whether the master has no store to keep its identity in.
     is_storeless: bool,
-    ring: Arc<RwLock<Entries>>,
+    entries: Arc<RwLock<Entries>>,
 }
 
 impl Keyring {
     /// Fails with what is wrong with the site's certificate.
     pub(crate) fn new(settings: AccessSettings, is_storeless: bool) -> Result<Self, String> {
         let keyring =
-            Self { settings: watch::Sender::new(settings.clone().into()), is_storeless, ring: Arc::default() };
+            Self { settings: watch::Sender::new(settings.clone().into()), is_storeless, entries: Arc::default() };
         keyring.renew(settings).map(|()| keyring)
     }
 
@@ -87,19 +90,19 @@ impl Keyring {
         self.read().site_key.clone()
     }
 
-    /// The holder of the token with this name, the token's hash, and the key that passes are sealed with.
+    /// The holder of the token with this name, the token's hash, and the key that sessions are signed with.
     pub(super) fn named(&self, name: &str) -> Option<(Caller, Vec<u8>, hmac::Key)> {
-        let ring = self.read();
-        let hash = ring.hashes.get(&Holder::Named(name.into()))?;
-        Some((ring.callers.get(hash)?.clone(), hash.clone(), ring.seal.clone()?))
+        let entries = self.read();
+        let hash = entries.hashes.get(&Holder::Named(name.into()))?;
+        Some((entries.callers.get(hash)?.clone(), hash.clone(), entries.signing_key.clone()?))
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Entries> {
-        self.ring.read().unwrap_or_else(PoisonError::into_inner)
+        self.entries.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, Entries> {
-        self.ring.write().unwrap_or_else(PoisonError::into_inner)
+        self.entries.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// None until a store has been read.
@@ -126,6 +129,13 @@ impl Keyring {
         self.settings().folder.iter().try_for_each(|folder| token_files::publish(folder, tokens, self.is_storeless))
     }
 
+    /// For a master that is serving, which a folder that cannot be written must not stop.
+    pub(crate) fn write_files_or_warn(&self, tokens: &Tokens) {
+        if let Err(error) = self.write_files(tokens) {
+            tracing::warn!("cannot write admin.token and worker.token: {error}; see spark.deploy.recoveryDirectory");
+        }
+    }
+
     /// Takes over everything that the state has, and drops what it does not.
     pub(crate) fn load(&self, state: &State) {
         let (mut names, mut apps) = (BTreeSet::from_iter(state.tokens.records.keys().cloned()), BTreeSet::new());
@@ -144,6 +154,9 @@ impl Keyring {
     pub(crate) fn follow(&self, state: &State, names: &BTreeSet<String>, apps: &BTreeSet<AppId>) {
         let is_driver = |number: &u64| state.submissions.is_spark_driver(*number);
         let drivers: BTreeSet<_> = apps.iter().map(AppId::number).filter(is_driver).collect();
+        if names.contains(ADMIN) || names.contains(WORKER) {
+            self.write_files_or_warn(&state.tokens);
+        }
         if !(names.is_empty() && drivers.is_empty()) {
             self.update(state, names, drivers);
         }
@@ -151,24 +164,19 @@ impl Keyring {
 
     fn update(&self, state: &State, names: &BTreeSet<String>, drivers: BTreeSet<u64>) {
         let tokens = &state.tokens;
-        if (names.contains(ADMIN) || names.contains(WORKER))
-            && let Err(error) = self.write_files(tokens)
-        {
-            tracing::warn!("cannot write admin.token and worker.token: {error}; see spark.deploy.recoveryDirectory");
-        }
-        let mut ring = self.write();
-        ring.key = tokens.identity.as_ref().map(|identity| identity.key.clone());
+        let mut entries = self.write();
+        entries.key = tokens.identity.as_ref().map(|identity| identity.key.clone());
         let secret = tokens.identity.as_ref().map(|identity| identity.derived_token("passes").reveal());
-        ring.seal = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
-        ring.own = tokens.own(ADMIN).zip(tokens.own(WORKER)).map(Into::into);
+        entries.signing_key = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
+        entries.own = tokens.own(ADMIN).zip(tokens.own(WORKER)).map(Into::into);
         for name in names {
             let record = tokens.records.get(name);
-            let entry = record.map(|it| (it.hash.clone(), Caller::new(it.token.clone().unwrap_or_default(), None)));
-            ring.set(Holder::Named(name.clone()), entry);
+            let entry = record.map(|it| (it.hash.clone(), Caller::new(it.token.clone(), None)));
+            entries.set(Holder::Named(name.clone()), entry);
         }
         for number in drivers {
             let entry = state.cluster.application(number).and_then(|app| {
-                let v1::Owner { user, account } = state.submission(app).wire.owner.clone().unwrap_or_default();
+                let Owner { user, account } = state.submission(app).owner.clone();
                 let token = v1::Token {
                     name: app.id.to_string(),
                     role: Role::User.into(),
@@ -178,7 +186,7 @@ impl Keyring {
                 };
                 Some((hash(&driver_token(state, app)?.reveal()), Caller::new(token, Some(app.priority))))
             });
-            ring.set(Holder::Driver(number), entry);
+            entries.set(Holder::Driver(number), entry);
         }
     }
 }

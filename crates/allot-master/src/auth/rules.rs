@@ -1,4 +1,6 @@
 //! The one table of who may call what. What it does not name, nobody may call.
+//!
+//! It is applied before a request is read. The engine's operations check the role again, whichever route calls them.
 
 use allot_config::WebSettings;
 use allot_proto::v1::Role::{self, Admin, User, Viewer, Worker};
@@ -12,9 +14,11 @@ pub(crate) enum Rule {
     For(&'static [Role]),
 }
 
-pub(crate) const READERS: Rule = Rule::For(&[Viewer, User, Admin]);
-/// Each of these also checks whose the application is.
-const OWNERS: Rule = Rule::For(&[User, Admin]);
+pub(crate) const READERS: &[Role] = &[Viewer, User, Admin];
+/// Each of their calls also checks whose the application is.
+pub(crate) const OWNERS: &[Role] = &[User, Admin];
+pub(crate) const ADMINS: &[Role] = &[Admin];
+pub(crate) const WORKERS: &[Role] = &[Worker];
 const NOBODY: Rule = Rule::For(&[]);
 
 pub(crate) fn for_grpc(path: &str) -> Rule {
@@ -24,15 +28,15 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection",
             "ServerReflectionInfo",
         ) => Rule::Open,
-        ("allot.v1.WorkerService", "Link" | "Relay") => Rule::For(&[Worker]),
+        ("allot.v1.WorkerService", "Link" | "Relay") => Rule::For(WORKERS),
         ("allot.v1.ClusterService", method) => match method {
             "GetLeader" => Rule::OpenOnStandby,
             "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),
-            "GetStatus" | "ListWorkers" | "ListDevices" | "ListUsage" | "GetWebLink" => READERS,
-            "GetApplication" | "ListApplications" | "Watch" => READERS,
-            "Submit" | "Rerun" | "Drive" | "Kill" | "ReadLogs" | "ReadTaskLogs" | "WriteStdin" => OWNERS,
-            "Drain" | "Cordon" | "Uncordon" | "Forget" => Rule::For(&[Admin]),
-            "CreateToken" | "ListTokens" | "RevokeToken" => Rule::For(&[Admin]),
+            "GetStatus" | "ListWorkers" | "ListDevices" | "ListUsage" | "GetWebLink" => Rule::For(READERS),
+            "GetApplication" | "ListApplications" | "Watch" => Rule::For(READERS),
+            "Submit" | "Rerun" | "Drive" | "Kill" | "ReadLogs" | "ReadTaskLogs" | "WriteStdin" => Rule::For(OWNERS),
+            "Drain" | "Cordon" | "Uncordon" | "Forget" => Rule::For(ADMINS),
+            "CreateToken" | "ListTokens" | "RevokeToken" => Rule::For(ADMINS),
             _ => NOBODY,
         },
         _ => NOBODY,
@@ -43,8 +47,8 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
 pub(crate) fn for_rest(call: &str) -> Rule {
     match call {
         "readyz" => Rule::Open,
-        "status" => READERS,
-        "create" | "kill" => OWNERS,
+        "status" => Rule::For(READERS),
+        "create" | "kill" => Rule::For(OWNERS),
         _ => NOBODY,
     }
 }
@@ -55,6 +59,6 @@ pub(crate) fn for_web(part: &str, open: Option<&WebSettings>) -> Rule {
         "healthz" | "readyz" | "static" | "sign-in" | "sign-out" => Rule::Open,
         "metrics" if open.is_some_and(|it| it.has_open_metrics) => Rule::Open,
         "json" if open.is_some_and(|it| it.has_open_json) => Rule::Open,
-        _ => READERS,
+        _ => Rule::For(READERS),
     }
 }

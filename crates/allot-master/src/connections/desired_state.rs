@@ -1,7 +1,5 @@
 //! The entries of a worker's desired state.
 
-use std::borrow::Cow;
-
 use allot_core::{ExecutorId, ExecutorState, Goal, Order};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
@@ -32,11 +30,11 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
 pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
     let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
     let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index))?;
-    let (command, owner) = match state.submissions.whole(id.app.number())? {
-        Cow::Owned(wire) => (wire.command, wire.owner),
-        Cow::Borrowed(wire) => (wire.command.as_ref().filter(|_| wire.job.is_none()).cloned(), wire.owner.clone()),
-    };
-    let mut command = command.map(|it| v1::Command { gang: crate::views::gang::member(state, app, id.index), ..it });
+    let submission = state.submissions.with_environment(id.app.number())?;
+    let mut command = submission
+        .executor_command()
+        .cloned()
+        .map(|it| v1::Command { gang: crate::views::gang::member(state, app, id.index), ..it });
     if let Some(command) = command.as_mut().filter(|_| app.driving.is_some()) {
         let facts = [
             ("ALLOT_EXECUTOR_ID", id.index),
@@ -49,7 +47,7 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
     if let Some(Role::Driver(driver)) = command.as_mut().and_then(|command| command.spark.as_mut()?.role.as_mut()) {
         driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
     }
-    let account = owner.map(|owner| owner.account).unwrap_or_default();
+    let account = submission.owner.account.clone();
     let attempt = command.as_ref().and_then(|it| it.gang.as_ref()).map_or(id.index, |member| member.attempt) + 1;
     Some(DesiredExecutor {
         grant: Some((&executor.grant).into()),
@@ -66,11 +64,12 @@ pub(crate) fn orders(state: &State, id: &ExecutorId, first: u64) -> Option<Vec<D
         (state.cluster.executor(id).filter(|it| it.is_wanted())?, state.cluster.assignment(id)?);
     let app = state.cluster.application(id.app.number())?;
     let (submission, (job, _)) = (state.submission(app), app.job()?);
+    let work = submission.job()?;
     let kind = |order: &Order| match order {
         Order::Begin(stage) => Kind::Begin(v1::StageOrder {
             stage: *stage as u32,
             name: job.stages()[*stage].name.clone(),
-            command: submission.stage_command(*stage),
+            command: work.stage_command(*stage),
             profile: Some((&job.stages()[*stage].profile).into()),
             retries: job.stages()[*stage].retries,
             stop_after: job.stop_after(),
@@ -79,7 +78,7 @@ pub(crate) fn orders(state: &State, id: &ExecutorId, first: u64) -> Option<Vec<D
         // An executor changes stage only when it has no tasks, so these are of the stage that it serves now.
         Order::Run(tasks, attempt) => Kind::Run(v1::RunOrder {
             tasks: tasks.to_string(),
-            entries: tasks.iter().map_while(|task| submission.entry(assignment.stage, task)).map(Into::into).collect(),
+            entries: tasks.iter().map_while(|task| work.entry(assignment.stage, task)).map(Into::into).collect(),
             failures: attempt.failures,
             attempt: attempt.failures + attempt.losses + 1,
             avoid: addresses_to_wire(attempt.avoid.0.get(&executor.worker).into_iter().flatten()),

@@ -15,6 +15,8 @@ use crate::state::State;
 pub(crate) struct DriverConnection {
     pub(crate) app: AppId,
     pub(crate) changes: watch::Receiver<()>,
+    /// For how long the driver may be silent.
+    pub(crate) timeout: Duration,
 }
 
 impl DriverConnection {
@@ -24,7 +26,7 @@ impl DriverConnection {
 }
 
 pub(crate) struct DriverConnections {
-    pub(crate) timeout: Duration,
+    timeout: Duration,
     open: BTreeMap<AppId, watch::Sender<()>>,
     pub(crate) deadlines: Deadlines<AppId>,
 }
@@ -33,7 +35,9 @@ impl DriverConnections {
     /// No driver is connected, and each has the whole timeout to connect.
     pub(crate) fn new(state: &State, timeout: Duration, now: Moment) -> Self {
         let mut drivers = Self { timeout, open: BTreeMap::new(), deadlines: Deadlines::new() };
-        state.cluster.applications(0).for_each(|app| drivers.await_if_driven(app, now));
+        for app in state.cluster.applications(0) {
+            drivers.await_if_driven(app, now);
+        }
         drivers
     }
 
@@ -49,7 +53,7 @@ impl DriverConnections {
         let (sender, changes) = watch::channel(());
         self.open.insert(app.clone(), sender);
         self.deadlines.set(app, None);
-        DriverConnection { app: app.clone(), changes }
+        DriverConnection { app: app.clone(), changes, timeout: self.timeout }
     }
 
     pub(crate) fn close(&mut self, app: &AppId, silent_for: Duration, now: Moment) {
@@ -59,13 +63,17 @@ impl DriverConnections {
 
     /// Has the application's stream send a response.
     pub(crate) fn wake(&self, app: &AppId) {
-        self.open.get(app).inspect(|connection| connection.send_replace(()));
+        if let Some(connection) = self.open.get(app) {
+            connection.send_replace(());
+        }
     }
 
     pub(crate) fn publish(&mut self, state: &State, outcome: &Outcome, now: Moment) {
         for id in &outcome.applications {
             self.wake(id);
-            state.cluster.application(id.number()).inspect(|app| self.await_if_driven(app, now));
+            if let Some(app) = state.cluster.application(id.number()) {
+                self.await_if_driven(app, now);
+            }
         }
     }
 }

@@ -8,6 +8,7 @@ use allot_proto::v1::{self, link_request, link_response};
 use tokio::sync::mpsc;
 
 use crate::StoreError;
+use crate::auth::caller::Caller;
 pub use crate::clock::Moment;
 pub use crate::connections::workers::ConnectionId as LinkId;
 use crate::connections::workers::QUEUE;
@@ -37,15 +38,18 @@ impl Leader {
     }
 
     pub fn hear(&mut self, link: &LinkId, message: link_request::Message) {
-        self.0.hear(link, message);
+        self.0.report(link, message);
     }
 
     pub fn hang_up(&mut self, link: &LinkId, silent_for: Duration) {
-        self.0.hang_up(link, silent_for);
+        self.0.disconnect(link, silent_for);
     }
 
     pub fn submit(&mut self, request: v1::SubmitRequest) -> Result<u64, String> {
-        request.try_into().and_then(|submission| self.0.submit(submission)).map_err(|it| it.to_string())
+        request
+            .try_into()
+            .and_then(|submission| self.0.submit(&Caller::anyone(), submission))
+            .map_err(|it| it.to_string())
     }
 
     pub fn apply(&mut self, event: Event) {

@@ -6,8 +6,8 @@ use futures_util::FutureExt;
 use tokio::sync::watch;
 
 use crate::clock::Clock;
-use crate::engine::run_loop::{self, Leadership};
 use crate::engine::{Engine, EngineSettings};
+use crate::engine::{Leadership, run_loop};
 use crate::rejection::Standby;
 use crate::store::etcd::{Etcd, Term};
 use crate::store::records;
@@ -20,7 +20,7 @@ pub(crate) struct Candidate {
     pub(crate) etcd: Etcd,
     /// Where clients reach this master.
     pub(crate) address: String,
-    pub(crate) rules: watch::Receiver<EngineSettings>,
+    pub(crate) engine_settings: watch::Receiver<EngineSettings>,
 }
 
 fn stand_by(leadership: &watch::Sender<Leadership>, standby: Standby) {
@@ -89,11 +89,16 @@ impl Candidate {
 
     /// A standby needs the cluster's identity to tell anyone who leads. It is there once a master has led.
     async fn learn_identity(&self) {
-        let EngineSettings { keyring, policy, .. } = self.rules.borrow().clone();
+        let EngineSettings { keyring, policy, .. } = self.engine_settings.borrow().clone();
         let Some(keyring) = keyring.filter(|it| it.certified_key().is_none()) else { return };
         if self.etcd.leader().await.is_ok() {
             let mut log = self.etcd.reader();
-            let load = move || log.load().and_then(|it| records::restore(it, policy)).map(|state| keyring.load(&state));
+            let load = move || {
+                if let Ok(state) = log.load().and_then(|records| records::restore(records, policy)) {
+                    keyring.write_files_or_warn(&state.tokens);
+                    keyring.load(&state);
+                }
+            };
             let _ = tokio::task::spawn_blocking(load).await;
         }
     }
@@ -106,16 +111,19 @@ impl Candidate {
         stop: impl Future<Output = ()>,
     ) -> Result<(), StoreError> {
         leadership.send_replace(Leadership::Standby(Standby::Leaderless("this one is taking over".into())));
-        let rules = self.rules.borrow().clone();
-        let log = rules.meters.timed(term.log());
-        let starting = tokio::task::spawn_blocking(|| Engine::start(log, rules, Clock::new().read()));
+        let engine_settings = self.engine_settings.borrow().clone();
+        let log = engine_settings.meters.timed(term.log());
+        let starting = tokio::task::spawn_blocking(|| Engine::start(log, engine_settings, Clock::new().read()));
         let (mut held, mut stop, mut lost) = (std::pin::pin!(term.keep_alive()), std::pin::pin!(stop), None);
         let engine = tokio::select! {
             engine = starting => engine.expect("the engine does not panic")?,
             reason = &mut held => return Err(StoreError::Deposed(reason)),
             () = &mut stop => return Ok(()),
         };
-        tracing::info!("leading in epoch {}", engine.state.header.epoch);
+        if let Some(keyring) = &self.engine_settings.borrow().keyring {
+            keyring.write_files_or_warn(&engine.state().tokens);
+        }
+        tracing::info!("leading in epoch {}", engine.state().header.epoch);
         let next = async {
             tokio::select! {
                 reason = held => lost = Some(reason),

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use allot_config::Token;
 use allot_core::{Timestamp, quoted};
-use allot_proto::store::v1::TokenRecord;
 use allot_proto::v1::{self, Role};
 
 use crate::rejection::Rejection;
@@ -17,10 +16,18 @@ const MAX_TOKENS: usize = 100_000;
 /// A hundred years.
 const LONGEST_LIFE_MS: u64 = 100 * 365 * 86_400_000;
 
+pub(crate) struct IssuedToken {
+    pub(crate) token: v1::Token,
+    /// SHA-256 of its whole text.
+    pub(crate) hash: Vec<u8>,
+    /// For the master's own two: how often it has been renewed.
+    pub(crate) renewals: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Tokens {
     pub(crate) identity: Option<Identity>,
-    pub(crate) records: BTreeMap<String, TokenRecord>,
+    pub(crate) records: BTreeMap<String, IssuedToken>,
     /// The names of those that have changed since the last commit.
     pub(crate) unstored: BTreeSet<String>,
 }
@@ -38,7 +45,7 @@ fn checked(what: &str, name: String) -> Result<String, Rejection> {
 
 impl Tokens {
     /// Gives a cluster that has no identity this one, and the master's own two tokens.
-    pub(crate) fn found(&mut self, now: Timestamp, identity: Identity) {
+    pub(crate) fn initialise(&mut self, now: Timestamp, identity: Identity) {
         self.identity = Some(identity);
         for (name, role) in [(ADMIN, Role::Admin), (WORKER, Role::Worker)] {
             let token = v1::Token { name: name.into(), role: role.into(), user: name.into(), ..Default::default() };
@@ -47,9 +54,9 @@ impl Tokens {
     }
 
     fn renew(&mut self, now: Timestamp, token: v1::Token, renewals: u64) {
-        let (name, token) = (token.name.clone(), Some(v1::Token { created_unix_ms: now.0, ..token }));
+        let (name, token) = (token.name.clone(), v1::Token { created_unix_ms: now.0, ..token });
         let hash = self.derived(&name, renewals).map(|secret| hash(&secret.reveal())).unwrap_or_default();
-        self.records.insert(name.clone(), TokenRecord { token, hash, renewals });
+        self.records.insert(name.clone(), IssuedToken { token, hash, renewals });
         self.unstored.insert(name);
     }
 
@@ -96,18 +103,20 @@ impl Tokens {
             expires_unix_ms,
             created_by,
         };
-        self.records.insert(name.clone(), TokenRecord { token: Some(token.clone()), hash: hash(&secret), renewals: 0 });
+        self.records.insert(name.clone(), IssuedToken { token: token.clone(), hash: hash(&secret), renewals: 0 });
         self.unstored.insert(name);
         Ok(v1::CreateTokenResponse { token: Some(token), secret })
     }
 
     /// The master's own two are renewed instead, so that nobody is ever locked out.
     pub(crate) fn revoke(&mut self, now: Timestamp, name: String) -> Result<v1::RevokeTokenResponse, Rejection> {
-        let TokenRecord { token, renewals, .. } =
+        let IssuedToken { token, renewals, .. } =
             self.records.remove(&name).ok_or(Rejection::NoSuchToken(name.clone()))?;
         let is_renewed = [ADMIN, WORKER].contains(&name.as_str());
-        token.iter().filter(|_| is_renewed).for_each(|token| self.renew(now, token.clone(), renewals + 1));
+        if is_renewed {
+            self.renew(now, token.clone(), renewals + 1);
+        }
         self.unstored.insert(name);
-        Ok(v1::RevokeTokenResponse { token, is_renewed })
+        Ok(v1::RevokeTokenResponse { token: Some(token), is_renewed })
     }
 }

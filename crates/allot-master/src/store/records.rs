@@ -1,19 +1,26 @@
 //! The master's state as stored records, in both directions. `proto/allot/store/v1` describes the format.
 
-use std::collections::BTreeSet;
-use std::error::Error;
+mod application;
+mod convert;
+mod driven;
+mod executor;
+mod job_progress;
+mod resources;
+mod strikes;
+mod token;
+mod worker;
 
-use allot_core::{AppState, Application, Event, ExecutorState, Outcome, Policy, Presence, Terms, Timestamp};
-use allot_proto::store::v1::{
-    ApplicationRecord, ClusterRecord, CordonRecord, IdentityRecord, Inheritance, TermRecord, TokenRecord, UsageRecord,
-    WorkerRecord,
-};
-use allot_proto::v1;
+use std::collections::BTreeSet;
+
+use allot_core::{AppId, AppState, ExecutorState, Outcome, Policy, Timestamp};
+use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, IdentityRecord, Inheritance, TermRecord, UsageRecord};
 use prost::Message;
 
-use crate::state::{Origin, State};
-use crate::store::{Change, Records, StoreError};
-use crate::submissions::spec::Submission;
+use self::convert::{Damage, Stored};
+use super::{Change, Records, StoreError};
+use crate::state::State;
+use crate::state::tokens::IssuedToken;
+use crate::submissions::Submission;
 
 const CLUSTER: &str = "cluster";
 const WORKER: &str = "worker/";
@@ -35,7 +42,9 @@ pub(crate) fn identity(identity: &IdentityRecord) -> Change {
 }
 
 pub(crate) fn tokens<'a>(state: &'a State, names: &'a BTreeSet<String>) -> impl Iterator<Item = Change> + 'a {
-    names.iter().map(|name| (format!("{TOKEN}{name}"), state.tokens.records.get(name).map(Message::encode_to_vec)))
+    names.iter().map(|name| {
+        (format!("{TOKEN}{name}"), state.tokens.records.get(name).map(|token| token.to_record().encode_to_vec()))
+    })
 }
 
 /// The first commit of a new epoch.
@@ -57,86 +66,37 @@ pub(crate) fn next_generation(state: &mut State) -> Change {
 
 /// The changes that bring the store up to date with the outcome.
 pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
-    let mut changes: Vec<_> = (!state.unstored.is_empty()).then(|| header(state)).into_iter().collect();
+    let mut changes = Vec::new();
+    if std::mem::take(&mut state.uncommitted.has_header) {
+        changes.push(header(state));
+    }
     for id in &outcome.workers {
-        let Origin { seat, attempt, key_hash } = state.origins.get(id).cloned().unwrap_or_default();
-        let record = state.cluster.worker(id).map(|worker| WorkerRecord {
-            id: id.to_string(),
-            host: worker.host().into(),
-            inventory: Some(worker.ledger().inventory().into()),
-            lost: worker.presence() == Presence::Lost,
-            draining: worker.is_draining(),
-            cordon: worker.cordon().map(Into::into),
-            cordons: (worker.cordons().clone().into_iter())
-                .map(|((resource, identity), reason)| CordonRecord { resource: resource.to_string(), identity, reason })
-                .collect(),
-            seat,
-            attempt,
-            key_hash,
-        });
-        changes.push((format!("{WORKER}{id}"), record.map(|record| record.encode_to_vec())));
+        changes.push((format!("{WORKER}{id}"), worker::to_record(state, id).map(|record| record.encode_to_vec())));
     }
     for number in outcome.applications.iter().map(|id| id.number()) {
         let (app_key, submission_key) = (format!("{APP}{number}"), format!("{SUBMISSION}{number}"));
-        let new = state.unstored.remove(&number);
+        let new = state.uncommitted.submissions.remove(&number);
         let Some(app) = state.cluster.application(number) else {
-            state.drop_submission(number);
+            state.forget_application(number);
             changes.extend([(app_key, None), (submission_key, None)]);
             continue;
         };
         // A job that did not finish can be run again.
         let is_spent = app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none());
-        let has_changed = is_spent && state.submissions.forget_environment(number);
-        if let Some(value) = if has_changed { state.submissions.encoded(number) } else { new } {
-            changes.push((submission_key, Some(value)));
+        let submission = match is_spent && state.submissions.forget_environment(number) {
+            true => state.submissions.get(number).map(|submission| submission.into_owned().encode()),
+            false => new,
+        };
+        if submission.is_some() {
+            changes.push((submission_key, submission));
         }
         let inherited = state.inherited.get(&number).cloned().unwrap_or_default();
-        changes.push((app_key, Some(to_record(app, inherited).encode_to_vec())));
+        changes.push((app_key, Some(application::to_record(app, inherited).encode_to_vec())));
     }
     for key in state.usage.add_forgotten(&outcome.forgotten) {
         changes.push((format!("{USAGE}{}/{}", key.0, key.1), state.usage.record(&key).map(|it| it.encode_to_vec())));
     }
     changes
-}
-
-fn to_record(app: &Application, inherited: Vec<Inheritance>) -> ApplicationRecord {
-    ApplicationRecord {
-        inherited,
-        id: app.id.to_string(),
-        request: Some((&app.demand.request()).into()),
-        progress: app.progress.as_deref().map(Into::into),
-        driving: app.driving.as_deref().map(Into::into),
-        on_worker_lost: v1::OnWorkerLost::from(app.on_worker_lost).into(),
-        state: v1::ApplicationState::from(app.state).into(),
-        kill_requested: app.kill_requested,
-        executors: (0..).zip(&app.executors).map(Into::into).collect(),
-        submitted_unix_ms: app.submitted_at.0,
-        started_unix_ms: app.started_at.map(|time| time.0),
-        ended_unix_ms: app.ended_at.map(|time| time.0),
-        exit: app.exit.clone().map(Into::into),
-    }
-}
-
-fn from_record(record: ApplicationRecord, submission: &Submission) -> Result<Application, allot_proto::Invalid> {
-    let Terms { user, priority, time_limit, retries, .. } = submission.terms();
-    Ok(Application {
-        user,
-        priority,
-        time_limit,
-        id: record.id.parse()?,
-        on_worker_lost: record.on_worker_lost().into(),
-        state: record.state().try_into()?,
-        demand: submission.demand.clone(),
-        retries,
-        progress: record.progress.map(TryInto::try_into).transpose()?.map(Box::new),
-        driving: record.driving.map(TryInto::try_into).transpose()?.map(Box::new),
-        kill_requested: record.kill_requested,
-        executors: record.executors.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?,
-        submitted_at: Timestamp(record.submitted_unix_ms),
-        started_at: record.started_unix_ms.map(Timestamp),
-        ended_at: record.ended_unix_ms.map(Timestamp),
-        exit: record.exit.map(Into::into),
-    })
 }
 
 fn new_cluster_id() -> String {
@@ -155,47 +115,55 @@ pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<Records, Sto
         let mut inherited = state.inherited.get(&app.id.number()).cloned().unwrap_or_default();
         inherited.push(Inheritance { cluster_id: cluster_id.clone(), executors: app.executors.len() as u32 });
         if app.job().is_some() {
-            app.executors.iter_mut().filter(|it| it.is_wanted()).for_each(|it| it.state = ExecutorState::Stopping);
+            for executor in app.executors.iter_mut().filter(|executor| executor.is_wanted()) {
+                executor.state = ExecutorState::Stopping;
+            }
         }
-        records.insert(format!("{APP}{}", app.id.number()), to_record(&app, inherited).encode_to_vec());
+        records.insert(format!("{APP}{}", app.id.number()), application::to_record(&app, inherited).encode_to_vec());
     }
     Ok(records)
 }
 
+/// Lets go of each record as it is read, or the whole store would be in memory twice.
+fn read_each<M: Message + Default>(
+    records: Records,
+    mut read: impl FnMut(&str, M) -> Result<(), Damage>,
+) -> Result<(), StoreError> {
+    for (key, value) in records {
+        let result = M::decode(&*value).map_err(Damage::from).and_then(|record| read(&key, record));
+        result.map_err(|damage| StoreError::Damaged(key, damage.to_string()))?;
+    }
+    Ok(())
+}
+
 /// The state that the records describe. An empty store is a new cluster.
 pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<State, StoreError> {
-    let damaged = |key: &str, error: Box<dyn Error>| StoreError::Damaged(key.into(), error.to_string());
+    let damaged = |problem: String| StoreError::Damaged(CLUSTER.into(), problem);
     let header = match records.get(CLUSTER) {
-        Some(value) => ClusterRecord::decode(&**value).map_err(|error| damaged(CLUSTER, error.into()))?,
+        Some(value) => ClusterRecord::decode(&**value).map_err(|error| damaged(error.to_string()))?,
         None if records.is_empty() => ClusterRecord { cluster_id: new_cluster_id(), ..ClusterRecord::default() },
-        None => return Err(damaged(CLUSTER, "it is missing".into())),
+        None => return Err(damaged("it is missing".into())),
     };
     let mut state = State::new(header, policy);
-    // Each record is let go as it is read, or the whole store would be in memory twice.
-    let [terms, tokens, usage, workers, apps] =
-        [TERM, TOKEN, USAGE, WORKER, APP].map(|prefix| take_under(&mut records, prefix));
-    for (key, value) in &terms {
-        state.terms.push(TermRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?);
-    }
+    read_each(take_under(&mut records, TERM), |_, term: TermRecord| {
+        state.terms.push(term);
+        Ok(())
+    })?;
     state.terms.sort_by_key(|term| term.epoch);
-    if let Some(value) = records.get(IDENTITY) {
-        let record = IdentityRecord::decode(&**value).map_err(|error| damaged(IDENTITY, error.into()))?;
-        state.tokens.identity = Some(record.try_into().map_err(|error: String| damaged(IDENTITY, error.into()))?);
-    }
-    for (key, value) in &tokens {
-        let record = TokenRecord::decode(&**value).map_err(|error| damaged(key, error.into()))?;
-        state.tokens.records.insert(key[TOKEN.len()..].into(), record);
-    }
-    for (key, value) in usage {
-        let record = UsageRecord::decode(&*value).map_err(|error| damaged(&key, error.into()))?;
+    read_each(take_under(&mut records, IDENTITY), |_, record: IdentityRecord| {
+        state.tokens.identity = Some(record.try_into()?);
+        Ok(())
+    })?;
+    read_each(take_under(&mut records, TOKEN), |key, record| {
+        state.tokens.records.insert(key[TOKEN.len()..].into(), IssuedToken::from_record(record)?);
+        Ok(())
+    })?;
+    read_each(take_under(&mut records, USAGE), |_, record: UsageRecord| {
         state.usage.0.insert((record.day, record.user), record.device_ms);
-    }
-    for (key, value) in workers {
-        restore_worker(&mut state, &value).map_err(|error| damaged(&key, error))?;
-    }
-    for (key, value) in apps {
-        restore_application(&mut state, &value, &mut records).map_err(|error| damaged(&key, error))?;
-    }
+        Ok(())
+    })?;
+    read_each(take_under(&mut records, WORKER), |_, record| worker::restore(&mut state, record))?;
+    read_each(take_under(&mut records, APP), |_, record| restore_application(&mut state, record, &mut records))?;
     Ok(state)
 }
 
@@ -207,35 +175,17 @@ fn take_under(records: &mut Records, prefix: &str) -> Records {
     taken
 }
 
-fn restore_worker(state: &mut State, value: &[u8]) -> Result<(), Box<dyn Error>> {
-    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons, key_hash } =
-        WorkerRecord::decode(value)?;
-    let id = id.parse()?;
-    state.cluster.restore_worker(&id, host, inventory.unwrap_or_default().try_into()?, lost);
-    state.origins.insert(id.clone(), Origin { seat, attempt, key_hash });
-    let mut apply = |event| state.cluster.apply(Timestamp::default(), event);
-    for CordonRecord { resource, identity, reason } in cordons {
-        apply(Event::Cordoned(id.clone(), Some((resource.parse()?, identity)), Some(reason)));
-    }
-    if cordon.is_some() {
-        apply(Event::Cordoned(id.clone(), None, cordon));
-    }
-    apply(Event::Draining(id, draining));
-    Ok(())
-}
-
-fn restore_application(state: &mut State, value: &[u8], all: &mut Records) -> Result<(), Box<dyn Error>> {
-    let record = ApplicationRecord::decode(value)?;
-    let number = record.id.parse::<allot_core::AppId>()?.number();
+fn restore_application(state: &mut State, record: ApplicationRecord, rest: &mut Records) -> Result<(), Damage> {
+    let number = record.id.parse::<AppId>()?.number();
     if number >= state.header.next_app_number || state.submissions.contains(number) {
         return Err("its number is out of sequence".into());
     }
-    let submission = all.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
-    let submission = Submission::try_from(v1::SubmitRequest::decode(&*submission)?)?;
+    let submission = rest.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
+    let submission = Submission::decode(&submission)?;
     if !record.inherited.is_empty() {
         state.inherited.insert(number, record.inherited.clone());
     }
-    state.cluster.restore_application(from_record(record, &submission)?)?;
-    state.keep_submission(number, submission);
+    state.cluster.restore_application(application::from_record(record, &submission)?)?;
+    state.submissions.insert(number, submission);
     Ok(())
 }

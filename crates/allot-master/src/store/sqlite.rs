@@ -1,6 +1,6 @@
 //! The store of a single master, which is also the form of a backup: one SQLite table.
 //!
-//! Format 1 has the columns `key` and `value`. Format 2 adds a checksum of both, since SQLite has none of its own.
+//! Its columns are `key`, `value` and a checksum of both, since SQLite has none of its own.
 //!
 //! SQLite passes over a write-ahead log from its first bad frame on, in silence. So the file `lock` holds the number of
 //! the latest commit. It is not synced, and may lag.
@@ -81,7 +81,6 @@ pub(crate) fn create(path: &Path, changes: &[Change]) -> io::Result<()> {
 
 pub(crate) struct Sqlite {
     connection: Connection,
-    version: u32,
     /// Until the first commit nothing is written, so that a store which is refused is left as it is.
     is_prepared: bool,
     folder_lock: Option<File>,
@@ -107,7 +106,7 @@ impl Sqlite {
 
     fn blank(connection: Connection) -> Result<Self, StoreError> {
         connection.execute_batch(&format!("{TABLE}; PRAGMA user_version = {FORMAT_VERSION};"))?;
-        Ok(Self { connection, version: FORMAT_VERSION, is_prepared: true, folder_lock: None })
+        Ok(Self { connection, is_prepared: true, folder_lock: None })
     }
 
     fn open_file(path: &Path, flags: OpenFlags) -> Result<Self, StoreError> {
@@ -117,13 +116,13 @@ impl Sqlite {
         }
         let connection = Connection::open_with_flags(path, flags)?;
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        let version = match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            0 => return Err(StoreError::Database("the file is not a store of Allot".into())),
-            version @ ..=FORMAT_VERSION => version,
+        match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            FORMAT_VERSION => {}
+            ..FORMAT_VERSION => return Err(StoreError::Database("the file is not a store of Allot".into())),
             later => return Err(StoreError::TooNew(later)),
-        };
+        }
         match connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))? {
-            verdict if verdict == "ok" => Ok(Self { connection, version, is_prepared: false, folder_lock: None }),
+            verdict if verdict == "ok" => Ok(Self { connection, is_prepared: false, folder_lock: None }),
             fault => Err(StoreError::Database(format!("the file is damaged ({})", fault.replace('\n', " ")))),
         }
     }
@@ -133,20 +132,14 @@ impl Sqlite {
         self.connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;",
         )?;
-        if self.version == 1 {
-            let records = super::as_changes(self.load()?);
-            self.write("ALTER TABLE records ADD COLUMN checksum INTEGER; PRAGMA user_version = 2;", &records)?;
-            self.version = 2;
-        }
         self.is_prepared = true;
         Ok(())
     }
 
-    fn write(&mut self, preamble: &str, changes: &[Change]) -> Result<(), StoreError> {
+    fn write(&mut self, changes: &[Change]) -> Result<(), StoreError> {
         const PUT: &str =
             "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET value = ?2, checksum = ?3";
         let transaction = self.connection.transaction()?;
-        transaction.execute_batch(preamble)?;
         for (key, value) in changes {
             match value {
                 Some(value) => transaction.prepare_cached(PUT)?.execute((key, value, checksum(key, value)))?,
@@ -163,7 +156,7 @@ impl Store for Sqlite {
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {
             let (key, value): (String, Vec<u8>) = (row.get(0)?, row.get(1)?);
-            if self.version > 1 && row.get(2).ok() != Some(checksum(&key, &value)) {
+            if row.get(2).ok() != Some(checksum(&key, &value)) {
                 return Err(StoreError::Damaged(key, "its checksum is wrong".into()));
             }
             records.insert(key, value);
@@ -175,11 +168,13 @@ impl Store for Sqlite {
         if !self.is_prepared {
             self.prepare()?;
         }
-        self.write("", changes)
+        self.write(changes)
     }
 
     fn witness(&mut self, generation: u64) {
-        self.folder_lock.iter().for_each(|file| drop(file.write_all_at(&generation.to_be_bytes(), 0)));
+        if let Some(file) = &self.folder_lock {
+            let _ = file.write_all_at(&generation.to_be_bytes(), 0);
+        }
     }
 
     fn witnessed(&self) -> u64 {

@@ -1,190 +1,213 @@
-//! What an application is to run: the part of it that never changes.
+//! A submission that has passed every check that needs no state.
+//!
+//! Commands and a job's stages stay in the form in which workers are sent them, so an option that only a worker acts on
+//! needs no code in the master.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_core::{Application, Demand, Terms};
-use allot_proto::{Invalid, Invocation, Lines, read_job, v1};
+use allot_core::{Demand, DrivenDemand, Job, OnWorkerLost, Request, Terms};
+use allot_proto::v1::spark_launch::Role;
+use allot_proto::{Lines, v1};
 
-use crate::rejection::Rejection;
+const MAX_NAME_CHARS: usize = 200;
 
-const MAX_LABEL_BYTES: usize = 200;
-const MAX_URL_BYTES: usize = 2000;
-/// Each attempt of a single command is an executor, and stays in its record.
-const MAX_RETRIES: u32 = 1000;
-
-/// A submission that has passed every check that needs no state. Stored ones come through here too, so a check must
-/// never become stricter.
-#[derive(Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Submission {
-    pub(crate) wire: v1::SubmitRequest,
-    pub(crate) demand: Demand,
-    /// For each stage of a job.
-    lines: Arc<[Lines]>,
+    /// Empty for none.
+    pub(crate) idempotency_key: String,
+    /// Empty for the default; see [`Self::display_name`].
+    pub(crate) name: String,
+    pub(crate) owner: Owner,
+    pub(crate) priority: i32,
+    pub(crate) on_worker_lost: OnWorkerLost,
+    pub(crate) wait_for_workers: bool,
+    pub(crate) work: Work,
 }
 
-fn read_driven(driven: &v1::Driven, wire: &v1::SubmitRequest) -> Result<Demand, Rejection> {
-    let command = wire.command.as_ref().ok_or(Invalid::missing("command"))?;
-    Invocation::try_from(command)?;
-    if wire.job.is_some() || wire.request.is_some() || wire.retries > 0 || command.open_stdin {
-        let problem = "`driven` goes with none of `job`, `request`, `retries` and `open_stdin`; leave those out";
-        return Err(Rejection::Invalid(problem.into()));
-    } else if driven.ui_url.len() > MAX_URL_BYTES || driven.driver_app_id.len() > MAX_LABEL_BYTES {
-        return Err(Rejection::Invalid("`ui_url` or `driver_app_id` is too long; shorten it or leave it out".into()));
-    }
-    Ok(Demand::Driven(driven.try_into()?))
+/// Both are empty on a master that takes no tokens.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Owner {
+    pub(crate) user: String,
+    /// The Unix account that a root worker runs the work under.
+    pub(crate) account: String,
 }
 
-impl TryFrom<v1::SubmitRequest> for Submission {
-    type Error = Rejection;
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Work {
+    Command(CommandWork),
+    Gang { member: CommandWork, size: u32 },
+    Job(JobWork),
+    Driven(DrivenWork),
+}
 
-    fn try_from(wire: v1::SubmitRequest) -> Result<Self, Rejection> {
-        for (what, text) in [("name", &wire.name), ("idempotency key", &wire.idempotency_key)] {
-            if text.len() > MAX_LABEL_BYTES {
-                let problem = format!("the {what} is longer than the limit of {MAX_LABEL_BYTES} bytes; shorten it");
-                return Err(Rejection::Invalid(problem));
-            }
-        }
-        let has_stdin = wire.command.as_ref().is_some_and(|command| command.open_stdin || command.spark.is_some());
-        if wire.gang_size > 0 && (wire.job.is_some() || wire.driven.is_some() || has_stdin) {
-            let problem = "`gang_size` goes with none of `job`, `driven`, `spark` and `open_stdin`; leave those out";
-            return Err(Rejection::Invalid(problem.into()));
-        }
-        if v1::OnWorkerLost::try_from(wire.on_worker_lost).is_err() {
-            return Err(Rejection::Invalid("`on_worker_lost` has a value that this master does not know".into()));
-        }
-        let stages = wire.job.iter().flat_map(|job| &job.stages).map(|stage| &stage.command);
-        if wire.job.is_some() && stages.chain([&wire.command]).flatten().any(|command| command.spark.is_some()) {
-            return Err(Rejection::Invalid("the stages of a job cannot have `spark`; submit it by itself".into()));
-        }
-        if let Some(driven) = &wire.driven {
-            let demand = read_driven(driven, &wire)?;
-            return Ok(Self { wire, demand, lines: Arc::default() });
-        }
-        let Some(job) = &wire.job else {
-            Invocation::try_from(wire.command.as_ref().ok_or(Invalid::missing("command"))?)?;
-            if wire.retries > MAX_RETRIES {
-                return Err(Rejection::Invalid(format!(
-                    "a single command may have {MAX_RETRIES} retries; ask for fewer"
-                )));
-            }
-            let request = wire.request.clone().unwrap_or_default().try_into()?;
-            let demand =
-                if wire.gang_size > 0 { Demand::Gang(request, wire.gang_size) } else { Demand::Command(request) };
-            return Ok(Self { wire, demand, lines: Arc::default() });
-        };
-        if wire.request.is_some() || wire.retries > 0 {
-            return Err(Rejection::Invalid(
-                "`request` and `retries` are for a single command; set them in each stage".into(),
-            ));
-        }
-        let (job, lines) = read_job(job, wire.command.as_ref())?;
-        Ok(Self { wire, demand: Demand::Staged(Arc::new(job)), lines: lines.into() })
-    }
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct CommandWork {
+    pub(crate) command: v1::Command,
+    pub(crate) request: Request,
+    pub(crate) retries: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct JobWork {
+    pub(super) job: Arc<Job>,
+    /// Has the commands and the lines, which the core does not know.
+    pub(super) submitted: v1::Job,
+    /// Fills in what a stage's command leaves out.
+    pub(super) defaults: Option<v1::Command>,
+    /// For each stage.
+    pub(super) line_indexes: Arc<[Lines]>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct DrivenWork {
+    /// What each executor runs.
+    pub(crate) command: v1::Command,
+    pub(crate) demand: DrivenDemand,
+    pub(crate) ui_url: String,
+    /// The application that runs the driver; empty unless the cluster does.
+    pub(crate) driver_app_id: String,
 }
 
 impl Submission {
-    /// A single command or a gang that has been checked before.
-    pub(crate) fn of_command(wire: v1::SubmitRequest, demand: Demand) -> Self {
-        Self { wire, demand, lines: Arc::default() }
+    /// All that the core is told of it.
+    pub(crate) fn for_core(&self) -> (Demand, Terms) {
+        let (demand, single) = match &self.work {
+            Work::Command(work) => (Demand::Command(work.request.clone()), Some(work)),
+            Work::Gang { member, size } => (Demand::Gang(member.request.clone(), *size), Some(member)),
+            Work::Job(work) => (Demand::Staged(work.job.clone()), None),
+            Work::Driven(work) => (Demand::Driven(work.demand.clone()), None),
+        };
+        let time_limit_ms = single.map(|work| work.command.time_limit_ms).filter(|limit| *limit > 0);
+        let terms = Terms {
+            user: self.owner.user.as_str().into(),
+            priority: self.priority,
+            time_limit: time_limit_ms.map(Duration::from_millis),
+            on_worker_lost: self.on_worker_lost,
+            wait_for_workers: self.wait_for_workers,
+            retries: single.map_or(0, |work| work.retries),
+        };
+        (demand, terms)
     }
 
-    pub(crate) fn terms(&self) -> Terms {
-        let v1::SubmitRequest { wait_for_workers, retries, priority, .. } = self.wire;
-        let is_limited = matches!(self.demand, Demand::Command(_) | Demand::Gang(..));
-        let limit_ms = self.wire.command.as_ref().map(|it| it.time_limit_ms).filter(|limit| is_limited && *limit > 0);
-        Terms {
-            user: self.user().into(),
-            priority,
-            time_limit: limit_ms.map(Duration::from_millis),
-            on_worker_lost: self.wire.on_worker_lost().into(),
-            wait_for_workers,
-            retries,
+    /// What each executor runs. Those of a job get their commands stage by stage.
+    pub(crate) fn executor_command(&self) -> Option<&v1::Command> {
+        match &self.work {
+            Work::Command(work) | Work::Gang { member: work, .. } => Some(&work.command),
+            Work::Driven(work) => Some(&work.command),
+            Work::Job(_) => None,
         }
     }
 
-    pub(crate) fn user(&self) -> &str {
-        self.wire.owner.as_ref().map_or("", |owner| &owner.user)
+    /// None for a job of several stages.
+    pub(crate) fn only_command(&self) -> Option<&v1::Command> {
+        match self.job().map(|work| work.submitted.stages.as_slice()) {
+            None => self.executor_command(),
+            Some([only]) => only.command.as_ref(),
+            Some(_) => None,
+        }
     }
 
-    pub(crate) fn is_spark_driver(&self) -> bool {
-        let role = self.only_command().and_then(|command| command.spark.as_ref()?.role.as_ref());
-        matches!(role, Some(v1::spark_launch::Role::Driver(_)))
+    /// Every command in it, a job's defaults included.
+    pub(super) fn commands(&self) -> Vec<&v1::Command> {
+        match self.job() {
+            Some(work) => work.submitted.stages.iter().flat_map(|stage| &stage.command).chain(&work.defaults).collect(),
+            None => self.executor_command().into_iter().collect(),
+        }
+    }
+
+    /// In the order of [`Self::commands`].
+    pub(super) fn commands_mut(&mut self) -> Vec<&mut v1::Command> {
+        match &mut self.work {
+            Work::Command(work) | Work::Gang { member: work, .. } => vec![&mut work.command],
+            Work::Driven(work) => vec![&mut work.command],
+            Work::Job(work) => {
+                let stages = work.submitted.stages.iter_mut();
+                stages.flat_map(|stage| &mut stage.command).chain(&mut work.defaults).collect()
+            }
+        }
+    }
+
+    pub(crate) fn job(&self) -> Option<&JobWork> {
+        if let Work::Job(work) = &self.work { Some(work) } else { None }
+    }
+
+    pub(crate) fn driven(&self) -> Option<&DrivenWork> {
+        if let Work::Driven(work) = &self.work { Some(work) } else { None }
     }
 
     /// The application that runs its driver, if the cluster does.
     pub(crate) fn driver(&self) -> Option<&str> {
-        Some(&*self.wire.driven.as_ref()?.driver_app_id).filter(|id| !id.is_empty())
+        Some(self.driven()?.driver_app_id.as_str()).filter(|id| !id.is_empty())
     }
 
-    fn stages(&self) -> &[v1::Stage] {
-        self.wire.job.as_ref().map_or(&[], |job| &job.stages)
+    pub(crate) fn is_spark_driver(&self) -> bool {
+        let role = self.executor_command().and_then(|command| command.spark.as_ref()?.role.as_ref());
+        matches!(role, Some(Role::Driver(_)))
     }
 
-    /// The command of a single command or of a job's only stage.
-    pub(crate) fn only_command(&self) -> Option<&v1::Command> {
-        match self.stages() {
-            [] => self.wire.command.as_ref(),
-            [only] => only.command.as_ref(),
-            _ => None,
+    /// Its name, or else its program's.
+    pub(crate) fn display_name(&self) -> String {
+        match (self.name.as_str(), self.only_command()) {
+            ("", None) => "job".into(),
+            ("", Some(command)) => {
+                let program = command.words().first().and_then(|program| Path::new(*program).file_name());
+                program.unwrap_or_default().to_string_lossy().chars().take(MAX_NAME_CHARS).collect()
+            }
+            (name, _) => name.into(),
         }
     }
 
-    /// A stage's own command, and then the one that fills in what it leaves out.
+    /// Where it starts; empty if that is left to the worker.
+    pub(crate) fn directory(&self) -> String {
+        let defaults = self.job().and_then(|work| work.defaults.as_ref());
+        let mut directories = self.only_command().into_iter().chain(defaults).map(v1::Command::start_directory);
+        directories.find(|directory| !directory.is_empty()).unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Drops the environment and Spark's settings, which may hold secrets. Returns whether there were any.
+    pub(super) fn forget_secrets(&mut self) -> bool {
+        let mut had_any = false;
+        for command in self.commands_mut() {
+            had_any |= !(command.env.is_empty() && command.raw_env.is_empty()) || has_spark_settings(command);
+            command.env.clear();
+            command.raw_env = Vec::new();
+            forget_spark_settings(command);
+        }
+        had_any
+    }
+}
+
+pub(super) fn has_spark_settings(command: &v1::Command) -> bool {
+    match command.spark.as_ref().and_then(|spark| spark.role.as_ref()) {
+        Some(Role::Executor(executor)) => *executor != v1::SparkExecutor::default(),
+        Some(Role::Driver(driver)) => *driver != v1::SparkDriver::default(),
+        None => false,
+    }
+}
+
+pub(super) fn forget_spark_settings(command: &mut v1::Command) {
+    match command.spark.as_mut().and_then(|spark| spark.role.as_mut()) {
+        Some(Role::Executor(executor)) => *executor = v1::SparkExecutor::default(),
+        Some(Role::Driver(driver)) => *driver = v1::SparkDriver::default(),
+        None => {}
+    }
+}
+
+impl JobWork {
+    /// A stage's own command, and then the defaults.
     pub(crate) fn commands_of(&self, stage: usize) -> impl Iterator<Item = &v1::Command> {
-        self.stages()[stage].command.iter().chain(&self.wire.command)
+        self.submitted.stages[stage].command.iter().chain(&self.defaults)
     }
 
+    /// With the defaults filled in.
     pub(crate) fn stage_command(&self, stage: usize) -> Option<v1::Command> {
-        Some(self.stages().get(stage)?.command.as_ref()?.on_top_of(self.wire.command.as_ref()))
+        Some(self.submitted.stages.get(stage)?.command.as_ref()?.on_top_of(self.defaults.as_ref()))
     }
 
+    /// The task's line, if the stage has lines.
     pub(crate) fn entry(&self, stage: usize, task: u32) -> Option<&[u8]> {
-        self.lines.get(stage)?.get(&self.stages()[stage].lines, task)
-    }
-
-    /// Whether it asks for the same work, whatever its environment.
-    pub(crate) fn repeats(&self, earlier: &Self) -> bool {
-        let words = |it: &'_ Self| -> Vec<_> {
-            let commands = it.stages().iter().map(|stage| &stage.command).chain([&it.wire.command]).flatten();
-            commands.map(|command| (command.argv.clone(), command.raw_argv.clone())).collect()
-        };
-        self.demand == earlier.demand
-            && words(self) == words(earlier)
-            && self.stages().iter().zip(earlier.stages()).all(|(ours, theirs)| ours.lines == theirs.lines)
-    }
-
-    /// The same job, with only the tasks that did not succeed.
-    pub(crate) fn remainder(
-        &self,
-        app: &Application,
-        changes: v1::RerunRequest,
-    ) -> Result<v1::SubmitRequest, Rejection> {
-        let refuse = |problem| Err(Rejection::NotRerunnable(app.id.to_string(), problem));
-        let Some((job, progress)) = app.job() else {
-            return refuse(match app.driving {
-                Some(_) => "its driver is not Allot's to start; submit it again",
-                None if self.wire.gang_size > 0 => "it is a gang; start it with `allot run`",
-                None => "it is a single command; start it with `allot run`",
-            });
-        };
-        if !app.state.has_ended() {
-            return refuse("it has not ended; wait for it, or kill it");
-        }
-        let counts = progress.counts(job, None);
-        if counts.finished == counts.total {
-            return refuse("all its tasks have succeeded, so there is nothing left to do");
-        }
-        let mut wire = v1::SubmitRequest { idempotency_key: changes.idempotency_key, ..self.wire.clone() };
-        wire.job.iter_mut().for_each(|job| job.stop_after = changes.stop_after.or(job.stop_after));
-        for (index, stage) in wire.job.iter_mut().flat_map(|job| &mut job.stages).enumerate() {
-            stage.size = Some(v1::stage::Size::Tasks(progress.unfinished(job, index).to_string()));
-            stage.retries = changes.retries.unwrap_or(stage.retries);
-            stage
-                .command
-                .iter_mut()
-                .for_each(|it| it.time_limit_ms = changes.time_limit_ms.unwrap_or(it.time_limit_ms));
-        }
-        Ok(wire)
+        self.line_indexes.get(stage)?.get(&self.submitted.stages[stage].lines, task)
     }
 }

@@ -1,132 +1,155 @@
 //! Every application's submission, kept small enough for a queue of 100,000.
 //!
 //! Decoded, a command with its environment takes several kilobytes, and the commands of a sweep differ in little. So a
-//! plain command is kept encoded, and each variable is kept once for all that have it.
+//! plain command is *packed*: it is kept encoded, and each variable is kept once for all that have it.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use allot_core::{Application, Demand};
-use allot_proto::v1;
-use prost::Message;
-
-use crate::submissions::spec::Submission;
+use super::spec::{Submission, Work};
 
 type Variable = Arc<(String, String)>;
 
-enum Kept {
-    Open(Box<Submission>),
-    Packed { rest: Box<[u8]>, variables: Box<[Variable]> },
+enum Entry {
+    Whole(Box<Submission>),
+    Packed { encoded: Box<[u8]>, variables: Box<[Variable]> },
 }
 
 /// By application number.
 #[derive(Default)]
 pub(crate) struct SubmissionTable {
-    all: BTreeMap<u64, Kept>,
+    entries: BTreeMap<u64, Entry>,
     variables: HashSet<Variable>,
+    /// By user and idempotency key.
+    by_key: HashMap<Box<str>, u64>,
+    /// The latest driven application of each driver that the cluster runs itself.
+    by_driver: HashMap<String, u64>,
 }
 
-fn decode(bytes: &[u8]) -> v1::SubmitRequest {
-    v1::SubmitRequest::decode(bytes).expect("it was encoded here")
+fn unpack(encoded: &[u8]) -> Submission {
+    Submission::decode(encoded).expect("it was checked and encoded here")
+}
+
+fn key(submission: &Submission) -> Option<Box<str>> {
+    let (user, key) = (&submission.owner.user, &submission.idempotency_key);
+    (!key.is_empty()).then(|| format!("{} {user}{key}", user.len()).into())
+}
+
+fn share(known: &mut HashSet<Variable>, variable: (String, String)) -> Variable {
+    if let Some(shared) = known.get(&variable) {
+        return shared.clone();
+    }
+    let new = Arc::new(variable);
+    known.insert(new.clone());
+    new
+}
+
+fn release(known: &mut HashSet<Variable>, variables: Box<[Variable]>) {
+    for variable in variables {
+        // The other count is the set's own.
+        if Arc::strong_count(&variable) == 2 {
+            known.remove(&variable);
+        }
+    }
 }
 
 impl SubmissionTable {
     pub(crate) fn contains(&self, number: u64) -> bool {
-        self.all.contains_key(&number)
+        self.entries.contains_key(&number)
     }
 
     pub(crate) fn insert(&mut self, number: u64, mut submission: Submission) {
-        let is_plain = matches!(submission.demand, Demand::Command(_) | Demand::Gang(..));
-        let kept = match submission.wire.command.as_mut().filter(|command| is_plain && command.spark.is_none()) {
-            Some(command) => {
-                let variables = std::mem::take(&mut command.env).into_iter().map(|it| self.share(it)).collect();
-                Kept::Packed { rest: submission.wire.encode_to_vec().into(), variables }
+        if let Some(key) = key(&submission) {
+            self.by_key.insert(key, number);
+        }
+        if let Some(driver) = submission.driver() {
+            let latest = self.by_driver.entry(driver.into()).or_default();
+            *latest = number.max(*latest);
+        }
+        let entry = match &mut submission.work {
+            Work::Command(work) | Work::Gang { member: work, .. } if work.command.spark.is_none() => {
+                let env = std::mem::take(&mut work.command.env);
+                let variables = env.into_iter().map(|variable| share(&mut self.variables, variable)).collect();
+                Entry::Packed { encoded: submission.encode().into(), variables }
             }
-            None => Kept::Open(submission.into()),
+            _ => Entry::Whole(submission.into()),
         };
-        self.all.insert(number, kept);
+        self.entries.insert(number, entry);
     }
 
-    fn share(&mut self, variable: (String, String)) -> Variable {
-        self.variables.get(&variable).cloned().unwrap_or_else(|| {
-            let new = Arc::new(variable);
-            self.variables.insert(new.clone());
-            new
-        })
-    }
-
-    fn let_go(known: &mut HashSet<Variable>, variables: Box<[Variable]>) {
-        // The other count is the set's own.
-        variables.into_iter().filter(|it| Arc::strong_count(it) == 2).for_each(|it| _ = known.remove(&it));
-    }
-
-    /// Returns it, perhaps without its environment.
-    pub(crate) fn remove(&mut self, number: u64) -> Option<v1::SubmitRequest> {
-        Some(match self.all.remove(&number)? {
-            Kept::Open(submission) => submission.wire,
-            Kept::Packed { rest, variables } => {
-                Self::let_go(&mut self.variables, variables);
-                decode(&rest)
+    pub(crate) fn remove(&mut self, number: u64) {
+        let submission = match self.entries.remove(&number) {
+            None => return,
+            Some(Entry::Whole(submission)) => *submission,
+            Some(Entry::Packed { encoded, variables }) => {
+                release(&mut self.variables, variables);
+                unpack(&encoded)
             }
-        })
-    }
-
-    /// A single command comes without its environment.
-    pub(crate) fn of(&self, app: &Application) -> Cow<'_, Submission> {
-        match &self.all[&app.id.number()] {
-            Kept::Open(submission) => Cow::Borrowed(submission),
-            Kept::Packed { rest, .. } => Cow::Owned(Submission::of_command(decode(rest), app.demand.clone())),
+        };
+        if let Some(key) = key(&submission) {
+            self.by_key.remove(&key);
+        }
+        if let Some(driver) = submission.driver().filter(|driver| self.by_driver.get(*driver) == Some(&number)) {
+            self.by_driver.remove(driver);
         }
     }
 
-    /// As it was submitted, less what has been forgotten.
-    pub(crate) fn whole(&self, number: u64) -> Option<Cow<'_, v1::SubmitRequest>> {
-        Some(match self.all.get(&number)? {
-            Kept::Open(submission) => Cow::Borrowed(&submission.wire),
-            Kept::Packed { rest, variables } => {
-                let mut wire = decode(rest);
-                wire.command.as_mut()?.env = variables.iter().map(|variable| (**variable).clone()).collect();
-                Cow::Owned(wire)
-            }
+    /// A packed one comes without its environment.
+    pub(crate) fn get(&self, number: u64) -> Option<Cow<'_, Submission>> {
+        Some(match self.entries.get(&number)? {
+            Entry::Whole(submission) => Cow::Borrowed(submission),
+            Entry::Packed { encoded, .. } => Cow::Owned(unpack(encoded)),
         })
     }
 
-    /// The same, encoded.
-    pub(crate) fn encoded(&self, number: u64) -> Option<Vec<u8>> {
-        self.whole(number).map(|wire| wire.encode_to_vec())
+    /// As it was submitted, less what has been forgotten.
+    pub(crate) fn with_environment(&self, number: u64) -> Option<Cow<'_, Submission>> {
+        let mut submission = self.get(number)?;
+        if let Some(Entry::Packed { variables, .. }) = self.entries.get(&number) {
+            for command in submission.to_mut().commands_mut() {
+                command.env = variables.iter().map(|variable| (**variable).clone()).collect();
+            }
+        }
+        Some(submission)
     }
 
-    /// None for a plain command.
-    fn open(&self, number: u64) -> Option<&Submission> {
-        if let Kept::Open(submission) = self.all.get(&number)? { Some(submission) } else { None }
+    /// The application that the same user has submitted with the same idempotency key.
+    pub(crate) fn with_key_of(&self, submission: &Submission) -> Option<u64> {
+        self.by_key.get(&key(submission)?).copied()
+    }
+
+    /// The latest application whose executors this one drives.
+    pub(crate) fn driven_by(&self, driver_app_id: &str) -> Option<u64> {
+        self.by_driver.get(driver_app_id).copied()
+    }
+
+    /// Answers questions that concern no plain command, without unpacking one.
+    fn unless_packed(&self, number: u64) -> Option<&Submission> {
+        if let Entry::Whole(submission) = self.entries.get(&number)? { Some(submission) } else { None }
     }
 
     /// The application that runs its driver, if it is driven and the cluster does.
     pub(crate) fn driver_of(&self, number: u64) -> Option<&str> {
-        self.open(number)?.driver()
+        self.unless_packed(number)?.driver()
     }
 
     pub(crate) fn is_spark_driver(&self, number: u64) -> bool {
-        self.open(number).is_some_and(Submission::is_spark_driver)
+        self.unless_packed(number).is_some_and(Submission::is_spark_driver)
     }
 
     /// An environment may hold secrets, so it is kept only while it may be needed. Returns whether there was any.
     pub(crate) fn forget_environment(&mut self, number: u64) -> bool {
-        let forget = |wire: &mut v1::SubmitRequest| {
-            let stages = wire.job.iter_mut().flat_map(|job| &mut job.stages);
-            let commands = stages.map(|stage| &mut stage.command).chain([&mut wire.command]).flatten();
-            commands.map(v1::Command::forget_secrets).filter(|had_any| *had_any).count() > 0
-        };
-        match self.all.get_mut(&number) {
+        match self.entries.get_mut(&number) {
             None => false,
-            Some(Kept::Open(submission)) => forget(&mut submission.wire),
-            Some(Kept::Packed { rest, variables }) => {
-                let (mut wire, had_variables) = (decode(rest), !variables.is_empty());
-                Self::let_go(&mut self.variables, std::mem::take(variables));
-                let had_others = forget(&mut wire);
+            Some(Entry::Whole(submission)) => submission.forget_secrets(),
+            Some(Entry::Packed { encoded, variables }) => {
+                let had_variables = !variables.is_empty();
+                release(&mut self.variables, std::mem::take(variables));
+                let mut submission = unpack(encoded);
+                let had_others = submission.forget_secrets();
                 if had_others {
-                    *rest = wire.encode_to_vec().into();
+                    *encoded = submission.encode().into();
                 }
                 had_variables || had_others
             }
@@ -136,26 +159,46 @@ impl SubmissionTable {
 
 #[cfg(test)]
 mod tests {
+    use allot_proto::v1;
+
     use super::*;
 
-    #[test]
-    fn a_variable_is_kept_once_and_for_as_long_as_any_command_has_it() {
-        let wire = |seed: u64| {
-            let env = [("PATH".into(), "/bin".into()), ("SEED".into(), seed.to_string())].into();
-            let command =
-                v1::Command { argv: vec!["x".into()], env, raw_env: vec![b"A=\xff".into()], ..Default::default() };
-            v1::SubmitRequest { command: Some(command), ..Default::default() }
-        };
-        let mut all = SubmissionTable::default();
-        (0..3).for_each(|number| all.insert(number, wire(number).try_into().unwrap()));
-        assert_eq!((all.variables.len(), all.whole(1).unwrap().into_owned()), (4, wire(1)));
+    fn submission(seed: u64) -> Submission {
+        let env = [("PATH".into(), "/bin".into()), ("SEED".into(), seed.to_string())].into();
+        let command =
+            v1::Command { argv: vec!["x".into()], env, raw_env: vec![b"A=\xff".into()], ..Default::default() };
+        v1::SubmitRequest { command: Some(command), ..Default::default() }.try_into().unwrap()
+    }
 
-        assert!(all.forget_environment(0) && !all.forget_environment(0));
-        let left = all.whole(0).unwrap().command.clone().unwrap();
-        assert_eq!(left, v1::Command { argv: vec!["x".into()], ..Default::default() });
-        all.remove(1);
-        assert_eq!((all.variables.len(), all.whole(2).unwrap().into_owned()), (2, wire(2)));
-        all.remove(2);
-        assert!(all.variables.is_empty());
+    fn sweep(size: u64) -> SubmissionTable {
+        let mut table = SubmissionTable::default();
+        for number in 0..size {
+            table.insert(number, submission(number));
+        }
+        table
+    }
+
+    #[test]
+    fn a_packed_command_comes_back_as_it_was_submitted() {
+        assert_eq!(*sweep(3).with_environment(1).unwrap(), submission(1));
+    }
+
+    #[test]
+    fn a_variable_is_kept_once_for_as_long_as_any_command_has_it() {
+        let mut table = sweep(3);
+        assert_eq!(table.variables.len(), 4);
+        table.forget_environment(0);
+        table.remove(1);
+        assert_eq!(table.variables.len(), 2);
+        table.remove(2);
+        assert!(table.variables.is_empty());
+    }
+
+    #[test]
+    fn a_forgotten_environment_leaves_only_the_command() {
+        let mut table = sweep(1);
+        assert!(table.forget_environment(0) && !table.forget_environment(0));
+        let left = table.with_environment(0).unwrap();
+        assert_eq!(left.executor_command(), Some(&v1::Command { argv: vec!["x".into()], ..Default::default() }));
     }
 }

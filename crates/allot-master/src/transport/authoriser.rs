@@ -1,4 +1,4 @@
-//! The check that every call passes, and that ends it again when its token ends.
+//! Checks the credential and the role of every call, and ends the call when its token ends.
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -18,7 +18,7 @@ use crate::auth::keyring::Keyring;
 use crate::auth::rules::{self, Rule};
 use crate::auth::sessions::Session;
 use crate::clock;
-use crate::engine::run_loop::Handle;
+use crate::engine::Handle;
 use crate::rejection::Rejection;
 use crate::transport::acceptor::Peer;
 
@@ -77,7 +77,8 @@ impl Authoriser {
     /// Returns who is calling, unless the call is open to all, and what counts the call against them.
     pub(crate) fn admit(
         &self,
-        (name, rule): (&str, Rule),
+        name: &str,
+        rule: Rule,
         credential: Option<Credential>,
         peer: &Peer,
     ) -> Result<(Option<Caller>, Option<Counted>), Rejection> {
@@ -93,21 +94,12 @@ impl Authoriser {
             Credential::Token(text) => {
                 text.parse().ok().and_then(|it| keyring.find(&it)).ok_or(Rejection::UnknownToken)
             }
-            Credential::Session(pass, text) => {
-                pass.holder(keyring, text, clock::wall()).ok_or(Rejection::SessionExpired)
+            Credential::Session(session, text) => {
+                session.holder(keyring, text, clock::wall()).ok_or(Rejection::SessionExpired)
             }
         }?;
-        caller.check_validity()?;
-        if !roles.contains(&caller.token.role()) {
-            let name = allot_core::quoted(name.rsplit('/').next().unwrap_or_default());
-            tracing::info!("{caller} was refused {name}");
-            return Err(Rejection::WrongRole {
-                token: caller.token.name.clone(),
-                role: caller.token.role(),
-                roles,
-                name,
-            });
-        } else if caller.token.role() == Role::Worker {
+        caller.require(roles, name.rsplit('/').next().unwrap_or_default())?;
+        if caller.token.role() == Role::Worker {
             peer.know(&caller, || Ok(None))?;
             return Ok((Some(caller), None));
         }
@@ -195,8 +187,7 @@ where
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
         let refuse = |rejection| Ok(Status::from(rejection).into_http());
         let (path, peer) = (request.uri().path(), request.extensions().get::<Peer>().ok_or(Rejection::Interrupted));
-        let admitted =
-            peer.and_then(|peer| self.0.admit((path, rules::for_grpc(path)), bearer(request.headers()), peer));
+        let admitted = peer.and_then(|peer| self.0.admit(path, rules::for_grpc(path), bearer(request.headers()), peer));
         let (caller, counted) = match admitted {
             Err(rejection) => return std::future::ready(refuse(rejection)).boxed(),
             Ok((None, _)) => return self.1.call(request).boxed(),

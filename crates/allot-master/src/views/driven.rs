@@ -7,16 +7,17 @@ use allot_proto::v1;
 
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::submissions::DrivenWork;
 
 /// These keep a response far below gRPC's limit.
 const EXECUTORS_AT_ONCE: usize = 500;
 const WAITS_AT_ONCE: usize = 50;
 const WARNINGS_AT_ONCE: usize = 3;
 
-pub(super) fn status(submitted: &v1::Driven, driving: &Driving) -> v1::DrivenStatus {
+pub(super) fn status(submitted: &DrivenWork, driving: &Driving) -> v1::DrivenStatus {
     v1::DrivenStatus {
         targets: driving.targets.iter().map(|(id, demand)| v1::ExecutorTarget::new(*id, demand)).collect(),
-        max_cores: submitted.max_cores,
+        max_cores: submitted.demand.max_cores,
         ui_url: submitted.ui_url.clone(),
         driver_app_id: submitted.driver_app_id.clone(),
     }
@@ -43,7 +44,7 @@ pub(super) fn explain(state: &State, app: &Application) -> Explanation {
 }
 
 fn waits(state: &State, app: &Application) -> Vec<v1::ProfileWait> {
-    let may_wait = state.submission(app).terms().wait_for_workers;
+    let may_wait = state.submission(app).wait_for_workers;
     let wait = |(profile_id, why): (u32, Explanation)| {
         let demand = app.driving.as_ref().and_then(|driving| driving.targets.get(&profile_id));
         let refusal = demand.and_then(|demand| state.cluster.check_profile(demand, may_wait).err());

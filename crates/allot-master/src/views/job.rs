@@ -4,13 +4,13 @@ use allot_core::{Application, Failure, Job, Progress, StageState, TaskSet};
 use allot_proto::v1;
 use allot_proto::v1::command::Output;
 
-use crate::submissions::spec::Submission;
+use crate::submissions::JobWork;
 
 const RUNNING_SHOWN: usize = 1000;
 const FAILED_TASKS_BYTES: usize = 256 << 10;
 const ENTRY_BYTES: usize = 200;
 
-pub(super) fn status(app: &Application, submission: &Submission, job: &Job, progress: &Progress) -> v1::JobStatus {
+pub(super) fn status(app: &Application, work: &JobWork, job: &Job, progress: &Progress) -> v1::JobStatus {
     let name = |stage: usize| job.stages()[stage].name.clone();
     let running = progress.assignments.iter().flat_map(|(index, assignment)| {
         assignment.running.iter().map(|(task, grant)| v1::RunningTask {
@@ -26,17 +26,17 @@ pub(super) fn status(app: &Application, submission: &Submission, job: &Job, prog
         worker_id: it.worker.to_string(),
         attempts: it.attempts,
         last: Some((&it.last).into()),
-        entry: (submission.entry(it.stage, it.last.task))
+        entry: (work.entry(it.stage, it.last.task))
             .map(|line| String::from_utf8_lossy(&line[..line.len().min(ENTRY_BYTES)]).into()),
     };
     v1::JobStatus {
-        stages: stages(app, submission, job, progress),
+        stages: stages(app, work, job, progress),
         running: running.take(RUNNING_SHOWN).collect(),
         failures: progress.failures.iter().map(failure).collect(),
     }
 }
 
-fn stages(app: &Application, submission: &Submission, job: &Job, progress: &Progress) -> Vec<v1::StageStatus> {
+fn stages(app: &Application, work: &JobWork, job: &Job, progress: &Progress) -> Vec<v1::StageStatus> {
     let (mut budget, has_ended) = (FAILED_TASKS_BYTES, app.state.has_ended());
     let status = |(index, state): (usize, StageState)| {
         let (stage, ours) = (&job.stages()[index], &progress.stages[index]);
@@ -52,7 +52,7 @@ fn stages(app: &Application, submission: &Submission, job: &Job, progress: &Prog
         let mut text = |tasks: &TaskSet| tasks.text_within(budget).inspect(|text| budget -= text.len());
         let failed_tasks = text(&ours.failed);
         let unfinished_tasks = has_ended.then(|| text(&progress.unfinished(job, index))).flatten();
-        let commands = || submission.commands_of(index);
+        let commands = || work.commands_of(index);
         let output = commands().find_map(|command| command.output.as_ref()).and_then(|output| match output {
             Output::DiscardOutput(is_discarded) => is_discarded.then(|| "none".into()),
             Output::OutputPath(path) => Some(path.chars().take(ENTRY_BYTES).collect()),

@@ -10,7 +10,6 @@ use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::state::usage::{DAY_MS, DeviceMs, add, period};
-use crate::views;
 
 const HOUR_MS: f64 = 3_600_000.;
 
@@ -33,7 +32,7 @@ pub(crate) fn list(
     };
     let (rows, next_page_token) = if request.by_application {
         let rows = holders(paging::number(&request.page_token)?).map(|(app, held)| {
-            let (app_id, app_name) = (app.id.to_string(), views::name(&state.submission(app)));
+            let (app_id, app_name) = (app.id.to_string(), state.submission(app).display_name());
             (app.id.number(), v1::UsageRow { app_id, app_name, ..row(&app.user, held) })
         });
         page(request.page_size, rows)

@@ -8,7 +8,7 @@ use allot_core::{Condition, Device, Presence, ResourceName, Share, Worker, Worke
 use tokio::sync::Mutex;
 
 use super::walk;
-use crate::engine::run_loop::Handle;
+use crate::engine::Handle;
 use crate::rejection::Rejection;
 use crate::state::State;
 
@@ -90,7 +90,7 @@ impl DeviceCounts {
 pub(super) type CountsByResource = BTreeMap<ResourceName, DeviceCounts>;
 
 fn count_in(by_resource: &mut CountsByResource, state: &State, (id, worker): (&WorkerId, &Worker)) {
-    let loads = state.loads.get(id);
+    let loads = state.transient.loads.get(id);
     for (name, device) in worker.ledger().inventory().devices() {
         let (counts, status) =
             (by_resource.entry(name.clone()).or_default(), DeviceStatus::of(state, (id, worker), (name, device)));

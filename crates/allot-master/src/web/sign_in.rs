@@ -102,7 +102,7 @@ async fn admit(server: &WebServer, peer: &Peer, mut request: Request, next: Next
         };
     }
     let credential = bearer(headers).or_else(|| cookie(headers, peer));
-    let (caller, _counted) = match server.authoriser.admit(("the web UI", rule), credential, peer) {
+    let (caller, _counted) = match server.authoriser.admit("the web UI", rule, credential, peer) {
         Ok(admitted) => admitted,
         // A standby cannot check tokens, and these routes then say only that it is one.
         Err(Rejection::Standby(_)) if is_for_programs => return standing_by(server, &part, headers),
@@ -162,7 +162,7 @@ fn sign_in(
     peer: &Peer,
 ) -> Response {
     let welcome = || {
-        let (caller, _counted) = server.authoriser.admit(("the web UI", rules::READERS), credential, peer)?;
+        let (caller, _counted) = server.authoriser.admit("the web UI", Rule::For(rules::READERS), credential, peer)?;
         let Some((keyring, caller)) = server.authoriser.keyring.as_ref().zip(caller) else {
             return Ok(Redirect::to("/").into_response());
         };

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 
 use super::{WebServer, sign_in, walk};
 use crate::auth::caller::Caller;
+use crate::clock;
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::transport::acceptor::Peer;
-use crate::{clock, views};
 
 const LISTS: [&str; 7] =
     ["workers", "resources", "resourcesused", "activeapps", "completedapps", "activedrivers", "completeddrivers"];
@@ -99,7 +99,7 @@ impl Report {
         }
         let (submission, request) = (state.submission(app), app.demand.request());
         let (word, has_ended) = (v1::ApplicationState::from(app.state).word().to_uppercase(), app.state.has_ended());
-        if let Some(command) = submission.wire.command.as_ref().filter(|_| submission.is_spark_driver()) {
+        if let Some(command) = submission.executor_command().filter(|_| submission.is_spark_driver()) {
             let class = command.argv.get(2).filter(|_| command.argv[1] == "--class");
             let last = app.executors.last();
             let held = last.into_iter().flat_map(|it| it.grant.devices());
@@ -115,7 +115,7 @@ impl Report {
         }
         let cores = app.executors.iter().filter(|it| it.is_wanted()).map(|it| u64::from(it.grant.cores)).sum::<u64>();
         let item = json!({
-            "id": app.id.as_str(), "name": views::name(&submission), "user": &*app.user, "state": word, "cores": cores,
+            "id": app.id.as_str(), "name": submission.display_name(), "user": &*app.user, "state": word, "cores": cores,
             "starttime": app.submitted_at.0, "submitdate": date(app.submitted_at),
             "duration": app.ended_at.unwrap_or(self.now).since(app.submitted_at).as_millis() as u64,
             "memoryperexecutor": request.memory.0, "memoryperslave": request.memory.0,

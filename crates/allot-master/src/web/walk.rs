@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use allot_core::{Application, Worker, WorkerId};
 
-use crate::engine::run_loop::Handle;
+use crate::engine::Handle;
 use crate::rejection::Rejection;
 use crate::state::State;
 

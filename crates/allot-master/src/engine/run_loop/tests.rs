@@ -5,7 +5,12 @@ use allot_config::{Settings, Sources};
 use allot_core::Inventory;
 use allot_proto::v1::{self, link_response::Message};
 
+use tokio::sync::oneshot;
+
 use super::*;
+use crate::auth::caller::Caller;
+use crate::engine::Handle;
+use crate::rejection::Rejection;
 use crate::store::sqlite::Sqlite;
 use crate::store::{Change, Records, Store};
 
@@ -41,7 +46,7 @@ async fn connect(engine: &Handle) -> mpsc::Receiver<Vec<Message>> {
 async fn submit(engine: &Handle) -> Result<u64, Rejection> {
     let command = Some(v1::Command { argv: vec!["true".into()], ..v1::Command::default() });
     let submission = v1::SubmitRequest { idempotency_key: "key".into(), command, ..Default::default() }.try_into()?;
-    engine.call(|engine| engine.submit(submission), |_, number| Ok(number)).await
+    engine.call(|engine| engine.submit(&Caller::anyone(), submission), |_, number| Ok(number)).await
 }
 
 async fn launches(mut link: mpsc::Receiver<Vec<Message>>) -> usize {
@@ -65,7 +70,7 @@ async fn nothing_is_launched_before_its_commit_and_a_retry_runs_it_once() {
             (watch::channel(Leadership::Closed), oneshot::channel());
         let running = tokio::spawn(async move { lead(&leadership, engine, async { stopped.await.unwrap() }).await });
         leadership_changes.changed().await.unwrap();
-        let handle = Handle(leadership_changes);
+        let handle = Handle::new(leadership_changes);
 
         let link = connect(&handle).await;
         failing.store(true, Ordering::SeqCst);

@@ -39,7 +39,7 @@ struct Matches {
 impl Matches {
     fn consider(&mut self, state: &State, app: &Application) {
         if self.states.contains(&app.state) && self.caller.sees(&app.user) {
-            let name = if self.search.is_empty() { String::new() } else { views::name(&state.submission(app)) };
+            let name = if self.search.is_empty() { String::new() } else { state.submission(app).display_name() };
             let is_found = self.search.finds(|is_it| [app.id.as_str(), &app.user, &name].into_iter().any(is_it));
             self.found.extend(is_found.then_some((app.id.number(), app.state)));
         }

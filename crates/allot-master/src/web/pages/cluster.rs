@@ -48,7 +48,7 @@ fn has_text(state: &State, caller: &Caller, (id, worker): (&WorkerId, &Worker), 
         // Everybody may know who holds a device, and no more.
         let (is_visible, has_device) = (caller.sees(&app.user), executor.grant.devices().next().is_some());
         ((is_visible || has_device) && (is_it(id.app.as_str()) || is_it(&app.user)))
-            || (is_visible && is_it(&views::name(&state.submission(app))))
+            || (is_visible && is_it(&state.submission(app).display_name()))
     };
     is_it(id.as_str())
         || inventory.labels.iter().any(|(key, value)| is_it(&format!("{key}={value}")))

@@ -17,6 +17,7 @@ use serde::Deserialize;
 use super::{Page, app_path, frame};
 use crate::api::relay::Answers;
 use crate::auth::caller::Caller;
+use crate::engine::RelayTarget;
 use crate::rejection::Rejection;
 use crate::web::WebServer;
 
@@ -120,7 +121,8 @@ pub(crate) async fn logs(
     };
     let (id, is_job, latest) = server.engine.query(look).await?;
     let executor = executor.unwrap_or(latest);
-    let open = |call| server.relays.open(&server.engine, (caller.clone(), id.clone()), Some(executor), call);
+    let target = || RelayTarget { app_id: id.clone(), index: Some(executor) };
+    let open = |call| server.relays.open(&server.engine, caller.clone(), target(), call);
     let output = async {
         if is_job {
             let request = v1::ReadTaskLogsRequest { stage, task, offset, ..Default::default() };

@@ -40,7 +40,7 @@ pub(super) struct Card {
 pub(super) fn owner_of(state: &State, app_id: &str) -> String {
     let app = app_id.parse().ok().and_then(|id: AppId| state.cluster.application(id.number()));
     match app.filter(|app| app.id.as_str() == app_id) {
-        Some(app) if app.user.is_empty() && state.tokens.identity.is_none() => views::name(&state.submission(app)),
+        Some(app) if app.user.is_empty() && state.tokens.identity.is_none() => state.submission(app).display_name(),
         Some(app) if !app.user.is_empty() => app.user.to_string(),
         _ => "unknown".into(),
     }

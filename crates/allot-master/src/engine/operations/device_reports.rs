@@ -1,14 +1,12 @@
-//! What workers say about their devices, and operators' cordons.
+//! What workers say about their devices.
 
-use allot_core::{Address, Condition, Conditions, Device, Event, Inventory, ResourceName, WorkerId, attribute, quoted};
+use allot_core::{Address, Condition, Conditions, Event, Inventory, ResourceName, WorkerId};
 use allot_proto::{Invalid, v1};
 
-use super::Engine;
-use super::worker_reports::note;
-use crate::rejection::Rejection;
+use super::workers::note;
+use crate::engine::Engine;
 use crate::state::device_loads::DeviceLoads;
 
-const MAX_REASON_BYTES: usize = 500;
 const WARNINGS_KEPT: usize = 8;
 
 /// All that one worker has to say about its devices.
@@ -42,6 +40,7 @@ impl Engine {
 
     pub(super) fn keep_warnings(&mut self, worker: &WorkerId, warnings: &[String]) {
         self.state
+            .transient
             .warnings
             .insert(worker.clone(), warnings.iter().take(WARNINGS_KEPT).filter_map(|it| note(it)).collect());
     }
@@ -56,7 +55,7 @@ impl Engine {
                 );
             }
         }
-        self.state.loads.insert(worker.clone(), loads);
+        self.state.transient.loads.insert(worker.clone(), loads);
         Event::Assessed(worker, conditions)
     }
 
@@ -69,47 +68,5 @@ impl Engine {
             self.apply(Event::Offered(worker.clone(), inventory));
         }
         Ok(self.assessment(worker, reports))
-    }
-
-    /// Cordons what the request names, or lifts that. Returns the worker, and the device if one is named.
-    pub(crate) fn cordon(
-        &mut self,
-        v1::CordonRequest { worker, resource, address, reason }: v1::CordonRequest,
-        is_lifted: bool,
-    ) -> Result<(WorkerId, Option<(ResourceName, Address)>), Rejection> {
-        if reason.len() > MAX_REASON_BYTES {
-            return Err(Rejection::Invalid(format!("the reason is over {MAX_REASON_BYTES} bytes; shorten it")));
-        }
-        let id = self.state.find_worker(&worker)?;
-        let known = self.state.cluster.worker(&id).expect("it was just found");
-        let new_reason = |old: Option<&str>| match old.filter(|_| reason.is_empty()) {
-            _ if is_lifted => None,
-            old => Some(old.unwrap_or(&reason).to_owned()),
-        };
-        if resource.is_empty() && address.is_empty() {
-            self.apply(Event::Cordoned(id.clone(), None, new_reason(known.cordon())));
-            if is_lifted {
-                self.apply(Event::Draining(id.clone(), false));
-            }
-            return Ok((id, None));
-        }
-        let devices = || known.ledger().inventory().devices().filter(|(name, _)| name.as_str() == resource);
-        let itself =
-            devices().find(|(_, it)| it.identities().contains(&address)).map(|(name, it)| (name, it, it.identity()));
-        let as_card = |(name, it): (_, _)| {
-            let is_named = [attribute::PARENT, attribute::CARD]
-                .iter()
-                .any(|key| Device::text(it, key).is_some_and(|it| it == address));
-            Some((name, it, it.text(attribute::PARENT).filter(|_| is_named)?.into_owned()))
-        };
-        let (name, device, identity) = (itself.or_else(|| devices().find_map(as_card)))
-            .ok_or_else(|| Rejection::NoSuchDevice(id.clone(), quoted(&format!("{resource}:{address}"))))?;
-        let (name, at, reason) = (name.clone(), device.address.clone(), new_reason(known.cordon_of(name, device)));
-        if identity == device.identity() {
-            // It may have been cordoned by its address, before it had a better name.
-            self.apply(Event::Cordoned(id.clone(), Some((name.clone(), at.to_string())), None));
-        }
-        self.apply(Event::Cordoned(id.clone(), Some((name.clone(), identity)), reason));
-        Ok((id, Some((name, at))))
     }
 }

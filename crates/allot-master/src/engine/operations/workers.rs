@@ -1,14 +1,16 @@
-//! What workers say, turned into events.
+//! What workers say, turned into events for the cluster.
 
 use std::time::Duration;
 
-use allot_core::{Event, Observation, Phase, Presence, Registration, WorkerId};
+use allot_core::{Event, Observation, Phase, Registration, WorkerId};
 use allot_proto::Invalid;
 use allot_proto::v1::{self, link_request::Message};
 
-use super::Engine;
 use super::device_reports::Reports;
+use crate::auth::caller::Caller;
+use crate::auth::rules::WORKERS;
 use crate::connections::workers::{ConnectionId, Outbox};
+use crate::engine::{Engine, Handle};
 use crate::rejection::Rejection;
 use crate::state::Origin;
 use crate::state::identity::hash;
@@ -28,8 +30,8 @@ impl Engine {
         let foreign = name.cluster_id != self.state.cluster_id_of(&executor);
         match note(&observed.note) {
             _ if foreign || self.state.cluster.executor(&executor).is_none_or(|it| it.worker != *worker) => {}
-            None => drop(self.state.notes.remove(&executor)),
-            Some(note) => drop(self.state.notes.insert(executor.clone(), note)),
+            None => drop(self.state.transient.notes.remove(&executor)),
+            Some(note) => drop(self.state.transient.notes.insert(executor.clone(), note)),
         }
         Ok(Observation {
             executor,
@@ -44,11 +46,9 @@ impl Engine {
     /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
     fn check_origin(&mut self, worker: &WorkerId, origin: &Origin) -> Result<(), Rejection> {
         match self.state.origins.get(worker) {
-            Some(last) if !last.key_hash.is_empty() && last.key_hash != origin.key_hash => {
-                Err(Rejection::WrongWorkerKey(worker.clone()))
-            }
+            Some(last) if last.key_hash != origin.key_hash => Err(Rejection::WrongWorkerKey(worker.clone())),
             Some(last) if last.seat == origin.seat && origin.attempt < last.attempt => Err(Rejection::Overtaken),
-            Some(last) if last.seat != origin.seat => match self.links.challenge(worker, self.now.awake) {
+            Some(last) if last.seat != origin.seat => match self.workers.challenge(worker, self.now.awake) {
                 Some(is_certain) => Err(Rejection::Clone { id: worker.clone(), is_certain }),
                 None => Ok(()),
             },
@@ -56,7 +56,11 @@ impl Engine {
         }
     }
 
-    pub(crate) fn register(&mut self, register: v1::Register, outbox: Outbox) -> Result<ConnectionId, Rejection> {
+    pub(in crate::engine) fn register(
+        &mut self,
+        register: v1::Register,
+        outbox: Outbox,
+    ) -> Result<ConnectionId, Rejection> {
         let header = &self.state.header;
         if register.host.len() > MAX_HOST_BYTES || register.host.contains(char::is_control) {
             return Err(Rejection::Invalid("`host` is not a host name".into()));
@@ -64,7 +68,7 @@ impl Engine {
         {
             return Err(Rejection::StaleStore);
         }
-        let key_hash = if register.key.is_empty() { Vec::new() } else { hash(&register.key) };
+        let key_hash = hash(&register.key);
         let (worker, origin) =
             (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt, key_hash });
         let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
@@ -76,7 +80,7 @@ impl Engine {
         self.keep_warnings(&worker, &register.warnings);
         self.state.origins.insert(worker.clone(), origin);
         let inherited = executors.iter().filter(|it| !it.foreign && self.state.inherited_id(&it.executor).is_some());
-        let link = self.links.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
+        let link = self.workers.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
         self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
         self.apply(Event::Troubled(link.worker.clone(), note(&register.trouble)));
         let assessed = self.assessment(link.worker.clone(), reports);
@@ -85,8 +89,8 @@ impl Engine {
     }
 
     /// A message that makes no sense ends the link, and the next begins with the worker's whole state.
-    pub(crate) fn hear(&mut self, link: &ConnectionId, message: Message) {
-        if !self.links.is_current(link) {
+    pub(in crate::engine) fn report(&mut self, link: &ConnectionId, message: Message) {
+        if !self.workers.is_current(link) {
             return;
         }
         let worker = link.worker.clone();
@@ -95,42 +99,50 @@ impl Engine {
             Message::Tasks(tasks) => task_report(worker, tasks),
             Message::Trouble(text) => Ok(Event::Troubled(worker, note(&text))),
             Message::Hardware(hardware) => self.take_hardware(worker, hardware),
-            Message::Stopping(_) => return self.hang_up(link, Duration::ZERO),
+            Message::Stopping(_) => return self.disconnect(link, Duration::ZERO),
             Message::Register(_) | Message::Heartbeat(_) => return,
         };
         match event {
             Ok(event) => self.apply(event),
             Err(error) => {
                 tracing::warn!("worker {} sent a bad report: {error}", link.worker);
-                self.hang_up(link, Duration::ZERO);
+                self.disconnect(link, Duration::ZERO);
             }
         }
     }
 
-    pub(crate) fn hang_up(&mut self, link: &ConnectionId, silent_for: Duration) {
-        if self.links.is_current(link) {
-            self.disconnect(&link.worker, silent_for);
+    pub(in crate::engine) fn disconnect(&mut self, link: &ConnectionId, silent_for: Duration) {
+        if self.workers.is_current(link) {
+            self.close_connection(&link.worker, silent_for);
         }
     }
+}
 
-    pub(super) fn disconnect(&mut self, worker: &WorkerId, silent_for: Duration) {
-        tracing::info!("worker {worker} disconnected");
-        self.links.close(worker, self.now.awake + self.rules.worker_timeout.saturating_sub(silent_for));
-        self.apply(Event::Disconnected(worker.clone()));
+impl Handle {
+    /// Returns once the registration is stored.
+    pub(crate) async fn register(
+        &self,
+        caller: Caller,
+        register: v1::Register,
+        outbox: Outbox,
+    ) -> Result<ConnectionId, Rejection> {
+        caller.require(WORKERS, "Link")?;
+        let link = self.commit(|engine| engine.register(register, outbox)).await?;
+        tracing::info!("worker {} registered, as {caller}", link.worker);
+        Ok(link)
     }
 
-    pub(crate) fn forget(&mut self, worker: &WorkerId, force: bool) -> Result<(), Rejection> {
-        match self.state.cluster.worker(worker).map(|it| (it.presence(), it.ledger().used_cores())) {
-            Some((Presence::Connected, _)) => return Err(Rejection::StillConnected(worker.clone())),
-            Some((Presence::Disconnected, 1..)) if !force => return Err(Rejection::NotLost(worker.clone())),
-            _ => {}
-        }
-        self.links.deadlines.set(worker, None);
-        self.state.origins.remove(worker);
-        self.state.loads.remove(worker);
-        self.state.warnings.remove(worker);
-        self.apply(Event::Forgotten(worker.clone()));
-        Ok(())
+    pub(crate) async fn report(&self, link: ConnectionId, message: Message) {
+        self.tell(move |engine| engine.report(&link, message)).await;
+    }
+
+    /// A quiet worker is still connected, but has missed heartbeats.
+    pub(crate) async fn set_quiet(&self, link: ConnectionId, is_quiet: bool) {
+        self.tell(move |engine| engine.workers.set_quiet(&link, is_quiet)).await;
+    }
+
+    pub(crate) async fn disconnect(&self, link: ConnectionId, silent_for: Duration) {
+        self.tell(move |engine| engine.disconnect(&link, silent_for)).await;
     }
 }
 

@@ -1,0 +1,21 @@
+//! All that the master can be asked to change, as methods of [`Handle`](super::Handle). gRPC, REST and the web UI call
+//! these, and each checks its caller and writes its own line in the log.
+//!
+//! | File | Operations |
+//! |---|---|
+//! | `applications` | `submit`, `rerun`, `kill`, `watch`, `request_relay` |
+//! | `maintenance` | `drain`, `cordon`, `uncordon`, `forget` |
+//! | `tokens` | `create_token`, `revoke_token` |
+//! | `workers` | `register`, `report`, `set_quiet`, `disconnect` |
+//! | `drivers` | `connect_driver`, `direct`, `disconnect_driver` |
+//!
+//! An operation is a method of the engine too where the simulator calls it.
+
+mod applications;
+mod device_reports;
+mod drivers;
+mod maintenance;
+mod tokens;
+mod workers;
+
+pub(crate) use self::applications::{Killed, RelayRoute, RelayTarget};

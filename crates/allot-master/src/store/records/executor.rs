@@ -1,0 +1,96 @@
+//! Executors and their results as they are stored.
+
+use std::time::Duration;
+
+use allot_core::{Dismissal, Executor, ExecutorState, Exit, Timestamp};
+use allot_proto::store::v1::exit_record::Kind;
+use allot_proto::store::v1::{self as stored, ExecutorRecord, ExitRecord};
+
+use super::convert::{Damage, Stored, required};
+
+impl Stored for Exit {
+    type Record = ExitRecord;
+
+    fn to_record(&self) -> ExitRecord {
+        let kind = match self {
+            Self::Code(code) => Kind::Code(*code),
+            Self::Signal(signal) => Kind::Signal(*signal),
+            Self::TimedOut(limit) => Kind::TimedOutMs(limit.as_millis() as u64),
+            Self::Cancelled => Kind::Cancelled(true),
+            Self::NotStarted(reason) | Self::Failed(reason) => Kind::Failure(reason.clone()),
+            Self::Lost(reason) => Kind::Lost(reason.clone()),
+        };
+        ExitRecord { kind: Some(kind), never_started: matches!(self, Self::NotStarted(_)) }
+    }
+
+    fn from_record(record: ExitRecord) -> Result<Self, Damage> {
+        Ok(match record.kind.ok_or("an exit has no kind")? {
+            Kind::Code(code) => Self::Code(code),
+            Kind::Signal(signal) => Self::Signal(signal),
+            Kind::TimedOutMs(limit) => Self::TimedOut(Duration::from_millis(limit)),
+            Kind::Cancelled(_) => Self::Cancelled,
+            Kind::Failure(reason) if record.never_started => Self::NotStarted(reason),
+            Kind::Failure(reason) => Self::Failed(reason),
+            Kind::Lost(reason) => Self::Lost(reason),
+        })
+    }
+}
+
+impl Stored for Executor {
+    type Record = ExecutorRecord;
+
+    fn to_record(&self) -> ExecutorRecord {
+        let (state, exit) = match &self.state {
+            ExecutorState::Launching => (stored::ExecutorState::Launching, None),
+            ExecutorState::Running => (stored::ExecutorState::Running, None),
+            ExecutorState::Stopping => (stored::ExecutorState::Stopping, None),
+            ExecutorState::Ended(exit) => (stored::ExecutorState::Ended, Some(exit.to_record())),
+        };
+        let dismissal = match self.dismissal {
+            None => stored::Dismissal::Unspecified,
+            Some(Dismissal::Unwanted) => stored::Dismissal::Unwanted,
+            Some(Dismissal::WorkerLost) => stored::Dismissal::WorkerLost,
+            Some(Dismissal::Drain) => stored::Dismissal::Drain,
+        };
+        ExecutorRecord {
+            worker_id: self.worker.to_string(),
+            grant: Some(self.grant.to_record()),
+            state: state.into(),
+            exit,
+            output_bytes: self.output_bytes,
+            profile_id: self.profile,
+            dismissal: dismissal.into(),
+            placed_unix_ms: self.placed_at.0,
+            ended_unix_ms: self.ended_at.map(|time| time.0),
+            given_back_ms: self.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
+        }
+    }
+
+    fn from_record(record: ExecutorRecord) -> Result<Self, Damage> {
+        let state = match record.state.try_into()? {
+            stored::ExecutorState::Unspecified => return Err("an executor has no state".into()),
+            stored::ExecutorState::Launching => ExecutorState::Launching,
+            stored::ExecutorState::Running => ExecutorState::Running,
+            stored::ExecutorState::Stopping => ExecutorState::Stopping,
+            stored::ExecutorState::Ended => ExecutorState::Ended(required("exit", record.exit)?),
+        };
+        let dismissal = match record.dismissal.try_into()? {
+            stored::Dismissal::Unspecified => None,
+            stored::Dismissal::Unwanted => Some(Dismissal::Unwanted),
+            stored::Dismissal::WorkerLost => Some(Dismissal::WorkerLost),
+            stored::Dismissal::Drain => Some(Dismissal::Drain),
+        };
+        let given_back_ms = record.given_back_ms.into_iter().map(|(name, ms)| Ok((name.parse()?, ms)));
+        Ok(Self {
+            worker: record.worker_id.parse()?,
+            grant: required("grant", record.grant)?,
+            state,
+            output_bytes: record.output_bytes,
+            profile: record.profile_id,
+            dismissal,
+            placed_at: Timestamp(record.placed_unix_ms),
+            ended_at: record.ended_unix_ms.map(Timestamp),
+            given_back_ms: given_back_ms.collect::<Result<_, Damage>>()?,
+        })
+    }
+}

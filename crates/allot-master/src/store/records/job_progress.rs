@@ -1,0 +1,205 @@
+//! The state of a job's tasks as it is stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use allot_core::{Assignment, Attempt, Avoid, Failure, Order, Progress, StageProgress, TaskFailure, TaskSet};
+use allot_proto::store::v1::order_record::Kind;
+use allot_proto::store::v1::{
+    AssignmentRecord, AvoidRecord, BatchRecord, DeviceListRecord, DeviceRecord, FailureRecord, OrderRecord,
+    ProgressRecord, StageRecord, TaskFailureRecord,
+};
+
+use super::convert::{Damage, Stored, list, required};
+use super::strikes;
+
+impl Stored for Avoid {
+    type Record = Vec<AvoidRecord>;
+
+    fn to_record(&self) -> Vec<AvoidRecord> {
+        let mut records = Vec::new();
+        for (worker, addresses) in &self.0 {
+            let mut devices = BTreeMap::<_, DeviceListRecord>::new();
+            for (name, address) in addresses {
+                let device = DeviceRecord { address: address.to_string(), attributes: BTreeMap::new() };
+                devices.entry(name.to_string()).or_default().devices.push(device);
+            }
+            records.push(AvoidRecord { worker_id: worker.to_string(), devices });
+        }
+        records
+    }
+
+    fn from_record(records: Vec<AvoidRecord>) -> Result<Self, Damage> {
+        let mut avoid = Self::default();
+        for AvoidRecord { worker_id, devices } in records {
+            let mut addresses = BTreeSet::new();
+            for (name, DeviceListRecord { devices }) in devices {
+                for device in devices {
+                    addresses.insert((name.parse()?, device.address.parse()?));
+                }
+            }
+            avoid.0.insert(worker_id.parse()?, addresses);
+        }
+        Ok(avoid)
+    }
+}
+
+fn batch_to_record(attempt: &Attempt, tasks: &TaskSet) -> BatchRecord {
+    let Attempt { failures, losses, avoid } = attempt;
+    BatchRecord { tasks: tasks.to_string(), failures: *failures, losses: *losses, avoid: avoid.to_record() }
+}
+
+fn batch_from_record(
+    BatchRecord { tasks, failures, losses, avoid }: BatchRecord,
+) -> Result<(Attempt, TaskSet), Damage> {
+    Ok((Attempt { failures, losses, avoid: Avoid::from_record(avoid)? }, tasks.parse()?))
+}
+
+impl Stored for Order {
+    type Record = OrderRecord;
+
+    fn to_record(&self) -> OrderRecord {
+        let kind = match self {
+            Self::Begin(stage) => Kind::Begin(*stage as u32),
+            Self::Keep(slots) => Kind::Keep(*slots),
+            Self::Run(tasks, attempt) => Kind::Run(batch_to_record(attempt, tasks)),
+            Self::Recall(tasks) => Kind::Recall(tasks.to_string()),
+        };
+        OrderRecord { kind: Some(kind) }
+    }
+
+    fn from_record(record: OrderRecord) -> Result<Self, Damage> {
+        Ok(match record.kind.ok_or("an order has no kind")? {
+            Kind::Begin(stage) => Self::Begin(stage as usize),
+            Kind::Keep(slots) => Self::Keep(slots),
+            Kind::Run(batch) => batch_from_record(batch).map(|(attempt, tasks)| Self::Run(tasks, attempt))?,
+            Kind::Recall(tasks) => Self::Recall(tasks.parse()?),
+        })
+    }
+}
+
+impl Stored for Assignment {
+    type Record = AssignmentRecord;
+
+    fn to_record(&self) -> AssignmentRecord {
+        AssignmentRecord {
+            stage: self.stage as u32,
+            slots: self.slots,
+            tasks: self.tasks.iter().map(|(attempt, tasks)| batch_to_record(attempt, tasks)).collect(),
+            running: self.running.to_record(),
+            heard: self.heard,
+            orders: self.orders.iter().map(Stored::to_record).collect(),
+            results_bytes: self.results_bytes,
+            closing: self.closing,
+        }
+    }
+
+    fn from_record(record: AssignmentRecord) -> Result<Self, Damage> {
+        Ok(Self {
+            stage: record.stage as usize,
+            slots: record.slots,
+            tasks: record.tasks.into_iter().map(batch_from_record).collect::<Result<_, _>>()?,
+            running: Stored::from_record(record.running)?,
+            heard: record.heard,
+            orders: list::<Order, _>(record.orders)?,
+            results_bytes: record.results_bytes,
+            closing: record.closing,
+            ..Self::default()
+        })
+    }
+}
+
+impl Stored for StageProgress {
+    type Record = StageRecord;
+
+    fn to_record(&self) -> StageRecord {
+        StageRecord {
+            next: self.next,
+            fresh: self.fresh,
+            returned: self.returned.iter().map(|(attempt, tasks)| batch_to_record(attempt, tasks)).collect(),
+            finished: self.finished,
+            failed: self.failed.to_string(),
+            retried: self.retried,
+            strikes: strikes::to_record(&self.strikes),
+            abandoned: self.abandoned.clone(),
+        }
+    }
+
+    fn from_record(record: StageRecord) -> Result<Self, Damage> {
+        Ok(Self {
+            next: record.next,
+            fresh: record.fresh,
+            returned: record.returned.into_iter().map(batch_from_record).collect::<Result<_, _>>()?,
+            finished: record.finished,
+            failed: record.failed.parse()?,
+            retried: record.retried,
+            strikes: strikes::from_record(record.strikes)?,
+            abandoned: record.abandoned,
+            lone_since: BTreeMap::new(),
+        })
+    }
+}
+
+impl Stored for TaskFailure {
+    type Record = TaskFailureRecord;
+
+    fn to_record(&self) -> TaskFailureRecord {
+        TaskFailureRecord {
+            task: self.task,
+            exit: Some(self.exit.to_record()),
+            grant: Some(self.grant.to_record()),
+            stderr: self.stderr.clone(),
+            ran_ms: self.ran_for.as_millis() as u64,
+            needed_kill: self.needed_kill,
+        }
+    }
+
+    fn from_record(record: TaskFailureRecord) -> Result<Self, Damage> {
+        Ok(Self {
+            task: record.task,
+            exit: required("exit", record.exit)?,
+            grant: required("grant", record.grant)?,
+            stderr: record.stderr,
+            ran_for: Duration::from_millis(record.ran_ms),
+            needed_kill: record.needed_kill,
+        })
+    }
+}
+
+impl Stored for Failure {
+    type Record = FailureRecord;
+
+    fn to_record(&self) -> FailureRecord {
+        FailureRecord {
+            stage: self.stage as u32,
+            worker_id: self.worker.to_string(),
+            attempts: self.attempts,
+            last: Some(self.last.to_record()),
+        }
+    }
+
+    fn from_record(FailureRecord { stage, worker_id, attempts, last }: FailureRecord) -> Result<Self, Damage> {
+        Ok(Self { stage: stage as usize, worker: worker_id.parse()?, attempts, last: required("last", last)? })
+    }
+}
+
+impl Stored for Progress {
+    type Record = ProgressRecord;
+
+    fn to_record(&self) -> ProgressRecord {
+        ProgressRecord {
+            stages: self.stages.iter().map(Stored::to_record).collect(),
+            assignments: self.assignments.to_record(),
+            failures: self.failures.iter().map(Stored::to_record).collect(),
+        }
+    }
+
+    fn from_record(record: ProgressRecord) -> Result<Self, Damage> {
+        Ok(Self {
+            stages: list::<StageProgress, _>(record.stages)?,
+            assignments: Stored::from_record(record.assignments)?,
+            failures: list::<Failure, _>(record.failures)?,
+            wanted: None,
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! A worker as it is stored.
+
+use allot_core::{Event, Presence, Timestamp, WorkerId};
+use allot_proto::store::v1::{CordonRecord, WorkerRecord};
+
+use super::convert::{Damage, Stored, required};
+use crate::state::{Origin, State};
+
+/// None if it has been forgotten.
+pub(super) fn to_record(state: &State, id: &WorkerId) -> Option<WorkerRecord> {
+    let worker = state.cluster.worker(id)?;
+    let Origin { seat, attempt, key_hash } = state.origins.get(id).cloned().unwrap_or_default();
+    let cordons = worker.cordons().iter().map(|((resource, identity), reason)| CordonRecord {
+        resource: resource.to_string(),
+        identity: identity.clone(),
+        reason: reason.clone(),
+    });
+    Some(WorkerRecord {
+        id: id.to_string(),
+        host: worker.host().into(),
+        inventory: Some(worker.ledger().inventory().to_record()),
+        lost: worker.presence() == Presence::Lost,
+        draining: worker.is_draining(),
+        cordon: worker.cordon().map(Into::into),
+        cordons: cordons.collect(),
+        seat,
+        attempt,
+        key_hash,
+    })
+}
+
+pub(super) fn restore(state: &mut State, record: WorkerRecord) -> Result<(), Damage> {
+    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons, key_hash } = record;
+    let id = id.parse()?;
+    state.cluster.restore_worker(&id, host, required("inventory", inventory)?, lost);
+    state.origins.insert(id.clone(), Origin { seat, attempt, key_hash });
+    let mut apply = |event| state.cluster.apply(Timestamp::default(), event);
+    for CordonRecord { resource, identity, reason } in cordons {
+        apply(Event::Cordoned(id.clone(), Some((resource.parse()?, identity)), Some(reason)));
+    }
+    if cordon.is_some() {
+        apply(Event::Cordoned(id.clone(), None, cordon));
+    }
+    apply(Event::Draining(id, draining));
+    Ok(())
+}
