@@ -5,6 +5,7 @@ use allot_proto::v1::cluster_service_client::ClusterServiceClient;
 use allot_proto::v1::watch_response::Change;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
 use allot_proto::v1::{self, ApplicationState};
+use rustix::process::Signal;
 use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -82,16 +83,58 @@ async fn pages_hold_every_item_once_and_stay_under_the_message_limit() {
     assert_eq!(client.list_applications(bad).await.unwrap_err().code(), Code::InvalidArgument);
 }
 
+/// A command with an environment, and always the same idempotency key.
+fn keyed(edit: fn(&mut v1::Command)) -> v1::SubmitRequest {
+    let mut request = v1::SubmitRequest { idempotency_key: "k".into(), ..submission(&["true"]) };
+    let command = request.command.as_mut().unwrap();
+    command.env.insert("SHELL_PID".into(), "1".into());
+    edit(command);
+    request
+}
+
+async fn submit(cluster: &Cluster, request: v1::SubmitRequest) -> Result<String, Code> {
+    let response = ClusterServiceClient::new(channel(cluster).await).submit(request).await;
+    response.map(|it| it.into_inner().application.unwrap().id).map_err(|status| status.code())
+}
+
+/// Runs `check` on the keyed command as it waits, after a restart, after it has ended and after another restart.
+async fn through_its_life(check: impl AsyncFn(&Cluster, &str)) {
+    let mut cluster = Cluster::new("");
+    let id = submit(&cluster, keyed(|_| {})).await.unwrap();
+    for is_to_end in [false, true] {
+        if is_to_end {
+            cluster.allot(&["kill", &id]).ok();
+        }
+        check(&cluster, &id).await;
+        cluster.master.stop(Signal::KILL);
+        cluster.start_master();
+        check(&cluster, &id).await;
+    }
+}
+
 #[tokio::test]
-async fn a_repeated_submission_is_one_application() {
-    let cluster = Cluster::new("");
-    let mut client = ClusterServiceClient::new(channel(&cluster).await);
-    let mut submit = async |argv| {
-        let response = client.submit(v1::SubmitRequest { idempotency_key: "k".into(), ..submission(&[argv]) }).await;
-        response.map(|it| it.into_inner().application.unwrap().id).map_err(|status| status.code())
-    };
-    assert_eq!(submit("true").await.unwrap(), submit("true").await.unwrap());
-    assert_eq!(submit("false").await, Err(Code::AlreadyExists));
+async fn a_repeated_submission_is_one_application_whatever_its_environment() {
+    through_its_life(async |cluster, id| {
+        assert_eq!(submit(cluster, keyed(|_| {})).await.as_deref(), Ok(id));
+        assert_eq!(submit(cluster, keyed(|it| it.env.clear())).await.as_deref(), Ok(id));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_idempotency_key_is_refused_for_a_different_request() {
+    through_its_life(async |cluster, _| {
+        for request in [
+            keyed(|it| it.argv = vec!["false".into()]),
+            keyed(|it| it.directory = "/tmp".into()),
+            keyed(|it| it.time_limit_ms = 1000),
+            v1::SubmitRequest { priority: 1, ..keyed(|_| {}) },
+            v1::SubmitRequest { retries: 1, ..keyed(|_| {}) },
+        ] {
+            assert_eq!(submit(cluster, request.clone()).await, Err(Code::AlreadyExists), "{request:?}");
+        }
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -27,6 +27,7 @@ mod queueing;
 mod restarts;
 mod roles;
 mod running;
+mod samples;
 mod sandbox;
 mod services;
 mod settings;

@@ -194,21 +194,6 @@ fn a_store_moves_to_etcd_and_back_and_a_damaged_or_newer_log_is_refused() {
 }
 
 #[test]
-fn a_log_of_each_format_opens_whole() {
-    let sandbox = Sandbox::new();
-    let Some(etcd) = Etcd::start(&sandbox, false, &[]) else { return };
-    let sample = repository().join("tests/stored/etcd-format-1");
-    let put = format!("for file in */*; do etcdctl --endpoints {} put /allot/log/$file <$file; done", etcd.url);
-    sandbox.spawn(sandbox.command("sh", &["-ec", &put]).current_dir(sample)).finish().ok();
-    let cluster = Cluster::within(sandbox, &etcd.properties());
-    assert_eq!(cluster.allot(&["wait", "1"]).status, 4);
-    assert_eq!(
-        cluster.json(&["status"])["apps"],
-        json!({"finished": 1, "failed": 2, "running": 2, "waiting": 1, "killed": 1})
-    );
-}
-
-#[test]
 fn tls_and_a_password_get_in_and_what_is_wrong_with_either_is_said() {
     let sandbox = Sandbox::new();
     let Some(mut etcd) = Etcd::start(&sandbox, true, &["--bcrypt-cost=4"]) else { return };

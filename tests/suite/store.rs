@@ -1,4 +1,4 @@
-//! A single master's store: earlier formats, damage, a full disk, and backups.
+//! A single master's store: damage, a full disk, and backups.
 
 use std::fs;
 
@@ -6,42 +6,11 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, own_host, until};
-use crate::sandbox::{MASTER, Sandbox, assert_has, is_alive, repository, skip_where_not_permitted, wait_for};
-
-fn with_sample(format: &str) -> Sandbox {
-    let (sandbox, sample) = (Sandbox::new(), repository().join("tests/stored").join(format));
-    sandbox.run("cp", &["-r", sample.join(".").to_str().unwrap(), "."]).ok();
-    sandbox
-}
+use crate::samples::with_sample;
+use crate::sandbox::{MASTER, assert_has, is_alive, skip_where_not_permitted, wait_for};
 
 fn states(cluster: &Cluster) -> Vec<Value> {
     cluster.json(&["apps"]).as_array().unwrap().iter().map(|app| app["state"].clone()).collect()
-}
-
-/// The samples were left by a master and a worker that were stopped with work running, on a machine that has been
-/// restarted since.
-#[test]
-fn what_each_format_stored_opens_whole() {
-    for format in ["format-1", "format-2"] {
-        let sandbox = with_sample(format);
-        let identity = fs::read_to_string(sandbox.path("w/worker.json")).unwrap();
-        sandbox.write("w/worker.json", identity.replace("/tmp/sample/w", &sandbox.path("w")));
-        let mut cluster = Cluster::within(sandbox, "spark.deploy.recoveryDirectory store");
-        assert_eq!(states(&cluster), ["finished", "failed", "failed", "running", "running", "waiting", "waiting"]);
-        assert_eq!(cluster.json(&["workers"])[0]["state"], "draining");
-        assert_eq!(cluster.json(&["show", "2"])["tasks"]["finished"], 4);
-        cluster.wait_for_cards(&[0.0, 0.0, 1.0, 1.0]);
-
-        cluster.master.stop(Signal::KILL);
-        cluster.start_master();
-        let _worker = cluster.worker("w", 2, "spark.worker.cleanup.enabled=false");
-        assert_eq!([1, 3].map(|id| cluster.allot(&["wait", &id.to_string()]).status), [4, 5]);
-        cluster.allot(&["wait", "4"]).says(125, &["its machine was restarted"]);
-        for (id, output) in [("0", "kept\n"), ("3", "meanwhile\n"), ("5", "queued\n")] {
-            assert_eq!(cluster.allot(&["logs", "-f", id]).stdout, output);
-        }
-        assert_eq!(cluster.json(&["wait", "6"])["tasks"]["finished"], 3);
-    }
 }
 
 #[test]
@@ -51,12 +20,16 @@ fn a_store_in_use_newer_or_damaged_is_refused_and_left_alone() {
     cluster.master.stop(Signal::TERM).ok();
     let whole = fs::read(cluster.sandbox.path("store/master.db")).unwrap();
     let changed = |at: usize, byte| [&whole[..at], &[byte], &whole[at + 1..]].concat();
-    let command = whole.windows(6).position(|bytes| bytes == b"exit 4").unwrap();
+    // Free pages may hold earlier copies of the command, so every copy is changed.
+    let mut other_command = whole.clone();
+    for (at, _) in whole.windows(6).enumerate().filter(|(_, bytes)| bytes == b"exit 4") {
+        other_command[at + 5] = b'5';
+    }
     let cases = [
         (b"not a database ".repeat(100), "not a database"),
         (Vec::new(), "the file is empty"),
         (whole[..whole.len() - 4096].to_vec(), "left as it is"),
-        (changed(command + 5, b'5'), "its checksum is wrong"),
+        (other_command, "its checksum is wrong"),
         // The last byte of `user_version` in SQLite's header.
         (changed(63, 3), "has format 3, which is later than this release"),
     ];
@@ -171,17 +144,4 @@ fn a_restored_backup_takes_up_what_it_knows_and_leaves_later_work_alone() {
     cluster.allot(&["wait", &job]).ok();
     cluster.wait_for_cards(&[0.0; 3]);
     assert_eq!(fs::read_to_string(cluster.sandbox.path("started")).unwrap(), "known\njob\nlater\njob\n");
-}
-
-/// The sample has an identity, three tokens with one expired, and a gang that waits.
-#[test]
-fn stored_tokens_owners_and_gangs_open_whole() {
-    let cluster = Cluster::within(with_sample("format-2-tokens"), "spark.deploy.recoveryDirectory store");
-    let token = |name: &str| fs::read_to_string(cluster.sandbox.path(&format!("{name}.txt"))).unwrap();
-    assert_eq!(cluster.own_token("admin"), token("admin").trim());
-    cluster.with(&token("brief"), &["status"]).says(1, &["has expired"]);
-    let app = cluster.with(&token("ana"), &["show", "0", "--json"]).json();
-    assert_eq!([&app["user"], &app["priority"], &app["gang"]], [&json!("ana"), &json!(3), &json!(2)]);
-    let _worker = cluster.worker("w", 2, "");
-    cluster.allot(&["wait", "0"]).ok();
 }

@@ -21,7 +21,8 @@ pub(crate) struct Submission {
     pub(crate) name: String,
     pub(crate) owner: Owner,
     pub(crate) priority: i32,
-    pub(crate) on_worker_lost: OnWorkerLost,
+    /// None if its submitter has not chosen.
+    pub(crate) on_worker_lost: Option<OnWorkerLost>,
     pub(crate) wait_for_workers: bool,
     pub(crate) work: Work,
 }
@@ -84,7 +85,7 @@ impl Submission {
             user: self.owner.user.as_str().into(),
             priority: self.priority,
             time_limit: time_limit_ms.map(Duration::from_millis),
-            on_worker_lost: self.on_worker_lost,
+            on_worker_lost: self.on_worker_lost.unwrap_or(OnWorkerLost::Rerun),
             wait_for_workers: self.wait_for_workers,
             retries: single.map_or(0, |work| work.retries),
         };

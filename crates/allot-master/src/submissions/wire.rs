@@ -113,7 +113,7 @@ impl TryFrom<v1::SubmitRequest> for Submission {
             name: read_label("name", name)?,
             owner: Owner { user, account },
             priority,
-            on_worker_lost: on_worker_lost.into(),
+            on_worker_lost: (on_worker_lost != v1::OnWorkerLost::Unspecified).then(|| on_worker_lost.into()),
             wait_for_workers,
             work,
         })
@@ -144,7 +144,7 @@ impl From<Submission> for v1::SubmitRequest {
             name,
             owner: Some(v1::Owner { user: owner.user, account: owner.account }),
             priority,
-            on_worker_lost: v1::OnWorkerLost::from(on_worker_lost).into(),
+            on_worker_lost: on_worker_lost.map_or(v1::OnWorkerLost::Unspecified, Into::into).into(),
             wait_for_workers,
             ..work
         }
