@@ -141,7 +141,8 @@ fn a_work_directory_serves_one_worker_and_its_copy_none() {
     cluster.sandbox.run("cp", &["-a", "w", "copy"]).ok();
     cluster.spawn_worker("copy", 1, "").finish().says(1, &["it is a copy of", &worker.id]);
 
-    // A cloned disk has the folder at the same path, so only the master can tell.
+    // Of a copy that an administrator has vouched for, only the master can tell.
+    cluster.sandbox.write("copy/same-machine", "");
     let identity = std::fs::read_to_string(cluster.sandbox.path("copy/worker.json")).unwrap();
     cluster.sandbox.write("copy/worker.json", identity.replace("/w\"", "/copy\""));
     let clone = cluster.spawn_worker("copy", 3, "").finish();

@@ -147,8 +147,7 @@ fn input_that_ends_is_an_end_for_each_reader_and_no_output_is_lost() {
 
     cluster.allot(&["run", "--pty", "absent"]).says(125, &["was not found"]);
     let script = cluster.sandbox.executable("script", "#!/absent\n");
-    let ended = cluster.allot(&["run", "--pty", &script]);
-    assert!(ended.status == 126 && ended.stdout.contains("interpreter"), "{ended:?}");
+    cluster.allot(&["run", "--pty", &script]).says(125, &["interpreter"]);
     for other in ["--detach", "--array=1", "--gang=2", "--output=none"] {
         cluster.allot(&["run", "--pty", other, "true"]).says(125, &["cannot be used with"]);
     }

@@ -8,8 +8,8 @@ use std::io;
 use allot_core::{Address, Attribute, Device, Grant, Inventory, Mib, Resource, ResourceName, TaskReport, WorkerId};
 use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
-use allot_proto::v1::{Command, DeviceReport, ExecutorName, Hardware};
-use allot_worker::simulation::{ExecutorRuntime, ExecutorTable, key, sum};
+use allot_proto::v1::{DeviceReport, ExecutorName, Hardware};
+use allot_worker::simulation::{ExecutorRuntime, ExecutorTable, Work, key, sum};
 use fastrand::Rng;
 
 pub(crate) use self::executor::Executor;
@@ -151,7 +151,7 @@ impl ExecutorRuntime for Machine {
         if self.is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
-    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, _: &str) -> io::Result<()> {
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, Work { command, .. }: Work) -> io::Result<()> {
         self.prepare(&key(name), command.is_none())?;
         let is_faulty = |(_, at, _): (_, &Address, _)| self.reports.iter().any(|it| it.address == at.as_str());
         assert!(!grant.devices().any(is_faulty), "{name:?} is started on a card that is known to be faulty");

@@ -8,6 +8,7 @@ mod orphans;
 mod process_runtime;
 mod recovery;
 mod relay;
+mod service;
 mod spare;
 mod state;
 mod supervisor;

@@ -2,6 +2,7 @@
 
 pub(crate) mod capped_log;
 pub(crate) mod executor_dir;
+mod fingerprint;
 pub(crate) mod journal;
 pub(crate) mod records;
 pub(crate) mod results;

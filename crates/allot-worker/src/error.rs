@@ -8,7 +8,7 @@ use allot_devices::DiscoveryError;
 
 /// Why a worker could not start or had to stop. Its executors are not touched.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
+
 pub enum WorkerError {
     /// Its resources could not be found as configured.
     #[error(transparent)]

@@ -21,13 +21,13 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use allot_proto::executor::v1::{Began, Progress, Spec};
+use allot_proto::executor::v1::{Began, Spec};
 use tokio::net::UnixListener;
-use tokio::sync::{Notify, watch};
 
 use self::base::{Base, inheritable_copy};
 use self::control::Control;
 use self::job::slot_process;
+use self::launch::steps;
 use self::launch::task_cgroup::TaskCgroups;
 use self::process_tree::ProcessTree;
 use self::stdio::terminal;
@@ -42,15 +42,14 @@ use crate::os::rlimit_marker;
 
 /// The `argv[0]` that makes one of our programs an executor.
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
-/// Each report on a job's tasks costs the master a commit.
-const TASK_REPORT_PAUSE: Duration = Duration::from_millis(20);
+
 /// If a worker started this process as an executor, or an executor as its slot process, runs it and returns its status. A
 /// program that hosts a worker must call this before anything else.
 pub fn become_executor_if_asked() -> Option<ExitCode> {
     let result = match std::env::args_os().next()? {
         name if name == PROGRAM_NAME => run(),
         name if name == slot_process::PROGRAM_NAME => slot_process::run(),
-        name if name == terminal::PROGRAM_NAME => return Some(terminal::run()),
+        name if name == terminal::PROGRAM_NAME => terminal::run(),
         _ => return None,
     };
     Some(match result {
@@ -108,17 +107,12 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
         serve(&spec, base, UnixListener::from_std(listener)?).await
     });
     TaskCgroups::remove_all(&spec);
-    served
+    // Only after the end has been reported, so that a disk full of shuffle files does not keep the devices.
+    served.and(steps::clean_up_own(&spec, &key))
 }
 
 async fn serve(spec: &Spec, base: Base, listener: UnixListener) -> io::Result<()> {
-    let control = Control {
-        listener,
-        stop: Notify::new(),
-        progress: watch::Sender::new(Progress::default()),
-        pause: if spec.command.is_some() { Duration::ZERO } else { TASK_REPORT_PAUSE },
-        stop_with_worker: spec.stop_with_worker,
-    };
+    let control = Control::new(spec, listener)?;
     match &spec.command {
         Some(command) => command::serve(spec, command, base, control).await,
         None => job::serve(spec, base, control).await,

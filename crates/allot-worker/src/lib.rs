@@ -11,9 +11,9 @@ mod os;
 /// release to release.
 #[doc(hidden)]
 pub mod simulation {
-    pub use crate::daemon::executor_table::{ExecutorRuntime, ExecutorTable};
+    pub use crate::daemon::executor_table::{ExecutorRuntime, ExecutorTable, Work};
     pub use crate::disk::executor_dir::key;
-    pub use crate::disk::journal::History;
+    pub use crate::disk::journal::{ExecutorEnd, History};
     pub use crate::disk::results::sum;
     pub use crate::disk::work_dir::SeenEpoch;
     pub use crate::executor::job::dispatcher::TaskDispatcher;

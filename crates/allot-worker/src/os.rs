@@ -7,3 +7,4 @@ pub(crate) mod machine;
 pub(crate) mod process;
 pub(crate) mod program;
 pub(crate) mod rlimit_marker;
+pub(crate) mod shutdown;

@@ -114,7 +114,7 @@ impl Executor {
     pub(super) fn kill_lane(&mut self, judge: &mut Judge) {
         if let (Body::Tasks(crew), Some(task)) = (&mut self.body, self.processes.keys().next()) {
             judge.excuse(&self.name.app_id, self.name.index);
-            crew.lose_slot(*task);
+            crew.lose_slot(*task, std::time::Duration::ZERO);
         }
     }
 

@@ -8,7 +8,9 @@ use std::{fs, io};
 
 use allot_config::Cleanup;
 
-use crate::disk::work_dir::{ENDED, HOMES};
+use crate::disk::executor_dir::ExecutorDir;
+use crate::disk::work_dir::ENDED;
+use crate::executor::launch::steps;
 
 /// Its thread ends when this is dropped.
 pub(crate) struct Cleaner(mpsc::Sender<String>);
@@ -33,10 +35,26 @@ fn open_up(folder: &Path) {
     entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|entry| open_up(&entry.path()));
 }
 
-fn delete(folder: &Path, key: &str) -> io::Result<()> {
-    if allot_spark::has_leftovers(folder) {
-        allot_spark::clean_up(folder, key);
+fn clean_up(dir: &ExecutorDir) {
+    if let Err(error) = steps::clean_up_retired(dir) {
+        tracing::warn!("cannot clean up after {}: {error}", dir.key);
     }
+}
+
+/// Undoes the launch steps of a retired executor that has not done so itself.
+pub(crate) fn clean_up_in_background(dir: ExecutorDir) {
+    if steps::has_leftovers(&dir)
+        && let Err(error) = std::thread::Builder::new().spawn(move || clean_up(&dir))
+    {
+        tracing::warn!("cannot start a thread to clean up after an executor: {error}");
+    }
+}
+
+fn delete(dir: &ExecutorDir) -> io::Result<()> {
+    clean_up(dir);
+    // This follows no link, whatever the work has put there.
+    let _ = fs::remove_dir_all(&dir.home);
+    let folder = &dir.ended;
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -47,15 +65,14 @@ fn delete(folder: &Path, key: &str) -> io::Result<()> {
     }
 }
 
-fn run(ended: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Cleanup, added: mpsc::Receiver<String>) {
+fn run(work_dir: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Cleanup, added: mpsc::Receiver<String>) {
     loop {
         while let Some((since, key)) = folders.front()
             && (folders.len() > rules.retained || since.elapsed().is_ok_and(|age| age >= rules.lifetime))
         {
-            // This follows no link, whatever the work has put there.
-            let _ = fs::remove_dir_all(ended.with_file_name(HOMES).join(key));
-            if let Err(error) = delete(&ended.join(key), key) {
-                tracing::warn!("cannot delete {}: {error}", ended.join(key).display());
+            let dir = ExecutorDir::new(&work_dir, key.clone());
+            if let Err(error) = delete(&dir) {
+                tracing::warn!("cannot delete {}: {error}", dir.ended.display());
             }
             folders.pop_front();
         }
@@ -69,9 +86,9 @@ fn run(ended: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Clean
 
 impl Cleaner {
     pub(crate) fn start(work_dir: &Path, rules: Cleanup) -> io::Result<Self> {
-        let (ended, (sender, added)) = (work_dir.join(ENDED), mpsc::channel());
-        let folders = list(&ended)?;
-        std::thread::Builder::new().name("cleaner".into()).spawn(move || run(ended, folders, rules, added))?;
+        let (sender, added) = mpsc::channel();
+        let (folders, work_dir) = (list(&work_dir.join(ENDED))?, work_dir.to_owned());
+        std::thread::Builder::new().name("cleaner".into()).spawn(move || run(work_dir, folders, rules, added))?;
         Ok(Self(sender))
     }
 

@@ -1,6 +1,5 @@
 //! One link to a master: registers, then carries observed state up and desired state down until either side ends it.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
 use allot_client::{ClientError, Connection};
@@ -8,10 +7,10 @@ use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
-use allot_proto::v1::{Heartbeat, LinkRequest, LinkResponse, Register, Welcome};
+use allot_proto::v1::{Heartbeat, LinkRequest, LinkResponse, Register, Stopping};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
@@ -32,15 +31,36 @@ fn broken(reason: impl Into<String>) -> ClientError {
     ClientError::Interrupted(reason.into())
 }
 
+/// Fails if the master's epoch is older than one that this worker has already followed.
+fn check_epoch(work_dir: &mut WorkDir, cluster_id: &str, epoch: u64, generation: u64) -> Result<(), ClientError> {
+    work_dir.accept_epoch(cluster_id, epoch, generation).map_err(|latest| {
+        broken(format!(
+            "the master's epoch is {epoch}, but this worker has seen {latest}, so that master's store is stale"
+        ))
+    })
+}
+
 pub(crate) struct MasterConnection {
     up: mpsc::Sender<LinkRequest>,
     down: Streaming<LinkResponse>,
-    pub(crate) welcome: Welcome,
+    pub(crate) cluster_id: String,
+    /// For relayed calls.
     second: Connection,
+    heartbeat: Interval,
+    /// Heartbeats sent since the master was last heard.
+    silent: u32,
+    reachable_for: Duration,
+    dialling: JoinSet<Option<relay::Relayed>>,
+    calls: JoinSet<()>,
+    has_desired_state: bool,
 }
 
 impl MasterConnection {
-    pub(crate) async fn open(connection: &Connection, register: Register) -> Result<Self, ClientError> {
+    pub(crate) async fn open(
+        connection: &Connection,
+        register: Register,
+        work_dir: &mut WorkDir,
+    ) -> Result<Self, ClientError> {
         let (up, requests) = mpsc::channel(QUEUE);
         let _ = up.try_send(LinkRequest { message: Some(Up::Register(register)) });
         let mut stub =
@@ -48,85 +68,104 @@ impl MasterConnection {
         let greet = async {
             let mut down = stub.link(ReceiverStream::new(requests)).await?.into_inner();
             match down.message().await?.and_then(|response| response.message) {
-                Some(Down::Welcome(welcome)) => Ok(Self { up, down, welcome, second: connection.second().await }),
+                Some(Down::Welcome(welcome)) => Ok((down, welcome, connection.second().await)),
                 _ => Err(broken("the master closed the link")),
             }
         };
-        timeout(WELCOME_TIMEOUT, greet).await.unwrap_or_else(|_| Err(broken("the master did not answer")))
-    }
-
-    fn send(&self, message: Up) -> Result<(), ClientError> {
-        self.up.try_send(LinkRequest { message: Some(message) }).map_err(|_| broken("the master takes no more reports"))
-    }
-
-    /// Fails if the master's epoch is older than one that this worker has already followed.
-    pub(crate) fn check_epoch(
-        work_dir: &mut WorkDir,
-        cluster_id: &str,
-        epoch: u64,
-        generation: u64,
-    ) -> Result<(), ClientError> {
-        work_dir.accept_epoch(cluster_id, epoch, generation).map_err(|latest| {
-            broken(format!(
-                "the master's epoch is {epoch}, but this worker has seen {latest}, so that master's store is stale"
-            ))
+        let (down, welcome, second) =
+            timeout(WELCOME_TIMEOUT, greet).await.unwrap_or_else(|_| Err(broken("the master did not answer")))?;
+        check_epoch(work_dir, &welcome.cluster_id, welcome.epoch, welcome.generation)?;
+        let period = Duration::from_millis(welcome.heartbeat_interval_ms.clamp(1, 3_600_000));
+        // Not at once: each answered heartbeat stands for a whole period in touch.
+        let mut heartbeat = interval_at(Instant::now() + period, period);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Ok(Self {
+            up,
+            down,
+            cluster_id: welcome.cluster_id,
+            second,
+            heartbeat,
+            silent: 0,
+            reachable_for: Duration::ZERO,
+            dialling: JoinSet::new(),
+            calls: JoinSet::new(),
+            has_desired_state: false,
         })
     }
 
-    /// Runs until the link breaks, and returns the reason.
-    pub(crate) async fn serve(
-        mut self,
-        state: &mut WorkerState,
-        work_dir: &mut WorkDir,
-    ) -> Result<Infallible, ClientError> {
-        let period = Duration::from_millis(self.welcome.heartbeat_interval_ms.clamp(1, 3_600_000));
-        // Not at once: each answered heartbeat stands for a whole period in touch.
-        let mut beat = interval_at(Instant::now() + period, period);
-        beat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut silent, mut reachable_for) = (0, Duration::ZERO);
-        let (mut dialling, mut calls) = (JoinSet::<Option<relay::Relayed>>::new(), JoinSet::new());
-        loop {
-            let response = tokio::select! {
-                response = self.down.message() => response?.ok_or_else(|| broken("the master closed the link"))?,
-                news = state.next_news() => {
-                    news.into_iter().try_for_each(|it| self.send(it))?;
-                    continue;
-                }
-                Some(dialled) = dialling.join_next() => {
-                    if let Ok(Some(call)) = dialled {
-                        let (folder, news) = state.output(&call.executor);
-                        calls.spawn(call.serve(folder, news));
-                    }
-                    continue;
-                }
-                Some(_) = calls.join_next() => continue,
-                _ = beat.tick() => {
-                    if silent >= SILENT_INTERVALS {
-                        return Err(broken("the master has gone silent"));
-                    }
-                    silent += 1;
-                    self.send(Up::Heartbeat(Heartbeat {}))?;
-                    continue;
-                }
-            };
-            match response.message {
-                Some(Down::Desired(desired)) => {
-                    Self::check_epoch(work_dir, &desired.cluster_id, desired.epoch, desired.generation)?;
-                    state.reconcile(desired).into_iter().try_for_each(|it| self.send(it))?;
-                }
-                Some(Down::RelayTicket(ticket)) => drop(dialling.spawn(relay::dial(self.second.clone(), ticket))),
-                // Only a prompt answer shows that the master was there all along.
-                Some(Down::Heartbeat(_)) if silent == 1 => reachable_for += period,
-                Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
+    /// Whether the master has said what it wants, and so from where on it wants each executor's results.
+    pub(crate) fn has_desired_state(&self) -> bool {
+        self.has_desired_state
+    }
+
+    pub(crate) fn send(&self, messages: impl IntoIterator<Item = Up>) -> Result<(), ClientError> {
+        for message in messages {
+            let request = LinkRequest { message: Some(message) };
+            self.up.try_send(request).map_err(|_| broken("the master takes no more reports"))?;
+        }
+        Ok(())
+    }
+
+    /// Handles the next thing that happens on either side. Fails when the link has broken. Safe to cancel.
+    pub(crate) async fn step(&mut self, state: &mut WorkerState, work_dir: &mut WorkDir) -> Result<(), ClientError> {
+        tokio::select! {
+            response = self.down.message() => {
+                let response = response?.ok_or_else(|| broken("the master closed the link"))?;
+                self.receive(response, state, work_dir)?;
             }
-            silent = 0;
-            if reachable_for >= REACHABLE_STEP {
-                reachable_for = Duration::ZERO;
-                for folder in state.taking_input() {
-                    let news = call::Kind::ReachableForMs(REACHABLE_STEP.as_millis() as u64);
-                    calls.spawn(async move { drop(supervisor::call(&folder, news).await) });
+            news = state.next_news() => self.send(news)?,
+            Some(dialled) = self.dialling.join_next() => {
+                if let Ok(Some(call)) = dialled {
+                    let (folder, news) = state.output(&call.executor);
+                    self.calls.spawn(call.serve(folder, news));
                 }
+            }
+            Some(_) = self.calls.join_next() => {}
+            _ = self.heartbeat.tick() => {
+                if self.silent >= SILENT_INTERVALS {
+                    return Err(broken("the master has gone silent"));
+                }
+                self.silent += 1;
+                self.send([Up::Heartbeat(Heartbeat {})])?;
             }
         }
+        Ok(())
+    }
+
+    fn receive(
+        &mut self,
+        response: LinkResponse,
+        state: &mut WorkerState,
+        work_dir: &mut WorkDir,
+    ) -> Result<(), ClientError> {
+        match response.message {
+            Some(Down::Desired(desired)) => {
+                check_epoch(work_dir, &desired.cluster_id, desired.epoch, desired.generation)?;
+                self.has_desired_state |= desired.complete;
+                self.send(state.reconcile(desired))?;
+            }
+            Some(Down::RelayTicket(ticket)) => drop(self.dialling.spawn(relay::dial(self.second.clone(), ticket))),
+            // Only a prompt answer shows that the master was there all along.
+            Some(Down::Heartbeat(_)) if self.silent == 1 => self.reachable_for += self.heartbeat.period(),
+            Some(Down::Heartbeat(_) | Down::Welcome(_)) | None => {}
+        }
+        self.silent = 0;
+        if self.reachable_for >= REACHABLE_STEP {
+            self.reachable_for = Duration::ZERO;
+            for folder in state.taking_input() {
+                let news = call::Kind::ReachableForMs(REACHABLE_STEP.as_millis() as u64);
+                self.calls.spawn(async move { drop(supervisor::call(&folder, news).await) });
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends the last reports and `Stopping`, and returns when the master has ended the link. What the master asks
+    /// meanwhile is not done, so a launch that has not been reported by then was never started.
+    pub(crate) async fn close(mut self, state: &mut WorkerState) -> Result<(), ClientError> {
+        self.send(state.last_news().await)?;
+        self.send([Up::Stopping(Stopping {})])?;
+        while self.down.message().await?.is_some() {}
+        Ok(())
     }
 }

@@ -12,16 +12,25 @@ use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
 
 use crate::disk::executor_dir;
+use crate::disk::journal::ExecutorEnd;
+
+/// What an executor is to run.
+pub struct Work {
+    /// None for a job's tasks, which come as orders.
+    pub command: Option<Command>,
+    /// The Unix account of its user; may be empty.
+    pub account: String,
+    /// With a command: which start of that work this is, from 1.
+    pub attempt: u32,
+}
 
 /// The machine, as far as the executor table needs it. Executors go by the keys of their folders.
 pub trait ExecutorRuntime {
     /// Makes the folder of an executor that does not start.
     fn prepare(&mut self, key: &str, runs_tasks: bool) -> io::Result<()>;
 
-    /// Starts the executor in a new folder. Its end is then brought to [`ExecutorTable::end`]. Without a command it runs a job's
-    /// tasks.
-    fn launch(&mut self, name: &ExecutorName, grant: &Grant, command: Option<Command>, account: &str)
-    -> io::Result<()>;
+    /// Starts the executor in a new folder. Its end is then brought to [`ExecutorTable::end`].
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, work: Work) -> io::Result<()>;
 
     /// Whether nothing listens on this port.
     fn is_free(&self, _port: u16) -> bool {
@@ -43,7 +52,7 @@ pub trait ExecutorRuntime {
 
 enum Life {
     Running { grant: Grant, note: String },
-    Ended(Exit),
+    Ended(ExecutorEnd),
 }
 
 struct Entry {
@@ -55,11 +64,15 @@ struct Entry {
 
 impl Entry {
     fn observed(&self, results_bytes: u64) -> ObservedExecutor {
-        let (grant, exit, note) = match &self.life {
-            Life::Running { grant, note } => (Some(grant.into()), None, note.clone()),
-            Life::Ended(exit) => (None, Some(exit.clone().into()), String::new()),
-        };
-        ObservedExecutor { name: Some(self.name.clone()), grant, exit, results_bytes, note, needed_kill: false }
+        let observed = ObservedExecutor { name: Some(self.name.clone()), results_bytes, ..Default::default() };
+        match &self.life {
+            Life::Running { grant, note } => {
+                ObservedExecutor { grant: Some(grant.into()), note: note.clone(), ..observed }
+            }
+            Life::Ended(end) => {
+                ObservedExecutor { exit: Some(end.exit.clone().into()), needed_kill: end.needed_kill, ..observed }
+            }
+        }
     }
 }
 
@@ -70,6 +83,8 @@ pub struct ExecutorTable {
     ledger: Ledger,
     table: BTreeMap<String, Entry>,
     trouble: String,
+    /// Set when the worker is stopping, and hands every launch back.
+    is_closed: bool,
     /// The devices of which some has been given back since that was last asked.
     released: BTreeSet<(ResourceName, Address)>,
 }
@@ -86,7 +101,7 @@ impl ExecutorTable {
     /// With no executor.
     pub fn new(worker: WorkerId, inventory: Inventory) -> Self {
         let (table, trouble, released) = Default::default();
-        Self { worker, ledger: Ledger::new(inventory), table, trouble, released }
+        Self { worker, ledger: Ledger::new(inventory), table, trouble, is_closed: false, released }
     }
 
     /// What the worker offers.
@@ -123,8 +138,8 @@ impl ExecutorTable {
     }
 
     /// Enters one that has none.
-    pub fn add_ended(&mut self, name: ExecutorName, exit: Exit) {
-        self.table.insert(executor_dir::key(&name), Entry { name, life: Life::Ended(exit), sent_bytes: None });
+    pub fn add_ended(&mut self, name: ExecutorName, end: impl Into<ExecutorEnd>) {
+        self.table.insert(executor_dir::key(&name), Entry { name, life: Life::Ended(end.into()), sent_bytes: None });
     }
 
     /// The whole observed state, with which a link begins.
@@ -143,7 +158,8 @@ impl ExecutorTable {
             let key = executor_dir::key(&name);
             match (goal, self.table.get(&key).map(|entry| &entry.life), wanted.grant) {
                 (Goal::Run, None, Some(grant)) => {
-                    reports.extend(self.start(runtime, name, grant, (wanted.command, &wanted.account)));
+                    let work = Work { command: wanted.command, account: wanted.account, attempt: wanted.attempt };
+                    reports.extend(self.start(runtime, name, grant, work));
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
                 (Goal::Stop, None, _) => {
@@ -181,7 +197,7 @@ impl ExecutorTable {
 
     /// A device that has just failed or gone is no failure of the work, which the master then places anew.
     fn check(&self, grant: v1::Grant) -> Result<Grant, Exit> {
-        let failed = |reason: String| Exit::Failed(format!("worker {} could not start it: {reason}", self.worker));
+        let failed = |reason: String| Exit::NotStarted(format!("worker {} could not start it: {reason}", self.worker));
         let grant = Grant::try_from(grant).map_err(|error| failed(error.to_string()))?;
         for (resource, address, share) in grant.devices() {
             if self.ledger.free_share(resource, address) < Some(share) {
@@ -200,13 +216,13 @@ impl ExecutorTable {
         runtime: &mut impl ExecutorRuntime,
         name: ExecutorName,
         grant: v1::Grant,
-        (command, account): (Option<Command>, &str),
+        work: Work,
     ) -> Option<Up> {
-        let runs_tasks = command.is_none();
-        let first = command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
+        let runs_tasks = work.command.is_none();
+        let first = work.command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
         let is_in_the_way = first.is_some_and(|member| !runtime.is_free(member.port as u16));
-        let checked = if is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
-        let launched = checked.map(|grant| runtime.launch(&name, &grant, command, account).map(|()| grant));
+        let checked = if self.is_closed || is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
+        let launched = checked.map(|grant| runtime.launch(&name, &grant, work).map(|()| grant));
         if !matches!(launched, Ok(Ok(_))) {
             let _ = runtime.prepare(&executor_dir::key(&name), runs_tasks);
         }
@@ -228,6 +244,18 @@ impl ExecutorTable {
         &self.trouble
     }
 
+    /// Starts nothing from now on. Returns the report that makes the master place no more work here.
+    pub fn close(&mut self, reason: &str) -> Up {
+        self.is_closed = true;
+        self.trouble = reason.into();
+        Up::Trouble(self.trouble.clone())
+    }
+
+    /// Whether it has trouble that may pass.
+    pub(crate) fn may_recover(&self) -> bool {
+        !self.trouble.is_empty() && !self.is_closed
+    }
+
     /// The machine seems well again. Returns what there is to report.
     pub fn end_trouble(&mut self) -> Up {
         self.trouble.clear();
@@ -244,11 +272,12 @@ impl ExecutorTable {
     }
 
     /// The executor's last process is gone. Returns what there is to report.
-    pub fn end(&mut self, runtime: &impl ExecutorRuntime, key: &str, exit: Exit) -> Vec<Up> {
+    pub fn end(&mut self, runtime: &impl ExecutorRuntime, key: &str, end: impl Into<ExecutorEnd>) -> Vec<Up> {
+        let end = end.into();
         let entry = self.table.get_mut(key).expect("a running executor stays in the table");
         let ExecutorName { app_id, index, .. } = &entry.name;
-        tracing::info!("executor {app_id}/{index}: {}", exit.to_string().replace(char::is_control, "?"));
-        if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(exit)) {
+        tracing::info!("executor {app_id}/{index}: {}", end.exit.to_string().replace(char::is_control, "?"));
+        if let Life::Running { grant, .. } = std::mem::replace(&mut entry.life, Life::Ended(end)) {
             give_back(&mut self.ledger, &mut self.released, &grant, &Grant::default());
         }
         self.catch_up(runtime, key)

@@ -7,20 +7,21 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Address, Device, Exit, Grant, Inventory, Resource, ResourceName, TaskReport, WorkerId};
+use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, TaskReport, WorkerId};
 use allot_proto::executor::v1::{Accounts, SparkSite, Spec, call};
 use allot_proto::v1::{self, Command, ExecutorName};
 use tokio::process::Child;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
-use super::cleanup::Cleaner;
+use super::cleanup::{self, Cleaner};
 use super::enforcement::Enforcement;
-use super::executor_table::ExecutorRuntime;
+use super::executor_table::{ExecutorRuntime, Work};
 use super::spare::Spares;
 use super::supervisor::{News, Supervisor};
 use crate::devices::discovery::Offer;
 use crate::disk::executor_dir::{self, ExecutorDir, RESULTS};
+use crate::disk::journal::ExecutorEnd;
 use crate::disk::records;
 use crate::disk::results;
 
@@ -104,6 +105,10 @@ pub(crate) struct Supervised {
     pub(crate) is_retired: bool,
     pub(crate) stop: watch::Sender<bool>,
     pub(crate) output: watch::Receiver<()>,
+    /// As it was set when the executor started.
+    pub(crate) kill_grace: Duration,
+    /// Whether the executor process has been sent TERM, and so is ending its work.
+    pub(crate) got_term: watch::Receiver<bool>,
     /// Bounded by the master, which grants only so much ahead.
     calls: mpsc::UnboundedSender<call::Kind>,
 }
@@ -112,7 +117,9 @@ pub(crate) struct ProcessRuntime {
     pub(crate) launch_settings: LaunchSettings,
     pub(crate) spares: Spares,
     pub(crate) running: BTreeMap<String, Supervised>,
-    pub(crate) supervisors: JoinSet<(String, Exit)>,
+    pub(crate) supervisors: JoinSet<(String, ExecutorEnd)>,
+    /// Set when the machine shuts down, which makes each supervisor end its executor.
+    pub(crate) is_shutting_down: watch::Sender<bool>,
     pub(crate) news: (mpsc::Sender<News>, mpsc::Receiver<News>),
 }
 
@@ -136,6 +143,7 @@ impl ProcessRuntime {
             spares,
             running: BTreeMap::new(),
             supervisors: JoinSet::new(),
+            is_shutting_down: watch::Sender::new(false),
             news: mpsc::channel(NEWS),
         }
     }
@@ -151,19 +159,32 @@ impl ProcessRuntime {
         written.and(std::fs::remove_file(path)).and_then(|()| std::thread::Builder::new().spawn(|| {}).map(drop))
     }
 
-    pub(crate) fn follow(&mut self, key: String, kind: Kind, held_devices: HeldDevices, child: Option<Child>) {
+    pub(crate) fn follow(
+        &mut self,
+        key: String,
+        kind: Kind,
+        held_devices: HeldDevices,
+        kill_grace: Duration,
+        child: Option<Child>,
+    ) {
         let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
+        let (got_term_sent, got_term) = watch::channel(false);
         let supervisor = Supervisor {
             folder: self.folder(&key),
             child,
             grace: self.launch_settings.kill_grace,
             stop: stop_seen,
+            is_shutting_down: self.is_shutting_down.subscribe(),
+            got_term: got_term_sent,
             output: output_sent,
             news: self.news.0.clone(),
             runs_tasks: kind == Kind::Tasks,
         };
         let (calls, calls_seen) = mpsc::unbounded_channel();
-        self.running.insert(key.clone(), Supervised { kind, held_devices, is_retired: false, stop, output, calls });
+        self.running.insert(
+            key.clone(),
+            Supervised { kind, held_devices, is_retired: false, stop, output, kill_grace, got_term, calls },
+        );
         self.supervisors.spawn(async move { (key, supervisor.run(calls_seen).await) });
     }
 }
@@ -173,13 +194,8 @@ impl ExecutorRuntime for ProcessRuntime {
         self.folder(key).create(runs_tasks)
     }
 
-    fn launch(
-        &mut self,
-        name: &ExecutorName,
-        grant: &Grant,
-        command: Option<Command>,
-        account: &str,
-    ) -> io::Result<()> {
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, work: Work) -> io::Result<()> {
+        let Work { command, account, attempt } = work;
         let (launch_settings, key, kind) = (&self.launch_settings, executor_dir::key(name), Kind::of(command.as_ref()));
         let (offer, group) = (&launch_settings.offer, format!("allot-{key}"));
         let locks = grant.devices().filter_map(|(name, at, _)| offer.lock_paths.get(&(name.clone(), at.clone())));
@@ -194,7 +210,7 @@ impl ExecutorRuntime for ProcessRuntime {
         let shown: Vec<Grant> = members.filter_map(|it| it.try_into().ok()).chain([grant.clone()]).collect();
         let spec = Spec {
             accounts: launch_settings.accounts.clone().map(|it| Accounts {
-                wanted: account.into(),
+                wanted: account,
                 home: self.folder(&key).home.as_os_str().as_bytes().into(),
                 ..it
             }),
@@ -203,6 +219,7 @@ impl ExecutorRuntime for ProcessRuntime {
             name: Some(name.clone()),
             grant: Some(grant.into()),
             command,
+            attempt,
             kill_grace_ms: launch_settings.kill_grace.as_millis() as u64,
             lock_paths: held_devices.lock_paths.clone(),
             worker_id: launch_settings.worker.to_string(),
@@ -218,7 +235,7 @@ impl ExecutorRuntime for ProcessRuntime {
         };
         let child = self.spares.launch(&self.folder(&key), spec)?;
         tracing::info!("started executor {}/{} as process {}", name.app_id, name.index, child.id().unwrap_or(0));
-        self.follow(key, kind, held_devices, Some(child));
+        self.follow(key, kind, held_devices, self.launch_settings.kill_grace, Some(child));
         Ok(())
     }
 
@@ -246,10 +263,15 @@ impl ExecutorRuntime for ProcessRuntime {
     }
 
     fn retire(&mut self, key: &str) {
-        match self.folder(key).retire() {
-            Ok(()) => self.launch_settings.cleaner.iter().for_each(|cleaner| cleaner.add(key)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => tracing::warn!("cannot put away the folder of {key}: {error}"),
+        let dir = self.folder(key);
+        match dir.retire() {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return,
+            Err(error) => return tracing::warn!("cannot put away the folder of {key}: {error}"),
+        }
+        cleanup::clean_up_in_background(dir);
+        if let Some(cleaner) = &self.launch_settings.cleaner {
+            cleaner.add(key);
         }
     }
 }

@@ -2,18 +2,18 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
-use allot_core::{Exit, Grant};
+use allot_core::Grant;
 use allot_proto::executor::v1::Spec;
 use allot_proto::v1::ExecutorName;
 
-use super::orphans;
 use super::process_runtime::{HeldDevices, Kind};
+use super::{cleanup, orphans};
 use crate::disk::executor_dir::{self, ExecutorDir};
-use crate::disk::journal::History;
+use crate::disk::journal::{ExecutorEnd, History};
 use crate::disk::work_dir::LIVE;
 use crate::os::cgroup::Cgroup;
-use crate::os::machine;
 
 /// An executor that runs, or whose end the master has yet to hear of.
 pub(crate) struct RecoveredExecutor {
@@ -21,18 +21,20 @@ pub(crate) struct RecoveredExecutor {
     pub(crate) held_devices: HeldDevices,
     pub(crate) grant: Grant,
     pub(crate) kind: Kind,
+    pub(crate) kill_grace: Duration,
     /// Set if it has ended. The master may know that already, and may have given its devices to the next.
-    pub(crate) result: Option<Exit>,
+    pub(crate) result: Option<ExecutorEnd>,
 }
 
 impl RecoveredExecutor {
     fn new(spec: Spec, history: &History) -> Option<Self> {
-        let result = history.result(&machine::boot_id());
+        let result = history.end();
         Some(Self {
             held_devices: HeldDevices::of(&spec)?,
             name: spec.name?,
             grant: history.kept.clone().or(spec.grant)?.try_into().ok()?,
             kind: Kind::of(spec.command.as_ref()),
+            kill_grace: Duration::from_millis(spec.kill_grace_ms),
             result,
         })
     }
@@ -55,7 +57,10 @@ pub(crate) fn find_executors(work_dir: &Path) -> io::Result<Vec<RecoveredExecuto
                 return Err(io::Error::other(format!("the executor in {path} runs, but its record is damaged")));
             }
             // The worker died while putting it away.
-            None if folder.has_output() => folder.retire()?,
+            None if folder.has_output() => {
+                folder.retire()?;
+                cleanup::clean_up_in_background(folder);
+            }
             // It never ran. The master will ask for it again.
             _ => {
                 executor_dir::read_spec(&folder.live)

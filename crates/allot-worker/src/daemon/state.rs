@@ -46,11 +46,11 @@ impl WorkerState {
     ) -> Self {
         let mut table = ExecutorTable::new(launch_settings.worker.clone(), launch_settings.offer.inventory.clone());
         let mut runtime = ProcessRuntime::new(launch_settings);
-        for RecoveredExecutor { name, grant, kind, result, held_devices } in recovered {
+        for RecoveredExecutor { name, grant, kind, kill_grace, result, held_devices } in recovered {
             match result {
-                Some(exit) => table.add_ended(name, exit),
+                Some(end) => table.add_ended(name, end),
                 None => {
-                    runtime.follow(executor_dir::key(&name), kind, held_devices, None);
+                    runtime.follow(executor_dir::key(&name), kind, held_devices, kill_grace, None);
                     table.add_running(name, grant);
                 }
             }
@@ -205,9 +205,9 @@ impl WorkerState {
             }
             Some(()) = async { sleep_until(deadline?).await; Some(()) } => Vec::new(),
             Some(joined) = self.runtime.supervisors.join_next() => {
-                let (key, exit) = joined.expect("supervisors are not cancelled and do not panic");
+                let (key, end) = joined.expect("supervisors are not cancelled and do not panic");
                 self.runtime.running.remove(&key);
-                let reports = self.table.end(&self.runtime, &key, exit);
+                let reports = self.table.end(&self.runtime, &key, end);
                 if self.is_withholding {
                     self.apply_device_changes();
                 }
@@ -218,7 +218,7 @@ impl WorkerState {
                 News::Note(key, note) => self.table.annotate(&key, note).into_iter().collect(),
             },
             () = self.runtime.spares.replace() => Vec::new(),
-            () = sleep_until(self.probe_at), if !self.table.trouble().is_empty() => {
+            () = sleep_until(self.probe_at), if self.table.may_recover() => {
                 self.probe_at = Instant::now() + PROBE_PAUSE;
                 self.runtime.probe().ok().map(|()| self.table.end_trouble()).into_iter().collect()
             }
@@ -226,11 +226,47 @@ impl WorkerState {
         self.outgoing(reports)
     }
 
+    /// All that there is to report now, with what was waiting for a driver.
+    pub(crate) async fn last_news(&mut self) -> Vec<Up> {
+        let mut reports = Vec::new();
+        loop {
+            match self.next_news().now_or_never() {
+                Some(news) => reports.extend(news),
+                None if self.waiting.is_some() => reports.extend(self.next_news().await),
+                None => return reports,
+            }
+        }
+    }
+
+    /// Whether it has executors that are meant to outlive this worker.
+    pub(crate) fn has_lasting_work(&self) -> bool {
+        !self.runtime.running.is_empty() && !self.runtime.launch_settings.stop_with_worker
+    }
+
+    /// Ends every executor, as the machine is shutting down.
+    pub(crate) fn shut_down(&mut self) {
+        self.runtime.is_shutting_down.send_replace(true);
+    }
+
+    /// The longest grace period of the executors that are ending because of TERM. None if there is no such executor.
+    pub(crate) fn grace_of_ending_work(&self) -> Option<Duration> {
+        let is_shutting_down = *self.runtime.is_shutting_down.borrow();
+        let ending = self.runtime.running.values().filter(|it| is_shutting_down || *it.got_term.borrow());
+        ending.map(|it| it.kill_grace).max()
+    }
+
+    /// Starts nothing from now on. The returned report must be sent before any that frees a device.
+    pub(crate) fn close(&mut self, reason: &str) -> Up {
+        self.table.close(reason)
+    }
+
     /// Ends the executors if they are not to outlive this worker. Returns how many are left running.
     pub(crate) async fn leave(mut self) -> usize {
         self.runtime.spares.dismiss().await;
         if self.runtime.launch_settings.stop_with_worker {
-            self.runtime.running.values().for_each(|supervised| _ = supervised.stop.send_replace(true));
+            for supervised in self.runtime.running.values() {
+                supervised.stop.send_replace(true);
+            }
             while !self.runtime.running.is_empty() {
                 self.next_news().await;
             }

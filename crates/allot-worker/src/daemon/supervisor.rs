@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use allot_core::Exit;
-use allot_proto::executor::v1::journal_entry::Event;
+
 use allot_proto::executor::v1::{Call, Reply, call, reply};
 use rustix::process::Signal;
 use tokio::net::UnixStream;
@@ -14,11 +14,11 @@ use tokio::sync::{mpsc, watch};
 
 use super::orphans;
 use crate::disk::executor_dir::{self, EXECUTOR_LOG, ExecutorDir};
-use crate::disk::journal::{History, Journal};
+use crate::disk::journal::{ExecutorEnd, History, Journal};
 use crate::executor::frames::{Frames, PROTOCOL_VERSION};
 use crate::executor::launch::task_cgroup::TaskCgroups;
 use crate::os::cgroup::Cgroup;
-use crate::os::machine;
+use crate::os::process::Process;
 
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
 const CONTINUE_EVERY: Duration = Duration::from_secs(2);
@@ -59,6 +59,8 @@ pub(crate) struct Supervisor {
     pub(crate) child: Option<Child>,
     pub(crate) grace: Duration,
     pub(crate) stop: watch::Receiver<bool>,
+    pub(crate) is_shutting_down: watch::Receiver<bool>,
+    pub(crate) got_term: watch::Sender<bool>,
     /// Signalled when there is new output, and dropped when there will be no more.
     pub(crate) output: watch::Sender<()>,
     pub(crate) news: mpsc::Sender<News>,
@@ -67,7 +69,7 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     /// Returns once no process of the executor is left.
-    pub(crate) async fn run(self, mut orders: mpsc::UnboundedReceiver<call::Kind>) -> Exit {
+    pub(crate) async fn run(mut self, mut orders: mpsc::UnboundedReceiver<call::Kind>) -> ExecutorEnd {
         let pass_on_orders = async {
             while let Some(order) = orders.recv().await {
                 while let Some(mut frames) = call(&self.folder, order.clone()).await
@@ -82,14 +84,21 @@ impl Supervisor {
         let pass_on_stop = async {
             if stop.wait_for(|stop| *stop).await.is_ok() {
                 call(&self.folder, call::Kind::Stop(true)).await;
-                // Its work may have sent it STOP.
+                self.keep_continuing().await;
+            }
+            std::future::pending().await
+        };
+        let mut is_shutting_down = self.is_shutting_down.clone();
+        let end_at_shutdown = async {
+            if is_shutting_down.wait_for(|is_shutting_down| *is_shutting_down).await.is_ok() {
+                // An executor that has just been launched handles TERM once its journal names it.
                 loop {
-                    tokio::time::sleep(CONTINUE_EVERY).await;
-                    History::read(&self.folder.live)
-                        .ok()
-                        .and_then(|it| it.executor)
-                        .inspect(|it| it.signal(Signal::CONT));
+                    match self.process() {
+                        Some(process) => break process.ask_to_end(),
+                        None => tokio::time::sleep(PAUSE_AFTER_FAILED_CALL).await,
+                    }
                 }
+                self.keep_continuing().await;
             }
             std::future::pending().await
         };
@@ -97,22 +106,50 @@ impl Supervisor {
         let reported = tokio::select! {
             reported = self.follow(&mut just_died) => reported,
             never = pass_on_stop => never,
+            never = end_at_shutdown => never,
             never = pass_on_orders => never,
         };
-        match reported {
+        let mut end = match reported {
             // The runtime reaps a dropped child, so the result need not wait for that.
-            Some(exit) => exit,
+            Some(end) => end,
             None => self.investigate(just_died).await,
+        };
+        if *self.is_shutting_down.borrow() && matches!(end.exit, Exit::Lost(_)) {
+            end.exit = Exit::Lost("its machine was shut down".into());
+            self.record(&end);
+        }
+        end
+    }
+
+    fn process(&self) -> Option<Process> {
+        History::read(&self.folder.live).ok()?.executor
+    }
+
+    /// Never returns. The work may have sent its executor STOP.
+    async fn keep_continuing(&self) {
+        loop {
+            tokio::time::sleep(CONTINUE_EVERY).await;
+            if let Some(process) = self.process() {
+                process.signal(Signal::CONT);
+            }
+        }
+    }
+
+    /// For the next worker, should this one go before the master has acknowledged the result.
+    fn record(&self, end: &ExecutorEnd) {
+        if let Ok(mut journal) = Journal::open(&self.folder.live) {
+            journal.note_end(end);
         }
     }
 
     /// The result, if the executor lives to report it. Only a socket that nobody listens on proves it dead.
-    async fn follow(&self, seen_alive: &mut bool) -> Option<Exit> {
+    async fn follow(&self, seen_alive: &mut bool) -> Option<ExecutorEnd> {
         while let Some(mut frames) = call(&self.folder, call::Kind::Attach(true)).await {
             *seen_alive = true;
             while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) = frames.receive().await {
+                self.got_term.send_replace(progress.got_term);
                 if let Some(exit) = progress.exit {
-                    return Some(exit.into());
+                    return Some(ExecutorEnd { exit: exit.into(), needed_kill: progress.needed_kill });
                 }
                 self.output.send_replace(());
                 if self.runs_tasks {
@@ -125,7 +162,7 @@ impl Supervisor {
     }
 
     /// The executor process has gone without a word to this worker.
-    async fn investigate(mut self, just_died: bool) -> Exit {
+    async fn investigate(&mut self, just_died: bool) -> ExecutorEnd {
         let how = match &mut self.child {
             Some(child) => child.wait().await.ok().map(|status| status.to_string()),
             None => None,
@@ -139,8 +176,8 @@ impl Supervisor {
                 }
             }
         };
-        if let Some(exit) = history.result(&machine::boot_id()) {
-            return exit;
+        if let Some(end) = history.end() {
+            return end;
         }
         orphans::sweep(&self.folder, &history, just_died, self.grace, &self.news).await;
         if let Ok(spec) = executor_dir::read_spec(&self.folder.live) {
@@ -151,15 +188,14 @@ impl Supervisor {
         let exit = history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(EXECUTOR_LOG)).unwrap_or_default();
             let how = complaint.lines().next().map(String::from).or(how);
-            Exit::Failed(format!(
-                "its executor process died{}, so it was stopped; run it again",
-                how.map(|it| format!(" ({it})")).unwrap_or_default()
-            ))
+            let how = how.map(|it| format!(" ({it})")).unwrap_or_default();
+            match history.boot {
+                Some(_) => Exit::Failed(format!("its executor process died{how}, so it was stopped; run it again")),
+                None => Exit::NotStarted(format!("its executor process died{how} before it started; run it again")),
+            }
         });
-        // For the next worker, should this one go before the master has acknowledged the result.
-        let events = [Event::TaskEnded(exit.clone().into()), Event::Emptied(true)];
-        let _ = Journal::open(&self.folder.live)
-            .and_then(|mut journal| events.into_iter().try_for_each(|it| journal.append(it)));
-        exit
+        let end = ExecutorEnd { exit, needed_kill: history.needed_kill };
+        self.record(&end);
+        end
     }
 }

@@ -1,31 +1,31 @@
-//! Starts a worker, and keeps it linked to a master.
+//! Starts a worker from its settings.
 
-use allot_client::{Backoff, ClientError, Connection};
+use allot_client::Connection;
 use allot_config::{Masters, WorkerSettings, state_dir};
 use allot_core::{Inventory, Ledger, Request, Resource, WorkerId};
 use allot_devices::{Discovered, Listed};
 use allot_proto::executor::v1::{Accounts, SparkSite};
-use allot_proto::v1::Register;
+
 use tokio::sync::watch;
 
 use super::cleanup::Cleaner;
-use super::connection::MasterConnection;
 use super::enforcement::Enforcement;
 use super::process_runtime::LaunchSettings;
 use super::recovery;
+use super::service::Service;
 use super::state::WorkerState;
 use crate::devices::discovery::Discovery;
 use crate::devices::inventory;
 use crate::devices::locks::{self, DeviceLocks};
 use crate::devices::monitor::DeviceMonitor;
-use crate::disk::work_dir::{SeenEpoch, WorkDir};
+use crate::disk::work_dir::WorkDir;
 use crate::error::WorkerError;
 use crate::os::account;
 use crate::os::machine;
 
 /// What sets a worker apart from one that has only its settings, such as that of a private cluster.
 #[derive(Debug, Default)]
-#[non_exhaustive]
+
 pub struct WorkerOptions {
     /// Resources that take the place of discovered ones of the same name.
     pub given: Discovered,
@@ -47,12 +47,7 @@ impl WorkerOptions {
 }
 
 /// A worker that has claimed its devices and found its executors, and is ready to connect.
-pub struct Worker {
-    host: String,
-    work_dir: WorkDir,
-    state: WorkerState,
-    registered: watch::Sender<bool>,
-}
+pub struct Worker(Service);
 
 /// Leaves only the devices that the request would get. If it would get none now, it may wait for any.
 fn keep_only(inventory: &mut Inventory, request: &Request, monitor: &DeviceMonitor) {
@@ -104,12 +99,13 @@ impl Worker {
         let default_dir = || state_dir().join(format!("worker-{}", machine::host_name()));
         let path = settings.work_dir.clone().unwrap_or_else(default_dir);
         let unusable = |error| WorkerError::WorkDir(path.clone(), error);
-        let work_dir = WorkDir::open(&path, &host).map_err(unusable)?;
+        let lock_dir = settings.lock_dir.clone().unwrap_or_else(locks::default_dir);
+        let work_dir = WorkDir::open(&path, &host, &lock_dir).map_err(unusable)?;
 
         let recovered = recovery::find_executors(&work_dir.path).map_err(unusable)?;
         let (enforcement, cgroup) = Enforcement::prepare(settings)?;
         let mut monitor = DeviceMonitor::start(settings, &work_dir)?;
-        let lock_dir = settings.lock_dir.clone().unwrap_or_else(locks::default_dir);
+
         let locks = DeviceLocks::new(&lock_dir, &work_dir).map_err(|error| WorkerError::LockDir(lock_dir, error))?;
         let mut discovery = Discovery::new(settings, listed, monitor.sensors.clone(), locks);
         let offer = discovery.survey(
@@ -150,88 +146,37 @@ impl Worker {
                 .map_err(unusable)?,
         };
         let state = WorkerState::recover(launch_settings, monitor, recovered);
-        Ok(Self { host, work_dir, state, registered: watch::Sender::new(false) })
+        Ok(Self(Service { host, work_dir, state, registered: watch::Sender::new(false), master: None }))
     }
 
-    /// Its id.
     pub fn id(&self) -> &WorkerId {
-        &self.work_dir.id
+        &self.0.work_dir.id
     }
 
     /// What it offers.
     pub fn inventory(&self) -> &Inventory {
-        self.state.inventory()
+        self.0.state.inventory()
     }
 
     /// Completes when a master has first accepted it, or when it has stopped.
     pub fn registered(&self) -> impl Future<Output = ()> + use<> {
-        let mut registered = self.registered.subscribe();
+        let mut registered = self.0.registered.subscribe();
         async move { drop(registered.wait_for(|registered| *registered).await) }
     }
 
-    /// Serves until `stop` completes. Returns how many executors it leaves running.
-    pub async fn run(mut self, masters: &Masters, stop: impl Future<Output = ()>) -> Result<usize, WorkerError> {
-        self.state.set_master_url(allot_spark::master_url(&masters.addresses));
+    /// Serves until `stop` completes. If the machine is shutting down by then, it ends its work first. Returns how many
+    /// executors it leaves running.
+    pub async fn run(self, masters: &Masters, stop: impl Future<Output = ()>) -> Result<usize, WorkerError> {
+        let (mut service, client) = (self.0, Connection::new(masters));
+        service.state.set_master_url(allot_spark::master_url(&masters.addresses));
         let result = tokio::select! {
-            refusal = self.stay_linked(masters) => Err(refusal),
+            refused = service.serve_until(&client, |_| false) => refused,
             () = stop => Ok(()),
         };
-        let left = self.state.leave().await;
-        result.map(|()| left)
-    }
-
-    async fn stay_linked(&mut self, masters: &Masters) -> WorkerError {
-        let connection = Connection::new(masters);
-        let (mut backoff, mut last_complaint) = (Backoff::default(), String::new());
-        loop {
-            let error = match self.register(&connection).await {
-                Ok(link) => {
-                    (backoff, last_complaint) = Default::default();
-                    let Err(error) = link.serve(&mut self.state, &mut self.work_dir).await;
-                    error
-                }
-                Err(ClientError::BadRequest(reason)) => return WorkerError::Refused(reason),
-                Err(error) => connection.explain(error),
-            };
-            if error.to_string() != last_complaint {
-                last_complaint = error.to_string();
-                tracing::warn!("{error}; running work goes on, and this worker keeps trying");
-            }
-            connection.reset_after(&error).await;
-            // A device can fail while there is no master. The next link begins with all that has happened.
-            let mut pause = std::pin::pin!(backoff.pause());
-            loop {
-                tokio::select! {
-                    biased;
-                    () = &mut pause => break,
-                    _ = self.state.next_news() => {}
-                }
-            }
+        if result.is_ok() {
+            service.stop(&client).await;
         }
-    }
-
-    async fn register(&mut self, connection: &Connection) -> Result<MasterConnection, ClientError> {
-        let SeenEpoch { cluster_id, epoch, generation } = self.work_dir.seen_epoch();
-        let register = Register {
-            cluster_id,
-            epoch,
-            generation,
-            attempt: machine::nanoseconds_since_boot(),
-            worker_id: self.id().to_string(),
-            host: self.host.clone(),
-            seat: self.work_dir.seat(),
-            key: self.work_dir.key.clone(),
-            ..self.state.begin_link()
-        };
-        let link = MasterConnection::open(connection, register).await?;
-        MasterConnection::check_epoch(
-            &mut self.work_dir,
-            &link.welcome.cluster_id,
-            link.welcome.epoch,
-            link.welcome.generation,
-        )?;
-        tracing::info!("registered as {} with cluster {}", self.id(), link.welcome.cluster_id.escape_debug());
-        self.registered.send_replace(true);
-        Ok(link)
+        let left = service.state.leave().await;
+        result.map(|()| left)
     }
 }

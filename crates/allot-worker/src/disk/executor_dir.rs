@@ -13,7 +13,7 @@ use prost::Message;
 
 use super::journal::History;
 use super::work_dir::{ENDED, HOMES, LIVE, SPARE};
-use crate::os::account::Account;
+
 use crate::os::cgroup::Cgroup;
 
 /// What to run; written once, before the folder is among the live ones.
@@ -64,7 +64,7 @@ pub(crate) fn read_spec(folder: &Path) -> io::Result<Spec> {
 pub(crate) struct ExecutorDir {
     pub(crate) key: String,
     pub(crate) live: PathBuf,
-    ended: PathBuf,
+    pub(crate) ended: PathBuf,
     /// Where work that runs under another account than the worker's may write.
     pub(crate) home: PathBuf,
 }
@@ -135,18 +135,7 @@ impl ExecutorDir {
                 fs::remove_dir_all(&self.ended).and_then(|()| fs::rename(&self.live, &self.ended))
             }
             _ => Err(error),
-        })?;
-        // The executor process sees to this itself, unless it was killed.
-        if allot_spark::has_leftovers(&self.ended) {
-            let Self { ended, key, .. } = self.clone();
-            std::thread::Builder::new().spawn(move || allot_spark::clean_up(&ended, &key))?;
-        } else if allot_spark::has_leftovers(&self.home) {
-            // The work may have written the list of what is to be deleted.
-            let Self { home, key, .. } = self.clone();
-            std::thread::Builder::new()
-                .spawn(move || Account::owning(&home)?.act(|| allot_spark::clean_up(&home, &key)))?;
-        }
-        Ok(())
+        })
     }
 }
 

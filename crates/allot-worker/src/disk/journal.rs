@@ -13,6 +13,7 @@ use prost::Message;
 
 use super::executor_dir::JOURNAL;
 use crate::os::cgroup::Cgroup;
+use crate::os::machine;
 use crate::os::process::Process;
 
 pub(crate) struct Journal(File);
@@ -30,6 +31,29 @@ impl Journal {
     pub(crate) fn note(&mut self, event: Event) {
         let _ = self.append(event);
     }
+
+    /// Notes that no process is left. This exit takes the place of any that was noted before.
+    pub(crate) fn note_end(&mut self, end: &ExecutorEnd) {
+        if end.needed_kill {
+            self.note(Event::NeededKill(true));
+        }
+        self.note(Event::TaskEnded(end.exit.clone().into()));
+        self.note(Event::Emptied(true));
+    }
+}
+
+/// How an executor ended.
+#[derive(Debug, Clone)]
+pub struct ExecutorEnd {
+    pub exit: Exit,
+    /// Whether a stop had to send KILL after the grace period.
+    pub needed_kill: bool,
+}
+
+impl From<Exit> for ExecutorEnd {
+    fn from(exit: Exit) -> Self {
+        Self { exit, needed_kill: false }
+    }
 }
 
 /// A journal, summed up.
@@ -45,6 +69,7 @@ pub struct History {
     pub(crate) exit: Option<Exit>,
     /// What it holds, if that is less than it began with.
     pub kept: Option<allot_proto::v1::Grant>,
+    pub(crate) needed_kill: bool,
     emptied: bool,
 }
 
@@ -59,6 +84,12 @@ impl History {
         self.exit.clone().filter(|_| self.emptied)
     }
 
+    /// The same for this boot, with all that the master is told of it.
+    pub(crate) fn end(&self) -> Option<ExecutorEnd> {
+        let exit = self.result(&machine::boot_id())?;
+        Some(ExecutorEnd { exit, needed_kill: self.needed_kill })
+    }
+
     /// Takes in the next entry.
     pub fn add(&mut self, event: Event) {
         match event {
@@ -70,6 +101,7 @@ impl History {
             Event::TaskEnded(exit) => self.exit = Some(exit.into()),
             Event::Kept(grant) => self.kept = Some(grant),
             Event::Emptied(_) => self.emptied = true,
+            Event::NeededKill(_) => self.needed_kill = true,
         }
     }
 

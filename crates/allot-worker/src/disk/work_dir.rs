@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! lock           held by the one worker that uses the folder; it also has the latest generation seen
-//! worker.json    format version, id, and the latest epoch seen
+//! worker.json    format version, id, the machine that it is on, and the latest epoch seen
+//! same-machine   made by an administrator to say that this is no copy; the next worker deletes it
 //! key            a secret by which the master tells this worker from others with the same token
 //! faults.json    why devices take no work, if any has had a fault
 //! spare/NAME/    an executor process that has no work yet; a starting worker deletes these
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 use allot_core::WorkerId;
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::{self, Fingerprint};
 use crate::os::machine::boot_id;
 
 const FORMAT_VERSION: u32 = 1;
@@ -29,6 +31,7 @@ pub(crate) const LIVE: &str = "live";
 pub(crate) const ENDED: &str = "ended";
 pub(crate) const HOMES: &str = "homes";
 const KEY: &str = "key";
+const SAME_MACHINE: &str = "same-machine";
 
 /// The cluster that a worker last followed, and the latest epoch seen from it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -78,6 +81,8 @@ struct Identity {
     id: String,
     /// Where the folder was made, which gives a copy away.
     path: String,
+    /// Absent in a folder that only the first release has used.
+    machine: Option<Fingerprint>,
     #[serde(flatten)]
     seen: SeenEpoch,
 }
@@ -135,8 +140,34 @@ fn own_key(path: &Path) -> io::Result<String> {
     }
 }
 
+/// What the id of a worker on this host begins with. Six random digits follow.
+fn id_prefix(host: &str) -> String {
+    format!("{:.60}-", host.trim())
+}
+
+impl Identity {
+    /// Fails if the folder is a copy of the one that this identity was made for, or is on another machine.
+    fn check_machine(&self, here: &Fingerprint, host: &str, lock: &File) -> io::Result<()> {
+        let signs = match &self.machine {
+            Some(then) => here.signs_of_copy(then),
+            None => {
+                let is_same_host = self.id.strip_prefix(&id_prefix(host)).is_some_and(|rest| !rest.contains('-'));
+                fingerprint::signs_of_copy_in_lock(&lock.metadata()?, !is_same_host)
+            }
+        };
+        let Some(signs) = signs else { return Ok(()) };
+        let Self { id, path, .. } = self;
+        Err(io::Error::other(format!(
+            "it is a copy of the work directory of {id}, or is from another machine ({signs}); \
+             on a new machine delete it, and the worker gets an id of its own; \
+             only if this is that worker's own machine, run `touch {path}/{SAME_MACHINE}`"
+        )))
+    }
+}
+
 impl WorkDir {
-    pub(crate) fn open(path: &Path, host: &str) -> io::Result<Self> {
+    /// Fails for a copy, before anything of its executors is read.
+    pub(crate) fn open(path: &Path, host: &str, lock_dir: &Path) -> io::Result<Self> {
         if rustix::process::geteuid().is_root() {
             // Other accounts must be able to pass through to their own folders.
             DirBuilder::new().recursive(true).mode(0o711).create(path.join(HOMES))?;
@@ -166,17 +197,32 @@ impl WorkDir {
         })?;
         let known = read_identity(&path)?;
         let is_new = known.is_none();
+        let key = own_key(&path)?;
+        let here = Fingerprint::take(&path.join(KEY), host, lock_dir)?;
+        let is_vouched_for = path.join(SAME_MACHINE).exists();
+        if let Some(identity) = known.as_ref().filter(|_| !is_vouched_for) {
+            identity.check_machine(&here, host, &lock)?;
+        }
         let mut identity = known.unwrap_or_else(|| Identity {
             format: FORMAT_VERSION,
-            id: format!("{:.60}-{:.6}", host.trim(), uuid::Uuid::new_v4().simple().to_string()),
+            id: format!("{}{:.6}", id_prefix(host), uuid::Uuid::new_v4().simple().to_string()),
             path: path.to_string_lossy().into(),
+            machine: None,
             seen: SeenEpoch::default(),
         });
         identity.seen.read_line(&io::read_to_string(&lock).unwrap_or_default());
-        let work_dir =
-            Self { id: identity.id.parse().map_err(io::Error::other)?, key: own_key(&path)?, path, identity, lock };
-        if is_new {
-            work_dir.save()?;
+        let recorded = identity.machine.replace(here);
+        let work_dir = Self { id: identity.id.parse().map_err(io::Error::other)?, key, path, identity, lock };
+        if recorded != work_dir.identity.machine {
+            match work_dir.save() {
+                Ok(()) => {}
+                Err(error) if is_new => return Err(error),
+                // A worker on a full disk must still start, to report its executors.
+                Err(error) => tracing::warn!("cannot write {}: {error}", work_dir.path.join(IDENTITY).display()),
+            }
+        }
+        if is_vouched_for {
+            fs::remove_file(work_dir.path.join(SAME_MACHINE))?;
         }
         Ok(work_dir)
     }
@@ -214,8 +260,8 @@ mod tests {
     #[test]
     fn an_older_epoch_of_the_same_cluster_is_refused_even_after_a_restart() {
         let folder = tempfile::tempdir().unwrap();
-        assert_eq!(WorkDir::open(folder.path(), "h").unwrap().accept_epoch("a", 5, 70), Ok(()));
-        let mut work_dir = WorkDir::open(folder.path(), "h").unwrap();
+        assert_eq!(WorkDir::open(folder.path(), "h", folder.path()).unwrap().accept_epoch("a", 5, 70), Ok(()));
+        let mut work_dir = WorkDir::open(folder.path(), "h", folder.path()).unwrap();
         assert_eq!(work_dir.seen_epoch().generation, 70);
         assert_eq!(work_dir.accept_epoch("a", 4, 80), Err(5));
         assert_eq!(work_dir.accept_epoch("b", 1, 1), Ok(()));

@@ -49,11 +49,4 @@ impl Base {
     pub(crate) fn begin(&mut self) -> io::Result<()> {
         self.journal.append(Event::Began(self.began.clone()))
     }
-
-    /// No process is left.
-    pub(crate) fn end(&mut self, exit: Exit) -> Exit {
-        self.journal.note(Event::TaskEnded(exit.clone().into()));
-        self.journal.note(Event::Emptied(true));
-        exit
-    }
 }

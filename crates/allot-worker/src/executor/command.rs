@@ -3,7 +3,7 @@
 use std::io::{self, PipeReader};
 use std::time::Duration;
 
-use allot_core::{Exit, Grant};
+use allot_core::{Exit, Mib};
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{SlotTask, Spec, call, reply};
 use allot_proto::v1::{Command, WriteStdinResponse};
@@ -11,13 +11,14 @@ use allot_proto::v1::{Command, WriteStdinResponse};
 use super::base::{self, Base};
 use super::control::Control;
 use super::launch::Launcher;
-use crate::disk::executor_dir::{self, ABANDONED};
-use crate::executor::launch::visibility::Visibility;
+use crate::disk::executor_dir::ABANDONED;
+use crate::disk::journal::ExecutorEnd;
+
 use crate::executor::stdio::input::Input;
 use crate::executor::stdio::output::Output;
 use crate::executor::stdio::pipes::Pipes;
 use crate::executor::stdio::terminal;
-use crate::os::account::Account;
+
 use crate::os::process::Process;
 
 async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<reply::Kind> {
@@ -38,28 +39,14 @@ async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<
 }
 
 /// Fails with how the executor ends if the command is not to start.
-async fn launcher(spec: &Spec, command: &Command, control: &Control) -> Result<Launcher, Exit> {
-    let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(|it| Exit::Failed(it.to_string()))?;
-    let Some(site) = &spec.spark else { return Launcher::new(spec, command, None, grant.memory).map_err(Exit::Failed) };
-    let (name, mut command) = (spec.name.clone().unwrap_or_default(), command.clone());
-    // Spark's addresses must be the numbers that CUDA has for the cards.
-    command.spark.get_or_insert_default().narrow_gpus |=
-        Visibility::new(spec, false).map_err(Exit::Failed)?.renumbers(&grant);
-    let account = Account::of(spec).map_err(Exit::Failed)?;
-    for (name, value) in &account.variables {
-        command.env.entry((*name).into()).or_insert_with(|| value.to_string_lossy().into());
+async fn prepare(spec: &Spec, command: &Command, control: &Control) -> Result<Launcher, Exit> {
+    let memory = Mib(spec.grant.as_ref().map_or(0, |grant| grant.memory_mib));
+    tokio::select! {
+        biased;
+        launcher = Launcher::prepare(spec, command.clone(), None, memory) => launcher.map_err(Exit::NotStarted),
+        () = control.stop.notified() => Err(Exit::Cancelled),
+        () = control.got_term() => Err(Exit::Cancelled),
     }
-    let unusable = |reason: String| Exit::Failed(format!("cannot start Spark on worker {}: {reason}", spec.worker_id));
-    let folder = &account.folder().map_err(|error| unusable(error.to_string()))?;
-    let place = allot_spark::Place { site, name: &name, key: &executor_dir::key(&name), grant: &grant, folder };
-    let prepared = tokio::select! {
-        prepared = account.act_throughout(allot_spark::prepare(&command, &place)) => prepared,
-        () = control.stop.notified() => return Err(Exit::Cancelled),
-    };
-    let prepared = prepared.unwrap_or_else(|error| Err(error.to_string())).map_err(unusable)?;
-    let mut launcher = Launcher::new(spec, &prepared.command, None, grant.memory).map_err(Exit::Failed)?;
-    launcher.visibility.sees_all = prepared.sees_all_gpus;
-    Ok(launcher)
 }
 
 /// The input, the command's end of it, and its outputs if those are a terminal.
@@ -80,19 +67,16 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
     base.tree.hangs_up = terminal.is_some();
 
     let run = async |base: &mut Base| {
-        let _locks = base::join_device_locks(spec).map_err(Exit::Failed)?;
-        let launcher = launcher(spec, command, &control).await?;
+        let _locks = base::join_device_locks(spec).map_err(Exit::NotStarted)?;
+        let launcher = prepare(spec, command, &control).await?;
         launcher.pipes.set(terminal);
         let task = SlotTask {
             grant: spec.grant.clone(),
             task: command.gang.as_ref().map_or(0, |member| member.rank),
-            failures: command
-                .gang
-                .as_ref()
-                .map_or(spec.name.as_ref().map_or(0, |it| it.index), |member| member.attempt),
+            attempt: spec.attempt,
             ..Default::default()
         };
-        let started = launcher.start(&task, stdin).map_err(|refusal| Exit::Failed(refusal.reason))?;
+        let started = launcher.start(&task, stdin).map_err(|refusal| Exit::NotStarted(refusal.reason))?;
         if let Some(process) = Process::find(started.pid.as_raw_nonzero().get()) {
             base.journal.note(Event::TaskStarted(process.into()));
         }
@@ -102,23 +86,19 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
             }
         };
         let main_ended = |exit: &Exit| base.journal.note(Event::TaskEnded(exit.clone().into()));
-        Ok(started.run_to_end(&mut base.tree, &control.stop, sink, main_ended).await.exit)
+        let ending = started.run_to_end(&mut base.tree, &control.stop, sink, main_ended).await;
+        Ok(ExecutorEnd { exit: ending.exit, needed_kill: ending.needed_kill })
     };
     let work = async {
-        let exit = tokio::select! {
-            ended = run(&mut base) => ended.unwrap_or_else(|exit| exit),
+        let end = tokio::select! {
+            ended = run(&mut base) => ended.unwrap_or_else(|exit: Exit| exit.into()),
             never = input.keep_ending() => match never {},
         };
-        // A site's script for Spark may have left something behind although the command never started.
+        // A launch step may have left something behind although the command never started.
         base.tree.clear().await;
-        base.end(exit)
+        base.journal.note_end(&end);
+        end
     };
     control.serve_during(work, async |call| answer(call, &input, &output).await).await;
-    // Only now, so that a disk full of shuffle files does not keep the devices.
-    drop(control);
-    if let Some(Ok(account)) = spec.spark.as_ref().map(|_| Account::of(spec)) {
-        let (folder, key) = (account.folder()?, executor_dir::key(&spec.name.clone().unwrap_or_default()));
-        account.act(|| allot_spark::clean_up(&folder, &key))?;
-    }
     Ok(())
 }

@@ -1,48 +1,74 @@
 //! The executor's socket, on which a worker attaches, asks for a stop, or passes on what is meant for the work.
 
+use std::io;
 use std::time::Duration;
 
-use allot_core::Exit;
-use allot_proto::executor::v1::{Call, Progress, Reply, call, reply};
+use allot_proto::executor::v1::{Call, Progress, Reply, Spec, call, reply};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::{Notify, watch};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{Mutex, Notify, watch};
 
 use super::frames::{Frames, PROTOCOL_VERSION};
+use crate::disk::journal::ExecutorEnd;
 
 /// How long open connections get to take the result. A worker that misses it reads the journal.
 const CLOSING_TIME: Duration = Duration::from_millis(200);
+/// Each report on a job's tasks costs the master a commit.
+const TASK_REPORT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Control {
-    pub(crate) listener: UnixListener,
+    listener: UnixListener,
     pub(crate) stop: Notify,
     pub(crate) progress: watch::Sender<Progress>,
     /// The least time between two reports of progress, short of the last.
-    pub(crate) pause: Duration,
-    pub(crate) stop_with_worker: bool,
+    pause: Duration,
+    stop_with_worker: bool,
+    term: Mutex<Signal>,
 }
 
 impl Control {
+    pub(crate) fn new(spec: &Spec, listener: UnixListener) -> io::Result<Self> {
+        Ok(Self {
+            listener,
+            stop: Notify::new(),
+            progress: watch::Sender::new(Progress::default()),
+            pause: if spec.command.is_some() { Duration::ZERO } else { TASK_REPORT_PAUSE },
+            stop_with_worker: spec.stop_with_worker,
+            term: Mutex::new(signal(SignalKind::terminate())?),
+        })
+    }
+
+    /// Completes once this process has been sent TERM, while [`Self::serve_during`] runs.
+    pub(crate) async fn got_term(&self) {
+        let _ = self.progress.subscribe().wait_for(|progress| progress.got_term).await;
+    }
+
     /// `answer` gets the calls that are meant for the work.
     pub(crate) async fn serve_during(
         &self,
-        work: impl Future<Output = Exit>,
+        work: impl Future<Output = ExecutorEnd>,
         answer: impl AsyncFn(call::Kind) -> Option<reply::Kind>,
     ) {
         let (mut connections, mut work) = (FuturesUnordered::new(), std::pin::pin!(work));
-        let exit = loop {
+        let mut term = self.term.lock().await;
+        let end = loop {
             tokio::select! {
                 biased;
+                _ = term.recv() => self.progress.send_modify(|progress| progress.got_term = true),
                 accepted = self.listener.accept() => match accepted {
                     Ok((stream, _)) => connections.push(self.take_call(stream, &answer)),
                     Err(_) => tokio::time::sleep(CLOSING_TIME).await,
                 },
                 Some(_) = connections.next() => {}
-                exit = &mut work => break exit,
+                end = &mut work => break end,
             }
         };
-        self.progress.send_modify(|progress| progress.exit = Some(exit.into()));
+        self.progress.send_modify(|progress| {
+            progress.exit = Some(end.exit.into());
+            progress.needed_kill = end.needed_kill;
+        });
         let _ = tokio::time::timeout(CLOSING_TIME, connections.count()).await;
     }
 

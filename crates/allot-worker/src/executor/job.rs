@@ -24,7 +24,7 @@ use super::control::Control;
 use super::process_tree;
 use crate::disk::capped_log::CappedLog;
 use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
-use crate::disk::journal::Journal;
+use crate::disk::journal::{ExecutorEnd, Journal};
 
 /// What slot processes have said is taken in together, up to this much, so that one write records it all.
 const REPLIES_AT_ONCE: usize = 64;
@@ -33,13 +33,18 @@ const CALM_REPORT_PAUSE: Duration = Duration::from_millis(100);
 /// Room on the disk for the start and the failure of one task.
 const RESULT_BYTES: u64 = 4096;
 
+struct RunningTask {
+    task: u32,
+    started_at: Instant,
+}
+
 struct Tasks<'a> {
     dispatcher: TaskDispatcher,
     base: Base,
     control: &'a Control,
     slots: Slots,
     /// The task that each busy slot process has.
-    busy: BTreeMap<SlotId, u32>,
+    busy: BTreeMap<SlotId, RunningTask>,
     results: CappedLog,
     log: CappedLog,
     /// Until then, only pressing news is announced.
@@ -60,7 +65,7 @@ pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
     };
     base.begin()?;
     let mut dispatcher = TaskDispatcher::new(&spec.worker_id, grant, known);
-    let _locks = base::join_device_locks(spec).map_err(|reason| dispatcher.stop(Exit::Failed(reason)));
+    let _locks = base::join_device_locks(spec).map_err(|reason| dispatcher.stop(Exit::NotStarted(reason)));
     let (slots, busy, quiet_until) = (Slots::default(), BTreeMap::new(), Instant::now());
     let tasks = Tasks { dispatcher, base, control: &control, slots, busy, results, log, quiet_until, has_news: false };
     control.serve_during(tasks.run(&spec.worker_id, &mut calls), answer).await;
@@ -73,7 +78,7 @@ fn note_kept(journal: &mut Journal) -> impl FnOnce(&Grant) -> io::Result<()> {
 
 impl Tasks<'_> {
     /// Returns once no process is left.
-    async fn run(mut self, worker: &str, calls: &mut mpsc::Receiver<call::Kind>) -> Exit {
+    async fn run(mut self, worker: &str, calls: &mut mpsc::Receiver<call::Kind>) -> ExecutorEnd {
         let mut quiet = std::pin::pin!(sleep_until(self.quiet_until));
         let exit = loop {
             if let Some(exit) = self.dispatcher.result() {
@@ -90,8 +95,14 @@ impl Tasks<'_> {
                 },
                 () = &mut quiet, if self.has_news => self.announce(),
                 reply = self.slots.next() => self.hear(reply),
-                () = self.control.stop.notified() => self.stop(Exit::Code(0)),
-                () = self.base.tree.reap_until_terminated() => self.stop(base::terminated(worker)),
+                () = self.control.stop.notified() => {
+                    self.dispatcher.stop(Exit::Code(0));
+                    self.slots.dismiss_all();
+                }
+                () = self.base.tree.reap_until_terminated() => {
+                    self.dispatcher.interrupt(base::terminated(worker));
+                    self.slots.dismiss_all();
+                }
             }
             for _ in 0..REPLIES_AT_ONCE {
                 let Some(reply) = self.slots.next().now_or_never() else { break };
@@ -110,12 +121,9 @@ impl Tasks<'_> {
         self.base.tree.clear().await;
         self.write_report();
         self.announce();
-        self.base.end(exit)
-    }
-
-    fn stop(&mut self, exit: Exit) {
-        self.dispatcher.stop(exit);
-        self.slots.dismiss_all();
+        let end = ExecutorEnd { exit, needed_kill: self.dispatcher.needed_kill() };
+        self.base.journal.note_end(&end);
+        end
     }
 
     async fn start_tasks(&mut self) {
@@ -128,7 +136,7 @@ impl Tasks<'_> {
         while let Some(order) = self.dispatcher.next_task() {
             let task = order.task;
             match self.slots.start(self.dispatcher.stage(), order).await {
-                Ok(slot) => _ = self.busy.insert(slot, task),
+                Ok(slot) => _ = self.busy.insert(slot, RunningTask { task, started_at: Instant::now() }),
                 Err(error) => self.dispatcher.give_back(task, &error),
             }
         }
@@ -141,14 +149,14 @@ impl Tasks<'_> {
                 _ = self.log.append_record(&output).or_else(|_| std::fs::write(INCOMPLETE, ""))
             }
             Some(slot_reply::Kind::Ended(result)) => {
-                if let Some(task) = self.busy.remove(&slot) {
+                if let Some(RunningTask { task, .. }) = self.busy.remove(&slot) {
                     self.dispatcher.conclude(task, result);
                 }
             }
             None => {
-                if let Some(task) = self.busy.remove(&slot) {
+                if let Some(RunningTask { task, started_at }) = self.busy.remove(&slot) {
                     process_tree::kill_all_but(|process| self.slots.has_pid(process.pid));
-                    self.dispatcher.lose_slot(task);
+                    self.dispatcher.lose_slot(task, started_at.elapsed());
                 }
             }
         }

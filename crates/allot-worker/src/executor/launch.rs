@@ -2,8 +2,11 @@
 
 pub(crate) mod environment;
 mod grant_cache;
+mod plan;
+mod spark;
+pub(crate) mod steps;
 pub(crate) mod task_cgroup;
-pub(crate) mod visibility;
+mod visibility;
 
 use std::cell::{Cell, OnceCell};
 use std::ffi::{OsStr, OsString};
@@ -26,6 +29,7 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 
 use self::grant_cache::GrantCache;
+use self::plan::Plan;
 use self::task_cgroup::TaskCgroups;
 use self::visibility::Visibility;
 use super::process_tree::{Ending, ProcessTree};
@@ -57,7 +61,7 @@ pub(crate) struct Launcher {
     account: Account,
     /// What each task has reserved.
     memory: Mib,
-    pub(crate) visibility: Visibility,
+    visibility: Visibility,
     grants: GrantCache,
     /// Those that the task before has left, or a terminal.
     pub(crate) pipes: Cell<Option<Pipes>>,
@@ -71,19 +75,29 @@ pub(crate) struct Started<'a> {
     file: Option<(PathBuf, File)>,
     cgroups: TaskCgroups,
     warning: Option<String>,
+    /// For a command with a terminal, which is started in two steps: its name, and where the second says that it failed.
+    exec_failure: Option<(String, PipeReader)>,
 }
 
 impl Launcher {
-    /// `stage` is the name of the command's stage, if it has one. Fails with the cause and the way out.
-    pub(crate) fn new(spec: &Spec, command: &v1::Command, stage: Option<&str>, memory: Mib) -> Result<Self, String> {
+    /// Runs the launch steps. `stage` is the name of the command's stage, if it has one, and `memory` what each task has
+    /// reserved. Fails with the cause and the way out.
+    pub(crate) async fn prepare(
+        spec: &Spec,
+        command: v1::Command,
+        stage: Option<&str>,
+        memory: Mib,
+    ) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
-        let mut invocation = Invocation::try_from(command).map_err(|error| error.to_string())?;
         let mut account = Account::of(spec)?;
+        let Plan { command, sees_all_gpus } = steps::prepare(spec, &account, command).await?;
+        let mut invocation = Invocation::try_from(&command).map_err(|error| error.to_string())?;
         for (name, value) in &account.variables {
             invocation.env.entry(name.into()).or_insert_with(|| value.into());
         }
         environment::complete(&mut invocation.env, &spec.name.clone().unwrap_or_default(), stage);
         let mut visibility = Visibility::new(spec, command.gpu_uuids)?;
+        visibility.sees_all = sees_all_gpus;
         if let Some(member) = command.gang.as_ref().filter(|_| stage.is_none()) {
             invocation.env.extend(environment::of_member(member, visibility.join(member)));
         }
@@ -141,7 +155,7 @@ impl Launcher {
         Ok(if is_common { self.program.get_or_init(|| program).clone() } else { program })
     }
 
-    /// A retry adds to what the attempts before it wrote.
+    /// Only the first attempt empties the file. A later one adds to what those before it wrote.
     fn open_output(&self, task: &SlotTask) -> Result<Option<(PathBuf, File)>, NotStarted> {
         let Some(Output::OutputPath(pattern)) = &self.output else { return Ok(None) };
         let path = self.directory.join(OsString::from_vec(fill(pattern.as_bytes(), task.task, task.entry.as_deref())));
@@ -157,10 +171,11 @@ impl Launcher {
         let is_common = is_common && path.parent() == self.directory.join(pattern).parent();
         path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| refusal(error, is_common))?;
         let mut options = File::options();
-        options.create(true).write(true).truncate(task.failures == 0).append(task.failures > 0);
+        let is_first = task.attempt == 1;
+        options.create(true).write(true).truncate(is_first).append(!is_first);
         // Waiting for the reader of a named pipe would leave nobody to hear a kill.
         let file = options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(&path).and_then(|file| {
-            fcntl_setfl(&file, if task.failures > 0 { OFlags::APPEND } else { OFlags::empty() })?;
+            fcntl_setfl(&file, if is_first { OFlags::empty() } else { OFlags::APPEND })?;
             Ok(file)
         });
         let is_closed = || path.parent().is_some_and(|folder| access(folder, Access::WRITE_OK).is_err());
@@ -199,7 +214,13 @@ impl Launcher {
             NotStarted { reason, affects_all_tasks: is_common && advice.is_some() }
         };
         let pipes = pipes.map_err(refusal)?;
-        let [stdout, stderr] = pipes.ends(file.is_some()).map_err(refusal)?;
+        let [stdout, mut stderr] = pipes.ends(file.is_some()).map_err(refusal)?;
+        let mut exec_failure = None;
+        if pipes.is_terminal {
+            let reader;
+            (reader, stderr) = io::pipe().map_err(refusal)?;
+            exec_failure = Some((quoted(&argv[0].to_string_lossy()), reader));
+        }
         let mut process = if pipes.is_terminal { terminal::command(&program) } else { Command::new(&program) };
         // Its own group, so that a script's `kill 0` does not take the executor with it. A terminal brings a session.
         if pipes.is_terminal {
@@ -221,7 +242,7 @@ impl Launcher {
         let pid = Pid::from_child(
             &cgroups.around(|| self.account.act(|| process.spawn())?).map_err(unconfined)?.map_err(refusal)?,
         );
-        Ok(Started { launcher: self, pid, pipes, file, cgroups, warning: details.warning.clone() })
+        Ok(Started { launcher: self, pid, pipes, file, cgroups, warning: details.warning.clone(), exec_failure })
     }
 }
 
@@ -253,6 +274,12 @@ impl Started<'_> {
             remark(&format!(
                 "a process was killed for going over the {limit} of memory that are reserved; ask for more"
             ));
+        }
+        if let Some((name, reader)) = self.exec_failure
+            && let Some(problem) = terminal::exec_failure(reader)
+        {
+            let reason = format!("cannot run {name} on worker {}: {problem}", self.launcher.worker);
+            return Ending { exit: Exit::NotStarted(reason), ..ending };
         }
         match unwritten.into_inner() {
             Some(problem) if ending.exit == Exit::Code(0) => {

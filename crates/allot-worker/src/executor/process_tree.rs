@@ -34,6 +34,10 @@ pub(crate) struct Ending {
     pub(crate) exit: Exit,
     /// Whether its main process was still there when a stop was asked for.
     pub(crate) was_stopped: bool,
+    /// Whether a stop or the time limit had to send KILL. What a task leaves behind when it ends by itself does not count.
+    pub(crate) needed_kill: bool,
+    /// For how long its main process ran.
+    pub(crate) ran_for: Duration,
 }
 
 pub(crate) struct ProcessTree {
@@ -95,6 +99,7 @@ impl ProcessTree {
             (limit.and_then(|it| Instant::now().checked_add(it)), None, false);
         let (mut exit, mut stage, mut deadline) = (None, Stage::Running, Instant::now());
         let mut is_terminated = false;
+        let (started_at, mut ran_for, mut sent_kill) = (Instant::now(), Duration::ZERO, false);
         loop {
             let mut stopping = false;
             tokio::select! {
@@ -107,7 +112,10 @@ impl ProcessTree {
                 () = sleep_until(deadline), if stage != Stage::Running => match stage {
                     Stage::Running | Stage::Lingering => stopping = true,
                     Stage::Terminating | Stage::Killing(_) => {
-                        descendants().into_iter().for_each(|process| process.signal(Signal::KILL));
+                        for process in descendants() {
+                            process.signal(Signal::KILL);
+                            sent_kill = true;
+                        }
                         let pause = if let Stage::Killing(pause) = stage { pause * 2 } else { FIRST_KILL_PAUSE };
                         (stage, deadline) = (Stage::Killing(pause.min(LONGEST_KILL_PAUSE)), Instant::now() + pause);
                     }
@@ -124,12 +132,15 @@ impl ProcessTree {
                 {
                     *exit = lost.clone();
                 }
+                ran_for = started_at.elapsed();
                 main_ended(exit);
             }
             was_stopped |= stopping && exit.is_none() && timed_out.is_none();
             match stage {
                 _ if is_empty => {
-                    return Ending { exit: exit.expect("the task is a child, and no child is left"), was_stopped };
+                    let exit = exit.expect("the task is a child, and no child is left");
+                    let needed_kill = sent_kill && (was_stopped || matches!(exit, Exit::TimedOut(_)));
+                    return Ending { exit, was_stopped, needed_kill, ran_for };
                 }
                 Stage::Running | Stage::Lingering if stopping => {
                     self.ask_all_to_end();

@@ -1,5 +1,9 @@
 //! Facts about this machine and this boot.
 
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
 use allot_core::Mib;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -36,7 +40,29 @@ pub fn raise_open_files_limit() -> Option<u64> {
     *AT_FIRST.get_or_init(|| limit.current)
 }
 
+/// Empty if the file cannot be read.
+fn value_in(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().into()
+}
+
 /// Changes with every boot.
 pub(crate) fn boot_id() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
+    value_in("/proc/sys/kernel/random/boot_id")
+}
+
+/// That of the mainboard or the virtual machine. Empty for any account but root.
+pub(crate) fn firmware_uuid() -> String {
+    value_in("/sys/class/dmi/id/product_uuid")
+}
+
+pub(crate) fn machine_id() -> String {
+    value_in("/etc/machine-id")
+}
+
+/// The addresses that the machine's network cards came with. Bridges, tunnels and containers' interfaces have no device.
+pub(crate) fn network_card_addresses() -> BTreeSet<String> {
+    let interfaces = fs::read_dir("/sys/class/net").into_iter().flatten().flatten().map(|entry| entry.path());
+    let cards =
+        interfaces.filter(|path| path.join("device").exists() && value_in(path.join("addr_assign_type")) == "0");
+    cards.map(|path| value_in(path.join("address"))).filter(|address| !address.is_empty()).collect()
 }

@@ -10,6 +10,7 @@ use allot_proto::{Invalid, addresses_from_wire};
 pub(crate) struct Waiting {
     pub(crate) entry: Option<Vec<u8>>,
     pub(crate) failures: u32,
+    pub(crate) attempt: u32,
     pub(crate) avoid: BTreeSet<(ResourceName, Address)>,
 }
 
@@ -22,7 +23,12 @@ impl Backlog {
         let (tasks, avoid) = (order.tasks.parse::<TaskSet>()?, addresses_from_wire(&order.avoid)?);
         let mut entries = order.entries.into_iter();
         for task in tasks.iter() {
-            let waiting = Waiting { entry: entries.next(), failures: order.failures, avoid: avoid.clone() };
+            let waiting = Waiting {
+                entry: entries.next(),
+                failures: order.failures,
+                attempt: order.attempt,
+                avoid: avoid.clone(),
+            };
             self.0.insert((avoid.is_empty(), task), waiting);
         }
         Ok(())

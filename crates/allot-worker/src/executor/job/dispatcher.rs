@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::io;
+use std::time::Duration;
 
 use allot_core::{Exit, Grant, Inventory, ResourceProfile, TaskFailure, TaskPool, TaskReport};
 use allot_proto::executor::v1::{SlotResult, SlotTask};
@@ -42,6 +43,8 @@ pub struct TaskDispatcher {
     exit: Option<Exit>,
     is_stopping: bool,
     leaves_when_idle: bool,
+    /// Whether a task that was stopped with the executor had to be sent KILL.
+    needed_kill: bool,
 }
 
 impl TaskDispatcher {
@@ -64,6 +67,7 @@ impl TaskDispatcher {
             exit: None,
             is_stopping: false,
             leaves_when_idle: false,
+            needed_kill: false,
         }
     }
 
@@ -97,20 +101,36 @@ impl TaskDispatcher {
         self.is_stopping = true;
     }
 
-    /// Lets the running tasks finish, and then fails with this reason.
-    pub(crate) fn close(&mut self, reason: String) {
+    /// The executor was sent TERM. What this cuts short is lost, even if the executor was closing for another reason.
+    pub(crate) fn interrupt(&mut self, lost: Exit) {
+        if !self.is_stopping && !self.running.is_empty() {
+            self.exit = None;
+        }
+        self.stop(lost);
+    }
+
+    pub(crate) fn needed_kill(&self) -> bool {
+        self.needed_kill
+    }
+
+    /// Lets the running tasks finish, and then ends in this way.
+    fn close(&mut self, exit: Exit) {
         self.news.closing |= self.exit.is_none();
-        self.exit.get_or_insert(Exit::Failed(reason));
+        self.exit.get_or_insert(exit);
     }
 
     /// Lets the running tasks finish, and leaves the rest to be run elsewhere.
     pub fn retire(&mut self) {
-        self.news.closing |= self.exit.is_none();
-        self.exit.get_or_insert(Exit::Cancelled);
+        self.close(Exit::Cancelled);
     }
 
+    fn want_of_space(&self, error: &io::Error) -> String {
+        format!("worker {} cannot record results: {error}; free some space there", self.worker)
+    }
+
+    /// There would be no room for the result of another task.
     pub(crate) fn close_for_want_of_space(&mut self, error: &io::Error) {
-        self.close(format!("worker {} cannot record results: {error}; free some space there", self.worker));
+        self.close(Exit::NotStarted(self.want_of_space(error)));
     }
 
     pub(crate) fn leave_when_idle(&mut self) {
@@ -127,7 +147,8 @@ impl TaskDispatcher {
         self.news.heard = self.heard;
         let brings_tasks = matches!(order.kind, Some(order::Kind::Run(_)));
         if let Err(error) = self.carry_out(order.kind, journal) {
-            self.close(format!("its executor on worker {} cannot carry out the master's order: {error}", self.worker));
+            let reason = format!("its executor on worker {} cannot carry out the master's order: {error}", self.worker);
+            self.close(Exit::Failed(reason));
         }
         self.stocked = brings_tasks.then(|| self.backlog.len());
     }
@@ -183,7 +204,7 @@ impl TaskDispatcher {
         }
         let grant = grant?;
         let (task, waiting) = self.backlog.pop()?;
-        let order = SlotTask { task, entry: waiting.entry, failures: waiting.failures, grant: Some((&grant).into()) };
+        let order = SlotTask { task, entry: waiting.entry, attempt: waiting.attempt, grant: Some((&grant).into()) };
         self.news.started.insert(task, grant.clone());
         self.running.insert(task, Running { failures: waiting.failures, grant });
         Some(order)
@@ -194,19 +215,20 @@ impl TaskDispatcher {
         self.running.remove(&task).inspect(|it| self.pool.release(&it.grant));
         self.news.started.remove(&task);
         let way_out = "raise its limits, or run fewer tasks at a time";
-        self.close(format!("worker {} cannot start another process: {error}; {way_out}", self.worker));
+        self.close(Exit::NotStarted(format!(
+            "worker {} cannot start another process: {error}; {way_out}",
+            self.worker
+        )));
     }
 
     /// What the task's slot process left behind has come to the executor. Only an empty executor proves all of that gone, so
     /// its addresses go to no other task.
-    pub fn lose_slot(&mut self, task: u32) {
+    pub fn lose_slot(&mut self, task: u32, ran_for: Duration) {
         self.stranded.extend(self.running.get(&task).map(|it| it.grant.clone()));
         let reason = format!("the process that watched it on worker {} died, so it was stopped", self.worker);
-        self.close(reason.clone());
-        self.conclude(
-            task,
-            SlotResult { exit: Some(Exit::Failed(reason).into()), was_stopped: true, ..Default::default() },
-        );
+        self.close(Exit::Failed(reason.clone()));
+        let (exit, ran_ms) = (Some(Exit::Failed(reason).into()), ran_for.as_millis() as u64);
+        self.conclude(task, SlotResult { exit, ran_ms, was_stopped: true, ..Default::default() });
     }
 
     /// The task's last process is gone.
@@ -215,18 +237,19 @@ impl TaskDispatcher {
         self.pool.release(&grant);
         match Exit::from(result.exit.unwrap_or_default()) {
             // The master knows from the executor's own end what becomes of it.
-            _ if self.is_stopping && result.was_stopped => {}
+            _ if self.is_stopping && result.was_stopped => self.needed_kill |= result.needed_kill,
             Exit::Code(0) if !result.was_stopped => self.news.finished.insert(task),
-            Exit::Failed(reason) if result.affects_all_tasks => {
+            exit @ Exit::NotStarted(_) if result.affects_all_tasks => {
                 self.news.returned.insert(task);
-                self.close(reason);
+                self.close(exit);
             }
             exit => {
                 let exit = if exit == Exit::Code(0) { Exit::Failed("it was told to end early".into()) } else { exit };
                 self.stocked = None;
                 self.failed += u64::from(failures >= self.stage.0.retries);
                 let stderr = String::from_utf8_lossy(&result.stderr).into();
-                self.news.failures.push(TaskFailure { stderr, ..TaskFailure::new(task, exit, grant) });
+                let (ran_for, needed_kill) = (Duration::from_millis(result.ran_ms), result.needed_kill);
+                self.news.failures.push(TaskFailure { task, exit, grant, stderr, ran_for, needed_kill });
             }
         }
     }
@@ -247,7 +270,7 @@ impl TaskDispatcher {
             self.news.output_bytes = output_bytes;
             match append(&self.news) {
                 Ok(()) => self.news = TaskReport::default(),
-                Err(error) => self.close_for_want_of_space(&error),
+                Err(error) => self.close(Exit::Failed(self.want_of_space(&error))),
             }
         }
     }

@@ -11,9 +11,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use allot_core::{Exit, Mib};
-use allot_proto::executor::v1::{SlotCall, SlotReply, SlotResult, SlotTask, slot_call, slot_reply};
-use allot_proto::v1::TaskOutput;
-
+use allot_proto::executor::v1::{SlotCall, SlotReply, SlotResult, SlotTask, Spec, slot_call, slot_reply};
+use allot_proto::v1::{StageOrder, TaskOutput};
 use tokio::sync::Notify;
 
 use crate::disk::executor_dir;
@@ -42,14 +41,12 @@ pub(crate) fn run() -> io::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut calls = Frames::new(tokio::net::UnixStream::from_std(calls)?);
         let mut tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;
-        let (mut stage, mut launcher, stop) = (0, Err("it was given no stage".to_owned()), Notify::new());
+        let (mut stage, stop) = (Stage::default(), Notify::new());
         while let Some(SlotCall { kind: Some(call) }) = calls.receive().await {
             let task = match call {
                 slot_call::Kind::Start(task) => task,
                 slot_call::Kind::Begin(order) => {
-                    let memory = Mib(order.profile.map_or(0, |profile| profile.task_memory_mib));
-                    launcher = Launcher::new(&spec, &order.command.unwrap_or_default(), Some(&order.name), memory);
-                    stage = order.stage;
+                    stage = Stage { order, launcher: None };
                     continue;
                 }
             };
@@ -60,11 +57,11 @@ pub(crate) fn run() -> io::Result<()> {
                 std::future::pending().await
             };
             let result = tokio::select! {
-                result = run_task(&launcher, (stage, &task), &mut tree, &stop, &replies) => result,
+                result = stage.run_task(&spec, &task, &mut tree, &stop, &replies) => result,
                 never = hang_up => never,
             };
             let refusal = |NotStarted { reason, affects_all_tasks }| SlotResult {
-                exit: Some(Exit::Failed(reason).into()),
+                exit: Some(Exit::NotStarted(reason).into()),
                 affects_all_tasks,
                 ..Default::default()
             };
@@ -74,38 +71,78 @@ pub(crate) fn run() -> io::Result<()> {
     })
 }
 
-async fn run_task(
-    launcher: &Result<Launcher, String>,
-    (stage, task): (u32, &SlotTask),
-    tree: &mut ProcessTree,
-    stop: &Notify,
-    replies: &UnixStream,
-) -> Result<SlotResult, NotStarted> {
-    let launcher =
-        launcher.as_ref().map_err(|reason| NotStarted { reason: reason.clone(), affects_all_tasks: true })?;
-    let started = launcher.start(task, None)?;
-    let keep = |is_stderr, data: &[u8]| {
-        let output = TaskOutput { stage, task: task.task, failures: task.failures, is_stderr, data: data.into() };
-        send(replies, slot_reply::Kind::Output(output));
-    };
-    let (tail, in_line) = (RefCell::new(Vec::new()), RefCell::new([false; 2]));
-    let sink = |stream, bytes: &[u8]| {
-        let (is_stderr, mut tail) = (stream == Stream::Stderr, tail.borrow_mut());
-        if is_stderr {
-            tail.extend(&bytes[bytes.len().saturating_sub(STDERR_TAIL_BYTES)..]);
-            let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
-            tail.drain(..excess);
+/// The stage whose tasks this process runs.
+#[derive(Default)]
+struct Stage {
+    order: StageOrder,
+    /// Prepared for its first task.
+    launcher: Option<Launcher>,
+}
+
+impl Stage {
+    async fn run_task(
+        &mut self,
+        spec: &Spec,
+        task: &SlotTask,
+        tree: &mut ProcessTree,
+        stop: &Notify,
+        replies: &UnixStream,
+    ) -> Result<SlotResult, NotStarted> {
+        let order = &self.order;
+        let launcher = match &mut self.launcher {
+            Some(launcher) => &*launcher,
+            unprepared => {
+                let memory = Mib(order.profile.as_ref().map_or(0, |profile| profile.task_memory_mib));
+                let command = order.command.clone().unwrap_or_default();
+                let prepared = tokio::select! {
+                    biased;
+                    prepared = Launcher::prepare(spec, command, Some(&order.name), memory) => prepared,
+                    () = stop.notified() => {
+                        return Ok(SlotResult { exit: Some(Exit::Cancelled.into()), was_stopped: true, ..Default::default() });
+                    }
+                };
+                unprepared.insert(prepared.map_err(|reason| NotStarted { reason, affects_all_tasks: true })?)
+            }
+        };
+        let started = launcher.start(task, None)?;
+        let earlier_attempts = task.attempt.saturating_sub(1);
+        let keep = |is_stderr, data: &[u8]| {
+            let output = TaskOutput {
+                stage: order.stage,
+                task: task.task,
+                failures: earlier_attempts,
+                is_stderr,
+                data: data.into(),
+            };
+            send(replies, slot_reply::Kind::Output(output));
+        };
+        let (tail, in_line) = (RefCell::new(Vec::new()), RefCell::new([false; 2]));
+        let sink = |stream, bytes: &[u8]| {
+            let (is_stderr, mut tail) = (stream == Stream::Stderr, tail.borrow_mut());
+            if is_stderr {
+                tail.extend(&bytes[bytes.len().saturating_sub(STDERR_TAIL_BYTES)..]);
+                let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
+                tail.drain(..excess);
+            }
+            if launcher.keeps_output() {
+                in_line.borrow_mut()[usize::from(is_stderr)] = !bytes.ends_with(b"\n");
+                keep(is_stderr, bytes);
+            }
+        };
+        let ending = started.run_to_end(tree, stop, sink, |_| {}).await;
+        for is_stderr in [false, true] {
+            if in_line.borrow()[usize::from(is_stderr)] {
+                keep(is_stderr, &[]);
+            }
         }
-        if launcher.keeps_output() {
-            in_line.borrow_mut()[usize::from(is_stderr)] = !bytes.ends_with(b"\n");
-            keep(is_stderr, bytes);
-        }
-    };
-    let ending = started.run_to_end(tree, stop, sink, |_| {}).await;
-    [false, true]
-        .into_iter()
-        .filter(|is_stderr| in_line.borrow()[usize::from(*is_stderr)])
-        .for_each(|it| keep(it, &[]));
-    let stderr = if ending.exit == Exit::Code(0) { Vec::new() } else { tail.into_inner() };
-    Ok(SlotResult { exit: Some(ending.exit.into()), stderr, was_stopped: ending.was_stopped, affects_all_tasks: false })
+        let stderr = if ending.exit == Exit::Code(0) { Vec::new() } else { tail.into_inner() };
+        Ok(SlotResult {
+            exit: Some(ending.exit.into()),
+            stderr,
+            was_stopped: ending.was_stopped,
+            affects_all_tasks: false,
+            needed_kill: ending.needed_kill,
+            ran_ms: ending.ran_for.as_millis() as u64,
+        })
+    }
 }

@@ -67,7 +67,7 @@ pub(crate) fn of_member(member: &GangMember, (local_rank, local_size): (u32, usi
 
 /// What one task is told on top of that.
 pub(crate) fn of_task(task: &SlotTask) -> impl Iterator<Item = (&'static str, OsString)> {
-    let numbers = [("ALLOT_TASK_ID", u64::from(task.task)), ("ALLOT_ATTEMPT", u64::from(task.failures) + 1)];
+    let numbers = [("ALLOT_TASK_ID", task.task), ("ALLOT_ATTEMPT", task.attempt)];
     let entry = task.entry.clone().map(|entry| ("ALLOT_ENTRY", OsString::from_vec(entry)));
     numbers.into_iter().map(|(name, number)| (name, number.to_string().into())).chain(entry)
 }

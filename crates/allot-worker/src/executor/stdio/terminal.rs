@@ -4,11 +4,11 @@
 //! arrange. So the command starts as our program under another name, which does that and then becomes the real one.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use allot_proto::v1::Terminal;
 use rustix::fs::Mode;
@@ -18,8 +18,6 @@ use rustix::termios::{InputModes, OptionalActions, SpecialCodeIndex, Winsize, tc
 use crate::os::program::advice;
 
 pub(crate) const PROGRAM_NAME: &str = "allot-terminal";
-/// As a shell has it.
-const CANNOT_EXECUTE: u8 = 126;
 
 /// Our end, which does not block, and the command's.
 pub(crate) fn open(size: Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -47,22 +45,38 @@ pub(crate) fn type_end(ours: &File) {
     let _ = tcgetattr(ours).and_then(|modes| rustix::io::write(ours, &[modes.special_codes[SpecialCodeIndex::VEOF]]));
 }
 
-/// What starts the program with stdin as its terminal. The program's own `argv` is to be added, all of it.
+/// What starts the program with stdin and stdout as its terminal. The program's own `argv` is to be added, all of it.
+/// Its stderr must be a pipe for [`exec_failure`].
 pub(crate) fn command(program: &Path) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(PROGRAM_NAME).arg(program);
     command
 }
 
+/// Why the program could not be started, with the way out. To be asked when no process of the command is left.
+pub(crate) fn exec_failure(pipe: PipeReader) -> Option<String> {
+    rustix::io::ioctl_fionbio(&pipe, true).ok()?;
+    io::read_to_string(pipe).ok().filter(|problem| !problem.is_empty())
+}
+
+fn take_terminal() -> io::Result<()> {
+    rustix::process::setsid()?;
+    rustix::process::ioctl_tiocsctty(io::stdin())?;
+    Ok(rustix::stdio::dup2_stderr(io::stdout())?)
+}
+
 /// Returns only if the program cannot be started.
-pub(crate) fn run() -> ExitCode {
+pub(crate) fn run() -> io::Result<()> {
+    // This copy closes when the program starts.
+    let mut failure_pipe = File::from(io::stderr().as_fd().try_clone_to_owned()?);
     let mut words = std::env::args_os().skip(1);
     let (program, name) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let error = match rustix::process::setsid().and_then(|_| rustix::process::ioctl_tiocsctty(io::stdin())) {
+    let error = match take_terminal() {
         Ok(()) => Command::new(&program).arg0(&name).args(words).exec(),
-        Err(error) => error.into(),
+        Err(error) => error,
     };
     let advice = advice(&error, Path::new(&program)).unwrap_or("try it without --pty");
-    eprintln!("allot: cannot run {}: {error}; {advice}", allot_core::quoted(&name.to_string_lossy()));
-    CANNOT_EXECUTE.into()
+    write!(failure_pipe, "{error}; {advice}")?;
+    // Not 0, which the journal would hold until the executor has read the pipe.
+    std::process::exit(126)
 }

@@ -1,0 +1,38 @@
+//! The launch step that turns a Spark process into a plain command, and deletes its shuffle files afterwards.
+
+use std::path::Path;
+
+use allot_core::Grant;
+use allot_proto::executor::v1::Spec;
+
+use super::plan::Plan;
+use super::visibility::Visibility;
+use crate::disk::executor_dir;
+use crate::os::account::Account;
+
+pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan) -> Result<(), String> {
+    let Some(site) = &spec.spark else { return Ok(()) };
+    let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
+    // Spark's addresses must be the numbers that CUDA has for the cards.
+    plan.command.spark.get_or_insert_default().narrow_gpus |= Visibility::new(spec, false)?.renumbers(&grant);
+    for (name, value) in &account.variables {
+        plan.command.env.entry((*name).into()).or_insert_with(|| value.to_string_lossy().into());
+    }
+    let unusable = |reason: String| format!("cannot start Spark on worker {}: {reason}", spec.worker_id);
+    let folder = &account.folder().map_err(|error| unusable(error.to_string()))?;
+    let name = &spec.name.clone().unwrap_or_default();
+    let place = allot_spark::Place { site, name, key: &executor_dir::key(name), grant: &grant, folder };
+    let prepared = account.act_throughout(allot_spark::prepare(&plan.command, &place)).await;
+    let prepared = prepared.unwrap_or_else(|error| Err(error.to_string())).map_err(unusable)?;
+    plan.command = prepared.command;
+    plan.sees_all_gpus = prepared.sees_all_gpus;
+    Ok(())
+}
+
+pub(super) fn has_leftovers(folder: &Path) -> bool {
+    allot_spark::has_leftovers(folder)
+}
+
+pub(super) fn clean_up(folder: &Path, key: &str) {
+    allot_spark::clean_up(folder, key);
+}
