@@ -133,7 +133,9 @@ impl Detected {
         // Links go by the driver's addresses.
         let holds = |key: &str| key != attribute::LINKED || listed.address == known.address;
         let more: Vec<_> = known.attributes.clone().into_iter().filter(|(key, _)| holds(key)).collect();
-        more.into_iter().for_each(|(key, value)| _ = listed.attributes.entry(key).or_insert(value));
+        for (key, value) in more {
+            listed.attributes.entry(key).or_insert(value);
+        }
         offering.visible.contains(known)
     }
 }

@@ -145,7 +145,9 @@ impl Listed {
         }
 
         found.resources.retain(|name, _| !is_off(settings, name));
-        found.resources.values_mut().for_each(|it| it.is_lenient = is_lenient);
+        for resource in found.resources.values_mut() {
+            resource.is_lenient = is_lenient;
+        }
         for (name, amount) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.amount.as_ref()?))) {
             if amount.value > 0 && !found.resources.contains_key(name) && !is_lenient {
                 let mut message = format!(
@@ -153,7 +155,9 @@ impl Listed {
                      or list it in spark.worker.resourcesFile",
                     amount.place
                 );
-                found.warnings.iter().for_each(|warning| message += &format!("\n  {warning}"));
+                for warning in &found.warnings {
+                    message += &format!("\n  {warning}");
+                }
                 return Err(DiscoveryError::new(Failure::NoAddressSource, message));
             }
         }

@@ -11,7 +11,6 @@ pub struct DiscoveryError {
 
 /// The kinds of [`DiscoveryError`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Failure {
     /// The script does not exist.
     ScriptMissing,

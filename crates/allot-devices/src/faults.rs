@@ -1,7 +1,7 @@
 //! The faults that keep devices out of use, kept in a file so that a restart forgives none.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -9,13 +9,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use allot_core::{Device, ResourceName};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
 use crate::listing::{attributes_from_json, attributes_json};
 
 /// After this long, a fault whose device is no longer checked is dropped.
 const KEPT_SECONDS: u64 = 30 * 86_400;
 
-/// Whose word a fault is. Only the same can end it.
+/// What reported a fault. Only the same source can end it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FaultSource {
@@ -128,11 +129,11 @@ impl Faults {
 
     fn save(&mut self) -> io::Result<()> {
         self.open.retain(|_, fault| now().saturating_sub(fault.unix_seconds) < KEPT_SECONDS);
-        let draft = self.path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&serde_json::to_vec_pretty(&self.open.values().collect::<Vec<_>>())?)?;
-        file.sync_all()?;
-        fs::rename(draft, &self.path)
+        let mut draft = NamedTempFile::new_in(self.path.parent().unwrap_or(Path::new(".")))?;
+        draft.write_all(&serde_json::to_vec_pretty(&self.open.values().collect::<Vec<_>>())?)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&self.path)?;
+        Ok(())
     }
 
     /// Why the device takes no work, if it has a fault.

@@ -145,7 +145,9 @@ impl Probe for Nvidia<'_> {
                 }
                 self.events.retain(|uuid, _| cards.iter().any(|card| card.uuid == *uuid));
                 self.links.renew(nvml, &cards);
-                cards.into_iter().for_each(|card| self.add(nvml, card, &mut look));
+                for card in cards {
+                    self.add(nvml, card, &mut look);
+                }
                 name_by_uuid_where_in_doubt(&mut look.detection);
             }
             Err(error) => {

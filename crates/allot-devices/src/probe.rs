@@ -39,7 +39,6 @@ impl Look {
 
 /// A compute process on a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ProcessUsage {
     /// As the driver numbers it, which in a container may not be how `/proc` does.
     pub pid: u32,
@@ -49,7 +48,6 @@ pub struct ProcessUsage {
 
 /// What is really on a device. Each part is missing where the driver does not tell it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Load {
     /// From 0 to 100.
     pub utilisation_percent: Option<u32>,

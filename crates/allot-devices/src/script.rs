@@ -90,7 +90,9 @@ fn watch(child: &Child, captures: &mut [Capture; 2], timeout: Duration) -> io::R
         // The script is not reaped here, so its process group id stays its own until it has been signalled.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let exited = waitid(WaitId::Pid(Pid::from_child(child)), options)?.is_some();
-        captures.iter_mut().for_each(Capture::drain);
+        for capture in captures.iter_mut() {
+            capture.drain();
+        }
         if captures.iter().any(Capture::is_over_limit) {
             return Ok(Ending::TooMuchOutput);
         } else if exited {

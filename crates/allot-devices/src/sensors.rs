@@ -82,7 +82,7 @@ impl Sensor {
     /// While something cannot be read, a device that is missing may be what it is. So it stays, as faulty.
     fn look(&mut self, probe: &mut impl Probe) {
         let Look { mut detection, mut faults } = probe.look();
-        let mut shared = lock(&self.shared);
+        let shared = lock(&self.shared);
         for earlier in &shared.detection.devices {
             let is_replaced = |it: &Device| !it.identities().is_disjoint(&earlier.identities());
             if let Some(trouble) = detection.trouble.as_ref().filter(|_| !detection.devices.iter().any(is_replaced)) {
@@ -92,8 +92,10 @@ impl Sensor {
             }
         }
         let checked = detection.devices.iter().map(|it| (it.clone(), faults.remove(&it.identity()))).collect();
+        drop(shared);
         // Before the devices can be seen, so that none is offered ahead of its fault.
         (self.tell)(Reading::Checked(checked));
+        let mut shared = lock(&self.shared);
         let has_changed = std::mem::replace(&mut shared.detection, detection) != shared.detection;
         drop(shared);
         self.read_loads(probe);
@@ -105,7 +107,9 @@ impl Sensor {
 
     fn read_loads(&self, probe: &mut impl Probe) {
         let (at, mut loads) = (Instant::now(), probe.loads());
-        lock(&self.shared).detection.devices.iter().for_each(|it| _ = loads.entry(it.identity()).or_default());
+        for device in &lock(&self.shared).detection.devices {
+            loads.entry(device.identity()).or_default();
+        }
         if !loads.is_empty() {
             (self.tell)(Reading::Loads(at, loads));
         }
@@ -116,7 +120,8 @@ impl Sensor {
         let Some(mut faults) = probe.events().map(BTreeMap::from_iter) else { return false };
         if !faults.is_empty() {
             let stricken = |it: &Device| faults.remove(&it.identity()).map(|fault| (it.clone(), Some(fault)));
-            (self.tell)(Reading::Checked(lock(&self.shared).detection.devices.iter().filter_map(stricken).collect()));
+            let checked = lock(&self.shared).detection.devices.iter().filter_map(stricken).collect();
+            (self.tell)(Reading::Checked(checked));
         }
         true
     }
@@ -164,7 +169,7 @@ pub struct Sensors {
 
 impl Sensors {
     /// Returns when each driver has been asked once, or has taken too long. `earlier` are devices from before a
-    /// restart, which stay if their driver has trouble. `tell` is called on the threads, and must not wait.
+    /// restart, which stay if their driver has trouble. `tell` is called on the threads, with no lock held.
     pub fn start(
         (settings, health): (&DiscoverySettings, Option<&HealthSettings>),
         earlier: &[Device],
@@ -211,7 +216,9 @@ impl Sensors {
 
     /// Asks for a [`Reading::Loads`] from each driver, without waiting.
     pub fn ask_for_loads(&self) {
-        self.threads.iter().for_each(|(_, _, ask)| _ = ask.try_send(()));
+        for (_, _, ask) in &self.threads {
+            let _ = ask.try_send(());
+        }
     }
 
     /// The devices of the drivers that have kept a call for longer than this, each with that as its fault.

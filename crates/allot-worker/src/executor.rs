@@ -43,8 +43,8 @@ use crate::os::rlimit_marker;
 /// The `argv[0]` that makes one of our programs an executor.
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
 
-/// If a worker started this process as an executor, or an executor as its slot process, runs it and returns its status. A
-/// program that hosts a worker must call this before anything else.
+/// If a worker started this process as an executor, or an executor as its slot process, runs it and returns its status.
+/// A program that hosts a worker must call this before anything else.
 pub fn become_executor_if_asked() -> Option<ExitCode> {
     let result = match std::env::args_os().next()? {
         name if name == PROGRAM_NAME => run(),
@@ -98,7 +98,9 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     let spec = Spec { cgroup: if has_cgroup { spec.cgroup } else { Vec::new() }, ..spec };
     let key = executor_dir::key(&spec.name.clone().unwrap_or_default());
     rlimit_marker::apply(&key);
-    title.into_iter().for_each(|title| title.set(&key));
+    if let Some(title) = title {
+        title.set(&key);
+    }
     TaskCgroups::prepare_executor(&spec);
     let served = runtime.block_on(async {
         let tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;

@@ -23,5 +23,5 @@ pub use daemon::worker::{Worker, WorkerOptions};
 pub use devices::inventory::{Survey, survey};
 pub use error::WorkerError;
 pub use executor::become_executor_if_asked;
-pub use executor::launch::environment::is_reserved_variable;
+
 pub use os::machine::{machine_cores, raise_open_files_limit};

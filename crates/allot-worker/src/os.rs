@@ -4,6 +4,7 @@ pub(crate) mod account;
 pub(crate) mod cgroup;
 pub(crate) mod device_filter;
 pub(crate) mod machine;
+mod proc_file;
 pub(crate) mod process;
 pub(crate) mod program;
 pub(crate) mod rlimit_marker;

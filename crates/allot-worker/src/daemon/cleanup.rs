@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::SystemTime;
 use std::{fs, io};
@@ -12,8 +14,14 @@ use crate::disk::executor_dir::ExecutorDir;
 use crate::disk::work_dir::ENDED;
 use crate::executor::launch::steps;
 
+/// When this many folders wait for the thread, it is told of no more, and lists them all again instead.
+const QUEUE: usize = 1024;
+
 /// Its thread ends when this is dropped.
-pub(crate) struct Cleaner(mpsc::Sender<String>);
+pub(crate) struct Cleaner {
+    added: mpsc::SyncSender<String>,
+    has_overflowed: Arc<AtomicBool>,
+}
 
 /// Oldest first. A folder was last changed when it was put away.
 fn list(ended: &Path) -> io::Result<VecDeque<(SystemTime, String)>> {
@@ -32,7 +40,9 @@ fn list(ended: &Path) -> io::Result<VecDeque<(SystemTime, String)>> {
 fn open_up(folder: &Path) {
     let _ = fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|entry| open_up(&entry.path()));
+    for entry in entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())) {
+        open_up(&entry.path());
+    }
 }
 
 fn clean_up(dir: &ExecutorDir) {
@@ -65,8 +75,19 @@ fn delete(dir: &ExecutorDir) -> io::Result<()> {
     }
 }
 
-fn run(work_dir: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Cleanup, added: mpsc::Receiver<String>) {
+fn run(
+    work_dir: PathBuf,
+    mut folders: VecDeque<(SystemTime, String)>,
+    rules: Cleanup,
+    added: mpsc::Receiver<String>,
+    has_overflowed: &AtomicBool,
+) {
     loop {
+        if has_overflowed.swap(false, Ordering::Relaxed) {
+            // These are among those that are listed next.
+            while added.try_recv().is_ok() {}
+            folders = list(&work_dir.join(ENDED)).unwrap_or(folders);
+        }
         while let Some((since, key)) = folders.front()
             && (folders.len() > rules.retained || since.elapsed().is_ok_and(|age| age >= rules.lifetime))
         {
@@ -86,14 +107,20 @@ fn run(work_dir: PathBuf, mut folders: VecDeque<(SystemTime, String)>, rules: Cl
 
 impl Cleaner {
     pub(crate) fn start(work_dir: &Path, rules: Cleanup) -> io::Result<Self> {
-        let (sender, added) = mpsc::channel();
+        let (sender, added) = mpsc::sync_channel(QUEUE);
+        let cleaner = Self { added: sender, has_overflowed: Arc::default() };
+        let has_overflowed = cleaner.has_overflowed.clone();
         let (folders, work_dir) = (list(&work_dir.join(ENDED))?, work_dir.to_owned());
-        std::thread::Builder::new().name("cleaner".into()).spawn(move || run(work_dir, folders, rules, added))?;
-        Ok(Self(sender))
+        std::thread::Builder::new()
+            .name("cleaner".into())
+            .spawn(move || run(work_dir, folders, rules, added, &has_overflowed))?;
+        Ok(cleaner)
     }
 
     /// This executor's folder has just been put away.
     pub(crate) fn add(&self, key: &str) {
-        let _ = self.0.send(key.into());
+        if self.added.try_send(key.into()).is_err() {
+            self.has_overflowed.store(true, Ordering::Relaxed);
+        }
     }
 }

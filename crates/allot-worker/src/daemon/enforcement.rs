@@ -79,7 +79,9 @@ impl Enforcement {
                 .map(drop)
             });
             TaskCgroups::remove_all(&spec);
-            own.inspect(Cgroup::remove);
+            if let Some(own) = own {
+                own.remove();
+            }
             tried
         });
         tried.map_err(|error| format!("{error}; run the worker as root, with the cgroup file system writable"))

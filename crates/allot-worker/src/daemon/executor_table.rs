@@ -144,7 +144,9 @@ impl ExecutorTable {
 
     /// The whole observed state, with which a link begins.
     pub fn begin_link(&mut self, runtime: &impl ExecutorRuntime) -> Vec<ObservedExecutor> {
-        self.table.values_mut().for_each(|entry| entry.sent_bytes = None);
+        for entry in self.table.values_mut() {
+            entry.sent_bytes = None;
+        }
         self.table.iter().map(|(key, entry)| entry.observed(runtime.results_bytes(key))).collect()
     }
 
@@ -168,7 +170,9 @@ impl ExecutorTable {
                 }
                 (Goal::Stop, Some(Life::Running { .. }), _) => runtime.tell(&key, call::Kind::Stop(true)),
                 (Goal::Run, Some(Life::Running { .. }), _) => {
-                    wanted.order.into_iter().for_each(|order| runtime.tell(&key, call::Kind::Order(order)))
+                    if let Some(order) = wanted.order {
+                        runtime.tell(&key, call::Kind::Order(order));
+                    }
                 }
                 (Goal::Forget, Some(_), _) => self.forget(runtime, &key),
                 _ => {}

@@ -1,9 +1,9 @@
 //! Ends what is left of an executor whose own process was killed, so that its devices can be given out again.
 //!
 //! Its processes have a new parent by now. Where it had a cgroup, that says which they are. They are also known by what
-//! they carry: the task's recorded identity, the rlimit marker, the inherited lock, the marker in their environment, the
-//! executor's session, or descent from one that has any of these. Without a cgroup, one that has shed all that is at
-//! least a *suspect*: it is not signalled, since it may be an unrelated process, but it is waited for.
+//! they carry: the task's recorded identity, the rlimit marker, the inherited lock, the marker in their environment,
+//! the executor's session, or descent from one that has any of these. Without a cgroup, one that has shed all that is
+//! at least a *suspect*: it is not signalled, since it may be an unrelated process, but it is waited for.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -28,11 +28,6 @@ const PIDS_SHOWN: usize = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
-fn has_marker(process: Process, marker: &str) -> bool {
-    let environment = fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
-    environment.split(|byte| *byte == 0).any(|variable| variable == marker.as_bytes())
-}
-
 /// Merely having the file open, as a backup program might, does not count.
 fn holds_lock(process: Process, lock: &Path) -> bool {
     let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten().flatten();
@@ -55,13 +50,13 @@ fn suspects(since_ticks: u64) -> BTreeSet<Process> {
     let may_descend = |it: Process| {
         it.start_ticks >= since_ticks
             && rlimit_marker::of(it) == RlimitMarker::Altered
-            && (account.is_root() || it.status("Uid").is_some_and(|uid| uid == account.as_raw().to_string()))
+            && (account.is_root() || it.real_uid() == Some(account.as_raw()))
     };
     let found = trees(may_descend);
     if found.is_empty() {
         return found;
     }
-    let accounted_for = trees(|it| it.status("Name").is_some_and(|name| name == PROGRAM_NAME));
+    let accounted_for = trees(|it| it.name().is_some_and(|name| name == PROGRAM_NAME));
     &found - &accounted_for
 }
 
@@ -82,14 +77,13 @@ struct Search {
 impl Search {
     fn again(self) -> Self {
         let ExecutorDir { key, live, .. } = &self.folder;
-        let (marker, lock, ours) =
-            (format!("{MARKER}={key}"), live.join(ALIVE), RlimitMarker::Of(rlimit_marker::number(key)));
+        let (lock, ours) = (live.join(ALIVE), RlimitMarker::Of(rlimit_marker::number(key)));
         let members: BTreeSet<_> = self.cgroup.iter().flat_map(Cgroup::pids).filter_map(Process::find).collect();
         let marked = trees(|it| {
             self.known.contains(&it)
                 || members.contains(&it)
                 || rlimit_marker::of(it) == ours
-                || has_marker(it, &marker)
+                || it.has_variable(MARKER, key)
                 || holds_lock(it, &lock)
         });
         let in_session = |process: Process| self.executor.is_some_and(|leader| process.is_in_session_of(leader));
@@ -133,7 +127,7 @@ pub(crate) async fn sweep(
     let mut search = Search {
         folder: folder.clone(),
         executor: history.executor,
-        since_ticks: history.executor.map(|it| it.start_ticks.max(history.assigned_ticks)),
+        since_ticks: history.executor.map(|_| history.assigned_ticks),
         cgroup: history.cgroup.clone(),
         trusts_session: just_died,
         known: BTreeSet::from_iter(history.task),
@@ -147,16 +141,22 @@ pub(crate) async fn sweep(
         };
         // Twice, because a process can fork and exit between two of the looks that make up one search.
         match (std::mem::replace(&mut seemed_over, search.is_over()), seemed_over) {
-            (true, true) => return search.cgroup.iter().for_each(Cgroup::remove),
+            (true, true) => break,
             (false, true) => continue,
             _ => {}
         }
         let now = Instant::now();
         if now >= deadline {
-            search.cgroup.iter().for_each(Cgroup::kill);
-            search.known.iter().for_each(|process| process.signal(Signal::KILL));
+            if let Some(cgroup) = &search.cgroup {
+                cgroup.kill();
+            }
+            for process in &search.known {
+                process.signal(Signal::KILL);
+            }
         } else {
-            search.known.iter().filter(|process| asked.insert(**process)).for_each(|process| process.ask_to_end());
+            for process in search.known.iter().filter(|process| asked.insert(**process)) {
+                process.ask_to_end();
+            }
         }
         if (now >= deadline + UNKILLABLE_AFTER || !search.suspects.is_empty()) && search.note() != reported {
             reported = search.note();
@@ -168,5 +168,8 @@ pub(crate) async fn sweep(
         if now < deadline && Instant::now() >= deadline {
             pause = FIRST_PAUSE;
         }
+    }
+    if let Some(cgroup) = &search.cgroup {
+        cgroup.remove();
     }
 }

@@ -11,6 +11,7 @@ use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, Task
 use allot_proto::executor::v1::{Accounts, SparkSite, Spec, call};
 use allot_proto::v1::{self, Command, ExecutorName};
 use tokio::process::Child;
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
@@ -27,6 +28,8 @@ use crate::disk::results;
 
 /// Supervisors wait while this is full, and their executors go on.
 const NEWS: usize = 64;
+/// Far more orders than a master sends ahead. An executor that is this far behind is stopped, since it cannot skip one.
+const CALLS: usize = 65_536;
 const PROBE_BYTES: usize = 1 << 20;
 
 /// What every executor of this worker has in common.
@@ -109,8 +112,7 @@ pub(crate) struct Supervised {
     pub(crate) kill_grace: Duration,
     /// Whether the executor process has been sent TERM, and so is ending its work.
     pub(crate) got_term: watch::Receiver<bool>,
-    /// Bounded by the master, which grants only so much ahead.
-    calls: mpsc::UnboundedSender<call::Kind>,
+    calls: mpsc::Sender<call::Kind>,
 }
 
 pub(crate) struct ProcessRuntime {
@@ -180,7 +182,7 @@ impl ProcessRuntime {
             news: self.news.0.clone(),
             runs_tasks: kind == Kind::Tasks,
         };
-        let (calls, calls_seen) = mpsc::unbounded_channel();
+        let (calls, calls_seen) = mpsc::channel(CALLS);
         self.running.insert(
             key.clone(),
             Supervised { kind, held_devices, is_retired: false, stop, output, kill_grace, got_term, calls },
@@ -248,7 +250,13 @@ impl ExecutorRuntime for ProcessRuntime {
     fn tell(&mut self, key: &str, call: call::Kind) {
         match (self.running.get(key), call) {
             (Some(supervised), call::Kind::Stop(_)) => _ = supervised.stop.send_replace(true),
-            (Some(supervised), call) if supervised.kind == Kind::Tasks => drop(supervised.calls.send(call)),
+            (Some(supervised), call) if supervised.kind == Kind::Tasks => {
+                if let Err(TrySendError::Full(_)) = supervised.calls.try_send(call)
+                    && !supervised.stop.send_replace(true)
+                {
+                    tracing::warn!("stopping {key}, which does not take its orders");
+                }
+            }
             _ => {}
         }
     }

@@ -63,10 +63,11 @@ pub(crate) fn find_executors(work_dir: &Path) -> io::Result<Vec<RecoveredExecuto
             }
             // It never ran. The master will ask for it again.
             _ => {
-                executor_dir::read_spec(&folder.live)
-                    .ok()
-                    .and_then(|spec| Cgroup::at(&spec.cgroup))
-                    .inspect(Cgroup::remove);
+                if let Some(cgroup) =
+                    executor_dir::read_spec(&folder.live).ok().and_then(|spec| Cgroup::at(&spec.cgroup))
+                {
+                    cgroup.remove();
+                }
                 std::fs::remove_dir_all(&folder.live)?;
             }
         }

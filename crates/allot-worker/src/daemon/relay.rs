@@ -79,7 +79,9 @@ fn read_chunk(file: &File, offset: u64) -> io::Result<(Vec<u8>, u64)> {
 
 /// Waits for news. When that ends, the files are to be read to their end once more.
 async fn may_have_more(logs: &[LogCursor], news: &mut Option<watch::Receiver<()>>) -> bool {
-    logs.iter().for_each(LogCursor::rest);
+    for log in logs {
+        log.rest();
+    }
     let Some(mut receiver) = news.take() else { return false };
     *news = receiver.changed().await.is_ok().then_some(receiver);
     true

@@ -1,9 +1,9 @@
-//! Executor processes are started before they are needed. Loading the program and joining a cgroup, for which the kernel
-//! waits on every core, take several times as long as starting a command.
+//! Executor processes are started before they are needed. Loading the program and joining a cgroup, for which the
+//! kernel waits on every core, take several times as long as starting a command.
 //!
-//! A spare waits in a folder of its own until its *start socket* closes, which is the first connection to its socket. If the
-//! folder has been moved to the live ones by then, it is an executor. Otherwise it leaves. So the move alone decides,
-//! whenever the worker dies.
+//! A spare waits in a folder of its own until its *start socket* closes, which is the first connection to its socket.
+//! If the folder has been moved to the live ones by then, it is an executor. Otherwise it leaves. So the move alone
+//! decides, whenever the worker dies.
 
 use std::fs::{self, File};
 use std::io;
@@ -112,7 +112,9 @@ impl Spare {
     fn dismiss(self) -> Child {
         let _ = fs::remove_dir_all(&self.folder);
         // It sees to this itself, unless it was killed.
-        self.cgroup.iter().for_each(Cgroup::remove);
+        if let Some(cgroup) = &self.cgroup {
+            cgroup.remove();
+        }
         self.let_go()
     }
 }
@@ -133,7 +135,9 @@ impl Spares {
         let due = keeps_one.then(|| Instant::now() + REPLACED_AFTER);
         let spares = Self { work_dir: work_dir.into(), parent, keeps_one, ready: None, due };
         for left in fs::read_dir(work_dir.join(SPARE)).into_iter().flatten().flatten() {
-            spares.cgroup(&left.file_name().to_string_lossy()).iter().for_each(Cgroup::remove);
+            if let Some(cgroup) = spares.cgroup(&left.file_name().to_string_lossy()) {
+                cgroup.remove();
+            }
             let _ = fs::remove_dir_all(left.path());
         }
         spares
@@ -164,7 +168,8 @@ impl Spares {
         }
     }
 
-    /// Completes when it has tried to replace the one that was taken. A failure shows at the next launch. Safe to cancel.
+    /// Completes when it has tried to replace the one that was taken. A failure shows at the next launch. Safe to
+    /// cancel.
     pub(crate) async fn replace(&mut self) {
         let Some(due) = self.due else { return std::future::pending().await };
         sleep_until(due).await;

@@ -69,7 +69,7 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     /// Returns once no process of the executor is left.
-    pub(crate) async fn run(mut self, mut orders: mpsc::UnboundedReceiver<call::Kind>) -> ExecutorEnd {
+    pub(crate) async fn run(mut self, mut orders: mpsc::Receiver<call::Kind>) -> ExecutorEnd {
         let pass_on_orders = async {
             while let Some(order) = orders.recv().await {
                 while let Some(mut frames) = call(&self.folder, order.clone()).await
@@ -183,7 +183,9 @@ impl Supervisor {
         if let Ok(spec) = executor_dir::read_spec(&self.folder.live) {
             TaskCgroups::remove_all(&spec);
             // It may have died before its journal named this.
-            Cgroup::at(&spec.cgroup).inspect(Cgroup::remove);
+            if let Some(cgroup) = Cgroup::at(&spec.cgroup) {
+                cgroup.remove();
+            }
         }
         let exit = history.exit.unwrap_or_else(|| {
             let complaint = fs::read_to_string(self.folder.live.join(EXECUTOR_LOG)).unwrap_or_default();

@@ -42,7 +42,9 @@ impl Discovery {
     }
 
     fn warn(&mut self, warnings: Vec<String>) {
-        warnings.iter().filter(|it| !self.warnings.contains(it)).for_each(|warning| tracing::warn!("{warning}"));
+        for warning in warnings.iter().filter(|it| !self.warnings.contains(it)) {
+            tracing::warn!("{warning}");
+        }
         self.warnings = warnings;
     }
 

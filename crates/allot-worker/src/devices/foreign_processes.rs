@@ -1,8 +1,8 @@
 //! Whose the processes on a device are.
 //!
-//! A process that can be seen is known by its rlimit marker. One that cannot has either ended, or is numbered by a driver that
-//! is outside this worker's container. It keeps the owner that it was last taken to have, and a new one on a device
-//! that is held is taken to be a holder's.
+//! A process that can be seen is known by its rlimit marker. One that cannot has either ended, or is numbered by a
+//! driver that is outside this worker's container. It keeps the owner that it was last taken to have, and a new one on
+//! a device that is held is taken to be a holder's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,8 +35,8 @@ impl From<Load> for Sample {
             let process = Process { pid: pid.try_into().ok()?, start_ticks: 0 };
             let marker = rlimit_marker::of(process);
             // Second, so that one which has ended in between is not taken for one without a rlimit marker.
-            let name = std::fs::read(format!("/proc/{pid}/comm")).ok()?;
-            Some((pid, (String::from_utf8_lossy(name.trim_ascii_end()).replace(char::is_control, "?"), marker)))
+            let name = process.name()?;
+            Some((pid, (name.replace(char::is_control, "?"), marker)))
         };
         Self { seen: load.processes.iter().flatten().filter_map(|usage| look(usage.pid)).collect(), load }
     }

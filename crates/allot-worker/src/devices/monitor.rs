@@ -24,7 +24,9 @@ const DRIVER_WAIT: Duration = Duration::from_millis(250);
 /// What a job has left on a card is mostly gone soon.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
-/// The threads say something at most every few moments, and the worker takes it in with or without a master.
+/// The threads wait while this is full. The worker takes their news in with or without a master.
+const QUEUE: usize = 4096;
+
 enum News {
     Changed,
     Checked(FaultSource, Vec<(Device, Option<String>)>),
@@ -36,7 +38,7 @@ pub(crate) struct DeviceMonitor {
     pub(crate) offer: Offer,
     pub(crate) sensors: Arc<Sensors>,
     settings: HealthSettings,
-    news: (mpsc::UnboundedSender<News>, mpsc::UnboundedReceiver<News>),
+    news: (mpsc::Sender<News>, mpsc::Receiver<News>),
     /// For the health scripts.
     offered: watch::Sender<Inventory>,
     wake_up: Option<blocking::SyncSender<()>>,
@@ -57,7 +59,7 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<(), WorkerE
 impl DeviceMonitor {
     /// Blocks until the drivers have been asked once. It offers nothing yet.
     pub(crate) fn start(settings: &WorkerSettings, work_dir: &WorkDir) -> Result<Self, WorkerError> {
-        let (health, news) = (&settings.health, mpsc::unbounded_channel());
+        let (health, news) = (&settings.health, mpsc::channel(QUEUE));
         let is_checked = |from: &FaultSource| match from {
             FaultSource::Driver => settings.discovery.detect,
             FaultSource::Script(name) => health.scripts.contains_key(name.as_str()),
@@ -66,7 +68,7 @@ impl DeviceMonitor {
         let faults = faults.map_err(|error| WorkerError::WorkDir(work_dir.path.clone(), error))?;
         let sender = news.0.clone();
         let sensors = Sensors::start((&settings.discovery, Some(health)), &faults.devices(), move |reading| {
-            let _ = sender.send(match reading {
+            let _ = sender.blocking_send(match reading {
                 Reading::Changed => News::Changed,
                 Reading::Checked(checks) => News::Checked(FaultSource::Driver, checks),
                 Reading::Loads(at, loads) => {
@@ -102,7 +104,9 @@ impl DeviceMonitor {
             let checker = Checker::new(name, script, &self.settings, self.offered.subscribe());
             let (from, sender) = (FaultSource::Script(name.to_string()), self.news.0.clone());
             self.faults.note(&from, checker.first()?);
-            spawn("health", move || checker.run(|checks| _ = sender.send(News::Checked(from.clone(), checks))))?;
+            spawn("health", move || {
+                checker.run(|checks| _ = sender.blocking_send(News::Checked(from.clone(), checks)))
+            })?;
         }
         let Some(interval) = interval else {
             self.idle_discovery = Some(discovery);
@@ -113,14 +117,18 @@ impl DeviceMonitor {
         let _ = wake_up.try_send(());
         self.wake_up = Some(wake_up);
         spawn("discovery", move || {
-            discovery.run(interval, &wake_ups, |offer| _ = sender.send(News::Offer(offer.into())))
+            discovery.run(interval, &wake_ups, |offer| _ = sender.blocking_send(News::Offer(offer.into())))
         })
     }
 
     /// Returns whether there may be something new to report.
     fn take<'a>(&mut self, news: News, holders: impl Fn() -> Holders<'a>) -> bool {
         match news {
-            News::Changed => self.wake_up.iter().for_each(|wake_up| _ = wake_up.try_send(())),
+            News::Changed => {
+                if let Some(wake_up) = &self.wake_up {
+                    let _ = wake_up.try_send(());
+                }
+            }
             News::Checked(from, checks) => return self.faults.note(&from, checks),
             News::Offer(offer) => {
                 self.offered.send_replace(offer.inventory.clone());

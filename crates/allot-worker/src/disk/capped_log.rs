@@ -5,12 +5,13 @@
 //! yet to catch up holds a shared lock, which puts the cut off for a while.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 
 use prost::Message;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
+use tempfile::NamedTempFile;
 
 use super::executor_dir::ExecutorDir;
 
@@ -95,9 +96,11 @@ impl CappedLog {
             |from, bytes| fallocate(&self.file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, from, bytes);
         // Behind the end this changes nothing, and shows whether it can be done.
         punch(self.length, 1)?;
-        let (start, draft) = (self.cuts[count], format!("{}.new", start_file(self.name)));
+        let start = self.cuts[count];
         if start > old {
-            fs::write(&draft, start.to_string()).and_then(|()| fs::rename(&draft, start_file(self.name)))?;
+            let mut draft = NamedTempFile::new_in(".")?;
+            write!(draft, "{start}")?;
+            draft.persist(start_file(self.name))?;
             self.cuts.drain(..count);
             // From 0, since only whole blocks are given back.
             punch(0, start)?;

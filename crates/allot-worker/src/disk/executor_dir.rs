@@ -14,8 +14,6 @@ use prost::Message;
 use super::journal::History;
 use super::work_dir::{ENDED, HOMES, LIVE, SPARE};
 
-use crate::os::cgroup::Cgroup;
-
 /// What to run; written once, before the folder is among the live ones.
 pub(crate) const SPEC: &str = "spec";
 pub(crate) const JOURNAL: &str = "journal";
@@ -125,7 +123,9 @@ impl ExecutorDir {
     /// Drops the executor's record and keeps its output.
     pub(crate) fn retire(&self) -> io::Result<()> {
         // The executor process sees to this too, unless it was killed at the very end.
-        History::read(&self.live).ok().and_then(|history| history.cgroup).inspect(Cgroup::remove);
+        if let Some(cgroup) = History::read(&self.live).ok().and_then(|history| history.cgroup) {
+            cgroup.remove();
+        }
         for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, EXECUTOR_LOG] {
             let _ = fs::remove_file(self.live.join(name));
         }

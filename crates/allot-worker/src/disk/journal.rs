@@ -113,7 +113,9 @@ impl History {
         };
         let (mut history, mut rest) = (Self::default(), bytes.as_slice());
         while let Ok(entry) = JournalEntry::decode_length_delimited(&mut rest) {
-            entry.event.into_iter().for_each(|event| history.add(event));
+            if let Some(event) = entry.event {
+                history.add(event);
+            }
         }
         Ok(history)
     }

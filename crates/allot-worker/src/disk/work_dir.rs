@@ -14,11 +14,12 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use allot_core::WorkerId;
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 use super::fingerprint::{self, Fingerprint};
 use crate::os::machine::boot_id;
@@ -122,11 +123,10 @@ fn read_identity(path: &Path) -> io::Result<Option<Identity>> {
 
 /// The file appears whole or not at all, and outlasts a power cut.
 fn replace(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
-    let draft = folder.join(format!("{name}.new"));
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(content)?;
-    file.sync_all()?;
-    fs::rename(draft, folder.join(name))?;
+    let mut draft = NamedTempFile::new_in(folder)?;
+    draft.write_all(content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(folder.join(name))?;
     File::open(folder)?.sync_all()
 }
 

@@ -1,4 +1,5 @@
-//! An executor's work when that is a job's tasks: the dispatcher decides, each task gets a slot process, and files get the rest.
+//! An executor's work when that is a job's tasks: the dispatcher decides, each task gets a slot process, and files get
+//! the rest.
 
 mod backlog;
 pub(crate) mod dispatcher;

@@ -75,13 +75,14 @@ pub(crate) struct Started<'a> {
     file: Option<(PathBuf, File)>,
     cgroups: TaskCgroups,
     warning: Option<String>,
-    /// For a command with a terminal, which is started in two steps: its name, and where the second says that it failed.
+    /// For a command with a terminal, which is started in two steps: its name, and where the second says that it
+    /// failed.
     exec_failure: Option<(String, PipeReader)>,
 }
 
 impl Launcher {
-    /// Runs the launch steps. `stage` is the name of the command's stage, if it has one, and `memory` what each task has
-    /// reserved. Fails with the cause and the way out.
+    /// Runs the launch steps. `stage` is the name of the command's stage, if it has one, and `memory` what each task
+    /// has reserved. Fails with the cause and the way out.
     pub(crate) async fn prepare(
         spec: &Spec,
         command: v1::Command,
@@ -266,7 +267,9 @@ impl Started<'_> {
             sink(stream, bytes);
         };
         let remark = |text: &str| copy(Stream::Stderr, format!("allot: {text}\n").as_bytes());
-        self.warning.iter().for_each(|warning| remark(&format!("warning: {warning}")));
+        if let Some(warning) = &self.warning {
+            remark(&format!("warning: {warning}"));
+        }
         let ending = tree.run_to_end(self.pid, stop, self.launcher.time_limit, main_ended);
         let (ending, pipes) = self.pipes.copy_during(ending, &copy).await;
         self.launcher.pipes.set(pipes);

@@ -34,7 +34,8 @@ pub(crate) struct Ending {
     pub(crate) exit: Exit,
     /// Whether its main process was still there when a stop was asked for.
     pub(crate) was_stopped: bool,
-    /// Whether a stop or the time limit had to send KILL. What a task leaves behind when it ends by itself does not count.
+    /// Whether a stop or the time limit had to send KILL. What a task leaves behind when it ends by itself does not
+    /// count.
     pub(crate) needed_kill: bool,
     /// For how long its main process ran.
     pub(crate) ran_for: Duration,
@@ -59,7 +60,9 @@ fn descendants() -> BTreeSet<Process> {
 pub(crate) fn kill_all_but(is_spared: impl Fn(Process) -> bool) {
     // In this order, so that what a spared process starts in between is not taken for a stray.
     let (all, spared) = (descendants(), trees(is_spared));
-    all.difference(&spared).for_each(|process| process.signal(Signal::KILL));
+    for process in all.difference(&spared) {
+        process.signal(Signal::KILL);
+    }
 }
 
 impl ProcessTree {

@@ -5,28 +5,39 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use procfs::ProcessCGroups;
+use procfs::process::MountInfos;
 use rustix::fs::{Access, access};
+
+use super::proc_file;
 
 const PROCESSES: &str = "cgroup.procs";
 
+/// Undoes the kernel's escapes in a path of `mountinfo`, which `procfs` leaves in.
+fn unescaped(path: &str) -> PathBuf {
+    path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\012", "\n").replace(r"\134", r"\").into()
+}
+
 /// This process's cgroup, by each mount that shows it: that of a version 1 controller, or with none that of version 2.
 pub(crate) fn mounted(controller: Option<&str>) -> Vec<PathBuf> {
-    let [groups, mounts] =
-        ["cgroup", "mountinfo"].map(|it| fs::read_to_string(format!("/proc/self/{it}")).unwrap_or_default());
-    let is_among = |list: &str| list.split(',').any(|it| it == controller.unwrap_or_default());
-    let group = groups.lines().find_map(|line| line.split_once(':')?.1.split_once(':').filter(|it| is_among(it.0)));
-    let within = |mount: &str| {
-        let (place, kind) = mount.split_once(" - ")?;
-        let is_it = match controller {
-            Some(_) => kind.starts_with("cgroup ") && is_among(kind.rsplit(' ').next()?),
-            None => kind.starts_with("cgroup2 "),
+    let groups = proc_file::read::<ProcessCGroups>("self", "cgroup");
+    let own = groups.into_iter().flatten().find(|group| match controller {
+        Some(controller) => group.controllers.iter().any(|it| it == controller),
+        None => group.controllers.is_empty(),
+    });
+    let Some(own) = own else { return Vec::new() };
+    let mut paths = Vec::new();
+    for mount in proc_file::read::<MountInfos>("self", "mountinfo").into_iter().flatten() {
+        let has_hierarchy = match controller {
+            Some(controller) => mount.fs_type == "cgroup" && mount.super_options.contains_key(controller),
+            None => mount.fs_type == "cgroup2",
         };
-        // The fourth field is the part of the hierarchy that is mounted, and the fifth is where.
-        let mut fields = place.split(' ').skip(3);
-        let below = Path::new(group.filter(|_| is_it)?.1).strip_prefix(fields.next()?).ok()?;
-        Some(Path::new(fields.next()?).join(below))
-    };
-    mounts.lines().filter_map(within).collect()
+        // A mount may show only a part of the hierarchy.
+        if has_hierarchy && let Ok(below) = Path::new(&own.pathname).strip_prefix(unescaped(&mount.root)) {
+            paths.push(unescaped(&mount.mount_point.to_string_lossy()).join(below));
+        }
+    }
+    paths
 }
 
 /// This process's version 2 cgroup, if it may make others below it.
@@ -103,7 +114,9 @@ impl Cgroup {
 
     /// Does nothing while it has a process.
     pub(crate) fn remove(&self) {
-        self.children().for_each(|child| child.remove());
+        for child in self.children() {
+            child.remove();
+        }
         let _ = fs::remove_dir(&self.0);
     }
 }

@@ -47,7 +47,7 @@ fn value_in(path: impl AsRef<Path>) -> String {
 
 /// Changes with every boot.
 pub(crate) fn boot_id() -> String {
-    value_in("/proc/sys/kernel/random/boot_id")
+    procfs::sys::kernel::random::boot_id().unwrap_or_default()
 }
 
 /// That of the mainboard or the virtual machine. Empty for any account but root.
@@ -59,7 +59,8 @@ pub(crate) fn machine_id() -> String {
     value_in("/etc/machine-id")
 }
 
-/// The addresses that the machine's network cards came with. Bridges, tunnels and containers' interfaces have no device.
+/// The addresses that the machine's network cards came with. Bridges, tunnels and containers' interfaces have no
+/// device.
 pub(crate) fn network_card_addresses() -> BTreeSet<String> {
     let interfaces = fs::read_dir("/sys/class/net").into_iter().flatten().flatten().map(|entry| entry.path());
     let cards =

@@ -4,9 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allot_proto::executor::v1;
+use procfs::process::{Stat, Status};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 use rustix::time::{ClockId, clock_gettime};
+
+use super::proc_file;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Process {
@@ -32,43 +35,24 @@ pub(crate) fn ticks_now() -> u64 {
     now.tv_sec as u64 * rate + now.tv_nsec as u64 * rate / 1_000_000_000
 }
 
-struct Stat {
-    process: Process,
-    session: i32,
-    parent: i32,
-    is_dead: bool,
-}
-
-/// Gives the fields of a `stat` file, from the third on, by their numbers in proc(5).
-fn fields<'a>(bytes: &'a [u8]) -> Option<impl Fn(usize) -> Option<&'a str>> {
-    // The name, in parentheses, may hold any bytes at all.
-    let after_name = str::from_utf8(bytes.rsplit(|byte| *byte == b')').next()?).ok()?;
-    let fields: Vec<_> = after_name.split_whitespace().collect();
-    Some(move |number: usize| fields.get(number - 3).copied())
-}
-
 /// Where in its memory this process has its arguments.
 pub(crate) fn own_arguments() -> Option<std::ops::Range<u64>> {
-    let bytes = std::fs::read("/proc/self/stat").ok()?;
-    let field = fields(&bytes)?;
-    Some(field(48)?.parse().ok()?..field(49)?.parse().ok()?)
+    let stat: Stat = proc_file::read("self", "stat")?;
+    Some(stat.arg_start?..stat.arg_end?)
 }
 
 fn stat(pid: i32) -> Option<Stat> {
-    let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let field = fields(&bytes)?;
-    Some(Stat {
-        process: Process { pid, start_ticks: field(22)?.parse().ok()? },
-        parent: field(4)?.parse().ok()?,
-        session: field(6)?.parse().ok()?,
-        // A main thread that has exited shows as a zombie while the other threads run on.
-        is_dead: matches!(field(3)?, "Z" | "X") && field(20)? == "1",
-    })
+    proc_file::read(pid, "stat")
+}
+
+/// A main thread that has exited shows as a zombie while the other threads run on.
+fn is_dead(stat: &Stat) -> bool {
+    matches!(stat.state, 'Z' | 'X') && stat.num_threads == 1
 }
 
 impl Process {
     pub(crate) fn find(pid: i32) -> Option<Self> {
-        stat(pid).map(|stat| stat.process)
+        stat(pid).map(|stat| Self { pid, start_ticks: stat.starttime })
     }
 
     /// Whether it is in the session that `leader` began, or in a later one with the same number.
@@ -76,11 +60,19 @@ impl Process {
         self.start_ticks >= leader.start_ticks && stat(self.pid).is_some_and(|stat| stat.session == leader.pid)
     }
 
-    /// The first word of a field in its `status` file.
-    pub(crate) fn status(self, field: &str) -> Option<String> {
-        let status = std::fs::read(format!("/proc/{}/status", self.pid)).ok()?;
-        let value = |line: &str| Some(line.strip_prefix(field)?.strip_prefix(':')?.split_whitespace().next()?.into());
-        String::from_utf8_lossy(&status).lines().find_map(value)
+    /// Its program's name, as the kernel has cut it.
+    pub(crate) fn name(self) -> Option<String> {
+        stat(self.pid).map(|stat| stat.comm)
+    }
+
+    pub(crate) fn real_uid(self) -> Option<u32> {
+        proc_file::read::<Status>(self.pid, "status").map(|status| status.ruid)
+    }
+
+    /// Whether it was started with this variable.
+    pub(crate) fn has_variable(self, name: &str, value: &str) -> bool {
+        let environment = procfs::process::Process::new(self.pid).and_then(|process| process.environ());
+        environment.is_ok_and(|all| all.get(std::ffi::OsStr::new(name)).is_some_and(|found| found == value))
     }
 
     /// Does nothing if the process has gone or is not ours to signal.
@@ -107,10 +99,11 @@ impl Process {
 /// The living processes for which `is_root` holds, with all their descendants, less the caller.
 pub(crate) fn trees(is_root: impl Fn(Process) -> bool) -> BTreeSet<Process> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let living = entries.filter_map(|entry| stat(entry.file_name().to_str()?.parse().ok()?)).filter(|it| !it.is_dead);
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let (mut children, mut pending) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for Stat { process, parent, .. } in living {
-        children.entry(parent).or_default().push(process);
+    for stat in pids.filter_map(stat).filter(|stat| !is_dead(stat)) {
+        let process = Process { pid: stat.pid, start_ticks: stat.starttime };
+        children.entry(stat.ppid).or_default().push(process);
         pending.extend(is_root(process).then_some(process));
     }
     let mut found = BTreeSet::new();
@@ -120,4 +113,24 @@ pub(crate) fn trees(is_root: impl Fn(Process) -> bool) -> BTreeSet<Process> {
     }
     found.retain(|process| process.pid as u32 != std::process::id());
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_is_found_whatever_bytes_its_name_has() {
+        let script = r"printf 'a) Z 1:\377\n(' >/proc/$$/comm; echo; read line";
+        let mut shell = Command::new("sh");
+        let mut child = shell.args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let found = trees(|process| process.pid as u32 == child.id());
+        let facts: Vec<_> = found.iter().map(|process| (process.name(), process.real_uid())).collect();
+        child.wait().unwrap();
+        assert_eq!(facts, [(Some("a) Z 1:\u{fffd}\n(".into()), Some(rustix::process::getuid().as_raw()))]);
+    }
 }

@@ -1,11 +1,14 @@
 //! A mark on an executor's processes that needs no privilege and that they cannot wholly shed.
 //!
 //! Linux still keeps the limit on file locks, `ulimit -x`, and has not enforced it since 2.4. It is inherited through
-//! everything, and anyone can read it. The soft limit is set to a huge number that stands for the executor, and the hard
-//! limit to a finite one. A process can change the first, but only a privileged one can make the second infinite again.
+//! everything, and anyone can read it. The soft limit is set to a huge number that stands for the executor, and the
+//! hard limit to a finite one. A process can change the first, but only a privileged one can make the second infinite
+//! again.
 
+use procfs::process::{LimitValue, Limits};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
+use super::proc_file;
 use super::process::Process;
 
 const LOWEST: u64 = 1 << 61;
@@ -32,12 +35,10 @@ pub(crate) fn apply(key: &str) {
 }
 
 pub(crate) fn of(process: Process) -> RlimitMarker {
-    let limits = std::fs::read_to_string(format!("/proc/{}/limits", process.pid)).unwrap_or_default();
-    let line = limits.lines().find_map(|line| line.strip_prefix("Max file locks")).unwrap_or_default();
-    let mut numbers = line.split_whitespace().map(|word| word.parse::<u64>().ok());
-    match (numbers.next().flatten(), numbers.next().flatten()) {
-        (Some(soft @ LOWEST..CEILING), Some(_)) => RlimitMarker::Of(soft),
-        (_, Some(..=CEILING)) => RlimitMarker::Altered,
+    let Some(limits) = proc_file::read::<Limits>(process.pid, "limits") else { return RlimitMarker::None };
+    match (limits.max_file_locks.soft_limit, limits.max_file_locks.hard_limit) {
+        (LimitValue::Value(soft @ LOWEST..CEILING), LimitValue::Value(_)) => RlimitMarker::Of(soft),
+        (_, LimitValue::Value(..=CEILING)) => RlimitMarker::Altered,
         _ => RlimitMarker::None,
     }
 }

@@ -1,5 +1,5 @@
-//! What an executor of a job decides: it carries out the master's orders, gives each task its addresses, and says what has
-//! become of each. It needs neither daemon to get through the tasks that it has been granted.
+//! What an executor of a job decides: it carries out the master's orders, gives each task its addresses, and says what
+//! has become of each. It needs neither daemon to get through the tasks that it has been granted.
 //!
 //! Processes and files are the caller's business, so the simulator runs this as it is.
 
@@ -212,7 +212,9 @@ impl TaskDispatcher {
 
     /// No process could be made for the task.
     pub(crate) fn give_back(&mut self, task: u32, error: &io::Error) {
-        self.running.remove(&task).inspect(|it| self.pool.release(&it.grant));
+        if let Some(running) = self.running.remove(&task) {
+            self.pool.release(&running.grant);
+        }
         self.news.started.remove(&task);
         let way_out = "raise its limits, or run fewer tasks at a time";
         self.close(Exit::NotStarted(format!(
@@ -221,8 +223,8 @@ impl TaskDispatcher {
         )));
     }
 
-    /// What the task's slot process left behind has come to the executor. Only an empty executor proves all of that gone, so
-    /// its addresses go to no other task.
+    /// What the task's slot process left behind has come to the executor. Only an empty executor proves all of that
+    /// gone, so its addresses go to no other task.
     pub fn lose_slot(&mut self, task: u32, ran_for: Duration) {
         self.stranded.extend(self.running.get(&task).map(|it| it.grant.clone()));
         let reason = format!("the process that watched it on worker {} died, so it was stopped", self.worker);

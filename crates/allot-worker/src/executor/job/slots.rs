@@ -97,7 +97,9 @@ impl Slots {
     /// Tells every slot process to stop its task and exit.
     pub(crate) fn dismiss_all(&mut self) {
         self.idle.clear();
-        self.all.values_mut().for_each(|slot| slot.calls = None);
+        for slot in self.all.values_mut() {
+            slot.calls = None;
+        }
     }
 
     pub(crate) fn has_pid(&self, pid: i32) -> bool {

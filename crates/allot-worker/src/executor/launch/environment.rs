@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 
+use allot_client::is_reserved_variable;
 use allot_core::{Grant, Holding};
 use allot_proto::executor::v1::SlotTask;
 use allot_proto::v1::{ExecutorName, GangMember};
@@ -15,28 +16,6 @@ use crate::disk::executor_dir;
 pub(crate) const MARKER: &str = "ALLOT_EXECUTOR";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
-/// Whether only Allot may set the variable: it names devices, a task of ours, or a credential.
-pub fn is_reserved_variable(name: &std::ffi::OsStr) -> bool {
-    const NAMES: [&str; 15] = [
-        "CUDA_VISIBLE_DEVICES",
-        "CUDA_DEVICE_ORDER",
-        "NVIDIA_VISIBLE_DEVICES",
-        "ROCR_VISIBLE_DEVICES",
-        "HIP_VISIBLE_DEVICES",
-        "GPU_DEVICE_ORDINAL",
-        "ALLOT_APP_ID",
-        "ALLOT_TASK_ID",
-        "ALLOT_ENTRY",
-        "ALLOT_STAGE",
-        "ALLOT_ATTEMPT",
-        "ALLOT_RESOURCES",
-        "ALLOT_TOKEN",
-        "ALLOT_TOKEN_FILE",
-        MARKER,
-    ];
-    NAMES.iter().any(|reserved| name == *reserved) || name.as_bytes().starts_with(b"ALLOT_RESOURCE_")
-}
-
 /// The submitted environment, less whatever it said about devices, and with what all its tasks are told.
 pub(crate) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorName, stage: Option<&str>) {
     env.retain(|name, _| !is_reserved_variable(name));
@@ -46,7 +25,9 @@ pub(crate) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorNa
     }
     let mut set = |name: &str, value: &str| drop(env.insert(name.into(), value.into()));
     set("ALLOT_APP_ID", &name.app_id);
-    stage.into_iter().filter(|name| !name.is_empty()).for_each(|name| set("ALLOT_STAGE", name));
+    if let Some(stage) = stage.filter(|name| !name.is_empty()) {
+        set("ALLOT_STAGE", stage);
+    }
     set(MARKER, &executor_dir::key(name));
     // Only in this order does CUDA number the cards as NVML does.
     set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");

@@ -97,7 +97,9 @@ impl TaskCgroups {
     /// Removes the executor's version 1 cgroups, if they are empty.
     pub(crate) fn remove_all(spec: &Spec) {
         let controllers = spec.device_controller.iter().chain(&spec.memory_controller);
-        controllers.filter_map(|it| Cgroup::at(&it.cgroup)).for_each(|cgroup| cgroup.remove());
+        for cgroup in controllers.filter_map(|it| Cgroup::at(&it.cgroup)) {
+            cgroup.remove();
+        }
     }
 
     /// `known` describes the task's devices, and without it none is closed. A task without memory of its own shares its
@@ -155,7 +157,9 @@ impl TaskCgroups {
                 None => Ok(start()),
             }
         });
-        self.cgroups.iter().for_each(|cgroup| _ = cgroup.home.enter());
+        for cgroup in &self.cgroups {
+            let _ = cgroup.home.enter();
+        }
         started
     }
 
@@ -169,6 +173,8 @@ impl TaskCgroups {
 
 impl Drop for TaskCgroups {
     fn drop(&mut self) {
-        self.cgroups.iter().for_each(|cgroup| cgroup.inside.remove());
+        for cgroup in &self.cgroups {
+            cgroup.inside.remove();
+        }
     }
 }

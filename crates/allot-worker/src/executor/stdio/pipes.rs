@@ -92,8 +92,8 @@ impl Pipes {
         Ok([self.both[stdout].writer.try_clone()?, self.both[stderr].writer.try_clone()?])
     }
 
-    /// Passes everything to `sink` while `work` sees the writers to their end, and then what is still in the pipes. Gives
-    /// them back unless a writer outside the tree has one.
+    /// Passes everything to `sink` while `work` sees the writers to their end, and then what is still in the pipes.
+    /// Gives them back unless a writer outside the tree has one.
     pub(crate) async fn copy_during<T>(
         mut self,
         work: impl Future<Output = T>,
