@@ -13,7 +13,7 @@ use clap::{Args, Parser, Subcommand};
 pub(crate) use self::daemons::{LocalArgs, MasterArgs, WorkerArgs};
 pub(crate) use self::tokens::{TokenCommand, TokenRole};
 pub(crate) use self::work::{FollowArgs, LaunchArgs, OnWorkerLost, ProfileArgs, RerunArgs, RunArgs, SubmitArgs};
-use crate::terminal;
+use crate::output::console;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Settings")]
@@ -40,7 +40,7 @@ impl SettingsArgs {
 /// Loads settings and shows their warnings.
 pub(crate) fn load(sources: &Sources) -> Result<Settings, ConfigError> {
     let settings = Settings::load(sources)?;
-    terminal::warn_all(settings.warnings());
+    console::warn_all(settings.warnings());
     Ok(settings)
 }
 
@@ -227,7 +227,7 @@ pub(crate) struct WorkerOrDevice {
     #[command(flatten)]
     pub(crate) worker: OneWorker,
     /// Only this device, as in gpu:3
-    #[arg(value_name = "RESOURCE:ADDRESS", value_parser = crate::draining::parse_device)]
+    #[arg(value_name = "RESOURCE:ADDRESS", value_parser = crate::commands::workers::parse_device)]
     pub(crate) device: Option<(String, String)>,
 }
 
@@ -271,10 +271,10 @@ pub(crate) struct LogsArgs {
 #[derive(Debug, Args)]
 pub(crate) struct UsageArgs {
     /// Count from this day in UTC, such as 2026-01-01, or 30d for 30 days ago [default: all that is kept]
-    #[arg(long, value_name = "DAY", value_parser = crate::usage::parse_day)]
+    #[arg(long, value_name = "DAY", value_parser = crate::commands::usage::parse_day)]
     pub(crate) since: Option<u64>,
     /// Count to the end of this day [default: now]
-    #[arg(long, value_name = "DAY", value_parser = crate::usage::parse_day)]
+    #[arg(long, value_name = "DAY", value_parser = crate::commands::usage::parse_day)]
     pub(crate) until: Option<u64>,
     /// Only this user's
     #[arg(long, value_name = "NAME")]

@@ -1,5 +1,18 @@
 //! `allot`: picks the subcommand, and carries out those that are a call or two to the master.
 
+pub(crate) mod logs;
+pub(crate) mod manuals;
+pub(crate) mod plan;
+pub(crate) mod profile;
+pub(crate) mod run;
+pub(crate) mod send;
+pub(crate) mod spark;
+pub(crate) mod submit;
+pub(crate) mod tokens;
+pub(crate) mod usage;
+pub(crate) mod workers;
+pub(crate) mod yarn;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -11,13 +24,15 @@ use serde_json::Value;
 use tokio::runtime::Builder;
 
 use crate::args::{self, ClientArgs, Command, Format, OneApp, OneWorker, Query, RerunArgs};
-use crate::failure::{self, OWN_FAILURE, Usage, conclude};
+use crate::commands::send::Work;
+use crate::daemon::check;
+use crate::daemon::local_cluster;
+use crate::exit::{self, OWN_FAILURE, Usage, conclude};
 use crate::following::{self, Closed, Following};
-use crate::launch::{self, Work};
-use crate::{
-    check, draining, json, local, logs, manuals, plan, profile, run, signals, spark, submit, tables, terminal, tokens,
-    usage, yarn,
-};
+use crate::output::console;
+use crate::output::json;
+use crate::output::tables;
+use crate::signals;
 
 /// What follows `spark-submit` is Spark's, although some of its options have the names of ours.
 fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
@@ -50,7 +65,7 @@ pub fn client_main() -> ExitCode {
     let is_daemon = matches!(args.command, Command::Local(_));
     let status = conclude(
         Builder::new_current_thread(),
-        if passes_status_on { |_| OWN_FAILURE } else { failure::status },
+        if passes_status_on { |_| OWN_FAILURE } else { exit::status },
         dispatch(args, for_spark),
     );
     if !is_daemon {
@@ -60,7 +75,7 @@ pub fn client_main() -> ExitCode {
 }
 
 pub(crate) async fn connect(masters: &Masters) -> Result<Client, ClientError> {
-    Client::connect(masters, |news| terminal::say(news)).await
+    Client::connect(masters, |news| console::say(news)).await
 }
 
 async fn dispatch(
@@ -85,7 +100,7 @@ async fn dispatch(
             let time_limit_ms = time_limit.map(|limit| limit.as_millis() as u64);
             let request = RerunRequest { app_id, retries, time_limit_ms, stop_after, ..Default::default() };
             let masters = args::load(&sources(&[Role::Client]))?.masters()?;
-            return launch::send(&masters, Work::Rerun(request), &follow, submit::status).await;
+            return send::send(&masters, Work::Rerun(request), &follow, submit::status).await;
         }
         Command::SparkSubmit if !settings.conf.is_empty() || settings.properties_file.is_some() => {
             return Err(
@@ -97,7 +112,7 @@ async fn dispatch(
             tokens::login(args::load(&sources(&[Role::Client]).master_argument(address.as_deref()))?.masters()?).await?
         }
         Command::Spark(command) => spark::manage(command).await?,
-        Command::Local(args) => return local::local(args, &settings).await,
+        Command::Local(args) => return local_cluster::local(args, &settings).await,
         Command::Query(query) => {
             let masters = args::load(&sources(&[Role::Client]))?.masters()?;
             return ask(&connect(&masters).await?, query).await;
@@ -110,7 +125,7 @@ async fn dispatch(
         }
         Command::Completions { shell, program } => manuals::print_completions(shell, &program)?,
         Command::ManPages { folder } => manuals::write_man_pages(&folder)?,
-        Command::Settings => terminal::print(allot_config::reference_page().trim_end())?,
+        Command::Settings => console::print(allot_config::reference_page().trim_end())?,
     }
     Ok(0)
 }
@@ -121,12 +136,12 @@ pub(crate) fn present<T: ?Sized>(
     json: fn(&T) -> Value,
     text: fn(&T) -> String,
 ) -> anyhow::Result<u8> {
-    if format.json { terminal::print_json(&json(value)) } else { terminal::print(text(value)) }?;
+    if format.json { console::print_json(&json(value)) } else { console::print(text(value)) }?;
     Ok(0)
 }
 
 pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
-    let why = |app: &Application| terminal::plain_lines(following::reason(app));
+    let why = |app: &Application| console::plain_lines(following::reason(app));
     match query {
         Query::Status(format) => present(&format, &client.status().await?, json::status, tables::status),
         Query::Token(command) => tokens::manage(client, command).await,
@@ -137,9 +152,9 @@ pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
         Query::Ui(format) => {
             let link = client.web_link().await?;
             if link.contains('?') && !format.json {
-                terminal::say("whoever opens this within ten minutes sees what you can, for a week");
+                console::say("whoever opens this within ten minutes sees what you can, for a week");
             }
-            present(&format, &*link, |link| serde_json::json!({"url": link}), terminal::plain)
+            present(&format, &*link, |link| serde_json::json!({"url": link}), console::plain)
         }
         Query::Show(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::app, tables::app),
         Query::Why(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::why, why),
@@ -151,25 +166,25 @@ pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
             let following = Following::new(client, client.application(&id).await?);
             let app = following.with_progress(following.to_the_end()).await?;
             if format.json {
-                terminal::print_json(&json::app(&app))?;
+                console::print_json(&json::app(&app))?;
             }
             Ok(following::exit_status(&app, false))
         }
         Query::Drain { worker: OneWorker { worker, format }, no_wait } => {
-            present(&format, &draining::drain(client, &worker, no_wait).await?, json::worker, tables::worker)
+            present(&format, &workers::drain(client, &worker, no_wait).await?, json::worker, tables::worker)
         }
-        Query::Cordon { target, reason } => draining::cordon(client, target, Some(reason.unwrap_or_default())).await,
-        Query::Uncordon(target) => draining::cordon(client, target, None).await,
+        Query::Cordon { target, reason } => workers::cordon(client, target, Some(reason.unwrap_or_default())).await,
+        Query::Uncordon(target) => workers::cordon(client, target, None).await,
         Query::Forget { worker: OneWorker { worker, format }, force } => {
             present(&format, &client.forget(&worker, force).await?, json::worker, |it| {
-                terminal::plain_lines(format!("{} is forgotten", it.id))
+                console::plain_lines(format!("{} is forgotten", it.id))
             })
         }
         Query::Kill { app: OneApp { id, format }, no_wait } => {
             let app = client.kill(&id).await?;
             let app = if no_wait { app } else { wait_until_gone(client, app).await? };
             present(&format, &app, json::app, |app| {
-                terminal::plain_lines(format!("{}: {}", app.id, following::reason(app)))
+                console::plain_lines(format!("{}: {}", app.id, following::reason(app)))
             })
         }
     }
@@ -182,6 +197,6 @@ async fn wait_until_gone(client: &Client, app: Application) -> anyhow::Result<Ap
     if let Ok(ended) = tokio::time::timeout(std::time::Duration::from_secs(1), &mut ending).await {
         return ended;
     }
-    terminal::say(hint);
+    console::say(hint);
     ending.await
 }

@@ -9,10 +9,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 
-use crate::failure::Usage;
+use crate::exit::Usage;
 use crate::following::{self, Closed, Following, PATIENCE_AFTER_END};
 use crate::lines::Lines;
-use crate::terminal;
+use crate::output::console;
 
 async fn read_one(
     client: &Client,
@@ -97,7 +97,7 @@ fn note_gap(index: u32, result: anyhow::Result<()>, gaps: &mut usize) -> anyhow:
     match result {
         Err(error) if !error.is::<Closed>() => {
             *gaps += 1;
-            terminal::say(format_args!("warning: executor {index}: {error}"));
+            console::say(format_args!("warning: executor {index}: {error}"));
             Ok(())
         }
         result => result,
@@ -130,13 +130,13 @@ pub(crate) async fn read(
     } else if follow {
         return follow_all(client, app).await;
     } else if app.executors.is_empty() {
-        terminal::say(format_args!("{} has no output: {}", app.id, following::reason(app)));
+        console::say(format_args!("{} has no output: {}", app.id, following::reason(app)));
     }
     let mut gaps = 0;
     for Executor { index, worker_id, .. } in with_output(app) {
         if collected.is_none() {
             let rank = index.checked_rem(app.gang_size).map(|rank| format!(" (rank {rank})")).unwrap_or_default();
-            terminal::say(format_args!("executor {index}{rank} on {worker_id}:"));
+            console::say(format_args!("executor {index}{rank} on {worker_id}:"));
         }
         note_gap(*index, read_one(client, app, *index, false, collected).await, &mut gaps)?;
     }

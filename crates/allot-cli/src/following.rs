@@ -8,10 +8,13 @@ use allot_core::{Exit, Explanation};
 use allot_proto::v1::{Application, ApplicationState, ExecutorState, ReadLogsRequest, ReadLogsResponse};
 use tokio::sync::watch;
 
-use crate::failure::OWN_FAILURE;
-use crate::raw_terminal::Backlog;
+use crate::attach::progress;
+use crate::attach::raw_terminal::Backlog;
+use crate::executor_logs;
+use crate::exit::OWN_FAILURE;
+use crate::output::console;
+use crate::output::summary;
 use crate::task_logs::{Selection, TaskLogs};
-use crate::{executor_logs, progress, summary, terminal};
 
 /// A reason can change while the application does not, so it is asked for again this often.
 const ASK_AGAIN: Duration = Duration::from_secs(5);
@@ -32,13 +35,13 @@ pub(crate) fn reason(app: &Application) -> Explanation {
 pub(crate) fn exit_status(app: &Application, is_private: bool) -> u8 {
     let exit = Exit::from(app.exit.clone().unwrap_or_default());
     if app.job.is_some() && exit != Exit::Code(0) {
-        terminal::say(summary::ending(app, is_private));
+        console::say(summary::ending(app, is_private));
     } else if app.state() == ApplicationState::Killed
         || (app.job.is_some() && io::stderr().is_terminal())
         || (app.gang_size > 0 && exit != Exit::Code(0))
         || !matches!(exit, Exit::Code(_))
     {
-        terminal::say(format_args!("{}: {}", app.id, reason(app)));
+        console::say(format_args!("{}: {}", app.id, reason(app)));
     }
     match exit {
         Exit::Code(code) => code as u8,
@@ -61,17 +64,17 @@ impl Narrator {
         let members = app.executors.last().filter(|_| app.gang_size > 0).map(|last| last.index + 1);
         if std::mem::replace(&mut self.members, members).is_some_and(|before| Some(before) < members) {
             let cause = reason(app).details.pop().map(|it| format!(": {it}")).unwrap_or_default();
-            terminal::say(format_args!("all members of {} start again{cause}", app.id));
+            console::say(format_args!("all members of {} start again{cause}", app.id));
         }
         if app.state() == ApplicationState::Waiting {
             let reason = reason(app);
             if self.said.replace(reason.summary.clone()).as_ref() != Some(&reason.summary) {
-                terminal::say(format_args!("{} is {reason}", app.id));
+                console::say(format_args!("{} is {reason}", app.id));
             }
         } else if let Some(executor) = app.executors.last().filter(|_| app.state() == ApplicationState::Running)
             && self.said.take().is_some()
         {
-            terminal::say(format_args!("{} is running on {}", app.id, executor.worker_id));
+            console::say(format_args!("{} is running on {}", app.id, executor.worker_id));
         }
     }
 }
@@ -79,7 +82,7 @@ impl Narrator {
 /// Says where part of a log was left out, and returns whether any was.
 fn note_skipped(chunk: &ReadLogsResponse) -> bool {
     let skipped = [("stdout", chunk.stdout_skipped), ("stderr", chunk.stderr_skipped)];
-    let say = |(name, bytes): &(&str, u64)| terminal::say(format_args!("{bytes} bytes of {name} are no longer kept"));
+    let say = |(name, bytes): &(&str, u64)| console::say(format_args!("{bytes} bytes of {name} are no longer kept"));
     skipped.into_iter().filter(|(_, bytes)| *bytes > 0).inspect(say).count() > 0
 }
 
@@ -88,10 +91,10 @@ async fn show(chunk: ReadLogsResponse) -> anyhow::Result<()> {
     let write = move || {
         let stdout = || io::stdout().write_all(&chunk.stdout).and_then(|()| io::stdout().flush());
         if !chunk.stdout.is_empty() {
-            terminal::remove_bar_if_piped();
-            if io::stdout().is_terminal() { terminal::above(stdout) } else { stdout() }?;
+            console::remove_bar_if_piped();
+            if io::stdout().is_terminal() { console::above(stdout) } else { stdout() }?;
         }
-        if chunk.stderr.is_empty() { Ok(()) } else { terminal::above(|| io::stderr().write_all(&chunk.stderr)) }
+        if chunk.stderr.is_empty() { Ok(()) } else { console::above(|| io::stderr().write_all(&chunk.stderr)) }
     };
     tokio::task::spawn_blocking(write).await?.map_err(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Closed.into(),
@@ -194,7 +197,7 @@ impl<'a> Following<'a> {
                 }
                 // That the job failed matters more.
                 Err(gap) => {
-                    terminal::say(format_args!("warning: {gap}"));
+                    console::say(format_args!("warning: {gap}"));
                     Ok(app)
                 }
             };
@@ -224,7 +227,7 @@ impl<'a> Following<'a> {
             if let Some(next) = app.executors.get(index) {
                 let failure = app.executors[index - 1].exit.clone().map(Exit::from).filter(Exit::is_failure);
                 let cause = failure.map_or("it was lost on its worker".into(), |exit| exit.to_string());
-                terminal::say(format_args!(
+                console::say(format_args!(
                     "{cause}, so it starts again on {}",
                     allot_proto::words::place(&next.worker_id, next.grant.as_ref())
                 ));

@@ -13,8 +13,9 @@ use allot_proto::{Invocation, v1};
 
 use self::format::{Either, JobFile, Scalar, Table};
 use self::profiles::{defaults, profile};
-use crate::failure::Usage;
-use crate::{launch, stage};
+use crate::commands::send;
+use crate::exit::Usage;
+use crate::stage;
 
 /// A job as its file describes it.
 pub(crate) struct Described {
@@ -47,7 +48,7 @@ fn word(key: &str, given: Scalar) -> Result<String, String> {
 
 fn variables(env: Table<Scalar>) -> Result<Vec<(String, String)>, String> {
     let variable = |(name, given): (String, Scalar)| {
-        launch::check_variable(name.as_ref(), "env").map_err(|error| error.0)?;
+        send::check_variable(name.as_ref(), "env").map_err(|error| error.0)?;
         Ok((name, word("env", given)?))
     };
     env.0.into_iter().map(variable).collect()

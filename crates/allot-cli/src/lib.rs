@@ -1,40 +1,18 @@
 //! Allot's three programs. They share a package so that one `cargo install` gives them all.
 
 mod args;
-mod attached;
-mod check;
+mod attach;
 mod commands;
-mod daemons;
-mod draining;
+mod daemon;
 mod executor_logs;
-mod failure;
+mod exit;
 mod following;
-mod input;
 mod job_file;
-mod json;
-mod launch;
 mod lines;
-mod local;
-mod logging;
-mod logs;
-mod manuals;
-mod plan;
-mod profile;
-mod progress;
-mod raw_terminal;
-mod run;
-mod service;
+mod output;
 mod signals;
-mod spark;
 mod stage;
-mod submit;
-mod summary;
-mod tables;
 mod task_logs;
-mod terminal;
-mod tokens;
-mod usage;
-mod yarn;
 
 pub use commands::client_main;
-pub use daemons::{master_main, worker_main};
+pub use daemon::{master_main, worker_main};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use allot_proto::v1::{ReadLogsResponse, TaskOutput};
 
-use crate::terminal;
+use crate::output::console;
 
 /// A line that grows beyond this is broken, so that a task which never ends one cannot fill the memory.
 const LONGEST_LINE_BYTES: usize = 16 << 20;
@@ -49,7 +49,7 @@ impl Lines {
             None => String::new(),
             Some([_]) => format!("[{task}] "),
             Some(names) => {
-                format!("[{} {task}] ", terminal::plain(names.get(stage as usize).map_or("", String::as_str)))
+                format!("[{} {task}] ", console::plain(names.get(stage as usize).map_or("", String::as_str)))
             }
         };
         let into = if is_stderr { &mut into.stderr } else { &mut into.stdout };

@@ -11,8 +11,8 @@ use allot_proto::v1::command::Output;
 use allot_proto::v1::stage::Size;
 use allot_proto::{MAX_SUBMISSION_BYTES, v1};
 
-use crate::failure::Usage;
-use crate::terminal;
+use crate::exit::Usage;
+use crate::output::console;
 
 /// A stage with all that the settings say about it.
 pub(crate) fn from_settings(settings: &JobSettings, profile: &ResourceProfile) -> v1::Stage {
@@ -27,7 +27,7 @@ pub(crate) fn from_settings(settings: &JobSettings, profile: &ResourceProfile) -
 
 pub(crate) fn parse_time_limit(text: &str) -> Result<Duration, String> {
     if text.trim().parse::<u64>().is_ok_and(|bare| bare > 0) {
-        terminal::say(format_args!(
+        console::say(format_args!(
             "warning: a time limit of {text} is in seconds; write {text}s, or {text}min for minutes"
         ));
     }
@@ -93,7 +93,7 @@ pub(crate) fn read_lines(path: &Path) -> Result<Vec<u8>, Usage> {
     }
     let mut numbered = (1..).zip(lines.split(|byte| *byte == b'\n'));
     if let Some((number, _)) = numbered.find(|(_, line)| line.ends_with(b" ") && !line.trim_ascii().is_empty()) {
-        terminal::say(format_args!("warning: {name}:{number} ends in a space, which stays part of its entry"));
+        console::say(format_args!("warning: {name}:{number} ends in a space, which stays part of its entry"));
     }
     Ok(lines)
 }

@@ -10,10 +10,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{Mutex, watch};
 
-use crate::failure::Usage;
+use crate::exit::Usage;
 use crate::following::{self, PATIENCE_AFTER_END};
 use crate::lines::Lines;
-use crate::terminal;
+use crate::output::console;
 
 const LAST_LOOK: Duration = Duration::from_secs(1);
 
@@ -117,7 +117,7 @@ impl<'a> TaskLogs<'a> {
     pub(crate) fn finish(self, app: &Application) -> (Option<ReadLogsResponse>, anyhow::Result<()>) {
         let gaps = self.gaps.into_inner();
         if let Some(task) = self.selection.task.filter(|_| self.attempt.get().is_none() && gaps.is_empty()) {
-            terminal::say(format_args!("{} has kept no output of task {task}: it wrote none, or has not run", app.id));
+            console::say(format_args!("{} has kept no output of task {task}: it wrote none, or has not run", app.id));
         }
         let result = match gaps.as_slice() {
             [] => Ok(()),
@@ -211,7 +211,7 @@ impl<'a> TaskLogs<'a> {
                 && self.attempt.replace(Some(output.failures)).unwrap_or(0) != output.failures
             {
                 self.put(std::mem::take(&mut chunk)).await?;
-                terminal::say(format_args!("attempt {} of task {task}:", u64::from(output.failures) + 1));
+                console::say(format_args!("attempt {} of task {task}:", u64::from(output.failures) + 1));
             }
             match (self.selection.task.is_none() || self.selection.tag, output.is_stderr) {
                 (true, _) => lines.add(output, &mut chunk),

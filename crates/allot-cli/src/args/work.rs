@@ -10,7 +10,7 @@ use allot_core::{Constraint, ConstraintError};
 use allot_proto::v1::command::Output;
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 
-use crate::failure::Usage;
+use crate::exit::Usage;
 use crate::stage::{parse_output, parse_time_limit};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]

@@ -9,7 +9,8 @@ pub(crate) use allot_core::plain;
 use indicatif::ProgressBar;
 use rustix::fs::FileType;
 
-use crate::{logging, raw_terminal};
+use crate::attach::raw_terminal;
+use crate::daemon::logging;
 
 /// The bar at the bottom of the terminal, if there is one. Locked while something is written above it.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);

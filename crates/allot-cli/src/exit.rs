@@ -8,7 +8,7 @@ use allot_devices::DiscoveryError;
 use allot_worker::WorkerError;
 use tokio::runtime::Builder;
 
-use crate::terminal;
+use crate::output::console;
 
 /// The status of `run` and `wait` when Allot itself refuses or fails, since every lower one may be the command's.
 pub(crate) const OWN_FAILURE: u8 = 125;
@@ -51,7 +51,7 @@ pub(crate) fn conclude(
             Some(ClientError::Unreachable { .. }) => "; start one (`allot local`), or name yours with --master",
             _ => "",
         };
-        terminal::say(format_args!("error: {error}{way_out}"));
+        console::say(format_args!("error: {error}{way_out}"));
         failure_status(&error)
     }))
 }

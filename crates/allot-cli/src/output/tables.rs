@@ -12,8 +12,8 @@ use comfy_table::Table;
 
 pub(crate) use self::cluster::{devices, inventory, offer, status, worker, workers};
 use crate::following::reason;
-use crate::summary;
-use crate::terminal::plain;
+use crate::output::console::plain;
+use crate::output::summary;
 
 pub(crate) const NAME_WIDTH: usize = 40;
 /// Of a job's running tasks, and of its executors.

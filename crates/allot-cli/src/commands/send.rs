@@ -13,11 +13,12 @@ use prost::Message;
 use rustix::fs::Mode;
 
 use crate::args::{FollowArgs, LaunchArgs, OnWorkerLost};
-use crate::attached::{Attachment, run_attached};
+use crate::attach::{Attachment, run_attached};
 use crate::commands::connect;
-use crate::failure::Usage;
-use crate::local::LocalCluster;
-use crate::{following, terminal};
+use crate::daemon::local_cluster::LocalCluster;
+use crate::exit::Usage;
+use crate::following;
+use crate::output::console;
 
 /// Room for the idempotency key.
 const SPARE_BYTES: usize = 1024;
@@ -109,7 +110,7 @@ pub(crate) fn review(job: &Job) -> Vec<Request> {
             .sized_slots()
             .idle
             .iter()
-            .for_each(|idle| terminal::say(format_args!("warning: {}", stage.about(idle))));
+            .for_each(|idle| console::say(format_args!("warning: {}", stage.about(idle))));
     }
     job.stages().iter().map(|stage| stage.profile.smallest_executor()).collect()
 }
@@ -127,9 +128,9 @@ pub(crate) async fn launch(
     if !args.local {
         return send(&settings.masters()?, Work::New(submission.into()), &args.follow, status).await;
     }
-    crate::logging::log_warnings();
+    crate::daemon::logging::log_warnings();
     if submission.wait_for_workers {
-        terminal::say("warning: spark.allot.waitForWorkers has no effect: no worker joins a private cluster");
+        console::say("warning: spark.allot.waitForWorkers has no effect: no worker joins a private cluster");
     }
     let cluster = LocalCluster::private(
         settings,
@@ -154,6 +155,6 @@ pub(crate) async fn send(
     }
     let app = work.send(&connect(masters).await?).await?;
     following::Narrator::default().tell(&app);
-    terminal::print(terminal::plain(&app.id))?;
+    console::print(console::plain(&app.id))?;
     Ok(0)
 }

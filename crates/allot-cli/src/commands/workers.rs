@@ -7,7 +7,9 @@ use allot_proto::v1::{CordonRequest, UncordonRequest, Worker, WorkerState};
 
 use crate::args::{OneWorker, WorkerOrDevice};
 use crate::commands::present;
-use crate::{json, tables, terminal};
+use crate::output::console;
+use crate::output::json;
+use crate::output::tables;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
@@ -16,7 +18,7 @@ pub(crate) async fn drain(client: &Client, name: &str, no_wait: bool) -> anyhow:
     let mut worker = client.drain(name).await?;
     let id = worker.id.clone();
     if worker.used_cores > 0 && !no_wait {
-        terminal::say(format_args!("waiting for the work on {id} to end or move; Ctrl-C leaves it draining"));
+        console::say(format_args!("waiting for the work on {id} to end or move; Ctrl-C leaves it draining"));
     }
     while worker.used_cores > 0 && !no_wait {
         match worker.state() {

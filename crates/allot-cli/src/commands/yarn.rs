@@ -4,8 +4,9 @@ use allot_config::Settings;
 use allot_core::{YarnAmount, YarnContainer};
 use serde_json::{Value, json};
 
-use crate::failure::Usage;
-use crate::{tables, terminal};
+use crate::exit::Usage;
+use crate::output::console;
+use crate::output::tables;
 
 fn as_json(container: &YarnContainer) -> Value {
     let amount = |YarnAmount { amount, unit }| {
@@ -30,10 +31,10 @@ pub(crate) fn yarn(settings: &Settings, resource_types: Option<&str>, json: bool
     let types = resource_types
         .map(|list| list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect());
     let requests = settings.yarn()?.requests(types.as_ref()).map_err(|error| Usage(error.to_string()))?;
-    terminal::warn_all(&requests.warnings);
+    console::warn_all(&requests.warnings);
     let rows = [row("application master", &requests.am), row("executor", &requests.executor)];
     Ok(match json {
-        true => terminal::print_json(&json!({"am": as_json(&requests.am), "executor": as_json(&requests.executor)})),
-        false => terminal::print(tables::table(&["CONTAINER", "MEMORY", "VCORES", "RESOURCES"], rows)),
+        true => console::print_json(&json!({"am": as_json(&requests.am), "executor": as_json(&requests.executor)})),
+        false => console::print(tables::table(&["CONTAINER", "MEMORY", "VCORES", "RESOURCES"], rows)),
     }?)
 }

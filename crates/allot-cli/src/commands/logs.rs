@@ -5,10 +5,11 @@ use allot_proto::v1::{Application, ReadLogsRequest, ReadLogsResponse};
 use serde_json::json;
 
 use crate::args::LogsArgs;
-use crate::failure::Usage;
+use crate::executor_logs;
+use crate::exit::Usage;
 use crate::following::{self, Following};
+use crate::output::console;
 use crate::task_logs::{Selection, TaskLogs};
-use crate::{executor_logs, terminal};
 
 /// What was collected instead of printed, and an error if part of the output is missing.
 type Read = (Option<ReadLogsResponse>, anyhow::Result<()>);
@@ -34,8 +35,8 @@ pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()>
     for (_, stage) in stages.filter(|(index, _)| selection.stage.is_none_or(|wanted| wanted == *index)) {
         let of = if stage.name.is_empty() { &app.id } else { &stage.name };
         match stage.output.as_deref() {
-            Some("none") => terminal::say(format_args!("the output of {of} is discarded")),
-            Some(path) => terminal::say(format_args!("the output of {of} goes to {path}")),
+            Some("none") => console::say(format_args!("the output of {of} is discarded")),
+            Some(path) => console::say(format_args!("the output of {of} goes to {path}")),
             None => {}
         }
     }
@@ -60,14 +61,14 @@ pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()>
         logs.read(&app).await?;
         logs.finish(&app)
     } else if following::never_started(&app, app.executors.len().saturating_sub(1)) {
-        terminal::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
+        console::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
         (json.then(Default::default), Ok(()))
     } else {
         read_command(client, &app, json).await?
     };
     if let Some(all) = collected {
         let [stdout, stderr] = [&all.stdout, &all.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        terminal::print_json(&json!({"stdout": stdout, "stderr": stderr}))?;
+        console::print_json(&json!({"stdout": stdout, "stderr": stderr}))?;
     }
     result
 }

@@ -8,7 +8,7 @@ use allot_proto::v1::{Application, StageState};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::watch;
 
-use crate::terminal;
+use crate::output::console;
 
 const REDRAW: Duration = Duration::from_millis(100);
 /// The rate is taken over this long, or over the last few results if those took longer.
@@ -59,7 +59,7 @@ fn draw(bar: &ProgressBar, app: &Application, pace: &mut Pace) {
     .into_iter()
     .chain([format!("{} running", tasks.running)])
     .chain((tasks.failed > 0).then(|| format!("{} failed", tasks.failed)))
-    .chain(stages.take(3).map(|stage| terminal::plain(&stage.name)));
+    .chain(stages.take(3).map(|stage| console::plain(&stage.name)));
     bar.set_length(tasks.total);
     bar.set_position(done);
     bar.set_message(parts.collect::<Vec<_>>().join(", "));
@@ -73,9 +73,9 @@ pub(crate) async fn show(updates: watch::Receiver<Application>) -> Infallible {
     }
     let style = ProgressStyle::with_template("[{bar:20}] {pos}/{len}  {wide_msg}").expect("a valid template");
     bar.set_style(style.progress_chars("=> "));
-    let (_on_screen, mut pace) = (terminal::keep_below(bar.clone()), Pace::default());
+    let (_on_screen, mut pace) = (console::keep_below(bar.clone()), Pace::default());
     loop {
-        terminal::unless_busy(|| draw(&bar, &updates.borrow(), &mut pace));
+        console::unless_busy(|| draw(&bar, &updates.borrow(), &mut pace));
         tokio::time::sleep(REDRAW).await;
     }
 }

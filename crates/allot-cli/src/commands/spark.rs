@@ -8,10 +8,10 @@ use allot_spark::{Arguments, Spark, Submit, build_plugin, install_plugin, uninst
 use anyhow::Context;
 
 use crate::args::{FollowArgs, Format, OneApp, Query, SparkCommand};
+use crate::commands::send::{self, Work};
 use crate::commands::{ask, connect};
-use crate::failure::Usage;
-use crate::launch::{self, Work};
-use crate::terminal;
+use crate::exit::Usage;
+use crate::output::console;
 
 const HELP: &str = "`allot spark-submit` takes the options of spark-submit, which follow. The master is --master, \
                     $ALLOT_MASTER, spark.master, else 127.0.0.1:7077. Cluster mode works for Python too, and so does \
@@ -26,7 +26,7 @@ pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Resu
     let submit = Submit::read(Arguments::parse(words)?)?;
     let arguments = submit.arguments();
     if arguments.has("--help") {
-        terminal::say(HELP);
+        console::say(HELP);
     }
     if let Some(option) = ["--help", "--version"].into_iter().find(|option| arguments.has(option)) {
         return Err(submit.exec_for(option).into());
@@ -44,13 +44,13 @@ pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Resu
     let named = std::env::var_os("ALLOT_PROGRAM").map(PathBuf::from).filter(|path| path.is_file());
     let program = named.map_or_else(own_program, Ok)?;
     submit.hide_secrets(&masters.addresses, &program)?;
-    terminal::warn_all(&submit.warnings(&masters.addresses));
+    console::warn_all(&submit.warnings(&masters.addresses));
     if submit.is_cluster_mode()? {
         let (submission, stays) = submit.for_cluster()?;
         let follow = FollowArgs { detach: !stays, tag: false };
-        return launch::send(&masters, Work::New(submission.into()), &follow, |own| own).await;
+        return send::send(&masters, Work::New(submission.into()), &follow, |own| own).await;
     }
-    let plugin = build_plugin(submit.spark()?, |news| terminal::say(news))?;
+    let plugin = build_plugin(submit.spark()?, |news| console::say(news))?;
     Err(submit.exec(&masters.addresses, &plugin, &program).into())
 }
 
@@ -59,17 +59,17 @@ pub(crate) async fn manage(command: SparkCommand) -> anyhow::Result<()> {
     match command {
         SparkCommand::Install { spark_home, jar } => {
             let spark = find(spark_home.spark_home)?;
-            let built = build_plugin(&spark, |news| terminal::say(news))?;
+            let built = build_plugin(&spark, |news| console::say(news))?;
             let path = install_plugin(&spark, &built, &own_program()?, jar.as_deref())?;
-            terminal::print(terminal::plain(&path.to_string_lossy()))?;
+            console::print(console::plain(&path.to_string_lossy()))?;
             let rest = if jar.is_some() { ", once that jar is in spark.driver.extraClassPath" } else { "" };
-            terminal::say(format_args!("Spark {} takes spark+allot://HOST:PORT as its master{rest}", spark.version));
+            console::say(format_args!("Spark {} takes spark+allot://HOST:PORT as its master{rest}", spark.version));
         }
         SparkCommand::Uninstall { spark_home } => {
             let spark = find(spark_home.spark_home)?;
             match uninstall_plugin(&spark)? {
-                Some(path) => terminal::say(format_args!("removed {}", path.display())),
-                None => terminal::say(format_args!("the plug-in is not installed in {}", spark.home.display())),
+                Some(path) => console::say(format_args!("removed {}", path.display())),
+                None => console::say(format_args!("the plug-in is not installed in {}", spark.home.display())),
             }
         }
         SparkCommand::Bridge => allot_spark::bridge().await,

@@ -12,7 +12,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::raw_terminal;
+use crate::attach::raw_terminal;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use allot_config::{Role, Sources};
 
 use crate::args::{self, SubmitArgs};
-use crate::failure::Usage;
+use crate::commands::send;
+use crate::exit::Usage;
 use crate::job_file::{self, Described};
-use crate::{launch, terminal};
+use crate::output::console;
 
 /// A job's own status says only whether it succeeded.
 pub(crate) fn status(own: u8) -> u8 {
@@ -15,11 +16,11 @@ pub(crate) fn status(own: u8) -> u8 {
 }
 
 pub(crate) async fn submit(mut args: SubmitArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
-    let settings = args::load(&sources(launch::roles(&args.launch)))?;
+    let settings = args::load(&sources(send::roles(&args.launch)))?;
     let wanted = settings.job()?;
-    terminal::warn_all(&wanted.warnings);
+    console::warn_all(&wanted.warnings);
     let Described { name, mut job, env } =
-        job_file::read(&args.file, &wanted, &launch::directory(args.launch.chdir.as_ref())?)?;
+        job_file::read(&args.file, &wanted, &send::directory(args.launch.chdir.as_ref())?)?;
     if let Some((name, _)) = env.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
         return Err(Usage(format!("{}: {name:?} in env cannot name a variable; rename it", args.file.display())).into());
     }
@@ -27,9 +28,9 @@ pub(crate) async fn submit(mut args: SubmitArgs, sources: impl FnOnce(&[Role]) -
     args.launch.env.splice(..0, env.iter().map(|(name, value)| OsString::from(format!("{name}={value}"))));
     args.launch.name.get_or_insert(name);
     job.stop_after = args.launch.stop_after.or(job.stop_after);
-    let mut submission = launch::blank(&args.launch)?;
-    let checked = launch::check_job(&job, submission.command.as_ref());
-    let needs = launch::review(&checked.map_err(|error| Usage(format!("{}: {error}", args.file.display())))?);
+    let mut submission = send::blank(&args.launch)?;
+    let checked = send::check_job(&job, submission.command.as_ref());
+    let needs = send::review(&checked.map_err(|error| Usage(format!("{}: {error}", args.file.display())))?);
     if let Some((constraint, name)) =
         wanted.profile.task().criteria.idle(|name| needs.iter().any(|it| it.resources.contains_key(name)))
     {
@@ -38,5 +39,5 @@ pub(crate) async fn submit(mut args: SubmitArgs, sources: impl FnOnce(&[Role]) -
         );
     }
     (submission.job, submission.wait_for_workers) = (Some(job), wanted.wait_for_workers);
-    launch::launch(&args.launch, &settings, submission, &needs, status).await
+    send::launch(&args.launch, &settings, submission, &needs, status).await
 }

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::args::UsageArgs;
 use crate::commands::present;
-use crate::failure::Usage;
-use crate::tables::{NAME_WIDTH, table};
+use crate::exit::Usage;
+use crate::output::tables::{NAME_WIDTH, table};
 
 const APPLICATIONS_SHOWN: usize = 20;
 const DAY: Duration = Duration::from_secs(86_400);
@@ -88,7 +88,7 @@ pub(crate) async fn usage(client: &Client, UsageArgs { since, until, user, forma
     let applications = rows(true).await?;
     let users = rows(false).await?;
     if let Some(user) = request.user.as_ref().filter(|_| users.is_empty()) {
-        crate::terminal::say(format_args!(
+        crate::output::console::say(format_args!(
             "nothing is on record for {}; without --user all users are listed",
             allot_core::quoted(user)
         ));

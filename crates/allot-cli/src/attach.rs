@@ -1,5 +1,9 @@
 //! Staying with submitted work: what signals, a closed pipe and broken input mean for it.
 
+pub(crate) mod progress;
+pub(crate) mod raw_terminal;
+pub(crate) mod stdin;
+
 use std::io;
 
 use allot_client::Client;
@@ -8,11 +12,11 @@ use allot_config::Masters;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::commands::connect;
+use crate::commands::send::Work;
 use crate::following::{self, Closed, Following};
-use crate::launch::Work;
+use crate::output::console;
 use crate::signals::Stops;
 use crate::task_logs::Selection;
-use crate::{input, terminal};
 
 const SIGPIPE: u8 = 13;
 
@@ -61,7 +65,7 @@ pub(crate) async fn run_attached(
     let id = following.id();
     let raw = std::cell::Cell::new(None);
     let feed = async {
-        if has_input && let Err(error) = input::feed(&client, following.updates(), has_terminal, &raw).await {
+        if has_input && let Err(error) = stdin::feed(&client, following.updates(), has_terminal, &raw).await {
             client.kill(&id).await?;
             return Err(BrokenInput(error).into());
         }
@@ -106,7 +110,7 @@ async fn stop<T>(
 ) -> anyhow::Result<()> {
     let hint = async {
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-        terminal::say(format_args!("waiting for {id} to end; press Ctrl-C again to stop waiting"));
+        console::say(format_args!("waiting for {id} to end; press Ctrl-C again to stop waiting"));
         std::future::pending().await
     };
     let mut is_asked = false;
@@ -125,6 +129,6 @@ async fn stop<T>(
         _ = stops.next() => {}
     }
     anyhow::ensure!(is_asked, "the master has not confirmed the kill; run `allot kill {id}`");
-    terminal::say(format_args!("{id} is being stopped, and keeps its devices until its last process is gone"));
+    console::say(format_args!("{id} is being stopped, and keeps its devices until its last process is gone"));
     Ok(())
 }

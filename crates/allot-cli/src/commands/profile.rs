@@ -5,8 +5,12 @@ use allot_core::{ResourceProfile, Slots};
 use serde_json::{Value, json};
 
 use crate::args::{self, ProfileArgs};
-use crate::failure::Usage;
-use crate::{job_file, json, launch, tables, terminal};
+use crate::commands::send;
+use crate::exit::Usage;
+use crate::job_file;
+use crate::output::console;
+use crate::output::json;
+use crate::output::tables;
 
 fn as_json(profile: &ResourceProfile, slots: &Slots) -> Value {
     let mut value = json::profile(&profile.into());
@@ -57,15 +61,15 @@ pub(crate) fn profile(args: &ProfileArgs, sources: impl FnOnce(&[Role]) -> Sourc
             Err(error) => return Err(ConfigError::from(error).into()),
         };
         return Ok(match args.json {
-            true => terminal::print_json(&as_json(&profile, &slots)),
-            false => terminal::print(tables::table(&[], rows(&profile, &slots, rest))),
+            true => console::print_json(&as_json(&profile, &slots)),
+            false => console::print(tables::table(&[], rows(&profile, &slots, rest))),
         }?);
     };
     if !args.needs.is_empty() {
         return Err(Usage("a job file says itself what its tasks need; give the file or the flags".into()).into());
     }
-    let described = job_file::read(file, &args::load(&sources(&[Role::Command]))?.job()?, &launch::directory(None)?)?;
-    let job = launch::check_job(&described.job, None).map_err(|error| Usage(format!("{}: {error}", file.display())))?;
+    let described = job_file::read(file, &args::load(&sources(&[Role::Command]))?.job()?, &send::directory(None)?)?;
+    let job = send::check_job(&described.job, None).map_err(|error| Usage(format!("{}: {error}", file.display())))?;
     let stages = job.stages().iter().map(|stage| (stage, stage.profile.sized_slots()));
     if args.json {
         let stage = |(stage, slots): (&allot_core::Stage, Slots)| {
@@ -73,12 +77,12 @@ pub(crate) fn profile(args: &ProfileArgs, sources: impl FnOnce(&[Role]) -> Sourc
             (value["name"], value["tasks"]) = (json!(stage.name), json!(stage.tasks.len()));
             value
         };
-        return Ok(terminal::print_json(&json!({"stages": stages.map(stage).collect::<Value>()}))?);
+        return Ok(console::print_json(&json!({"stages": stages.map(stage).collect::<Value>()}))?);
     }
     let blocks = stages.map(|(stage, slots)| {
         let rest = (!stage.profile.fixes_executors()).then(|| sizing(&stage.profile));
         let head = [vec!["stage".into(), stage.name.clone()], vec!["tasks".into(), stage.tasks.len().to_string()]];
         tables::table(&[], head.into_iter().chain(rows(&stage.profile, &slots, rest)))
     });
-    Ok(terminal::print(blocks.collect::<Vec<_>>().join("\n\n"))?)
+    Ok(console::print(blocks.collect::<Vec<_>>().join("\n\n"))?)
 }

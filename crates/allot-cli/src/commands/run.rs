@@ -6,8 +6,12 @@ use allot_proto::v1::command::Output;
 use allot_proto::{Invocation, v1};
 
 use crate::args::{self, RunArgs};
-use crate::failure::Usage;
-use crate::{input, launch, raw_terminal, stage, terminal};
+use crate::attach::raw_terminal;
+use crate::attach::stdin;
+use crate::commands::send;
+use crate::exit::Usage;
+use crate::output::console;
+use crate::stage;
 
 fn single(
     args: &RunArgs,
@@ -24,7 +28,7 @@ fn single(
         }
     }
     let wanted = settings.command()?;
-    terminal::warn_all(&wanted.warnings);
+    console::warn_all(&wanted.warnings);
     into.gang_size = args.gang.unwrap_or(0);
     if let Some(Output::OutputPath(pattern)) = command.output.as_ref().filter(|_| into.gang_size > 1)
         && !pattern.contains("{task}")
@@ -33,7 +37,7 @@ fn single(
             Usage("the members would overwrite each other's --output; put {task} in it for the rank".into()).into()
         );
     }
-    let open_stdin = !args.launch.follow.detach && args.gang.is_none() && input::is_present();
+    let open_stdin = !args.launch.follow.detach && args.gang.is_none() && stdin::is_present();
     let command = v1::Command {
         open_stdin,
         terminal: args.pty.then(raw_terminal::size),
@@ -53,9 +57,9 @@ fn array(
 ) -> anyhow::Result<Vec<Request>> {
     let wanted = settings.array()?;
     if args.command.iter().any(|word| word == "{}") {
-        terminal::say("warning: {} is passed on as it is; {entry} is the line, and {task} the number");
+        console::say("warning: {} is passed on as it is; {entry} is the line, and {task} the number");
     }
-    terminal::warn_all(&wanted.warnings);
+    console::warn_all(&wanted.warnings);
     let mut stage = v1::Stage {
         command: Some(command),
         lines: args.each_line.as_deref().map(stage::read_lines).transpose()?.unwrap_or_default(),
@@ -69,7 +73,7 @@ fn array(
     }
     let job = into.job.insert(v1::Job { stages: vec![stage], stop_after: args.launch.stop_after });
     into.wait_for_workers = wanted.wait_for_workers;
-    Ok(launch::review(&launch::check_job(job, into.command.as_ref())?))
+    Ok(send::review(&send::check_job(job, into.command.as_ref())?))
 }
 
 pub(crate) async fn run(mut args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
@@ -77,8 +81,8 @@ pub(crate) async fn run(mut args: RunArgs, sources: impl FnOnce(&[Role]) -> Sour
         // Even a clean environment needs it, or the terminal is of little use.
         args.launch.env.insert(0, "TERM".into());
     }
-    let settings = args::load(&args.needs.add_to(sources(launch::roles(&args.launch)))?)?;
-    let mut submission = launch::blank(&args.launch)?;
+    let settings = args::load(&args.needs.add_to(sources(send::roles(&args.launch)))?)?;
+    let mut submission = send::blank(&args.launch)?;
     let command = v1::Command {
         time_limit_ms: args.time_limit.unwrap_or_default().as_millis() as u64,
         output: args.output.clone(),
@@ -86,5 +90,5 @@ pub(crate) async fn run(mut args: RunArgs, sources: impl FnOnce(&[Role]) -> Sour
     };
     let describe = if args.array.is_some() || args.each_line.is_some() { array } else { single };
     let needs = describe(&args, &settings, command, &mut submission)?;
-    launch::launch(&args.launch, &settings, submission, &needs, |own| own).await
+    send::launch(&args.launch, &settings, submission, &needs, |own| own).await
 }

@@ -12,9 +12,11 @@ use anyhow::Context;
 use tokio::sync::oneshot;
 
 use crate::args::{LocalArgs, SettingsArgs};
-use crate::failure::Usage;
+use crate::daemon;
+use crate::exit::Usage;
+use crate::output::console;
+use crate::output::tables;
 use crate::signals::Stops;
-use crate::{daemons, tables, terminal};
 
 /// A made-up machine gets made-up cores too, or its devices would wait for the few that a laptop has.
 const CORES_PER_FAKE_DEVICE: u32 = 4;
@@ -160,7 +162,7 @@ impl LocalCluster {
 fn pretend(worker: &mut WorkerSettings, options: &mut WorkerOptions, devices: &[(ResourceName, u32)], folder: &Path) {
     let discovery = &mut worker.discovery;
     if discovery.file.is_some() || !discovery.resources.is_empty() {
-        terminal::say("warning: spark.worker.resourcesFile and spark.worker.resource.* have no effect with --fake");
+        console::say("warning: spark.worker.resourcesFile and spark.worker.resource.* have no effect with --fake");
     }
     (discovery.detect, discovery.file) = (false, None);
     discovery.resources.clear();
@@ -178,10 +180,10 @@ pub(crate) async fn local(args: LocalArgs, given: &SettingsArgs) -> anyhow::Resu
     let sources = (args.machine.add_to(given.sources(&[Role::Master, Role::Worker])))
         .flag(Role::Master, "--port", args.port.as_deref())
         .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
-    let settings = daemons::load_and_log(&sources)?;
+    let settings = daemon::load_and_log(&sources)?;
     let cluster = LocalCluster::shared(&settings, args.fake.as_deref()).await?;
     let stops = Stops::listen(cluster.scratch.is_some())?;
-    daemons::announce_web_ui(&cluster.master);
+    daemon::announce_web_ui(&cluster.master);
     let ready = format!("listening on {}, with {}", cluster.address(), tables::offer(cluster.worker.inventory()));
     let serve = async {
         tracing::info!("{ready}");
@@ -189,7 +191,7 @@ pub(crate) async fn local(args: LocalArgs, given: &SettingsArgs) -> anyhow::Resu
         Ok(())
     };
     if let ((), left @ 1..) = cluster.run(serve).await? {
-        terminal::say(format_args!("commands left running: {left}; start `allot local` again to follow or kill them"));
+        console::say(format_args!("commands left running: {left}; start `allot local` again to follow or kill them"));
     }
     Ok(0)
 }

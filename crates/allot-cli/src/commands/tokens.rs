@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 
 use crate::args::{TokenCommand, TokenRole};
 use crate::commands::{connect, present};
-use crate::failure::Usage;
+use crate::exit::Usage;
+use crate::output::console;
+use crate::output::tables;
 use crate::signals::Stops;
-use crate::{tables, terminal};
 
 const LONGEST_LINE_BYTES: u64 = 4096;
 
@@ -70,14 +71,14 @@ pub(crate) async fn manage(client: &Client, command: TokenCommand) -> anyhow::Re
                 value["token"] = json!(made.secret);
                 value
             };
-            present(&format, &client.create_token(request).await?, with_secret, |made| terminal::plain(&made.secret))
+            present(&format, &client.create_token(request).await?, with_secret, |made| console::plain(&made.secret))
         }
         TokenCommand::List(format) => {
             present(&format, &*client.tokens().await?, |all| all.iter().map(describe).collect(), table)
         }
         TokenCommand::Revoke { name, format } => {
             let say = |revoked: &v1::RevokeTokenResponse| {
-                let name = terminal::plain(&revoked.token.clone().unwrap_or_default().name);
+                let name = console::plain(&revoked.token.clone().unwrap_or_default().name);
                 match revoked.is_renewed {
                     true => format!("{name} is revoked, and the leading master has written a new {name}.token"),
                     false => format!("{name} is revoked; work that was submitted with it goes on"),
@@ -99,7 +100,7 @@ async fn read_token() -> anyhow::Result<Token> {
     if let Some(mut quiet) = modes.clone() {
         quiet.local_modes.remove(LocalModes::ECHO);
         tcsetattr(io::stdin(), OptionalActions::Now, &quiet)?;
-        terminal::say("paste the token, and press Enter");
+        console::say("paste the token, and press Enter");
     }
     let read = || io::stdin().lock().take(LONGEST_LINE_BYTES).split(b'\n').next().transpose();
     let line = tokio::select! {
@@ -116,7 +117,7 @@ async fn read_token() -> anyhow::Result<Token> {
 pub(crate) async fn login(mut masters: Masters) -> anyhow::Result<()> {
     let credentials = masters.credentials.take();
     let credentials = credentials.ok_or_else(|| Usage("spark.allot.auth is off, so no token is needed".into()))?;
-    let given = credentials.named().filter(|_| io::stdin().is_terminal() || !crate::input::is_present());
+    let given = credentials.named().filter(|_| io::stdin().is_terminal() || !crate::attach::stdin::is_present());
     let token = match given.transpose().map_err(Usage)? {
         Some(token) => token,
         None => read_token().await?,
@@ -134,6 +135,6 @@ pub(crate) async fn login(mut masters: Masters) -> anyhow::Result<()> {
     }
     let all: Vec<_> = masters.addresses.iter().map(ToString::to_string).collect();
     let (user, role, all) = (&caller.user, caller.role().word(), all.join(","));
-    terminal::say(format_args!("logged in as {user} ({role}); name this cluster with --master or ALLOT_MASTER={all}"));
+    console::say(format_args!("logged in as {user} ({role}); name this cluster with --master or ALLOT_MASTER={all}"));
     Ok(())
 }

@@ -1,5 +1,10 @@
 //! `allot-master` and `allot-worker`.
 
+pub(crate) mod check;
+pub(crate) mod local_cluster;
+pub(crate) mod logging;
+pub(crate) mod systemd;
+
 use std::process::ExitCode;
 
 use allot_config::{
@@ -12,14 +17,15 @@ use tokio::runtime::Builder;
 use tokio::task::spawn_blocking;
 
 use crate::args::{self, MasterArgs, WorkerArgs};
-use crate::failure::{self, conclude};
-use crate::service::{self, Reloads};
+use crate::daemon::systemd::Reloads;
+use crate::exit::{self, conclude};
+use crate::output::console;
+use crate::output::tables;
 use crate::signals::Stops;
-use crate::{check, logging, tables, terminal};
 
 /// In Spark `-h` names the host. Without a value it asks for help.
 fn help<Args: CommandFactory>() -> anyhow::Result<u8> {
-    terminal::print(Args::command().render_help())?;
+    console::print(Args::command().render_help())?;
     Ok(0)
 }
 
@@ -28,18 +34,18 @@ pub(crate) fn load_and_log(sources: &Sources) -> anyhow::Result<Settings> {
     logging::log_everything(LogFormat::Text);
     let settings = Settings::load(sources)?;
     logging::log_everything(settings.log_format()?);
-    terminal::warn_all(settings.warnings());
+    console::warn_all(settings.warnings());
     Ok(settings)
 }
 
 fn refuse_reload(error: &anyhow::Error, status: &str) {
     tracing::error!("the settings stay as they were: {error}");
-    service::ready(&format!("{status}; the last reload failed: {error}"));
+    systemd::ready(&format!("{status}; the last reload failed: {error}"));
 }
 
 /// Runs `allot-master`.
 pub fn master_main() -> ExitCode {
-    conclude(Builder::new_multi_thread(), failure::status, master(MasterArgs::parse()))
+    conclude(Builder::new_multi_thread(), exit::status, master(MasterArgs::parse()))
 }
 
 fn master_view(settings: &Settings) -> anyhow::Result<MasterSettings> {
@@ -74,11 +80,11 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
         .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
     if let Some(file) = &args.backup {
         let contents = allot_master::back_up(&master_view(&args::load(&sources)?)?, file).await?;
-        terminal::say(format_args!("wrote {} ({contents})", file.display()));
+        console::say(format_args!("wrote {} ({contents})", file.display()));
         return Ok(0);
     } else if let Some(file) = &args.restore {
         let contents = allot_master::restore(&master_view(&args::load(&sources)?)?, file).await?;
-        terminal::say(format_args!("restored {} ({contents}); now start the master", file.display()));
+        console::say(format_args!("restored {} ({contents}); now start the master", file.display()));
         return Ok(0);
     }
     let at_start = load_and_log(&sources)?;
@@ -91,14 +97,14 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
     announce_web_ui(&master);
     tracing::info!("{status}");
     folder.inspect(|folder| tracing::info!("admin.token and worker.token are in {}", folder.display()));
-    service::ready(&status);
+    systemd::ready(&status);
     let reload = async {
         loop {
             reloads.next().await;
             match reload_master(&sources, &at_start, &controls) {
                 Ok(()) => {
                     tracing::info!("reloaded the settings");
-                    service::ready(&status);
+                    systemd::ready(&status);
                 }
                 Err(error) => refuse_reload(&error, &status),
             }
@@ -106,7 +112,7 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
     };
     tokio::select! {
         ended = master.run(stops.first()) => ended?,
-        never = service::keep_watch(async || controls.ping().await) => match never {},
+        never = systemd::keep_watch(async || controls.ping().await) => match never {},
         () = reload => {}
     }
     tracing::info!("stopped; running work goes on");
@@ -120,7 +126,7 @@ pub fn worker_main() -> ExitCode {
         return crate::client_main();
     }
     allot_worker::become_executor_if_asked()
-        .unwrap_or_else(|| conclude(Builder::new_current_thread(), failure::status, worker(WorkerArgs::parse())))
+        .unwrap_or_else(|| conclude(Builder::new_current_thread(), exit::status, worker(WorkerArgs::parse())))
 }
 
 /// All that a worker runs with.
@@ -135,7 +141,7 @@ impl Charter {
     fn read(all: &Settings) -> anyhow::Result<Self> {
         let masters = all.masters()?;
         for problem in all.spark_homes()?.iter().filter_map(|home| allot_spark::Spark::at(home).err()) {
-            terminal::say(format_args!(
+            console::say(format_args!(
                 "warning: {problem}, so it is passed over for the driver's path (spark.allot.worker.sparkHome)"
             ));
         }
@@ -188,7 +194,7 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
     loop {
         let (status, mut next) = (status_of(&worker), None);
         tracing::info!("{status}");
-        failure.take().map_or_else(|| service::ready(&status), |error| refuse_reload(&error, &status));
+        failure.take().map_or_else(|| systemd::ready(&status), |error| refuse_reload(&error, &status));
         let stop = async {
             while next.is_none() {
                 let reload = async {
@@ -203,7 +209,7 @@ async fn worker(args: WorkerArgs) -> anyhow::Result<u8> {
         };
         let left = tokio::select! {
             left = worker.run(&charter.masters, stop) => left?,
-            never = service::keep_watch(async || {}) => match never {},
+            never = systemd::keep_watch(async || {}) => match never {},
         };
         let Some((next, options)) = next else {
             tracing::info!("stopped; executors left running: {left}");

@@ -13,8 +13,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use crate::raw_terminal::{self, Escape, Raw};
-use crate::terminal;
+use crate::attach::raw_terminal::{self, Escape, Raw};
+use crate::output::console;
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// Reads of a terminal that wait to be sent, so that the escape is seen while the master is away. Each is 4 KiB at most.
@@ -160,7 +160,7 @@ impl Feeder<'_> {
         }
         if self.raw.take().is_some() {
             let id = &request.app_id;
-            terminal::say(format_args!(
+            console::say(format_args!(
                 "{id} takes no more keys, since we were out of touch for a minute; Ctrl-C kills it"
             ));
         }

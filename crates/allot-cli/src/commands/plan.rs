@@ -14,8 +14,10 @@ use serde_json::{Value, json};
 
 use self::file::{App, Kind, PlanFile, Step, Worker};
 use crate::args::SettingsArgs;
-use crate::failure::Usage;
-use crate::{json, tables, terminal};
+use crate::exit::Usage;
+use crate::output::console;
+use crate::output::json;
+use crate::output::tables;
 
 const FORM: &str = r#"{"workers": [{"id": "w", "cores": 8, "memory_mib": 8192}], "apps": [{"id": "a", "conf": {}}]}"#;
 const NOW: Timestamp = Timestamp(0);
@@ -176,7 +178,7 @@ fn to_text(plan: &Plan) -> String {
     let waiting = plan
         .waiting
         .iter()
-        .map(|(app, why)| format!("\n{} is {}", terminal::plain(app.as_str()), terminal::plain_lines(why)));
+        .map(|(app, why)| format!("\n{} is {}", console::plain(app.as_str()), console::plain_lines(why)));
     tables::table(&["WHEN", "APP", "WORKER", "CORES", "MEMORY", "RESOURCES"], rows) + &waiting.collect::<String>()
 }
 
@@ -188,9 +190,9 @@ pub(crate) fn plan(path: &Path, given: &SettingsArgs, as_json: bool) -> anyhow::
             None => "bad_plan",
         };
         if as_json {
-            let _ = terminal::print_json(&json!({"error": kind}));
+            let _ = console::print_json(&json!({"error": kind}));
         }
     })?;
-    terminal::warn_all(&plan.warnings);
-    Ok(if as_json { terminal::print_json(&to_json(&plan)) } else { terminal::print(to_text(&plan)) }?)
+    console::warn_all(&plan.warnings);
+    Ok(if as_json { console::print_json(&to_json(&plan)) } else { console::print(to_text(&plan)) }?)
 }

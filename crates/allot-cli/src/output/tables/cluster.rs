@@ -5,7 +5,7 @@ use allot_proto::v1;
 use allot_proto::words::{gib, joined, number, shortened, word};
 
 use super::{NAME_WIDTH, table};
-use crate::terminal::plain;
+use crate::output::console::plain;
 
 fn attributes(device: &Device) -> String {
     joined(device.attributes.iter().map(|(key, value)| format!("{key}={value}")))

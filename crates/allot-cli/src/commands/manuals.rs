@@ -8,7 +8,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::args::{ClientArgs, MasterArgs, WorkerArgs};
-use crate::terminal;
+use crate::output::console;
 
 const SIGNALS: &str = ".SH SIGNALS\nTERM and INT stop it and leave all work running. HUP reloads its settings.\n";
 const FILES: &str = "\
@@ -29,7 +29,7 @@ pub(crate) fn print_completions(shell: Shell, name: &str) -> anyhow::Result<()> 
     let (mut script, mut programs) = (Vec::new(), programs());
     let program = programs.iter_mut().find(|it| it.get_name() == name).context("there is no such program")?;
     clap_complete::generate(shell, program, name, &mut script);
-    Ok(terminal::print(String::from_utf8_lossy(&script).trim_end())?)
+    Ok(console::print(String::from_utf8_lossy(&script).trim_end())?)
 }
 
 fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
