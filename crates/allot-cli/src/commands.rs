@@ -1,38 +1,135 @@
-//! `allot`: picks the subcommand, and carries out those that are a call or two to the master.
+//! `allot`: the list of subcommands. Each has a module with its arguments and its work.
 
-pub(crate) mod logs;
-pub(crate) mod manuals;
-pub(crate) mod plan;
-pub(crate) mod profile;
-pub(crate) mod run;
-pub(crate) mod send;
-pub(crate) mod spark;
-pub(crate) mod submit;
-pub(crate) mod tokens;
-pub(crate) mod usage;
-pub(crate) mod workers;
-pub(crate) mod yarn;
+mod applications;
+mod cluster;
+mod discover;
+mod global_options;
+mod local;
+mod login;
+mod logs;
+mod manuals;
+mod plan;
+mod profile;
+mod rerun;
+mod resource_options;
+mod run;
+mod spark;
+mod submit;
+mod tokens;
+mod usage;
+mod work_options;
+mod workers;
+mod yarn;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use allot_client::{Client, ClientError};
-use allot_config::{Masters, Role};
-use allot_proto::v1::{Application, RerunRequest};
-use clap::{CommandFactory, Parser};
-use serde_json::Value;
+use allot_client::{BadInput, Client, OWN_FAILURE};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
-use crate::args::{self, ClientArgs, Command, Format, OneApp, OneWorker, Query, RerunArgs};
-use crate::commands::send::Work;
-use crate::daemon::check;
-use crate::daemon::local_cluster;
-use crate::exit::{self, OWN_FAILURE, Usage, conclude};
-use crate::following::{self, Closed, Following};
-use crate::output::console;
-use crate::output::json;
-use crate::output::tables;
+use self::applications::OneApp;
+use self::global_options::GlobalOptions;
+use crate::exit::{self, conclude};
+use crate::output::{Format, console};
 use crate::signals;
+
+/// Runs commands on a cluster's GPUs and FPGAs, and answers questions about it.
+#[derive(Debug, Parser)]
+#[command(name = "allot", version)]
+struct ClientArgs {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: GlobalOptions,
+}
+
+#[derive(Debug, Subcommand)]
+#[command(defer = true)]
+enum Command {
+    /// Run a command or an array of tasks on the cluster, stream the output, and exit with its status
+    Run(Box<run::RunArgs>),
+    /// Run the stages of a job file
+    Submit(submit::SubmitArgs),
+    /// Run again those tasks of an array or a job that did not succeed
+    Rerun(rerun::RerunArgs),
+    /// Run a Spark application on the cluster; takes the options of spark-submit
+    SparkSubmit,
+    /// Set Spark up so that its own programs take a spark+allot:// master
+    #[command(subcommand)]
+    Spark(spark::SparkCommand),
+    /// Run a master and a worker on this machine
+    Local(local::LocalArgs),
+    #[command(flatten)]
+    Remote(RemoteCommand),
+    /// Check a token, read from stdin or typed, and keep it for this master
+    Login(login::LoginArgs),
+    /// Print this machine's devices in the discovery-script format
+    Discover(discover::DiscoverArgs),
+    /// Work out where applications would be placed, without a cluster
+    Plan(plan::PlanArgs),
+    /// Work out how many tasks an executor runs at once, and what would sit idle
+    Profile(profile::ProfileArgs),
+    /// Work out the containers that Spark would ask YARN for
+    Yarn(yarn::YarnArgs),
+    /// List every setting, in Markdown
+    Settings,
+    /// Print the script that completes commands in a shell
+    Completions(manuals::CompletionsArgs),
+    /// Write the man pages of the three programs
+    #[command(hide = true)]
+    ManPages(manuals::ManPagesArgs),
+}
+
+// The subcommands that need nothing but a connection to the master.
+#[derive(Debug, Subcommand)]
+#[command(defer = true)]
+enum RemoteCommand {
+    /// Show totals for the cluster
+    Status(Format),
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(tokens::TokenCommand),
+    /// List the workers
+    Workers(Format),
+    /// List the devices with their health, their load and who holds them
+    Devices(Format),
+    /// List the applications
+    Apps(Format),
+    /// Show device-hours by user and by application
+    Usage(usage::UsageArgs),
+    /// Print a link that signs a browser in to the web UI
+    Ui(Format),
+    /// Show one application
+    Show(OneApp),
+    /// Say what an application is doing or waiting for
+    Why(OneApp),
+    /// Print an application's stdout and stderr
+    Logs(logs::LogsArgs),
+    /// Wait for an application to end, and exit with its status
+    Wait(OneApp),
+    /// End an application, and wait until its last process is gone
+    Kill(applications::KillArgs),
+    /// Give a worker no new work, have Spark's executors leave it, and wait until it is empty
+    Drain(workers::DrainArgs),
+    /// Give a worker, or one of its devices, no new work; what runs goes on
+    Cordon(workers::CordonArgs),
+    /// Let a drained or cordoned worker, or a cordoned device, take work again
+    Uncordon(workers::WorkerOrDevice),
+    /// Drop a worker that is gone for good, and count what ran there as lost
+    Forget(workers::ForgetArgs),
+}
+
+impl Command {
+    fn uses_master(&self) -> bool {
+        match self {
+            Self::Run(args) => !args.options.local,
+            Self::Submit(args) => !args.options.local,
+            Self::Remote(_) | Self::Rerun(_) | Self::SparkSubmit | Self::Login(_) => true,
+            _ => false,
+        }
+    }
+}
 
 /// What follows `spark-submit` is Spark's, although some of its options have the names of ours.
 fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
@@ -44,11 +141,7 @@ fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsStr
     (words, rest)
 }
 
-/// Runs `allot`.
-pub fn client_main() -> ExitCode {
-    if let Some(status) = allot_worker::become_executor_if_asked() {
-        return status;
-    }
+pub(crate) fn main() -> ExitCode {
     let (words, for_spark) = split_off_spark_submit(std::env::args_os().collect());
     let args = match ClientArgs::try_parse_from(words) {
         Ok(args) => args,
@@ -61,7 +154,7 @@ pub fn client_main() -> ExitCode {
             error.exit()
         }
     };
-    let passes_status_on = matches!(args.command, Command::Run(_) | Command::Query(Query::Wait(_)));
+    let passes_status_on = matches!(args.command, Command::Run(_) | Command::Remote(RemoteCommand::Wait(_)));
     let is_daemon = matches!(args.command, Command::Local(_));
     let status = conclude(
         Builder::new_current_thread(),
@@ -74,129 +167,49 @@ pub fn client_main() -> ExitCode {
     status
 }
 
-pub(crate) async fn connect(masters: &Masters) -> Result<Client, ClientError> {
-    Client::connect(masters, |news| console::say(news)).await
-}
-
-async fn dispatch(
-    ClientArgs { command, master, settings }: ClientArgs,
-    for_spark: Vec<OsString>,
-) -> anyhow::Result<u8> {
-    let needs_master = match &command {
-        Command::Run(args) => !args.launch.local,
-        Command::Submit(args) => !args.launch.local,
-        command => {
-            matches!(command, Command::Query(_) | Command::Rerun(_) | Command::SparkSubmit | Command::Login { .. })
-        }
-    };
-    if master.is_some() && !needs_master {
-        return Err(Usage("--master was given, but this command uses no other master; leave it out".into()).into());
+/// Returns the status to exit with.
+async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsString>) -> anyhow::Result<u8> {
+    if global.master.is_some() && !command.uses_master() {
+        return Err(BadInput("--master was given, but this command uses no other master; leave it out".into()).into());
     }
-    let sources = |roles: &[Role]| settings.sources(roles).flag(Role::Client, "--master", master.as_deref());
     match command {
-        Command::Run(args) => return run::run(*args, sources).await,
-        Command::Submit(args) => return submit::submit(args, sources).await,
-        Command::Rerun(RerunArgs { id: app_id, retries, time_limit, stop_after, follow }) => {
-            let time_limit_ms = time_limit.map(|limit| limit.as_millis() as u64);
-            let request = RerunRequest { app_id, retries, time_limit_ms, stop_after, ..Default::default() };
-            let masters = args::load(&sources(&[Role::Client]))?.masters()?;
-            return send::send(&masters, Work::Rerun(request), &follow, submit::status).await;
-        }
-        Command::SparkSubmit if !settings.conf.is_empty() || settings.properties_file.is_some() => {
-            return Err(
-                Usage("--conf and --properties-file are Spark's here; put them after spark-submit".into()).into()
-            );
-        }
-        Command::SparkSubmit => return spark::submit(for_spark, sources(&[Role::Client])).await,
-        Command::Login { address } => {
-            tokens::login(args::load(&sources(&[Role::Client]).master_argument(address.as_deref()))?.masters()?).await?
-        }
+        Command::Run(args) => return run::run(*args, &global).await,
+        Command::Submit(args) => return submit::submit(args, &global).await,
+        Command::Rerun(args) => return rerun::rerun(args, &global).await,
+        Command::SparkSubmit => return spark::submit(for_spark, &global).await,
+        Command::Remote(command) => return dispatch_remote(&global.connect().await?, command).await,
+        Command::Login(args) => login::login(args, &global).await?,
         Command::Spark(command) => spark::manage(command).await?,
-        Command::Local(args) => return local_cluster::local(args, &settings).await,
-        Command::Query(query) => {
-            let masters = args::load(&sources(&[Role::Client]))?.masters()?;
-            return ask(&connect(&masters).await?, query).await;
-        }
-        Command::Discover { name, json: _ } => check::discover(&name, &settings)?,
-        Command::Plan { file, format } => plan::plan(&file, &settings, format.json)?,
-        Command::Profile(args) => profile::profile(&args, sources)?,
-        Command::Yarn { resource_types, format } => {
-            yarn::yarn(&args::load(&sources(&[Role::Yarn]))?, resource_types.as_deref(), format.json)?
-        }
-        Command::Completions { shell, program } => manuals::print_completions(shell, &program)?,
-        Command::ManPages { folder } => manuals::write_man_pages(&folder)?,
+        Command::Local(args) => local::local(args, &global.settings).await?,
+        Command::Discover(args) => discover::discover(&args, &global.settings)?,
+        Command::Plan(args) => plan::plan(&args, &global.settings)?,
+        Command::Profile(args) => profile::profile(&args, &global)?,
+        Command::Yarn(args) => yarn::yarn(&args, &global)?,
+        Command::Completions(args) => manuals::print_completions(&args, ClientArgs::command())?,
+        Command::ManPages(args) => manuals::write_man_pages(&args, ClientArgs::command())?,
         Command::Settings => console::print(allot_config::reference_page().trim_end())?,
     }
     Ok(0)
 }
 
-pub(crate) fn present<T: ?Sized>(
-    format: &Format,
-    value: &T,
-    json: fn(&T) -> Value,
-    text: fn(&T) -> String,
-) -> anyhow::Result<u8> {
-    if format.json { console::print_json(&json(value)) } else { console::print(text(value)) }?;
+async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Result<u8> {
+    match command {
+        RemoteCommand::Wait(args) => return applications::wait(client, args).await,
+        RemoteCommand::Status(format) => cluster::status(client, format).await?,
+        RemoteCommand::Token(command) => tokens::manage(client, command).await?,
+        RemoteCommand::Workers(format) => workers::list(client, format).await?,
+        RemoteCommand::Devices(format) => cluster::devices(client, format).await?,
+        RemoteCommand::Apps(format) => applications::list(client, format).await?,
+        RemoteCommand::Usage(args) => usage::usage(client, args).await?,
+        RemoteCommand::Ui(format) => cluster::web_link(client, format).await?,
+        RemoteCommand::Show(args) => applications::show(client, args).await?,
+        RemoteCommand::Why(args) => applications::why(client, args).await?,
+        RemoteCommand::Logs(args) => logs::logs(client, args).await?,
+        RemoteCommand::Kill(args) => applications::kill(client, args).await?,
+        RemoteCommand::Drain(args) => workers::drain(client, args).await?,
+        RemoteCommand::Cordon(args) => workers::cordon(client, args).await?,
+        RemoteCommand::Uncordon(args) => workers::uncordon(client, args).await?,
+        RemoteCommand::Forget(args) => workers::forget(client, args).await?,
+    }
     Ok(0)
-}
-
-pub(crate) async fn ask(client: &Client, query: Query) -> anyhow::Result<u8> {
-    let why = |app: &Application| console::plain_lines(following::reason(app));
-    match query {
-        Query::Status(format) => present(&format, &client.status().await?, json::status, tables::status),
-        Query::Token(command) => tokens::manage(client, command).await,
-        Query::Workers(format) => present(&format, &*client.workers().await?, json::workers, tables::workers),
-        Query::Devices(format) => present(&format, &*client.devices().await?, json::devices, tables::devices),
-        Query::Apps(format) => present(&format, &*client.applications().await?, json::apps, tables::apps),
-        Query::Usage(args) => usage::usage(client, args).await,
-        Query::Ui(format) => {
-            let link = client.web_link().await?;
-            if link.contains('?') && !format.json {
-                console::say("whoever opens this within ten minutes sees what you can, for a week");
-            }
-            present(&format, &*link, |link| serde_json::json!({"url": link}), console::plain)
-        }
-        Query::Show(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::app, tables::app),
-        Query::Why(OneApp { id, format }) => present(&format, &client.application(&id).await?, json::why, why),
-        Query::Logs(args) => match logs::logs(client, &args).await {
-            Err(error) if !error.is::<Closed>() => Err(error),
-            _ => Ok(0),
-        },
-        Query::Wait(OneApp { id, format }) => {
-            let following = Following::new(client, client.application(&id).await?);
-            let app = following.with_progress(following.to_the_end()).await?;
-            if format.json {
-                console::print_json(&json::app(&app))?;
-            }
-            Ok(following::exit_status(&app, false))
-        }
-        Query::Drain { worker: OneWorker { worker, format }, no_wait } => {
-            present(&format, &workers::drain(client, &worker, no_wait).await?, json::worker, tables::worker)
-        }
-        Query::Cordon { target, reason } => workers::cordon(client, target, Some(reason.unwrap_or_default())).await,
-        Query::Uncordon(target) => workers::cordon(client, target, None).await,
-        Query::Forget { worker: OneWorker { worker, format }, force } => {
-            present(&format, &client.forget(&worker, force).await?, json::worker, |it| {
-                console::plain_lines(format!("{} is forgotten", it.id))
-            })
-        }
-        Query::Kill { app: OneApp { id, format }, no_wait } => {
-            let app = client.kill(&id).await?;
-            let app = if no_wait { app } else { wait_until_gone(client, app).await? };
-            present(&format, &app, json::app, |app| {
-                console::plain_lines(format!("{}: {}", app.id, following::reason(app)))
-            })
-        }
-    }
-}
-
-async fn wait_until_gone(client: &Client, app: Application) -> anyhow::Result<Application> {
-    let hint = format!("{} is {}", app.id, following::reason(&app));
-    let following = Following::new(client, app);
-    let mut ending = std::pin::pin!(following.to_the_end());
-    if let Ok(ended) = tokio::time::timeout(std::time::Duration::from_secs(1), &mut ending).await {
-        return ended;
-    }
-    console::say(hint);
-    ending.await
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use allot_client::ClientError;
+use allot_client::{BadInput, ClientError};
 use allot_config::{ConfigError, TextError};
 use allot_devices::DiscoveryError;
 use allot_worker::WorkerError;
@@ -10,17 +10,9 @@ use tokio::runtime::Builder;
 
 use crate::output::console;
 
-/// The status of `run` and `wait` when Allot itself refuses or fails, since every lower one may be the command's.
-pub(crate) const OWN_FAILURE: u8 = 125;
-
-/// A mistake on the command line or in a file that it names.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Usage(pub(crate) String);
-
 /// 2 for a bad request or setting, 1 for anything else.
 pub(crate) fn status(error: &anyhow::Error) -> u8 {
-    let is_bad_input = error.is::<Usage>()
+    let is_bad_input = error.is::<BadInput>()
         || error.is::<ConfigError>()
         || error.is::<TextError>()
         || matches!(error.downcast_ref(), Some(allot_spark::SparkError::Usage(_)))
@@ -51,7 +43,7 @@ pub(crate) fn conclude(
             Some(ClientError::Unreachable { .. }) => "; start one (`allot local`), or name yours with --master",
             _ => "",
         };
-        console::say(format_args!("error: {error}{way_out}"));
+        console::error(format_args!("{error}{way_out}"));
         failure_status(&error)
     }))
 }

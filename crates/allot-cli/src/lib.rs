@@ -1,18 +1,31 @@
 //! Allot's three programs. They share a package so that one `cargo install` gives them all.
 
-mod args;
 mod attach;
 mod commands;
 mod daemon;
-mod executor_logs;
 mod exit;
-mod following;
-mod job_file;
-mod lines;
 mod output;
+mod settings;
 mod signals;
-mod stage;
-mod task_logs;
 
-pub use commands::client_main;
-pub use daemon::{master_main, worker_main};
+use std::path::Path;
+use std::process::ExitCode;
+
+/// Runs `allot`.
+pub fn client_main() -> ExitCode {
+    allot_worker::become_executor_if_asked().unwrap_or_else(commands::main)
+}
+
+/// Runs `allot-master`.
+pub fn master_main() -> ExitCode {
+    daemon::master::main()
+}
+
+/// Runs `allot-worker`.
+pub fn worker_main() -> ExitCode {
+    // A Spark driver on a worker reaches the worker's own program through a link of this name.
+    if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("allot")) {
+        return client_main();
+    }
+    allot_worker::become_executor_if_asked().unwrap_or_else(daemon::worker::main)
+}

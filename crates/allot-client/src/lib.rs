@@ -1,20 +1,42 @@
-//! Talking to a master: connecting, credentials, failing over and retrying, written once for the CLI and the worker.
+//! The client library of Allot: it describes work, submits it, and follows it to its end. It prints nothing and
+//! knows no terminal. The `allot` program is a thin layer on it.
+//!
+//! ```no_run
+//! use allot_client::{Client, Command, Environment, Event, OutputFilter, Submission, Work, exit_status};
+//! use allot_config::{Role, Settings, Sources};
+//! use allot_core::Request;
+//!
+//! # async fn train() -> Result<u8, Box<dyn std::error::Error>> {
+//! let settings = Settings::load(&Sources::new(&[Role::Client]).environment(None))?;
+//! let client = Client::connect(&settings.masters()?, |notice| eprintln!("{notice}")).await?;
+//!
+//! let command = Command { argv: vec!["python".into(), "train.py".into()], ..Command::default() };
+//! let request = Request { cores: 4, resources: [("gpu".parse()?, "1".parse()?)].into(), ..Request::default() };
+//! let work = Work::Command { command, request, has_stdin: false, terminal: None };
+//! let submission = Submission::new(work, Environment::inherited(None)?);
+//! let app = client.submit(submission.prepare()?.request).await?;
+//!
+//! let mut following = client.follow_with_output(app, &OutputFilter::default())?;
+//! while let Some(event) = following.next().await? {
+//!     if let Event::Output(chunk) = event {
+//!         print!("{}", String::from_utf8_lossy(&chunk.stdout));
+//!     }
+//! }
+//! Ok(exit_status(&following.application()))
+//! # }
+//! ```
 
-mod client;
-mod connection;
-mod drive;
-mod environment;
-mod error;
-mod retry;
-mod streams;
-mod tokens;
-mod trust;
+mod bad_input;
+mod follow;
+mod rpc;
+mod submission;
 
-pub use client::Client;
-pub use connection::{Channel, Connection};
-pub use drive::Driver;
-pub use environment::is_reserved_variable;
-pub use error::ClientError;
-pub use retry::Backoff;
-pub use streams::{AppWatch, LogReader, TaskLogReader};
-pub use trust::Bearer;
+pub use bad_input::BadInput;
+pub use follow::{
+    Chunk, Event, FollowError, Following, OWN_FAILURE, OutputFilter, exit_status, never_started, reason, waiting_notice,
+};
+pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, LogReader};
+pub use submission::{
+    Command, Environment, Job, Output, Prepared, Stage, Submission, Tasks, Work, is_reserved_variable,
+    parse_time_limit, read_job_file, read_lines,
+};

@@ -17,9 +17,9 @@ const LEAST_SAMPLES: usize = 32;
 
 /// How many tasks had a result, and when.
 #[derive(Default)]
-struct Pace(VecDeque<(Instant, u64)>);
+struct RateMeter(VecDeque<(Instant, u64)>);
 
-impl Pace {
+impl RateMeter {
     /// Tasks a second, once any has ended.
     fn rate(&mut self, now: Instant, done: u64) -> Option<f64> {
         if self.0.back().is_none_or(|(_, before)| *before != done) {
@@ -42,11 +42,11 @@ fn per_time(rate: f64) -> String {
     }
 }
 
-fn draw(bar: &ProgressBar, app: &Application, pace: &mut Pace) {
+fn draw(bar: &ProgressBar, app: &Application, meter: &mut RateMeter) {
     let tasks = app.tasks.unwrap_or_default();
     let done = tasks.finished + tasks.failed;
     // Time in the queue says nothing about the rate.
-    let rate = (!app.executors.is_empty()).then(|| pace.rate(Instant::now(), done)).flatten();
+    let rate = (!app.executors.is_empty()).then(|| meter.rate(Instant::now(), done)).flatten();
     let stages = app
         .job
         .iter()
@@ -66,16 +66,24 @@ fn draw(bar: &ProgressBar, app: &Application, pace: &mut Pace) {
 }
 
 /// Draws the bar until it is dropped. Does nothing for a single command.
-pub(crate) async fn show(updates: watch::Receiver<Application>) -> Infallible {
+async fn show(updates: watch::Receiver<Application>) -> Infallible {
     let bar = ProgressBar::no_length();
     if bar.is_hidden() || updates.borrow().job.is_none() {
         return std::future::pending().await;
     }
     let style = ProgressStyle::with_template("[{bar:20}] {pos}/{len}  {wide_msg}").expect("a valid template");
     bar.set_style(style.progress_chars("=> "));
-    let (_on_screen, mut pace) = (console::keep_below(bar.clone()), Pace::default());
+    let (_on_screen, mut meter) = (console::keep_below(bar.clone()), RateMeter::default());
     loop {
-        console::unless_busy(|| draw(&bar, &updates.borrow(), &mut pace));
+        console::unless_busy(|| draw(&bar, &updates.borrow(), &mut meter));
         tokio::time::sleep(REDRAW).await;
+    }
+}
+
+/// Shows a job's progress for as long as `work` takes.
+pub(crate) async fn during<T>(updates: watch::Receiver<Application>, work: impl Future<Output = T>) -> T {
+    tokio::select! {
+        result = work => result,
+        never = show(updates) => match never {},
     }
 }

@@ -2,13 +2,13 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use allot_proto::v1::Terminal;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
-static IS_RAW: AtomicBool = AtomicBool::new(false);
+use crate::output::console;
+
 static INTERRUPTED_AT: Mutex<Option<Instant>> = Mutex::new(None);
 
 const CTRL_C: u8 = 3;
@@ -17,11 +17,6 @@ const INTERRUPT_TAKES: Duration = Duration::from_secs(1);
 /// Output comes in larger pieces only to a reader that is behind.
 const BACKLOG_BYTES: usize = 32 << 10;
 const BACKLOG_BYTES_SHOWN: usize = 512;
-
-/// Whether a line needs a carriage return of its own.
-pub(crate) fn is_raw() -> bool {
-    IS_RAW.load(Ordering::Relaxed)
-}
 
 /// The usual one where there is no terminal.
 pub(crate) fn size() -> Terminal {
@@ -40,14 +35,14 @@ impl Raw {
         let mut raw = before.clone();
         raw.make_raw();
         tcsetattr(io::stdin(), OptionalActions::Now, &raw).ok()?;
-        IS_RAW.store(true, Ordering::Relaxed);
+        console::set_raw(true);
         Some(Self(before))
     }
 }
 
 impl Drop for Raw {
     fn drop(&mut self) {
-        IS_RAW.store(false, Ordering::Relaxed);
+        console::set_raw(false);
         let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

@@ -1,11 +1,12 @@
 //! Passes our stdin on to an attached command.
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, SystemTime};
 
-use allot_client::Client;
+use allot_client::{Client, never_started};
 use allot_proto::v1::{Application, ApplicationState, WriteStdinRequest};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -13,10 +14,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use crate::attach::raw_terminal::{self, Escape, Raw};
+use super::raw_terminal::{self, Escape, Raw};
 use crate::output::console;
 
 const CHUNK_BYTES: usize = 1 << 20;
+/// Input is kept up to this size, to be sent again if the command turns out never to have started. An executor takes
+/// no more than one write and a pipe's worth of input before its command reads.
+const KEPT_BYTES: u64 = 4 << 20;
 /// Reads of a terminal that wait to be sent, so that the escape is seen while the master is away. Each is 4 KiB at most.
 const KEYS_AHEAD: usize = 256;
 /// Well within the minute after which an executor takes its client for gone.
@@ -52,7 +56,7 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
             Err(Errno::INTR | Errno::AGAIN) => continue,
             read => read.map(|count| buffer[..count].to_vec()).map_err(io::Error::from),
         };
-        if let Some(typed) = chunk.as_ref().ok().filter(|_| raw_terminal::is_raw()) {
+        if let Some(typed) = chunk.as_ref().ok().filter(|_| console::is_raw()) {
             raw_terminal::note_keys(typed);
             if escape.is_in(typed) {
                 return drop(signal_hook::low_level::raise(signal_hook::consts::SIGTERM));
@@ -64,7 +68,11 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
     }
 }
 
-/// Feeds each of the application's attempts in turn, until it has ended. Fails if the command cannot have the whole
+fn latest_executor(app: &Application) -> Option<u32> {
+    app.executors.last().map(|executor| executor.index)
+}
+
+/// Feeds each of the command's executors in turn, until it has ended. Fails if the command cannot have the whole
 /// input. What is typed at a terminal is no such input: losing it is no reason to give up on the command.
 pub(crate) async fn feed(
     client: &Client,
@@ -78,33 +86,34 @@ pub(crate) async fn feed(
     let (sender, chunks) = mpsc::channel(if is_typed_at { KEYS_AHEAD } else { 1 });
     // It ends with the input or with the process: a read cannot be interrupted.
     std::thread::spawn(move || read_chunks(&sender));
-    let request = WriteStdinRequest { app_id, ..Default::default() };
-    let mut feeder = Feeder { client, request, chunks, resizes, raw, in_touch_at: Some(SystemTime::now()) };
+    let mut feeder = Feeder {
+        client,
+        request: WriteStdinRequest { app_id, ..Default::default() },
+        chunks,
+        sent: Some(Vec::new()),
+        to_resend: VecDeque::new(),
+        resizes,
+        raw,
+        in_touch_at: Some(SystemTime::now()),
+    };
     loop {
-        let attempts = updates.borrow().executors.len();
-        let Some(index) = attempts.checked_sub(1) else { return Ok(()) };
-        feeder.request.executor_index = index as u32;
-        let is_over = |app: &Application| app.executors.len() > attempts || app.exit.is_some();
+        let Some(index) = latest_executor(&updates.borrow()) else { return Ok(()) };
+        feeder.request.executor_index = index;
+        let is_over = |app: &Application| latest_executor(app) != Some(index) || app.exit.is_some();
         let mut states = updates.clone();
         tokio::select! {
             biased;
             Err(_) = keep_raw_while_it_runs(&mut states, raw), if has_terminal => {}
-            Err(error) = feeder.feed_attempt() => return Err(error),
+            Err(error) = feeder.feed_executor() => return Err(error),
             _ = async { updates.wait_for(is_over).await.is_ok() } => {}
         }
-        if updates.borrow().executors.len() == attempts {
-            return feeder.check_whole().await;
+        let app = updates.borrow().clone();
+        let has_started = !app.executors.iter().any(|executor| executor.index == index && never_started(executor));
+        if latest_executor(&app) == Some(index) {
+            return if has_started { feeder.check_whole().await } else { Ok(()) };
         }
-        anyhow::ensure!(
-            std::mem::take(&mut feeder.request.offset) == 0 || io::stdin().is_terminal(),
-            "{} has to start again, and the input that it had been sent cannot be sent again; run it anew",
-            feeder.request.app_id
-        );
-        if is_typed_at {
-            // These keys were meant for a shell in another state and another directory.
-            feeder.request.data.clear();
-            while feeder.chunks.try_recv().is_ok() {}
-            let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+        if has_started || !feeder.rewind() {
+            feeder.continue_after_restart(is_typed_at)?;
         }
     }
 }
@@ -128,6 +137,10 @@ struct Feeder<'a> {
     /// The next write, which keeps its data until that is acknowledged.
     request: WriteStdinRequest,
     chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
+    /// What the current executor has been sent, or none once that is more than [`KEPT_BYTES`].
+    sent: Option<Vec<Vec<u8>>>,
+    /// What an executor that never started had been sent. It goes before any new input.
+    to_resend: VecDeque<Vec<u8>>,
     /// Set if the command has a terminal.
     resizes: Option<Signal>,
     raw: &'a Cell<Option<Raw>>,
@@ -137,9 +150,42 @@ struct Feeder<'a> {
 }
 
 impl Feeder<'_> {
+    /// Goes back to the start of the input, and returns whether that is possible.
+    fn rewind(&mut self) -> bool {
+        let Some(sent) = self.sent.replace(Vec::new()) else { return false };
+        let unacknowledged = std::mem::take(&mut self.request.data);
+        let later = std::mem::take(&mut self.to_resend);
+        self.to_resend = sent.into_iter().chain([unacknowledged]).chain(later).filter(|it| !it.is_empty()).collect();
+        self.request.offset = 0;
+        self.request.close = false;
+        true
+    }
+
+    /// Prepares for the next executor of a command that may have read some of its input.
+    fn continue_after_restart(&mut self, is_typed_at: bool) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            self.request.offset == 0 || io::stdin().is_terminal(),
+            "{} has to start again, and the input that it had been sent cannot be sent again; run it anew",
+            self.request.app_id
+        );
+        self.request.offset = 0;
+        self.sent = Some(Vec::new());
+        if is_typed_at {
+            // These keys were meant for a shell in another state and another directory.
+            self.request.data.clear();
+            self.to_resend.clear();
+            while self.chunks.try_recv().is_ok() {}
+            let _ = rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush);
+        }
+        Ok(())
+    }
+
     /// Waits a while for input, and writes what there is. Returns whether there is no use in writing more.
     async fn write(&mut self, patience: Duration) -> anyhow::Result<bool> {
         let request = &mut self.request;
+        if request.data.is_empty() {
+            request.data = self.to_resend.pop_front().unwrap_or_default();
+        }
         if request.data.is_empty() {
             let mut chunks = Vec::new();
             tokio::select! {
@@ -152,8 +198,14 @@ impl Feeder<'_> {
         }
         request.terminal = self.resizes.is_some().then(raw_terminal::size);
         let response = self.client.write_stdin(request).await?;
-        let bytes = std::mem::take(&mut request.data).len();
+        let data = std::mem::take(&mut request.data);
+        let bytes = data.len();
         request.offset += bytes as u64;
+        match &mut self.sent {
+            _ if request.offset > KEPT_BYTES => self.sent = None,
+            Some(sent) if bytes > 0 => sent.push(data),
+            _ => {}
+        }
         if !response.abandoned {
             self.in_touch_at = (!response.closed).then(SystemTime::now);
             return Ok(response.closed);
@@ -173,7 +225,7 @@ impl Feeder<'_> {
         Ok(request.close)
     }
 
-    async fn feed_attempt(&mut self) -> anyhow::Result<()> {
+    async fn feed_executor(&mut self) -> anyhow::Result<()> {
         // The window may have changed while the command waited.
         let mut patience = if self.resizes.is_some() { Duration::ZERO } else { KEEP_OPEN };
         while !self.write(std::mem::replace(&mut patience, KEEP_OPEN)).await? {}

@@ -1,38 +1,47 @@
 //! `allot logs`.
 
-use allot_client::{Client, ClientError};
-use allot_proto::v1::{Application, ReadLogsRequest, ReadLogsResponse};
-use serde_json::json;
+use std::borrow::Cow;
 
-use crate::args::LogsArgs;
-use crate::executor_logs;
-use crate::exit::Usage;
-use crate::following::{self, Following};
+use allot_client::{Chunk, Client, OutputFilter};
+use allot_proto::v1::Application;
+use clap::Args;
+use serde::Serialize;
+
+use super::applications::OneApp;
+use crate::attach::events::{self, Closed};
 use crate::output::console;
-use crate::task_logs::{Selection, TaskLogs};
 
-/// What was collected instead of printed, and an error if part of the output is missing.
-type Read = (Option<ReadLogsResponse>, anyhow::Result<()>);
-
-async fn read_command(client: &Client, app: &Application, collects: bool) -> anyhow::Result<Read> {
-    let (mut collected, mut is_incomplete) = (collects.then(ReadLogsResponse::default), false);
-    let mut reader = client.logs(ReadLogsRequest { app_id: app.id.clone(), ..Default::default() });
-    let advise = |error| match error {
-        ClientError::Interrupted(cause) => anyhow::anyhow!("{cause}; try again when it is back"),
-        error => error.into(),
-    };
-    while let Some(chunk) = reader.next(std::time::Duration::ZERO).await.map_err(advise)? {
-        is_incomplete |= chunk.incomplete;
-        following::collect_or_show(&mut collected, chunk).await?;
-    }
-    Ok((collected, if is_incomplete { Err(following::incomplete(app)) } else { Ok(()) }))
+#[derive(Debug, Args)]
+pub(super) struct LogsArgs {
+    #[command(flatten)]
+    app: OneApp,
+    /// Go on until it has ended
+    #[arg(short, long, conflicts_with = "json")]
+    follow: bool,
+    /// Only this task, byte for byte
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    task: Option<u32>,
+    /// Only this stage of a job
+    #[arg(long, value_name = "NAME")]
+    stage: Option<String>,
+    /// Only this executor, as `allot show` numbers them from 0; not for a job
+    #[arg(long, value_name = "N", conflicts_with_all = ["task", "stage", "tag"])]
+    executor: Option<u32>,
+    /// Begin each line with the number of its task
+    #[arg(long)]
+    tag: bool,
 }
 
-pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()> {
-    let (app, json) = (client.application(&args.app.id).await?, args.app.format.json);
-    let selection = Selection::new(&app, args.stage.as_deref(), args.task, args.tag)?;
-    let stages = (0..).zip(app.job.iter().flat_map(|job| &job.stages));
-    for (_, stage) in stages.filter(|(index, _)| selection.stage.is_none_or(|wanted| wanted == *index)) {
+#[derive(Serialize)]
+struct LogsJson<'a> {
+    stdout: Cow<'a, str>,
+    stderr: Cow<'a, str>,
+}
+
+/// Says so where the output of a job's stage is not kept for us to read.
+fn say_where_output_goes(app: &Application, only_stage: Option<&str>) {
+    let stages = app.job.iter().flat_map(|job| &job.stages);
+    for stage in stages.filter(|stage| only_stage.is_none_or(|name| name == stage.name)) {
         let of = if stage.name.is_empty() { &app.id } else { &stage.name };
         match stage.output.as_deref() {
             Some("none") => console::say(format_args!("the output of {of} is discarded")),
@@ -40,35 +49,26 @@ pub(crate) async fn logs(client: &Client, args: &LogsArgs) -> anyhow::Result<()>
             None => {}
         }
     }
-    let is_gang_at_rest = app.gang_size > 0 && !args.follow;
-    if app.gang_size > 0 && args.tag && (is_gang_at_rest || args.task.or(args.executor).is_some()) {
-        return Err(Usage("for a gang, --tag goes with -f and all members; leave it out".into()).into());
+}
+
+pub(super) async fn logs(client: &Client, args: LogsArgs) -> anyhow::Result<()> {
+    let LogsArgs { app: OneApp { id, format }, follow, task, stage, executor, tag } = args;
+    let filter = OutputFilter { stage, task, executor, tag };
+    let app = client.application(&id).await?;
+    let following = if follow { client.follow_with_output(app, &filter)? } else { client.read_output(app, &filter)? };
+    say_where_output_goes(&following.application(), filter.stage.as_deref());
+    if !format.json {
+        return match events::show(following).await {
+            Err(error) if !error.is::<Closed>() => Err(error),
+            _ => Ok(()),
+        };
     }
-    let latest = app.executors.last().and_then(|last| Some(last.index - last.index.checked_rem(app.gang_size)?));
-    let executor = args.executor.or(args.task.filter(|_| app.gang_size > 0).map(|rank| latest.unwrap_or(0) + rank));
-    let by_executor = app.driven.is_some() || executor.is_some() || is_gang_at_rest;
-    if by_executor && app.job.is_some() {
-        return Err(Usage(format!("{} is a job; choose with --stage and --task instead of --executor", app.id)).into());
-    } else if args.follow && !by_executor {
-        return Following::new(client, app).with_output(selection).await.map(drop);
-    }
-    let (collected, result) = if by_executor {
-        let mut collected = json.then(Default::default);
-        let result = executor_logs::read(client, &app, executor, args.follow, &mut collected).await;
-        (collected, result)
-    } else if app.job.is_some() && !app.executors.is_empty() {
-        let logs = TaskLogs::new(client, selection, json);
-        logs.read(&app).await?;
-        logs.finish(&app)
-    } else if following::never_started(&app, app.executors.len().saturating_sub(1)) {
-        console::say(format_args!("{} has no output: {}", app.id, following::reason(&app)));
-        (json.then(Default::default), Ok(()))
-    } else {
-        read_command(client, &app, json).await?
-    };
-    if let Some(all) = collected {
-        let [stdout, stderr] = [&all.stdout, &all.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        console::print_json(&json!({"stdout": stdout, "stderr": stderr}))?;
-    }
+    // What could be read is printed even if some could not.
+    let mut all = Chunk::default();
+    let result = events::collect(following, &mut all).await;
+    console::print_json(&LogsJson {
+        stdout: String::from_utf8_lossy(&all.stdout),
+        stderr: String::from_utf8_lossy(&all.stderr),
+    })?;
     result
 }

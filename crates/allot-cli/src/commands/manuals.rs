@@ -1,13 +1,14 @@
 //! Man pages and shell completions, made from the command lines themselves.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use clap::CommandFactory;
+use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use crate::args::{ClientArgs, MasterArgs, WorkerArgs};
+use crate::daemon::master::MasterArgs;
+use crate::daemon::worker::WorkerArgs;
 use crate::output::console;
 
 const SIGNALS: &str = ".SH SIGNALS\nTERM and INT stop it and leave all work running. HUP reloads its settings.\n";
@@ -21,14 +22,30 @@ The machine's settings. \\fBallot settings\\fR lists the keys.
 The manual's first page; below /usr/local if it came from the tarball.
 ";
 
-fn programs() -> [clap::Command; 3] {
-    [ClientArgs::command(), MasterArgs::command(), WorkerArgs::command()]
+#[derive(Debug, Args)]
+pub(super) struct CompletionsArgs {
+    /// Which shell
+    shell: Shell,
+    /// Which program
+    #[arg(default_value = "allot", value_parser = ["allot", "allot-master", "allot-worker"])]
+    program: String,
 }
 
-pub(crate) fn print_completions(shell: Shell, name: &str) -> anyhow::Result<()> {
-    let (mut script, mut programs) = (Vec::new(), programs());
+#[derive(Debug, Args)]
+pub(super) struct ManPagesArgs {
+    /// Where to
+    folder: PathBuf,
+}
+
+fn programs(client: clap::Command) -> [clap::Command; 3] {
+    [client, MasterArgs::command(), WorkerArgs::command()]
+}
+
+pub(super) fn print_completions(args: &CompletionsArgs, client: clap::Command) -> anyhow::Result<()> {
+    let name = &args.program;
+    let (mut script, mut programs) = (Vec::new(), programs(client));
     let program = programs.iter_mut().find(|it| it.get_name() == name).context("there is no such program")?;
-    clap_complete::generate(shell, program, name, &mut script);
+    clap_complete::generate(args.shell, program, name, &mut script);
     Ok(console::print(String::from_utf8_lossy(&script).trim_end())?)
 }
 
@@ -41,15 +58,18 @@ fn write_pages(command: &clap::Command, folder: &Path) -> std::io::Result<()> {
     page.render(&mut file)?;
     let is_daemon = command.get_name().starts_with("allot-");
     file.write_all([if is_daemon { SIGNALS } else { "" }, FILES].concat().as_bytes())?;
-    command.get_subcommands().filter(|it| !it.is_hide_set()).try_for_each(|it| write_pages(it, folder))
+    for subcommand in command.get_subcommands().filter(|it| !it.is_hide_set()) {
+        write_pages(subcommand, folder)?;
+    }
+    Ok(())
 }
 
-pub(crate) fn write_man_pages(folder: &Path) -> anyhow::Result<()> {
+pub(super) fn write_man_pages(ManPagesArgs { folder }: &ManPagesArgs, client: clap::Command) -> anyhow::Result<()> {
     let write = |program: clap::Command| {
         let mut program = program.disable_help_subcommand(true);
         program.build();
         write_pages(&program, folder)
     };
-    let written = std::fs::create_dir_all(folder).and_then(|()| programs().into_iter().try_for_each(write));
+    let written = std::fs::create_dir_all(folder).and_then(|()| programs(client).into_iter().try_for_each(write));
     written.map_err(|error| anyhow::anyhow!("cannot write into {}: {error}; name another folder", folder.display()))
 }

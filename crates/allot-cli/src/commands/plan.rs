@@ -3,24 +3,32 @@
 mod file;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use allot_client::BadInput;
 use allot_config::{ConfigError, Problem, Role, Settings, Sources, read_text};
 use allot_core::{
     AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation, Phase, Registration, Terms,
     Timestamp, quoted,
 };
-use serde_json::{Value, json};
+use allot_proto::v1;
+use clap::Args;
+use serde::Serialize;
 
 use self::file::{App, Kind, PlanFile, Step, Worker};
-use crate::args::SettingsArgs;
-use crate::exit::Usage;
-use crate::output::console;
-use crate::output::json;
-use crate::output::tables;
+use crate::output::{Format, console, json, tables};
+use crate::settings::SettingsArgs;
 
 const FORM: &str = r#"{"workers": [{"id": "w", "cores": 8, "memory_mib": 8192}], "apps": [{"id": "a", "conf": {}}]}"#;
 const NOW: Timestamp = Timestamp(0);
+
+#[derive(Debug, Args)]
+pub(super) struct PlanArgs {
+    /// A JSON file of workers and applications
+    file: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
 
 type Launches = Vec<(AppId, Executor)>;
 
@@ -43,7 +51,7 @@ struct Plan {
 
 impl Planner {
     fn mistake(&self, subject: &str, id: &str, problem: impl std::fmt::Display) -> anyhow::Error {
-        Usage(format!("{}: {subject} {}: {problem}", self.place, quoted(id))).into()
+        BadInput(format!("{}: {subject} {}: {problem}", self.place, quoted(id))).into()
     }
 
     fn warn(&mut self, warnings: Vec<String>) {
@@ -125,7 +133,7 @@ impl Planner {
 fn work_out(path: &Path, given: &SettingsArgs) -> anyhow::Result<Plan> {
     let place = path.display().to_string();
     let file: PlanFile = serde_json::from_str(&read_text(path)?)
-        .map_err(|error| Usage(format!("{place}: {error}; write it like {FORM}")))?;
+        .map_err(|error| BadInput(format!("{place}: {error}; write it like {FORM}")))?;
     let given = given.only_given(&[Role::Driven]);
     let settings = Settings::load(&given.clone().embedded(&format!("{place}: master_conf"), file.master_conf.pairs()))?;
     let cluster = Cluster::new(settings.policy()?);
@@ -148,22 +156,65 @@ fn work_out(path: &Path, given: &SettingsArgs) -> anyhow::Result<Plan> {
     Ok(Plan { first, then, waiting: waiting.map(|app| (app.id.clone(), cluster.explain(app))).collect(), warnings })
 }
 
-fn to_json(plan: &Plan) -> Value {
-    let launch = |(app, executor): &(AppId, Executor)| {
-        let mut value = json::grant(&(&executor.grant).into());
-        (value["app"], value["worker"]) = (json!(app.as_str()), json!(executor.worker.as_str()));
-        value
-    };
-    let launches = |launches: &Launches| launches.iter().map(launch).collect::<Value>();
-    let waiting = plan
-        .waiting
+#[derive(Serialize)]
+struct PlanJson<'a> {
+    executors: Vec<LaunchJson<'a>>,
+    waiting: Vec<WaitingJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    then: Option<Vec<Vec<LaunchJson<'a>>>>,
+}
+
+#[derive(Serialize)]
+struct LaunchJson<'a> {
+    app: &'a str,
+    worker: &'a str,
+    #[serde(flatten)]
+    grant: json::Grant,
+}
+
+#[derive(Serialize)]
+struct WaitingJson<'a> {
+    app: &'a str,
+    reason: &'a str,
+    details: &'a [String],
+}
+
+#[derive(Serialize)]
+struct ErrorJson {
+    error: &'static str,
+}
+
+fn launches_json(launches: &Launches) -> Vec<LaunchJson<'_>> {
+    launches
         .iter()
-        .map(|(app, why)| json!({"app": app.as_str(), "reason": why.summary, "details": why.details}));
-    let mut value = json!({"executors": launches(&plan.first), "waiting": waiting.collect::<Value>()});
-    if let Some(then) = &plan.then {
-        value["then"] = then.iter().map(launches).collect();
+        .map(|(app, executor)| LaunchJson {
+            app: app.as_str(),
+            worker: executor.worker.as_str(),
+            grant: v1::Grant::from(&executor.grant).into(),
+        })
+        .collect()
+}
+
+fn to_json(plan: &Plan) -> PlanJson<'_> {
+    let waiting = plan.waiting.iter().map(|(app, why)| WaitingJson {
+        app: app.as_str(),
+        reason: &why.summary,
+        details: &why.details,
+    });
+    PlanJson {
+        executors: launches_json(&plan.first),
+        waiting: waiting.collect(),
+        then: plan.then.as_ref().map(|steps| steps.iter().map(launches_json).collect()),
     }
-    value
+}
+
+fn error_json(error: &anyhow::Error) -> ErrorJson {
+    let error = match error.downcast_ref::<ConfigError>().map(|error| &error.problem) {
+        Some(Problem::BadValue("spark.deploy.workerSelectionPolicy")) => "bad_policy",
+        Some(_) => "bad_setting",
+        None => "bad_plan",
+    };
+    ErrorJson { error }
 }
 
 fn to_text(plan: &Plan) -> String {
@@ -182,17 +233,16 @@ fn to_text(plan: &Plan) -> String {
     tables::table(&["WHEN", "APP", "WORKER", "CORES", "MEMORY", "RESOURCES"], rows) + &waiting.collect::<String>()
 }
 
-pub(crate) fn plan(path: &Path, given: &SettingsArgs, as_json: bool) -> anyhow::Result<()> {
-    let plan = work_out(path, given).inspect_err(|error| {
-        let kind = match error.downcast_ref::<ConfigError>().map(|error| &error.problem) {
-            Some(Problem::BadValue("spark.deploy.workerSelectionPolicy")) => "bad_policy",
-            Some(_) => "bad_setting",
-            None => "bad_plan",
-        };
-        if as_json {
-            let _ = console::print_json(&json!({"error": kind}));
+pub(super) fn plan(PlanArgs { file, format }: &PlanArgs, given: &SettingsArgs) -> anyhow::Result<()> {
+    let plan = match work_out(file, given) {
+        Ok(plan) => plan,
+        Err(error) => {
+            if format.json {
+                let _ = console::print_json(&error_json(&error));
+            }
+            return Err(error);
         }
-    })?;
+    };
     console::warn_all(&plan.warnings);
-    Ok(if as_json { console::print_json(&to_json(&plan)) } else { console::print(to_text(&plan)) }?)
+    Ok(format.print(|| to_json(&plan), || to_text(&plan))?)
 }

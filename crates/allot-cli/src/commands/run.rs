@@ -1,94 +1,129 @@
-//! `allot run`: turns the command line into a single command or an array.
+//! `allot run`: turns the command line into a single command, a gang or an array.
 
-use allot_config::{Role, Settings, Sources};
-use allot_core::{Request, quoted};
-use allot_proto::v1::command::Output;
-use allot_proto::{Invocation, v1};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
 
-use crate::args::{self, RunArgs};
-use crate::attach::raw_terminal;
-use crate::attach::stdin;
-use crate::commands::send;
-use crate::exit::Usage;
+use allot_client::{BadInput, Command, Environment, Job, Output, Stage, Submission, Work, read_lines};
+use allot_config::Settings;
+use allot_core::quoted;
+use clap::{ArgGroup, Args, value_parser};
+
+use super::global_options::GlobalOptions;
+use super::resource_options::ResourceOptions;
+use super::work_options::{WorkOptions, parse_time_limit};
+use crate::attach::{StatusForm, raw_terminal, stdin};
 use crate::output::console;
-use crate::stage;
+use crate::settings;
 
-fn single(
-    args: &RunArgs,
-    settings: &Settings,
-    command: v1::Command,
-    into: &mut v1::SubmitRequest,
-) -> anyhow::Result<Vec<Request>> {
-    let is_tag_idle = args.launch.follow.tag && args.gang.is_none();
-    for (flag, is_given) in [("--tag", is_tag_idle), ("--stop-after", args.launch.stop_after.is_some())] {
-        if is_given {
-            return Err(
-                Usage(format!("{flag} is for several tasks; add --array or --each-line, or leave it out")).into()
-            );
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("many").args(["array", "each_line"]).multiple(true)))]
+pub(super) struct RunArgs {
+    /// The program and its arguments, passed as they are; no shell is involved
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    /// Run a task for each number in 1-1000, 3,7,10-12 or 0-100:5, with {task} filled in; %N at the end runs at most N
+    /// at a time
+    #[arg(long, value_name = "TASKS", allow_hyphen_values = true)]
+    array: Option<String>,
+    /// Run a task for each line of FILE, or of stdin for -, with {entry} filled in; --array then picks lines by number
+    #[arg(long, value_name = "FILE")]
+    each_line: Option<PathBuf>,
+    /// Start N copies together or not at all, with RANK, WORLD_SIZE, LOCAL_RANK, MASTER_ADDR and MASTER_PORT set
+    #[arg(long, value_name = "N", conflicts_with = "many", value_parser = value_parser!(u32).range(1..=1000))]
+    #[arg(allow_negative_numbers = true)]
+    gang: Option<u32>,
+    /// Give the command a terminal, as for an interactive shell; Enter ~ . ends it
+    #[arg(long, conflicts_with_all = ["many", "gang", "detach", "output"])]
+    pty: bool,
+    /// Run at most this many tasks at a time
+    #[arg(long, value_name = "N", requires = "many", value_parser = value_parser!(u32).range(1..))]
+    max_running: Option<u32>,
+    /// Run a failed task again up to N times, on another device if possible [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    retries: Option<u32>,
+    /// Stop a task after this long, such as 90s, 1.5h or "1h 30m", and count it as failed
+    #[arg(long, value_name = "TIME", value_parser = parse_time_limit, allow_hyphen_values = true)]
+    time_limit: Option<Duration>,
+    /// Discard the output, or write it to files such as out/{task}.log [default: shown, and kept for `allot logs`]
+    #[arg(long, value_name = "none|PATTERN", value_parser = Output::from_str)]
+    output: Option<Output>,
+    #[command(flatten)]
+    pub(super) options: WorkOptions,
+    #[command(flatten)]
+    resources: ResourceOptions,
+}
+
+impl RunArgs {
+    fn command(&self, default_retries: u32) -> Command {
+        Command {
+            argv: self.command.clone(),
+            time_limit: self.time_limit,
+            retries: self.retries.unwrap_or(default_retries),
+            output: self.output.clone().unwrap_or_default(),
+            ..Command::default()
         }
     }
-    let wanted = settings.command()?;
-    console::warn_all(&wanted.warnings);
-    into.gang_size = args.gang.unwrap_or(0);
-    if let Some(Output::OutputPath(pattern)) = command.output.as_ref().filter(|_| into.gang_size > 1)
-        && !pattern.contains("{task}")
+
+    fn command_or_gang(&self, settings: &Settings, environment: Environment) -> anyhow::Result<Submission> {
+        let follow = &self.options.follow;
+        let needs_tasks =
+            |flag| BadInput(format!("{flag} is for several tasks; add --array or --each-line, or leave it out"));
+        if follow.tag && self.gang.is_none() {
+            return Err(needs_tasks("--tag").into());
+        }
+        if self.options.stop_after.is_some() {
+            return Err(needs_tasks("--stop-after").into());
+        }
+        let wanted = settings.command()?;
+        console::warn_all(&wanted.warnings);
+        let command = self.command(wanted.retries);
+        let work = match self.gang {
+            Some(size) => Work::Gang { command, request: wanted.request, size },
+            None => Work::Command {
+                command,
+                request: wanted.request,
+                has_stdin: !follow.detach && stdin::is_present(),
+                terminal: self.pty.then(raw_terminal::size),
+            },
+        };
+        Ok(Submission { wait_for_workers: wanted.wait_for_workers, ..Submission::new(work, environment) })
+    }
+
+    fn array(&self, settings: &Settings, environment: Environment) -> anyhow::Result<Submission> {
+        let wanted = settings.array()?;
+        if self.command.iter().any(|word| word == "{}") {
+            console::warn("{} is passed on as it is; {entry} is the line, and {task} the number");
+        }
+        let mut warnings = wanted.warnings.clone();
+        let mut stage = Stage { max_running: self.max_running, ..Stage::new(self.command(wanted.retries), &wanted) };
+        if let Some(file) = &self.each_line {
+            stage.set_lines(read_lines(file, &mut warnings)?);
+        }
+        console::warn_all(&warnings);
+        if let Some(text) = &self.array {
+            stage.set_tasks(text).map_err(|problem| BadInput(format!("--array is {}; {problem}", quoted(text))))?;
+        }
+        let work = Work::Job(Job { stages: vec![stage], stop_after: None });
+        Ok(Submission { wait_for_workers: wanted.wait_for_workers, ..Submission::new(work, environment) })
+    }
+}
+
+pub(super) async fn run(args: RunArgs, global: &GlobalOptions) -> anyhow::Result<u8> {
+    let settings = settings::load(&args.resources.add_to(global.sources(args.options.roles()))?)?;
+    let mut environment = args.options.environment()?;
+    if args.pty
+        && let Some(term) = std::env::var_os("TERM")
     {
-        return Err(
-            Usage("the members would overwrite each other's --output; put {task} in it for the rank".into()).into()
-        );
-    }
-    let open_stdin = !args.launch.follow.detach && args.gang.is_none() && stdin::is_present();
-    let command = v1::Command {
-        open_stdin,
-        terminal: args.pty.then(raw_terminal::size),
-        ..command.on_top_of(into.command.as_ref())
-    };
-    Invocation::try_from(&command)?;
-    (into.command, into.request) = (Some(command), Some((&wanted.request).into()));
-    (into.retries, into.wait_for_workers) = (args.retries.unwrap_or(wanted.retries), wanted.wait_for_workers);
-    Ok(vec![wanted.request])
-}
-
-fn array(
-    args: &RunArgs,
-    settings: &Settings,
-    command: v1::Command,
-    into: &mut v1::SubmitRequest,
-) -> anyhow::Result<Vec<Request>> {
-    let wanted = settings.array()?;
-    if args.command.iter().any(|word| word == "{}") {
-        console::say("warning: {} is passed on as it is; {entry} is the line, and {task} the number");
-    }
-    console::warn_all(&wanted.warnings);
-    let mut stage = v1::Stage {
-        command: Some(command),
-        lines: args.each_line.as_deref().map(stage::read_lines).transpose()?.unwrap_or_default(),
-        retries: args.retries.unwrap_or(wanted.retries),
-        max_running: args.max_running,
-        ..stage::from_settings(&wanted, &wanted.profile)
-    };
-    if let Some(text) = &args.array {
-        stage::set_tasks(&mut stage, text)
-            .map_err(|problem| Usage(format!("--array is {}; {problem}", quoted(text))))?;
-    }
-    let job = into.job.insert(v1::Job { stages: vec![stage], stop_after: args.launch.stop_after });
-    into.wait_for_workers = wanted.wait_for_workers;
-    Ok(send::review(&send::check_job(job, into.command.as_ref())?))
-}
-
-pub(crate) async fn run(mut args: RunArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
-    if args.pty && std::env::var_os("TERM").is_some() {
         // Even a clean environment needs it, or the terminal is of little use.
-        args.launch.env.insert(0, "TERM".into());
+        environment.set("TERM".as_ref(), &term).map_err(BadInput)?;
     }
-    let settings = args::load(&args.needs.add_to(sources(send::roles(&args.launch)))?)?;
-    let mut submission = send::blank(&args.launch)?;
-    let command = v1::Command {
-        time_limit_ms: args.time_limit.unwrap_or_default().as_millis() as u64,
-        output: args.output.clone(),
-        ..Invocation { argv: args.command.clone(), ..Default::default() }.into()
+    let mut submission = if args.array.is_some() || args.each_line.is_some() {
+        args.array(&settings, environment)?
+    } else {
+        args.command_or_gang(&settings, environment)?
     };
-    let describe = if args.array.is_some() || args.each_line.is_some() { array } else { single };
-    let needs = describe(&args, &settings, command, &mut submission)?;
-    send::launch(&args.launch, &settings, submission, &needs, |own| own).await
+    args.options.apply(&mut submission, &settings)?;
+    args.options.send(submission.prepare()?, &settings, StatusForm::PassedOn).await
 }

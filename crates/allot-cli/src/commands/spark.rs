@@ -3,26 +3,59 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use allot_config::Sources;
+use allot_client::BadInput;
+use allot_config::Role;
 use allot_spark::{Arguments, Spark, Submit, build_plugin, install_plugin, uninstall_plugin};
 use anyhow::Context;
+use clap::{Args, Subcommand};
 
-use crate::args::{FollowArgs, Format, OneApp, Query, SparkCommand};
-use crate::commands::send::{self, Work};
-use crate::commands::{ask, connect};
-use crate::exit::Usage;
-use crate::output::console;
+use super::applications::{self, KillArgs, OneApp};
+use super::global_options::{GlobalOptions, connect};
+use super::work_options::FollowOptions;
+use crate::attach::{NewWork, StatusForm};
+use crate::output::{Format, console};
 
 const HELP: &str = "`allot spark-submit` takes the options of spark-submit, which follow. The master is --master, \
                     $ALLOT_MASTER, spark.master, else 127.0.0.1:7077. Cluster mode works for Python too, and so does \
                     --num-executors.";
 
+#[derive(Debug, Subcommand)]
+pub(super) enum SparkCommand {
+    /// Build the driver's plug-in, and put it among Spark's jars
+    Install {
+        #[command(flatten)]
+        spark_home: SparkHome,
+        /// Write it to this file instead, for spark.driver.extraClassPath
+        #[arg(long, value_name = "FILE")]
+        jar: Option<PathBuf>,
+    },
+    /// Take the plug-in from among Spark's jars
+    Uninstall {
+        #[command(flatten)]
+        spark_home: SparkHome,
+    },
+    /// What the plug-in starts to talk to the master
+    #[command(hide = true)]
+    Bridge,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct SparkHome {
+    /// Which Spark [default: $SPARK_HOME, else the one on the PATH]
+    #[arg(long, value_name = "DIR")]
+    spark_home: Option<PathBuf>,
+}
+
 fn own_program() -> anyhow::Result<PathBuf> {
     std::env::current_exe().context("cannot tell where this program is; is /proc mounted?")
 }
 
-/// `usual` is where any other command would look for the master.
-pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Result<u8> {
+pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyhow::Result<u8> {
+    if !global.settings.conf.is_empty() || global.settings.properties_file.is_some() {
+        return Err(
+            BadInput("--conf and --properties-file are Spark's here; put them after spark-submit".into()).into()
+        );
+    }
     let submit = Submit::read(Arguments::parse(words)?)?;
     let arguments = submit.arguments();
     if arguments.has("--help") {
@@ -31,14 +64,18 @@ pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Resu
     if let Some(option) = ["--help", "--version"].into_iter().find(|option| arguments.has(option)) {
         return Err(submit.exec_for(option).into());
     }
-    let masters = submit.masters(usual)?;
+    let masters = submit.masters(global.sources(&[Role::Client]))?;
     let one = |id: &str| OneApp { id: id.into(), format: Format { json: false } };
-    let status = arguments.value("--status").map(|id| Query::Show(one(id)));
-    if let Some(query) = status.or(arguments.value("--kill").map(|id| Query::Kill { app: one(id), no_wait: false })) {
-        return ask(&connect(&masters).await?, query).await;
+    if let Some(id) = arguments.value("--status") {
+        applications::show(&connect(&masters).await?, one(id)).await?;
+        return Ok(0);
+    }
+    if let Some(id) = arguments.value("--kill") {
+        applications::kill(&connect(&masters).await?, KillArgs { app: one(id), no_wait: false }).await?;
+        return Ok(0);
     }
     if !arguments.has_application() {
-        return Err(Usage("no application was named; give its jar or Python file after the options".into()).into());
+        return Err(BadInput("no application was named; give its jar or Python file after the options".into()).into());
     }
     // A worker names the path by which its own program stays within reach.
     let named = std::env::var_os("ALLOT_PROGRAM").map(PathBuf::from).filter(|path| path.is_file());
@@ -47,14 +84,14 @@ pub(crate) async fn submit(words: Vec<OsString>, usual: Sources) -> anyhow::Resu
     console::warn_all(&submit.warnings(&masters.addresses));
     if submit.is_cluster_mode()? {
         let (submission, stays) = submit.for_cluster()?;
-        let follow = FollowArgs { detach: !stays, tag: false };
-        return send::send(&masters, Work::New(submission.into()), &follow, |own| own).await;
+        let follow = FollowOptions { detach: !stays, tag: false };
+        return follow.send(&connect(&masters).await?, NewWork::Submit(submission.into()), StatusForm::PassedOn).await;
     }
     let plugin = build_plugin(submit.spark()?, |news| console::say(news))?;
     Err(submit.exec(&masters.addresses, &plugin, &program).into())
 }
 
-pub(crate) async fn manage(command: SparkCommand) -> anyhow::Result<()> {
+pub(super) async fn manage(command: SparkCommand) -> anyhow::Result<()> {
     let find = |home: Option<PathBuf>| home.map_or_else(Spark::find, |home| Spark::at(&home));
     match command {
         SparkCommand::Install { spark_home, jar } => {

@@ -1,43 +1,38 @@
 //! `allot submit`: runs the stages of a job file.
 
-use std::ffi::OsString;
+use std::path::PathBuf;
 
-use allot_config::{Role, Sources};
+use allot_client::{BadInput, read_job_file};
+use clap::Args;
 
-use crate::args::{self, SubmitArgs};
-use crate::commands::send;
-use crate::exit::Usage;
-use crate::job_file::{self, Described};
+use super::global_options::GlobalOptions;
+use super::work_options::WorkOptions;
+use crate::attach::StatusForm;
 use crate::output::console;
+use crate::settings;
 
-/// A job's own status says only whether it succeeded.
-pub(crate) fn status(own: u8) -> u8 {
-    own.min(1)
+#[derive(Debug, Args)]
+pub(super) struct SubmitArgs {
+    /// The job, in TOML or JSON
+    file: PathBuf,
+    #[command(flatten)]
+    pub(super) options: WorkOptions,
 }
 
-pub(crate) async fn submit(mut args: SubmitArgs, sources: impl FnOnce(&[Role]) -> Sources) -> anyhow::Result<u8> {
-    let settings = args::load(&sources(send::roles(&args.launch)))?;
+pub(super) async fn submit(SubmitArgs { file, options }: SubmitArgs, global: &GlobalOptions) -> anyhow::Result<u8> {
+    let settings = settings::load(&global.sources(options.roles()))?;
     let wanted = settings.job()?;
-    console::warn_all(&wanted.warnings);
-    let Described { name, mut job, env } =
-        job_file::read(&args.file, &wanted, &send::directory(args.launch.chdir.as_ref())?)?;
-    if let Some((name, _)) = env.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
-        return Err(Usage(format!("{}: {name:?} in env cannot name a variable; rename it", args.file.display())).into());
-    }
-    // The command line wins over the file.
-    args.launch.env.splice(..0, env.iter().map(|(name, value)| OsString::from(format!("{name}={value}"))));
-    args.launch.name.get_or_insert(name);
-    job.stop_after = args.launch.stop_after.or(job.stop_after);
-    let mut submission = send::blank(&args.launch)?;
-    let checked = send::check_job(&job, submission.command.as_ref());
-    let needs = send::review(&checked.map_err(|error| Usage(format!("{}: {error}", args.file.display())))?);
+    let mut warnings = wanted.warnings.clone();
+    let mut submission = read_job_file(&file, &wanted, options.environment()?, &mut warnings)?;
+    console::warn_all(&warnings);
+    options.apply(&mut submission, &settings)?;
+    let prepared = submission.prepare().map_err(|error| BadInput(format!("{}: {error}", file.display())))?;
+    let criteria = &wanted.profile.task().criteria;
     if let Some((constraint, name)) =
-        wanted.profile.task().criteria.idle(|name| needs.iter().any(|it| it.resources.contains_key(name)))
+        criteria.idle(|name| prepared.smallest_executors.iter().any(|it| it.resources.contains_key(name)))
     {
-        return Err(
-            Usage(format!("spark.allot.where has {constraint}, but no stage asks for {name}; check its name")).into()
-        );
+        let problem = format!("spark.allot.where has {constraint}, but no stage asks for {name}; check its name");
+        return Err(BadInput(problem).into());
     }
-    (submission.job, submission.wait_for_workers) = (Some(job), wanted.wait_for_workers);
-    send::launch(&args.launch, &settings, submission, &needs, status).await
+    options.send(prepared, &settings, StatusForm::SuccessOrFailure).await
 }

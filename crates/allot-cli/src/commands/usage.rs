@@ -1,23 +1,37 @@
 //! `allot usage`: device-hours by user and by application.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use allot_client::Client;
+use allot_client::{BadInput, Client};
 use allot_proto::v1::{ListUsageRequest, UsageRow};
 use allot_proto::words::shortened;
-use serde_json::{Value, json};
+use clap::Args;
+use serde::Serialize;
 
-use crate::args::UsageArgs;
-use crate::commands::present;
-use crate::exit::Usage;
 use crate::output::tables::{NAME_WIDTH, table};
+use crate::output::{Format, console};
 
 const APPLICATIONS_SHOWN: usize = 20;
 const DAY: Duration = Duration::from_secs(86_400);
 
+#[derive(Debug, Args)]
+pub(super) struct UsageArgs {
+    /// Count from this day in UTC, such as 2026-01-01, or 30d for 30 days ago [default: all that is kept]
+    #[arg(long, value_name = "DAY", value_parser = parse_day)]
+    since: Option<u64>,
+    /// Count to the end of this day [default: now]
+    #[arg(long, value_name = "DAY", value_parser = parse_day)]
+    until: Option<u64>,
+    /// Only this user's
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
 /// The start of a day in UTC, in milliseconds since 1970.
-pub(crate) fn parse_day(text: &str) -> Result<u64, String> {
+fn parse_day(text: &str) -> Result<u64, String> {
     let ago = |days: u32| SystemTime::now().checked_sub(DAY * days).unwrap_or(UNIX_EPOCH);
     let moment = text.strip_suffix('d').and_then(|days| days.parse().ok()).map(ago);
     let moment = moment.or_else(|| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).ok());
@@ -31,11 +45,35 @@ struct Report {
     applications: Vec<UsageRow>,
 }
 
-fn as_json(report: &Report) -> Value {
-    let user = |row: &UsageRow| json!({"user": row.user, "device_hours": row.device_hours});
-    let app = |row: &UsageRow| json!({"id": row.app_id, "name": row.app_name, "user": row.user, "device_hours": row.device_hours});
-    let (users, applications) = (report.users.iter().map(user), report.applications.iter().map(app));
-    json!({"users": users.collect::<Value>(), "applications": applications.collect::<Value>()})
+#[derive(Serialize)]
+struct ReportJson<'a> {
+    users: Vec<UserJson<'a>>,
+    applications: Vec<ApplicationJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct UserJson<'a> {
+    user: &'a str,
+    device_hours: &'a BTreeMap<String, f64>,
+}
+
+#[derive(Serialize)]
+struct ApplicationJson<'a> {
+    id: &'a str,
+    name: &'a str,
+    user: &'a str,
+    device_hours: &'a BTreeMap<String, f64>,
+}
+
+fn as_json(report: &Report) -> ReportJson<'_> {
+    let users = report.users.iter().map(|row| UserJson { user: &row.user, device_hours: &row.device_hours });
+    let applications = report.applications.iter().map(|row| ApplicationJson {
+        id: &row.app_id,
+        name: &row.app_name,
+        user: &row.user,
+        device_hours: &row.device_hours,
+    });
+    ReportJson { users: users.collect(), applications: applications.collect() }
 }
 
 fn as_text(Report { users, applications }: &Report) -> String {
@@ -66,15 +104,15 @@ fn as_text(Report { users, applications }: &Report) -> String {
     text + &if rest.is_empty() { String::new() } else { format!("\nand {} more; --json lists them", rest.len()) }
 }
 
-pub(crate) async fn usage(client: &Client, UsageArgs { since, until, user, format }: UsageArgs) -> anyhow::Result<u8> {
+pub(super) async fn usage(client: &Client, UsageArgs { since, until, user, format }: UsageArgs) -> anyhow::Result<()> {
     if since.zip(until).is_some_and(|(since, until)| until < since) {
-        return Err(Usage("--until is before --since; swap them".into()).into());
+        return Err(BadInput("--until is before --since; swap them".into()).into());
     } else if let Some(user) = &user
         && let caller = client.caller().await?
         && caller.role() == allot_proto::v1::Role::User
         && caller.user != *user
     {
-        return Err(Usage(format!("this token shows only the usage of {}; use a viewer's", caller.user)).into());
+        return Err(BadInput(format!("this token shows only the usage of {}; use a viewer's", caller.user)).into());
     }
     let request =
         ListUsageRequest { since_unix_ms: since.unwrap_or(0), until_unix_ms: until, user, ..Default::default() };
@@ -88,10 +126,11 @@ pub(crate) async fn usage(client: &Client, UsageArgs { since, until, user, forma
     let applications = rows(true).await?;
     let users = rows(false).await?;
     if let Some(user) = request.user.as_ref().filter(|_| users.is_empty()) {
-        crate::output::console::say(format_args!(
+        console::say(format_args!(
             "nothing is on record for {}; without --user all users are listed",
             allot_core::quoted(user)
         ));
     }
-    present(&format, &Report { users, applications }, as_json, as_text)
+    let report = Report { users, applications };
+    Ok(format.print(|| as_json(&report), || as_text(&report))?)
 }

@@ -1,26 +1,94 @@
-//! `allot drain`, `allot cordon` and `allot uncordon`.
+//! `allot workers`, `drain`, `cordon`, `uncordon` and `forget`.
 
 use std::time::Duration;
 
 use allot_client::Client;
-use allot_proto::v1::{CordonRequest, UncordonRequest, Worker, WorkerState};
+use allot_proto::v1::{CordonRequest, DeviceUsage, UncordonRequest, Worker, WorkerState};
+use clap::Args;
 
-use crate::args::{OneWorker, WorkerOrDevice};
-use crate::commands::present;
-use crate::output::console;
-use crate::output::json;
-use crate::output::tables;
+use crate::output::{Format, console, json, tables};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
-/// Returns the worker once it is empty, or at once with `no_wait`.
-pub(crate) async fn drain(client: &Client, name: &str, no_wait: bool) -> anyhow::Result<Worker> {
-    let mut worker = client.drain(name).await?;
+#[derive(Debug, Args)]
+struct OneWorker {
+    /// The worker's id or host name
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    worker: String,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct WorkerOrDevice {
+    #[command(flatten)]
+    worker: OneWorker,
+    /// Only this device, as in gpu:3
+    #[arg(value_name = "RESOURCE:ADDRESS", value_parser = parse_device)]
+    device: Option<DeviceName>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct DrainArgs {
+    #[command(flatten)]
+    worker: OneWorker,
+    /// Return as soon as the master has the request
+    #[arg(long)]
+    no_wait: bool,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct CordonArgs {
+    #[command(flatten)]
+    target: WorkerOrDevice,
+    /// Why; shown in lists, and to those who wait
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct ForgetArgs {
+    #[command(flatten)]
+    worker: OneWorker,
+    /// Also if it has work and has not been silent for spark.worker.timeout
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+struct DeviceName {
+    resource: String,
+    address: String,
+}
+
+fn parse_device(text: &str) -> Result<DeviceName, &'static str> {
+    match text.split_once(':') {
+        Some((resource, address)) if !resource.is_empty() && !address.is_empty() => {
+            Ok(DeviceName { resource: resource.into(), address: address.into() })
+        }
+        _ => Err("write it like gpu:3; a reason needs --reason"),
+    }
+}
+
+pub(super) async fn list(client: &Client, format: Format) -> anyhow::Result<()> {
+    let workers = client.workers().await?;
+    Ok(format.print(|| json::list::<_, json::Worker>(&workers), || tables::workers(&workers))?)
+}
+
+pub(super) async fn drain(client: &Client, args: DrainArgs) -> anyhow::Result<()> {
+    let mut worker = client.drain(&args.worker.worker).await?;
+    if !args.no_wait {
+        worker = wait_until_empty(client, worker).await?;
+    }
+    print_worker(&args.worker.format, &worker)
+}
+
+async fn wait_until_empty(client: &Client, mut worker: Worker) -> anyhow::Result<Worker> {
     let id = worker.id.clone();
-    if worker.used_cores > 0 && !no_wait {
+    if worker.used_cores > 0 {
         console::say(format_args!("waiting for the work on {id} to end or move; Ctrl-C leaves it draining"));
     }
-    while worker.used_cores > 0 && !no_wait {
+    while worker.used_cores > 0 {
         match worker.state() {
             WorkerState::Draining => tokio::time::sleep(LOOK_AGAIN).await,
             WorkerState::Lost => {
@@ -39,24 +107,36 @@ pub(crate) async fn drain(client: &Client, name: &str, no_wait: bool) -> anyhow:
     Ok(worker)
 }
 
-pub(crate) fn parse_device(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once(':').filter(|(resource, address)| !resource.is_empty() && !address.is_empty());
-    parts
-        .map(|(resource, address)| (resource.into(), address.into()))
-        .ok_or("write it like gpu:3; a reason needs --reason")
+pub(super) async fn cordon(client: &Client, CordonArgs { target, reason }: CordonArgs) -> anyhow::Result<()> {
+    let OneWorker { worker, format } = target.worker;
+    let DeviceName { resource, address } = target.device.unwrap_or_default();
+    let response =
+        client.cordon(&CordonRequest { worker, resource, address, reason: reason.unwrap_or_default() }).await?;
+    print_device_or_worker(&format, response.device, response.worker)
 }
 
-/// Without a reason, lifts the cordon. Prints the worker or the device as it then stands.
-pub(crate) async fn cordon(client: &Client, target: WorkerOrDevice, reason: Option<String>) -> anyhow::Result<u8> {
-    let (OneWorker { worker, format }, (resource, address)) = (target.worker, target.device.unwrap_or_default());
-    let (worker, device) = match reason {
-        Some(reason) => {
-            client.cordon(&CordonRequest { worker, resource, address, reason }).await.map(|it| (it.worker, it.device))
-        }
-        None => client.uncordon(&UncordonRequest { worker, resource, address }).await.map(|it| (it.worker, it.device)),
-    }?;
+pub(super) async fn uncordon(client: &Client, target: WorkerOrDevice) -> anyhow::Result<()> {
+    let OneWorker { worker, format } = target.worker;
+    let DeviceName { resource, address } = target.device.unwrap_or_default();
+    let response = client.uncordon(&UncordonRequest { worker, resource, address }).await?;
+    print_device_or_worker(&format, response.device, response.worker)
+}
+
+pub(super) async fn forget(client: &Client, args: ForgetArgs) -> anyhow::Result<()> {
+    let worker = client.forget(&args.worker.worker, args.force).await?;
+    let text = || console::plain_lines(format!("{} is forgotten", worker.id));
+    Ok(args.worker.format.print(|| json::Worker::from(&worker), text)?)
+}
+
+fn print_worker(format: &Format, worker: &Worker) -> anyhow::Result<()> {
+    Ok(format.print(|| json::Worker::from(worker), || tables::worker(worker))?)
+}
+
+fn print_device_or_worker(format: &Format, device: Option<DeviceUsage>, worker: Option<Worker>) -> anyhow::Result<()> {
     match device {
-        Some(device) => present(&format, &device, json::device, |it| tables::devices(std::slice::from_ref(it))),
-        None => present(&format, &worker.unwrap_or_default(), json::worker, tables::worker),
+        Some(device) => {
+            Ok(format.print(|| json::Device::from(&device), || tables::devices(std::slice::from_ref(&device)))?)
+        }
+        None => print_worker(format, &worker.unwrap_or_default()),
     }
 }

@@ -1,19 +1,52 @@
 //! `allot yarn`: the containers that Spark would ask YARN for.
 
-use allot_config::Settings;
+use std::collections::BTreeMap;
+
+use allot_client::BadInput;
+use allot_config::Role;
 use allot_core::{YarnAmount, YarnContainer};
-use serde_json::{Value, json};
+use clap::Args;
+use serde::Serialize;
 
-use crate::exit::Usage;
-use crate::output::console;
-use crate::output::tables;
+use super::global_options::GlobalOptions;
+use crate::output::{Format, console, tables};
+use crate::settings;
 
-fn as_json(container: &YarnContainer) -> Value {
-    let amount = |YarnAmount { amount, unit }| {
-        if unit.is_empty() { json!({"amount": amount}) } else { json!({"amount": amount, "unit": unit}) }
-    };
-    let resources: Value = container.resources.iter().map(|(name, it)| (name.clone(), amount(*it))).collect();
-    json!({"memory_mib": container.memory_mib, "vcores": container.vcores, "resources": resources})
+#[derive(Debug, Args)]
+pub(super) struct YarnArgs {
+    /// The types that YARN knows besides memory and vcores; any other is refused [default: all]
+    #[arg(long, value_name = "A,B")]
+    resource_types: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct RequestsJson {
+    am: ContainerJson,
+    executor: ContainerJson,
+}
+
+#[derive(Serialize)]
+struct ContainerJson {
+    memory_mib: u64,
+    vcores: u32,
+    resources: BTreeMap<String, AmountJson>,
+}
+
+#[derive(Serialize)]
+struct AmountJson {
+    amount: u64,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    unit: &'static str,
+}
+
+impl From<&YarnContainer> for ContainerJson {
+    fn from(container: &YarnContainer) -> Self {
+        let amount = |YarnAmount { amount, unit }| AmountJson { amount, unit };
+        let resources = container.resources.iter().map(|(name, it)| (name.clone(), amount(*it))).collect();
+        Self { memory_mib: container.memory_mib, vcores: container.vcores, resources }
+    }
 }
 
 fn row(name: &str, container: &YarnContainer) -> Vec<String> {
@@ -26,15 +59,13 @@ fn row(name: &str, container: &YarnContainer) -> Vec<String> {
     ]
 }
 
-/// `resource_types` is a comma list.
-pub(crate) fn yarn(settings: &Settings, resource_types: Option<&str>, json: bool) -> anyhow::Result<()> {
-    let types = resource_types
-        .map(|list| list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect());
-    let requests = settings.yarn()?.requests(types.as_ref()).map_err(|error| Usage(error.to_string()))?;
+pub(super) fn yarn(args: &YarnArgs, global: &GlobalOptions) -> anyhow::Result<()> {
+    let settings = settings::load(&global.sources(&[Role::Yarn]))?;
+    let split = |list: &str| list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(String::from).collect();
+    let types = args.resource_types.as_deref().map(split);
+    let requests = settings.yarn()?.requests(types.as_ref()).map_err(|error| BadInput(error.to_string()))?;
     console::warn_all(&requests.warnings);
+    let json = || RequestsJson { am: (&requests.am).into(), executor: (&requests.executor).into() };
     let rows = [row("application master", &requests.am), row("executor", &requests.executor)];
-    Ok(match json {
-        true => console::print_json(&json!({"am": as_json(&requests.am), "executor": as_json(&requests.executor)})),
-        false => console::print(tables::table(&["CONTAINER", "MEMORY", "VCORES", "RESOURCES"], rows)),
-    }?)
+    Ok(args.format.print(json, || tables::table(&["CONTAINER", "MEMORY", "VCORES", "RESOURCES"], rows))?)
 }

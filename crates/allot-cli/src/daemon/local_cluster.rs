@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use allot_client::BadInput;
 use allot_config::{
-    Credentials, MasterAddress, MasterSettings, Masters, Recovery, Role, Settings, Sources, WorkerSettings, state_dir,
+    Credentials, MasterAddress, MasterSettings, Masters, Recovery, Settings, Sources, WorkerSettings, state_dir,
 };
 use allot_core::{Address, Inventory, Ledger, Misfit, Request, Resource, ResourceName};
 use allot_master::Master;
@@ -11,29 +12,24 @@ use allot_worker::{Worker, WorkerOptions, machine_cores};
 use anyhow::Context;
 use tokio::sync::oneshot;
 
-use crate::args::{LocalArgs, SettingsArgs};
-use crate::daemon;
-use crate::exit::Usage;
 use crate::output::console;
-use crate::output::tables;
-use crate::signals::Stops;
 
 /// A made-up machine gets made-up cores too, or its devices would wait for the few that a laptop has.
 const CORES_PER_FAKE_DEVICE: u32 = 4;
 
-fn fake_devices(list: &str) -> Result<Vec<(ResourceName, u32)>, Usage> {
+fn fake_devices(list: &str) -> Result<Vec<(ResourceName, u32)>, BadInput> {
     let mut devices: Vec<(ResourceName, u32)> = Vec::new();
     for part in list.split(',') {
         let read = |(name, count): (&str, &str)| Some((name.trim().parse().ok()?, count.trim().parse().ok()?));
         let is_new = |(name, _): &(ResourceName, u32)| devices.iter().all(|(earlier, _)| earlier != name);
         let device = part.split_once('=').and_then(read).filter(is_new);
         devices.push(device.ok_or_else(|| {
-            Usage(format!("--fake is {list:?}; name each resource once with a whole number, as in gpu=4,fpga=2"))
+            BadInput(format!("--fake is {list:?}; name each resource once with a whole number, as in gpu=4,fpga=2"))
         })?);
     }
     match devices.iter().map(|(_, count)| u64::from(*count)).sum() {
         total if total > Inventory::MAX_ADDRESSES as u64 => {
-            Err(Usage(format!("--fake is {list:?}; {}", allot_core::InventoryError::TooManyAddresses(total))))
+            Err(BadInput(format!("--fake is {list:?}; {}", allot_core::InventoryError::TooManyAddresses(total))))
         }
         _ => Ok(devices),
     }
@@ -56,7 +52,7 @@ fn temporary_folder() -> anyhow::Result<tempfile::TempDir> {
 
 impl LocalCluster {
     /// The cluster of `allot local`. On port 0 nobody could find it again, so by default it then keeps nothing.
-    async fn shared(settings: &Settings, fake: Option<&str>) -> anyhow::Result<Self> {
+    pub(crate) async fn shared(settings: &Settings, fake: Option<&str>) -> anyhow::Result<Self> {
         let (home, mut is_default) = (|port| state_dir().join(format!("local-{port}")), false);
         let mut master = settings.master(|port| {
             is_default = true;
@@ -71,7 +67,9 @@ impl LocalCluster {
         } else if is_default {
             let folder = temporary_folder()?;
             master.recovery = Recovery::None;
-            master.access.iter_mut().for_each(|access| access.folder = Some(folder.path().into()));
+            if let Some(access) = &mut master.access {
+                access.folder = Some(folder.path().into());
+            }
             _tokens = Some(folder);
         }
         Ok(Self { _tokens, ..Self::start(master, worker, fake, WorkerOptions::default()).await? })
@@ -83,14 +81,18 @@ impl LocalCluster {
         settings: &Settings,
         fake: Option<&str>,
         needs: &[Request],
-        is_job: bool,
+        has_several_executors: bool,
     ) -> anyhow::Result<Self> {
         let mut master = Settings::load(&Sources::default())?.master(|_| Default::default())?;
         let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
-        (master.port, master.recovery, worker.work_dir, options.only_for) =
-            (0, Recovery::None, None, needs.first().filter(|_| !is_job).cloned());
+        master.port = 0;
+        master.recovery = Recovery::None;
+        worker.work_dir = None;
+        options.only_for = needs.first().filter(|_| !has_several_executors).cloned();
         master.web = None;
-        master.access.iter_mut().for_each(|access| access.folder = None);
+        if let Some(access) = &mut master.access {
+            access.folder = None;
+        }
         // It is the caller's own command.
         (worker.allow_root, worker.default_account) = (true, None);
         let cluster = Self::start(master, worker, fake, options).await?;
@@ -103,7 +105,7 @@ impl LocalCluster {
             Misfit::Label { .. } => "leave that constraint out",
             _ => "ask for less, or make devices up with --fake; `allot-worker --check` shows which are found",
         };
-        Err(Usage(format!("this machine cannot hold {request}: it {misfit}; {way_out}")).into())
+        Err(BadInput(format!("this machine cannot hold {request}: it {misfit}; {way_out}")).into())
     }
 
     async fn start(
@@ -118,28 +120,43 @@ impl LocalCluster {
             None => scratch.insert(temporary_folder()?).path().into(),
         };
         if let Some(list) = fake {
-            pretend(&mut worker, &mut options, &fake_devices(list)?, &work_dir);
+            use_fake_devices(&mut worker, &mut options, &fake_devices(list)?, &work_dir);
         }
         (worker.work_dir, options.transient) = (Some(work_dir), scratch.is_some());
         let master = Master::bind(master).await?;
         Ok(Self { master, worker: Worker::start(&worker, options)?, scratch, _tokens: None })
     }
 
+    pub(crate) fn master(&self) -> &Master {
+        &self.master
+    }
+
+    pub(crate) fn inventory(&self) -> &Inventory {
+        self.worker.inventory()
+    }
+
+    /// Whether its work directory, and so its work, ends with this process.
+    pub(crate) fn is_transient(&self) -> bool {
+        self.scratch.is_some()
+    }
+
     pub(crate) fn address(&self) -> MasterAddress {
         self.master.address().into()
     }
 
-    /// The way in for a client, and for the worker.
-    pub(crate) fn masters(&self) -> (Masters, Masters) {
-        let [admin, worker] =
-            self.master.own_tokens().map_or([None, None], |tokens| tokens.map(Credentials::new).map(Some));
-        (Masters::at(self.address(), admin), Masters::at(self.address(), worker))
+    /// The master's address with its administrator's token.
+    pub(crate) fn masters_for_client(&self) -> Masters {
+        Masters::at(self.address(), self.master.own_tokens().map(|[admin, _worker]| Credentials::new(admin)))
+    }
+
+    fn masters_for_worker(&self) -> Masters {
+        Masters::at(self.address(), self.master.own_tokens().map(|[_admin, worker]| Credentials::new(worker)))
     }
 
     /// Runs `work` once the worker has registered, and stops when it is done. Also returns how many executors are
     /// left running.
     pub(crate) async fn run<T>(self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, usize)> {
-        let (masters, registered) = (self.masters().1, self.worker.registered());
+        let (masters, registered) = (self.masters_for_worker(), self.worker.registered());
         let ((work_done, stop_worker), (worker_done, stop_master)) =
             (oneshot::channel::<()>(), oneshot::channel::<()>());
         // Each stops the next by dropping its sender, so the worker never sees its master vanish.
@@ -159,10 +176,15 @@ impl LocalCluster {
     }
 }
 
-fn pretend(worker: &mut WorkerSettings, options: &mut WorkerOptions, devices: &[(ResourceName, u32)], folder: &Path) {
+fn use_fake_devices(
+    worker: &mut WorkerSettings,
+    options: &mut WorkerOptions,
+    devices: &[(ResourceName, u32)],
+    folder: &Path,
+) {
     let discovery = &mut worker.discovery;
     if discovery.file.is_some() || !discovery.resources.is_empty() {
-        console::say("warning: spark.worker.resourcesFile and spark.worker.resource.* have no effect with --fake");
+        console::warn("spark.worker.resourcesFile and spark.worker.resource.* have no effect with --fake");
     }
     (discovery.detect, discovery.file) = (false, None);
     discovery.resources.clear();
@@ -174,24 +196,4 @@ fn pretend(worker: &mut WorkerSettings, options: &mut WorkerOptions, devices: &[
     let cores = CORES_PER_FAKE_DEVICE * devices.iter().map(|(_, count)| count).sum::<u32>();
     worker.cores.get_or_insert(cores.max(machine_cores()));
     worker.lock_dir = Some(folder.join("locks"));
-}
-
-pub(crate) async fn local(args: LocalArgs, given: &SettingsArgs) -> anyhow::Result<u8> {
-    let sources = (args.machine.add_to(given.sources(&[Role::Master, Role::Worker])))
-        .flag(Role::Master, "--port", args.port.as_deref())
-        .flag(Role::Master, "--webui-port", args.webui_port.as_deref());
-    let settings = daemon::load_and_log(&sources)?;
-    let cluster = LocalCluster::shared(&settings, args.fake.as_deref()).await?;
-    let stops = Stops::listen(cluster.scratch.is_some())?;
-    daemon::announce_web_ui(&cluster.master);
-    let ready = format!("listening on {}, with {}", cluster.address(), tables::offer(cluster.worker.inventory()));
-    let serve = async {
-        tracing::info!("{ready}");
-        stops.first().await;
-        Ok(())
-    };
-    if let ((), left @ 1..) = cluster.run(serve).await? {
-        console::say(format_args!("commands left running: {left}; start `allot local` again to follow or kill them"));
-    }
-    Ok(0)
 }

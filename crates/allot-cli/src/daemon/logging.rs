@@ -1,18 +1,19 @@
 //! The daemons' log, on stderr. Each event is one line, whatever it quotes.
 
-use std::fmt::{self, Display};
+use std::fmt;
 use std::io;
 use std::sync::{Mutex, Once, PoisonError};
 use std::time::SystemTime;
 
 use allot_config::LogFormat;
 use allot_core::plain;
+use serde::Serialize;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::attach::raw_terminal;
+use crate::output::console;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {
@@ -22,11 +23,20 @@ enum Style {
     Json,
 }
 
-/// The style, and whether the journal reads the lines.
-static FORM: Mutex<Option<(Style, bool)>> = Mutex::new(None);
+#[derive(Clone, Copy)]
+struct Form {
+    style: Style,
+    is_for_journal: bool,
+}
 
-fn form() -> Option<(Style, bool)> {
-    *FORM.lock().unwrap_or_else(PoisonError::into_inner)
+static FORM: Mutex<Form> = Mutex::new(Form { style: Style::Text, is_for_journal: false });
+
+/// The JSON format of tracing-subscriber has other names for these fields, and cannot be given ours.
+#[derive(Serialize)]
+struct JsonLine {
+    time: String,
+    level: String,
+    message: String,
 }
 
 /// The variable is inherited, so it must name this very stream.
@@ -35,29 +45,30 @@ fn goes_to_the_journal() -> bool {
     own.is_ok_and(|own| std::env::var("JOURNAL_STREAM") == Ok(own))
 }
 
-struct Lines;
+struct OneLine;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Lines {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for OneLine {
     fn format_event(&self, context: &FmtContext<'_, S, N>, mut line: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let (level, mut message) = (*event.metadata().level(), String::new());
+        let Form { style, is_for_journal } = *FORM.lock().unwrap_or_else(PoisonError::into_inner);
+        let level = *event.metadata().level();
+        let time = humantime::format_rfc3339_micros(SystemTime::now());
+        let mut message = String::new();
         context.format_fields(Writer::new(&mut message), event)?;
-        let (time, (style, is_for_journal)) =
-            (humantime::format_rfc3339_micros(SystemTime::now()), form().ok_or(fmt::Error)?);
         if is_for_journal {
-            // It takes the priority off, and adds the time itself.
-            write!(
-                line,
-                "<{}>",
-                [(Level::ERROR, 3), (Level::WARN, 4)].iter().find(|it| it.0 == level).map_or(6, |it| it.1)
-            )?;
+            // The journal takes this priority off the line, and adds the time itself.
+            line.write_str(match level {
+                Level::ERROR => "<3>",
+                Level::WARN => "<4>",
+                _ => "<6>",
+            })?;
         }
         match style {
             Style::Warnings => {
-                write!(line, "allot: warning: {}{}", plain(&message), if raw_terminal::is_raw() { "\r" } else { "" })
+                write!(line, "allot: warning: {}{}", plain(&message), if console::is_raw() { "\r" } else { "" })
             }
             Style::Json => {
-                let level = level.as_str().to_lowercase();
-                write!(line, "{}", serde_json::json!({"time": time.to_string(), "level": level, "message": message}))
+                let json = JsonLine { time: time.to_string(), level: level.as_str().to_lowercase(), message };
+                line.write_str(&serde_json::to_string(&json).map_err(|_| fmt::Error)?)
             }
             Style::Text if is_for_journal => line.write_str(&plain(&message)),
             Style::Text => write!(line, "{time} {level:>5} {}", plain(&message)),
@@ -68,11 +79,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
 
 fn start(style: Style, least: Level) {
     static STARTED: Once = Once::new();
-    *FORM.lock().unwrap_or_else(PoisonError::into_inner) =
-        Some((style, style != Style::Warnings && goes_to_the_journal()));
+    let is_for_journal = style != Style::Warnings && goes_to_the_journal();
+    *FORM.lock().unwrap_or_else(PoisonError::into_inner) = Form { style, is_for_journal };
+    console::set_logs_messages(style == Style::Json || is_for_journal);
     STARTED.call_once(|| {
         let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(least).log_internal_errors(false);
-        log.event_format(Lines).init();
+        log.event_format(OneLine).init();
     });
 }
 
@@ -84,18 +96,4 @@ pub(crate) fn log_everything(format: LogFormat) {
 /// For a private cluster, whose daemons speak only when something is wrong.
 pub(crate) fn log_warnings() {
     start(Style::Warnings, Level::WARN);
-}
-
-/// Logs what would be said to a person, if it is a program that reads stderr. Returns whether it is.
-pub(crate) fn take_over(text: &impl Display) -> bool {
-    let is_for_programs = form().is_some_and(|(style, is_for_journal)| style == Style::Json || is_for_journal);
-    if is_for_programs {
-        let text = text.to_string();
-        match text.split_once(": ") {
-            Some(("error", text)) => tracing::error!("{text}"),
-            Some(("warning", text)) => tracing::warn!("{text}"),
-            _ => tracing::info!("{text}"),
-        }
-    }
-    is_for_programs
 }

@@ -6,7 +6,7 @@ use std::io;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-fn tell(states: &[NotifyState]) {
+fn notify(states: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(states) {
         tracing::warn!("cannot reach systemd through NOTIFY_SOCKET: {error}");
     }
@@ -14,15 +14,15 @@ fn tell(states: &[NotifyState]) {
 
 /// After the start, and after each reload whether or not it has worked. `systemctl status` shows the text.
 pub(crate) fn ready(status: &str) {
-    tell(&[NotifyState::Ready, NotifyState::Watchdog, NotifyState::Status(&allot_core::plain(status))]);
+    notify(&[NotifyState::Ready, NotifyState::Watchdog, NotifyState::Status(&allot_core::plain(status))]);
 }
 
 /// Tells the watchdog each time that `ping` completes, so a daemon that is stuck is started again.
-pub(crate) async fn keep_watch(ping: impl AsyncFn()) -> Infallible {
+pub(crate) async fn notify_watchdog(ping: impl AsyncFn()) -> Infallible {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {
         ping().await;
-        tell(&[NotifyState::Watchdog]);
+        notify(&[NotifyState::Watchdog]);
         tokio::time::sleep(limit / 4).await;
     }
 }
@@ -40,6 +40,6 @@ impl Reloads {
     pub(crate) async fn next(&mut self) {
         self.0.recv().await;
         let now = NotifyState::monotonic_usec_now().ok();
-        tell(&[NotifyState::Reloading, NotifyState::Watchdog].into_iter().chain(now).collect::<Vec<_>>());
+        notify(&[NotifyState::Reloading, NotifyState::Watchdog].into_iter().chain(now).collect::<Vec<_>>());
     }
 }

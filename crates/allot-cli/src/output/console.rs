@@ -3,14 +3,18 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 pub(crate) use allot_core::plain;
 use indicatif::ProgressBar;
 use rustix::fs::FileType;
+use serde::Serialize;
 
-use crate::attach::raw_terminal;
-use crate::daemon::logging;
+/// Whether the terminal is in raw mode, where a line needs a carriage return of its own.
+static IS_RAW: AtomicBool = AtomicBool::new(false);
+/// Whether messages become events of the log, because a program reads stderr.
+static LOGS_MESSAGES: AtomicBool = AtomicBool::new(false);
 
 /// The bar at the bottom of the terminal, if there is one. Locked while something is written above it.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
@@ -25,7 +29,9 @@ impl Drop for OnScreen {
 }
 
 fn remove_bar() {
-    BAR.lock().unwrap_or_else(PoisonError::into_inner).take().inspect(|bar| bar.finish_and_clear());
+    if let Some(bar) = BAR.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        bar.finish_and_clear();
+    }
 }
 
 /// What goes into a pipe may reach the same terminal at any moment, as through `tee`, and would land on the bar.
@@ -77,18 +83,47 @@ pub(crate) fn print(text: impl Display) -> io::Result<()> {
     }
 }
 
-pub(crate) fn print_json(value: &serde_json::Value) -> io::Result<()> {
-    print(format_args!("{value:#}"))
+/// The keys of each object are sorted, which the way through `Value` does.
+pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
+    print(format_args!("{:#}", serde_json::to_value(value)?))
+}
+
+pub(crate) fn is_raw() -> bool {
+    IS_RAW.load(Ordering::Relaxed)
+}
+
+pub(crate) fn set_raw(is_raw: bool) {
+    IS_RAW.store(is_raw, Ordering::Relaxed);
+}
+
+pub(crate) fn set_logs_messages(logs_messages: bool) {
+    LOGS_MESSAGES.store(logs_messages, Ordering::Relaxed);
+}
+
+fn logs_messages() -> bool {
+    LOGS_MESSAGES.load(Ordering::Relaxed)
+}
+
+fn write_message(text: impl Display) {
+    let lines = format!("allot: {}\n", plain_lines(text));
+    let lines = if is_raw() { lines.replace('\n', "\r\n") } else { lines };
+    let _ = above(|| io::stderr().write_all(lines.as_bytes()));
 }
 
 pub(crate) fn say(text: impl Display) {
-    if !logging::take_over(&text) {
-        let lines = format!("allot: {}\n", plain_lines(text));
-        let lines = if raw_terminal::is_raw() { lines.replace('\n', "\r\n") } else { lines };
-        let _ = above(|| io::stderr().write_all(lines.as_bytes()));
-    }
+    if logs_messages() { tracing::info!("{text}") } else { write_message(text) }
+}
+
+pub(crate) fn warn(text: impl Display) {
+    if logs_messages() { tracing::warn!("{text}") } else { write_message(format_args!("warning: {text}")) }
+}
+
+pub(crate) fn error(text: impl Display) {
+    if logs_messages() { tracing::error!("{text}") } else { write_message(format_args!("error: {text}")) }
 }
 
 pub(crate) fn warn_all(warnings: &[String]) {
-    warnings.iter().for_each(|warning| say(format_args!("warning: {warning}")));
+    for warning in warnings {
+        warn(warning);
+    }
 }

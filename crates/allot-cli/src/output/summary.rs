@@ -1,10 +1,13 @@
-//! A job's tasks in words: where they run, and what failed.
+//! How an application has ended, in words, with the tasks that failed.
 
+use std::io::{self, IsTerminal};
+
+use allot_client::reason;
 use allot_core::{Exit, quoted};
 use allot_proto::v1::{self, Application, FailedTask};
 use allot_proto::words::{place, shortened, task_name};
 
-use crate::following;
+use super::console;
 
 const FAILURES_SHOWN: usize = 5;
 const STDERR_LINES_SHOWN: usize = 5;
@@ -60,8 +63,8 @@ fn suspect(app: &Application) -> Option<String> {
 }
 
 /// What is said when a job has ended and not all its tasks have succeeded.
-pub(crate) fn ending(app: &Application, is_private: bool) -> String {
-    let mut lines = vec![format!("{}: {}", app.id, following::reason(app))];
+fn failed_job(app: &Application, is_private: bool) -> String {
+    let mut lines = vec![format!("{}: {}", app.id, reason(app))];
     lines.extend(failures(app, FAILURES_SHOWN));
     lines.extend(suspect(app));
     let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
@@ -82,4 +85,19 @@ pub(crate) fn ending(app: &Application, is_private: bool) -> String {
         _ => {}
     }
     lines.join("\n  ")
+}
+
+/// Says how the application has ended, unless its command's own status tells it all. A private cluster is gone by the
+/// time that the user reads this.
+pub(crate) fn say_ending(app: &Application, is_private: bool) {
+    let exit = Exit::from(app.exit.clone().unwrap_or_default());
+    if app.job.is_some() && exit != Exit::Code(0) {
+        console::say(failed_job(app, is_private));
+    } else if app.state() == v1::ApplicationState::Killed
+        || (app.job.is_some() && io::stderr().is_terminal())
+        || (app.gang_size > 0 && exit != Exit::Code(0))
+        || !matches!(exit, Exit::Code(_))
+    {
+        console::say(format_args!("{}: {}", app.id, reason(app)));
+    }
 }

@@ -4,6 +4,7 @@ mod cluster;
 
 use std::time::Duration;
 
+use allot_client::reason;
 use allot_proto::v1;
 use allot_proto::words::{
     command_line, elapsed, executor_shape, fate, needs, place, request, rfc3339, shortened, task_name, word,
@@ -11,7 +12,6 @@ use allot_proto::words::{
 use comfy_table::Table;
 
 pub(crate) use self::cluster::{devices, inventory, offer, status, worker, workers};
-use crate::following::reason;
 use crate::output::console::plain;
 use crate::output::summary;
 
@@ -25,7 +25,9 @@ pub(crate) fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>
     table.load_preset(comfy_table::presets::NOTHING);
     table.add_rows((!header.is_empty()).then_some(header));
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| plain(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }
 

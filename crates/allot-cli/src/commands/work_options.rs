@@ -1,0 +1,171 @@
+//! The options that the subcommands which create work have in common, and sending that work off.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_client::{BadInput, Client, Environment, Prepared, Submission, Work, waiting_notice};
+use allot_config::{Role, Settings};
+use allot_core::OnWorkerLost;
+use clap::{Args, ValueEnum, value_parser};
+
+use super::global_options::connect;
+use crate::attach::{Attachment, NewWork, StatusForm, run_attached};
+use crate::daemon::local_cluster::LocalCluster;
+use crate::daemon::logging;
+use crate::output::console;
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum OnWorkerLostChoice {
+    /// Run it again elsewhere
+    Rerun,
+    /// Wait for the worker to return
+    Wait,
+    /// Record it as failed
+    Fail,
+}
+
+impl From<OnWorkerLostChoice> for OnWorkerLost {
+    fn from(choice: OnWorkerLostChoice) -> Self {
+        match choice {
+            OnWorkerLostChoice::Rerun => Self::Rerun,
+            OnWorkerLostChoice::Wait => Self::Wait,
+            OnWorkerLostChoice::Fail => Self::Fail,
+        }
+    }
+}
+
+pub(super) fn parse_time_limit(text: &str) -> Result<Duration, String> {
+    let mut warnings = Vec::new();
+    let limit = allot_client::parse_time_limit(text, &mut warnings)?;
+    console::warn_all(&warnings);
+    Ok(limit)
+}
+
+// Whether and how the client stays with what it has submitted.
+#[derive(Debug, Args)]
+pub(super) struct FollowOptions {
+    /// Print the application's id and return
+    #[arg(long)]
+    pub(super) detach: bool,
+    /// Begin each line of output with the number of its task
+    #[arg(long, conflicts_with = "detach")]
+    pub(super) tag: bool,
+}
+
+impl FollowOptions {
+    /// Sends the work, and stays with it unless told to detach. Returns the status to exit with.
+    pub(super) async fn send(&self, client: &Client, work: NewWork, status_form: StatusForm) -> anyhow::Result<u8> {
+        if !self.detach {
+            return run_attached(client, work, Attachment { is_private: false, tag: self.tag, status_form }).await;
+        }
+        let app = work.send(client).await?;
+        if let Some(notice) = waiting_notice(&app) {
+            console::say(notice);
+        }
+        console::print(console::plain(&app.id))?;
+        Ok(0)
+    }
+}
+
+#[derive(Debug, Args)]
+pub(super) struct WorkOptions {
+    /// A name for lists [default: the program's, or the job file's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Set a variable, or with NAME alone pass yours on; may repeat
+    #[arg(long, value_name = "NAME=VALUE")]
+    env: Vec<OsString>,
+    /// Do not pass your environment on
+    #[arg(long)]
+    clean_env: bool,
+    /// Name GPUs by UUID in CUDA_VISIBLE_DEVICES or ROCR_VISIBLE_DEVICES
+    #[arg(long)]
+    gpu_uuids: bool,
+    /// Start here instead of in the current directory
+    #[arg(long, value_name = "DIR")]
+    chdir: Option<PathBuf>,
+    /// Stop once this many tasks have failed for good
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), allow_negative_numbers = true)]
+    pub(super) stop_after: Option<u64>,
+    /// Higher goes first in the queue [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// What to do if a worker is lost [default: the site's choice, which is wait unless it was changed]
+    #[arg(long, value_enum, value_name = "ACTION")]
+    on_worker_lost: Option<OnWorkerLostChoice>,
+    #[command(flatten)]
+    pub(super) follow: FollowOptions,
+    /// Use a private cluster on this machine that lasts as long as the command
+    #[arg(long, conflicts_with = "detach")]
+    pub(super) local: bool,
+    /// With --local: make devices up instead of finding them, as in gpu=4,fpga=2
+    #[arg(long, value_name = "NAME=N,...", requires = "local")]
+    fake: Option<String>,
+}
+
+impl WorkOptions {
+    /// Whose settings are read.
+    pub(super) fn roles(&self) -> &'static [Role] {
+        if self.local { &[Role::Command, Role::Worker] } else { &[Role::Command, Role::Client] }
+    }
+
+    /// The environment before a job file or `--env` adds to it.
+    pub(super) fn environment(&self) -> Result<Environment, BadInput> {
+        let directory = self.chdir.as_deref();
+        if self.clean_env { Environment::clean(directory) } else { Environment::inherited(directory) }
+    }
+
+    /// Puts these options into a submission. They win over the settings, and over what a job file has said.
+    pub(super) fn apply(&self, submission: &mut Submission, settings: &Settings) -> anyhow::Result<()> {
+        for assignment in &self.env {
+            set_variable(&mut submission.environment, assignment)
+                .map_err(|problem| BadInput(format!("--env {problem}")))?;
+        }
+        submission.name = self.name.clone().or(submission.name.take());
+        submission.priority = self.priority.map_or_else(|| settings.priority(), Ok)?;
+        submission.on_worker_lost = self.on_worker_lost.map(Into::into);
+        submission.gpu_uuids = settings.gpu_uuids()? || self.gpu_uuids;
+        if let Work::Job(job) = &mut submission.work {
+            job.stop_after = self.stop_after.or(job.stop_after);
+        }
+        Ok(())
+    }
+
+    /// Sends the work to the cluster of the settings, or to a private one. Returns the status to exit with.
+    pub(super) async fn send(
+        &self,
+        prepared: Prepared,
+        settings: &Settings,
+        status_form: StatusForm,
+    ) -> anyhow::Result<u8> {
+        let Prepared { request, smallest_executors, warnings } = prepared;
+        console::warn_all(&warnings);
+        if !self.local {
+            let client = connect(&settings.masters()?).await?;
+            return self.follow.send(&client, NewWork::Submit(request.into()), status_form).await;
+        }
+        logging::log_warnings();
+        if request.wait_for_workers {
+            console::warn("spark.allot.waitForWorkers has no effect: no worker joins a private cluster");
+        }
+        let has_several_executors = request.job.is_some() || request.gang_size > 1;
+        let cluster =
+            LocalCluster::private(settings, self.fake.as_deref(), &smallest_executors, has_several_executors).await?;
+        let masters = cluster.masters_for_client();
+        let attachment = Attachment { is_private: true, tag: self.follow.tag, status_form };
+        let attached =
+            async { run_attached(&connect(&masters).await?, NewWork::Submit(request.into()), attachment).await };
+        let (status, _left_running) = cluster.run(attached).await?;
+        Ok(status)
+    }
+}
+
+/// Takes `NAME=VALUE`, or `NAME` for the value that it has here.
+fn set_variable(environment: &mut Environment, assignment: &OsStr) -> Result<(), String> {
+    let mut parts = assignment.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+    let name = parts.next().unwrap_or_default();
+    let value = parts.next().map(OsString::from).or_else(|| std::env::var_os(name));
+    environment.set(name, &value.ok_or_else(|| format!("{name:?} is not set here; write --env NAME=VALUE"))?)
+}

@@ -1,0 +1,283 @@
+//! An application, with the fields that its kind adds.
+
+use std::collections::BTreeMap;
+
+use allot_client::reason;
+use allot_proto::v1;
+use allot_proto::words::word;
+use serde::Serialize;
+
+use super::resources::{Criteria, Holdings, Request};
+use super::{Grant, Profile, list, unless_empty};
+
+#[derive(Serialize)]
+pub(crate) struct Application {
+    id: String,
+    name: String,
+    user: Option<String>,
+    priority: i32,
+    gang: Option<u32>,
+    state: String,
+    reason: String,
+    tasks: TaskCounts,
+    command: Vec<String>,
+    directory: String,
+    request: Request,
+    executors: Vec<Executor>,
+    exit: Option<Exit>,
+    submitted_unix_ms: u64,
+    started_unix_ms: Option<u64>,
+    ended_unix_ms: Option<u64>,
+    #[serde(flatten)]
+    job: Option<Job>,
+    #[serde(flatten)]
+    driven: Option<Driven>,
+}
+
+impl From<&v1::Application> for Application {
+    fn from(app: &v1::Application) -> Self {
+        Self {
+            id: app.id.clone(),
+            name: app.name.clone(),
+            user: unless_empty(&app.user),
+            priority: app.priority,
+            gang: (app.gang_size > 0).then_some(app.gang_size),
+            state: app.state().word(),
+            reason: reason(app).summary,
+            tasks: app.tasks.unwrap_or_default().into(),
+            command: app.argv.clone(),
+            directory: app.directory.clone(),
+            request: app.request.clone().unwrap_or_default().into(),
+            executors: app.executors.iter().map(|executor| Executor::new(app, executor)).collect(),
+            exit: app.exit.clone().map(Into::into),
+            submitted_unix_ms: app.submitted_unix_ms,
+            started_unix_ms: app.started_unix_ms,
+            ended_unix_ms: app.ended_unix_ms,
+            job: app.job.as_ref().map(Into::into),
+            driven: app.driven.as_ref().map(Into::into),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Why {
+    id: String,
+    state: String,
+    reason: String,
+    details: Vec<String>,
+}
+
+impl From<&v1::Application> for Why {
+    fn from(app: &v1::Application) -> Self {
+        let reason = reason(app);
+        Self { id: app.id.clone(), state: app.state().word(), reason: reason.summary, details: reason.details }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Exit {
+    Code(i32),
+    Signal(i32),
+    Error(String),
+}
+
+impl From<v1::Exit> for Exit {
+    fn from(exit: v1::Exit) -> Self {
+        match exit.into() {
+            allot_core::Exit::Code(code) => Self::Code(code),
+            allot_core::Exit::Signal(signal) => Self::Signal(signal),
+            other => Self::Error(other.to_string()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct TaskCounts {
+    total: u64,
+    finished: u64,
+    failed: u64,
+    running: u64,
+    retried: u64,
+}
+
+impl From<v1::TaskCounts> for TaskCounts {
+    fn from(v1::TaskCounts { total, finished, failed, running, retried }: v1::TaskCounts) -> Self {
+        Self { total, finished, failed, running, retried }
+    }
+}
+
+#[derive(Serialize)]
+struct Executor {
+    index: u32,
+    worker: String,
+    state: String,
+    exit: Option<Exit>,
+    #[serde(flatten)]
+    grant: Grant,
+    #[serde(flatten)]
+    driven: Option<DrivenExecutor>,
+}
+
+#[derive(Serialize)]
+struct DrivenExecutor {
+    profile: u32,
+    dismissal: Option<&'static str>,
+}
+
+impl Executor {
+    fn new(app: &v1::Application, executor: &v1::Executor) -> Self {
+        let dismissal = match executor.dismissal() {
+            v1::Dismissal::Unspecified => None,
+            v1::Dismissal::Unwanted => Some("unwanted"),
+            v1::Dismissal::WorkerLost => Some("worker_lost"),
+            v1::Dismissal::Drain => Some("drain"),
+        };
+        Self {
+            index: executor.index,
+            worker: executor.worker_id.clone(),
+            state: word(executor.state().as_str_name()),
+            exit: executor.exit.clone().map(Into::into),
+            grant: executor.grant.clone().unwrap_or_default().into(),
+            driven: app.driven.is_some().then_some(DrivenExecutor { profile: executor.profile_id, dismissal }),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Job {
+    stages: Vec<Stage>,
+    running: Vec<RunningTask>,
+    failures: Vec<FailedTask>,
+}
+
+impl From<&v1::JobStatus> for Job {
+    fn from(job: &v1::JobStatus) -> Self {
+        Self { stages: list(&job.stages), running: list(&job.running), failures: list(&job.failures) }
+    }
+}
+
+#[derive(Serialize)]
+struct Stage {
+    name: String,
+    state: String,
+    tasks: TaskCounts,
+    failed_tasks: Option<String>,
+    unfinished_tasks: Option<String>,
+    output: Option<String>,
+    retries: u32,
+    time_limit_ms: Option<u64>,
+    profile: Option<Profile>,
+}
+
+impl From<&v1::StageStatus> for Stage {
+    fn from(stage: &v1::StageStatus) -> Self {
+        Self {
+            name: stage.name.clone(),
+            state: word(stage.state().as_str_name()),
+            tasks: stage.tasks.unwrap_or_default().into(),
+            failed_tasks: stage.failed_tasks.clone(),
+            unfinished_tasks: stage.unfinished_tasks.clone(),
+            output: stage.output.clone(),
+            retries: stage.retries,
+            time_limit_ms: (stage.time_limit_ms > 0).then_some(stage.time_limit_ms),
+            profile: stage.profile.clone().map(Into::into),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct RunningTask {
+    stage: String,
+    task: u32,
+    worker: String,
+    executor: u32,
+    #[serde(flatten)]
+    holdings: Holdings,
+}
+
+impl From<&v1::RunningTask> for RunningTask {
+    fn from(running: &v1::RunningTask) -> Self {
+        Self {
+            stage: running.stage.clone(),
+            task: running.task,
+            worker: running.worker_id.clone(),
+            executor: running.executor_index,
+            holdings: running.grant.clone().unwrap_or_default().into(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct FailedTask {
+    stage: String,
+    task: u32,
+    entry: Option<String>,
+    worker: String,
+    attempts: u32,
+    exit: Option<Exit>,
+    stderr: String,
+    #[serde(flatten)]
+    holdings: Holdings,
+}
+
+impl From<&v1::FailedTask> for FailedTask {
+    fn from(failed: &v1::FailedTask) -> Self {
+        let last = failed.last.clone().unwrap_or_default();
+        Self {
+            stage: failed.stage.clone(),
+            task: last.task,
+            entry: failed.entry.clone(),
+            worker: failed.worker_id.clone(),
+            attempts: failed.attempts,
+            exit: last.exit.map(Into::into),
+            stderr: last.stderr,
+            holdings: last.grant.unwrap_or_default().into(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Driven {
+    targets: Vec<Target>,
+    max_cores: Option<u32>,
+    ui_url: Option<String>,
+    driver: Option<String>,
+}
+
+impl From<&v1::DrivenStatus> for Driven {
+    fn from(driven: &v1::DrivenStatus) -> Self {
+        Self {
+            targets: list(&driven.targets),
+            max_cores: driven.max_cores,
+            ui_url: unless_empty(&driven.ui_url),
+            driver: unless_empty(&driven.driver_app_id),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Target {
+    profile: u32,
+    count: Option<u32>,
+    /// None if an executor takes all the cores that it can get.
+    cores: Option<u32>,
+    memory_mib: u32,
+    resources: BTreeMap<String, String>,
+    #[serde(flatten)]
+    criteria: Option<Criteria>,
+}
+
+impl From<&v1::ExecutorTarget> for Target {
+    fn from(target: &v1::ExecutorTarget) -> Self {
+        let v1::Request { cores, memory_mib, resources, criteria } = target.request.clone().unwrap_or_default();
+        Self {
+            profile: target.profile_id,
+            count: target.count,
+            cores: (cores > 0).then_some(cores),
+            memory_mib,
+            resources,
+            criteria: criteria.map(Into::into),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Calls to a master: connecting, credentials, failing over and retrying. Clients and workers share this.
+
+mod client;
+mod connection;
+mod drive;
+mod error;
+mod retry;
+mod streams;
+mod tokens;
+mod trust;
+
+pub use self::client::Client;
+pub use self::connection::{Channel, Connection};
+pub use self::drive::Driver;
+pub use self::error::ClientError;
+pub use self::retry::Backoff;
+pub(crate) use self::streams::TaskLogReader;
+pub use self::streams::{AppWatch, LogReader};
+pub use self::trust::Bearer;

@@ -1,0 +1,69 @@
+//! What can go wrong in a call.
+
+use std::error::Error;
+
+use tonic::{Code, Status};
+
+pub(crate) const BROKE: &str = "the connection to the master broke";
+
+/// A call that did not succeed.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    /// No master took the connection.
+    #[error("cannot reach a master at {masters}: {cause}")]
+    Unreachable {
+        /// The addresses that were tried.
+        masters: String,
+        /// What the last of them said.
+        cause: String,
+    },
+    /// The call was cut off, or the master cannot serve it at the moment. It may be repeated.
+    #[error("{0}")]
+    Interrupted(String),
+    /// A master answered, but not one that leads. The call may be repeated.
+    #[error("{0}")]
+    NoLeader(String),
+    /// The request is wrong, or names something that does not exist.
+    #[error("{0}")]
+    BadRequest(String),
+    /// The request is well formed, but the cluster as it is cannot carry it out.
+    #[error("{0}")]
+    Refused(String),
+    /// There is no token for this master, or it does not permit the call.
+    #[error("{0}")]
+    Denied(String),
+    /// The master could not do it, and asking again at once will not help.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl ClientError {
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Interrupted(_) | Self::NoLeader(_))
+    }
+}
+
+/// The innermost cause, which is the one that says something: "Connection refused", not "transport error".
+pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+}
+
+impl From<Status> for ClientError {
+    fn from(status: Status) -> Self {
+        if let Some(cause) = status.source() {
+            return Self::Interrupted(format!("{BROKE}: {}", root_cause(cause)));
+        }
+        let message = status.message().to_owned();
+        match status.code() {
+            _ if status.metadata().contains_key(allot_proto::LEADER_METADATA) => Self::NoLeader(message),
+            Code::Unavailable | Code::Aborted | Code::Cancelled | Code::Unknown | Code::Internal => {
+                Self::Interrupted(message)
+            }
+            Code::InvalidArgument | Code::NotFound | Code::OutOfRange => Self::BadRequest(message),
+            Code::Unauthenticated | Code::PermissionDenied => Self::Denied(message),
+            Code::FailedPrecondition => Self::Refused(message),
+            Code::Unimplemented => Self::Failed("that address is not an Allot master, or is an older one".into()),
+            _ => Self::Failed(message),
+        }
+    }
+}

@@ -1,0 +1,323 @@
+//! The description of work to submit, and its one conversion to the request that a master takes. Command lines and
+//! job files both produce a [`Submission`], so a new option is a field here and a line in its conversion.
+
+mod environment;
+mod job_file;
+mod lines_file;
+mod values;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use allot_config::JobSettings;
+use allot_core::{OnWorkerLost, Request, ResourceProfile};
+use allot_proto::{Invocation, MAX_SUBMISSION_BYTES, read_job, v1};
+use prost::Message;
+
+pub use self::environment::{Environment, is_reserved_variable};
+pub use self::job_file::read_job_file;
+pub use self::lines_file::read_lines;
+pub use self::values::parse_time_limit;
+use crate::bad_input::BadInput;
+
+/// Room for the idempotency key and the other small fields of a request.
+const SPARE_BYTES: usize = 1024;
+
+/// Work, with the options that apply to every kind of it.
+#[derive(Debug, Clone)]
+pub struct Submission {
+    /// What runs.
+    pub work: Work,
+    /// What all its processes inherit.
+    pub environment: Environment,
+    /// For lists. Without one, the master takes the program's name.
+    pub name: Option<String>,
+    /// Higher goes first in the queue.
+    pub priority: i32,
+    /// Without a choice, the master applies the site's default.
+    pub on_worker_lost: Option<OnWorkerLost>,
+    /// Whether to queue it even if no known worker could ever hold it.
+    pub wait_for_workers: bool,
+    /// Whether the visibility variable names GPUs by UUID.
+    pub gpu_uuids: bool,
+}
+
+/// The kinds of work.
+#[derive(Debug, Clone)]
+pub enum Work {
+    /// One command.
+    Command {
+        /// What runs.
+        command: Command,
+        /// What it needs.
+        request: Request,
+        /// Whether the submitter will send it input. Otherwise it reads `/dev/null`.
+        has_stdin: bool,
+        /// The size of its terminal, if it is to have one.
+        terminal: Option<v1::Terminal>,
+    },
+    /// Copies of a command that start together or not at all.
+    Gang {
+        /// What each member runs.
+        command: Command,
+        /// What each member needs.
+        request: Request,
+        /// How many members there are.
+        size: u32,
+    },
+    /// Stages of tasks. An array is a job with one stage that has no name.
+    Job(Job),
+}
+
+/// What a single command, a member of a gang or a task runs.
+#[derive(Debug, Clone, Default)]
+pub struct Command {
+    /// The program and its arguments. No shell is involved.
+    pub argv: Vec<OsString>,
+    /// Variables on top of those of the submission's [`Environment`].
+    pub variables: BTreeMap<OsString, OsString>,
+    /// An absolute path to start in, in place of the submission's directory.
+    pub directory: Option<PathBuf>,
+    /// An attempt that runs for longer is stopped, and counts as failed.
+    pub time_limit: Option<Duration>,
+    /// How often it runs again after a failure.
+    pub retries: u32,
+    /// Where its stdout and stderr go.
+    pub output: Output,
+}
+
+/// Where stdout and stderr go.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Output {
+    /// The worker keeps them for clients to read.
+    #[default]
+    Kept,
+    /// Nowhere.
+    Discarded,
+    /// To the file that this pattern names, once `{task}` and `{entry}` are filled in.
+    File(String),
+}
+
+/// Stages of tasks.
+#[derive(Debug, Clone)]
+pub struct Job {
+    /// Of those that are ready, the earlier gets room first.
+    pub stages: Vec<Stage>,
+    /// The job stops once this many tasks have failed for good.
+    pub stop_after: Option<u64>,
+}
+
+/// Tasks that run the same command with the same needs.
+#[derive(Debug, Clone)]
+pub struct Stage {
+    /// It may be empty if there is no other stage.
+    pub name: String,
+    /// What each task runs.
+    pub command: Command,
+    /// Which tasks there are.
+    pub tasks: Tasks,
+    /// The tasks' entries, as [`read_lines`] returns them; or nothing.
+    pub lines: Vec<u8>,
+    /// What a task and an executor need.
+    pub profile: ResourceProfile,
+    /// The names of the stages whose tasks must all have succeeded first.
+    pub after: Vec<String>,
+    /// The most tasks at one time.
+    pub max_running: Option<u32>,
+    /// The most executors at one time.
+    pub max_executors: Option<u32>,
+    /// The most cores at one time.
+    pub max_cores: Option<u32>,
+}
+
+/// The tasks of a stage.
+#[derive(Debug, Clone)]
+pub enum Tasks {
+    /// This many, numbered from 0.
+    Count(u32),
+    /// Those with these numbers, such as `1-1000` or `3,7,10-12`. In a stage with lines, they pick lines.
+    Numbers(String),
+    /// One for each of the stage's lines that is not blank.
+    EachLine,
+}
+
+/// A submission that has passed the checks which need no cluster.
+#[derive(Debug)]
+pub struct Prepared {
+    /// For [`Client::submit`](crate::Client::submit).
+    pub request: v1::SubmitRequest,
+    /// The smallest executor of the command, or of each stage. A worker must be able to hold each of them.
+    pub smallest_executors: Vec<Request>,
+    /// What its executors would hold and not use.
+    pub warnings: Vec<String>,
+}
+
+impl Submission {
+    /// A submission with every option at its default.
+    pub fn new(work: Work, environment: Environment) -> Self {
+        Self {
+            work,
+            environment,
+            name: None,
+            priority: 0,
+            on_worker_lost: None,
+            wait_for_workers: false,
+            gpu_uuids: false,
+        }
+    }
+
+    /// Makes the request, and those of the master's checks that need no workers.
+    pub fn prepare(self) -> Result<Prepared, BadInput> {
+        let Self { work, environment, name, priority, on_worker_lost, wait_for_workers, gpu_uuids } = self;
+        let shared = v1::Command { gpu_uuids, ..environment.into() };
+        let mut prepared = work.prepare(shared)?;
+        prepared.request = v1::SubmitRequest {
+            name: name.unwrap_or_default(),
+            priority,
+            on_worker_lost: on_worker_lost.map_or(v1::OnWorkerLost::Unspecified, Into::into).into(),
+            wait_for_workers,
+            ..prepared.request
+        };
+        Ok(prepared)
+    }
+}
+
+impl Work {
+    /// `shared` is what all its commands have in common.
+    fn prepare(self, shared: v1::Command) -> Result<Prepared, BadInput> {
+        match self {
+            Self::Command { command, request, has_stdin, terminal } => {
+                let mut prepared = command.prepare(&shared, request)?;
+                let command = prepared.request.command.get_or_insert_default();
+                command.open_stdin = has_stdin;
+                command.terminal = terminal;
+                Ok(prepared)
+            }
+            Self::Gang { command, request, size } => {
+                if size == 0 {
+                    return Err(BadInput("the gang has no members; give it at least one".into()));
+                }
+                if size > 1 && matches!(&command.output, Output::File(pattern) if !pattern.contains("{task}")) {
+                    let problem = "the members would overwrite each other's --output; put {task} in it for the rank";
+                    return Err(BadInput(problem.into()));
+                }
+                let mut prepared = command.prepare(&shared, request)?;
+                prepared.request.gang_size = size;
+                Ok(prepared)
+            }
+            Self::Job(job) => job.prepare(shared),
+        }
+    }
+}
+
+impl Command {
+    fn prepare(self, shared: &v1::Command, request: Request) -> Result<Prepared, BadInput> {
+        let retries = self.retries;
+        let command = v1::Command::from(self).on_top_of(Some(shared));
+        Invocation::try_from(&command)?;
+        Ok(Prepared {
+            request: v1::SubmitRequest {
+                command: Some(command),
+                request: Some((&request).into()),
+                retries,
+                ..Default::default()
+            },
+            smallest_executors: vec![request],
+            warnings: Vec::new(),
+        })
+    }
+}
+
+impl Job {
+    fn prepare(self, shared: v1::Command) -> Result<Prepared, BadInput> {
+        let job = v1::Job::from(self);
+        if job.encoded_len() + shared.encoded_len() + SPARE_BYTES > MAX_SUBMISSION_BYTES {
+            let limit_mib = MAX_SUBMISSION_BYTES >> 20;
+            return Err(BadInput(format!("the job is larger than the limit of {limit_mib} MiB; split it")));
+        }
+        let (checked, _lines) = read_job(&job, Some(&shared))?;
+        let mut smallest_executors = Vec::new();
+        let mut warnings = Vec::new();
+        for stage in checked.stages() {
+            smallest_executors.push(stage.profile.smallest_executor());
+            warnings.extend(stage.profile.sized_slots().idle.iter().map(|idle| stage.about(idle)));
+        }
+        let request = v1::SubmitRequest { command: Some(shared), job: Some(job), ..Default::default() };
+        Ok(Prepared { request, smallest_executors, warnings })
+    }
+
+    /// The job as a master would schedule it, with each stage's tasks counted.
+    pub fn check(self) -> Result<allot_core::Job, BadInput> {
+        let (checked, _lines) = read_job(&self.into(), None)?;
+        Ok(checked)
+    }
+}
+
+impl Stage {
+    /// A stage of one task, with the profile and the limits that the settings give.
+    pub fn new(command: Command, settings: &JobSettings) -> Self {
+        Self {
+            name: String::new(),
+            command,
+            tasks: Tasks::Count(1),
+            lines: Vec::new(),
+            profile: settings.profile.clone(),
+            after: Vec::new(),
+            max_running: None,
+            max_executors: settings.max_executors,
+            max_cores: settings.max_cores,
+        }
+    }
+
+    /// Gives the stage a task for each line.
+    pub fn set_lines(&mut self, lines: Vec<u8>) {
+        self.lines = lines;
+        self.tasks = Tasks::EachLine;
+    }
+}
+
+impl From<Command> for v1::Command {
+    fn from(command: Command) -> Self {
+        // The wire has the retries beside the command.
+        let Command { argv, variables, directory, time_limit, output, retries: _ } = command;
+        Self {
+            time_limit_ms: time_limit.map_or(0, |limit| limit.as_millis() as u64),
+            output: match output {
+                Output::Kept => None,
+                Output::Discarded => Some(v1::command::Output::DiscardOutput(true)),
+                Output::File(pattern) => Some(v1::command::Output::OutputPath(pattern)),
+            },
+            ..Invocation { argv, env: variables, directory }.into()
+        }
+    }
+}
+
+impl From<Job> for v1::Job {
+    fn from(Job { stages, stop_after }: Job) -> Self {
+        Self { stages: stages.into_iter().map(Into::into).collect(), stop_after }
+    }
+}
+
+impl From<Stage> for v1::Stage {
+    fn from(stage: Stage) -> Self {
+        let Stage { name, command, tasks, lines, profile, after, max_running, max_executors, max_cores } = stage;
+        Self {
+            name,
+            retries: command.retries,
+            command: Some(command.into()),
+            size: match tasks {
+                Tasks::Count(count) => Some(v1::stage::Size::Count(count)),
+                Tasks::Numbers(numbers) => Some(v1::stage::Size::Tasks(numbers)),
+                Tasks::EachLine => None,
+            },
+            lines,
+            profile: Some((&profile).into()),
+            after,
+            max_running,
+            max_executors,
+            max_cores,
+        }
+    }
+}
