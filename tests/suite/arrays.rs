@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::process::Stdio;
+use std::time::Duration;
 
+use allot_client::parse_time_limit;
 use serde_json::json;
 
 use crate::cluster::{Cluster, until};
@@ -65,6 +67,8 @@ fn bad_arrays_are_refused_before_anything_is_submitted() {
     for (name, text) in [("two", "a\n../b\n"), ("same", "a\n./a\n"), ("empty", "\n \n"), ("nul", "a\0b\n")] {
         sandbox.write(name, text);
     }
+    sandbox.write("cr", "a\rb\r");
+    sandbox.write("utf16", b"\xff\xfea\0\n\0");
     for (args, words) in [
         ("--array 5-1", "ends before it begins"),
         ("--array 1..5", "is not a task number"),
@@ -74,6 +78,8 @@ fn bad_arrays_are_refused_before_anything_is_submitted() {
         ("--each-line missing", "cannot read missing"),
         ("--each-line empty", "has no lines"),
         ("--each-line nul", "line 1 has a NUL byte"),
+        ("--each-line cr", "cr: line 1 has a carriage return in it; end lines with LF or CRLF"),
+        ("--each-line utf16", "save them as UTF-8"),
         ("--each-line two --array 1-3", "there is no line 3"),
         ("--each-line two --output out/{entry}", "could lead out of the output folder"),
         ("--each-line same --output out/{entry}", "line 2 would share the output file"),
@@ -258,4 +264,49 @@ fn a_terminal_gets_a_bar_with_the_rate_and_the_time_left() {
         cluster.sandbox.write(&format!("go{task}"), "");
     }
     assert_has(&terminal.finish().ok().stdout, &["4 of 4 tasks finished"]);
+}
+
+#[test]
+fn a_time_limit_is_read_in_every_form() {
+    for (text, seconds) in [
+        ("90", 90),
+        (" 90 s ", 90),
+        ("90000ms", 90),
+        ("90000000us", 90),
+        ("5m", 300),
+        ("5M", 300),
+        ("5MIN", 300),
+        ("1.5h", 5400),
+        ("1h 30m", 5400),
+        ("1h30m", 5400),
+        ("2d", 172_800),
+        ("3650d", 315_360_000),
+    ] {
+        assert_eq!(parse_time_limit(text, &mut Vec::new()), Ok(Duration::from_secs(seconds)), "{text}");
+    }
+}
+
+#[test]
+fn a_time_limit_that_is_unclear_or_out_of_range_is_refused() {
+    for (text, words) in [
+        ("1 30m", "such as 90s"),
+        ("1.5", "such as 90s"),
+        ("-5s", "such as 90s"),
+        ("01:30:00", "such as 90s"),
+        ("18446744073709551615s 1000ms", "such as 90s"),
+        ("0s", "at least 1ms"),
+        ("3651d", "the most is 3650d"),
+    ] {
+        assert_has(&parse_time_limit(text, &mut Vec::new()).unwrap_err(), &[words]);
+    }
+}
+
+#[test]
+fn the_time_limit_that_show_prints_can_be_given_again() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let first = cluster.detach(&["--array", "1-1", "--time-limit", "1000.5h"], "true");
+    let shown = cluster.allot(&["show", &first]).ok().stdout;
+    let limit = shown.lines().find_map(|line| line.strip_prefix("time limit")).unwrap().trim();
+    let second = cluster.detach(&["--array", "1-1", "--time-limit", limit], "true");
+    assert_eq!(cluster.json(&["show", &second])["stages"][0]["time_limit_ms"], 3_601_800_000u64);
 }

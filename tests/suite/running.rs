@@ -200,3 +200,72 @@ fn output_that_the_worker_cannot_store_is_reported_and_the_command_goes_on() {
     assert_eq!((run.bytes.len(), &*cluster.state("0")), (100_000, "finished"));
     cluster.allot(&["logs", "0"]).says(1, &["missing part of its output"]);
 }
+
+/// Kills work that saves its state and exits with 0 on TERM, and checks the status of its client and of `allot wait`.
+fn assert_killed_work_gives_143(options: &[&str]) {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let mut run = cluster.attach(options, r#"trap "exit 0" TERM; sleep 60 & echo ready; wait"#);
+    let members = if options.contains(&"--gang") { 2 } else { 1 };
+    run.wait_for_stdout(&"ready\n".repeat(members));
+    cluster.allot(&["kill", "0"]).ok();
+    assert_eq!(cluster.state("0"), "killed");
+    run.finish().says(143, &["killed"]);
+    cluster.allot(&["wait", "0"]).says(143, &["killed"]);
+}
+
+#[test]
+fn a_killed_command_that_exits_with_0_gives_143() {
+    assert_killed_work_gives_143(&[]);
+}
+
+#[test]
+fn a_killed_gang_whose_members_exit_with_0_gives_143() {
+    assert_killed_work_gives_143(&["--gang", "2"]);
+}
+
+#[test]
+fn a_killed_array_whose_task_exits_with_0_gives_143() {
+    assert_killed_work_gives_143(&["--array", "1-1"]);
+}
+
+/// Loses the worker of work that waits for it, and checks that its client passes on what `allot why` says.
+fn assert_client_tells_of_a_lost_worker(options: &[&str]) {
+    let cluster = Cluster::new("spark.worker.timeout 2s");
+    let mut worker = cluster.worker("w", 0, "");
+    let options = [options, &["--on-worker-lost", "wait"]].concat();
+    let run = cluster.attach(&options, &format!("echo started; {}", until("never")));
+    run.wait_for_stdout("started");
+    worker.process.stop(Signal::KILL);
+    let said = run.wait_for_stderr(&format!("worker {} is lost\n", worker.id));
+    assert_has(&said, &[&cluster.allot(&["why", "0"]).ok().stdout]);
+}
+
+#[test]
+fn the_client_of_a_command_says_that_its_worker_is_lost() {
+    assert_client_tells_of_a_lost_worker(&[]);
+}
+
+#[test]
+fn the_client_of_a_gang_says_that_its_worker_is_lost() {
+    assert_client_tells_of_a_lost_worker(&["--gang", "2"]);
+}
+
+#[test]
+fn the_client_of_an_array_says_that_its_worker_is_lost() {
+    assert_client_tells_of_a_lost_worker(&["--array", "1-1"]);
+}
+
+#[test]
+fn input_is_sent_again_when_a_worker_hands_the_command_back() {
+    let (cluster, first) = Cluster::with_gpus(0);
+    // Without this folder the worker can start no executor.
+    fs::remove_dir(cluster.sandbox.path("w/live")).unwrap();
+    let input: String = (0..500_000).map(|number| format!("{number}\n")).collect();
+    let file = File::open(cluster.sandbox.write("input", &input)).unwrap();
+    let mut run = cluster.sandbox.spawn(cluster.client(&["run", "cat"]).stdin(file));
+    run.wait_for_stderr("is waiting");
+    let second = cluster.worker("second", 0, "");
+    let ended = run.finish();
+    ended.says(0, &[&format!("{} handed it back before it started, so it starts again on {}", first.id, second.id)]);
+    assert!(ended.stdout == input, "{} of {} bytes", ended.stdout.len(), input.len());
+}

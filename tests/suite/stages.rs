@@ -120,3 +120,9 @@ fn profile_says_what_would_sit_idle() {
     let stages = sandbox.run(ALLOT, &["profile", "--json", example.to_str().unwrap()]).json();
     assert_eq!(stages["stages"][1]["task"]["resources"], json!({"gpu": "0.25"}));
 }
+
+#[test]
+fn profile_warns_that_it_merges_no_profiles() {
+    let ended = Sandbox::new().run(ALLOT, &["profile", "--conf=spark.scheduler.resource.profileMergeConflicts=true"]);
+    ended.says(0, &["profileMergeConflicts has no effect"]);
+}

@@ -11,7 +11,6 @@ use crate::{ConfigError, Located, Problem, Settings, keys};
 
 /// What a single command is submitted with.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct CommandSettings {
     /// What it needs.
     pub request: Request,
@@ -25,7 +24,6 @@ pub struct CommandSettings {
 
 /// What the stages of a job have unless they say otherwise.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct JobSettings {
     /// What a task and an executor need.
     pub profile: ResourceProfile,

@@ -49,7 +49,6 @@ impl fmt::Display for MasterAddress {
 
 /// The masters of one cluster, with the way in.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Masters {
     /// To be tried in order; never none.
     pub addresses: Vec<MasterAddress>,

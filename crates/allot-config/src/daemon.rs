@@ -8,7 +8,6 @@ use crate::{ConfigError, Role, Settings};
 
 /// How a daemon writes its log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum LogFormat {
     /// For people.
     Text,

@@ -15,7 +15,6 @@ pub struct ConfigError {
 
 /// The kinds of [`ConfigError`].
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Problem {
     /// A file is missing, too large or not text.
     Unreadable,

@@ -26,7 +26,6 @@ impl fmt::Debug for Secret {
 
 /// `spark.allot.etcd.*`, with the files that they name read in.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct EtcdSettings {
     /// URLs, never none.
     pub endpoints: Vec<String>,

@@ -301,8 +301,9 @@ table! {
         DYNAMIC_ALLOCATION: bool = "spark.dynamicAllocation.enabled", flag, [Profile, Driven],
             "Lets a Spark application have profiles with executors of their own. Jobs always may.",
             default: Some("false");
-        MERGE_CONFLICTS: bool = "spark.scheduler.resource.profileMergeConflicts", flag, [Profile],
-            "Where profiles meet in one Spark stage, take the largest of each amount.", default: Some("false");
+        // No program acts on it. Only `ProfileDefaults::merge` does, for those who call the library.
+        MERGE_CONFLICTS: bool = "spark.scheduler.resource.profileMergeConflicts", flag, [], "", default: Some("false"),
+            idle: Some((&[Profile], "Spark merges profiles itself, and the stages of a job never merge"));
 
         DEPLOY_MODE: bool = "spark.submit.deployMode", deploy_mode, [Driver, Yarn],
             "In `cluster` mode the driver runs on a worker.", default: Some("client");

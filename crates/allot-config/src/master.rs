@@ -11,7 +11,6 @@ use crate::{ConfigError, EtcdSettings, Located, Problem, Secret, Settings, keys,
 
 /// Where a master keeps its state.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Recovery {
     /// In this folder.
     Directory(PathBuf),
@@ -23,7 +22,6 @@ pub enum Recovery {
 
 /// What a master runs with.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct MasterSettings {
     /// The address to listen on.
     pub host: String,
@@ -53,7 +51,6 @@ pub struct MasterSettings {
 
 /// What a master serves over HTTP.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct WebSettings {
     /// The port; 0 picks a free one. None is the first that is free from 8080 on.
     pub port: Option<u16>,
@@ -65,7 +62,6 @@ pub struct WebSettings {
 
 /// How a master that takes tokens lets callers in.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct AccessSettings {
     /// Where it writes its own tokens, if anywhere.
     pub folder: Option<PathBuf>,

@@ -16,7 +16,6 @@ const PLUGINS: &str = "yarn.nodemanager.resource-plugins";
 
 /// The resources in a NodeManager's configuration.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct NodeManager {
     /// The folder.
     pub folder: PathBuf,

@@ -8,7 +8,6 @@ use crate::{ConfigError, Located, Problem, Settings, keys};
 
 /// How a Spark application's executors are asked for and started.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct SparkSettings {
     /// Its default profile.
     pub executors: DrivenDemand,
@@ -22,7 +21,6 @@ pub struct SparkSettings {
 
 /// How a Spark driver is submitted.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct DriverSettings {
     /// What it needs.
     pub request: Request,

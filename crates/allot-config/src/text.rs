@@ -1,10 +1,8 @@
-//! Text files as people save them: UTF-8, or whatever a byte order mark announces.
+//! Text files as people save them: UTF-8, or UTF-16 with a byte order mark. This is the one place that decodes them.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-
-use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
 const MAX_FILE_MIB: u64 = 16;
 
@@ -37,14 +35,11 @@ pub fn read_text(path: &Path) -> Result<String, TextError> {
 
 /// Decodes bytes, less any byte order mark. Fails with the number of the first line that is not text.
 pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-    let mut decoder = encoding.new_decoder_without_bom_handling();
-    let mut text = String::with_capacity(bytes.len() * 2 + 16);
-    let (result, _) = decoder.decode_to_string_without_replacement(&bytes[mark..], &mut text, true);
+    let (text, _encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // UTF-16 without a mark is valid UTF-8, with a NUL beside every letter.
-    match text.find('\0').or((result != DecoderResult::InputEmpty).then_some(text.len())) {
+    match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
         Some(end) => Err(lines(&text[..end]).count()),
-        None => Ok(text),
+        None => Ok(text.into_owned()),
     }
 }
 

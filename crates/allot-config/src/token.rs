@@ -20,7 +20,6 @@ pub struct Token {
 /// A text that is no token. It is not repeated, since it may be most of one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("that is not a whole token, which is one word of 87 characters that begins with `allot-`; copy it again")]
-#[non_exhaustive]
 pub struct TokenError;
 
 fn pin_of(certificate: &[u8]) -> [u8; PIN_BYTES] {

@@ -10,7 +10,6 @@ use crate::{ConfigError, Located, NodeManager, Problem, Settings, keys};
 
 /// What is set for one resource.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct ResourceSettings {
     /// How many to offer.
     pub amount: Option<Located<u64>>,
@@ -20,7 +19,6 @@ pub struct ResourceSettings {
 
 /// How a worker finds its resources.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct DiscoverySettings {
     /// `spark.worker.resourcesFile`.
     pub file: Option<Located<PathBuf>>,
@@ -40,7 +38,6 @@ pub struct DiscoverySettings {
 
 /// How a worker watches its devices.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct HealthSettings {
     /// The programs that judge one address each.
     pub scripts: BTreeMap<ResourceName, Located<PathBuf>>,
@@ -60,7 +57,6 @@ pub struct HealthSettings {
 
 /// When the folders of ended executors are deleted.
 #[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
 pub struct Cleanup {
     /// At this age.
     pub lifetime: Duration,
@@ -72,7 +68,6 @@ pub struct Cleanup {
 
 /// What a worker runs with. Where a value is `None`, the worker asks its machine.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct WorkerSettings {
     /// The name that it is shown under, and that Spark's processes on it go by.
     pub host: Option<String>,

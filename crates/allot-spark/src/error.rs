@@ -4,7 +4,6 @@ use allot_config::ConfigError;
 
 /// Each message has the cause and the way out.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum SparkError {
     /// The request is wrong, or names a Spark that cannot be used.
     #[error("{0}")]

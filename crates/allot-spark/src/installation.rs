@@ -12,7 +12,6 @@ const WHERE_IS_PYSPARK: &str =
 
 /// An installation of a supported version.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Spark {
     /// The folder with `bin` and `jars` in it.
     pub home: PathBuf,
