@@ -81,6 +81,7 @@ fn a_bad_job_is_refused_before_anything_starts() {
         ("task.gpus = 2\nexecutor.gpus = 1", "a task needs 2 gpu, but the executor has 1"),
         ("task.gpus = 3", "stage b: no known worker could ever hold 3 gpu"),
         ("task.resources.fpga = 1", "the resources in this cluster are: gpu"),
+        ("env.A = [1]", "job.toml:7: write text in quotes, or a number (in \"env.A = [1]\")"),
         ("env.VERSION = 3.10", "put it in quotes"),
         ("env.CUDA_VISIBLE_DEVICES = '0'", "Allot's to set"),
         ("[[stage]]\nname = 'c'\ncommand = 'ls -l'", "no shell is involved"),

@@ -138,7 +138,9 @@ fn parse(path: &Path) -> Result<JobFile, BadInput> {
         let start = error.span().map_or(0, |span| span.start);
         let index = text.bytes().take(start).filter(|byte| *byte == b'\n').count();
         let line = quoted(text.lines().nth(index).unwrap_or_default().trim());
-        BadInput(format!("{}:{}: {} (in {line})", path.display(), index + 1, error.message()))
+        // An error that has passed through serde-untagged has the path of its key on further lines.
+        let problem = error.message().lines().next().unwrap_or_default();
+        BadInput(format!("{}:{}: {problem} (in {line})", path.display(), index + 1))
     })
 }
 
