@@ -7,14 +7,20 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, own_host, until};
 use crate::etcd::Etcd;
-use crate::sandbox::{ALLOT, MASTER, Process, Sandbox, assert_has, have, repository, skip_where_not_permitted};
+use crate::sandbox::{
+    ALLOT, MASTER, Process, Sandbox, assert_has, have, repository, skip_where_not_permitted, wait_for,
+};
 use crate::web::{fetch, web_url};
 
 /// One master, which leads.
 fn on_etcd(flags: &[&str]) -> Option<(Etcd, Cluster)> {
+    on_etcd_with(flags, "")
+}
+
+fn on_etcd_with(flags: &[&str], properties: &str) -> Option<(Etcd, Cluster)> {
     let sandbox = Sandbox::new();
     let etcd = Etcd::start(&sandbox, false, flags)?;
-    let cluster = Cluster::within(sandbox, &etcd.properties());
+    let cluster = Cluster::within(sandbox, &(etcd.properties() + properties));
     cluster.master.wait_for_stderr("leading in epoch");
     Some((etcd, cluster))
 }
@@ -23,9 +29,9 @@ fn on_etcd(flags: &[&str]) -> Option<(Etcd, Cluster)> {
 fn add_standby(cluster: &mut Cluster) -> (Process, String, String) {
     let args = ["-h", &own_host(), "-p", "0", "--properties-file", "master.conf"];
     let standby = cluster.sandbox.spawn(&mut cluster.sandbox.command(MASTER, &args));
-    let (leader, address) = (cluster.address.clone(), standby.word_after("listening on "));
+    let (leader, address) = (cluster.master.word_after("listening on "), standby.word_after("listening on "));
     standby.wait_for_stderr(&format!("the leader is {leader}"));
-    cluster.address = format!("{leader},{address}");
+    cluster.address = format!("{},{address}", cluster.address);
     (standby, leader, address)
 }
 
@@ -98,6 +104,65 @@ fn a_leader_that_was_paused_changes_nothing_when_it_wakes() {
     standby.stop(Signal::TERM).ok();
     assert_eq!(cluster.json(&["status"])["leader"], first);
     assert_eq!(cluster.json(&["apps"]).as_array().unwrap().len(), 2);
+}
+
+const HANDOVER: &str = "no worker can reach it";
+
+#[test]
+fn a_leader_that_no_worker_reaches_hands_over_and_gives_none_up() {
+    // Below and above the number that makes an outage, whose grace would otherwise be used up first.
+    for count in [1, 3] {
+        let Some((_etcd, mut cluster)) = on_etcd_with(&[], "spark.worker.timeout 4s") else { return };
+        let (standby, _, second) = add_standby(&mut cluster);
+        let workers: Vec<_> = (0..count).map(|index| cluster.worker(&format!("w{index}"), 0, "")).collect();
+        let mut run = cluster.attach(&["--on-worker-lost", "fail"], &format!("echo before; {}", until("go")));
+        run.wait_for_stdout("before");
+        for worker in &workers {
+            worker.process.signal(Signal::STOP);
+        }
+        standby.wait_for_stderr("leading in epoch");
+        for worker in &workers {
+            worker.process.signal(Signal::CONT);
+        }
+        cluster.sandbox.write("go", "");
+        run.finish().ok();
+        assert_eq!(cluster.json(&["status"])["leader"], second);
+        assert!(!cluster.master.wait_for_stderr(HANDOVER).contains("is lost"));
+    }
+}
+
+#[test]
+fn workers_that_are_gone_are_given_up_when_each_master_has_handed_over_once() {
+    for standbys in [0, 2] {
+        let Some((_etcd, mut cluster)) = on_etcd_with(&[], "spark.worker.timeout 2s") else { return };
+        let standbys: Vec<_> = (0..standbys).map(|_| add_standby(&mut cluster).0).collect();
+        let mut worker = cluster.worker("w", 0, "");
+        worker.process.stop(Signal::KILL);
+        cluster.wait_for_worker(&worker.id, "state", json!("lost"));
+        for master in standbys.iter().chain([&cluster.master]) {
+            assert_eq!(master.wait_for_stderr(HANDOVER).matches(HANDOVER).count(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_master_hands_over_again_once_the_workers_have_been_back() {
+    let Some((_etcd, cluster)) = on_etcd_with(&[], "spark.worker.timeout 2s") else { return };
+    for handovers in [1, 2] {
+        let mut worker = cluster.worker("w", 0, "");
+        worker.process.stop(Signal::KILL);
+        let count = || cluster.master.wait_for_stderr(HANDOVER).matches(HANDOVER).count();
+        wait_for("a handover", || (count() == handovers).then_some(()));
+    }
+}
+
+#[test]
+fn a_leader_that_one_worker_reaches_gives_the_other_up_itself() {
+    let Some((_etcd, mut cluster)) = on_etcd_with(&[], "spark.worker.timeout 4s") else { return };
+    let (_standby, ..) = add_standby(&mut cluster);
+    let (_reaching, mut gone) = (cluster.worker("reaching", 0, ""), cluster.worker("gone", 0, ""));
+    gone.process.stop(Signal::KILL);
+    assert!(!cluster.master.wait_for_stderr(&format!("worker {} is lost", gone.id)).contains(HANDOVER));
 }
 
 /// Here the master's own clock says that its lease is good, so only the comparison in etcd stops it.

@@ -35,6 +35,8 @@ const SCHEDULING_BUDGET: usize = 256;
 pub(crate) struct EngineSettings {
     /// Where it puts the tokens, if the master takes any.
     pub(crate) keyring: Option<Keyring>,
+    /// The address that the other masters know this one by, if it leads by election.
+    pub(crate) elected_as: Option<String>,
     pub(crate) meters: Meters,
     pub(crate) policy: Policy,
     pub(crate) worker_timeout: Duration,
@@ -47,6 +49,7 @@ impl From<&MasterSettings> for EngineSettings {
         let MasterSettings { worker_timeout, driver_timeout, outage_grace, .. } = *settings;
         Self {
             keyring: None,
+            elected_as: None,
             meters: Meters::new(),
             policy: settings.policy.clone(),
             worker_timeout,
@@ -66,6 +69,8 @@ pub(crate) struct Engine {
     store: Box<dyn Store>,
     settings: EngineSettings,
     is_settled: bool,
+    /// Whether the term is to end once this batch is committed.
+    is_handing_over: bool,
 }
 
 impl Engine {
@@ -91,7 +96,7 @@ impl Engine {
         let (workers, watchers) =
             (WorkerConnections::new(&state, settings.worker_timeout, now, None), Watchers::default());
         let drivers = DriverConnections::new(&state, settings.driver_timeout, now);
-        Ok(Self { state, workers, drivers, watchers, now, store, settings, is_settled: false })
+        Ok(Self { state, workers, drivers, watchers, now, store, settings, is_settled: false, is_handing_over: false })
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -158,6 +163,7 @@ impl Engine {
         self.workers = WorkerConnections::new(&self.state, self.settings.worker_timeout, self.now, Some(&self.workers));
         self.drivers = DriverConnections::new(&self.state, self.settings.driver_timeout, self.now);
         self.is_settled = false;
+        self.is_handing_over = false;
         Ok(())
     }
 }

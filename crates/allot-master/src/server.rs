@@ -100,9 +100,12 @@ impl Master {
     pub async fn bind(settings: MasterSettings) -> Result<Self, MasterError> {
         let keyring = settings.access.clone().map(|access| Keyring::new(access, settings.recovery == Recovery::None));
         let keyring = keyring.transpose().map_err(MasterError::Certificate)?;
-        let engine_settings = EngineSettings { keyring: keyring.clone(), ..EngineSettings::from(&settings) };
         let ports = Ports::take(&settings).await?;
-        let MasterSettings { host, recovery, web, .. } = settings;
+        let address = public_address(&settings.host, ports.grpc.address);
+        let elected_as = matches!(settings.recovery, Recovery::Etcd(_)).then(|| address.clone());
+        let engine_settings =
+            EngineSettings { keyring: keyring.clone(), elected_as, ..EngineSettings::from(&settings) };
+        let MasterSettings { recovery, web, .. } = settings;
         let (leadership, leadership_changes) =
             watch::channel(Leadership::Standby(Standby::Leaderless("this one is starting".into())));
         let controls = Controls {
@@ -127,7 +130,6 @@ impl Master {
                 if let Err(error @ (EtcdError::Denied(..) | EtcdError::Tls(_))) = etcd.leader().await {
                     return Err(MasterError::Etcd(error.to_string()));
                 }
-                let address = public_address(&host, ports.grpc.address);
                 ElectionMode::Elected(Box::new(Candidate {
                     etcd,
                     address,
@@ -202,7 +204,8 @@ impl Master {
         let lead = async {
             match election_mode {
                 ElectionMode::Alone(engine) => {
-                    Ok(run_loop::lead(&leadership, *engine, stop.map(|()| Leadership::Closed)).await?)
+                    run_loop::lead(&leadership, *engine, stop.map(|()| Leadership::Closed)).await?;
+                    Ok(())
                 }
                 ElectionMode::Elected(candidate) => {
                     candidate.run(&leadership, stop).await.map_err(|error| match error {

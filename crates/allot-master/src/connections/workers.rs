@@ -36,6 +36,13 @@ pub struct ConnectionId {
     serial: (u64, u64),
 }
 
+/// How many workers are disconnected or have missed heartbeats, and how many there are. Lost ones count as neither.
+#[derive(Clone, Copy)]
+pub(crate) struct Silence {
+    pub(crate) silent: usize,
+    pub(crate) all: usize,
+}
+
 struct Link {
     serial: (u64, u64),
     /// Dropped with the link, which is all that it says.
@@ -49,9 +56,9 @@ pub(crate) struct WorkerConnections {
     timeout: Duration,
     last_serial: (u64, u64),
     open: HashMap<WorkerId, Link>,
-    /// WorkerConnections that have yet to be welcomed, each with the executors that it has under an earlier cluster id.
+    /// Links that have yet to be welcomed, each with the executors that it has under an earlier cluster id.
     new: BTreeMap<WorkerId, Vec<ExecutorId>>,
-    /// WorkerConnections that are open and have missed heartbeats.
+    /// Links that are open and have missed heartbeats.
     quiet: BTreeSet<WorkerId>,
     /// When each disconnected worker will be lost.
     pub(crate) deadlines: Deadlines<WorkerId>,
@@ -62,7 +69,9 @@ impl WorkerConnections {
     pub(crate) fn new(state: &State, timeout: Duration, now: Moment, earlier: Option<&Self>) -> Self {
         let mut deadlines = Deadlines::new();
         let awaited = state.cluster.workers("").filter(|(_, worker)| worker.presence() != Presence::Lost);
-        awaited.for_each(|(id, _)| deadlines.set(id, Some(now.awake + timeout)));
+        for (id, _) in awaited {
+            deadlines.set(id, Some(now.awake + timeout));
+        }
         let last_serial = earlier.map_or((state.header.epoch, 0), |links| links.last_serial);
         Self { timeout, last_serial, open: HashMap::new(), new: BTreeMap::new(), quiet: BTreeSet::new(), deadlines }
     }
@@ -92,13 +101,15 @@ impl WorkerConnections {
 
     pub(crate) fn set_quiet(&mut self, link: &ConnectionId, is_quiet: bool) {
         if self.is_current(link) {
-            _ = if is_quiet { self.quiet.insert(link.worker.clone()) } else { self.quiet.remove(&link.worker) };
+            match is_quiet {
+                true => self.quiet.insert(link.worker.clone()),
+                false => self.quiet.remove(&link.worker),
+            };
         }
     }
 
-    /// How many workers are silent, and how many there are. Lost ones count as neither.
-    pub(crate) fn census(&self) -> (usize, usize) {
-        (self.deadlines.len() + self.quiet.len(), self.deadlines.len() + self.open.len())
+    pub(crate) fn silence(&self) -> Silence {
+        Silence { silent: self.deadlines.len() + self.quiet.len(), all: self.deadlines.len() + self.open.len() }
     }
 
     pub(crate) fn close(&mut self, worker: &WorkerId, lost_at: Duration) {

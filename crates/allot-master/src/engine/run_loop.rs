@@ -14,12 +14,20 @@ const BATCH_TIME: (Duration, Duration) = (Duration::from_millis(2), Duration::fr
 /// Keeps a store that always fails from turning the loop into a busy one.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
-/// Leads with this engine, whose clock stands at zero, until `next` says what this master is to be instead, or the store cannot be read.
+pub(crate) enum TermEnd {
+    /// As its caller asked.
+    Stopped,
+    /// No worker reaches this master, and another should try.
+    HandedOver,
+}
+
+/// Leads with this engine, whose clock stands at zero, until `next` says what this master is to be instead, the engine
+/// hands over, or the store cannot be read.
 pub(crate) async fn lead(
     leadership: &watch::Sender<Leadership>,
     engine: Engine,
     next: impl Future<Output = Leadership>,
-) -> Result<(), StoreError> {
+) -> Result<TermEnd, StoreError> {
     let [(changes, for_changes), (queries, for_queries)] = [(); 2].map(|()| mpsc::channel(INBOX));
     leadership.send_replace(Leadership::Leading(Inbox { changes, queries }));
     let mut running = tokio::task::spawn_blocking(|| run(engine, for_changes, for_queries));
@@ -38,12 +46,12 @@ fn run(
     mut engine: Engine,
     mut changes: mpsc::Receiver<Operation>,
     mut queries: mpsc::Receiver<Operation>,
-) -> Result<(), StoreError> {
+) -> Result<TermEnd, StoreError> {
     let (runtime, mut clock, mut timing) = (tokio::runtime::Handle::current(), Clock::new(), BatchTiming::default());
     loop {
         engine.now = clock.read();
         let Some(first) = runtime.block_on(receive([&mut changes, &mut queries], engine.next_wait())) else {
-            return Ok(());
+            return Ok(TermEnd::Stopped);
         };
         // Reads need no commit, so nothing else would keep a leader that has been replaced from answering them.
         engine.store.check()?;
@@ -65,6 +73,9 @@ fn run(
         }
         for answer in answers {
             answer(&mut engine, failure.as_ref());
+        }
+        if engine.is_handing_over {
+            return Ok(TermEnd::HandedOver);
         }
         let answered_at = Instant::now();
         for query in for_a_while(&mut queries, timing.batch_time()) {

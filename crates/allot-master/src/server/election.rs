@@ -1,17 +1,16 @@
 //! A master among several: it stands by while the leader's key exists, and leads if it is the one to make it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
 
 use crate::clock::Clock;
-use crate::engine::{Engine, EngineSettings};
-use crate::engine::{Leadership, run_loop};
+use crate::engine::run_loop::{self, TermEnd};
+use crate::engine::{Engine, EngineSettings, Leadership};
 use crate::rejection::Standby;
 use crate::store::etcd::{Etcd, Term};
-use crate::store::records;
-use crate::store::{Store, StoreError};
+use crate::store::{Store, StoreError, records};
 
 /// Asking is as prompt as a watch here, and also shows whether etcd is there.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
@@ -21,6 +20,26 @@ pub(crate) struct Candidate {
     /// Where clients reach this master.
     pub(crate) address: String,
     pub(crate) engine_settings: watch::Receiver<EngineSettings>,
+}
+
+/// A master that has handed over lets the others win the elections that follow, so that each gets its turn.
+struct Yielding {
+    leader: Option<String>,
+    since: Instant,
+}
+
+impl Yielding {
+    fn new() -> Self {
+        Self { leader: None, since: Instant::now() }
+    }
+
+    /// It ends when one master has kept the lead, or none has taken it, for longer than a turn.
+    fn after_seeing(self, leader: &Option<String>, longest_turn: Duration) -> Option<Self> {
+        if *leader != self.leader {
+            return Some(Self { leader: leader.clone(), since: Instant::now() });
+        }
+        (self.since.elapsed() < longest_turn).then_some(self)
+    }
 }
 
 fn stand_by(leadership: &watch::Sender<Leadership>, standby: Standby) {
@@ -45,35 +64,50 @@ impl Candidate {
         leadership: &watch::Sender<Leadership>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), StoreError> {
-        let (stop, mut lease) = (stop.shared(), None);
+        let (stop, mut lease, mut yielding) = (stop.shared(), None, None);
         let result = loop {
             let term = tokio::select! {
                 biased;
                 () = stop.clone() => break Ok(()),
-                term = self.campaign(leadership, &mut lease) => term,
+                term = self.campaign(leadership, &mut lease, yielding.take()) => term,
             };
-            match self.serve(&term, leadership, stop.clone()).await {
-                Ok(()) => {}
-                Err(StoreError::Deposed(reason)) => {
-                    tracing::warn!("no longer the leader: {reason}; running work goes on");
-                    leadership.send_replace(Leadership::Standby(Standby::Leaderless(reason)));
-                    Term::resign(&self.etcd, &mut lease).await;
-                    // The others go first, in case the trouble is this master's.
-                    tokio::time::sleep(2 * LOOK_AGAIN).await;
+            let reason = match self.serve(&term, leadership, stop.clone()).await {
+                Ok(TermEnd::Stopped) => continue,
+                Ok(TermEnd::HandedOver) => {
+                    yielding = Some(Yielding::new());
+                    "no worker can reach it, so it hands over to a standby".into()
                 }
+                Err(StoreError::Deposed(reason)) => reason,
                 Err(error) => break Err(error),
-            }
+            };
+            tracing::warn!("no longer the leader: {reason}; running work goes on");
+            leadership.send_replace(Leadership::Standby(Standby::Leaderless(reason)));
+            Term::resign(&self.etcd, &mut lease).await;
+            // The others go first, in case the trouble is this master's.
+            tokio::time::sleep(2 * LOOK_AGAIN).await;
         };
         Term::resign(&self.etcd, &mut lease).await;
         result
     }
 
-    async fn campaign(&self, leadership: &watch::Sender<Leadership>, lease: &mut Option<i64>) -> Term {
+    async fn campaign(
+        &self,
+        leadership: &watch::Sender<Leadership>,
+        lease: &mut Option<i64>,
+        mut yielding: Option<Yielding>,
+    ) -> Term {
         loop {
             Term::resign(&self.etcd, lease).await;
-            let standby = match self.etcd.leader().await {
+            let leader = self.etcd.leader().await;
+            if let Ok(leader) = &leader {
+                yielding = yielding.and_then(|it| it.after_seeing(leader, self.longest_turn(leader)));
+            }
+            let standby = match leader {
                 Ok(Some(leader)) if leader != self.address => Standby::Behind(leader),
                 Ok(Some(_)) => Standby::Leaderless("the last one's lease has yet to run out".into()),
+                Ok(None) if yielding.is_some() => {
+                    Standby::Leaderless("no worker could reach this one, so the others go first".into())
+                }
                 Ok(None) => match Term::acquire(&self.etcd, &self.address, lease).await {
                     Ok(Some(term)) => return term,
                     Ok(None) => continue,
@@ -85,6 +119,12 @@ impl Candidate {
             self.learn_identity().await;
             tokio::time::sleep(LOOK_AGAIN).await;
         }
+    }
+
+    /// For how long a standby may take to notice that nobody leads, or a leader to find that no worker reaches it.
+    fn longest_turn(&self, leader: &Option<String>) -> Duration {
+        let lease = self.etcd.settings.lease;
+        if leader.is_some() { lease + 2 * self.engine_settings.borrow().worker_timeout } else { lease }
     }
 
     /// A standby needs the cluster's identity to tell anyone who leads. It is there once a master has led.
@@ -103,13 +143,12 @@ impl Candidate {
         }
     }
 
-    /// Returns nothing if it was stopped.
     async fn serve(
         &self,
         term: &Term,
         leadership: &watch::Sender<Leadership>,
         stop: impl Future<Output = ()>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<TermEnd, StoreError> {
         leadership.send_replace(Leadership::Standby(Standby::Leaderless("this one is taking over".into())));
         let engine_settings = self.engine_settings.borrow().clone();
         let log = engine_settings.meters.timed(term.log());
@@ -118,7 +157,7 @@ impl Candidate {
         let engine = tokio::select! {
             engine = starting => engine.expect("the engine does not panic")?,
             reason = &mut held => return Err(StoreError::Deposed(reason)),
-            () = &mut stop => return Ok(()),
+            () = &mut stop => return Ok(TermEnd::Stopped),
         };
         if let Some(keyring) = &self.engine_settings.borrow().keyring {
             keyring.write_files_or_warn(&engine.state().tokens);
