@@ -1,8 +1,8 @@
 //! What the master serves over HTTP, asked with curl.
 
 mod browser;
-mod door;
 mod monitoring;
+mod sign_in;
 
 use crate::cluster::Cluster;
 use crate::sandbox::{Process, Sandbox};

@@ -33,7 +33,9 @@ impl<K: Ord + Clone> Deadlines<K> {
     }
 
     pub(crate) fn set_all(&mut self, deadline: Duration) {
-        self.by_key.values_mut().for_each(|old| *old = deadline);
+        for old in self.by_key.values_mut() {
+            *old = deadline;
+        }
         self.by_time = self.by_key.keys().map(|key| (deadline, key.clone())).collect();
     }
 
@@ -43,7 +45,9 @@ impl<K: Ord + Clone> Deadlines<K> {
 
     pub(crate) fn take_overdue(&mut self, now: Duration) -> Vec<K> {
         let overdue: Vec<_> = self.by_time.iter().take_while(|it| it.0 <= now).map(|it| it.1.clone()).collect();
-        overdue.iter().for_each(|key| self.set(key, None));
+        for key in &overdue {
+            self.set(key, None);
+        }
         overdue
     }
 }

@@ -102,8 +102,10 @@ pub(crate) fn unlisted<'a>(state: &'a State, worker: &'a Worker) -> impl Iterato
 
 pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worker {
     let mut inventory = v1::Inventory::from(worker.ledger().inventory());
-    inventory.resources.values_mut().flat_map(|list| &mut list.devices).for_each(|device| device.attributes.clear());
-    let standing = match worker.presence() {
+    for device in inventory.resources.values_mut().flat_map(|list| &mut list.devices) {
+        device.attributes.clear();
+    }
+    let status = match worker.presence() {
         Presence::Lost => v1::WorkerState::Lost,
         _ if worker.is_draining() || worker.cordon().is_some() => v1::WorkerState::Draining,
         _ => v1::WorkerState::Alive,
@@ -111,7 +113,7 @@ pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worke
     v1::Worker {
         id: id.to_string(),
         host: worker.host().into(),
-        state: standing.into(),
+        state: status.into(),
         warnings: state
             .transient
             .warnings

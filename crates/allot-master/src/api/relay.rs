@@ -18,8 +18,7 @@ use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
 use crate::auth::caller::Caller;
-use crate::engine::Handle;
-use crate::engine::{RelayRoute, RelayTarget};
+use crate::engine::{Handle, RelayRoute, RelayTarget};
 use crate::rejection::Rejection;
 
 const DIAL_BACK_TIMEOUT: Duration = Duration::from_secs(10);

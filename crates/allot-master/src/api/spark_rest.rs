@@ -15,8 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::auth::caller::Caller;
 use crate::auth::rules;
-use crate::engine::Handle;
-use crate::engine::Killed;
+use crate::engine::{Handle, Killed};
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::submissions::Submission;

@@ -126,7 +126,10 @@ impl Keyring {
     }
 
     pub(crate) fn write_files(&self, tokens: &Tokens) -> io::Result<()> {
-        self.settings().folder.iter().try_for_each(|folder| token_files::publish(folder, tokens, self.is_storeless))
+        match &self.settings().folder {
+            Some(folder) => token_files::publish(folder, tokens, self.is_storeless),
+            None => Ok(()),
+        }
     }
 
     /// For a master that is serving, which a folder that cannot be written must not stop.

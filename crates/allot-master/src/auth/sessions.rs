@@ -1,8 +1,8 @@
-//! What a browser holds in place of a token: `NAME.EXPIRY.SEAL`.
+//! What a browser holds in place of a token: `NAME.EXPIRY.SIGNATURE`.
 //!
-//! WorkerConnections end up in histories, and cookies go to every port of a host. So neither has the token, and a pass opens only
-//! the web UI, which changes nothing. The seal covers the token's hash, so a pass ends with its token. Nothing is stored,
-//! and a pass outlasts a restart or a failover.
+//! Links end up in histories, and cookies go to every port of a host. So neither has the token, and a session opens
+//! only the web UI, which changes nothing. The signature covers the token's hash, so a session ends with its token.
+//! Nothing is stored, and a session outlasts a restart or a failover.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ impl Session {
         })
     }
 
-    fn sealed(self, hash: &[u8], expiry_ms: u64) -> Vec<u8> {
+    fn signed_bytes(self, hash: &[u8], expiry_ms: u64) -> Vec<u8> {
         [&[self as u8], hash, &expiry_ms.to_be_bytes()].concat()
     }
 
@@ -38,15 +38,15 @@ impl Session {
         // The name may have been given to another token since the caller was let in.
         caller.check_validity().ok()?;
         let expiry_ms = now.0 + self.lifetime().as_millis() as u64;
-        let seal = hmac::sign(&key, &self.sealed(&hash, expiry_ms));
-        Some(format!("{}.{expiry_ms}.{}", hex::encode(&caller.token.name), hex::encode(seal)))
+        let signature = hmac::sign(&key, &self.signed_bytes(&hash, expiry_ms));
+        Some(format!("{}.{expiry_ms}.{}", hex::encode(&caller.token.name), hex::encode(signature)))
     }
 
     pub(crate) fn holder(self, keyring: &Keyring, text: &str, now: Timestamp) -> Option<Caller> {
-        let [name, expiry_ms, seal] = text.splitn(4, '.').collect::<Vec<_>>()[..] else { return None };
+        let [name, expiry_ms, signature] = text.splitn(4, '.').collect::<Vec<_>>()[..] else { return None };
         let (caller, hash, key) = keyring.named(&String::from_utf8(hex::decode(name).ok()?).ok()?)?;
         let expiry_ms = expiry_ms.parse().ok().filter(|expiry_ms| now.0 < *expiry_ms)?;
-        hmac::verify(&key, &self.sealed(&hash, expiry_ms), &hex::decode(seal).ok()?).ok().map(|()| caller)
+        hmac::verify(&key, &self.signed_bytes(&hash, expiry_ms), &hex::decode(signature).ok()?).ok().map(|()| caller)
     }
 }
 
@@ -66,7 +66,7 @@ mod tests {
     use crate::store::sqlite::Sqlite;
 
     #[test]
-    fn a_pass_is_good_for_its_purpose_and_its_time_and_as_it_was_written() {
+    fn a_session_is_good_for_its_purpose_and_its_time_and_as_it_was_written() {
         let settings = Settings::load(&Sources::default()).unwrap().master(|_| "".into()).unwrap();
         let mut access = settings.access.clone().unwrap();
         access.folder = None;
@@ -74,7 +74,8 @@ mod tests {
         let rules = EngineSettings { keyring: Some(keyring.clone()), ..EngineSettings::from(&settings) };
         let _engine = Engine::start(Box::new(Sqlite::in_memory().unwrap()), rules, Moment::default()).unwrap();
         let link = Session::Link.issue(&keyring, &keyring.named("worker").unwrap().0, Timestamp(0)).unwrap();
-        let name = |pass: Session, text: &str, ms| pass.holder(&keyring, text, Timestamp(ms)).map(|it| it.to_string());
+        let name =
+            |session: Session, text: &str, ms| session.holder(&keyring, text, Timestamp(ms)).map(|it| it.to_string());
 
         assert_eq!(name(Session::Link, &link, 599_999).as_deref(), Some("worker"));
         assert_eq!(name(Session::Link, &link, 600_000), None);

@@ -109,7 +109,9 @@ impl Watchers {
     /// Ends every watch with an error, so that none looks complete.
     pub(crate) fn interrupt(&mut self) {
         let Self { everything, by_app, by_job } = std::mem::take(self);
-        by_job.values().for_each(|latest| drop(latest.send(None)));
+        for latest in by_job.values() {
+            let _ = latest.send(None);
+        }
         for watcher in everything.into_iter().chain(by_app.into_values().flatten()) {
             let _ = watcher.try_send(Err(Rejection::Interrupted));
         }

@@ -41,8 +41,12 @@ impl Meters {
             lost_workers: Counter::default(),
         };
         // Prometheus would miss the first increase of a series that appears with it.
-        [AppState::Finished, AppState::Failed, AppState::Killed].into_iter().for_each(|it| _ = meters.ended_as(it));
-        ["command", "allot", "lost"].into_iter().for_each(|cause| _ = meters.failed_by(cause));
+        for state in [AppState::Finished, AppState::Failed, AppState::Killed] {
+            meters.ended_as(state);
+        }
+        for cause in ["command", "allot", "lost"] {
+            meters.failed_by(cause);
+        }
         meters
     }
 

@@ -4,8 +4,7 @@ use allot_config::{MasterSettings, WebSettings};
 use tokio::sync::watch;
 
 use crate::MasterError;
-use crate::engine::EngineSettings;
-use crate::engine::Handle;
+use crate::engine::{EngineSettings, Handle};
 
 /// A handle on a master that stays good while it runs.
 #[derive(Clone)]

@@ -24,7 +24,9 @@ pub(crate) fn period(days: Range<u64>) -> Range<Timestamp> {
 }
 
 pub(crate) fn add(sums: &mut DeviceMs, more: impl IntoIterator<Item = (impl ToString, u64)>) {
-    more.into_iter().for_each(|(name, ms)| *sums.entry(name.to_string()).or_default() += ms);
+    for (name, ms) in more {
+        *sums.entry(name.to_string()).or_default() += ms;
+    }
 }
 
 impl UsageArchive {

@@ -6,9 +6,8 @@ use allot_config::{MasterSettings, Recovery};
 use allot_core::Policy;
 
 use crate::store::etcd::{Etcd, EtcdError, Term};
-use crate::store::records;
 use crate::store::sqlite::{self, Sqlite};
-use crate::store::{Records, Store, StoreError, as_changes};
+use crate::store::{Records, Store, StoreError, as_changes, records};
 
 /// Why a backup was not made or not restored. Nothing was changed.
 #[derive(Debug, thiserror::Error)]

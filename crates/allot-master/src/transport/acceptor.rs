@@ -1,4 +1,4 @@
-//! Accepts connections and shakes hands, without letting a slow or silent stranger hold up anyone.
+//! Accepts connections and makes their TLS handshakes, without letting a slow or silent peer hold up anyone.
 
 use std::io;
 use std::pin::Pin;
@@ -188,7 +188,9 @@ impl Acceptor {
             }
             accepted.ok()
         });
-        // All in one task, which takes turns with the connections that are open however many come at once.
+        // All in one task, which takes turns with the connections that are open however many come at once. The bound is
+        // the limit on open files, since each handshake holds a socket and has timeouts. A lower one would let that
+        // many silent peers keep everyone else out.
         let handshake = move |tcp| Box::pin(handshake(tcp, tls.clone(), protocol));
         Self(accepted.map(handshake).buffer_unordered(usize::MAX).filter_map(|it| async { it.ok() }).boxed())
     }

@@ -26,7 +26,9 @@ pub(super) fn status(submitted: &DrivenWork, driving: &Driving) -> v1::DrivenSta
 /// A driver that the cluster runs may be what its own executors wait for.
 fn naming_its_driver(state: &State, app: &Application, mut why: Explanation) -> Explanation {
     if let Some(driver) = state.submissions.driver_of(app.id.number()).filter(|id| id.starts_with("app-")) {
-        why.details.iter_mut().for_each(|line| *line = line.replace(driver, "its own driver"));
+        for line in &mut why.details {
+            *line = line.replace(driver, "its own driver");
+        }
     }
     why
 }
@@ -75,14 +77,14 @@ impl Reported {
     /// What is new, and whether that is all of it.
     pub(crate) fn news(&mut self, state: &State, app: &Application) -> (v1::DriveResponse, bool) {
         let executor = |index: u32| &app.executors[index as usize];
-        let standing = |executor: &Executor| (executor.state.clone(), executor.dismissal);
-        let changed = self.live.iter().filter(|(index, was)| standing(executor(**index)) != **was);
+        let status = |executor: &Executor| (executor.state.clone(), executor.dismissal);
+        let changed = self.live.iter().filter(|(index, was)| status(executor(**index)) != **was);
         let changed = changed.map(|(index, _)| *index).chain(self.next..app.executors.len() as u32);
         let changed: Vec<_> = changed.take(EXECUTORS_AT_ONCE).collect();
         for &index in &changed {
             match executor(index).state {
                 ExecutorState::Ended(_) => self.live.remove(&index),
-                _ => self.live.insert(index, standing(executor(index))),
+                _ => self.live.insert(index, status(executor(index))),
             };
             self.next = self.next.max(index + 1);
         }

@@ -38,7 +38,9 @@ pub(crate) fn list(
         page(request.page_size, rows)
     } else {
         let mut users = BTreeMap::<&str, DeviceMs>::new();
-        holders(0).for_each(|(app, held)| add(users.entry(&app.user).or_default(), held));
+        for (app, held) in holders(0) {
+            add(users.entry(&app.user).or_default(), held);
+        }
         let archived = state.usage.0.range((days.start, String::new())..).take_while(|((day, _), _)| *day < days.end);
         for ((_, user), held) in archived.filter(|((_, user), _)| is_wanted(user)) {
             add(users.entry(user).or_default(), held.iter().map(|(name, ms)| (name, *ms)));

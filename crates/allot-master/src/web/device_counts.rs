@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use allot_core::{Condition, Device, Presence, ResourceName, Share, Worker, WorkerId};
+use allot_core::{Device, Presence, ResourceName, Share, Worker, WorkerId};
 use tokio::sync::Mutex;
 
 use super::walk;
@@ -12,11 +12,11 @@ use crate::engine::Handle;
 use crate::rejection::Rejection;
 use crate::state::State;
 
-/// A by_resource serves for this many times as long as it took. So a small cluster's is always new, and however many people
+/// A count serves for this many times as long as it took. So a small cluster's is always new, and however many people
 /// look at a large one, it takes a twentieth of the engine's time at most.
 const REUSE: u32 = 20;
 
-/// The last that applies.
+/// What keeps a device from taking work, as the core ranks that, or else how much of it is held.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum DeviceStatus {
     Free,
@@ -53,11 +53,10 @@ impl DeviceStatus {
         (id, worker): (&WorkerId, &Worker),
         (name, device): (&ResourceName, &Device),
     ) -> Self {
-        match (worker.condition_of(name, &device.address), worker.ledger().free_share(name, &device.address)) {
+        let remark = worker.remark_on(name, device).and_then(|(word, _)| Self::ALL.iter().find(|it| it.1 == word));
+        match (remark, worker.ledger().free_share(name, &device.address)) {
             _ if worker.presence() != Presence::Connected => Self::Unknown,
-            (Some(Condition::Faulty(_)), _) => Self::Faulty,
-            _ if worker.cordon().or(worker.cordon_of(name, device)).is_some() => Self::Cordoned,
-            (Some(Condition::Occupied(_)), _) => Self::Occupied,
+            (Some((status, ..)), _) => *status,
             _ if worker.is_draining() || worker.trouble().is_some() => Self::Closed,
             (_, None) => Self::Full,
             _ if state.cluster.held_for(id).is_some() => Self::Reserved,
@@ -71,7 +70,7 @@ impl DeviceStatus {
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct DeviceCounts {
     /// In the order of [`DeviceStatus::ALL`].
-    pub(super) counts: [u64; DeviceStatus::ALL.len()],
+    pub(super) by_status: [u64; DeviceStatus::ALL.len()],
     pub(super) allocated: f64,
     /// The sum of their utilisations, if any driver tells that.
     pub(super) busy: Option<f64>,
@@ -79,11 +78,11 @@ pub(super) struct DeviceCounts {
 
 impl DeviceCounts {
     pub(super) fn count(&self, status: DeviceStatus) -> u64 {
-        self.counts[status as usize]
+        self.by_status[status as usize]
     }
 
     pub(super) fn connected(&self) -> u64 {
-        self.counts.iter().sum::<u64>() - self.count(DeviceStatus::Unknown)
+        self.by_status.iter().sum::<u64>() - self.count(DeviceStatus::Unknown)
     }
 }
 
@@ -94,7 +93,7 @@ fn count_in(by_resource: &mut CountsByResource, state: &State, (id, worker): (&W
     for (name, device) in worker.ledger().inventory().devices() {
         let (counts, status) =
             (by_resource.entry(name.clone()).or_default(), DeviceStatus::of(state, (id, worker), (name, device)));
-        counts.counts[status as usize] += 1;
+        counts.by_status[status as usize] += 1;
         if status != DeviceStatus::Unknown {
             counts.allocated += 1. - worker.ledger().free_share(name, &device.address).map_or(0., Share::to_f64);
             if let Some(percent) = loads.and_then(|loads| loads.of(name, &device.address)?.utilisation_percent) {

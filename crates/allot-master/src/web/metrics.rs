@@ -38,7 +38,9 @@ impl Readings {
 
     fn several(&mut self, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, f64)>) {
         let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-        values.into_iter().for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));
+        for (labels, value) in values {
+            family.get_or_create(&labels).set(value);
+        }
         self.0.register(name, help, family);
     }
 

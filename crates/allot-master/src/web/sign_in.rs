@@ -1,7 +1,8 @@
-//! What every request over HTTP passes, and signing in and out.
+//! The authorisation of every request over HTTP, and signing in and out.
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allot_proto::v1::{self, Role};
 use axum::Form;
@@ -10,6 +11,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
+use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
 use serde::Deserialize;
 use tonic::{Code, Status};
 
@@ -40,22 +42,25 @@ fn cookie_name(headers: &HeaderMap, peer: &Peer) -> String {
     format!("{}allot-{port}", if peer.has_tls { "__Host-" } else { "" })
 }
 
-fn cookie<'a>(headers: &'a HeaderMap, peer: &Peer) -> Option<Credential<'a>> {
-    let (name, all) = (cookie_name(headers, peer), headers.get_all(header::COOKIE).into_iter());
-    let pairs = all.flat_map(|line| line.as_bytes().split(|byte| *byte == b';'));
-    let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
-    pairs.find(|(key, _)| *key == name).map(|(_, value)| Credential::Session(Session::Cookie, value))
+/// Not through `CookieJar`, which skips the whole header if another program's cookie in it is not ASCII.
+fn session_cookie(headers: &HeaderMap, peer: &Peer) -> Option<String> {
+    let name = cookie_name(headers, peer);
+    let lines = headers.get_all(header::COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
+    lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name).map(|it| it.value().into())
 }
 
-/// Sets the cookie, or with no pass removes it, and leads to `next` if that is one of our pages.
-fn leave_with(pass: Option<String>, next: &str, headers: &HeaderMap, peer: &Peer) -> Response {
-    let (name, seconds) =
-        (cookie_name(headers, peer), pass.as_ref().map_or(0, |_| Session::Cookie.lifetime().as_secs()));
-    let (pass, secure) = (pass.unwrap_or_default(), if peer.has_tls { "; Secure" } else { "" });
-    let cookie = format!("{name}={pass}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
+/// Sets the cookie, or with no session removes it, and leads to `next` if that is one of our pages.
+fn redirect_with(session: Option<String>, next: &str, headers: &HeaderMap, peer: &Peer) -> Response {
+    let lifetime = if session.is_some() { Session::Cookie.lifetime() } else { Duration::ZERO };
+    let cookie = Cookie::build((cookie_name(headers, peer), session.unwrap_or_default()))
+        .path("/")
+        .max_age(lifetime.try_into().expect("a session lasts days"))
+        .http_only(true)
+        .same_site(SameSite::Lax)
+        .secure(peer.has_tls);
     let is_ours = ["/?", "/apps", "/workers/"].iter().any(|start| next.starts_with(start));
     let next = if is_ours && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" };
-    ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
+    (CookieJar::new().add(cookie), Redirect::to(next)).into_response()
 }
 
 pub(super) fn status_of(rejection: Rejection) -> (StatusCode, String) {
@@ -101,7 +106,8 @@ async fn admit(server: &WebServer, peer: &Peer, mut request: Request, next: Next
             None => (StatusCode::FORBIDDEN, problem).into_response(),
         };
     }
-    let credential = bearer(headers).or_else(|| cookie(headers, peer));
+    let session = session_cookie(headers, peer);
+    let credential = bearer(headers).or(session.as_deref().map(|text| Credential::Session(Session::Cookie, text)));
     let (caller, _counted) = match server.authoriser.admit("the web UI", rule, credential, peer) {
         Ok(admitted) => admitted,
         // A standby cannot check tokens, and these routes then say only that it is one.
@@ -131,8 +137,8 @@ pub(super) async fn guard(
     next: Next,
 ) -> Response {
     let mut response = admit(&server, &peer, request, next).await;
-    // A stranger's connection is cut after a while, which would sooner or later be in the middle of a scrape.
-    let is_stranger = !response.extensions().get().is_some_and(|IsKnown(is_known)| *is_known);
+    // An unauthenticated connection is cut after a while, which would sooner or later be in the middle of a scrape.
+    let is_anonymous = !response.extensions().get().is_some_and(|IsKnown(is_known)| *is_known);
     let fixed = [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -140,7 +146,7 @@ pub(super) async fn guard(
         (header::CACHE_CONTROL, "no-store"),
     ];
     let challenge = (response.status() == StatusCode::UNAUTHORIZED).then_some((header::WWW_AUTHENTICATE, "Bearer"));
-    for (name, value) in fixed.into_iter().chain(challenge).chain(is_stranger.then_some((header::CONNECTION, "close")))
+    for (name, value) in fixed.into_iter().chain(challenge).chain(is_anonymous.then_some((header::CONNECTION, "close")))
     {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }
@@ -149,46 +155,48 @@ pub(super) async fn guard(
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Shown {
-    pass: Option<String>,
+pub(super) struct SignInForm {
+    #[serde(rename = "pass")]
+    link: Option<String>,
     token: Option<String>,
     next: String,
 }
 
 fn sign_in(
     server: &WebServer,
-    (credential, next): (Option<Credential>, &str),
+    credential: Option<Credential>,
+    next: &str,
     headers: &HeaderMap,
     peer: &Peer,
 ) -> Response {
-    let welcome = || {
+    let attempt = || {
         let (caller, _counted) = server.authoriser.admit("the web UI", Rule::For(rules::READERS), credential, peer)?;
         let Some((keyring, caller)) = server.authoriser.keyring.as_ref().zip(caller) else {
             return Ok(Redirect::to("/").into_response());
         };
-        let pass = Session::Cookie.issue(keyring, &caller, clock::wall()).ok_or(Rejection::OnlyADriver)?;
+        let session = Session::Cookie.issue(keyring, &caller, clock::wall()).ok_or(Rejection::OnlyADriver)?;
         tracing::info!("{caller} signed in to the web UI");
-        Ok(leave_with(Some(pass), next, headers, peer))
+        Ok(redirect_with(Some(session), next, headers, peer))
     };
-    welcome().unwrap_or_else(|rejection| refuse(rejection, next))
+    attempt().unwrap_or_else(|rejection| refuse(rejection, next))
 }
 
 pub(super) async fn follow_link(
     (Shared(server), ConnectInfo(peer), headers): (Shared<Arc<WebServer>>, ConnectInfo<Peer>, HeaderMap),
-    Query(shown): Query<Shown>,
+    Query(form): Query<SignInForm>,
 ) -> Response {
-    sign_in(&server, (shown.pass.as_deref().map(|pass| Credential::Session(Session::Link, pass)), "/"), &headers, &peer)
+    sign_in(&server, form.link.as_deref().map(|text| Credential::Session(Session::Link, text)), "/", &headers, &peer)
 }
 
 pub(super) async fn take_token(
     (Shared(server), ConnectInfo(peer), headers): (Shared<Arc<WebServer>>, ConnectInfo<Peer>, HeaderMap),
-    Form(shown): Form<Shown>,
+    Form(form): Form<SignInForm>,
 ) -> Response {
-    sign_in(&server, (shown.token.as_deref().map(Credential::Token), &shown.next), &headers, &peer)
+    sign_in(&server, form.token.as_deref().map(Credential::Token), &form.next, &headers, &peer)
 }
 
 pub(super) async fn sign_out(ConnectInfo(peer): ConnectInfo<Peer>, headers: HeaderMap) -> Response {
-    leave_with(None, "/", &headers, &peer)
+    redirect_with(None, "/", &headers, &peer)
 }
 
 fn refuse(rejection: Rejection, wanted: &str) -> Response {

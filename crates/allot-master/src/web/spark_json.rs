@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use allot_core::{Amount, AppState, Application, Presence, Request, Share, Timestamp, Worker, WorkerId};
-use allot_proto::{v1, words};
-use axum::Extension;
+use allot_core::{Amount, AppState, Application, Presence, Share, Timestamp, Worker, WorkerId};
+use allot_proto::v1;
 use axum::extract::{ConnectInfo, State as Shared};
-use axum::http::{HeaderMap, header};
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use serde_json::{Value, json};
+use axum::{Extension, Json};
+use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::{WebServer, sign_in, walk};
 use crate::auth::caller::Caller;
@@ -18,79 +19,165 @@ use crate::rejection::Rejection;
 use crate::state::State;
 use crate::transport::acceptor::Peer;
 
-const LISTS: [&str; 7] =
-    ["workers", "resources", "resourcesused", "activeapps", "completedapps", "activedrivers", "completeddrivers"];
-const SUMS: [&str; 5] = ["aliveworkers", "cores", "coresused", "memory", "memoryused"];
+/// Each item is serialised when it is visited: it borrows from the state, and text takes the least memory.
+type Items = Vec<Box<RawValue>>;
+
+/// The sums and the two lists of resources cover the workers that are alive.
+#[derive(Default, Serialize)]
+struct MasterJson {
+    url: String,
+    status: &'static str,
+    aliveworkers: u64,
+    cores: u64,
+    coresused: u64,
+    memory: u64,
+    memoryused: u64,
+    workers: Items,
+    resources: Items,
+    resourcesused: Items,
+    activeapps: Items,
+    completedapps: Items,
+    activedrivers: Items,
+    completeddrivers: Items,
+}
+
+#[derive(Serialize)]
+struct WorkerJson<'a> {
+    id: &'a str,
+    host: &'a str,
+    /// Workers listen on none.
+    port: u16,
+    webuiaddress: String,
+    cores: u64,
+    coresused: u64,
+    coresfree: u64,
+    memory: u64,
+    memoryused: u64,
+    memoryfree: u64,
+    resources: Resources<'a>,
+    resourcesused: Resources<'a>,
+    resourcesfree: Resources<'a>,
+    state: &'static str,
+    /// Heartbeats are not recorded, so this is the present for a worker that is connected, and else 0.
+    lastheartbeat: u64,
+}
+
+#[derive(Serialize)]
+struct DriverJson<'a> {
+    id: &'a str,
+    /// Spark has it as text here.
+    starttime: String,
+    submitdate: String,
+    state: &'a str,
+    cores: u32,
+    memory: u32,
+    resources: Resources<'a>,
+    worker: &'a str,
+    mainclass: &'a str,
+}
+
+#[derive(Serialize)]
+struct ApplicationJson<'a> {
+    id: &'a str,
+    name: String,
+    user: &'a str,
+    state: &'a str,
+    cores: u64,
+    starttime: u64,
+    submitdate: String,
+    duration: u64,
+    memoryperexecutor: u32,
+    memoryperslave: u32,
+    resourcesperexecutor: &'a [AmountJson<'a>],
+    resourcesperslave: &'a [AmountJson<'a>],
+}
+
+type Resources<'a> = BTreeMap<&'a str, ResourceJson<'a>>;
+
+#[derive(Serialize)]
+struct ResourceJson<'a> {
+    name: &'a str,
+    addresses: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct AmountJson<'a> {
+    name: &'a str,
+    /// Spark has only whole amounts here, so a part of a device counts as one.
+    amount: u64,
+}
 
 struct Report {
     caller: Option<Caller>,
     /// That of our pages.
     origin: String,
     now: Timestamp,
-    /// As text, of which a large cluster's is a fraction of its values.
-    lists: BTreeMap<&'static str, String>,
-    sums: [u64; SUMS.len()],
+    json: MasterJson,
+}
+
+fn item(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("every key is text")
 }
 
 /// As Java prints a date.
 fn date(time: Timestamp) -> String {
-    let http = httpdate::fmt_http_date(words::moment(time.0));
-    let [weekday, day, month, year, clock, _] = http.split(' ').collect::<Vec<_>>()[..] else { return http };
-    format!("{} {month} {day} {clock} UTC {year}", weekday.trim_end_matches(','))
+    clock::format_utc(time, "%a %b %d %H:%M:%S UTC %Y")
 }
 
-fn addresses<'a>(devices: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Value {
-    let mut by_name = BTreeMap::<_, Vec<_>>::new();
-    devices.for_each(|(name, address)| by_name.entry(name).or_default().extend(address));
-    by_name.into_iter().map(|(name, all)| (name, json!({"name": name, "addresses": all}))).collect()
-}
-
-/// Spark has only whole amounts here, so a part of a device counts as one.
-fn amounts(request: &Request) -> Value {
-    let whole = |amount| if let Amount::Whole(count) = amount { count } else { 1 };
-    request.resources.iter().map(|(name, amount)| json!({"name": name.as_str(), "amount": whole(*amount)})).collect()
+/// A resource is listed even if none of its addresses is.
+fn by_resource<'a>(devices: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Resources<'a> {
+    let mut resources = Resources::new();
+    for (name, address) in devices {
+        resources.entry(name).or_insert(ResourceJson { name, addresses: Vec::new() }).addresses.extend(address);
+    }
+    resources
 }
 
 impl Report {
-    fn push(&mut self, list: &'static str, item: &Value) {
-        let text = self.lists.entry(list).or_default();
-        text.extend((!text.is_empty()).then_some(','));
-        text.push_str(&item.to_string());
+    fn new(caller: Option<Caller>, origin: String) -> Self {
+        Self { caller, origin, now: clock::wall(), json: MasterJson::default() }
     }
 
     fn worker(&mut self, _: &State, (id, worker): (&WorkerId, &Worker)) {
         let (ledger, inventory) = (worker.ledger(), worker.ledger().inventory());
-        let those = |is_listed: fn(bool) -> bool| {
-            addresses(inventory.devices().map(|(name, device)| {
+        let devices = |is_listed: fn(bool) -> bool| {
+            by_resource(inventory.devices().map(|(name, device)| {
                 let is_free = ledger.free_share(name, &device.address) == Some(Share::WHOLE);
                 (name.as_str(), is_listed(is_free).then_some(device.address.as_str()))
             }))
         };
-        let (all, used) = (those(|_| true), those(|is_free| !is_free));
-        let [cores, memory] = [inventory.cores, inventory.memory.0].map(u64::from);
-        let (cores_used, memory_used) = (ledger.used_cores(), ledger.used_memory_mib());
-        let state = match worker.presence() {
-            Presence::Lost => "DEAD",
-            _ if worker.is_draining() || worker.cordon().is_some() => "DECOMMISSIONED",
-            _ => "ALIVE",
+        let (cores, memory) = (u64::from(inventory.cores), u64::from(inventory.memory.0));
+        let json = WorkerJson {
+            id: id.as_str(),
+            host: worker.host(),
+            port: 0,
+            webuiaddress: format!("{}{}", self.origin, super::pages::worker_path(id.as_str())),
+            cores,
+            coresused: ledger.used_cores(),
+            coresfree: cores.saturating_sub(ledger.used_cores()),
+            memory,
+            memoryused: ledger.used_memory_mib(),
+            memoryfree: memory.saturating_sub(ledger.used_memory_mib()),
+            resources: devices(|_| true),
+            resourcesused: devices(|is_free| !is_free),
+            resourcesfree: devices(|is_free| is_free),
+            state: match worker.presence() {
+                Presence::Lost => "DEAD",
+                _ if worker.is_draining() || worker.cordon().is_some() => "DECOMMISSIONED",
+                _ => "ALIVE",
+            },
+            lastheartbeat: if worker.presence() == Presence::Connected { self.now.0 } else { 0 },
         };
-        if state == "ALIVE" {
-            let more = [1, cores, cores_used, memory, memory_used];
-            self.sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
-            self.push("resources", &all);
-            self.push("resourcesused", &used);
+        if json.state == "ALIVE" {
+            self.json.aliveworkers += 1;
+            self.json.cores += json.cores;
+            self.json.coresused += json.coresused;
+            self.json.memory += json.memory;
+            self.json.memoryused += json.memoryused;
+            self.json.resources.push(item(&json.resources));
+            self.json.resourcesused.push(item(&json.resourcesused));
         }
-        let item = json!({
-            "id": id.as_str(), "host": worker.host(), "port": 0,
-            "webuiaddress": format!("{}{}", self.origin, super::pages::worker_path(id.as_str())),
-            "cores": cores, "coresused": cores_used, "coresfree": cores.saturating_sub(cores_used),
-            "memory": memory, "memoryused": memory_used, "memoryfree": memory.saturating_sub(memory_used),
-            "resources": all, "resourcesused": used, "resourcesfree": those(|is_free| is_free),
-            "state": state,
-            // Heartbeats are not recorded.
-            "lastheartbeat": if worker.presence() == Presence::Connected { self.now.0 } else { 0 },
-        });
-        self.push("workers", &item);
+        self.json.workers.push(item(&json));
     }
 
     fn application(&mut self, state: &State, app: &Application) {
@@ -100,43 +187,48 @@ impl Report {
         let (submission, request) = (state.submission(app), app.demand.request());
         let (word, has_ended) = (v1::ApplicationState::from(app.state).word().to_uppercase(), app.state.has_ended());
         if let Some(command) = submission.executor_command().filter(|_| submission.is_spark_driver()) {
-            let class = command.argv.get(2).filter(|_| command.argv[1] == "--class");
             let last = app.executors.last();
             let held = last.into_iter().flat_map(|it| it.grant.devices());
-            let item = json!({
-                "id": app.id.as_str(), "starttime": app.submitted_at.0.to_string(), "submitdate": date(app.submitted_at),
-                "state": if app.state == AppState::Waiting { "SUBMITTED" } else { &word },
-                "cores": request.cores, "memory": request.memory.0,
-                "resources": addresses(held.map(|(name, address, _)| (name.as_str(), Some(address.as_str())))),
-                "worker": last.map_or("None", |it| it.worker.as_str()),
-                "mainclass": class.map_or("", String::as_str),
-            });
-            return self.push(if has_ended { "completeddrivers" } else { "activedrivers" }, &item);
+            let list = if has_ended { &mut self.json.completeddrivers } else { &mut self.json.activedrivers };
+            list.push(item(&DriverJson {
+                id: app.id.as_str(),
+                starttime: app.submitted_at.0.to_string(),
+                submitdate: date(app.submitted_at),
+                state: if app.state == AppState::Waiting { "SUBMITTED" } else { &word },
+                cores: request.cores,
+                memory: request.memory.0,
+                resources: by_resource(held.map(|(name, address, _)| (name.as_str(), Some(address.as_str())))),
+                worker: last.map_or("None", |it| it.worker.as_str()),
+                mainclass: command.argv.get(2).filter(|_| command.argv[1] == "--class").map_or("", String::as_str),
+            }));
+            return;
         }
-        let cores = app.executors.iter().filter(|it| it.is_wanted()).map(|it| u64::from(it.grant.cores)).sum::<u64>();
-        let item = json!({
-            "id": app.id.as_str(), "name": submission.display_name(), "user": &*app.user, "state": word, "cores": cores,
-            "starttime": app.submitted_at.0, "submitdate": date(app.submitted_at),
-            "duration": app.ended_at.unwrap_or(self.now).since(app.submitted_at).as_millis() as u64,
-            "memoryperexecutor": request.memory.0, "memoryperslave": request.memory.0,
-            "resourcesperexecutor": amounts(&request), "resourcesperslave": amounts(&request),
+        let amounts = request.resources.iter().map(|(name, amount)| AmountJson {
+            name: name.as_str(),
+            amount: if let Amount::Whole(count) = amount { *count } else { 1 },
         });
-        self.push(if has_ended { "completedapps" } else { "activeapps" }, &item);
+        let amounts: Vec<_> = amounts.collect();
+        let list = if has_ended { &mut self.json.completedapps } else { &mut self.json.activeapps };
+        list.push(item(&ApplicationJson {
+            id: app.id.as_str(),
+            name: submission.display_name(),
+            user: &app.user,
+            state: &word,
+            cores: app.executors.iter().filter(|it| it.is_wanted()).map(|it| u64::from(it.grant.cores)).sum(),
+            starttime: app.submitted_at.0,
+            submitdate: date(app.submitted_at),
+            duration: app.ended_at.unwrap_or(self.now).since(app.submitted_at).as_millis() as u64,
+            memoryperexecutor: request.memory.0,
+            memoryperslave: request.memory.0,
+            resourcesperexecutor: &amounts,
+            resourcesperslave: &amounts,
+        }));
     }
 
-    fn new(caller: Option<Caller>, origin: String) -> Self {
-        Self { caller, origin, now: clock::wall(), lists: BTreeMap::new(), sums: Default::default() }
-    }
-
-    fn finish(mut self, server: &WebServer, headers: &HeaderMap, status: &str) -> Response {
+    fn finish(self, server: &WebServer, headers: &HeaderMap, status: &'static str) -> Response {
         let authority = sign_in::authority(headers).map(|it| format!("{}:{}", it.host(), server.grpc_address.port()));
-        let url = json!(format!("spark://{}", authority.unwrap_or(server.grpc_address.to_string())));
-        let mut text = format!(r#"{{"url":{url},"status":"{status}""#);
-        text.extend(SUMS.iter().zip(self.sums).map(|(name, sum)| format!(r#","{name}":{sum}"#)));
-        for name in LISTS {
-            text.extend([",\"", name, "\":[", &self.lists.remove(name).unwrap_or_default(), "]"]);
-        }
-        ([(header::CONTENT_TYPE, "application/json")], text + "}\n").into_response()
+        let url = format!("spark://{}", authority.unwrap_or(server.grpc_address.to_string()));
+        Json(MasterJson { url, status, ..self.json }).into_response()
     }
 }
 

@@ -35,7 +35,7 @@ pub(super) fn resource(name: &ResourceName, counts: &DeviceCounts, mut samples: 
     let allocated = points(&samples, top, |it| Some(it.allocated));
     html! {
         section.card.stock {
-            h2 { strong { (counts.count(DeviceStatus::Free)) } " of " (counts.counts.iter().sum::<u64>()) " " (name) " free" }
+            h2 { strong { (counts.count(DeviceStatus::Free)) } " of " (counts.by_status.iter().sum::<u64>()) " " (name) " free" }
             p { @if others.is_empty() { "nothing is held" } @else { (joined(others)) } }
             figure {
                 @if samples.len() > 1 {

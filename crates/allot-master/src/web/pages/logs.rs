@@ -55,7 +55,13 @@ pub(super) fn readable(bytes: &[u8]) -> String {
         let line = without_escapes(line);
         let last = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
         let mut kept = String::new();
-        last.chars().for_each(|c| if c == '\x08' { _ = kept.pop() } else { kept.push(c) });
+        for c in last.chars() {
+            if c == '\x08' {
+                kept.pop();
+            } else {
+                kept.push(c);
+            }
+        }
         kept.split('\t').map(plain).collect::<Vec<_>>().join("\t") + "\n"
     };
     String::from_utf8_lossy(bytes).lines().map(line).collect()
