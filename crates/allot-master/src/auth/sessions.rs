@@ -61,9 +61,7 @@ mod tests {
     use allot_config::{Settings, Sources};
 
     use super::*;
-    use crate::clock::Moment;
-    use crate::engine::{Engine, EngineSettings};
-    use crate::store::sqlite::Sqlite;
+    use crate::state::State;
 
     #[test]
     fn a_session_is_good_for_its_purpose_and_its_time_and_as_it_was_written() {
@@ -71,8 +69,9 @@ mod tests {
         let mut access = settings.access.clone().unwrap();
         access.folder = None;
         let keyring = Keyring::new(access, true).unwrap();
-        let rules = EngineSettings { keyring: Some(keyring.clone()), ..EngineSettings::from(&settings) };
-        let _engine = Engine::start(Box::new(Sqlite::in_memory().unwrap()), rules, Moment::default()).unwrap();
+        let mut state = State::new(Default::default(), settings.policy);
+        state.tokens.initialise(Timestamp(0), keyring.new_identity());
+        keyring.load(&state);
         let link = Session::Link.issue(&keyring, &keyring.named("worker").unwrap().0, Timestamp(0)).unwrap();
         let name =
             |session: Session, text: &str, ms| session.holder(&keyring, text, Timestamp(ms)).map(|it| it.to_string());
