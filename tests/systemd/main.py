@@ -1,4 +1,5 @@
 """Follows docs/services.md on three machines, and then restarts, upgrades and removes the services under running work.
+Last, it shuts one machine down.
 
 Run as root in a network namespace of its own. Arguments: the folder with the packages, and a cgroup to make others in.
 """
@@ -99,6 +100,16 @@ def disturb_running_work(one, two):
     assert (shown["state"], len(shown["executors"])) == ("finished", 1), shown
 
 
+def shut_down_under_work(one, three):
+    script = 'trap "exit 0" TERM; touch /tmp/ready; while true; do sleep 0.05; done'
+    app = one.run(f"allot run --detach --on-worker-lost fail --where host=node3 -- sh -c '{script}'")
+    wait_for("the work", lambda: three.attempt("test -e /tmp/ready").returncode == 0)
+    # The shutdown may end this command too.
+    three.attempt("systemctl --no-block poweroff")
+    ended = one.attempt(f"allot wait {app}")
+    assert ended.returncode == 125 and b"its machine was shut down" in ended.stderr, ended
+
+
 def main():
     packages, parent = map(Path, sys.argv[1:])
     ip("link add hub type bridge", "link set hub up")
@@ -114,6 +125,7 @@ def main():
         check_the_units(*nodes)
         disturb_running_work(*nodes[:2])
         print("the work outlived it all")
+        shut_down_under_work(nodes[0], nodes[2])
 
 
 main()
