@@ -4,7 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{AppId, Dismissal, DrivenDemand, Driving, Grant, Job, Progress, Request, ResourceName, User, WorkerId};
+use crate::driven::{Dismissal, DrivenDemand, Driving};
+use crate::ids::{AppId, ResourceName, WorkerId};
+use crate::job::{Job, Progress};
+use crate::resources::{Grant, Request};
+use crate::sharing::User;
 
 /// Milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -26,15 +26,16 @@ pub(crate) use self::gangs::breach;
 use self::holding::Holds;
 pub use self::outcome::{Effect, Goal, Milestone, Outcome};
 pub(crate) use self::turns::Want;
+use crate::application::{AppState, Application, Demand, Executor, Exit, Timestamp};
+use crate::driven::Directions;
 use crate::explanation::Shortages;
-use crate::fleet::{Fleet, Rankings};
-use crate::placement::{Preference, Tightness};
+use crate::ids::{AppId, ExecutorId, ResourceName, WorkerId};
+use crate::job::TaskReport;
+use crate::placement::{Preference, SelectionPolicy, Tightness};
 use crate::queue::Queue;
-use crate::sharing::Shares;
-use crate::{
-    AppId, AppState, Application, Census, Conditions, Demand, Directions, Executor, ExecutorId, Exit, Grant, Inventory,
-    Presence, ResourceName, SelectionPolicy, Sharing, TaskReport, Timestamp, Worker, WorkerId,
-};
+use crate::resources::{Grant, Inventory};
+use crate::sharing::{Shares, Sharing};
+use crate::workers::{Census, Conditions, Presence, Rankings, Worker, WorkerIndex};
 
 /// The settings that shape scheduling.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -131,7 +132,7 @@ pub enum Event {
 #[derive(Debug)]
 pub struct Cluster {
     pub(crate) policy: Policy,
-    pub(crate) fleet: Fleet,
+    pub(crate) fleet: WorkerIndex,
     by_tightness: Rankings<Tightness>,
     by_preference: Rankings<Preference>,
     pub(crate) shortages: Shortages,
@@ -158,7 +159,7 @@ impl Cluster {
     /// A cluster with no workers and no applications.
     pub fn new(policy: Policy) -> Self {
         Self {
-            fleet: Fleet::default(),
+            fleet: WorkerIndex::default(),
             by_tightness: Rankings::default(),
             by_preference: Rankings::default(),
             shortages: Shortages::default(),
@@ -182,7 +183,7 @@ impl Cluster {
     pub fn restore_worker(&mut self, id: &WorkerId, host: String, inventory: Inventory, lost: bool) {
         let presence = if lost { Presence::Lost } else { Presence::Disconnected };
         self.begin_change(self.now);
-        self.recount(id, |cluster| cluster.fleet.enrol(id, host, inventory, presence));
+        self.recount(id, |cluster| cluster.fleet.register(id, host, inventory, presence));
     }
 
     /// Goes by this policy from now on, and tries all that waits again. Whether the queue is FIFO stays as it was.
@@ -283,8 +284,8 @@ impl Cluster {
     /// Who holds what on a worker, by application id. This includes work that the cluster has no record of.
     pub fn holders<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = (&'a str, &'a Grant)> {
         let known = self.executors_on(worker).map(|(id, executor)| (id.app.as_str(), &executor.grant));
-        let strays = (worker.strays.iter())
+        let unknown_grants = (worker.unknown_grants.iter())
             .map(|(name, grant)| (name.rsplit_once('/').map_or(name.as_str(), |(app, _)| app), grant));
-        known.chain(strays)
+        known.chain(unknown_grants)
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::{Application, Executor, Grant, ResourceName, Share, Timestamp};
+use crate::application::{Application, Executor, Timestamp};
+use crate::ids::ResourceName;
+use crate::resources::{Grant, Share};
 
 fn device_ms(grant: &Grant, ms: u64) -> impl Iterator<Item = (&ResourceName, u64)> {
     let part = move |share: Share| u128::from(share.units()) * u128::from(ms) / u128::from(Share::WHOLE.units());

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Amount, Application, Criteria, Executor, Exit, Mib, Request, ResourceName, Strikes, WorkerId};
+use crate::application::{Application, Executor, Exit};
+use crate::ids::{ResourceName, WorkerId};
+use crate::job::Strikes;
+use crate::resources::{Amount, Criteria, Mib, Request};
 
 /// The executors of one profile that a driver asks for.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -9,7 +9,9 @@ mod turn;
 use std::fmt;
 
 pub(crate) use self::shortage::Shortages;
-use crate::{AppState, Application, Cluster, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Presence, Worker};
+use crate::application::{AppState, Application, Demand, Executor, ExecutorState, Exit, OnWorkerLost};
+use crate::cluster::Cluster;
+use crate::workers::{Presence, Worker};
 
 /// One line that says what an application is doing or waiting for, and a few that give the numbers.
 #[derive(Debug, Clone, PartialEq, Eq)]

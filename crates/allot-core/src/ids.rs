@@ -7,6 +7,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::text::quoted;
+
 const MAX_NAME_BYTES: usize = 200;
 
 /// Text that cannot serve as a name.
@@ -20,7 +22,7 @@ pub struct NameError {
 
 impl NameError {
     fn new(what: &'static str, text: &str, problem: &'static str) -> Self {
-        Self { what, text: crate::quoted(text), problem }
+        Self { what, text: quoted(text), problem }
     }
 }
 

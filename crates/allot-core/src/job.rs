@@ -5,7 +5,9 @@ mod progress;
 
 pub use self::assignment::{Assignment, Attempt, Order, TaskFailure, TaskReport};
 pub use self::progress::{Failure, Progress, StageProgress, StageState, Strikes, TaskCounts};
-use crate::{ResourceProfile, TaskSet, quoted};
+use crate::resources::ResourceProfile;
+use crate::task_set::TaskSet;
+use crate::text::quoted;
 
 /// Tasks that run the same command with the same needs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

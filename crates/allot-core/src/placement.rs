@@ -5,7 +5,7 @@ mod avoid;
 mod best_fit;
 mod spark;
 
-pub use avoid::Avoid;
-pub(crate) use best_fit::{Tightness, best_fit, tightest};
-pub use spark::SelectionPolicy;
-pub(crate) use spark::{Allowance, Preference, spread};
+pub use self::avoid::Avoid;
+pub(crate) use self::best_fit::{Tightness, best_fit, tightest};
+pub use self::spark::SelectionPolicy;
+pub(crate) use self::spark::{Allowance, Preference, spread};

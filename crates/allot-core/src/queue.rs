@@ -14,7 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Duration;
 
-use crate::{AppId, Application, Demand, Mib, Request, Timestamp, User, WorkerId};
+use crate::application::{Application, Demand, Timestamp};
+use crate::ids::{AppId, WorkerId};
+use crate::resources::{Mib, Request};
+use crate::sharing::User;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
@@ -26,13 +29,13 @@ enum Kind {
 
 /// What the members of a line have in common.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LineKey {
+pub(crate) struct BucketKey {
     pub(crate) user: User,
     pub(crate) priority: i32,
     kind: Kind,
 }
 
-impl LineKey {
+impl BucketKey {
     fn chain(mut self) -> Self {
         if let Kind::Commands(request, _, time_limit) = &mut self.kind {
             (request.memory, *time_limit) = (Mib(0), None);
@@ -42,7 +45,7 @@ impl LineKey {
 }
 
 #[derive(Debug)]
-pub(crate) struct Line {
+pub(crate) struct Bucket {
     members: BTreeSet<AppId>,
     /// Since when it has not moved.
     pub(crate) since: Timestamp,
@@ -50,7 +53,7 @@ pub(crate) struct Line {
     pub(crate) snubbed_until: Timestamp,
 }
 
-impl Line {
+impl Bucket {
     pub(crate) fn head(&self) -> &AppId {
         self.members.first().expect("no line is empty")
     }
@@ -81,9 +84,9 @@ struct Waiting {
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     ignores_priorities: bool,
-    lines: BTreeMap<LineKey, Line>,
+    lines: BTreeMap<BucketKey, Bucket>,
     /// The heads of the lines in each.
-    chains: BTreeMap<LineKey, BTreeSet<AppId>>,
+    chains: BTreeMap<BucketKey, BTreeSet<AppId>>,
     len: usize,
     users: BTreeMap<User, Waiting>,
     /// Workers that have gained room since every line was last blocked.
@@ -103,13 +106,13 @@ impl Queue {
         if self.ignores_priorities { 0 } else { app.priority }
     }
 
-    pub(crate) fn key(&self, app: &Application) -> LineKey {
+    pub(crate) fn key(&self, app: &Application) -> BucketKey {
         let kind = match &app.demand {
             Demand::Command(request) => Kind::Commands(request.clone(), 0, app.time_limit),
             Demand::Gang(request, size) => Kind::Commands(request.clone(), *size, app.time_limit),
             Demand::Driven(_) | Demand::Staged(_) => Kind::Own(app.id.clone()),
         };
-        LineKey { user: app.user.clone(), priority: self.priority(app), kind }
+        BucketKey { user: app.user.clone(), priority: self.priority(app), kind }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -124,7 +127,7 @@ impl Queue {
         self.users.len() > 1
     }
 
-    pub(crate) fn lines(&self) -> &BTreeMap<LineKey, Line> {
+    pub(crate) fn lines(&self) -> &BTreeMap<BucketKey, Bucket> {
         &self.lines
     }
 
@@ -133,12 +136,12 @@ impl Queue {
     }
 
     /// Highest priority first.
-    pub(crate) fn lines_of(&self, user: &User) -> impl Iterator<Item = (&LineKey, &Line)> + use<'_> {
-        let first = |user| LineKey { user, priority: i32::MIN, kind: Kind::Commands(Request::default(), 0, None) };
+    pub(crate) fn lines_of(&self, user: &User) -> impl Iterator<Item = (&BucketKey, &Bucket)> + use<'_> {
+        let first = |user| BucketKey { user, priority: i32::MIN, kind: Kind::Commands(Request::default(), 0, None) };
         self.lines.range(first(user.clone())..first(format!("{user}\0").into())).rev()
     }
 
-    pub(crate) fn line_mut(&mut self, key: &LineKey) -> Option<&mut Line> {
+    pub(crate) fn line_mut(&mut self, key: &BucketKey) -> Option<&mut Bucket> {
         self.lines.get_mut(key)
     }
 
@@ -157,7 +160,7 @@ impl Queue {
 
     pub(crate) fn insert(&mut self, now: Timestamp, app: &Application) {
         let (key, rank) = (self.key(app), Reverse(self.priority(app)));
-        let new = || Line { members: BTreeSet::new(), since: now, snubbed_until: Timestamp::default() };
+        let new = || Bucket { members: BTreeSet::new(), since: now, snubbed_until: Timestamp::default() };
         let (line, waiting) =
             (self.lines.entry(key.clone()).or_insert_with(new), self.users.entry(app.user.clone()).or_default());
         let head = line.members.first().cloned();
@@ -191,7 +194,8 @@ impl Queue {
 
     /// Makes all the user's lines due again, because they may have waited under the cap.
     pub(crate) fn wake_user(&mut self, user: &User) {
-        let due = |(key, line): (&LineKey, &Line)| ((Reverse(key.priority), line.head().clone()), Search::Everywhere);
+        let due =
+            |(key, line): (&BucketKey, &Bucket)| ((Reverse(key.priority), line.head().clone()), Search::Everywhere);
         let heads: Vec<_> = self.lines_of(user).map(due).collect();
         if let Some(waiting) = self.users.get_mut(user) {
             waiting.due.extend(heads);
@@ -260,7 +264,7 @@ impl Queue {
 
     /// How many of its user's older applications wait for the very same thing, counted up to `limit`.
     pub(crate) fn ahead_of(&self, app: &Application, limit: usize) -> usize {
-        let Some(Line { members, .. }) = self.lines.get(&self.key(app)) else { return 0 };
+        let Some(Bucket { members, .. }) = self.lines.get(&self.key(app)) else { return 0 };
         // One that has just been submitted is near the end.
         let (mut ahead, mut rest) = (members.range::<AppId, _>(..&app.id), members.range::<AppId, _>(&app.id..));
         let end = (0..limit).find_map(|count| match (ahead.next(), rest.next()) {

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Amount, Grant, Holding, Inventory, Mib, Request, Resource, ResourceName, Share};
+use crate::ids::ResourceName;
+use crate::resources::{Amount, Grant, Holding, Inventory, Mib, Request, Resource, Share};
 
 /// The name of the user that an application belongs to. It is empty where nobody is told apart.
 pub type User = Arc<str>;
 
 const WHOLE: u128 = Share::WHOLE.units() as u128;
 /// The share of a user who has all of something, at weight 1.
-pub(crate) const ALL: u128 = 1 << 40;
+pub(crate) const FULL_STANDING: u128 = 1 << 40;
 
 /// The settings that decide whose turn it is.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Sharing {
     /// Whether age alone gives the order, and neither priorities nor shares.
     pub is_fifo: bool,
@@ -46,9 +46,9 @@ enum Dimension {
 
 /// An amount of everything. Devices count in share units.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Load(BTreeMap<Dimension, u128>);
+pub(crate) struct ResourceVector(BTreeMap<Dimension, u128>);
 
-impl Load {
+impl ResourceVector {
     fn new(cores: u32, memory: u32, resources: impl Iterator<Item = (Dimension, u128)>) -> Self {
         let plain = [(Dimension::Cores, cores.into()), (Dimension::Memory, memory.into())];
         Self(resources.chain(plain).filter(|(_, amount)| *amount > 0).collect())
@@ -85,7 +85,7 @@ impl Load {
     }
 }
 
-impl From<&Grant> for Load {
+impl From<&Grant> for ResourceVector {
     fn from(grant: &Grant) -> Self {
         let resources = grant.resources.iter().map(|(name, holding)| match holding {
             Holding::Quantity(count) => (Dimension::Quantity(name.clone()), (*count).into()),
@@ -97,7 +97,7 @@ impl From<&Grant> for Load {
     }
 }
 
-impl From<&Inventory> for Load {
+impl From<&Inventory> for ResourceVector {
     fn from(inventory: &Inventory) -> Self {
         let resources = inventory.resources.iter().map(|(name, resource)| match resource {
             Resource::Quantity(quantity) => (Dimension::Quantity(name.clone()), quantity.count.into()),
@@ -110,8 +110,8 @@ impl From<&Inventory> for Load {
 /// What there is on the workers that are not lost, and who holds it.
 #[derive(Debug, Default)]
 pub(crate) struct Shares {
-    pub(crate) capacity: Load,
-    held: BTreeMap<User, Load>,
+    pub(crate) capacity: ResourceVector,
+    held: BTreeMap<User, ResourceVector>,
     /// Of each resource, the memory sizes that its devices have been seen to have.
     sizes: BTreeMap<ResourceName, BTreeSet<Mib>>,
 }
@@ -133,13 +133,13 @@ impl Shares {
         self.held.extend((!rest.0.is_empty()).then(|| (user.clone(), rest)));
     }
 
-    pub(crate) fn held(&self, user: &str) -> Load {
+    pub(crate) fn held(&self, user: &str) -> ResourceVector {
         self.held.get(user).cloned().unwrap_or_default()
     }
 
     /// What the request comes to. Some memory counts as its part of the smallest card that has enough, so that whether
     /// it is under the cap does not depend on what is free.
-    pub(crate) fn load_for(&self, request: &Request) -> Load {
+    pub(crate) fn load_for(&self, request: &Request) -> ResourceVector {
         let resources = request.amounts().map(|(name, amount)| match (amount, Dimension::Quantity(name.clone())) {
             (Amount::Whole(count), quantity) if self.capacity.0.contains_key(&quantity) => (quantity, count.into()),
             (Amount::Whole(count), _) => (Dimension::Devices(name.clone()), u128::from(count) * WHOLE),
@@ -149,17 +149,19 @@ impl Shares {
                 (Dimension::Devices(name.clone()), share.map_or(1, |share| share.units().into()))
             }
         });
-        Load::new(request.cores, request.memory.0, resources)
+        ResourceVector::new(request.cores, request.memory.0, resources)
     }
 
     /// The largest part that the load is of any one thing.
-    pub(crate) fn dominant(&self, load: &Load) -> u128 {
-        let part = |(dimension, amount): (_, &u128)| Some(amount.saturating_mul(ALL) / self.capacity.0.get(dimension)?);
+    pub(crate) fn dominant(&self, load: &ResourceVector) -> u128 {
+        let part = |(dimension, amount): (_, &u128)| {
+            Some(amount.saturating_mul(FULL_STANDING) / self.capacity.0.get(dimension)?)
+        };
         load.0.iter().filter_map(part).max().unwrap_or(0)
     }
 
     /// What a user is ranked by who holds this.
-    pub(crate) fn weighted(&self, sharing: &Sharing, user: &str, load: &Load) -> u128 {
+    pub(crate) fn weighted(&self, sharing: &Sharing, user: &str, load: &ResourceVector) -> u128 {
         self.dominant(load) / u128::from(sharing.weight(user))
     }
 
@@ -169,8 +171,8 @@ impl Shares {
     }
 
     /// Whether the cap on devices lets the user have this as well.
-    pub(crate) fn allows(&self, sharing: &Sharing, user: &str, more: &Load) -> bool {
-        sharing.allows(self.held.get(user).map_or(0, Load::device_units), more)
+    pub(crate) fn allows(&self, sharing: &Sharing, user: &str, more: &ResourceVector) -> bool {
+        sharing.allows(self.held.get(user).map_or(0, ResourceVector::device_units), more)
     }
 }
 
@@ -179,7 +181,7 @@ impl Sharing {
         self.weights.get(user).map_or(1, |weight| (*weight).max(1))
     }
 
-    pub(crate) fn allows(&self, held_units: u128, more: &Load) -> bool {
+    pub(crate) fn allows(&self, held_units: u128, more: &ResourceVector) -> bool {
         let more = more.device_units();
         more == 0 || self.max_devices.is_none_or(|cap| held_units.saturating_add(more) <= u128::from(cap) * WHOLE)
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::quoted;
+use crate::text::quoted;
 
 /// Task numbers. Reads `1-1000`, `3,7,10-12` and `0-100:5`, and prints the first two forms.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -16,7 +16,6 @@ pub struct TaskSet {
 
 /// Text that is not a set of tasks.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum TaskSetError {
     /// This part is in no form that we read.
     #[error("{0} is not a task number below 2^32 or a range; write as in 1-1000, 3,7,10-12 or 0-100:5")]

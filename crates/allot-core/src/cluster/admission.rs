@@ -1,10 +1,12 @@
 //! How an application enters the cluster: by submission, or from the store.
 
 use super::Cluster;
-use crate::{
-    AppId, AppState, Application, Demand, DrivenDemand, Driving, ExecutorId, Explanation, Inventory, Progress, Request,
-    Terms, Timestamp,
-};
+use crate::application::{AppState, Application, Demand, Terms, Timestamp};
+use crate::driven::{DrivenDemand, Driving};
+use crate::explanation::Explanation;
+use crate::ids::{AppId, ExecutorId};
+use crate::job::Progress;
+use crate::resources::{Inventory, Request};
 
 const MAX_CONSTRAINTS: usize = 100;
 const MAX_GANG: u32 = 1000;

@@ -3,11 +3,11 @@
 
 use super::Cluster;
 use super::scheduling::left;
-use crate::placement::{Allowance, spread};
-use crate::{
-    AppId, AppState, Application, Avoid, Directions, Dismissal, DrivenDemand, Driving, ExecutorId, Exit, OnWorkerLost,
-    Presence, Timestamp,
-};
+use crate::application::{AppState, Application, Exit, OnWorkerLost, Timestamp};
+use crate::driven::{Directions, Dismissal, DrivenDemand, Driving};
+use crate::ids::{AppId, ExecutorId};
+use crate::placement::{Allowance, Avoid, spread};
+use crate::workers::Presence;
 
 /// A worker on which an executor did not come up is left alone for this long, and twice as long each time.
 const FIRST_PAUSE_MS: u64 = 100;
@@ -172,7 +172,7 @@ impl Cluster {
         app.driving_mut().wants_executor = false;
         (0..app.executors.len() as u32).for_each(|index| self.dismiss(app, index, Dismissal::Unwanted));
         let mut live = app.executors.iter().filter(|executor| executor.is_live());
-        if live.all(|executor| self.fleet.shape(&executor.worker).presence == Presence::Lost) {
+        if live.all(|executor| self.fleet.availability(&executor.worker).presence == Presence::Lost) {
             self.driverless.remove(&app.id);
             // A kill that comes while it is ending already changes nothing.
             app.kill_requested &= exit == Exit::Cancelled;

@@ -7,12 +7,13 @@ use std::cmp::Reverse;
 
 use super::lifecycle::MAX_ATTEMPTS;
 use super::{Cluster, Effect, Goal};
+use crate::application::{AppState, Application, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Timestamp};
+use crate::driven::Dismissal;
+use crate::ids::{AppId, ExecutorId, WorkerId};
 use crate::placement::best_fit;
-use crate::sharing::Load;
-use crate::{
-    AppId, AppState, Application, Demand, Dismissal, Executor, ExecutorId, ExecutorState, Exit, Grant, OnWorkerLost,
-    Presence, Request, Timestamp, WorkerId,
-};
+use crate::resources::{Grant, Request};
+use crate::sharing::ResourceVector;
+use crate::workers::Presence;
 
 /// What has broken up an attempt, if anything has: the rank, and what became of it. The others are only dismissed.
 ///
@@ -63,13 +64,13 @@ impl Application {
 impl Cluster {
     /// As few workers as will do: the roomiest, and for the rest the tightest that holds it.
     fn place_gang(&self, request: &Request, size: u32) -> Option<Vec<(WorkerId, Grant)>> {
-        let able = self.fleet.groups(request).filter(|peers| peers.shape().takes(request));
+        let able = self.fleet.groups(request).filter(|equals| equals.availability().takes(request));
         let able: Vec<_> =
             able.map(|it| (self.fleet.known(it.first().1).ledger.times(request, size.into()), it)).collect();
-        if able.iter().map(|(room, peers)| room * peers.count as u64).sum::<u64>() < size.into() {
+        if able.iter().map(|(room, equals)| room * equals.count as u64).sum::<u64>() < size.into() {
             return None;
         }
-        let mut groups: Vec<_> = able.iter().map(|(room, peers)| (*room, peers.iter().peekable())).collect();
+        let mut groups: Vec<_> = able.iter().map(|(room, equals)| (*room, equals.iter().peekable())).collect();
         groups.sort_by_key(|(room, _)| Reverse(*room));
         let mut members = Vec::new();
         while let rest @ 1.. = u64::from(size) - members.len() as u64 {
@@ -89,7 +90,7 @@ impl Cluster {
     /// Returns whether there was room.
     pub(super) fn launch_gang(&mut self, now: Timestamp, id: &AppId, request: &Request, size: u32) -> bool {
         let Some(members) = self.place_gang(request, size) else { return false };
-        let mut load = Load::default();
+        let mut load = ResourceVector::default();
         members.iter().for_each(|(_, grant)| load.add(&grant.into()));
         let is_allowed = self.is_under_cap(&self.apps[id], &load);
         if is_allowed {
@@ -124,7 +125,7 @@ impl Cluster {
                 return app.end(now, Exit::Cancelled);
             }
             let first = app.executors.len() - size as usize;
-            let is_lost = |member: &Executor| cluster.fleet.shape(&member.worker).presence == Presence::Lost;
+            let is_lost = |member: &Executor| cluster.fleet.availability(&member.worker).presence == Presence::Lost;
             let waits = app.on_worker_lost == OnWorkerLost::Wait && !app.kill_requested;
             let members = &mut app.executors[first..];
             for member in members.iter_mut().filter(|it| !waits && it.is_live() && is_lost(it)) {

@@ -1,7 +1,9 @@
 //! Devices that come, go, fail or are cordoned. None of this stops anything that runs or frees anything that is held.
 
 use super::Cluster;
-use crate::{Condition, Conditions, Inventory, ResourceName, Worker, WorkerId};
+use crate::ids::{ResourceName, WorkerId};
+use crate::resources::Inventory;
+use crate::workers::{Condition, Conditions, Worker};
 
 impl Cluster {
     fn change_hardware(&mut self, id: &WorkerId, change: impl FnOnce(&mut Worker)) {

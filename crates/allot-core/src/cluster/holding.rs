@@ -14,8 +14,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::claims::Claim;
 use super::Cluster;
-use crate::queue::{Line, LineKey};
-use crate::{AppId, AppState, Application, Timestamp, User, WorkerId};
+use crate::application::{AppState, Application, Timestamp};
+use crate::ids::{AppId, WorkerId};
+use crate::queue::{Bucket, BucketKey};
+use crate::sharing::User;
 
 /// While things happen but the queue stays as it is, holds are looked at this often.
 const REVIEW_EVERY_MS: u64 = 1000;
@@ -39,8 +41,8 @@ pub(crate) struct Hold {
 
 #[derive(Debug, Default)]
 pub(crate) struct Holds {
-    pub(crate) by_line: BTreeMap<LineKey, Hold>,
-    pub(crate) by_worker: BTreeMap<WorkerId, LineKey>,
+    pub(crate) by_line: BTreeMap<BucketKey, Hold>,
+    pub(crate) by_worker: BTreeMap<WorkerId, BucketKey>,
     claims: BTreeMap<User, Claim>,
     /// When each waiting user's last reservation ended.
     last_turns: BTreeMap<User, Timestamp>,
@@ -91,7 +93,7 @@ impl Cluster {
     }
 
     /// A user who has just had a reservation waits anew, so that many lines do not mean many turns.
-    fn overdue_at(&self, key: &LineKey, line: &Line) -> Option<Timestamp> {
+    fn overdue_at(&self, key: &BucketKey, line: &Bucket) -> Option<Timestamp> {
         let head = Some(&self.apps[line.head()]).filter(|head| head.state == AppState::Waiting)?;
         let takes_turns = self.queue.has_several_users() && !self.policy.sharing.is_fifo;
         let last_turn = self.holds.last_turns.get(&key.user).copied().filter(|_| takes_turns);
@@ -158,7 +160,7 @@ impl Cluster {
         overdue.sort_unstable();
         for ((.., head), key) in overdue {
             let Some(want) = self.holdable_want(head) else { continue };
-            if plan.by_worker.keys().any(|worker| self.fleet.shape(worker).total.holds(&want.request)) {
+            if plan.by_worker.keys().any(|worker| self.fleet.availability(worker).total.fits(&want.request)) {
                 continue;
             }
             let (held, since) = (standing(key), standing(key).and_then(|it| it.reserved_at).unwrap_or(now).min(now));
@@ -210,15 +212,15 @@ impl Cluster {
     }
 
     /// Returns whether anything has changed.
-    fn hold_workers(&mut self, held: BTreeMap<WorkerId, LineKey>) -> bool {
+    fn hold_workers(&mut self, held: BTreeMap<WorkerId, BucketKey>) -> bool {
         let before = std::mem::replace(&mut self.holds.by_worker, held);
         let is_changed = |id: &&WorkerId| before.get(*id) != self.holds.by_worker.get(*id);
         let changed: BTreeSet<_> =
             before.keys().chain(self.holds.by_worker.keys()).filter(is_changed).cloned().collect();
         for id in &changed {
             if self.fleet.get(id).is_some() {
-                let is_held = self.holds.by_worker.contains_key(id);
-                self.fleet.update(id, |worker| worker.is_held = is_held);
+                let is_reserved = self.holds.by_worker.contains_key(id);
+                self.fleet.update(id, |worker| worker.is_reserved = is_reserved);
                 self.queue.note_room(id);
                 self.live_executors(id).iter().for_each(|executor| self.touch_job(executor));
             }
@@ -234,7 +236,7 @@ impl Cluster {
 }
 
 impl Holds {
-    fn enter(&mut self, key: &LineKey, hold: Hold) {
+    fn enter(&mut self, key: &BucketKey, hold: Hold) {
         self.by_worker.extend(hold.workers.iter().map(|id| (id.clone(), key.clone())));
         self.by_line.insert(key.clone(), hold);
     }

@@ -1,9 +1,10 @@
 //! How applications and executors move from state to state.
 
 use super::{Cluster, Effect, Goal, Milestone};
-use crate::{
-    AppId, AppState, Application, Demand, ExecutorId, ExecutorState, Exit, Grant, OnWorkerLost, Presence, Timestamp,
-};
+use crate::application::{AppState, Application, Demand, ExecutorState, Exit, OnWorkerLost, Timestamp};
+use crate::ids::{AppId, ExecutorId};
+use crate::resources::Grant;
+use crate::workers::Presence;
 
 /// Work that has been lost this often is not run again: it may be what brings its machines down.
 pub(super) const MAX_ATTEMPTS: usize = 10;
@@ -115,7 +116,7 @@ impl Cluster {
         }
         let exit = match app.executors.last().filter(|executor| executor.is_live()) {
             None => Some(Exit::Cancelled),
-            Some(executor) => (self.fleet.shape(&executor.worker).presence == Presence::Lost)
+            Some(executor) => (self.fleet.availability(&executor.worker).presence == Presence::Lost)
                 .then(|| Exit::Lost(format!("worker {} is lost; it stops the command if it returns", executor.worker))),
         };
         self.change(id, |app| {

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::{AppId, AppState, Application, ExecutorId, Exit, WorkerId};
+use crate::application::{AppState, Application, Exit};
+use crate::ids::{AppId, ExecutorId, WorkerId};
 
 /// What the master wants of an executor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +30,6 @@ pub struct Effect {
 
 /// Something worth counting, which happens once.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Milestone {
     /// An application got its first executor, after waiting this long.
     Placed(Duration),
@@ -47,7 +47,6 @@ pub enum Milestone {
 
 /// What has changed since the last outcome was taken.
 #[derive(Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Outcome {
     /// Applications to store; those that the cluster no longer has are to be deleted.
     pub applications: BTreeSet<AppId>,

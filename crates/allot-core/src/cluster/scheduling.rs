@@ -2,13 +2,13 @@
 //! until workers are held for it.
 
 use super::{Cluster, Effect, Goal, Milestone};
-use crate::fleet::Shape;
-use crate::placement::{best_fit, tightest};
+use crate::application::{AppState, Application, Demand, Executor, ExecutorState, Timestamp};
+use crate::ids::{AppId, ExecutorId, WorkerId};
+use crate::job::Stage;
+use crate::placement::{Avoid, best_fit, tightest};
 use crate::queue::Search;
-use crate::{
-    AppId, AppState, Application, Avoid, Demand, Executor, ExecutorId, ExecutorState, Grant, Ledger, Request, Stage,
-    Timestamp, WorkerId,
-};
+use crate::resources::{Grant, Ledger, Request};
+use crate::workers::Availability;
 
 /// What is left under a cap, which may not be set.
 pub(super) fn left(cap: Option<u32>, held: u64) -> u64 {
@@ -66,11 +66,13 @@ impl Cluster {
             let app = &self.apps[id];
             self.queue.block(app, |grown| {
                 let (Demand::Command(request) | Demand::Gang(request, _)) = &app.demand else { return false };
-                let has_room = |shape: &Shape| shape.is_in_service() && shape.free.holds_but_for_memory(request);
+                let has_room = |availability: &Availability| {
+                    availability.is_in_service() && availability.free.fits_but_for_memory(request)
+                };
                 if grown.len() <= self.fleet.group_count(request.criteria.is_particular()) {
-                    grown.iter().any(|worker| has_room(self.fleet.shape(worker)))
+                    grown.iter().any(|worker| has_room(self.fleet.availability(worker)))
                 } else {
-                    self.fleet.groups(request).any(|peers| has_room(peers.shape()))
+                    self.fleet.groups(request).any(|equals| has_room(equals.availability()))
                 }
             });
         }
@@ -98,12 +100,12 @@ impl Cluster {
         if is_clear(&best) {
             return Some(best);
         }
-        let clear = self.fleet.groups(request).filter_map(|peers| peers.iter().find(|(_, id)| is_clear(id)));
+        let clear = self.fleet.groups(request).filter_map(|equals| equals.iter().find(|(_, id)| is_clear(id)));
         let has_room = |id: &&WorkerId| {
             self.fleet.get(id).is_some()
-                && self.fleet.shape(id).is_open()
+                && self.fleet.availability(id).is_open()
                 && !(avoid.covers_all_of(id) || is_barred(id))
-                && self.ledger_without(id, avoid).free().holds(request)
+                && self.ledger_without(id, avoid).free().fits(request)
         };
         best_fit(clear, request).or_else(|| avoid.0.keys().find(has_room).cloned())
     }
@@ -120,7 +122,7 @@ impl Cluster {
     fn launch(&mut self, now: Timestamp, id: &AppId, request: &Request, search: Search) -> bool {
         let Some((worker, avoid)) = self.choose_worker(&self.apps[id], request, search) else { return false };
         let grant = match avoid.is_empty() {
-            true => self.fleet.shape(&worker).free.choose(request),
+            true => self.fleet.availability(&worker).free.choose(request),
             false => self.ledger_without(&worker, &avoid).allocate(request),
         };
         let grant = grant.expect("placement chose a worker with room");

@@ -12,10 +12,11 @@ mod retrying;
 use std::sync::Arc;
 
 use super::Cluster;
-use crate::{
-    AppId, AppState, Application, Assignment, Demand, Executor, ExecutorId, ExecutorState, Exit, Job, Ledger,
-    OnWorkerLost, Order, Presence, Progress, StageState, Timestamp,
-};
+use crate::application::{AppState, Application, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Timestamp};
+use crate::ids::{AppId, ExecutorId};
+use crate::job::{Assignment, Job, Order, Progress, StageState};
+use crate::resources::Ledger;
+use crate::workers::Presence;
 
 /// One job, taken out of the cluster while it changes.
 pub(super) struct Tending<'a> {
@@ -70,7 +71,7 @@ impl Tending<'_> {
     }
 
     fn presence(&self, index: u32) -> Presence {
-        self.cluster.fleet.shape(&self.executor(index).worker).presence
+        self.cluster.fleet.availability(&self.executor(index).worker).presence
     }
 
     /// Whether neither its worker nor a device of its has been taken out of service, or is held for someone else.

@@ -3,9 +3,12 @@
 use std::cmp::Reverse;
 
 use super::Cluster;
-use crate::queue::LineKey;
-use crate::sharing::Load;
-use crate::{AppId, Application, Demand, Grant, Presence, Request, User, WorkerId};
+use crate::application::{Application, Demand};
+use crate::ids::{AppId, WorkerId};
+use crate::queue::BucketKey;
+use crate::resources::{Grant, Request};
+use crate::sharing::{ResourceVector, User};
+use crate::workers::Presence;
 
 /// What an application in the queue waits for.
 pub(crate) struct Want {
@@ -57,7 +60,7 @@ impl Cluster {
             let worker = cluster.fleet.get(id).filter(|_| cluster.is_counted(id))?;
             let held =
                 cluster.executors_on(worker).map(|(id, it)| (cluster.apps[&id.app].user.clone(), it.grant.clone()));
-            Some((Load::from(worker.ledger.inventory()), held.collect::<Vec<_>>()))
+            Some((ResourceVector::from(worker.ledger.inventory()), held.collect::<Vec<_>>()))
         };
         if let Some((offered, held)) = entries(self) {
             self.shares.capacity.subtract(&offered);
@@ -76,19 +79,19 @@ impl Cluster {
     }
 
     /// Lower is earlier.
-    pub(crate) fn rank<'a>(&self, key: &LineKey, head: &'a AppId) -> (Reverse<i32>, u128, &'a AppId) {
+    pub(crate) fn rank<'a>(&self, key: &BucketKey, head: &'a AppId) -> (Reverse<i32>, u128, &'a AppId) {
         (Reverse(key.priority), self.standing(&key.user), head)
     }
 
     /// What another of its user's applications has claimed counts as held.
-    pub(crate) fn is_under_cap(&self, app: &Application, more: &Load) -> bool {
+    pub(crate) fn is_under_cap(&self, app: &Application, more: &ResourceVector) -> bool {
         let mut all = more.clone();
         self.claim_against(app).filter(|_| more.has_devices()).inspect(|claim| all.add(&claim.load));
         self.shares.allows(&self.policy.sharing, &app.user, &all)
     }
 
     /// What its user would hold more if it started.
-    pub(crate) fn load_of(&self, want: &Want) -> Load {
+    pub(crate) fn load_of(&self, want: &Want) -> ResourceVector {
         self.shares.load_for(&want.request).times(want.least)
     }
 
@@ -112,7 +115,7 @@ impl Cluster {
     /// Whether a job is to give devices up, as its tasks end, for a line that would take this much.
     ///
     /// A user who holds something must still be the poorer one afterwards, or two would take turns for ever.
-    pub(super) fn must_make_way(&self, job: &Application, key: &LineKey, more: &Load) -> bool {
+    pub(super) fn must_make_way(&self, job: &Application, key: &BucketKey, more: &ResourceVector) -> bool {
         let (priority, sharing) = (self.queue.priority(job), &self.policy.sharing);
         if priority != key.priority || job.user == key.user {
             return priority < key.priority;

@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Cluster, Effect, Goal, Milestone, Observation, Phase, Registration};
-use crate::{
-    Address, Assignment, ExecutorId, ExecutorState, Exit, Presence, ResourceName, TaskReport, Timestamp, WorkerId,
-};
+use crate::application::{ExecutorState, Exit, Timestamp};
+use crate::ids::{Address, ExecutorId, ResourceName, WorkerId};
+use crate::job::{Assignment, TaskReport};
+use crate::workers::Presence;
 
 impl Cluster {
     pub(super) fn register(&mut self, now: Timestamp, registration: Registration) {
         let Registration { worker: id, host, inventory, executors } = registration;
         let known = self.fleet.get(&id).filter(|worker| !worker.executors.is_empty());
         let changed = known.map(|worker| worker.ledger.inventory().changed_in(&inventory)).unwrap_or_default();
-        self.recount(&id, |cluster| cluster.fleet.enrol(&id, host, inventory, Presence::Connected));
+        self.recount(&id, |cluster| cluster.fleet.register(&id, host, inventory, Presence::Connected));
         self.fleet.update(&id, |worker| {
-            for grant in std::mem::take(&mut worker.strays).values() {
+            for grant in std::mem::take(&mut worker.unknown_grants).values() {
                 worker.ledger.release(grant);
             }
         });
@@ -95,12 +96,12 @@ impl Cluster {
                 // After a restore, this cluster may have an executor of the same name.
                 let name = format!("{executor}{}", if foreign { " of another cluster" } else { "" });
                 self.fleet.update(id, |worker| {
-                    if let Some(held) = worker.strays.remove(&name) {
+                    if let Some(held) = worker.unknown_grants.remove(&name) {
                         worker.ledger.release(&held);
                     }
                     if phase == Phase::Running {
                         worker.ledger.hold(&grant);
-                        worker.strays.insert(name, grant);
+                        worker.unknown_grants.insert(name, grant);
                     }
                 });
                 self.queue.note_room(id);

@@ -1,8 +1,11 @@
 //! What a driven application is doing, and why it does not have the executors that its driver asks for.
 
 use super::Explanation;
-use crate::request::counted;
-use crate::{AppState, Application, Cluster, Dismissal, DrivenDemand, Driving, Executor, Exit, Presence};
+use crate::application::{AppState, Application, Executor, Exit};
+use crate::cluster::Cluster;
+use crate::driven::{Dismissal, DrivenDemand, Driving};
+use crate::text::counted;
+use crate::workers::Presence;
 
 const SHOWN: usize = 3;
 
@@ -32,7 +35,7 @@ impl Cluster {
             explanation.details.extend(why.details.iter().map(|line| format!("  {line}")));
         }
         let trouble = |(index, executor): (usize, &Executor)| {
-            let is_connected = self.fleet.shape(&executor.worker).presence == Presence::Connected;
+            let is_connected = self.fleet.availability(&executor.worker).presence == Presence::Connected;
             match executor.dismissal {
                 Some(Dismissal::Drain) if executor.is_wanted() => {
                     let is_draining = self.fleet.known(&executor.worker).is_draining;
@@ -84,7 +87,7 @@ impl Cluster {
         } else if self.has_failed_too_often(driving) {
             return Some("waiting for one to come up, because too many have failed".to_owned().into());
         }
-        let has_room = |worker| self.fleet.get(worker).is_some() && self.fleet.shape(worker).takes(&request);
+        let has_room = |worker| self.fleet.get(worker).is_some() && self.fleet.availability(worker).takes(&request);
         let mut why = match driving.strikes.keys().any(has_room) {
             true => "waiting for a worker on which executors come up".to_owned().into(),
             false => self.why_not_now(app, &request, 1),
@@ -98,7 +101,7 @@ impl Cluster {
     pub fn stranded_by(&self, app: &Application) -> Vec<String> {
         let stranded = |executor: &Executor| {
             let demand = app.driving.as_ref()?.targets.get(&executor.profile)?;
-            let free = &self.fleet.shape(&executor.worker).free;
+            let free = &self.fleet.availability(&executor.worker).free;
             let idle: Vec<_> = free.whole_devices().map(|(name, count)| format!("{count} {name}")).collect();
             (demand.executor_cores.is_none() && free.cores == 0 && !idle.is_empty()).then(|| {
                 format!(

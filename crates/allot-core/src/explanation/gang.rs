@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::Explanation;
-use super::shortage::first_few;
-use crate::cluster::breach;
-use crate::request::counted;
-use crate::{AppState, Application, Cluster, Executor, ExecutorState, Exit, Presence, Request};
+use crate::application::{AppState, Application, Executor, ExecutorState, Exit};
+use crate::cluster::{Cluster, breach};
+use crate::resources::Request;
+use crate::text::{counted, first_few};
+use crate::workers::Presence;
 
 const SHOWN: usize = 3;
 
@@ -41,7 +42,7 @@ impl Cluster {
         };
         let is_troubled = |(_, member): &(usize, &Executor)| {
             member.state == ExecutorState::Stopping
-                || (member.is_live() && self.fleet.shape(&member.worker).presence != Presence::Connected)
+                || (member.is_live() && self.fleet.availability(&member.worker).presence != Presence::Connected)
         };
         let troubled = members.iter().enumerate().filter(is_troubled).take(SHOWN);
         why.details.extend(troubled.map(|(rank, member)| format!("rank {rank}: {}", self.progress(app, member))));

@@ -1,8 +1,11 @@
 //! What a job is doing, and why more of its tasks do not run.
 
 use super::Explanation;
-use crate::request::counted;
-use crate::{AppState, Application, Cluster, Exit, Job, Presence, Progress, StageState, TaskCounts};
+use crate::application::{AppState, Application, Exit};
+use crate::cluster::Cluster;
+use crate::job::{Job, Progress, StageState, TaskCounts};
+use crate::text::counted;
+use crate::workers::Presence;
 
 const STAGES_SHOWN: usize = 4;
 const WORKERS_SHOWN: usize = 3;
@@ -63,8 +66,8 @@ impl Cluster {
         });
         explanation.details.extend(leaving.take(WORKERS_SHOWN));
         let executors = progress.assignments.keys().map(|index| (index, &app.executors[*index as usize]));
-        let troubled =
-            executors.filter(|(_, it)| !it.is_wanted() || self.fleet.shape(&it.worker).presence != Presence::Connected);
+        let troubled = executors
+            .filter(|(_, it)| !it.is_wanted() || self.fleet.availability(&it.worker).presence != Presence::Connected);
         explanation.details.extend(
             troubled.take(WORKERS_SHOWN).map(|(index, it)| format!("executor {index}: {}", self.progress(app, it))),
         );
@@ -76,7 +79,7 @@ impl Cluster {
         let (limits, ours) = (&job.stages()[stage], &progress.stages[stage]);
         let held = (progress.assignments.iter().filter(|(_, it)| it.stage == stage))
             .map(|(index, it)| (&app.executors[*index as usize], it))
-            .filter(|(executor, _)| self.fleet.shape(&executor.worker).presence != Presence::Lost);
+            .filter(|(executor, _)| self.fleet.availability(&executor.worker).presence != Presence::Lost);
         let (slots, executors, cores) = held.fold((0, 0, 0), |(slots, executors, cores), (executor, it)| {
             (slots + u64::from(it.slots), executors + 1, cores + u64::from(executor.grant.cores))
         });
@@ -103,7 +106,7 @@ impl Cluster {
         if ours
             .strikes
             .keys()
-            .any(|worker| self.fleet.get(worker).is_some() && self.fleet.shape(worker).free.holds(&request))
+            .any(|worker| self.fleet.get(worker).is_some() && self.fleet.availability(worker).free.fits(&request))
         {
             explanation = "waiting for a worker on which the command can start".to_owned().into();
         }

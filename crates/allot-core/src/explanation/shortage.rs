@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use super::Explanation;
-use crate::fleet::{Peers, Shape};
-use crate::queue::LineKey;
-use crate::request::counted;
-use crate::room::Room;
-use crate::{
-    Amount, Application, Cluster, Condition, Constraint, Device, Misfit, Presence, Request, ResourceName, Worker,
-    WorkerId,
-};
+use crate::application::Application;
+use crate::cluster::Cluster;
+use crate::ids::{ResourceName, WorkerId};
+use crate::queue::BucketKey;
+use crate::resources::{Amount, Capacity, Constraint, Device, Misfit, Request};
+use crate::text::{counted, first_few};
+use crate::workers::{Availability, Condition, EquivalentWorkers, Presence, Worker};
 
 /// An explanation stays a few lines long in a cluster of any size.
 const WORKERS_SHOWN: usize = 4;
@@ -24,13 +23,13 @@ const SHORTAGES_KEPT: usize = 256;
 /// The last few answers, which hold until the cluster changes. Each costs a look at every shape, and a batch of
 /// submissions or a listing asks the same many times.
 #[derive(Debug, Default)]
-pub(crate) struct Shortages(Mutex<BTreeMap<(LineKey, Request, u32), Explanation>>);
+pub(crate) struct Shortages(Mutex<BTreeMap<(BucketKey, Request, u32), Explanation>>);
 
 /// A line for each of the first few workers, and one that counts the rest.
-fn worker_lines(groups: &[Peers<'_>], line: impl Fn(&Shape, &WorkerId) -> String) -> Vec<String> {
-    let workers = groups.iter().flat_map(Peers::iter).take(WORKERS_SHOWN);
-    let mut lines: Vec<_> = workers.map(|(shape, id)| format!("{id}: {}", line(shape, id))).collect();
-    let rest = groups.iter().map(|peers| peers.count).sum::<usize>() - lines.len();
+fn worker_lines(groups: &[EquivalentWorkers<'_>], line: impl Fn(&Availability, &WorkerId) -> String) -> Vec<String> {
+    let workers = groups.iter().flat_map(EquivalentWorkers::iter).take(WORKERS_SHOWN);
+    let mut lines: Vec<_> = workers.map(|(availability, id)| format!("{id}: {}", line(availability, id))).collect();
+    let rest = groups.iter().map(|equals| equals.count).sum::<usize>() - lines.len();
     if rest > 0 {
         lines.push(format!("and {}", counted(rest as u64, "more worker")));
     }
@@ -41,22 +40,13 @@ fn joined(parts: impl Iterator<Item = String>) -> String {
     parts.collect::<Vec<_>>().join("; ")
 }
 
-pub(super) fn first_few(all: impl IntoIterator<Item = impl ToString>, shown: usize, between: &str) -> String {
-    let mut all = all.into_iter();
-    let named = all.by_ref().take(shown).map(|it| it.to_string()).collect::<Vec<_>>().join(between);
-    match all.count() {
-        0 => named,
-        rest => format!("{named} and {rest} more"),
-    }
-}
-
 fn with_reason(what: &str, reason: &str) -> String {
     if reason.is_empty() { what.into() } else { format!("{what}: {reason}") }
 }
 
 /// What the constraint would have to match, unless something does.
-fn hint(constraint: &Constraint, groups: &[Peers<'_>]) -> Option<String> {
-    let inventories = || groups.iter().map(|peers| &*peers.shape().total.inventory);
+fn hint(constraint: &Constraint, groups: &[EquivalentWorkers<'_>]) -> Option<String> {
+    let inventories = || groups.iter().map(|equals| &*equals.availability().total.inventory);
     let is_met = inventories().any(|inventory| match constraint.resource() {
         Some(name) => inventory.devices_of(name).iter().any(|device| constraint.accepts_device(device)),
         None => constraint.accepts_labels(&inventory.labels),
@@ -101,10 +91,10 @@ impl Cluster {
 
     /// Says why no known worker could hold the request even when idle, if that is so.
     pub(crate) fn never_fits(&self, request: &Request, count: u32) -> Option<Explanation> {
-        if self.fleet.could_hold(request) {
-            let able = self.fleet.groups(request).filter(|peers| peers.shape().total.holds(request));
-            let room = |peers: Peers<'_>| {
-                self.fleet.known(peers.first().1).ledger.emptied().times(request, count.into()) * peers.count as u64
+        if self.fleet.could_fit(request) {
+            let able = self.fleet.groups(request).filter(|equals| equals.availability().total.fits(request));
+            let room = |equals: EquivalentWorkers<'_>| {
+                self.fleet.known(equals.first().1).ledger.emptied().times(request, count.into()) * equals.count as u64
             };
             let room = if count > 1 { able.map(room).sum() } else { 1 };
             return (room < count.into()).then(|| Explanation {
@@ -117,15 +107,17 @@ impl Cluster {
             return Some(format!("no worker has registered, so nothing can hold {request}").into());
         }
         // The largest workers come first among those that lack equally many things.
-        groups.sort_by_cached_key(|peers| {
-            let (Shape { total, .. }, id) = peers.first();
+        groups.sort_by_cached_key(|equals| {
+            let (Availability { total, .. }, id) = equals.first();
             let wanted = |(name, _): &(_, u64)| request.resources.contains_key(*name);
             let devices: u64 = total.whole_devices().filter(wanted).map(|(_, count)| count).sum();
             (total.misfits(request).count(), Reverse((devices, total.cores, total.memory)), id)
         });
-        let mut details =
-            worker_lines(&groups, |shape, _| joined(shape.total.misfits(request).map(|it| it.to_string())));
-        let known: BTreeSet<_> = groups.iter().flat_map(|peers| peers.shape().total.resources.keys()).collect();
+        let mut details = worker_lines(&groups, |availability, _| {
+            joined(availability.total.misfits(request).map(|it| it.to_string()))
+        });
+        let known: BTreeSet<_> =
+            groups.iter().flat_map(|equals| equals.availability().total.resources.keys()).collect();
         if !known.is_empty() && request.amounts().any(|(name, _)| !known.contains(name)) {
             details.push(format!("the resources in this cluster are: {}", first_few(known, NAMES_SHOWN, ", ")));
         }
@@ -140,29 +132,30 @@ impl Cluster {
         let held_for = |id: &WorkerId| {
             self.holds.by_worker.get(id).filter(|it| **it != key && it.priority >= key.priority).and(self.held_for(id))
         };
-        let wanted = |room: &Room| -> u64 {
+        let wanted = |room: &Capacity| -> u64 {
             room.whole_devices().filter(|(name, _)| request.resources.contains_key(*name)).map(|(_, count)| count).sum()
         };
         let room = |id: &WorkerId| self.fleet.known(id).ledger.times(request, count.into());
-        let mut groups: Vec<_> = self.fleet.groups(request).filter(|it| it.shape().total.holds(request)).collect();
-        groups.sort_by_cached_key(|peers| {
-            let shape = peers.shape();
+        let mut groups: Vec<_> =
+            self.fleet.groups(request).filter(|it| it.availability().total.fits(request)).collect();
+        groups.sort_by_cached_key(|equals| {
+            let availability = equals.availability();
             (
-                shape.presence,
-                shape.is_closed,
-                shape.free.misfits(request).count(),
-                Reverse((wanted(&shape.free), shape.free.cores)),
+                availability.presence,
+                availability.is_closed,
+                availability.free.misfits(request).count(),
+                Reverse((wanted(&availability.free), availability.free.cores)),
             )
         });
         let mut causes = BTreeMap::<String, u64>::new();
-        for peers in &groups {
-            let (shape, id) = peers.first();
-            let cause = match (shape.presence, shape.free.misfits(request).next()) {
+        for equals in &groups {
+            let (availability, id) = equals.first();
+            let cause = match (availability.presence, availability.free.misfits(request).next()) {
                 (Presence::Connected, _) if self.fleet.known(id).is_draining => "draining".into(),
-                (Presence::Connected, _) if shape.is_closed => "cordoned".into(),
-                (Presence::Connected, _) if shape.is_troubled => "unable to start work".into(),
+                (Presence::Connected, _) if availability.is_closed => "cordoned".into(),
+                (Presence::Connected, _) if availability.is_troubled => "unable to start work".into(),
                 (Presence::Connected, Some(misfit)) => format!("short of {}", misfit.subject()),
-                (Presence::Connected, None) if shape.is_held && (count == 1 || held_for(id).is_some()) => {
+                (Presence::Connected, None) if availability.is_reserved && (count == 1 || held_for(id).is_some()) => {
                     "reserved".into()
                 }
                 (Presence::Connected, None) if count > 1 => format!("with room for {}", room(id)),
@@ -170,33 +163,35 @@ impl Cluster {
                 (Presence::Disconnected, _) => "not connected".into(),
                 (Presence::Lost, _) => "lost".into(),
             };
-            *causes.entry(cause).or_default() += peers.count as u64;
+            *causes.entry(cause).or_default() += equals.count as u64;
         }
         let causes: Vec<_> = causes.iter().map(|(cause, n)| format!("{} {cause}", counted(*n, "worker"))).collect();
-        let mut details = worker_lines(&groups, |shape, id| match (shape.presence, self.fleet.known(id)) {
-            (Presence::Disconnected, _) => "not connected".into(),
-            (Presence::Lost, _) => "lost".into(),
-            (_, Worker { is_draining: true, .. }) => "draining".into(),
-            (_, Worker { cordon: Some(reason), .. }) => with_reason("cordoned", reason),
-            (_, Worker { trouble: Some(trouble), .. }) => trouble.clone(),
-            (_, worker) => {
-                let lacks = shape.free.misfits(request).map(|misfit| self.with_causes(worker, request, &misfit));
-                let has_room = shape.free.holds(request).then(|| match count {
-                    1 => "has room".into(),
-                    _ => format!("has room for {}{}", room(id), self.holders_in_brackets(worker, request)),
-                });
-                let held = held_for(id).map(|(holder, is_reserved)| match is_reserved {
-                    true => format!("reserved for {holder}, which has waited long"),
-                    false => format!("reserved for {holder}, whose turn it is"),
-                });
-                joined(lacks.chain(has_room).chain(held))
-            }
-        });
-        let open = || groups.iter().filter(|peers| peers.shape().is_in_service());
-        let free: u64 = open().map(|peers| wanted(&peers.shape().free) * peers.count as u64).sum();
+        let mut details =
+            worker_lines(&groups, |availability, id| match (availability.presence, self.fleet.known(id)) {
+                (Presence::Disconnected, _) => "not connected".into(),
+                (Presence::Lost, _) => "lost".into(),
+                (_, Worker { is_draining: true, .. }) => "draining".into(),
+                (_, Worker { cordon: Some(reason), .. }) => with_reason("cordoned", reason),
+                (_, Worker { trouble: Some(trouble), .. }) => trouble.clone(),
+                (_, worker) => {
+                    let lacks =
+                        availability.free.misfits(request).map(|misfit| self.with_causes(worker, request, &misfit));
+                    let has_room = availability.free.fits(request).then(|| match count {
+                        1 => "has room".into(),
+                        _ => format!("has room for {}{}", room(id), self.holders_in_brackets(worker, request)),
+                    });
+                    let held = held_for(id).map(|(holder, is_reserved)| match is_reserved {
+                        true => format!("reserved for {holder}, which has waited long"),
+                        false => format!("reserved for {holder}, whose turn it is"),
+                    });
+                    joined(lacks.chain(has_room).chain(held))
+                }
+            });
+        let open = || groups.iter().filter(|equals| equals.availability().is_in_service());
+        let free: u64 = open().map(|equals| wanted(&equals.availability().free) * equals.count as u64).sum();
         if let [(name, Amount::Whole(needed))] = request.amounts().collect::<Vec<_>>()[..]
             && needed <= free
-            && open().all(|peers| wanted(&peers.shape().free) < needed)
+            && open().all(|equals| wanted(&equals.availability().free) < needed)
         {
             details.push(format!("fragmented: {free} {name} are free, but no {needed} on one worker"));
         }

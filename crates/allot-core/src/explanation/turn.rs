@@ -1,11 +1,11 @@
 //! Why it is not an application's turn: the cap, who comes first, and what is held for it.
 
 use super::Explanation;
-use super::shortage::first_few;
-use crate::cluster::Want;
-use crate::request::counted;
-use crate::sharing::ALL;
-use crate::{Application, Cluster, Request};
+use crate::application::Application;
+use crate::cluster::{Cluster, Want};
+use crate::resources::Request;
+use crate::sharing::FULL_STANDING;
+use crate::text::{counted, first_few};
 
 const AHEAD_COUNTED: usize = 1000;
 const LINES_COMPARED: usize = 100;
@@ -60,7 +60,8 @@ impl Cluster {
             .take(LINES_COMPARED)
             .find(|(.., line)| self.holdable_want(line.head()).is_some_and(could_start));
         let first = first.map(|(_, key, line)| {
-            let percent = |user| (self.shares.dominant(&self.shares.held(user)) * 100 + ALL / 2) / ALL;
+            let percent =
+                |user| (self.shares.dominant(&self.shares.held(user)) * 100 + FULL_STANDING / 2) / FULL_STANDING;
             let weight = |user| match self.policy.sharing.weight(user) {
                 1 => String::new(),
                 weight => format!(" at weight {weight}"),

@@ -6,7 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use crate::{Avoid, Exit, Grant, TaskSet, Timestamp};
+use crate::application::{Exit, Timestamp};
+use crate::placement::Avoid;
+use crate::resources::Grant;
+use crate::task_set::TaskSet;
 
 /// What some tasks have been through.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,7 +6,10 @@
 use std::collections::BTreeMap;
 
 use super::{Assignment, Attempt, Job, Order, TaskFailure};
-use crate::{Avoid, TaskSet, Timestamp, WorkerId};
+use crate::application::Timestamp;
+use crate::ids::WorkerId;
+use crate::placement::Avoid;
+use crate::task_set::TaskSet;
 
 /// Failures beyond these are recorded by their numbers alone.
 const FAILURES_KEPT: usize = 20;
@@ -79,7 +82,6 @@ pub enum StageState {
 
 /// Tasks by what has become of them. The rest have yet to run, or never will.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TaskCounts {
     /// All of them.
     pub total: u64,

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Address, Grant, Holding, Ledger, ResourceName, Share, WorkerId};
+use crate::ids::{Address, ResourceName, WorkerId};
+use crate::resources::{Grant, Holding, Ledger, Share};
 
 /// Devices by worker. Work that holds no device avoids the worker itself, which is then listed with none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::fleet::{Fleet, Measure, Ranked, Rankings, Shape};
-use crate::topology::Distance;
-use crate::{Mib, Request, WorkerId};
+use crate::ids::WorkerId;
+use crate::resources::{Distance, Mib, Request};
+use crate::workers::{Availability, Measure, Ranked, Rankings, WorkerIndex};
 
 /// So few are compared in less time than it takes to find their ranking.
 const FEW: usize = 4;
@@ -27,7 +27,7 @@ pub(crate) struct Slack {
     memory: Mib,
 }
 
-fn slack(Shape { free, total, .. }: &Shape, request: &Request) -> Slack {
+fn slack(Availability { free, total, .. }: &Availability, request: &Request) -> Slack {
     let mut slack = Slack { cores: free.cores, memory: free.memory, ..Slack::default() };
     for pick in free.picks(request) {
         slack.on_shared_devices += pick.slack;
@@ -47,12 +47,12 @@ fn slack(Shape { free, total, .. }: &Shape, request: &Request) -> Slack {
 
 /// The best of the candidates that can take the request now. The lowest id wins a tie.
 pub(crate) fn best_fit<'a>(
-    candidates: impl Iterator<Item = (&'a Shape, &'a WorkerId)>,
+    candidates: impl Iterator<Item = (&'a Availability, &'a WorkerId)>,
     request: &Request,
 ) -> Option<WorkerId> {
     candidates
-        .filter(|(shape, _)| shape.takes(request))
-        .min_by_key(|(shape, id)| (slack(shape, request), *id))
+        .filter(|(availability, _)| availability.takes(request))
+        .min_by_key(|(availability, id)| (slack(availability, request), *id))
         .map(|(_, id)| id.clone())
 }
 
@@ -63,17 +63,17 @@ pub(crate) struct Tightness(Request);
 impl Measure for Tightness {
     type Score = Slack;
 
-    fn is_alike_for_peers(&self) -> bool {
+    fn is_same_for_equals(&self) -> bool {
         !self.0.criteria.is_particular()
     }
 
-    fn score(&self, shape: &Shape) -> Option<Slack> {
-        shape.takes(&self.0).then(|| slack(shape, &self.0))
+    fn score(&self, availability: &Availability) -> Option<Slack> {
+        availability.takes(&self.0).then(|| slack(availability, &self.0))
     }
 }
 
 /// Cores and memory count last, so those that have too little of either are jumped over in runs.
-fn first_that_holds(ranked: &Ranked<Tightness>, &Request { cores, memory, .. }: &Request) -> Option<WorkerId> {
+fn first_that_fits(ranked: &Ranked<Tightness>, &Request { cores, memory, .. }: &Request) -> Option<WorkerId> {
     let (mut slack, mut tied) = ranked.first_key_value()?;
     while slack.cores < cores || slack.memory < memory {
         (slack, tied) = ranked.range(Slack { cores: slack.cores.max(cores), memory, ..*slack }..).next()?;
@@ -83,7 +83,7 @@ fn first_that_holds(ranked: &Ranked<Tightness>, &Request { cores, memory, .. }: 
 
 /// The best of all workers. If it is known that none but `these` can take the request, only they may be looked at.
 pub(crate) fn tightest(
-    (fleet, rankings): (&Fleet, &Rankings<Tightness>),
+    (fleet, rankings): (&WorkerIndex, &Rankings<Tightness>),
     request: &Request,
     these: Option<&BTreeSet<WorkerId>>,
 ) -> Option<WorkerId> {
@@ -91,10 +91,10 @@ pub(crate) fn tightest(
     let these = these.filter(|these| these.len() < groups);
     let ranked = Some(these.map_or(groups, BTreeSet::len)).filter(|count| *count > FEW).and_then(|count| {
         let measure = Tightness(Request { cores: 0, memory: Mib(0), ..request.clone() });
-        rankings.read(fleet, (&measure, count), |ranked| first_that_holds(ranked, request))
+        rankings.read(fleet, (&measure, count), |ranked| first_that_fits(ranked, request))
     });
     ranked.unwrap_or_else(|| match these {
-        Some(these) => best_fit(these.iter().map(|id| (fleet.shape(id), id)), request),
-        None => best_fit(fleet.groups(request).map(|peers| peers.first()), request),
+        Some(these) => best_fit(these.iter().map(|id| (fleet.availability(id), id)), request),
+        None => best_fit(fleet.groups(request).map(|equals| equals.first()), request),
     })
 }

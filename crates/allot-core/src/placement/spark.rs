@@ -2,9 +2,12 @@
 //! standalone master would choose. Where connections are known, executors with several devices first take the sets that
 //! are best connected, on whichever workers have them.
 
-use crate::fleet::{Fleet, Measure, Ranked, Rankings, Shape};
-use crate::topology::Distance;
-use crate::{Avoid, DrivenDemand, Ledger, Policy, Request, WorkerId};
+use crate::cluster::Policy;
+use crate::driven::DrivenDemand;
+use crate::ids::WorkerId;
+use crate::placement::Avoid;
+use crate::resources::{Distance, Ledger, Request};
+use crate::workers::{Availability, Measure, Ranked, Rankings, WorkerIndex};
 
 /// The order in which workers are offered to a driven application: `spark.deploy.workerSelectionPolicy`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +52,7 @@ struct Offer<'a> {
 
 impl Offer<'_> {
     /// Gives the application one more step of cores here, if it can have one with its devices within `reach`.
-    fn step(&mut self, fleet: &Fleet, demand: &DrivenDemand, reach: Distance, allowance: &mut Allowance) -> bool {
+    fn step(&mut self, fleet: &WorkerIndex, demand: &DrivenDemand, reach: Distance, allowance: &mut Allowance) -> bool {
         let step = demand.step();
         if allowance.cores < step.into() || self.free_cores < step {
             return false;
@@ -96,20 +99,24 @@ impl Preference {
         matches!(self.selection, SelectionPolicy::CoresFreeDesc | SelectionPolicy::MemoryFreeDesc)
     }
 
-    fn is_last_resort(&self, shape: &Shape) -> bool {
-        self.spares_accelerators && shape.total.whole_devices().next().is_some()
+    fn is_last_resort(&self, availability: &Availability) -> bool {
+        self.spares_accelerators && availability.total.whole_devices().next().is_some()
     }
 
-    fn amount(&self, shape: &Shape) -> u32 {
+    fn amount(&self, availability: &Availability) -> u32 {
         match self.selection {
-            SelectionPolicy::CoresFreeAsc | SelectionPolicy::CoresFreeDesc => shape.free.cores,
-            SelectionPolicy::MemoryFreeAsc | SelectionPolicy::MemoryFreeDesc => shape.free.memory.0,
+            SelectionPolicy::CoresFreeAsc | SelectionPolicy::CoresFreeDesc => availability.free.cores,
+            SelectionPolicy::MemoryFreeAsc | SelectionPolicy::MemoryFreeDesc => availability.free.memory.0,
             SelectionPolicy::WorkerId => 0,
         }
     }
 
     /// In the policy's order. It has at least the first `count` that would get an executor, or all.
-    fn usable<'a>(&self, (fleet, rankings): (&'a Fleet, &Rankings<Self>), count: usize) -> Vec<(&'a Shape, WorkerId)> {
+    fn usable<'a>(
+        &self,
+        (fleet, rankings): (&'a WorkerIndex, &Rankings<Self>),
+        count: usize,
+    ) -> Vec<(&'a Availability, WorkerId)> {
         let firsts = |ranked: &Ranked<Self>| -> Vec<_> {
             match self.is_descending() {
                 true => ranked.values().flat_map(|tied| tied.iter().rev()).take(count).cloned().collect(),
@@ -118,10 +125,10 @@ impl Preference {
         };
         let all = fleet.group_count(true);
         let ids = (count < all).then(|| rankings.read(fleet, (self, all), firsts)).flatten().unwrap_or_else(|| {
-            let groups = fleet.groups(&self.least).filter(|peers| peers.shape().takes(&self.least));
-            groups.flat_map(|peers| peers.iter()).map(|(_, id)| id.clone()).collect()
+            let groups = fleet.groups(&self.least).filter(|equals| equals.availability().takes(&self.least));
+            groups.flat_map(|equals| equals.iter()).map(|(_, id)| id.clone()).collect()
         });
-        let mut usable: Vec<_> = ids.into_iter().map(|id| (fleet.shape(&id), id)).collect();
+        let mut usable: Vec<_> = ids.into_iter().map(|id| (fleet.availability(&id), id)).collect();
         usable.sort_by(|(a, a_id), (b, b_id)| (self.amount(a), a_id).cmp(&(self.amount(b), b_id)));
         if self.is_descending() {
             usable.reverse();
@@ -133,22 +140,22 @@ impl Preference {
 impl Measure for Preference {
     type Score = (bool, Option<Distance>, u32);
 
-    fn is_alike_for_peers(&self) -> bool {
+    fn is_same_for_equals(&self) -> bool {
         false
     }
 
-    fn score(&self, shape: &Shape) -> Option<Self::Score> {
-        shape.takes(&self.least).then(|| {
-            let worst = self.takes_several().then(|| shape.free.picks(&self.least).map(|pick| pick.worst).max());
-            let amount = if self.is_descending() { !self.amount(shape) } else { self.amount(shape) };
-            (self.is_last_resort(shape), worst.map(|worst| worst.unwrap_or(Distance::NONE)), amount)
+    fn score(&self, availability: &Availability) -> Option<Self::Score> {
+        availability.takes(&self.least).then(|| {
+            let worst = self.takes_several().then(|| availability.free.picks(&self.least).map(|pick| pick.worst).max());
+            let amount = if self.is_descending() { !self.amount(availability) } else { self.amount(availability) };
+            (self.is_last_resort(availability), worst.map(|worst| worst.unwrap_or(Distance::NONE)), amount)
         })
     }
 }
 
 /// The worker and cores of each new executor, in launch order.
 pub(crate) fn spread(
-    (fleet, rankings): (&Fleet, &Rankings<Preference>),
+    (fleet, rankings): (&WorkerIndex, &Rankings<Preference>),
     demand: &DrivenDemand,
     policy: &Policy,
     mut allowance: Allowance,
@@ -165,16 +172,17 @@ pub(crate) fn spread(
     let count = usize::try_from(most).unwrap_or(usize::MAX).saturating_add(avoid.0.len());
     let usable = preference.usable((fleet, rankings), count);
     let usable = usable.iter().filter(|(_, worker)| !avoid.covers_all_of(worker));
-    let (last_resort, first_choice): (Vec<_>, Vec<_>) = usable.partition(|(shape, _)| preference.is_last_resort(shape));
+    let (last_resort, first_choice): (Vec<_>, Vec<_>) =
+        usable.partition(|(availability, _)| preference.is_last_resort(availability));
 
     let reaches = if preference.takes_several() { &Distance::ALL[..] } else { &[Distance::Apart] };
     let mut planned = Vec::new();
     for tier in [first_choice, last_resort] {
         let mut offers: Vec<_> = (tier.into_iter())
-            .map(|(shape, worker)| Offer {
+            .map(|(availability, worker)| Offer {
                 worker,
                 avoid,
-                free_cores: shape.free.cores,
+                free_cores: availability.free.cores,
                 ledger: None,
                 executors: Vec::new(),
             })

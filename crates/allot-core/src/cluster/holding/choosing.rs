@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Hold, Holds};
-use crate::cluster::turns::Want;
-use crate::queue::{Line, LineKey};
-use crate::sharing::Load;
-use crate::{AppId, Application, Cluster, Executor, Timestamp, WorkerId};
+use crate::application::{Application, Executor, Timestamp};
+use crate::cluster::{Cluster, Want};
+use crate::ids::{AppId, WorkerId};
+use crate::queue::{Bucket, BucketKey};
+use crate::sharing::ResourceVector;
 
 /// Of workers that are alike and equally full, this many more than are needed are compared for a reservation.
 const PEERS_COMPARED: usize = 8;
@@ -23,19 +24,21 @@ impl Cluster {
 
     /// Whether the workers that are in service would hold it when idle.
     pub(crate) fn could_ever_serve(&self, Want { request, least, .. }: &Want) -> bool {
-        let able =
-            self.fleet.groups(request).filter(|it| it.shape().is_in_service() && it.shape().total.holds(request));
+        let able = self
+            .fleet
+            .groups(request)
+            .filter(|it| it.availability().is_in_service() && it.availability().total.fits(request));
         let mut sum = 0;
-        able.into_iter().any(|peers| {
-            let ledger = &self.fleet.known(peers.first().1).ledger;
-            sum += if *least > 1 { ledger.emptied().times(request, (*least).into()) * peers.count as u64 } else { 1 };
+        able.into_iter().any(|equals| {
+            let ledger = &self.fleet.known(equals.first().1).ledger;
+            sum += if *least > 1 { ledger.emptied().times(request, (*least).into()) * equals.count as u64 } else { 1 };
             sum >= u64::from(*least)
         })
     }
 
     /// How many of the line's executors, up to those that it needs at once, the worker can come to hold. Jobs with a
     /// higher priority never leave.
-    pub(super) fn capacity_for(&self, id: &WorkerId, (key, want): (&LineKey, &Want)) -> u64 {
+    pub(super) fn capacity_for(&self, id: &WorkerId, (key, want): (&BucketKey, &Want)) -> u64 {
         self.room_without(id, (want, want.least.into()), |app, _| app.progress.is_none() || self.is_bound(app, key))
     }
 
@@ -46,7 +49,7 @@ impl Cluster {
         (want, most): (&Want, u64),
         leaves: impl Fn(&Application, &Executor) -> bool,
     ) -> u64 {
-        let Some(worker) = self.fleet.get(id).filter(|_| self.fleet.shape(id).is_in_service()) else { return 0 };
+        let Some(worker) = self.fleet.get(id).filter(|_| self.fleet.availability(id).is_in_service()) else { return 0 };
         let mut ledger = worker.ledger.clone();
         let leaving = self.executors_on(worker).filter(|(id, executor)| leaves(&self.apps[&id.app], executor));
         leaving.for_each(|(_, executor)| ledger.release(&executor.grant));
@@ -67,14 +70,19 @@ impl Cluster {
     }
 
     /// Whether a blocked line has room on these workers, which it must then have reasons of its own not to take.
-    pub(super) fn passes_up(&self, key: &LineKey, workers: &BTreeSet<WorkerId>) -> bool {
+    pub(super) fn passes_up(&self, key: &BucketKey, workers: &BTreeSet<WorkerId>) -> bool {
         let want = self.queue.lines().get(key).and_then(|line| self.want(&self.apps[line.head()]));
         want.is_some_and(|want| self.is_enough_without(workers, &want, |_, _| false))
     }
 
     /// When the worker has all the room that it can have for the line, if the time limits of what runs there tell.
     /// Jobs and what is being stopped are taken to leave at once.
-    pub(super) fn clear_at(&self, now: Timestamp, id: &WorkerId, (key, want): (&LineKey, &Want)) -> Option<Timestamp> {
+    pub(super) fn clear_at(
+        &self,
+        now: Timestamp,
+        id: &WorkerId,
+        (key, want): (&BucketKey, &Want),
+    ) -> Option<Timestamp> {
         let end = |app: &Application, executor: &Executor| match app.time_limit {
             _ if (app.progress.is_some() && self.is_bound(app, key)) || !executor.is_wanted() => Some(now),
             limit => Some(Timestamp(executor.placed_at.0.saturating_add(limit?.as_millis() as u64)).max(now)),
@@ -91,7 +99,7 @@ impl Cluster {
     pub(super) fn workers_to_reserve(
         &self,
         now: Timestamp,
-        (key, want): (&LineKey, &Want),
+        (key, want): (&BucketKey, &Want),
         held: Option<&Hold>,
         spare: usize,
     ) -> Option<(BTreeSet<WorkerId>, bool)> {
@@ -101,7 +109,8 @@ impl Cluster {
         let held: BTreeSet<_> = held.iter().flat_map(|hold| &hold.workers).filter(is_able).collect();
         let others = std::iter::once(()).flat_map(|()| {
             let groups = self.fleet.groups(&want.request);
-            let groups = groups.filter(|it| it.shape().is_in_service() && it.shape().total.holds(&want.request));
+            let groups =
+                groups.filter(|it| it.availability().is_in_service() && it.availability().total.fits(&want.request));
             let some = groups.flat_map(|it| it.iter().take(want.least as usize + spare + PEERS_COMPARED));
             let mut others: Vec<_> = some.map(|(_, id)| id).filter(|id| !held.contains(id)).collect();
             others.sort_by_cached_key(|id| {
@@ -126,7 +135,7 @@ impl Cluster {
         let needed = workers.len();
         workers.extend(able.take(spare).map(|(id, _)| id.clone()));
         let is_all = workers.len() < needed + spare;
-        // Room that it has just been offered in vain is of no use to it.
+        // Capacity that it has just been offered in vain is of no use to it.
         let was_offered = |id: &&WorkerId| self.holds.by_worker.get(*id).is_none_or(|it| it.priority < key.priority);
         let is_useless = self.is_enough_without(workers.iter().filter(was_offered), want, |_, _| false);
         (!is_useless).then_some((workers, is_all))
@@ -134,7 +143,7 @@ impl Cluster {
 
     pub(super) fn are_still_worth_holding(
         &self,
-        key: &LineKey,
+        key: &BucketKey,
         want: &Want,
         workers: &BTreeSet<WorkerId>,
         plan: &Holds,
@@ -146,7 +155,7 @@ impl Cluster {
     /// The workers on which jobs are to make way for the line: as many as it can use, or as bring its user level.
     pub(super) fn workers_to_clear(
         &self,
-        (key, line): (&LineKey, &Line),
+        (key, line): (&BucketKey, &Bucket),
         want: &Want,
         plan: &Holds,
     ) -> BTreeSet<WorkerId> {
@@ -159,9 +168,9 @@ impl Cluster {
         let (mut workers, mut room) = (BTreeSet::new(), 0);
         // A gang needs the room that is free already as well.
         for (_, id) in
-            self.fleet.groups(&want.request).filter(|_| want.least > 1 && !jobs.is_empty()).flat_map(|peers| {
-                let has_room = peers.shape().is_in_service() && peers.shape().free.holds(&want.request);
-                peers.iter().take(if has_room { want.least as usize } else { 0 })
+            self.fleet.groups(&want.request).filter(|_| want.least > 1 && !jobs.is_empty()).flat_map(|equals| {
+                let has_room = equals.availability().is_in_service() && equals.availability().free.fits(&want.request);
+                equals.iter().take(if has_room { want.least as usize } else { 0 })
             })
         {
             if !plan.by_worker.contains_key(id) && room < want.least.into() {
@@ -169,7 +178,7 @@ impl Cluster {
                 workers.insert(id.clone());
             }
         }
-        let (mut ours, mut theirs) = (self.shares.held(&key.user), BTreeMap::<_, Load>::new());
+        let (mut ours, mut theirs) = (self.shares.held(&key.user), BTreeMap::<_, ResourceVector>::new());
         for job in jobs {
             let serving = job.progress.iter().flat_map(|progress| progress.assignments.keys());
             for Executor { worker: id, grant, .. } in serving.map(|index| &job.executors[*index as usize]) {
@@ -183,7 +192,7 @@ impl Cluster {
                     continue;
                 }
                 let more = self.room_without(id, (want, most - room), |app, _| giving.contains(&app.id));
-                if more > 0 && (want.least > 1 || !self.fleet.shape(id).takes(&want.request)) {
+                if more > 0 && (want.least > 1 || !self.fleet.availability(id).takes(&want.request)) {
                     room += more;
                     workers.insert(id.clone());
                     ours.add(&grant.into());

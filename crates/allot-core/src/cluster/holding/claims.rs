@@ -4,14 +4,15 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::queue::LineKey;
-use crate::sharing::Load;
-use crate::{Application, Cluster, Timestamp, User};
+use crate::application::{Application, Timestamp};
+use crate::cluster::Cluster;
+use crate::queue::BucketKey;
+use crate::sharing::{ResourceVector, User};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Claim {
-    pub(crate) line: LineKey,
-    pub(crate) load: Load,
+    pub(crate) line: BucketKey,
+    pub(crate) load: ResourceVector,
 }
 
 impl Cluster {

@@ -1,11 +1,14 @@
 //! Who may use a worker although it is held.
 
-use crate::queue::LineKey;
-use crate::{AppId, Application, Cluster, Demand, Request, Timestamp, WorkerId};
+use crate::application::{Application, Demand, Timestamp};
+use crate::cluster::Cluster;
+use crate::ids::{AppId, WorkerId};
+use crate::queue::BucketKey;
+use crate::resources::Request;
 
 impl Cluster {
     /// Whether a hold for this line applies to the application at all.
-    pub(crate) fn is_bound(&self, app: &Application, key: &LineKey) -> bool {
+    pub(crate) fn is_bound(&self, app: &Application, key: &BucketKey) -> bool {
         self.queue.priority(app) <= key.priority && self.queue.key(app) != *key
     }
 
@@ -14,7 +17,7 @@ impl Cluster {
         self.holds.by_worker.get(worker).is_some_and(|key| self.is_bound(job, key)) || self.crowds_a_claim(job)
     }
 
-    fn may_pass(&self, now: Timestamp, app: &Application, worker: &WorkerId, key: &LineKey) -> bool {
+    fn may_pass(&self, now: Timestamp, app: &Application, worker: &WorkerId, key: &BucketKey) -> bool {
         let hold = &self.holds.by_line[key];
         let Some(head) = self.queue.lines().get(key).map(|line| &self.apps[line.head()]) else { return false };
         if !self.is_bound(app, key) {
@@ -22,8 +25,8 @@ impl Cluster {
             return !(hold.is_spent && hold.reserved_at.is_some()) || self.queue.priority(app) > key.priority;
         }
         let (Demand::Command(request) | Demand::Gang(request, _)) = &app.demand else { return false };
-        let free = &self.fleet.shape(worker).free;
-        let Some(want) = free.holds(request).then(|| self.want(head)).flatten() else { return false };
+        let free = &self.fleet.availability(worker).free;
+        let Some(want) = free.fits(request).then(|| self.want(head)).flatten() else { return false };
         if hold.reserved_at.is_none() && self.rank(&self.queue.key(app), &app.id) < self.rank(key, &head.id) {
             return true;
         }
@@ -46,11 +49,11 @@ impl Cluster {
             (_, Some(driving)) => driving.targets.values().map(|it| it.smallest_executor()).collect(),
             (demand, None) => vec![demand.request()],
         };
-        let has_room = |worker| requests.iter().any(|request| self.fleet.shape(worker).free.holds(request));
+        let has_room = |worker| requests.iter().any(|request| self.fleet.availability(worker).free.fits(request));
         let open = self.holds.by_worker.iter().filter(|(it, key)| has_room(it) && self.may_pass(now, app, it, key));
         let open: Vec<_> = open.map(|(worker, _)| worker.clone()).collect();
-        open.iter().for_each(|worker| self.fleet.update(worker, |worker| worker.is_held = false));
+        open.iter().for_each(|worker| self.fleet.update(worker, |worker| worker.is_reserved = false));
         turn(self);
-        open.iter().for_each(|worker| self.fleet.update(worker, |worker| worker.is_held = true));
+        open.iter().for_each(|worker| self.fleet.update(worker, |worker| worker.is_reserved = true));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Tending;
 use super::retrying::IdleSlots;
-use crate::{Assignment, Order};
+use crate::job::{Assignment, Order};
 
 /// An executor is granted this many reports' worth of tasks ahead, and never more than the limit.
 const REPORTS_AHEAD: u64 = 4;

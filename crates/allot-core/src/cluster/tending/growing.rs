@@ -1,8 +1,11 @@
 //! New executors for tasks that have no slot, each as large as its worker's free room allows.
 
+use super::super::scheduling::left;
 use super::Tending;
-use crate::cluster::scheduling::left;
-use crate::{Assignment, Attempt, Avoid, Order, Request, StageState, WorkerId};
+use crate::ids::WorkerId;
+use crate::job::{Assignment, Attempt, Order, StageState};
+use crate::placement::Avoid;
+use crate::resources::Request;
 
 /// Retries with different pasts that are tried in one pass.
 const RETRIES_TRIED: usize = 16;

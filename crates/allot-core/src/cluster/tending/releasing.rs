@@ -1,7 +1,8 @@
 //! Slots that their stage has no task for. They pass to another stage if the profile allows, or else are given back.
 
 use super::Tending;
-use crate::{Assignment, Order, StageState, Timestamp};
+use crate::application::Timestamp;
+use crate::job::{Assignment, Order, StageState};
 
 /// Idle slots are kept this long for a stage that could use them and has to wait for the last tasks of another.
 const LINGER_MS: u64 = 2000;

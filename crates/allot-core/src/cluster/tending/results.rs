@@ -1,10 +1,12 @@
 //! What becomes of tasks when their executor reports, ends, or is lost.
 
+use super::super::lifecycle::MAX_ATTEMPTS;
 use super::Tending;
-use crate::cluster::lifecycle::MAX_ATTEMPTS;
-use crate::{
-    Assignment, Attempt, ExecutorState, Exit, Grant, OnWorkerLost, Presence, TaskFailure, TaskReport, TaskSet,
-};
+use crate::application::{ExecutorState, Exit, OnWorkerLost};
+use crate::job::{Assignment, Attempt, TaskFailure, TaskReport};
+use crate::resources::Grant;
+use crate::task_set::TaskSet;
+use crate::workers::Presence;
 
 impl Tending<'_> {
     pub(in crate::cluster) fn take_in(&mut self, index: u32, report: TaskReport) {
@@ -107,8 +109,9 @@ impl Tending<'_> {
         let (ours, wanted) = (&self.progress.stages[stage], self.job.stages()[stage].profile.smallest_executor());
         let Some((_, last)) = ours.strikes.iter().find(|(worker, _)| ours.has_given_up_on(worker)) else { return };
         let groups = self.cluster.fleet.groups(&wanted);
-        let able = groups.filter(|it| it.shape().presence != Presence::Lost && it.shape().total.holds(&wanted));
-        let has_hope = able.flat_map(|peers| peers.iter()).any(|(_, worker)| !ours.has_given_up_on(worker));
+        let able =
+            groups.filter(|it| it.availability().presence != Presence::Lost && it.availability().total.fits(&wanted));
+        let has_hope = able.flat_map(|equals| equals.iter()).any(|(_, worker)| !ours.has_given_up_on(worker));
         // An executor that has yet to start a task is only one more try.
         let is_at_work = |(index, it): (u32, &Assignment)| {
             !self.is_written_off(index)

@@ -4,7 +4,10 @@
 //! while the job holds one or the cluster has one free, and is granted only for a slot there that is idle now.
 
 use super::Tending;
-use crate::{Attempt, Avoid, Mib, Order, Request, TaskPool, Timestamp};
+use crate::application::Timestamp;
+use crate::job::{Attempt, Order};
+use crate::placement::Avoid;
+use crate::resources::{Mib, Request, TaskPool};
 
 /// One failure says little against a device, so a retry waits only this long unless more have failed there.
 const LONE_RETRY_WAITS_MS: u64 = 60_000;

@@ -1,7 +1,8 @@
 //! Making a profile.
 
 use super::{ExecutorResource, ProfileError, ResourceProfile};
-use crate::{Amount, Cpus, Criteria, Mib, ResourceName};
+use crate::ids::ResourceName;
+use crate::resources::{Amount, Cpus, Criteria, Mib};
 
 /// Collects a profile's requests. A later one replaces an earlier one, and `None` or an amount of 0 takes it back.
 #[derive(Debug, Clone, Default)]

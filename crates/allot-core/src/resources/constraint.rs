@@ -6,7 +6,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Device, Inventory, Mib, ResourceName, attribute, quoted};
+use crate::ids::ResourceName;
+use crate::resources::{Device, Inventory, Mib, attribute};
+use crate::text::quoted;
 
 const MAX_BYTES: usize = 1000;
 /// The key for a device's address.

@@ -4,20 +4,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::topology::{Distance, Harm, Topology};
-use crate::{Address, Amount, Criteria, Device, Inventory, Link, Mib, Misfit, ResourceName, Share, attribute};
+use crate::ids::{Address, ResourceName};
+use crate::resources::{
+    Amount, Criteria, Device, Distance, Harm, Inventory, Link, Mib, Misfit, Share, Topology, attribute,
+};
 
 const WHOLE: u64 = Share::WHOLE.units();
 
 /// What a request asks of one resource.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Want<'a> {
+pub(crate) struct DeviceRequest<'a> {
     pub(crate) name: &'a ResourceName,
     pub(crate) amount: Amount,
     pub(crate) criteria: &'a Criteria,
 }
 
-impl Want<'_> {
+impl DeviceRequest<'_> {
     fn needs_a_set(&self) -> bool {
         self.amount.count() > 1 && self.criteria.binds_sets()
     }
@@ -53,7 +55,7 @@ struct Layout {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Bank {
+pub(crate) struct DevicePool {
     inventory: Arc<Inventory>,
     name: ResourceName,
     /// In text order, each with its place in the inventory.
@@ -61,7 +63,7 @@ pub(crate) struct Bank {
     layout: Arc<Layout>,
 }
 
-impl Bank {
+impl DevicePool {
     pub(crate) fn new(inventory: &Arc<Inventory>, name: &ResourceName) -> Self {
         let all = inventory.devices_of(name);
         let mut addresses: Vec<_> = all.iter().map(|device| device.address.clone()).zip(0..).collect();
@@ -70,7 +72,7 @@ impl Bank {
         let (topology, mut firsts) = (Topology::new(&devices), BTreeMap::new());
         let kind = |(at, device): (usize, &&Device)| {
             let general = device.attributes.iter().filter(|(key, _)| !attribute::PARTICULAR.contains(&key.as_str()));
-            *firsts.entry(format!("{:?} {:?}", general.collect::<Vec<_>>(), topology.seat(at))).or_insert(at)
+            *firsts.entry(format!("{:?} {:?}", general.collect::<Vec<_>>(), topology.position(at))).or_insert(at)
         };
         let kinds: Vec<_> = devices.iter().enumerate().map(kind).collect();
         let class = firsts.iter().fold(format!("{kinds:?}"), |class, (kind, at)| class + &format!(" {at} {kind}"));
@@ -104,12 +106,12 @@ impl Bank {
         self.addresses.binary_search_by(|(other, _)| other.cmp(address)).ok()
     }
 
-    fn suits(&self, at: usize, want: Want<'_>) -> bool {
+    fn suits(&self, at: usize, want: DeviceRequest<'_>) -> bool {
         want.criteria.about(Some(want.name)).all(|constraint| constraint.accepts_device(self.device(at)))
     }
 
     /// The devices that would do by themselves, with what would be taken of each.
-    fn fitting(&self, free: &[u64], want: Want<'_>) -> impl Iterator<Item = (usize, Share)> {
+    fn fitting(&self, free: &[u64], want: DeviceRequest<'_>) -> impl Iterator<Item = (usize, Share)> {
         let share = move |(at, free): (usize, &u64)| {
             let share = want.amount.share_of(self.layout.memories[at]).filter(|share| share.units() <= *free)?;
             self.suits(at, want).then_some((at, share))
@@ -123,14 +125,14 @@ impl Bank {
         Some(Mib(((units + u128::from(WHOLE / 2)) / u128::from(WHOLE)) as u32))
     }
 
-    pub(crate) fn holds(&self, free: &[u64], want: Want<'_>) -> bool {
+    pub(crate) fn fits(&self, free: &[u64], want: DeviceRequest<'_>) -> bool {
         match want.needs_a_set() {
             true => self.pick(free, want, Packing::BestFit).is_some(),
             false => self.fitting(free, want).nth(want.amount.count().saturating_sub(1) as usize).is_some(),
         }
     }
 
-    pub(crate) fn pick(&self, free: &[u64], want: Want<'_>, packing: Packing) -> Option<Pick> {
+    pub(crate) fn pick(&self, free: &[u64], want: DeviceRequest<'_>, packing: Packing) -> Option<Pick> {
         let untouched = || (0..free.len()).filter(|at| free[*at] == WHOLE);
         if want.amount.count() > 1 {
             return self.pick_set(free, want, &untouched().collect::<Vec<_>>());
@@ -145,7 +147,7 @@ impl Bank {
                 }
             };
             // One who does not say how much memory is enough means a real card, while there is one.
-            let is_too_little = self.layout.topology.seat(at).is_slice && !matches!(want.amount, Amount::Memory(_));
+            let is_too_little = self.layout.topology.position(at).is_slice && !matches!(want.amount, Amount::Memory(_));
             let harm = if is_untouched { self.layout.topology.harm(&[at], untouched()) } else { Harm::default() };
             (slack, if is_too_little { Distance::Apart } else { Distance::NONE }, harm)
         };
@@ -155,7 +157,7 @@ impl Bank {
         Some(Pick { shares: vec![chosen], slack, worst, spread: 0, harm })
     }
 
-    fn pick_set(&self, free: &[u64], want: Want<'_>, untouched: &[usize]) -> Option<Pick> {
+    fn pick_set(&self, free: &[u64], want: DeviceRequest<'_>, untouched: &[usize]) -> Option<Pick> {
         let mut sorts = BTreeMap::<_, Vec<_>>::new();
         for (at, _) in self.fitting(free, want) {
             let sort = want.criteria.alike.then(|| (self.device(at).text(attribute::MODEL), self.layout.memories[at]));
@@ -171,7 +173,7 @@ impl Bank {
         Some(Pick { shares, slack: 0, worst: set.worst, spread: set.spread, harm: set.harm })
     }
 
-    pub(crate) fn times(&self, free: &[u64], want: Want<'_>, most: u64) -> u64 {
+    pub(crate) fn times(&self, free: &[u64], want: DeviceRequest<'_>, most: u64) -> u64 {
         if !want.needs_a_set() {
             let shares = self.fitting(free, want).map(|(at, share)| free[at] / share.units());
             return shares.fold(0, u64::saturating_add) / want.amount.count().max(1);
@@ -180,7 +182,7 @@ impl Bank {
     }
 
     /// The whole devices that one request after another would get.
-    fn in_turn(&self, free: &[u64], want: Want<'_>) -> impl Iterator<Item = Pick> {
+    fn in_turn(&self, free: &[u64], want: DeviceRequest<'_>) -> impl Iterator<Item = Pick> {
         let mut free = free.to_vec();
         std::iter::from_fn(move || {
             let pick = self.pick(&free, want, Packing::BestFit)?;
@@ -190,7 +192,7 @@ impl Bank {
     }
 
     /// How many requests in turn get devices as good as the first does, if a later one could get worse.
-    pub(crate) fn times_as_well(&self, free: &[u64], want: Want<'_>) -> Option<u64> {
+    pub(crate) fn times_as_well(&self, free: &[u64], want: DeviceRequest<'_>) -> Option<u64> {
         let may_differ = self.layout.topology.matters() && matches!(want.amount, Amount::Whole(_));
         let mut picks = may_differ.then(|| self.in_turn(free, want))?;
         let first = picks.next()?;
@@ -198,7 +200,7 @@ impl Bank {
     }
 
     /// Why what it does not hold does not fit.
-    pub(crate) fn misfit(&self, free: &[u64], want: Want<'_>) -> Misfit {
+    pub(crate) fn misfit(&self, free: &[u64], want: DeviceRequest<'_>) -> Misfit {
         let (resource, wanted) = (want.name.clone(), want.amount);
         let suited = || (0..free.len()).filter(|at| self.suits(*at, want));
         let (fitting, most) = (self.fitting(free, want).count() as u64, suited().map(|at| free[at]).max());

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Mib, ResourceName};
+use crate::ids::ResourceName;
+use crate::resources::Mib;
 
 /// A part of one device, above nothing and at most all of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,16 +6,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crate::bank::Bank;
-use crate::room::Room;
-use crate::supply::Supply;
-use crate::{Address, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, ResourceName, Share, Usage};
+use crate::ids::{Address, ResourceName};
+use crate::resources::{
+    Capacity, DevicePool, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, Share, Supply,
+};
 
 /// What one worker offers and how much of it is held.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ledger {
     /// Shared, because placement tries things out on copies.
-    total: Arc<Room>,
+    total: Arc<Capacity>,
     /// Equal for inventories that differ in particulars only.
     class: Arc<str>,
     /// Devices that are offered, but not to be given out for now.
@@ -24,6 +24,15 @@ pub struct Ledger {
     used_memory_mib: u64,
     /// Share units by address, and plain quantities under `None`. Entries that fall to zero are removed.
     used: BTreeMap<(ResourceName, Option<Address>), u128>,
+}
+
+/// How much there is of something, and how much of it is held.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// All of it.
+    pub total: u128,
+    /// What is held.
+    pub used: u128,
 }
 
 fn entries(grant: &Grant) -> impl Iterator<Item = ((ResourceName, Option<Address>), u128)> {
@@ -51,16 +60,16 @@ impl Ledger {
                     Supply::Quantity(quantity.count)
                 }
                 Resource::Devices(devices) => {
-                    let bank = Bank::new(&inventory, name);
-                    class += &format!(" {name} {}", bank.class());
-                    Supply::Devices(bank.into(), vec![Share::WHOLE.units(); devices.len()])
+                    let pool = DevicePool::new(&inventory, name);
+                    class += &format!(" {name} {}", pool.class());
+                    Supply::Devices(pool.into(), vec![Share::WHOLE.units(); devices.len()])
                 }
             };
             resources.insert(name.clone(), supply);
         }
         let labels = inventory.labels.iter().filter(|(key, _)| *key != Inventory::HOST_LABEL);
         class.extend(labels.map(|label| format!(" {label:?}")));
-        let total = Room { cores: inventory.cores, memory: inventory.memory, resources, inventory }.into();
+        let total = Capacity { cores: inventory.cores, memory: inventory.memory, resources, inventory }.into();
         let (class, barred) = (class.into(), BTreeSet::new());
         Self { total, class, barred, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
     }
@@ -136,7 +145,7 @@ impl Ledger {
     /// How many such requests, up to `most`, could be granted one after another.
     pub(crate) fn times(&self, request: &Request, most: u64) -> u64 {
         if most <= 1 {
-            return most.min(self.free().holds(request).into());
+            return most.min(self.free().fits(request).into());
         }
         let mut trial = self.clone();
         (0..most).take_while(|_| trial.allocate(request).is_ok()).count() as u64
@@ -180,17 +189,17 @@ impl Ledger {
             Supply::Quantity(count) => {
                 (name, Usage { total: u128::from(*count) * WHOLE, used: u128::from(self.used_quantity(name)) * WHOLE })
             }
-            Supply::Devices(bank, all) => {
+            Supply::Devices(pool, all) => {
                 let held = self.used.range((name.clone(), None)..).take_while(|((other, _), _)| other == name);
-                let held = held.filter(|((_, at), _)| at.as_ref().is_some_and(|at| bank.position(at).is_some()));
+                let held = held.filter(|((_, at), _)| at.as_ref().is_some_and(|at| pool.position(at).is_some()));
                 (name, Usage { total: all.len() as u128 * WHOLE, used: held.map(|(_, it)| WHOLE.min(*it)).sum() })
             }
         })
     }
 
     /// The room that can be given out now.
-    pub(crate) fn free(&self) -> Room {
-        let mut room = Room::clone(&self.total);
+    pub(crate) fn free(&self) -> Capacity {
+        let mut room = Capacity::clone(&self.total);
         room.cores = left(room.cores.into(), self.used_cores.into()) as u32;
         room.memory = Mib(left(room.memory.0.into(), self.used_memory_mib.into()) as u32);
         let used = self.used.iter().map(|((name, address), amount)| (name, address.as_ref(), *amount));
@@ -201,16 +210,16 @@ impl Ledger {
     }
 
     /// The room that there would be with nothing held and nothing barred.
-    pub(crate) fn total(&self) -> &Arc<Room> {
+    pub(crate) fn total(&self) -> &Arc<Capacity> {
         &self.total
     }
 
     /// What a grant holds, as room for tasks.
-    pub(crate) fn within(&self, grant: &Grant) -> Room {
+    pub(crate) fn within(&self, grant: &Grant) -> Capacity {
         let supply = |(name, holding): (&ResourceName, _)| {
             (name.clone(), Supply::of_holding(name, holding, self.inventory().devices_of(name)))
         };
         let (resources, inventory) = (grant.resources.iter().map(supply).collect(), self.total.inventory.clone());
-        Room { cores: grant.cores, memory: grant.memory, resources, inventory }
+        Capacity { cores: grant.cores, memory: grant.memory, resources, inventory }
     }
 }

@@ -3,9 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::bank::{Packing, Want};
-use crate::supply::Supply;
-use crate::{Address, Amount, Criteria, Grant, Inventory, ResourceName};
+use crate::ids::{Address, ResourceName};
+use crate::resources::{Amount, Criteria, DeviceRequest, Grant, Inventory, Packing, Supply};
 
 /// What an executor holds and no task of it uses. Cores and memory play no part: they limit its slots.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -58,7 +57,7 @@ impl TaskPool {
         let mut task = Grant::default();
         for (name, &amount) in amounts.iter().filter(|(_, amount)| **amount != Amount::Whole(0)) {
             let supply = self.free.get(name)?.without(|address| avoid(name, address));
-            let holding = supply.choose(Want { name, amount, criteria: &self.criteria }, Packing::FirstFit)?;
+            let holding = supply.choose(DeviceRequest { name, amount, criteria: &self.criteria }, Packing::FirstFit)?;
             task.resources.insert(name.clone(), holding);
         }
         self.adjust(&task, u64::saturating_sub);

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::bank::Want;
-use crate::{Address, Amount, Criteria, Mib, ResourceName, Share};
+use crate::ids::{Address, ResourceName};
+use crate::resources::{Amount, Criteria, DeviceRequest, Mib, Share};
+use crate::text::counted;
 
 /// What one executor needs, all on one worker.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,15 +26,9 @@ impl Request {
         self.resources.iter().map(|(name, amount)| (name, *amount)).filter(|(_, amount)| *amount != Amount::Whole(0))
     }
 
-    pub(crate) fn wants(&self) -> impl Iterator<Item = Want<'_>> {
-        self.amounts().map(|(name, amount)| Want { name, amount, criteria: &self.criteria })
+    pub(crate) fn wants(&self) -> impl Iterator<Item = DeviceRequest<'_>> {
+        self.amounts().map(|(name, amount)| DeviceRequest { name, amount, criteria: &self.criteria })
     }
-}
-
-/// `1 core`, `2 cores`.
-pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl fmt::Display for Request {

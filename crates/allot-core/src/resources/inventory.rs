@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::{Address, Mib, ResourceName, attribute};
+use crate::ids::{Address, ResourceName};
+use crate::resources::{Mib, attribute};
+use crate::text::quoted;
 
 /// A fact about a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -220,7 +222,7 @@ impl Inventory {
                 || value.contains(char::is_control)
         };
         if let Some((_, (key, _))) = own.find(is_bad) {
-            return Err(InventoryError::BadLabel(crate::quoted(key)));
+            return Err(InventoryError::BadLabel(quoted(key)));
         }
         if self.resources.len() > Self::MAX_RESOURCES {
             return Err(InventoryError::TooManyResources(self.resources.len()));

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::bank::{Bank, Packing, Pick, Want};
-use crate::{Address, Amount, Device, Holding, Inventory, Misfit, Resource, ResourceName, Share};
+use crate::ids::{Address, ResourceName};
+use crate::resources::{
+    Amount, Device, DevicePool, DeviceRequest, Holding, Inventory, Misfit, Packing, Pick, Resource, Share,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Supply {
     /// With the share units that are free of each.
-    Devices(Arc<Bank>, Vec<u64>),
+    Devices(Arc<DevicePool>, Vec<u64>),
     Quantity(u64),
 }
 
@@ -22,8 +24,8 @@ impl Supply {
                 let known: BTreeMap<_, _> = known.iter().map(|device| (&device.address, device)).collect();
                 let device = |at: &Address| known.get(at).map_or_else(|| at.clone().into(), |it| (*it).clone());
                 let resources = [(name.clone(), Resource::Devices(shares.keys().map(device).collect()))].into();
-                let bank = Bank::new(&Inventory { resources, ..Inventory::default() }.into(), name);
-                Self::Devices(bank.into(), shares.values().map(|share| share.units()).collect())
+                let pool = DevicePool::new(&Inventory { resources, ..Inventory::default() }.into(), name);
+                Self::Devices(pool.into(), shares.values().map(|share| share.units()).collect())
             }
         }
     }
@@ -38,8 +40,8 @@ impl Supply {
     /// The same for two supplies of one class that can hold the same requests, if none names a particular device.
     pub(crate) fn outline(&self) -> Vec<(usize, u64)> {
         match self {
-            Self::Devices(bank, free) => {
-                let mut outline: Vec<_> = bank.kinds().iter().copied().zip(free.iter().copied()).collect();
+            Self::Devices(pool, free) => {
+                let mut outline: Vec<_> = pool.kinds().iter().copied().zip(free.iter().copied()).collect();
                 outline.sort_unstable();
                 outline
             }
@@ -47,17 +49,17 @@ impl Supply {
         }
     }
 
-    pub(crate) fn holds(&self, want: Want<'_>) -> bool {
+    pub(crate) fn fits(&self, want: DeviceRequest<'_>) -> bool {
         match self {
-            Self::Devices(bank, free) => bank.holds(free, want),
+            Self::Devices(pool, free) => pool.fits(free, want),
             Self::Quantity(free) => matches!(want.amount, Amount::Whole(count) if count <= *free),
         }
     }
 
-    pub(crate) fn misfit(&self, want: Want<'_>) -> Option<Misfit> {
+    pub(crate) fn misfit(&self, want: DeviceRequest<'_>) -> Option<Misfit> {
         let resource = want.name.clone();
-        (!self.holds(want)).then(|| match (self, want.amount) {
-            (Self::Devices(bank, free), _) => bank.misfit(free, want),
+        (!self.fits(want)).then(|| match (self, want.amount) {
+            (Self::Devices(pool, free), _) => pool.misfit(free, want),
             (Self::Quantity(free), wanted @ Amount::Whole(_)) => Misfit::Short { resource, wanted, free: *free },
             (Self::Quantity(_), Amount::Share(wanted)) => Misfit::Indivisible { resource, wanted },
             (Self::Quantity(_), Amount::Memory(_)) => {
@@ -67,35 +69,35 @@ impl Supply {
     }
 
     /// The devices that best fit would take.
-    pub(crate) fn pick(&self, want: Want<'_>) -> Option<Pick> {
-        let Self::Devices(bank, free) = self else { return None };
-        bank.pick(free, want, Packing::BestFit)
+    pub(crate) fn pick(&self, want: DeviceRequest<'_>) -> Option<Pick> {
+        let Self::Devices(pool, free) = self else { return None };
+        pool.pick(free, want, Packing::BestFit)
     }
 
-    pub(crate) fn choose(&self, want: Want<'_>, packing: Packing) -> Option<Holding> {
+    pub(crate) fn choose(&self, want: DeviceRequest<'_>, packing: Packing) -> Option<Holding> {
         match self {
-            Self::Quantity(_) => self.holds(want).then(|| Holding::Quantity(want.amount.count())),
-            Self::Devices(bank, free) => {
-                let shares = bank.pick(free, want, packing)?.shares.into_iter();
-                Some(Holding::Devices(shares.map(|(at, share)| (bank.address(at).clone(), share)).collect()))
+            Self::Quantity(_) => self.fits(want).then(|| Holding::Quantity(want.amount.count())),
+            Self::Devices(pool, free) => {
+                let shares = pool.pick(free, want, packing)?.shares.into_iter();
+                Some(Holding::Devices(shares.map(|(at, share)| (pool.address(at).clone(), share)).collect()))
             }
         }
     }
 
     /// How often best fit could take this, one after another. The count may stop at `most`.
-    pub(crate) fn times(&self, want: Want<'_>, most: u64) -> u64 {
+    pub(crate) fn times(&self, want: DeviceRequest<'_>, most: u64) -> u64 {
         match (self, want.amount) {
-            (Self::Quantity(_), _) if !self.holds(want) => 0,
+            (Self::Quantity(_), _) if !self.fits(want) => 0,
             (Self::Quantity(free), _) => free / want.amount.count().max(1),
-            (Self::Devices(bank, free), _) => bank.times(free, want, most),
+            (Self::Devices(pool, free), _) => pool.times(free, want, most),
         }
     }
 
     /// The same, with nothing free of these devices.
     pub(crate) fn without(&self, is_out: impl Fn(&Address) -> bool) -> Self {
         let mut rest = self.clone();
-        if let Self::Devices(bank, free) = &mut rest {
-            free.iter_mut().enumerate().filter(|(at, _)| is_out(bank.address(*at))).for_each(|(_, free)| *free = 0);
+        if let Self::Devices(pool, free) = &mut rest {
+            free.iter_mut().enumerate().filter(|(at, _)| is_out(pool.address(*at))).for_each(|(_, free)| *free = 0);
         }
         rest
     }
@@ -104,7 +106,7 @@ impl Supply {
     pub(crate) fn take(&mut self, address: Option<&Address>, amount: u128) {
         let free = match (self, address) {
             (Self::Quantity(free), None) => Some(free),
-            (Self::Devices(bank, free), Some(address)) => bank.position(address).map(|at| &mut free[at]),
+            (Self::Devices(pool, free), Some(address)) => pool.position(address).map(|at| &mut free[at]),
             _ => None,
         };
         free.into_iter().for_each(|free| *free -= amount.min((*free).into()) as u64);
@@ -113,8 +115,8 @@ impl Supply {
     pub(crate) fn adjust(&mut self, holding: &Holding, change: fn(u64, u64) -> u64) {
         match (self, holding) {
             (Self::Quantity(free), Holding::Quantity(count)) => *free = change(*free, *count),
-            (Self::Devices(bank, free), Holding::Devices(shares)) => {
-                for (at, share) in shares.iter().filter_map(|(address, share)| Some((bank.position(address)?, share))) {
+            (Self::Devices(pool, free), Holding::Devices(shares)) => {
+                for (at, share) in shares.iter().filter_map(|(address, share)| Some((pool.position(address)?, share))) {
                     free[at] = change(free[at], share.units());
                 }
             }

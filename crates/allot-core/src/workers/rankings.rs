@@ -1,14 +1,14 @@
 //! Workers in order of how well they suit a request, kept for the requests that are made often.
 //!
-//! A fragmented cluster has nearly as many shapes as workers, so looking at each shape is a look at them all. A ranking
+//! A fragmented cluster has nearly as many groups as workers, so looking at each group is a look at them all. A ranking
 //! costs that once. After it, only the workers that have changed since are scored again.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::fmt::Debug;
 use std::sync::Mutex;
 
-use super::{Fleet, Shape};
-use crate::WorkerId;
+use crate::ids::WorkerId;
+use crate::workers::{Availability, WorkerIndex};
 
 /// With those that have only been asked for.
 const MOST_RANKINGS: usize = 64;
@@ -18,11 +18,11 @@ pub(crate) trait Measure: Ord + Clone + Debug {
     /// Lower is better.
     type Score: Ord + Clone + Debug;
 
-    /// Whether the first of some peers can stand for the rest.
-    fn is_alike_for_peers(&self) -> bool;
+    /// Whether the first of some equivalent workers can stand for the rest.
+    fn is_same_for_equals(&self) -> bool;
 
     /// None for a worker that will not do.
-    fn score(&self, shape: &Shape) -> Option<Self::Score>;
+    fn score(&self, availability: &Availability) -> Option<Self::Score>;
 }
 
 pub(crate) type Ranked<M> = BTreeMap<<M as Measure>::Score, BTreeSet<WorkerId>>;
@@ -91,7 +91,7 @@ impl<M: Measure> Rankings<M> {
     /// looks have cost as much as bringing the ranking up to date would.
     pub(crate) fn read<T>(
         &self,
-        fleet: &Fleet,
+        fleet: &WorkerIndex,
         (measure, otherwise): (&M, usize),
         read: impl FnOnce(&Ranked<M>) -> T,
     ) -> Option<T> {
@@ -104,22 +104,22 @@ impl<M: Measure> Rankings<M> {
             all.retain(|_, ranking| Some(ranking.last_use) != oldest);
             all.insert(measure.clone(), Ranking::new());
         }
-        let (ranking, by_peers) = (all.get_mut(measure)?, measure.is_alike_for_peers());
+        let (ranking, by_equals) = (all.get_mut(measure)?, measure.is_same_for_equals());
         *uses += 1;
         (ranking.last_use, ranking.forgone) = (*uses, ranking.forgone.saturating_add(otherwise));
-        let whole = fleet.group_count(!by_peers);
+        let whole = fleet.group_count(!by_equals);
         let changed = ranking.seen.and_then(|seen| fleet.changes.since(seen)).filter(|it| it.len() <= whole);
         if ranking.forgone <= changed.as_ref().map_or(whole, ExactSizeIterator::len) {
             return None;
         } else if let Some(changed) = changed {
             for id in changed {
-                let entry = fleet.workers.get(id).filter(|entry| entry.is_first || !by_peers);
-                ranking.set(id, entry.and_then(|entry| measure.score(&entry.shape)));
+                let entry = fleet.workers.get(id).filter(|entry| entry.is_first || !by_equals);
+                ranking.set(id, entry.and_then(|entry| measure.score(&entry.availability)));
             }
         } else {
             *ranking = Ranking { last_use: *uses, ..Ranking::new() };
-            for (shape, id) in fleet.split(!by_peers).map(|peers| peers.first()) {
-                ranking.set(id, measure.score(shape));
+            for (availability, id) in fleet.split(!by_equals).map(|equals| equals.first()) {
+                ranking.set(id, measure.score(availability));
             }
         }
         (ranking.seen, ranking.forgone) = (Some(fleet.changes.count), 0);

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Address, Device, ExecutorId, Grant, Inventory, Ledger, ResourceName, attribute};
+use crate::ids::{Address, ExecutorId, ResourceName};
+use crate::resources::{Device, Grant, Inventory, Ledger, attribute};
 
 /// Why a worker says that a device is not to be given out.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,7 +34,7 @@ pub struct Worker {
     pub(crate) host: String,
     pub(crate) presence: Presence,
     pub(crate) is_draining: bool,
-    pub(crate) is_held: bool,
+    pub(crate) is_reserved: bool,
     /// The reason for a cordon on all of it.
     pub(crate) cordon: Option<String>,
     /// Those on single devices, by an identity of the device, so that they follow it to another address.
@@ -46,7 +47,7 @@ pub struct Worker {
     /// The executors that hold a grant here.
     pub(crate) executors: BTreeSet<ExecutorId>,
     /// Grants of work that the worker reports and that this cluster has no record of, by the worker's name for it.
-    pub(crate) strays: BTreeMap<String, Grant>,
+    pub(crate) unknown_grants: BTreeMap<String, Grant>,
 }
 
 impl Worker {
@@ -55,7 +56,7 @@ impl Worker {
             host: String::new(),
             presence: Presence::Disconnected,
             is_draining: false,
-            is_held: false,
+            is_reserved: false,
             cordon: None,
             cordons: BTreeMap::new(),
             conditions: Conditions::new(),
@@ -63,7 +64,7 @@ impl Worker {
             trouble: None,
             ledger: Ledger::new(Inventory::default()),
             executors: BTreeSet::new(),
-            strays: BTreeMap::new(),
+            unknown_grants: BTreeMap::new(),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Device, Link, attribute};
+use crate::resources::{Device, Link, attribute};
 
 /// Among more devices than this, connections are not looked at.
 const MOST_DEVICES: usize = 256;
@@ -32,11 +32,11 @@ impl Distance {
     }
 }
 
-/// Where a device sits. Devices with equal seats are interchangeable as far as connections go.
+/// Where a device sits. Devices with equal positions are interchangeable as far as connections go.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Seat {
+pub(crate) struct Position {
     /// The positions that it has a direct link to, and then its own too.
-    peers: BTreeSet<usize>,
+    equals: BTreeSet<usize>,
     switch: Option<String>,
     numa_node: Option<String>,
     pub(crate) is_slice: bool,
@@ -59,28 +59,33 @@ pub(crate) struct Set {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Topology {
-    seats: Vec<Seat>,
-    /// For each position, the first that has the same seat.
+    positions: Vec<Position>,
+    /// For each position, the first that has the same position.
     first_alike: Vec<usize>,
     has_neighbours: bool,
 }
 
 impl Topology {
     pub(crate) fn new(devices: &[&Device]) -> Self {
-        let mut seats = vec![Seat::default(); devices.len()];
+        let mut positions = vec![Position::default(); devices.len()];
         for (at, device) in devices.iter().enumerate().filter(|_| devices.len() <= MOST_DEVICES) {
             let text = |key| device.text(key).map(String::from);
-            (seats[at].switch, seats[at].numa_node) = (text(attribute::PCI_SWITCH), text(attribute::NUMA_NODE));
-            seats[at].is_slice = device.is_mig_instance();
-            let peers = device.list(attribute::LINKED);
-            let peers = peers.iter().filter_map(|peer| devices.iter().position(|it| it.address.as_str() == peer));
-            for peer in peers.filter(|peer| *peer != at) {
-                [at, peer].iter().for_each(|end| seats[*end].peers.extend([at, peer]));
+            (positions[at].switch, positions[at].numa_node) = (text(attribute::PCI_SWITCH), text(attribute::NUMA_NODE));
+            positions[at].is_slice = device.is_mig_instance();
+            let equals = device.list(attribute::LINKED);
+            let equals = equals.iter().filter_map(|peer| devices.iter().position(|it| it.address.as_str() == peer));
+            for peer in equals.filter(|peer| *peer != at) {
+                [at, peer].iter().for_each(|end| positions[*end].equals.extend([at, peer]));
             }
         }
         let mut firsts = BTreeMap::new();
-        let first_alike = seats.iter().enumerate().map(|(at, seat)| *firsts.entry(seat).or_insert(at)).collect();
-        Self { has_neighbours: seats.iter().any(|seat| *seat != Seat::default()), first_alike, seats }
+        let first_alike =
+            positions.iter().enumerate().map(|(at, position)| *firsts.entry(position).or_insert(at)).collect();
+        Self {
+            has_neighbours: positions.iter().any(|position| *position != Position::default()),
+            first_alike,
+            positions,
+        }
     }
 
     /// Whether any set could be better than another.
@@ -88,17 +93,17 @@ impl Topology {
         self.has_neighbours
     }
 
-    pub(crate) fn seat(&self, at: usize) -> &Seat {
-        &self.seats[at]
+    pub(crate) fn position(&self, at: usize) -> &Position {
+        &self.positions[at]
     }
 
-    /// Given one position twice, this is the distance between two devices with that seat.
+    /// Given one position twice, this is the distance between two devices with that position.
     fn distance(&self, one: usize, other: usize) -> Distance {
-        let (a, b) = (&self.seats[one], &self.seats[other]);
+        let (a, b) = (&self.positions[one], &self.positions[other]);
         let is_shared = |ours: &Option<String>, theirs| ours.is_some() && ours == theirs;
         match () {
             () if a.is_slice || b.is_slice => Distance::Apart,
-            () if a.peers.contains(&other) => Distance::Within(Link::Direct),
+            () if a.equals.contains(&other) => Distance::Within(Link::Direct),
             () if is_shared(&a.switch, &b.switch) => Distance::Within(Link::Switch),
             () if is_shared(&a.numa_node, &b.numa_node) => Distance::Within(Link::Numa),
             () => Distance::Within(Link::Any),
@@ -135,7 +140,7 @@ impl Topology {
     }
 }
 
-/// Branch and bound over how many to take of each group of equal seats.
+/// Branch and bound over how many to take of each group of equal positions.
 struct Search<'a> {
     topology: &'a Topology,
     groups: &'a [Vec<usize>],

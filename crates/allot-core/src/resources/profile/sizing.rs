@@ -2,10 +2,8 @@
 //! life. Everything else is the sum of what its slots need, and shrinks with them.
 
 use super::ResourceProfile;
-use crate::bank::Want;
-use crate::room::Room;
-use crate::supply::Supply;
-use crate::{Amount, Grant, Inventory, Ledger, Mib, Request, ResourceName, TaskPool};
+use crate::ids::ResourceName;
+use crate::resources::{Amount, Capacity, DeviceRequest, Grant, Inventory, Ledger, Mib, Request, Supply, TaskPool};
 
 /// Each slot is a process and two descriptors. A worker with room for more gets several executors.
 const MOST_SLOTS: u64 = 256;
@@ -64,13 +62,13 @@ impl ResourceProfile {
     }
 
     /// The slots of the largest executor that the room holds.
-    pub(crate) fn slots_in(&self, room: &Room) -> u32 {
-        if !room.holds(&self.smallest_executor()) {
+    pub(crate) fn slots_in(&self, room: &Capacity) -> u32 {
+        if !room.fits(&self.smallest_executor()) {
             return 0;
         }
         let spare = room.memory.0 - self.executor.memory_overhead.unwrap_or_default().0;
         let resources = self.task.resources.iter().map(|(name, &amount)| {
-            let want = Want { name, amount, criteria: &self.task.criteria };
+            let want = DeviceRequest { name, amount, criteria: &self.task.criteria };
             room.resources.get(name).map_or(0, |supply| supply.times(want, MOST_SLOTS))
         });
         let limits = (resources.chain([self.cpus().tasks_in(room.cores)]).chain(self.most_slots()))
@@ -79,15 +77,15 @@ impl ResourceProfile {
     }
 
     /// The slots, up to `limit`, of an executor in that room for that many tasks.
-    pub(crate) fn slots_for(&self, tasks: u64, room: &Room, limit: u64) -> u32 {
+    pub(crate) fn slots_for(&self, tasks: u64, room: &Capacity, limit: u64) -> u32 {
         let most = limit.min(self.slots_in(room).into());
         most.min(self.slots_kept_for(tasks.min(most) as u32).into()) as u32
     }
 
     /// The slots in that room whose devices are connected as well as those of the first.
-    pub(crate) fn slots_as_well_connected(&self, room: &Room) -> u64 {
-        let times = |want: Want<'_>| match room.resources.get(want.name)? {
-            Supply::Devices(bank, free) => bank.times_as_well(free, want),
+    pub(crate) fn slots_as_well_connected(&self, room: &Capacity) -> u64 {
+        let times = |want: DeviceRequest<'_>| match room.resources.get(want.name)? {
+            Supply::Devices(pool, free) => pool.times_as_well(free, want),
             Supply::Quantity(_) => None,
         };
         self.increment().wants().filter_map(times).min().unwrap_or(u64::MAX)

@@ -1,43 +1,38 @@
-//! The known workers, indexed by shape. Every change to a worker goes through [`Fleet::update`], which keeps the
+//! The known workers, indexed by availability. Every change to a worker goes through [`WorkerIndex::update`], which keeps the
 //! index true.
 //!
-//! Workers that differ only in particulars, such as host names and UUIDs, are *peers*. Placement and explanations look
+//! Workers that differ only in particulars, such as host names and UUIDs, are *equivalent*. Placement and explanations look
 //! at one of them for all, unless a request names a particular.
-
-mod census;
-mod rankings;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, btree_map};
 use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 
-pub use self::census::{Census, Usage};
-use self::rankings::Changes;
-pub(crate) use self::rankings::{Measure, Ranked, Rankings};
-use crate::room::Room;
-use crate::supply::Supply;
-use crate::{ExecutorId, Inventory, Ledger, Mib, Presence, Request, Worker, WorkerId};
+use super::rankings::Changes;
+use crate::ids::{ExecutorId, WorkerId};
+use crate::resources::{Capacity, Inventory, Ledger, Mib, Request, Supply};
+use crate::workers::{Census, Presence, Worker};
 
 /// All that placement needs to know about a worker.
 #[derive(Debug)]
-pub(crate) struct Shape {
+pub(crate) struct Availability {
     pub(crate) presence: Presence,
     /// Whether it is draining or cordoned.
     pub(crate) is_closed: bool,
     pub(crate) is_troubled: bool,
     /// Whether it is held for someone else than the one whose turn it is.
-    pub(crate) is_held: bool,
-    pub(crate) free: Room,
-    pub(crate) total: Arc<Room>,
+    pub(crate) is_reserved: bool,
+    pub(crate) free: Capacity,
+    pub(crate) total: Arc<Capacity>,
 }
 
-impl Shape {
+impl Availability {
     fn of(worker: &Worker) -> Arc<Self> {
         Arc::new(Self {
             presence: worker.presence,
             is_closed: worker.is_draining || worker.cordon.is_some(),
             is_troubled: worker.trouble.is_some(),
-            is_held: worker.is_held,
+            is_reserved: worker.is_reserved,
             free: worker.ledger.free(),
             total: worker.ledger.total().clone(),
         })
@@ -50,16 +45,16 @@ impl Shape {
 
     /// Whether it takes those of the one whose turn it is.
     pub(crate) fn is_open(&self) -> bool {
-        self.is_in_service() && !self.is_held
+        self.is_in_service() && !self.is_reserved
     }
 
     /// Whether it can be given the request now.
     pub(crate) fn takes(&self, request: &Request) -> bool {
-        self.is_open() && self.free.holds(request)
+        self.is_open() && self.free.fits(request)
     }
 }
 
-/// What peers have in common.
+/// What equivalent workers have in common.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
     standing: (Presence, [bool; 4]),
@@ -78,19 +73,19 @@ struct Class {
 }
 
 #[derive(Debug)]
-struct Entry {
+pub(super) struct Entry {
     worker: Worker,
-    shape: Arc<Shape>,
+    pub(super) availability: Arc<Availability>,
     class: u64,
-    /// Whether it has the lowest id among its peers.
-    is_first: bool,
+    /// Whether it has the lowest id among the workers that are equivalent to it.
+    pub(super) is_first: bool,
 }
 
 impl Entry {
     fn key(&self) -> Key {
-        let Shape { presence, is_closed, is_troubled, is_held, free, .. } = &*self.shape;
+        let Availability { presence, is_closed, is_troubled, is_reserved, free, .. } = &*self.availability;
         Key {
-            standing: (*presence, [*is_closed, self.worker.is_draining, *is_troubled, *is_held]),
+            standing: (*presence, [*is_closed, self.worker.is_draining, *is_troubled, *is_reserved]),
             free: (free.cores, free.memory),
             class: self.class,
             outline: free.resources.values().flat_map(Supply::outline).collect(),
@@ -100,39 +95,39 @@ impl Entry {
 
 /// Some workers, at least one, that are all the same to a request.
 #[derive(Debug, Clone)]
-pub(crate) struct Peers<'a> {
-    from: btree_map::Iter<'a, WorkerId, Arc<Shape>>,
+pub(crate) struct EquivalentWorkers<'a> {
+    from: btree_map::Iter<'a, WorkerId, Arc<Availability>>,
     pub(crate) count: usize,
 }
 
-impl<'a> Peers<'a> {
+impl<'a> EquivalentWorkers<'a> {
     /// Lowest id first.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'a Shape, &'a WorkerId)> + use<'a> {
-        self.from.clone().take(self.count).map(|(id, shape)| (&**shape, id))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'a Availability, &'a WorkerId)> + use<'a> {
+        self.from.clone().take(self.count).map(|(id, availability)| (&**availability, id))
     }
 
-    pub(crate) fn first(&self) -> (&'a Shape, &'a WorkerId) {
+    pub(crate) fn first(&self) -> (&'a Availability, &'a WorkerId) {
         self.iter().next().expect("no group is empty")
     }
 
-    pub(crate) fn shape(&self) -> &'a Shape {
+    pub(crate) fn availability(&self) -> &'a Availability {
         self.first().0
     }
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Fleet {
+pub(crate) struct WorkerIndex {
     /// Never gone through in its own order.
-    workers: HashMap<WorkerId, Box<Entry>>,
+    pub(super) workers: HashMap<WorkerId, Box<Entry>>,
     ids: BTreeSet<WorkerId>,
-    peers: BTreeMap<Key, BTreeMap<WorkerId, Arc<Shape>>>,
+    equals: BTreeMap<Key, BTreeMap<WorkerId, Arc<Availability>>>,
     classes: BTreeMap<Arc<str>, Class>,
     classes_made: u64,
-    changes: Changes,
+    pub(super) changes: Changes,
     pub(crate) census: Census,
 }
 
-impl Fleet {
+impl WorkerIndex {
     pub(crate) fn get(&self, id: &WorkerId) -> Option<&Worker> {
         self.workers.get(id).map(|entry| &entry.worker)
     }
@@ -147,8 +142,8 @@ impl Fleet {
         &mut self.workers.get_mut(id).expect("only known workers change").worker.executors
     }
 
-    pub(crate) fn shape(&self, id: &WorkerId) -> &Shape {
-        &self.workers[id].shape
+    pub(crate) fn availability(&self, id: &WorkerId) -> &Availability {
+        &self.workers[id].availability
     }
 
     pub(crate) fn starting_at(&self, first: &str) -> impl Iterator<Item = (&WorkerId, &Worker)> + use<'_> {
@@ -156,36 +151,36 @@ impl Fleet {
     }
 
     /// Every worker, in groups that are the same to this request.
-    pub(crate) fn groups(&self, request: &Request) -> impl Iterator<Item = Peers<'_>> + use<'_> {
+    pub(crate) fn groups(&self, request: &Request) -> impl Iterator<Item = EquivalentWorkers<'_>> + use<'_> {
         self.split(request.criteria.is_particular())
     }
 
-    fn split(&self, singly: bool) -> impl Iterator<Item = Peers<'_>> {
-        self.peers.values().flat_map(move |members| {
+    pub(super) fn split(&self, singly: bool) -> impl Iterator<Item = EquivalentWorkers<'_>> {
+        self.equals.values().flat_map(move |members| {
             let (groups, count) = if singly { (members.len(), 1) } else { (1, members.len()) };
             let mut rest = members.iter();
             (0..groups).map(move |_| {
                 let from = rest.clone();
                 rest.next();
-                Peers { from, count }
+                EquivalentWorkers { from, count }
             })
         })
     }
 
     pub(crate) fn group_count(&self, singly: bool) -> usize {
-        if singly { self.workers.len() } else { self.peers.len() }
+        if singly { self.workers.len() } else { self.equals.len() }
     }
 
     /// Whether any worker would hold the request when idle.
-    pub(crate) fn could_hold(&self, request: &Request) -> bool {
+    pub(crate) fn could_fit(&self, request: &Request) -> bool {
         match request.criteria.is_particular() {
-            true => self.groups(request).any(|peers| peers.shape().total.holds(request)),
-            false => self.classes.values().any(|class| class.ledger.total().holds(request)),
+            true => self.groups(request).any(|equals| equals.availability().total.fits(request)),
+            false => self.classes.values().any(|class| class.ledger.total().fits(request)),
         }
     }
 
     /// Adds a worker, or renews a known one and keeps what is held on it.
-    pub(crate) fn enrol(&mut self, id: &WorkerId, host: String, inventory: Inventory, presence: Presence) {
+    pub(crate) fn register(&mut self, id: &WorkerId, host: String, inventory: Inventory, presence: Presence) {
         let renew = |worker: &mut Worker| {
             (worker.host, worker.presence) = (host, presence);
             worker.offer(inventory);
@@ -197,7 +192,7 @@ impl Fleet {
         renew(&mut worker);
         let class = self.join_class(&mut worker.ledger);
         self.ids.insert(id.clone());
-        self.put(id.clone(), Entry { shape: Shape::of(&worker), worker, class, is_first: false }.into());
+        self.put(id.clone(), Entry { availability: Availability::of(&worker), worker, class, is_first: false }.into());
     }
 
     pub(crate) fn remove(&mut self, id: &WorkerId) {
@@ -215,7 +210,7 @@ impl Fleet {
             entry.class = self.join_class(&mut entry.worker.ledger);
             self.leave_class(&class);
         }
-        entry.shape = Shape::of(&entry.worker);
+        entry.availability = Availability::of(&entry.worker);
         self.put(id, entry);
         result
     }
@@ -240,23 +235,23 @@ impl Fleet {
 
     fn take(&mut self, id: &WorkerId) -> (WorkerId, Box<Entry>) {
         let (id, entry) = self.workers.remove_entry(id).expect("only known workers change");
-        let btree_map::Entry::Occupied(mut peers) = self.peers.entry(entry.key()) else {
+        let btree_map::Entry::Occupied(mut equals) = self.equals.entry(entry.key()) else {
             unreachable!("every worker is indexed")
         };
-        peers.get_mut().remove(&id);
-        match peers.get().keys().next().cloned() {
+        equals.get_mut().remove(&id);
+        match equals.get().keys().next().cloned() {
             Some(next) if entry.is_first => self.set_first(&next, true),
             Some(_) => {}
-            None => drop(peers.remove()),
+            None => drop(equals.remove()),
         }
         self.census.add(&entry.worker, -1);
         (id, entry)
     }
 
     fn put(&mut self, id: WorkerId, mut entry: Box<Entry>) {
-        let peers = self.peers.entry(entry.key()).or_default();
-        let first = peers.keys().next().cloned();
-        peers.insert(id.clone(), entry.shape.clone());
+        let equals = self.equals.entry(entry.key()).or_default();
+        let first = equals.keys().next().cloned();
+        equals.insert(id.clone(), entry.availability.clone());
         entry.is_first = first.as_ref().is_none_or(|first| id < *first);
         first.filter(|_| entry.is_first).inspect(|former| self.set_first(former, false));
         self.census.add(&entry.worker, 1);

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Constraint, ResourceName};
+use crate::ids::ResourceName;
+use crate::resources::Constraint;
 
 /// How well two devices of one worker are connected, best first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +48,6 @@ impl fmt::Display for Link {
 
 /// Which workers and devices will do. By default, any.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct Criteria {
     /// All must hold. One about a resource holds for each device that is granted of it, and so says nothing where none
     /// is asked for.

@@ -1,4 +1,4 @@
-//! Someone else's text inside one of our messages.
+//! Small pieces of messages: someone else's text inside ours, counts and lists.
 
 const MAX_CHARS: usize = 200;
 
@@ -20,4 +20,20 @@ pub fn plain(text: &str) -> String {
         }
     }
     shown
+}
+
+/// `1 core`, `2 cores`.
+pub(crate) fn counted(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first `shown` of them, and how many more there are.
+pub(crate) fn first_few(all: impl IntoIterator<Item = impl ToString>, shown: usize, between: &str) -> String {
+    let mut all = all.into_iter();
+    let named = all.by_ref().take(shown).map(|it| it.to_string()).collect::<Vec<_>>().join(between);
+    match all.count() {
+        0 => named,
+        rest => format!("{named} and {rest} more"),
+    }
 }

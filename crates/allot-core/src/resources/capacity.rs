@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::bank::{Packing, Pick};
-use crate::request::counted;
-use crate::supply::Supply;
-use crate::{Amount, Constraint, Grant, Inventory, Mib, Request, ResourceName, Share};
+use crate::ids::ResourceName;
+use crate::resources::{Amount, Constraint, Grant, Inventory, Mib, Packing, Pick, Request, Share, Supply};
+use crate::text::counted;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct Capacity {
     pub(crate) cores: u32,
     pub(crate) memory: Mib,
     pub(crate) resources: BTreeMap<ResourceName, Supply>,
@@ -20,8 +19,7 @@ pub(crate) struct Room {
 
 /// Why a request does not fit a worker.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the variants have what was `wanted` and what is `free`")]
-#[non_exhaustive]
+
 pub enum Misfit {
     /// Too few cores.
     Cores { wanted: u32, free: u32 },
@@ -85,7 +83,7 @@ impl fmt::Display for Misfit {
     }
 }
 
-impl Room {
+impl Capacity {
     /// Every way in which the request does not fit: labels, resources, cores, memory.
     pub(crate) fn misfits<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = Misfit> + 'a {
         let labels = request.criteria.about(None).filter(|it| !it.accepts_labels(&self.inventory.labels));
@@ -101,14 +99,14 @@ impl Room {
     }
 
     /// Whether there are no misfits, without putting any into words.
-    pub(crate) fn holds(&self, request: &Request) -> bool {
-        request.memory <= self.memory && self.holds_but_for_memory(request)
+    pub(crate) fn fits(&self, request: &Request) -> bool {
+        request.memory <= self.memory && self.fits_but_for_memory(request)
     }
 
-    pub(crate) fn holds_but_for_memory(&self, request: &Request) -> bool {
+    pub(crate) fn fits_but_for_memory(&self, request: &Request) -> bool {
         request.cores <= self.cores
             && request.criteria.about(None).all(|it| it.accepts_labels(&self.inventory.labels))
-            && request.wants().all(|want| self.resources.get(want.name).is_some_and(|it| it.holds(want)))
+            && request.wants().all(|want| self.resources.get(want.name).is_some_and(|it| it.fits(want)))
     }
 
     /// What [`crate::Ledger::allocate`] would grant.

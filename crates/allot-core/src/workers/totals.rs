@@ -2,21 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Presence, ResourceName, Worker};
-
-/// How much there is of something, and how much of it is held.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Usage {
-    /// All of it.
-    pub total: u128,
-    /// What is held.
-    pub used: u128,
-}
+use crate::ids::ResourceName;
+use crate::resources::Usage;
+use crate::workers::{Presence, Worker};
 
 /// Workers by presence, and what those that are connected have.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Census {
     /// How many there are of each.
     pub workers: BTreeMap<Presence, u64>,

@@ -9,8 +9,9 @@ use std::fmt;
 
 pub use self::builder::ProfileBuilder;
 pub use self::slots::{Limit, Slots};
-use crate::request::counted;
-use crate::{Amount, Cpus, Criteria, Mib, ResourceName};
+use crate::ids::ResourceName;
+use crate::resources::{Amount, Cpus, Criteria, Mib};
+use crate::text::counted;
 
 /// What an executor asks for of one resource.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -31,7 +32,6 @@ impl From<u64> for ExecutorResource {
 
 /// The executor's side of a profile. For tasks that Allot runs, what is left out is sized to the tasks.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ExecutorRequests {
     /// Cores.
     pub cores: Option<u32>,
@@ -45,7 +45,6 @@ pub struct ExecutorRequests {
 
 /// The task's side of a profile.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TaskRequests {
     /// One core if left out.
     pub cpus: Option<Cpus>,
@@ -77,7 +76,6 @@ pub struct ProfileDefaults {
 
 /// Why a profile cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ProfileError {
     /// The executor's cores are set to 0.
     #[error("an executor needs at least 1 core; raise its cores or leave them out")]

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use crate::{Mib, ResourceName, quoted};
+use crate::ids::ResourceName;
+use crate::resources::Mib;
+use crate::text::quoted;
 
 const UNITS: [&str; 14] = ["p", "n", "u", "m", "k", "M", "G", "T", "P", "Ki", "Mi", "Gi", "Ti", "Pi"];
 const MEMORY_TYPES: [&str; 3] = ["memory", "memory-mb", "mb"];
@@ -21,7 +23,6 @@ pub struct YarnAmount {
 
 /// Settings that YARN would not take.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum YarnError {
     /// An amount is not a whole number.
     #[error("write a whole number, and directly after it a unit if there is one, as in 2 or 5G")]
@@ -98,7 +99,6 @@ pub struct YarnApplication {
 
 /// One container request.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct YarnContainer {
     /// The heap and all that comes on top of it.
     pub memory_mib: u64,
@@ -110,7 +110,6 @@ pub struct YarnContainer {
 
 /// What an application asks YARN for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct YarnRequests {
     /// The application master's container.
     pub am: YarnContainer,

@@ -1,12 +1,11 @@
 //! How many tasks an executor of a profile runs at once, what limits that, and what is left over.
 
 use super::{ProfileError, ResourceProfile};
-use crate::request::counted;
-use crate::{Amount, Share};
+use crate::resources::{Amount, Share};
+use crate::text::counted;
 
 /// How many tasks one part of an executor has room for.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Limit {
     /// `cpus`, `memory` or the name of a resource.
     pub name: String,
@@ -18,7 +17,6 @@ pub struct Limit {
 
 /// The tasks that one executor runs at once.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Slots {
     /// The smallest limit. With no limit at all it is 1, as in Spark.
     pub max_tasks: u64,
