@@ -1,16 +1,17 @@
 //! Sets of task numbers, kept as ranges so that a million tasks cost no more than ten.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
+
+use rangemap::RangeInclusiveSet;
 
 use crate::text::quoted;
 
 /// Task numbers. Reads `1-1000`, `3,7,10-12` and `0-100:5`, and prints the first two forms.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TaskSet {
-    /// First to last, both included. No two ranges touch.
-    ranges: BTreeMap<u32, u32>,
+    ranges: RangeInclusiveSet<u32>,
     len: u64,
 }
 
@@ -28,13 +29,17 @@ pub enum TaskSetError {
     TooManySteps,
 }
 
+fn size(range: &RangeInclusive<u32>) -> u64 {
+    u64::from(range.end() - range.start()) + 1
+}
+
 impl TaskSet {
     const MOST_STEPPED: u64 = 1_000_000;
 
     /// From `first` to `last`, both included.
     pub fn range(first: u32, last: u32) -> Self {
         let mut set = Self::default();
-        set.insert_range(first, last);
+        set.insert_range(first..=last);
         set
     }
 
@@ -50,12 +55,12 @@ impl TaskSet {
 
     /// Whether the task is among them.
     pub fn contains(&self, task: u32) -> bool {
-        self.ranges.range(..=task).next_back().is_some_and(|(_, last)| task <= *last)
+        self.ranges.contains(&task)
     }
 
     /// The tasks, lowest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = u32> {
-        self.ranges.iter().flat_map(|(first, last)| *first..=*last)
+        self.ranges.iter().flat_map(Clone::clone)
     }
 
     /// The set as text, unless that is longer than `bytes`.
@@ -63,60 +68,51 @@ impl TaskSet {
         (self.ranges.len() <= bytes / 2 + 1).then(|| self.to_string()).filter(|text| text.len() <= bytes)
     }
 
-    /// Adds one task.
     pub fn insert(&mut self, task: u32) {
-        self.insert_range(task, task);
+        self.insert_range(task..=task);
     }
 
     /// Adds all of another set's.
     pub fn add(&mut self, other: &Self) {
-        other.ranges.iter().for_each(|(first, last)| self.insert_range(*first, *last));
+        for range in other.ranges.iter() {
+            self.insert_range(range.clone());
+        }
     }
 
-    fn insert_range(&mut self, mut first: u32, mut last: u32) {
-        if first > last {
-            return;
+    fn insert_range(&mut self, range: RangeInclusive<u32>) {
+        if !range.is_empty() {
+            self.len += size(&range) - self.within(range.clone()).map(|known| size(&known)).sum::<u64>();
+            self.ranges.insert(range);
         }
-        while let Some((&from, &to)) = self.ranges.range(..=last.saturating_add(1)).next_back()
-            && to.saturating_add(1) >= first
-        {
-            self.ranges.remove(&from);
-            self.len -= u64::from(to - from) + 1;
-            (first, last) = (first.min(from), last.max(to));
-        }
-        self.ranges.insert(first, last);
-        self.len += u64::from(last - first) + 1;
+    }
+
+    /// Its ranges, cut to the limits.
+    fn within(&self, limits: RangeInclusive<u32>) -> impl Iterator<Item = RangeInclusive<u32>> {
+        let (first, last) = (*limits.start(), *limits.end());
+        self.ranges.overlapping(limits).map(move |range| first.max(*range.start())..=last.min(*range.end()))
     }
 
     /// Removes the tasks that are in `other` too, and returns them.
     pub fn extract(&mut self, other: &Self) -> Self {
         let mut common = Self::default();
-        for (&first, &last) in &other.ranges {
-            while let Some((&from, &to)) = self.ranges.range(..=last).next_back()
-                && to >= first
-            {
-                self.ranges.remove(&from);
-                self.len -= u64::from(to - from) + 1;
-                common.insert_range(from.max(first), to.min(last));
-                if from < first {
-                    self.insert_range(from, first - 1);
-                }
-                if to > last {
-                    self.insert_range(last + 1, to);
-                }
+        for range in other.ranges.iter() {
+            for shared in self.within(range.clone()) {
+                common.insert_range(shared);
             }
+            self.ranges.remove(range.clone());
         }
+        self.len -= common.len;
         common
     }
 
     /// The lowest `count` tasks from `start` on.
     pub(crate) fn slice(&self, start: u64, count: u64) -> Self {
-        let (Ok(start), mut slice) = (u32::try_from(start), Self::default()) else { return Self::default() };
-        let begin = self.ranges.range(..=start).next_back().map_or(start, |(first, _)| *first);
-        for (first, last) in self.ranges.range(begin..) {
+        let mut slice = Self::default();
+        let Ok(start) = u32::try_from(start) else { return slice };
+        for range in self.within(start..=u32::MAX) {
             let Some(more) = (count - slice.len).checked_sub(1) else { break };
-            let first = start.max(*first);
-            slice.insert_range(first, u64::from(first).saturating_add(more).min((*last).into()) as u32);
+            let last = u64::from(*range.start()).saturating_add(more).min((*range.end()).into());
+            slice.insert_range(*range.start()..=last as u32);
         }
         slice
     }
@@ -150,7 +146,7 @@ impl FromStr for TaskSet {
             match (number(first)?, number(last)?, number(step)?) {
                 (_, _, 0) => return Err(malformed()),
                 (first, last, _) if first > last => return Err(TaskSetError::Backwards(quoted(part))),
-                (first, last, 1) => set.insert_range(first, last),
+                (first, last, 1) => set.insert_range(first..=last),
                 (first, last, step) => {
                     stepped += u64::from((last - first) / step) + 1;
                     if stepped > Self::MOST_STEPPED {
@@ -166,7 +162,8 @@ impl FromStr for TaskSet {
 
 impl fmt::Display for TaskSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, (first, last)) in self.ranges.iter().enumerate() {
+        for (index, range) in self.ranges.iter().enumerate() {
+            let (first, last) = (range.start(), range.end());
             write!(f, "{}{first}", if index == 0 { "" } else { "," })?;
             if last > first {
                 write!(f, "-{last}")?;
