@@ -187,7 +187,7 @@ fn a_killed_lane_or_executor_costs_only_its_running_tasks_and_leaves_no_process(
 
 #[test]
 fn the_tasks_of_a_lost_worker_run_elsewhere_and_its_own_are_stopped_when_it_returns() {
-    let cluster = Cluster::new("spark.worker.timeout 2s");
+    let cluster = Cluster::new("spark.worker.timeout 2s\nspark.allot.master.onWorkerLost rerun");
     let first = cluster.worker("first", 1, "");
     let script = format!("[ -e pid ] && exec echo {{task}}; echo $$ >pid; echo first; {}", until("never"));
     let mut run = cluster.attach(&["--gpus", "1", "--array", "1-3"], &script);

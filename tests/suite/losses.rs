@@ -12,11 +12,13 @@ use crate::sandbox::{assert_has, is_alive, wait_for};
 const SHORT_TIMEOUT: &str = "spark.worker.timeout 2s";
 
 #[test]
-fn a_silent_worker_is_lost_its_work_moves_and_the_old_attempt_is_stopped_on_its_return() {
+fn an_attempt_that_was_replaced_under_rerun_is_stopped_when_its_worker_returns() {
     let cluster = Cluster::new(SHORT_TIMEOUT);
     let first = cluster.worker("first", 1, "");
-    let mut run =
-        cluster.attach(&["--gpus", "1"], &format!("[ -e pid ] && exec echo again; echo $$ >pid; {}", until("never")));
+    let mut run = cluster.attach(
+        &["--gpus", "1", "--on-worker-lost", "rerun"],
+        &format!("[ -e pid ] && exec echo again; echo $$ >pid; {}", until("never")),
+    );
     let pid = cluster.sandbox.pid_in("pid");
     let second = cluster.worker("second", 1, "");
     first.process.signal(Signal::STOP);
@@ -33,21 +35,26 @@ fn a_silent_worker_is_lost_its_work_moves_and_the_old_attempt_is_stopped_on_its_
 }
 
 #[test]
-fn work_can_wait_for_its_lost_worker_or_fail() {
+fn an_attached_client_stays_with_work_that_waits_for_its_lost_worker() {
     let cluster = Cluster::new(SHORT_TIMEOUT);
     let mut worker = cluster.worker("w", 0, "");
-    let script = format!("echo started; {}", until("go"));
-    let [mut waits, mut fails] = ["wait", "fail"].map(|choice| {
-        let run = cluster.attach(&["--on-worker-lost", choice], &script);
-        run.wait_for_stdout("started");
-        run
-    });
+    let mut run = cluster.attach(&[], &format!("echo started; {}", until("go")));
+    run.wait_for_stdout("started");
     worker.process.stop(Signal::KILL);
-    fails.finish().says(125, &[&format!("worker {} was lost", worker.id)]);
-    assert_has(&cluster.allot(&["why", "0"]).stdout, &["is lost", "waits for it to return"]);
+    run.wait_for_stderr("is lost");
     let _worker = cluster.worker("w", 0, "");
     cluster.sandbox.write("go", "");
-    assert_eq!(waits.finish().ok().stdout, "started\n");
+    assert_eq!(run.finish().ok().stdout, "started\n");
+}
+
+#[test]
+fn work_can_choose_to_fail_with_its_worker() {
+    let cluster = Cluster::new(SHORT_TIMEOUT);
+    let mut worker = cluster.worker("w", 0, "");
+    let mut run = cluster.attach(&["--on-worker-lost", "fail"], &format!("echo started; {}", until("never")));
+    run.wait_for_stdout("started");
+    worker.process.stop(Signal::KILL);
+    run.finish().says(125, &[&format!("worker {} was lost", worker.id)]);
 }
 
 #[test]
@@ -69,7 +76,8 @@ fn heartbeats_keep_an_idle_worker_alive_and_a_worker_notices_a_silent_master() {
 fn a_command_is_not_run_again_on_part_of_its_input() {
     let cluster = Cluster::new(SHORT_TIMEOUT);
     let mut first = cluster.worker("first", 0, "");
-    let mut run = cluster.sandbox.spawn(cluster.client(&["run", "cat"]).stdin(Stdio::piped()));
+    let mut run =
+        cluster.sandbox.spawn(cluster.client(&["run", "--on-worker-lost", "rerun", "cat"]).stdin(Stdio::piped()));
     for line in ["one", "two"] {
         writeln!(run.child.stdin.as_ref().unwrap(), "{line}").unwrap();
         run.wait_for_stdout(line);
@@ -81,31 +89,50 @@ fn a_command_is_not_run_again_on_part_of_its_input() {
 }
 
 #[test]
-fn a_forgotten_worker_is_gone_for_good_and_what_it_brings_back_is_stopped() {
-    let (mut cluster, mut worker) = Cluster::with_gpus(2);
-    let script = |file| format!("[ -e {file} ] && exit; echo $$ >{file}; {}", until("never"));
-    let waits = cluster.detach(&["--gpus", "1", "--on-worker-lost", "wait"], &script("waits"));
-    let reruns = cluster.detach(&["--gpus", "1", "--array", "1-1"], &script("reruns"));
-    let pids = ["waits", "reruns"].map(|name| cluster.sandbox.pid_in(name));
-    cluster.allot(&["forget", "w"]).says(2, &["is connected", "allot drain"]);
+fn only_a_known_worker_that_is_lost_is_forgotten_without_force() {
+    let (cluster, mut worker) = Cluster::with_gpus(0);
+    cluster.detach(&[], &format!("echo $$ >pid; {}", until("never")));
+    cluster.sandbox.pid_in("pid");
     cluster.allot(&["forget", "nobody"]).says(2, &["there is no worker"]);
-    let other = cluster.worker("other", 1, "");
+    cluster.allot(&["forget", "w"]).says(2, &["is connected", "allot drain"]);
     worker.process.stop(Signal::KILL);
     cluster.wait_for_worker(&worker.id, "connected", json!(false));
     cluster.allot(&["forget", "w"]).says(2, &["is not lost yet", "--force"]);
-    assert_eq!(cluster.allot(&["forget", "w", "--force"]).ok().stdout, format!("{} is forgotten\n", worker.id));
-    cluster.allot(&["wait", &waits]).says(125, &["was lost and forgotten"]);
-    cluster.allot(&["wait", &reruns]).ok();
-    cluster.allot(&["logs", &waits]).says(1, &["which was forgotten"]);
+}
 
+/// A cluster whose only worker has been forgotten, and the process of the command that it left running.
+fn with_a_forgotten_worker() -> (Cluster, i32) {
+    let (cluster, mut worker) = Cluster::with_gpus(1);
+    cluster.detach(&["--gpus", "1", "--on-worker-lost", "fail"], &format!("echo $$ >pid; {}", until("never")));
+    let pid = cluster.sandbox.pid_in("pid");
+    worker.process.stop(Signal::KILL);
+    cluster.wait_for_worker(&worker.id, "connected", json!(false));
+    assert_eq!(cluster.allot(&["forget", "w", "--force"]).ok().stdout, format!("{} is forgotten\n", worker.id));
+    (cluster, pid)
+}
+
+#[test]
+fn work_that_failed_with_a_forgotten_worker_says_so() {
+    let (cluster, _) = with_a_forgotten_worker();
+    cluster.allot(&["wait", "0"]).says(125, &["was lost and forgotten"]);
+    cluster.allot(&["logs", "0"]).says(1, &["which was forgotten"]);
+}
+
+#[test]
+fn a_forgotten_worker_stays_forgotten_across_a_restart() {
+    let (mut cluster, _) = with_a_forgotten_worker();
     cluster.master.stop(Signal::KILL);
     cluster.start_master();
-    let workers = cluster.json(&["workers"]);
-    assert_eq!((workers.as_array().unwrap().len(), &workers[0]["id"]), (1, &json!(other.id)));
-    assert!(pids.into_iter().all(is_alive));
-    let _back = cluster.worker("w", 2, "");
-    cluster.wait_for_cards(&[0.0; 3]);
-    assert!(!pids.into_iter().any(is_alive));
+    assert_eq!(cluster.json(&["workers"]), json!([]));
+}
+
+#[test]
+fn what_a_forgotten_worker_brings_back_is_stopped() {
+    let (cluster, pid) = with_a_forgotten_worker();
+    assert!(is_alive(pid));
+    let _back = cluster.worker("w", 1, "");
+    cluster.wait_for_cards(&[0.0]);
+    assert!(!is_alive(pid));
 }
 
 #[test]

@@ -254,8 +254,8 @@ fn a_store_moves_to_etcd_and_back_and_a_damaged_or_newer_log_is_refused() {
     refuses(&["the entry before it is missing", "left as it is"]);
     etcd.ctl(sandbox, &["del", &keys[0]]).ok();
     refuses(&["the log has no snapshot"]);
-    etcd.ctl(sandbox, &["put", &keys[0], "\x08\x02"]).ok();
-    refuses(&["has format 2, which is later than this release"]);
+    etcd.ctl(sandbox, &["put", &keys[0], "\x08\x63"]).ok();
+    refuses(&["has format 99, which is later than this release"]);
 }
 
 #[test]

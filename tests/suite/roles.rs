@@ -17,7 +17,7 @@ const ALLOWED: [(&str, &str); 4] = [
         "viewer",
         "GetCaller GetStatus GetApplication ListApplications ListWorkers ListDevices ListUsage GetWebLink Watch",
     ),
-    ("user", "viewer Submit Rerun Drive Kill ReadLogs ReadTaskLogs WriteStdin"),
+    ("user", "viewer Submit Rerun Drive Kill Requeue ReadLogs ReadTaskLogs WriteStdin"),
     ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken"),
     ("worker", "GetCaller Link Relay"),
 ];

@@ -236,7 +236,7 @@ fn assert_client_tells_of_a_lost_worker(options: &[&str]) {
     let run = cluster.attach(&options, &format!("echo started; {}", until("never")));
     run.wait_for_stdout("started");
     worker.process.stop(Signal::KILL);
-    let said = run.wait_for_stderr(&format!("worker {} is lost\n", worker.id));
+    let said = run.wait_for_stderr(&format!("lost contact with worker {}\n", worker.id));
     assert_has(&said, &[&cluster.allot(&["why", "0"]).ok().stdout]);
 }
 

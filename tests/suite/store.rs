@@ -31,7 +31,7 @@ fn a_store_in_use_newer_or_damaged_is_refused_and_left_alone() {
         (whole[..whole.len() - 4096].to_vec(), "left as it is"),
         (other_command, "its checksum is wrong"),
         // The last byte of `user_version` in SQLite's header.
-        (changed(63, 3), "has format 3, which is later than this release"),
+        (changed(63, 99), "has format 99, which is later than this release"),
     ];
     for (bytes, complaint) in cases {
         let file = cluster.sandbox.write("store/master.db", &bytes);

@@ -120,7 +120,7 @@ fn ctrl_c_cuts_a_flood_short_on_the_screen_and_not_in_the_log() {
 fn keys_for_a_lost_shell_do_not_reach_the_next_and_ctrl_c_works_in_between() {
     let cluster = Cluster::new("spark.worker.timeout 2s");
     let lost = cluster.worker("lost", 1, "");
-    let mut screen = Screen::open(&cluster, &["--gpus", "1", "bash", "--norc"]);
+    let mut screen = Screen::open(&cluster, &["--gpus", "1", "--on-worker-lost", "rerun", "bash", "--norc"]);
     screen.expect("ready> ");
     lost.process.signal(rustix::process::Signal::STOP);
     screen.ask("touch typed\r", "is waiting");

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use allot_config::{Role, Settings, Sources};
 use allot_core::{
     Amount, AppId, Cluster, Demand, Directions, DrivenDemand, Event, ExecutorId, Exit, Goal, Grant, Holding, Ledger,
-    Mib, Observation, Phase, Registration, Request, ResourceName, Share, Terms, Timestamp, WorkerId,
+    Mib, Moment, Observation, Phase, Registration, Request, ResourceName, Share, Timestamp, WorkerId,
 };
 use anyhow::{Context, ensure};
 use fastrand::Rng;
@@ -18,7 +18,7 @@ const SIZES: [usize; 3] = [1000, 10_000, 100_000];
 const PLACEMENTS_PER_ROUND: usize = 2000;
 /// How many of those that were placed are still running.
 const KEPT: usize = 200;
-const NOW: Timestamp = Timestamp(0);
+const NOW: Moment = Moment { wall: Timestamp(0), awake: Duration::ZERO };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Mix {
@@ -52,7 +52,7 @@ fn request(mix: Mix, rng: &mut Rng) -> anyhow::Result<Request> {
 }
 
 fn observation(executor: ExecutorId, foreign: bool, grant: Grant, phase: Phase) -> Observation {
-    Observation { executor, foreign, grant, phase, results_bytes: 0 }
+    Observation { executor, foreign, grant, phase, results_bytes: 0, needed_kill: false }
 }
 
 /// Its workers carry other work, which comes and goes at random and so keeps them as they are.
@@ -106,18 +106,18 @@ impl Trial {
     fn place(&mut self, mix: Mix) -> anyhow::Result<Duration> {
         let request = request(mix, &mut self.rng)?;
         let demand = match mix {
-            Mix::Spark => Demand::Driven(DrivenDemand {
+            Mix::Spark => Demand::Driven(Box::new(DrivenDemand {
                 executor_cores: Some(request.cores),
                 executor_resources: request.resources,
                 max_executors: Some(1),
                 ..DrivenDemand::default()
-            }),
-            _ => Demand::Command(request),
+            })),
+            _ => Demand::command(request),
         };
         self.submitted += 1;
         let id = AppId::new(self.submitted, &format!("app-{}", self.submitted));
         let start = Instant::now();
-        self.cluster.submit(NOW, id, demand, Terms::default())?;
+        self.cluster.submit(NOW, id, demand.into())?;
         self.cluster.schedule(NOW, usize::MAX);
         let (effects, took) = (self.cluster.take_outcome().effects, start.elapsed());
         ensure!(effects.len() == 1 && effects[0].goal == Goal::Run, "a submission was not placed: {effects:?}");

@@ -110,6 +110,8 @@ enum RemoteCommand {
     Wait(OneApp),
     /// End an application, and wait until its last process is gone
     Kill(applications::KillArgs),
+    /// Stop an application if it runs and queue it again, or start work again that waits for a lost worker
+    Requeue(OneApp),
     /// Give a worker no new work, have Spark's executors leave it, and wait until it is empty
     Drain(workers::DrainArgs),
     /// Give a worker, or one of its devices, no new work; what runs goes on
@@ -205,6 +207,7 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Show(args) => applications::show(client, args).await?,
         RemoteCommand::Why(args) => applications::why(client, args).await?,
         RemoteCommand::Logs(args) => logs::logs(client, args).await?,
+        RemoteCommand::Requeue(args) => applications::requeue(client, args).await?,
         RemoteCommand::Kill(args) => applications::kill(client, args).await?,
         RemoteCommand::Drain(args) => workers::drain(client, args).await?,
         RemoteCommand::Cordon(args) => workers::cordon(client, args).await?,

@@ -140,12 +140,13 @@ impl Settings {
 
     /// The scheduling policy.
     pub fn policy(&self) -> Result<Policy, ConfigError> {
-        let mut sharing = Sharing::default();
-        sharing.is_fifo = self.value(&keys::IS_FIFO)?;
-        sharing.weights = self.optional(&keys::WEIGHTS)?.unwrap_or_default();
-        sharing.max_devices = self.optional(&keys::MAX_DEVICES)?;
-        sharing.max_waiting = self.value(&keys::MAX_WAITING_PER_USER)? as usize;
-        sharing.reserve_after = self.value(&keys::RESERVE_AFTER)?;
+        let sharing = Sharing {
+            is_fifo: self.value(&keys::IS_FIFO)?,
+            weights: self.optional(&keys::WEIGHTS)?.unwrap_or_default(),
+            max_devices: self.optional(&keys::MAX_DEVICES)?,
+            max_waiting: self.value(&keys::MAX_WAITING_PER_USER)? as usize,
+            reserve_after: self.value(&keys::RESERVE_AFTER)?,
+        };
         Ok(Policy {
             sharing,
             spread_out: self.value(&keys::SPREAD_OUT)?,

@@ -197,3 +197,6 @@ impl fmt::Display for ExecutorId {
         write!(f, "{}/{}", self.app, self.index)
     }
 }
+
+/// The name of the user that an application belongs to. It is empty where nobody is told apart.
+pub type User = Arc<str>;

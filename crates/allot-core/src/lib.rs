@@ -1,53 +1,45 @@
 //! Allot's allocation logic, shared by the master, the worker and `allot plan`.
 //!
 //! Nothing here reads a clock, a file or a socket, and nothing depends on hash order: the same events always give the
-//! same placements.
+//! same placements. Only the profile builder is a public interface; the rest is shared among Allot's own crates.
 
-mod application;
+mod accounts;
+mod admission;
+mod app;
+mod attempt;
 mod cluster;
-mod device_time;
-mod driven;
-mod explanation;
+mod explain;
 mod ids;
-mod job;
+mod pauses;
 mod placement;
-mod queue;
+mod policy;
 mod resources;
-mod sharing;
-mod task_set;
+mod scheduler;
 mod text;
+mod time;
 mod workers;
+mod workload;
 
-pub use application::{AppState, Application, Demand, Executor, ExecutorState, Exit, OnWorkerLost, Terms, Timestamp};
-pub use cluster::{
-    Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Policy, Refusal, Registration,
-};
-pub use driven::{Directions, Dismissal, DrivenDemand, Driving};
-pub use explanation::Explanation;
-pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, WorkerId};
-pub use job::{
-    Assignment, Attempt, Failure, Job, JobError, Order, Progress, Stage, StageProgress, StageState, Strikes,
-    TaskCounts, TaskFailure, TaskReport,
-};
-pub use placement::{Avoid, SelectionPolicy};
-pub use resources::Ledger;
-pub use resources::Mib;
-pub use resources::Misfit;
-pub use resources::TaskPool;
-pub use resources::{Amount, AmountError, Share};
-pub use resources::{Attribute, Device, Inventory, InventoryError, Quantity, Resource};
-pub use resources::{Constraint, ConstraintError};
-pub use resources::{Cpus, CpusError};
-pub use resources::{Criteria, Link};
+pub use admission::Refusal;
+pub use app::{AppState, Application};
+pub use attempt::{Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost};
+pub use cluster::{Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Registration};
+pub use explain::{Explainer, Explanation};
+pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, User, WorkerId};
+pub use pauses::{Pause, PauseCause, Signature};
+pub use placement::{Avoid, Devices, DrivenDemand};
+pub use policy::{Policy, SelectionPolicy, Sharing};
 pub use resources::{
-    ExecutorRequests, ExecutorResource, Limit, ProfileBuilder, ProfileDefaults, ProfileError, ResourceProfile, Slots,
-    TaskRequests,
+    Amount, AmountError, Attribute, Constraint, ConstraintError, Cpus, CpusError, Criteria, Device, ExecutorRequests,
+    ExecutorResource, Grant, Holding, Inventory, InventoryError, Ledger, Limit, Link, Mib, Misfit, ProfileBuilder,
+    ProfileDefaults, ProfileError, Quantity, Request, Resource, ResourceProfile, Share, Slots, TaskPool, TaskRequests,
+    Usage, YarnAmount, YarnApplication, YarnContainer, YarnError, YarnProcess, YarnRequests, attribute,
 };
-pub use resources::{Grant, Holding, Request};
-pub use resources::{Usage, attribute};
-pub use resources::{YarnAmount, YarnApplication, YarnContainer, YarnError, YarnProcess, YarnRequests};
-pub use sharing::{Sharing, User};
-pub use task_set::{TaskSet, TaskSetError};
 pub use text::{plain, quoted};
-pub use workers::Census;
-pub use workers::{Condition, Conditions, Presence, Worker};
+pub use time::{Moment, Timestamp, Uptime};
+pub use workers::{Condition, Conditions, Presence, Totals, Worker};
+pub use workload::{
+    AppSpec, Assignment, Blocked, Demand, Directions, Driving, Failure, Gang, Job, JobError, JobRun, Need, Order,
+    Progress, Stage, StageProgress, StageState, TaskCounts, TaskFailure, TaskReport, TaskSet, TaskSetError, Workload,
+    deciding_rank,
+};

@@ -1,11 +1,16 @@
-//! Choosing workers. These functions only read; the cluster then allocates from each chosen worker's ledger, which
-//! checks the fit again.
+//! Choosing workers and devices. Everything here only reads; the cluster then holds what was chosen.
 
 mod avoid;
 mod best_fit;
+mod gang;
+mod placer;
 mod spark;
+mod target;
 
-pub use self::avoid::Avoid;
-pub(crate) use self::best_fit::{Tightness, best_fit, tightest};
-pub use self::spark::SelectionPolicy;
-pub(crate) use self::spark::{Allowance, Preference, spread};
+pub(crate) use self::avoid::devices_in;
+pub use self::avoid::{Avoid, Devices};
+pub(crate) use self::gang::{DeviceKinds, Members};
+pub(crate) use self::placer::{PlacementCaches, Placer};
+pub(crate) use self::spark::Allowance;
+pub use self::target::DrivenDemand;
+pub(crate) use self::target::left_under;

@@ -7,5 +7,5 @@ mod worker;
 
 pub(crate) use self::index::{Availability, EquivalentWorkers, WorkerIndex};
 pub(crate) use self::rankings::{Measure, Ranked, Rankings};
-pub use self::totals::Census;
+pub use self::totals::Totals;
 pub use self::worker::{Condition, Conditions, Presence, Worker};

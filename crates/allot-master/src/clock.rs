@@ -2,20 +2,11 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use allot_core::Timestamp;
+use allot_core::{Moment, Timestamp};
 
 /// While anything has a deadline the clock is read at least this often. A gap of twice as much is the master's own
 /// absence, and does not count against anyone.
 pub(crate) const TICK: Duration = Duration::from_millis(500);
-
-/// One reading.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Moment {
-    /// The time of day.
-    pub wall: Timestamp,
-    /// How long this master has been able to listen. Deadlines are in these terms.
-    pub awake: Duration,
-}
 
 pub(crate) fn wall() -> Timestamp {
     Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64))

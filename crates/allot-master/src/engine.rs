@@ -11,21 +11,22 @@ mod operations;
 pub(crate) mod run_loop;
 pub mod simulation;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_config::MasterSettings;
-use allot_core::{Event, Policy, WorkerId};
+use allot_core::{Event, OnWorkerLost, Policy, WorkerId};
 
 pub(crate) use self::handle::{Handle, Leadership};
 use self::meters::Meters;
-pub(crate) use self::operations::{Killed, RelayRoute, RelayTarget};
+pub(crate) use self::operations::{FenceTarget, Killed, RelayRoute, RelayTarget};
 use crate::auth::keyring::Keyring;
-use crate::clock::Moment;
 use crate::connections::drivers::DriverConnections;
 use crate::connections::watchers::Watchers;
 use crate::connections::workers::WorkerConnections;
 use crate::state::State;
 use crate::store::{Store, StoreError, records};
+use allot_core::Moment;
 
 /// Placements tried between two looks at the inbox. Queries wait for them, and for their launches to be sent.
 const SCHEDULING_BUDGET: usize = 256;
@@ -42,6 +43,9 @@ pub(crate) struct EngineSettings {
     pub(crate) worker_timeout: Duration,
     pub(crate) driver_timeout: Duration,
     pub(crate) outage_grace: Duration,
+    /// For work whose submitter has not chosen.
+    pub(crate) on_worker_lost: OnWorkerLost,
+    pub(crate) fence_script: Option<PathBuf>,
 }
 
 impl From<&MasterSettings> for EngineSettings {
@@ -55,6 +59,8 @@ impl From<&MasterSettings> for EngineSettings {
             worker_timeout,
             driver_timeout,
             outage_grace,
+            on_worker_lost: settings.on_worker_lost,
+            fence_script: settings.fence_script.clone().map(|script| script.value),
         }
     }
 }
@@ -74,7 +80,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    /// DeviceLoads the store and begins a new epoch. Everyone who is known has a whole timeout to connect.
+    /// Loads the store and begins a new epoch. Everyone who is known has a whole timeout to connect.
     pub(crate) fn start(mut store: Box<dyn Store>, settings: EngineSettings, now: Moment) -> Result<Self, StoreError> {
         let mut state = records::restore(store.load()?, settings.policy.clone())?;
         if state.generation() < store.witnessed() {
@@ -104,7 +110,7 @@ impl Engine {
     }
 
     fn apply(&mut self, event: Event) {
-        self.state.cluster.apply(self.now.wall, event);
+        self.state.cluster.apply(self.now, event);
     }
 
     fn close_connection(&mut self, worker: &WorkerId, silent_for: Duration) {
@@ -115,17 +121,22 @@ impl Engine {
 
     /// How long after `now` there is something to do although nothing happens.
     fn next_wait(&self) -> Option<Duration> {
-        let alarm =
-            self.state.cluster.next_alarm().map(|it| Duration::from_millis(it.0.saturating_sub(self.now.wall.0)));
-        let deadlines = [self.workers.deadlines.next(), self.drivers.deadlines.next()].into_iter().flatten();
+        let deadlines = [
+            self.workers.deadlines.next(),
+            self.workers.stopped.next(),
+            self.drivers.deadlines.next(),
+            self.state.cluster.next_alarm(),
+        ]
+        .into_iter()
+        .flatten();
         let waits = deadlines.map(|deadline| deadline.saturating_sub(self.now.awake));
-        waits.chain(alarm).chain((!self.is_settled).then_some(Duration::ZERO)).min()
+        waits.chain((!self.is_settled).then_some(Duration::ZERO)).min()
     }
 
     /// Ends a batch. After an error the engine must be reloaded or dropped.
     fn settle(&mut self) -> Result<(), StoreError> {
         self.expire_deadlines();
-        self.is_settled = self.state.cluster.schedule(self.now.wall, SCHEDULING_BUDGET);
+        self.is_settled = self.state.cluster.schedule(self.now, SCHEDULING_BUDGET);
         let outcome = self.state.cluster.take_outcome();
         let mut changes = records::changes(&mut self.state, &outcome);
         let tokens = std::mem::take(&mut self.state.tokens.unstored);
@@ -173,7 +184,7 @@ impl Handle {
     pub(crate) async fn reconfigure(&self, settings: EngineSettings) {
         self.tell(|engine| {
             if settings.policy != engine.settings.policy {
-                engine.state.cluster.set_policy(engine.now.wall, settings.policy.clone());
+                engine.state.cluster.set_policy(engine.now, settings.policy.clone());
             }
             engine.settings = settings;
         })

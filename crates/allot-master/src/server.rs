@@ -2,6 +2,7 @@
 
 pub(crate) mod controls;
 mod election;
+mod fencing;
 mod ports;
 
 use std::io;
@@ -219,6 +220,7 @@ impl Master {
             ended = lead => ended,
             served = serve(acceptor(grpc, Protocol::Grpc), authoriser.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
             () = controls.clone().forward_settings() => Ok(()),
+            () = fencing::run(controls.engine.clone(), controls.engine_settings.subscribe()) => Ok(()),
             served = serve_web => served.map_err(|error| MasterError::Serve(error.to_string())),
             served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
         }

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use allot_core::{AppId, Application, Cluster, ExecutorId, Policy, Timestamp, WorkerId};
+use allot_core::{AppId, Application, Cluster, ExecutorId, Moment, OnWorkerLost, Policy, WorkerId};
 use allot_proto::store::v1::{ClusterRecord, Inheritance, TermRecord};
 
 use self::device_loads::DeviceLoads;
@@ -20,7 +20,7 @@ use crate::rejection::Rejection;
 use crate::submissions::{Submission, SubmissionTable};
 
 /// What a registration says about where and when it was made.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Origin {
     pub(crate) seat: String,
     pub(crate) attempt: u64,
@@ -84,7 +84,12 @@ impl State {
     }
 
     /// Returns the application's number.
-    pub(crate) fn submit(&mut self, now: Timestamp, submission: Submission) -> Result<u64, Rejection> {
+    pub(crate) fn submit(
+        &mut self,
+        now: Moment,
+        submission: Submission,
+        site_choice: OnWorkerLost,
+    ) -> Result<u64, Rejection> {
         if let Some(earlier) = self.submissions.with_key_of(&submission).and_then(|it| self.cluster.application(it)) {
             return match submission.repeats(&self.submission(earlier)) {
                 true => Ok(earlier.id.number()),
@@ -92,13 +97,12 @@ impl State {
             };
         }
         let driver = submission.driver().and_then(|id| self.find(id).ok());
-        if let Some(driver) = driver.filter(|driver| *driver.user != *submission.owner.user) {
+        if let Some(driver) = driver.filter(|driver| *driver.spec.user != *submission.owner.user) {
             return Err(Rejection::NotYours(driver.id.to_string()));
         }
         let number = self.header.next_app_number;
-        let id = AppId::new(number, &format!("app-{}-{number:04}", clock::format_utc(now, "%Y%m%d%H%M%S")));
-        let (demand, terms) = submission.for_core();
-        self.cluster.submit(now, id, demand, terms)?;
+        let id = AppId::new(number, &format!("app-{}-{number:04}", clock::format_utc(now.wall, "%Y%m%d%H%M%S")));
+        self.cluster.submit(now, id, submission.app_spec(site_choice))?;
         self.header.next_app_number += 1;
         self.uncommitted.has_header = true;
         self.uncommitted.submissions.insert(number, submission.clone().encode());

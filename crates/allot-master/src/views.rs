@@ -7,8 +7,8 @@ pub(crate) mod paging;
 pub(crate) mod usage;
 
 use allot_core::{
-    AppState, Application, Census, Condition, Device, ExecutorState, Explanation, Holding, Presence, ResourceName,
-    Share, Usage, Worker, WorkerId,
+    AppState, Application, Condition, Device, ExecutorState, Explanation, Holding, Pause, Presence, ResourceName,
+    Share, Totals, Usage, Worker, WorkerId, Workload,
 };
 use allot_proto::v1;
 
@@ -16,6 +16,7 @@ use crate::state::State;
 use crate::submissions::Work;
 
 const EXECUTORS_SHOWN: usize = 2000;
+const PAUSES_SHOWN: usize = 20;
 const NOTES_SHOWN: usize = 4;
 
 /// Devices' worth of share units. Rounded, so that three thirds show as 1.
@@ -56,34 +57,35 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     let submission = &*state.submission(app);
     let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();
-    let is = |wanted| u64::from(app.state == wanted);
-    let (finished, failed, running) = (is(AppState::Finished), is(AppState::Failed), is(AppState::Running));
-    let retried = (app.failed_attempts().count() as u64)
-        .saturating_sub(app.exit.iter().filter(|it| it.is_failure()).count() as u64);
-    let (single, gang_size) = match submission.work {
-        Work::Command(_) => (v1::TaskCounts { total: 1, finished, failed, running, retried }, 0),
-        Work::Gang { size, .. } => (gang::counts(app, size), size),
-        Work::Job(_) | Work::Driven(_) => (v1::TaskCounts::default(), 0),
+    let gang_size = if let Work::Gang { size, .. } = submission.work { size } else { 0 };
+    let first_shown = app.executors.len().saturating_sub(EXECUTORS_SHOWN);
+    let (tasks, attempts) = match &app.workload {
+        Workload::Gang(gang) => (gang::counts(app, gang), gang::attempts(app, gang, first_shown)),
+        Workload::Job(run) => (run.progress.counts(&run.job, None).into(), Vec::new()),
+        Workload::Driven(_) => (v1::TaskCounts::default(), Vec::new()),
     };
+    let mut executors: Vec<v1::Executor> = (0..).zip(&app.executors).skip(first_shown).map(Into::into).collect();
+    if gang_size == 0 && app.driving().is_none() {
+        for executor in &mut executors {
+            executor.set_dismissal(v1::Dismissal::Unspecified);
+        }
+    }
     v1::Application {
+        executors,
+        attempts,
         id: app.id.to_string(),
-        user: app.user.to_string(),
-        priority: app.priority,
+        user: app.spec.user.to_string(),
+        priority: app.spec.priority,
         gang_size,
         name: submission.display_name(),
         state: v1::ApplicationState::from(app.state).into(),
-        tasks: Some(app.job().map_or(single, |(job, progress)| progress.counts(job, None).into())),
+        tasks: Some(tasks),
         job: app.job().zip(submission.job()).map(|((job, progress), work)| job::status(app, work, job, progress)),
-        driven: submission.driven().zip(app.driving.as_deref()).map(|(work, driving)| driven::status(work, driving)),
-        request: Some((&app.demand.request()).into()),
+        driven: submission.driven().zip(app.driving()).map(|(work, driving)| driven::status(work, driving)),
+        request: Some((&app.spec.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
         directory: submission.directory(),
-        executors: (0..)
-            .zip(&app.executors)
-            .skip(app.executors.len().saturating_sub(EXECUTORS_SHOWN))
-            .map(Into::into)
-            .collect(),
         exit: app.exit.clone().map(Into::into),
         reason: Some(explain(state, app).into()),
         submitted_unix_ms: app.submitted_at.0,
@@ -98,6 +100,15 @@ pub(crate) fn unlisted<'a>(state: &'a State, worker: &'a Worker) -> impl Iterato
     held.filter(|(_, (name, address, _))| !worker.ledger().inventory().offers(name, address))
         .map(|(app, (name, address, _))| format!("{app} still holds {name} {address}, which is no longer offered"))
         .take(NOTES_SHOWN)
+}
+
+fn pause(state: &State, pause: &Pause<'_>) -> v1::Pause {
+    v1::Pause {
+        app_id: pause.app.to_string(),
+        user: state.cluster.application(pause.app.number()).map(|app| app.spec.user.to_string()).unwrap_or_default(),
+        devices: pause.devices.iter().map(|(name, address)| format!("{name} {address}")).collect(),
+        reason: pause.to_string(),
+    }
 }
 
 pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worker {
@@ -126,7 +137,9 @@ pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worke
         connected: worker.presence() == Presence::Connected,
         inventory: Some(inventory),
         cordon: worker.cordon().map(Into::into),
-        reserved_for: state.cluster.held_for(id).map(|(app, _)| app.to_string()).unwrap_or_default(),
+        reserved_for: state.cluster.reserved_for(id).map(|(app, _)| app.to_string()).unwrap_or_default(),
+        stopped: worker.is_stopped(),
+        pauses: state.cluster.pauses_on(id).take(PAUSES_SHOWN).map(|it| pause(state, &it)).collect(),
         trouble: worker.trouble().unwrap_or_default().into(),
         used_cores: worker.ledger().used_cores(),
         used_memory_mib: worker.ledger().used_memory_mib(),
@@ -166,7 +179,7 @@ pub(crate) fn device(
 }
 
 pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
-    let Census { workers, cores, memory, resources, unavailable, .. } = state.cluster.census();
+    let Totals { workers, cores, memory, resources, unavailable, .. } = state.cluster.totals();
     let plain = |it: &Usage| v1::Usage { total: it.total as f64, used: it.used as f64 };
     let count = |presence| workers.get(&presence).copied().unwrap_or(0);
     let states = [AppState::Waiting, AppState::Running, AppState::Finished, AppState::Failed, AppState::Killed];

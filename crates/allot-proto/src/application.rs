@@ -1,6 +1,6 @@
 //! Applications and executors on the wire.
 
-use allot_core::{AppState, Executor, ExecutorId, ExecutorState, Exit, Explanation, OnWorkerLost};
+use allot_core::{AppState, Cause, Executor, ExecutorId, ExecutorState, Exit, Explanation, OnWorkerLost};
 
 use crate::v1::exit::Kind;
 use crate::{Invalid, v1};
@@ -75,10 +75,47 @@ impl From<OnWorkerLost> for v1::OnWorkerLost {
 impl From<v1::OnWorkerLost> for OnWorkerLost {
     fn from(choice: v1::OnWorkerLost) -> Self {
         match choice {
-            v1::OnWorkerLost::Unspecified | v1::OnWorkerLost::Rerun => Self::Rerun,
-            v1::OnWorkerLost::Wait => Self::Wait,
+            v1::OnWorkerLost::Rerun => Self::Rerun,
+            v1::OnWorkerLost::Unspecified | v1::OnWorkerLost::Wait => Self::Wait,
             v1::OnWorkerLost::Fail => Self::Fail,
         }
+    }
+}
+
+impl From<Option<Cause>> for v1::Cause {
+    fn from(cause: Option<Cause>) -> Self {
+        match cause {
+            None => Self::Unspecified,
+            Some(Cause::Exited) => Self::Exited,
+            Some(Cause::FailedToStart) => Self::FailedToStart,
+            Some(Cause::HandedBack) => Self::HandedBack,
+            Some(Cause::TimeLimit) => Self::TimeLimit,
+            Some(Cause::Lost) => Self::Lost,
+            Some(Cause::Superseded) => Self::Superseded,
+            Some(Cause::Requeued) => Self::Requeued,
+            Some(Cause::Killed) => Self::Killed,
+            Some(Cause::Released) => Self::Released,
+            Some(Cause::Drained) => Self::Drained,
+        }
+    }
+}
+
+impl v1::Cause {
+    /// The word that users see, such as `time_limit`. None for work that is meant to go on.
+    pub fn word(self) -> Option<String> {
+        (self != Self::Unspecified).then(|| self.as_str_name().trim_start_matches("CAUSE_").to_lowercase())
+    }
+}
+
+fn dismissal(executor: &Executor) -> v1::Dismissal {
+    match executor.cause {
+        None | Some(Cause::Exited | Cause::FailedToStart | Cause::HandedBack | Cause::TimeLimit) => {
+            v1::Dismissal::Unspecified
+        }
+        Some(Cause::Lost) if matches!(executor.exit(), Some(Exit::Lost(_))) => v1::Dismissal::Unspecified,
+        Some(Cause::Lost | Cause::Superseded) => v1::Dismissal::WorkerLost,
+        Some(Cause::Requeued | Cause::Killed | Cause::Released) => v1::Dismissal::Unwanted,
+        Some(Cause::Drained) => v1::Dismissal::Drain,
     }
 }
 
@@ -102,7 +139,8 @@ impl From<(u32, &Executor)> for v1::Executor {
             placed_unix_ms: executor.placed_at.0,
             ended_unix_ms: executor.ended_at.map(|time| time.0),
             given_back_ms: executor.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
-            dismissal: v1::Dismissal::from(executor.dismissal).into(),
+            dismissal: dismissal(executor).into(),
+            cause: v1::Cause::from(executor.cause).into(),
         }
     }
 }

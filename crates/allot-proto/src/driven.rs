@@ -1,6 +1,6 @@
 //! Driven applications on the wire.
 
-use allot_core::{Dismissal, DrivenDemand, Request};
+use allot_core::{DrivenDemand, Request};
 
 use crate::{Invalid, v1};
 
@@ -30,16 +30,5 @@ impl TryFrom<&v1::Driven> for DrivenDemand {
     fn try_from(driven: &v1::Driven) -> Result<Self, Invalid> {
         let first = v1::ExecutorTarget { profile_id: 0, request: driven.request.clone(), count: driven.count };
         Ok(first.read(driven.max_cores)?.1)
-    }
-}
-
-impl From<Option<Dismissal>> for v1::Dismissal {
-    fn from(dismissal: Option<Dismissal>) -> Self {
-        match dismissal {
-            None => Self::Unspecified,
-            Some(Dismissal::Unwanted) => Self::Unwanted,
-            Some(Dismissal::WorkerLost) => Self::WorkerLost,
-            Some(Dismissal::Drain) => Self::Drain,
-        }
     }
 }

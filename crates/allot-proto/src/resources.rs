@@ -26,17 +26,15 @@ impl TryFrom<v1::Criteria> for Criteria {
     type Error = Invalid;
 
     fn try_from(wire: v1::Criteria) -> Result<Self, Invalid> {
-        let mut criteria = Self::default();
-        criteria.constraints = wire.constraints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
-        criteria.alike = wire.alike;
-        criteria.link = match v1::Link::try_from(wire.link) {
+        let constraints = wire.constraints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+        let link = match v1::Link::try_from(wire.link) {
             Ok(v1::Link::Direct) => Link::Direct,
             Ok(v1::Link::Switch) => Link::Switch,
             Ok(v1::Link::Numa) => Link::Numa,
             Ok(v1::Link::Unspecified) => Link::Any,
             Err(_) => return Err(Invalid("`link` has a value that this version does not know".into())),
         };
-        Ok(criteria)
+        Ok(Self { constraints, alike: wire.alike, link })
     }
 }
 

@@ -76,15 +76,26 @@ pub fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
         .clone()
         .filter(|_| app.driven.is_some() || app.executors.len() > 1)
         .map(|exit| allot_core::Exit::from(exit).to_string());
-    let fate = match executor.dismissal() {
-        v1::Dismissal::Unspecified => exit,
-        v1::Dismissal::Unwanted if app.gang_size > 0 => Some("stopped with the gang".into()),
-        v1::Dismissal::Unwanted => Some("no longer needed".into()),
-        v1::Dismissal::WorkerLost => Some("its worker was lost".into()),
-        v1::Dismissal::Drain => Some("its worker was drained, or a device was faulty".into()),
+    let fate = match executor.cause() {
+        v1::Cause::Requeued => Some("requeued".into()),
+        v1::Cause::Superseded => Some("its worker was lost".into()),
+        v1::Cause::Lost if executor.exit.is_none() => Some("its worker was lost".into()),
+        v1::Cause::Killed | v1::Cause::Released if app.gang_size > 0 => Some("stopped with the gang".into()),
+        v1::Cause::Killed | v1::Cause::Released if app.driven.is_some() => Some("no longer needed".into()),
+        v1::Cause::Drained => Some("its worker was drained, or a device was faulty".into()),
+        _ => exit,
     };
     let rank = executor.index.checked_rem(app.gang_size).map(|rank| format!(", as rank {rank}")).unwrap_or_default();
     rank + &fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
+}
+
+/// Its warnings and its pauses, a line each.
+pub fn remarks(worker: &v1::Worker) -> impl Iterator<Item = String> {
+    let pause = |pause: &v1::Pause| {
+        let user = if pause.user.is_empty() { String::new() } else { format!(" of {}", pause.user) };
+        format!("paused for work like {}{user}: {}", pause.app_id, pause.reason)
+    };
+    worker.warnings.iter().cloned().chain(worker.pauses.iter().map(pause))
 }
 
 pub fn task_name(stage: &str, task: u32) -> String {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allot_core::{
-    Address, AppId, AppState, Application, Cluster, Demand, ExecutorId, ExecutorState, Exit, OnWorkerLost, Presence,
-    Share, WorkerId,
+    Address, AppId, AppState, Application, Cause, Cluster, ExecutorId, Exit, Gang, OnWorkerLost, Presence, Share,
+    WorkerId,
 };
 use allot_master::simulation::Leader;
 use allot_proto::v1::link_request::Message as Up;
@@ -14,16 +14,52 @@ use allot_worker::simulation::key;
 use crate::machine::Machine;
 use crate::world::{Tally, Verdict, World};
 
+const MOST_LOSSES: usize = 10;
+
 /// A stage and a task in it.
 type Task = (u32, u32);
 
 /// An application, its task, and which run of that.
 pub(crate) struct RunId(String, Task, usize);
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum RunResult {
+    Succeeded,
+    Failed,
+    /// It was stopped, or lost its power.
+    Interrupted,
+}
+
 struct Run {
     executor: u32,
-    /// Set once it has ended.
-    succeeded: Option<bool>,
+    attempt: u32,
+    /// None while it has a process.
+    result: Option<RunResult>,
+}
+
+/// What a process is told as it starts.
+pub(crate) struct Start {
+    pub(crate) task: Task,
+    pub(crate) attempt: u32,
+    pub(crate) gang_size: u32,
+}
+
+/// Executors, by application and index.
+#[derive(Default)]
+struct Executors(BTreeSet<(String, u32)>);
+
+impl Executors {
+    fn insert(&mut self, app: &str, index: u32) {
+        self.0.insert((app.into(), index));
+    }
+
+    fn contains(&self, app: &str, index: u32) -> bool {
+        self.0.contains(&(app.into(), index))
+    }
+
+    fn count(&self, app: &str) -> usize {
+        self.0.range((app.into(), 0)..=(app.into(), u32::MAX)).count()
+    }
 }
 
 /// What a leader has had on record of one application.
@@ -43,11 +79,18 @@ pub(crate) struct Judge {
     /// The latest word on each worker's draining, unless a later request may have changed it.
     pub(crate) drained: BTreeMap<WorkerId, bool>,
     runs: BTreeMap<String, BTreeMap<Task, Vec<Run>>>,
-    /// Executors that were killed, lost their power, or were on a lost worker that is not waited for.
-    /// Their work may be stopped and repeated.
-    excused: BTreeSet<(String, u32)>,
+    /// Executors whose work may be stopped, and repeated once it is gone.
+    excused: Executors,
+    /// Those whose work may be repeated while it still runs, because its owner or the operator has said so.
+    may_have_a_second_copy: Executors,
     /// Those on a worker that the operator has declared gone.
-    written_off: BTreeSet<(String, u32)>,
+    written_off: Executors,
+    /// Those that lost their power, or were given up with their worker.
+    lost: Executors,
+    /// Those of which a process of Allot's own was killed. That counts as a failure of their work.
+    crashed: Executors,
+    /// Those that lost the end of their files in a power cut, so that nobody can know what had started.
+    without_files: Executors,
     seen: BTreeMap<String, (AppId, Seen)>,
     /// Where each attempt of a gang meets.
     meetings: BTreeMap<(String, u32), (String, u32)>,
@@ -55,12 +98,36 @@ pub(crate) struct Judge {
 
 impl Judge {
     pub(crate) fn excuse(&mut self, app: &str, index: u32) {
-        self.excused.insert((app.into(), index));
+        self.excused.insert(app, index);
+    }
+
+    pub(crate) fn allow_second_copy(&mut self, app: &str, index: u32) {
+        self.note_loss(app, index);
+        self.may_have_a_second_copy.insert(app, index);
+    }
+
+    pub(crate) fn note_loss(&mut self, app: &str, index: u32) {
+        self.excuse(app, index);
+        self.lost.insert(app, index);
+    }
+
+    pub(crate) fn note_crash(&mut self, name: &ExecutorName) {
+        self.excuse(&name.app_id, name.index);
+        self.crashed.insert(&name.app_id, name.index);
+    }
+
+    pub(crate) fn note_lost_files(&mut self, name: &ExecutorName) {
+        self.without_files.insert(&name.app_id, name.index);
+    }
+
+    /// Tasks, commands and gangs that have failed for good.
+    pub(crate) fn failed_tasks(&self) -> u64 {
+        self.seen.values().map(|(_, seen)| seen.results.1).sum()
     }
 
     pub(crate) fn write_off(&mut self, id: &ExecutorId) {
-        self.excuse(id.app.as_str(), id.index);
-        self.written_off.insert((id.app.to_string(), id.index));
+        self.allow_second_copy(id.app.as_str(), id.index);
+        self.written_off.insert(id.app.as_str(), id.index);
     }
 
     pub(crate) fn acknowledge(&mut self, app: &AppId) {
@@ -73,16 +140,31 @@ impl Judge {
         self.seen.get(app.as_str()).is_some_and(|(_, seen)| seen.exit.is_some())
     }
 
-    /// Promise 3: nothing runs twice because a daemon was away.
-    pub(crate) fn start(&mut self, name: &ExecutorName, task: Task) -> Verdict<RunId> {
+    /// Promises 3 and 6: nothing runs twice because a daemon was away, and no two copies run at once unless that was
+    /// allowed. Each start is also told a higher attempt number than the one before.
+    pub(crate) fn start(&mut self, name: &ExecutorName, Start { task, attempt, gang_size }: Start) -> Verdict<RunId> {
         let (app, executor) = (&name.app_id, name.index);
-        let runs = self.runs.entry(app.clone()).or_default().entry(task).or_default();
-        runs.push(Run { executor, succeeded: None });
-        let counts = |run: &&Run| run.succeeded != Some(false) && !self.excused.contains(&(app.clone(), run.executor));
-        match runs.iter().filter(counts).count() {
-            0 | 1 => Ok(RunId(app.clone(), task, runs.len() - 1)),
-            _ => Err(format!("task {task:?} of {app} runs again in executor {executor}, and nothing was lost")),
+        let tasks = self.runs.entry(app.clone()).or_default();
+        // Any member of an earlier attempt of a gang is a copy.
+        let copies = tasks.iter().filter(|(other, _)| gang_size > 1 || **other == task).flat_map(|(_, runs)| runs);
+        let mut copies = copies
+            .filter(|run| run.result.is_none() && (gang_size == 1 || run.executor / gang_size != executor / gang_size));
+        if let Some(copy) = copies.find(|run| !self.may_have_a_second_copy.contains(app, run.executor)) {
+            return Err(format!(
+                "task {task:?} of {app} starts in executor {executor} while it runs in {}",
+                copy.executor
+            ));
         }
+        let runs = tasks.entry(task).or_default();
+        for run in runs.iter().filter(|_| !self.excused.contains(app, executor)) {
+            if run.result != Some(RunResult::Failed) && !self.excused.contains(app, run.executor) {
+                return Err(format!("task {task:?} of {app} runs again in executor {executor}, and nothing was lost"));
+            } else if run.attempt >= attempt && !self.without_files.contains(app, run.executor) {
+                return Err(format!("task {task:?} of {app} is told attempt {attempt} after {}", run.attempt));
+            }
+        }
+        runs.push(Run { executor, attempt, result: None });
+        Ok(RunId(app.clone(), task, runs.len() - 1))
     }
 
     /// The members of one attempt are told the same place.
@@ -95,40 +177,41 @@ impl Judge {
     }
 
     /// Members may be stopped once one of their attempt is gone without success. A gang succeeds only as a whole.
-    fn check_gang(&mut self, app: &Application, size: u32) -> Verdict {
-        let id = app.id.as_str();
-        for (first, members) in (0..).step_by(size as usize).zip(app.attempts()) {
-            let has_failed = members.iter().any(|it| match &it.state {
-                ExecutorState::Ended(exit) => *exit != Exit::Code(0) && it.dismissal.is_none(),
-                _ => false,
-            });
-            if has_failed || (first..first + size).any(|index| self.excused.contains(&(id.into(), index))) {
+    fn check_gang(&mut self, app: &Application, gang: &Gang) -> Verdict {
+        let (id, size) = (app.id.as_str(), gang.size);
+        for (first, members) in (0..).step_by(size as usize).zip(gang.attempts(&app.executors)) {
+            let has_failed = members
+                .iter()
+                .any(|it| it.exit().is_some_and(|exit| *exit != Exit::Code(0) && it.cause == Some(Cause::of(exit))));
+            if has_failed || (first..first + size).any(|index| self.excused.contains(id, index)) {
                 (first..first + size).for_each(|index| self.excuse(id, index));
             }
         }
         let count = app.executors.len() as u32;
-        let run = |index| self.runs.get(id)?.get(&(0, index))?.last()?.succeeded;
+        let has_succeeded = |index: u32| {
+            let mut runs = self.runs.get(id).and_then(|tasks| tasks.get(&(0, index % size))).into_iter().flatten();
+            runs.any(|run| run.executor == index && run.result == Some(RunResult::Succeeded))
+        };
         if !count.is_multiple_of(size) {
             return Err(format!("only part of {id} was placed"));
-        } else if app.state == AppState::Finished && !(count - size..count).all(|index| run(index) == Some(true)) {
+        } else if app.state == AppState::Finished && !(count - size..count).all(has_succeeded) {
             return Err(format!("{id} has finished, and not all its members have succeeded"));
         }
-        self.seen.get_mut(id).expect("it was entered").1.exit.clone_from(&app.exit);
         Ok(())
     }
 
     /// Promise 3: nothing is stopped because a daemon was away.
     pub(crate) fn stop(&self, RunId(app, task, index): &RunId) -> Verdict {
         let run = &self.runs[app][task][*index];
-        match self.killed.contains(app) || self.excused.contains(&(app.clone(), run.executor)) {
+        match self.killed.contains(app) || self.excused.contains(app, run.executor) {
             true => Ok(()),
             false => Err(format!("task {task:?} of {app} is stopped in executor {}, for no cause", run.executor)),
         }
     }
 
-    pub(crate) fn end(&mut self, RunId(app, task, index): &RunId, succeeded: bool) {
+    pub(crate) fn end(&mut self, RunId(app, task, index): &RunId, result: RunResult) {
         let runs = self.runs.get_mut(app).and_then(|tasks| tasks.get_mut(task)).expect("it has started");
-        runs[*index].succeeded = Some(succeeded);
+        runs[*index].result.get_or_insert(result);
     }
 
     /// Promise 2, on the worker's side. Its own ledger is a last guard, and must never be what saves a device.
@@ -148,10 +231,10 @@ impl Judge {
     /// Promise 4: results are true, and are never taken back.
     fn check_results(&mut self, app: &Application) -> Verdict {
         self.acknowledge(&app.id);
-        if let Demand::Gang(_, size) = app.demand {
-            return self.check_gang(app, size);
+        if let Some(gang) = app.gang().filter(|gang| gang.size > 1) {
+            self.check_gang(app, gang)?;
         }
-        let (id, is) = (app.id.as_str(), |state| u64::from(app.state == state && app.driving.is_none()));
+        let (id, is) = (app.id.as_str(), |state| u64::from(app.state == state && app.driving().is_none()));
         let counts = app.job().map(|(job, progress)| progress.counts(job, None));
         let results = counts.map_or((is(AppState::Finished), is(AppState::Failed)), |it| (it.finished, it.failed));
         let (_, seen) = self.seen.get_mut(id).expect("it was just entered");
@@ -164,36 +247,49 @@ impl Judge {
         let is_news = std::mem::replace(&mut seen.results, results) != results;
         seen.exit.clone_from(&app.exit);
         let tasks = self.runs.get(id).into_iter().flat_map(BTreeMap::values);
-        let succeeded = || tasks.filter(|runs| runs.iter().any(|run| run.succeeded == Some(true))).count() as u64;
-        let total = counts.map_or(u64::from(app.driving.is_none()), |it| it.total);
+        let succeeded =
+            || tasks.filter(|runs| runs.iter().any(|run| run.result == Some(RunResult::Succeeded))).count() as u64;
+        let total = counts.map_or(u64::from(app.driving().is_none()), |it| it.total);
         if (is_news && results.0 > succeeded()) || results.0 + results.1 > total {
             return Err(format!("{id} has the results {results:?}, which its {total} tasks did not give"));
         } else if app.state == AppState::Finished && results.0 != total {
             return Err(format!("{id} has finished with {} of {total} tasks", results.0));
         }
-        self.killed.extend(app.driving.as_ref().and_then(|it| it.ending.as_ref()).map(|_| id.to_owned()));
+        self.killed.extend(app.driving().and_then(|it| it.ending.as_ref()).map(|_| id.to_owned()));
         if is_news { self.check_failures(app, results.1) } else { Ok(()) }
     }
 
-    /// A task fails for good after exactly the attempts that it was allowed, unless an executor was lost.
+    /// Only failures use retries up, and work fails for good only when it has none left. The other ways to fail are a
+    /// loss under `fail`, the tenth loss, and finding no worker that can start it.
     fn check_failures(&self, app: &Application, failed: u64) -> Verdict {
-        let id = app.id.to_string();
-        if self.killed.contains(&id) || self.excused.range((id.clone(), 0)..=(id.clone(), u32::MAX)).next().is_some() {
-            return Ok(());
-        }
-        let mut exhausted = 0;
-        for ((stage, task), runs) in self.runs.get(&id).into_iter().flatten() {
-            let allowed = 1 + app.job().map_or(app.retries, |(job, _)| job.stages()[*stage as usize].retries) as usize;
-            if runs.len() > allowed {
-                return Err(format!("task {task} of {id} ran {} times, and may run {allowed} times", runs.len()));
+        let (id, mut may_have_failed) = (app.id.as_str(), 0);
+        let is_enough = |retries: u32, failures: usize, losses: usize| {
+            failures > retries as usize
+                || losses >= if app.spec.on_worker_lost == OnWorkerLost::Fail { 1 } else { MOST_LOSSES }
+        };
+        let mut all_failures = 0;
+        for ((stage, task), runs) in self.runs.get(id).into_iter().flatten() {
+            let retries = app.job().map_or(app.spec.retries, |(job, _)| job.stages()[*stage as usize].retries);
+            let failures = || runs.iter().filter(|run| run.result == Some(RunResult::Failed));
+            let heard = failures().filter(|run| !self.excused.contains(id, run.executor)).count();
+            if heard > retries as usize + 1 {
+                return Err(format!("task {task} of {id} failed {heard} times, and has {retries} retries"));
             }
-            exhausted += u64::from(runs.iter().filter(|run| run.succeeded == Some(false)).count() == allowed);
+            let count = |among: &Executors| runs.iter().filter(|run| among.contains(id, run.executor)).count();
+            may_have_failed +=
+                u64::from(is_enough(retries, failures().count() + count(&self.crashed), count(&self.lost)));
+            all_failures += failures().count();
         }
-        if failed > exhausted {
-            Err(format!("{id} has {failed} failed tasks, and only {exhausted} did fail"))
-        } else {
-            Ok(())
+        if app.gang().is_some() {
+            let has_no_worker = matches!(app.exit, Some(Exit::NotStarted(_)));
+            may_have_failed = (has_no_worker
+                || is_enough(app.spec.retries, all_failures + self.crashed.count(id), self.lost.count(id)))
+            .into();
         }
+        if failed > may_have_failed {
+            return Err(format!("{id} has {failed} failed tasks, and only {may_have_failed} had no retry left"));
+        }
+        Ok(())
     }
 
     pub(crate) fn tally(&self) -> Tally {
@@ -205,7 +301,7 @@ impl Judge {
 
 /// Promise 5. Work that has room and waits all the same has no reason.
 fn check_reason(leader: &Leader, app: &Application) -> Verdict {
-    let why = leader.cluster().explain(app);
+    let why = leader.cluster().explainer().explain(app);
     let is_settled = leader.next_wait().is_none_or(|wait| !wait.is_zero());
     match why.summary.is_empty() || (is_settled && why.summary.contains("about to be tried")) {
         true => Err(format!("{} waits without a reason: {why}", app.id)),
@@ -238,9 +334,8 @@ impl World {
             let worker = cluster.worker(&machine.id);
             // What was written off is known again only through the worker, which gets no work until it has said so.
             let is_connected = worker.is_some_and(|it| it.presence() == Presence::Connected);
-            let is_known = |name: &ExecutorName| {
-                is_connected || !self.judge.written_off.contains(&(name.app_id.clone(), name.index))
-            };
+            let is_known =
+                |name: &ExecutorName| is_connected || !self.judge.written_off.contains(&name.app_id, name.index);
             for (address, used) in in_use(machine, is_known) {
                 let free = worker.map_or(Some(Share::WHOLE), |it| it.ledger().free_share(&gpu, address));
                 if used + free.map_or(0, Share::units) > Share::WHOLE.units() {
@@ -262,13 +357,14 @@ impl World {
         let (cluster, judge) = (leader.cluster(), &mut self.judge);
         for (id, worker) in cluster.workers("") {
             if worker.presence() == Presence::Lost {
-                let waits = |id: &ExecutorId| {
-                    cluster.application(id.app.number()).is_some_and(|it| it.on_worker_lost == OnWorkerLost::Wait)
-                };
-                cluster
-                    .executors_on(worker)
-                    .filter(|(it, _)| !waits(it))
-                    .for_each(|(it, _)| judge.excuse(it.app.as_str(), it.index));
+                for (executor, _) in cluster.executors_on(worker) {
+                    let app = cluster.application(executor.app.number()).expect("it has a live executor");
+                    let is_awaited = app.spec.on_worker_lost == OnWorkerLost::Wait
+                        || (worker.is_stopped() && app.driving().is_none());
+                    if !is_awaited {
+                        judge.allow_second_copy(executor.app.as_str(), executor.index);
+                    }
+                }
             }
             if judge.drained.get(id).is_some_and(|is_draining| *is_draining != worker.is_draining()) {
                 return Err(format!("the acknowledged word on draining {id} is gone"));
@@ -291,7 +387,7 @@ impl World {
     pub(crate) fn check_all_has_ended(&self) -> Verdict {
         let cluster = self.cluster().filter(|_| self.users.are_answered()).ok_or("requests go unanswered")?;
         if let Some(app) = cluster.applications(0).find(|app| !app.state.has_ended()) {
-            return Err(format!("{} has not ended: {}", app.id, cluster.explain(app)));
+            return Err(format!("{} has not ended: {}", app.id, cluster.explainer().explain(app)));
         } else if let Some((id, _)) = cluster.workers("").find(|(_, worker)| worker.ledger().used_cores() > 0) {
             return Err(format!("something is still held on {id}"));
         }

@@ -12,7 +12,9 @@ use allot_proto::v1::{DeviceReport, ExecutorName, Hardware};
 use allot_worker::simulation::{ExecutorRuntime, ExecutorTable, Work, key, sum};
 use fastrand::Rng;
 
+use self::executor::Conditions;
 pub(crate) use self::executor::Executor;
+use crate::bad_machine::Defect;
 use crate::judge::Judge;
 use crate::world::Verdict;
 
@@ -21,6 +23,8 @@ pub(crate) const GPUS: u32 = 2;
 pub(crate) struct Machine {
     pub(crate) id: WorkerId,
     pub(crate) is_full: bool,
+    /// With when it is repaired.
+    pub(crate) defect: Option<(Defect, u64)>,
     /// By address.
     pub(crate) faulty_until: [u64; GPUS as usize],
     /// The faulty cards that its worker knows of.
@@ -38,7 +42,7 @@ impl Machine {
     pub(crate) fn new(index: usize) -> Self {
         let id = format!("w{index}").parse().expect("it is a valid id");
         let (faulty_until, reports, executors, followed) = Default::default();
-        Self { id, is_full: false, faulty_until, reports, boots: 0, first_card: 0, executors, followed }
+        Self { id, is_full: false, defect: None, faulty_until, reports, boots: 0, first_card: 0, executors, followed }
     }
 
     pub(crate) fn boot_id(&self) -> String {
@@ -55,22 +59,22 @@ impl Machine {
         Inventory { cores: 6, memory: Mib(1024), resources: [gpus].into(), ..Inventory::default() }
     }
 
-    /// The roster of a worker that starts here.
+    /// The table of a worker that starts here.
     pub(crate) fn recover(&mut self) -> ExecutorTable {
-        let mut roster = ExecutorTable::new(self.id.clone(), Self::inventory(self.first_card));
+        let mut table = ExecutorTable::new(self.id.clone(), Self::inventory(self.first_card));
         self.reports.clear();
         self.executors.retain(|_, executor| executor.is_alive() || executor.history().boot.is_some());
         for (key, executor) in &self.executors {
             let history = executor.history();
             if let Some(exit) = history.result(&self.boot_id()) {
-                roster.add_ended(executor.name.clone(), exit);
+                table.add_ended(executor.name.clone(), exit);
             } else {
                 let kept = history.kept.and_then(|kept| kept.try_into().ok());
-                roster.add_running(executor.name.clone(), kept.unwrap_or(executor.grant.clone()));
+                table.add_running(executor.name.clone(), kept.unwrap_or(executor.grant.clone()));
                 self.followed.insert(key.clone());
             }
         }
-        roster
+        table
     }
 
     pub(crate) fn lose_worker(&mut self) {
@@ -81,8 +85,7 @@ impl Machine {
     pub(crate) fn reboot(&mut self, rng: &mut Rng, judge: &mut Judge) {
         (self.boots, self.first_card) = (self.boots + 1, rng.u32(..GPUS));
         for executor in self.executors.values_mut() {
-            judge.excuse(&executor.name.app_id, executor.name.index);
-            executor.lose_power(rng);
+            executor.lose_power(rng, judge);
         }
     }
 
@@ -95,18 +98,18 @@ impl Machine {
         self.any(rng).into_iter().for_each(|executor| executor.kill(judge));
     }
 
-    pub(crate) fn kill_lane(&mut self, rng: &mut Rng, judge: &mut Judge) {
-        self.any(rng).into_iter().for_each(|executor| executor.kill_lane(judge));
+    pub(crate) fn kill_slot_process(&mut self, rng: &mut Rng, judge: &mut Judge) {
+        self.any(rng).into_iter().for_each(|executor| executor.kill_slot_process(judge));
     }
 
     /// Returns whether anything happened.
     pub(crate) fn step(&mut self, now: u64, rng: &mut Rng, judge: &mut Judge) -> Verdict<bool> {
-        let boots = self.boots;
-        self.any(rng).map_or(Ok(false), |executor| executor.step(now, boots, rng, judge))
+        let (boots, defect) = (self.boots, self.defect.filter(|(_, until)| now < *until).map(|(defect, _)| defect));
+        self.any(rng).map_or(Ok(false), |executor| executor.step(Conditions { now, boots, defect }, rng, judge))
     }
 
     /// What the worker does about cards that have failed or recovered.
-    fn check_cards(&mut self, now: u64, roster: &mut ExecutorTable) -> Option<Up> {
+    fn check_cards(&mut self, now: u64, table: &mut ExecutorTable) -> Option<Up> {
         let faulty = (0..GPUS).filter(|card| now < self.faulty_until[*card as usize]);
         let barred: BTreeSet<_> = faulty.map(|card| (ResourceName::gpu(), Address::from(card))).collect();
         let report = |(name, address): &(ResourceName, Address)| DeviceReport {
@@ -122,23 +125,23 @@ impl Machine {
         let is_stricken =
             |it: &&mut Executor| it.grant.devices().any(|(name, at, _)| barred.contains(&(name.clone(), at.clone())));
         self.executors.values_mut().filter(is_stricken).for_each(|executor| executor.tell(call::Kind::Retire(true)));
-        roster.bar(barred);
+        table.bar(barred);
         Some(Up::Hardware(Hardware { devices, ..Hardware::default() }))
     }
 
     /// What some of the worker's supervisors have found.
-    pub(crate) fn supervise(&mut self, now: u64, roster: &mut ExecutorTable, rng: &mut Rng) -> Vec<Up> {
-        let mut reports = Vec::from_iter((!self.is_full && !roster.trouble().is_empty()).then(|| roster.end_trouble()));
-        reports.extend(self.check_cards(now, roster));
+    pub(crate) fn supervise(&mut self, now: u64, table: &mut ExecutorTable, rng: &mut Rng) -> Vec<Up> {
+        let mut reports = Vec::from_iter((!self.is_full && !table.trouble().is_empty()).then(|| table.end_trouble()));
+        reports.extend(self.check_cards(now, table));
         for key in self.followed.iter().filter(|_| rng.bool()).cloned().collect::<Vec<_>>() {
             let Some(executor) = self.executors.get_mut(&key) else { continue };
             let exit = executor.investigate(now, self.boots, rng);
             reports.append(&mut match exit {
                 Some(exit) => {
                     self.followed.remove(&key);
-                    roster.end(self, &key, exit)
+                    table.end(self, &key, exit)
                 }
-                None => roster.catch_up(self, &key),
+                None => table.catch_up(self, &key),
             });
         }
         reports
@@ -151,11 +154,11 @@ impl ExecutorRuntime for Machine {
         if self.is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
-    fn launch(&mut self, name: &ExecutorName, grant: &Grant, Work { command, .. }: Work) -> io::Result<()> {
+    fn launch(&mut self, name: &ExecutorName, grant: &Grant, Work { command, attempt, .. }: Work) -> io::Result<()> {
         self.prepare(&key(name), command.is_none())?;
         let is_faulty = |(_, at, _): (_, &Address, _)| self.reports.iter().any(|it| it.address == at.as_str());
         assert!(!grant.devices().any(is_faulty), "{name:?} is started on a card that is known to be faulty");
-        self.executors.insert(key(name), Executor::new(name.clone(), grant.clone(), command));
+        self.executors.insert(key(name), Executor::new(name.clone(), grant.clone(), command, attempt));
         self.followed.insert(key(name));
         Ok(())
     }

@@ -1,7 +1,8 @@
-//! A cluster in one thread. The engine, the log on etcd, the workers' rosters and the executors' crews are the real ones.
+//! A cluster in one thread. The engine, the log on etcd, the workers' executor tables and the executors' task dispatchers are the real ones.
 //! Time, the network, etcd, disks and processes are models, and a seed decides all that they do.
 
-mod crowd;
+mod bad_machine;
+mod flood;
 mod judge;
 mod machine;
 mod masters;
@@ -79,7 +80,16 @@ mod tests {
     #[test]
     fn the_promises_hold_under_every_kind_of_fault() {
         let tally = run(0..300, false).unwrap();
-        let rare = ["late writes fenced", "snapshots", "registrations refused", "workers forgotten", "tasks run again"];
+        let rare = [
+            "late writes fenced",
+            "snapshots",
+            "registrations refused",
+            "workers forgotten",
+            "workers fenced",
+            "requeues",
+            "queues kept from a bad machine",
+            "tasks run again",
+        ];
         for what in world::FAULTS.iter().map(|(name, _)| name).chain(&rare) {
             assert!(tally.get(what).is_some_and(|count| *count > 0), "no {what} in {tally:?}");
         }

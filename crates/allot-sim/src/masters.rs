@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use allot_core::Timestamp;
+use allot_core::{Moment, Timestamp};
 use allot_master::StoreError;
-use allot_master::simulation::{Leader, Moment};
+use allot_master::simulation::Leader;
 use allot_proto::v1::link_request::Message as Up;
 
 use crate::world::{CALM, Verdict, WORKER_TIMEOUT, World};
@@ -63,7 +63,10 @@ impl World {
         }
         match self.masters[master].leader.as_mut().map(Leader::reload) {
             Some(Err(error @ StoreError::Damaged(..))) => return Err(format!("the store does not open: {error}")),
-            Some(Ok(())) => self.connections.values_mut().for_each(|it| it.flush()),
+            Some(Ok(())) => {
+                self.count("reloads");
+                self.connections.values_mut().for_each(|it| it.flush());
+            }
             _ => self.step_down(master),
         }
         Ok(())

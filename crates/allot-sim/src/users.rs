@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{AppId, Event, WorkerId};
+use allot_core::{AppId, Event, Presence, User, WorkerId};
 use allot_master::simulation::Leader;
 use allot_proto::v1::{self, SubmitRequest};
 use fastrand::Rng;
@@ -12,6 +12,8 @@ use crate::world::{STORM, Verdict, World};
 
 /// The program of a driven application's executors.
 pub(crate) const FOR_EVER: &str = "serve";
+/// One that takes a while and succeeds, except on a bad machine.
+pub(crate) const STEADY: &str = "train";
 /// That of a gang's members.
 pub(crate) const IN_A_GANG: &str = "meet";
 
@@ -21,6 +23,10 @@ enum Request {
     /// The application that was last acknowledged.
     Kill,
     KillAll,
+    /// The same application as for `Kill`.
+    Requeue,
+    /// What the fence script would say of this worker, if its machine is off.
+    Fence(usize),
     Drain(usize, bool),
     Forget(usize),
 }
@@ -61,7 +67,9 @@ fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
         ..Default::default()
     };
     let stages: Vec<_> = (0..=number % 2).map(&mut stage).collect();
-    let choice = [v1::OnWorkerLost::Rerun, v1::OnWorkerLost::Wait, v1::OnWorkerLost::Fail][rng.usize(..3)];
+    let choice =
+        [v1::OnWorkerLost::Unspecified, v1::OnWorkerLost::Rerun, v1::OnWorkerLost::Wait, v1::OnWorkerLost::Fail]
+            [rng.usize(..4)];
     let base = SubmitRequest {
         on_worker_lost: choice.into(),
         priority: [0, 0, 0, 1, -1][rng.usize(..5)],
@@ -85,15 +93,17 @@ fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
 impl Users {
     pub(crate) fn new(rng: &mut Rng, workers: usize) -> Self {
         let request = |number| {
-            let request = match rng.u32(..12) {
+            let request = match rng.u32(..16) {
                 0..8 => Request::Submit(Box::new(submission(rng, number))),
                 8 => Request::Kill,
                 9 => Request::Drain(rng.usize(..workers), rng.u32(..3) > 0),
+                10 | 11 => Request::Requeue,
+                12 | 13 => Request::Fence(rng.usize(..workers)),
                 _ => Request::Forget(rng.usize(..workers)),
             };
             (Some(rng.u64(..STORM)), request)
         };
-        Self { requests: (0..24).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
+        Self { requests: (0..32).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
     }
 
     pub(crate) fn submit(&mut self, now: u64, request: SubmitRequest) {
@@ -143,6 +153,36 @@ impl World {
         }
     }
 
+    /// The owner allows a stop of all that is placed, and a second copy of what is on a lost worker.
+    fn requeue(&mut self, leader: &mut Leader) {
+        let cluster = leader.cluster();
+        let Some(app) = self.users.latest.as_ref().and_then(|id| cluster.application(id.number())) else { return };
+        for (index, executor) in (0..).zip(&app.executors).filter(|(_, executor)| executor.is_live()) {
+            self.judge.excuse(app.id.as_str(), index);
+            if cluster.worker(&executor.worker).is_some_and(|worker| worker.presence() == Presence::Lost) {
+                self.judge.allow_second_copy(app.id.as_str(), index);
+            }
+        }
+        leader.apply(Event::Requeue(app.id.clone()));
+        self.count("requeues");
+    }
+
+    /// The script turns a lost worker's machine off.
+    fn fence(&mut self, leader: &mut Leader, worker: usize) {
+        let (cluster, id) = (leader.cluster(), self.machines[worker].id.clone());
+        let is_leading = self.judge.leader.is_some_and(|master| self.masters[master].leader.is_none());
+        if let Some(lost) =
+            cluster.worker(&id).filter(|it| is_leading && self.now < STORM && it.presence() == Presence::Lost)
+        {
+            for (executor, _) in cluster.executors_on(lost) {
+                self.judge.note_loss(executor.app.as_str(), executor.index);
+            }
+            self.reboot(worker, self.now + 500);
+            leader.apply(Event::Fenced(id));
+            self.count("workers fenced");
+        }
+    }
+
     /// Gives the engine the requests that are due.
     pub(crate) fn ask(&mut self, leader: &mut Leader) -> Vec<Asked> {
         if self.now > STORM && self.users.are_answered() {
@@ -161,14 +201,16 @@ impl World {
                 Request::Submit(request) => number = Some(leader.submit(*request).expect("the request is valid")),
                 Request::Kill => self.users.latest.iter().for_each(|app| {
                     self.judge.killed.insert(app.to_string());
-                    leader.apply(Event::Kill(app.clone()));
+                    leader.apply(Event::Kill { app: app.clone(), by: User::default() });
                 }),
                 Request::KillAll => {
                     for app in leader.cluster().applications(0).map(|app| app.id.clone()).collect::<Vec<_>>() {
                         self.judge.killed.insert(app.to_string());
-                        leader.apply(Event::Kill(app));
+                        leader.apply(Event::Kill { app, by: User::default() });
                     }
                 }
+                Request::Requeue => self.requeue(leader),
+                Request::Fence(worker) => self.fence(leader, worker),
                 Request::Drain(worker, is_draining) => {
                     self.judge.drained.remove(&self.machines[worker].id);
                     leader.apply(Event::Draining(self.machines[worker].id.clone(), is_draining));

@@ -1,8 +1,8 @@
-//! A worker's process: it dials masters, and carries messages between its roster and the link.
+//! A worker's process: it dials masters, and carries messages between its table and the link.
 
-use allot_proto::v1::Register;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
+use allot_proto::v1::{Register, Stopping};
 use allot_worker::simulation::{ExecutorTable, SeenEpoch};
 
 use crate::network::Connection;
@@ -14,7 +14,7 @@ pub(crate) struct Worker {
     pub(crate) paused_until: u64,
     pub(crate) cut_off_until: u64,
     pub(crate) disk_full_until: u64,
-    pub(crate) roster: Option<ExecutorTable>,
+    pub(crate) table: Option<ExecutorTable>,
     /// Its connection, and whether the master has welcomed it there.
     link: Option<(u64, bool)>,
     /// Kept on its disk.
@@ -34,8 +34,18 @@ impl World {
     pub(crate) fn crash_worker(&mut self, worker: usize, until: u64) {
         self.leave_link(worker);
         let own = &mut self.workers[worker];
-        (own.roster, own.down_until) = (None, until.max(own.down_until));
+        (own.table, own.down_until) = (None, until.max(own.down_until));
         self.machines[worker].lose_worker();
+    }
+
+    /// It reports what it knows and says that it stops, if it has a master to say that to.
+    pub(crate) fn stop_worker(&mut self, worker: usize, until: u64) {
+        if let Some((id, true)) = self.workers[worker].link
+            && let Some(connection) = self.connections.get_mut(&id)
+        {
+            connection.up.push_back(Up::Stopping(Stopping {}));
+        }
+        self.crash_worker(worker, until);
     }
 
     /// What a machine sent before it went down does not outlast its start.
@@ -45,7 +55,7 @@ impl World {
         self.machines[worker].reboot(&mut self.rng, &mut self.judge);
     }
 
-    fn dial(&mut self, worker: usize, roster: &mut ExecutorTable) {
+    fn dial(&mut self, worker: usize, table: &mut ExecutorTable) {
         let master = self.rng.usize(..self.masters.len());
         if self.now < self.masters[master].down_until {
             return;
@@ -58,11 +68,11 @@ impl World {
             worker_id: machine.id.to_string(),
             host: machine.id.to_string(),
             seat: machine.boot_id(),
-            inventory: Some(roster.inventory().into()),
-            executors: roster.begin_link(machine),
+            inventory: Some(table.inventory().into()),
+            executors: table.begin_link(machine),
             attempt: id,
             generation,
-            trouble: roster.trouble().into(),
+            trouble: table.trouble().into(),
             devices: machine.reports.clone(),
             warnings: Vec::new(),
             cluster_id,
@@ -73,7 +83,7 @@ impl World {
     }
 
     /// Returns what there is to send, or none if the link is over.
-    fn read_link(&mut self, worker: usize, roster: &mut ExecutorTable, id: u64) -> Option<(Vec<Up>, bool)> {
+    fn read_link(&mut self, worker: usize, table: &mut ExecutorTable, id: u64) -> Option<(Vec<Up>, bool)> {
         let (is_passable, mut reports, mut has_news) = (self.is_passable(id), Vec::new(), false);
         for _ in 0..if is_passable { self.rng.u32(..6) } else { 0 } {
             let Some(message) = self.connections.get_mut(&id)?.next_down() else { break };
@@ -87,7 +97,7 @@ impl World {
                 }
                 Down::Desired(desired) => {
                     own.obeyed.accept(&desired.cluster_id, desired.epoch, desired.generation).ok()?;
-                    reports.append(&mut roster.reconcile(&mut self.machines[worker], desired));
+                    reports.append(&mut table.reconcile(&mut self.machines[worker], desired));
                 }
                 Down::Heartbeat(_) | Down::RelayTicket(_) => {}
             }
@@ -106,25 +116,25 @@ impl World {
         if self.now < down_until.max(paused_until) {
             return Ok(false);
         }
-        let mut roster = self.workers[worker].roster.take().unwrap_or_else(|| self.machines[worker].recover());
+        let mut table = self.workers[worker].table.take().unwrap_or_else(|| self.machines[worker].recover());
         let mut has_news = true;
         self.machines[worker].is_full = self.now < self.workers[worker].disk_full_until;
-        match link.map(|(id, _)| (id, self.read_link(worker, &mut roster, id))) {
+        match link.map(|(id, _)| (id, self.read_link(worker, &mut table, id))) {
             None => {
-                self.machines[worker].supervise(self.now, &mut roster, &mut self.rng);
-                self.dial(worker, &mut roster);
+                self.machines[worker].supervise(self.now, &mut table, &mut self.rng);
+                self.dial(worker, &mut table);
             }
             Some((_, None)) => self.leave_link(worker),
             Some((id, Some((mut reports, heard)))) => {
                 if self.workers[worker].link == Some((id, true)) {
-                    reports.append(&mut self.machines[worker].supervise(self.now, &mut roster, &mut self.rng));
+                    reports.append(&mut self.machines[worker].supervise(self.now, &mut table, &mut self.rng));
                 }
                 has_news = heard || !reports.is_empty();
                 self.judge.check_reports(&reports, &self.machines[worker])?;
                 self.connections.entry(id).and_modify(|it| it.up.extend(reports));
             }
         }
-        self.workers[worker].roster = Some(roster);
+        self.workers[worker].table = Some(table);
         Ok(has_news)
     }
 }

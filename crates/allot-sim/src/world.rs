@@ -6,7 +6,8 @@ use std::fmt::Arguments;
 use allot_config::{MasterSettings, Role, Settings, Sources};
 use fastrand::Rng;
 
-use crate::crowd::Crowd;
+use crate::bad_machine::{Defect, Trial};
+use crate::flood::Flood;
 use crate::judge::Judge;
 use crate::machine::{GPUS, Machine};
 use crate::masters::Master;
@@ -41,6 +42,10 @@ pub(crate) const FAULTS: &[(&str, Fault)] = &[
     ("failed writes", |world, master, _, _| world.doom_write(master, false)),
     ("crashes within a commit", |world, master, _, _| world.doom_write(master, true)),
     ("worker crashes", |world, _, worker, until| world.crash_worker(worker, until)),
+    ("workers stopped", |world, _, worker, until| world.stop_worker(worker, until)),
+    ("bad machines", |world, _, worker, until| {
+        world.machines[worker].defect = Some((Defect::any(&mut world.rng), until))
+    }),
     ("worker pauses", |world, _, worker, until| world.workers[worker].paused_until = until),
     ("workers cut off", |world, _, worker, until| world.workers[worker].cut_off_until = until),
     ("full disks on workers", |world, _, worker, until| world.workers[worker].disk_full_until = until),
@@ -49,7 +54,9 @@ pub(crate) const FAULTS: &[(&str, Fault)] = &[
     }),
     ("reboots", |world, _, worker, until| world.reboot(worker, until)),
     ("executors killed", |world, _, worker, _| world.machines[worker].kill_executor(&mut world.rng, &mut world.judge)),
-    ("lanes killed", |world, _, worker, _| world.machines[worker].kill_lane(&mut world.rng, &mut world.judge)),
+    ("slot processes killed", |world, _, worker, _| {
+        world.machines[worker].kill_slot_process(&mut world.rng, &mut world.judge)
+    }),
     ("connections reset", |world, _, _, _| world.disturb(|connection, _| connection.reset())),
     ("connections stalled", |world, _, _, until| world.disturb(|connection, _| connection.stalled_until = until)),
     ("messages repeated", |world, _, _, _| world.disturb(|connection, rng| connection.repeats += rng.u32(1..10))),
@@ -66,7 +73,8 @@ pub(crate) struct World {
     pub(crate) workers: Vec<Worker>,
     pub(crate) machines: Vec<Machine>,
     pub(crate) users: Users,
-    pub(crate) crowd: Crowd,
+    pub(crate) flood: Flood,
+    pub(crate) trial: Trial,
     pub(crate) judge: Judge,
     pub(crate) tally: Tally,
     traces: bool,
@@ -99,7 +107,8 @@ impl World {
             workers: (0..workers).map(|_| Worker::default()).collect(),
             machines: (0..workers).map(Machine::new).collect(),
             users: Users::new(&mut rng, workers),
-            crowd: Crowd::default(),
+            flood: Flood::default(),
+            trial: Trial::default(),
             judge: Judge::default(),
             tally: Tally::new(),
             traces,
@@ -168,7 +177,11 @@ impl World {
         loop {
             // Once it is calm, time runs faster while nothing happens.
             self.now += self.rng.u64(..5)
-                + if self.now > CALM && idle_steps > 200 && !matches!(self.crowd, Crowd::Pressing(..)) {
+                + if self.now > CALM
+                    && idle_steps > 200
+                    && !matches!(self.flood, Flood::Pressing(..))
+                    && !matches!(self.trial, Trial::Running(_))
+                {
                     idle_steps
                 } else {
                     0
@@ -186,9 +199,14 @@ impl World {
                 self.count("steps");
             } else if self.now > STORM && idle_steps % 50 == 0 {
                 match self.check_all_has_ended() {
-                    Ok(()) => match self.crowd {
-                        Crowd::NotYet if self.now > CALM => self.gather_crowd(),
-                        Crowd::Gone => break,
+                    Ok(()) => match self.flood {
+                        Flood::NotYet if self.now > CALM => self.begin_flood(),
+                        Flood::Gone => {
+                            let goes_on = self.advance_trial()?;
+                            if !goes_on {
+                                break;
+                            }
+                        }
                         _ => {}
                     },
                     Err(problem) if self.now > STORM + LONGEST_CALM => {

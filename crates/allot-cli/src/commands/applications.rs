@@ -1,4 +1,4 @@
-//! `allot apps`, `show`, `why`, `wait` and `kill`.
+//! `allot apps`, `show`, `why`, `wait`, `kill` and `requeue`.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -64,6 +64,12 @@ pub(super) async fn kill(client: &Client, args: KillArgs) -> anyhow::Result<()> 
     }
     let text = || console::plain_lines(format!("{}: {}", app.id, reason(&app)));
     Ok(args.app.format.print(|| json::Application::from(&app), text)?)
+}
+
+pub(super) async fn requeue(client: &Client, OneApp { id, format }: OneApp) -> anyhow::Result<()> {
+    let app = client.requeue(&id).await?;
+    let text = || console::plain_lines(format!("{} is requeued: {}", app.id, reason(&app)));
+    Ok(format.print(|| json::Application::from(&app), text)?)
 }
 
 async fn wait_until_gone(client: &Client, app: Application) -> anyhow::Result<Application> {

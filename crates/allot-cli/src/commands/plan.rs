@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use allot_client::BadInput;
 use allot_config::{ConfigError, Problem, Role, Settings, Sources, read_text};
 use allot_core::{
-    AppId, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Observation, Phase, Registration, Terms,
-    Timestamp, quoted,
+    AppId, AppSpec, AppState, Cluster, Demand, Effect, Event, Executor, Exit, Goal, Moment, Observation, Phase,
+    Registration, Timestamp, Uptime, User, quoted,
 };
 use allot_proto::v1;
 use clap::Args;
@@ -20,7 +20,7 @@ use crate::output::{Format, console, json, tables};
 use crate::settings::SettingsArgs;
 
 const FORM: &str = r#"{"workers": [{"id": "w", "cores": 8, "memory_mib": 8192}], "apps": [{"id": "a", "conf": {}}]}"#;
-const NOW: Timestamp = Timestamp(0);
+const NOW: Moment = Moment { wall: Timestamp(0), awake: Uptime::ZERO };
 
 #[derive(Debug, Args)]
 pub(super) struct PlanArgs {
@@ -81,21 +81,19 @@ impl Planner {
             Kind::Command => {
                 let command = settings.command()?;
                 self.warn(command.warnings);
-                Demand::Command(command.request)
+                Demand::command(command.request)
             }
             Kind::Spark => {
                 let demand = settings.driven()?;
-                Demand::Driven(allot_core::DrivenDemand {
-                    max_executors: executor_limit.or(demand.max_executors),
-                    ..demand
-                })
+                let max_executors = executor_limit.or(demand.max_executors);
+                Demand::Driven(allot_core::DrivenDemand { max_executors, ..demand }.into())
             }
         };
         let id = AppId::new(self.apps.len() as u64, &name);
         if self.apps.insert(name.clone(), id.clone()).is_some() {
             return Err(self.mistake("application", &name, "the id is used twice; give each application its own"));
         }
-        let submitted = self.cluster.submit(NOW, id, demand, Terms { wait_for_workers: true, ..Terms::default() });
+        let submitted = self.cluster.submit(NOW, id, AppSpec { wait_for_workers: true, ..demand.into() });
         submitted.map_err(|refusal| self.mistake("application", &name, refusal))?;
         Ok(self.settle())
     }
@@ -103,7 +101,7 @@ impl Planner {
     /// Ends the application, with its workers reporting at once that its executors are gone.
     fn finish_app(&mut self, name: &str) -> anyhow::Result<Launches> {
         let id = self.apps.get(name).ok_or_else(|| self.mistake("finish_app", name, "no application has that id"))?;
-        self.cluster.apply(NOW, Event::Kill(id.clone()));
+        self.cluster.apply(NOW, Event::Kill { app: id.clone(), by: User::default() });
         self.cluster.schedule(NOW, usize::MAX);
         for Effect { worker, executor, .. } in self.cluster.take_outcome().effects {
             let gone = Observation {
@@ -112,6 +110,7 @@ impl Planner {
                 grant: Default::default(),
                 phase: Phase::Ended(Exit::Code(0)),
                 results_bytes: 0,
+                needed_kill: false,
             };
             self.cluster.apply(NOW, Event::Observed(worker, gone));
         }
@@ -122,7 +121,7 @@ impl Planner {
         self.cluster.schedule(NOW, usize::MAX);
         let outcome = self.cluster.take_outcome();
         let changed = outcome.applications.iter().filter_map(|id| self.cluster.application(id.number()));
-        self.warn(changed.flat_map(|app| self.cluster.stranded_by(app)).collect());
+        self.warn(changed.flat_map(|app| self.cluster.explainer().stranded_by(app)).collect());
         let launched = outcome.effects.into_iter().filter(|effect| effect.goal == Goal::Run);
         launched
             .filter_map(|effect| Some((effect.executor.app.clone(), self.cluster.executor(&effect.executor)?.clone())))
@@ -153,7 +152,12 @@ fn work_out(path: &Path, given: &SettingsArgs) -> anyhow::Result<Plan> {
     let then = file.then.map(|steps| steps.into_iter().map(step).collect()).transpose()?;
     let Planner { cluster, warnings, .. } = planner;
     let waiting = cluster.applications(0).filter(|app| app.state == AppState::Waiting);
-    Ok(Plan { first, then, waiting: waiting.map(|app| (app.id.clone(), cluster.explain(app))).collect(), warnings })
+    Ok(Plan {
+        first,
+        then,
+        waiting: waiting.map(|app| (app.id.clone(), cluster.explainer().explain(app))).collect(),
+        warnings,
+    })
 }
 
 #[derive(Serialize)]

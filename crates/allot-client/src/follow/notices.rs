@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use allot_core::Exit;
-use allot_proto::v1::{Application, ApplicationState, Dismissal, Executor};
+use allot_proto::v1::{Application, ApplicationState, Cause, Executor};
 use allot_proto::words::place;
 
 use super::executors::{self, Kind};
@@ -19,13 +19,12 @@ pub fn waiting_notice(app: &Application) -> Option<String> {
 /// Why a command's executor was followed by the next one.
 pub(super) fn restart_notice(earlier: &Executor, next: &Executor) -> String {
     let worker = &earlier.worker_id;
-    // An executor that outlived its replacement's placement was on a lost worker, however it ended on its return.
-    let was_replaced_alive = earlier.ended_unix_ms.is_some_and(|ended| ended > next.placed_unix_ms);
-    let cause = match executors::exit(earlier).filter(|_| !was_replaced_alive) {
-        None => format!("its worker {worker} was lost"),
-        Some(Exit::NotStarted(reason)) => format!("it could not start on {worker}: {reason}"),
-        Some(Exit::Cancelled) => format!("{worker} handed it back before it started"),
-        Some(exit) => exit.to_string(),
+    let cause = match (earlier.cause(), executors::exit(earlier)) {
+        (Cause::Requeued, _) => "it was requeued".into(),
+        (Cause::Superseded, _) | (_, None) => format!("its worker {worker} was lost"),
+        (_, Some(Exit::NotStarted(reason))) => format!("it could not start on {worker}: {reason}"),
+        (_, Some(Exit::Cancelled)) => format!("{worker} handed it back before it started"),
+        (_, Some(exit)) => exit.to_string(),
     };
     format!("{cause}, so it starts again on {}", place(&next.worker_id, next.grant.as_ref()))
 }
@@ -33,9 +32,9 @@ pub(super) fn restart_notice(earlier: &Executor, next: &Executor) -> String {
 fn named(workers: &BTreeSet<String>) -> String {
     let names: Vec<_> = workers.iter().take(WORKERS_NAMED).map(String::as_str).collect();
     match workers.len() {
-        1 => format!("worker {} is", names[0]),
-        ..=WORKERS_NAMED => format!("workers {} are", names.join(", ")),
-        count => format!("workers {} and {} more are", names.join(", "), count - WORKERS_NAMED),
+        1 => format!("worker {}", names[0]),
+        ..=WORKERS_NAMED => format!("workers {}", names.join(", ")),
+        count => format!("workers {} and {} more", names.join(", "), count - WORKERS_NAMED),
     }
 }
 
@@ -45,7 +44,7 @@ fn lost_workers(app: &Application) -> BTreeSet<String> {
     let is_awaited = |executor: &&Executor| {
         executor.index >= first_current
             && executors::is_on_lost_worker(executor)
-            && executor.dismissal() == Dismissal::Unspecified
+            && executor.cause() != Cause::Superseded
     };
     app.executors.iter().filter(is_awaited).map(|executor| executor.worker_id.clone()).collect()
 }
@@ -86,7 +85,7 @@ impl Notices {
         if newly_lost.is_empty() || app.state() != ApplicationState::Running {
             return None;
         }
-        Some(format!("{} lost\n{}: {}", named(&newly_lost), app.id, reason(app)))
+        Some(format!("the master has lost contact with {}\n{}: {}", named(&newly_lost), app.id, reason(app)))
     }
 
     fn wait(&mut self, app: &Application) -> Option<String> {

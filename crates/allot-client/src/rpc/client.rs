@@ -194,6 +194,14 @@ impl Client {
         Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
     }
 
+    /// Asks for an application to be stopped and queued again, and returns without waiting for that.
+    pub async fn requeue(&self, app_id: &str) -> Result<Application, ClientError> {
+        let call = |mut stub: Stub| {
+            self.promptly(async move { stub.requeue(v1::RequeueRequest { app_id: app_id.into() }).await })
+        };
+        Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
+    }
+
     /// Asks for a worker to be emptied, and returns without waiting for that.
     pub async fn drain(&self, worker: &str) -> Result<v1::Worker, ClientError> {
         let call =

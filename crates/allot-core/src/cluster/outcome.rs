@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::application::{AppState, Application, Exit};
+use crate::app::{AppState, Application};
+use crate::attempt::Exit;
 use crate::ids::{AppId, ExecutorId, WorkerId};
 
 /// What the master wants of an executor.
@@ -60,4 +61,10 @@ pub struct Outcome {
     pub forgotten: Vec<Application>,
     /// To be counted, once the records are stored.
     pub milestones: Vec<Milestone>,
+}
+
+impl Outcome {
+    pub(super) fn tell(&mut self, worker: WorkerId, executor: ExecutorId, goal: Goal) {
+        self.effects.push(Effect { worker, executor, goal });
+    }
 }

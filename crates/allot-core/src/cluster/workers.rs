@@ -1,73 +1,93 @@
-//! What workers report, set against what the cluster has on record.
+//! What workers report and what operators say of them, set against what the cluster has on record.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{Cluster, Effect, Goal, Milestone, Observation, Phase, Registration};
-use crate::application::{ExecutorState, Exit, Timestamp};
+use crate::attempt::{ExecutorState, Exit};
+use crate::cluster::{Cluster, Goal, Milestone, Observation, Phase, Registration};
 use crate::ids::{Address, ExecutorId, ResourceName, WorkerId};
-use crate::job::{Assignment, TaskReport};
-use crate::workers::Presence;
+use crate::placement::{Devices, devices_in};
+use crate::resources::Inventory;
+use crate::workers::{Condition, Conditions, Presence, Worker};
+use crate::workload::{TaskReport, Workload};
 
 impl Cluster {
-    pub(super) fn register(&mut self, now: Timestamp, registration: Registration) {
-        let Registration { worker: id, host, inventory, executors } = registration;
-        let known = self.fleet.get(&id).filter(|worker| !worker.executors.is_empty());
+    fn executor_ids_on(&self, id: &WorkerId) -> Vec<ExecutorId> {
+        self.workers.get(id).into_iter().flat_map(|worker| worker.executors.iter().cloned()).collect()
+    }
+
+    /// The worker may have room for waiting work, and its executors may have to leave or be waited for.
+    pub(super) fn note_worker_change(&mut self, id: &WorkerId) {
+        self.queue.note_room(id);
+        for executor in &self.workers.known(id).executors {
+            self.agenda.add(&executor.app);
+        }
+    }
+
+    /// Changes a worker and has it stored, if it is known and `is_needed` says so. Returns whether it did.
+    fn change_worker(
+        &mut self,
+        id: &WorkerId,
+        is_needed: impl FnOnce(&Worker) -> bool,
+        change: impl FnOnce(&mut Worker),
+    ) -> bool {
+        let is_changed = self.workers.get(id).is_some_and(is_needed);
+        if is_changed {
+            self.recount(id, |workers| workers.update(id, change));
+            self.note_worker_change(id);
+            self.outcome.workers.insert(id.clone());
+        }
+        is_changed
+    }
+
+    pub(super) fn register(&mut self, Registration { worker: id, host, inventory, executors }: Registration) {
+        let known = self.workers.get(&id).filter(|worker| !worker.executors.is_empty());
         let changed = known.map(|worker| worker.ledger.inventory().changed_in(&inventory)).unwrap_or_default();
-        self.recount(&id, |cluster| cluster.fleet.register(&id, host, inventory, Presence::Connected));
-        self.fleet.update(&id, |worker| {
+        self.recount(&id, |workers| workers.register(&id, host, inventory, Presence::Connected));
+        self.workers.update(&id, |worker| {
             for grant in std::mem::take(&mut worker.unknown_grants).values() {
                 worker.ledger.release(grant);
             }
         });
+        self.note_worker_change(&id);
         let on_record = executors.iter().filter(|it| self.is_on_record(&id, it));
         let is_running: BTreeMap<_, _> =
             on_record.map(|it| (it.executor.clone(), it.phase == Phase::Running)).collect();
         for observation in executors {
-            self.observe(now, &id, observation);
+            self.observe(&id, observation);
         }
-        for executor in self.live_executors(&id) {
-            match self.fate_if_unreported(&executor, &changed).filter(|_| !is_running.contains_key(&executor)) {
-                Some(exit) => self.executor_ended(now, &executor, exit),
-                None => {
-                    self.resume_tenure(now, &executor, is_running.get(&executor).copied());
-                    self.executor_in_reach(&executor);
-                }
+        for executor in self.executor_ids_on(&id) {
+            match self.end_if_unreported(&executor, &changed).filter(|_| !is_running.contains_key(&executor)) {
+                Some(exit) => self.executor_ended(&executor, exit),
+                None => self.resume_tenure(&executor, is_running.get(&executor).copied()),
             }
         }
-        self.queue.note_room(&id);
         self.outcome.workers.insert(id);
     }
 
     /// The time for which its worker was lost counts only if it is found running. If unreported, it is yet to start.
-    fn resume_tenure(&mut self, now: Timestamp, id: &ExecutorId, is_running: Option<bool>) {
+    fn resume_tenure(&mut self, id: &ExecutorId, is_running: Option<bool>) {
         if is_running != Some(false) && self.executor(id).is_some_and(|executor| executor.ended_at.is_some()) {
-            self.change(&id.app, |app| {
-                let executor = &mut app.executors[id.index as usize];
-                executor.ended_at = None;
-                if is_running.is_none() {
-                    executor.placed_at = now;
-                }
-            });
+            let now = self.now.wall;
+            let executor = self.executor_mut(id);
+            executor.ended_at = None;
+            if is_running.is_none() {
+                executor.placed_at = now;
+            }
         }
     }
 
     /// How an executor has ended if its worker registers without it. A launch that never arrived has not: it is sent
     /// again with the desired state, provided that its addresses still stand for the same devices.
-    fn fate_if_unreported(&self, id: &ExecutorId, changed: &BTreeSet<(ResourceName, Address)>) -> Option<Exit> {
+    fn end_if_unreported(&self, id: &ExecutorId, changed: &Devices) -> Option<Exit> {
         let executor = self.executor(id)?;
-        let inventory = self.fleet.get(&executor.worker)?.ledger.inventory();
-        let is_same = |(name, address, _): (&ResourceName, &Address, _)| {
-            inventory.offers(name, address) && !changed.contains(&(name.clone(), address.clone()))
-        };
+        let inventory = self.workers.get(&executor.worker)?.ledger.inventory();
+        let is_same =
+            |device: &(ResourceName, Address)| inventory.offers(&device.0, &device.1) && !changed.contains(device);
         match executor.state {
-            ExecutorState::Launching if executor.grant.devices().all(is_same) => None,
+            ExecutorState::Launching if devices_in(&executor.grant).iter().all(is_same) => None,
             ExecutorState::Running => Some(Exit::Lost(format!("worker {} came back without it", executor.worker))),
             _ => Some(Exit::Cancelled),
         }
-    }
-
-    pub(super) fn live_executors(&self, id: &WorkerId) -> Vec<ExecutorId> {
-        self.fleet.get(id).into_iter().flat_map(|worker| worker.executors.iter().cloned()).collect()
     }
 
     fn is_on_record(&self, worker: &WorkerId, observation: &Observation) -> bool {
@@ -75,27 +95,30 @@ impl Cluster {
             && self.executor(&observation.executor).is_some_and(|it| it.is_live() && it.worker == *worker)
     }
 
-    pub(super) fn observe(&mut self, now: Timestamp, id: &WorkerId, observation: Observation) {
-        if self.fleet.get(id).is_none() {
+    pub(super) fn observe(&mut self, id: &WorkerId, observation: Observation) {
+        if self.workers.get(id).is_none() {
             return;
         }
         let on_record = self.is_on_record(id, &observation);
-        let Observation { executor, foreign, grant, mut phase, results_bytes } = observation;
+        let Observation { executor, foreign, grant, mut phase, results_bytes, needed_kill } = observation;
         if on_record && self.assignment(&executor).is_some_and(|it| it.results_bytes < results_bytes) {
             // The worker sends the rest, and then the end again.
             phase = Phase::Running;
         }
         if phase != Phase::Running && !foreign {
-            self.outcome.effects.push(Effect { worker: id.clone(), executor: executor.clone(), goal: Goal::Forget });
+            self.outcome.tell(id.clone(), executor.clone(), Goal::Forget);
         }
         match phase {
             Phase::Running if on_record => self.executor_started(&executor),
-            Phase::Ended(exit) if on_record => self.executor_ended(now, &executor, exit),
+            Phase::Ended(exit) if on_record => {
+                self.executor_mut(&executor).needed_kill = needed_kill;
+                self.executor_ended(&executor, exit);
+            }
             // Whoever started it, its devices are in use.
             phase => {
                 // After a restore, this cluster may have an executor of the same name.
                 let name = format!("{executor}{}", if foreign { " of another cluster" } else { "" });
-                self.fleet.update(id, |worker| {
+                self.workers.update(id, |worker| {
                     if let Some(held) = worker.unknown_grants.remove(&name) {
                         worker.ledger.release(&held);
                     }
@@ -109,77 +132,140 @@ impl Cluster {
         }
     }
 
-    /// The tasks of a live executor of a job.
-    pub fn assignment(&self, id: &ExecutorId) -> Option<&Assignment> {
-        self.executor(id)?;
-        self.apps[&id.app].progress.as_ref()?.assignments.get(&id.index)
-    }
-
-    pub(super) fn take_report(&mut self, now: Timestamp, worker: &WorkerId, id: &ExecutorId, report: TaskReport) {
+    pub(super) fn take_report(&mut self, worker: &WorkerId, id: &ExecutorId, report: TaskReport) {
         if self.executor(id).is_some_and(|it| it.worker == *worker)
             && self.assignment(id).is_some_and(|it| it.results_bytes == report.bytes.start)
         {
             self.executor_started(id);
-            self.touch_job(id);
-            self.with_job(now, &id.app, |job| job.take_in(id.index, report));
+            self.notify(&id.app, |workload, step| match workload {
+                Workload::Job(run) => run.change(step).take_in(id.index, report),
+                Workload::Gang(_) | Workload::Driven(_) => {}
+            });
+        }
+    }
+
+    pub(super) fn disconnect(&mut self, id: &WorkerId) {
+        self.change_worker(
+            id,
+            |worker| worker.presence == Presence::Connected,
+            |worker| worker.presence = Presence::Disconnected,
+        );
+    }
+
+    /// It has reported all that it has started, so a launch that it has not reported never arrived.
+    pub(super) fn note_stop(&mut self, id: &WorkerId) {
+        if self.workers.get(id).is_some_and(|worker| worker.presence == Presence::Connected) {
+            for executor in self.executor_ids_on(id) {
+                if self.executor(&executor).is_some_and(|it| it.state == ExecutorState::Launching) {
+                    self.executor_ended(&executor, Exit::Cancelled);
+                }
+            }
+            self.disconnect(id);
+        }
+        self.change_worker(id, |_| true, |worker| worker.is_stopped = true);
+    }
+
+    /// Its executors may well be running still, so they keep their grants.
+    pub(super) fn lose(&mut self, id: &WorkerId) {
+        if !self.change_worker(
+            id,
+            |worker| worker.presence != Presence::Lost,
+            |worker| worker.presence = Presence::Lost,
+        ) {
+            return;
+        }
+        self.pauses.note_fewer_workers();
+        let (is_a_fault, now) = (!self.workers.known(id).is_stopped, self.now.wall);
+        self.outcome.milestones.extend(is_a_fault.then_some(Milestone::WorkerLost));
+        for id in self.executor_ids_on(id) {
+            let executor = self.executor_mut(&id);
+            let has_failed = is_a_fault && executor.is_wanted() && executor.ended_at.is_none();
+            executor.ended_at.get_or_insert(now);
+            let failure = has_failed.then(|| Milestone::ExecutorFailed(executor.exit_or_loss()));
+            self.outcome.milestones.extend(failure);
+        }
+    }
+
+    fn end_all_on(&mut self, id: &WorkerId, reason: &str) {
+        for executor in self.executor_ids_on(id) {
+            self.executor_ended(&executor, Exit::Lost(format!("worker {id} {reason}")));
+        }
+    }
+
+    pub(super) fn fence(&mut self, id: &WorkerId) {
+        if self.workers.get(id).is_some_and(|worker| worker.presence == Presence::Lost) {
+            self.end_all_on(id, "was lost, and the fence script says that its machine is off");
+        }
+    }
+
+    /// If it returns after all, it is a new worker, and what it reports is held until it has been stopped.
+    pub(super) fn forget(&mut self, id: &WorkerId) {
+        if self.workers.get(id).is_some_and(|worker| worker.presence != Presence::Connected) {
+            self.lose(id);
+            self.end_all_on(id, "was lost and forgotten");
+            self.pauses.lift_on(self.now.awake, id);
+            self.workers.remove(id);
+            self.queue.forget_worker(id);
+            self.reservations.forget_worker(id);
+            self.outcome.workers.insert(id.clone());
+        }
+    }
+
+    pub(super) fn note_trouble(&mut self, id: &WorkerId, trouble: Option<String>) {
+        self.change_worker(id, |worker| worker.trouble != trouble, |worker| worker.trouble = trouble.clone());
+    }
+
+    fn ask_to_leave(&mut self, executors: Vec<ExecutorId>) {
+        for id in executors {
+            self.notify(&id.app, |workload, step| workload.executor_unfit(step, id.index));
         }
     }
 
     /// Nothing is stopped: commands and running tasks finish, and drivers are asked to give their executors up.
     pub(super) fn drain(&mut self, id: &WorkerId, is_draining: bool) {
-        if self.fleet.get(id).is_none_or(|worker| worker.is_draining == is_draining) {
+        if self.change_worker(id, |worker| worker.is_draining != is_draining, |worker| worker.is_draining = is_draining)
+            && is_draining
+        {
+            self.ask_to_leave(self.executor_ids_on(id));
+        }
+    }
+
+    pub(super) fn take_offer(&mut self, id: &WorkerId, inventory: Inventory) {
+        self.change_worker(id, |_| true, |worker| worker.offer(inventory));
+    }
+
+    /// A driver would go on sending tasks to a faulty device, so it is asked to give that executor up.
+    pub(super) fn assess(&mut self, id: &WorkerId, conditions: Conditions) {
+        if self.workers.get(id).is_none_or(|worker| worker.conditions == conditions) {
             return;
         }
-        self.fleet.update(id, |worker| worker.is_draining = is_draining);
-        self.queue.note_room(id);
-        self.outcome.workers.insert(id.clone());
-        for executor in self.live_executors(id) {
-            self.touch_job(&executor);
-            if is_draining {
-                self.driven_executor_drained(&executor);
-            }
-        }
+        self.workers.update(id, |worker| {
+            worker.conditions = conditions;
+            worker.renew_bars();
+        });
+        self.note_worker_change(id);
+        let worker = self.workers.known(id);
+        let is_faulty = |(name, address, _)| matches!(worker.condition_of(name, address), Some(Condition::Faulty(_)));
+        let affected = self.executors_on(worker).filter(|(_, executor)| executor.grant.devices().any(is_faulty));
+        self.ask_to_leave(affected.map(|(id, _)| id.clone()).collect());
     }
 
-    pub(super) fn note_trouble(&mut self, id: &WorkerId, trouble: Option<String>) {
-        if self.fleet.get(id).is_some_and(|worker| worker.trouble != trouble) {
-            self.fleet.update(id, |worker| worker.trouble = trouble);
-            self.queue.note_room(id);
-            self.outcome.workers.insert(id.clone());
-            self.live_executors(id).iter().for_each(|executor| self.touch_job(executor));
+    /// Lifting a cordon says that the place has been seen to, so its pauses go too.
+    pub(super) fn cordon(&mut self, id: &WorkerId, device: Option<(ResourceName, String)>, reason: Option<String>) {
+        if reason.is_none() && device.is_none() {
+            self.pauses.lift_on(self.now.awake, id);
         }
-    }
-
-    pub(super) fn disconnect(&mut self, id: &WorkerId) {
-        if self.fleet.get(id).is_some_and(|worker| worker.presence == Presence::Connected) {
-            self.fleet.update(id, |worker| worker.presence = Presence::Disconnected);
-            self.live_executors(id).iter().for_each(|executor| self.touch_job(executor));
-            self.outcome.workers.insert(id.clone());
-        }
-    }
-
-    /// If it returns after all, it is a new worker, and what it reports is held until it has been stopped.
-    pub(super) fn forget(&mut self, now: Timestamp, id: &WorkerId) {
-        if self.fleet.get(id).is_some_and(|worker| worker.presence != Presence::Connected) {
-            self.lose(now, id);
-            for executor in self.live_executors(id) {
-                self.executor_ended(now, &executor, Exit::Lost(format!("worker {id} was lost and forgotten")));
-            }
-            self.fleet.remove(id);
-            self.queue.forget_worker(id);
-            self.holds.forget_worker(id);
-            self.outcome.workers.insert(id.clone());
-        }
-    }
-
-    pub(super) fn lose(&mut self, now: Timestamp, id: &WorkerId) {
-        if self.fleet.get(id).is_some_and(|worker| worker.presence != Presence::Lost) {
-            self.recount(id, |cluster| cluster.fleet.update(id, |worker| worker.presence = Presence::Lost));
-            self.outcome.milestones.push(Milestone::WorkerLost);
-            self.outcome.workers.insert(id.clone());
-            for executor in self.live_executors(id) {
-                self.executor_out_of_reach(now, &executor);
-            }
-        }
+        self.change_worker(
+            id,
+            |_| true,
+            |worker| {
+                match (device, reason) {
+                    (None, reason) => worker.cordon = reason,
+                    (Some(device), Some(reason)) => drop(worker.cordons.insert(device, reason)),
+                    (Some(device), None) => drop(worker.cordons.remove(&device)),
+                }
+                worker.renew_bars();
+            },
+        );
     }
 }

@@ -46,7 +46,7 @@ fn slack(Availability { free, total, .. }: &Availability, request: &Request) -> 
 }
 
 /// The best of the candidates that can take the request now. The lowest id wins a tie.
-pub(crate) fn best_fit<'a>(
+pub(super) fn best_fit<'a>(
     candidates: impl Iterator<Item = (&'a Availability, &'a WorkerId)>,
     request: &Request,
 ) -> Option<WorkerId> {
@@ -58,7 +58,7 @@ pub(crate) fn best_fit<'a>(
 
 /// A request less its cores and memory, so that one ranking serves all that differ in those alone.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Tightness(Request);
+pub(super) struct Tightness(Request);
 
 impl Measure for Tightness {
     type Score = Slack;
@@ -82,19 +82,20 @@ fn first_that_fits(ranked: &Ranked<Tightness>, &Request { cores, memory, .. }: &
 }
 
 /// The best of all workers. If it is known that none but `these` can take the request, only they may be looked at.
-pub(crate) fn tightest(
-    (fleet, rankings): (&WorkerIndex, &Rankings<Tightness>),
+pub(super) fn tightest(
+    workers: &WorkerIndex,
+    rankings: &Rankings<Tightness>,
     request: &Request,
     these: Option<&BTreeSet<WorkerId>>,
 ) -> Option<WorkerId> {
-    let groups = fleet.group_count(request.criteria.is_particular());
+    let groups = workers.group_count(request.criteria.is_particular());
     let these = these.filter(|these| these.len() < groups);
     let ranked = Some(these.map_or(groups, BTreeSet::len)).filter(|count| *count > FEW).and_then(|count| {
         let measure = Tightness(Request { cores: 0, memory: Mib(0), ..request.clone() });
-        rankings.read(fleet, (&measure, count), |ranked| first_that_fits(ranked, request))
+        rankings.read(workers, (&measure, count), |ranked| first_that_fits(ranked, request))
     });
     ranked.unwrap_or_else(|| match these {
-        Some(these) => best_fit(these.iter().map(|id| (fleet.availability(id), id)), request),
-        None => best_fit(fleet.groups(request).map(|equals| equals.first()), request),
+        Some(these) => best_fit(these.iter().map(|id| (workers.availability(id), id)), request),
+        None => best_fit(workers.groups(request).map(|equals| equals.first()), request),
     })
 }

@@ -2,28 +2,11 @@
 //! standalone master would choose. Where connections are known, executors with several devices first take the sets that
 //! are best connected, on whichever workers have them.
 
-use crate::cluster::Policy;
-use crate::driven::DrivenDemand;
 use crate::ids::WorkerId;
-use crate::placement::Avoid;
+use crate::placement::{Avoid, DrivenDemand};
+use crate::policy::{Policy, SelectionPolicy};
 use crate::resources::{Distance, Ledger, Request};
 use crate::workers::{Availability, Measure, Ranked, Rankings, WorkerIndex};
-
-/// The order in which workers are offered to a driven application: `spark.deploy.workerSelectionPolicy`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SelectionPolicy {
-    /// Fewest free cores first, then lowest id.
-    CoresFreeAsc,
-    /// Most free cores first, then highest id.
-    #[default]
-    CoresFreeDesc,
-    /// Least free memory first, then lowest id.
-    MemoryFreeAsc,
-    /// Most free memory first, then highest id.
-    MemoryFreeDesc,
-    /// Lowest id first.
-    WorkerId,
-}
 
 /// What an application may still be given.
 #[derive(Debug, Clone, Copy)]
@@ -52,7 +35,13 @@ struct Offer<'a> {
 
 impl Offer<'_> {
     /// Gives the application one more step of cores here, if it can have one with its devices within `reach`.
-    fn step(&mut self, fleet: &WorkerIndex, demand: &DrivenDemand, reach: Distance, allowance: &mut Allowance) -> bool {
+    fn step(
+        &mut self,
+        workers: &WorkerIndex,
+        demand: &DrivenDemand,
+        reach: Distance,
+        allowance: &mut Allowance,
+    ) -> bool {
         let step = demand.step();
         if allowance.cores < step.into() || self.free_cores < step {
             return false;
@@ -61,8 +50,11 @@ impl Offer<'_> {
             Some(cores) if demand.executor_cores.is_none() => *cores += step,
             _ if allowance.executors == 0 => return false,
             _ => {
-                let (worker, request) = (fleet.known(self.worker), demand.executor(step));
-                let ledger = self.ledger.get_or_insert_with(|| self.avoid.masked(self.worker, &worker.ledger));
+                let (worker, request) = (workers.known(self.worker), demand.executor(step));
+                if self.ledger.is_none() {
+                    self.ledger = self.avoid.mask(self.worker, worker.ledger.clone());
+                }
+                let Some(ledger) = &mut self.ledger else { return false };
                 if reach < Distance::Apart && ledger.free().picks(&request).any(|pick| pick.worst > reach) {
                     return false;
                 }
@@ -70,7 +62,7 @@ impl Offer<'_> {
                 if demand.takes_one_share_of_each_device() {
                     let mut taken = Avoid::default();
                     taken.add_devices(self.worker, &grant);
-                    *ledger = taken.masked(self.worker, ledger);
+                    self.ledger = taken.mask(self.worker, ledger.clone());
                 }
                 self.executors.push(step);
                 allowance.executors -= 1;
@@ -84,7 +76,7 @@ impl Offer<'_> {
 
 /// The order in which workers get their first executor of one kind.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Preference {
+pub(super) struct Preference {
     least: Request,
     selection: SelectionPolicy,
     spares_accelerators: bool,
@@ -114,7 +106,8 @@ impl Preference {
     /// In the policy's order. It has at least the first `count` that would get an executor, or all.
     fn usable<'a>(
         &self,
-        (fleet, rankings): (&'a WorkerIndex, &Rankings<Self>),
+        workers: &'a WorkerIndex,
+        rankings: &Rankings<Self>,
         count: usize,
     ) -> Vec<(&'a Availability, WorkerId)> {
         let firsts = |ranked: &Ranked<Self>| -> Vec<_> {
@@ -123,12 +116,12 @@ impl Preference {
                 false => ranked.values().flatten().take(count).cloned().collect(),
             }
         };
-        let all = fleet.group_count(true);
-        let ids = (count < all).then(|| rankings.read(fleet, (self, all), firsts)).flatten().unwrap_or_else(|| {
-            let groups = fleet.groups(&self.least).filter(|equals| equals.availability().takes(&self.least));
+        let all = workers.group_count(true);
+        let ids = (count < all).then(|| rankings.read(workers, (self, all), firsts)).flatten().unwrap_or_else(|| {
+            let groups = workers.groups(&self.least).filter(|equals| equals.availability().takes(&self.least));
             groups.flat_map(|equals| equals.iter()).map(|(_, id)| id.clone()).collect()
         });
-        let mut usable: Vec<_> = ids.into_iter().map(|id| (fleet.availability(&id), id)).collect();
+        let mut usable: Vec<_> = ids.into_iter().map(|id| (workers.availability(&id), id)).collect();
         usable.sort_by(|(a, a_id), (b, b_id)| (self.amount(a), a_id).cmp(&(self.amount(b), b_id)));
         if self.is_descending() {
             usable.reverse();
@@ -154,8 +147,9 @@ impl Measure for Preference {
 }
 
 /// The worker and cores of each new executor, in launch order.
-pub(crate) fn spread(
-    (fleet, rankings): (&WorkerIndex, &Rankings<Preference>),
+pub(super) fn spread(
+    workers: &WorkerIndex,
+    rankings: &Rankings<Preference>,
     demand: &DrivenDemand,
     policy: &Policy,
     mut allowance: Allowance,
@@ -169,8 +163,8 @@ pub(crate) fn spread(
     let preference = Preference { least, selection: policy.selection, spares_accelerators };
     // Each worker that is offered takes an executor, unless it has something to avoid.
     let most = allowance.executors.min(allowance.cores / u64::from(demand.step().max(1)));
-    let count = usize::try_from(most).unwrap_or(usize::MAX).saturating_add(avoid.0.len());
-    let usable = preference.usable((fleet, rankings), count);
+    let count = usize::try_from(most).unwrap_or(usize::MAX).saturating_add(avoid.places.len());
+    let usable = preference.usable(workers, rankings, count);
     let usable = usable.iter().filter(|(_, worker)| !avoid.covers_all_of(worker));
     let (last_resort, first_choice): (Vec<_>, Vec<_>) =
         usable.partition(|(availability, _)| preference.is_last_resort(availability));
@@ -191,8 +185,8 @@ pub(crate) fn spread(
             let mut open: Vec<_> = offers.iter_mut().collect();
             while !open.is_empty() {
                 open.retain_mut(|offer| {
-                    while !policy.spread_out && offer.step(fleet, demand, reach, &mut allowance) {}
-                    offer.step(fleet, demand, reach, &mut allowance)
+                    while !policy.spread_out && offer.step(workers, demand, reach, &mut allowance) {}
+                    offer.step(workers, demand, reach, &mut allowance)
                 });
             }
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::rankings::Changes;
 use crate::ids::{ExecutorId, WorkerId};
 use crate::resources::{Capacity, Inventory, Ledger, Mib, Request, Supply};
-use crate::workers::{Census, Presence, Worker};
+use crate::workers::{Presence, Totals, Worker};
 
 /// All that placement needs to know about a worker.
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub(crate) struct Availability {
     /// Whether it is draining or cordoned.
     pub(crate) is_closed: bool,
     pub(crate) is_troubled: bool,
-    /// Whether it is held for someone else than the one whose turn it is.
+    /// Whether it is reserved for someone else than the one whose turn it is.
     pub(crate) is_reserved: bool,
     pub(crate) free: Capacity,
     pub(crate) total: Arc<Capacity>,
@@ -57,7 +57,7 @@ impl Availability {
 /// What equivalent workers have in common.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    standing: (Presence, [bool; 4]),
+    standing: (Presence, [bool; 5]),
     free: (u32, Mib),
     outline: Vec<(usize, u64)>,
     class: u64,
@@ -85,7 +85,10 @@ impl Entry {
     fn key(&self) -> Key {
         let Availability { presence, is_closed, is_troubled, is_reserved, free, .. } = &*self.availability;
         Key {
-            standing: (*presence, [*is_closed, self.worker.is_draining, *is_troubled, *is_reserved]),
+            standing: (
+                *presence,
+                [*is_closed, self.worker.is_draining, self.worker.is_stopped, *is_troubled, *is_reserved],
+            ),
             free: (free.cores, free.memory),
             class: self.class,
             outline: free.resources.values().flat_map(Supply::outline).collect(),
@@ -124,7 +127,7 @@ pub(crate) struct WorkerIndex {
     classes: BTreeMap<Arc<str>, Class>,
     classes_made: u64,
     pub(super) changes: Changes,
-    pub(crate) census: Census,
+    pub(crate) totals: Totals,
 }
 
 impl WorkerIndex {
@@ -167,6 +170,10 @@ impl WorkerIndex {
         })
     }
 
+    pub(crate) fn presence(&self, id: &WorkerId) -> Presence {
+        self.known(id).presence
+    }
+
     pub(crate) fn group_count(&self, singly: bool) -> usize {
         if singly { self.workers.len() } else { self.equals.len() }
     }
@@ -182,7 +189,7 @@ impl WorkerIndex {
     /// Adds a worker, or renews a known one and keeps what is held on it.
     pub(crate) fn register(&mut self, id: &WorkerId, host: String, inventory: Inventory, presence: Presence) {
         let renew = |worker: &mut Worker| {
-            (worker.host, worker.presence) = (host, presence);
+            (worker.host, worker.presence, worker.is_stopped) = (host, presence, false);
             worker.offer(inventory);
         };
         if self.workers.contains_key(id) {
@@ -244,7 +251,7 @@ impl WorkerIndex {
             Some(_) => {}
             None => drop(equals.remove()),
         }
-        self.census.add(&entry.worker, -1);
+        self.totals.add(&entry.worker, -1);
         (id, entry)
     }
 
@@ -253,8 +260,10 @@ impl WorkerIndex {
         let first = equals.keys().next().cloned();
         equals.insert(id.clone(), entry.availability.clone());
         entry.is_first = first.as_ref().is_none_or(|first| id < *first);
-        first.filter(|_| entry.is_first).inspect(|former| self.set_first(former, false));
-        self.census.add(&entry.worker, 1);
+        if let Some(former) = first.filter(|_| entry.is_first) {
+            self.set_first(&former, false);
+        }
+        self.totals.add(&entry.worker, 1);
         self.changes.note(&id, self.ids.len());
         self.workers.insert(id, entry);
     }

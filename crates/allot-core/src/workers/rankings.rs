@@ -76,7 +76,7 @@ impl<M: Measure> Ranking<M> {
     }
 }
 
-/// Behind a lock only so that placement can take the fleet as read-only.
+/// Behind a lock only so that placement can take the workers as read-only.
 #[derive(Debug)]
 pub(crate) struct Rankings<M: Measure>(Mutex<(u64, BTreeMap<M, Ranking<M>>)>);
 
@@ -91,7 +91,7 @@ impl<M: Measure> Rankings<M> {
     /// looks have cost as much as bringing the ranking up to date would.
     pub(crate) fn read<T>(
         &self,
-        fleet: &WorkerIndex,
+        workers: &WorkerIndex,
         (measure, otherwise): (&M, usize),
         read: impl FnOnce(&Ranked<M>) -> T,
     ) -> Option<T> {
@@ -107,22 +107,22 @@ impl<M: Measure> Rankings<M> {
         let (ranking, by_equals) = (all.get_mut(measure)?, measure.is_same_for_equals());
         *uses += 1;
         (ranking.last_use, ranking.forgone) = (*uses, ranking.forgone.saturating_add(otherwise));
-        let whole = fleet.group_count(!by_equals);
-        let changed = ranking.seen.and_then(|seen| fleet.changes.since(seen)).filter(|it| it.len() <= whole);
+        let whole = workers.group_count(!by_equals);
+        let changed = ranking.seen.and_then(|seen| workers.changes.since(seen)).filter(|it| it.len() <= whole);
         if ranking.forgone <= changed.as_ref().map_or(whole, ExactSizeIterator::len) {
             return None;
         } else if let Some(changed) = changed {
             for id in changed {
-                let entry = fleet.workers.get(id).filter(|entry| entry.is_first || !by_equals);
+                let entry = workers.workers.get(id).filter(|entry| entry.is_first || !by_equals);
                 ranking.set(id, entry.and_then(|entry| measure.score(&entry.availability)));
             }
         } else {
             *ranking = Ranking { last_use: *uses, ..Ranking::new() };
-            for (availability, id) in fleet.split(!by_equals).map(|equals| equals.first()) {
+            for (availability, id) in workers.split(!by_equals).map(|equals| equals.first()) {
                 ranking.set(id, measure.score(availability));
             }
         }
-        (ranking.seen, ranking.forgone) = (Some(fleet.changes.count), 0);
+        (ranking.seen, ranking.forgone) = (Some(workers.changes.count), 0);
         Some(read(&ranking.ranked))
     }
 }

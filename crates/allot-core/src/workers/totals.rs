@@ -8,7 +8,7 @@ use crate::workers::{Presence, Worker};
 
 /// Workers by presence, and what those that are connected have.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Census {
+pub struct Totals {
     /// How many there are of each.
     pub workers: BTreeMap<Presence, u64>,
     /// In cores.
@@ -34,7 +34,7 @@ fn count<K: Ord>(counts: &mut BTreeMap<K, u64>, key: K, times: i8) {
     _ = if count > 0 { counts.insert(key, count) } else { counts.remove(&key) };
 }
 
-impl Census {
+impl Totals {
     /// Counts the worker in with 1, and out with -1.
     pub(super) fn add(&mut self, worker: &Worker, times: i8) {
         count(&mut self.workers, worker.presence, times);

@@ -33,6 +33,8 @@ pub enum Presence {
 pub struct Worker {
     pub(crate) host: String,
     pub(crate) presence: Presence,
+    /// Whether it said that it was stopping on purpose, and has not connected since.
+    pub(crate) is_stopped: bool,
     pub(crate) is_draining: bool,
     pub(crate) is_reserved: bool,
     /// The reason for a cordon on all of it.
@@ -55,6 +57,7 @@ impl Worker {
         Self {
             host: String::new(),
             presence: Presence::Disconnected,
+            is_stopped: false,
             is_draining: false,
             is_reserved: false,
             cordon: None,
@@ -140,6 +143,11 @@ impl Worker {
     /// Whether it can be reached.
     pub fn presence(&self) -> Presence {
         self.presence
+    }
+
+    /// Whether it was stopped on purpose, and has not connected since.
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped
     }
 
     /// Whether it has been taken out of service, so that it gets no new work.

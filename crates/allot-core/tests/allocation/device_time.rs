@@ -38,7 +38,7 @@ fn time_on_a_lost_worker_counts_only_if_the_work_is_found_running() {
 fn two_tasks(sim: &mut Sim) -> AppId {
     let profile = ResourceProfile::builder().task_resource(ResourceName::gpu(), Amount::Whole(1)).build().unwrap();
     let job = Job::new(vec![Stage { tasks: TaskSet::range(1, 2), profile, ..Stage::default() }], None).unwrap();
-    sim.try_demand(Demand::Staged(job.into()), OnWorkerLost::Wait).unwrap()
+    sim.try_demand(Demand::Job(job.into()), OnWorkerLost::Wait).unwrap()
 }
 
 #[test]

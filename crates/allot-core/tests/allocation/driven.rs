@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
 use crate::ledger::assert_within;
-use crate::sim::{NOW, Sim, gpus, inventory, policy};
+use crate::sim::{NOW, Sim, gpus, inventory, kill, moment, policy, timestamp};
 
 fn demand(amount: &str, count: Option<u32>) -> DrivenDemand {
     let executor_resources = gpus(amount).resources;
@@ -14,7 +14,7 @@ fn demand(amount: &str, count: Option<u32>) -> DrivenDemand {
 
 impl Sim {
     fn drive(&mut self, demand: DrivenDemand) -> AppId {
-        self.try_demand(Demand::Driven(demand), OnWorkerLost::Rerun).unwrap()
+        self.try_demand(Demand::Driven(demand.into()), OnWorkerLost::Rerun).unwrap()
     }
 
     fn direct(&mut self, id: &AppId, directions: Directions) {
@@ -22,13 +22,13 @@ impl Sim {
     }
 
     fn serving(&self, id: &AppId) -> Vec<&Executor> {
-        self.app(id).executors.iter().filter(|it| it.is_wanted() && it.dismissal.is_none()).collect()
+        self.app(id).executors.iter().filter(|it| it.is_wanted() && it.cause.is_none()).collect()
     }
 
     fn pass_pauses(&mut self) {
-        while let Some(alarm) = self.cluster.next_alarm() {
+        while let Some(alarm) = self.cluster.next_alarm().map(timestamp) {
             self.now = alarm;
-            self.cluster.schedule(alarm, usize::MAX);
+            self.cluster.schedule(moment(alarm), usize::MAX);
         }
     }
 }
@@ -82,7 +82,7 @@ fn an_executor_on_a_lost_worker_is_replaced_and_keeps_its_device() {
     let app = sim.drive(demand("1", Some(1)));
     sim.lose("w1");
     let [lost, new] = &sim.app(&app).executors[..] else { panic!("it was not replaced") };
-    assert_eq!((lost.dismissal, new.worker.as_str()), (Some(Dismissal::WorkerLost), "w0"));
+    assert_eq!((lost.cause, new.worker.as_str()), (Some(Cause::Superseded), "w0"));
     sim.register("w1", 1, vec![sim.seen(&app, 0, Phase::Running)]);
     let command = sim.submit(gpus("1"));
     assert_eq!(sim.state(&command), AppState::Waiting);
@@ -180,7 +180,7 @@ fn take(sim: &mut Sim, step: Step) {
             }
         }
         Step::Driver(app, 0) => sim.apply(Event::DriverAway(app.get(&apps).0.clone())),
-        Step::Driver(app, 1) => sim.apply(Event::Kill(app.get(&apps).0.clone())),
+        Step::Driver(app, 1) => sim.apply(kill(app.get(&apps).0.clone())),
         Step::Driver(app, _) => sim.direct(&app.get(&apps).0, Directions { end: Some(Exit::Code(0)), ..none }),
         Step::Worker(worker, what) => match (format!("w{worker}").parse().unwrap(), what) {
             (id, 0) => sim.apply(Event::Lost(id)),
@@ -193,10 +193,10 @@ fn take(sim: &mut Sim, step: Step) {
             for (id, worker) in old.workers("") {
                 let is_lost = worker.presence() == Presence::Lost;
                 sim.cluster.restore_worker(id, String::new(), worker.ledger().inventory().clone(), is_lost);
-                sim.cluster.apply(NOW, Event::Draining(id.clone(), worker.is_draining()));
+                sim.cluster.apply(moment(NOW), Event::Draining(id.clone(), worker.is_draining()));
             }
             old.applications(0).for_each(|app| sim.cluster.restore_application(app.clone()).unwrap());
-            sim.cluster.schedule(sim.now, usize::MAX);
+            sim.cluster.schedule(moment(sim.now), usize::MAX);
         }
     }
 }
@@ -208,7 +208,7 @@ fn check_history(steps: Vec<Step>) {
         for (gpus, (_, worker)) in GPUS.into_iter().zip(sim.cluster.workers("")) {
             assert_within(&inventory(8, gpus), sim.cluster.holders(worker).map(|(_, grant)| grant));
         }
-        for app in sim.cluster.applications(0).filter(|app| app.driving.is_some()) {
+        for app in sim.cluster.applications(0).filter(|app| app.driving().is_some()) {
             let is_open = |it: &&Executor| {
                 sim.cluster.worker(&it.worker).is_some_and(|it| !it.is_draining() && it.presence() != Presence::Lost)
             };
@@ -221,18 +221,18 @@ fn check_history(steps: Vec<Step>) {
     apps.iter().for_each(|app| sim.direct(app, Directions::default()));
     sim.pass_pauses();
     for app in sim.cluster.applications(0) {
-        let Some(driving) = app.driving.as_ref().filter(|it| it.ending.is_none() && it.failures < 3) else { continue };
+        let Some(driving) = app.driving().filter(|it| it.ending.is_none() && it.failures < 3) else { continue };
         for (profile, demand) in &driving.targets {
             let has = sim.serving(&app.id).iter().filter(|it| it.profile == *profile).count() as u32;
             let is_short = demand.max_executors.is_some_and(|count| has < count);
             let has_room =
                 |it: &Worker| !it.is_draining() && it.ledger().clone().allocate(&demand.smallest_executor()).is_ok();
             assert!(!is_short || !sim.cluster.workers("").any(|(_, worker)| has_room(worker)));
-            assert!(!is_short || sim.cluster.waits(app).iter().any(|(id, _)| id == profile));
+            assert!(!is_short || sim.cluster.explainer().waits(app).iter().any(|(id, _)| id == profile));
         }
     }
     for app in &apps {
-        sim.apply(Event::Kill(app.clone()));
+        sim.apply(kill(app.clone()));
     }
     for app in &apps {
         (0..sim.app(app).executors.len() as u32)

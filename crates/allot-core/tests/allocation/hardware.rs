@@ -86,7 +86,7 @@ fn pairs() -> Inventory {
 fn three_tasks(Request { criteria, resources, .. }: Request) -> Demand {
     let profile = ResourceProfile::builder().criteria(criteria).task_resource(ResourceName::gpu(), resources["gpu"]);
     let stage = Stage { tasks: TaskSet::range(0, 2), profile: profile.build().unwrap(), ..Stage::default() };
-    Demand::Staged(Job::new(vec![stage], None).unwrap().into())
+    Demand::Job(Job::new(vec![stage], None).unwrap().into())
 }
 
 proptest! {
@@ -147,7 +147,7 @@ proptest! {
                 sim.exit(index.get(&running), 0);
             }
             for app in sim.cluster.applications(0).filter(|app| app.state == AppState::Waiting) {
-                let has_room = |(_, it): (_, &Worker)| it.ledger().clone().allocate(&app.demand.request()).is_ok();
+                let has_room = |(_, it): (_, &Worker)| it.ledger().clone().allocate(&app.spec.demand.request()).is_ok();
                 prop_assert!(!sim.cluster.workers("").any(has_room), "{}", sim.why(&app.id));
             }
         }
@@ -181,7 +181,7 @@ fn driven(sim: &mut Sim, amount: &str, executors: u32) -> AppId {
         max_executors: Some(executors),
         ..DrivenDemand::default()
     };
-    sim.try_demand(Demand::Driven(demand), OnWorkerLost::Rerun).unwrap()
+    sim.try_demand(Demand::Driven(demand.into()), OnWorkerLost::Rerun).unwrap()
 }
 
 #[test]
@@ -202,8 +202,8 @@ fn a_driver_is_asked_to_leave_a_faulty_card_and_gets_another_but_keeps_an_occupi
     sim.apply(Event::Cordoned(worker.clone(), Some((ResourceName::gpu(), "2".into())), Some(String::new())));
     let conditions = [(0, Condition::Faulty("Xid 79".into())), (1, Condition::Occupied("process 7".into()))];
     sim.apply(Event::Assessed(worker, conditions.map(|(at, it)| ((ResourceName::gpu(), at.into()), it)).into()));
-    let executors = sim.app(&app).executors.iter().map(|it| (it.is_wanted(), it.dismissal));
-    assert!(executors.eq([(true, Some(Dismissal::Drain)), (true, None), (true, None), (true, None)]));
+    let executors = sim.app(&app).executors.iter().map(|it| (it.is_wanted(), it.cause));
+    assert!(executors.eq([(true, Some(Cause::Drained)), (true, None), (true, None), (true, None)]));
     assert_eq!(sim.place(&app), "w0:3");
 }
 
@@ -228,4 +228,18 @@ fn a_jobs_tasks_take_the_linked_pairs_of_every_worker_before_any_other() {
     let job = sim.try_demand(three_tasks(gpus("2")), OnWorkerLost::Rerun).unwrap();
     let places = sim.app(&job).executors.iter().map(|it| (it.worker.as_str(), positions(&it.grant)));
     assert_eq!(places.collect::<Vec<_>>(), [("w0", vec![0, 1]), ("w1", vec![0, 1]), ("w0", vec![2, 3])]);
+}
+
+#[test]
+fn alike_gives_all_members_of_a_gang_equal_cards() {
+    let mut sim = Sim::with_gpus(&[]);
+    for (worker, sizes) in [("mixed", vec![16, 80]), ("equal", vec![40; 4])] {
+        let cards: Vec<_> = sizes.into_iter().map(|gib| Card { gib, ..Card::default() }).collect();
+        let (worker, host, inventory) = (worker.parse().unwrap(), worker.into(), machine(&cards));
+        sim.apply(Event::Registered(Registration { worker, host, inventory, executors: Vec::new() }));
+    }
+    let request = Request { criteria: Criteria { alike: true, ..Criteria::default() }, ..gpus("1") };
+    let id = sim.try_demand(Demand::Gang { request: request.into(), size: 2 }, OnWorkerLost::Wait).unwrap();
+    let workers: Vec<_> = sim.app(&id).executors.iter().map(|member| member.worker.as_str()).collect();
+    assert_eq!(workers, ["equal", "equal"]);
 }

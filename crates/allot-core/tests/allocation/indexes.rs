@@ -5,7 +5,7 @@ use allot_core::*;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::sim::{NOW, Sim, gpus, inventory, policy};
+use crate::sim::{NOW, Sim, gpus, inventory, kill, moment, policy, spec};
 
 const GPUS: [u32; 18] = [1, 2, 4, 4, 2, 4, 0, 4, 2, 4, 4, 1, 4, 2, 4, 4, 3, 4];
 
@@ -32,8 +32,8 @@ fn any_step() -> impl Strategy<Value = Step> {
         ..DrivenDemand::default()
     });
     prop_oneof![
-        14 => request().prop_map(|request| Step::Submit(Demand::Command(request))),
-        3 => driven.prop_map(|demand| Step::Submit(Demand::Driven(demand))),
+        14 => request().prop_map(|request| Step::Submit(Demand::command(request))),
+        3 => driven.prop_map(|demand| Step::Submit(Demand::Driven(demand.into()))),
         8 => any::<Index>().prop_map(Step::End),
         1 => (0..GPUS.len()).prop_map(Step::Cut),
         2 => (0..GPUS.len()).prop_map(Step::Connect),
@@ -61,7 +61,7 @@ fn restored(sim: &Sim) -> Cluster {
     let apps = sim.cluster.applications(0).filter(|app| app.state != AppState::Waiting);
     apps.for_each(|app| cluster.restore_application(app.clone()).unwrap());
     for (id, _) in connected(&sim.cluster) {
-        cluster.apply(NOW, registration(sim, id.as_str()[1..].parse().unwrap()));
+        cluster.apply(moment(NOW), registration(sim, id.as_str()[1..].parse().unwrap()));
     }
     cluster
 }
@@ -71,17 +71,17 @@ fn places(app: &Application) -> Vec<(&WorkerId, &Grant)> {
 }
 
 fn check(cluster: &Cluster) {
-    let (census, ledgers) = (cluster.census(), || connected(cluster).map(|(_, worker)| worker.ledger()));
-    assert_eq!(census.workers.values().sum::<u64>(), GPUS.len() as u64);
-    assert_eq!(census.cores.total, 8 * ledgers().count() as u128);
-    assert_eq!(census.cores.used, ledgers().map(|it| u128::from(it.used_cores())).sum());
-    assert_eq!(census.memory.used, ledgers().map(|it| u128::from(it.used_memory_mib())).sum());
+    let (totals, ledgers) = (cluster.totals(), || connected(cluster).map(|(_, worker)| worker.ledger()));
+    assert_eq!(totals.workers.values().sum::<u64>(), GPUS.len() as u64);
+    assert_eq!(totals.cores.total, 8 * ledgers().count() as u128);
+    assert_eq!(totals.cores.used, ledgers().map(|it| u128::from(it.used_cores())).sum());
+    assert_eq!(totals.memory.used, ledgers().map(|it| u128::from(it.used_memory_mib())).sum());
     let held = connected(cluster).flat_map(|(_, worker)| cluster.executors_on(worker));
     let shares = held.flat_map(|(_, it)| it.grant.devices()).map(|(.., share)| u128::from(share.units()));
-    assert_eq!(census.resources[&ResourceName::gpu()].0.used, shares.sum());
+    assert_eq!(totals.resources[&ResourceName::gpu()].0.used, shares.sum());
 
     for app in cluster.applications(0).filter(|app| app.state == AppState::Waiting) {
-        let fits = |ledger: &Ledger| ledger.clone().allocate(&app.demand.request()).is_ok();
+        let fits = |ledger: &Ledger| ledger.clone().allocate(&app.spec.demand.request()).is_ok();
         assert!(!ledgers().any(fits), "{} waits although there is room", app.id);
     }
 }
@@ -97,15 +97,15 @@ proptest! {
                 Step::Submit(demand) => {
                     let mut fresh = restored(&sim);
                     let id = sim.try_demand(demand.clone(), OnWorkerLost::Rerun).unwrap();
-                    fresh.submit(NOW, id.clone(), demand, Terms::default()).unwrap();
-                    fresh.schedule(NOW, usize::MAX);
+                    fresh.submit(moment(NOW), id.clone(), AppSpec { demand, ..spec() }).unwrap();
+                    fresh.schedule(moment(NOW), usize::MAX);
                     prop_assert_eq!(places(sim.app(&id)), places(fresh.application(id.number()).unwrap()));
                 }
                 Step::End(index) => {
                     let live = connected(&sim.cluster).flat_map(|(_, worker)| sim.cluster.executors_on(worker));
                     let live: Vec<_> = live.map(|(id, _)| id.clone()).collect();
                     let Some(ExecutorId { app, index }) = (!live.is_empty()).then(|| index.get(&live)) else { continue };
-                    sim.apply(Event::Kill(app.clone()));
+                    sim.apply(kill(app.clone()));
                     sim.report(app, *index, Phase::Ended(Exit::Code(0)));
                 }
                 Step::Cut(number) => sim.apply(Event::Disconnected(format!("w{number}").parse().unwrap())),
@@ -117,7 +117,7 @@ proptest! {
 }
 
 #[test]
-fn each_place_in_a_line_is_counted_right_from_either_end() {
+fn each_place_in_a_bucket_is_counted_right_from_either_end() {
     let mut sim = Sim::with_gpus(&[1]);
     let ids: Vec<_> = (0..9).map(|_| sim.submit(gpus("1"))).collect();
     for (ahead, id) in ids[1..].iter().enumerate().skip(1) {

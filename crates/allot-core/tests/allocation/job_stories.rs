@@ -45,7 +45,7 @@ fn idle_slots_wait_for_the_next_stage_only_for_a_moment() {
     let mut brisk = started(stages.clone(), OnWorkerLost::Rerun);
     (1..=4).for_each(|task| finish(&mut brisk, task));
     brisk.step(Step::Settle);
-    assert_eq!((app(&brisk).executors.len(), brisk.crews.values().next().unwrap().stage), (1, 1));
+    assert_eq!((app(&brisk).executors.len(), brisk.fakes.values().next().unwrap().stage), (1, 1));
 
     let mut straggling = started(stages, OnWorkerLost::Rerun);
     (1..=3).for_each(|task| finish(&mut straggling, task));
@@ -65,7 +65,7 @@ fn tasks_on_a_lost_worker_follow_the_applications_choice() {
         let mut world = started(vec![stage("", 2, "4", &[])], choice);
         world.step(Step::Lose(2));
         assert_eq!(app(&world).state, meanwhile);
-        assert!(world.cluster.explain(app(&world)).to_string().contains("that worker is lost"));
+        assert!(world.cluster.explainer().explain(app(&world)).to_string().contains("that worker is lost"));
         world.connect_all();
         world.step(Step::Settle);
         let (job, progress) = app(&world).job().unwrap();
@@ -86,4 +86,12 @@ fn one_failure_keeps_a_retry_off_its_card_for_a_minute_and_two_do_for_good() {
         assert_eq!(progress.counts(job, None).running, running);
         assert_eq!(world.now, Timestamp(if failing == 1 { 60_000 } else { 0 }));
     }
+}
+
+#[test]
+fn an_awaited_task_is_explained_as_counting_against_the_limit() {
+    let mut world = started(vec![Stage { max_running: Some(1), ..stage("", 2, "1", &[]) }], OnWorkerLost::Wait);
+    world.step(Step::Lose(0));
+    let why = world.cluster.explainer().explain(app(&world)).to_string();
+    assert!(why.contains("more tasks are waiting under the limit of 1 task at a time"), "{why}");
 }

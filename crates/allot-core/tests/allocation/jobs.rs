@@ -59,7 +59,7 @@ proptest! {
         steps.into_iter().for_each(|step| world.step(step));
         world.connect_all();
         world.step(Step::Settle);
-        while world.crews.values().any(|crew| !crew.running.is_empty()) {
+        while world.fakes.values().any(|fake| !fake.running.is_empty()) {
             [Step::EndTask(pick, true), Step::EndTask(pick, true), Step::Settle].into_iter().for_each(|step| world.step(step));
         }
         for app in world.stored.values() {
@@ -72,7 +72,7 @@ proptest! {
                     prop_assert!(unfinished.contains(task) || successes > 0);
                     prop_assert!(world.has_lost || (successes <= 1 && failures <= stage.retries + 1));
                 }
-                let is_excused = app.kill_requested || progress.states(job)[index] == StageState::Skipped;
+                let is_excused = app.killed_by.is_some() || progress.states(job)[index] == StageState::Skipped;
                 prop_assert!(is_excused || unfinished == progress.stages[index].failed);
             }
         }

@@ -1,8 +1,10 @@
 //! The allocation logic, through its public interface.
 
-mod crew;
+mod attempts;
+mod bad_machines;
 mod device_time;
 mod driven;
+mod executor;
 mod explanations;
 mod hardware;
 mod indexes;

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use crate::ledger::{any_request, assert_within};
-use crate::sim::{NOW, Sim, inventory, policy};
+use crate::sim::{NOW, Sim, inventory, kill, moment, policy};
 
 const GPUS: [u32; 3] = [1, 2, 4];
 
@@ -61,7 +61,7 @@ impl World {
             Step::Submit(request, on_lost) => drop(self.sim.try_submit(request, on_lost).unwrap()),
             Step::Kill(index) if !self.stored_apps.is_empty() => {
                 let app = self.stored_apps.keys().nth(index.index(self.stored_apps.len())).unwrap();
-                self.sim.apply(Event::Kill(app.clone()));
+                self.sim.apply(kill(app.clone()));
             }
             Step::Exit(worker, index) if !self.machines[worker].is_empty() => {
                 let machine = &self.machines[worker];
@@ -85,7 +85,7 @@ impl World {
                     self.sim.cluster.restore_worker(id, worker.host().into(), inventory, lost);
                 }
                 self.stored_apps.values().for_each(|app| self.sim.cluster.restore_application(app.clone()).unwrap());
-                self.sim.cluster.schedule(NOW, usize::MAX);
+                self.sim.cluster.schedule(moment(NOW), usize::MAX);
             }
         }
         self.settle();
@@ -131,7 +131,7 @@ impl World {
             assert_within(&inventory(8, GPUS[worker]), running.map(|seen| &seen.grant));
             let ledger = self.sim.cluster.worker(&id(worker)).unwrap().ledger();
             for app in self.stored_apps.values().filter(|app| app.state == AppState::Waiting) {
-                let fits = ledger.clone().allocate(&app.demand.request()).is_ok();
+                let fits = ledger.clone().allocate(&app.spec.demand.request()).is_ok();
                 assert!(!(fits && self.connected(worker)), "{} waits though w{worker} has room", app.id);
             }
         }

@@ -4,6 +4,24 @@ use allot_core::*;
 
 pub(crate) const NOW: Timestamp = Timestamp(1);
 
+/// In these tests the two clocks agree.
+pub(crate) fn moment(wall: Timestamp) -> Moment {
+    Moment { wall, awake: Uptime::from_millis(wall.0) }
+}
+
+pub(crate) fn timestamp(awake: Uptime) -> Timestamp {
+    Timestamp(awake.as_millis() as u64)
+}
+
+/// For one core. It is run again as soon as its worker is lost.
+pub(crate) fn spec() -> AppSpec {
+    AppSpec { on_worker_lost: OnWorkerLost::Rerun, ..Demand::command(gpus("0")).into() }
+}
+
+pub(crate) fn kill(app: AppId) -> Event {
+    Event::Kill { app, by: User::default() }
+}
+
 pub(crate) fn policy() -> Policy {
     Policy {
         spread_out: true,
@@ -53,8 +71,18 @@ impl Sim {
     }
 
     pub(crate) fn apply(&mut self, event: Event) {
-        self.cluster.apply(self.now, event);
-        assert!(self.cluster.schedule(self.now, usize::MAX));
+        self.cluster.apply(moment(self.now), event);
+        assert!(self.cluster.schedule(moment(self.now), usize::MAX));
+    }
+
+    /// Nothing happens but what the cluster has asked to be woken for.
+    pub(crate) fn pass(&mut self, seconds: u64) {
+        let end = Timestamp(self.now.0 + seconds * 1000);
+        while let Some(alarm) = self.cluster.next_alarm().map(timestamp).filter(|alarm| *alarm <= end) {
+            self.now = self.now.max(alarm);
+            assert!(self.cluster.schedule(moment(self.now), 10_000));
+        }
+        self.now = end;
     }
 
     pub(crate) fn register(&mut self, id: &str, gpus: u32, executors: Vec<Observation>) {
@@ -63,18 +91,18 @@ impl Sim {
     }
 
     pub(crate) fn try_submit(&mut self, request: Request, on_lost: OnWorkerLost) -> Result<AppId, Refusal> {
-        self.try_demand(Demand::Command(request), on_lost)
+        self.try_demand(Demand::command(request), on_lost)
     }
 
     pub(crate) fn try_demand(&mut self, demand: Demand, on_lost: OnWorkerLost) -> Result<AppId, Refusal> {
-        self.try_terms(demand, Terms { on_worker_lost: on_lost, ..Terms::default() })
+        self.try_spec(demand, AppSpec { on_worker_lost: on_lost, ..spec() })
     }
 
-    pub(crate) fn try_terms(&mut self, demand: Demand, terms: Terms) -> Result<AppId, Refusal> {
+    pub(crate) fn try_spec(&mut self, demand: Demand, spec: AppSpec) -> Result<AppId, Refusal> {
         self.submitted += 1;
         let id = AppId::new(self.submitted, &format!("app-{}", self.submitted));
-        self.cluster.submit(self.now, id.clone(), demand, terms)?;
-        self.cluster.schedule(self.now, usize::MAX);
+        self.cluster.submit(moment(self.now), id.clone(), AppSpec { demand, ..spec })?;
+        self.cluster.schedule(moment(self.now), usize::MAX);
         Ok(id)
     }
 
@@ -91,7 +119,7 @@ impl Sim {
     }
 
     pub(crate) fn why(&self, id: &AppId) -> String {
-        self.cluster.explain(self.app(id)).to_string()
+        self.cluster.explainer().explain(self.app(id)).to_string()
     }
 
     /// Where the latest executor is, as `w0:0,1`.
@@ -103,7 +131,14 @@ impl Sim {
 
     pub(crate) fn seen(&self, id: &AppId, index: u32, phase: Phase) -> Observation {
         let grant = self.app(id).executors[index as usize].grant.clone();
-        Observation { executor: ExecutorId { app: id.clone(), index }, foreign: false, grant, phase, results_bytes: 0 }
+        Observation {
+            executor: ExecutorId { app: id.clone(), index },
+            foreign: false,
+            grant,
+            phase,
+            results_bytes: 0,
+            needed_kill: false,
+        }
     }
 
     pub(crate) fn report(&mut self, id: &AppId, index: u32, phase: Phase) {

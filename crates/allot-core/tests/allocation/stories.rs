@@ -2,13 +2,13 @@
 
 use allot_core::*;
 
-use crate::sim::{NOW, Sim, gpus, policy};
+use crate::sim::{NOW, Sim, gpus, kill, moment, policy};
 
 #[test]
 fn address_stays_taken_until_its_executor_is_gone() {
     let mut sim = Sim::with_gpus(&[1]);
     let (first, second) = (sim.submit(gpus("1")), sim.submit(gpus("1")));
-    sim.apply(Event::Kill(first.clone()));
+    sim.apply(kill(first.clone()));
     assert_eq!((sim.state(&first), sim.state(&second)), (AppState::Running, AppState::Waiting));
     sim.exit(&first, 0);
     assert_eq!((sim.state(&first), sim.state(&second)), (AppState::Killed, AppState::Running));
@@ -44,11 +44,11 @@ fn the_oldest_goes_first_and_one_that_does_not_fit_holds_up_nobody() {
 fn a_blocked_queue_costs_no_scheduling_until_room_appears() {
     let mut sim = Sim::with_gpus(&[1]);
     let apps: Vec<_> = (0..500).map(|_| sim.submit(gpus("1"))).collect();
-    assert!(sim.cluster.schedule(NOW, 0));
+    assert!(sim.cluster.schedule(moment(NOW), 0));
     let worker = "w0".parse().unwrap();
-    sim.cluster.apply(NOW, Event::Observed(worker, sim.seen(&apps[0], 0, Phase::Ended(Exit::Code(0)))));
-    assert!(!sim.cluster.schedule(NOW, 0));
-    assert!(sim.cluster.schedule(NOW, 2), "one placement and one refusal settle the whole line");
+    sim.cluster.apply(moment(NOW), Event::Observed(worker, sim.seen(&apps[0], 0, Phase::Ended(Exit::Code(0)))));
+    assert!(!sim.cluster.schedule(moment(NOW), 0));
+    assert!(sim.cluster.schedule(moment(NOW), 2), "one placement and one refusal settle the whole line");
     assert_eq!(sim.state(&apps[1]), AppState::Running);
 }
 
@@ -58,9 +58,10 @@ fn wide_applications_use_up_a_pass_by_their_executors() {
     for number in 1..=3 {
         let demand = DrivenDemand { executor_cores: Some(1), max_executors: Some(4), ..DrivenDemand::default() };
         let id = AppId::new(number, &format!("app-{number}"));
-        sim.cluster.submit(NOW, id, Demand::Driven(demand), Terms::default()).unwrap();
+        sim.cluster.submit(moment(NOW), id, Demand::Driven(demand.into()).into()).unwrap();
     }
-    let launches = [5, 100].map(|budget| (sim.cluster.schedule(NOW, budget), sim.cluster.take_outcome().effects.len()));
+    let launches =
+        [5, 100].map(|budget| (sim.cluster.schedule(moment(NOW), budget), sim.cluster.take_outcome().effects.len()));
     assert_eq!(launches, [(false, 8), (true, 4)]);
 }
 
@@ -99,7 +100,7 @@ fn an_application_chooses_to_wait_for_its_lost_worker_or_to_fail() {
     sim.lose("w0");
     assert_eq!((sim.state(&waits), sim.place(&waits)), (AppState::Running, "w0:0".into()));
     assert_eq!(sim.state(&fails), AppState::Failed);
-    sim.apply(Event::Kill(waits.clone()));
+    sim.apply(kill(waits.clone()));
     assert_eq!(sim.state(&waits), AppState::Killed);
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use allot_core::AppState::{Failed, Finished, Running, Waiting};
 use allot_core::*;
 
-use crate::sim::{Sim, gpus, policy};
+use crate::sim::{Sim, gpus, kill, policy, spec};
 
 fn sharing(workers: &[u32], change: impl FnOnce(&mut Sharing)) -> Sim {
     let mut policy = policy();
@@ -13,38 +13,28 @@ fn sharing(workers: &[u32], change: impl FnOnce(&mut Sharing)) -> Sim {
     Sim::with_policy(policy, workers)
 }
 
-fn terms(user: &str, priority: i32) -> Terms {
-    Terms { user: user.into(), priority, ..Terms::default() }
+fn spec_of(user: &str, priority: i32) -> AppSpec {
+    AppSpec { user: user.into(), priority, ..spec() }
 }
 
 fn sweep() -> Demand {
     let profile = ResourceProfile::builder().task_resource(ResourceName::gpu(), Amount::Whole(1)).build().unwrap();
     let stage = Stage { tasks: TaskSet::range(0, 999_999), profile, ..Stage::default() };
-    Demand::Staged(Job::new(vec![stage], None).unwrap().into())
+    Demand::Job(Job::new(vec![stage], None).unwrap().into())
 }
 
 impl Sim {
     fn by(&mut self, user: &str, amount: &str) -> AppId {
-        self.try_terms(Demand::Command(gpus(amount)), terms(user, 0)).unwrap()
+        self.try_spec(Demand::command(gpus(amount)), spec_of(user, 0)).unwrap()
     }
 
     fn limited(&mut self, amount: &str, seconds: u64) -> AppId {
         let time_limit = Some(Duration::from_secs(seconds));
-        self.try_terms(Demand::Command(gpus(amount)), Terms { time_limit, ..terms("ana", 0) }).unwrap()
+        self.try_spec(Demand::command(gpus(amount)), AppSpec { time_limit, ..spec_of("ana", 0) }).unwrap()
     }
 
     fn gang(&mut self, size: u32, retries: u32) -> AppId {
-        self.try_terms(Demand::Gang(gpus("1"), size), Terms { retries, ..Terms::default() }).unwrap()
-    }
-
-    /// Nothing happens but what the cluster has asked to be woken for.
-    fn pass(&mut self, seconds: u64) {
-        let end = Timestamp(self.now.0 + seconds * 1000);
-        while let Some(alarm) = self.cluster.next_alarm().filter(|alarm| *alarm <= end) {
-            self.now = self.now.max(alarm);
-            assert!(self.cluster.schedule(self.now, 10_000));
-        }
-        self.now = end;
+        self.try_spec(Demand::Gang { request: gpus("1").into(), size }, AppSpec { retries, ..spec() }).unwrap()
     }
 
     fn cards(&self, id: &AppId) -> usize {
@@ -57,7 +47,7 @@ fn priority_comes_first_then_the_smaller_share_then_age() {
     let mut sim = Sim::with_gpus(&[2]);
     let [_, mut last] = ["ana"; 2].map(|user| sim.by(user, "1"));
     let [first, poorer, later] = ["ana", "bo", "cy"].map(|user| sim.by(user, "1"));
-    let urgent = sim.try_terms(Demand::Command(gpus("1")), terms("ana", 1)).unwrap();
+    let urgent = sim.try_spec(Demand::command(gpus("1")), spec_of("ana", 1)).unwrap();
     assert!(sim.why(&poorer).contains("behind app-6, which has priority 1"), "{}", sim.why(&poorer));
     for next in [urgent, poorer, later, first.clone()] {
         if next.number() == 4 {
@@ -74,7 +64,7 @@ fn priority_comes_first_then_the_smaller_share_then_age() {
 fn fifo_goes_by_age_alone() {
     let mut sim = sharing(&[2], |it| it.is_fifo = true);
     let [_, running, oldest] = ["ana"; 3].map(|user| sim.by(user, "1"));
-    let urgent = sim.try_terms(Demand::Command(gpus("1")), terms("bo", 9)).unwrap();
+    let urgent = sim.try_spec(Demand::command(gpus("1")), spec_of("bo", 9)).unwrap();
     sim.exit(&running, 0);
     assert_eq!((sim.state(&oldest), sim.state(&urgent)), (Running, Waiting));
 }
@@ -83,11 +73,11 @@ fn fifo_goes_by_age_alone() {
 fn arrays_that_wait_together_divide_the_room_by_weight() {
     let mut sim = sharing(&[8], |it| it.weights = [("bo".into(), 3)].into());
     let all = sim.by("cy", "8");
-    let [a, b] = ["ana", "bo"].map(|user| sim.try_terms(sweep(), terms(user, 0)).unwrap());
+    let [a, b] = ["ana", "bo"].map(|user| sim.try_spec(sweep(), spec_of(user, 0)).unwrap());
     sim.exit(&all, 0);
     assert_eq!((sim.cards(&a), sim.cards(&b)), (2, 6));
     sim.pass(3600);
-    assert_eq!(sim.cluster.held_for(&"w0".parse().unwrap()), None, "neither has a claim on the other");
+    assert_eq!(sim.cluster.reserved_for(&"w0".parse().unwrap()), None, "neither has a claim on the other");
 }
 
 #[test]
@@ -96,11 +86,11 @@ fn the_cap_holds_for_commands_arrays_and_gangs_and_lifts_when_work_ends() {
     let [first, over] = ["2"; 2].map(|amount| sim.by("ana", amount));
     assert_eq!(sim.why(&over), "waiting under the cap of 3 devices for each user; ana holds 2");
     sim.pass(600);
-    let array = sim.try_terms(sweep(), terms("bo", 0)).unwrap();
+    let array = sim.try_spec(sweep(), spec_of("bo", 0)).unwrap();
     assert_eq!(sim.cards(&array), 3, "what waits under the cap reserves nothing");
     sim.exit(&first, 0);
     assert_eq!(sim.state(&over), Running);
-    let refusal = sim.try_terms(Demand::Gang(gpus("1"), 4), terms("cy", 0)).unwrap_err();
+    let refusal = sim.try_spec(Demand::Gang { request: gpus("1").into(), size: 4 }, spec_of("cy", 0)).unwrap_err();
     assert!(refusal.to_string().contains("4 devices at once, and spark.allot.scheduler.maxDevicesPerUser is 3"));
 }
 
@@ -116,7 +106,7 @@ fn work_on_a_lost_worker_does_not_count_against_the_cap() {
 fn one_users_queue_is_limited_by_itself() {
     let mut sim = sharing(&[1], |it| it.max_waiting = 1);
     let _ = ["ana", "ana", "bo"].map(|user| sim.by(user, "1"));
-    assert_eq!(sim.try_terms(Demand::Command(gpus("1")), terms("ana", 0)), Err(Refusal::UserQueueFull(1)));
+    assert_eq!(sim.try_spec(Demand::command(gpus("1")), spec_of("ana", 0)), Err(Refusal::UserQueueFull(1)));
 }
 
 #[test]
@@ -171,9 +161,9 @@ fn a_reservation_spreads_when_what_is_in_its_way_does_not_end() {
 #[test]
 fn what_can_never_fit_reserves_nothing() {
     let mut sim = Sim::with_gpus(&[2]);
-    for demand in [Demand::Command(gpus("3")), Demand::Gang(gpus("1"), 3)] {
-        assert!(matches!(sim.try_terms(demand.clone(), Terms::default()), Err(Refusal::NeverFits(_))));
-        sim.try_terms(demand, Terms { wait_for_workers: true, ..Terms::default() }).unwrap();
+    for demand in [Demand::command(gpus("3")), Demand::Gang { request: gpus("1").into(), size: 3 }] {
+        assert!(matches!(sim.try_spec(demand.clone(), spec()), Err(Refusal::NeverFits(_))));
+        sim.try_spec(demand, AppSpec { wait_for_workers: true, ..spec() }).unwrap();
     }
     sim.pass(3600);
     let small = sim.by("ana", "1");
@@ -209,7 +199,7 @@ fn a_gang_starts_with_rank_0_stops_together_and_is_retried_as_a_whole() {
         sim.report(&id, first + 2, Phase::Ended(Exit::Code(0)));
     }
     assert_eq!((sim.state(&id), sim.app(&id).exit.clone()), (Failed, Some(Exit::Code(7))));
-    assert_eq!(sim.why(&id), "rank 1 exited with status 7 on w0");
+    assert_eq!(sim.why(&id), "rank 1 exited with status 7 on w1");
 }
 
 #[test]
@@ -241,7 +231,7 @@ fn a_reservation_that_never_clears_does_not_keep_others_from_theirs() {
     let on_w1 = Constraint::list("host=w1").unwrap();
     let mut request = gpus("2");
     request.criteria.constraints.extend(on_w1);
-    let large = sim.try_terms(Demand::Command(request), terms("cy", 0)).unwrap();
+    let large = sim.try_spec(Demand::command(request), spec_of("cy", 0)).unwrap();
     sim.pass(61);
     sim.exit(&a, 0);
     let small = sim.by("ana", "1");
@@ -252,15 +242,15 @@ fn a_reservation_that_never_clears_does_not_keep_others_from_theirs() {
 #[test]
 fn neither_hopeless_requests_nor_a_lower_reservation_shield_a_sweep() {
     let mut sim = Sim::with_gpus(&[2]);
-    sim.try_terms(sweep(), terms("ana", 5)).unwrap();
+    sim.try_spec(sweep(), spec_of("ana", 5)).unwrap();
     for count in 3..100 {
-        let terms = Terms { wait_for_workers: true, ..terms("bo", 5) };
-        sim.try_terms(Demand::Command(gpus(&count.to_string())), terms).unwrap();
+        let spec = AppSpec { wait_for_workers: true, ..spec_of("bo", 5) };
+        sim.try_spec(Demand::command(gpus(&count.to_string())), spec).unwrap();
     }
     sim.by("cy", "1");
     sim.pass(61);
-    let next = sim.try_terms(Demand::Command(gpus("1")), terms("bo", 5)).unwrap();
-    assert_eq!(sim.cluster.held_for(&"w0".parse().unwrap()), Some((&next, false)));
+    let next = sim.try_spec(Demand::command(gpus("1")), spec_of("bo", 5)).unwrap();
+    assert_eq!(sim.cluster.reserved_for(&"w0".parse().unwrap()), Some((&next, false)));
     assert!(!sim.why(&next).contains("behind"), "{}", sim.why(&next));
 }
 
@@ -277,38 +267,48 @@ fn a_reason_names_the_closest_workers_and_says_when_free_cards_are_scattered() {
 }
 
 #[test]
-fn a_held_worker_can_be_forgotten() {
+fn a_reserved_worker_can_be_forgotten() {
     let mut sim = Sim::with_gpus(&[1; 4]);
-    sim.try_terms(sweep(), terms("ana", 0)).unwrap();
-    let other = sim.try_terms(sweep(), terms("bo", 1)).unwrap();
+    sim.try_spec(sweep(), spec_of("ana", 0)).unwrap();
+    let other = sim.try_spec(sweep(), spec_of("bo", 1)).unwrap();
     let w0: WorkerId = "w0".parse().unwrap();
-    assert_eq!(sim.cluster.held_for(&w0), Some((&other, false)));
+    assert_eq!(sim.cluster.reserved_for(&w0), Some((&other, false)));
     sim.lose("w0");
     sim.apply(Event::Forgotten(w0.clone()));
     sim.pass(2);
     sim.by("cy", "1");
-    assert_eq!(sim.cluster.held_for(&w0), None);
+    assert_eq!(sim.cluster.reserved_for(&w0), None);
 }
 
 /// With this many lines, holds are planned anew only now and then.
-fn crowd(sim: &mut Sim, user: &str) {
+fn fill_queue(sim: &mut Sim, user: &str) {
     for seconds in 1..=900 {
         let time_limit = Some(Duration::from_secs(seconds * 1000));
-        sim.try_terms(Demand::Command(gpus("2")), Terms { time_limit, ..terms(user, -1) }).unwrap();
+        sim.try_spec(Demand::command(gpus("2")), AppSpec { time_limit, ..spec_of(user, -1) }).unwrap();
     }
 }
 
 #[test]
-fn a_reservation_or_a_claim_ends_with_its_line_however_long_the_queue() {
+fn a_reservation_ends_with_its_bucket_however_long_the_queue() {
     for (workers, max_devices) in [([2], None), ([4], Some(2))] {
         let mut sim = sharing(&workers, |it| it.max_devices = max_devices);
         let [_, large] = ["1", "2"].map(|amount| sim.by("ana", amount));
         sim.pass(600);
-        crowd(&mut sim, "ana");
+        fill_queue(&mut sim, "ana");
         sim.pass(1);
         let small = sim.by("ana", "1");
         assert_eq!(sim.state(&small), Waiting);
-        sim.apply(Event::Kill(large));
+        sim.apply(kill(large));
         assert_eq!(sim.state(&small), Running, "{}", sim.why(&small));
+    }
+}
+
+#[test]
+fn a_sweep_makes_way_on_every_worker_when_the_end_of_any_one_task_is_enough() {
+    let mut sim = Sim::with_gpus(&[1, 1, 1]);
+    sim.try_spec(sweep(), spec_of("ana", 0)).unwrap();
+    let colleague = sim.by("bo", "1");
+    for worker in ["w0", "w1", "w2"] {
+        assert_eq!(sim.cluster.reserved_for(&worker.parse().unwrap()), Some((&colleague, false)), "{worker}");
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use allot_core::*;
 use proptest::sample::Index;
 
-use crate::crew::Crew;
-use crate::sim::{inventory, policy};
+use crate::executor::FakeExecutor;
+use crate::sim::{inventory, kill, moment, policy, timestamp};
 
 pub(crate) const GPUS: [u32; 3] = [1, 2, 4];
 const CORES: u32 = 8;
@@ -35,7 +35,7 @@ fn id(worker: usize) -> WorkerId {
 pub(crate) struct World {
     pub(crate) cluster: Cluster,
     pub(crate) now: Timestamp,
-    pub(crate) crews: BTreeMap<ExecutorId, Crew>,
+    pub(crate) fakes: BTreeMap<ExecutorId, FakeExecutor>,
     pub(crate) stored: BTreeMap<AppId, Application>,
     /// How often each task has really succeeded and failed, by application, stage and number.
     pub(crate) outcomes: BTreeMap<(u64, usize, u32), (u32, u32)>,
@@ -45,9 +45,9 @@ pub(crate) struct World {
 
 impl World {
     pub(crate) fn new() -> Self {
-        let (cluster, crews, stored, outcomes) =
+        let (cluster, fakes, stored, outcomes) =
             (Cluster::new(policy()), BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-        let mut world = Self { cluster, now: Timestamp(0), crews, stored, outcomes, has_lost: false };
+        let mut world = Self { cluster, now: Timestamp(0), fakes, stored, outcomes, has_lost: false };
         world.connect_all();
         world
     }
@@ -59,14 +59,14 @@ impl World {
     }
 
     pub(crate) fn end_task(&mut self, executor: &ExecutorId, task: u32, succeeds: bool) {
-        let (job, crew) = (self.job(executor), self.crews.get_mut(executor).unwrap());
-        let outcomes = self.outcomes.entry((executor.app.number(), crew.stage, task)).or_default();
+        let (job, fake) = (self.job(executor), self.fakes.get_mut(executor).unwrap());
+        let outcomes = self.outcomes.entry((executor.app.number(), fake.stage, task)).or_default();
         *if succeeds { &mut outcomes.0 } else { &mut outcomes.1 } += 1;
-        crew.end_task(&job, task, succeeds);
+        fake.end_task(&job, task, succeeds);
     }
 
     fn job(&self, executor: &ExecutorId) -> Arc<Job> {
-        let Demand::Staged(job) = &self.stored[&executor.app].demand else { unreachable!() };
+        let Demand::Job(job) = &self.stored[&executor.app].spec.demand else { unreachable!() };
         job.clone()
     }
 
@@ -75,88 +75,96 @@ impl World {
     }
 
     fn observation(&self, executor: &ExecutorId) -> Observation {
-        let crew = &self.crews[executor];
+        let fake = &self.fakes[executor];
         let (phase, results_bytes) =
-            (crew.exit.clone().map_or(Phase::Running, Phase::Ended), crew.results.len() as u64);
-        Observation { executor: executor.clone(), foreign: false, grant: crew.grant.clone(), phase, results_bytes }
+            (fake.exit.clone().map_or(Phase::Running, Phase::Ended), fake.results.len() as u64);
+        Observation {
+            executor: executor.clone(),
+            foreign: false,
+            grant: fake.grant.clone(),
+            phase,
+            results_bytes,
+            needed_kill: false,
+        }
     }
 
     /// Returns whether there was anything to say.
     pub(crate) fn report(&mut self, executor: &ExecutorId) -> bool {
-        let crew = self.crews.get_mut(executor).unwrap();
-        if crew.is_told_to_stop {
-            crew.end(Exit::Code(0));
+        let fake = self.fakes.get_mut(executor).unwrap();
+        if fake.is_told_to_stop {
+            fake.end(Exit::Code(0));
         }
-        let (crew, now) = (&self.crews[executor], self.now);
-        let Some(read) = self.cluster.assignment(executor).filter(|_| self.is_connected(&crew.worker)) else {
+        let (fake, now) = (&self.fakes[executor], self.now);
+        let Some(read) = self.cluster.assignment(executor).filter(|_| self.is_connected(&fake.worker)) else {
             return false;
         };
-        let news = crew.results[read.results_bytes as usize..].iter();
+        let news = fake.results[read.results_bytes as usize..].iter();
         let mut events: Vec<_> =
-            news.map(|it| Event::Reported(crew.worker.clone(), executor.clone(), it.clone())).collect();
-        events.extend(crew.exit.is_some().then(|| Event::Observed(crew.worker.clone(), self.observation(executor))));
+            news.map(|it| Event::Reported(fake.worker.clone(), executor.clone(), it.clone())).collect();
+        events.extend(fake.exit.is_some().then(|| Event::Observed(fake.worker.clone(), self.observation(executor))));
         // The orders and the report cross on their way.
         let has_heard = self.hear(executor);
-        events.into_iter().map(|event| self.cluster.apply(now, event)).count() > 0 || has_heard
+        events.into_iter().map(|event| self.cluster.apply(moment(now), event)).count() > 0 || has_heard
     }
 
     /// Returns whether there was anything to hear.
     fn hear(&mut self, executor: &ExecutorId) -> bool {
-        let (job, is_connected) = (self.job(executor), self.is_connected(&self.crews[executor].worker));
-        let crew = self.crews.get_mut(executor).unwrap();
-        let before = crew.results.len();
-        if is_connected && !crew.is_told_to_stop && crew.exit.is_none() {
-            crew.hear(&job, self.cluster.assignment(executor).unwrap());
+        let (job, is_connected) = (self.job(executor), self.is_connected(&self.fakes[executor].worker));
+        let fake = self.fakes.get_mut(executor).unwrap();
+        let before = fake.results.len();
+        if is_connected && !fake.is_told_to_stop && fake.exit.is_none() {
+            fake.hear(&job, self.cluster.assignment(executor).unwrap());
         }
-        crew.results.len() > before
+        fake.results.len() > before
     }
 
     pub(crate) fn step(&mut self, step: Step) {
         let now = self.now;
         match step {
             Step::Submit(job, on_worker_lost) => {
-                let (number, terms) = (self.stored.len() as u64, Terms { on_worker_lost, ..Terms::default() });
-                self.cluster
-                    .submit(now, AppId::new(number, &format!("app-{number}")), Demand::Staged(job.into()), terms)
-                    .unwrap();
+                let (number, spec) =
+                    (self.stored.len() as u64, AppSpec { on_worker_lost, ..Demand::Job(job.into()).into() });
+                self.cluster.submit(moment(now), AppId::new(number, &format!("app-{number}")), spec).unwrap();
             }
             Step::EndTask(index, succeeds) => {
-                let all = self.crews.iter().flat_map(|(id, crew)| crew.running.keys().map(|task| (id.clone(), *task)));
+                let all = self.fakes.iter().flat_map(|(id, fake)| fake.running.keys().map(|task| (id.clone(), *task)));
                 let all: Vec<_> = all.collect();
                 let Some((executor, task)) = (!all.is_empty()).then(|| index.get(&all)) else { return };
                 self.end_task(executor, *task, succeeds);
             }
-            Step::Report(index) if !self.crews.is_empty() => {
-                self.report(&self.crews.keys().nth(index.index(self.crews.len())).unwrap().clone());
+            Step::Report(index) if !self.fakes.is_empty() => {
+                self.report(&self.fakes.keys().nth(index.index(self.fakes.len())).unwrap().clone());
             }
-            Step::Hear(index) if !self.crews.is_empty() => {
-                self.hear(&self.crews.keys().nth(index.index(self.crews.len())).unwrap().clone());
+            Step::Hear(index) if !self.fakes.is_empty() => {
+                self.hear(&self.fakes.keys().nth(index.index(self.fakes.len())).unwrap().clone());
             }
             Step::Kill(index) if !self.stored.is_empty() => {
                 self.cluster
-                    .apply(now, Event::Kill(self.stored.keys().nth(index.index(self.stored.len())).unwrap().clone()));
+                    .apply(moment(now), kill(self.stored.keys().nth(index.index(self.stored.len())).unwrap().clone()));
             }
             Step::Report(_) | Step::Hear(_) | Step::Kill(_) => {}
             Step::Settle => self.settle(),
-            Step::Cut(worker) => self.cluster.apply(now, Event::Disconnected(id(worker))),
-            Step::Drain(worker, is_draining) => self.cluster.apply(now, Event::Draining(id(worker), is_draining)),
+            Step::Cut(worker) => self.cluster.apply(moment(now), Event::Disconnected(id(worker))),
+            Step::Drain(worker, is_draining) => {
+                self.cluster.apply(moment(now), Event::Draining(id(worker), is_draining))
+            }
             Step::Lose(worker) => {
                 self.has_lost = true;
-                self.cluster.apply(now, Event::Lost(id(worker)));
+                self.cluster.apply(moment(now), Event::Lost(id(worker)));
             }
             Step::Reboot(worker) => {
-                self.crews
+                self.fakes
                     .values_mut()
                     .filter(|it| it.worker == id(worker))
                     .for_each(|it| it.end(Exit::Lost("rebooted".into())));
-                self.cluster.apply(now, Event::Disconnected(id(worker)));
+                self.cluster.apply(moment(now), Event::Disconnected(id(worker)));
             }
             Step::Connect(worker) => {
-                let ours = self.crews.iter().filter(|(_, crew)| crew.worker == id(worker));
+                let ours = self.fakes.iter().filter(|(_, fake)| fake.worker == id(worker));
                 let (executors, inventory) =
                     (ours.map(|(it, _)| self.observation(it)).collect(), inventory(CORES, GPUS[worker]));
                 self.cluster.apply(
-                    now,
+                    moment(now),
                     Event::Registered(Registration { worker: id(worker), host: String::new(), inventory, executors }),
                 );
             }
@@ -165,7 +173,7 @@ impl World {
                 for (id, worker) in old.workers("") {
                     let is_lost = worker.presence() == Presence::Lost;
                     self.cluster.restore_worker(id, String::new(), worker.ledger().inventory().clone(), is_lost);
-                    self.cluster.apply(now, Event::Draining(id.clone(), worker.is_draining()));
+                    self.cluster.apply(moment(now), Event::Draining(id.clone(), worker.is_draining()));
                 }
                 self.stored.values().for_each(|app| self.cluster.restore_application(app.clone()).unwrap());
             }
@@ -175,7 +183,7 @@ impl World {
 
     /// Schedules and stores, and tells the connected workers what to start and stop.
     pub(crate) fn act(&mut self) {
-        assert!(self.cluster.schedule(self.now, 10_000));
+        assert!(self.cluster.schedule(moment(self.now), 10_000));
         let outcome = self.cluster.take_outcome();
         for id in outcome.applications {
             self.stored.insert(id.clone(), self.cluster.application(id.number()).unwrap().clone());
@@ -184,10 +192,10 @@ impl World {
             .effects
             .iter()
             .filter(|it| it.goal == Goal::Forget)
-            .for_each(|it| drop(self.crews.remove(&it.executor)));
+            .for_each(|it| drop(self.fakes.remove(&it.executor)));
         for (_, worker) in self.cluster.workers("").filter(|(_, it)| it.presence() == Presence::Connected) {
             for (id, executor) in self.cluster.executors_on(worker) {
-                self.crews.entry(id.clone()).or_insert_with(|| Crew::new(executor)).is_told_to_stop |=
+                self.fakes.entry(id.clone()).or_insert_with(|| FakeExecutor::new(executor)).is_told_to_stop |=
                     !executor.is_wanted();
             }
         }
@@ -197,9 +205,9 @@ impl World {
     /// With no task ending, master and executors must come to rest.
     fn settle(&mut self) {
         for _ in 0..200 {
-            let executors: Vec<_> = self.crews.keys().cloned().collect();
+            let executors: Vec<_> = self.fakes.keys().cloned().collect();
             if executors.iter().filter(|executor| self.report(executor)).count() == 0 {
-                let Some(alarm) = self.cluster.next_alarm() else { return self.check_rest() };
+                let Some(alarm) = self.cluster.next_alarm().map(timestamp) else { return self.check_rest() };
                 self.now = self.now.max(alarm);
             }
             self.act();
@@ -210,18 +218,18 @@ impl World {
     fn check_safety(&self) {
         for (worker, _) in self.cluster.workers("") {
             let (mut shares, mut cores) = (BTreeMap::<_, u64>::new(), 0);
-            for crew in self.crews.values().filter(|crew| crew.worker == *worker && crew.exit.is_none()) {
-                crew.grant
+            for fake in self.fakes.values().filter(|fake| fake.worker == *worker && fake.exit.is_none()) {
+                fake.grant
                     .devices()
                     .for_each(|(_, address, share)| *shares.entry(address).or_default() += share.units());
-                assert!(crew.running.values().all(|(_, task)| crew.grant.includes(task)));
-                cores += crew.grant.cores;
+                assert!(fake.running.values().all(|(_, task)| fake.grant.includes(task)));
+                cores += fake.grant.cores;
             }
             assert!(cores <= CORES && shares.values().all(|units| *units <= Share::WHOLE.units()));
         }
         for app in self.stored.values() {
             let (job, progress) = app.job().unwrap();
-            assert!(!self.cluster.explain(app).summary.is_empty());
+            assert!(!self.cluster.explainer().explain(app).summary.is_empty());
             for (index, stage) in job.stages().iter().enumerate() {
                 let (ours, assigned) =
                     (&progress.stages[index], progress.assignments.values().filter(|it| it.stage == index));
@@ -229,8 +237,8 @@ impl World {
                     assigned.flat_map(|it| it.tasks.values()).chain(ours.returned.values()).map(TaskSet::len).sum();
                 assert_eq!(ours.fresh + placed + ours.failed.len() + ours.finished, stage.tasks.len());
                 assert_eq!(progress.unfinished(job, index).len() + ours.finished, stage.tasks.len());
-                let crews = self.crews.iter().filter(|(id, crew)| id.app == app.id && crew.stage == index);
-                let running: usize = crews.map(|(_, crew)| crew.running.len()).sum();
+                let fakes = self.fakes.iter().filter(|(id, fake)| id.app == app.id && fake.stage == index);
+                let running: usize = fakes.map(|(_, fake)| fake.running.len()).sum();
                 assert!(self.has_lost || stage.max_running.is_none_or(|limit| running <= limit as usize));
                 assert!(
                     running == 0 || stage.after.is_empty() || progress.states(job)[index - 1] == StageState::Finished
@@ -244,21 +252,21 @@ impl World {
         if !(0..GPUS.len()).all(|worker| self.is_connected(&id(worker))) {
             return;
         }
-        for (executor, crew) in &self.crews {
-            if self.cluster.worker(&crew.worker).unwrap().is_draining() {
+        for (executor, fake) in &self.fakes {
+            if self.cluster.worker(&fake.worker).unwrap().is_draining() {
                 assert!(
-                    !crew.running.is_empty()
+                    !fake.running.is_empty()
                         && self.cluster.assignment(executor).unwrap().tasks.values().map(TaskSet::len).sum::<u64>()
-                            == crew.running.len() as u64
+                            == fake.running.len() as u64
                 );
                 continue;
             }
             let job = self.job(executor);
-            let (profile, running) = (&job.stages()[crew.stage].profile, crew.running.values().map(|(_, grant)| grant));
-            assert!(!crew.running.is_empty());
+            let (profile, running) = (&job.stages()[fake.stage].profile, fake.running.values().map(|(_, grant)| grant));
+            assert!(!fake.running.is_empty());
             assert_eq!(
-                crew.grant,
-                profile.shrink((&crew.grant, &Inventory::default()), running, crew.running.len() as u32)
+                fake.grant,
+                profile.shrink((&fake.grant, &Inventory::default()), running, fake.running.len() as u32)
             );
         }
         for app in self.stored.values().filter(|app| !app.state.has_ended()) {
@@ -270,7 +278,7 @@ impl World {
                 let retries: u64 = ours.returned.iter().filter(|(it, _)| it.failures > 0).map(|(_, it)| it.len()).sum();
                 let waits = counts.finished + counts.failed + counts.running + retries < counts.total;
                 let has_room = |(id, worker): (_, &Worker)| {
-                    let holder = self.cluster.held_for(id).map(|(holder, _)| &self.stored[holder]);
+                    let holder = self.cluster.reserved_for(id).map(|(holder, _)| &self.stored[holder]);
                     !worker.is_draining()
                         && holder.is_none_or(|holder| holder.id == app.id || holder.state != AppState::Waiting)
                         && worker.ledger().clone().allocate(&stage.profile.smallest_executor()).is_ok()

@@ -75,6 +75,11 @@ impl ClusterService for ClusterApi {
         Ok(Response::new(v1::KillResponse { application: Some(killed.application) }))
     }
 
+    async fn requeue(&self, request: Request<v1::RequeueRequest>) -> Reply<v1::RequeueResponse> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(v1::RequeueResponse { application: Some(self.engine.requeue(caller, request.app_id).await?) }))
+    }
+
     async fn drive(&self, request: Request<Streaming<v1::DriveRequest>>) -> Reply<Self::DriveStream> {
         let (caller, mut requests) = open(request)?;
         let first = worker_service::first(&mut requests).await?;
@@ -156,7 +161,7 @@ impl ClusterService for ClusterApi {
             let wanted: std::collections::BTreeSet<_> = request.states.into_iter().collect();
             let items = (state.cluster.applications(paging::number(&request.page_token)?))
                 .filter(|app| wanted.is_empty() || wanted.contains(&v1::ApplicationState::from(app.state).into()))
-                .filter(|app| caller.sees(&app.user))
+                .filter(|app| caller.sees(&app.spec.user))
                 .map(|app| (app.id.number(), caller.screen(views::application(state, app))));
             let (applications, next_page_token) = page(request.page_size, items);
             Ok(v1::ListApplicationsResponse { applications, next_page_token })

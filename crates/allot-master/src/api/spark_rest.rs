@@ -172,7 +172,7 @@ async fn status(
             worker_host_port: state.cluster.worker(&executor.worker).map(|worker| worker.host().into()),
         });
         let is_trouble = matches!(app.state, AppState::Waiting | AppState::Failed);
-        let message = is_trouble.then(|| state.cluster.explain(app).to_string());
+        let message = is_trouble.then(|| state.cluster.explainer().explain(app).to_string());
         Ok(Details { message, submission_id: None, driver_state: Some(word), worker })
     };
     answer("SubmissionStatusResponse", Some(&id), engine.query_in_order(read).await)

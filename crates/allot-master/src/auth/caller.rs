@@ -110,7 +110,7 @@ impl Caller {
     /// An application that it may change, and whose output it may read.
     pub(crate) fn own<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
         let app = state.find(id)?;
-        let is_own = self.controls(&app.user) && self.may_handle(&state.submission(app));
+        let is_own = self.controls(&app.spec.user) && self.may_handle(&state.submission(app));
         if is_own { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
     }
 
@@ -123,7 +123,7 @@ impl Caller {
     /// An application that it may know of.
     pub(crate) fn visible<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
         let app = state.find(id)?;
-        if self.sees(&app.user) { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
+        if self.sees(&app.spec.user) { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
     }
 
     /// Takes out what a viewer may not see: command lines and output can hold secrets.

@@ -187,7 +187,7 @@ impl Keyring {
                     account,
                     ..Default::default()
                 };
-                Some((hash(&driver_token(state, app)?.reveal()), Caller::new(token, Some(app.priority))))
+                Some((hash(&driver_token(state, app)?.reveal()), Caller::new(token, Some(app.spec.priority))))
             });
             entries.set(Holder::Driver(number), entry);
         }

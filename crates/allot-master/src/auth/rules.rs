@@ -34,7 +34,9 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),
             "GetStatus" | "ListWorkers" | "ListDevices" | "ListUsage" | "GetWebLink" => Rule::For(READERS),
             "GetApplication" | "ListApplications" | "Watch" => Rule::For(READERS),
-            "Submit" | "Rerun" | "Drive" | "Kill" | "ReadLogs" | "ReadTaskLogs" | "WriteStdin" => Rule::For(OWNERS),
+            "Submit" | "Rerun" | "Drive" | "Kill" | "Requeue" | "ReadLogs" | "ReadTaskLogs" | "WriteStdin" => {
+                Rule::For(OWNERS)
+            }
             "Drain" | "Cordon" | "Uncordon" | "Forget" => Rule::For(ADMINS),
             "CreateToken" | "ListTokens" | "RevokeToken" => Rule::For(ADMINS),
             _ => NOBODY,

@@ -8,6 +8,8 @@ use allot_proto::v1::{self, DesiredExecutor};
 
 use crate::auth::keyring::driver_token;
 use crate::state::State;
+use crate::submissions::Work;
+use crate::views::gang;
 
 pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecutor {
     let goal = match goal {
@@ -31,11 +33,9 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
     let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
     let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index))?;
     let submission = state.submissions.with_environment(id.app.number())?;
-    let mut command = submission
-        .executor_command()
-        .cloned()
-        .map(|it| v1::Command { gang: crate::views::gang::member(state, app, id.index), ..it });
-    if let Some(command) = command.as_mut().filter(|_| app.driving.is_some()) {
+    let gang = matches!(submission.work, Work::Gang { .. }).then(|| gang::member(state, app, id.index)).flatten();
+    let mut command = submission.executor_command().cloned().map(|it| v1::Command { gang, ..it });
+    if let Some(command) = command.as_mut().filter(|_| app.driving().is_some()) {
         let facts = [
             ("ALLOT_EXECUTOR_ID", id.index),
             ("ALLOT_PROFILE_ID", executor.profile),
@@ -48,12 +48,11 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
         driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
     }
     let account = submission.owner.account.clone();
-    let attempt = command.as_ref().and_then(|it| it.gang.as_ref()).map_or(id.index, |member| member.attempt) + 1;
     Some(DesiredExecutor {
         grant: Some((&executor.grant).into()),
         command,
         account,
-        attempt,
+        attempt: executor.attempt,
         ..entry(state, id, Goal::Run)
     })
 }
@@ -80,8 +79,8 @@ pub(crate) fn orders(state: &State, id: &ExecutorId, first: u64) -> Option<Vec<D
             tasks: tasks.to_string(),
             entries: tasks.iter().map_while(|task| work.entry(assignment.stage, task)).map(Into::into).collect(),
             failures: attempt.failures,
-            attempt: attempt.failures + attempt.losses + 1,
-            avoid: addresses_to_wire(attempt.avoid.0.get(&executor.worker).into_iter().flatten()),
+            attempt: attempt.number(),
+            avoid: addresses_to_wire(attempt.avoid.places.get(&executor.worker).into_iter().flatten()),
         }),
         Order::Recall(tasks) => Kind::Recall(tasks.to_string()),
     };

@@ -6,9 +6,9 @@ use std::time::Duration;
 use allot_core::{AppId, Application, Outcome};
 use tokio::sync::watch;
 
-use crate::clock::Moment;
 use crate::deadlines::Deadlines;
 use crate::state::State;
+use allot_core::Moment;
 
 /// One stream of one driver. It is woken when the application changes, and closed when it is no longer the latest.
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl DriverConnections {
     fn await_if_driven(&mut self, app: &Application, now: Moment) {
         if app.state.has_ended() {
             self.deadlines.set(&app.id, None);
-        } else if app.driving.is_some() && !self.open.contains_key(&app.id) && !self.deadlines.has(&app.id) {
+        } else if app.driving().is_some() && !self.open.contains_key(&app.id) && !self.deadlines.has(&app.id) {
             self.deadlines.set(&app.id, Some(now.awake + self.timeout));
         }
     }

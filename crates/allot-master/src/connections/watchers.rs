@@ -48,7 +48,7 @@ impl Watchers {
         state: &State,
         app: Option<&Application>,
     ) -> BoxStream<'static, Result<WatchResponse, Rejection>> {
-        let Some(job) = app.filter(|app| (app.job().is_some() || app.driving.is_some()) && !app.state.has_ended())
+        let Some(job) = app.filter(|app| (app.job().is_some() || app.driving().is_some()) && !app.state.has_ended())
         else {
             let batches = ReceiverStream::new(self.add_queue(state, app));
             return batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed();

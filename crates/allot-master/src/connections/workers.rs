@@ -12,10 +12,10 @@ use allot_proto::v1::link_response::Message;
 use prost::Message as _;
 use tokio::sync::{mpsc, watch};
 
-use crate::clock::Moment;
 use crate::connections::desired_state::{entry, launch, orders};
 use crate::deadlines::Deadlines;
 use crate::state::State;
+use allot_core::Moment;
 
 /// A worker that misses this many heartbeats is lost.
 pub(crate) const HEARTBEATS_PER_TIMEOUT: u32 = 4;
@@ -62,18 +62,29 @@ pub(crate) struct WorkerConnections {
     quiet: BTreeSet<WorkerId>,
     /// When each disconnected worker will be lost.
     pub(crate) deadlines: Deadlines<WorkerId>,
+    /// The same for those that were stopped on purpose. They are not silent, and say nothing about an outage.
+    pub(crate) stopped: Deadlines<WorkerId>,
 }
 
 impl WorkerConnections {
     /// No worker is connected, and every one that is not lost has the whole timeout to connect.
     pub(crate) fn new(state: &State, timeout: Duration, now: Moment, earlier: Option<&Self>) -> Self {
-        let mut deadlines = Deadlines::new();
+        let (mut deadlines, mut stopped) = (Deadlines::new(), Deadlines::new());
         let awaited = state.cluster.workers("").filter(|(_, worker)| worker.presence() != Presence::Lost);
-        for (id, _) in awaited {
-            deadlines.set(id, Some(now.awake + timeout));
+        for (id, worker) in awaited {
+            let list = if worker.is_stopped() { &mut stopped } else { &mut deadlines };
+            list.set(id, Some(now.awake + timeout));
         }
         let last_serial = earlier.map_or((state.header.epoch, 0), |links| links.last_serial);
-        Self { timeout, last_serial, open: HashMap::new(), new: BTreeMap::new(), quiet: BTreeSet::new(), deadlines }
+        Self {
+            timeout,
+            last_serial,
+            open: HashMap::new(),
+            new: BTreeMap::new(),
+            quiet: BTreeSet::new(),
+            stopped,
+            deadlines,
+        }
     }
 
     /// Takes the place of any link that the worker has.
@@ -85,7 +96,7 @@ impl WorkerConnections {
         );
         self.new.insert(worker.clone(), inherited);
         self.quiet.remove(worker);
-        self.deadlines.set(worker, None);
+        self.clear_deadline(worker);
         ConnectionId { worker: worker.clone(), serial: self.last_serial }
     }
 
@@ -116,6 +127,17 @@ impl WorkerConnections {
         self.open.remove(worker);
         self.quiet.remove(worker);
         self.deadlines.set(worker, Some(lost_at));
+    }
+
+    pub(crate) fn close_stopped(&mut self, worker: &WorkerId, now: Duration) {
+        self.open.remove(worker);
+        self.quiet.remove(worker);
+        self.stopped.set(worker, Some(now + self.timeout));
+    }
+
+    pub(crate) fn clear_deadline(&mut self, worker: &WorkerId) {
+        self.deadlines.set(worker, None);
+        self.stopped.set(worker, None);
     }
 
     /// Queues the messages if it can, and then returns a channel that closes with the link.

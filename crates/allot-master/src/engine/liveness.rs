@@ -20,6 +20,9 @@ const LEAST_FOR_AN_OUTAGE: usize = 3;
 impl Engine {
     pub(super) fn expire_deadlines(&mut self) {
         let now = self.now.awake;
+        for worker in self.workers.stopped.take_overdue(now) {
+            self.apply(Event::Lost(worker));
+        }
         let silence @ Silence { silent, all } = self.workers.silence();
         let is_unreached = silent > 0 && silent == all;
         let is_outage = silent >= LEAST_FOR_AN_OUTAGE && 2 * silent > all;

@@ -68,7 +68,6 @@ impl Meters {
             Milestone::TaskFailed => _ = self.failed_tasks.inc(),
             Milestone::Ended(state) => _ = self.ended_as(*state).inc(),
             Milestone::WorkerLost => _ = self.lost_workers.inc(),
-            _ => {}
         }
     }
 

@@ -3,8 +3,9 @@
 //!
 //! | File | Operations |
 //! |---|---|
-//! | `applications` | `submit`, `rerun`, `kill`, `watch`, `request_relay` |
+//! | `applications` | `submit`, `rerun`, `kill`, `requeue`, `watch`, `request_relay` |
 //! | `maintenance` | `drain`, `cordon`, `uncordon`, `forget` |
+//! | `fencing` | `fenced` |
 //! | `tokens` | `create_token`, `revoke_token` |
 //! | `workers` | `register`, `report`, `set_quiet`, `disconnect` |
 //! | `drivers` | `connect_driver`, `direct`, `disconnect_driver` |
@@ -14,8 +15,10 @@
 mod applications;
 mod device_reports;
 mod drivers;
+mod fencing;
 mod maintenance;
 mod tokens;
 mod workers;
 
 pub(crate) use self::applications::{Killed, RelayRoute, RelayTarget};
+pub(crate) use self::fencing::FenceTarget;

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use allot_config::MasterSettings;
-use allot_core::{Cluster, Event, WorkerId};
+use allot_core::{Cluster, Event, Moment, WorkerId};
 use allot_proto::v1::{self, link_request, link_response};
 use tokio::sync::mpsc;
 
 use crate::StoreError;
 use crate::auth::caller::Caller;
-pub use crate::clock::Moment;
 pub use crate::connections::workers::ConnectionId as LinkId;
 use crate::connections::workers::QUEUE;
 use crate::engine::Engine;
@@ -48,7 +47,7 @@ impl Leader {
     pub fn submit(&mut self, request: v1::SubmitRequest) -> Result<u64, String> {
         request
             .try_into()
-            .and_then(|submission| self.0.submit(&Caller::anyone(), submission))
+            .and_then(|submission| self.0.accept(&Caller::anyone(), submission))
             .map_err(|it| it.to_string())
     }
 

@@ -27,7 +27,10 @@ impl Controls {
             keyring.renew(access).map_err(MasterError::Certificate)?;
         }
         self.engine_settings.send_modify(|engine_settings| {
-            (engine_settings.policy, engine_settings.outage_grace) = (settings.policy, settings.outage_grace)
+            engine_settings.policy = settings.policy;
+            engine_settings.outage_grace = settings.outage_grace;
+            engine_settings.on_worker_lost = settings.on_worker_lost;
+            engine_settings.fence_script = settings.fence_script.map(|script| script.value);
         });
         self.web.send_replace(settings.web);
         Ok(())

@@ -41,8 +41,8 @@ impl UsageArchive {
             for day in days {
                 let held = app.device_ms(&period(day..day + 1), now);
                 if !held.is_empty() {
-                    add(self.0.entry((day, app.user.to_string())).or_default(), held);
-                    changed.insert((day, app.user.to_string()));
+                    add(self.0.entry((day, app.spec.user.to_string())).or_default(), held);
+                    changed.insert((day, app.spec.user.to_string()));
                 }
             }
         }
@@ -65,27 +65,34 @@ impl UsageArchive {
 #[cfg(test)]
 mod tests {
     use allot_core::{
-        Cluster, Demand, Event, Exit, Inventory, Observation, Phase, Registration, Request, Resource, ResourceName,
-        Terms,
+        Cluster, Demand, Event, Exit, Inventory, Moment, Observation, Phase, Registration, Request, Resource,
+        ResourceName,
     };
 
     use super::*;
 
     /// One that held a device over these times.
     fn ended(times: Range<u64>) -> Application {
+        let at = |ms| Moment { wall: Timestamp(ms), ..Moment::default() };
         let (gpu, worker) = (ResourceName::gpu(), "w".parse::<allot_core::WorkerId>().unwrap());
         let resources = [(gpu.clone(), Resource::Devices(vec![allot_core::Address::from(0).into()]))].into();
         let inventory = Inventory { cores: 1, resources, ..Inventory::default() };
         let request = Request { cores: 1, resources: [(gpu, "1".parse().unwrap())].into(), ..Request::default() };
-        let (mut cluster, start) =
-            (Cluster::new(allot_config::Settings::default().policy().unwrap()), Timestamp(times.start));
+        let (mut cluster, start) = (Cluster::new(allot_config::Settings::default().policy().unwrap()), at(times.start));
         let registration = Registration { worker: worker.clone(), host: "w".into(), inventory, executors: Vec::new() };
         cluster.apply(start, Event::Registered(registration));
-        cluster.submit(start, "app-0".parse().unwrap(), Demand::Command(request), Terms::default()).unwrap();
+        cluster.submit(start, "app-0".parse().unwrap(), Demand::command(request).into()).unwrap();
         cluster.schedule(start, 1);
         let (executor, phase) = (cluster.take_outcome().effects.remove(0).executor, Phase::Ended(Exit::Code(0)));
-        let end = Observation { executor, foreign: false, grant: Default::default(), phase, results_bytes: 0 };
-        cluster.apply(Timestamp(times.end), Event::Observed(worker, end));
+        let end = Observation {
+            executor,
+            foreign: false,
+            grant: Default::default(),
+            phase,
+            results_bytes: 0,
+            needed_kill: false,
+        };
+        cluster.apply(at(times.end), Event::Observed(worker, end));
         cluster.application(0).unwrap().clone()
     }
 

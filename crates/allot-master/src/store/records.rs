@@ -1,18 +1,19 @@
 //! The master's state as stored records, in both directions. `proto/allot/store/v1` describes the format.
 
 mod application;
+mod attempt;
 mod convert;
 mod driven;
 mod executor;
 mod job_progress;
 mod resources;
-mod strikes;
+mod revision_0;
 mod token;
 mod worker;
 
 use std::collections::BTreeSet;
 
-use allot_core::{AppId, AppState, ExecutorState, Outcome, Policy, Timestamp};
+use allot_core::{AppId, AppState, Cause, ExecutorState, Outcome, Policy, Timestamp};
 use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, IdentityRecord, Inheritance, TermRecord, UsageRecord};
 use prost::Message;
 
@@ -116,7 +117,7 @@ pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<Records, Sto
         inherited.push(Inheritance { cluster_id: cluster_id.clone(), executors: app.executors.len() as u32 });
         if app.job().is_some() {
             for executor in app.executors.iter_mut().filter(|executor| executor.is_wanted()) {
-                executor.state = ExecutorState::Stopping;
+                (executor.state, executor.cause) = (ExecutorState::Stopping, Some(Cause::Requeued));
             }
         }
         records.insert(format!("{APP}{}", app.id.number()), application::to_record(&app, inherited).encode_to_vec());

@@ -16,7 +16,9 @@ use rusqlite::{Connection, OpenFlags};
 use super::{Change, Records, Store, StoreError};
 
 pub(crate) const FILE_NAME: &str = "master.db";
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
+/// It differs only in the revision of its records, which are converted as they are read.
+const OLDEST_FORMAT: u32 = 2;
 const TABLE: &str = "CREATE TABLE records (key TEXT PRIMARY KEY NOT NULL, value BLOB NOT NULL, checksum INTEGER)";
 /// NFS, SMB, CIFS, SMB2, Ceph and Lustre, as `statfs` names them.
 const NETWORK_FILE_SYSTEMS: [u32; 6] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x0bd0_0bd0];
@@ -117,8 +119,8 @@ impl Sqlite {
         let connection = Connection::open_with_flags(path, flags)?;
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-            FORMAT_VERSION => {}
-            ..FORMAT_VERSION => return Err(StoreError::Database("the file is not a store of Allot".into())),
+            OLDEST_FORMAT..=FORMAT_VERSION => {}
+            ..OLDEST_FORMAT => return Err(StoreError::Database("the file is not a store of Allot".into())),
             later => return Err(StoreError::TooNew(later)),
         }
         match connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))? {
@@ -132,6 +134,7 @@ impl Sqlite {
         self.connection.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;",
         )?;
+        self.connection.pragma_update(None, "user_version", FORMAT_VERSION)?;
         self.is_prepared = true;
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_core::{Demand, DrivenDemand, Job, OnWorkerLost, Request, Terms};
+use allot_core::{AppSpec, Demand, DrivenDemand, Job, OnWorkerLost, Request, Signature};
 use allot_proto::v1::spark_launch::Role;
 use allot_proto::{Lines, v1};
 
@@ -72,24 +72,31 @@ pub(crate) struct DrivenWork {
 }
 
 impl Submission {
-    /// All that the core is told of it.
-    pub(crate) fn for_core(&self) -> (Demand, Terms) {
-        let (demand, single) = match &self.work {
-            Work::Command(work) => (Demand::Command(work.request.clone()), Some(work)),
-            Work::Gang { member, size } => (Demand::Gang(member.request.clone(), *size), Some(member)),
-            Work::Job(work) => (Demand::Staged(work.job.clone()), None),
-            Work::Driven(work) => (Demand::Driven(work.demand.clone()), None),
+    /// All that the core is told of it. `site_choice` applies if its submitter has not chosen. It does not apply to a
+    /// driver's executors, since the driver itself keeps a lost one from doing harm.
+    pub(crate) fn app_spec(&self, site_choice: OnWorkerLost) -> AppSpec {
+        let gang = |work: &CommandWork, size| {
+            let argv: Vec<_> = work.command.words().iter().map(|word| word.to_string_lossy().into_owned()).collect();
+            AppSpec {
+                time_limit: Some(Duration::from_millis(work.command.time_limit_ms)).filter(|limit| !limit.is_zero()),
+                retries: work.retries,
+                signature: Signature::of(&argv, &self.directory()),
+                ..Demand::Gang { request: work.request.clone().into(), size }.into()
+            }
         };
-        let time_limit_ms = single.map(|work| work.command.time_limit_ms).filter(|limit| *limit > 0);
-        let terms = Terms {
+        let (of_its_kind, default_choice) = match &self.work {
+            Work::Command(work) => (gang(work, 1), site_choice),
+            Work::Gang { member, size } => (gang(member, *size), site_choice),
+            Work::Job(work) => (Demand::Job(work.job.clone()).into(), site_choice),
+            Work::Driven(work) => (Demand::Driven(work.demand.clone().into()).into(), OnWorkerLost::Rerun),
+        };
+        AppSpec {
             user: self.owner.user.as_str().into(),
             priority: self.priority,
-            time_limit: time_limit_ms.map(Duration::from_millis),
-            on_worker_lost: self.on_worker_lost.unwrap_or(OnWorkerLost::Rerun),
+            on_worker_lost: self.on_worker_lost.unwrap_or(default_choice),
             wait_for_workers: self.wait_for_workers,
-            retries: single.map_or(0, |work| work.retries),
-        };
-        (demand, terms)
+            ..of_its_kind
+        }
     }
 
     /// What each executor runs. Those of a job get their commands stage by stage.

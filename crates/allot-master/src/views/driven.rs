@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::{Application, Dismissal, Driving, Executor, ExecutorState, Explanation, Presence};
+use allot_core::{Application, Cause, Driving, Executor, ExecutorState, Explanation, Presence};
 use allot_proto::v1;
 
 use crate::rejection::Rejection;
@@ -35,7 +35,7 @@ fn naming_its_driver(state: &State, app: &Application, mut why: Explanation) -> 
 
 /// What any application is doing. For a driver, that includes its executors.
 pub(super) fn explain(state: &State, app: &Application) -> Explanation {
-    let own = |app| naming_its_driver(state, app, state.cluster.explain(app));
+    let own = |app| naming_its_driver(state, app, state.cluster.explainer().explain(app));
     let mut why = own(app);
     if let Some(driven) = state.driven_by(app) {
         let Explanation { summary, details } = own(driven);
@@ -48,7 +48,7 @@ pub(super) fn explain(state: &State, app: &Application) -> Explanation {
 fn waits(state: &State, app: &Application) -> Vec<v1::ProfileWait> {
     let may_wait = state.submission(app).wait_for_workers;
     let wait = |(profile_id, why): (u32, Explanation)| {
-        let demand = app.driving.as_ref().and_then(|driving| driving.targets.get(&profile_id));
+        let demand = app.driving().and_then(|driving| driving.targets.get(&profile_id));
         let refusal = demand.and_then(|demand| state.cluster.check_profile(demand, may_wait).err());
         let is_hopeless = refusal.is_some();
         let why = refusal.map_or(why, |refusal| {
@@ -58,13 +58,13 @@ fn waits(state: &State, app: &Application) -> Vec<v1::ProfileWait> {
         });
         v1::ProfileWait { profile_id, reason: Some(naming_its_driver(state, app, why).into()), is_hopeless }
     };
-    state.cluster.waits(app).into_iter().take(WAITS_AT_ONCE).map(wait).collect()
+    state.cluster.explainer().waits(app).into_iter().take(WAITS_AT_ONCE).map(wait).collect()
 }
 
 /// What one stream has been told of an application's executors.
 pub(crate) struct Reported {
     /// Those that had not ended, as they were.
-    live: BTreeMap<u32, (ExecutorState, Option<Dismissal>)>,
+    live: BTreeMap<u32, (ExecutorState, Option<Cause>)>,
     /// The first that it has not heard of.
     next: u32,
 }
@@ -77,7 +77,7 @@ impl Reported {
     /// What is new, and whether that is all of it.
     pub(crate) fn news(&mut self, state: &State, app: &Application) -> (v1::DriveResponse, bool) {
         let executor = |index: u32| &app.executors[index as usize];
-        let status = |executor: &Executor| (executor.state.clone(), executor.dismissal);
+        let status = |executor: &Executor| (executor.state.clone(), executor.cause);
         let changed = self.live.iter().filter(|(index, was)| status(executor(**index)) != **was);
         let changed = changed.map(|(index, _)| *index).chain(self.next..app.executors.len() as u32);
         let changed: Vec<_> = changed.take(EXECUTORS_AT_ONCE).collect();
@@ -94,11 +94,11 @@ impl Reported {
         };
         let response = v1::DriveResponse {
             executors: changed.into_iter().map(|index| (index, executor(index)).into()).collect(),
-            reason: Some(state.cluster.explain(app).into()),
+            reason: Some(state.cluster.explainer().explain(app).into()),
             exit: app.exit.clone().filter(|_| is_whole).map(Into::into),
-            is_ending: app.driving.as_ref().is_some_and(|driving| driving.ending.is_some()),
+            is_ending: app.driving().is_some_and(|driving| driving.ending.is_some()),
             waits: waits(state, app),
-            warnings: state.cluster.stranded_by(app).into_iter().take(WARNINGS_AT_ONCE).collect(),
+            warnings: state.cluster.explainer().stranded_by(app).into_iter().take(WARNINGS_AT_ONCE).collect(),
             out_of_touch: self.live.keys().copied().filter(is_away).collect(),
             heartbeat_interval_ms: 0,
         };

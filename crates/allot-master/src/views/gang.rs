@@ -1,8 +1,8 @@
-//! What the members of a gang are told, and how they are counted.
+//! What the members of a gang are told, and a command's or a gang's attempts as clients see them.
 
 use std::ops::Range;
 
-use allot_core::{Application, Demand, Executor, ExecutorState, Exit};
+use allot_core::{AppState, Application, Cause, Executor, Gang, deciding_rank};
 use allot_proto::v1;
 
 use crate::state::State;
@@ -10,15 +10,10 @@ use crate::state::State;
 /// Below the ports that Linux hands out by itself.
 const PORTS: Range<u32> = 20_000..30_000;
 
-fn has_failed(member: &Executor) -> bool {
-    let is_failure = |exit: &Exit| !matches!(exit, Exit::Code(0) | Exit::Cancelled);
-    member.dismissal.is_none() && matches!(&member.state, ExecutorState::Ended(exit) if is_failure(exit))
-}
-
 pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1::GangMember> {
-    let Demand::Gang(_, size) = app.demand else { return None };
+    let (gang, size) = app.gang().map(|gang| (gang, gang.size))?;
     let (attempt, rank) = ((index / size) as usize, index % size);
-    let members = app.attempts().nth(attempt)?;
+    let members = gang.attempts(&app.executors).nth(attempt)?;
     let is_local = |member: &&Executor| member.worker == members[rank as usize].worker;
     let host = state.cluster.worker(&members[0].worker)?.host();
     // Gangs that start at about the same time get different ports, and so does each attempt.
@@ -28,7 +23,7 @@ pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1:
     Some(v1::GangMember {
         rank,
         size,
-        attempt: app.attempts().take(attempt).filter(|members| members.iter().any(has_failed)).count() as u32,
+        attempt: members[0].attempt.saturating_sub(1),
         address: if members.iter().all(|it| is_local(&it)) { "127.0.0.1".into() } else { host.into() },
         port: PORTS.start + offset as u32,
         local_grants: members.iter().filter(is_local).map(|member| (&member.grant).into()).collect(),
@@ -36,16 +31,50 @@ pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1:
     })
 }
 
-/// Of its latest attempt.
-pub(crate) fn counts(app: &Application, size: u32) -> v1::TaskCounts {
-    let members = app.attempts().next_back().filter(|_| app.state != allot_core::AppState::Waiting).unwrap_or_default();
-    let count = |is_meant: fn(&Executor) -> bool| members.iter().filter(|it| is_meant(it)).count() as u64;
-    let failed = count(has_failed);
-    v1::TaskCounts {
-        total: size.into(),
-        finished: count(|it| it.dismissal.is_none() && it.state == ExecutorState::Ended(Exit::Code(0))),
-        failed,
-        running: count(Executor::is_wanted),
-        retried: app.attempts().filter(|it| it.iter().any(has_failed)).count() as u64 - u64::from(failed > 0),
+/// The members of its latest attempt. A command that has ended counts as its one task has.
+pub(super) fn counts(app: &Application, gang: &Gang) -> v1::TaskCounts {
+    let (total, retried) = (gang.size.into(), gang.attempt.failures.into());
+    if gang.size == 1 {
+        let is = |state| u64::from(app.state == state);
+        return v1::TaskCounts {
+            total,
+            finished: is(AppState::Finished),
+            failed: is(AppState::Failed),
+            running: is(AppState::Running),
+            retried,
+        };
     }
+    let members = gang.attempts(&app.executors).next_back().filter(|_| gang.is_placed).unwrap_or_default();
+    let count = |is_meant: fn(&Executor) -> bool| members.iter().filter(|it| is_meant(it)).count() as u64;
+    let has_failed = |member: &Executor| {
+        !member.has_succeeded()
+            && matches!(member.cause, Some(Cause::Exited | Cause::TimeLimit | Cause::FailedToStart | Cause::Lost))
+    };
+    v1::TaskCounts {
+        total,
+        finished: count(Executor::has_succeeded),
+        failed: count(has_failed),
+        running: count(Executor::is_wanted),
+        retried,
+    }
+}
+
+/// Those that begin at the executor `first_shown` or later.
+pub(super) fn attempts(app: &Application, gang: &Gang, first_shown: usize) -> Vec<v1::Attempt> {
+    let all = (0..).step_by(gang.size as usize).zip(gang.attempts(&app.executors));
+    let attempt = |(first, members): (usize, &[Executor])| {
+        let has_ended = members.iter().all(|member| !member.is_live());
+        let deciding = deciding_rank(members).or(has_ended.then_some(0)).map(|rank| &members[rank]);
+        let ends: Option<Vec<_>> = members.iter().map(|member| member.ended_at).collect();
+        v1::Attempt {
+            number: members[0].attempt,
+            first_executor: first as u32,
+            cause: v1::Cause::from(deciding.and_then(|member| member.cause)).into(),
+            exit: deciding.and_then(Executor::exit).cloned().map(Into::into),
+            started_unix_ms: members[0].placed_at.0,
+            ended_unix_ms: ends.filter(|_| deciding.is_some()).into_iter().flatten().max().map(|time| time.0),
+            needed_kill: members.iter().any(|member| member.needed_kill),
+        }
+    };
+    all.filter(|(first, _)| *first >= first_shown).map(attempt).collect()
 }

@@ -26,20 +26,20 @@ pub(crate) fn list(
     let days = request.since_unix_ms / DAY_MS..request.until_unix_ms.unwrap_or(u64::MAX) / DAY_MS + 1;
     let is_wanted = |user: &str| caller.sees(user) && request.user.as_ref().is_none_or(|only| only == user);
     let holders = |first| {
-        let apps = state.cluster.applications(first).filter(|app| is_wanted(&app.user));
+        let apps = state.cluster.applications(first).filter(|app| is_wanted(&app.spec.user));
         apps.map(|app| (app, app.device_ms(&period(days.clone()), now)))
             .filter(|(_, held): &(_, BTreeMap<ResourceName, u64>)| !held.is_empty())
     };
     let (rows, next_page_token) = if request.by_application {
         let rows = holders(paging::number(&request.page_token)?).map(|(app, held)| {
             let (app_id, app_name) = (app.id.to_string(), state.submission(app).display_name());
-            (app.id.number(), v1::UsageRow { app_id, app_name, ..row(&app.user, held) })
+            (app.id.number(), v1::UsageRow { app_id, app_name, ..row(&app.spec.user, held) })
         });
         page(request.page_size, rows)
     } else {
         let mut users = BTreeMap::<&str, DeviceMs>::new();
         for (app, held) in holders(0) {
-            add(users.entry(&app.user).or_default(), held);
+            add(users.entry(&app.spec.user).or_default(), held);
         }
         let archived = state.usage.0.range((days.start, String::new())..).take_while(|((day, _), _)| *day < days.end);
         for ((_, user), held) in archived.filter(|((_, user), _)| is_wanted(user)) {

@@ -59,7 +59,7 @@ impl DeviceStatus {
             (Some((status, ..)), _) => *status,
             _ if worker.is_draining() || worker.trouble().is_some() => Self::Closed,
             (_, None) => Self::Full,
-            _ if state.cluster.held_for(id).is_some() => Self::Reserved,
+            _ if state.cluster.reserved_for(id).is_some() => Self::Reserved,
             (_, Some(Share::WHOLE)) => Self::Free,
             (_, Some(_)) => Self::Shared,
         }

@@ -181,10 +181,10 @@ impl Report {
     }
 
     fn application(&mut self, state: &State, app: &Application) {
-        if !self.caller.as_ref().is_some_and(|caller| caller.sees(&app.user)) {
+        if !self.caller.as_ref().is_some_and(|caller| caller.sees(&app.spec.user)) {
             return;
         }
-        let (submission, request) = (state.submission(app), app.demand.request());
+        let (submission, request) = (state.submission(app), app.spec.demand.request());
         let (word, has_ended) = (v1::ApplicationState::from(app.state).word().to_uppercase(), app.state.has_ended());
         if let Some(command) = submission.executor_command().filter(|_| submission.is_spark_driver()) {
             let last = app.executors.last();
@@ -212,7 +212,7 @@ impl Report {
         list.push(item(&ApplicationJson {
             id: app.id.as_str(),
             name: submission.display_name(),
-            user: &app.user,
+            user: &app.spec.user,
             state: &word,
             cores: app.executors.iter().filter(|it| it.is_wanted()).map(|it| u64::from(it.grant.cores)).sum(),
             starttime: app.submitted_at.0,

@@ -11,8 +11,9 @@ use allot_worker::simulation::{History, TaskDispatcher};
 use fastrand::Rng;
 
 use super::Machine;
-use crate::judge::{Judge, RunId};
-use crate::users::{FOR_EVER, IN_A_GANG};
+use crate::bad_machine::Defect;
+use crate::judge::{Judge, RunId, RunResult, Start};
+use crate::users::{FOR_EVER, IN_A_GANG, STEADY};
 use crate::world::Verdict;
 
 /// A task with all its descendants.
@@ -24,11 +25,32 @@ pub(crate) struct Process {
     was_stopped: bool,
 }
 
+/// What an executor finds on its machine.
+#[derive(Clone, Copy)]
+pub(super) struct Conditions {
+    pub(super) now: u64,
+    pub(super) boots: u32,
+    pub(super) defect: Option<Defect>,
+}
+
 impl Process {
-    fn new(now: u64, rng: &mut Rng, grant: Grant, run: RunId) -> Self {
-        let longest = [10, 100, 1500][rng.usize(..3)];
-        let exit = Exit::Code((rng.u32(..12) == 0).into());
-        Self { grant, run, ends_at: now + rng.u64(..longest), exit, was_stopped: false }
+    fn new(
+        Conditions { now, defect, .. }: Conditions,
+        rng: &mut Rng,
+        command: &Command,
+        grant: Grant,
+        run: RunId,
+    ) -> Self {
+        let (takes, fails) = match command.argv[0].as_str() {
+            _ if defect == Some(Defect::FailsAtOnce) => (0, true),
+            FOR_EVER => (u64::MAX, false),
+            STEADY => (rng.u64(300..900), false),
+            _ => {
+                let longest = [10, 100, 1500][rng.usize(..3)];
+                (rng.u64(..longest), rng.u32(..12) == 0)
+            }
+        };
+        Self { grant, run, ends_at: now.saturating_add(takes), exit: Exit::Code(fails.into()), was_stopped: false }
     }
 
     /// It takes its time.
@@ -50,6 +72,7 @@ enum Body {
 pub(crate) struct Executor {
     pub(crate) name: ExecutorName,
     pub(crate) grant: Grant,
+    attempt: u32,
     body: Body,
     journal: Vec<Event>,
     pub(crate) results: Vec<v1::TaskReport>,
@@ -67,9 +90,9 @@ fn note_kept(journal: &mut Vec<Event>) -> impl FnOnce(&Grant) -> io::Result<()> 
 }
 
 impl Executor {
-    pub(super) fn new(name: ExecutorName, grant: Grant, command: Option<Command>) -> Self {
+    pub(super) fn new(name: ExecutorName, grant: Grant, command: Option<Command>, attempt: u32) -> Self {
         let (body, calls) = (Body::Starting(command.map(Box::new)), Default::default());
-        Self { name, grant, body, journal: Vec::new(), results: Vec::new(), processes: BTreeMap::new(), calls }
+        Self { name, grant, attempt, body, journal: Vec::new(), results: Vec::new(), processes: BTreeMap::new(), calls }
     }
 
     pub(super) fn is_alive(&self) -> bool {
@@ -95,9 +118,14 @@ impl Executor {
     }
 
     /// Its files are not synced, so each loses any part of its end.
-    pub(super) fn lose_power(&mut self, rng: &mut Rng) {
-        (self.body, self.processes) = (Body::Gone, BTreeMap::new());
+    pub(super) fn lose_power(&mut self, rng: &mut Rng, judge: &mut Judge) {
+        judge.note_loss(&self.name.app_id, self.name.index);
+        for process in std::mem::take(&mut self.processes).values() {
+            judge.end(&process.run, RunResult::Interrupted);
+        }
+        self.body = Body::Gone;
         if rng.bool() {
+            judge.note_lost_files(&self.name);
             self.journal.truncate(rng.usize(..=self.journal.len()));
             self.results.truncate(rng.usize(..=self.results.len()));
         }
@@ -105,16 +133,17 @@ impl Executor {
 
     /// Its work goes on until someone ends it.
     pub(super) fn kill(&mut self, judge: &mut Judge) {
-        judge.excuse(&self.name.app_id, self.name.index);
+        judge.note_crash(&self.name);
         self.processes.values_mut().for_each(|process| (process.ends_at, process.was_stopped) = (u64::MAX, false));
         self.body = Body::Gone;
     }
 
-    /// What the lane leaves is killed, and may take a while to die.
-    pub(super) fn kill_lane(&mut self, judge: &mut Judge) {
-        if let (Body::Tasks(crew), Some(task)) = (&mut self.body, self.processes.keys().next()) {
-            judge.excuse(&self.name.app_id, self.name.index);
-            crew.lose_slot(*task, std::time::Duration::ZERO);
+    /// What the slot process leaves is killed, and may take a while to die.
+    pub(super) fn kill_slot_process(&mut self, judge: &mut Judge) {
+        if let (Body::Tasks(dispatcher), Some((task, process))) = (&mut self.body, self.processes.iter().next()) {
+            judge.end(&process.run, RunResult::Interrupted);
+            judge.note_crash(&self.name);
+            dispatcher.lose_slot(*task, std::time::Duration::ZERO);
         }
     }
 
@@ -135,31 +164,45 @@ impl Executor {
         self.history().result(&boots.to_string())
     }
 
-    fn begin(&mut self, now: u64, boots: u32, rng: &mut Rng, judge: &mut Judge) -> Verdict {
+    fn begin(&mut self, conditions: Conditions, rng: &mut Rng, judge: &mut Judge) -> Verdict {
         let Body::Starting(command) = std::mem::replace(&mut self.body, Body::Single(None)) else { return Ok(()) };
-        self.journal.push(Event::Began(Began { boot_id: boots.to_string(), ..Began::default() }));
+        self.journal.push(Event::Began(Began { boot_id: conditions.boots.to_string(), ..Began::default() }));
         let Some(command) = command else {
             self.body = Body::Tasks(Box::new(TaskDispatcher::new("w", self.grant.clone(), Machine::inventory(0))));
             return Ok(());
         };
-        let is_driven = command.argv == [FOR_EVER];
-        if command.argv == [IN_A_GANG] {
+        if conditions.defect == Some(Defect::CannotStart) {
+            self.body = Body::Single(Some(Exit::NotStarted("no such program".into())));
+            return Ok(());
+        } else if command.argv == [IN_A_GANG] {
             judge.gather(&self.name, command.gang.as_ref().ok_or("a member is not told of its gang")?)?;
         }
-        let run =
-            judge.start(&self.name, (0, if is_driven || command.gang.is_some() { self.name.index } else { 0 }))?;
-        let process = Process::new(now, rng, self.grant.clone(), run);
-        self.processes.insert(0, Process { ends_at: if is_driven { u64::MAX } else { process.ends_at }, ..process });
+        let (task, gang_size) = match &command.gang {
+            Some(member) => (member.rank, member.size),
+            None => (if command.argv == [FOR_EVER] { self.name.index } else { 0 }, 1),
+        };
+        let run = judge.start(&self.name, Start { task: (0, task), attempt: self.attempt, gang_size })?;
+        self.processes.insert(0, Process::new(conditions, rng, &command, self.grant.clone(), run));
         Ok(())
     }
 
-    pub(super) fn step(&mut self, now: u64, boots: u32, rng: &mut Rng, judge: &mut Judge) -> Verdict<bool> {
+    pub(super) fn step(&mut self, conditions: Conditions, rng: &mut Rng, judge: &mut Judge) -> Verdict<bool> {
+        let now = conditions.now;
         if matches!(self.body, Body::Starting(_)) {
-            return self.begin(now, boots, rng, judge).map(|()| true);
+            return self.begin(conditions, rng, judge).map(|()| true);
         }
         let due = self.processes.iter().find(|(_, process)| process.ends_at <= now).map(|(task, _)| *task);
         let ended = due.and_then(|task| self.processes.remove_entry(&task));
-        ended.iter().for_each(|(_, process)| judge.end(&process.run, process.exit == Exit::Code(0)));
+        if let Some((_, process)) = &ended {
+            judge.end(
+                &process.run,
+                match process.exit {
+                    Exit::Code(0) => RunResult::Succeeded,
+                    Exit::Code(_) => RunResult::Failed,
+                    _ => RunResult::Interrupted,
+                },
+            );
+        }
         let stops = !matches!(self.body, Body::Gone) && rng.bool() && std::mem::take(&mut self.calls.1);
         if stops {
             self.processes.values().try_for_each(|process| judge.stop(&process.run))?;
@@ -173,31 +216,41 @@ impl Executor {
                 *exit = exit.take().or(ended.map(|(_, process)| process.exit));
                 exit.clone()
             }
-            Body::Tasks(crew) => {
+            Body::Tasks(dispatcher) => {
                 match order {
-                    Some(call::Kind::Order(order)) => crew.apply_order(order, note_kept(&mut self.journal)),
-                    Some(_) => crew.retire(),
+                    Some(call::Kind::Order(order)) => dispatcher.apply_order(order, note_kept(&mut self.journal)),
+                    Some(_) => dispatcher.retire(),
                     None => {}
                 }
                 if stops {
-                    crew.stop(Exit::Code(0));
+                    dispatcher.stop(Exit::Code(0));
                 }
                 if let Some((task, Process { exit, was_stopped, .. })) = ended {
-                    crew.conclude(task, SlotResult { exit: Some(exit.into()), was_stopped, ..SlotResult::default() });
+                    dispatcher
+                        .conclude(task, SlotResult { exit: Some(exit.into()), was_stopped, ..SlotResult::default() });
                 }
-                while let Some(next) = crew.next_task() {
+                while let Some(next) = dispatcher.next_task() {
                     let grant = next.grant.unwrap_or_default().try_into().map_err(|_| "a task has a bad grant")?;
-                    let run = judge.start(&self.name, (crew.stage().stage, next.task))?;
-                    if self.processes.insert(next.task, Process::new(now, rng, grant, run)).is_some() {
+                    if conditions.defect == Some(Defect::CannotStart) {
+                        let exit = Some(Exit::NotStarted("no such program".into()).into());
+                        dispatcher
+                            .conclude(next.task, SlotResult { exit, affects_all_tasks: true, ..SlotResult::default() });
+                        continue;
+                    }
+                    let (stage, command) =
+                        (dispatcher.stage().stage, dispatcher.stage().command.clone().unwrap_or_default());
+                    let run = judge
+                        .start(&self.name, Start { task: (stage, next.task), attempt: next.attempt, gang_size: 1 })?;
+                    if self.processes.insert(next.task, Process::new(conditions, rng, &command, grant, run)).is_some() {
                         return Err(format!("task {} runs twice at once in {:?}", next.task, self.name));
                     }
                 }
-                crew.release_idle(note_kept(&mut self.journal));
-                crew.write_report(0, |news| {
+                dispatcher.release_idle(note_kept(&mut self.journal));
+                dispatcher.write_report(0, |news| {
                     self.results.push(news.into());
                     Ok(())
                 });
-                crew.result()
+                dispatcher.result()
             }
         };
         let result = result.filter(|_| self.processes.is_empty());

@@ -24,6 +24,8 @@ pub(crate) struct Application {
     directory: String,
     request: Request,
     executors: Vec<Executor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempts: Option<Vec<Attempt>>,
     exit: Option<Exit>,
     submitted_unix_ms: u64,
     started_unix_ms: Option<u64>,
@@ -49,6 +51,8 @@ impl From<&v1::Application> for Application {
             directory: app.directory.clone(),
             request: app.request.clone().unwrap_or_default().into(),
             executors: app.executors.iter().map(|executor| Executor::new(app, executor)).collect(),
+            attempts: (app.job.is_none() && app.driven.is_none())
+                .then(|| app.attempts.iter().map(|attempt| Attempt::new(app, attempt)).collect()),
             exit: app.exit.clone().map(Into::into),
             submitted_unix_ms: app.submitted_unix_ms,
             started_unix_ms: app.started_unix_ms,
@@ -108,10 +112,48 @@ impl From<v1::TaskCounts> for TaskCounts {
 }
 
 #[derive(Serialize)]
+struct Attempt {
+    number: u32,
+    /// One for each rank.
+    workers: Vec<String>,
+    /// The addresses of each resource, rank after rank.
+    resources: BTreeMap<String, Vec<String>>,
+    executors: Vec<u32>,
+    cause: Option<String>,
+    exit: Option<Exit>,
+    needed_kill: bool,
+    started_unix_ms: u64,
+    ended_unix_ms: Option<u64>,
+}
+
+impl Attempt {
+    fn new(app: &v1::Application, attempt: &v1::Attempt) -> Self {
+        let first = app.executors.partition_point(|executor| executor.index < attempt.first_executor);
+        let members = || app.executors[first..].iter().take(app.gang_size.max(1) as usize);
+        let mut resources = BTreeMap::<_, Vec<_>>::new();
+        for (name, devices) in members().flat_map(|member| &member.grant).flat_map(|grant| &grant.resources) {
+            resources.entry(name.clone()).or_default().extend(devices.addresses.iter().cloned());
+        }
+        Self {
+            number: attempt.number,
+            workers: members().map(|member| member.worker_id.clone()).collect(),
+            resources,
+            executors: members().map(|member| member.index).collect(),
+            cause: attempt.cause().word(),
+            exit: attempt.exit.clone().map(Into::into),
+            needed_kill: attempt.needed_kill,
+            started_unix_ms: attempt.started_unix_ms,
+            ended_unix_ms: attempt.ended_unix_ms,
+        }
+    }
+}
+
+#[derive(Serialize)]
 struct Executor {
     index: u32,
     worker: String,
     state: String,
+    cause: Option<String>,
     exit: Option<Exit>,
     #[serde(flatten)]
     grant: Grant,
@@ -137,6 +179,7 @@ impl Executor {
             index: executor.index,
             worker: executor.worker_id.clone(),
             state: word(executor.state().as_str_name()),
+            cause: executor.cause().word(),
             exit: executor.exit.clone().map(Into::into),
             grant: executor.grant.clone().unwrap_or_default().into(),
             driven: app.driven.is_some().then_some(DrivenExecutor { profile: executor.profile_id, dismissal }),

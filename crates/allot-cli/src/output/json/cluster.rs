@@ -66,6 +66,8 @@ pub(crate) struct Worker {
     host: String,
     state: String,
     connected: bool,
+    stopped: bool,
+    pauses: Vec<Pause>,
     trouble: Option<String>,
     cordon: Option<String>,
     reserved_for: Option<String>,
@@ -73,6 +75,25 @@ pub(crate) struct Worker {
     #[serde(flatten)]
     inventory: Inventory,
     used: Used,
+}
+
+#[derive(Serialize)]
+struct Pause {
+    app: String,
+    user: Option<String>,
+    devices: Vec<String>,
+    reason: String,
+}
+
+impl From<&v1::Pause> for Pause {
+    fn from(pause: &v1::Pause) -> Self {
+        Self {
+            app: pause.app_id.clone(),
+            user: unless_empty(&pause.user),
+            devices: pause.devices.clone(),
+            reason: pause.reason.clone(),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -89,6 +110,8 @@ impl From<&v1::Worker> for Worker {
             host: worker.host.clone(),
             state: word(worker.state().as_str_name()),
             connected: worker.connected,
+            stopped: worker.stopped,
+            pauses: worker.pauses.iter().map(Into::into).collect(),
             trouble: unless_empty(&worker.trouble),
             cordon: worker.cordon.clone(),
             reserved_for: unless_empty(&worker.reserved_for),

@@ -2,7 +2,7 @@
 
 use allot_core::{Device, Inventory, Request, Resource, attribute};
 use allot_proto::v1;
-use allot_proto::words::{gib, joined, number, shortened, word};
+use allot_proto::words::{gib, joined, number, remarks, shortened, word};
 
 use super::{NAME_WIDTH, table};
 use crate::output::console::plain;
@@ -70,13 +70,16 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
         let resources = devices.chain(inventory.quantities.iter().map(|(name, it)| (name, it.count)));
         let used = |name: &String| number(worker.used_resources.get(name).copied().unwrap_or(0.0));
         let remark = match worker.state() {
+            _ if worker.stopped => "",
             v1::WorkerState::Lost => "",
             _ if !worker.connected => " (not connected)",
             _ if !worker.trouble.is_empty() => " (cannot start work)",
+            _ if !worker.pauses.is_empty() => " (paused for some work)",
             _ if !worker.reserved_for.is_empty() => &format!(" (reserved for {})", worker.reserved_for),
             _ => "",
         };
         let state = match (worker.state(), worker.cordon.as_deref()) {
+            _ if worker.stopped => "stopped".into(),
             (v1::WorkerState::Draining, Some("")) => "cordoned".into(),
             (v1::WorkerState::Draining, Some(reason)) => format!("cordoned: {}", shortened(reason, NAME_WIDTH)),
             (state, _) => word(state.as_str_name()),
@@ -90,7 +93,7 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
             joined(resources.map(|(name, total)| format!("{name} {}/{total}", used(name)))),
         ]
     };
-    let warnings = workers.iter().flat_map(|it| it.warnings.iter().map(|text| plain(&format!("{}: {text}", it.id))));
+    let warnings = workers.iter().flat_map(|it| remarks(it).map(|text| plain(&format!("{}: {text}", it.id))));
     let header = ["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"];
     [table(&header, workers.iter().map(row))].into_iter().chain(warnings).collect::<Vec<_>>().join("\n")
 }

@@ -42,7 +42,7 @@ impl Engine {
     }
 
     /// Leaves the submission its owner.
-    fn accept(&mut self, caller: &Caller, submission: Submission) -> Result<u64, Rejection> {
+    pub(in crate::engine) fn accept(&mut self, caller: &Caller, submission: Submission) -> Result<u64, Rejection> {
         caller.require(OWNERS, "Submit")?;
         let limit = self.settings.keyring.as_ref().and_then(|keyring| keyring.settings().max_priority);
         if let Some(limit) = limit.filter(|_| !caller.is_admin())
@@ -52,7 +52,7 @@ impl Engine {
         } else if !caller.may_handle(&submission) {
             return Err(Rejection::OnlyADriver);
         }
-        self.state.submit(self.now.wall, submission)
+        self.state.submit(self.now, submission, self.settings.on_worker_lost)
     }
 
     fn view(&self, number: u64) -> Result<v1::Application, Rejection> {
@@ -91,7 +91,7 @@ impl Handle {
         let kill = move |engine: &mut Engine| {
             let app = who.own(&engine.state, &app_id)?;
             let (id, had_ended) = (app.id.clone(), app.state.has_ended());
-            engine.apply(Event::Kill(id.clone()));
+            engine.apply(Event::Kill { app: id.clone(), by: who.token.user.as_str().into() });
             Ok((id, had_ended))
         };
         let show = move |engine: &Engine, (id, had_ended): (AppId, bool)| {
@@ -101,6 +101,22 @@ impl Handle {
             Ok(Killed { application: engine.view(id.number())?, had_ended })
         };
         self.call(kill, show).await
+    }
+
+    pub(crate) async fn requeue(&self, caller: Caller, app_id: String) -> Result<v1::Application, Rejection> {
+        let who = caller.clone();
+        let requeue = move |engine: &mut Engine| {
+            let app = who.own(&engine.state, &app_id)?;
+            if app.state.has_ended() || app.killed_by.is_some() {
+                return Err(Rejection::NotRequeueable(app.id.to_string()));
+            }
+            let id = app.id.clone();
+            engine.apply(Event::Requeue(id.clone()));
+            Ok(id.number())
+        };
+        let app = self.call(requeue, Engine::view).await?;
+        tracing::info!("{caller} requeued {}", app.id);
+        Ok(app)
     }
 
     /// The changes to one application, or with an empty id to everything, as far as the caller may see them.

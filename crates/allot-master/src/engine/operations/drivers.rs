@@ -14,7 +14,7 @@ const MAX_PROFILES: usize = 1000;
 const MAX_REASON_BYTES: usize = 2000;
 
 fn directions(app: &Application, request: DriveRequest) -> Result<Directions, Rejection> {
-    let driving = app.driving.as_ref().ok_or_else(|| {
+    let driving = app.driving().ok_or_else(|| {
         Rejection::Invalid(format!("{} has no driver; submit an application with `driven` to drive it", app.id))
     })?;
     let max_cores = driving.targets.get(&0).and_then(|first| first.max_cores);

@@ -64,7 +64,7 @@ impl Engine {
             Some((Presence::Disconnected, 1..)) if !force => return Err(Rejection::NotLost(worker.clone())),
             _ => {}
         }
-        self.workers.deadlines.set(worker, None);
+        self.workers.clear_deadline(worker);
         self.state.origins.remove(worker);
         self.state.transient.loads.remove(worker);
         self.state.transient.warnings.remove(worker);

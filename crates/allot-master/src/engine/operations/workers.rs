@@ -39,6 +39,7 @@ impl Engine {
             grant: observed.grant.unwrap_or_default().try_into()?,
             phase: observed.exit.map_or(Phase::Running, |exit| Phase::Ended(exit.into())),
             results_bytes: observed.results_bytes,
+            needed_kill: observed.needed_kill,
         })
     }
 
@@ -99,7 +100,11 @@ impl Engine {
             Message::Tasks(tasks) => task_report(worker, tasks),
             Message::Trouble(text) => Ok(Event::Troubled(worker, note(&text))),
             Message::Hardware(hardware) => self.take_hardware(worker, hardware),
-            Message::Stopping(_) => return self.disconnect(link, Duration::ZERO),
+            Message::Stopping(_) => {
+                tracing::info!("worker {worker} was stopped");
+                self.workers.close_stopped(&worker, self.now.awake);
+                Ok(Event::Stopped(worker))
+            }
             Message::Register(_) | Message::Heartbeat(_) => return,
         };
         match event {

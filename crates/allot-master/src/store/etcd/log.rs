@@ -13,7 +13,8 @@ use prost::Message;
 use crate::store::etcd::wire::{Compare, KeyValue, Operation, Txn};
 use crate::store::{Change, Records, Store, StoreError};
 
-const FORMAT_VERSION: u32 = 1;
+/// Format 1 differs only in the revision of its records, which are converted as they are read.
+const FORMAT_VERSION: u32 = 2;
 
 /// What the log needs of etcd.
 pub trait Kv: Send {
@@ -137,7 +138,7 @@ impl<K: Kv> Log<K> {
             let hex = |text| u64::from_str_radix(text, 16).ok();
             let place = key.strip_prefix(&first).and_then(|rest| rest.split_once('/'));
             let (number, index) = match (part.format, place.and_then(|(entry, part)| hex(entry).zip(hex(part)))) {
-                (FORMAT_VERSION, Some(place)) => place,
+                (1..=FORMAT_VERSION, Some(place)) => place,
                 (0..=FORMAT_VERSION, _) => return Err(damaged("Allot did not write it".into())),
                 (later, _) => return Err(StoreError::TooNew(later)),
             };

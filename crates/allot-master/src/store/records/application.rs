@@ -1,13 +1,16 @@
 //! An application as it is stored: what changes. The rest comes from its submission.
 
-use allot_core::{AppState, Application, Executor, OnWorkerLost, Timestamp};
-use allot_proto::store::v1::{self as stored, ApplicationRecord, Inheritance};
+use allot_core::{AppSpec, AppState, Application, Executor, OnWorkerLost, Timestamp, Workload};
+use allot_proto::store::v1::{self as stored, ApplicationRecord, GangRecord, Inheritance};
 
-use super::convert::{Damage, Stored, list, optional};
+use super::convert::{Damage, Stored, list, optional, required};
+use super::revision_0;
 use crate::submissions::Submission;
 
+const REVISION: u32 = 1;
+
 pub(super) fn to_record(app: &Application, inherited: Vec<Inheritance>) -> ApplicationRecord {
-    let on_worker_lost = match app.on_worker_lost {
+    let on_worker_lost = match app.spec.on_worker_lost {
         OnWorkerLost::Rerun => stored::OnWorkerLost::Rerun,
         OnWorkerLost::Wait => stored::OnWorkerLost::Wait,
         OnWorkerLost::Fail => stored::OnWorkerLost::Fail,
@@ -23,14 +26,17 @@ pub(super) fn to_record(app: &Application, inherited: Vec<Inheritance>) -> Appli
         id: app.id.to_string(),
         on_worker_lost: on_worker_lost.into(),
         state: state.into(),
-        kill_requested: app.kill_requested,
+        revision: REVISION,
+        kill_requested: app.killed_by.is_some(),
+        killed_by: app.killed_by.as_deref().unwrap_or_default().into(),
         executors: app.executors.iter().map(Stored::to_record).collect(),
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),
         ended_unix_ms: app.ended_at.map(|time| time.0),
         exit: app.exit.as_ref().map(Stored::to_record),
-        progress: app.progress.as_deref().map(Stored::to_record),
-        driving: app.driving.as_deref().map(Stored::to_record),
+        gang: app.gang().map(|gang| GangRecord { attempt: Some(gang.attempt.to_record()), is_placed: gang.is_placed }),
+        progress: app.job().map(|(_, progress)| progress.to_record()),
+        driving: app.driving().map(Stored::to_record),
         inherited,
     }
 }
@@ -50,23 +56,28 @@ pub(super) fn from_record(record: ApplicationRecord, submission: &Submission) ->
         stored::ApplicationState::Failed => AppState::Failed,
         stored::ApplicationState::Killed => AppState::Killed,
     };
-    let (demand, terms) = submission.for_core();
-    Ok(Application {
-        id: record.id.parse()?,
-        demand,
-        user: terms.user,
-        priority: terms.priority,
-        time_limit: terms.time_limit,
-        retries: terms.retries,
-        on_worker_lost,
+    let spec = AppSpec { on_worker_lost, ..submission.app_spec(on_worker_lost) };
+    let dismissals: Vec<_> = record.executors.iter().map(|executor| executor.dismissal()).collect();
+    let mut app = Application {
         state,
-        kill_requested: record.kill_requested,
+        killed_by: record.kill_requested.then(|| record.killed_by.into()),
         executors: list::<Executor, _>(record.executors)?,
-        submitted_at: Timestamp(record.submitted_unix_ms),
         started_at: record.started_unix_ms.map(Timestamp),
         ended_at: record.ended_unix_ms.map(Timestamp),
         exit: optional(record.exit)?,
-        progress: optional(record.progress)?.map(Box::new),
-        driving: optional(record.driving)?.map(Box::new),
-    })
+        ..Application::new(record.id.parse()?, spec, Timestamp(record.submitted_unix_ms))
+    };
+    match &mut app.workload {
+        Workload::Gang(_) if record.revision == 0 => {}
+        Workload::Gang(gang) => {
+            let GangRecord { attempt, is_placed } = record.gang.ok_or("`gang` is missing")?;
+            (gang.attempt, gang.is_placed) = (required("attempt", attempt)?, is_placed);
+        }
+        Workload::Job(run) => run.progress = required("progress", record.progress)?,
+        Workload::Driven(driving) => **driving = required("driving", record.driving)?,
+    }
+    if record.revision == 0 {
+        revision_0::upgrade(&mut app, &dismissals);
+    }
+    Ok(app)
 }

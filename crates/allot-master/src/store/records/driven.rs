@@ -6,7 +6,6 @@ use allot_core::{Amount, Criteria, DrivenDemand, Driving, Mib};
 use allot_proto::store::v1::{DrivingRecord, RequestRecord, TargetRecord};
 
 use super::convert::{Damage, Stored, optional};
-use super::strikes;
 
 fn target_to_record(profile_id: u32, demand: &DrivenDemand) -> TargetRecord {
     let request = RequestRecord {
@@ -40,7 +39,7 @@ impl Stored for Driving {
             max_cores: self.targets.values().find_map(|demand| demand.max_cores),
             ready: self.ready.iter().copied().collect(),
             failures: self.failures,
-            strikes: strikes::to_record(&self.strikes),
+            replacements: self.replacements.clone(),
             ending: self.ending.as_ref().map(Stored::to_record),
         }
     }
@@ -54,9 +53,9 @@ impl Stored for Driving {
             targets,
             ready: record.ready.into_iter().collect(),
             failures: record.failures,
-            strikes: strikes::from_record(record.strikes)?,
+            replacements: record.replacements,
             ending: optional(record.ending)?,
-            wants_executor: false,
+            is_driver_connected: false,
         })
     }
 }

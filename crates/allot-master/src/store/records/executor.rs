@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot_core::{Dismissal, Executor, ExecutorState, Exit, Timestamp};
+use allot_core::{Cause, Executor, ExecutorState, Exit, Timestamp};
 use allot_proto::store::v1::exit_record::Kind;
 use allot_proto::store::v1::{self as stored, ExecutorRecord, ExitRecord};
 
@@ -46,11 +46,18 @@ impl Stored for Executor {
             ExecutorState::Stopping => (stored::ExecutorState::Stopping, None),
             ExecutorState::Ended(exit) => (stored::ExecutorState::Ended, Some(exit.to_record())),
         };
-        let dismissal = match self.dismissal {
-            None => stored::Dismissal::Unspecified,
-            Some(Dismissal::Unwanted) => stored::Dismissal::Unwanted,
-            Some(Dismissal::WorkerLost) => stored::Dismissal::WorkerLost,
-            Some(Dismissal::Drain) => stored::Dismissal::Drain,
+        let cause = match self.cause {
+            None => stored::Cause::Unspecified,
+            Some(Cause::Exited) => stored::Cause::Exited,
+            Some(Cause::FailedToStart) => stored::Cause::FailedToStart,
+            Some(Cause::HandedBack) => stored::Cause::HandedBack,
+            Some(Cause::TimeLimit) => stored::Cause::TimeLimit,
+            Some(Cause::Lost) => stored::Cause::Lost,
+            Some(Cause::Superseded) => stored::Cause::Superseded,
+            Some(Cause::Requeued) => stored::Cause::Requeued,
+            Some(Cause::Killed) => stored::Cause::Killed,
+            Some(Cause::Released) => stored::Cause::Released,
+            Some(Cause::Drained) => stored::Cause::Drained,
         };
         ExecutorRecord {
             worker_id: self.worker.to_string(),
@@ -59,7 +66,10 @@ impl Stored for Executor {
             exit,
             output_bytes: self.output_bytes,
             profile_id: self.profile,
-            dismissal: dismissal.into(),
+            dismissal: stored::Dismissal::Unspecified.into(),
+            cause: cause.into(),
+            attempt: self.attempt,
+            needed_kill: self.needed_kill,
             placed_unix_ms: self.placed_at.0,
             ended_unix_ms: self.ended_at.map(|time| time.0),
             given_back_ms: self.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
@@ -74,11 +84,18 @@ impl Stored for Executor {
             stored::ExecutorState::Stopping => ExecutorState::Stopping,
             stored::ExecutorState::Ended => ExecutorState::Ended(required("exit", record.exit)?),
         };
-        let dismissal = match record.dismissal.try_into()? {
-            stored::Dismissal::Unspecified => None,
-            stored::Dismissal::Unwanted => Some(Dismissal::Unwanted),
-            stored::Dismissal::WorkerLost => Some(Dismissal::WorkerLost),
-            stored::Dismissal::Drain => Some(Dismissal::Drain),
+        let cause = match record.cause.try_into()? {
+            stored::Cause::Unspecified => None,
+            stored::Cause::Exited => Some(Cause::Exited),
+            stored::Cause::FailedToStart => Some(Cause::FailedToStart),
+            stored::Cause::HandedBack => Some(Cause::HandedBack),
+            stored::Cause::TimeLimit => Some(Cause::TimeLimit),
+            stored::Cause::Lost => Some(Cause::Lost),
+            stored::Cause::Superseded => Some(Cause::Superseded),
+            stored::Cause::Requeued => Some(Cause::Requeued),
+            stored::Cause::Killed => Some(Cause::Killed),
+            stored::Cause::Released => Some(Cause::Released),
+            stored::Cause::Drained => Some(Cause::Drained),
         };
         let given_back_ms = record.given_back_ms.into_iter().map(|(name, ms)| Ok((name.parse()?, ms)));
         Ok(Self {
@@ -87,7 +104,9 @@ impl Stored for Executor {
             state,
             output_bytes: record.output_bytes,
             profile: record.profile_id,
-            dismissal,
+            cause,
+            attempt: record.attempt,
+            needed_kill: record.needed_kill,
             placed_at: Timestamp(record.placed_unix_ms),
             ended_at: record.ended_unix_ms.map(Timestamp),
             given_back_ms: given_back_ms.collect::<Result<_, Damage>>()?,

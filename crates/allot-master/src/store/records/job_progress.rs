@@ -1,58 +1,22 @@
 //! The state of a job's tasks as it is stored.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use allot_core::{Assignment, Attempt, Avoid, Failure, Order, Progress, StageProgress, TaskFailure, TaskSet};
+use allot_core::{Assignment, Attempt, Failure, Order, Progress, StageProgress, TaskFailure, TaskSet};
 use allot_proto::store::v1::order_record::Kind;
 use allot_proto::store::v1::{
-    AssignmentRecord, AvoidRecord, BatchRecord, DeviceListRecord, DeviceRecord, FailureRecord, OrderRecord,
-    ProgressRecord, StageRecord, TaskFailureRecord,
+    AssignmentRecord, AttemptRecord, FailureRecord, OrderRecord, ProgressRecord, StageRecord, TaskFailureRecord,
 };
 
 use super::convert::{Damage, Stored, list, required};
-use super::strikes;
 
-impl Stored for Avoid {
-    type Record = Vec<AvoidRecord>;
-
-    fn to_record(&self) -> Vec<AvoidRecord> {
-        let mut records = Vec::new();
-        for (worker, addresses) in &self.0 {
-            let mut devices = BTreeMap::<_, DeviceListRecord>::new();
-            for (name, address) in addresses {
-                let device = DeviceRecord { address: address.to_string(), attributes: BTreeMap::new() };
-                devices.entry(name.to_string()).or_default().devices.push(device);
-            }
-            records.push(AvoidRecord { worker_id: worker.to_string(), devices });
-        }
-        records
-    }
-
-    fn from_record(records: Vec<AvoidRecord>) -> Result<Self, Damage> {
-        let mut avoid = Self::default();
-        for AvoidRecord { worker_id, devices } in records {
-            let mut addresses = BTreeSet::new();
-            for (name, DeviceListRecord { devices }) in devices {
-                for device in devices {
-                    addresses.insert((name.parse()?, device.address.parse()?));
-                }
-            }
-            avoid.0.insert(worker_id.parse()?, addresses);
-        }
-        Ok(avoid)
-    }
+fn batch_to_record(attempt: &Attempt, tasks: &TaskSet) -> AttemptRecord {
+    AttemptRecord { tasks: tasks.to_string(), ..attempt.to_record() }
 }
 
-fn batch_to_record(attempt: &Attempt, tasks: &TaskSet) -> BatchRecord {
-    let Attempt { failures, losses, avoid } = attempt;
-    BatchRecord { tasks: tasks.to_string(), failures: *failures, losses: *losses, avoid: avoid.to_record() }
-}
-
-fn batch_from_record(
-    BatchRecord { tasks, failures, losses, avoid }: BatchRecord,
-) -> Result<(Attempt, TaskSet), Damage> {
-    Ok((Attempt { failures, losses, avoid: Avoid::from_record(avoid)? }, tasks.parse()?))
+fn batch_from_record(record: AttemptRecord) -> Result<(Attempt, TaskSet), Damage> {
+    let tasks = record.tasks.parse()?;
+    Ok((Attempt::from_record(record)?, tasks))
 }
 
 impl Stored for Order {
@@ -120,7 +84,8 @@ impl Stored for StageProgress {
             finished: self.finished,
             failed: self.failed.to_string(),
             retried: self.retried,
-            strikes: strikes::to_record(&self.strikes),
+            failed_starts: self.failed_starts.to_record(),
+            why_not_started: self.why_not_started.clone(),
             abandoned: self.abandoned.clone(),
         }
     }
@@ -133,9 +98,10 @@ impl Stored for StageProgress {
             finished: record.finished,
             failed: record.failed.parse()?,
             retried: record.retried,
-            strikes: strikes::from_record(record.strikes)?,
+            failed_starts: Stored::from_record(record.failed_starts)?,
+            why_not_started: record.why_not_started,
             abandoned: record.abandoned,
-            lone_since: BTreeMap::new(),
+            ..Self::default()
         })
     }
 }

@@ -160,15 +160,13 @@ impl Stored for Criteria {
     }
 
     fn from_record(record: CriteriaRecord) -> Result<Self, Damage> {
-        let mut criteria = Self::default();
-        criteria.constraints = record.constraints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
-        criteria.alike = record.alike;
-        criteria.link = match record.link.try_into()? {
+        let constraints = record.constraints.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+        let link = match record.link.try_into()? {
             stored::Link::Unspecified => Link::Any,
             stored::Link::Direct => Link::Direct,
             stored::Link::Switch => Link::Switch,
             stored::Link::Numa => Link::Numa,
         };
-        Ok(criteria)
+        Ok(Self { constraints, alike: record.alike, link })
     }
 }

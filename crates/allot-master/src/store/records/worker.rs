@@ -1,6 +1,6 @@
 //! A worker as it is stored.
 
-use allot_core::{Event, Presence, Timestamp, WorkerId};
+use allot_core::{Event, Moment, Presence, WorkerId};
 use allot_proto::store::v1::{CordonRecord, WorkerRecord};
 
 use super::convert::{Damage, Stored, required};
@@ -26,20 +26,25 @@ pub(super) fn to_record(state: &State, id: &WorkerId) -> Option<WorkerRecord> {
         seat,
         attempt,
         key_hash,
+        stopped: worker.is_stopped(),
     })
 }
 
 pub(super) fn restore(state: &mut State, record: WorkerRecord) -> Result<(), Damage> {
-    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons, key_hash } = record;
+    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons, key_hash, stopped } =
+        record;
     let id = id.parse()?;
     state.cluster.restore_worker(&id, host, required("inventory", inventory)?, lost);
     state.origins.insert(id.clone(), Origin { seat, attempt, key_hash });
-    let mut apply = |event| state.cluster.apply(Timestamp::default(), event);
+    let mut apply = |event| state.cluster.apply(Moment::default(), event);
     for CordonRecord { resource, identity, reason } in cordons {
         apply(Event::Cordoned(id.clone(), Some((resource.parse()?, identity)), Some(reason)));
     }
     if cordon.is_some() {
         apply(Event::Cordoned(id.clone(), None, cordon));
+    }
+    if stopped {
+        apply(Event::Stopped(id.clone()));
     }
     apply(Event::Draining(id, draining));
     Ok(())

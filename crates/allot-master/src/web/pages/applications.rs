@@ -38,9 +38,9 @@ struct Matches {
 
 impl Matches {
     fn consider(&mut self, state: &State, app: &Application) {
-        if self.states.contains(&app.state) && self.caller.sees(&app.user) {
+        if self.states.contains(&app.state) && self.caller.sees(&app.spec.user) {
             let name = if self.search.is_empty() { String::new() } else { state.submission(app).display_name() };
-            let is_found = self.search.finds(|is_it| [app.id.as_str(), &app.user, &name].into_iter().any(is_it));
+            let is_found = self.search.finds(|is_it| [app.id.as_str(), &app.spec.user, &name].into_iter().any(is_it));
             self.found.extend(is_found.then_some((app.id.number(), app.state)));
         }
     }

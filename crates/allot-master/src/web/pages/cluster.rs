@@ -46,8 +46,8 @@ fn has_text(state: &State, caller: &Caller, (id, worker): (&WorkerId, &Worker), 
     let work_has_text = |(id, executor): (&ExecutorId, &Executor)| {
         let Some(app) = state.cluster.application(id.app.number()) else { return false };
         // Everybody may know who holds a device, and no more.
-        let (is_visible, has_device) = (caller.sees(&app.user), executor.grant.devices().next().is_some());
-        ((is_visible || has_device) && (is_it(id.app.as_str()) || is_it(&app.user)))
+        let (is_visible, has_device) = (caller.sees(&app.spec.user), executor.grant.devices().next().is_some());
+        ((is_visible || has_device) && (is_it(id.app.as_str()) || is_it(&app.spec.user)))
             || (is_visible && is_it(&state.submission(app).display_name()))
     };
     is_it(id.as_str())

@@ -40,8 +40,10 @@ pub(super) struct Card {
 pub(super) fn owner_of(state: &State, app_id: &str) -> String {
     let app = app_id.parse().ok().and_then(|id: AppId| state.cluster.application(id.number()));
     match app.filter(|app| app.id.as_str() == app_id) {
-        Some(app) if app.user.is_empty() && state.tokens.identity.is_none() => state.submission(app).display_name(),
-        Some(app) if !app.user.is_empty() => app.user.to_string(),
+        Some(app) if app.spec.user.is_empty() && state.tokens.identity.is_none() => {
+            state.submission(app).display_name()
+        }
+        Some(app) if !app.spec.user.is_empty() => app.spec.user.to_string(),
         _ => "unknown".into(),
     }
 }
@@ -68,6 +70,7 @@ impl Card {
     /// Nothing if it is simply at work.
     pub(super) fn condition(&self) -> Option<String> {
         match self.worker.state() {
+            _ if self.worker.stopped => Some("stopped".into()),
             v1::WorkerState::Lost => Some("lost".into()),
             _ if !self.worker.connected => Some("disconnected".into()),
             _ if self.worker.cordon.is_some() => Some("cordoned".into()),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use allot_core::{Inventory, attribute, plain};
-use allot_proto::words::{clock, gib, number};
+use allot_proto::words::{clock, gib, number, remarks};
 use axum::Extension;
 use axum::extract::{Path, State as Shared};
 use maud::{Markup, html};
@@ -75,7 +75,7 @@ fn render(server: &WebServer, card: Card, executors: Vec<[Markup; 4]>) -> Markup
         div #live {
             h1 { (plain(&worker.host)) " " (badge(&card.condition().unwrap_or("alive".into()))) }
             @if !worker.trouble.is_empty() { p.warning { "It cannot start work: " (plain(&worker.trouble)) } }
-            @for warning in &worker.warnings { p.warning { (plain(warning)) } }
+            @for remark in remarks(worker) { p.warning { (plain(&remark)) } }
             (facts(own.into_iter().chain(quantities)))
             (card.devices(&palette))
             (tiles::legend(&cards))

@@ -1,0 +1,99 @@
+//! Whether a submission is accepted.
+
+use crate::accounts::Accounts;
+use crate::explain::{Explanation, never_fits};
+use crate::placement::{DrivenDemand, Members};
+use crate::resources::Inventory;
+use crate::scheduler::View;
+use crate::workload::{AppSpec, Demand, Stage};
+
+const MAX_CONSTRAINTS: usize = 100;
+const MAX_GANG: u32 = 1000;
+
+/// Why a submission was not accepted.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    /// It contradicts itself, or is over a limit.
+    #[error("{0}")]
+    Invalid(String),
+    /// No known worker could hold it even when idle.
+    #[error("{0}")]
+    NeverFits(Explanation),
+    /// The queue is at its limit.
+    #[error("the queue is full at {0} waiting; submit again when some have started")]
+    QueueFull(usize),
+    /// Its user's part of the queue is at its limit.
+    #[error(
+        "you have {0} applications waiting, which is the limit; submit again when some have started, or as an array"
+    )]
+    UserQueueFull(usize),
+}
+
+pub(crate) fn admit(view: View<'_>, spec: &AppSpec) -> Result<(), Refusal> {
+    let (policy, queue) = (view.policy, view.turns.queue);
+    if queue.len() >= policy.max_waiting {
+        return Err(Refusal::QueueFull(policy.max_waiting));
+    } else if !spec.user.is_empty() && queue.len_of(&spec.user) >= policy.sharing.max_waiting {
+        return Err(Refusal::UserQueueFull(policy.sharing.max_waiting));
+    }
+    match &spec.demand {
+        Demand::Gang { request, size: size @ 1..=MAX_GANG } => {
+            check(view, Members { request, size: *size }, spec.wait_for_workers)
+        }
+        Demand::Gang { .. } => Err(Refusal::Invalid(format!("a gang has from 1 to {MAX_GANG} members"))),
+        Demand::Driven(driven) => admit_profile(view, driven, spec.wait_for_workers),
+        Demand::Job(job) => {
+            for stage in job.stages().iter().filter(|stage| !stage.tasks.is_empty()) {
+                for request in [&stage.profile.smallest_executor(), &stage.profile.task_request()] {
+                    check(view, Members { request, size: 1 }, spec.wait_for_workers).map_err(|it| it.about(stage))?;
+                }
+            }
+            Ok(())
+        }
+    }
+}
+
+pub(crate) fn admit_profile(view: View<'_>, demand: &DrivenDemand, wait_for_workers: bool) -> Result<(), Refusal> {
+    let request = &demand.smallest_executor();
+    if let Some(cap) = demand.max_cores.or(view.policy.default_cores).filter(|cap| *cap < request.cores) {
+        let key = if demand.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
+        return Err(Refusal::Invalid(format!(
+            "{key} is {cap}, less than the {} of one executor; raise it or lower spark.executor.cores",
+            request.cores
+        )));
+    }
+    check(view, Members { request, size: 1 }, wait_for_workers)
+}
+
+fn check(view: View<'_>, members: Members<'_>, wait_for_workers: bool) -> Result<(), Refusal> {
+    let (request, sharing, max) = (members.request, &view.policy.sharing, Inventory::MAX_RESOURCES);
+    if request.cores == 0 {
+        Err(Refusal::Invalid("an executor needs at least 1 core".into()))
+    } else if request.resources.len() > max {
+        Err(Refusal::Invalid(format!("no worker can have more than {max} resources; ask for fewer")))
+    } else if request.criteria.constraints.len() > MAX_CONSTRAINTS {
+        Err(Refusal::Invalid(format!("it has more than {MAX_CONSTRAINTS} constraints; join values with |")))
+    } else if let Some(why) = never_fits(view.workers(), members).filter(|_| !wait_for_workers) {
+        Err(Refusal::NeverFits(why))
+    } else if let Some(cap) = sharing.max_devices
+        && let amount = view.turns.accounts.vector_of(request).times(members.size)
+        && !Accounts::could_ever_allow(sharing, &amount)
+    {
+        Err(Refusal::Invalid(format!(
+            "it needs {} devices at once, and spark.allot.scheduler.maxDevicesPerUser is {cap}; ask for fewer",
+            amount.devices()
+        )))
+    } else {
+        Ok(())
+    }
+}
+
+impl Refusal {
+    fn about(self, stage: &Stage) -> Self {
+        match self {
+            Self::Invalid(problem) => Self::Invalid(stage.about(problem)),
+            Self::NeverFits(why) => Self::NeverFits(Explanation { summary: stage.about(&why.summary), ..why }),
+            Self::QueueFull(_) | Self::UserQueueFull(_) => self,
+        }
+    }
+}

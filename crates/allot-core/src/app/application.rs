@@ -1,0 +1,150 @@
+//! One application: the unit that the master stores.
+
+use crate::attempt::{Executor, Exit};
+use crate::ids::{AppId, ExecutorId, User};
+use crate::pauses::WorkKey;
+use crate::time::Timestamp;
+use crate::workload::{
+    Action, AppSpec, AppView, Assignment, Context, Driving, Gang, Job, Need, Progress, Status, Step, Workload,
+};
+
+/// The state of an application as users see it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AppState {
+    /// It needs an executor.
+    Waiting,
+    /// It has one.
+    Running,
+    /// It exited with status 0.
+    Finished,
+    /// It ended in any other way, by itself.
+    Failed,
+    /// It was killed on request.
+    Killed,
+}
+
+impl AppState {
+    /// Whether the state is final.
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Application {
+    /// It also gives its place in the queue.
+    pub id: AppId,
+    pub spec: AppSpec,
+    pub workload: Workload,
+    pub state: AppState,
+    /// As it was when the workload was last reconciled. Not stored.
+    pub need: Need,
+    /// Who asked for it to end, if anyone has.
+    pub killed_by: Option<User>,
+    /// Every executor that it has had, by index.
+    pub executors: Vec<Executor>,
+    pub submitted_at: Timestamp,
+    /// When its first executor was placed.
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    /// Its one result, set when it ends and never changed.
+    pub exit: Option<Exit>,
+}
+
+impl Application {
+    pub fn new(id: AppId, spec: AppSpec, submitted_at: Timestamp) -> Self {
+        Self {
+            id,
+            workload: Workload::new(&spec.demand),
+            spec,
+            state: AppState::Waiting,
+            need: Need::Nothing,
+            killed_by: None,
+            executors: Vec::new(),
+            submitted_at,
+            started_at: None,
+            ended_at: None,
+            exit: None,
+        }
+    }
+
+    /// Its state as a gang, if it is a gang or a command.
+    pub fn gang(&self) -> Option<&Gang> {
+        if let Workload::Gang(gang) = &self.workload { Some(gang) } else { None }
+    }
+
+    /// Its stages and their state, if it is a job.
+    pub fn job(&self) -> Option<(&Job, &Progress)> {
+        if let Workload::Job(run) = &self.workload { Some((&run.job, &run.progress)) } else { None }
+    }
+
+    /// What its driver asks for, if it is driven.
+    pub fn driving(&self) -> Option<&Driving> {
+        if let Workload::Driven(driving) = &self.workload { Some(driving) } else { None }
+    }
+
+    /// Whether it gives its devices up between tasks when others are due them.
+    pub(crate) fn can_make_way(&self) -> bool {
+        match self.workload {
+            Workload::Job(_) => true,
+            Workload::Gang(_) | Workload::Driven(_) => false,
+        }
+    }
+
+    /// Whether the executor's command may be started. Only members of a gang have to wait, for rank 0.
+    pub fn is_cleared_to_start(&self, index: u32) -> bool {
+        self.workload.is_cleared_to_start(&self.executors, index)
+    }
+
+    pub(crate) fn work_key(&self, index: u32) -> WorkKey {
+        self.workload.work_key(&self.id, &self.spec, index)
+    }
+
+    /// The executors that hold a grant, with their ids.
+    pub(crate) fn live_executors(&self) -> impl Iterator<Item = (ExecutorId, &Executor)> {
+        let live = (0..).zip(&self.executors).filter(|(_, executor)| executor.is_live());
+        live.map(|(index, executor)| (ExecutorId { app: self.id.clone(), index }, executor))
+    }
+
+    /// For a job, its live executors.
+    pub(crate) fn executors_with_tasks(&self) -> impl Iterator<Item = (&Executor, &Assignment)> {
+        let assignments = self.job().into_iter().flat_map(|(_, progress)| &progress.assignments);
+        assignments.map(|(index, assignment)| (&self.executors[*index as usize], assignment))
+    }
+
+    pub(crate) fn view<'a>(&'a self, cx: Context<'a>) -> AppView<'a> {
+        AppView { cx, id: &self.id, spec: &self.spec, is_killed: self.killed_by.is_some(), executors: &self.executors }
+    }
+
+    /// Lets its workload change it, and returns what that asks of the cluster.
+    pub(crate) fn step<T>(
+        &mut self,
+        cx: Context<'_>,
+        change: impl FnOnce(&mut Workload, &mut Step<'_>) -> T,
+    ) -> (T, Vec<Action>) {
+        let is_killed = self.killed_by.is_some();
+        let mut step =
+            Step { cx, id: &self.id, spec: &self.spec, is_killed, executors: &mut self.executors, actions: Vec::new() };
+        (change(&mut self.workload, &mut step), step.actions)
+    }
+
+    pub(super) fn set_status(&mut self, now: Timestamp, status: Status) {
+        (self.state, self.need) = match status {
+            Status::Waiting(need) => (AppState::Waiting, need),
+            Status::Running(need) => (AppState::Running, need),
+            Status::Ended(exit) => {
+                // A kill that comes while a driven application is ending already changes nothing.
+                if self.driving().is_some() && exit != Exit::Cancelled {
+                    self.killed_by = None;
+                }
+                let state = match exit {
+                    _ if self.killed_by.is_some() => AppState::Killed,
+                    Exit::Code(0) => AppState::Finished,
+                    _ => AppState::Failed,
+                };
+                (self.ended_at, self.exit) = (Some(now), Some(exit));
+                (state, Need::Nothing)
+            }
+        };
+    }
+}

@@ -1,0 +1,113 @@
+//! Every application that the cluster remembers, with the indexes by state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+
+use crate::app::{AppState, Application};
+use crate::attempt::Executor;
+use crate::ids::{AppId, ExecutorId};
+use crate::resources::Grant;
+use crate::time::Timestamp;
+use crate::workers::Worker;
+use crate::workload::Status;
+
+#[derive(Debug, Default)]
+pub(crate) struct Applications {
+    by_id: BTreeMap<AppId, Box<Application>>,
+    counts: BTreeMap<AppState, usize>,
+    running_jobs: BTreeSet<AppId>,
+    /// Ended applications that may be forgotten, in the order in which they will be.
+    history: BTreeSet<(Option<Timestamp>, AppId)>,
+}
+
+impl Index<&AppId> for Applications {
+    type Output = Application;
+
+    fn index(&self, id: &AppId) -> &Application {
+        &self.by_id[id]
+    }
+}
+
+impl Applications {
+    pub(crate) fn get(&self, number: u64) -> Option<&Application> {
+        self.by_id.get(&number).map(Box::as_ref)
+    }
+
+    /// Its state changes only through [`Self::set_status`].
+    pub(crate) fn get_mut(&mut self, id: &AppId) -> &mut Application {
+        self.by_id.get_mut(id).expect("only known applications change")
+    }
+
+    pub(crate) fn starting_at(&self, first: u64) -> impl Iterator<Item = &Application> {
+        self.by_id.range(first..).map(|(_, app)| &**app)
+    }
+
+    pub(crate) fn executor(&self, id: &ExecutorId) -> Option<&Executor> {
+        let app = self.get(id.app.number()).filter(|app| app.id.as_str() == id.app.as_str())?;
+        app.executors.get(id.index as usize)
+    }
+
+    /// The executors that hold a grant on the worker.
+    pub(crate) fn executors_on<'a>(
+        &'a self,
+        worker: &'a Worker,
+    ) -> impl Iterator<Item = (&'a ExecutorId, &'a Executor)> {
+        worker.executors.iter().map(|id| (id, &self[&id.app].executors[id.index as usize]))
+    }
+
+    /// Who holds what on a worker, by application id. This includes work that the cluster has no record of.
+    pub(crate) fn holders<'a>(&'a self, worker: &'a Worker) -> impl Iterator<Item = (&'a str, &'a Grant)> {
+        let known = self.executors_on(worker).map(|(id, executor)| (id.app.as_str(), &executor.grant));
+        let unknown = (worker.unknown_grants.iter())
+            .map(|(name, grant)| (name.rsplit_once('/').map_or(name.as_str(), |(app, _)| app), grant));
+        known.chain(unknown)
+    }
+
+    pub(crate) fn count(&self, state: AppState) -> usize {
+        self.counts.get(&state).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn running_jobs(&self) -> impl Iterator<Item = &Application> {
+        self.running_jobs.iter().map(|id| &self[id])
+    }
+
+    pub(crate) fn insert(&mut self, app: Application) {
+        *self.counts.entry(app.state).or_default() += 1;
+        if app.can_make_way() && app.state == AppState::Running {
+            self.running_jobs.insert(app.id.clone());
+        }
+        assert!(self.by_id.insert(app.id.clone(), app.into()).is_none(), "application ids are never reused");
+    }
+
+    pub(crate) fn set_status(&mut self, now: Timestamp, id: &AppId, status: Status) {
+        let app = self.by_id.get_mut(id).expect("only known applications change");
+        *self.counts.entry(app.state).or_default() -= 1;
+        app.set_status(now, status);
+        *self.counts.entry(app.state).or_default() += 1;
+        if app.can_make_way() && app.state == AppState::Running {
+            self.running_jobs.insert(id.clone());
+        } else {
+            self.running_jobs.remove(id);
+        }
+    }
+
+    pub(crate) fn set_forgettable(&mut self, id: &AppId, is_forgettable: bool) {
+        let entry = (self[id].ended_at, id.clone());
+        if is_forgettable {
+            self.history.insert(entry);
+        } else {
+            self.history.remove(&entry);
+        }
+    }
+
+    /// Removes the oldest ended application, if there are more than `retained` and it need not be kept.
+    pub(crate) fn forget_oldest(&mut self, retained: usize, must_keep: impl Fn(&AppId) -> bool) -> Option<Application> {
+        if self.history.len() <= retained || must_keep(&self.history.first()?.1) {
+            return None;
+        }
+        let (_, id) = self.history.pop_first()?;
+        let app = self.by_id.remove(&id).expect("history lists known applications");
+        *self.counts.entry(app.state).or_default() -= 1;
+        Some(*app)
+    }
+}

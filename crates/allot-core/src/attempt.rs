@@ -1,0 +1,13 @@
+//! The life cycle that all work shares: one record of an attempt, one cause of ending, and one policy for what follows.
+
+mod ending;
+mod executor;
+mod record;
+mod retry_policy;
+
+pub use self::ending::{Cause, Exit};
+pub(crate) use self::ending::{Ending, Processes, QUICK};
+pub use self::executor::{Executor, ExecutorState};
+pub use self::record::{Attempt, FailedStart, FailedStarts};
+pub use self::retry_policy::OnWorkerLost;
+pub(crate) use self::retry_policy::{Next, RetryPolicy, RunAgain, WAIT_FOR_ANOTHER_PLACE};

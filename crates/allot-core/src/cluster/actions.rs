@@ -1,0 +1,140 @@
+//! The one place where a workload changes, and where what it asks for is carried out.
+
+use crate::app::{AppState, Application};
+use crate::cluster::{Cluster, Goal, Milestone};
+use crate::ids::{AppId, ExecutorId, User};
+use crate::pauses::Case;
+use crate::placement::Placer;
+use crate::scheduler::Turns;
+use crate::workers::Presence;
+use crate::workload::{Action, Context, Directions, Need, Step, Workload};
+
+impl Cluster {
+    /// Lets the workload change its application, and does what it asks for.
+    pub(super) fn step<T>(&mut self, id: &AppId, change: impl FnOnce(&mut Workload, &mut Step<'_>) -> T) -> T {
+        let turns = Turns {
+            sharing: &self.policy.sharing,
+            accounts: &self.accounts,
+            queue: &self.queue,
+            reservations: &self.reservations,
+        };
+        let app = self.apps.get_mut(id);
+        let entitlement = &turns.of(app);
+        let placer = Placer { workers: &self.workers, caches: &self.placement_caches };
+        let cx = Context { now: self.now, policy: &self.policy, placer, pauses: &self.pauses, entitlement };
+        let (result, actions) = app.step(cx, change);
+        for action in actions {
+            self.perform(id, action);
+        }
+        result
+    }
+
+    /// The same for an event, after which the application is stored and reconciled.
+    pub(super) fn notify(&mut self, id: &AppId, change: impl FnOnce(&mut Workload, &mut Step<'_>)) {
+        self.step(id, change);
+        self.outcome.applications.insert(id.clone());
+        self.agenda.add(id);
+    }
+
+    fn perform(&mut self, app: &AppId, action: Action) {
+        let (id_of, now) = (|index| ExecutorId { app: app.clone(), index }, self.now.awake);
+        let executor = |index: u32| &self.apps[app].executors[index as usize];
+        match action {
+            Action::Start(index) => self.outcome.tell(executor(index).worker.clone(), id_of(index), Goal::Run),
+            Action::Stop(index, key) => {
+                self.pauses.note_departure(now, &key, &id_of(index), &executor(index).worker);
+                self.outcome.tell(executor(index).worker.clone(), id_of(index), Goal::Stop);
+            }
+            Action::SendOrders { executor, first } => drop(self.outcome.orders.entry(id_of(executor)).or_insert(first)),
+            Action::Shrink { executor, kept } => self.shrink(&id_of(executor), kept),
+            Action::Reassign { executor: index, from, to } => {
+                self.pauses.note_departure(now, &from, &id_of(index), &executor(index).worker);
+                self.pauses.note_arrival(now, &to, &id_of(index), executor(index));
+            }
+            Action::Judge(index, key, verdict) => {
+                self.pauses.judge(
+                    now,
+                    &self.workers,
+                    Case { key: &key, app, worker: &executor(index).worker },
+                    verdict,
+                );
+            }
+            Action::LiftPauses(key) => self.pauses.lift_for(now, &key),
+            Action::ReconcileAt(time) => self.agenda.add_at(time, app),
+            Action::CountTaskFailure => self.outcome.milestones.push(Milestone::TaskFailed),
+            Action::Store => drop(self.outcome.applications.insert(app.clone())),
+        }
+    }
+
+    /// Brings the application's state, and its place in the queue or in history, up to date with its workload.
+    pub(super) fn reconcile(&mut self, id: &AppId) {
+        let Some(app) = self.apps.get(id.number()) else { return };
+        if !app.state.has_ended() {
+            let (was, queued_under) = (app.state, (app.need == Need::Executors).then(|| self.queue.key(app)));
+            let (status, has_acted) = self.step(id, |workload, step| {
+                (workload.reconcile(step), step.actions.iter().any(|it| !matches!(it, Action::ReconcileAt(_))))
+            });
+            self.apps.set_status(self.now.wall, id, status);
+            let app = &self.apps[id];
+            if has_acted || app.state != was || app.gang().is_none() {
+                self.outcome.applications.insert(id.clone());
+            }
+            if app.state.has_ended() {
+                self.outcome.milestones.push(Milestone::Ended(app.state));
+            }
+            let has_lost_its_last = was == AppState::Running && app.state == AppState::Waiting;
+            if let Some(key) = queued_under.as_ref().filter(|_| has_lost_its_last) {
+                self.note_move(key);
+            }
+            self.queue.update(self.now.awake, &self.apps[id], queued_under.as_ref());
+        }
+        let app = &self.apps[id];
+        if app.state.has_ended() {
+            let is_forgettable =
+                app.live_executors().all(|(_, it)| self.workers.presence(&it.worker) == Presence::Lost);
+            self.apps.set_forgettable(id, is_forgettable);
+        }
+    }
+
+    fn is_open_to_change(&self, id: &AppId) -> bool {
+        self.apps.get(id.number()).is_some_and(|app| !app.state.has_ended() && app.killed_by.is_none())
+    }
+
+    /// It is reconciled at once, so that what its executors do next counts as their answer to the kill.
+    pub(super) fn kill(&mut self, id: &AppId, by: User) {
+        if self.is_open_to_change(id) {
+            self.apps.get_mut(id).killed_by = Some(by);
+            self.outcome.applications.insert(id.clone());
+            self.reconcile(id);
+        }
+    }
+
+    pub(super) fn requeue(&mut self, id: &AppId) {
+        // An attempt that has ended is closed first, so that its result is not thrown away.
+        self.reconcile(id);
+        if self.is_open_to_change(id) {
+            let app = &self.apps[id];
+            let queued_under = (app.need == Need::Executors).then(|| self.queue.key(app));
+            self.notify(id, |workload, step| workload.requeue(step));
+            self.queue.update(self.now.awake, &self.apps[id], queued_under.as_ref());
+        }
+    }
+
+    /// Without directions, the driver's connection has ended.
+    pub(super) fn direct(&mut self, id: &AppId, directions: Option<Directions>) {
+        let Some(driving) =
+            self.apps.get(id.number()).filter(|app| !app.state.has_ended()).and_then(Application::driving)
+        else {
+            return;
+        };
+        let is_news = directions.is_some() != driving.is_driver_connected
+            || directions.as_ref().is_some_and(|it| *it != Directions::default());
+        if is_news {
+            self.notify(id, |workload, step| match (workload, directions) {
+                (Workload::Driven(driving), Some(directions)) => driving.direct(step, directions),
+                (Workload::Driven(driving), None) => driving.is_driver_connected = false,
+                (Workload::Gang(_) | Workload::Job(_), _) => {}
+            });
+        }
+    }
+}

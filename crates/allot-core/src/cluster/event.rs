@@ -1,0 +1,80 @@
+//! What a cluster is told.
+
+use crate::attempt::Exit;
+use crate::ids::{AppId, ExecutorId, ResourceName, User, WorkerId};
+use crate::resources::{Grant, Inventory};
+use crate::workers::Conditions;
+use crate::workload::{Directions, TaskReport};
+
+/// What a worker says about itself when it connects.
+#[derive(Debug, Clone)]
+pub struct Registration {
+    pub worker: WorkerId,
+    pub host: String,
+    /// What it offers; already validated.
+    pub inventory: Inventory,
+    /// *Every* executor that it has. One that is missing here has no process.
+    pub executors: Vec<Observation>,
+}
+
+/// What a worker sees of one executor.
+#[derive(Debug, Clone)]
+pub struct Observation {
+    pub executor: ExecutorId,
+    /// Whether another cluster started it, such as this master before its store was emptied.
+    pub foreign: bool,
+    pub grant: Grant,
+    pub phase: Phase,
+    /// How long its file of task results is. Its end counts only once all of that has been taken in.
+    pub results_bytes: u64,
+    /// Whether a process outlasted the grace period after TERM.
+    pub needed_kill: bool,
+}
+
+/// An executor as its worker sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Phase {
+    /// It may have processes.
+    Running,
+    /// Its last process is gone.
+    Ended(Exit),
+}
+
+/// Something that happened. Events that come late or twice are harmless.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// A worker connected.
+    Registered(Registration),
+    /// A worker reported a change.
+    Observed(WorkerId, Observation),
+    /// A worker reported on an executor's tasks.
+    Reported(WorkerId, ExecutorId, TaskReport),
+    /// A worker's connection ended.
+    Disconnected(WorkerId),
+    /// A worker has been silent for the whole timeout.
+    Lost(WorkerId),
+    /// A worker has said that it is stopping on purpose. Its executors go on without it.
+    Stopped(WorkerId),
+    /// The machine of a lost worker is known to be off.
+    Fenced(WorkerId),
+    /// A worker cannot start executors for this reason, or with `None` can again.
+    Troubled(WorkerId, Option<String>),
+    /// An operator has said that a worker which is not connected is gone for good, with all that ran on it.
+    Forgotten(WorkerId),
+    /// A user asked for an application to end.
+    Kill { app: AppId, by: User },
+    /// A user asked for an application to be stopped and queued again.
+    Requeue(AppId),
+    /// A driver has spoken, and so is connected.
+    Directed(AppId, Directions),
+    /// A driver's connection ended.
+    DriverAway(AppId),
+    /// An operator asked for a worker to be emptied, or with `false` to take work again.
+    Draining(WorkerId, bool),
+    /// A worker has found other devices than before. The inventory is already validated.
+    Offered(WorkerId, Inventory),
+    /// A worker has said which of its devices are not to be given out. This replaces what it said before.
+    Assessed(WorkerId, Conditions),
+    /// An operator has cordoned a worker, or its device with this identity, for this reason. `None` lifts that.
+    Cordoned(WorkerId, Option<(ResourceName, String)>, Option<String>),
+}

@@ -1,0 +1,174 @@
+//! What an application is doing or waiting for, in words.
+
+mod driven;
+mod gang;
+mod job;
+mod never_fits;
+mod shortage;
+mod turn;
+
+use std::fmt;
+use std::time::Duration;
+
+pub(crate) use self::never_fits::never_fits;
+pub(crate) use self::shortage::Shortages;
+use crate::app::Application;
+use crate::attempt::{Executor, ExecutorState};
+use crate::ids::WorkerId;
+use crate::pauses::{Pause, PauseCause, PausesOfWork};
+use crate::placement::{Avoid, Members};
+use crate::scheduler::View;
+use crate::text::first_few;
+use crate::time::Uptime;
+use crate::workers::{Presence, Worker, WorkerIndex};
+use crate::workload::{Blocked, Need, Workload};
+
+const PAUSES_SHOWN: usize = 3;
+
+/// One line that says what an application is doing or waiting for, and a few that give the numbers.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Explanation {
+    /// Stands on its own.
+    pub summary: String,
+    /// Mostly one line for each of the workers that come closest.
+    pub details: Vec<String>,
+}
+
+impl From<String> for Explanation {
+    fn from(summary: String) -> Self {
+        Self { summary, details: Vec::new() }
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)?;
+        // Someone's words in a line must not pass for another line.
+        self.details.iter().try_for_each(|line| write!(f, "\n  {}", line.replace('\n', "\\n")))
+    }
+}
+
+/// Rounded up to whole seconds.
+fn seconds(time: Duration) -> String {
+    format!("{} s", time.as_millis().div_ceil(1000))
+}
+
+/// Says nothing of the work itself, so anyone may read it.
+impl fmt::Display for Pause<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let devices = first_few(self.devices.iter().map(|(name, address)| format!("{name} {address}")), 8, ", ");
+        match self.cause {
+            PauseCause::CannotStart(_) => f.write_str("it cannot start there")?,
+            PauseCause::FailsQuickly(_) if devices.is_empty() => {
+                f.write_str("it fails there at once, and runs elsewhere")?
+            }
+            PauseCause::FailsQuickly(_) => write!(f, "it fails at once on {devices}, and runs elsewhere")?,
+        }
+        match self.remaining {
+            Duration::ZERO => f.write_str("; being tried again"),
+            remaining => write!(f, "; tried again in {}", seconds(remaining)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Explainer<'a> {
+    view: View<'a>,
+    shortages: &'a Shortages,
+}
+
+impl<'a> Explainer<'a> {
+    pub(crate) fn new(view: View<'a>, shortages: &'a Shortages) -> Self {
+        Self { view, shortages }
+    }
+
+    fn workers(self) -> &'a WorkerIndex {
+        self.view.workers()
+    }
+
+    /// What the application is doing, or what it waits for.
+    pub fn explain(self, app: &Application) -> Explanation {
+        let (mut why, awaited) = self.view.ask(app, |view| match &app.workload {
+            Workload::Gang(gang) => (self.explain_gang(app, gang, view), None),
+            Workload::Job(run) => (self.explain_job(app, run.view(view)), run.view(view).awaited_worker().cloned()),
+            Workload::Driven(driving) => (self.explain_driven(app, driving, view), None),
+        });
+        match (&app.need, awaited) {
+            (Need::Blocked(Blocked::AwaitingWorker(worker)), _) => self.add_way_out(&mut why, app, worker),
+            (_, Some(worker)) => self.add_way_out(&mut why, app, &worker),
+            (
+                Need::Nothing | Need::Executors | Need::Blocked(Blocked::BackingOff { .. } | Blocked::DriverAway),
+                None,
+            ) => {}
+        }
+        why
+    }
+
+    fn add_way_out(self, why: &mut Explanation, app: &Application, worker: &WorkerId) {
+        let is_stopped = self.workers().get(worker).is_some_and(Worker::is_stopped);
+        let (state, doubt) =
+            if is_stopped { ("was stopped", "was left running") } else { ("is lost", "may still be running") };
+        let is_command = app.gang().is_some_and(|gang| gang.size == 1);
+        let progress = if is_command { String::new() } else { format!("{}; ", why.summary) };
+        why.summary = format!(
+            "{progress}waiting for worker {worker}, which {state}, because the work {doubt} there; \
+             once you know that it is gone, `allot requeue {}` starts it again",
+            app.id
+        );
+        why.details.push(format!(
+            "it goes on if the worker returns, and starts again if the machine has rebooted or after `allot forget {worker}`"
+        ));
+    }
+
+    /// What a live executor is doing.
+    fn progress(self, executor: &Executor) -> String {
+        let worker = &executor.worker;
+        let doing = match executor.state {
+            ExecutorState::Launching => format!("starting on {worker}"),
+            ExecutorState::Stopping => format!("waiting for its last process on {worker} to end"),
+            ExecutorState::Running | ExecutorState::Ended(_) => format!("running on {worker}"),
+        };
+        match self.workers().get(worker).map(|it| (it.presence, it.is_stopped)) {
+            Some((Presence::Connected, _)) | None => doing,
+            Some((_, true)) => format!("{doing}; that worker was stopped, and is not connected"),
+            Some((Presence::Disconnected, _)) => format!("{doing}; that worker is not connected at the moment"),
+            Some((Presence::Lost, _)) => format!("{doing}; that worker is lost"),
+        }
+    }
+
+    fn pause_lines(self, pauses: PausesOfWork<'_>) -> Vec<String> {
+        let line = |pause: Pause<'_>| match pause.cause {
+            PauseCause::CannotStart(reason) => format!("{} is tried again after a pause: {reason}", pause.worker),
+            PauseCause::FailsQuickly(exit) => {
+                format!("{} is paused for this work: {pause} (the last {exit})", pause.worker)
+            }
+        };
+        pauses.list(self.view.now.awake).take(PAUSES_SHOWN).map(line).collect()
+    }
+
+    /// Whether a place that the work keeps away from is all that has room.
+    fn has_room_only_in(self, avoid: &Avoid, members: Members<'_>) -> bool {
+        let has_room = |avoid: &Avoid| members.place(self.view.placer, avoid).is_some();
+        !avoid.is_empty() && has_room(&Avoid::default()) && !has_room(avoid)
+    }
+
+    fn why_backing_off(self, until: Uptime) -> String {
+        format!(
+            "waiting {} before the next attempt, because it keeps failing at once",
+            seconds(until.saturating_sub(self.view.now.awake))
+        )
+    }
+}
+
+/// Such as `killed by ana`.
+fn killed(app: &Application) -> String {
+    match app.killed_by.as_deref() {
+        Some(by) if !by.is_empty() && *by != *app.spec.user => format!("killed by {by}"),
+        _ => "killed".into(),
+    }
+}
+
+/// To follow the words on how something ended.
+fn note_on_kill(needed_kill: bool) -> &'static str {
+    if needed_kill { "; KILL was needed, since it had not ended within the grace period after TERM" } else { "" }
+}

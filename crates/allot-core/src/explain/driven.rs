@@ -1,0 +1,124 @@
+//! What a driven application is doing, and why it does not have the executors that its driver asks for.
+
+use super::{Explainer, Explanation, killed};
+use crate::app::{AppState, Application};
+use crate::attempt::{Cause, Executor, Exit};
+use crate::placement::{DrivenDemand, Members};
+use crate::text::counted;
+use crate::workers::Presence;
+use crate::workload::{AppView, Driving, serving};
+
+const SHOWN: usize = 3;
+
+impl Explainer<'_> {
+    pub(super) fn explain_driven(self, app: &Application, driving: &Driving, view: AppView<'_>) -> Explanation {
+        let result = |exit: &Exit| match exit {
+            Exit::Cancelled => killed(app),
+            Exit::Code(0) => "its driver has finished".into(),
+            Exit::Code(_) | Exit::Signal(_) => format!("its driver {exit}"),
+            exit => exit.to_string(),
+        };
+        if let Some(exit) = &app.exit {
+            return result(exit).into();
+        }
+        let mut waits = self.profile_waits(app, driving, view).into_iter().map(|(_, why)| why);
+        let mut explanation: Explanation = match (&driving.ending, serving(&app.executors).count() as u64) {
+            (Some(exit), _) => format!("stopping its executors: {}", result(exit)).into(),
+            _ if !driving.is_driver_connected => "waiting for its driver to connect again".to_owned().into(),
+            (_, 0) => waits.next().unwrap_or_else(|| {
+                let doing = if app.state == AppState::Waiting { "waiting" } else { "idle" };
+                format!("{doing} because it asks for no executors at the moment").into()
+            }),
+            (_, count) => format!("running with {}", counted(count, "executor")).into(),
+        };
+        for why in waits.take(SHOWN) {
+            explanation.details.push(format!("more executors are {}", why.summary));
+            explanation.details.extend(why.details.iter().map(|line| format!("  {line}")));
+        }
+        let trouble = |(index, executor): (usize, &Executor)| {
+            let is_connected = self.workers().availability(&executor.worker).presence == Presence::Connected;
+            match executor.cause {
+                Some(Cause::Drained) if executor.is_wanted() => {
+                    let is_draining = self.workers().known(&executor.worker).is_draining;
+                    let why =
+                        if is_draining { "which is draining" } else { "which was drained or had a faulty device" };
+                    Some(format!("executor {index}: asked to leave {}, {why}", executor.worker))
+                }
+                _ if executor.is_wanted() && is_connected => None,
+                _ => Some(format!("executor {index}: {}", self.progress(executor))),
+            }
+        };
+        let live = app.executors.iter().enumerate().filter(|(_, executor)| executor.is_live());
+        explanation.details.extend(live.filter_map(trouble).take(SHOWN));
+        explanation
+    }
+
+    /// For each profile of a driven application that has fewer executors than were asked for: why.
+    pub fn waits(self, app: &Application) -> Vec<(u32, Explanation)> {
+        let Some(driving) = app.driving() else { return Vec::new() };
+        self.view.ask(app, |view| self.profile_waits(app, driving, view))
+    }
+
+    fn profile_waits(self, app: &Application, driving: &Driving, view: AppView<'_>) -> Vec<(u32, Explanation)> {
+        if driving.ending.is_some() || !driving.is_driver_connected {
+            return Vec::new();
+        }
+        let wait = |(&profile, demand)| {
+            let mut why = self.why_short(app, driving, view, profile, demand)?;
+            if profile > 0 {
+                why.summary += &format!(" (profile {profile})");
+            }
+            Some((profile, why))
+        };
+        driving.targets.iter().filter_map(wait).collect()
+    }
+
+    fn why_short(
+        self,
+        app: &Application,
+        driving: &Driving,
+        view: AppView<'_>,
+        profile: u32,
+        demand: &DrivenDemand,
+    ) -> Option<Explanation> {
+        let (allowance, request) = (Driving::allowance(view, profile, demand), demand.smallest_executor());
+        let cap = demand.max_cores.or(self.view.policy.default_cores);
+        let has_some = serving(&app.executors).any(|executor| executor.profile == profile);
+        // One that takes all that it can get is short of nothing.
+        let is_content =
+            demand.max_executors.is_none() && has_some && (demand.max_cores.is_none() || !allowance.allows(demand));
+        if allowance.executors == 0 || is_content {
+            return None;
+        } else if let Some(cap) = cap.filter(|_| !allowance.allows(demand)) {
+            let key = if demand.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
+            return Some(format!("waiting under the limit of {} that {key} sets", counted(cap, "core")).into());
+        } else if driving.has_failed_too_often(self.view.policy) {
+            return Some("waiting for one to come up, because too many have failed".to_owned().into());
+        }
+        let (members, pauses) = (Members { request: &request, size: 1 }, Driving::pauses(view));
+        let mut why = match self.has_room_only_in(&pauses.closed(), members) {
+            true => "waiting for a worker on which executors come up".to_owned().into(),
+            false => self.why_not_now(app, members),
+        };
+        why.details.extend(self.pause_lines(pauses));
+        Some(why)
+    }
+
+    /// Warns of each worker on which the application took the last core and left devices that nobody can now use.
+    pub fn stranded_by(self, app: &Application) -> Vec<String> {
+        let stranded = |executor: &Executor| {
+            let demand = app.driving()?.targets.get(&executor.profile)?;
+            let free = &self.workers().availability(&executor.worker).free;
+            let idle: Vec<_> = free.whole_devices().map(|(name, count)| format!("{count} {name}")).collect();
+            (demand.executor_cores.is_none() && free.cores == 0 && !idle.is_empty()).then(|| {
+                format!(
+                    "{} takes every free core of {}, which leaves {} unusable; set spark.executor.cores",
+                    app.id,
+                    executor.worker,
+                    idle.join(" and ")
+                )
+            })
+        };
+        serving(&app.executors).filter_map(stranded).collect()
+    }
+}

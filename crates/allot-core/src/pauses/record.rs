@@ -1,0 +1,303 @@
+//! The evidence about the places of one piece of work, and the pauses that follow from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::{Case, Pause, PauseCause};
+use crate::attempt::{Executor, Exit, QUICK};
+use crate::ids::{AppId, ExecutorId, WorkerId};
+use crate::placement::{Avoid, Devices, devices_in};
+use crate::resources::{Device, Share};
+use crate::time::{Uptime, doubled};
+use crate::workers::{Presence, Worker, WorkerIndex};
+
+/// Quick failures in a row that pause a place, for work that has never failed without its place being at fault.
+const FAILURES_TO_PAUSE: u32 = 3;
+/// Each probe may cost a task its result, so these pauses grow long.
+const FIRST_PAUSE: Duration = Duration::from_secs(4);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
+const FIRST_START_PAUSE: Duration = Duration::from_millis(125);
+const LONGEST_START_PAUSE: Duration = Duration::from_secs(5 * 60);
+const LONGEST_START_PAUSE_IN_A_HURRY: Duration = Duration::from_millis(500);
+/// A place that is open and has not failed the work for this long is no longer suspected.
+const SUSPECTED_FOR: Duration = Duration::from_secs(60);
+/// Work that fails on more workers than this is itself at fault, so there is no need to know of more.
+const MOST_WORKERS_COMPARED: usize = 64;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum PlaceState {
+    /// Open. Failures are counted.
+    Suspected,
+    Paused,
+    /// Open to one attempt.
+    ProbeDue,
+    /// Closed to all but this executor.
+    Probing(ExecutorId),
+}
+
+#[derive(Debug)]
+struct Suspect {
+    state: PlaceState,
+    /// When the state ends.
+    until: Uptime,
+    /// Quick failures by the devices that they had, since the work last succeeded on any of those.
+    failures: BTreeMap<Devices, u32>,
+    /// Whether the other devices of the worker are suspected too.
+    is_whole_worker: bool,
+    /// How many pauses there have been in a row.
+    pauses: u32,
+    /// That of the latest pause.
+    cause: Option<PauseCause>,
+    app: AppId,
+}
+
+impl Suspect {
+    fn failure_count(&self) -> u32 {
+        self.failures.values().sum()
+    }
+
+    /// Empty for the whole worker.
+    fn devices(&self) -> Devices {
+        self.failures.keys().filter(|_| !self.is_whole_worker).flatten().cloned().collect()
+    }
+
+    fn covers(&self, devices: &Devices) -> bool {
+        self.is_whole_worker || self.failures.keys().any(|failed| !failed.is_disjoint(devices))
+    }
+
+    fn is_blamed(&self) -> bool {
+        self.state != PlaceState::Suspected && matches!(self.cause, Some(PauseCause::FailsQuickly(_)))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Record {
+    /// How many executors it has on each worker that are meant to go on.
+    running: BTreeMap<WorkerId, u32>,
+    /// Some of the workers on which it has succeeded, and not failed since on the same devices.
+    succeeded: BTreeMap<WorkerId, Devices>,
+    suspects: BTreeMap<WorkerId, Suspect>,
+    /// The most failures that a place has had before the work succeeded there after all. Work that often fails by
+    /// itself thus needs more failures to pause a place.
+    tolerated: u32,
+    changed: BTreeSet<WorkerId>,
+    pub(super) timer: Option<Uptime>,
+}
+
+impl Record {
+    pub(super) fn arrive(&mut self, now: Uptime, id: &ExecutorId, executor: &Executor) {
+        *self.running.entry(executor.worker.clone()).or_default() += 1;
+        if let Some(suspect) = self.suspects.get_mut(&executor.worker)
+            && suspect.state == PlaceState::ProbeDue
+            && suspect.covers(&devices_in(&executor.grant))
+        {
+            (suspect.state, suspect.until) = (PlaceState::Probing(id.clone()), now + QUICK);
+        }
+    }
+
+    pub(super) fn depart(&mut self, now: Uptime, id: &ExecutorId, worker: &WorkerId) {
+        if let Some(count @ 2..) = self.running.remove(worker) {
+            self.running.insert(worker.clone(), count - 1);
+        }
+        if let Some(suspect) = self.suspects.get_mut(worker).filter(|it| it.state == PlaceState::Probing(id.clone())) {
+            (suspect.state, suspect.until) = (PlaceState::ProbeDue, now + SUSPECTED_FOR);
+            self.changed.insert(worker.clone());
+        }
+    }
+
+    pub(super) fn note_success(&mut self, worker: &WorkerId, devices: &Devices) {
+        if self.succeeded.len() < MOST_WORKERS_COMPARED || self.succeeded.contains_key(worker) {
+            self.succeeded.entry(worker.clone()).or_default().extend(devices.iter().cloned());
+        }
+        let Some(suspect) = self.suspects.get_mut(worker).filter(|it| it.covers(devices)) else { return };
+        // A place that has failed a probe was really broken, and has been repaired.
+        if suspect.pauses <= 1 {
+            self.tolerated = self.tolerated.max(suspect.failure_count());
+        }
+        suspect.failures.retain(|failed, _| !failed.is_empty() && failed.is_disjoint(devices));
+        suspect.is_whole_worker = false;
+        if suspect.failures.is_empty() || suspect.state != PlaceState::Suspected {
+            self.clear(worker);
+        }
+    }
+
+    fn suspect(&mut self, now: Uptime, app: &AppId, worker: &WorkerId) -> &mut Suspect {
+        let suspect = self.suspects.entry(worker.clone()).or_insert_with(|| Suspect {
+            state: PlaceState::Suspected,
+            until: now,
+            failures: BTreeMap::new(),
+            is_whole_worker: false,
+            pauses: 0,
+            cause: None,
+            app: app.clone(),
+        });
+        suspect.app = app.clone();
+        suspect
+    }
+
+    pub(super) fn note_quick_failure(&mut self, now: Uptime, app: &AppId, worker: &WorkerId, devices: Devices) {
+        if let Some(mut good) = self.succeeded.remove(worker) {
+            good.retain(|device| !devices.contains(device));
+            self.succeeded.extend((!good.is_empty()).then(|| (worker.clone(), good)));
+        }
+        if self.suspects.len() >= MOST_WORKERS_COMPARED && !self.suspects.contains_key(worker) {
+            return;
+        }
+        let works_there = self.running.contains_key(worker) || self.succeeded.contains_key(worker);
+        let suspect = self.suspect(now, app, worker);
+        suspect.is_whole_worker = devices.is_empty() || !works_there;
+        *suspect.failures.entry(devices).or_default() += 1;
+        if suspect.state == PlaceState::Suspected {
+            suspect.until = now + SUSPECTED_FOR;
+        }
+    }
+
+    /// Follows a quick failure on this worker. Pauses it, or lifts every pause if the work turns out to be at fault.
+    pub(super) fn weigh_evidence(&mut self, now: Uptime, workers: &WorkerIndex, worker: &WorkerId, exit: Exit) {
+        if !self.suspects.get(worker).is_some_and(|suspect| self.has_failed_enough(suspect)) {
+            return;
+        }
+        if !self.works_elsewhere(workers, worker) {
+            for (worker, suspect) in self.suspects.iter_mut().filter(|(_, suspect)| suspect.is_blamed()) {
+                (suspect.state, suspect.until, suspect.pauses) = (PlaceState::Suspected, now + SUSPECTED_FOR, 0);
+                self.changed.insert(worker.clone());
+            }
+            return;
+        }
+        let suspect = self.suspects.get_mut(worker).expect("it was just found");
+        if !matches!(suspect.cause, Some(PauseCause::FailsQuickly(_))) {
+            (suspect.state, suspect.pauses) = (PlaceState::Suspected, 0);
+        }
+        // Attempts that were under way when the pause began are no probes.
+        if suspect.state != PlaceState::Paused {
+            (suspect.state, suspect.until) =
+                (PlaceState::Paused, now + doubled(FIRST_PAUSE, suspect.pauses, LONGEST_PAUSE));
+            suspect.pauses = suspect.pauses.saturating_add(1);
+        }
+        suspect.cause = Some(PauseCause::FailsQuickly(exit));
+        self.changed.insert(worker.clone());
+    }
+
+    fn has_failed_enough(&self, suspect: &Suspect) -> bool {
+        suspect.is_blamed() || suspect.failure_count() >= FAILURES_TO_PAUSE.saturating_add(self.tolerated)
+    }
+
+    /// Whether the work runs or has succeeded on at least as many workers as keep failing it, this one included.
+    fn works_elsewhere(&self, workers: &WorkerIndex, accused: &WorkerId) -> bool {
+        let is_failing = |id: &WorkerId, suspect: &Suspect| id == accused || self.has_failed_enough(suspect);
+        let failing = self.suspects.iter().filter(|(id, suspect)| is_failing(id, suspect)).count();
+        let is_witness = |id: &&WorkerId| {
+            let Some(worker) = workers.get(id).filter(|it| it.presence != Presence::Lost) else { return false };
+            self.suspects
+                .get(*id)
+                .is_none_or(|suspect| !is_failing(id, suspect) || self.works_beside(id, worker, suspect))
+        };
+        let others = self.succeeded.keys().filter(|id| !self.running.contains_key(*id));
+        self.running.keys().chain(others).filter(is_witness).take(failing).count() == failing
+    }
+
+    /// Whether the work does well on other devices of a worker on which at most half of them fail it.
+    fn works_beside(&self, id: &WorkerId, worker: &Worker, suspect: &Suspect) -> bool {
+        let failed = suspect.devices();
+        let Some((name, _)) = failed.first() else { return false };
+        let all = worker.ledger.inventory().devices_of(name);
+        let is_in_use = |device: &Device| {
+            !failed.contains(&(name.clone(), device.address.clone()))
+                && worker.ledger.free_share(name, &device.address) != Some(Share::WHOLE)
+        };
+        2 * failed.iter().filter(|(other, _)| other == name).count() <= all.len()
+            && (self.succeeded.contains_key(id) || all.iter().any(is_in_use))
+    }
+
+    pub(super) fn note_failed_start(&mut self, now: Uptime, case: Case<'_>, reason: String, may_wait: bool) {
+        self.succeeded.remove(case.worker);
+        let suspect = self.suspect(now, case.app, case.worker);
+        // Executors that were started together and fail together are one try.
+        if suspect.state != PlaceState::Paused {
+            let longest = if may_wait { LONGEST_START_PAUSE } else { LONGEST_START_PAUSE_IN_A_HURRY };
+            (suspect.state, suspect.until) =
+                (PlaceState::Paused, now + doubled(FIRST_START_PAUSE, suspect.pauses, longest));
+            suspect.pauses = suspect.pauses.saturating_add(1);
+        }
+        (suspect.is_whole_worker, suspect.cause) = (true, Some(PauseCause::CannotStart(reason)));
+        self.changed.insert(case.worker.clone());
+    }
+
+    pub(super) fn clear(&mut self, worker: &WorkerId) {
+        if self.suspects.remove(worker).is_some_and(|suspect| suspect.state != PlaceState::Suspected) {
+            self.changed.insert(worker.clone());
+        }
+    }
+
+    pub(super) fn clear_all(&mut self) {
+        self.changed.extend(std::mem::take(&mut self.suspects).into_keys());
+    }
+
+    /// A probe that has not failed in time has shown that the place works.
+    pub(super) fn expire(&mut self, now: Uptime) {
+        self.suspects.retain(|worker, suspect| {
+            if now < suspect.until {
+                return true;
+            } else if suspect.state != PlaceState::Suspected {
+                self.changed.insert(worker.clone());
+            }
+            let was_paused = suspect.state == PlaceState::Paused;
+            suspect.state = if suspect.is_blamed() { PlaceState::ProbeDue } else { PlaceState::Suspected };
+            suspect.until = now + SUSPECTED_FOR;
+            was_paused
+        });
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Uptime> {
+        self.suspects.values().map(|suspect| suspect.until).min()
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.running.is_empty() && self.suspects.is_empty()
+    }
+
+    pub(super) fn take_changed(&mut self) -> BTreeSet<WorkerId> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub(super) fn suspects(&self) -> impl Iterator<Item = &WorkerId> {
+        self.suspects.keys()
+    }
+
+    pub(super) fn running_on(&self) -> impl Iterator<Item = &WorkerId> {
+        self.running.keys()
+    }
+
+    pub(super) fn places(&self, is_meant: impl Fn(&PlaceState) -> bool) -> Avoid {
+        let meant = self.suspects.iter().filter(|(_, suspect)| is_meant(&suspect.state));
+        Avoid { places: meant.map(|(id, suspect)| (id.clone(), suspect.devices())).collect(), whole_workers: false }
+    }
+
+    pub(super) fn is_blamed(&self, worker: &WorkerId) -> bool {
+        self.suspects.get(worker).is_some_and(Suspect::is_blamed)
+    }
+
+    pub(super) fn is_in_doubt(&self, workers: &WorkerIndex, worker: &WorkerId) -> bool {
+        self.suspects.get(worker).is_some_and(|suspect| {
+            suspect.is_blamed() || (suspect.failure_count() > self.tolerated && self.works_elsewhere(workers, worker))
+        })
+    }
+
+    pub(super) fn turns_out(&self, id: &ExecutorId, executor: &Executor) -> bool {
+        self.suspects.get(&executor.worker).is_some_and(|suspect| {
+            suspect.is_blamed()
+                && suspect.state != PlaceState::Probing(id.clone())
+                && suspect.covers(&devices_in(&executor.grant))
+        })
+    }
+
+    pub(super) fn pause_on(&self, worker: &WorkerId, now: Uptime) -> Option<Pause<'_>> {
+        let (worker, suspect) = self.suspects.get_key_value(worker)?;
+        let remaining = match suspect.state {
+            PlaceState::Suspected => return None,
+            PlaceState::Paused => suspect.until.saturating_sub(now),
+            PlaceState::ProbeDue | PlaceState::Probing(_) => Duration::ZERO,
+        };
+        Some(Pause { worker, devices: suspect.devices(), app: &suspect.app, cause: suspect.cause.as_ref()?, remaining })
+    }
+}

@@ -1,0 +1,110 @@
+//! Planning the reservations anew, from a view of the cluster.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::{Plan, REVIEW_EVERY, Reservation, Reservations};
+use crate::app::AppState;
+use crate::scheduler::{Bucket, BucketKey, Queue, View};
+use crate::time::Uptime;
+use crate::workload::Want;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Planner<'a>(pub(crate) View<'a>);
+
+/// A bucket that workers are chosen for, and what its head wants.
+#[derive(Clone, Copy)]
+pub(super) struct Claimant<'a> {
+    pub(super) key: &'a BucketKey,
+    pub(super) want: &'a Want,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn queue(self) -> &'a Queue {
+        self.0.turns.queue
+    }
+
+    pub(super) fn present(self) -> &'a Reservations {
+        self.0.turns.reservations
+    }
+
+    pub(super) fn now(self) -> Uptime {
+        self.0.now.awake
+    }
+
+    /// The bucket's reservation of this kind, if it has yet to use it.
+    pub(super) fn unspent(self, key: &BucketKey, is_exclusive: bool) -> Option<&'a Reservation> {
+        self.present().of_bucket(key).filter(|it| !it.is_spent && it.is_exclusive == is_exclusive)
+    }
+
+    /// A user who has just had a reservation waits anew, so that many buckets do not mean many turns.
+    pub(super) fn overdue_at(self, key: &BucketKey, bucket: &Bucket) -> Option<Uptime> {
+        if self.0.apps[bucket.head()].state != AppState::Waiting {
+            return None;
+        }
+        let sharing = self.0.turns.sharing;
+        let takes_turns = self.queue().has_several_users() && !sharing.is_fifo;
+        let last_turn = self.present().last_turns.get(&key.user).copied().filter(|_| takes_turns);
+        let since = bucket.waiting_since().max(last_turn.unwrap_or_default());
+        Some(since.saturating_add(sharing.reserve_after).max(bucket.cooldown_until()))
+    }
+
+    /// The blocked buckets that have room on their reserved workers, and so reasons of their own not to take it.
+    pub(crate) fn passed_up(self) -> Vec<BucketKey> {
+        let passes_up = |(key, reservation): &(&BucketKey, &Reservation)| {
+            let want = self.queue().buckets().get(key).and_then(|bucket| self.0.want(&self.0.apps[bucket.head()]));
+            want.is_some_and(|want| self.is_enough_without(&reservation.workers, &want, |_, _| false))
+        };
+        let unspent = self.present().plan.by_bucket.iter().filter(|(_, reservation)| !reservation.is_spent);
+        unspent.filter(passes_up).map(|(key, _)| key.clone()).collect()
+    }
+
+    pub(crate) fn plan(self) -> Plan {
+        let mut plan = Plan::default();
+        self.plan_exclusive(&mut plan);
+        self.plan_making_way(&mut plan);
+        plan
+    }
+
+    fn plan_exclusive(self, plan: &mut Plan) {
+        let (now, mut overdue) = (self.now(), Vec::new());
+        for (key, bucket) in self.queue().buckets() {
+            let has_one = self.unspent(key, true).is_some();
+            match self.overdue_at(key, bucket) {
+                Some(at) if at <= now || (has_one && bucket.cooldown_until() <= now) => {
+                    overdue.push(((Reverse(key.priority), !has_one, at, bucket.head()), key));
+                }
+                Some(at) => plan.review_by(at),
+                None => {}
+            }
+        }
+        overdue.sort_unstable();
+        for ((.., head), key) in overdue {
+            let Some(want) = self.0.reservable_want(head) else { continue };
+            if plan.by_worker.keys().any(|worker| self.0.workers().availability(worker).total.fits(&want.request)) {
+                continue;
+            }
+            let (claimant, present) = (Claimant { key, want: &want }, self.unspent(key, true));
+            let since = present.map_or(now, |reservation| reservation.since);
+            let (spare, widens_at) = self.widening(since, self.0.turns.sharing.reserve_after);
+            let Some((workers, is_all)) = self.workers_to_reserve(claimant, present, spare) else { continue };
+            let mut times = workers.iter().filter(|_| want.least > 1).map(|id| self.clear_at(id, claimant));
+            let usable_at = times.try_fold(self.0.now.wall, |latest, time| Some(time?.max(latest)));
+            plan.insert(
+                key,
+                Reservation { workers, spare: BTreeSet::new(), is_exclusive: true, since, usable_at, is_spent: false },
+            );
+            if !is_all {
+                plan.review_by(widens_at);
+            }
+        }
+    }
+
+    /// What runs on a reserved worker may never end, so one more is reserved after `first`, and each time that the
+    /// wait has grown fourfold. Returns how many more there are by now, and when the next one comes.
+    pub(super) fn widening(self, since: Uptime, first: Uptime) -> (usize, Uptime) {
+        let waits = std::iter::successors(Some(first.max(REVIEW_EVERY)), |wait| wait.checked_mul(4));
+        let mut times = waits.map(|wait| since.saturating_add(wait)).enumerate();
+        times.find(|(_, at)| self.now() < *at).unwrap_or((0, Uptime::MAX))
+    }
+}

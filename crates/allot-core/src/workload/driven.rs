@@ -1,0 +1,290 @@
+//! Applications whose executors are asked for by a driver: Spark's, or any other client.
+//!
+//! Its executors follow its driver's targets. It ends when its driver says so, is gone, or gets no executor that works.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use crate::attempt::{Attempt, Cause, Executor, Exit, Next, Processes};
+use crate::ids::{AppId, WorkerId};
+use crate::pauses::{PausesOfWork, Verdict, WorkKey};
+use crate::placement::{Allowance, Avoid, DeviceKinds, DrivenDemand, devices_in, left_under};
+use crate::policy::Policy;
+use crate::workload::{Action, AppView, Blocked, Launch, Need, Purpose, Status, Step, Turn, Want};
+
+/// What a driver says. Saying it again changes nothing.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Directions {
+    /// By profile id. A profile that is left out keeps its target.
+    pub targets: BTreeMap<u32, DrivenDemand>,
+    /// Executors that have come up and can take work.
+    pub ready: Vec<u32>,
+    /// Executors to end.
+    pub stop: Vec<u32>,
+    /// The application's result, if it is over.
+    pub end: Option<Exit>,
+}
+
+/// The state of a driven application, besides its executors.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Driving {
+    /// By profile id; 0 is the one that it was submitted with.
+    pub targets: BTreeMap<u32, DrivenDemand>,
+    /// The executors that have come up and are meant to go on.
+    pub ready: BTreeSet<u32>,
+    /// Executors that have failed since one was last up.
+    pub failures: u32,
+    /// The attempt numbers for the replacements of executors that have gone against the driver's will.
+    pub replacements: Vec<u32>,
+    /// The result that it will have once its executors are gone.
+    pub ending: Option<Exit>,
+    /// Executors that are started without it would only fail to reach it. Not stored.
+    pub is_driver_connected: bool,
+}
+
+/// The executors of one profile that are still to be launched in this turn.
+pub(crate) struct Spread {
+    profile: u32,
+    avoid: Avoid,
+    /// The worker and the cores of each.
+    planned: VecDeque<(WorkerId, u32)>,
+}
+
+fn key(id: &AppId) -> WorkKey {
+    WorkKey::Stage(id.number(), 0)
+}
+
+/// The executors that count towards their driver's targets.
+pub(crate) fn serving(executors: &[Executor]) -> impl Iterator<Item = &Executor> {
+    executors.iter().filter(|executor| executor.cause.is_none())
+}
+
+impl Driving {
+    pub(super) fn new(first: DrivenDemand) -> Self {
+        Self { targets: [(0, first)].into(), is_driver_connected: true, ..Self::default() }
+    }
+
+    fn stop(&mut self, step: &mut Step<'_>, index: u32, cause: Cause) {
+        self.ready.remove(&index);
+        step.stop(index, &key(step.id), cause);
+    }
+
+    fn expect_replacement(&mut self, executor: &Executor) {
+        self.replacements.push(executor.attempt.saturating_add(executor.may_have_started().into()));
+    }
+
+    pub(crate) fn direct(&mut self, step: &mut Step<'_>, Directions { targets, ready, stop, end }: Directions) {
+        self.is_driver_connected = true;
+        for index in ready {
+            if let Some(executor) = step.executors.get(index as usize).filter(|executor| executor.is_wanted())
+                && self.ready.insert(index)
+            {
+                self.failures = 0;
+                step.act(Action::Judge(index, key(step.id), Verdict::Worked(devices_in(&executor.grant))));
+            }
+        }
+        for index in stop {
+            if (index as usize) < step.executors.len() {
+                self.stop(step, index, Cause::Released);
+            }
+        }
+        self.targets.extend(targets);
+        self.targets.retain(|profile, demand| *profile == 0 || demand.max_executors != Some(0));
+        self.ending = self.ending.take().or(end);
+    }
+
+    /// What follows the loss of an executor. Spark replaces them for as long as it runs, so their past does not count.
+    fn after_loss(app: AppView<'_>, executor: &Executor, processes: Processes) -> Next {
+        app.retry_policy(0).next(&Attempt::default(), &executor.ending(processes), |_| true)
+    }
+
+    pub(super) fn executor_ended(&mut self, step: &mut Step<'_>, index: u32) {
+        let (executor, was_ready) = (&step.executors[index as usize], self.ready.remove(&index));
+        let ending = executor.ending(Processes::Gone);
+        let verdict = match ending.cause {
+            Cause::Superseded | Cause::Requeued | Cause::Killed | Cause::Released | Cause::Drained => return,
+            Cause::Lost => {
+                if let Next::Finish(exit) = Self::after_loss(step.view(), executor, Processes::Gone) {
+                    self.ending.get_or_insert(exit);
+                }
+                None
+            }
+            Cause::HandedBack => Verdict::of(&ending),
+            Cause::Exited | Cause::TimeLimit | Cause::FailedToStart => {
+                // What fails beside executors that work must not be held against it when those leave.
+                let counts = self.ready.is_empty() && !(was_ready && executor.has_succeeded());
+                self.failures = self.failures.saturating_add(counts.into());
+                let may_wait = !counts || step.cx.policy.max_executor_retries.is_none();
+                (!was_ready).then(|| Verdict::CouldNotStart { reason: ending.exit.to_string(), may_wait })
+            }
+        };
+        self.expect_replacement(executor);
+        if let Some(verdict) = verdict {
+            step.act(Action::Judge(index, key(step.id), verdict));
+        }
+    }
+
+    pub(super) fn requeue(&mut self, step: &mut Step<'_>) {
+        let app = step.view();
+        let wanted = (0..app.executors.len() as u32).filter(|index| app.executor(*index).is_wanted());
+        let (lost, others): (Vec<_>, Vec<_>) =
+            wanted.partition(|index| app.out_of_reach(app.executor(*index)).is_some());
+        let (stopped, cause) = if lost.is_empty() { (others, Cause::Requeued) } else { (lost, Cause::Superseded) };
+        for index in stopped {
+            self.expect_replacement(&step.executors[index as usize]);
+            self.stop(step, index, cause);
+        }
+        step.act(Action::LiftPauses(key(step.id)));
+    }
+
+    /// Whether so many executors have failed in a row that no more are started.
+    pub(crate) fn has_failed_too_often(&self, policy: &Policy) -> bool {
+        let limit = policy.max_executor_retries;
+        self.ready.is_empty() && self.failures > 0 && limit.is_some_and(|limit| self.failures >= limit)
+    }
+
+    fn why_executors_fail(app: AppView<'_>) -> Option<Exit> {
+        let has_failed = |executor: &Executor| {
+            matches!(executor.cause, Some(Cause::Exited | Cause::TimeLimit | Cause::FailedToStart))
+        };
+        let index = app.executors.iter().rposition(has_failed)?;
+        let (worker, exit) = (&app.executors[index].worker, app.executors[index].exit()?);
+        let log = match exit {
+            Exit::NotStarted(_) | Exit::Failed(_) => String::new(),
+            _ => format!("; see `allot logs {} --executor {index}`", app.id),
+        };
+        Some(Exit::Failed(format!(
+            "its executors keep failing (spark.deploy.maxExecutorRetries); the last, on {worker}: {exit}{log}"
+        )))
+    }
+
+    /// Returns a worker that it waits for. A driver cannot tell a stopped worker from a lost one, so neither does this.
+    fn watch_lost_executors(&mut self, step: &mut Step<'_>) -> Option<WorkerId> {
+        let mut awaited = None;
+        for index in 0..step.executors.len() as u32 {
+            let executor = &step.executors[index as usize];
+            if !executor.is_wanted() || step.view().out_of_reach(executor).is_none() {
+                continue;
+            }
+            match Self::after_loss(step.view(), executor, Processes::OnLostWorker) {
+                Next::AwaitWorker => {
+                    awaited.get_or_insert_with(|| executor.worker.clone());
+                    continue;
+                }
+                Next::RunAgain(_) => self.expect_replacement(executor),
+                Next::Finish(exit) => drop(self.ending.get_or_insert(exit)),
+            }
+            self.ready.remove(&index);
+            step.give_up(index, &key(step.id), Cause::Superseded);
+        }
+        awaited
+    }
+
+    pub(super) fn reconcile(&mut self, step: &mut Step<'_>) -> Status {
+        let awaited = self.watch_lost_executors(step);
+        let (app, is_exhausted) = (step.view(), self.has_failed_too_often(step.cx.policy));
+        if self.ending.is_none() && app.is_killed {
+            self.ending = Some(Exit::Cancelled);
+        } else if self.ending.is_none() && is_exhausted && serving(app.executors).next().is_none() {
+            self.ending = Self::why_executors_fail(app);
+        }
+        if let Some(exit) = self.ending.clone() {
+            return self.wind_down(step, exit);
+        }
+        let is_short =
+            self.targets.iter().any(|(profile, demand)| Self::allowance(app, *profile, demand).allows(demand));
+        if !is_short {
+            self.replacements.clear();
+        }
+        let need = match awaited {
+            _ if !self.is_driver_connected => Need::Blocked(Blocked::DriverAway),
+            _ if is_short && !is_exhausted => Need::Executors,
+            Some(worker) => Need::Blocked(Blocked::AwaitingWorker(worker)),
+            None => Need::Nothing,
+        };
+        let is_idle = !app.executors.is_empty() && !is_short;
+        if is_idle || app.executors.iter().any(Executor::is_wanted) {
+            Status::Running(need)
+        } else {
+            Status::Waiting(need)
+        }
+    }
+
+    /// It ends when its workers say that its executors are gone. A lost worker is not waited for.
+    fn wind_down(&mut self, step: &mut Step<'_>, exit: Exit) -> Status {
+        let cause = if step.is_killed { Cause::Killed } else { Cause::Released };
+        for index in 0..step.executors.len() as u32 {
+            self.stop(step, index, cause);
+        }
+        let app = step.view();
+        let is_awaited = |executor: &Executor| executor.is_live() && app.out_of_reach(executor).is_none();
+        if app.executors.iter().any(is_awaited) { Status::Running(Need::Nothing) } else { Status::Ended(exit) }
+    }
+
+    /// What the application may still be given for this profile.
+    pub(crate) fn allowance(app: AppView<'_>, profile: u32, demand: &DrivenDemand) -> Allowance {
+        let held_cores = serving(app.executors).map(|executor| u64::from(executor.grant.cores)).sum();
+        let count = serving(app.executors).filter(|executor| executor.profile == profile).count();
+        Allowance {
+            cores: left_under(demand.max_cores.or(app.cx.policy.default_cores), held_cores),
+            executors: left_under(demand.max_executors, count as u64),
+        }
+    }
+
+    pub(crate) fn pauses(app: AppView<'_>) -> PausesOfWork<'_> {
+        app.cx.pauses.of(&key(app.id))
+    }
+
+    pub(super) fn want(&self, app: AppView<'_>) -> Option<Want> {
+        self.targets.iter().find_map(|(profile, demand)| {
+            let allowance = Some(Self::allowance(app, *profile, demand)).filter(|it| it.allows(demand))?;
+            Some(Want {
+                request: demand.smallest_executor(),
+                least: 1,
+                most: allowance.executors.min(allowance.cores / u64::from(demand.step().max(1))),
+                closed: Self::pauses(app).closed(),
+                kinds: DeviceKinds::default(),
+            })
+        })
+    }
+
+    fn spread(app: AppView<'_>, profile: u32, demand: &DrivenDemand) -> Spread {
+        let mut avoid = Self::pauses(app).closed();
+        if demand.takes_one_share_of_each_device() {
+            for executor in serving(app.executors) {
+                avoid.add_devices(&executor.worker, &executor.grant);
+            }
+        }
+        let planned = app.cx.placer.spread(demand, app.cx.policy, Self::allowance(app, profile, demand), &avoid);
+        Spread { profile, avoid, planned: planned.into() }
+    }
+
+    /// The lowest profile comes first, as in Spark.
+    pub(super) fn plan(&self, app: AppView<'_>, turn: &mut Turn) -> Option<Launch> {
+        loop {
+            if let Some(Spread { profile, avoid, planned }) = &mut turn.spread
+                && let Some((worker, cores)) = planned.pop_front()
+            {
+                let demand = &self.targets[profile];
+                let grant = app
+                    .cx
+                    .placer
+                    .ledger_without(&worker, avoid)
+                    .and_then(|mut it| it.allocate(&demand.executor(cores)).ok());
+                let grant = grant.expect("placement chose a worker with room");
+                if demand.takes_one_share_of_each_device() {
+                    avoid.add_devices(&worker, &grant);
+                }
+                let executor = Executor { profile: *profile, ..Executor::new(worker, grant, app.cx.now.wall) };
+                return Some(Launch { executors: vec![executor], purpose: Purpose::Plain });
+            }
+            let (profile, demand) = self.targets.iter().nth(turn.position)?;
+            turn.position += 1;
+            turn.spread = Some(Self::spread(app, *profile, demand));
+        }
+    }
+
+    pub(super) fn launched(&mut self, step: &mut Step<'_>, index: u32) {
+        step.executors[index as usize].attempt = self.replacements.pop().unwrap_or(1);
+        step.act(Action::Start(index));
+    }
+}

@@ -1,0 +1,80 @@
+//! Where a gang's next attempt goes: not where it is paused, and away from where it has failed if it can.
+
+use std::collections::BTreeSet;
+
+use super::Gang;
+use crate::attempt::Executor;
+use crate::ids::WorkerId;
+use crate::placement::{Avoid, DeviceKinds};
+use crate::resources::{Grant, Request};
+use crate::workers::Availability;
+use crate::workload::{AppView, Launch, Purpose, Turn, Want};
+
+impl Gang {
+    /// Where it may not go. Pauses give way if they would leave it no worker at all, since it should then fail with
+    /// its own reason and not wait for ever.
+    pub(crate) fn closed(&self, app: AppView<'_>) -> Avoid {
+        let pauses = app.cx.pauses.of(&self.work_key(app.spec));
+        let (mut paused, failed_starts) = (pauses.closed(), &self.attempt.failed_starts);
+        let mut failed_before = self.attempt.avoid.clone();
+        failed_before.places.retain(|worker, _| pauses.is_blamed(worker));
+        let all = paused.union(&failed_starts.exhausted());
+        for closed in failed_before.choices().iter().map(|failed| all.union(failed)) {
+            if closed.is_empty()
+                || self.members().could_start_without(app.workers(), &closed.union(&failed_starts.hopeless()))
+            {
+                return closed;
+            }
+        }
+        paused.places.retain(|worker, _| failed_starts.0.contains_key(worker) && !pauses.is_blamed(worker));
+        paused
+    }
+
+    pub(crate) fn want(&self, app: AppView<'_>) -> Want {
+        let closed = self.closed(app);
+        let kinds = match self.size > 1 && self.request.criteria.alike {
+            true => self.members().idle_capacity(app.workers(), &closed, Availability::is_in_service).1,
+            false => DeviceKinds::default(),
+        };
+        Want { request: Request::clone(&self.request), least: self.size, most: self.size.into(), closed, kinds }
+    }
+
+    /// A broken place is always the one that is free. So while the same work runs somewhere else, a retry waits a
+    /// while for room there.
+    pub(crate) fn waits_to_avoid(&self, app: AppView<'_>, avoid: &Avoid) -> bool {
+        let mut running_on = app.cx.pauses.of(&self.work_key(app.spec)).running_on();
+        app.cx.now.awake < self.avoids_until
+            && running_on.any(|worker| !avoid.covers_all_of(worker))
+            && self.members().idle_capacity(app.workers(), avoid, Availability::is_in_service).0 == self.size.into()
+    }
+
+    fn place(&self, app: AppView<'_>, tightest: WorkerId) -> Option<Vec<(WorkerId, Grant)>> {
+        let suspected = app.cx.pauses.of(&self.work_key(app.spec)).suspected();
+        if self.size == 1 && suspected.is_empty() && !self.is_particular() {
+            let grant = app.workers().availability(&tightest).free.choose(&self.request).ok()?;
+            return Some(vec![(tightest, grant)]);
+        }
+        let (closed, doubted) = (self.closed(app), suspected.union(&self.attempt.failed_starts.all()));
+        let place = |avoid: &Avoid| {
+            let undoubted = Some(avoid.union(&doubted)).filter(|wider| wider != avoid);
+            undoubted.iter().chain([avoid]).find_map(|avoid| self.members().place(app.cx.placer, avoid))
+        };
+        for failed in self.attempt.avoid.choices().iter().filter(|failed| !failed.is_empty()) {
+            let avoid = closed.union(failed);
+            let members = place(&avoid);
+            if members.is_some() || self.waits_to_avoid(app, &avoid) {
+                return members;
+            }
+        }
+        place(&closed)
+    }
+
+    pub(crate) fn plan(&self, app: AppView<'_>, turn: &mut Turn, grown: Option<&BTreeSet<WorkerId>>) -> Option<Launch> {
+        if std::mem::replace(&mut turn.position, 1) > 0 {
+            return None;
+        }
+        let members = self.place(app, app.cx.placer.tightest(&self.request, grown)?)?;
+        let executors = members.into_iter().map(|(worker, grant)| Executor::new(worker, grant, app.cx.now.wall));
+        Some(Launch { executors: executors.collect(), purpose: Purpose::Plain })
+    }
+}

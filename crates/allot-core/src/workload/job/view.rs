@@ -1,0 +1,125 @@
+//! Questions about one job's executors. Scheduling and `allot why` ask the same ones.
+
+use crate::attempt::{Attempt, Executor, ExecutorState, Next};
+use crate::ids::WorkerId;
+use crate::pauses::{PausesOfWork, WorkKey};
+use crate::placement::{Avoid, Members};
+use crate::resources::Ledger;
+use crate::workers::Presence;
+use crate::workload::{AppView, Assignment, Job, Order, Progress, StageState};
+
+#[derive(Clone, Copy)]
+pub(crate) struct JobView<'a> {
+    pub(crate) app: AppView<'a>,
+    pub(crate) job: &'a Job,
+    pub(crate) progress: &'a Progress,
+}
+
+impl<'a> JobView<'a> {
+    pub(super) fn executor(self, index: u32) -> &'a Executor {
+        self.app.executor(index)
+    }
+
+    pub(super) fn ledger(self, index: u32) -> &'a Ledger {
+        &self.app.workers().known(&self.executor(index).worker).ledger
+    }
+
+    fn is_connected(self, index: u32) -> bool {
+        self.app.workers().presence(&self.executor(index).worker) == Presence::Connected
+    }
+
+    pub(super) fn key(self, stage: usize) -> WorkKey {
+        WorkKey::Stage(self.app.id.number(), stage)
+    }
+
+    pub(super) fn key_of(self, index: u32) -> WorkKey {
+        self.key(self.progress.assignments[&index].stage)
+    }
+
+    pub(crate) fn pauses(self, stage: usize) -> PausesOfWork<'a> {
+        self.app.cx.pauses.of(&self.key(stage))
+    }
+
+    /// Whether it starts no more tasks, because it was killed or too many have failed.
+    pub(crate) fn is_halted(self) -> bool {
+        self.app.is_killed || self.progress.has_failed_enough(self.job)
+    }
+
+    pub(crate) fn active_stages(self, states: &[StageState]) -> Vec<usize> {
+        let is_halted = self.is_halted();
+        (0..states.len()).filter(|stage| !is_halted && states[*stage] == StageState::Active).collect()
+    }
+
+    /// Whether its place is in service, not paused for its stage, and not reserved for someone else.
+    pub(super) fn may_go_on(self, index: u32) -> bool {
+        let executor = self.executor(index);
+        self.app.workers().known(&executor.worker).may_go_on(&executor.grant)
+            && !self.app.cx.entitlement.must_leave(&executor.worker)
+            && !self.app.cx.pauses.of(&self.key_of(index)).turns_out(&self.app.executor_id(index), executor)
+    }
+
+    pub(super) fn serving(self, stage: usize) -> impl Iterator<Item = (u32, &'a Assignment)> {
+        self.progress.assignments.iter().filter(move |(_, it)| it.stage == stage).map(|(index, it)| (*index, it))
+    }
+
+    /// The stage's executors that can be given tasks now.
+    pub(super) fn open(self, stage: usize) -> impl Iterator<Item = (u32, &'a Assignment)> {
+        self.serving(stage).filter(move |(index, assignment)| {
+            !assignment.closing
+                && self.executor(*index).is_wanted()
+                && self.is_connected(*index)
+                && self.may_go_on(*index)
+        })
+    }
+
+    pub(super) fn open_indices(self, stage: usize) -> Vec<u32> {
+        self.open(stage).map(|(index, _)| index).collect()
+    }
+
+    pub(super) fn idle_slots(self, stage: usize) -> u64 {
+        self.open(stage).map(|(_, assignment)| assignment.idle()).sum()
+    }
+
+    /// Whether the executor has been told to stop, and its worker is there to say when it has.
+    pub(super) fn is_leaving(self, index: u32) -> bool {
+        self.executor(index).state == ExecutorState::Stopping && self.is_connected(index)
+    }
+
+    /// If its worker is lost, what follows for a task of its that has no past.
+    pub(super) fn after_loss(self, index: u32) -> Option<Next> {
+        let executor = self.executor(index);
+        let ending = executor.ending(self.app.out_of_reach(executor)?);
+        Some(self.app.retry_policy(0).next(&Attempt::default(), &ending, |_| true))
+    }
+
+    /// Whether its worker is lost, and tasks wait for that to return.
+    pub(super) fn is_awaited(self, index: u32) -> bool {
+        self.after_loss(index) == Some(Next::AwaitWorker)
+            && self.progress.assignments[&index].load() > 0
+            && !self.is_halted()
+    }
+
+    /// Whether its worker is lost, and nothing waits for that to return.
+    pub(super) fn is_written_off(self, index: u32) -> bool {
+        self.app.out_of_reach(self.executor(index)).is_some() && !self.is_awaited(index)
+    }
+
+    pub(crate) fn awaited_worker(self) -> Option<&'a WorkerId> {
+        let index = self.progress.assignments.keys().find(|index| self.is_awaited(**index))?;
+        Some(&self.executor(*index).worker)
+    }
+
+    /// Whether an order is on its way that may take something from its grant, so that what is left is not known.
+    pub(super) fn is_shrinking(self, index: u32) -> bool {
+        let (assignment, grant) = (&self.progress.assignments[&index], &self.executor(index).grant);
+        let profile = &self.job.stages()[assignment.stage].profile;
+        assignment.orders.iter().any(|order| matches!(order, Order::Keep(_)))
+            && profile.shrink((grant, self.ledger(index).inventory()), std::iter::empty(), assignment.slots) != *grant
+    }
+
+    /// Whether the workers that are not lost could hold an executor of the stage without these places.
+    pub(super) fn could_start_without(self, stage: usize, avoid: &Avoid) -> bool {
+        let request = self.job.stages()[stage].profile.smallest_executor();
+        Members { request: &request, size: 1 }.could_start_without(self.app.workers(), avoid)
+    }
+}

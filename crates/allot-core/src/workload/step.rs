@@ -1,0 +1,146 @@
+//! What a workload may read, what it may change, and the actions through which it reaches everything else.
+
+use crate::accounts::ResourceVector;
+use crate::attempt::{Cause, Executor, ExecutorState, Processes, RetryPolicy};
+use crate::ids::{AppId, ExecutorId, WorkerId};
+use crate::pauses::{Pauses, Verdict, WorkKey};
+use crate::placement::Placer;
+use crate::policy::Policy;
+use crate::resources::{Grant, Request};
+use crate::time::{Moment, Uptime};
+use crate::workers::{Presence, WorkerIndex};
+use crate::workload::AppSpec;
+
+/// What the scheduler allows one application at the moment.
+pub(crate) trait Entitlement {
+    /// Whether a job is to give up its slots on this worker as their tasks end.
+    fn must_leave(&self, worker: &WorkerId) -> bool;
+
+    /// Whether its user's quota has room for this as well.
+    fn allows(&self, more: &ResourceVector) -> bool;
+
+    /// How many of `room` slots a job may take in one go, if another user waits too.
+    fn fair_slots(&self, slot: &Request, room: u64) -> Option<u64>;
+}
+
+/// The cluster, as one application may see it.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) now: Moment,
+    pub(crate) policy: &'a Policy,
+    pub(crate) placer: Placer<'a>,
+    pub(crate) pauses: &'a Pauses,
+    pub(crate) entitlement: &'a dyn Entitlement,
+}
+
+/// What a workload wants done outside its own application. The cluster does these in order.
+#[derive(Debug)]
+pub(crate) enum Action {
+    /// Tell the worker to start this executor.
+    Start(u32),
+    /// Tell the worker to stop this executor, which served this work.
+    Stop(u32, WorkKey),
+    /// Send this executor its orders from this number on.
+    SendOrders {
+        executor: u32,
+        first: u64,
+    },
+    /// Free all of this executor's grant but `kept`.
+    Shrink {
+        executor: u32,
+        kept: Grant,
+    },
+    /// This executor serves other work from now on.
+    Reassign {
+        executor: u32,
+        from: WorkKey,
+        to: WorkKey,
+    },
+    /// Note what an attempt in this executor has shown about its place.
+    Judge(u32, WorkKey, Verdict),
+    LiftPauses(WorkKey),
+    ReconcileAt(Uptime),
+    CountTaskFailure,
+    /// Store the application, although nothing else is to be done.
+    Store,
+}
+
+/// One application in the cluster, to be read.
+#[derive(Clone, Copy)]
+pub(crate) struct AppView<'a> {
+    pub(crate) cx: Context<'a>,
+    pub(crate) id: &'a AppId,
+    pub(crate) spec: &'a AppSpec,
+    pub(crate) is_killed: bool,
+    pub(crate) executors: &'a [Executor],
+}
+
+impl<'a> AppView<'a> {
+    pub(crate) fn workers(self) -> &'a WorkerIndex {
+        self.cx.placer.workers
+    }
+
+    pub(crate) fn executor(self, index: u32) -> &'a Executor {
+        &self.executors[index as usize]
+    }
+
+    pub(crate) fn executor_id(self, index: u32) -> ExecutorId {
+        ExecutorId { app: self.id.clone(), index }
+    }
+
+    /// What is known of the processes of a live executor, if its worker is lost.
+    pub(crate) fn out_of_reach(self, executor: &Executor) -> Option<Processes> {
+        let worker = executor.is_live().then(|| self.workers().known(&executor.worker))?;
+        let processes = if worker.is_stopped { Processes::OnStoppedWorker } else { Processes::OnLostWorker };
+        (worker.presence == Presence::Lost).then_some(processes)
+    }
+
+    pub(crate) fn retry_policy(self, retries: u32) -> RetryPolicy {
+        RetryPolicy { retries, on_worker_lost: self.spec.on_worker_lost }
+    }
+}
+
+/// One application while it changes. A workload may change its own executors, and only asks for the rest.
+pub(crate) struct Step<'a> {
+    pub(crate) cx: Context<'a>,
+    pub(crate) id: &'a AppId,
+    pub(crate) spec: &'a AppSpec,
+    pub(crate) is_killed: bool,
+    pub(crate) executors: &'a mut [Executor],
+    pub(crate) actions: Vec<Action>,
+}
+
+impl Step<'_> {
+    pub(crate) fn view(&self) -> AppView<'_> {
+        AppView { cx: self.cx, id: self.id, spec: self.spec, is_killed: self.is_killed, executors: self.executors }
+    }
+
+    pub(crate) fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    /// Stops the executor, unless it has been told to stop or has ended.
+    pub(crate) fn stop(&mut self, index: u32, key: &WorkKey, cause: Cause) {
+        let executor = &mut self.executors[index as usize];
+        if executor.is_wanted() {
+            executor.state = ExecutorState::Stopping;
+            executor.cause.get_or_insert(cause);
+            self.act(Action::Stop(index, key.clone()));
+        }
+    }
+
+    /// Stops a live executor on a lost worker. This cause takes the place of any that it has.
+    pub(crate) fn give_up(&mut self, index: u32, key: &WorkKey, cause: Cause) {
+        self.stop(index, key, cause);
+        self.executors[index as usize].cause = Some(cause);
+        self.act(Action::Store);
+    }
+
+    /// The executor goes on until it exits or its driver has it stopped.
+    pub(crate) fn ask_to_leave(&mut self, index: u32) {
+        let executor = &mut self.executors[index as usize];
+        if executor.is_wanted() {
+            executor.cause.get_or_insert(Cause::Drained);
+        }
+    }
+}
