@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::cluster::{Cluster, until};
 use crate::sandbox::{assert_has, wait_for};
 
-fn target(profile_id: u32, gpus: &str, count: u32) -> v1::ExecutorTarget {
+pub(crate) fn target(profile_id: u32, gpus: &str, count: u32) -> v1::ExecutorTarget {
     let request =
         v1::Request { cores: 2, memory_mib: 100, resources: [("gpu".into(), gpus.into())].into(), criteria: None };
     v1::ExecutorTarget { profile_id, request: Some(request), count: Some(count) }

@@ -17,6 +17,7 @@ mod guides;
 mod hardware;
 mod housekeeping;
 mod killing;
+mod life_cycle;
 mod local;
 mod losses;
 mod manual;
