@@ -118,7 +118,9 @@ impl Crowd {
     pub(crate) async fn turn_over(&self, count: usize, at_once: usize) -> anyhow::Result<()> {
         let before = self.launched();
         self.tally.to_end.set(count);
-        (0..at_once).for_each(|_| self.make_room());
+        for _ in 0..at_once {
+            self.make_room();
+        }
         self.until_launched(before + count).await
     }
 }

@@ -61,7 +61,9 @@ async fn timed<T>(site: &Site, work: impl Future<Output = anyhow::Result<T>>) ->
             client.status().await?;
             // The calls that a slow answer has kept from being made would have waited too.
             let waits = std::iter::successors(Some(start.elapsed()), |wait| wait.checked_sub(STATUS_EVERY));
-            waits.for_each(|wait| times.add(wait.as_secs_f64() * 1e3));
+            for wait in waits {
+                times.add(wait.as_secs_f64() * 1e3);
+            }
             if seen_done.load(Ordering::Relaxed) {
                 return Ok(times);
             }
@@ -117,7 +119,9 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
     load::expect(&client, few, cards).await?;
 
     let (times, _, status) = timed(&site, async { pages::time(&site) }).await?;
-    times.into_iter().for_each(|(what, ms)| figures.add(what, ms));
+    for (what, ms) in times {
+        figures.add(what, ms);
+    }
     figures.add("web: status p99 meanwhile, ms", status);
     figures.add("web: the master afterwards, peak MiB", site.master.peak_mib()?);
 
@@ -132,7 +136,9 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
 
     site.master.kill();
     crowd.until_linked(0).await?;
-    (0..few).for_each(|_| crowd.end_one());
+    for _ in 0..few {
+        crowd.end_one();
+    }
     let (start, before) = (Instant::now(), crowd.launched());
     site.start_master_again()?;
     crowd.until_launched(before + 1).await?;
@@ -157,13 +163,17 @@ pub(crate) fn run(options: &Options, setup: Setup) -> anyhow::Result<()> {
     }
     let mut all: Vec<_> = figures.0.iter().collect();
     all.sort_by_key(|(_, (place, _))| *place);
-    all.into_iter().for_each(|(what, (_, samples))| report::figure(what, samples));
+    for (what, (_, samples)) in all {
+        report::figure(what, samples);
+    }
     if setup == Setup::Default {
         let limits = [(REGISTERED, 10.0), (FULL, 500.0), (SWEPT, 500.0), (PEAK, 500.0), (RESTART, 10.0)];
         for (what, goal) in limits.into_iter().chain(STATUS.map(|what| (what, 50.0))) {
             report::at_most(what, figures.median(what), goal);
         }
-        [WIDE, FILLED, TURNED].into_iter().for_each(|what| report::at_least(what, figures.median(what), 20_000.0));
+        for what in [WIDE, FILLED, TURNED] {
+            report::at_least(what, figures.median(what), 20_000.0);
+        }
     }
     Ok(())
 }

@@ -64,7 +64,9 @@ fn race(options: &Options, mut contenders: Vec<Contender<'_>>) -> anyhow::Result
             times[at].add(contenders[at].1()?);
         }
     }
-    contenders.iter().zip(&times).for_each(|((name, _), times)| report::figure(&format!("{name}, seconds"), times));
+    for ((name, _), times) in contenders.iter().zip(&times) {
+        report::figure(&format!("{name}, seconds"), times);
+    }
     Ok(times.iter().map(Samples::median).collect())
 }
 

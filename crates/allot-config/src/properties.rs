@@ -64,7 +64,9 @@ pub(crate) fn parse(text: &str) -> Result<Parsed, BadEscape> {
         if continues(last.trim_end_matches(BLANKS)) {
             slip(last_line, "blank space after the last backslash stops the line from continuing; remove it".into());
         }
-        likely_slips(&key, raw_value).for_each(|advice| slip(line, advice));
+        for advice in likely_slips(&key, raw_value) {
+            slip(line, advice);
+        }
         if let Some(earlier) = parsed.properties.insert(key.clone(), Property { value, line }) {
             slip(line, format!("it is set on line {} and on line {line}, which wins; remove one", earlier.line));
         }

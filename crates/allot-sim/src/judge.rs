@@ -184,7 +184,9 @@ impl Judge {
                 .iter()
                 .any(|it| it.exit().is_some_and(|exit| *exit != Exit::Code(0) && it.cause == Some(Cause::of(exit))));
             if has_failed || (first..first + size).any(|index| self.excused.contains(id, index)) {
-                (first..first + size).for_each(|index| self.excuse(id, index));
+                for index in first..first + size {
+                    self.excuse(id, index);
+                }
             }
         }
         let count = app.executors.len() as u32;

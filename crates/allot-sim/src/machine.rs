@@ -95,11 +95,15 @@ impl Machine {
     }
 
     pub(crate) fn kill_executor(&mut self, rng: &mut Rng, judge: &mut Judge) {
-        self.any(rng).into_iter().for_each(|executor| executor.kill(judge));
+        if let Some(executor) = self.any(rng) {
+            executor.kill(judge);
+        }
     }
 
     pub(crate) fn kill_slot_process(&mut self, rng: &mut Rng, judge: &mut Judge) {
-        self.any(rng).into_iter().for_each(|executor| executor.kill_slot_process(judge));
+        if let Some(executor) = self.any(rng) {
+            executor.kill_slot_process(judge);
+        }
     }
 
     /// Returns whether anything happened.
@@ -124,7 +128,9 @@ impl Machine {
         }
         let is_stricken =
             |it: &&mut Executor| it.grant.devices().any(|(name, at, _)| barred.contains(&(name.clone(), at.clone())));
-        self.executors.values_mut().filter(is_stricken).for_each(|executor| executor.tell(call::Kind::Retire(true)));
+        for executor in self.executors.values_mut().filter(is_stricken) {
+            executor.tell(call::Kind::Retire(true));
+        }
         table.bar(barred);
         Some(Up::Hardware(Hardware { devices, ..Hardware::default() }))
     }
@@ -164,7 +170,9 @@ impl ExecutorRuntime for Machine {
     }
 
     fn tell(&mut self, key: &str, call: call::Kind) {
-        self.executors.get_mut(key).into_iter().for_each(|executor| executor.tell(call.clone()));
+        if let Some(executor) = self.executors.get_mut(key) {
+            executor.tell(call.clone());
+        }
     }
 
     fn results_bytes(&self, key: &str) -> u64 {

@@ -62,7 +62,9 @@ fn main() -> ExitCode {
     let Args { seeds, first, trace } = Args::parse();
     match run(first..first.saturating_add(seeds), trace) {
         Ok(tally) => {
-            tally.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
+            for (what, count) in tally.iter() {
+                println!("{count:>12}  {what}");
+            }
             println!("{seeds} seeds kept every promise");
             ExitCode::SUCCESS
         }

@@ -41,7 +41,9 @@ impl World {
         self.masters[master].leader = None;
         self.judge.leader.take_if(|leader| *leader == master);
         // A registration that has yet to arrive may find the master leading again.
-        self.connections.values_mut().filter(|it| it.master == master).for_each(|it| it.flush());
+        for it in self.connections.values_mut().filter(|it| it.master == master) {
+            it.flush();
+        }
     }
 
     pub(crate) fn crash_master(&mut self, master: usize, until: u64) {
@@ -65,7 +67,9 @@ impl World {
             Some(Err(error @ StoreError::Damaged(..))) => return Err(format!("the store does not open: {error}")),
             Some(Ok(())) => {
                 self.count("reloads");
-                self.connections.values_mut().for_each(|it| it.flush());
+                for it in self.connections.values_mut() {
+                    it.flush();
+                }
             }
             _ => self.step_down(master),
         }
@@ -161,7 +165,9 @@ impl World {
         (self.masters[master].leader, self.masters[master].due_at) =
             (Some(leader), due_at.or(settled.is_err().then_some(0)));
         // Whatever the engine has said goes out, whether or not its commit went through.
-        self.connections.values_mut().for_each(|it| it.flush());
+        for it in self.connections.values_mut() {
+            it.flush();
+        }
         match settled {
             Ok(()) => self.answer(master, asked)?,
             Err(error) => self.fail(master, &error)?,

@@ -112,7 +112,9 @@ impl Users {
 
     /// Nothing that is still unanswered is sent again.
     pub(crate) fn kill_all(&mut self, now: u64) {
-        self.requests.iter_mut().for_each(|(due_at, _)| *due_at = None);
+        for (due_at, _) in self.requests.iter_mut() {
+            *due_at = None;
+        }
         self.requests.push((Some(now), Request::KillAll));
     }
 
@@ -149,7 +151,9 @@ impl World {
         if leader.forget(id) {
             self.count("workers forgotten");
             self.judge.drained.remove(id);
-            on_record.iter().for_each(|executor| self.judge.write_off(executor));
+            for executor in on_record.iter() {
+                self.judge.write_off(executor);
+            }
         }
     }
 

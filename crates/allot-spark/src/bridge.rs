@@ -77,7 +77,9 @@ impl Bridge {
         let app_id = match known_id {
             Some(app_id) => app_id,
             None => {
-                app.warnings.iter().for_each(|warning| outbox.warn(warning));
+                for warning in app.warnings.iter() {
+                    outbox.warn(warning);
+                }
                 let advise = |error| format!("{error}; start one (`allot local`), or name yours with --master");
                 // A driver on a worker has been accepted, and must not be lost to a restart of the master.
                 let is_on_worker = std::env::var_os("ALLOT_APP_ID").is_some();
@@ -200,7 +202,9 @@ impl Bridge {
         };
         let told = self.news.take_in(&response);
         if !response.is_ending && response.exit.is_none() {
-            told.into_iter().for_each(|message| self.outbox.send(message));
+            for message in told {
+                self.outbox.send(message);
+            }
             return self.show_why_executors_did_not_come_up().await;
         }
         let reason = Explanation::from(response.reason.unwrap_or_default()).summary;

@@ -196,7 +196,7 @@ async fn link(
             biased;
             response = down.message() => if let Some(Down::Desired(desired)) = response?.ok_or_else(closed)?.message {
                 let launched = worker.borrow_mut().obey(desired);
-                (0..launched).for_each(|_| crowd.make_room());
+                for _ in 0..launched { crowd.make_room(); }
             },
             _ = beat.tick() => worker.borrow().send(Up::Heartbeat(v1::Heartbeat {})),
             _ = look.tick() => if let worker = worker.borrow() && worker.is_busy() {

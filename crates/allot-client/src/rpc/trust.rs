@@ -30,7 +30,9 @@ impl From<&Token> for Bearer {
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        self.0.iter().for_each(|value| drop(request.metadata_mut().insert("authorization", value.clone())));
+        for value in self.0.iter() {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
         Ok(request)
     }
 }

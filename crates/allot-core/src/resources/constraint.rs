@@ -238,8 +238,12 @@ mod tests {
                    address=3; colour!=red; colour!~r";
         let no = "model=A100; model!~T4|A100; memory>40g; memory<=39.9g; compute_capability>=8.6; driver>=550; \
                   model>=1; mig!=false; address=0|1; colour=red; colour<1";
-        yes.split("; ").for_each(|text| assert!(accepts(text), "{text}"));
-        no.split("; ").for_each(|text| assert!(!accepts(text), "{text}"));
+        for text in yes.split("; ") {
+            assert!(accepts(text), "{text}");
+        }
+        for text in no.split("; ") {
+            assert!(!accepts(text), "{text}");
+        }
     }
 
     #[test]

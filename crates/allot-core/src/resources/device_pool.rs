@@ -186,7 +186,9 @@ impl DevicePool {
         let mut free = free.to_vec();
         std::iter::from_fn(move || {
             let pick = self.pick(&free, want, Packing::BestFit)?;
-            pick.shares.iter().for_each(|(at, _)| free[*at] = 0);
+            for (at, _) in pick.shares.iter() {
+                free[*at] = 0;
+            }
             Some(pick)
         })
     }

@@ -204,7 +204,9 @@ impl Ledger {
         room.memory = Mib(left(room.memory.0.into(), self.used_memory_mib.into()) as u32);
         let used = self.used.iter().map(|((name, address), amount)| (name, address.as_ref(), *amount));
         for (name, address, amount) in used.chain(self.barred.iter().map(|(name, at)| (name, Some(at), u128::MAX))) {
-            room.resources.get_mut(name).into_iter().for_each(|supply| supply.take(address, amount));
+            if let Some(supply) = room.resources.get_mut(name) {
+                supply.take(address, amount);
+            }
         }
         room
     }

@@ -20,7 +20,7 @@ pub struct ExecutorResource {
     pub amount: u64,
     /// Kept for other cluster managers. Here the workers find the addresses.
     pub discovery_script: Option<String>,
-    /// Likewise.
+    /// Kept for other cluster managers too.
     pub vendor: Option<String>,
 }
 

@@ -97,7 +97,9 @@ impl Supply {
     pub(crate) fn without(&self, is_out: impl Fn(&Address) -> bool) -> Self {
         let mut rest = self.clone();
         if let Self::Devices(pool, free) = &mut rest {
-            free.iter_mut().enumerate().filter(|(at, _)| is_out(pool.address(*at))).for_each(|(_, free)| *free = 0);
+            for (_, free) in free.iter_mut().enumerate().filter(|(at, _)| is_out(pool.address(*at))) {
+                *free = 0;
+            }
         }
         rest
     }
@@ -109,7 +111,9 @@ impl Supply {
             (Self::Devices(pool, free), Some(address)) => pool.position(address).map(|at| &mut free[at]),
             _ => None,
         };
-        free.into_iter().for_each(|free| *free -= amount.min((*free).into()) as u64);
+        if let Some(free) = free {
+            *free -= amount.min((*free).into()) as u64;
+        }
     }
 
     pub(crate) fn adjust(&mut self, holding: &Holding, change: fn(u64, u64) -> u64) {

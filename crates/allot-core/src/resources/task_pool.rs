@@ -31,7 +31,9 @@ impl TaskPool {
     /// What these tasks leave free of it.
     #[must_use]
     pub fn beside<'a>(mut self, running: impl Iterator<Item = &'a Grant>) -> Self {
-        running.for_each(|task| self.adjust(task, u64::saturating_sub));
+        for task in running {
+            self.adjust(task, u64::saturating_sub);
+        }
         self
     }
 
@@ -71,7 +73,9 @@ impl TaskPool {
 
     fn adjust(&mut self, task: &Grant, change: fn(u64, u64) -> u64) {
         for (name, holding) in &task.resources {
-            self.free.get_mut(name).into_iter().for_each(|supply| supply.adjust(holding, change));
+            if let Some(supply) = self.free.get_mut(name) {
+                supply.adjust(holding, change);
+            }
         }
     }
 }

@@ -75,7 +75,9 @@ impl Topology {
             let equals = device.list(attribute::LINKED);
             let equals = equals.iter().filter_map(|peer| devices.iter().position(|it| it.address.as_str() == peer));
             for peer in equals.filter(|peer| *peer != at) {
-                [at, peer].iter().for_each(|end| positions[*end].equals.extend([at, peer]));
+                for end in [at, peer].iter() {
+                    positions[*end].equals.extend([at, peer]);
+                }
             }
         }
         let mut firsts = BTreeMap::new();
@@ -127,7 +129,9 @@ impl Topology {
     /// The best `count` of the candidates, which are in rising order, with no two farther apart than `limit`.
     pub(crate) fn best_set(&self, candidates: &[usize], count: usize, limit: Distance, free: &[usize]) -> Option<Set> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        candidates.iter().for_each(|at| groups.entry(self.first_alike[*at]).or_default().push(*at));
+        for at in candidates.iter() {
+            groups.entry(self.first_alike[*at]).or_default().push(*at);
+        }
         // The largest first, so that a search which is cut short has seen the sets that are packed best.
         let mut groups: Vec<_> = groups.into_values().collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group.len()));

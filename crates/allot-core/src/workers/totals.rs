@@ -54,7 +54,9 @@ impl Totals {
         }
         if worker.has_remarks() {
             let remarks = inventory.devices().filter_map(|(name, device)| worker.remark_on(name, device));
-            remarks.for_each(|(word, _)| count(&mut self.unavailable, word, times));
+            for (word, _) in remarks {
+                count(&mut self.unavailable, word, times);
+            }
         }
     }
 }

@@ -101,7 +101,9 @@ impl Executor {
 
     pub(super) fn history(&self) -> History {
         let mut history = History::default();
-        self.journal.iter().for_each(|event| history.add(event.clone()));
+        for event in self.journal.iter() {
+            history.add(event.clone());
+        }
         history
     }
 
@@ -134,7 +136,9 @@ impl Executor {
     /// Its work goes on until someone ends it.
     pub(super) fn kill(&mut self, judge: &mut Judge) {
         judge.note_crash(&self.name);
-        self.processes.values_mut().for_each(|process| (process.ends_at, process.was_stopped) = (u64::MAX, false));
+        for process in self.processes.values_mut() {
+            (process.ends_at, process.was_stopped) = (u64::MAX, false);
+        }
         self.body = Body::Gone;
     }
 
@@ -157,7 +161,9 @@ impl Executor {
         if !matches!(self.body, Body::Gone) {
             return None;
         }
-        self.processes.values_mut().for_each(|process| process.stop(now, rng));
+        for process in self.processes.values_mut() {
+            process.stop(now, rng);
+        }
         if !self.is_alive() && self.history().result(&boots.to_string()).is_none() {
             self.finish(Exit::Failed("its executor process died".into()));
         }
@@ -206,7 +212,9 @@ impl Executor {
         let stops = !matches!(self.body, Body::Gone) && rng.bool() && std::mem::take(&mut self.calls.1);
         if stops {
             self.processes.values().try_for_each(|process| judge.stop(&process.run))?;
-            self.processes.values_mut().for_each(|process| process.stop(now, rng));
+            for process in self.processes.values_mut() {
+                process.stop(now, rng);
+            }
         }
         let order = self.calls.0.pop_front();
         let (has_news, written) = (ended.is_some() || stops || order.is_some(), self.results.len());
@@ -255,7 +263,9 @@ impl Executor {
         };
         let result = result.filter(|_| self.processes.is_empty());
         let has_news = has_news || result.is_some() || written < self.results.len();
-        result.into_iter().for_each(|exit| self.finish(exit));
+        if let Some(exit) = result {
+            self.finish(exit);
+        }
         Ok(has_news)
     }
 }

@@ -105,7 +105,9 @@ impl News {
 
     pub(super) fn take_in(&mut self, response: &DriveResponse) -> Vec<ToDriver> {
         let mut told = Vec::new();
-        response.executors.iter().for_each(|executor| self.executor(executor, &mut told));
+        for executor in response.executors.iter() {
+            self.executor(executor, &mut told);
+        }
         self.out_of_touch.clone_from(&response.out_of_touch);
         let warnings = response.warnings.iter().filter(|warning| self.warned.insert((*warning).clone()));
         told.extend(warnings.map(|warning| ToDriver::Warning { text: warning.clone() }));

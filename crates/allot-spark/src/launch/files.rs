@@ -61,9 +61,13 @@ pub fn clean_up(folder: &Path, key: &str) {
     if file.and_then(|file| file.take(MOST_ROOTS_BYTES).read_to_end(&mut roots)).is_err() {
         return;
     }
-    [OPTIONS, PROPERTIES, TOKEN, CLIENT].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+    for name in [OPTIONS, PROPERTIES, TOKEN, CLIENT].iter() {
+        let _ = fs::remove_file(folder.join(name));
+    }
     let roots = roots.split(|byte| *byte == 0).filter(|root| !root.is_empty());
     let scratch = roots.map(|root| scratch_in(OsStr::from_bytes(root).as_ref(), key));
-    scratch.chain([folder.join(SCRATCH)]).for_each(|it| drop(fs::remove_dir_all(it)));
+    for it in scratch.chain([folder.join(SCRATCH)]) {
+        let _ = fs::remove_dir_all(it);
+    }
     let _ = fs::remove_file(folder.join(ROOTS));
 }

@@ -137,7 +137,9 @@ mod tests {
             exit.map(|it| Event::TaskEnded(it.into())),
             emptied.then_some(Event::Emptied(true)),
         ];
-        events.into_iter().flatten().for_each(|event| journal.append(event).unwrap());
+        for event in events.into_iter().flatten() {
+            journal.append(event).unwrap();
+        }
         journal.0.write_all(b"\x7fa torn entry").unwrap();
         History::read(folder.path()).unwrap().result(&crate::os::machine::boot_id())
     }

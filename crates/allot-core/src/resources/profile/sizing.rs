@@ -132,7 +132,9 @@ impl ResourceProfile {
             used += 1;
         }
         let mut pool = self.pool(grant, known).beside([&kept].into_iter());
-        (used..slots).filter_map(|_| pool.acquire(&self.task.resources)).for_each(|task| kept.add(&task));
+        for task in (used..slots).filter_map(|_| pool.acquire(&self.task.resources)) {
+            kept.add(&task);
+        }
         let fixed = grant.resources.iter().filter(|(name, _)| self.is_fixed(name));
         kept.resources.extend(fixed.map(|(name, holding)| (name.clone(), holding.clone())));
         let frame = self.frame(slots.max(used));

@@ -126,7 +126,9 @@ impl TaskSet {
 impl FromIterator<u32> for TaskSet {
     fn from_iter<I: IntoIterator<Item = u32>>(tasks: I) -> Self {
         let mut set = Self::default();
-        tasks.into_iter().for_each(|task| set.insert(task));
+        for task in tasks {
+            set.insert(task);
+        }
         set
     }
 }
@@ -152,7 +154,9 @@ impl FromStr for TaskSet {
                     if stepped > Self::MOST_STEPPED {
                         return Err(TaskSetError::TooManySteps);
                     }
-                    (first..=last).step_by(step as usize).for_each(|task| set.insert(task));
+                    for task in (first..=last).step_by(step as usize) {
+                        set.insert(task);
+                    }
                 }
             }
         }
