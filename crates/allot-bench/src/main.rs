@@ -2,7 +2,7 @@
 //!
 //! A wrong result ends the run with an error. A missed goal is only printed.
 
-mod crowd;
+mod fleet;
 mod hyperqueue;
 mod idle;
 mod latency;

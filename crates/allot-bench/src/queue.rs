@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 
-use crate::crowd::Crowd;
+use crate::fleet::Fleet;
 use crate::report::{self, Samples};
 use crate::site::{Setup, Site};
 use crate::{Options, load, machines, process};
@@ -25,13 +25,13 @@ fn array(options: &Options) -> anyhow::Result<()> {
 }
 
 /// A full worker, and so many commands that wait for it.
-async fn queued(options: &Options, waiting: usize) -> anyhow::Result<(Site, Crowd)> {
+async fn queued(options: &Options, waiting: usize) -> anyhow::Result<(Site, Fleet)> {
     let site = Site::new(options, Setup::Default)?;
-    let (crowd, client) = (Crowd::gather(site.for_workers()?, 1).await?, load::client(&site)?);
+    let (fleet, client) = (Fleet::gather(site.for_workers()?, 1).await?, load::client(&site)?);
     load::submit_sweep(&client, waiting + machines::GPUS as usize).await?;
-    crowd.until_launched(machines::GPUS as usize).await?;
+    fleet.until_launched(machines::GPUS as usize).await?;
     load::expect(&client, waiting, machines::GPUS as usize).await?;
-    Ok((site, crowd))
+    Ok((site, fleet))
 }
 
 async fn applications(options: &Options) -> anyhow::Result<()> {
@@ -39,11 +39,11 @@ async fn applications(options: &Options) -> anyhow::Result<()> {
     let clusters = [queued(options, lengths[0]).await?, queued(options, lengths[1]).await?];
     let mut times = [Samples::default(), Samples::default()];
     for _ in 0..options.rounds {
-        for ((site, crowd), times) in clusters.iter().zip(&mut times) {
+        for ((site, fleet), times) in clusters.iter().zip(&mut times) {
             let client = load::client(site)?;
             for _ in 0..options.size(PLACEMENTS_PER_ROUND) {
                 let start = Instant::now();
-                crowd.turn_over(1, 1).await?;
+                fleet.turn_over(1, 1).await?;
                 times.add(start.elapsed().as_secs_f64() * 1e3);
                 load::submit_sweep(&client, 1).await?;
             }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use allot_client::Client;
 use anyhow::ensure;
 
-use crate::crowd::Crowd;
+use crate::fleet::Fleet;
 use crate::report::{self, Samples};
 use crate::site::{Setup, Site};
 use crate::{Options, load, machines, pages, process};
@@ -91,19 +91,19 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
     let client = load::client(&site)?;
     process::wait_for_a_quiet_machine();
 
-    let (crowd, took, status) = timed(&site, Crowd::gather(site.for_workers()?, workers)).await?;
+    let (fleet, took, status) = timed(&site, Fleet::gather(site.for_workers()?, workers)).await?;
     figures.add(REGISTERED, took);
     figures.add(STATUS[0], status);
     figures.add("master with idle workers, peak MiB", site.master.peak_mib()?);
 
-    let fill = async { tokio::try_join!(load::drive_wide(&client, cards), crowd.until_launched(cards)) };
+    let fill = async { tokio::try_join!(load::drive_wide(&client, cards), fleet.until_launched(cards)) };
     let ((ids, ()), took, status) = timed(&site, fill).await?;
     figures.add(WIDE, cards as f64 / took);
     figures.add(STATUS[1], status);
     figures.add(FULL, site.master.peak_mib()?);
     load::kill_all(&client, &ids).await?;
 
-    let fill = async { tokio::try_join!(load::submit_sweep(&client, cards), crowd.until_launched(2 * cards)) };
+    let fill = async { tokio::try_join!(load::submit_sweep(&client, cards), fleet.until_launched(2 * cards)) };
     let (_, took, status) = timed(&site, fill).await?;
     figures.add(FILLED, cards as f64 / took);
     figures.add(STATUS[2], status);
@@ -111,7 +111,7 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
 
     load::submit_sweep(&client, cards + few).await?;
     let cpu_before = site.master.cpu_seconds()?;
-    let ((), took, status) = timed(&site, crowd.turn_over(cards, few)).await?;
+    let ((), took, status) = timed(&site, fleet.turn_over(cards, few)).await?;
     figures.add(TURNED, cards as f64 / took);
     figures.add("  the master's CPU for each, µs", (site.master.cpu_seconds()? - cpu_before) * 1e6 / cards as f64);
     figures.add(STATUS[3], status);
@@ -131,20 +131,20 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
         let percent = (site.master.cpu_seconds()? - cpu_before) * 100.0 / rest as f64;
         figures.add("heartbeats and load reports alone, percent of a core", percent);
     }
-    ensure!(crowd.broken_links() == 0, "{} links broke", crowd.broken_links());
+    ensure!(fleet.broken_links() == 0, "{} links broke", fleet.broken_links());
     expect_all_there(&client, workers).await?;
 
     site.master.kill();
-    crowd.until_linked(0).await?;
+    fleet.until_linked(0).await?;
     for _ in 0..few {
-        crowd.end_one();
+        fleet.end_one();
     }
-    let (start, before) = (Instant::now(), crowd.launched());
+    let (start, before) = (Instant::now(), fleet.launched());
     site.start_master_again()?;
-    crowd.until_launched(before + 1).await?;
+    fleet.until_launched(before + 1).await?;
     figures.add("master started again to the first launch, seconds", start.elapsed().as_secs_f64());
-    crowd.until_launched(before + few).await?;
-    crowd.until_linked(workers).await?;
+    fleet.until_launched(before + few).await?;
+    fleet.until_linked(workers).await?;
     figures.add(RESTART, start.elapsed().as_secs_f64());
     figures.add("that master, peak MiB", site.master.peak_mib()?);
     let client = load::client(&site)?;

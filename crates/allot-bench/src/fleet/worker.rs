@@ -153,20 +153,20 @@ fn is_named(executor: &ObservedExecutor, entry: &v1::DesiredExecutor) -> bool {
 }
 
 /// Keeps the worker with this number linked, as a real one would.
-pub(super) async fn stay_linked(crowd: super::Crowd, number: usize, masters: Masters) {
+pub(super) async fn stay_linked(fleet: super::Fleet, number: usize, masters: Masters) {
     let (connection, mut backoff, mut has_met_a_standby) = (Connection::new(&masters), Backoff::default(), false);
     loop {
         let mut was_welcomed = false;
-        let turn = if has_met_a_standby { crowd.turns_to_seek.acquire().await.ok() } else { None };
-        let Err(error) = link(&crowd, number, &connection, turn, &mut was_welcomed).await;
+        let turn = if has_met_a_standby { fleet.turns_to_seek.acquire().await.ok() } else { None };
+        let Err(error) = link(&fleet, number, &connection, turn, &mut was_welcomed).await;
         has_met_a_standby |= matches!(error, ClientError::NoLeader(_));
-        crowd.workers[number].borrow_mut().up = None;
+        fleet.workers[number].borrow_mut().up = None;
         if was_welcomed {
-            crowd.tally.note_link(false);
+            fleet.tally.note_link(false);
             backoff = Backoff::default();
         }
         if let ClientError::BadRequest(_) | ClientError::Denied(_) = error {
-            return crowd.tally.fail(format!("worker {number} was refused: {error}"));
+            return fleet.tally.fail(format!("worker {number} was refused: {error}"));
         }
         connection.reset_after(&error).await;
         backoff.pause().await;
@@ -174,20 +174,20 @@ pub(super) async fn stay_linked(crowd: super::Crowd, number: usize, masters: Mas
 }
 
 async fn link(
-    crowd: &super::Crowd,
+    fleet: &super::Fleet,
     number: usize,
     connection: &Connection,
     turn: Option<SemaphorePermit<'_>>,
     was_welcomed: &mut bool,
 ) -> Result<std::convert::Infallible, ClientError> {
-    let (worker, closed) = (&crowd.workers[number], || ClientError::Interrupted("the link has closed".into()));
+    let (worker, closed) = (&fleet.workers[number], || ClientError::Interrupted("the link has closed".into()));
     let mut stub = WorkerServiceClient::new(Box::pin(connection.channel()).await?);
     drop(turn);
     let requests = worker.borrow_mut().begin_link();
     let mut down = stub.link(requests).await?.into_inner();
     let Some(Down::Welcome(welcome)) = down.message().await?.and_then(|it| it.message) else { return Err(closed()) };
     *was_welcomed = true;
-    crowd.tally.note_link(true);
+    fleet.tally.note_link(true);
     let period = Duration::from_millis(welcome.heartbeat_interval_ms);
     let mut beat = interval_at(Instant::now() + period, period);
     let mut look = interval_at(Instant::now() + LOAD_EVERY.mul_f64(fastrand::f64()), LOAD_EVERY);
@@ -196,7 +196,7 @@ async fn link(
             biased;
             response = down.message() => if let Some(Down::Desired(desired)) = response?.ok_or_else(closed)?.message {
                 let launched = worker.borrow_mut().obey(desired);
-                for _ in 0..launched { crowd.make_room(); }
+                for _ in 0..launched { fleet.make_room(); }
             },
             _ = beat.tick() => worker.borrow().send(Up::Heartbeat(v1::Heartbeat {})),
             _ = look.tick() => if let worker = worker.borrow() && worker.is_busy() {

@@ -52,23 +52,23 @@ impl Tally {
 
 /// Its workers run for as long as the thread's set of tasks.
 #[derive(Clone)]
-pub(crate) struct Crowd {
+pub(crate) struct Fleet {
     workers: Rc<[RefCell<Worker>]>,
     tally: Rc<Tally>,
     turns_to_seek: Rc<Semaphore>,
 }
 
-impl Crowd {
+impl Fleet {
     /// All connect at the same moment. Returns when all are registered.
     pub(crate) async fn gather(masters: Masters, count: usize) -> anyhow::Result<Self> {
         let tally = Rc::new(Tally::default());
         let workers = (0..count).map(|it| Worker::new(it, tally.clone()).into()).collect();
-        let crowd = Self { workers, tally, turns_to_seek: Semaphore::new(SEEKING_AT_ONCE).into() };
+        let fleet = Self { workers, tally, turns_to_seek: Semaphore::new(SEEKING_AT_ONCE).into() };
         for number in 0..count {
-            tokio::task::spawn_local(worker::stay_linked(crowd.clone(), number, masters.clone()));
+            tokio::task::spawn_local(worker::stay_linked(fleet.clone(), number, masters.clone()));
         }
-        crowd.until_linked(count).await?;
-        Ok(crowd)
+        fleet.until_linked(count).await?;
+        Ok(fleet)
     }
 
     async fn until(&self, what: &str, is_so: impl Fn() -> bool) -> anyhow::Result<()> {
