@@ -61,6 +61,22 @@ fn an_array_goes_on_elsewhere_and_repeats_only_the_task_that_was_cut_short() {
 }
 
 #[test]
+fn tasks_that_had_not_started_at_a_shutdown_keep_their_attempt_number() {
+    let cluster = Cluster::new("spark.worker.timeout 1h");
+    let mut worker = worker_to_shut_down(&cluster);
+    let script = format!("echo $ALLOT_TASK_ID:$ALLOT_ATTEMPT >>ran; {}", interrupted_once());
+    let id = cluster.detach(&["--gpus", "1", "--array", "0-2"], &script);
+    cluster.sandbox.pid_in("pid");
+    worker.stop(Signal::TERM).ok();
+    let _other = cluster.worker("other", 1, "");
+    cluster.allot(&["wait", &id]).ok();
+    let ran = fs::read_to_string(cluster.sandbox.path("ran")).unwrap();
+    let mut ran: Vec<_> = ran.lines().collect();
+    ran.sort_unstable();
+    assert_eq!(ran, ["0:1", "0:2", "1:1", "2:1"]);
+}
+
+#[test]
 fn without_a_master_the_work_is_still_ended_and_is_reported_later() {
     let mut cluster = Cluster::new("spark.worker.timeout 1h");
     let mut worker = worker_to_shut_down(&cluster);

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub(crate) use self::never_fits::never_fits;
 pub(crate) use self::shortage::Shortages;
 use crate::app::Application;
-use crate::attempt::{Executor, ExecutorState};
+use crate::attempt::{Cause, Executor, ExecutorState};
 use crate::ids::WorkerId;
 use crate::pauses::{Pause, PauseCause, PausesOfWork};
 use crate::placement::{Avoid, Members};
@@ -59,6 +59,9 @@ impl fmt::Display for Pause<'_> {
         let devices = first_few(self.devices.iter().map(|(name, address)| format!("{name} {address}")), 8, ", ");
         match self.cause {
             PauseCause::CannotStart(_) => f.write_str("it cannot start there")?,
+            PauseCause::FailsQuickly(_) if !self.works_elsewhere => {
+                f.write_str("it fails there at once, and has yet to be tried elsewhere")?
+            }
             PauseCause::FailsQuickly(_) if devices.is_empty() => {
                 f.write_str("it fails there at once, and runs elsewhere")?
             }
@@ -106,13 +109,15 @@ impl<'a> Explainer<'a> {
 
     fn add_way_out(self, why: &mut Explanation, app: &Application, worker: &WorkerId) {
         let is_stopped = self.workers().get(worker).is_some_and(Worker::is_stopped);
-        let (state, doubt) =
-            if is_stopped { ("was stopped", "was left running") } else { ("is lost", "may still be running") };
+        let state = match is_stopped {
+            true => "was stopped and has left the work running",
+            false => "is lost and may still be running the work",
+        };
         let is_command = app.gang().is_some_and(|gang| gang.size == 1);
         let progress = if is_command { String::new() } else { format!("{}; ", why.summary) };
         why.summary = format!(
-            "{progress}waiting for worker {worker}, which {state}, because the work {doubt} there; \
-             once you know that it is gone, `allot requeue {}` starts it again",
+            "{progress}waiting for worker {worker}, which {state}; \
+             once you know that the work is gone, `allot requeue {}` starts it again",
             app.id
         );
         why.details.push(format!(
@@ -125,6 +130,7 @@ impl<'a> Explainer<'a> {
         let worker = &executor.worker;
         let doing = match executor.state {
             ExecutorState::Launching => format!("starting on {worker}"),
+            ExecutorState::Stopping if executor.cause == Some(Cause::Superseded) => format!("given up on {worker}"),
             ExecutorState::Stopping => format!("waiting for its last process on {worker} to end"),
             ExecutorState::Running | ExecutorState::Ended(_) => format!("running on {worker}"),
         };

@@ -4,8 +4,9 @@
 //! work alone, and to no other work or user. There are two grounds for one:
 //!
 //! - The worker cannot start the work. Trying costs the work nothing, so the pause is short and needs no evidence.
-//! - The work fails there within seconds, several times in a row, while it runs on elsewhere. When the pause is over,
-//!   one attempt goes there as a *probe*. If that fails too, the next pause is twice as long.
+//! - The work fails there within seconds, several times in a row, while it runs on elsewhere or has yet to be tried
+//!   elsewhere. When the pause is over, one attempt goes there as a *probe*. If that fails too, the next pause is twice
+//!   as long.
 //!
 //! None of this is stored. A new master learns it again from a few failures.
 
@@ -40,7 +41,12 @@ pub enum PauseCause {
 #[derive(Debug, Clone)]
 pub(crate) enum Verdict {
     Worked(Devices),
-    FailedQuickly(Devices, Exit),
+    /// `has_other_worker` says whether the work could do without this one.
+    FailedQuickly {
+        devices: Devices,
+        exit: Exit,
+        has_other_worker: bool,
+    },
     /// `may_wait` is false when the work should soon be tried again, so that it can fail with the reason.
     CouldNotStart {
         reason: String,
@@ -50,11 +56,13 @@ pub(crate) enum Verdict {
 
 impl Verdict {
     /// None if the ending says nothing about the place.
-    pub(crate) fn of(ending: &Ending<'_>) -> Option<Self> {
+    pub(crate) fn of(ending: &Ending<'_>, has_other_worker: impl FnOnce() -> bool) -> Option<Self> {
         match ending.cause {
-            Cause::Exited if ending.is_quick_failure() => {
-                Some(Self::FailedQuickly(devices_in(ending.grant), ending.exit.clone()))
-            }
+            Cause::Exited if ending.is_quick_failure() => Some(Self::FailedQuickly {
+                devices: devices_in(ending.grant),
+                exit: ending.exit.clone(),
+                has_other_worker: has_other_worker(),
+            }),
             Cause::Exited | Cause::TimeLimit => Some(Self::Worked(devices_in(ending.grant))),
             Cause::FailedToStart | Cause::HandedBack => {
                 Some(Self::CouldNotStart { reason: ending.why_not_started(), may_wait: true })
@@ -75,6 +83,8 @@ pub struct Pause<'a> {
     /// The application that last failed there.
     pub app: &'a AppId,
     pub cause: &'a PauseCause,
+    /// False while the work has yet to be tried on another worker.
+    pub works_elsewhere: bool,
     /// How long it is until the place is tried again; nothing while a probe is due or running.
     pub remaining: Duration,
 }
@@ -128,9 +138,9 @@ impl Pauses {
         let Case { key, app, worker } = case;
         self.change(now, key, |record| match verdict {
             Verdict::Worked(devices) => record.note_success(worker, &devices),
-            Verdict::FailedQuickly(devices, exit) => {
+            Verdict::FailedQuickly { devices, exit, has_other_worker } => {
                 record.note_quick_failure(now, app, worker, devices);
-                record.weigh_evidence(now, workers, worker, exit);
+                record.weigh_evidence(now, workers, worker, exit, has_other_worker);
             }
             Verdict::CouldNotStart { reason, may_wait } => record.note_failed_start(now, case, reason, may_wait),
         });
@@ -217,6 +227,15 @@ impl<'a> PausesOfWork<'a> {
     /// Whether the worker is paused for quick failures, or is being probed after that. A retry is never the probe.
     pub(crate) fn is_blamed(self, worker: &WorkerId) -> bool {
         self.0.is_some_and(|record| record.is_blamed(worker))
+    }
+
+    /// If the work has failed there at once and not succeeded since: when that ceases to count.
+    pub(crate) fn suspected_until(self, worker: &WorkerId) -> Option<Uptime> {
+        self.0?.suspected_until(worker)
+    }
+
+    pub(crate) fn has_started_on(self, worker: &WorkerId) -> bool {
+        self.0.is_some_and(|record| record.has_started_on(worker))
     }
 
     /// Whether an executor is to start no more tasks where it is.

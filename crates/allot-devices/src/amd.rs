@@ -99,7 +99,7 @@ impl Amd {
             (attribute::RUNTIME_NAME, integer(Some(index).filter(|index| *index != node.address as usize))),
             (attribute::NODES, text(render.as_ref().map(|path| path.display()))),
         ];
-        described(node.address.into(), facts.into_iter().chain(sysfs::seat(&self.root, node.pci_id.as_deref())))
+        described(node.address.into(), facts.into_iter().chain(sysfs::location(&self.root, node.pci_id.as_deref())))
     }
 
     fn fault(&mut self, name: &str, card: &Path) -> Option<String> {

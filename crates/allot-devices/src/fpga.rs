@@ -38,7 +38,7 @@ impl Fpgas {
                 (attribute::SERIAL, text(serial)),
                 (attribute::NODES, list(nodes)),
             ];
-            look.add(described(address, facts.into_iter().chain(sysfs::seat(&self.0, Some(&pci_id)))), None);
+            look.add(described(address, facts.into_iter().chain(sysfs::location(&self.0, Some(&pci_id)))), None);
         }
     }
 
@@ -59,7 +59,7 @@ impl Fpgas {
                     ("afu_id", text(line(port.join("afu_id")))),
                     (attribute::NODES, text(Some(self.0.join("dev").join(&name).display()))),
                 ];
-                let facts = facts.into_iter().chain(sysfs::seat(&self.0, pci_id.as_deref()));
+                let facts = facts.into_iter().chain(sysfs::location(&self.0, pci_id.as_deref()));
                 let errors = line(port.join("errors/errors")).filter(|bits| bits.contains(|c| !"0x".contains(c)));
                 let fault = errors.map(|bits| format!("its port has the errors {bits}"));
                 look.add(described(name.parse().expect("a valid address"), facts), fault);

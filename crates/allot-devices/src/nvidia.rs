@@ -112,7 +112,7 @@ impl<'a> Nvidia<'a> {
             (attribute::DRIVER, text(nvml.sys_driver_version().ok())),
             (attribute::NODES, text(node.as_ref().map(|path| path.display()))),
         ];
-        let facts = facts.into_iter().chain(sysfs::seat(self.root, card.pci_id.as_deref()));
+        let facts = facts.into_iter().chain(sysfs::location(self.root, card.pci_id.as_deref()));
         let whole = described(card.index.into(), facts.chain(self.links.of(card.index)));
         let parts = mig::instances(nvml, &card, &whole, self.root, look);
         for (handle, device) in parts.unwrap_or_else(|| vec![(card.handle, whole)]) {

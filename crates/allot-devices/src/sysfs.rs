@@ -56,7 +56,7 @@ pub(crate) fn pci_folder(root: &Path, pci_id: &str) -> PathBuf {
 }
 
 /// Where a PCI device sits. All that is below one root port can talk without going through the processor.
-pub(crate) fn seat(root: &Path, pci_id: Option<&str>) -> [(&'static str, Option<Attribute>); 3] {
+pub(crate) fn location(root: &Path, pci_id: Option<&str>) -> [(&'static str, Option<Attribute>); 3] {
     let folder = pci_id.map(|id| pci_folder(root, id));
     let chain = folder.as_deref().map(pci_chain).unwrap_or_default();
     [

@@ -58,8 +58,8 @@ pub(crate) enum Rejection {
     NoSuchExecutor(String),
     #[error("{0} cannot be run again: {1}")]
     NotRerunnable(String, &'static str),
-    #[error("{0} has ended or is being killed, so it cannot be queued again; submit it anew")]
-    NotRequeueable(String),
+    #[error("{0} {1}, so it cannot be queued again; submit it anew, or use `allot rerun` for the rest of an array")]
+    NotRequeueable(String, &'static str),
     #[error("the idempotency key was used for {0}, which is a different request; use a new key")]
     KeyReused(String),
     #[error(
@@ -166,7 +166,7 @@ impl From<Rejection> for Status {
             | Rejection::NoSuchExecutor(_)
             | Rejection::StillConnected(_)
             | Rejection::NotRerunnable(..)
-            | Rejection::NotRequeueable(_)
+            | Rejection::NotRequeueable(..)
             | Rejection::StaleStore
             | Rejection::NoTokens
             | Rejection::NoWeb

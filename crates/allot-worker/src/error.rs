@@ -8,7 +8,6 @@ use allot_devices::DiscoveryError;
 
 /// Why a worker could not start or had to stop. Its executors are not touched.
 #[derive(Debug, thiserror::Error)]
-
 pub enum WorkerError {
     /// Its resources could not be found as configured.
     #[error(transparent)]
@@ -26,7 +25,7 @@ pub enum WorkerError {
     #[error("spark.allot.worker.defaultAccount: {0}")]
     Account(String),
     /// The work directory cannot be used.
-    #[error("cannot use the work directory {}: {}; fix that, or choose another with --work-dir", .0.display(), .1)]
+    #[error("cannot use the work directory {} (--work-dir chooses another): {}", .0.display(), .1)]
     WorkDir(PathBuf, io::Error),
     /// The folder of device locks cannot be used.
     #[error(

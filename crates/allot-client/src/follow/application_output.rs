@@ -38,6 +38,11 @@ impl ApplicationOutput {
             self.watcher.emit(Event::Notice(format!("{} has no output: {why}", app.id))).await;
             return Ok(());
         }
+        let starts = app.executors.iter().filter(|executor| !never_started(executor)).count();
+        if self.selection.kind == Kind::Command && self.selection.executor.is_none() && starts > 1 {
+            let notice = "this is the output of the latest attempt; `--executor N` shows an earlier one";
+            self.watcher.emit(Event::Notice(notice.into())).await;
+        }
         let mut outcomes = Vec::new();
         for index in indices {
             if let Some(heading) = self.heading(&app, index) {
@@ -143,9 +148,9 @@ impl ApplicationOutput {
             }
             return Ok(());
         };
-        let summary = self.watcher.look(|app| reason(app).summary);
+        let ending = self.watcher.look(|app| app.exit.is_some().then(|| format!(" ({})", reason(app).summary)));
         let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
-        let problem = format!("{id} ({summary}) is missing part of its output: {first}{more}");
+        let problem = format!("{id}{} is missing part of its output: {first}{more}", ending.unwrap_or_default());
         let has_finished = self.watcher.look(|app| app.state() == ApplicationState::Finished);
         // That a gang or a job has failed matters more to its follower.
         if follow && executor.is_none() && matches!(kind, Kind::Gang | Kind::Job) && !has_finished {

@@ -22,7 +22,7 @@ pub(super) fn restart_notice(earlier: &Executor, next: &Executor) -> String {
     let cause = match (earlier.cause(), executors::exit(earlier)) {
         (Cause::Requeued, _) => "it was requeued".into(),
         (Cause::Superseded, _) | (_, None) => format!("its worker {worker} was lost"),
-        (_, Some(Exit::NotStarted(reason))) => format!("it could not start on {worker}: {reason}"),
+        (_, Some(Exit::NotStarted(reason))) => format!("it could not start on {worker} ({reason})"),
         (_, Some(Exit::Cancelled)) => format!("{worker} handed it back before it started"),
         (_, Some(exit)) => exit.to_string(),
     };
@@ -61,7 +61,7 @@ pub(super) struct Notices {
 
 impl Notices {
     pub(super) fn about(&mut self, app: &Application) -> Vec<String> {
-        [self.gang_restart(app), self.loss(app), self.wait(app)].into_iter().flatten().collect()
+        [self.end_of_loss(app), self.gang_restart(app), self.loss(app), self.wait(app)].into_iter().flatten().collect()
     }
 
     /// Only the master knows which member ended the earlier attempt, and its details say so.
@@ -76,6 +76,13 @@ impl Notices {
         let details = reason(app).details.join("; ");
         let separator = if details.is_empty() { "" } else { ": " };
         Some(format!("all members of {} start again{separator}{details}", app.id))
+    }
+
+    /// The notice of a loss advises a requeue, which would do harm once the work goes on.
+    fn end_of_loss(&self, app: &Application) -> Option<String> {
+        let no_longer_lost = &self.lost_workers - &lost_workers(app);
+        let goes_on = !no_longer_lost.is_empty() && app.state() == ApplicationState::Running;
+        goes_on.then(|| format!("{} no longer waits for {}", app.id, named(&no_longer_lost)))
     }
 
     fn loss(&mut self, app: &Application) -> Option<String> {

@@ -194,12 +194,13 @@ impl Client {
         Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
     }
 
-    /// Asks for an application to be stopped and queued again, and returns without waiting for that.
+    /// Asks for an application to be stopped and queued again, and returns without waiting for that. The call is not
+    /// repeated, since a repeat would stop the new attempt.
     pub async fn requeue(&self, app_id: &str) -> Result<Application, ClientError> {
-        let call = |mut stub: Stub| {
-            self.promptly(async move { stub.requeue(v1::RequeueRequest { app_id: app_id.into() }).await })
-        };
-        Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
+        // This finds the leader.
+        self.caller().await?;
+        let request = v1::RequeueRequest { app_id: app_id.into() };
+        Ok(self.in_time(self.stub().await?.requeue(request)).await?.into_inner().application.unwrap_or_default())
     }
 
     /// Asks for a worker to be emptied, and returns without waiting for that.

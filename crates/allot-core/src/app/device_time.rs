@@ -32,7 +32,7 @@ impl Executor {
 
 impl Application {
     /// From when to when one of its executors has held its grant.
-    pub fn tenure(&self, executor: &Executor, now: Timestamp) -> Range<Timestamp> {
+    pub fn holding_period(&self, executor: &Executor, now: Timestamp) -> Range<Timestamp> {
         executor.placed_at..executor.ended_at.unwrap_or(now).max(executor.placed_at)
     }
 
@@ -40,7 +40,7 @@ impl Application {
     pub fn device_ms(&self, period: &Range<Timestamp>, now: Timestamp) -> BTreeMap<ResourceName, u64> {
         let mut sums = BTreeMap::<_, u64>::new();
         for executor in &self.executors {
-            let Range { start, end } = self.tenure(executor, now);
+            let Range { start, end } = self.holding_period(executor, now);
             let within = end.min(period.end).0.saturating_sub(start.max(period.start).0);
             if within > 0 {
                 let part = |ms: u64| (u128::from(ms) * u128::from(within) / u128::from(end.0 - start.0)) as u64;

@@ -111,6 +111,14 @@ impl Ending<'_> {
         }
     }
 
+    /// The result of work that is given up as lost. Its own status says nothing, since it was cut short.
+    pub(crate) fn as_loss(&self) -> Exit {
+        match &self.exit {
+            Exit::Lost(_) => self.exit.clone(),
+            _ => Exit::Lost(format!("worker {} was lost", self.worker)),
+        }
+    }
+
     pub(crate) fn is_quick_failure(&self) -> bool {
         self.cause == Cause::Exited && self.exit != Exit::Code(0) && self.ran_for < QUICK
     }

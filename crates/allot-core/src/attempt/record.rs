@@ -11,6 +11,8 @@ use crate::placement::Avoid;
 const PATIENT_TRIES: u32 = 11;
 /// Each try of a command stays on its record, so it stops trying a worker after this many, which take about an hour.
 pub(super) const MOST_TRIES: u32 = 24;
+/// Each failed start stays on record, so a mistyped program is not carried round a whole large cluster.
+const MOST_WORKERS_TRIED: usize = 100;
 
 /// One worker's failures to start some work, since it last did start it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +31,10 @@ impl FailedStarts {
         let failed = self.0.entry(worker.clone()).or_default();
         failed.tries = failed.tries.saturating_add(1);
         failed.is_hopeless = failed.tries >= PATIENT_TRIES || (cause == Cause::FailedToStart && !has_run_before);
+    }
+
+    pub(crate) fn has_tried_enough_workers(&self) -> bool {
+        self.0.len() >= MOST_WORKERS_TRIED
     }
 
     fn workers(&self, is_meant: impl Fn(&FailedStart) -> bool) -> Avoid {
@@ -73,6 +79,10 @@ impl Attempt {
         next.starts = next.starts.saturating_add(ending.has_started.into());
         next.failures = next.failures.saturating_add(again.uses_retry.into());
         next.avoid.merge(&again.avoid);
+        if again.uses_retry && next.avoid == self.avoid {
+            // It had to go back to a place where it had failed. From here on, it goes round the places anew.
+            next.avoid = again.avoid.clone();
+        }
         match ending.cause {
             Cause::FailedToStart | Cause::HandedBack => {
                 next.failed_starts.add(ending.worker, ending.cause, self.failures + self.losses > 0)

@@ -9,8 +9,6 @@ use crate::time::doubled;
 
 /// Work that has been lost this often is not run again: it may be what brings its machines down.
 const MOST_LOSSES: u32 = 10;
-/// Each failed start stays on record, so a mistyped program is not carried round a whole large cluster.
-const MOST_WORKERS_TRIED: usize = 100;
 /// After this many failures, work that fails at once is run again only after a pause, which doubles each time.
 const RETRIES_WITHOUT_PAUSE: u32 = 2;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -74,7 +72,7 @@ impl RetryPolicy {
             Cause::FailedToStart | Cause::HandedBack => {
                 let failed_starts = attempt.followed_by(ending, &RunAgain::default()).failed_starts;
                 let is_within_limits =
-                    failed_starts.0.len() < MOST_WORKERS_TRIED && failed_starts.0[ending.worker].tries <= MOST_TRIES;
+                    !failed_starts.has_tried_enough_workers() && failed_starts.0[ending.worker].tries <= MOST_TRIES;
                 if is_within_limits && could_start_without(&failed_starts.hopeless()) {
                     Next::RunAgain(RunAgain::default())
                 } else {
@@ -83,8 +81,8 @@ impl RetryPolicy {
             }
             Cause::Lost => match (ending.processes, self.on_worker_lost) {
                 (Processes::OnStoppedWorker, _) | (Processes::OnLostWorker, OnWorkerLost::Wait) => Next::AwaitWorker,
-                (_, OnWorkerLost::Fail) => finish(),
-                _ if attempt.losses + 1 >= MOST_LOSSES => finish(),
+                (_, OnWorkerLost::Fail) => Next::Finish(ending.as_loss()),
+                _ if attempt.losses + 1 >= MOST_LOSSES => Next::Finish(ending.as_loss()),
                 _ => Next::RunAgain(RunAgain::default()),
             },
             Cause::Superseded | Cause::Requeued | Cause::Released | Cause::Drained => {

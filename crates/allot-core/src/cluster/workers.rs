@@ -58,14 +58,14 @@ impl Cluster {
         for executor in self.executor_ids_on(&id) {
             match self.end_if_unreported(&executor, &changed).filter(|_| !is_running.contains_key(&executor)) {
                 Some(exit) => self.executor_ended(&executor, exit),
-                None => self.resume_tenure(&executor, is_running.get(&executor).copied()),
+                None => self.resume_holding_period(&executor, is_running.get(&executor).copied()),
             }
         }
         self.outcome.workers.insert(id);
     }
 
     /// The time for which its worker was lost counts only if it is found running. If unreported, it is yet to start.
-    fn resume_tenure(&mut self, id: &ExecutorId, is_running: Option<bool>) {
+    fn resume_holding_period(&mut self, id: &ExecutorId, is_running: Option<bool>) {
         if is_running != Some(false) && self.executor(id).is_some_and(|executor| executor.ended_at.is_some()) {
             let now = self.now.wall;
             let executor = self.executor_mut(id);
@@ -167,10 +167,11 @@ impl Cluster {
 
     /// Its executors may well be running still, so they keep their grants.
     pub(super) fn lose(&mut self, id: &WorkerId) {
+        let went_away_at = Some(self.now.awake);
         if !self.change_worker(
             id,
             |worker| worker.presence != Presence::Lost,
-            |worker| worker.presence = Presence::Lost,
+            |worker| (worker.presence, worker.went_away_at) = (Presence::Lost, went_away_at),
         ) {
             return;
         }
@@ -212,7 +213,9 @@ impl Cluster {
     }
 
     pub(super) fn note_trouble(&mut self, id: &WorkerId, trouble: Option<String>) {
-        self.change_worker(id, |worker| worker.trouble != trouble, |worker| worker.trouble = trouble.clone());
+        let went_away_at = trouble.is_some().then_some(self.now.awake);
+        let note = |worker: &mut Worker| (worker.trouble, worker.went_away_at) = (trouble.clone(), went_away_at);
+        self.change_worker(id, |worker| worker.trouble != trouble, note);
     }
 
     fn ask_to_leave(&mut self, executors: Vec<ExecutorId>) {

@@ -76,6 +76,9 @@ impl Explainer<'_> {
         }
         let live = || members.iter().filter(|member| member.is_live());
         let mut why = Explanation::from(match what_ended(members) {
+            Some(cause) if app.killed_by.is_some() || members.iter().any(|it| it.cause == Some(Cause::Requeued)) => {
+                format!("stopping all members, because {cause}")
+            }
             Some(cause) => format!("stopping the others, because {cause}"),
             None => {
                 let workers = first_few(live().map(|member| &member.worker).collect::<BTreeSet<_>>(), SHOWN, ", ");
@@ -97,6 +100,9 @@ fn result(app: &Application, gang: &Gang, members: &[Executor], exit: &Exit) -> 
     let deciding = deciding_rank(members).filter(|_| gang.size > 1);
     let summary = match (app.state, deciding, exit) {
         (AppState::Killed, _, _) if gang.size > 1 => killed(app),
+        (AppState::Killed, _, _) if !gang.is_placed && gang.attempt.starts > 0 => {
+            format!("{} while it waited to start again", killed(app))
+        }
         (AppState::Killed, _, exit) => format!("{}: {exit}", killed(app)),
         (AppState::Finished, _, _) if gang.size > 1 => format!("{} exited with status 0", counted(gang.size, "member")),
         (_, None, exit) => exit.to_string(),

@@ -114,7 +114,7 @@ impl Explainer<'_> {
         let mut why: Explanation = if are_retries_next {
             match ours.not_before.values().min().filter(|_| ours.retries().next().is_none()) {
                 Some(until) => self.why_backing_off(*until).into(),
-                None => "waiting to be retried somewhere other than where they failed".to_owned().into(),
+                None => "waiting for room to retry tasks somewhere other than where they failed".to_owned().into(),
             }
         } else if headroom.slots == 0 {
             under(limits.max_running, "task")

@@ -16,6 +16,8 @@ const FAILURES_TO_PAUSE: u32 = 3;
 /// Each probe may cost a task its result, so these pauses grow long.
 const FIRST_PAUSE: Duration = Duration::from_secs(4);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
+/// A probe that comes this soon after the pause was waiting for it.
+const PROMPT: Duration = Duration::from_secs(1);
 const FIRST_START_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_START_PAUSE: Duration = Duration::from_secs(5 * 60);
 const LONGEST_START_PAUSE_IN_A_HURRY: Duration = Duration::from_millis(500);
@@ -48,6 +50,8 @@ struct Suspect {
     pauses: u32,
     /// That of the latest pause.
     cause: Option<PauseCause>,
+    /// Whether the latest pause rests on the work doing well elsewhere.
+    is_proven: bool,
     app: AppId,
 }
 
@@ -76,7 +80,11 @@ pub(super) struct Record {
     running: BTreeMap<WorkerId, u32>,
     /// Some of the workers on which it has succeeded, and not failed since on the same devices.
     succeeded: BTreeMap<WorkerId, Devices>,
+    /// Some of the workers on which it has started before.
+    started: BTreeSet<WorkerId>,
     suspects: BTreeMap<WorkerId, Suspect>,
+    /// Whether it has failed at once on two workers. Then only success elsewhere can speak against a place.
+    has_failed_on_several: bool,
     /// The most failures that a place has had before the work succeeded there after all. Work that often fails by
     /// itself thus needs more failures to pause a place.
     tolerated: u32,
@@ -91,11 +99,19 @@ impl Record {
             && suspect.state == PlaceState::ProbeDue
             && suspect.covers(&devices_in(&executor.grant))
         {
+            // With no queue behind the probe, this may be someone trying out a broken command, who must not be held up.
+            let was_queued = now + SUSPECTED_FOR < suspect.until + PROMPT;
+            if !suspect.is_proven && !was_queued {
+                suspect.pauses = 0;
+            }
             (suspect.state, suspect.until) = (PlaceState::Probing(id.clone()), now + QUICK);
         }
     }
 
     pub(super) fn depart(&mut self, now: Uptime, id: &ExecutorId, worker: &WorkerId) {
+        if self.started.len() < MOST_WORKERS_COMPARED {
+            self.started.insert(worker.clone());
+        }
         if let Some(count @ 2..) = self.running.remove(worker) {
             self.running.insert(worker.clone(), count - 1);
         }
@@ -129,6 +145,7 @@ impl Record {
             is_whole_worker: false,
             pauses: 0,
             cause: None,
+            is_proven: false,
             app: app.clone(),
         });
         suspect.app = app.clone();
@@ -143,6 +160,7 @@ impl Record {
         if self.suspects.len() >= MOST_WORKERS_COMPARED && !self.suspects.contains_key(worker) {
             return;
         }
+        self.has_failed_on_several |= self.suspects.iter().any(|(other, it)| other != worker && it.failure_count() > 0);
         let works_there = self.running.contains_key(worker) || self.succeeded.contains_key(worker);
         let suspect = self.suspect(now, app, worker);
         suspect.is_whole_worker = devices.is_empty() || !works_there;
@@ -153,18 +171,28 @@ impl Record {
     }
 
     /// Follows a quick failure on this worker. Pauses it, or lifts every pause if the work turns out to be at fault.
-    pub(super) fn weigh_evidence(&mut self, now: Uptime, workers: &WorkerIndex, worker: &WorkerId, exit: Exit) {
+    pub(super) fn weigh_evidence(
+        &mut self,
+        now: Uptime,
+        workers: &WorkerIndex,
+        worker: &WorkerId,
+        exit: Exit,
+        has_other_worker: bool,
+    ) {
+        if self.has_failed_on_several {
+            self.acquit(now, |suspect| !suspect.is_proven);
+        }
         if !self.suspects.get(worker).is_some_and(|suspect| self.has_failed_enough(suspect)) {
             return;
         }
-        if !self.works_elsewhere(workers, worker) {
-            for (worker, suspect) in self.suspects.iter_mut().filter(|(_, suspect)| suspect.is_blamed()) {
-                (suspect.state, suspect.until, suspect.pauses) = (PlaceState::Suspected, now + SUSPECTED_FOR, 0);
-                self.changed.insert(worker.clone());
-            }
-            return;
+        let is_proven = self.works_elsewhere(workers, worker);
+        let is_untried_elsewhere = has_other_worker && !self.has_failed_on_several && self.succeeded.is_empty();
+        if !is_proven && !is_untried_elsewhere {
+            return self.acquit(now, |_| true);
         }
         let suspect = self.suspects.get_mut(worker).expect("it was just found");
+        suspect.is_whole_worker |= !is_proven;
+        suspect.is_proven = is_proven;
         if !matches!(suspect.cause, Some(PauseCause::FailsQuickly(_))) {
             (suspect.state, suspect.pauses) = (PlaceState::Suspected, 0);
         }
@@ -176,6 +204,14 @@ impl Record {
         }
         suspect.cause = Some(PauseCause::FailsQuickly(exit));
         self.changed.insert(worker.clone());
+    }
+
+    /// Lifts these pauses for quick failures.
+    fn acquit(&mut self, now: Uptime, is_meant: impl Fn(&Suspect) -> bool) {
+        for (worker, suspect) in self.suspects.iter_mut().filter(|(_, it)| it.is_blamed() && is_meant(it)) {
+            (suspect.state, suspect.until, suspect.pauses) = (PlaceState::Suspected, now + SUSPECTED_FOR, 0);
+            self.changed.insert(worker.clone());
+        }
     }
 
     fn has_failed_enough(&self, suspect: &Suspect) -> bool {
@@ -211,6 +247,7 @@ impl Record {
 
     pub(super) fn note_failed_start(&mut self, now: Uptime, case: Case<'_>, reason: String, may_wait: bool) {
         self.succeeded.remove(case.worker);
+        self.started.remove(case.worker);
         let suspect = self.suspect(now, case.app, case.worker);
         // Executors that were started together and fail together are one try.
         if suspect.state != PlaceState::Paused {
@@ -277,9 +314,19 @@ impl Record {
         self.suspects.get(worker).is_some_and(Suspect::is_blamed)
     }
 
+    pub(super) fn suspected_until(&self, worker: &WorkerId) -> Option<Uptime> {
+        self.suspects.get(worker).filter(|suspect| suspect.failure_count() > 0).map(|suspect| suspect.until)
+    }
+
+    pub(super) fn has_started_on(&self, worker: &WorkerId) -> bool {
+        self.running.contains_key(worker) || self.started.contains(worker)
+    }
+
     pub(super) fn is_in_doubt(&self, workers: &WorkerIndex, worker: &WorkerId) -> bool {
         self.suspects.get(worker).is_some_and(|suspect| {
-            suspect.is_blamed() || (suspect.failure_count() > self.tolerated && self.works_elsewhere(workers, worker))
+            suspect.is_blamed()
+                || (suspect.failure_count() > self.tolerated
+                    && (!self.has_failed_on_several || self.works_elsewhere(workers, worker)))
         })
     }
 
@@ -298,6 +345,13 @@ impl Record {
             PlaceState::Paused => suspect.until.saturating_sub(now),
             PlaceState::ProbeDue | PlaceState::Probing(_) => Duration::ZERO,
         };
-        Some(Pause { worker, devices: suspect.devices(), app: &suspect.app, cause: suspect.cause.as_ref()?, remaining })
+        Some(Pause {
+            worker,
+            devices: suspect.devices(),
+            app: &suspect.app,
+            cause: suspect.cause.as_ref()?,
+            works_elsewhere: suspect.is_proven,
+            remaining,
+        })
     }
 }

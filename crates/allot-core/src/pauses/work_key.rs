@@ -9,7 +9,7 @@ use crate::resources::Request;
 const INTERPRETERS: [&str; 12] =
     ["sh", "bash", "dash", "zsh", "env", "python", "torchrun", "Rscript", "julia", "node", "perl", "ruby"];
 
-/// Equal for the commands of one sweep: the program, its script and the directory, with all numbers left out.
+/// Equal for the commands of one sweep: the program, its script and the directory's parent, with all numbers left out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Signature(u64);
 
@@ -18,7 +18,9 @@ impl Signature {
         let without_numbers = |text: &str| text.replace(|c: char| c.is_ascii_digit() || c == '.', "");
         let program = without_numbers(argv.first().map_or("", String::as_str));
         let mut hasher = DefaultHasher::new();
-        (&program, without_numbers(directory)).hash(&mut hasher);
+        // A sweep often has a directory for each run.
+        let parent = directory.trim_end_matches('/').rsplit_once('/').map_or("", |(parent, _)| parent);
+        (&program, without_numbers(parent)).hash(&mut hasher);
         if program.rsplit('/').next().is_some_and(|name| INTERPRETERS.contains(&name))
             && let Some(script) = argv[1..].iter().find(|argument| !argument.starts_with('-'))
         {
@@ -64,7 +66,7 @@ mod tests {
     #[test]
     fn the_commands_of_a_sweep_are_the_same_work() {
         let first = signature(&["python3", "-u", "train.py", "--model", "resnet"], "/runs/1");
-        assert_eq!(first, signature(&["python3", "train.py", "--model", "vit"], "/runs/27"));
+        assert_eq!(first, signature(&["python3", "train.py", "--model", "vit"], "/runs/f3a9"));
     }
 
     #[test]
@@ -74,7 +76,7 @@ mod tests {
     }
 
     #[test]
-    fn another_directory_is_other_work() {
-        assert_ne!(signature(&["./run"], "/project"), signature(&["./run"], "/projcet"));
+    fn a_directory_under_another_parent_is_other_work() {
+        assert_ne!(signature(&["./run"], "/speech/runs"), signature(&["./run"], "/vision/runs"));
     }
 }

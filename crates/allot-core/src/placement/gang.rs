@@ -8,7 +8,7 @@ use super::best_fit::best_fit;
 use crate::ids::{ResourceName, WorkerId};
 use crate::placement::{Avoid, Placer};
 use crate::resources::{Device, Grant, Inventory, Ledger, Mib, Request, attribute};
-use crate::workers::{Availability, Presence, WorkerIndex};
+use crate::workers::{Availability, WorkerIndex};
 
 /// The model and memory that every device of some resources must have. By default, any will do.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,6 +84,17 @@ impl Members<'_> {
         avoid: &Avoid,
         accepts: impl Fn(&Availability) -> bool,
     ) -> (u64, DeviceKinds) {
+        self.idle_capacity_of(workers, avoid, accepts, |_, _| true)
+    }
+
+    /// The same, with a second test that may have to look at each worker.
+    pub(crate) fn idle_capacity_of(
+        self,
+        workers: &WorkerIndex,
+        avoid: &Avoid,
+        accepts_group: impl Fn(&Availability) -> bool,
+        accepts: impl Fn(&Availability, &WorkerId) -> bool,
+    ) -> (u64, DeviceKinds) {
         let size = u64::from(self.size);
         let mut best = (0, DeviceKinds::default());
         for kinds in self.kinds(workers) {
@@ -94,11 +105,11 @@ impl Members<'_> {
             };
             let mut count = 0;
             for equals in workers.groups(self.request) {
-                if !accepts(equals.availability()) || !equals.availability().total.fits(self.request) {
+                if !accepts_group(equals.availability()) || !equals.availability().total.fits(self.request) {
                     continue;
                 }
                 let mut room_if_unlisted = None;
-                for (_, id) in equals.iter() {
+                for (_, id) in equals.iter().filter(|(availability, id)| accepts(availability, id)) {
                     count += match avoid.places.contains_key(id) {
                         true => room_on(id),
                         false => *room_if_unlisted.get_or_insert_with(|| room_on(id)),
@@ -115,11 +126,6 @@ impl Members<'_> {
             }
         }
         best
-    }
-
-    /// Whether the workers that are not lost would hold them all when idle.
-    pub(crate) fn could_start_without(self, workers: &WorkerIndex, avoid: &Avoid) -> bool {
-        self.idle_capacity(workers, avoid, |worker| worker.presence != Presence::Lost).0 == u64::from(self.size)
     }
 
     /// A worker and a grant for each rank, if all have room now.

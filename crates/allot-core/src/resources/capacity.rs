@@ -19,7 +19,6 @@ pub(crate) struct Capacity {
 
 /// Why a request does not fit a worker.
 #[derive(Debug, Clone, PartialEq, Eq)]
-
 pub enum Misfit {
     /// Too few cores.
     Cores { wanted: u32, free: u32 },

@@ -1,9 +1,14 @@
 //! One worker, as the master knows it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::ids::{Address, ExecutorId, ResourceName};
 use crate::resources::{Device, Grant, Inventory, Ledger, attribute};
+use crate::time::Uptime;
+
+/// Enough for a reboot of a large machine.
+const TIME_TO_RETURN: Duration = Duration::from_secs(10 * 60);
 
 /// Why a worker says that a device is not to be given out.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -36,6 +41,8 @@ pub struct Worker {
     /// Whether it said that it was stopping on purpose, and has not connected since.
     pub(crate) is_stopped: bool,
     pub(crate) is_draining: bool,
+    /// When it was last lost, or said that it cannot start work. Not stored.
+    pub(crate) went_away_at: Option<Uptime>,
     pub(crate) is_reserved: bool,
     /// The reason for a cordon on all of it.
     pub(crate) cordon: Option<String>,
@@ -59,6 +66,7 @@ impl Worker {
             presence: Presence::Disconnected,
             is_stopped: false,
             is_draining: false,
+            went_away_at: None,
             is_reserved: false,
             cordon: None,
             cordons: BTreeMap::new(),
@@ -86,6 +94,11 @@ impl Worker {
         let unfit = self.ledger.inventory().devices().filter(is_unfit);
         self.unfit = unfit.map(|(name, device)| (name.clone(), device.address.clone())).collect();
         self.ledger.bar(self.unfit.iter().chain(self.conditions.keys()).cloned().collect());
+    }
+
+    /// For a worker that cannot be given work: whether that is likely to pass.
+    pub(crate) fn is_expected_back(&self, now: Uptime) -> bool {
+        self.presence == Presence::Disconnected || self.went_away_at.is_some_and(|then| now < then + TIME_TO_RETURN)
     }
 
     /// Whether an executor with this grant may be given more tasks.

@@ -108,7 +108,7 @@ impl Driving {
                 }
                 None
             }
-            Cause::HandedBack => Verdict::of(&ending),
+            Cause::HandedBack => Verdict::of(&ending, || false),
             Cause::Exited | Cause::TimeLimit | Cause::FailedToStart => {
                 // What fails beside executors that work must not be held against it when those leave.
                 let counts = self.ready.is_empty() && !(was_ready && executor.has_succeeded());

@@ -89,6 +89,10 @@ impl Gang {
         Members { request: &self.request, size: self.size }
     }
 
+    fn could_start_without(&self, app: AppView<'_>, avoid: &Avoid) -> bool {
+        app.could_start_without(self.members(), &self.work_key(app.spec), avoid)
+    }
+
     /// The indices of the attempt that is placed.
     fn placed(&self, executors: &[Executor]) -> Range<u32> {
         let end = executors.len() as u32;
@@ -151,14 +155,17 @@ impl Gang {
         if *was == ExecutorState::Stopping {
             return;
         }
-        let verdict = Verdict::of(&member.ending(Processes::Gone));
+        let (key, member) = (self.work_key(step.spec), step.view().executor(index));
+        let verdict = Verdict::of(&member.ending(Processes::Gone), || {
+            step.view().has_room_when_idle(self.members(), &Avoid::workers([member.worker.clone()]))
+        });
         if !member.has_succeeded() {
             self.stop_members(step, Cause::Released);
         } else if *was == ExecutorState::Launching {
             self.start_the_others(step, index);
         }
         if let Some(verdict) = verdict {
-            step.act(Action::Judge(index, self.work_key(step.spec), verdict));
+            step.act(Action::Judge(index, key, verdict));
         }
     }
 
@@ -190,6 +197,10 @@ impl Gang {
         }
         if step.cx.now.awake < self.avoids_until {
             step.act(Action::ReconcileAt(self.avoids_until));
+        }
+        if !self.attempt.failed_starts.exhausted().is_empty() {
+            // Nothing else would tell it that the workers which it waits for are not coming back.
+            step.act(Action::ReconcileAt(step.cx.now.awake + WAIT_FOR_ANOTHER_PLACE));
         }
         Status::Waiting(Need::Executors)
     }
@@ -225,7 +236,8 @@ impl Gang {
                 Next::RunAgain(_) => given_up.push((index, Cause::Superseded)),
                 Next::Finish(_) => given_up.push((index, Cause::Lost)),
             }
-            if member.cause == Some(Cause::Released) {
+            // The others may have failed because this member vanished, unless it was left running on purpose.
+            if member.cause == Some(Cause::Released) && processes == Processes::OnLostWorker {
                 step.give_up(index, &key, Cause::Lost);
             }
         }
@@ -260,14 +272,23 @@ impl Gang {
             return Some(Status::Running(Need::Nothing));
         }
         let ending = ending_of(members);
-        let could_start_without = |avoid: &Avoid| self.members().could_start_without(app.workers(), avoid);
+        let could_start_without = |avoid: &Avoid| self.could_start_without(app, avoid);
         match app.retry_policy(app.spec.retries).next(&self.attempt, &ending, could_start_without) {
-            Next::Finish(exit) => Some(Status::Ended(exit)),
+            Next::Finish(exit) => {
+                if ending.cause == Cause::FailedToStart && self.attempt.starts == 0 {
+                    // No worker can start it, so none is at fault.
+                    step.act(Action::LiftPauses(self.work_key(step.spec)));
+                }
+                Some(Status::Ended(exit))
+            }
             Next::AwaitWorker => Some(Status::Running(Need::Blocked(Blocked::AwaitingWorker(ending.worker.clone())))),
             Next::RunAgain(again) => {
                 (self.attempt, self.is_placed) = (self.attempt.followed_by(&ending, &again), false);
                 self.not_before = app.cx.now.awake + again.after;
-                if again.uses_retry {
+                // A broken place is always the one that is free. Work that has run for long has more to lose by
+                // giving its place up, so it waits only if the same work is seen to run elsewhere.
+                let runs_elsewhere = app.cx.pauses.of(&self.work_key(app.spec)).running_on().next().is_some();
+                if again.uses_retry && (ending.is_quick_failure() || runs_elsewhere) {
                     self.avoids_until = app.cx.now.awake + WAIT_FOR_ANOTHER_PLACE;
                 }
                 step.act(Action::Store);

@@ -4,11 +4,11 @@ use crate::accounts::ResourceVector;
 use crate::attempt::{Cause, Executor, ExecutorState, Processes, RetryPolicy};
 use crate::ids::{AppId, ExecutorId, WorkerId};
 use crate::pauses::{Pauses, Verdict, WorkKey};
-use crate::placement::Placer;
+use crate::placement::{Avoid, Members, Placer};
 use crate::policy::Policy;
 use crate::resources::{Grant, Request};
 use crate::time::{Moment, Uptime};
-use crate::workers::{Presence, WorkerIndex};
+use crate::workers::{Availability, Presence, WorkerIndex};
 use crate::workload::AppSpec;
 
 /// What the scheduler allows one application at the moment.
@@ -93,6 +93,24 @@ impl<'a> AppView<'a> {
         let worker = executor.is_live().then(|| self.workers().known(&executor.worker))?;
         let processes = if worker.is_stopped { Processes::OnStoppedWorker } else { Processes::OnLostWorker };
         (worker.presence == Presence::Lost).then_some(processes)
+    }
+
+    /// Whether the workers in service would hold the members when idle, without these places.
+    pub(crate) fn has_room_when_idle(self, members: Members<'_>, avoid: &Avoid) -> bool {
+        members.idle_capacity(self.workers(), avoid, Availability::is_in_service).0 == members.size.into()
+    }
+
+    /// The same, with the workers that are worth waiting for: those that have only just gone, and those on which this
+    /// work is known to start. A mistyped program does not wait for any other.
+    pub(crate) fn could_start_without(self, members: Members<'_>, key: &WorkKey, avoid: &Avoid) -> bool {
+        let pauses = self.cx.pauses.of(key);
+        let counts = |worker: &Availability, id: &WorkerId| {
+            worker.is_in_service()
+                || pauses.has_started_on(id)
+                || (!worker.is_closed && self.workers().known(id).is_expected_back(self.cx.now.awake))
+        };
+        self.has_room_when_idle(members, avoid)
+            || members.idle_capacity_of(self.workers(), avoid, |_| true, counts).0 == members.size.into()
     }
 
     pub(crate) fn retry_policy(self, retries: u32) -> RetryPolicy {

@@ -165,3 +165,51 @@ fn ended_applications_on_a_lost_worker_count_towards_the_history() {
     }
     assert!(sim.cluster.application(first.number()).is_none());
 }
+
+#[test]
+fn after_a_quick_failure_a_retry_waits_a_minute_for_a_worker_that_is_busy_with_other_work() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let id = sim.started(OnWorkerLost::Wait, 1);
+    sim.try_spec(Demand::command(gpus("1")), AppSpec { user: "bo".into(), ..spec() }).unwrap();
+    sim.exit(&id, 1);
+    sim.pass(59);
+    assert_eq!(sim.state(&id), Waiting);
+    sim.pass(1);
+    assert_eq!(sim.state(&id), Running);
+}
+
+#[test]
+fn retries_go_round_the_workers() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let id = sim.started(OnWorkerLost::Wait, 10);
+    for place in ["w1:0", "w0:0", "w1:0", "w0:0", "w1:0"] {
+        sim.pass(31);
+        sim.exit(&id, 1);
+        assert_eq!(sim.place(&id), place);
+    }
+}
+
+#[test]
+fn a_member_on_a_stopped_worker_does_not_hide_another_members_failure() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let id = sim.try_demand(Demand::Gang { request: gpus("1").into(), size: 2 }, OnWorkerLost::Fail).unwrap();
+    for rank in 0..2 {
+        sim.report(&id, rank, Phase::Running);
+    }
+    sim.apply(Event::Stopped("w1".parse().unwrap()));
+    sim.report(&id, 0, Phase::Ended(Exit::Code(7)));
+    sim.lose("w1");
+    sim.register("w1", 1, vec![sim.seen(&id, 1, Phase::Ended(Exit::Code(0)))]);
+    assert_eq!(sim.app(&id).exit, Some(Exit::Code(7)));
+}
+
+#[test]
+fn a_member_that_was_lost_and_exits_with_0_does_not_make_its_gang_succeed() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let id = sim.try_demand(Demand::Gang { request: gpus("1").into(), size: 2 }, OnWorkerLost::Fail).unwrap();
+    sim.report(&id, 0, Phase::Running);
+    sim.lose("w1");
+    sim.register("w1", 1, vec![sim.seen(&id, 1, Phase::Ended(Exit::Code(0)))]);
+    sim.report(&id, 0, Phase::Ended(Exit::Code(0)));
+    assert_eq!(sim.state(&id), Failed);
+}

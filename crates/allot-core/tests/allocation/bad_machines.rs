@@ -137,3 +137,83 @@ fn a_command_that_cannot_start_waits_for_a_busy_worker_that_might_start_it() {
     sim.exit(&busy, 0);
     assert_eq!(sim.place(&id), "w0:0");
 }
+
+#[test]
+fn a_mistyped_program_does_not_wait_for_a_cordoned_worker() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    sim.apply(Event::Cordoned("w1".parse().unwrap(), None, Some("repair".into())));
+    let id = sim.submit(gpus("1"));
+    sim.cannot_start(&id);
+    assert_eq!(sim.state(&id), Failed);
+}
+
+#[test]
+fn a_mistyped_program_leaves_no_pause_behind() {
+    let mut sim = Sim::with_gpus(&[1]);
+    let id = sim.submit(gpus("1"));
+    sim.cannot_start(&id);
+    assert_eq!(sim.paused_devices("w0").len(), 0);
+}
+
+#[test]
+fn a_command_that_cannot_start_waits_ten_minutes_for_a_lost_worker() {
+    for (minutes, expected) in [(9, Waiting), (11, Failed)] {
+        let mut sim = Sim::with_gpus(&[1, 1]);
+        sim.lose("w1");
+        sim.pass(minutes * 60);
+        let id = sim.submit(gpus("1"));
+        sim.cannot_start(&id);
+        assert_eq!(sim.state(&id), expected);
+    }
+}
+
+#[test]
+fn a_command_that_cannot_start_waits_for_a_worker_that_has_started_the_same_work() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    sim.command_of("ana", "train");
+    sim.apply(Event::Stopped("w0".parse().unwrap()));
+    sim.lose("w0");
+    sim.pass(86_400);
+    let id = sim.command_of("ana", "train");
+    sim.cannot_start(&id);
+    assert_eq!(sim.state(&id), Waiting);
+}
+
+/// `w0` is busy with other work, and `w1` has been paused. Returns the other work, and a command that waits.
+fn with_work_that_is_untried_elsewhere() -> (Sim, AppId, AppId) {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let other = sim.command_of("bo", "serve");
+    let (waiting, failures) = sim.fail_until_paused();
+    assert_eq!(failures, 3);
+    (sim, other, waiting)
+}
+
+#[test]
+fn a_pause_without_evidence_ends_when_the_work_fails_on_another_worker_too() {
+    let (mut sim, other, waiting) = with_work_that_is_untried_elsewhere();
+    sim.exit(&other, 0);
+    sim.exit(&waiting, 1);
+    assert_eq!(sim.paused_devices("w1").len(), 0);
+}
+
+#[test]
+fn someone_who_keeps_trying_a_broken_command_by_hand_is_not_held_up() {
+    let (mut sim, _, mut command) = with_work_that_is_untried_elsewhere();
+    sim.pass(4);
+    for _ in 0..10 {
+        sim.exit(&command, 1);
+        sim.pass(10);
+        command = sim.command_of("ana", "train");
+        assert_eq!(sim.state(&command), Running);
+    }
+}
+
+#[test]
+fn the_only_worker_is_never_paused_for_quick_failures() {
+    let mut sim = Sim::with_gpus(&[1]);
+    for _ in 0..5 {
+        let id = sim.command_of("ana", "train");
+        sim.exit(&id, 1);
+    }
+    assert_eq!(sim.paused_devices("w0").len(), 0);
+}

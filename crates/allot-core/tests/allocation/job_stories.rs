@@ -84,7 +84,7 @@ fn one_failure_keeps_a_retry_off_its_card_for_a_minute_and_two_do_for_good() {
         world.step(Step::Settle);
         let (job, progress) = app(&world).job().unwrap();
         assert_eq!(progress.counts(job, None).running, running);
-        assert_eq!(world.now, Timestamp(if failing == 1 { 60_000 } else { 0 }));
+        assert_eq!(world.now, Timestamp(60_000));
     }
 }
 

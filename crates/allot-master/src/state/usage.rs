@@ -36,8 +36,8 @@ impl UsageArchive {
         for app in apps {
             // None of its executors lives, so the present does not matter.
             let now = app.ended_at.unwrap_or(app.submitted_at);
-            let tenures = app.executors.iter().map(|it| app.tenure(it, now));
-            let days: BTreeSet<_> = tenures.flat_map(|it| it.start.0 / DAY_MS..=it.end.0 / DAY_MS).collect();
+            let holding_periods = app.executors.iter().map(|it| app.holding_period(it, now));
+            let days: BTreeSet<_> = holding_periods.flat_map(|it| it.start.0 / DAY_MS..=it.end.0 / DAY_MS).collect();
             for day in days {
                 let held = app.device_ms(&period(day..day + 1), now);
                 if !held.is_empty() {

@@ -25,7 +25,6 @@ use crate::os::machine;
 
 /// What sets a worker apart from one that has only its settings, such as that of a private cluster.
 #[derive(Debug, Default)]
-
 pub struct WorkerOptions {
     /// Resources that take the place of discovered ones of the same name.
     pub given: Discovered,

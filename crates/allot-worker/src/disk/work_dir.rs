@@ -115,7 +115,8 @@ fn read_identity(path: &Path) -> io::Result<Option<Identity>> {
     if identity.path != path.to_string_lossy() {
         let Identity { id, path, .. } = identity;
         return Err(io::Error::other(format!(
-            "it is a copy of {path}, the work directory of {id}, or was moved from there"
+            "it is a copy of {path}, the work directory of {id}, or was moved from there; \
+             move it back, or delete it so that the worker gets an id of its own"
         )));
     }
     Ok(Some(identity))

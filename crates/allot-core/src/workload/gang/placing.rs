@@ -20,9 +20,7 @@ impl Gang {
         failed_before.places.retain(|worker, _| pauses.is_blamed(worker));
         let all = paused.union(&failed_starts.exhausted());
         for closed in failed_before.choices().iter().map(|failed| all.union(failed)) {
-            if closed.is_empty()
-                || self.members().could_start_without(app.workers(), &closed.union(&failed_starts.hopeless()))
-            {
+            if closed.is_empty() || self.could_start_without(app, &closed.union(&failed_starts.hopeless())) {
                 return closed;
             }
         }
@@ -39,13 +37,9 @@ impl Gang {
         Want { request: Request::clone(&self.request), least: self.size, most: self.size.into(), closed, kinds }
     }
 
-    /// A broken place is always the one that is free. So while the same work runs somewhere else, a retry waits a
-    /// while for room there.
+    /// Whether a retry waits for room in another place, rather than go back to this one.
     pub(crate) fn waits_to_avoid(&self, app: AppView<'_>, avoid: &Avoid) -> bool {
-        let mut running_on = app.cx.pauses.of(&self.work_key(app.spec)).running_on();
-        app.cx.now.awake < self.avoids_until
-            && running_on.any(|worker| !avoid.covers_all_of(worker))
-            && self.members().idle_capacity(app.workers(), avoid, Availability::is_in_service).0 == self.size.into()
+        app.cx.now.awake < self.avoids_until && app.has_room_when_idle(self.members(), avoid)
     }
 
     fn place(&self, app: AppView<'_>, tightest: WorkerId) -> Option<Vec<(WorkerId, Grant)>> {

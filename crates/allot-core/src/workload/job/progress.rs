@@ -44,7 +44,6 @@ pub struct StageProgress {
 /// A task that failed for good.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
-    /// Its stage.
     pub stage: usize,
     /// Where its last attempt ran.
     pub worker: WorkerId,

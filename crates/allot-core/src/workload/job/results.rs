@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::JobChange;
 use crate::attempt::{Cause, Ending, Exit, Next, Processes, QUICK};
 use crate::pauses::Verdict;
-use crate::placement::devices_in;
+use crate::placement::{Avoid, devices_in};
 use crate::workload::{Action, Assignment, Failure, JobView, TaskFailure, TaskReport, TaskSet};
 
 impl JobChange<'_, '_> {
@@ -46,11 +46,14 @@ impl JobChange<'_, '_> {
         let (key, executor) = (self.view().key_of(index), self.view().executor(index));
         let (mut verdicts, mut unblamed) = (Vec::new(), devices_in(&executor.grant));
         let has_devices = !unblamed.is_empty();
+        let (stage, here) = (self.progress.assignments[&index].stage, &executor.worker);
+        let has_other_worker =
+            !report.failures.is_empty() && self.view().has_room_when_idle(stage, &Avoid::workers([here.clone()]));
         for failure in &report.failures {
             let devices = devices_in(&failure.grant);
             unblamed.retain(|device| !devices.contains(device));
             verdicts.push(match failure.ran_for < QUICK && Cause::of(&failure.exit) != Cause::TimeLimit {
-                true => Verdict::FailedQuickly(devices, failure.exit.clone()),
+                true => Verdict::FailedQuickly { devices, exit: failure.exit.clone(), has_other_worker },
                 false => Verdict::Worked(devices),
             });
         }
@@ -152,7 +155,7 @@ impl JobChange<'_, '_> {
         let ours = &mut self.progress.stages[stage];
         ours.failed_starts.add(ending.worker, ending.cause, ours.has_run());
         ours.why_not_started = ending.why_not_started();
-        self.step.actions.extend(Verdict::of(ending).map(|verdict| Action::Judge(index, key, verdict)));
+        self.step.actions.extend(Verdict::of(ending, || false).map(|verdict| Action::Judge(index, key, verdict)));
     }
 
     /// A program or directory that no worker has is one failure of the stage, and not one for each task.
@@ -163,9 +166,15 @@ impl JobChange<'_, '_> {
             !view.is_written_off(index)
                 && (!it.running.is_empty() || !hopeless.covers_all_of(&view.executor(index).worker))
         };
-        if !hopeless.is_empty() && !view.could_start_without(stage, &hopeless) && !view.serving(stage).any(is_at_work) {
+        let ours = &self.progress.stages[stage];
+        let has_tried_enough = !ours.has_run() && ours.failed_starts.has_tried_enough_workers();
+        if !hopeless.is_empty()
+            && (has_tried_enough || !view.could_start_without(stage, &hopeless))
+            && !view.serving(stage).any(is_at_work)
+        {
             let ours = &mut self.progress.stages[stage];
             ours.abandoned = Some(ours.why_not_started.clone());
+            self.step.act(Action::LiftPauses(self.view().key(stage)));
         }
     }
 

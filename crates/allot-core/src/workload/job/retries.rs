@@ -7,6 +7,7 @@ use super::JobChange;
 use crate::attempt::{Attempt, WAIT_FOR_ANOTHER_PLACE};
 use crate::placement::Avoid;
 use crate::resources::{Mib, Request, TaskPool};
+use crate::time::Uptime;
 use crate::workload::{Action, JobView, Order};
 
 /// What is to become of the slots that the retries have left idle.
@@ -24,17 +25,28 @@ struct Vacancy {
 }
 
 impl JobView<'_> {
-    /// What a retry may settle for avoiding, best first. It never goes back to a place that is blamed for failures,
-    /// or could not start it, while the cluster has another.
+    /// What a retry may settle for avoiding, best first. It does not go back to a place that could not start it, or
+    /// is suspected of failing the stage, while the cluster has another.
     pub(super) fn acceptable_choices(self, stage: usize, attempt: &Attempt) -> Vec<Avoid> {
         let mut choices = attempt.avoid.choices();
         let is_blamed = !attempt.failed_starts.0.is_empty()
             || attempt.avoid.places.keys().any(|worker| self.pauses(stage).is_blamed(worker));
-        match choices.iter().position(|choice| is_blamed && self.could_start_without(stage, choice)) {
+        let is_suspected = self.suspicion_ends(stage, attempt).is_some();
+        let is_worth_waiting_for = |choice: &Avoid| {
+            (is_blamed && self.could_start_without(stage, choice))
+                || (is_suspected && self.has_room_when_idle(stage, choice))
+        };
+        match choices.iter().position(is_worth_waiting_for) {
             Some(mildest) => choices.truncate(mildest + 1),
             None => choices.push(Avoid::default()),
         }
         choices
+    }
+
+    /// Until when the places where the attempt has failed are suspected, if any is.
+    fn suspicion_ends(self, stage: usize, attempt: &Attempt) -> Option<Uptime> {
+        let ends = attempt.avoid.places.keys().filter_map(|worker| self.pauses(stage).suspected_until(worker));
+        ends.max().filter(|end| self.app.cx.now.awake < *end)
     }
 
     /// Whether the stage has or can get a place that avoids this, and what that takes.
@@ -119,6 +131,8 @@ impl JobChange<'_, '_> {
     pub(super) fn dispatch_retries(&mut self, stage: usize, open: &[u32]) -> IdleSlots {
         self.relax_lone_retries(stage);
         let waiting: Vec<_> = self.progress.stages[stage].retries().map(|(attempt, _)| attempt.clone()).collect();
+        let suspicion_ends = waiting.iter().filter_map(|attempt| self.view().suspicion_ends(stage, attempt)).min();
+        self.step.actions.extend(suspicion_ends.map(Action::ReconcileAt));
         let idle = open.iter().filter(|index| !waiting.is_empty() && self.progress.assignments[index].idle() > 0);
         let mut vacancies: Vec<_> =
             idle.filter(|index| !self.view().is_shrinking(**index)).map(|index| self.view().vacancy(*index)).collect();

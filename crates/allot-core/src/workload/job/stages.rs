@@ -9,7 +9,6 @@ use crate::workload::TaskSet;
 pub struct Stage {
     /// Unique in its job. It may be empty if there is no other stage.
     pub name: String,
-    /// Its tasks.
     pub tasks: TaskSet,
     /// What they need.
     pub profile: ResourceProfile,

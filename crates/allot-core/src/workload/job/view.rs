@@ -117,9 +117,15 @@ impl<'a> JobView<'a> {
             && profile.shrink((grant, self.ledger(index).inventory()), std::iter::empty(), assignment.slots) != *grant
     }
 
-    /// Whether the workers that are not lost could hold an executor of the stage without these places.
+    /// Whether workers in service could hold an executor of the stage without these places.
+    pub(super) fn has_room_when_idle(self, stage: usize, avoid: &Avoid) -> bool {
+        let request = self.job.stages()[stage].profile.smallest_executor();
+        self.app.has_room_when_idle(Members { request: &request, size: 1 }, avoid)
+    }
+
+    /// The same, with the workers that are worth waiting for.
     pub(super) fn could_start_without(self, stage: usize, avoid: &Avoid) -> bool {
         let request = self.job.stages()[stage].profile.smallest_executor();
-        Members { request: &request, size: 1 }.could_start_without(self.app.workers(), avoid)
+        self.app.could_start_without(Members { request: &request, size: 1 }, &self.key(stage), avoid)
     }
 }

@@ -108,7 +108,8 @@ impl Handle {
         let requeue = move |engine: &mut Engine| {
             let app = who.own(&engine.state, &app_id)?;
             if app.state.has_ended() || app.killed_by.is_some() {
-                return Err(Rejection::NotRequeueable(app.id.to_string()));
+                let why = if app.state.has_ended() { "has ended" } else { "is being killed" };
+                return Err(Rejection::NotRequeueable(app.id.to_string(), why));
             }
             let id = app.id.clone();
             engine.apply(Event::Requeue(id.clone()));

@@ -24,7 +24,7 @@ const TASKS_SHOWN: usize = 32;
 struct Shown {
     app: v1::Application,
     /// Of the executors that it still has.
-    tenures: Vec<Range<Timestamp>>,
+    holding_periods: Vec<Range<Timestamp>>,
     left_out: usize,
     device_hours: String,
     may_read_output: bool,
@@ -70,9 +70,9 @@ impl Shown {
 
     fn timeline(&self) -> Markup {
         let start = Timestamp(self.app.submitted_unix_ms);
-        let end = self.tenures.iter().map(|it| it.end).max().unwrap_or(start);
+        let end = self.holding_periods.iter().map(|it| it.end).max().unwrap_or(start);
         let span = end.since(start).as_secs_f64().max(0.001);
-        let row = |(executor, tenure): (&v1::Executor, &Range<Timestamp>)| {
+        let row = |(executor, holding_period): (&v1::Executor, &Range<Timestamp>)| {
             let exit = executor.exit.clone().map(Exit::from);
             let class = match exit {
                 None => "running",
@@ -80,7 +80,7 @@ impl Shown {
                 Some(_) if executor.dismissal() == v1::Dismissal::Unwanted => "finished",
                 Some(_) => "failed",
             };
-            let (before, lasted) = (tenure.start.since(start), tenure.end.since(tenure.start));
+            let (before, lasted) = (holding_period.start.since(start), holding_period.end.since(holding_period.start));
             let length = (lasted.as_secs_f64() / span).max(0.005);
             let parts = [("gap", (before.as_secs_f64() / span).min(1. - length)), (class, length)];
             [
@@ -96,7 +96,7 @@ impl Shown {
             section #executors {
                 h2 { "Executors" }
                 @if self.left_out > 0 { p.empty { "The first " (self.left_out) " are left out." } }
-                (table(["Number", "Worker", "Holds", "State", "Since submission", ""], self.app.executors.iter().zip(&self.tenures).map(row)))
+                (table(["Number", "Worker", "Holds", "State", "Since submission", ""], self.app.executors.iter().zip(&self.holding_periods).map(row)))
             }
         }
     }
@@ -196,10 +196,10 @@ pub(crate) async fn application(
         let left_out = record.executors.len() - app.executors.len();
         let held = record.device_ms(&(Timestamp(0)..now), now).into_iter();
         let held: Vec<_> = held.map(|(name, ms)| format!("{} {name}", number(ms as f64 / 3.6e6))).collect();
-        let tenures = record.executors[left_out..].iter().map(|it| record.tenure(it, now)).collect();
+        let holding_periods = record.executors[left_out..].iter().map(|it| record.holding_period(it, now)).collect();
         Ok(Shown {
             app,
-            tenures,
+            holding_periods,
             left_out,
             device_hours: held.join(", "),
             may_read_output: who.own(state, &id).is_ok(),

@@ -106,6 +106,8 @@ impl TaskDispatcher {
         if !self.is_stopping && !self.running.is_empty() {
             self.exit = None;
         }
+        // This tells the master that the other tasks have not started, so that they keep their attempt numbers.
+        self.news.closing |= !self.is_stopping;
         self.stop(lost);
     }
 
