@@ -24,7 +24,7 @@ use crate::app::{AppState, Application, Applications};
 use crate::attempt::Executor;
 use crate::explain::{Explainer, Shortages};
 use crate::ids::{AppId, ExecutorId, WorkerId};
-use crate::pauses::{Pause, Pauses};
+use crate::pauses::{Pause, Pauses, WorkKey};
 use crate::placement::{DrivenDemand, PlacementCaches, Placer};
 use crate::policy::Policy;
 use crate::resources::{Grant, Inventory};
@@ -240,7 +240,9 @@ impl Cluster {
 
     /// The work that is kept away from this worker or from some of its devices.
     pub fn pauses_on<'a>(&'a self, worker: &'a WorkerId) -> impl Iterator<Item = Pause<'a>> {
-        self.pauses.on(self.now.awake, worker)
+        let has_ended = |number| self.apps.get(number).is_none_or(|app| app.state.has_ended());
+        let is_over = move |key: &WorkKey| matches!(key, WorkKey::Stage(number, _) if has_ended(*number));
+        self.pauses.on(self.now.awake, worker).filter(move |(key, _)| !is_over(key)).map(|(_, pause)| pause)
     }
 
     /// Puts into words what applications are doing or waiting for.

@@ -146,7 +146,7 @@ impl<'a> Explainer<'a> {
         let line = |pause: Pause<'_>| match pause.cause {
             PauseCause::CannotStart(reason) => format!("{} is tried again after a pause: {reason}", pause.worker),
             PauseCause::FailsQuickly(exit) => {
-                format!("{} is paused for this work: {pause} (the last {exit})", pause.worker)
+                format!("{} is paused for this work: {pause} (the last attempt {exit})", pause.worker)
             }
         };
         pauses.list(self.view.now.awake).take(PAUSES_SHOWN).map(line).collect()

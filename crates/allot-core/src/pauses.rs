@@ -124,9 +124,16 @@ impl Pauses {
         }
     }
 
-    /// An executor has been placed for the work. It is the probe, if one is due there.
-    pub(crate) fn note_arrival(&mut self, now: Uptime, key: &WorkKey, id: &ExecutorId, executor: &Executor) {
-        self.change(now, key, |record| record.arrive(now, id, executor));
+    /// An executor has been placed for the work. It is the probe, if one is due there. `age` is that of its application.
+    pub(crate) fn note_arrival(
+        &mut self,
+        now: Uptime,
+        key: &WorkKey,
+        id: &ExecutorId,
+        executor: &Executor,
+        age: Duration,
+    ) {
+        self.change(now, key, |record| record.arrive(now, id, executor, age));
     }
 
     /// That executor has ended, has been told to, or serves other work from now on.
@@ -134,16 +141,24 @@ impl Pauses {
         self.change(now, key, |record| record.depart(now, id, worker));
     }
 
-    pub(crate) fn judge(&mut self, now: Uptime, workers: &WorkerIndex, case: Case<'_>, verdict: Verdict) {
-        let Case { key, app, worker } = case;
+    /// Returns the pause for quick failures that this begins, if any.
+    pub(crate) fn judge(
+        &mut self,
+        now: Uptime,
+        workers: &WorkerIndex,
+        case: Case<'_>,
+        verdict: Verdict,
+    ) -> Option<Pause<'_>> {
+        let (Case { key, app, worker }, mut has_begun) = (case, false);
         self.change(now, key, |record| match verdict {
             Verdict::Worked(devices) => record.note_success(worker, &devices),
             Verdict::FailedQuickly { devices, exit, has_other_worker } => {
                 record.note_quick_failure(now, app, worker, devices);
-                record.weigh_evidence(now, workers, worker, exit, has_other_worker);
+                has_begun = record.weigh_evidence(now, workers, worker, exit, has_other_worker);
             }
             Verdict::CouldNotStart { reason, may_wait } => record.note_failed_start(now, case, reason, may_wait),
         });
+        self.records.get(key).filter(|_| has_begun)?.pause_on(worker, now)
     }
 
     /// Forgets what is held against every place, for this work.
@@ -188,8 +203,14 @@ impl Pauses {
         entries.take_while(move |(other, _)| other == worker).map(|(_, key)| key)
     }
 
-    pub(crate) fn on<'a>(&'a self, now: Uptime, worker: &'a WorkerId) -> impl Iterator<Item = Pause<'a>> {
-        self.keys_on(worker).filter_map(move |key| self.records[key].pause_on(worker, now))
+    /// A place whose pause is over is open, and is left out until a probe comes.
+    pub(crate) fn on<'a>(
+        &'a self,
+        now: Uptime,
+        worker: &'a WorkerId,
+    ) -> impl Iterator<Item = (&'a WorkKey, Pause<'a>)> {
+        let closed = self.keys_on(worker).filter(move |key| self.records[key].is_closed(worker));
+        closed.filter_map(move |key| Some((key, self.records[key].pause_on(worker, now)?)))
     }
 
     pub(crate) fn of(&self, key: &WorkKey) -> PausesOfWork<'_> {
@@ -216,7 +237,7 @@ impl<'a> PausesOfWork<'a> {
 
     /// Where nothing new may go.
     pub(crate) fn closed(self) -> Avoid {
-        self.places(|state| matches!(state, PlaceState::Paused | PlaceState::Probing(_)))
+        self.places(PlaceState::is_closed)
     }
 
     /// Where it has failed of late, paused or not.

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_config::MasterSettings;
-use allot_core::{Event, OnWorkerLost, Policy, WorkerId};
+use allot_core::{Event, Milestone, OnWorkerLost, Policy, WorkerId};
 
 pub(crate) use self::handle::{Handle, Leadership};
 use self::meters::Meters;
@@ -152,6 +152,9 @@ impl Engine {
         }
         for milestone in &outcome.milestones {
             self.settings.meters.count(milestone);
+            if let Milestone::Paused { worker, app, reason } = milestone {
+                tracing::warn!("worker {worker} is paused for work like {app}: {reason}");
+            }
         }
         let stuck = self.workers.deliver(&self.state, &outcome);
         self.watchers.publish(&self.state, &outcome);

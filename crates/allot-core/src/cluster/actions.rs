@@ -1,5 +1,7 @@
 //! The one place where a workload changes, and where what it asks for is carried out.
 
+use std::time::Duration;
+
 use crate::app::{AppState, Application};
 use crate::cluster::{Cluster, Goal, Milestone};
 use crate::ids::{AppId, ExecutorId, User};
@@ -49,15 +51,14 @@ impl Cluster {
             Action::Shrink { executor, kept } => self.shrink(&id_of(executor), kept),
             Action::Reassign { executor: index, from, to } => {
                 self.pauses.note_departure(now, &from, &id_of(index), &executor(index).worker);
-                self.pauses.note_arrival(now, &to, &id_of(index), executor(index));
+                self.pauses.note_arrival(now, &to, &id_of(index), executor(index), Duration::MAX);
             }
             Action::Judge(index, key, verdict) => {
-                self.pauses.judge(
-                    now,
-                    &self.workers,
-                    Case { key: &key, app, worker: &executor(index).worker },
-                    verdict,
-                );
+                let case = Case { key: &key, app, worker: &executor(index).worker };
+                if let Some(pause) = self.pauses.judge(now, &self.workers, case, verdict) {
+                    let (worker, reason) = (pause.worker.clone(), pause.to_string());
+                    self.outcome.milestones.push(Milestone::Paused { worker, app: app.clone(), reason });
+                }
             }
             Action::LiftPauses(key) => self.pauses.lift_for(now, &key),
             Action::ReconcileAt(time) => self.agenda.add_at(time, app),

@@ -62,7 +62,8 @@ impl Cluster {
     pub(super) fn note_arrival(&mut self, id: &ExecutorId) {
         let app = &self.apps[&id.app];
         if let Some(executor) = app.executors.get(id.index as usize).filter(|executor| executor.is_wanted()) {
-            self.pauses.note_arrival(self.now.awake, &app.work_key(id.index), id, executor);
+            let age = self.now.wall.since(app.submitted_at);
+            self.pauses.note_arrival(self.now.awake, &app.work_key(id.index), id, executor, age);
         }
     }
 

@@ -44,6 +44,8 @@ pub enum Milestone {
     Ended(AppState),
     /// A worker was given up.
     WorkerLost,
+    /// A worker or some of its devices were paused, because they fail this work at once.
+    Paused { worker: WorkerId, app: AppId, reason: String },
 }
 
 /// What has changed since the last outcome was taken.

@@ -46,7 +46,8 @@ impl Explainer<'_> {
         let mut why: Explanation = match app.need {
             Need::Blocked(Blocked::BackingOff { until }) => self.why_backing_off(until).into(),
             _ if self.has_room_only_in(&closed, members) => {
-                "waiting for room on another worker, because it has failed where there is room".to_owned().into()
+                let id = &app.id;
+                format!("waiting for room on another worker, because this work has failed where there is room; once the cause is fixed, `allot requeue {id}` tries there again").into()
             }
             _ if gang
                 .attempt

@@ -16,8 +16,7 @@ const FAILURES_TO_PAUSE: u32 = 3;
 /// Each probe may cost a task its result, so these pauses grow long.
 const FIRST_PAUSE: Duration = Duration::from_secs(4);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
-/// A probe that comes this soon after the pause was waiting for it.
-const PROMPT: Duration = Duration::from_secs(1);
+const DOUBLINGS_WITHOUT_A_QUEUE: u32 = 2;
 const FIRST_START_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_START_PAUSE: Duration = Duration::from_secs(5 * 60);
 const LONGEST_START_PAUSE_IN_A_HURRY: Duration = Duration::from_millis(500);
@@ -37,6 +36,12 @@ pub(super) enum PlaceState {
     Probing(ExecutorId),
 }
 
+impl PlaceState {
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self, Self::Paused | Self::Probing(_))
+    }
+}
+
 #[derive(Debug)]
 struct Suspect {
     state: PlaceState,
@@ -48,6 +53,8 @@ struct Suspect {
     is_whole_worker: bool,
     /// How many pauses there have been in a row.
     pauses: u32,
+    /// When the latest pause for quick failures began.
+    paused_at: Uptime,
     /// That of the latest pause.
     cause: Option<PauseCause>,
     /// Whether the latest pause rests on the work doing well elsewhere.
@@ -93,16 +100,15 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn arrive(&mut self, now: Uptime, id: &ExecutorId, executor: &Executor) {
+    pub(super) fn arrive(&mut self, now: Uptime, id: &ExecutorId, executor: &Executor, age: Duration) {
         *self.running.entry(executor.worker.clone()).or_default() += 1;
         if let Some(suspect) = self.suspects.get_mut(&executor.worker)
             && suspect.state == PlaceState::ProbeDue
             && suspect.covers(&devices_in(&executor.grant))
         {
             // With no queue behind the probe, this may be someone trying out a broken command, who must not be held up.
-            let was_queued = now + SUSPECTED_FOR < suspect.until + PROMPT;
-            if !suspect.is_proven && !was_queued {
-                suspect.pauses = 0;
+            if age < now.saturating_sub(suspect.paused_at) {
+                suspect.pauses = suspect.pauses.min(if suspect.is_proven { DOUBLINGS_WITHOUT_A_QUEUE } else { 0 });
             }
             (suspect.state, suspect.until) = (PlaceState::Probing(id.clone()), now + QUICK);
         }
@@ -144,6 +150,7 @@ impl Record {
             failures: BTreeMap::new(),
             is_whole_worker: false,
             pauses: 0,
+            paused_at: now,
             cause: None,
             is_proven: false,
             app: app.clone(),
@@ -171,6 +178,7 @@ impl Record {
     }
 
     /// Follows a quick failure on this worker. Pauses it, or lifts every pause if the work turns out to be at fault.
+    /// Returns whether a pause has begun.
     pub(super) fn weigh_evidence(
         &mut self,
         now: Uptime,
@@ -178,17 +186,18 @@ impl Record {
         worker: &WorkerId,
         exit: Exit,
         has_other_worker: bool,
-    ) {
+    ) -> bool {
         if self.has_failed_on_several {
             self.acquit(now, |suspect| !suspect.is_proven);
         }
         if !self.suspects.get(worker).is_some_and(|suspect| self.has_failed_enough(suspect)) {
-            return;
+            return false;
         }
         let is_proven = self.works_elsewhere(workers, worker);
         let is_untried_elsewhere = has_other_worker && !self.has_failed_on_several && self.succeeded.is_empty();
         if !is_proven && !is_untried_elsewhere {
-            return self.acquit(now, |_| true);
+            self.acquit(now, |_| true);
+            return false;
         }
         let suspect = self.suspects.get_mut(worker).expect("it was just found");
         suspect.is_whole_worker |= !is_proven;
@@ -197,13 +206,16 @@ impl Record {
             (suspect.state, suspect.pauses) = (PlaceState::Suspected, 0);
         }
         // Attempts that were under way when the pause began are no probes.
-        if suspect.state != PlaceState::Paused {
+        let begins = suspect.state != PlaceState::Paused;
+        if begins {
+            suspect.paused_at = now;
             (suspect.state, suspect.until) =
                 (PlaceState::Paused, now + doubled(FIRST_PAUSE, suspect.pauses, LONGEST_PAUSE));
             suspect.pauses = suspect.pauses.saturating_add(1);
         }
         suspect.cause = Some(PauseCause::FailsQuickly(exit));
         self.changed.insert(worker.clone());
+        begins
     }
 
     /// Lifts these pauses for quick failures.
@@ -312,6 +324,10 @@ impl Record {
 
     pub(super) fn is_blamed(&self, worker: &WorkerId) -> bool {
         self.suspects.get(worker).is_some_and(Suspect::is_blamed)
+    }
+
+    pub(super) fn is_closed(&self, worker: &WorkerId) -> bool {
+        self.suspects.get(worker).is_some_and(|suspect| suspect.state.is_closed())
     }
 
     pub(super) fn suspected_until(&self, worker: &WorkerId) -> Option<Uptime> {

@@ -165,16 +165,22 @@ impl Driving {
             if !executor.is_wanted() || step.view().out_of_reach(executor).is_none() {
                 continue;
             }
-            match Self::after_loss(step.view(), executor, Processes::OnLostWorker) {
+            let cause = match Self::after_loss(step.view(), executor, Processes::OnLostWorker) {
                 Next::AwaitWorker => {
                     awaited.get_or_insert_with(|| executor.worker.clone());
                     continue;
                 }
-                Next::RunAgain(_) => self.expect_replacement(executor),
-                Next::Finish(exit) => drop(self.ending.get_or_insert(exit)),
-            }
+                Next::RunAgain(_) => {
+                    self.expect_replacement(executor);
+                    Cause::Superseded
+                }
+                Next::Finish(exit) => {
+                    self.ending.get_or_insert(exit);
+                    Cause::Lost
+                }
+            };
             self.ready.remove(&index);
-            step.give_up(index, &key(step.id), Cause::Superseded);
+            step.give_up(index, &key(step.id), cause);
         }
         awaited
     }

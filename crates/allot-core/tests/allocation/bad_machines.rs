@@ -59,12 +59,24 @@ fn a_pause_leaves_the_worker_open_to_other_users_and_other_programs() {
 
 #[test]
 fn each_probe_that_fails_doubles_the_pause() {
-    let (mut sim, mut probe) = with_a_paused_worker();
-    for seconds in [4, 8, 16, 32] {
+    let (mut sim, first) = with_a_paused_worker();
+    let queue: Vec<_> = [first].into_iter().chain((0..4).map(|_| sim.command_of("ana", "train"))).collect();
+    for (probe, seconds) in queue.iter().zip([4, 8, 16, 32, 64]) {
         sim.pass(seconds - 1);
-        assert_eq!(sim.state(&probe), Waiting);
+        assert_eq!(sim.state(probe), Waiting);
         sim.pass(1);
+        sim.exit(probe, 1);
+    }
+}
+
+#[test]
+fn pauses_stay_short_for_commands_that_are_submitted_one_by_one() {
+    let (mut sim, mut probe) = with_a_paused_worker();
+    for _ in 0..10 {
+        sim.pass(16);
+        assert_eq!(sim.state(&probe), Running);
         sim.exit(&probe, 1);
+        sim.pass(1);
         probe = sim.command_of("ana", "train");
     }
 }

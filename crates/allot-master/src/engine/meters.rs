@@ -67,6 +67,7 @@ impl Meters {
             Milestone::ExecutorFailed(_) => _ = self.failed_by("command").inc(),
             Milestone::TaskFailed => _ = self.failed_tasks.inc(),
             Milestone::Ended(state) => _ = self.ended_as(*state).inc(),
+            Milestone::Paused { .. } => {}
             Milestone::WorkerLost => _ = self.lost_workers.inc(),
         }
     }

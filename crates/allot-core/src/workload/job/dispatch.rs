@@ -70,7 +70,8 @@ impl JobChange<'_, '_> {
                 continue;
             }
             let it = self.assignment(index);
-            let ahead = (REPORTS_AHEAD * it.pace).max(it.slots.into()).min(most);
+            // Until its first result, it may be on a bad machine.
+            let ahead = if it.pace == 0 { 1 } else { (REPORTS_AHEAD * it.pace).max(it.slots.into()).min(most) };
             let count = if is_recalling(it) { 0 } else { ahead.saturating_sub(it.surplus()).min(part) };
             self.grant(stage, index, count);
         }
