@@ -104,6 +104,30 @@ goals! {
     gangs: Queue::Gangs;
 }
 
+/// Work fails on the only free worker, while the other is busy with something else.
+fn assert_a_retry_waits_for_another_worker(options: &[&str]) {
+    let cluster = Cluster::new("");
+    let _good = machines::start(&cluster, "good", 1);
+    install_train(&cluster, "good", "true");
+    cluster.detach(&["--gpus", "1"], &until("go"));
+    let _bad = machines::start(&cluster, "bad", 1);
+    install_train(&cluster, "bad", "exit 1");
+    let id = train(&cluster, &[options, &["--retries", "1"]].concat());
+    wait_for("the first failure", || (cluster.state(&id) != "running").then_some(()));
+    cluster.sandbox.write("go", "");
+    cluster.allot(&["wait", &id]).ok();
+}
+
+#[test]
+fn the_retry_of_a_command_waits_for_another_worker() {
+    assert_a_retry_waits_for_another_worker(&[]);
+}
+
+#[test]
+fn the_retry_of_a_task_waits_for_another_worker() {
+    assert_a_retry_waits_for_another_worker(&["--array", "1-1"]);
+}
+
 #[test]
 fn a_gang_of_which_only_some_members_can_start_moves_without_a_retry() {
     let scenario = events::start_without(Kind::Gang, &["first/data"]);
