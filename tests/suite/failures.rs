@@ -151,7 +151,7 @@ fn granted_tasks_go_on_without_daemons_and_each_has_one_result() {
     cluster.sandbox.write("go", "");
     let path = cluster.sandbox.path("ran");
     let ran = || std::fs::read_to_string(&path).unwrap_or_default();
-    wait_for("the tasks that were granted ahead", || (ran().lines().count() == 4).then_some(()));
+    wait_for("the task that was granted ahead", || (ran().lines().count() == 3).then_some(()));
     cluster.start_master();
     let _worker = cluster.worker("w", 1, "");
     let all: String = (1..=30).map(|task| format!("{task}\n")).collect();
@@ -172,7 +172,7 @@ fn a_restarted_worker_knows_what_an_executor_has_given_back() {
 }
 
 #[test]
-fn a_killed_lane_or_executor_costs_only_its_running_tasks_and_leaves_no_process() {
+fn a_killed_slot_process_or_executor_costs_only_its_running_tasks_and_leaves_no_process() {
     for victim in ["$PPID", "$(cut -d' ' -f4 /proc/$PPID/stat)"] {
         let (cluster, _worker) = Cluster::with_gpus(1);
         let script = format!("[ {{task}} = 2 ] || exit 0; echo $$ >task; echo {victim} >victim; {}", until("never"));

@@ -5,8 +5,8 @@
 //!
 //! - The worker cannot start the work. Trying costs the work nothing, so the pause is short and needs no evidence.
 //! - The work fails there within seconds, several times in a row, while it runs on elsewhere or has yet to be tried
-//!   elsewhere. When the pause is over, one attempt goes there as a *probe*. If that fails too, the next pause is twice
-//!   as long.
+//!   elsewhere. When the pause is over, one attempt goes there as a *probe*. If that fails too, the next pause is
+//!   longer.
 //!
 //! None of this is stored. A new master learns it again from a few failures.
 

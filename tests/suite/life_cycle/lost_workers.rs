@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::machines::{self, LOCAL_DISK, SHORT_TIMEOUT};
 use crate::cluster::{Cluster, Worker};
-use crate::sandbox::{Sandbox, assert_has};
+use crate::sandbox::{Process, Sandbox, assert_has, is_alive, wait_for};
 
 /// Runs for good at its first attempt, and then does `later`.
 fn first_attempt_hangs(later: &str) -> String {
@@ -55,6 +55,35 @@ fn work_is_awaited_until_the_fence_script_succeeds() {
     assert_awaited(&cluster);
     cluster.sandbox.write("off", "");
     cluster.allot(&["wait", "0"]).ok();
+}
+
+/// A cluster with a lost worker, and the child of the fence script that hangs for it.
+fn with_a_hanging_fence_script() -> (Cluster, Process, i32) {
+    let cluster = with_fence_script("sleep 600 & echo $! >fencing; wait");
+    let worker = run_on_new_worker(&cluster, &[], "true");
+    worker.process.signal(Signal::STOP);
+    let child = cluster.sandbox.pid_in("fencing");
+    (cluster, worker.process, child)
+}
+
+#[test]
+fn a_fence_script_is_killed_when_its_worker_returns() {
+    let (_cluster, worker, child) = with_a_hanging_fence_script();
+    worker.signal(Signal::CONT);
+    wait_for("the end of the fence script", || (!is_alive(child)).then_some(()));
+}
+
+#[test]
+fn a_fence_script_is_killed_when_the_master_stops() {
+    let (mut cluster, _worker, child) = with_a_hanging_fence_script();
+    cluster.master.stop(Signal::TERM).ok();
+    wait_for("the end of the fence script", || (!is_alive(child)).then_some(()));
+}
+
+#[test]
+fn a_missing_fence_script_is_reported_at_the_start() {
+    let cluster = Cluster::new("spark.allot.master.fenceScript /no/such/script");
+    cluster.master.wait_for_stderr("is /no/such/script, which is not an executable file");
 }
 
 #[test]

@@ -90,7 +90,7 @@ table! {
     //                       command               gang                  array                 driven
     loss:                    awaited(),            awaited(),            awaited(),            two_copies();
     loss_under_rerun:        two_copies(),         two_copies(),         two_copies(),         two_copies();
-    loss_under_fail:         failed("lost"),       failed("lost"),       failed("lost"),       failed("superseded");
+    loss_under_fail:         failed("lost"),       failed("lost"),       failed("lost"),       failed("lost");
     loss_and_return:         goes_on(),            goes_on(),            goes_on(),            replaced("superseded");
     loss_and_master_restart: awaited(),            awaited(),            awaited(),            awaited();
     loss_and_kill:           to_be_killed(),       to_be_killed(),       to_be_killed(),       to_be_killed();

@@ -101,7 +101,8 @@ impl Explainer<'_> {
         let (limits, ours) = (&view.job.stages()[stage], &view.progress.stages[stage]);
         let retries: u64 =
             ours.returned.iter().filter(|(it, _)| !it.avoid.is_empty()).map(|(_, tasks)| tasks.len()).sum();
-        let (rest, slots) = (limits.tasks.len().saturating_sub(ours.finished + ours.failed.len()), view.slots(stage));
+        let unended = limits.tasks.len().saturating_sub(ours.finished + ours.failed.len());
+        let (rest, slots) = (unended.saturating_sub(view.awaited_surplus(stage)), view.slots(stage));
         if rest <= slots && retries == 0 {
             return None;
         }

@@ -13,10 +13,10 @@ use crate::workers::{Presence, Worker, WorkerIndex};
 
 /// Quick failures in a row that pause a place, for work that has never failed without its place being at fault.
 const FAILURES_TO_PAUSE: u32 = 3;
-/// Each probe may cost a task its result, so these pauses grow long.
+/// Each probe may cost a task its result, so each of these pauses is four times as long as the last.
 const FIRST_PAUSE: Duration = Duration::from_secs(4);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
-const DOUBLINGS_WITHOUT_A_QUEUE: u32 = 2;
+const LONGEST_PAUSE: Duration = Duration::from_secs(6 * 60 * 60);
+const STEPS_WITHOUT_A_QUEUE: u32 = 1;
 const FIRST_START_PAUSE: Duration = Duration::from_millis(125);
 const LONGEST_START_PAUSE: Duration = Duration::from_secs(5 * 60);
 const LONGEST_START_PAUSE_IN_A_HURRY: Duration = Duration::from_millis(500);
@@ -108,7 +108,7 @@ impl Record {
         {
             // With no queue behind the probe, this may be someone trying out a broken command, who must not be held up.
             if age < now.saturating_sub(suspect.paused_at) {
-                suspect.pauses = suspect.pauses.min(if suspect.is_proven { DOUBLINGS_WITHOUT_A_QUEUE } else { 0 });
+                suspect.pauses = suspect.pauses.min(if suspect.is_proven { STEPS_WITHOUT_A_QUEUE } else { 0 });
             }
             (suspect.state, suspect.until) = (PlaceState::Probing(id.clone()), now + QUICK);
         }
@@ -210,7 +210,7 @@ impl Record {
         if begins {
             suspect.paused_at = now;
             (suspect.state, suspect.until) =
-                (PlaceState::Paused, now + doubled(FIRST_PAUSE, suspect.pauses, LONGEST_PAUSE));
+                (PlaceState::Paused, now + doubled(FIRST_PAUSE, suspect.pauses.saturating_mul(2), LONGEST_PAUSE));
             suspect.pauses = suspect.pauses.saturating_add(1);
         }
         suspect.cause = Some(PauseCause::FailsQuickly(exit));

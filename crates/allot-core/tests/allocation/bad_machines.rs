@@ -58,10 +58,10 @@ fn a_pause_leaves_the_worker_open_to_other_users_and_other_programs() {
 }
 
 #[test]
-fn each_probe_that_fails_doubles_the_pause() {
+fn each_probe_that_fails_makes_the_pause_four_times_as_long() {
     let (mut sim, first) = with_a_paused_worker();
     let queue: Vec<_> = [first].into_iter().chain((0..4).map(|_| sim.command_of("ana", "train"))).collect();
-    for (probe, seconds) in queue.iter().zip([4, 8, 16, 32, 64]) {
+    for (probe, seconds) in queue.iter().zip([4, 16, 64, 256, 1024]) {
         sim.pass(seconds - 1);
         assert_eq!(sim.state(probe), Waiting);
         sim.pass(1);

@@ -90,8 +90,16 @@ fn one_failure_keeps_a_retry_off_its_card_for_a_minute_and_two_do_for_good() {
 
 #[test]
 fn an_awaited_task_is_explained_as_counting_against_the_limit() {
-    let mut world = started(vec![Stage { max_running: Some(1), ..stage("", 2, "1", &[]) }], OnWorkerLost::Wait);
+    let mut world = started(vec![Stage { max_running: Some(1), ..stage("", 3, "1", &[]) }], OnWorkerLost::Wait);
     world.step(Step::Lose(0));
     let why = world.cluster.explainer().explain(app(&world)).to_string();
     assert!(why.contains("more tasks are waiting under the limit of 1 task at a time"), "{why}");
+}
+
+#[test]
+fn a_task_that_was_granted_ahead_to_a_lost_worker_is_not_said_to_wait_for_room() {
+    let mut world = started(vec![Stage { max_running: Some(1), ..stage("", 2, "1", &[]) }], OnWorkerLost::Wait);
+    world.step(Step::Lose(0));
+    let why = world.cluster.explainer().explain(app(&world)).to_string();
+    assert!(!why.contains("more tasks are") && why.contains("waiting for worker w0"), "{why}");
 }

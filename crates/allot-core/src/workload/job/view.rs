@@ -104,6 +104,11 @@ impl<'a> JobView<'a> {
         self.app.out_of_reach(self.executor(index)).is_some() && !self.is_awaited(index)
     }
 
+    /// How many tasks were granted ahead to executors that are awaited, and so wait with them.
+    pub(crate) fn awaited_surplus(self, stage: usize) -> u64 {
+        self.serving(stage).filter(|(index, _)| self.is_awaited(*index)).map(|(_, it)| it.surplus()).sum()
+    }
+
     pub(crate) fn awaited_worker(self) -> Option<&'a WorkerId> {
         let index = self.progress.assignments.keys().find(|index| self.is_awaited(**index))?;
         Some(&self.executor(*index).worker)

@@ -18,11 +18,10 @@ pub(crate) struct FenceTarget {
 /// A worker that was stopped on purpose is not fenced: its machine is known to be well, and its work to be running.
 fn target(state: &State, id: &WorkerId) -> Option<FenceTarget> {
     let worker = state.cluster.worker(id).filter(|it| it.presence() == Presence::Lost && !it.is_stopped())?;
-    // A driver's executors are replaced anyway, and nobody waits for work that has ended or has been given up.
+    // Nobody waits for work that has ended or has been given up.
     let is_awaited = |(id, executor): &(&ExecutorId, &Executor)| {
         let app = state.cluster.application(id.app.number());
-        executor.cause != Some(Cause::Superseded)
-            && app.is_some_and(|it| !it.state.has_ended() && it.driving().is_none())
+        executor.cause != Some(Cause::Superseded) && app.is_some_and(|it| !it.state.has_ended())
     };
     state.cluster.executors_on(worker).find(is_awaited)?;
     Some(FenceTarget { host: worker.host().into(), origin: state.origins.get(id)?.clone() })
