@@ -1,5 +1,7 @@
 //! The entries of a worker's desired state.
 
+use std::borrow::Cow;
+
 use allot_core::{ExecutorId, ExecutorState, Goal, Order};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
@@ -34,7 +36,12 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
     let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index))?;
     let submission = state.submissions.with_environment(id.app.number())?;
     let gang = matches!(submission.work, Work::Gang { .. }).then(|| gang::member(state, app, id.index)).flatten();
-    let mut command = submission.executor_command().cloned().map(|it| v1::Command { gang, ..it });
+    let account = submission.owner.account.clone();
+    let command = match submission {
+        Cow::Borrowed(submission) => submission.executor_command().cloned(),
+        Cow::Owned(mut unpacked) => unpacked.take_executor_command(),
+    };
+    let mut command = command.map(|it| v1::Command { gang, ..it });
     if let Some(command) = command.as_mut().filter(|_| app.driving().is_some()) {
         let facts = [
             ("ALLOT_EXECUTOR_ID", id.index),
@@ -47,7 +54,6 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
     if let Some(Role::Driver(driver)) = command.as_mut().and_then(|command| command.spark.as_mut()?.role.as_mut()) {
         driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
     }
-    let account = submission.owner.account.clone();
     Some(DesiredExecutor {
         grant: Some((&executor.grant).into()),
         command,

@@ -84,10 +84,7 @@ pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
         };
         // A job that did not finish can be run again.
         let is_spent = app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none());
-        let submission = match is_spent && state.submissions.forget_environment(number) {
-            true => state.submissions.get(number).map(|submission| submission.into_owned().encode()),
-            false => new,
-        };
+        let submission = is_spent.then(|| state.submissions.forget_environment(number)).flatten().or(new);
         if submission.is_some() {
             changes.push((submission_key, submission));
         }

@@ -108,6 +108,15 @@ impl Submission {
         }
     }
 
+    pub(crate) fn take_executor_command(&mut self) -> Option<v1::Command> {
+        match &mut self.work {
+            Work::Command(CommandWork { command, .. })
+            | Work::Gang { member: CommandWork { command, .. }, .. }
+            | Work::Driven(DrivenWork { command, .. }) => Some(std::mem::take(command)),
+            Work::Job(_) => None,
+        }
+    }
+
     /// None for a job of several stages.
     pub(crate) fn only_command(&self) -> Option<&v1::Command> {
         match self.job().map(|work| work.submitted.stages.as_slice()) {

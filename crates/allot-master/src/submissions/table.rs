@@ -27,10 +27,6 @@ pub(crate) struct SubmissionTable {
     by_driver: HashMap<String, u64>,
 }
 
-fn unpack(encoded: &[u8]) -> Submission {
-    Submission::decode(encoded).expect("it was checked and encoded here")
-}
-
 fn key(submission: &Submission) -> Option<Box<str>> {
     let (user, key) = (&submission.owner.user, &submission.idempotency_key);
     (!key.is_empty()).then(|| format!("{} {user}{key}", user.len()).into())
@@ -84,7 +80,7 @@ impl SubmissionTable {
             Some(Entry::Whole(submission)) => *submission,
             Some(Entry::Packed { encoded, variables }) => {
                 release(&mut self.variables, variables);
-                unpack(&encoded)
+                Submission::unpack(&encoded)
             }
         };
         if let Some(key) = key(&submission) {
@@ -99,7 +95,7 @@ impl SubmissionTable {
     pub(crate) fn get(&self, number: u64) -> Option<Cow<'_, Submission>> {
         Some(match self.entries.get(&number)? {
             Entry::Whole(submission) => Cow::Borrowed(submission),
-            Entry::Packed { encoded, .. } => Cow::Owned(unpack(encoded)),
+            Entry::Packed { encoded, .. } => Cow::Owned(Submission::unpack(encoded)),
         })
     }
 
@@ -138,20 +134,20 @@ impl SubmissionTable {
         self.unless_packed(number).is_some_and(Submission::is_spark_driver)
     }
 
-    /// An environment may hold secrets, so it is kept only while it may be needed. Returns whether there was any.
-    pub(crate) fn forget_environment(&mut self, number: u64) -> bool {
-        match self.entries.get_mut(&number) {
-            None => false,
-            Some(Entry::Whole(submission)) => submission.forget_secrets(),
-            Some(Entry::Packed { encoded, variables }) => {
+    /// An environment may hold secrets, so it is kept only while it may be needed. If there was any, returns what is to
+    /// be stored in place of the submission.
+    pub(crate) fn forget_environment(&mut self, number: u64) -> Option<Vec<u8>> {
+        match self.entries.get_mut(&number)? {
+            Entry::Whole(submission) => submission.forget_secrets().then(|| submission.clone().encode()),
+            Entry::Packed { encoded, variables } => {
                 let had_variables = !variables.is_empty();
                 release(&mut self.variables, std::mem::take(variables));
-                let mut submission = unpack(encoded);
+                let mut submission = Submission::unpack(encoded);
                 let had_others = submission.forget_secrets();
                 if had_others {
                     *encoded = submission.encode().into();
                 }
-                had_variables || had_others
+                (had_variables || had_others).then(|| encoded.to_vec())
             }
         }
     }
@@ -197,7 +193,7 @@ mod tests {
     #[test]
     fn a_forgotten_environment_leaves_only_the_command() {
         let mut table = sweep(1);
-        assert!(table.forget_environment(0) && !table.forget_environment(0));
+        assert!(table.forget_environment(0).is_some() && table.forget_environment(0).is_none());
         let left = table.with_environment(0).unwrap();
         assert_eq!(left.executor_command(), Some(&v1::Command { argv: vec!["x".into()], ..Default::default() }));
     }

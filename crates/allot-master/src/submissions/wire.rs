@@ -30,9 +30,7 @@ fn read_label(what: &str, text: String) -> Result<String, Rejection> {
 }
 
 fn read_command(command: Option<v1::Command>) -> Result<v1::Command, Invalid> {
-    let command = command.ok_or(Invalid::missing("command"))?;
-    Invocation::try_from(&command)?;
-    Ok(command)
+    command.ok_or_else(|| Invalid::missing("command"))
 }
 
 fn read_single(
@@ -74,6 +72,22 @@ impl TryFrom<v1::SubmitRequest> for Submission {
     type Error = Rejection;
 
     fn try_from(wire: v1::SubmitRequest) -> Result<Self, Rejection> {
+        let submission = Self::without_checking_command(wire)?;
+        if let Some(command) = submission.executor_command() {
+            Invocation::try_from(command)?;
+        }
+        Ok(submission)
+    }
+}
+
+impl Submission {
+    /// For what this master has checked and encoded itself. It does this several times for each command.
+    pub(super) fn unpack(encoded: &[u8]) -> Self {
+        let wire = v1::SubmitRequest::decode(encoded).expect("it was encoded here");
+        Self::without_checking_command(wire).expect("it was checked here")
+    }
+
+    fn without_checking_command(wire: v1::SubmitRequest) -> Result<Self, Rejection> {
         // Every field is named, so that a new one cannot be overlooked.
         let v1::SubmitRequest {
             idempotency_key,
