@@ -21,7 +21,7 @@ pub(super) fn a_python_driver_runs_on_a_worker_with_its_own_gpu_and_is_supervise
     assert_eq!(site.processes_with("hunter2"), [0; 0]);
     assert_has(
         &cluster.allot(&["why", &id]).stdout,
-        &["attempt 2; the one before exited with status 7", "its executors are app-"],
+        &["attempt 2; before, it exited with status 7", "its executors are app-"],
     );
 
     let output = cluster.allot(&["logs", "-f", &id]).ok();

@@ -3,7 +3,7 @@
 use allot_core::AppState::{Failed, Running, Waiting};
 use allot_core::*;
 
-use crate::sim::{Sim, gpus, spec};
+use crate::sim::{Sim, gpus, kill, spec};
 
 impl Sim {
     fn command_of(&mut self, user: &str, program: &str) -> AppId {
@@ -210,13 +210,13 @@ fn a_pause_without_evidence_ends_when_the_work_fails_on_another_worker_too() {
 
 #[test]
 fn someone_who_keeps_trying_a_broken_command_by_hand_is_not_held_up() {
-    let (mut sim, _, mut command) = with_work_that_is_untried_elsewhere();
-    sim.pass(4);
+    let (mut sim, _, waiting) = with_work_that_is_untried_elsewhere();
+    sim.apply(kill(waiting));
     for _ in 0..10 {
-        sim.exit(&command, 1);
-        sim.pass(10);
-        command = sim.command_of("ana", "train");
+        sim.pass(5);
+        let command = sim.command_of("ana", "train");
         assert_eq!(sim.state(&command), Running);
+        sim.exit(&command, 1);
     }
 }
 

@@ -90,9 +90,9 @@ async fn nothing_is_launched_before_its_commit_and_a_retry_runs_it_once() {
 fn a_store_from_a_later_release_is_refused_and_left_as_it_is() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("master.db");
-    rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 3).unwrap();
+    rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
     let before = std::fs::read(&file).unwrap();
-    assert!(matches!(Sqlite::open(folder.path()), Err(StoreError::TooNew(3))));
+    assert!(matches!(Sqlite::open(folder.path()), Err(StoreError::TooNew(99))));
     assert_eq!(std::fs::read(&file).unwrap(), before);
 }
 
