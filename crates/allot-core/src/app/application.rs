@@ -5,7 +5,7 @@ use crate::ids::{AppId, ExecutorId, User};
 use crate::pauses::WorkKey;
 use crate::time::Timestamp;
 use crate::workload::{
-    Action, AppSpec, AppView, Assignment, Context, Driving, Gang, Job, Need, Progress, Status, Step, Workload,
+    Action, AppSpec, AppView, Assignment, Context, Demand, Driving, Gang, Job, Need, Progress, Status, Step, Workload,
 };
 
 /// The state of an application as users see it.
@@ -74,6 +74,15 @@ impl Application {
     }
 
     /// Its stages and their state, if it is a job.
+    /// The commands of a sweep come one after another with equal requests, which are much of a long queue's memory.
+    pub(super) fn share_request_with(&mut self, other: &Self) {
+        if let (Workload::Gang(gang), Demand::Gang { request, .. }) = (&mut self.workload, &mut self.spec.demand)
+            && let Some(theirs) = other.gang().filter(|theirs| theirs.request == gang.request)
+        {
+            (gang.request, *request) = (theirs.request.clone(), theirs.request.clone());
+        }
+    }
+
     pub fn job(&self) -> Option<(&Job, &Progress)> {
         if let Workload::Job(run) = &self.workload { Some((&run.job, &run.progress)) } else { None }
     }

@@ -71,7 +71,10 @@ impl Applications {
         self.running_jobs.iter().map(|id| &self[id])
     }
 
-    pub(crate) fn insert(&mut self, app: Application) {
+    pub(crate) fn insert(&mut self, mut app: Application) {
+        if let Some((_, latest)) = self.by_id.last_key_value() {
+            app.share_request_with(latest);
+        }
         *self.counts.entry(app.state).or_default() += 1;
         if app.can_make_way() && app.state == AppState::Running {
             self.running_jobs.insert(app.id.clone());
