@@ -149,7 +149,9 @@ impl Judge {
         let copies = tasks.iter().filter(|(other, _)| gang_size > 1 || **other == task).flat_map(|(_, runs)| runs);
         let mut copies = copies
             .filter(|run| run.result.is_none() && (gang_size == 1 || run.executor / gang_size != executor / gang_size));
-        if let Some(copy) = copies.find(|run| !self.may_have_a_second_copy.contains(app, run.executor)) {
+        // An executor that was given up may itself be the one that starts later.
+        let is_allowed = |executor| self.may_have_a_second_copy.contains(app, executor);
+        if let Some(copy) = copies.find(|run| !is_allowed(run.executor) && !is_allowed(executor)) {
             return Err(format!(
                 "task {task:?} of {app} starts in executor {executor} while it runs in {}",
                 copy.executor

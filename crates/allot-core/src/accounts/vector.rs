@@ -15,7 +15,7 @@ pub(super) enum Dimension {
 }
 
 /// An amount of everything. Devices count in share units.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ResourceVector(pub(super) BTreeMap<Dimension, u128>);
 
 impl ResourceVector {

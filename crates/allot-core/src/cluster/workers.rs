@@ -32,7 +32,11 @@ impl Cluster {
     ) -> bool {
         let is_changed = self.workers.get(id).is_some_and(is_needed);
         if is_changed {
+            let was_in_service = self.workers.availability(id).is_in_service();
             self.recount(id, |workers| workers.update(id, change));
+            if was_in_service && !self.workers.availability(id).is_in_service() {
+                self.queue.note_fewer_workers();
+            }
             self.note_worker_change(id);
             self.outcome.workers.insert(id.clone());
         }

@@ -54,7 +54,8 @@ impl Explainer<'_> {
                 .avoid
                 .choices()
                 .iter()
-                .any(|it| self.has_room_only_in(it, members) && gang.waits_to_avoid(view, it)) =>
+                .map(|failed| closed.union(failed))
+                .any(|it| self.has_room_only_in(&it, members) && gang.waits_to_avoid(view, &it)) =>
             {
                 "waiting to be retried somewhere other than where it failed".to_owned().into()
             }

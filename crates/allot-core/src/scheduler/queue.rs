@@ -129,6 +129,8 @@ pub(crate) struct Queue {
     grown: BTreeSet<WorkerId>,
     /// Whether the blocked buckets have yet to be made due for the latest gain.
     wake_all: bool,
+    /// Whether a worker has left service, so that a retry which waited for it may have to settle for less.
+    wake_retries: bool,
     /// Whether a bucket has come or gone since this was last cleared.
     has_other_buckets: bool,
 }
@@ -205,6 +207,10 @@ impl Queue {
     pub(crate) fn note_room(&mut self, worker: &WorkerId) {
         self.grown.insert(worker.clone());
         self.wake_all = true;
+    }
+
+    pub(crate) fn note_fewer_workers(&mut self) {
+        self.wake_retries = true;
     }
 
     pub(crate) fn forget_worker(&mut self, worker: &WorkerId) {
@@ -298,6 +304,13 @@ impl Queue {
     /// The first application that may fit: by priority, then by its user's `standing`, then by age. The caller then
     /// removes it or blocks it.
     pub(crate) fn next(&mut self, standing: impl Fn(&str) -> u128) -> Option<(AppId, Search)> {
+        if std::mem::take(&mut self.wake_retries) {
+            let may_be_retry = |key: &BucketKey| !matches!(key.kind, Kind::Commands { only: None, .. });
+            for (key, bucket) in self.buckets.iter().filter(|(key, _)| may_be_retry(key)) {
+                let due = &mut self.users.get_mut(&key.user).expect("the user of a bucket is waiting").due;
+                due.insert((Reverse(key.priority), bucket.head().clone()), Search::Everywhere);
+            }
+        }
         if std::mem::take(&mut self.wake_all) {
             for (key, head) in self.groups.iter().filter_map(|(key, heads)| Some((key, heads.first()?))) {
                 let due = &mut self.users.get_mut(&key.user).expect("the user of a bucket is waiting").due;

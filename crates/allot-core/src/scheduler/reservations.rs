@@ -169,7 +169,7 @@ impl Reservations {
     /// Returns the users for whom anything has changed.
     pub(crate) fn adopt_quotas(&mut self, quotas: BTreeMap<User, QuotaReservation>) -> BTreeSet<User> {
         let (before, after) = (std::mem::replace(&mut self.quotas, quotas), &self.quotas);
-        let is_changed = |user: &&User| before.get(*user).map(|it| &it.bucket) != after.get(*user).map(|it| &it.bucket);
+        let is_changed = |user: &&User| before.get(*user) != after.get(*user);
         before.keys().chain(after.keys()).filter(is_changed).cloned().collect()
     }
 }

@@ -8,7 +8,7 @@ use crate::accounts::{Accounts, ResourceVector};
 use crate::ids::User;
 use crate::scheduler::{BucketKey, Planner, Turns};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct QuotaReservation {
     pub(crate) bucket: BucketKey,
     pub(crate) amount: ResourceVector,

@@ -8,6 +8,9 @@ use crate::pauses::Verdict;
 use crate::placement::{Avoid, devices_in};
 use crate::workload::{Action, Assignment, Failure, JobView, TaskFailure, TaskReport, TaskSet};
 
+/// Until a worker has failed to start a stage this often, the stage's other executors there are waited for.
+const TRIES_HEARD_OUT: u32 = 4;
+
 impl JobChange<'_, '_> {
     pub(crate) fn take_in(&mut self, index: u32, report: TaskReport) {
         self.step.executors[index as usize].output_bytes = report.output_bytes;
@@ -161,12 +164,13 @@ impl JobChange<'_, '_> {
     /// A program or directory that no worker has is one failure of the stage, and not one for each task.
     fn abandon_if_hopeless(&mut self, stage: usize) {
         let (view, hopeless) = (self.view(), self.progress.stages[stage].failed_starts.hopeless());
-        // An executor that has yet to start a task is only one more try.
-        let is_at_work = |(index, it): (u32, &Assignment)| {
-            !view.is_written_off(index)
-                && (!it.running.is_empty() || !hopeless.covers_all_of(&view.executor(index).worker))
-        };
         let ours = &self.progress.stages[stage];
+        // An executor that has yet to report may have started tasks. After several failures it is only one more try.
+        let is_at_work = |(index, it): (u32, &Assignment)| {
+            let failed = ours.failed_starts.0.get(&view.executor(index).worker);
+            !view.is_written_off(index)
+                && (!it.running.is_empty() || failed.is_none_or(|it| !it.is_hopeless || it.tries < TRIES_HEARD_OUT))
+        };
         let has_tried_enough = !ours.has_run() && ours.failed_starts.has_tried_enough_workers();
         if !hopeless.is_empty()
             && (has_tried_enough || !view.could_start_without(stage, &hopeless))
