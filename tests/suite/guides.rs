@@ -17,7 +17,7 @@ const ELSEWHERE: [(&str, &str, &str); 15] = [
     ("README.md", "scripts/package", "packages.rs"),
     ("docs/cluster.md", "allot-master", "below"),
     ("docs/devices.md", "scripts/test-gpu", "hardware/, on the stand-in"),
-    ("docs/failures.md", "--seeds 6000", "allot-sim, with fewer seeds"),
+    ("docs/failures.md", "--seeds 4000", "allot-sim, with fewer seeds"),
     ("docs/failures.md", "scripts/chaos", "masters.rs, with fewer faults"),
     ("docs/grpc.md", "grpc", "manual.rs"),
     ("docs/masters.md", "allot-", "below"),
