@@ -5,6 +5,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
+use crate::arrays::sorted;
 use crate::cluster::{Cluster, until};
 use crate::sandbox::{Process, Sandbox, WORKER, is_alive};
 
@@ -44,36 +45,28 @@ fn a_command_starts_elsewhere_at_once_when_its_machine_shuts_down() {
     assert_eq!(cluster.allot(&["logs", &id]).ok().stdout, "again\n");
 }
 
-#[test]
-fn an_array_goes_on_elsewhere_and_repeats_only_the_task_that_was_cut_short() {
+/// Runs an array to its end through a shutdown, and returns what its tasks have written to the file `ran`.
+fn array_through_a_shutdown(tasks: &str, script: &str) -> String {
     let cluster = Cluster::new("spark.worker.timeout 1h");
     let mut worker = worker_to_shut_down(&cluster);
-    let script = format!("echo $ALLOT_TASK_ID >>ran; [ $ALLOT_TASK_ID = 1 ] || exit 0; {}", interrupted_once());
-    let id = cluster.detach(&["--gpus", "1", "--array", "0-3"], &script);
+    let id = cluster.detach(&["--gpus", "1", "--array", tasks], script);
     cluster.sandbox.pid_in("pid");
     worker.stop(Signal::TERM).ok();
     let _other = cluster.worker("other", 1, "");
     cluster.allot(&["wait", &id]).ok();
-    let ran = fs::read_to_string(cluster.sandbox.path("ran")).unwrap();
-    let mut ran: Vec<_> = ran.lines().collect();
-    ran.sort_unstable();
-    assert_eq!(ran, ["0", "1", "1", "2", "3"]);
+    fs::read_to_string(cluster.sandbox.path("ran")).unwrap()
+}
+
+#[test]
+fn an_array_goes_on_elsewhere_and_repeats_only_the_task_that_was_cut_short() {
+    let script = format!("echo $ALLOT_TASK_ID >>ran; [ $ALLOT_TASK_ID = 1 ] || exit 0; {}", interrupted_once());
+    assert_eq!(sorted(&array_through_a_shutdown("0-3", &script)), ["0", "1", "1", "2", "3"]);
 }
 
 #[test]
 fn tasks_that_had_not_started_at_a_shutdown_keep_their_attempt_number() {
-    let cluster = Cluster::new("spark.worker.timeout 1h");
-    let mut worker = worker_to_shut_down(&cluster);
     let script = format!("echo $ALLOT_TASK_ID:$ALLOT_ATTEMPT >>ran; {}", interrupted_once());
-    let id = cluster.detach(&["--gpus", "1", "--array", "0-2"], &script);
-    cluster.sandbox.pid_in("pid");
-    worker.stop(Signal::TERM).ok();
-    let _other = cluster.worker("other", 1, "");
-    cluster.allot(&["wait", &id]).ok();
-    let ran = fs::read_to_string(cluster.sandbox.path("ran")).unwrap();
-    let mut ran: Vec<_> = ran.lines().collect();
-    ran.sort_unstable();
-    assert_eq!(ran, ["0:1", "0:2", "1:1", "2:1"]);
+    assert_eq!(sorted(&array_through_a_shutdown("0-2", &script)), ["0:1", "0:2", "1:1", "2:1"]);
 }
 
 #[test]

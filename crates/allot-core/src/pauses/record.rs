@@ -63,6 +63,11 @@ struct Suspect {
 }
 
 impl Suspect {
+    fn pause_until(&mut self, end: Uptime) {
+        (self.state, self.until) = (PlaceState::Paused, end);
+        self.pauses = self.pauses.saturating_add(1);
+    }
+
     fn failure_count(&self) -> u32 {
         self.failures.values().sum()
     }
@@ -209,9 +214,7 @@ impl Record {
         let begins = suspect.state != PlaceState::Paused;
         if begins {
             suspect.paused_at = now;
-            (suspect.state, suspect.until) =
-                (PlaceState::Paused, now + doubled(FIRST_PAUSE, suspect.pauses.saturating_mul(2), LONGEST_PAUSE));
-            suspect.pauses = suspect.pauses.saturating_add(1);
+            suspect.pause_until(now + doubled(FIRST_PAUSE, suspect.pauses.saturating_mul(2), LONGEST_PAUSE));
         }
         suspect.cause = Some(PauseCause::FailsQuickly(exit));
         self.changed.insert(worker.clone());
@@ -264,9 +267,7 @@ impl Record {
         // Executors that were started together and fail together are one try.
         if suspect.state != PlaceState::Paused {
             let longest = if may_wait { LONGEST_START_PAUSE } else { LONGEST_START_PAUSE_IN_A_HURRY };
-            (suspect.state, suspect.until) =
-                (PlaceState::Paused, now + doubled(FIRST_START_PAUSE, suspect.pauses, longest));
-            suspect.pauses = suspect.pauses.saturating_add(1);
+            suspect.pause_until(now + doubled(FIRST_START_PAUSE, suspect.pauses, longest));
         }
         (suspect.is_whole_worker, suspect.cause) = (true, Some(PauseCause::CannotStart(reason)));
         self.changed.insert(case.worker.clone());
