@@ -8,7 +8,7 @@ use prost::Message;
 use crate::output_files::OutputFiles;
 use crate::template::{ENTRY, mentions};
 use crate::v1::stage::Size;
-use crate::{Invalid, Invocation, v1};
+use crate::{Invalid, Invocation, addresses_from_wire, addresses_to_wire, v1};
 
 /// Linux allows one argument or variable twice as much.
 const MAX_LINE_BYTES: usize = 64 << 10;
@@ -164,6 +164,7 @@ impl From<&TaskReport> for v1::TaskReport {
             kept: report.kept.as_ref().map(Into::into),
             closing: report.closing,
             output_bytes: report.output_bytes,
+            succeeded_on: addresses_to_wire(&report.succeeded_on),
         }
     }
 }
@@ -183,6 +184,7 @@ impl TryFrom<v1::TaskReport> for TaskReport {
             kept: wire.kept.map(TryInto::try_into).transpose()?,
             closing: wire.closing,
             output_bytes: wire.output_bytes,
+            succeeded_on: addresses_from_wire(&wire.succeeded_on)?,
         })
     }
 }

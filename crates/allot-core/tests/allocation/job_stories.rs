@@ -103,3 +103,18 @@ fn a_task_that_was_granted_ahead_to_a_lost_worker_is_not_said_to_wait_for_room()
     let why = world.cluster.explainer().explain(app(&world)).to_string();
     assert!(!why.contains("more tasks are") && why.contains("waiting for worker w0"), "{why}");
 }
+
+#[test]
+fn a_success_on_one_card_does_not_end_the_pause_of_another() {
+    let mut world = started(vec![Stage { retries: 1, ..stage("", 28, "0.25", &[]) }], OnWorkerLost::Rerun);
+    let (id, widest) = world.fakes.iter().max_by_key(|(_, fake)| fake.running.len()).unwrap();
+    let (id, worker, tasks) = (id.clone(), widest.worker.clone(), Vec::from_iter(widest.running.keys().copied()));
+    for task in &tasks[..3] {
+        world.end_task(&id, *task, false);
+    }
+    world.end_task(&id, tasks[4], true);
+    for _ in 0..4 {
+        world.report(&id);
+    }
+    assert_eq!(world.cluster.pauses_on(&worker).count(), 1);
+}

@@ -3,19 +3,24 @@
 use std::io;
 use std::ops::Range;
 
-use allot_core::TaskReport;
+use allot_core::{Grant, TaskReport};
 use allot_proto::v1;
 
 /// What has happened in the entries that take up these bytes. None if there are none.
 pub fn sum(entries: Vec<v1::TaskReport>, bytes: Range<u64>) -> io::Result<Option<TaskReport>> {
     let mut sum = TaskReport { bytes, ..TaskReport::default() };
-    let mut started = std::collections::BTreeMap::new();
+    let (mut started, mut succeeded_with) = (std::collections::BTreeMap::new(), Vec::new());
     for mut entry in entries {
         // Most of these will have ended further on, so they are not worth converting yet.
         started.extend(std::mem::take(&mut entry.started));
         let entry = TaskReport::try_from(entry).map_err(io::Error::other)?;
-        for task in entry.finished.iter().chain(entry.failures.iter().map(|failure| failure.task)) {
-            started.remove(&task);
+        for grant in entry.finished.iter().filter_map(|task| started.remove(&task)) {
+            if !succeeded_with.contains(&grant) {
+                succeeded_with.push(grant);
+            }
+        }
+        for failure in &entry.failures {
+            started.remove(&failure.task);
         }
         sum.finished.add(&entry.finished);
         sum.returned.add(&entry.returned);
@@ -26,6 +31,10 @@ pub fn sum(entries: Vec<v1::TaskReport>, bytes: Range<u64>) -> io::Result<Option
     }
     for (task, grant) in started {
         sum.started.insert(task, grant.try_into().map_err(io::Error::other)?);
+    }
+    for grant in succeeded_with {
+        let grant = Grant::try_from(grant).map_err(io::Error::other)?;
+        sum.succeeded_on.extend(grant.devices().map(|(name, address, _)| (name.clone(), address.clone())));
     }
     Ok(Some(sum).filter(|sum| !sum.bytes.is_empty()))
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::attempt::{Attempt, Exit};
+use crate::placement::Devices;
 use crate::resources::Grant;
 use crate::time::Uptime;
 use crate::workload::TaskSet;
@@ -59,6 +60,8 @@ pub struct TaskReport {
     pub started: BTreeMap<u32, Grant>,
     /// Tasks that have succeeded.
     pub finished: TaskSet,
+    /// The devices of those of them whose start no report has told.
+    pub succeeded_on: Devices,
     /// Attempts that have failed.
     pub failures: Vec<TaskFailure>,
     /// Tasks that it has not run and will not run.

@@ -43,13 +43,17 @@ impl JobChange<'_, '_> {
         }
     }
 
-    /// A report does not say where a short task succeeded, so a success speaks for every device that was free for it
-    /// and had no failure meanwhile.
+    /// A report does not say in which order its tasks ended, so a success speaks only for a device that had no failure
+    /// meanwhile.
     fn judge_place(&mut self, index: u32, report: &TaskReport) {
         let (key, executor) = (self.view().key_of(index), self.view().executor(index));
-        let (mut verdicts, mut unblamed) = (Vec::new(), devices_in(&executor.grant));
-        let has_devices = !unblamed.is_empty();
-        let (stage, here) = (self.progress.assignments[&index].stage, &executor.worker);
+        let assignment = &self.progress.assignments[&index];
+        let (mut verdicts, mut unblamed) = (Vec::new(), report.succeeded_on.clone());
+        for (_, grant) in assignment.running.iter().filter(|(task, _)| report.finished.contains(**task)) {
+            unblamed.extend(devices_in(grant));
+        }
+        let has_devices = executor.grant.devices().next().is_some();
+        let (stage, here) = (assignment.stage, &executor.worker);
         let has_other_worker =
             !report.failures.is_empty() && self.view().has_room_when_idle(stage, &Avoid::workers([here.clone()]));
         for failure in &report.failures {
