@@ -2,52 +2,18 @@
 
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from selenium import webdriver
+from chromium import browser, expect, find, texts
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 ALLOT, MARKUP, SCREENSHOTS = sys.argv[1:]
 LINK = subprocess.check_output([ALLOT, "ui"], text=True).strip()
 SITE = LINK.split("/sign-in")[0]
-
-options = webdriver.ChromeOptions()
-if binary := shutil.which("chromium"):
-    options.binary_location = binary
-QUIET = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-)
-for flag in [*QUIET.split(), "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*"]:
-    options.add_argument(f"--{flag}")
-if os.geteuid() == 0:
-    options.add_argument("--no-sandbox")
-options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-
-
-def texts(selector):
-    return browser.execute_script(
-        "return [...document.querySelectorAll(arguments[0])].map(it => it.innerText)", selector
-    )
-
-
-def words(selector):
-    return " ".join(" ".join(texts(selector)).split())
-
-
-def expect(selector, *parts):
-    try:
-        WebDriverWait(browser, 60, 0.05).until(lambda _: all(part in words(selector) for part in parts))
-    except Exception as error:
-        raise AssertionError(f"{selector} lacks one of {parts}: {words(selector)}") from error
-
-
-def find(selector):
-    return browser.find_element(By.CSS_SELECTOR, selector)
 
 
 def luminance(colour):
@@ -62,7 +28,8 @@ def sign_in():
     find("[name=token]").send_keys("allot-wrong\n")
     expect("#problem", "does not know this token")
     browser.get(LINK)
-    assert browser.current_url == f"{SITE}/" and browser.execute_script("return document.cookie") == ""
+    expect("#sign-out", "admin")
+    assert browser.current_url == f"{SITE}/"
     browser.get_log("browser")
 
 
@@ -111,10 +78,12 @@ def look_at_every_page():
 
 def search():
     browser.get(SITE)
+    expect(".map", "node1")
     find("[name=q]").send_keys(MARKUP + "x\n")
     expect("#live", "No worker matches")
     assert find("[name=q]").get_attribute("value") == MARKUP + "x" and texts("u") == []
     browser.get(f"{SITE}/apps")
+    expect("table", "blocked")
     Select(find("[name=show]")).select_by_value("failed")
     WebDriverWait(browser, 60).until(lambda _: texts(".badge") == ["failed"])
 
@@ -124,6 +93,7 @@ def watch_it_change():
     Path("more").touch()
     expect("#stdout", "later")
     browser.get(SITE)
+    expect(".map", "node1")
     browser.execute_script("document.querySelector('.map a').focus()")
     Path("go").touch()
     expect(".tile.shared", "50% free")
@@ -134,15 +104,16 @@ def watch_it_change():
     WebDriverWait(browser, 60).until(lambda _: texts("#stale:not([hidden])") == [])
     assert browser.get_log("browser") == []
 
-    find("header form button").click()
+    find("#sign-out").click()
     expect("h1", "Sign in")
     browser.get(LINK)
+    expect(".map", "node1")
     os.kill(int(os.environ["MASTER_PID"]), signal.SIGTERM)
     expect("#stale:not([hidden])", "This is from")
     expect(".tile.shared", "vision")
 
 
-with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+with browser:
     for step in sign_in, read_the_map, look_at_every_page, search, watch_it_change:
         step()
 print("all was as it should be")

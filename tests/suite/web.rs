@@ -1,6 +1,7 @@
 //! What the master serves over HTTP, asked with curl.
 
 mod browser;
+mod browser_sessions;
 mod monitoring;
 mod sign_in;
 

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use allot_config::WebSettings;
 use axum::extract::State as Shared;
 use axum::http::{StatusCode, header};
-use axum::routing::{get, post};
+use axum::routing::get;
 use axum::{Router, middleware};
 use tokio::sync::{Semaphore, watch};
 
@@ -77,6 +77,7 @@ impl WebServer {
     pub(crate) async fn serve(self, acceptor: Acceptor) -> io::Result<()> {
         let server = Arc::new(self);
         let asset = |kind, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
+        let script = |text| asset("text/javascript; charset=utf-8", text);
         let routes = Router::new()
             .route("/", get(pages::cluster))
             .route("/workers/{id}", get(pages::worker))
@@ -84,14 +85,15 @@ impl WebServer {
             .route("/apps/{id}", get(pages::application))
             .route("/apps/{id}/logs", get(pages::logs))
             .route("/sign-in", get(sign_in::follow_link).post(sign_in::take_token))
-            .route("/sign-out", post(sign_in::sign_out))
             .route("/json", get(spark_json::master))
             .route("/json/", get(spark_json::master))
             .route("/metrics", get(metrics::scrape))
             .route("/healthz", get(async || "alive\n"))
             .route("/readyz", get(ready))
             .route("/static/style.css", asset("text/css; charset=utf-8", include_str!("web/static/style.css")))
-            .route("/static/live.js", asset("text/javascript; charset=utf-8", include_str!("web/static/live.js")))
+            .route("/static/live.js", script(include_str!("web/static/live.js")))
+            .route("/static/loader.js", script(include_str!("web/static/loader.js")))
+            .route("/static/session.js", script(include_str!("web/static/session.js")))
             .route("/static/icon.svg", asset("image/svg+xml", include_str!("web/static/icon.svg")))
             .fallback(async || pages::notice(StatusCode::NOT_FOUND, "there is no such page"))
             .layer(middleware::from_fn_with_state(server.clone(), sign_in::guard))

@@ -35,7 +35,7 @@ fn in_a_browser_the_map_is_live_and_readable_and_users_text_stays_text() {
 
     let script = repository().join("tests/browser.py");
     let screenshots = concat!(env!("CARGO_TARGET_TMPDIR"), "/pages");
-    let mut python = cluster.sandbox.command("python3", &[script.to_str().unwrap(), ALLOT, MARKUP, screenshots]);
+    let mut python = cluster.sandbox.command("python3", &["-B", script.to_str().unwrap(), ALLOT, MARKUP, screenshots]);
     let python = python.env("ALLOT_MASTER", &cluster.address).env("MASTER_PID", cluster.master.child.id().to_string());
     assert_has(&cluster.sandbox.spawn(python).finish().ok().stdout, &["all was as it should be"]);
 }

@@ -25,12 +25,10 @@ fn all_but_health_needs_a_token_and_a_sign_in_lasts_exactly_as_long_as_its_token
     let link = cluster.with(&token, &["ui"]).ok().stdout;
     assert!(!link.contains(token.rsplit('-').next().unwrap()));
     let welcome = fetch(&cluster.sandbox, link.trim(), &[]);
-    assert_has(&welcome.head, &["303", "location: /\r", "HttpOnly; SameSite=Lax", "default-src 'none'"]);
-    let pass = welcome.head.split_once("set-cookie: ").unwrap().1.split([';', '=']).nth(1).unwrap();
-    let status = |cluster: &Cluster, pass: &str| {
-        let port = web_url(&cluster.master, "").rsplit(':').next().unwrap().to_owned();
-        cluster.get("/", &["--cookie", &format!("other=é; allot-{port}={pass}")]).status
-    };
+    assert_has(&welcome.head, &["default-src 'none'"]);
+    let pass = welcome.body.split_once(r#"data-session=""#).unwrap().1.split('"').next().unwrap();
+    let status =
+        |cluster: &Cluster, pass: &str| cluster.get("/", &["--header", &format!("Allot-Session: {pass}")]).status;
     assert_eq!((status(&cluster, pass), status(&cluster, link.trim().split_once('=').unwrap().1)), (200, 401));
     assert_eq!(cluster.get_with(pass, "/").status, 401);
     cluster.master.stop(Signal::KILL);
@@ -40,19 +38,32 @@ fn all_but_health_needs_a_token_and_a_sign_in_lasts_exactly_as_long_as_its_token
     cluster.new_token(&["guest"]);
     assert_eq!(status(&cluster, pass), 401);
 
-    let url = web_url(&cluster.master, "/sign-in").replace("http:", "https:");
-    let secure =
-        fetch(&cluster.sandbox, &url, &["--insecure", "--data", &format!("token={}", cluster.own_token("admin"))]);
-    assert_has(&secure.head, &["set-cookie: __Host-allot-", "; Secure"]);
     assert_has(&cluster.get("/apps/3?x=1", &[]).body, &[r#"name="next" value="/apps/3?x=1""#]);
     for (next, location) in [("/apps/3", "/apps/3"), ("//elsewhere.example", "/"), ("/apps%0A", "/")] {
         let form = format!("token={}&next={next}", cluster.own_token("admin"));
-        assert_has(&cluster.get("/sign-in", &["--data", &form]).head, &[&format!("location: {location}\r")]);
+        assert_has(&cluster.get("/sign-in", &["--data", &form]).body, &[&format!(r#"data-next="{location}""#)]);
     }
     let web_port = web_url(&cluster.master, "").replace("http://", "--master=");
     cluster.with(&cluster.own_token("admin"), &["status", &web_port]).says(1, &["that port serves web pages"]);
-    let sign_out = |site| cluster.get("/sign-out", &["--data", "", "--header", &format!("Sec-Fetch-Site: {site}")]);
-    assert_eq!(["same-origin", "same-site", "cross-site"].map(|site| sign_out(site).status), [303, 403, 403]);
+    let form = format!("token={}", cluster.own_token("admin"));
+    let post = |site| cluster.get("/sign-in", &["--data", &form, "--header", &format!("Sec-Fetch-Site: {site}")]);
+    assert_eq!(["same-origin", "same-site", "cross-site"].map(|site| post(site).status), [200, 403, 403]);
+}
+
+#[test]
+fn a_navigation_gets_the_same_empty_page_at_every_address_and_a_program_a_refusal() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    cluster.allot(&["run", "true"]).ok();
+    let (browser, java) = ("Accept: text/html,application/xhtml+xml,*/*;q=0.8", "Accept: text/html, image/gif, */*");
+    let loader = cluster.get("/", &["--header", browser]).body;
+    assert_has(&loader, &[r#"id="loader""#]);
+    for path in GUARDED {
+        assert_eq!(cluster.get(path, &["--header", browser]).body, loader, "{path}");
+        assert_eq!(cluster.get(path, &["--header", java]).status, 401, "{path}");
+    }
 }
 
 #[test]

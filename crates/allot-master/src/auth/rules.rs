@@ -58,7 +58,7 @@ pub(crate) fn for_rest(call: &str) -> Rule {
 /// Takes the first part of the path. The pages, whatever their names, only read.
 pub(crate) fn for_web(part: &str, open: Option<&WebSettings>) -> Rule {
     match part {
-        "healthz" | "readyz" | "static" | "sign-in" | "sign-out" => Rule::Open,
+        "healthz" | "readyz" | "static" | "sign-in" => Rule::Open,
         "metrics" if open.is_some_and(|it| it.has_open_metrics) => Rule::Open,
         "json" if open.is_some_and(|it| it.has_open_json) => Rule::Open,
         _ => Rule::For(READERS),

@@ -1,8 +1,8 @@
 //! What a browser holds in place of a token: `NAME.EXPIRY.SIGNATURE`.
 //!
-//! Links end up in histories, and cookies go to every port of a host. So neither has the token, and a session opens
-//! only the web UI, which changes nothing. The signature covers the token's hash, so a session ends with its token.
-//! Nothing is stored, and a session outlasts a restart or a failover.
+//! Links end up in histories, and a browser's storage is a file. So neither has the token, and a session opens only the
+//! web UI. The signature covers the token's hash, so a session ends with its token. The master stores nothing, and a
+//! session outlasts a restart or a failover.
 
 use std::time::Duration;
 
@@ -14,17 +14,18 @@ use crate::auth::keyring::Keyring;
 use crate::clock;
 use crate::rejection::Rejection;
 
+/// The number is signed. 1 must never be accepted: it marked sessions in cookies, which any port may have received.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Session {
-    Link,
-    Cookie,
+    Link = 0,
+    Browser = 2,
 }
 
 impl Session {
-    pub(crate) fn lifetime(self) -> Duration {
+    fn lifetime(self) -> Duration {
         Duration::from_secs(match self {
             Self::Link => 10 * 60,
-            Self::Cookie => 7 * 24 * 3600,
+            Self::Browser => 7 * 24 * 3600,
         })
     }
 
@@ -78,7 +79,7 @@ mod tests {
 
         assert_eq!(name(Session::Link, &link, 599_999).as_deref(), Some("worker"));
         assert_eq!(name(Session::Link, &link, 600_000), None);
-        assert_eq!(name(Session::Cookie, &link, 0), None);
+        assert_eq!(name(Session::Browser, &link, 0), None);
         assert_eq!(name(Session::Link, &link.replace(".600000.", ".700000."), 0), None);
         assert_eq!(name(Session::Link, &link.replace(&hex::encode("worker"), &hex::encode("admin")), 0), None);
     }

@@ -1,7 +1,7 @@
 //! The pages, and the frame that they share.
 //!
 //! `html!` escapes all that is put into it, and users' text also goes through `plain`. What is inside `#live` is
-//! replaced by the script every few seconds; without the script the pages still work.
+//! replaced by the script every few seconds.
 
 mod application;
 mod applications;
@@ -114,7 +114,9 @@ fn frame(title: &str, caller: Option<&Caller>, content: Markup) -> Html<String> 
                 title { (plain(title)) " · Allot" }
                 link rel="icon" href="/static/icon.svg";
                 link rel="stylesheet" href="/static/style.css";
-                script src="/static/live.js" defer {}
+                link rel="modulepreload" href="/static/session.js";
+                link rel="modulepreload" href="/static/loader.js";
+                script type="module" src="/static/live.js" {}
             }
             body {
                 header {
@@ -122,7 +124,7 @@ fn frame(title: &str, caller: Option<&Caller>, content: Markup) -> Html<String> 
                     nav { a href="/" { "Cluster" } a href="/apps" { "Applications" } }
                     button #pause type="button" hidden { "Pause" }
                     @if let Some(user) = user {
-                        form method="post" action="/sign-out" { button { "Sign out " (plain(user)) } }
+                        button #sign-out type="button" { "Sign out " (plain(user)) }
                     }
                 }
                 p #stale .warning role="status" hidden {}
@@ -143,6 +145,29 @@ pub(super) fn notice(code: StatusCode, problem: &str) -> Response {
         content
     };
     (code, frame(title, None, content)).into_response()
+}
+
+fn needs_script() -> Markup {
+    html! { noscript { p.warning { "Signing in needs JavaScript. Allow it for this site." } } }
+}
+
+/// What a browser gets when it navigates. `loader.js` replaces it with the page that was asked for.
+pub(super) fn loader() -> Html<String> {
+    frame("Loading", None, html! { div #loader { (needs_script()) } })
+}
+
+/// Gives a session to `session.js`, which stores it and goes on to `next`. The question is shown only if the browser is
+/// signed in with another token.
+pub(super) fn new_session(caller: &Caller, session: &str, next: &str) -> Html<String> {
+    let content = html! {
+        (needs_script())
+        div #new-session data-session=(session) data-next=(next) hidden {
+            h1 { "Change your sign-in?" }
+            p { "This browser is already signed in with another token." }
+            p { button type="button" { "Sign in as " (plain(&caller.to_string())) } " " a href="/" { "Keep my sign-in" } }
+        }
+    };
+    frame("Sign in", None, content)
 }
 
 /// `next` is the page to go on to.

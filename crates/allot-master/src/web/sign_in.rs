@@ -1,17 +1,22 @@
-//! The authorisation of every request over HTTP, and signing in and out.
+//! The authorisation of every request over HTTP, and signing in.
+//!
+//! Browsers send a cookie to every port of its host, and users run servers on the master's host. So no cookie is set or
+//! read. A browser keeps its session in `localStorage`, which belongs to one port, and our script sends it in a header.
+//! A navigation cannot carry that header. It gets the loader, an empty page whose script fetches the same address.
+//!
+//! No other origin can make a request that carries the session. It can open any address in a window that it cannot
+//! read, and the loader then fetches that address, so a GET must never change anything.
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use allot_proto::v1::{self, Role};
 use axum::Form;
 use axum::extract::{ConnectInfo, Query, Request, State as Shared};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use axum_extra::extract::cookie::{Cookie, CookieJar, SameSite};
 use serde::Deserialize;
 use tonic::{Code, Status};
 
@@ -36,31 +41,21 @@ pub(super) fn authority(headers: &HeaderMap) -> Option<Authority> {
     headers.get(header::HOST).filter(|host| host.len() <= LONGEST_AUTHORITY)?.to_str().ok()?.parse().ok()
 }
 
-/// Cookies know no ports, and two masters may be reached on one host. Nor may plain HTTP replace a secure cookie.
-fn cookie_name(headers: &HeaderMap, peer: &Peer) -> String {
-    let port = authority(headers).and_then(|it| it.port_u16()).unwrap_or(0);
-    format!("{}allot-{port}", if peer.has_tls { "__Host-" } else { "" })
+/// Not in `authorization`, which a proxy in front of the master may need for its own sign-in.
+fn session(headers: &HeaderMap) -> Option<Credential<'_>> {
+    Some(Credential::Session(Session::Browser, headers.get("allot-session")?.to_str().ok()?))
 }
 
-/// Not through `CookieJar`, which skips the whole header if another program's cookie in it is not ASCII.
-fn session_cookie(headers: &HeaderMap, peer: &Peer) -> Option<String> {
-    let name = cookie_name(headers, peer);
-    let lines = headers.get_all(header::COOKIE).into_iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
-    lines.flat_map(Cookie::split_parse).flatten().find(|cookie| cookie.name() == name).map(|it| it.value().into())
+/// Browsers name this type only when they navigate. `text/html` would not do, since Java's client asks for it by
+/// default, nor `sec-fetch-dest`, which is not sent to every host over plain HTTP.
+fn is_navigation(headers: &HeaderMap) -> bool {
+    headers.get(header::ACCEPT).and_then(|it| it.to_str().ok()).is_some_and(|it| it.contains("application/xhtml+xml"))
 }
 
-/// Sets the cookie, or with no session removes it, and leads to `next` if that is one of our pages.
-fn redirect_with(session: Option<String>, next: &str, headers: &HeaderMap, peer: &Peer) -> Response {
-    let lifetime = if session.is_some() { Session::Cookie.lifetime() } else { Duration::ZERO };
-    let cookie = Cookie::build((cookie_name(headers, peer), session.unwrap_or_default()))
-        .path("/")
-        .max_age(lifetime.try_into().expect("a session lasts days"))
-        .http_only(true)
-        .same_site(SameSite::Lax)
-        .secure(peer.has_tls);
-    let is_ours = ["/?", "/apps", "/workers/"].iter().any(|start| next.starts_with(start));
-    let next = if is_ours && next.bytes().all(|byte| byte.is_ascii_graphic()) { next } else { "/" };
-    (CookieJar::new().add(cookie), Redirect::to(next)).into_response()
+/// `wanted` if that is one of our pages, and otherwise the first page.
+fn own_page(wanted: &str) -> &str {
+    let is_ours = ["/?", "/apps", "/workers/"].iter().any(|start| wanted.starts_with(start));
+    if is_ours && wanted.bytes().all(|byte| byte.is_ascii_graphic()) { wanted } else { "/" }
 }
 
 pub(super) fn status_of(rejection: Rejection) -> (StatusCode, String) {
@@ -97,7 +92,7 @@ async fn admit(server: &WebServer, peer: &Peer, mut request: Request, next: Next
         let problem = "spark.allot.auth is off, so ask for this master as localhost or by its loopback address";
         return (StatusCode::FORBIDDEN, format!("{problem}\n")).into_response();
     } else if request.method() == Method::POST && headers.get("sec-fetch-site").is_some_and(|it| it != "same-origin") {
-        return pages::notice(StatusCode::FORBIDDEN, "another site cannot sign you in or out; use this one's own form");
+        return pages::notice(StatusCode::FORBIDDEN, "another site cannot sign you in; use this one's own form");
     } else if !peer.has_tls && !peer.is_local && (!matches!(rule, Rule::Open) || part == "sign-in") {
         let target = authority(headers).zip(request.uri().path_and_query()).filter(|_| !is_for_programs);
         let problem = "this needs a token, and so https on this same port; or see spark.allot.web.open\n";
@@ -106,10 +101,10 @@ async fn admit(server: &WebServer, peer: &Peer, mut request: Request, next: Next
             None => (StatusCode::FORBIDDEN, problem).into_response(),
         };
     }
-    let session = session_cookie(headers, peer);
-    let credential = bearer(headers).or(session.as_deref().map(|text| Credential::Session(Session::Cookie, text)));
+    let credential = bearer(headers).or(session(headers));
     let (caller, _counted) = match server.authoriser.admit("the web UI", rule, credential, peer) {
         Ok(admitted) => admitted,
+        Err(Rejection::NoToken) if is_navigation(headers) => return pages::loader().into_response(),
         // A standby cannot check tokens, and these routes then say only that it is one.
         Err(Rejection::Standby(_)) if is_for_programs => return standing_by(server, &part, headers),
         Err(rejection) if is_for_programs => return in_plain_text(rejection),
@@ -144,6 +139,10 @@ pub(super) async fn guard(
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-store"),
+        // Another port is the same site, so without these its pages could keep a handle on ours or share their process.
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
+        (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+        (HeaderName::from_static("origin-agent-cluster"), "?1"),
     ];
     let challenge = (response.status() == StatusCode::UNAUTHORIZED).then_some((header::WWW_AUTHENTICATE, "Bearer"));
     for (name, value) in fixed.into_iter().chain(challenge).chain(is_anonymous.then_some((header::CONNECTION, "close")))
@@ -162,41 +161,31 @@ pub(super) struct SignInForm {
     next: String,
 }
 
-fn sign_in(
-    server: &WebServer,
-    credential: Option<Credential>,
-    next: &str,
-    headers: &HeaderMap,
-    peer: &Peer,
-) -> Response {
+fn sign_in(server: &WebServer, credential: Option<Credential>, next: &str, peer: &Peer) -> Response {
     let attempt = || {
         let (caller, _counted) = server.authoriser.admit("the web UI", Rule::For(rules::READERS), credential, peer)?;
         let Some((keyring, caller)) = server.authoriser.keyring.as_ref().zip(caller) else {
             return Ok(Redirect::to("/").into_response());
         };
-        let session = Session::Cookie.issue(keyring, &caller, clock::wall()).ok_or(Rejection::OnlyADriver)?;
+        let session = Session::Browser.issue(keyring, &caller, clock::wall()).ok_or(Rejection::OnlyADriver)?;
         tracing::info!("{caller} signed in to the web UI");
-        Ok(redirect_with(Some(session), next, headers, peer))
+        Ok(pages::new_session(&caller, &session, own_page(next)).into_response())
     };
     attempt().unwrap_or_else(|rejection| refuse(rejection, next))
 }
 
 pub(super) async fn follow_link(
-    (Shared(server), ConnectInfo(peer), headers): (Shared<Arc<WebServer>>, ConnectInfo<Peer>, HeaderMap),
+    (Shared(server), ConnectInfo(peer)): (Shared<Arc<WebServer>>, ConnectInfo<Peer>),
     Query(form): Query<SignInForm>,
 ) -> Response {
-    sign_in(&server, form.link.as_deref().map(|text| Credential::Session(Session::Link, text)), "/", &headers, &peer)
+    sign_in(&server, form.link.as_deref().map(|text| Credential::Session(Session::Link, text)), "/", &peer)
 }
 
 pub(super) async fn take_token(
-    (Shared(server), ConnectInfo(peer), headers): (Shared<Arc<WebServer>>, ConnectInfo<Peer>, HeaderMap),
+    (Shared(server), ConnectInfo(peer)): (Shared<Arc<WebServer>>, ConnectInfo<Peer>),
     Form(form): Form<SignInForm>,
 ) -> Response {
-    sign_in(&server, form.token.as_deref().map(Credential::Token), &form.next, &headers, &peer)
-}
-
-pub(super) async fn sign_out(ConnectInfo(peer): ConnectInfo<Peer>, headers: HeaderMap) -> Response {
-    redirect_with(None, "/", &headers, &peer)
+    sign_in(&server, form.token.as_deref().map(Credential::Token), &form.next, &peer)
 }
 
 fn refuse(rejection: Rejection, wanted: &str) -> Response {

@@ -8,14 +8,13 @@ use allot_proto::v1;
 use allot_proto::words::{self, clock, number, rfc3339, word};
 use axum::Extension;
 use axum::extract::{Path, State as Shared};
-use axum::http::{HeaderMap, Uri};
 use maud::{Markup, html};
 
 use super::applications::reason;
 use super::{Page, app_path, badge, bar, facts, frame, holdings, logs, table, text, worker_link};
 use crate::auth::caller::Caller;
 use crate::state::State;
-use crate::web::{WebServer, sign_in};
+use crate::web::WebServer;
 use crate::{clock as time, views};
 
 const EXECUTORS_SHOWN: usize = 200;
@@ -157,7 +156,7 @@ impl Shown {
         }
     }
 
-    fn render(&self, would_get_our_cookie: impl Fn(&str) -> bool) -> Markup {
+    fn render(&self) -> Markup {
         let (app, driven) = (&self.app, self.app.driven.as_ref());
         html! {
             div #live {
@@ -165,12 +164,7 @@ impl Shown {
                 p #reason { (reason(app, true)) }
                 @if app.job.is_some() || app.gang_size > 0 { p #progress { (progress(app.tasks)) } }
                 @if let Some(url) = driven.and_then(|it| web_address(&it.ui_url)).filter(|_| app.exit.is_none()) {
-                    p {
-                        a #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" }
-                        @if would_get_our_cookie(url) {
-                            small.detail { "It is " (plain(&app.user)) "'s server on the master's host, and would get your sign-in. If in doubt, use a private window." }
-                        }
-                    }
+                    p { a #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" } }
                 }
                 @if let Some(driver) = driven.map(|it| &it.driver_app_id).filter(|id| !id.is_empty()) {
                     p { "Its driver is " a href=(app_path(driver)) { (plain(driver)) } }
@@ -186,7 +180,7 @@ impl Shown {
 
 pub(crate) async fn application(
     (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
-    (Path(id), headers): (Path<String>, HeaderMap),
+    Path(id): Path<String>,
 ) -> Page {
     let who = caller.clone();
     let read = move |state: &State| {
@@ -206,10 +200,5 @@ pub(crate) async fn application(
         })
     };
     let shown = server.engine.query(read).await?;
-    let is_anothers = server.authoriser.keyring.is_some() && shown.app.user != caller.token.user;
-    let is_on_our_host = |url: &str| {
-        let hosts = sign_in::authority(&headers).zip(url.parse::<Uri>().ok());
-        hosts.is_none_or(|(ours, url)| url.host().is_none_or(|host| host.eq_ignore_ascii_case(ours.host())))
-    };
-    Ok(frame(&shown.app.name, Some(&caller), shown.render(|url| is_anothers && is_on_our_host(url))))
+    Ok(frame(&shown.app.name, Some(&caller), shown.render()))
 }

@@ -1,5 +1,9 @@
 // Keeps #live up to date by fetching the page again. The master does all the rendering.
-"use strict";
+import { loadPage } from "./loader.js";
+import { fetchWithSession, manageSession } from "./session.js";
+
+manageSession();
+if (document.getElementById("loader")) await loadPage();
 
 const INTERVAL_MS = 2000;
 const PATIENCE_MS = 30000;
@@ -21,7 +25,7 @@ function bringUpToDate(old, latest) {
 }
 
 async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetchWithSession(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.status === 401) return location.reload();
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) throw new Error(page.getElementById("problem")?.textContent ?? response.statusText);
