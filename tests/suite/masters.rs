@@ -80,7 +80,7 @@ fn a_standby_says_so_over_http_and_leads_with_the_settings_that_it_has_reloaded(
     cluster.master.signal(Signal::TERM);
     standby.wait_for_stderr("leading in epoch");
     cluster.allot(&["run", "--gpus", "2", "true"]).says(125, &["maxDevicesPerUser is 1"]);
-    assert_eq!(["/readyz", "/metrics", path].map(|path| get(path).status), [200, 401, 303]);
+    assert_eq!(["/readyz", "/metrics", path].map(|path| get(path).status), [200, 401, 200]);
 }
 
 #[test]

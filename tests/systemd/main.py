@@ -59,7 +59,9 @@ def check_the_units(one, two, three):
     assert two.run(status + "http://node1:8080/json/") == "403"
     assert two.run(status + "http://node1:8080/readyz") == "200"
     link = two.run("ALLOT_TOKEN=$(cat) allot ui", one.run("allot token create v --role viewer").encode())
-    assert link.startswith("https://node1:8080/") and "node3" in two.run(f"curl -skL -c /dev/null '{link}'")
+    assert link.startswith("https://node1:8080/")
+    session = two.run(f"curl -sk '{link}'").split('data-session="')[1].split('"')[0]
+    assert "node3" in two.run(f"curl -sk -H 'Allot-Session: {session}' https://node1:8080/")
 
     one.run("echo 'spark.worker.timeout soon' >>/etc/allot/allot.conf; systemctl reload allot-master")
     wait_for("the status", lambda: "the last reload failed" in one.show("allot-master", "StatusText"))

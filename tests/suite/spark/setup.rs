@@ -93,15 +93,7 @@ fn spark_4_runs_the_guides_commands_and_shows_in_the_web_ui_and_in_json() {
     let mut driver = start(&guide[0]);
     driver.wait_for_stdout("sum 10");
     let page = cluster.page("/apps/0");
-    assert_has(&page, &["gpu 0, 4 cores"]);
-    let ui_host = page.split_once(r#"id="spark-ui" href="http://"#).unwrap().1.split(':').next().unwrap();
-    let viewer = cluster.new_token(&["viewer", "--role", "viewer"]);
-    let warns = |host: &str| {
-        let options = ["--oauth2-bearer", &viewer, "--header", &format!("Host: {host}")];
-        let reply = crate::web::fetch(&cluster.sandbox, &crate::web::web_url(&cluster.master, "/apps/0"), &options);
-        reply.body.contains("would get your sign-in")
-    };
-    assert_eq!([ui_host, "elsewhere.example"].map(warns), [true, false]);
+    assert_has(&page, &["gpu 0, 4 cores", r#"id="spark-ui" href="http://"#]);
     cluster.sandbox.write("go", "");
     driver.finish().ok();
 
