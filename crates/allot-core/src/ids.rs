@@ -47,7 +47,7 @@ fn check(what: &'static str, text: &str, rule: fn(&str) -> Option<&'static str>)
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal, $rule:expr) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Debug, Clone, PartialEq, Eq, Hash)]
         pub struct $name(Arc<str>);
 
         impl $name {
@@ -65,12 +65,6 @@ macro_rules! name {
             }
         }
 
-        impl Borrow<str> for $name {
-            fn borrow(&self) -> &str {
-                &self.0
-            }
-        }
-
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str(&self.0)
@@ -81,18 +75,21 @@ macro_rules! name {
 
 name!(
     /// A kind of resource, such as `gpu` or `fpga`. Case matters.
+    #[derive(PartialOrd, Ord)]
     ResourceName,
     "resource name",
     |text| text.contains(|c: char| c == '=' || c == ',' || c.is_whitespace()).then_some("has a space, '=' or ',' in it")
 );
 name!(
-    /// One device among those of its resource on its worker. Addresses sort as text: `1 < 10 < 2`.
+    /// One device among those of its resource on its worker. A number at its end sorts as a number: `2 < 10`, and
+    /// `dfl-port.2 < dfl-port.10`.
     Address,
     "address",
     |text| text.contains(',').then_some("has a comma in it, which separates addresses")
 );
 name!(
     /// A worker, for as long as it keeps its work directory.
+    #[derive(PartialOrd, Ord)]
     WorkerId,
     "worker id",
     |_| None
@@ -102,6 +99,39 @@ impl ResourceName {
     /// `gpu`.
     pub fn gpu() -> Self {
         Self("gpu".into())
+    }
+}
+
+impl Borrow<str> for ResourceName {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for WorkerId {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Address {
+    fn sort_key(&self) -> (&[u8], usize, &[u8]) {
+        let bytes = self.0.as_bytes();
+        let digits = bytes.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+        let (stem, number) = bytes.split_at(bytes.len() - digits);
+        (stem, digits, number)
+    }
+}
+
+impl Ord for Address {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.sort_key().cmp(&other.sort_key())
+    }
+}
+
+impl PartialOrd for Address {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

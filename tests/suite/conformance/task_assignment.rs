@@ -7,10 +7,14 @@ use serde_json::{Value, json};
 
 use super::{Answer, family};
 
+/// Spark takes addresses in text order, and Allot takes 2 before 10. With this at their end they are no numbers.
+const AS_TEXT: char = '!';
+
 fn answer(input: &Value) -> Answer {
     let (mut inventory, mut everything) = (Inventory::default(), Request::default());
     for (name, addresses) in input["addresses"].as_object().unwrap() {
-        let addresses = addresses.as_array().unwrap().iter().map(|it| it.as_str().unwrap().parse::<Address>().unwrap());
+        let addresses = addresses.as_array().unwrap().iter();
+        let addresses = addresses.map(|it| format!("{}{AS_TEXT}", it.as_str().unwrap()).parse::<Address>().unwrap());
         everything.resources.insert(name.parse().unwrap(), Amount::Whole(addresses.len() as u64));
         inventory.resources.insert(name.parse().unwrap(), Resource::Devices(addresses.map(Into::into).collect()));
     }
@@ -29,9 +33,9 @@ fn answer(input: &Value) -> Answer {
         assigned[task] = json!("none");
         if let Some(grant) = pool.acquire(&amounts.collect()) {
             let mut addresses = BTreeMap::<_, Vec<_>>::new();
-            grant
-                .devices()
-                .for_each(|(name, address, _)| addresses.entry(name.as_str()).or_default().push(address.as_str()));
+            grant.devices().for_each(|(name, address, _)| {
+                addresses.entry(name.as_str()).or_default().push(address.as_str().trim_end_matches(AS_TEXT))
+            });
             assigned[task] = json!(addresses);
             held.insert(task, grant);
         }

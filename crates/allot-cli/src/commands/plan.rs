@@ -30,7 +30,13 @@ pub(super) struct PlanArgs {
     format: Format,
 }
 
-type Launches = Vec<(AppId, Executor)>;
+struct Launch {
+    app: AppId,
+    executor: Executor,
+    is_spark: bool,
+}
+
+type Launches = Vec<Launch>;
 
 struct Planner {
     /// The file's name, for messages.
@@ -123,9 +129,11 @@ impl Planner {
         let changed = outcome.applications.iter().filter_map(|id| self.cluster.application(id.number()));
         self.warn(changed.flat_map(|app| self.cluster.explainer().stranded_by(app)).collect());
         let launched = outcome.effects.into_iter().filter(|effect| effect.goal == Goal::Run);
-        launched
-            .filter_map(|effect| Some((effect.executor.app.clone(), self.cluster.executor(&effect.executor)?.clone())))
-            .collect()
+        let launch = |Effect { executor: id, .. }| {
+            let is_spark = self.cluster.application(id.app.number())?.driving().is_some();
+            Some(Launch { executor: self.cluster.executor(&id)?.clone(), app: id.app, is_spark })
+        };
+        launched.filter_map(launch).collect()
     }
 }
 
@@ -189,14 +197,16 @@ struct ErrorJson {
 }
 
 fn launches_json(launches: &Launches) -> Vec<LaunchJson<'_>> {
-    launches
-        .iter()
-        .map(|(app, executor)| LaunchJson {
-            app: app.as_str(),
-            worker: executor.worker.as_str(),
-            grant: v1::Grant::from(&executor.grant).into(),
-        })
-        .collect()
+    let mut all = Vec::new();
+    for Launch { app, executor, is_spark } in launches {
+        let mut grant = v1::Grant::from(&executor.grant);
+        // Spark lists addresses as text, and its executors have the same share of each.
+        for devices in grant.resources.values_mut().filter(|_| *is_spark) {
+            devices.addresses.sort();
+        }
+        all.push(LaunchJson { app: app.as_str(), worker: executor.worker.as_str(), grant: grant.into() });
+    }
+    all
 }
 
 fn to_json(plan: &Plan) -> PlanJson<'_> {
@@ -224,7 +234,7 @@ fn error_json(error: &anyhow::Error) -> ErrorJson {
 fn to_text(plan: &Plan) -> String {
     let steps = (0..).zip([&plan.first].into_iter().chain(plan.then.iter().flatten()));
     let rows = steps.flat_map(|(step, launches)| {
-        launches.iter().map(move |(app, Executor { worker, grant, .. })| {
+        launches.iter().map(move |Launch { app, executor: Executor { worker, grant, .. }, .. }| {
             let step = if step == 0 { "start".into() } else { format!("step {step}") };
             let size = [grant.cores.to_string(), grant.memory.to_string(), allot_proto::words::holdings(grant)];
             [step, app.to_string(), worker.to_string()].into_iter().chain(size).collect()

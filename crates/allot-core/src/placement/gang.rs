@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::best_fit::best_fit;
 use crate::ids::{ResourceName, WorkerId};
 use crate::placement::{Avoid, Placer};
-use crate::resources::{Device, Grant, Inventory, Ledger, Mib, Request, attribute};
+use crate::resources::{Amount, Device, Grant, Inventory, Ledger, Mib, Request, attribute};
 use crate::workers::{Availability, WorkerIndex};
 
 /// The model and memory that every device of some resources must have. By default, any will do.
@@ -140,6 +140,39 @@ impl Members<'_> {
         placements.min_by_key(|members| members.chunk_by(|one, next| one.0 == next.0).count())
     }
 
+    /// The most members that one worker gets. Lightning, like `torchrun`, expects the same number on each, so they are
+    /// split evenly if that takes no more workers. The roomiest group comes first.
+    fn most_on_one_worker(self, groups: &[Candidates<'_>]) -> u64 {
+        let size = u64::from(self.size);
+        let (mut held, mut workers) = (0, 0);
+        for room in groups.iter().flat_map(|group| group.workers.iter().map(|_| group.room)) {
+            (held, workers) = (held + room, workers + 1);
+            if held >= size {
+                return if size % workers == 0 && room >= size / workers { size / workers } else { size };
+            }
+        }
+        size
+    }
+
+    /// NCCL refuses two ranks on one card, so members with shares get a card each while the worker has one.
+    fn allocate_apart(self, worker: &WorkerId, mut ledger: Ledger, count: u64) -> Option<Vec<Grant>> {
+        let (mut grants, mut taken) = (Vec::new(), Avoid::default());
+        let has_shares = self.request.amounts().any(|(_, amount)| !matches!(amount, Amount::Whole(_)));
+        for _ in 0..count {
+            let others = has_shares.then(|| taken.mask(worker, ledger.clone())).flatten();
+            let grant = match others.and_then(|mut others| others.allocate(self.request).ok()) {
+                Some(grant) => {
+                    ledger.hold(&grant);
+                    grant
+                }
+                None => ledger.allocate(self.request).ok()?,
+            };
+            taken.add_devices(worker, &grant);
+            grants.push(grant);
+        }
+        Some(grants)
+    }
+
     /// As few workers as will do: the roomiest, and for the rest the tightest that holds it.
     fn place_on(self, placer: Placer<'_>, avoid: &Avoid, kinds: &DeviceKinds) -> Option<Vec<(WorkerId, Grant)>> {
         let ledger_of = |id: &WorkerId| placer.ledger_without(id, avoid).map(|ledger| kinds.mask(ledger));
@@ -162,19 +195,17 @@ impl Members<'_> {
         }
         groups.sort_by_key(|group| Reverse(group.room));
 
-        let mut members = Vec::new();
+        let (mut members, most) = (Vec::new(), self.most_on_one_worker(&groups));
         while members.len() < self.size as usize {
             groups.retain(|group| !group.workers.is_empty());
-            let count = groups.first()?.room.min(u64::from(self.size) - members.len() as u64);
+            let count = groups.first()?.room.min(most).min(u64::from(self.size) - members.len() as u64);
             let roomy_enough = groups.iter().take_while(|group| group.room >= count);
             let worker = best_fit(roomy_enough.filter_map(|group| group.workers.last().copied()), self.request)?;
             for group in &mut groups {
                 group.workers.pop_if(|(_, id)| **id == worker);
             }
-            let mut ledger = ledger_of(&worker)?;
-            for _ in 0..count {
-                members.push((worker.clone(), ledger.allocate(self.request).ok()?));
-            }
+            let grants = self.allocate_apart(&worker, ledger_of(&worker)?, count)?;
+            members.extend(grants.into_iter().map(|grant| (worker.clone(), grant)));
         }
         Some(members)
     }

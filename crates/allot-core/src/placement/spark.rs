@@ -5,7 +5,7 @@
 use crate::ids::WorkerId;
 use crate::placement::{Avoid, DrivenDemand};
 use crate::policy::{Policy, SelectionPolicy};
-use crate::resources::{Distance, Ledger, Request};
+use crate::resources::{Distance, Ledger, Packing, Request};
 use crate::workers::{Availability, Measure, Ranked, Rankings, WorkerIndex};
 
 /// What an application may still be given.
@@ -58,7 +58,7 @@ impl Offer<'_> {
                 if reach < Distance::Apart && ledger.free().picks(&request).any(|pick| pick.worst > reach) {
                     return false;
                 }
-                let Ok(grant) = ledger.allocate(&request) else { return false };
+                let Ok(grant) = ledger.allocate_by(&request, Packing::Spark) else { return false };
                 if demand.takes_one_share_of_each_device() {
                     let mut taken = Avoid::default();
                     taken.add_devices(self.worker, &grant);

@@ -32,8 +32,13 @@ pub const DRIVER: &str = "driver";
 pub const RUNTIME_NAME: &str = "runtime_name";
 /// The device files through which it is used, with commas between them.
 pub const NODES: &str = "nodes";
+/// True for a device that only one task can use at a time, so that no share of it is granted.
+pub const INDIVISIBLE: &str = "indivisible";
+/// The address that its driver has for it now, while it is offered under an earlier one.
+pub const CURRENT_ADDRESS: &str = "current_address";
 /// Its serial number.
 pub const SERIAL: &str = "serial";
 
 /// Those that tell one device from another of its kind.
-pub(crate) const PARTICULAR: [&str; 8] = [UUID, IDENTITY, PCI_ID, PARENT, GPU_INSTANCE, RUNTIME_NAME, NODES, SERIAL];
+pub(crate) const PARTICULAR: [&str; 9] =
+    [UUID, IDENTITY, PCI_ID, PARENT, GPU_INSTANCE, RUNTIME_NAME, NODES, SERIAL, CURRENT_ADDRESS];

@@ -109,12 +109,12 @@ impl Capacity {
     }
 
     /// What [`crate::Ledger::allocate`] would grant.
-    pub(crate) fn choose(&self, request: &Request) -> Result<Grant, Misfit> {
+    pub(crate) fn choose(&self, request: &Request, packing: Packing) -> Result<Grant, Misfit> {
         if let Some(misfit) = self.misfits(request).next() {
             return Err(misfit);
         }
         let resources = request.wants().map(|want| {
-            (want.name.clone(), self.resources[want.name].choose(want, Packing::BestFit).expect("it has no misfit"))
+            (want.name.clone(), self.resources[want.name].choose(want, packing).expect("it has no misfit"))
         });
         Ok(Grant { cores: request.cores, memory: request.memory, resources: resources.collect() })
     }

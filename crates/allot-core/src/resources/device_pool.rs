@@ -29,6 +29,8 @@ impl DeviceRequest<'_> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Packing {
     BestFit,
+    /// Best fit, and among equals the first in text order (`1`, `10`, `2`), which is Spark's choice.
+    Spark,
     FirstFit,
 }
 
@@ -48,6 +50,7 @@ pub(crate) struct Pick {
 #[derive(Debug, PartialEq, Eq)]
 struct Layout {
     memories: Vec<Option<Mib>>,
+    indivisible: Vec<bool>,
     topology: Topology,
     /// For each position, the first that differs from it in particulars only.
     kinds: Vec<usize>,
@@ -58,7 +61,7 @@ struct Layout {
 pub(crate) struct DevicePool {
     inventory: Arc<Inventory>,
     name: ResourceName,
-    /// In text order, each with its place in the inventory.
+    /// In order, each with its place in the inventory.
     addresses: Vec<(Address, usize)>,
     layout: Arc<Layout>,
 }
@@ -76,7 +79,9 @@ impl DevicePool {
         };
         let kinds: Vec<_> = devices.iter().enumerate().map(kind).collect();
         let class = firsts.iter().fold(format!("{kinds:?}"), |class, (kind, at)| class + &format!(" {at} {kind}"));
-        let layout = Layout { memories: devices.iter().map(|it| it.memory()).collect(), topology, kinds, class };
+        let memories = devices.iter().map(|it| it.memory()).collect();
+        let indivisible = devices.iter().map(|it| it.flag(attribute::INDIVISIBLE)).collect();
+        let layout = Layout { memories, indivisible, topology, kinds, class };
         Self { inventory: inventory.clone(), name: name.clone(), addresses, layout: layout.into() }
     }
 
@@ -113,8 +118,13 @@ impl DevicePool {
     /// The devices that would do by themselves, with what would be taken of each.
     fn fitting(&self, free: &[u64], want: DeviceRequest<'_>) -> impl Iterator<Item = (usize, Share)> {
         let share = move |(at, free): (usize, &u64)| {
-            let share = want.amount.share_of(self.layout.memories[at]).filter(|share| share.units() <= *free)?;
-            self.suits(at, want).then_some((at, share))
+            let share = want.amount.share_of(self.layout.memories[at])?;
+            let share = match want.amount {
+                Amount::Share(_) if self.layout.indivisible[at] => return None,
+                Amount::Memory(_) if self.layout.indivisible[at] => Share::WHOLE,
+                _ => share,
+            };
+            (share.units() <= *free && self.suits(at, want)).then_some((at, share))
         };
         free.iter().enumerate().filter_map(share)
     }
@@ -135,7 +145,7 @@ impl DevicePool {
     pub(crate) fn pick(&self, free: &[u64], want: DeviceRequest<'_>, packing: Packing) -> Option<Pick> {
         let untouched = || (0..free.len()).filter(|at| free[*at] == WHOLE);
         if want.amount.count() > 1 {
-            return self.pick_set(free, want, &untouched().collect::<Vec<_>>());
+            return self.pick_set(free, want, packing, &untouched().collect::<Vec<_>>());
         }
         let measures = |&(at, _): &(usize, Share)| {
             let is_untouched = free[at] == WHOLE;
@@ -152,16 +162,25 @@ impl DevicePool {
             (slack, if is_too_little { Distance::Apart } else { Distance::NONE }, harm)
         };
         let mut fitting = self.fitting(free, want);
-        let chosen = if packing == Packing::FirstFit { fitting.next() } else { fitting.min_by_key(measures) }?;
+        let chosen = match packing {
+            Packing::BestFit => fitting.min_by_key(measures),
+            Packing::Spark => fitting.min_by_key(|it| (measures(it), self.address(it.0).as_str())),
+            Packing::FirstFit => fitting.next(),
+        }?;
         let (slack, worst, harm) = measures(&chosen);
         Some(Pick { shares: vec![chosen], slack, worst, spread: 0, harm })
     }
 
-    fn pick_set(&self, free: &[u64], want: DeviceRequest<'_>, untouched: &[usize]) -> Option<Pick> {
+    fn pick_set(&self, free: &[u64], want: DeviceRequest<'_>, packing: Packing, untouched: &[usize]) -> Option<Pick> {
         let mut sorts = BTreeMap::<_, Vec<_>>::new();
         for (at, _) in self.fitting(free, want) {
             let sort = want.criteria.alike.then(|| (self.device(at).text(attribute::MODEL), self.layout.memories[at]));
             sorts.entry(sort).or_default().push(at);
+        }
+        if packing == Packing::Spark {
+            for candidates in sorts.values_mut() {
+                candidates.sort_by_key(|at| self.address(*at).as_str());
+            }
         }
         let limit =
             if want.criteria.link == Link::Any { Distance::Apart } else { Distance::Within(want.criteria.link) };
@@ -208,7 +227,15 @@ impl DevicePool {
         let (fitting, most) = (self.fitting(free, want).count() as u64, suited().map(|at| free[at]).max());
         let constraints: Vec<_> = want.criteria.about(Some(want.name)).map(ToString::to_string).collect();
         let with = if constraints.is_empty() { String::new() } else { format!(" with {}", constraints.join(" and ")) };
+        let is_none_divisible = most.is_some() && suited().all(|at| self.layout.indivisible[at]);
+        let most = match wanted {
+            Amount::Share(_) => suited().filter(|at| !self.layout.indivisible[*at]).map(|at| free[at]).max(),
+            _ => most,
+        };
         let why = match (wanted, most.and_then(Share::from_units)) {
+            (Amount::Share(_), _) if is_none_divisible => {
+                format!("needs {wanted} of one {resource}{with}, and each is indivisible, so ask for 1")
+            }
             (Amount::Memory(size), _) if most.is_some() => {
                 match suited().filter_map(|at| self.free_memory(at, free[at])).max() {
                     Some(most) => format!("needs {size} on one {resource}{with}, and none has more than {most}"),

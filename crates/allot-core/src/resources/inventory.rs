@@ -84,9 +84,19 @@ impl Device {
         self.text(attribute::VENDOR).is_some_and(|it| it.eq_ignore_ascii_case(vendor))
     }
 
+    /// Whether this attribute is true.
+    pub fn flag(&self, key: &str) -> bool {
+        self.text(key).is_some_and(|it| it == "true")
+    }
+
+    /// The address by which programs reach it now.
+    pub fn current_address(&self) -> Address {
+        self.text(attribute::CURRENT_ADDRESS).and_then(|it| it.parse().ok()).unwrap_or_else(|| self.address.clone())
+    }
+
     /// Whether it is a MIG instance, which a script may tell by the address alone.
     pub fn is_mig_instance(&self) -> bool {
-        self.text(attribute::MIG).is_some_and(|it| it == "true") || self.address.as_str().starts_with("MIG-")
+        self.flag(attribute::MIG) || self.address.as_str().starts_with("MIG-")
     }
 }
 

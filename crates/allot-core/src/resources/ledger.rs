@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::ids::{Address, ResourceName};
 use crate::resources::{
-    Capacity, DevicePool, Grant, Holding, Inventory, Mib, Misfit, Request, Resource, Share, Supply,
+    Capacity, DevicePool, Grant, Holding, Inventory, Mib, Misfit, Packing, Request, Resource, Share, Supply,
 };
 
 /// What one worker offers and how much of it is held.
@@ -135,9 +135,13 @@ impl Ledger {
     /// Chooses addresses for the request and holds them: all that it asks for, or nothing.
     ///
     /// Several devices are the best-connected set. A share goes to the device with the least room that is enough, so
-    /// that whole devices stay free. Then comes what parts the fewest free neighbours, and then text order.
+    /// that whole devices stay free. Then comes what parts the fewest free neighbours, and then the lowest address.
     pub fn allocate(&mut self, request: &Request) -> Result<Grant, Misfit> {
-        let grant = self.free().choose(request)?;
+        self.allocate_by(request, Packing::BestFit)
+    }
+
+    pub(crate) fn allocate_by(&mut self, request: &Request, packing: Packing) -> Result<Grant, Misfit> {
+        let grant = self.free().choose(request, packing)?;
         self.hold(&grant);
         Ok(grant)
     }

@@ -1,5 +1,5 @@
-//! The addresses of one executor, shared out among its tasks: first fit in text order, as in Spark. Where connections
-//! are known, a task that takes several gets the best-connected set.
+//! The addresses of one executor, shared out among its tasks: first fit, as in Spark. Where connections are known, a
+//! task that takes several gets the best-connected set.
 
 use std::collections::BTreeMap;
 
@@ -59,7 +59,13 @@ impl TaskPool {
         let mut task = Grant::default();
         for (name, &amount) in amounts.iter().filter(|(_, amount)| **amount != Amount::Whole(0)) {
             let supply = self.free.get(name)?.without(|address| avoid(name, address));
-            let holding = supply.choose(DeviceRequest { name, amount, criteria: &self.criteria }, Packing::FirstFit)?;
+            let choose =
+                |amount| supply.choose(DeviceRequest { name, amount, criteria: &self.criteria }, Packing::FirstFit);
+            let holding = match amount {
+                // An executor with a fixed number of devices may have an indivisible one, which a task then takes whole.
+                Amount::Share(_) => choose(amount).or_else(|| choose(Amount::Whole(1))),
+                _ => choose(amount),
+            }?;
             task.resources.insert(name.clone(), holding);
         }
         self.adjust(&task, u64::saturating_sub);

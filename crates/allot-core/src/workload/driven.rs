@@ -9,6 +9,7 @@ use crate::ids::{AppId, WorkerId};
 use crate::pauses::{PausesOfWork, Verdict, WorkKey};
 use crate::placement::{Allowance, Avoid, DeviceKinds, DrivenDemand, devices_in, left_under};
 use crate::policy::Policy;
+use crate::resources::Packing;
 use crate::workload::{Action, AppView, Blocked, Launch, Need, Purpose, Status, Step, Turn, Want};
 
 /// What a driver says. Saying it again changes nothing.
@@ -275,7 +276,7 @@ impl Driving {
                     .cx
                     .placer
                     .ledger_without(&worker, avoid)
-                    .and_then(|mut it| it.allocate(&demand.executor(cores)).ok());
+                    .and_then(|mut it| it.allocate_by(&demand.executor(cores), Packing::Spark).ok());
                 let grant = grant.expect("placement chose a worker with room");
                 if demand.takes_one_share_of_each_device() {
                     avoid.add_devices(&worker, &grant);

@@ -69,7 +69,8 @@ impl ResourceProfile {
         let spare = room.memory.0 - self.executor.memory_overhead.unwrap_or_default().0;
         let resources = self.task.resources.iter().map(|(name, &amount)| {
             let want = DeviceRequest { name, amount, criteria: &self.task.criteria };
-            room.resources.get(name).map_or(0, |supply| supply.times(want, MOST_SLOTS))
+            // One fits, if only by taking an indivisible device of the executor's whole.
+            room.resources.get(name).map_or(0, |supply| supply.times(want, MOST_SLOTS)).max(1)
         });
         let limits = (resources.chain([self.cpus().tasks_in(room.cores)]).chain(self.most_slots()))
             .chain(self.task.memory.map(|each| (spare / each.0).into()));

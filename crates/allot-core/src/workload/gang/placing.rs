@@ -6,6 +6,7 @@ use super::Gang;
 use crate::attempt::Executor;
 use crate::ids::WorkerId;
 use crate::placement::{Avoid, DeviceKinds};
+use crate::resources::Packing;
 use crate::resources::{Grant, Request};
 use crate::workers::Availability;
 use crate::workload::{AppView, Launch, Purpose, Turn, Want};
@@ -45,7 +46,7 @@ impl Gang {
     fn place(&self, app: AppView<'_>, tightest: WorkerId) -> Option<Vec<(WorkerId, Grant)>> {
         let suspected = app.cx.pauses.of(&self.work_key(app.spec)).suspected();
         if self.size == 1 && suspected.is_empty() && !self.is_particular() {
-            let grant = app.workers().availability(&tightest).free.choose(&self.request).ok()?;
+            let grant = app.workers().availability(&tightest).free.choose(&self.request, Packing::BestFit).ok()?;
             return Some(vec![(tightest, grant)]);
         }
         let (closed, doubted) = (self.closed(app), suspected.union(&self.attempt.failed_starts.all()));
