@@ -70,3 +70,22 @@ fn ctrl_c_at_a_terminal_stops_the_script_around_the_run_too() {
     terminal.finish();
     assert_eq!((&*cluster.state("0"), cluster.sandbox.root.join("went-on").exists()), ("killed", false));
 }
+
+/// `timeout` sends one to the process and one to its group.
+#[test]
+fn two_terms_at_once_are_one_request_and_the_client_sees_the_kill_through() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let mut run = cluster.attach(&[], &format!("trap 'exit' TERM; echo up; {}", until("never")));
+    run.wait_for_stdout("up");
+    cluster.master.signal(Signal::STOP);
+    run.signal(Signal::TERM);
+    let has_taken_it = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
+        (status.contains("ShdPnd:\t0000000000000000") && status.contains("State:\tS")).then_some(())
+    };
+    crate::sandbox::wait_for("the first to be heard", has_taken_it);
+    run.signal(Signal::TERM);
+    run.wait_for_stderr("press Ctrl-C again");
+    cluster.master.signal(Signal::CONT);
+    assert_eq!(run.finish().status, 143);
+}

@@ -3,14 +3,21 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use procfs::process::Process;
-use signal_hook::consts::SIGINT;
+use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-pub(crate) struct Stops(Vec<(u8, Signal)>);
+/// `timeout` and service managers send TERM to a process and then to its group, which is one request and not two.
+const REPEATED_WITHIN: Duration = Duration::from_millis(500);
+
+pub(crate) struct Stops {
+    signals: Vec<(u8, Signal)>,
+    last_term: Option<Instant>,
+}
 
 /// As under `nohup`, which a handler would undo.
 fn is_ignored(kind: SignalKind) -> bool {
@@ -23,14 +30,29 @@ impl Stops {
     pub(crate) fn listen(cleans_up_on_hangup: bool) -> io::Result<Self> {
         let hangup = Some(SignalKind::hangup()).filter(|kind| cleans_up_on_hangup && !is_ignored(*kind));
         let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
-        kinds.map(|kind| Ok((kind.as_raw_value() as u8, signal(kind)?))).collect::<io::Result<_>>().map(Self)
+        let signals = kinds.map(|kind| Ok((kind.as_raw_value() as u8, signal(kind)?))).collect::<io::Result<_>>()?;
+        Ok(Self { signals, last_term: None })
     }
 
     /// The number of the next signal.
     pub(crate) async fn next(&mut self) -> u8 {
+        loop {
+            let number = self.receive().await;
+            if number != SIGTERM as u8 {
+                return number;
+            } else if self.last_term.is_none_or(|then| then.elapsed() > REPEATED_WITHIN) {
+                self.last_term = Some(Instant::now());
+                return number;
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> u8 {
         std::future::poll_fn(|context| {
-            let heard =
-                self.0.iter_mut().find_map(|(number, signal)| signal.poll_recv(context).is_ready().then_some(*number));
+            let heard = self
+                .signals
+                .iter_mut()
+                .find_map(|(number, signal)| signal.poll_recv(context).is_ready().then_some(*number));
             INTERRUPTED.fetch_or(heard == Some(SIGINT as u8), Ordering::Relaxed);
             heard.map_or(Poll::Pending, Poll::Ready)
         })
