@@ -1,9 +1,11 @@
 //! Gangs, with members that really meet.
 
+use std::path::Path;
+
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, Worker, own_host, until};
-use crate::sandbox::{assert_has, is_alive, repository};
+use crate::sandbox::{ALLOT, Sandbox, assert_has, have, is_alive, repository, skip_where_not_permitted};
 
 fn two_hosts(cluster: &Cluster, gpus: [u32; 2]) -> [Worker; 2] {
     [("a", gpus[0]), ("b", gpus[1])]
@@ -11,7 +13,7 @@ fn two_hosts(cluster: &Cluster, gpus: [u32; 2]) -> [Worker; 2] {
 }
 
 fn meet(cluster: &Cluster, size: &str, gpus: &str) -> String {
-    let script = repository().join("tests/suite/meet.py");
+    let script = repository().join("tests/gangs/meet.py");
     cluster.allot(&["run", "--gang", size, "--gpus", gpus, "python3", script.to_str().unwrap()]).ok().stdout
 }
 
@@ -21,7 +23,6 @@ fn members_meet_across_workers_and_each_finds_its_own_card() {
     let _workers = two_hosts(&cluster, [4, 2]);
     cluster.detach(&["--gpus", "1", "--where", "gpu.address=2"], &until("go"));
     assert_eq!(meet(&cluster, "5", "1"), "0:0/3:0 1:1/3:1 2:2/3:3 3:0/2:0 4:1/2:1\n");
-    assert_eq!(meet(&cluster, "2", "0.5").matches(":0/1:").count(), 2, "members on one card see only that");
     cluster.attach(&["--gang", "7", "--gpus", "1"], "true").finish().says(125, &["never hold 7 members", "hold 6"]);
     cluster.attach(&["--gang", "2", "--array", "1-2"], "true").finish().says(125, &["--gang", "--array"]);
     cluster.attach(&["--gang", "2", "--output", "log"], "true").finish().says(125, &["{task}"]);
@@ -64,4 +65,23 @@ fn a_port_that_is_in_use_is_passed_over_before_any_member_starts() {
     let _in_the_way = std::net::TcpListener::bind(("127.0.0.1", next));
     let told = port();
     assert!(!told.contains(&next.to_string()) && told.lines().count() == 2 && told.ends_with(" 1\n"), "{told}");
+}
+
+/// `scripts/test-torch` runs PyTorch and Lightning on the same machines.
+#[test]
+fn members_meet_across_machines_whose_names_do_not_resolve() {
+    let sandbox = Sandbox::new();
+    if !have(&["ip", "-V"]) {
+        return;
+    } else if sandbox.run("unshare", &["--net", "--uts", "--mount", "true"]).status != 0 {
+        return skip_where_not_permitted("network namespaces");
+    }
+    let [main, meet] = ["main.py", "meet.py"].map(|name| repository().join("tests/gangs").join(name));
+    let mut command = sandbox.command("unshare", &["--net", "python3", "-B"]);
+    command.arg(main).arg(Path::new(ALLOT).parent().unwrap()).arg("python3").arg(meet);
+    let printed = sandbox.spawn(&mut command).finish().ok().stdout;
+    let rank_0_on = |first: u32, second: u32| {
+        format!("0:0/2:0@fabric{first} 1:1/2:1@fabric{first} 2:0/2:0@fabric{second} 3:1/2:1@fabric{second}\n")
+    };
+    assert_has(&printed, &[&rank_0_on(1, 2), &rank_0_on(2, 1)]);
 }

@@ -1,10 +1,22 @@
 //! Devices that Allot knows: through a stand-in for NVIDIA's library, and through trees of files like the kernel's.
 
+mod amd;
+mod containers;
+mod declared;
+mod desktop;
 mod detection;
+mod doctor;
+mod drivers;
 mod enforcement;
+mod fabric;
 mod foreign_processes;
 mod health;
+mod neighbours;
+mod overuse;
+mod real_gpu_check;
+mod renumbering;
 mod requests;
+mod resets;
 mod trees;
 
 use std::fs;
@@ -13,8 +25,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::neighbours::machine_with_device_files;
 use crate::cluster::{Cluster, Worker};
-use crate::sandbox::{ALLOT, Ended, Sandbox, WORKER, repository, wait_for};
+use crate::sandbox::{ALLOT, Ended, Process, Sandbox, WORKER, repository, wait_for};
 
 /// A folder that stands for a machine's root, with the stand-in library and what that is to say.
 pub(crate) struct Machine {
@@ -29,6 +42,7 @@ impl Machine {
         if fs::create_dir(&machine.root).is_ok() {
             let library = std::env::current_exe().unwrap().with_file_name("liballot_fake_nvml.so");
             fs::copy(library, machine.root.join("libnvidia-ml.so.1")).unwrap();
+            std::os::unix::fs::symlink("libnvidia-ml.so.1", machine.root.join("libcuda.so.1")).unwrap();
             fs::copy(repository().join(format!("tests/nvml/{model}.json")), machine.root.join("nvml.json")).unwrap();
         }
         machine
@@ -58,6 +72,26 @@ impl Machine {
 
     pub(crate) fn set(&self, card: usize, field: &str, value: Value) {
         self.change(|machine| machine["cards"][card][field] = value);
+    }
+
+    /// Gives the first four minors device files, with the numbers of harmless devices. False where that is not permitted.
+    fn make_device_files(&self) -> bool {
+        fs::create_dir_all(self.root.join("dev")).unwrap();
+        ["5", "7", "8", "9"].into_iter().enumerate().all(|(card, minor)| {
+            let path = self.root.join(format!("dev/nvidia{card}"));
+            Command::new("mknod").arg(&path).args(["c", "1", minor]).status().unwrap().success()
+                && fs::File::open(path).is_ok()
+        })
+    }
+
+    /// A program from outside Allot that has a card open, and runs until the test ends.
+    fn stranger(&self, sandbox: &Sandbox, program: &str) -> Process {
+        let script =
+            format!("exec 3>>{}/dev/nvidiactl; echo up; {}", self.root.display(), crate::cluster::until("never"));
+        self.write("dev/nvidiactl", "");
+        let process = sandbox.spawn(&mut sandbox.command(program, &["-c", &script]));
+        process.wait_for_stdout("up");
+        process
     }
 
     fn root_setting(&self) -> String {
@@ -97,6 +131,18 @@ fn cluster_of(model: &str, properties: &str) -> (Cluster, Machine, Worker) {
 }
 
 impl Cluster {
+    /// What the first worker warns of, a line each.
+    fn warnings(&self) -> String {
+        let warnings = self.json(&["workers"])[0]["warnings"].clone();
+        warnings.as_array().unwrap().iter().map(|it| it.as_str().unwrap()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// Starts a command that runs until the file `name` is written, and returns its id and its process.
+    fn start(&self, options: &[&str], name: &str) -> (String, i32) {
+        let id = self.detach(options, &format!("echo $$ >{name}.pid; {}", crate::cluster::until(name)));
+        (id, self.sandbox.pid_in(&format!("{name}.pid")))
+    }
+
     /// One field of every device.
     fn column(&self, field: &str) -> Value {
         self.json(&["devices"]).as_array().unwrap().iter().map(|device| device[field].clone()).collect()

@@ -57,6 +57,7 @@ fn every_line_of_the_example_settings_is_valid() {
     let uncommented =
         |name: &str| sandbox.write(name, read(&format!("config/{name}")).replace("\n#spark.", "\nspark."));
     let mut check = sandbox.command(WORKER, &["--check", "--json", "--properties-file", &uncommented("worker.conf")]);
+    check.args(["--conf=spark.allot.worker.allowRoot=true", "--conf=spark.allot.worker.enforce=none"]);
     let ended = sandbox.spawn(check.current_dir(repository())).finish();
     assert_eq!(
         ended.stderr.lines().filter(|line| !line.contains("which is not run") && !line.contains("/opt/spark")).count(),

@@ -92,9 +92,9 @@ fn a_card_that_comes_back_under_another_address_is_not_given_out_again() {
     cluster.detach(&["--gpus", "1"], &format!("echo $$ >pid; {}", until("never")));
     cluster.sandbox.pid_in("pid");
     worker.process.stop(Signal::TERM);
-    let worker = start(r#""count": 2, "attributes": {"0": {"uuid": "GPU-a"}, "1": {"uuid": "GPU-b"}}"#);
-    worker.process.wait_for_stderr("not offering gpu 0");
-    assert_eq!(cluster.json(&["workers"])[0]["resources"]["gpu"], json!(["1"]));
+    let _worker = start(r#""count": 2, "attributes": {"0": {"uuid": "GPU-a"}, "1": {"uuid": "GPU-b"}}"#);
+    cluster.wait_for_cards(&[1.0, 0.0]);
+    assert_eq!(cluster.attach(&["--gpus", "1"], "echo $CUDA_VISIBLE_DEVICES").finish().ok().stdout, "1\n");
 }
 
 #[test]

@@ -179,14 +179,14 @@ fn a_reader_that_does_not_read_stalls_neither_the_command_nor_other_readers() {
 }
 
 #[test]
-fn a_worker_outgrows_a_low_limit_on_open_files_and_commands_still_get_that_limit() {
+fn a_worker_outgrows_a_low_limit_on_open_files_and_commands_without_limits_of_their_own_get_that_one() {
     let cluster = Cluster::new("");
     let settings = ["--conf=spark.allot.worker.allowRoot=true", "--conf=spark.allot.worker.detect=false"];
     let script = "ulimit -Sn 128; exec \"$0\" \"$@\" --cores 40 --conf=spark.allot.worker.lockDir=locks";
     let mut worker = cluster.sandbox.command("sh", &["-c", script, crate::sandbox::WORKER, &cluster.address]);
     let worker = cluster.sandbox.spawn(worker.args(settings));
     worker.wait_for_stderr("registered as");
-    let runs: Vec<_> = (0..40).map(|_| cluster.attach(&[], "ulimit -Sn; exec sleep 1000")).collect();
+    let runs: Vec<_> = (0..40).map(|_| cluster.attach(&["--clean-env"], "ulimit -Sn; exec sleep 1000")).collect();
     runs.iter().for_each(|run| assert_eq!(run.wait_for_stdout("\n"), "128\n"));
 }
 

@@ -56,8 +56,10 @@ pub(crate) fn have(tool: &[&str]) -> bool {
     found
 }
 
-/// Says that a test returns early for want of something that no installation could provide.
+/// Says that a test returns early for want of something that no installation could provide. Root in CI lacks nothing.
 pub(crate) fn skip_where_not_permitted(what: &str) {
+    let is_root_in_ci = rustix::process::geteuid().is_root() && std::env::var("CI").as_deref() == Ok("true");
+    assert!(!is_root_in_ci, "root may not make {what} here, so this cannot be tested");
     std::io::stderr().write_all(format!("\n*** SKIPPED: this account may not make {what} ***\n").as_bytes()).unwrap();
 }
 

@@ -150,7 +150,9 @@ fn sparks_scripts_start_and_stop_daemons_by_spark_env_and_signal_nothing_else() 
     script("start-worker.sh", &[&master, "--work-dir", "w"]).says(2, &["set SPARK_WORKER_DIR"]);
     script("start-worker.sh", &[&format!("spark://{host}:1")]).says(0, &["has not registered yet", "cannot reach"]);
     script("stop-worker.sh", &[]).ok();
-    assert_eq!(script("start-worker.sh", &[&master]).ok().stdout.lines().count(), 2);
+    let started = script("start-worker.sh", &[&master]).ok();
+    assert_eq!(started.stdout.lines().count(), 2);
+    assert_has(&started.stderr, &["warning: access to some gpu is not enforced"]);
     let workers = || sandbox.run(ALLOT, &["workers", "--json", "--master", &master]).json().as_array().cloned();
     let workers = wait_for("both workers", || workers().filter(|all| all.len() == 2));
     assert!(workers.iter().all(|it| it["cores"] == 3) && workers[0]["resources"] != workers[1]["resources"]);

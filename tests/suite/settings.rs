@@ -9,7 +9,10 @@ const NO_DETECTION: &str = "--conf=spark.allot.worker.detect=false";
 
 fn check(sandbox: &Sandbox, properties: impl AsRef<[u8]>) -> Ended {
     sandbox.write("a.conf", properties);
-    sandbox.run(WORKER, &["--check", "--json", "--properties-file", "a.conf", NO_DETECTION])
+    sandbox.run(
+        WORKER,
+        &["--check", "--json", "--properties-file", "a.conf", NO_DETECTION, "--conf=spark.allot.worker.allowRoot=true"],
+    )
 }
 
 #[test]

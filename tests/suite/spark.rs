@@ -27,6 +27,7 @@ macro_rules! on_each_spark {
 on_each_spark!(
     allocation::tasks_get_their_executors_addresses_and_secrets_stay_hidden,
     allocation::executors_follow_the_stages_profiles_and_a_wait_is_explained,
+    allocation::by_default_a_task_stays_on_its_card_whatever_it_does_with_its_address,
     allocation::executors_of_two_applications_share_a_card,
     allocation::what_cannot_work_fails_in_the_driver_with_the_reason,
     losses::jobs_outlast_killed_executors_and_restarts_and_a_killed_driver_is_failed,

@@ -3,6 +3,7 @@
 mod applications;
 mod cluster;
 mod discover;
+mod doctor;
 mod global_options;
 mod local;
 mod login;
@@ -64,6 +65,8 @@ enum Command {
     Remote(RemoteCommand),
     /// Check a token, read from stdin or typed, and keep it for this master
     Login(login::LoginArgs),
+    /// Check this machine as a worker, and print what is wrong with the cure
+    Doctor(Format),
     /// Print this machine's devices in the discovery-script format
     Discover(discover::DiscoverArgs),
     /// Work out where applications would be placed, without a cluster
@@ -127,7 +130,7 @@ impl Command {
         match self {
             Self::Run(args) => !args.options.local,
             Self::Submit(args) => !args.options.local,
-            Self::Remote(_) | Self::Rerun(_) | Self::SparkSubmit | Self::Login(_) => true,
+            Self::Remote(_) | Self::Rerun(_) | Self::SparkSubmit | Self::Login(_) | Self::Doctor(_) => true,
             _ => false,
         }
     }
@@ -180,6 +183,7 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
         Command::Rerun(args) => return rerun::rerun(args, &global).await,
         Command::SparkSubmit => return spark::submit(for_spark, &global).await,
         Command::Remote(command) => return dispatch_remote(&global.connect().await?, command).await,
+        Command::Doctor(format) => return doctor::doctor(format, &global).await,
         Command::Login(args) => login::login(args, &global).await?,
         Command::Spark(command) => spark::manage(command).await?,
         Command::Local(args) => local::local(args, &global.settings).await?,

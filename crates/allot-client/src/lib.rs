@@ -37,6 +37,6 @@ pub use follow::{
 };
 pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, LogReader};
 pub use submission::{
-    Command, Environment, Job, Output, Prepared, Stage, Submission, Tasks, Work, is_reserved_variable,
-    parse_time_limit, read_job_file, read_lines,
+    Command, DEFAULTS_VARIABLE, Environment, INHERITED_LIMITS, Job, Output, Prepared, Stage, Submission, Tasks, Work,
+    is_reserved_variable, parse_time_limit, read_job_file, read_lines,
 };

@@ -3,8 +3,10 @@
 
 mod environment;
 mod job_file;
+mod limits;
 mod lines_file;
 mod values;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -16,10 +18,12 @@ use allot_core::{OnWorkerLost, Request, ResourceProfile};
 use allot_proto::{Invocation, MAX_SUBMISSION_BYTES, read_job, v1};
 use prost::Message;
 
-pub use self::environment::{Environment, is_reserved_variable};
+pub use self::environment::Environment;
 pub use self::job_file::read_job_file;
+pub use self::limits::INHERITED_LIMITS;
 pub use self::lines_file::read_lines;
 pub use self::values::parse_time_limit;
+pub use self::variables::{DEFAULTS_VARIABLE, is_reserved_variable};
 use crate::bad_input::BadInput;
 
 /// Room for the idempotency key and the other small fields of a request.

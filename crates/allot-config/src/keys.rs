@@ -13,8 +13,8 @@ use self::Role::{Client, Command, Driven, Driver, Master, Profile, Worker, Yarn}
 use self::spec::PLAIN;
 pub use self::spec::Role;
 pub(crate) use self::spec::{Key, Spec, is_daemon, resource_in};
-use crate::LogFormat;
 use crate::values::{self, RecoveryMode};
+use crate::{Enforce, LogFormat};
 
 macro_rules! table {
     (
@@ -146,7 +146,7 @@ table! {
         WORKER_CORES: u32 = "spark.allot.worker.cores", cores, [Worker], "Cores to offer.",
             otherwise: "all", flag: Some("--cores"), variables: &["SPARK_WORKER_CORES"];
         WORKER_MEMORY: Mib = "spark.allot.worker.memory", some_memory, [Worker], "Memory to offer.",
-            otherwise: "all but 1 GiB", flag: Some("--memory"), variables: &["SPARK_WORKER_MEMORY"];
+            otherwise: "all that its machine or container has, less 1 GiB", flag: Some("--memory"), variables: &["SPARK_WORKER_MEMORY"];
         WORK_DIR: PathBuf = "spark.allot.worker.dir", path, [Worker],
             "Holds the worker's id, its executors' records and their logs. One for each worker.",
             otherwise: "`worker-HOSTNAME` in the state folder", flag: Some("--work-dir"),
@@ -156,6 +156,8 @@ table! {
             otherwise: "all that are found", older: Some("spark.worker.resource.{name}.count");
         SCRIPT: PathBuf = "spark.worker.resource.{name}.discoveryScript", path, [Worker],
             "A program that prints the resource's addresses.";
+        INDIVISIBLE: bool = "spark.allot.worker.resource.{name}.indivisible", flag, [Worker],
+            "Grant no shares of these devices.", otherwise: "each device's attribute `indivisible`";
         RESOURCES_FILE: PathBuf = "spark.worker.resourcesFile", path, [Worker],
             "A JSON file of addresses. For each name it wins over a script, and a script over detection.";
         YARN_CONF_DIR: PathBuf = "spark.allot.worker.yarnConfDir", path, [Worker],
@@ -178,15 +180,20 @@ table! {
         CLEAN_CHECKS: u32 = "spark.allot.worker.health.cleanChecks", positive, [Worker],
             "After this many clean checks in a row, a faulty device takes work again.", default: Some("12");
         IGNORED_XIDS: BTreeSet<u64> = "spark.allot.worker.health.ignoredXids", numbers, [Worker],
-            "NVIDIA's Xid errors that are no fault of the card.", default: Some("8,13,31,32,43,45,63,68,69,92,94");
+            "NVIDIA's Xid errors that are no fault of the card.",
+            default: Some("8,11,13,14,25,31,32,37-41,43-45,60,63,66-72,75-77,80,82-86,88,89,92-94,96-108,121,126-135,\
+                           137,139,141,152,153,157,160-165");
         AVOID_FOREIGN: bool = "spark.allot.worker.foreignProcesses", foreign, [Worker],
             "`avoid` gives out no card that has a process from outside Allot; `ignore` only shows it.",
             default: Some("avoid");
         IGNORED_PROCESSES: Vec<String> = "spark.allot.worker.ignoredProcesses", words, [Worker],
             "Programs that may be on any card.", default: Some("nvidia-cuda-mps-server,nv-hostengine");
-        ENFORCE: (bool, bool) = "spark.allot.worker.enforce", enforced, [Worker],
-            "What cgroups hold work to: `devices`, `memory`, both with a comma, or `none`. It needs root.",
-            default: Some("none");
+        STOPS_OVERUSE: bool = "spark.allot.worker.shareOveruse", overuse, [Worker],
+            "What happens to a task that holds more of a card's memory than its share: `warn` or `stop`.",
+            default: Some("warn");
+        ENFORCE: Enforce = "spark.allot.worker.enforce", enforced, [Worker],
+            "What cgroups hold work to, as a comma list: `auto` (devices, if the worker can), `devices`, `memory`, or \
+             `none`. It needs root.", default: Some("auto");
         CGROUP_PARENT: PathBuf = "spark.allot.worker.cgroupParent", path, [Worker],
             "The version 2 cgroup below which executors go. It is made if need be.", otherwise: "the worker's own";
         GPU_UUIDS: bool = "spark.allot.gpuUuids", flag, [Worker, Command],

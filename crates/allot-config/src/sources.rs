@@ -9,7 +9,8 @@ use crate::keys::{ALL, Spec};
 use crate::properties::{self, BadEscape};
 use crate::{ConfigError, Problem, Role, read_text};
 
-const SITE_FILE: &str = "/etc/allot/allot.conf";
+/// The machine's own settings.
+pub const SITE_FILE: &str = "/etc/allot/allot.conf";
 
 /// The places that one program takes its settings from.
 #[derive(Debug, Clone, Default)]

@@ -8,6 +8,8 @@ use allot_core::{
     Amount, AmountError, Constraint, Cpus, CpusError, Link, Mib, OnWorkerLost, SelectionPolicy, YarnAmount, YarnError,
 };
 
+use crate::worker::{Demand, Enforce};
+
 /// Splits `1.5 g` into its number and its unit in lower case.
 fn number_and_unit(text: &str) -> (&str, String) {
     let text = text.trim();
@@ -146,9 +148,18 @@ pub(crate) fn words(text: &str) -> Result<Vec<String>, String> {
     Ok(text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect())
 }
 
+/// Such as `8,13-14`.
 pub(crate) fn numbers(text: &str) -> Result<BTreeSet<u64>, String> {
-    let number = |word: &String| word.parse().map_err(|_| "write whole numbers with commas between them".into());
-    words(text)?.iter().map(number).collect()
+    const LONGEST_RANGE: u64 = 1000;
+    let mut numbers = BTreeSet::new();
+    for word in words(text)? {
+        let (first, last) = word.split_once('-').unwrap_or((&word, &word));
+        match (first.trim().parse::<u64>(), last.trim().parse::<u64>()) {
+            (Ok(first), Ok(last)) if first <= last && last - first < LONGEST_RANGE => numbers.extend(first..=last),
+            _ => return Err("write whole numbers, or ranges such as 96-108, with commas between them".into()),
+        }
+    }
+    Ok(numbers)
 }
 
 /// What could not be asked for in a constraint is no use.
@@ -185,8 +196,22 @@ fn either(text: &str, [first, second]: [&str; 2]) -> Result<(bool, bool), String
         .try_fold((false, false), |all, word| one_of(word, &choices).map(|it| (all.0 || it.0, all.1 || it.1)))
 }
 
-pub(crate) fn enforced(text: &str) -> Result<(bool, bool), String> {
-    either(text, ["devices", "memory"])
+pub(crate) fn enforced(text: &str) -> Result<Enforce, String> {
+    let none = Enforce { devices: Demand::No, memory: false };
+    let choices = [
+        ("auto", Enforce { devices: Demand::IfPossible, ..none }),
+        ("devices", Enforce { devices: Demand::Yes, ..none }),
+        ("memory", Enforce { memory: true, ..none }),
+        ("none", none),
+    ];
+    text.split(',').try_fold(none, |all, word| {
+        let more = one_of(word, &choices)?;
+        Ok(Enforce { devices: all.devices.max(more.devices), memory: all.memory || more.memory })
+    })
+}
+
+pub(crate) fn overuse(text: &str) -> Result<bool, String> {
+    one_of(text, &[("warn", false), ("stop", true)])
 }
 
 pub(crate) fn open_routes(text: &str) -> Result<(bool, bool), String> {

@@ -17,6 +17,24 @@ pub struct ResourceSettings {
     pub script: Option<Located<PathBuf>>,
 }
 
+/// Whether something is to be done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Demand {
+    No,
+    IfPossible,
+    /// A worker that cannot do it does not start.
+    Yes,
+}
+
+/// What cgroups hold work to.
+#[derive(Debug, Clone, Copy)]
+pub struct Enforce {
+    /// Whether work can open only its own devices.
+    pub devices: Demand,
+    /// Whether work can use only the memory that it has reserved.
+    pub memory: bool,
+}
+
 /// How a worker finds its resources.
 #[derive(Debug, Clone)]
 pub struct DiscoverySettings {
@@ -24,6 +42,8 @@ pub struct DiscoverySettings {
     pub file: Option<Located<PathBuf>>,
     /// `spark.worker.resource.*`.
     pub resources: BTreeMap<ResourceName, ResourceSettings>,
+    /// The resources that are declared to be indivisible, or not to be.
+    pub indivisible: BTreeMap<ResourceName, bool>,
     /// What `spark.allot.worker.yarnConfDir` holds.
     pub node_manager: Option<NodeManager>,
     /// Whether to ask the drivers.
@@ -53,6 +73,8 @@ pub struct HealthSettings {
     pub avoid_foreign: bool,
     /// The programs that never do.
     pub ignored_processes: Vec<String>,
+    /// Whether a task is stopped when it holds more of a card's memory than its share.
+    pub stops_overuse: bool,
 }
 
 /// When the folders of ended executors are deleted.
@@ -85,10 +107,8 @@ pub struct WorkerSettings {
     pub cgroups: bool,
     /// The version 2 cgroup below which executors go, if not its own.
     pub cgroup_parent: Option<PathBuf>,
-    /// Whether work can open only its own devices.
-    pub enforce_devices: bool,
-    /// Whether work can use only the memory that it has reserved.
-    pub enforce_memory: bool,
+    /// What they hold work to.
+    pub enforce: Enforce,
     /// Whether all its work is told GPUs by UUID.
     pub gpu_uuids: bool,
     /// Its labels.
@@ -141,6 +161,7 @@ impl Settings {
             ignored_xids: self.value(&keys::IGNORED_XIDS)?,
             avoid_foreign: self.value(&keys::AVOID_FOREIGN)?,
             ignored_processes: self.value(&keys::IGNORED_PROCESSES)?,
+            stops_overuse: self.value(&keys::STOPS_OVERUSE)?,
         })
     }
 
@@ -170,10 +191,10 @@ impl Settings {
             interval: self.value(&keys::CLEANUP_INTERVAL)?,
             retained: self.value(&keys::RETAINED_EXECUTORS)? as usize,
         };
-        let (enforce_devices, enforce_memory) = self.value(&keys::ENFORCE)?;
+        let indivisible =
+            self.by_resource(&keys::INDIVISIBLE)?.into_iter().map(|(name, it)| (name, it.value)).collect();
         Ok(WorkerSettings {
-            enforce_devices,
-            enforce_memory,
+            enforce: self.value(&keys::ENFORCE)?,
             cgroup_parent: self.optional(&keys::CGROUP_PARENT)?,
             gpu_uuids: self.gpu_uuids()?,
             labels: self.labels()?,
@@ -195,6 +216,7 @@ impl Settings {
             discovery: DiscoverySettings {
                 file: self.located(&keys::RESOURCES_FILE)?,
                 resources,
+                indivisible,
                 node_manager,
                 detect: self.value(&keys::DETECT)?,
                 device_root: self.value(&keys::DEVICE_ROOT)?,

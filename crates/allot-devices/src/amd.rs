@@ -1,19 +1,25 @@
 //! AMD GPUs and their partitions, through the compute driver's (KFD's) files.
 //!
 //! A GPU's address is its position among the GPU nodes, which is the order of ROCm's runtime. That skips a node which
-//! it may not read, so those behind one have the runtime's number as `runtime_name`.
+//! it may not read or whose device file is missing, so those behind one have the runtime's number as `runtime_name`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use allot_core::{Device, attribute};
+use allot_core::{Attribute, Device, attribute};
 
+use crate::faults::Finding;
 use crate::probe::{Counters, Load, Look, Probe, ProcessUsage, described, integer, list, mib, text};
 use crate::sysfs::{self, field, line, number, numbered};
 
 const KFD: &str = "sys/class/kfd/kfd";
 const XGMI: u64 = 11;
+/// The attribute of a GPU that is there only to drive a screen.
+pub(crate) const DISPLAY_ONLY: &str = "display_only";
+/// The kernel's files do not say whether a GPU is part of a processor, and its memory tells nothing: Strix Halo shows as
+/// little as a desktop Ryzen. But that has 2 compute units, and older ones up to 8, where ROCm's smallest has 12.
+const FEWEST_COMPUTE_UNITS: u64 = 10;
 
 struct Node {
     number: u32,
@@ -26,6 +32,21 @@ struct Node {
 impl Node {
     fn get(&self, name: &str) -> Option<u64> {
         field(&self.properties, name).filter(|value| *value > 0)
+    }
+
+    fn render_file(root: &Path, properties: &str) -> Option<PathBuf> {
+        field(properties, "drm_render_minor")
+            .filter(|it| *it > 0)
+            .map(|minor| root.join(format!("dev/dri/renderD{minor}")))
+    }
+
+    fn is_display_only(&self) -> bool {
+        self.get("simd_count").zip(self.get("simd_per_cu")).is_some_and(|(all, each)| all / each < FEWEST_COMPUTE_UNITS)
+    }
+
+    fn is_on_card_of(&self, other: &Self) -> bool {
+        (self.pci_id.is_some() && self.pci_id == other.pci_id)
+            || self.get("unique_id").is_some_and(|id| other.get("unique_id") == Some(id))
     }
 
     /// Partitions of one card differ in the function number, which only the first really has.
@@ -67,18 +88,25 @@ pub(crate) struct Amd {
     errors: Counters,
     /// The nodes that are partitions, which one stays while its siblings cannot be read.
     partitions: BTreeSet<u32>,
+    /// Those of them whose unique id is not their card's.
+    with_own_ids: BTreeSet<u32>,
 }
 
 impl Amd {
     pub(crate) fn new(root: &Path) -> Self {
-        Self { root: root.into(), known: Vec::new(), errors: Counters::default(), partitions: BTreeSet::new() }
+        let (known, errors, partitions, with_own_ids) = Default::default();
+        Self { root: root.into(), known, errors, partitions, with_own_ids }
     }
 
     fn describe(&self, (index, node): (usize, &Node), all: &[Node], part: Option<u64>) -> Device {
         let card = node.pci_id.as_ref().map(|id| sysfs::pci_folder(&self.root, id));
         let unique = node.get("unique_id").map(|id| format!("GPU-{id:016x}"));
-        let card_name = unique.clone().or(node.pci_id.clone()).unwrap_or_else(|| format!("kfd-node-{}", node.number));
+        // Newer kernels give each partition a unique id of its own, and older ones that of the card.
+        let has_own_id = self.with_own_ids.contains(&node.number);
+        let card_name = unique.clone().filter(|_| !has_own_id).or(node.pci_id.clone());
+        let card_name = card_name.unwrap_or_else(|| format!("kfd-node-{}", node.number));
         let (uuid, identity) = match part {
+            Some(_) if has_own_id => (unique, None),
             Some(part) => (None, Some(format!("{card_name}/{part}"))),
             None => (unique.clone(), unique.is_none().then(|| card_name.clone())),
         };
@@ -86,7 +114,7 @@ impl Amd {
         let bytes = field(&bank, "size_in_bytes").filter(|bytes| *bytes > 0).or(node.get("local_mem_size"));
         let peers = node.peers();
         let linked = all.iter().filter(|other| peers.contains(&other.number.into())).map(|other| other.address);
-        let render = node.get("drm_render_minor").map(|minor| self.root.join(format!("dev/dri/renderD{minor}")));
+        let render = Node::render_file(&self.root, &node.properties);
         let facts = [
             (attribute::VENDOR, text(Some("amd"))),
             (attribute::UUID, text(uuid)),
@@ -95,6 +123,7 @@ impl Amd {
             (attribute::MODEL, text(card.and_then(|card| line(card.join("product_name"))).or(node.architecture()))),
             ("architecture", text(node.architecture())),
             (attribute::MEMORY_MIB, integer(bytes.map(mib))),
+            (DISPLAY_ONLY, node.is_display_only().then_some(Attribute::Flag(true))),
             (attribute::LINKED, list(linked)),
             (attribute::RUNTIME_NAME, integer(Some(index).filter(|index| *index != node.address as usize))),
             (attribute::NODES, text(render.as_ref().map(|path| path.display()))),
@@ -102,9 +131,11 @@ impl Amd {
         described(node.address.into(), facts.into_iter().chain(sysfs::location(&self.root, node.pci_id.as_deref())))
     }
 
-    fn fault(&mut self, name: &str, card: &Path) -> Option<String> {
-        let count = field(&fs::read_to_string(card.join("ras/umc_err_count")).ok()?, "ue:")?;
-        self.errors.has_risen(name, count).then(|| "an uncorrectable memory error".into())
+    /// In poison mode, as on MI300, such errors are counted as deferred.
+    fn fault(&mut self, name: &str, card: &Path) -> Option<Finding> {
+        let counts = fs::read_to_string(card.join("ras/umc_err_count")).ok()?;
+        let count = field(&counts, "ue:")?.saturating_add(field(&counts, "de:").unwrap_or(0));
+        self.errors.has_risen(name, count).then(|| "an uncorrectable memory error".to_owned().into())
     }
 
     /// Each process has a file for every GPU, so it counts only where it has memory or a queue.
@@ -113,7 +144,11 @@ impl Amd {
             let bytes = number(folder.join(format!("vram_{gpu_id}")));
             let has_queue =
                 || numbered(folder.join("queues"), "").iter().any(|it| number(it.1.join("gpuid")) == Some(gpu_id));
-            (bytes > Some(0) || has_queue()).then(|| ProcessUsage { pid: *pid, memory_mib: bytes.map(mib) })
+            (bytes > Some(0) || has_queue()).then(|| ProcessUsage {
+                pid: *pid,
+                memory_mib: bytes.map(mib),
+                is_graphical: false,
+            })
         };
         processes.iter().filter_map(usage).collect()
     }
@@ -127,10 +162,16 @@ impl Probe for Amd {
             // A processor's node can always be read.
             match fs::read_to_string(folder.join("properties")).map(|it| (field(&it, "simd_count"), it)) {
                 Ok((Some(0), _)) => {}
-                Ok((Some(_), properties)) => {
-                    let pci_id = Node::pci_id(&self.root, &properties);
-                    nodes.push(Node { number, address, folder, properties, pci_id });
-                }
+                Ok((Some(_), properties)) => match Node::render_file(&self.root, &properties).filter(|it| !it.exists())
+                {
+                    Some(file) => {
+                        look.add_unreadable("AMD GPU", address.into(), format!("{} is missing", file.display()))
+                    }
+                    None => {
+                        let pci_id = Node::pci_id(&self.root, &properties);
+                        nodes.push(Node { number, address, folder, properties, pci_id });
+                    }
+                },
                 failed => {
                     let why = failed.err().map_or("it has no simd_count".into(), |error| error.to_string());
                     look.add_unreadable(
@@ -143,12 +184,13 @@ impl Probe for Amd {
         }
         self.known.clear();
         self.partitions.retain(|_| look.detection.trouble.is_some());
+        self.with_own_ids.retain(|_| look.detection.trouble.is_some());
         for (index, node) in nodes.iter().enumerate() {
-            let is_same_card = |other: &&Node| match node.get("unique_id") {
-                Some(id) => other.get("unique_id") == Some(id),
-                None => node.pci_id.is_some() && other.pci_id == node.pci_id,
-            };
-            self.partitions.extend((nodes.iter().filter(is_same_card).count() > 1).then_some(node.number));
+            if let Some(sibling) = nodes.iter().find(|other| other.number != node.number && other.is_on_card_of(node)) {
+                self.partitions.insert(node.number);
+                let has_own_id = node.get("unique_id").is_some_and(|id| sibling.get("unique_id") != Some(id));
+                self.with_own_ids.extend(has_own_id.then_some(node.number));
+            }
             let part = self
                 .partitions
                 .contains(&node.number)
@@ -170,8 +212,7 @@ impl Probe for Amd {
         let load = |Known { name, gpu_id, card }: &Known| {
             let of_card = |file: &str| number(card.as_ref()?.join(file));
             let processes = gpu_id.map(|gpu_id| Self::processes(&processes, gpu_id));
-            let of_processes =
-                || processes.as_ref().map(|all| all.iter().filter_map(|it| it.memory_mib).fold(0, u32::saturating_add));
+            let of_processes = || processes.as_deref().map(ProcessUsage::total_mib);
             let memory_used_mib = of_card("mem_info_vram_used").map(mib).or_else(of_processes);
             let utilisation_percent = of_card("gpu_busy_percent").map(|percent| percent.min(100) as u32);
             (name.clone(), Load { utilisation_percent, memory_used_mib, processes })

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use allot_core::{Device, ResourceName, attribute};
 
+use crate::amd::DISPLAY_ONLY;
 use crate::nvidia;
 use crate::probe::Detection;
 use crate::sysfs::{line, numbered};
@@ -37,7 +38,49 @@ pub struct Detected {
     nodes: Vec<String>,
 }
 
+/// What the drivers make of a device that a file or a script lists.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Offered,
+    /// It cannot be read, is in MIG mode, or is hidden by a visibility variable.
+    Unusable,
+    /// It is named as a driver would name it, and that driver does not have it.
+    Absent,
+}
+
+fn is_display_only(device: &Device) -> bool {
+    device.flag(DISPLAY_ONLY)
+}
+
 impl Offering {
+    /// What is offered where no file or script says otherwise.
+    pub(crate) fn by_default(&self) -> Vec<Device> {
+        self.visible.iter().filter(|it| !is_display_only(it)).cloned().collect()
+    }
+
+    /// A warning for each visible device that this leaves out.
+    pub(crate) fn left_out(&self) -> impl Iterator<Item = String> {
+        self.visible.iter().filter(|it| is_display_only(it)).map(|it| {
+            format!(
+                "AMD GPU {} ({}) is not offered, since it is a small integrated one; to use it, list it in \
+                 spark.worker.resourcesFile",
+                it.address,
+                it.text(attribute::MODEL).unwrap_or_default()
+            )
+        })
+    }
+
+    /// Whether the device would be among these if the machine had it. CUDA also takes the start of a UUID.
+    fn lacks(&self, listed: &Device) -> bool {
+        let name = listed.identity();
+        let is_uuid = ["GPU-", "MIG-"].iter().any(|kind| name.starts_with(kind)) && !name.contains('/');
+        let is_of_its_make =
+            |it: &Device| !is_display_only(it) && listed.text(attribute::VENDOR).is_none_or(|vendor| it.is_by(&vendor));
+        self.name.as_str() != "fpga"
+            && self.all.iter().any(is_of_its_make)
+            && (name.parse::<u32>().is_ok() || (is_uuid && !self.all.iter().any(|it| it.identity().starts_with(&name))))
+    }
+
     fn new(name: &str, source: &'static str, detection: &Detection) -> Self {
         let (Detection { devices: all, unusable, trouble, warnings }, name) = (detection.clone(), name.parse());
         let (name, has_unreadable) = (name.expect("a valid name"), trouble.is_some());
@@ -109,26 +152,30 @@ impl Detected {
         &self.nodes
     }
 
-    /// Whether the machine has AMD GPUs, hidden or not.
+    /// Whether the machine has AMD GPUs to compute on, hidden or not.
     pub fn has_amd_gpus(&self) -> bool {
-        self.offerings.iter().flat_map(|it| &it.all).any(|it| it.is_by("amd"))
+        self.offerings.iter().flat_map(|it| &it.all).any(|it| it.is_by("amd") && !is_display_only(it))
     }
 
     pub(crate) fn visible(&self, name: &ResourceName) -> Vec<Device> {
-        self.offerings.iter().filter(|it| it.name == *name).flat_map(|it| it.visible.clone()).collect()
+        self.offerings.iter().filter(|it| it.name == *name).flat_map(Offering::by_default).collect()
     }
 
-    /// Adds what a driver knows of a device that is listed elsewhere. Returns false if it is hidden or unusable.
-    pub(crate) fn describe(&self, name: &ResourceName, listed: &mut Device) -> bool {
+    /// Adds what a driver knows of a device that is listed elsewhere.
+    pub(crate) fn describe(&self, name: &ResourceName, listed: &mut Device) -> Verdict {
         let is_same = |it: &&Device| {
             let is_same_make = listed.text(attribute::VENDOR).is_none_or(|vendor| it.is_by(&vendor));
             is_same_make && it.identities().contains(&listed.identity())
         };
         let offerings = || self.offerings.iter().filter(|it| it.name == *name);
         let Some((offering, known)) = offerings().find_map(|it| Some((it, it.all.iter().find(is_same)?))) else {
-            return !offerings().any(|it| {
-                it.unusable.contains(&listed.identity()) || it.unusable.contains(&listed.address.to_string())
-            });
+            return if offerings().any(|it| listed.identities().iter().any(|name| it.unusable.contains(name))) {
+                Verdict::Unusable
+            } else if offerings().any(|it| it.lacks(listed)) {
+                Verdict::Absent
+            } else {
+                Verdict::Offered
+            };
         };
         // Links go by the driver's addresses.
         let holds = |key: &str| key != attribute::LINKED || listed.address == known.address;
@@ -136,6 +183,6 @@ impl Detected {
         for (key, value) in more {
             listed.attributes.entry(key).or_insert(value);
         }
-        offering.visible.contains(known)
+        if offering.visible.contains(known) { Verdict::Offered } else { Verdict::Unusable }
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use allot_config::DiscoverySettings;
-use allot_core::{Address, Device, Resource, ResourceName};
+use allot_core::{Attribute, Device, Resource, ResourceName, attribute};
 
-use crate::{Detected, DiscoveryError, Failure, Found, Sensors, node_manager, resources_file, script, script_output};
+use crate::detected::Verdict;
+use crate::{Detected, DiscoveryError, Failure, Found, node_manager, resources_file, script, script_output};
 
 /// The result of discovery.
 #[derive(Debug, Clone, Default)]
@@ -24,10 +25,10 @@ impl Discovered {
     }
 
     /// Where only an amount is offered, makes these devices the first to be chosen.
-    pub fn prefer(&mut self, is_preferred: impl Fn(&ResourceName, &Address) -> bool) {
+    pub fn prefer(&mut self, is_preferred: impl Fn(&ResourceName, &Device) -> bool) {
         for (name, found) in self.resources.iter_mut().filter(|(_, found)| found.amount.is_some()) {
             if let Resource::Devices(devices) = &mut found.resource {
-                devices.sort_by_cached_key(|device| !is_preferred(name, &device.address));
+                devices.sort_by_cached_key(|device| !is_preferred(name, device));
             }
         }
     }
@@ -116,18 +117,22 @@ impl Listed {
         let (settings, mut found) = (&self.settings, self.latest.clone());
         for (name, it) in &mut found.resources {
             let Resource::Devices(devices) = &mut it.resource else { continue };
-            let hidden = devices.extract_if(.., |device| !detected.describe(name, device));
-            for Device { address, .. } in hidden {
-                let source = &it.source;
-                found
-                    .warnings
-                    .push(format!("{name} {address} from {source} is not offered: it cannot be read, is in MIG mode, or is hidden by a \
-                     visibility variable"));
-            }
+            devices.retain_mut(|device| {
+                let why = match detected.describe(name, device) {
+                    Verdict::Offered => return true,
+                    Verdict::Unusable => "it cannot be read, is in MIG mode, or is hidden by a visibility variable",
+                    Verdict::Absent => {
+                        it.is_lenient = true;
+                        "its driver has no such device"
+                    }
+                };
+                found.warnings.push(format!("{name} {} from {} is not offered: {why}", device.address, it.source));
+                false
+            });
         }
         let is_wanted = |found: &Discovered, name: &_| !found.resources.contains_key(name) && !is_off(settings, name);
         let wanted: Vec<_> = detected.offerings.iter().filter(|it| is_wanted(&found, &it.name)).collect();
-        found.warnings.extend(wanted.iter().flat_map(|it| it.warnings.clone()));
+        found.warnings.extend(wanted.iter().flat_map(|it| it.warnings.iter().cloned().chain(it.left_out())));
         for (name, resource, source) in
             settings.node_manager.iter().flat_map(|it| node_manager::resources(it, detected))
         {
@@ -139,14 +144,22 @@ impl Listed {
         }
         found.warnings.extend(settings.node_manager.iter().flat_map(|it| it.warnings.clone()));
         for it in wanted {
-            if !it.visible.is_empty() && is_wanted(&found, &it.name) {
-                found.insert(settings, it.name.clone(), Resource::Devices(it.visible.clone()), it.source.into());
+            let devices = it.by_default();
+            if !devices.is_empty() && is_wanted(&found, &it.name) {
+                found.insert(settings, it.name.clone(), Resource::Devices(devices), it.source.into());
             }
         }
 
         found.resources.retain(|name, _| !is_off(settings, name));
-        for resource in found.resources.values_mut() {
-            resource.is_lenient = is_lenient;
+        for (name, it) in &mut found.resources {
+            it.is_lenient |= is_lenient;
+            if let (Some(is_indivisible), Resource::Devices(devices)) =
+                (settings.indivisible.get(name), &mut it.resource)
+            {
+                for device in devices {
+                    device.attributes.insert(attribute::INDIVISIBLE.into(), Attribute::Flag(*is_indivisible));
+                }
+            }
         }
         for (name, amount) in settings.resources.iter().filter_map(|(name, it)| Some((name, it.amount.as_ref()?))) {
             if amount.value > 0 && !found.resources.contains_key(name) && !is_lenient {
@@ -162,10 +175,5 @@ impl Listed {
             }
         }
         Ok(found)
-    }
-
-    /// Asks the drivers once, and adds what they find. Blocks while they do.
-    pub fn with_drivers(&self) -> Result<Discovered, DiscoveryError> {
-        self.with(&Sensors::start((&self.settings, None), &[], drop)?.detected(), false)
     }
 }

@@ -16,7 +16,7 @@ pub struct Found {
     pub(crate) resource: Resource,
     pub(crate) source: String,
     pub(crate) amount: Option<Located<u64>>,
-    /// Whether too few are only a warning, as they are once the worker runs.
+    /// Whether too few are only a warning, as they are once the worker runs, or if a driver lacks some.
     pub(crate) is_lenient: bool,
 }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use allot_core::attribute;
 
+use crate::faults::Finding;
 use crate::probe::{Look, Probe, described, list, text};
 use crate::sysfs::{self, entries, line, numbered};
 
@@ -17,6 +18,11 @@ pub(crate) struct Fpgas(pub(crate) PathBuf);
 /// A file in a subdevice's folder, whose name ends differently on each card.
 fn in_part(card: &Path, prefix: &str, file: &str) -> Option<String> {
     entries(card, prefix).iter().find_map(|(_, part)| line(part.join(file)))
+}
+
+/// Such as `0` or `0x0`.
+fn is_zero(number: &str) -> bool {
+    number.chars().all(|c| "0x".contains(c))
 }
 
 impl Fpgas {
@@ -38,7 +44,9 @@ impl Fpgas {
                 (attribute::SERIAL, text(serial)),
                 (attribute::NODES, list(nodes)),
             ];
-            look.add(described(address, facts.into_iter().chain(sysfs::location(&self.0, Some(&pci_id)))), None);
+            let is_unready = line(card.join("ready")).is_some_and(|flag| is_zero(&flag));
+            let fault = is_unready.then(|| Finding::passing("XRT says that it is not ready; see `xbmgmt examine`"));
+            look.add(described(address, facts.into_iter().chain(sysfs::location(&self.0, Some(&pci_id)))), fault);
         }
     }
 
@@ -60,8 +68,13 @@ impl Fpgas {
                     (attribute::NODES, text(Some(self.0.join("dev").join(&name).display()))),
                 ];
                 let facts = facts.into_iter().chain(sysfs::location(&self.0, pci_id.as_deref()));
-                let errors = line(port.join("errors/errors")).filter(|bits| bits.contains(|c| !"0x".contains(c)));
-                let fault = errors.map(|bits| format!("its port has the errors {bits}"));
+                let file = port.join("errors/errors");
+                let fault = line(&file).filter(|bits| !is_zero(bits)).map(|bits| {
+                    Finding::passing(format!(
+                        "its port has the errors {bits}; once no work runs there, write {bits} to {} to clear them",
+                        file.display()
+                    ))
+                });
                 look.add(described(name.parse().expect("a valid address"), facts), fault);
             }
         }

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 
 use allot_core::{Address, Attribute, Device};
 
+use crate::faults::Finding;
+
 /// What one family's driver offers.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Detection {
@@ -21,11 +23,11 @@ pub(crate) struct Detection {
 #[derive(Debug, Default)]
 pub(crate) struct Look {
     pub(crate) detection: Detection,
-    pub(crate) faults: BTreeMap<String, String>,
+    pub(crate) faults: BTreeMap<String, Finding>,
 }
 
 impl Look {
-    pub(crate) fn add(&mut self, device: Device, fault: Option<String>) {
+    pub(crate) fn add(&mut self, device: Device, fault: Option<Finding>) {
         self.faults.extend(fault.map(|fault| (device.identity(), fault)));
         self.detection.devices.push(device);
     }
@@ -44,6 +46,14 @@ pub struct ProcessUsage {
     pub pid: u32,
     /// The device memory that it uses.
     pub memory_mib: Option<u32>,
+    /// Whether it has a graphics context too.
+    pub is_graphical: bool,
+}
+
+impl ProcessUsage {
+    pub(crate) fn total_mib(all: &[Self]) -> u32 {
+        all.iter().filter_map(|it| it.memory_mib).fold(0, u32::saturating_add)
+    }
 }
 
 /// What is really on a device. Each part is missing where the driver does not tell it.
@@ -67,7 +77,7 @@ pub(crate) trait Probe {
     }
 
     /// The faults that the driver has announced since it was last asked. None if it never announces any.
-    fn events(&mut self) -> Option<Vec<(String, String)>> {
+    fn events(&mut self) -> Option<Vec<(String, Finding)>> {
         None
     }
 

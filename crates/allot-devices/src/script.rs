@@ -49,16 +49,12 @@ pub(crate) enum Ending {
     TooMuchOutput,
 }
 
+fn start_captured(command: &mut Command) -> io::Result<Child> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()
+}
+
 fn spawn(path: &Path, arguments: &[&str]) -> Result<Child, DiscoveryError> {
-    let start = |command: &mut Command| {
-        command
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .spawn()
-    };
+    let start = |command: &mut Command| start_captured(command.args(arguments));
     let started = match start(&mut Command::new(path)) {
         // The JVM hands a script that has no #! line to the shell, so such scripts work under Spark.
         Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => start(Command::new("/bin/sh").arg(path)),
@@ -131,6 +127,12 @@ pub(crate) fn execute(path: &Path, arguments: &[&str], timeout: Duration) -> Res
     collect(spawn(path, arguments)?, timeout).map_err(|error| {
         DiscoveryError::new(Failure::ScriptFailed, format!("{} could not be watched: {error}", path.display()))
     })
+}
+
+/// What a program printed, if it could be started and succeeded in time.
+pub fn output_of(command: &mut Command, timeout: Duration) -> Option<Vec<u8>> {
+    let (_, status, [stdout, _]) = collect(start_captured(command).ok()?, timeout).ok()?;
+    status?.success().then_some(stdout)
 }
 
 /// What a discovery script printed, if it succeeded.

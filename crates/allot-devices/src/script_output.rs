@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
 use crate::listing::Listing;
-use crate::{DiscoveryError, Failure};
+use crate::{AMD_GPU, DiscoveryError, Failure};
 
 /// The offset of the first line that opens a JSON object.
 fn object_start(text: &str) -> Option<usize> {
@@ -14,6 +14,17 @@ fn object_start(text: &str) -> Option<usize> {
         offset += line.len();
         line.trim_start().starts_with('{').then(|| offset - line.trim_start().len())
     })
+}
+
+/// Scripts often wrap whatever a tool prints, such as `No devices were found`, `[N/A]` or `ERROR`. No address has a
+/// space, and a GPU's is a number, a UUID, a bus id or a device file.
+fn could_be_address(name: &ResourceName, text: &str) -> bool {
+    let is_gpu = ["gpu", AMD_GPU].contains(&name.as_str());
+    let names_a_card =
+        text.contains(|c: char| c.is_ascii_digit()) || text.starts_with("GPU-") || text.starts_with("MIG-");
+    let has_marks_of_prose =
+        text.contains(|c: char| c.is_whitespace() || "[]()!".contains(c)) || text.ends_with([':', '.']);
+    !has_marks_of_prose && (names_a_card || !is_gpu)
 }
 
 pub(crate) fn parse(
@@ -55,6 +66,17 @@ pub(crate) fn parse(
             Failure::WrongName,
             format!("the script describes {printed:?}, not \"{name}\"; make its \"name\" and the key agree"),
         )),
-        Some(_) => listing.into_resource(name, warnings).map_err(|it| bad(format!("in the script's output, {it}"))),
+        Some(_) => {
+            let resource =
+                listing.into_resource(name, warnings).map_err(|it| bad(format!("in the script's output, {it}")))?;
+            match resource.devices().iter().find(|device| !could_be_address(name, device.address.as_str())) {
+                Some(device) => Err(bad(format!(
+                    "the script lists {}, which reads like a message and not like an address; make it fail when its \
+                     tool does",
+                    quoted(device.address.as_str())
+                ))),
+                None => Ok(resource),
+            }
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::detected::Numbering;
 use crate::fpga::Fpgas;
 use crate::nvidia::{Judge, Nvidia};
 use crate::probe::{Detection, Load, Look, Probe};
-use crate::{Detected, DiscoveryError, Failure};
+use crate::{Check, Detected, DiscoveryError, Failure};
 
 /// How long an event may lie with the driver.
 const EVENT_PAUSE: Duration = Duration::from_millis(200);
@@ -26,7 +26,7 @@ pub enum Reading {
     /// [`Sensors::detected`] has changed.
     Changed,
     /// Devices that have been checked, each with its fault if it has one.
-    Checked(Vec<(Device, Option<String>)>),
+    Checked(Vec<Check>),
     /// What was on the devices of one family, no earlier than at that time.
     Loads(Instant, BTreeMap<String, Load>),
 }
@@ -86,7 +86,7 @@ impl Sensor {
         for earlier in &shared.detection.devices {
             let is_replaced = |it: &Device| !it.identities().is_disjoint(&earlier.identities());
             if let Some(trouble) = detection.trouble.as_ref().filter(|_| !detection.devices.iter().any(is_replaced)) {
-                faults.insert(earlier.identity(), trouble.clone());
+                faults.insert(earlier.identity(), trouble.clone().into());
                 let place = shared.detection.devices.iter().take_while(|it| *it != earlier).count();
                 detection.devices.insert(place.min(detection.devices.len()), earlier.clone());
             }
@@ -222,7 +222,7 @@ impl Sensors {
     }
 
     /// The devices of the drivers that have kept a call for longer than this, each with that as its fault.
-    pub fn unanswered(&self, limit: Duration) -> Vec<(Device, Option<String>)> {
+    pub fn unanswered(&self, limit: Duration) -> Vec<Check> {
         let of_thread = |(family, shared, _): &(Family, Arc<Mutex<Shared>>, _)| {
             let (shared, fault) = (lock(shared), format!("{} has not answered for {limit:?}", family.driver()));
             let is_stuck = shared.busy_since.is_some_and(|since| since.elapsed() > limit);
@@ -231,7 +231,7 @@ impl Sensors {
                 .devices
                 .iter()
                 .filter(|_| is_stuck)
-                .map(|it| (it.clone(), Some(fault.clone())))
+                .map(|it| (it.clone(), Some(fault.clone().into())))
                 .collect::<Vec<_>>()
         };
         self.threads.iter().flat_map(of_thread).collect()

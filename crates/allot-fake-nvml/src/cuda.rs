@@ -1,15 +1,33 @@
 //! As much of `libcuda.so.1` as `tests/gpu/cuda_report.py` calls, so that the check for real GPUs is itself tested.
 
 use std::io::Write;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::machine::{Machine, contexts};
+use crate::machine::{Card, Machine, contexts};
 
 const NO_DEVICE: u32 = 100;
+const CONTEXT_MIB: usize = 300;
+
+/// The index of the card on which the latest context was made.
+static CURRENT: AtomicUsize = AtomicUsize::new(0);
+
+/// As CUDA does, it counts only the cards whose files it can open. A machine may be described without any.
+fn may_open(card: &Card) -> bool {
+    let file = card.minor.map(|minor| contexts().with_file_name(format!("dev/nvidia{minor}")));
+    file.is_none_or(|file| !file.exists() || std::fs::File::open(file).is_ok())
+}
+
+fn take_memory(mib: usize) -> u32 {
+    let line = format!("{} {} {mib}\n", std::process::id(), CURRENT.load(Ordering::Relaxed));
+    let file = std::fs::File::options().create(true).append(true).open(contexts());
+    file.and_then(|mut file| file.write_all(line.as_bytes())).is_err().into()
+}
 
 /// The index and the UUID of each card that this process may see.
 fn visible() -> Vec<(usize, String)> {
     let machine = Machine::now();
-    let mut all: Vec<_> = machine.cards.into_iter().map(|card| card.uuid.unwrap_or_default()).enumerate().collect();
+    let openable = machine.cards.into_iter().enumerate().filter(|(_, card)| may_open(card));
+    let mut all: Vec<_> = openable.map(|(index, card)| (index, card.uuid.unwrap_or_default())).collect();
     if machine.cuda_counts_backwards {
         all.reverse();
     }
@@ -21,7 +39,7 @@ fn visible() -> Vec<(usize, String)> {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: u32) -> u32 {
-    if visible().is_empty() { NO_DEVICE } else { 0 }
+    if visible().is_empty() { NO_DEVICE } else { Machine::now().cuda_error }
 }
 
 #[unsafe(no_mangle)]
@@ -45,12 +63,11 @@ extern "C" fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], device: u32) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxCreate_v2(_context: &mut usize, _flags: u32, device: u32) -> u32 {
-    let line = format!("{} {}\n", std::process::id(), visible()[device as usize].0);
-    let file = std::fs::File::options().create(true).append(true).open(contexts());
-    file.and_then(|mut file| file.write_all(line.as_bytes())).is_err().into()
+    CURRENT.store(visible()[device as usize].0, Ordering::Relaxed);
+    take_memory(CONTEXT_MIB)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuMemAlloc_v2(_address: &mut u64, _bytes: usize) -> u32 {
-    0
+extern "C" fn cuMemAlloc_v2(_address: &mut u64, bytes: usize) -> u32 {
+    take_memory(bytes >> 20)
 }

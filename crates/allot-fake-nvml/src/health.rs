@@ -1,19 +1,12 @@
 //! The calls about load, errors and events.
 
 use crate::machine::Card;
-use crate::{Handle, INSUFFICIENT_SIZE, NOT_SUPPORTED, ask, find, put};
+use crate::{Handle, NOT_SUPPORTED, ask, find, put};
 
 const TIMEOUT: u32 = 10;
 const DOUBLE_BIT_ECC: u64 = 2;
 const XID: u64 = 8;
 const UNSIGNED_INT: u32 = 1;
-
-#[repr(C)]
-struct Process {
-    pid: u32,
-    memory: u64,
-    instances: [u32; 2],
-}
 
 #[repr(C)]
 struct Field {
@@ -42,18 +35,8 @@ extern "C" fn nvmlDeviceGetUtilizationRates(card: Handle, rates: &mut [u32; 2]) 
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nvmlDeviceGetComputeRunningProcesses_v3(card: Handle, count: &mut u32, list: *mut Process) -> u32 {
-    ask(card, |card| {
-        let processes = card.processes.ok_or(NOT_SUPPORTED)?;
-        if std::mem::replace(count, processes.len() as u32) < *count {
-            return Err(INSUFFICIENT_SIZE);
-        }
-        for (at, [pid, mib]) in processes.into_iter().enumerate() {
-            // SAFETY: the caller has room for as many as it said.
-            unsafe { list.add(at).write(Process { pid, memory: u64::from(mib) << 20, instances: [u32::MAX; 2] }) };
-        }
-        Ok(())
-    })
+extern "C" fn nvmlDeviceGetComputeMode(card: Handle, mode: &mut u32) -> u32 {
+    ask(card, |card| put(mode, Some(card.compute_mode)))
 }
 
 #[unsafe(no_mangle)]

@@ -9,6 +9,7 @@ mod cuda;
 mod health;
 mod links;
 mod machine;
+mod processes;
 
 use std::ffi::c_char;
 
@@ -22,12 +23,15 @@ const NOT_SUPPORTED: u32 = 3;
 const NO_PERMISSION: u32 = 4;
 const NOT_FOUND: u32 = 6;
 const INSUFFICIENT_SIZE: u32 = 7;
+const FUNCTION_NOT_FOUND: u32 = 13;
 
 fn find(handle: Handle) -> Result<Card, u32> {
     let card = Machine::now().cards.into_iter().nth(handle % 256 - 1).ok_or(INVALID_ARGUMENT)?;
     match (card.error, (handle / 256).checked_sub(1)) {
         (0, None) => Ok(card),
-        (0, Some(slot)) => card.slots.into_iter().nth(slot).ok_or(INVALID_ARGUMENT)?.ok_or(NOT_FOUND),
+        (0, Some(slot)) => {
+            card.slots.into_iter().nth(slot).ok_or(INVALID_ARGUMENT)?.ok_or(card.empty_slot_error.unwrap_or(NOT_FOUND))
+        }
         (error, _) => Err(error),
     }
 }
@@ -113,7 +117,9 @@ unsafe extern "C" fn nvmlDeviceGetName(card: Handle, buffer: *mut c_char, length
 extern "C" fn nvmlDeviceGetMemoryInfo_v2(card: Handle, memory: &mut Memory) -> u32 {
     ask(card, |card| {
         memory.used = card.processes.iter().flatten().map(|[_, mib]| u64::from(*mib) << 20).sum();
-        if card.mig == Some(true) {
+        if Machine::now().driver.is_some_and(|driver| driver.starts_with("470.")) {
+            Err(FUNCTION_NOT_FOUND)
+        } else if card.mig == Some(true) {
             Err(NO_PERMISSION)
         } else {
             put(&mut memory.total, card.memory_mib.map(|mib| mib << 20))

@@ -35,3 +35,16 @@ extern "C" fn nvmlDeviceGetTopologyCommonAncestor(one: Handle, other: Handle, le
         put(level, one.switch.zip(find(other)?.switch).map(|(a, b)| if a == b { ONE_SWITCH } else { SYSTEM }))
     })
 }
+
+#[repr(C)]
+struct FabricInfo {
+    cluster: [u8; 16],
+    status: u32,
+    clique: u32,
+    state: u8,
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetGpuFabricInfo(card: Handle, info: &mut FabricInfo) -> u32 {
+    ask(card, |card| card.fabric_state.map(|both| (info.state, info.status) = both).ok_or(NOT_SUPPORTED))
+}

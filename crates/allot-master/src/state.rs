@@ -26,15 +26,16 @@ pub(crate) struct Origin {
     pub(crate) attempt: u64,
     /// Of the worker's own secret.
     pub(crate) key_hash: Vec<u8>,
+    pub(crate) addresses: allot_proto::v1::WorkerAddresses,
 }
 
 /// What is not stored, because workers say it again or it concerns only this run of the master.
 #[derive(Default)]
 pub(crate) struct Transient {
-    /// Why executors keep their grants although their work is over.
+    /// What workers have to say about running executors.
     pub(crate) notes: BTreeMap<ExecutorId, String>,
     pub(crate) loads: HashMap<WorkerId, DeviceLoads>,
-    /// What each worker's discovery has skipped.
+    /// What each worker finds wrong with its machine and its devices.
     pub(crate) warnings: BTreeMap<WorkerId, Vec<String>>,
     /// Why the last commit failed, if it did.
     pub(crate) store_trouble: Option<String>,

@@ -73,6 +73,7 @@ impl v1::Command {
             directory: place.directory.clone(),
             raw_directory: place.raw_directory.clone(),
             umask: self.umask.or(base.umask),
+            soft_limits: base.soft_limits.clone().into_iter().chain(self.soft_limits.clone()).collect(),
             gpu_uuids: self.gpu_uuids || base.gpu_uuids,
             time_limit_ms: if self.time_limit_ms == 0 { base.time_limit_ms } else { self.time_limit_ms },
             output: self.output.clone().or_else(|| base.output.clone()),

@@ -64,6 +64,7 @@ impl World {
         self.count("dials");
         let (id, machine) = (self.tally["dials"], &self.machines[worker]);
         let register = Register {
+            addresses: None,
             key: String::new(),
             worker_id: machine.id.to_string(),
             host: machine.id.to_string(),
@@ -99,7 +100,7 @@ impl World {
                     own.obeyed.accept(&desired.cluster_id, desired.epoch, desired.generation).ok()?;
                     reports.append(&mut table.reconcile(&mut self.machines[worker], desired));
                 }
-                Down::Heartbeat(_) | Down::RelayTicket(_) => {}
+                Down::Heartbeat(_) | Down::RelayTicket(_) | Down::Uncordoned(_) => {}
             }
         }
         let connection = self.connections.get_mut(&id)?;

@@ -162,9 +162,9 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepare
     // An address such as a MIG instance's is of use only in the variable.
     let are_numbers = gpus.peek().is_some() && gpus.all(|(_, address, _)| address.as_str().parse::<u32>().is_ok());
     let plain = v1::Command::from(Invocation { argv, env: site.env, directory });
-    let v1::Command { umask, time_limit_ms, output, gpu_uuids, .. } = command.clone();
+    let v1::Command { umask, soft_limits, time_limit_ms, output, gpu_uuids, .. } = command.clone();
     Ok(Prepared {
-        command: v1::Command { umask, time_limit_ms, output, gpu_uuids, ..plain },
+        command: v1::Command { umask, soft_limits, time_limit_ms, output, gpu_uuids, ..plain },
         sees_all_gpus: are_numbers && !launch.narrow_gpus,
     })
 }

@@ -2,7 +2,6 @@
 
 mod cleanup;
 mod connection;
-mod enforcement;
 pub(crate) mod executor_table;
 mod orphans;
 mod process_runtime;

@@ -1,5 +1,6 @@
 //! Finds, claims and monitors the devices that a worker offers.
 
+pub(crate) mod addresses;
 pub(crate) mod discovery;
 pub(crate) mod foreign_processes;
 mod health;

@@ -11,14 +11,13 @@ pub(crate) mod frames;
 pub(crate) mod job;
 pub(crate) mod launch;
 mod process_tree;
-mod stdio;
+pub(crate) mod stdio;
 mod title;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use allot_proto::executor::v1::{Began, Spec};
@@ -26,11 +25,9 @@ use tokio::net::UnixListener;
 
 use self::base::{Base, inheritable_copy};
 use self::control::Control;
-use self::job::slot_process;
 use self::launch::steps;
 use self::launch::task_cgroup::TaskCgroups;
 use self::process_tree::ProcessTree;
-use self::stdio::terminal;
 use self::title::Title;
 use crate::disk::executor_dir;
 use crate::disk::journal::Journal;
@@ -43,25 +40,7 @@ use crate::os::rlimit_marker;
 /// The `argv[0]` that makes one of our programs an executor.
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
 
-/// If a worker started this process as an executor, or an executor as its slot process, runs it and returns its status.
-/// A program that hosts a worker must call this before anything else.
-pub fn become_executor_if_asked() -> Option<ExitCode> {
-    let result = match std::env::args_os().next()? {
-        name if name == PROGRAM_NAME => run(),
-        name if name == slot_process::PROGRAM_NAME => slot_process::run(),
-        name if name == terminal::PROGRAM_NAME => terminal::run(),
-        _ => return None,
-    };
-    Some(match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("{error}");
-            ExitCode::FAILURE
-        }
-    })
-}
-
-fn run() -> io::Result<()> {
+pub(crate) fn run() -> io::Result<()> {
     // Its own session, so that nothing aimed at the worker's terminal or process group reaches it.
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -101,7 +80,8 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     if let Some(title) = title {
         title.set(&key);
     }
-    TaskCgroups::prepare_executor(&spec);
+    // A failure shows when the first task is confined.
+    let _ = TaskCgroups::prepare_executor(&spec);
     let served = runtime.block_on(async {
         let tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;
         let began = Began { cgroup: spec.cgroup.clone(), assigned_ticks: ticks_now(), ..began };

@@ -46,8 +46,8 @@ fn bad_setting(error: ConfigError) -> Answer {
 pub(super) fn offered(sandbox: &Sandbox, conf: &Value) -> Result<Answer, Answer> {
     let pairs =
         entries(conf).map(|(key, value)| (key.clone(), value.as_str().unwrap().replace("{dir}", &sandbox.path(""))));
-    let sources =
-        Sources::new(&[Role::Worker]).embedded("case", pairs).conf(&["spark.allot.worker.detect=false".into()]);
+    let like_sparks = ["spark.allot.worker.detect=false".into(), "spark.allot.worker.enforce=none".into()];
+    let sources = Sources::new(&[Role::Worker]).embedded("case", pairs).conf(&like_sparks);
     let found = survey(&Settings::load(&sources).and_then(|it| it.worker()).map_err(bad_setting)?).map_err(refusal)?;
     let value = (found.inventory.resources.iter())
         .map(|(name, it)| (name.to_string(), it.devices().iter().map(|it| it.address.as_str()).collect::<Value>()));

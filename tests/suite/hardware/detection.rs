@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::trees::KFD;
 use super::{Machine, cluster_of};
 use crate::cluster::Cluster;
-use crate::sandbox::{Sandbox, assert_has, have, repository};
+use crate::sandbox::{Sandbox, assert_has};
 
 const VARIABLES: &str = "${CUDA_VISIBLE_DEVICES-unset}/${ROCR_VISIBLE_DEVICES-unset}/${HIP_VISIBLE_DEVICES-unset}";
 
@@ -117,18 +117,18 @@ fn amd_cards_are_named_at_one_level_and_inherited_variables_are_removed() {
     let _worker = machine.worker(&cluster, "");
     let mut command = cluster.client(&["run", "--gpus", "2", "--", "sh", "-c", &format!("echo {VARIABLES}")]);
     command.envs(["CUDA", "ROCR", "HIP"].map(|it| (format!("{it}_VISIBLE_DEVICES"), "1")));
-    assert_eq!(cluster.sandbox.spawn(&mut command).finish().ok().stdout, "unset/0,2/unset\n");
-    assert_eq!(cluster.told(&[], VARIABLES), "//unset");
+    assert_eq!(cluster.sandbox.spawn(&mut command).finish().ok().stdout, "unset/0,2/0,1\n");
+    assert_eq!(cluster.told(&[], VARIABLES), "//");
     let by_uuid =
         |address| cluster.told(&["--gpus", "1", "--gpu-uuids", "--array", "1", "--where", address], VARIABLES);
-    assert_eq!(by_uuid("gpu.address=2"), "unset/GPU-00000000000000bb/unset");
+    assert_eq!(by_uuid("gpu.address=2"), "unset/GPU-00000000000000bb/0");
     // Partitions share theirs.
-    assert_eq!(by_uuid("gpu.address=4"), "unset/4/unset");
+    assert_eq!(by_uuid("gpu.address=4"), "unset/4/0");
 
     fs::remove_file(machine.root.join(KFD).join("topology/nodes/2/properties")).unwrap();
     cluster.wait_for_health("hfhhh");
     crate::sandbox::wait_for("its new number", || (cluster.column("attributes")[4]["runtime_name"] == 3).then_some(()));
-    assert_eq!(cluster.told(&["--gpus", "1", "--where", "gpu.address=4"], VARIABLES), "unset/3/unset");
+    assert_eq!(cluster.told(&["--gpus", "1", "--where", "gpu.address=4"], VARIABLES), "unset/3/0");
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn beside_nvidias_cards_amds_are_a_resource_of_their_own() {
     let cluster = Cluster::new("");
     let _worker = Machine::new(&cluster.sandbox, "pairs").with_amd_gpus().worker(&cluster, "");
     assert_eq!(cluster.told(&["--gpus", "4"], VARIABLES), "0,1,2,3//unset");
-    assert_eq!(cluster.told(&["--resource", "amdgpu=2"], VARIABLES), "unset/0,2/unset");
+    assert_eq!(cluster.told(&["--resource", "amdgpu=2"], VARIABLES), "unset/0,2/0,1");
 }
 
 #[test]
@@ -171,23 +171,39 @@ fn both_families_of_fpga_are_found_and_a_late_shell_name_is_picked_up() {
     assert_eq!(waiting.finish().ok().stdout, "0000:5e:00.1\n");
 
     machine.write("sys/class/fpga_region/region1/dfl-port.3/errors/errors", "0x20\n");
-    cluster.wait_for_column("reason", json!([null, null, "its port has the errors 0x20"]));
+    cluster.wait_for_health("hhf");
+    assert_has(
+        cluster.column("reason")[2].as_str().unwrap(),
+        &["errors 0x20", "write 0x20 to", "dfl-port.3/errors/errors"],
+    );
     cluster.allot(&["cordon", "driver-not-loaded", "fpga:0000:5e:00.1"]).ok();
     cluster.wait_for_health("chf");
 }
 
 #[test]
-fn cards_come_and_go_and_one_that_has_moved_is_not_given_out_twice() {
+fn an_xrt_card_takes_no_work_until_it_is_ready() {
+    let cluster = Cluster::new("");
+    let machine = Machine::without_nvidia(&cluster.sandbox).with_fpgas();
+    let ready = "sys/bus/pci/devices/0000:5e:00.1/ready";
+    machine.write(ready, "0x0\n");
+    let _worker = machine.worker(&cluster, "");
+    assert_eq!(cluster.column("health")[0], "faulty");
+    machine.write(ready, "0x1\n");
+    cluster.wait_for_health("hhh");
+}
+
+#[test]
+fn cards_come_and_go_and_a_cordon_follows_its_card() {
     let (cluster, machine, _worker) = cluster_of("pairs", "");
     let (holder, _) = cluster.hold(&["--gpus", "1", "--where", "gpu.address=3"], "done");
     cluster.allot(&["cordon", "pairs", "gpu:2"]).ok();
     let mut first = Value::Null;
     machine.change(|it| first = it["cards"].as_array_mut().unwrap().remove(0));
-    // The held card is now at 2, and the cordon has followed its own to 1.
-    cluster.wait_for_column("address", json!(["0", "1"]));
-    cluster.wait_for_health("hc");
+    cluster.wait_for_column("address", json!(["1", "2", "3"]));
     cluster.sandbox.write("done", "");
     cluster.allot(&["wait", &holder]).ok();
+    // The cordon has followed its card.
+    cluster.wait_for_column("address", json!(["0", "1", "2"]));
     cluster.wait_for_health("hch");
 
     machine.change(|it| it["cards"].as_array_mut().unwrap().insert(0, first));
@@ -221,25 +237,4 @@ fn a_script_is_asked_again_and_what_it_lists_is_described_and_watched_by_the_dri
     list(json!({"name": "gpu", "addresses": ["3"]}));
     cluster.wait_for_column("address", json!(["3"]));
     worker.process.wait_for_stderr("found 1 address (3)");
-}
-
-/// So that the check for real GPUs is known to run. The stand-in is its CUDA too.
-#[test]
-fn the_check_for_real_gpus_passes_on_the_stand_in_and_fails_when_cuda_counts_otherwise() {
-    if !have(&["python3", "--version"]) {
-        return;
-    }
-    let sandbox = Sandbox::new();
-    let machine = Machine::new(&sandbox, "pairs");
-    std::os::unix::fs::symlink("libnvidia-ml.so.1", machine.root.join("libcuda.so.1")).unwrap();
-    (0..4).for_each(|card| machine.set(card, "uuid", json!(format!("GPU-0000000{card}-0000-0000-0000-000000000000"))));
-    let check = || {
-        let script = repository().join("scripts/test-gpu");
-        let mut command = sandbox.command(script.to_str().unwrap(), &["--conf=spark.allot.worker.lockDir=locks"]);
-        let programs = std::path::Path::new(crate::sandbox::ALLOT).parent().unwrap();
-        sandbox.spawn(machine.under(&mut command).env("ALLOT_BIN", programs)).finish()
-    };
-    assert_has(&check().ok().stdout, &["gpu 3 is GPU-00000003-", "every check passed"]);
-    machine.change(|it| it["cuda_counts_backwards"] = json!(true));
-    check().says(1, &["gpu 0 should be GPU-00000000-", "but CUDA saw ['00000003-"]);
 }

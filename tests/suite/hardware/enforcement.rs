@@ -13,11 +13,11 @@ use crate::cluster::{Cluster, Worker, until};
 use crate::sandbox::{Sandbox, WORKER, assert_has, cgroup_of, send, skip_where_not_permitted, wait_for};
 
 /// Prints the minors of the cards that can be opened, and what CUDA would be told.
-const LOOK: &str = "for n in 0 1 2 3; do (: <pairs.root/dev/nvidia$n) 2>/dev/null && printf $n; done; \
+pub(super) const LOOK: &str = "for n in 0 1 2 3; do (: <pairs.root/dev/nvidia$n) 2>/dev/null && printf $n; done; \
                     echo \" $CUDA_VISIBLE_DEVICES $ALLOT_RESOURCE_GPU\"";
 
 /// Where the hierarchies of version 1 are mounted that have this option, or with `None` that of version 2.
-fn mounts(controller: Option<&str>) -> Vec<String> {
+pub(super) fn mounts(controller: Option<&str>) -> Vec<String> {
     let is_it = |it: &Vec<&str>| {
         controller.map_or(it[2] == "cgroup2", |name| it[2] == "cgroup" && it[3].split(',').any(|it| it == name))
     };
@@ -26,7 +26,7 @@ fn mounts(controller: Option<&str>) -> Vec<String> {
 }
 
 /// Whether this account may make cgroups there.
-fn may_divide(controller: Option<&str>) -> bool {
+pub(super) fn may_divide(controller: Option<&str>) -> bool {
     let is_open = |mount: &String| rustix::fs::access(mount.as_str(), rustix::fs::Access::WRITE_OK).is_ok();
     rustix::process::geteuid().is_root() && mounts(controller).first().is_some_and(is_open)
 }
@@ -51,22 +51,16 @@ fn cgroups_of_task(pid: i32) -> Vec<PathBuf> {
 fn work_opens_only_its_own_cards(controller: Option<&str>, hidden: &[String]) {
     let cluster = Cluster::new("");
     let machine = Machine::new(&cluster.sandbox, "pairs");
-    fs::create_dir(machine.root.join("dev")).unwrap();
-    let make = |(card, minor): (usize, &str)| {
-        let path = machine.root.join(format!("dev/nvidia{card}"));
-        Command::new("mknod").arg(&path).args(["c", "1", minor]).status().unwrap().success()
-            && fs::File::open(path).is_ok()
-    };
     let may_unshare = Command::new("unshare").args(["--mount", "true"]).status().is_ok_and(|it| it.success());
-    if !may_divide(controller) || !may_unshare || !["5", "7", "8", "9"].into_iter().enumerate().all(make) {
+    if !may_divide(controller) || !may_unshare || !machine.make_device_files() {
         return skip_where_not_permitted("device files, mount namespaces and cgroups of this version");
     }
     let mut worker = worker_without(&cluster, &machine, hidden, "spark.allot.worker.enforce=devices");
     let look = |options: &[&str]| cluster.attach(options, LOOK).finish().ok().stdout;
     assert_eq!(look(&[]), "  \n");
     // Minors run against indices here.
-    assert_eq!(look(&["--gpus", "1", "--where", "gpu.address=2"]), "1 0 2\n");
-    assert_eq!(look(&["--gpus", "2", "--where", "gpu.address!=0"]), "02 0,1 1,3\n");
+    assert_eq!(look(&["--gpus", "1", "--where", "gpu.address=2"]), "1 0 0\n");
+    assert_eq!(look(&["--gpus", "2", "--where", "gpu.address!=0"]), "02 0,1 0,1\n");
     assert_eq!(look(&["--gpus", "0.5", "--gpu-uuids"]), "3 GPU-9a120000 0\n");
 
     let script = format!("echo $$ >task-{{task}}; {}; {LOOK}", until("go"));
@@ -80,7 +74,7 @@ fn work_opens_only_its_own_cards(controller: Option<&str>, hidden: &[String]) {
     let _worker = worker_without(&cluster, &machine, hidden, "spark.allot.worker.enforce=devices");
     cluster.allot(&["wait", &array]).ok();
     let seen = cluster.allot(&["logs", &array]).ok().stdout;
-    assert_eq!(seen.lines().filter(|line| ["3 0 0", "2 0 1", "1 0 2", "0 0 3"].contains(line)).count(), 8, "{seen}");
+    assert_eq!(seen.lines().filter(|line| ["3 0 0", "2 0 0", "1 0 0", "0 0 0"].contains(line)).count(), 8, "{seen}");
     wait_for("the executor's cgroup to go", || (!made[0].parent().unwrap().exists()).then_some(()));
 
     let killed = cluster.detach(&["--gpus", "1"], "echo $PPID >executor; echo $$ >task; exec sleep 1000");

@@ -4,27 +4,20 @@ use serde_json::json;
 
 use super::trees::KFD;
 use super::{Machine, cluster_of};
-use crate::cluster::{Cluster, until};
+use crate::cluster::Cluster;
 use crate::sandbox::{assert_has, wait_for};
 
 /// Above the most that Linux gives out, like one from outside a container.
 const UNSEEN: u32 = 5_000_000;
 
-/// Starts a command, and returns its id and its process.
-fn start(cluster: &Cluster, options: &[&str], name: &str) -> (String, i32) {
-    let id = cluster.detach(options, &format!("echo $$ >{name}.pid; {}", until(name)));
-    (id, cluster.sandbox.pid_in(&format!("{name}.pid")))
-}
-
 #[test]
 fn load_and_holders_are_shown_and_a_card_with_a_stranger_is_avoided() {
     let (cluster, machine, _worker) = cluster_of("pairs", "spark.allot.worker.ignoredProcesses=a-rather-long-server");
-    let (id, ours) = start(&cluster, &["--gpus", "0.5"], "done");
+    let (id, ours) = cluster.start(&["--gpus", "0.5"], "done");
     let sandbox = &cluster.sandbox;
     std::os::unix::fs::symlink("/bin/sh", sandbox.path("a-rather-long-server")).unwrap();
-    let [server, stranger] = [&sandbox.path("a-rather-long-server"), "sh"]
-        .map(|program| sandbox.spawn(&mut sandbox.command(program, &["-c", &format!("echo up; {}", until("done"))])));
-    [&server, &stranger].iter().for_each(|it| _ = it.wait_for_stdout("up"));
+    let [server, stranger] =
+        [&sandbox.path("a-rather-long-server"), "sh"].map(|program| machine.stranger(sandbox, program));
     machine.change(|it| {
         (it["cards"][0]["processes"], it["cards"][0]["utilisation"]) =
             (json!([[ours, 10240], [UNSEEN, 1024]]), json!(87));
@@ -63,7 +56,7 @@ fn a_card_that_still_shows_the_last_job_is_not_handed_out_whatever_the_policy() 
     machine.set(1, "processes", json!([[UNSEEN, 512]]));
     let _worker = machine.worker(&cluster, settings);
     assert_has(&cluster.allot(&["devices"]).ok().stdout, &["not ours: process 5000000"]);
-    let (first, pid) = start(&cluster, &["--gpus", "4"], "done");
+    let (first, pid) = cluster.start(&["--gpus", "4"], "done");
     let next = cluster.detach(&["--gpus", "4"], "");
     machine.set(2, "processes", json!([[pid, 9000]]));
     cluster.sandbox.write("done", "");

@@ -19,6 +19,7 @@ fn a_hardware_error_takes_a_card_out_across_restarts_and_an_applications_does_no
     machine.set(3, "events", json!([31, 13]));
     worker.process.wait_for_stderr("GPU-9a120003 had Xid 13, which is taken for an application's error");
     // The first card has no ECC, and would refuse to announce anything if it were asked for that too.
+    machine.set(0, "fields", json!([[230, 0]]));
     machine.set(0, "events", json!([43, 119]));
     machine.set(1, "events", json!([0]));
     machine.set(2, "ecc_errors", json!(1));

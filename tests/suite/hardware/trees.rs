@@ -1,4 +1,4 @@
-//! The kernel's files for AMD GPUs and for FPGAs.
+//! The kernel's files for GPUs and FPGAs.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -22,6 +22,12 @@ impl Machine {
         folder
     }
 
+    /// Has NVIDIA's kernel driver claim a card.
+    pub(super) fn bind_to_nvidia(&self, pci_id: &str) {
+        let folder = self.plug_in(pci_id, 0, &[("vendor", "0x10de"), ("class", "0x030000")]);
+        self.link(&format!("sys/bus/pci/drivers/nvidia/{pci_id}"), &folder);
+    }
+
     /// Node 0 is a processor. Nodes 1 and 3 are cards joined by XGMI, 2 is an old one without a unique id, and 4 and 5
     /// are the partitions of one card.
     pub(super) fn with_amd_gpus(self) -> Self {
@@ -40,6 +46,7 @@ impl Machine {
                  location_id {location}\ndrm_render_minor {minor}\nlocal_mem_size 0\nunique_id {unique_id}\n"
             );
             write("properties", properties);
+            self.write(&format!("dev/dri/renderD{minor}"), "");
             write("gpu_id", format!("{}\n", 1000 + node));
             write("mem_banks/0/properties", format!("heap_type 1\nsize_in_bytes {}\n", gib << 30));
             write("io_links/0/properties", "type 2\nnode_to 0\n".into());
@@ -50,6 +57,48 @@ impl Machine {
                 self.plug_in(&format!("0000:{bus:02x}:00.0"), u32::from(node > 2), &files);
             }
         }
+        self
+    }
+
+    /// A GPU node with the figures of a real one. Its render file has the minor 127 plus its number.
+    fn add_amd_node(&self, node: u32, location: u32, figures: &str) {
+        let minor = 127 + node;
+        let properties =
+            format!("cpu_cores_count 0\ndomain 0\nlocation_id {location}\ndrm_render_minor {minor}\n{figures}");
+        self.write(&format!("{KFD}/topology/nodes/0/properties"), "cpu_cores_count 16\nsimd_count 0\n");
+        self.write(&format!("{KFD}/topology/nodes/{node}/properties"), properties);
+        self.write(&format!("{KFD}/topology/nodes/{node}/gpu_id"), format!("{}\n", 1000 + node));
+        self.write(&format!("dev/dri/renderD{minor}"), "");
+        self.write("dev/kfd", "");
+    }
+
+    /// The GPU within a desktop Ryzen, as the first node.
+    pub(super) fn with_ryzen(self) -> Self {
+        self.add_amd_node(1, 0x1000, "simd_count 4\nsimd_per_cu 2\ngfx_target_version 100306\n");
+        self
+    }
+
+    /// A Radeon RX 7900 XTX, as the second.
+    pub(super) fn with_radeon(self) -> Self {
+        self.add_amd_node(2, 0x0300, "simd_count 192\nsimd_per_cu 2\ngfx_target_version 110000\nunique_id 121\n");
+        self
+    }
+
+    pub(super) fn with_strix_halo(self) -> Self {
+        self.add_amd_node(1, 0xc500, "simd_count 80\nsimd_per_cu 2\ngfx_target_version 110501\n");
+        self
+    }
+
+    /// An MI300X in two partitions, under a kernel that gives each a unique id.
+    pub(super) fn with_mi300(self) -> Self {
+        for part in [0, 1] {
+            let figures =
+                format!("simd_count 608\nsimd_per_cu 4\ngfx_target_version 90402\nunique_id {}\n", 0x30 + part);
+            self.add_amd_node(1 + part, 0x4b00 | part, &figures);
+        }
+        let files =
+            [("gpu_busy_percent", "70"), ("mem_info_vram_used", "0"), ("ras/umc_err_count", "ue: 0\nce: 0\nde: 0")];
+        self.plug_in("0000:4b:00.0", 0, &files);
         self
     }
 

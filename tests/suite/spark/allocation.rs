@@ -4,6 +4,8 @@ use serde_json::json;
 
 use super::site::{Site, Spark, script};
 use crate::cluster::until;
+use crate::hardware::machine_with_device_files;
+use crate::sandbox::repository;
 use crate::sandbox::{assert_has, wait_for};
 
 const ONE_GPU: &str = "spark.executor.resource.gpu.amount=1 spark.task.resource.gpu.amount=1";
@@ -103,4 +105,15 @@ pub(super) fn what_cannot_work_fails_in_the_driver_with_the_reason(spark: Spark)
     broken.says(1, &["the log of executor 0", "absent.jar", "its executors keep failing"]);
     let app = site.wait_for_state("0", "failed");
     assert_eq!(app["executors"].as_array().unwrap().len(), 3);
+}
+
+pub(super) fn by_default_a_task_stays_on_its_card_whatever_it_does_with_its_address(spark: Spark) {
+    let site = Site::new(spark, "");
+    let Some(machine) = machine_with_device_files(&site.cluster) else { return };
+    let _worker = machine.worker(&site.cluster, "spark.allot.worker.host=127.0.0.1");
+    let needs = "spark.executor.resource.gpu.amount=1 spark.task.resource.gpu.amount=1 spark.allot.where=gpu.address=2";
+    let report = repository().join("tests/gpu/cuda_report.py");
+    let printed = site.submit(&format!("{needs} {} {}", script("copies_address.py"), report.display())).ok().stdout;
+    let own = "[\"00000002-0000-0000-0000-000000000000\"]";
+    assert_has(&printed, &[&format!("found: {own} {own}\n")]);
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use allot_client::BadInput;
 use allot_config::{
-    Credentials, MasterAddress, MasterSettings, Masters, Recovery, Settings, Sources, WorkerSettings, state_dir,
+    Credentials, Demand, MasterAddress, MasterSettings, Masters, Recovery, Settings, Sources, WorkerSettings, state_dir,
 };
 use allot_core::{Address, Inventory, Ledger, Misfit, Request, Resource, ResourceName};
 use allot_master::Master;
@@ -89,6 +89,7 @@ impl LocalCluster {
         master.recovery = Recovery::None;
         worker.work_dir = None;
         options.only_for = needs.first().filter(|_| !has_several_executors).cloned();
+        options.is_private = true;
         master.web = None;
         if let Some(access) = &mut master.access {
             access.folder = None;
@@ -188,6 +189,8 @@ fn use_fake_devices(
     }
     (discovery.detect, discovery.file) = (false, None);
     discovery.resources.clear();
+    // There are no device files to close.
+    worker.enforce.devices = Demand::No;
     worker.health.scripts.retain(|name, _| devices.iter().any(|(made_up, _)| made_up == name));
     for (name, count) in devices {
         let resource = Resource::Devices((0..*count).map(|index| Address::from(index).into()).collect());

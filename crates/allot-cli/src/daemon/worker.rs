@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use allot_config::{Credentials, LogFormat, Masters, Role, Settings, Sources, WorkerSettings, service_dir};
 use allot_proto::v1;
-use allot_worker::{Worker, WorkerOptions, survey};
+use allot_worker::{Examination, Severity, Worker, WorkerOptions, examine};
 use clap::{Args, Parser};
 use serde::Serialize;
 use tokio::runtime::Builder;
@@ -84,11 +84,14 @@ struct CheckJson {
 fn check(settings: &Settings, format: Format) -> anyhow::Result<u8> {
     WorkerConfig::read(settings)?;
     let properties = settings.properties()?;
-    let found = survey(&settings.worker()?)?;
-    console::warn_all(&found.warnings);
+    let Examination { inventory, diagnoses } = examine(&settings.worker()?);
+    let inventory = inventory?;
+    for diagnosis in diagnoses.iter().filter(|it| it.severity > Severity::Ok) {
+        console::warn(&diagnosis.text);
+    }
     format.print(
-        || CheckJson { inventory: v1::Inventory::from(&found.inventory).into(), properties },
-        || tables::inventory(&found.inventory),
+        || CheckJson { inventory: v1::Inventory::from(&inventory).into(), properties },
+        || tables::inventory(&inventory),
     )?;
     Ok(0)
 }

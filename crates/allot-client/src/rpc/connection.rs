@@ -165,7 +165,7 @@ impl Connection {
     }
 
     /// That of the master that is connected, or is to be tried first.
-    pub(crate) async fn address(&self) -> MasterAddress {
+    pub async fn address(&self) -> MasterAddress {
         self.state.lock().await.candidates[0].clone()
     }
 

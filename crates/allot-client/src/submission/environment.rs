@@ -8,18 +8,21 @@ use std::path::{Path, PathBuf};
 use allot_proto::{Invocation, v1};
 use rustix::fs::Mode;
 
+use super::limits::own_soft_limits;
+use super::variables::{describes_the_submitter, is_reserved_variable};
 use crate::bad_input::BadInput;
 
-/// The directory, the umask and the variables that work starts with.
+/// The directory, the umask, the limits and the variables that work starts with.
 #[derive(Debug, Clone)]
 pub struct Environment {
     directory: PathBuf,
     umask: u32,
+    soft_limits: BTreeMap<String, u64>,
     variables: BTreeMap<OsString, OsString>,
 }
 
 impl Environment {
-    /// This process's umask and no variables. The work starts in `directory`, or else in the current one.
+    /// This process's umask, and no variables or limits. The work starts in `directory`, or else in the current one.
     pub fn clean(directory: Option<&Path>) -> Result<Self, BadInput> {
         let directory = directory
             .map_or_else(std::env::current_dir, std::path::absolute)
@@ -27,16 +30,17 @@ impl Environment {
         // The mask can be read only by setting it.
         let umask = rustix::process::umask(Mode::from_raw_mode(0o077));
         rustix::process::umask(umask);
-        Ok(Self { directory, umask: umask.as_raw_mode(), variables: BTreeMap::new() })
+        Ok(Self { directory, umask: umask.as_raw_mode(), soft_limits: BTreeMap::new(), variables: BTreeMap::new() })
     }
 
-    /// Like [`Self::clean`], but with this process's variables, less the reserved ones.
+    /// Like [`Self::clean`], but with this process's limits and variables, less those that describe its own machine
+    /// or grant.
     pub fn inherited(directory: Option<&Path>) -> Result<Self, BadInput> {
-        let mut environment = Self::clean(directory)?;
+        let mut environment = Self { soft_limits: own_soft_limits(), ..Self::clean(directory)? };
         for (name, value) in std::env::vars_os() {
             if name == "PWD" && directory.is_some() {
                 environment.variables.insert(name, environment.directory.clone().into());
-            } else if check_variable(&name).is_ok() {
+            } else if check_variable(&name).is_ok() && !describes_the_submitter(&name, &value) {
                 environment.variables.insert(name, value);
             }
         }
@@ -57,9 +61,10 @@ impl Environment {
 }
 
 impl From<Environment> for v1::Command {
-    fn from(Environment { directory, umask, variables }: Environment) -> Self {
+    fn from(Environment { directory, umask, soft_limits, variables }: Environment) -> Self {
         Self {
             umask: Some(umask),
+            soft_limits,
             ..Invocation { argv: Vec::new(), env: variables, directory: Some(directory) }.into()
         }
     }
@@ -67,32 +72,10 @@ impl From<Environment> for v1::Command {
 
 pub(super) fn check_variable(name: &OsStr) -> Result<(), String> {
     if is_reserved_variable(name) {
-        Err(format!("cannot set {name:?}, which is Allot's to set; ask for devices with --gpus"))
+        Err(format!("cannot set {name:?}, which is Allot's to set; ask with --gpus, --cpus or --memory"))
     } else if name.is_empty() || name.as_bytes().contains(&b'=') {
         Err(format!("has {name:?}, which cannot name a variable; rename it"))
     } else {
         Ok(())
     }
-}
-
-/// Whether only Allot may set the variable, because it names devices, a task, an executor or a credential.
-pub fn is_reserved_variable(name: &OsStr) -> bool {
-    const NAMES: [&str; 15] = [
-        "CUDA_VISIBLE_DEVICES",
-        "CUDA_DEVICE_ORDER",
-        "NVIDIA_VISIBLE_DEVICES",
-        "ROCR_VISIBLE_DEVICES",
-        "HIP_VISIBLE_DEVICES",
-        "GPU_DEVICE_ORDINAL",
-        "ALLOT_APP_ID",
-        "ALLOT_TASK_ID",
-        "ALLOT_ENTRY",
-        "ALLOT_STAGE",
-        "ALLOT_ATTEMPT",
-        "ALLOT_RESOURCES",
-        "ALLOT_TOKEN",
-        "ALLOT_TOKEN_FILE",
-        "ALLOT_EXECUTOR",
-    ];
-    NAMES.iter().any(|reserved| name == *reserved) || name.as_bytes().starts_with(b"ALLOT_RESOURCE_")
 }

@@ -6,7 +6,7 @@ use allot_core::{Attribute, Device, attribute};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device as Handle, Nvml};
 
-use super::{Card, health, memory_mib};
+use super::{Card, health, memory_mib, raw};
 use crate::probe::{Look, described, integer, list, text};
 use crate::sysfs::field;
 
@@ -20,17 +20,6 @@ const INHERITED: [&str; 6] = [
     attribute::NUMA_NODE,
     "compute_capability",
 ];
-
-/// Its GPU instance and its compute instance, for which the bindings have no safe getter.
-#[allow(unsafe_code)]
-fn ids(nvml: &Nvml, instance: &Handle<'_>) -> Option<(u32, u32)> {
-    let ask = |function: &Result<unsafe extern "C" fn(_, *mut u32) -> u32, _>| {
-        let mut id = 0;
-        // SAFETY: the handle comes from this library, which outlives it, and the call writes one unsigned int.
-        (unsafe { function.as_ref().ok()?(instance.handle(), &raw mut id) } == 0).then_some(id)
-    };
-    ask(&nvml.lib().nvmlDeviceGetGpuInstanceId).zip(ask(&nvml.lib().nvmlDeviceGetComputeInstanceId))
-}
 
 /// The card's own device file, and those that stand for access to the two instances.
 fn nodes(card: &Card<'_>, (gi, ci): (u32, u32), root: &Path) -> Option<Attribute> {
@@ -48,7 +37,7 @@ fn describe(
     instance: &Handle<'_>,
     root: &Path,
 ) -> Result<Device, NvmlError> {
-    let (uuid, name, ids) = (instance.uuid()?, instance.name().ok(), ids(nvml, instance));
+    let (uuid, name, ids) = (instance.uuid()?, instance.name().ok(), raw::instance_ids(nvml, instance));
     let facts = [
         (attribute::UUID, text(Some(&uuid))),
         (attribute::MIG, Some(Attribute::Flag(true))),
@@ -96,8 +85,8 @@ pub(super) fn instances<'a>(
         let instance = card.handle.mig_device_by_index(slot);
         match instance.and_then(|it| describe(nvml, (card, whole), &it, root).map(|device| (it, device))) {
             Ok(instance) => found.push(instance),
-            // Slots may be empty between those that are not.
-            Err(NvmlError::NotFound) => {}
+            // Slots may be empty between those that are not. NVIDIA's own tools take either error for that.
+            Err(NvmlError::NotFound | NvmlError::InvalidArg) => {}
             Err(error) => look.add_unreadable("a MIG instance of gpu", card.index.into(), health::failure(&error)),
         }
     }

@@ -132,11 +132,15 @@ impl ClusterService for ClusterApi {
     }
 
     async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {
+        let unix_ms = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         Ok(Response::new(match self.engine.check() {
-            Err(Rejection::Standby(standby)) => {
-                v1::GetLeaderResponse { is_leader: false, leader: standby.leader().into(), reason: standby.to_string() }
-            }
-            other => other.map(|()| v1::GetLeaderResponse { is_leader: true, ..Default::default() })?,
+            Err(Rejection::Standby(standby)) => v1::GetLeaderResponse {
+                is_leader: false,
+                leader: standby.leader().into(),
+                reason: standby.to_string(),
+                unix_ms,
+            },
+            other => other.map(|()| v1::GetLeaderResponse { is_leader: true, unix_ms, ..Default::default() })?,
         }))
     }
 

@@ -9,6 +9,7 @@ impl Submission {
         for (ours, theirs) in self.commands_mut().into_iter().zip(earlier.commands()) {
             ours.env.clone_from(&theirs.env);
             ours.raw_env.clone_from(&theirs.raw_env);
+            ours.soft_limits.clone_from(&theirs.soft_limits);
             if !has_spark_settings(theirs) {
                 forget_spark_settings(ours);
             }

@@ -190,6 +190,7 @@ impl Submission {
             had_any |= !(command.env.is_empty() && command.raw_env.is_empty()) || has_spark_settings(command);
             command.env.clear();
             command.raw_env = Vec::new();
+            command.soft_limits.clear();
             forget_spark_settings(command);
         }
         had_any

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use super::spec::{Submission, Work};
 
 type Variable = Arc<(String, String)>;
+type Limits = Arc<BTreeMap<String, u64>>;
 
 enum Entry {
     Whole(Box<Submission>),
-    Packed { encoded: Box<[u8]>, variables: Box<[Variable]> },
+    Packed { encoded: Box<[u8]>, variables: Box<[Variable]>, limits: Limits },
 }
 
 /// By application number.
@@ -21,6 +22,8 @@ enum Entry {
 pub(crate) struct SubmissionTable {
     entries: BTreeMap<u64, Entry>,
     variables: HashSet<Variable>,
+    /// Those of the last command, which the next most likely shares.
+    latest_limits: Limits,
     /// By user and idempotency key.
     by_key: HashMap<Box<str>, u64>,
     /// The latest driven application of each driver that the cluster runs itself.
@@ -67,7 +70,11 @@ impl SubmissionTable {
             Work::Command(work) | Work::Gang { member: work, .. } if work.command.spark.is_none() => {
                 let env = std::mem::take(&mut work.command.env);
                 let variables = env.into_iter().map(|variable| share(&mut self.variables, variable)).collect();
-                Entry::Packed { encoded: submission.encode().into(), variables }
+                let limits = std::mem::take(&mut work.command.soft_limits);
+                if *self.latest_limits != limits {
+                    self.latest_limits = limits.into();
+                }
+                Entry::Packed { encoded: submission.encode().into(), variables, limits: self.latest_limits.clone() }
             }
             _ => Entry::Whole(submission.into()),
         };
@@ -78,7 +85,7 @@ impl SubmissionTable {
         let submission = match self.entries.remove(&number) {
             None => return,
             Some(Entry::Whole(submission)) => *submission,
-            Some(Entry::Packed { encoded, variables }) => {
+            Some(Entry::Packed { encoded, variables, .. }) => {
                 release(&mut self.variables, variables);
                 Submission::unpack(&encoded)
             }
@@ -102,9 +109,10 @@ impl SubmissionTable {
     /// As it was submitted, less what has been forgotten.
     pub(crate) fn with_environment(&self, number: u64) -> Option<Cow<'_, Submission>> {
         let mut submission = self.get(number)?;
-        if let Some(Entry::Packed { variables, .. }) = self.entries.get(&number) {
+        if let Some(Entry::Packed { variables, limits, .. }) = self.entries.get(&number) {
             for command in submission.to_mut().commands_mut() {
                 command.env = variables.iter().map(|variable| (**variable).clone()).collect();
+                command.soft_limits.clone_from(limits);
             }
         }
         Some(submission)
@@ -139,7 +147,8 @@ impl SubmissionTable {
     pub(crate) fn forget_environment(&mut self, number: u64) -> Option<Vec<u8>> {
         match self.entries.get_mut(&number)? {
             Entry::Whole(submission) => submission.forget_secrets().then(|| submission.clone().encode()),
-            Entry::Packed { encoded, variables } => {
+            Entry::Packed { encoded, variables, limits } => {
+                *limits = Limits::default();
                 let had_variables = !variables.is_empty();
                 release(&mut self.variables, std::mem::take(variables));
                 let mut submission = Submission::unpack(encoded);

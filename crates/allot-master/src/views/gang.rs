@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use allot_core::{AppState, Application, Cause, Executor, Gang, deciding_rank};
+use allot_core::{AppState, Application, Cause, Executor, Gang, WorkerId, deciding_rank};
 use allot_proto::v1;
 
 use crate::state::State;
@@ -10,12 +10,34 @@ use crate::state::State;
 /// Below the ports that Linux hands out by itself.
 const PORTS: Range<u32> = 20_000..30_000;
 
+fn known(address: &str) -> Option<&str> {
+    Some(address).filter(|address| !address.is_empty())
+}
+
+/// A worker that reaches the master over loopback is on the master's machine, and so is where the others find that.
+fn ip_address<'a>(state: &'a State, worker: &WorkerId, all: &[&WorkerId]) -> Option<&'a str> {
+    let addresses = |worker: &WorkerId| state.origins.get(worker).map(|origin| &origin.addresses);
+    known(&addresses(worker)?.source).or_else(|| all.iter().find_map(|other| known(&addresses(other)?.master)))
+}
+
+/// A bare host name comes last, because other machines often cannot resolve it.
+fn address_of_first<'a>(state: &'a State, all: &[&WorkerId]) -> Option<&'a str> {
+    let configured = state.origins.get(all[0]).and_then(|origin| known(&origin.addresses.configured));
+    configured.or_else(|| ip_address(state, all[0], all)).or_else(|| Some(state.cluster.worker(all[0])?.host()))
+}
+
 pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1::GangMember> {
     let (gang, size) = app.gang().map(|gang| (gang, gang.size))?;
     let (attempt, rank) = ((index / size) as usize, index % size);
     let members = gang.attempts(&app.executors).nth(attempt)?;
     let is_local = |member: &&Executor| member.worker == members[rank as usize].worker;
-    let host = state.cluster.worker(&members[0].worker)?.host();
+    let mut workers: Vec<_> = members.iter().map(|member| &member.worker).collect();
+    workers.dedup();
+    let own = &members[rank as usize].worker;
+    let (address, own_address) = match workers[..] {
+        [_] => ("127.0.0.1", None),
+        _ => (address_of_first(state, &workers)?, ip_address(state, own, &workers)),
+    };
     // Gangs that start at about the same time get different ports, and so does each attempt.
     let cluster =
         crc32fast::hash(state.cluster_id_of(&allot_core::ExecutorId { app: app.id.clone(), index }).as_bytes());
@@ -24,7 +46,11 @@ pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1:
         rank,
         size,
         attempt: members[0].attempt.saturating_sub(1),
-        address: if members.iter().all(|it| is_local(&it)) { "127.0.0.1".into() } else { host.into() },
+        address: address.into(),
+        own_address: own_address.unwrap_or_default().into(),
+        group_rank: workers.iter().position(|worker| *worker == own)? as u32,
+        group_size: workers.len() as u32,
+        retries: app.spec.retries,
         port: PORTS.start + offset as u32,
         local_grants: members.iter().filter(is_local).map(|member| (&member.grant).into()).collect(),
         local_rank: members[..rank as usize].iter().filter(is_local).count() as u32,

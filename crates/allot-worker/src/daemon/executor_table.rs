@@ -287,7 +287,7 @@ impl ExecutorTable {
         self.catch_up(runtime, key)
     }
 
-    /// Says why an executor keeps its grant although its work is over.
+    /// Notes what its owner should know of a running executor.
     pub(crate) fn annotate(&mut self, key: &str, text: String) -> Option<Up> {
         let entry = self.table.get_mut(key)?;
         let Life::Running { note, .. } = &mut entry.life else { return None };

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, TaskReport, WorkerId};
+use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, TaskReport, WorkerId, attribute};
 use allot_proto::executor::v1::{Accounts, SparkSite, Spec, call};
 use allot_proto::v1::{self, Command, ExecutorName};
 use tokio::process::Child;
@@ -16,7 +16,6 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::cleanup::{self, Cleaner};
-use super::enforcement::Enforcement;
 use super::executor_table::{ExecutorRuntime, Work};
 use super::spare::Spares;
 use super::supervisor::{News, Supervisor};
@@ -25,6 +24,7 @@ use crate::disk::executor_dir::{self, ExecutorDir, RESULTS};
 use crate::disk::journal::ExecutorEnd;
 use crate::disk::records;
 use crate::disk::results;
+use crate::enforcement::Enforcement;
 
 /// Supervisors wait while this is full, and their executors go on.
 const NEWS: usize = 64;
@@ -45,8 +45,8 @@ pub(crate) struct LaunchSettings {
     pub(crate) spark: SparkSite,
     /// For a root worker.
     pub(crate) accounts: Option<Accounts>,
-    /// The cgroup below which each gets its own.
-    pub(crate) cgroup: Option<PathBuf>,
+    pub(crate) lock_dir: PathBuf,
+    pub(crate) machine_memory_mib: u64,
     pub(crate) max_log_bytes: u64,
     pub(crate) cleaner: Option<Cleaner>,
 }
@@ -65,37 +65,30 @@ impl Kind {
     }
 }
 
-/// What an executor was started with, and so has the locks of.
+/// The devices that an executor was started with, as they were described then.
 #[derive(Debug, Default)]
-pub(crate) struct HeldDevices {
-    grant: Grant,
-    /// As they were described then.
-    devices: Inventory,
-    lock_paths: Vec<Vec<u8>>,
-}
+pub(crate) struct HeldDevices(Inventory);
 
 impl HeldDevices {
     pub(crate) fn of(spec: &Spec) -> Option<Self> {
-        let (grant, devices) =
-            (spec.grant.clone()?.try_into().ok()?, spec.devices.clone().unwrap_or_default().try_into().ok()?);
-        Some(Self { grant, devices, lock_paths: spec.lock_paths.clone() })
+        let known = spec.devices.clone().unwrap_or_default().try_into().ok()?;
+        Some(Self(granted(&known, &[spec.grant.clone()?.try_into().ok()?])))
     }
 
-    pub(crate) fn holds(&self, name: &ResourceName, address: &Address) -> bool {
-        self.grant.devices().any(|held| (held.0, held.1) == (name, address))
+    pub(crate) fn device(&self, name: &ResourceName, address: &Address) -> Option<&Device> {
+        self.0.device(name, address)
     }
 
-    /// Whether it holds this device under another address. The ledgers go by address, and would take it for free.
-    pub(crate) fn holds_renamed(&self, name: &ResourceName, address: &Address, offer: &Offer) -> bool {
-        let mut paths = offer.lock_paths.get(&(name.clone(), address.clone())).into_iter().flatten();
-        !self.holds(name, address) && paths.any(|path| self.lock_paths.contains(path))
+    /// Whether this device is one of them, under whatever address.
+    pub(crate) fn has(&self, name: &ResourceName, device: &Device) -> bool {
+        self.0.devices_of(name).iter().any(|held| held.identity() == device.identity())
     }
 
     /// Whether what it tells its tasks about this address would now lead them to another device.
     pub(crate) fn mistakes(&self, name: &ResourceName, now: &Device) -> bool {
-        self.devices.device(name, &now.address).is_some_and(|then| {
-            then.lasting_name().zip(now.lasting_name()).is_some_and(|(then, now)| then != now)
-                || then.text(allot_core::attribute::RUNTIME_NAME) != now.text(allot_core::attribute::RUNTIME_NAME)
+        self.device(name, &now.address).is_some_and(|then| {
+            then.current_address() != now.current_address()
+                || then.text(attribute::RUNTIME_NAME) != now.text(attribute::RUNTIME_NAME)
         })
     }
 }
@@ -138,8 +131,11 @@ fn granted(inventory: &Inventory, grants: &[Grant]) -> Inventory {
 
 impl ProcessRuntime {
     pub(crate) fn new(launch_settings: LaunchSettings) -> Self {
-        let spares =
-            Spares::new(&launch_settings.work_dir, launch_settings.cgroup.clone(), !launch_settings.stop_with_worker);
+        let spares = Spares::new(
+            &launch_settings.work_dir,
+            launch_settings.enforcement.parent.clone(),
+            !launch_settings.stop_with_worker,
+        );
         Self {
             launch_settings,
             spares,
@@ -200,12 +196,7 @@ impl ExecutorRuntime for ProcessRuntime {
         let Work { command, account, attempt } = work;
         let (launch_settings, key, kind) = (&self.launch_settings, executor_dir::key(name), Kind::of(command.as_ref()));
         let (offer, group) = (&launch_settings.offer, format!("allot-{key}"));
-        let locks = grant.devices().filter_map(|(name, at, _)| offer.lock_paths.get(&(name.clone(), at.clone())));
-        let held_devices = HeldDevices {
-            grant: grant.clone(),
-            devices: granted(&offer.inventory, std::slice::from_ref(grant)),
-            lock_paths: locks.flatten().cloned().collect(),
-        };
+        let held_devices = HeldDevices(granted(&offer.inventory, std::slice::from_ref(grant)));
         let [device_controller, memory_controller] = launch_settings.enforcement.controllers(&group);
         // A member of a gang may be shown the cards of the others here.
         let members = command.iter().flat_map(|it| &it.gang).flat_map(|member| member.local_grants.clone());
@@ -223,7 +214,8 @@ impl ExecutorRuntime for ProcessRuntime {
             command,
             attempt,
             kill_grace_ms: launch_settings.kill_grace.as_millis() as u64,
-            lock_paths: held_devices.lock_paths.clone(),
+            lock_dir: launch_settings.lock_dir.as_os_str().as_bytes().into(),
+            machine_memory_mib: launch_settings.machine_memory_mib,
             worker_id: launch_settings.worker.to_string(),
             stop_with_worker: launch_settings.stop_with_worker,
             cgroup: Vec::new(),
@@ -250,6 +242,12 @@ impl ExecutorRuntime for ProcessRuntime {
     fn tell(&mut self, key: &str, call: call::Kind) {
         match (self.running.get(key), call) {
             (Some(supervised), call::Kind::Stop(_)) => _ = supervised.stop.send_replace(true),
+            // The next report will do for an executor that is behind.
+            (Some(supervised), call @ call::Kind::DeviceMemory(_)) => {
+                if supervised.calls.capacity() == CALLS {
+                    let _ = supervised.calls.try_send(call);
+                }
+            }
             (Some(supervised), call) if supervised.kind == Kind::Tasks => {
                 if let Err(TrySendError::Full(_)) = supervised.calls.try_send(call)
                     && !supervised.stop.send_replace(true)

@@ -11,7 +11,7 @@ use super::connection::MasterConnection;
 use super::state::WorkerState;
 use crate::disk::work_dir::{SeenEpoch, WorkDir};
 use crate::error::WorkerError;
-use crate::os::{machine, shutdown};
+use crate::os::{machine, network, shutdown};
 
 /// Where every process is sent TERM, the executors may get theirs this much later than the worker.
 const TERM_SPREAD: Duration = Duration::from_millis(200);
@@ -22,6 +22,8 @@ const MASTER_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Service {
     pub(crate) host: String,
+    /// Set if the settings give that.
+    pub(crate) configured_host: Option<String>,
     pub(crate) work_dir: WorkDir,
     pub(crate) state: WorkerState,
     pub(crate) registered: watch::Sender<bool>,
@@ -73,6 +75,9 @@ impl Service {
     }
 
     async fn register(&mut self, client: &Connection) -> Result<(), ClientError> {
+        // First, since it is not known before which of the masters it is.
+        client.channel().await?;
+        let addresses = network::addresses(self.configured_host.as_deref(), &client.address().await).await;
         let SeenEpoch { cluster_id, epoch, generation } = self.work_dir.seen_epoch();
         let register = Register {
             cluster_id,
@@ -83,6 +88,7 @@ impl Service {
             host: self.host.clone(),
             seat: self.work_dir.seat(),
             key: self.work_dir.key.clone(),
+            addresses: Some(addresses),
             ..self.state.begin_link()
         };
         let master = MasterConnection::open(client, register, &mut self.work_dir).await?;

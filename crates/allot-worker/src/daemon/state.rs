@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use allot_core::{Inventory, Resource};
+use allot_core::{Inventory, Share};
 use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Desired, DeviceReport, ExecutorName, Register};
@@ -15,6 +15,7 @@ use super::executor_table::{ExecutorRuntime, ExecutorTable};
 use super::process_runtime::{Kind, LaunchSettings, ProcessRuntime};
 use super::recovery::RecoveredExecutor;
 use super::supervisor::News;
+use crate::devices::addresses;
 use crate::devices::foreign_processes::Holders;
 use crate::devices::monitor::DeviceMonitor;
 use crate::disk::executor_dir::{self, ExecutorDir};
@@ -26,8 +27,10 @@ pub(crate) struct WorkerState {
     table: ExecutorTable,
     runtime: ProcessRuntime,
     monitor: DeviceMonitor,
-    /// Whether a device is left out of the inventory because an executor holds it under another address.
-    is_withholding: bool,
+    /// Whether devices are offered under earlier addresses, for as long as an executor holds one.
+    keeps_addresses: bool,
+    /// What was wrong with the machine when the worker started.
+    machine_warnings: Vec<String>,
     /// What the master has been told of the devices, and whether it knows of the inventory and the warnings too.
     told: (Vec<DeviceReport>, bool),
     /// Reports that wait until the drivers have been asked about the devices that they free, and since when.
@@ -41,8 +44,9 @@ impl WorkerState {
     /// Takes over the executors that earlier workers left in the work directory.
     pub(crate) fn recover(
         launch_settings: LaunchSettings,
-        mut monitor: DeviceMonitor,
+        monitor: DeviceMonitor,
         recovered: Vec<RecoveredExecutor>,
+        machine_warnings: Vec<String>,
     ) -> Self {
         let mut table = ExecutorTable::new(launch_settings.worker.clone(), launch_settings.offer.inventory.clone());
         let mut runtime = ProcessRuntime::new(launch_settings);
@@ -55,41 +59,42 @@ impl WorkerState {
                 }
             }
         }
-        monitor.catch_up(|| holders(&table));
         let (told, probe_at) = (Default::default(), Instant::now());
         let mut executors = Self {
             table,
             runtime,
             monitor,
-            is_withholding: false,
+            keeps_addresses: false,
+            machine_warnings,
             told,
             waiting: None,
             may_have_hardware_news: true,
             probe_at,
         };
+        // First for the addresses, by which the processes on each device are judged.
+        executors.apply_device_changes();
+        executors.monitor.catch_up(|| holders(&executors.table));
         executors.apply_device_changes();
         executors
     }
 
-    /// What is claimed, less each device that an executor holds under another address.
+    /// What is claimed, with each held device at the address that it was granted under.
     fn inventory_to_offer(&mut self) -> Inventory {
-        let (offer, running) = (&self.monitor.offer, &self.runtime.running);
-        let mut inventory = offer.inventory.clone();
-        for (name, resource) in &mut inventory.resources {
-            let Resource::Devices(devices) = resource else { continue };
-            devices.retain(|device| {
-                let is_holder = |key: &str| {
-                    running.get(key).is_some_and(|it| it.held_devices.holds_renamed(name, &device.address, offer))
-                };
-                let Some((_, holder, _)) = self.table.running().find(|(key, ..)| is_holder(key)) else { return true };
-                if !self.is_withholding {
-                    let (address, app) = (&device.address, &holder.app_id);
-                    tracing::warn!("not offering {name} {address} while {app} holds it under its earlier address");
-                }
-                false
-            });
+        let mut held = Vec::new();
+        for (key, _, grant) in self.table.running() {
+            let Some(supervised) = self.runtime.running.get(key) else { continue };
+            held.extend(
+                grant.devices().filter_map(|(name, at, _)| Some((name, supervised.held_devices.device(name, at)?))),
+            );
         }
-        self.is_withholding = inventory != offer.inventory;
+        let found = &self.monitor.offer.inventory;
+        let inventory = addresses::keep_held(found.clone(), &held, self.table.inventory());
+        if inventory != *found && !self.keeps_addresses {
+            tracing::warn!(
+                "the devices have been numbered anew; they keep their addresses while work holds one that has moved"
+            );
+        }
+        self.keeps_addresses = inventory != *found;
         inventory
     }
 
@@ -102,7 +107,13 @@ impl WorkerState {
             self.table.set_inventory(inventory);
             self.told.1 = false;
         }
-        self.runtime.launch_settings.offer.clone_from(&self.monitor.offer);
+        let launch_settings = &mut self.runtime.launch_settings;
+        launch_settings.offer.clone_from(&self.monitor.offer);
+        launch_settings.offer.inventory.clone_from(self.table.inventory());
+        if let Some(shortfall) = launch_settings.enforcement.decide(&self.monitor.offer.nodes) {
+            tracing::warn!("{shortfall}");
+            self.told.1 = false;
+        }
         let (monitor, inventory) = (&self.monitor, self.table.inventory());
         for (key, _, grant) in self.table.running() {
             let Some(supervised) = self.runtime.running.get_mut(key).filter(|it| !it.is_retired) else { continue };
@@ -119,23 +130,47 @@ impl WorkerState {
         self.may_have_hardware_news = true;
     }
 
+    /// Tells each executor whose tasks may have shares how much memory its processes hold.
+    fn report_device_memory(&mut self) {
+        for (key, _, grant) in self.table.running() {
+            let runs_tasks = self.runtime.running.get(key).is_some_and(|it| it.kind == Kind::Tasks);
+            if (runs_tasks || grant.devices().any(|(.., share)| share != Share::WHOLE))
+                && let Some(report) = self.monitor.memory_of(rlimit_marker::number(key))
+            {
+                self.runtime.tell(key, call::Kind::DeviceMemory(report));
+            }
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let shortfall = &self.runtime.launch_settings.enforcement.shortfall;
+        shortfall.iter().chain(&self.machine_warnings).chain(&self.monitor.offer.warnings).cloned().collect()
+    }
+
+    /// An administrator has uncordoned the device.
+    pub(crate) fn uncordon(&mut self, named: &v1::DeviceName) {
+        let mut devices = self.table.inventory().devices();
+        if let Some((_, device)) =
+            devices.find(|(name, it)| name.as_str() == named.resource && it.address.as_str() == named.address)
+        {
+            self.monitor.note_reset(device);
+        }
+    }
+
     fn hardware_news(&mut self) -> Option<v1::Hardware> {
         let devices =
             std::mem::take(&mut self.may_have_hardware_news).then(|| self.monitor.reports(self.inventory()))?;
         log_changes(&self.told.0, &devices, self.inventory());
         let (told, knows_inventory) = std::mem::replace(&mut self.told, (devices.clone(), true));
         let inventory = (!knows_inventory).then(|| self.inventory().into());
-        (told != devices || !knows_inventory).then(|| v1::Hardware {
-            inventory,
-            devices,
-            warnings: self.monitor.offer.warnings.clone(),
-        })
+        (told != devices || !knows_inventory).then(|| v1::Hardware { inventory, devices, warnings: self.warnings() })
     }
 
     /// What is to be sent now. The master hands a device on when it hears that it is free, so it must hear first if the
     /// driver still shows a process there.
     fn outgoing(&mut self, reports: Vec<Up>) -> Vec<Up> {
-        self.may_have_hardware_news |= self.monitor.verify(&self.table.take_released());
+        let released = self.table.take_released();
+        self.may_have_hardware_news |= self.monitor.verify(&released, self.table.inventory());
         let (mut waiting, since) = self.waiting.take().unwrap_or((Vec::new(), Instant::now()));
         waiting.extend(reports);
         if self.monitor.is_worth_waiting(since).is_some() {
@@ -187,7 +222,7 @@ impl WorkerState {
         Register {
             inventory: Some(self.inventory().into()),
             devices: self.told.0.clone(),
-            warnings: self.monitor.offer.warnings.clone(),
+            warnings: self.warnings(),
             executors: self.table.begin_link(&self.runtime),
             trouble: self.trouble().into(),
             ..Register::default()
@@ -201,6 +236,7 @@ impl WorkerState {
         let reports = tokio::select! {
             () = self.monitor.changed(|| holders(&self.table)) => {
                 self.apply_device_changes();
+                self.report_device_memory();
                 Vec::new()
             }
             Some(()) = async { sleep_until(deadline?).await; Some(()) } => Vec::new(),
@@ -208,7 +244,7 @@ impl WorkerState {
                 let (key, end) = joined.expect("supervisors are not cancelled and do not panic");
                 self.runtime.running.remove(&key);
                 let reports = self.table.end(&self.runtime, &key, end);
-                if self.is_withholding {
+                if self.keeps_addresses {
                     self.apply_device_changes();
                 }
                 reports

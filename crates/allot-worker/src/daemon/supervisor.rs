@@ -49,7 +49,7 @@ pub(crate) async fn call(folder: &ExecutorDir, kind: call::Kind) -> Option<Frame
 pub(crate) enum News {
     /// There may be new results.
     Results(String),
-    /// Why the executor keeps its grant although its work is over.
+    /// Why the executor keeps its grant although its work is over, or that a task holds more than its share.
     Note(String, String),
 }
 
@@ -144,12 +144,17 @@ impl Supervisor {
 
     /// The result, if the executor lives to report it. Only a socket that nobody listens on proves it dead.
     async fn follow(&self, seen_alive: &mut bool) -> Option<ExecutorEnd> {
+        let mut overuse = String::new();
         while let Some(mut frames) = call(&self.folder, call::Kind::Attach(true)).await {
             *seen_alive = true;
             while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) = frames.receive().await {
                 self.got_term.send_replace(progress.got_term);
                 if let Some(exit) = progress.exit {
                     return Some(ExecutorEnd { exit: exit.into(), needed_kill: progress.needed_kill });
+                }
+                if overuse != progress.overuse {
+                    overuse = progress.overuse;
+                    let _ = self.news.send(News::Note(self.folder.key.clone(), overuse.clone())).await;
                 }
                 self.output.send_replace(());
                 if self.runs_tasks {

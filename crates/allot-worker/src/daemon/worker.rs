@@ -4,23 +4,22 @@ use allot_client::Connection;
 use allot_config::{Masters, WorkerSettings, state_dir};
 use allot_core::{Inventory, Ledger, Request, Resource, WorkerId};
 use allot_devices::{Discovered, Listed};
-use allot_proto::executor::v1::{Accounts, SparkSite};
-
+use allot_proto::executor::v1::SparkSite;
 use tokio::sync::watch;
 
 use super::cleanup::Cleaner;
-use super::enforcement::Enforcement;
 use super::process_runtime::LaunchSettings;
 use super::recovery;
 use super::service::Service;
 use super::state::WorkerState;
+use crate::checks;
 use crate::devices::discovery::Discovery;
 use crate::devices::inventory;
 use crate::devices::locks::{self, DeviceLocks};
 use crate::devices::monitor::DeviceMonitor;
 use crate::disk::work_dir::WorkDir;
+use crate::enforcement::Enforcement;
 use crate::error::WorkerError;
-use crate::os::account;
 use crate::os::machine;
 
 /// What sets a worker apart from one that has only its settings, such as that of a private cluster.
@@ -32,6 +31,8 @@ pub struct WorkerOptions {
     pub only_for: Option<Request>,
     /// No worker will come after this one, so its work must end with it.
     pub transient: bool,
+    /// It serves only the one who started it, so it keeps to itself what would matter on a shared machine.
+    pub is_private: bool,
     listed: Option<Listed>,
 }
 
@@ -60,32 +61,6 @@ fn keep_only(inventory: &mut Inventory, request: &Request, monitor: &DeviceMonit
     }
 }
 
-/// None for a worker that can run work only under its own account.
-fn accounts(settings: &WorkerSettings) -> Result<Option<Accounts>, WorkerError> {
-    let (fallback, allow_root) = (settings.default_account.clone().unwrap_or_default(), settings.allow_root);
-    if !rustix::process::geteuid().is_root() {
-        if !fallback.is_empty() {
-            tracing::warn!("spark.allot.worker.defaultAccount has no effect: this worker is not root");
-        }
-        return Ok(None);
-    }
-    match account::look_up(&fallback, allow_root).map_err(WorkerError::Account)? {
-        None if !fallback.is_empty() => {
-            return Err(WorkerError::Account(format!(
-                "there is no account {}; make it",
-                allot_core::quoted(&fallback)
-            )));
-        }
-        None if !allow_root && !settings.has_users => return Err(WorkerError::Root),
-        None if !allow_root => tracing::warn!(
-            "this worker runs as root and has no account to drop to for admin.token or for users who have none here, \
-             so their work will fail; set spark.allot.worker.defaultAccount, or spark.allot.worker.allowRoot=true"
-        ),
-        _ => {}
-    }
-    Ok(Some(Accounts { fallback, allow_root, ..Accounts::default() }))
-}
-
 impl Worker {
     /// Discovers and claims devices. It blocks while it does, and must be called within a runtime.
     pub fn start(settings: &WorkerSettings, options: WorkerOptions) -> Result<Self, WorkerError> {
@@ -93,7 +68,7 @@ impl Worker {
         close_fds::set_fds_cloexec_threadsafe(3, &[]);
         let host = settings.host.clone().unwrap_or_else(machine::host_name);
         let listed = options.listed.map_or_else(|| Listed::read(&settings.discovery, options.given), Ok)?;
-        let accounts = accounts(settings)?;
+        let accounts = checks::accounts::policy(settings)?;
         // Hosts often share their home folders, so the default has the host's name in it.
         let default_dir = || state_dir().join(format!("worker-{}", machine::host_name()));
         let path = settings.work_dir.clone().unwrap_or_else(default_dir);
@@ -102,13 +77,14 @@ impl Worker {
         let work_dir = WorkDir::open(&path, &host, &lock_dir).map_err(unusable)?;
 
         let recovered = recovery::find_executors(&work_dir.path).map_err(unusable)?;
-        let (enforcement, cgroup) = Enforcement::prepare(settings)?;
+        let mut enforcement = Enforcement::prepare(settings)?;
         let mut monitor = DeviceMonitor::start(settings, &work_dir)?;
 
         let locks = DeviceLocks::new(&lock_dir, &work_dir).map_err(|error| WorkerError::LockDir(lock_dir, error))?;
+        let lock_dir = locks.dir().to_owned();
         let mut discovery = Discovery::new(settings, listed, monitor.sensors.clone(), locks);
         let offer = discovery.survey(
-            |name, address| recovered.iter().any(|executor| executor.held_devices.holds(name, address)),
+            |name, device| recovered.iter().any(|executor| executor.held_devices.has(name, device)),
             |inventory| {
                 // Health scripts have not run yet, so with any it is not known which devices will do.
                 if let Some(request) = options.only_for.as_ref().filter(|_| settings.health.scripts.is_empty()) {
@@ -118,6 +94,14 @@ impl Worker {
             },
         )?;
         monitor.watch(discovery, offer.clone(), settings.discovery.interval.filter(|_| options.only_for.is_none()))?;
+
+        // Nobody else's work runs on the private cluster of one command.
+        let machine_warnings =
+            if options.is_private { Vec::new() } else { checks::machine_warnings(settings, &offer.inventory) };
+        for warning in &machine_warnings {
+            tracing::warn!("{warning}");
+        }
+        enforcement.is_quiet = options.is_private;
 
         let texts = |paths: &[std::path::PathBuf]| paths.iter().map(|path| path.to_string_lossy().into()).collect();
         let launch_settings = LaunchSettings {
@@ -136,7 +120,8 @@ impl Worker {
             kill_grace: settings.kill_grace,
             stop_with_worker: options.transient,
             open_files_limit: machine::raise_open_files_limit(),
-            cgroup,
+            lock_dir,
+            machine_memory_mib: machine::memory_mib(),
             max_log_bytes: u64::from(settings.max_log.0) << 20,
             cleaner: settings
                 .cleanup
@@ -144,8 +129,15 @@ impl Worker {
                 .transpose()
                 .map_err(unusable)?,
         };
-        let state = WorkerState::recover(launch_settings, monitor, recovered);
-        Ok(Self(Service { host, work_dir, state, registered: watch::Sender::new(false), master: None }))
+        let state = WorkerState::recover(launch_settings, monitor, recovered, machine_warnings);
+        Ok(Self(Service {
+            host,
+            configured_host: settings.host.clone(),
+            work_dir,
+            state,
+            registered: watch::Sender::new(false),
+            master: None,
+        }))
     }
 
     pub fn id(&self) -> &WorkerId {

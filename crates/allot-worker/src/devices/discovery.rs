@@ -1,13 +1,13 @@
 //! Finds and claims the devices that a worker offers: once at its start, and then on a thread of its own, since scripts
 //! and locks may take any time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use allot_config::WorkerSettings;
-use allot_core::{Address, Inventory, ResourceName, attribute};
+use allot_core::{Device, Inventory, ResourceName};
 use allot_devices::{Listed, Sensors};
 
 use super::inventory::{self, Survey};
@@ -18,8 +18,6 @@ use crate::error::WorkerError;
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Offer {
     pub(crate) inventory: Inventory,
-    /// The files that an executor on each device must join.
-    pub(crate) lock_paths: BTreeMap<(ResourceName, Address), Vec<Vec<u8>>>,
     /// The device files of every device that was found, offered or not.
     pub(crate) nodes: BTreeSet<String>,
     pub(crate) has_amd_gpus: bool,
@@ -51,16 +49,15 @@ impl Discovery {
     /// Where only an amount is offered, the preferred devices come first. `trim` may then leave some to other workers.
     pub(crate) fn survey(
         &mut self,
-        is_preferred: impl Fn(&ResourceName, &Address) -> bool,
+        is_preferred: impl Fn(&ResourceName, &Device) -> bool,
         trim: impl FnOnce(&mut Inventory),
     ) -> Result<Offer, WorkerError> {
         let detected = self.sensors.detected();
         let mut found = self.listed.with(&detected, self.latest.is_some())?;
         found.prefer(is_preferred);
-        let mut nodes: BTreeSet<_> = detected.nodes().iter().cloned().collect();
-        let devices = || found.resources.values().flat_map(|it| it.devices());
-        nodes.extend(devices().flat_map(|device| device.list(attribute::NODES)));
-        let has_amd_gpus = detected.has_amd_gpus() || devices().any(|it| it.is_by("amd"));
+        let nodes = inventory::all_device_files(&detected, &found);
+        let has_amd_gpus =
+            detected.has_amd_gpus() || found.resources.values().flat_map(|it| it.devices()).any(|it| it.is_by("amd"));
 
         let dir = self.locks.dir().to_owned();
         let unlockable = |error| WorkerError::LockDir(dir.clone(), error);
@@ -69,17 +66,14 @@ impl Discovery {
         let offered = inventory::offer(&self.settings, found, |name, device| {
             self.locks.claim(name, device).unwrap_or_else(|error| Err(failure.insert(error).to_string()))
         });
-        let Survey { mut inventory, warnings } =
+        let Survey { mut inventory, warnings, .. } =
             failure.map_or(offered, |error| Err(unlockable(error))).inspect_err(|_| {
                 self.locks.settle(&self.latest.clone().unwrap_or_default().inventory);
             })?;
         trim(&mut inventory);
         self.locks.settle(&inventory);
         self.warn(warnings.clone());
-        Ok(self
-            .latest
-            .insert(Offer { inventory, lock_paths: self.locks.paths(), nodes, has_amd_gpus, warnings })
-            .clone())
+        Ok(self.latest.insert(Offer { inventory, nodes, has_amd_gpus, warnings }).clone())
     }
 
     /// Asks the scripts again at each interval, and the drivers' latest word at each wake-up. Ends with the wake-ups.
@@ -93,7 +87,10 @@ impl Discovery {
                 due = Instant::now() + interval;
             }
             let before = self.latest.clone().unwrap_or_default();
-            match self.survey(|name, address| before.inventory.offers(name, address), |_| {}) {
+            let was_offered = |name: &ResourceName, device: &Device| {
+                before.inventory.devices_of(name).iter().any(|earlier| earlier.identity() == device.identity())
+            };
+            match self.survey(was_offered, |_| {}) {
                 Ok(offer) if offer == before => {}
                 Ok(offer) => tell(offer),
                 Err(error) => self.warn(vec![format!("{error}; what was offered before still is")]),

@@ -10,12 +10,16 @@ use allot_config::HealthSettings;
 use allot_devices::Load;
 use allot_proto::v1::{DeviceLoad, DeviceProcess};
 
-use crate::os::process::Process;
+use crate::os::process::{Process, is_in_pid_namespace};
 use crate::os::rlimit_marker::{self, RlimitMarker};
 
 /// The kernel cuts a program's name to this.
 const NAME_BYTES: usize = 15;
 const PROCESSES_REPORTED: usize = 32;
+/// Terminals, editors and remote desktops have a compute context beside their graphics, and take up to 600 MiB.
+/// Renderers and simulators have both too, and take more.
+const DESKTOP_PROGRAM_MIB: u32 = 1024;
+const WAY_OUT: &str = "to allow it, set spark.allot.worker.ignoredProcesses or spark.allot.worker.foreignProcesses";
 
 /// A load, with the name and rlimit marker of each process that could be seen at the time.
 pub(crate) struct Sample {
@@ -32,8 +36,13 @@ impl Sample {
 impl From<Load> for Sample {
     fn from(load: Load) -> Self {
         let look = |pid: u32| {
-            let process = Process { pid: pid.try_into().ok()?, start_ticks: 0 };
+            // Some sandboxes give every process on a card the number 1.
+            let process = Process { pid: pid.try_into().ok().filter(|pid| *pid != 1)?, start_ticks: 0 };
             let marker = rlimit_marker::of(process);
+            // In a container the number may be the host's, and here belong to a process that has nothing to do with it.
+            if marker == RlimitMarker::None && is_in_pid_namespace() && !process.has_gpu_open() {
+                return None;
+            }
             // Second, so that one which has ended in between is not taken for one without a rlimit marker.
             let name = process.name()?;
             Some((pid, (name.replace(char::is_control, "?"), marker)))
@@ -65,6 +74,8 @@ pub(crate) struct DeviceUse {
     has_leftovers: bool,
     /// With whether each could be seen. None if the driver lists no processes.
     owners: Option<BTreeMap<u32, (Owner, bool)>>,
+    /// The MiB that each process of an executor holds, by rlimit marker and process.
+    memory: BTreeMap<(u64, u32), u32>,
 }
 
 impl DeviceUse {
@@ -74,6 +85,11 @@ impl DeviceUse {
 
     pub(crate) fn has_leftovers(&self) -> bool {
         self.has_leftovers
+    }
+
+    /// Each process of the executor with this rlimit marker, with its MiB.
+    pub(crate) fn memory_of(&self, marker: u64) -> impl Iterator<Item = (u32, u32)> {
+        self.memory.range((marker, 0)..=(marker, u32::MAX)).map(|((_, pid), mib)| (*pid, *mib))
     }
 
     /// `was_held` says that work has let go of the device since the last sample.
@@ -112,17 +128,23 @@ impl DeviceUse {
                 }
                 Owner::Presumed if is_held => (false, None),
                 Owner::Presumed => (true, Some(format!("{who} is left from the last job"))),
-                Owner::Foreign => (false, Some(format!("{who} is not Allot's"))),
+                Owner::Foreign => (false, Some(format!("{who} is not Allot's; {WAY_OUT}"))),
             };
             let is_named =
                 |ignored: &String| name.as_ref().is_some_and(|it| it.bytes().eq(ignored.bytes().take(NAME_BYTES)));
-            let complaint = complaint.filter(|_| !settings.ignored_processes.iter().any(is_named));
+            let is_of_desktop = usage.is_graphical
+                && usage.memory_mib.is_none_or(|mib| mib < DESKTOP_PROGRAM_MIB)
+                && !matches!(owner, Owner::Executor(..));
+            let complaint = complaint.filter(|_| !is_of_desktop && !settings.ignored_processes.iter().any(is_named));
             if let Some(complaint) = complaint.as_ref().filter(|_| is_leftover || settings.avoid_foreign) {
                 self.obstacle.get_or_insert_with(|| complaint.clone());
                 self.is_lasting |= !is_leftover || is_long_gone;
                 self.has_leftovers |= is_leftover;
             }
             let app_id = if let Owner::Executor(_, app) = &owner { app.clone() } else { String::new() };
+            if let (Owner::Executor(marker, _), Some(mib)) = (&owner, usage.memory_mib) {
+                self.memory.insert((*marker, pid), mib);
+            }
             owners.insert(pid, (owner, name.is_some()));
             let (name, foreign) = (name.unwrap_or_default(), complaint.is_some());
             reported.push(DeviceProcess { pid, name, memory_mib: usage.memory_mib, app_id, foreign });

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use allot_config::{HealthSettings, Located};
 use allot_core::{Device, Inventory, ResourceName};
-use allot_devices::{DiscoveryError, check_health};
+use allot_devices::{Check, DiscoveryError, check_health};
 use tokio::sync::watch;
 
 /// So that a device whose check hangs does not hold up the checks of its neighbours.
 const AT_ONCE: usize = 16;
 
-type Checks = Vec<(Device, Option<String>)>;
+type Checks = Vec<Check>;
 
 pub(crate) struct Checker {
     name: ResourceName,
@@ -53,7 +53,7 @@ impl Checker {
     /// A script that cannot be run at the start is a mistake in the settings.
     pub(crate) fn first(&self) -> Result<Checks, DiscoveryError> {
         let (sender, results) = std::sync::mpsc::channel();
-        self.round(|device, found| _ = sender.send(found.map(|fault| (device.clone(), fault))));
+        self.round(|device, found| _ = sender.send(found.map(|fault| (device.clone(), fault.map(Into::into)))));
         results.try_iter().collect()
     }
 
@@ -64,7 +64,9 @@ impl Checker {
             if self.offered.has_changed().is_err() {
                 return;
             }
-            self.round(|device, found| tell(vec![(device.clone(), found.unwrap_or_else(|it| Some(it.to_string())))]));
+            self.round(|device, found| {
+                tell(vec![(device.clone(), found.unwrap_or_else(|it| Some(it.to_string())).map(Into::into))])
+            });
         }
     }
 }

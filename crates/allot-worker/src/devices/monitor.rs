@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use allot_config::{HealthSettings, WorkerSettings};
 use allot_core::{Address, Device, Inventory, ResourceName};
-use allot_devices::{FaultSource, Faults, Reading, Sensors};
+use allot_devices::{Check, FaultSource, Faults, Reading, Sensors};
+use allot_proto::executor::v1::{DeviceMemory, ProcessMemory};
 use allot_proto::v1::DeviceReport;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
@@ -29,7 +30,7 @@ const QUEUE: usize = 4096;
 
 enum News {
     Changed,
-    Checked(FaultSource, Vec<(Device, Option<String>)>),
+    Checked(FaultSource, Vec<Check>),
     Loads(Instant, BTreeMap<String, Sample>),
     Offer(Box<Offer>),
 }
@@ -188,8 +189,8 @@ impl DeviceMonitor {
     }
 
     /// Work has let go of these devices, so their drivers are asked whether it has really gone. Returns whether any is.
-    pub(crate) fn verify(&mut self, released: &BTreeSet<(ResourceName, Address)>) -> bool {
-        let names = released.iter().filter_map(|(name, at)| self.offer.inventory.device(name, at)?.lasting_name());
+    pub(crate) fn verify(&mut self, released: &BTreeSet<(ResourceName, Address)>, inventory: &Inventory) -> bool {
+        let names = released.iter().filter_map(|(name, at)| inventory.device(name, at)?.lasting_name());
         let watched: Vec<_> = names.filter(|name| self.uses.get(&**name).is_some_and(DeviceUse::is_watched)).collect();
         self.unverified.extend(watched.iter().map(|name| (name.to_string(), Instant::now())));
         if !watched.is_empty() {
@@ -220,6 +221,24 @@ impl DeviceMonitor {
     /// Whether an executor that holds the device is to start no more tasks either.
     pub(crate) fn is_unfit(&self, name: &ResourceName, device: &Device) -> bool {
         self.faults.reason(name, device).is_some() || self.device_use(device).is_some_and(|it| it.is_lasting)
+    }
+
+    pub(crate) fn note_reset(&mut self, device: &Device) {
+        self.faults.note_reset(device);
+    }
+
+    /// What the processes of the executor with this rlimit marker hold, if anything.
+    pub(crate) fn memory_of(&self, marker: u64) -> Option<DeviceMemory> {
+        let mut processes = Vec::new();
+        for (device, device_use) in &self.uses {
+            let held = device_use.memory_of(marker);
+            processes.extend(held.map(|(pid, memory_mib)| ProcessMemory {
+                device: device.clone(),
+                pid: pid as i32,
+                memory_mib,
+            }));
+        }
+        (!processes.is_empty()).then_some(DeviceMemory { processes, stops_overuse: self.settings.stops_overuse })
     }
 
     /// For each device of which there is something to say.

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use allot_core::Exit;
+use allot_core::{Exit, Grant, Inventory};
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Began, Spec};
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
@@ -26,11 +26,12 @@ pub(crate) fn inheritable_copy(lock: impl AsFd) -> io::Result<OwnedFd> {
 }
 
 pub(crate) fn join_device_locks(spec: &Spec) -> Result<Vec<OwnedFd>, String> {
-    let join = |path: &Path| {
-        let lock = locks::join(path, &spec.worker_id).and_then(inheritable_copy);
-        lock.map_err(|error| format!("cannot claim the device lock {}: {error}; restart the worker", path.display()))
-    };
-    spec.lock_paths.iter().map(|path| join(Path::new(OsStr::from_bytes(path)))).collect()
+    let known = Inventory::try_from(spec.devices.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
+    let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
+    let own = grant.devices().filter_map(|(name, address, _)| Some((name, known.device(name, address)?)));
+    let dir = Path::new(OsStr::from_bytes(&spec.lock_dir));
+    let joined = locks::join(dir, &spec.worker_id, own).and_then(|files| files.iter().map(inheritable_copy).collect());
+    joined.map_err(|error| format!("cannot claim its devices in {}: {error}; restart the worker", dir.display()))
 }
 
 /// How an executor ends that is sent TERM, as when its machine shuts down.

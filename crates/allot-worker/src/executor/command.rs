@@ -3,14 +3,15 @@
 use std::io::{self, PipeReader};
 use std::time::Duration;
 
-use allot_core::{Exit, Mib};
+use allot_core::{Exit, Mib, Request};
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{SlotTask, Spec, call, reply};
+use allot_proto::executor::v1::{DeviceMemory, SlotTask, Spec, call, reply};
 use allot_proto::v1::{Command, WriteStdinResponse};
+use tokio::sync::watch;
 
 use super::base::{self, Base};
 use super::control::Control;
-use super::launch::Launcher;
+use super::launch::{Launcher, Supervision};
 use crate::disk::executor_dir::ABANDONED;
 use crate::disk::journal::ExecutorEnd;
 
@@ -21,7 +22,12 @@ use crate::executor::stdio::terminal;
 
 use crate::os::process::Process;
 
-async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<reply::Kind> {
+async fn answer(
+    call: call::Kind,
+    input: &Input,
+    output: &Output<'_>,
+    device_memory: &watch::Sender<DeviceMemory>,
+) -> Option<reply::Kind> {
     match call {
         call::Kind::WriteStdin(request) => Some(match input.write(request).await {
             Ok(closed) => reply::Kind::Stdin(WriteStdinResponse { closed, ..Default::default() }),
@@ -34,16 +40,21 @@ async fn answer(call: call::Kind, input: &Input, output: &Output<'_>) -> Option<
             });
             None
         }
+        call::Kind::DeviceMemory(report) => {
+            device_memory.send_replace(report);
+            Some(reply::Kind::Heard(true))
+        }
         _ => Some(reply::Kind::Refusal("this executor runs a single command".into())),
     }
 }
 
 /// Fails with how the executor ends if the command is not to start.
 async fn prepare(spec: &Spec, command: &Command, control: &Control) -> Result<Launcher, Exit> {
-    let memory = Mib(spec.grant.as_ref().map_or(0, |grant| grant.memory_mib));
+    let grant = spec.grant.clone().unwrap_or_default();
+    let reserved = Request { cores: grant.cores, memory: Mib(grant.memory_mib), ..Request::default() };
     tokio::select! {
         biased;
-        launcher = Launcher::prepare(spec, command.clone(), None, memory) => launcher.map_err(Exit::NotStarted),
+        launcher = Launcher::prepare(spec, command.clone(), None, &reserved) => launcher.map_err(Exit::NotStarted),
         () = control.stop.notified() => Err(Exit::Cancelled),
         () = control.got_term() => Err(Exit::Cancelled),
     }
@@ -61,6 +72,7 @@ fn streams(command: &Command) -> io::Result<(Input, Option<PipeReader>, Option<P
 pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, control: Control) -> io::Result<()> {
     let output = Output::open(&control.progress, spec.max_log_bytes)?;
     let (input, stdin, terminal) = streams(command)?;
+    let device_memory = watch::Sender::default();
     base.begin()?;
     // A command that saves its state and exits with 0 when its machine shuts down has not finished.
     base.tree.when_terminated = Some(base::terminated(&spec.worker_id));
@@ -86,7 +98,9 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
             }
         };
         let main_ended = |exit: &Exit| base.journal.note(Event::TaskEnded(exit.clone().into()));
-        let ending = started.run_to_end(&mut base.tree, &control.stop, sink, main_ended).await;
+        let overused = |overuse: &str| control.progress.send_modify(|progress| progress.overuse = overuse.into());
+        let supervision = Supervision { stop: &control.stop, device_memory: &device_memory, overused: &overused };
+        let ending = started.run_to_end(&mut base.tree, supervision, sink, main_ended).await;
         Ok(ExecutorEnd { exit: ending.exit, needed_kill: ending.needed_kill })
     };
     let work = async {
@@ -99,6 +113,6 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         base.journal.note_end(&end);
         end
     };
-    control.serve_during(work, async |call| answer(call, &input, &output).await).await;
+    control.serve_during(work, async |call| answer(call, &input, &output, &device_memory).await).await;
     Ok(())
 }

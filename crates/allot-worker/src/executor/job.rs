@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{Spec, call, reply, slot_reply};
+use allot_proto::executor::v1::{Spec, call, reply, slot_call, slot_reply};
 use allot_proto::v1;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
@@ -59,7 +59,7 @@ pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
     let known = spec.devices.clone().unwrap_or_default().try_into().map_err(io::Error::other)?;
     let (sender, mut calls) = mpsc::channel(1);
     let answer = async |call| match call {
-        call::Kind::Order(_) | call::Kind::LeaveWhenIdle(_) | call::Kind::Retire(_) => {
+        call::Kind::Order(_) | call::Kind::LeaveWhenIdle(_) | call::Kind::Retire(_) | call::Kind::DeviceMemory(_) => {
             sender.send(call).await.ok().map(|()| reply::Kind::Heard(true))
         }
         _ => Some(reply::Kind::Refusal("this executor runs a job's tasks".into())),
@@ -92,6 +92,11 @@ impl Tasks<'_> {
                 Some(call) = calls.recv() => match call {
                     call::Kind::Order(order) => self.dispatcher.apply_order(order, note_kept(&mut self.base.journal)),
                     call::Kind::Retire(_) => self.dispatcher.retire(),
+                    call::Kind::DeviceMemory(report) => {
+                        for slot in self.busy.keys() {
+                            self.slots.tell(*slot, slot_call::Kind::DeviceMemory(report.clone())).await;
+                        }
+                    }
                     _ => self.dispatcher.leave_when_idle(),
                 },
                 () = &mut quiet, if self.has_news => self.announce(),
@@ -148,6 +153,11 @@ impl Tasks<'_> {
             // On a full disk the output is dropped and the task goes on, and readers are told.
             Some(slot_reply::Kind::Output(output)) => {
                 _ = self.log.append_record(&output).or_else(|_| std::fs::write(INCOMPLETE, ""))
+            }
+            Some(slot_reply::Kind::Overuse(overuse)) => {
+                if let Some(RunningTask { task, .. }) = self.busy.get(&slot) {
+                    self.control.progress.send_modify(|progress| progress.overuse = format!("task {task}: {overuse}"));
+                }
             }
             Some(slot_reply::Kind::Ended(result)) => {
                 if let Some(RunningTask { task, .. }) = self.busy.remove(&slot) {

@@ -2,6 +2,8 @@
 
 pub(crate) mod environment;
 mod grant_cache;
+mod limits;
+mod overuse;
 mod plan;
 mod spark;
 pub(crate) mod steps;
@@ -17,26 +19,30 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::rc::Rc;
 use std::time::Duration;
 
-use allot_core::{Exit, Mib, quoted};
-use allot_proto::executor::v1::{SlotTask, Spec};
+use allot_core::{Exit, Mib, Request, quoted};
+use allot_proto::executor::v1::{DeviceMemory, SlotTask, Spec};
 use allot_proto::v1::command::Output;
 use allot_proto::{Invocation, fill, has_placeholder, v1};
 use rustix::fs::{Access, Mode, OFlags, access, fcntl_setfl};
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::Notify;
+use rustix::process::{Pid, Signal};
+use tokio::sync::{Notify, watch};
 
-use self::grant_cache::GrantCache;
+use self::environment::Variables;
+use self::grant_cache::{GrantCache, GrantDetails};
+use self::limits::Limits;
 use self::plan::Plan;
-use self::task_cgroup::TaskCgroups;
+use self::task_cgroup::{Confinement, TaskCgroups};
 use self::visibility::Visibility;
 use super::process_tree::{Ending, ProcessTree};
 use crate::disk::executor_dir::SCRATCH;
 use crate::executor::stdio::pipes::{Pipes, Stream};
 use crate::executor::stdio::terminal;
 use crate::os::account::Account;
+use crate::os::oom::{self, OomScore};
 use crate::os::program::{advice, resolve};
 
 /// Why a task did not start.
@@ -63,6 +69,11 @@ pub(crate) struct Launcher {
     memory: Mib,
     visibility: Visibility,
     grants: GrantCache,
+    confinement: Confinement,
+    limits: Limits,
+    oom_score: OomScore,
+    /// How many processes the kernel had killed for want of memory when that was last looked up.
+    oom_kills: Cell<Option<i64>>,
     /// Those that the task before has left, or a terminal.
     pub(crate) pipes: Cell<Option<Pipes>>,
 }
@@ -74,33 +85,41 @@ pub(crate) struct Started<'a> {
     pipes: Pipes,
     file: Option<(PathBuf, File)>,
     cgroups: TaskCgroups,
-    warning: Option<String>,
+    details: Rc<GrantDetails>,
     /// For a command with a terminal, which is started in two steps: its name, and where the second says that it
     /// failed.
     exec_failure: Option<(String, PipeReader)>,
 }
 
+/// What passes between a running task and the executor, besides its output.
+pub(crate) struct Supervision<'a> {
+    pub(crate) stop: &'a Notify,
+    /// What the driver says of the executor's processes.
+    pub(crate) device_memory: &'a watch::Sender<DeviceMemory>,
+    /// Hears that the task holds more than its share of a device.
+    pub(crate) overused: &'a dyn Fn(&str),
+}
+
 impl Launcher {
-    /// Runs the launch steps. `stage` is the name of the command's stage, if it has one, and `memory` what each task
+    /// Runs the launch steps. `stage` is the name of the command's stage, if it has one, and `each` what each task
     /// has reserved. Fails with the cause and the way out.
     pub(crate) async fn prepare(
         spec: &Spec,
         command: v1::Command,
         stage: Option<&str>,
-        memory: Mib,
+        each: &Request,
     ) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut account = Account::of(spec)?;
         let Plan { command, sees_all_gpus } = steps::prepare(spec, &account, command).await?;
         let mut invocation = Invocation::try_from(&command).map_err(|error| error.to_string())?;
-        for (name, value) in &account.variables {
-            invocation.env.entry(name.into()).or_insert_with(|| value.into());
-        }
-        environment::complete(&mut invocation.env, &spec.name.clone().unwrap_or_default(), stage);
+        let (mut variables, name) = (Variables(&mut invocation.env), spec.name.clone().unwrap_or_default());
+        variables.describe_machine(&account);
+        variables.describe_work(&name, stage, each);
         let mut visibility = Visibility::new(spec, command.gpu_uuids)?;
         visibility.sees_all = sees_all_gpus;
         if let Some(member) = command.gang.as_ref().filter(|_| stage.is_none()) {
-            invocation.env.extend(environment::of_member(member, visibility.join(member)));
+            variables.describe_member(&name.app_id, member, visibility.join(member));
         }
         let directory = match invocation.directory.take() {
             Some(directory) => directory,
@@ -117,9 +136,8 @@ impl Launcher {
         if let Some(mask) = command.umask {
             account.set_umask(Mode::from_raw_mode(mask & 0o777));
         }
-        if let current @ Some(_) = spec.open_files_limit {
-            let _ = setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) });
-        }
+        let executors_memory = Mib(spec.grant.as_ref().map_or(0, |grant| grant.memory_mib));
+        let reserved = if each.memory > Mib(0) { each.memory } else { executors_memory };
         Ok(Self {
             invocation,
             directory,
@@ -130,9 +148,13 @@ impl Launcher {
             worker,
             account,
             spec: Spec { command: None, ..spec.clone() },
-            memory,
+            memory: each.memory,
             visibility,
             grants: GrantCache::default(),
+            confinement: Confinement::new(stage.is_some()),
+            limits: Limits::new(&command.soft_limits, spec.open_files_limit),
+            oom_score: OomScore::new(reserved, spec.machine_memory_mib),
+            oom_kills: Cell::new(oom::kill_count()),
             pipes: Cell::new(None),
         })
     }
@@ -186,9 +208,19 @@ impl Launcher {
 
     pub(crate) fn start(&self, task: &SlotTask, stdin: Option<PipeReader>) -> Result<Started<'_>, NotStarted> {
         let only_this = |reason: String| NotStarted { reason, affects_all_tasks: false };
-        let details =
-            self.grants.of(task.grant.as_ref().unwrap_or(&v1::Grant::default()), &self.visibility, self.memory);
+        let details = self.grants.of(
+            &self.spec,
+            task.grant.as_ref().unwrap_or(&v1::Grant::default()),
+            &self.visibility,
+            self.memory,
+        );
         let details = details.map_err(|it| only_this(it.to_string()))?;
+        if let Some(problem) = self.account.first_forbidden(&details.device_files) {
+            return Err(NotStarted {
+                reason: format!("on worker {}, {problem}", self.worker),
+                affects_all_tasks: true,
+            });
+        }
         let filled = |word: &OsString| match self.fills_arguments {
             true => OsString::from_vec(fill(word.as_bytes(), task.task, task.entry.as_deref())),
             false => word.clone(),
@@ -237,13 +269,27 @@ impl Launcher {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
             affects_all_tasks: true,
         };
-        let name = || format!("task-{}-{}", std::process::id(), task.task);
-        let known = details.is_confined.then_some(&self.visibility.known);
-        let cgroups = TaskCgroups::build(&self.spec, name, known, &details.grant).map_err(unconfined)?;
-        let pid = Pid::from_child(
-            &cgroups.around(|| self.account.act(|| process.spawn())?).map_err(unconfined)?.map_err(refusal)?,
-        );
-        Ok(Started { launcher: self, pid, pipes, file, cgroups, warning: details.warning.clone(), exec_failure })
+        let spawn = || self.oom_score.around(|| self.account.act(|| self.limits.around(|| process.spawn())));
+        let (spawned, cgroups) =
+            self.confinement.around(&self.spec, &details.rules, task.task, spawn).map_err(unconfined)?;
+        let pid = Pid::from_child(&spawned.and_then(|child| child).map_err(refusal)?);
+        Ok(Started { launcher: self, pid, pipes, file, cgroups, details, exec_failure })
+    }
+
+    /// What to say if the kernel has killed a process of the task for want of memory, or may have.
+    fn memory_remark(&self, cgroups: &TaskCgroups, ending: &Ending) -> Option<String> {
+        let kill = Signal::KILL.as_raw();
+        // A shell gives that as the status of a child.
+        let was_killed = [Exit::Signal(kill), Exit::Code(128 + kill)].contains(&ending.exit) && !ending.needed_kill;
+        let has_run_out = was_killed && self.oom_kills.replace(oom::kill_count()) < self.oom_kills.get();
+        match cgroups.was_exceeded() {
+            Some(limit) => Some(format!("a process was killed for going over the {limit} of memory that are reserved; ask for more")),
+            None => has_run_out.then(|| {
+                "it was killed, and the kernel has run out of memory meanwhile; work that uses more than it has reserved \
+                 with --memory is killed first"
+                    .into()
+            }),
+        }
     }
 }
 
@@ -253,7 +299,7 @@ impl Started<'_> {
     pub(crate) async fn run_to_end(
         self,
         tree: &mut ProcessTree,
-        stop: &Notify,
+        supervision: Supervision<'_>,
         sink: impl Fn(Stream, &[u8]),
         main_ended: impl FnMut(&Exit),
     ) -> Ending {
@@ -267,16 +313,38 @@ impl Started<'_> {
             sink(stream, bytes);
         };
         let remark = |text: &str| copy(Stream::Stderr, format!("allot: {text}\n").as_bytes());
-        if let Some(warning) = &self.warning {
+        for warning in &self.details.warnings {
             remark(&format!("warning: {warning}"));
         }
-        let ending = tree.run_to_end(self.pid, stop, self.launcher.time_limit, main_ended);
+        let (stop, stopped_for) = (Notify::new(), OnceCell::new());
+        let complain = |overuse: String, stops: bool| {
+            remark(&format!("{}: {overuse}", if stops { "stopping it" } else { "warning" }));
+            (supervision.overused)(&overuse);
+            if stops {
+                stopped_for.get_or_init(|| overuse);
+                stop.notify_one();
+            }
+        };
+        let pass_on_stop = async {
+            supervision.stop.notified().await;
+            stop.notify_one();
+            std::future::pending().await
+        };
+        let ending = async {
+            tokio::select! {
+                biased;
+                never = pass_on_stop => never,
+                ending = tree.run_to_end(self.pid, &stop, self.launcher.time_limit, main_ended) => ending,
+                never = overuse::watch(&self.details.allowances, supervision.device_memory.subscribe(), complain) => match never {},
+            }
+        };
         let (ending, pipes) = self.pipes.copy_during(ending, &copy).await;
         self.launcher.pipes.set(pipes);
-        if let Some(limit) = self.cgroups.was_exceeded() {
-            remark(&format!(
-                "a process was killed for going over the {limit} of memory that are reserved; ask for more"
-            ));
+        if let Some(text) = self.launcher.memory_remark(&self.cgroups, &ending) {
+            remark(&text);
+        }
+        if let Some(overuse) = stopped_for.into_inner().filter(|_| ending.was_stopped) {
+            return Ending { exit: Exit::Failed(format!("it was stopped, because {overuse}")), ..ending };
         }
         if let Some((name, reader)) = self.exec_failure
             && let Some(problem) = terminal::exec_failure(reader)

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use crate::os::process::{Process, trees};
+use crate::os::signals;
 
 /// What a command leaves behind gets this long to finish by itself, as the `tee` in `cmd > >(tee log)` needs to.
 const LINGER: Duration = Duration::from_millis(500);
@@ -68,13 +69,7 @@ pub(crate) fn kill_all_but(is_spared: impl Fn(Process) -> bool) {
 impl ProcessTree {
     /// Must come before the task starts, or its end could be missed.
     pub(crate) fn new(grace: Duration) -> io::Result<Self> {
-        // A worker under nohup or in the background ignores these, and the task would inherit that. A handler is not
-        // inherited, and it stays installed when its stream is dropped.
-        // XFSZ would end this process when a log reaches the limit on file size.
-        let too_large = SignalKind::from_raw(Signal::XFSZ.as_raw());
-        for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit(), too_large] {
-            drop(signal(kind)?);
-        }
+        signals::reset_for_children()?;
         let (child_ended, terminated) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
         Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new(), when_terminated: None, hangs_up: false })
     }

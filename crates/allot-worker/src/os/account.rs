@@ -13,8 +13,9 @@ use std::path::{Path, PathBuf};
 
 use allot_core::quoted;
 use allot_proto::executor::v1::{Accounts, Spec};
-use nix::unistd::{User, getgrouplist};
-use rustix::fs::Mode;
+use nix::unistd::{Group, User, getgrouplist};
+use rustix::fs::{Access, Mode, access};
+use rustix::io::Errno;
 use rustix::process::{Gid, Uid, umask};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
@@ -65,7 +66,8 @@ impl Account {
         Self::choose(accounts).map_err(|problem| format!("on worker {}, {problem}", spec.worker_id))
     }
 
-    fn choose(Accounts { wanted, fallback, allow_root, home }: &Accounts) -> Result<Self, String> {
+    /// Fails likewise.
+    pub(crate) fn choose(Accounts { wanted, fallback, allow_root, home }: &Accounts) -> Result<Self, String> {
         let user = match (look_up(wanted, *allow_root)?, fallback.as_str()) {
             (Some(user), _) => user,
             (None, "") if *allow_root => return Ok(Self::default()),
@@ -129,6 +131,21 @@ impl Account {
             Err(error) => std::task::Poll::Ready(Err(error)),
         })
         .await
+    }
+
+    /// If the account lacks the permission to use one of these device files: which, and the way out.
+    pub(crate) fn first_forbidden(&self, files: &[String]) -> Option<String> {
+        let is_forbidden =
+            |file: &&String| access(file.as_str(), Access::READ_OK | Access::WRITE_OK) == Err(Errno::ACCESS);
+        let file = if files.is_empty() { None } else { self.act(|| files.iter().find(is_forbidden)).ok()? }?;
+        let uid = self.ids.as_ref().map_or_else(rustix::process::getuid, |ids| ids.user).as_raw();
+        let user = User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+        let group = fs::metadata(file).ok().filter(|found| found.gid() != 0 && found.mode() & 0o060 == 0o060);
+        let way_out = match group.and_then(|found| Group::from_gid(found.gid().into()).ok()?) {
+            Some(group) => format!("add it to the group {}", group.name),
+            None => "give that file a group of the account's, with a udev rule".into(),
+        };
+        Some(format!("the account {user} may not open {file}; {way_out}"))
     }
 
     /// So that the work can open it again, as `/dev/stdin` does.

@@ -47,6 +47,21 @@ pub(crate) fn own() -> Option<PathBuf> {
     mounted(None).into_iter().find(is_open)
 }
 
+/// Where the version 2 hierarchy is mounted.
+pub(crate) fn version_2_root() -> Option<PathBuf> {
+    let mounts = proc_file::read::<MountInfos>("self", "mountinfo")?;
+    mounts.into_iter().find(|it| it.fs_type == "cgroup2").map(|it| unescaped(&it.mount_point.to_string_lossy()))
+}
+
+/// The least limit on memory, in bytes, of this process's cgroup and those above it.
+pub(crate) fn memory_limit() -> Option<u64> {
+    let hierarchies = [(mounted(Some("memory")), "memory.limit_in_bytes"), (mounted(None), "memory.max")];
+    let files = hierarchies
+        .iter()
+        .flat_map(|(own, file)| own.iter().flat_map(|it| it.ancestors()).map(move |it| it.join(file)));
+    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Cgroup(pub(crate) PathBuf);
 
@@ -84,8 +99,13 @@ impl Cgroup {
 
     /// Makes it, and moves this process in.
     pub(crate) fn join(&self) -> io::Result<()> {
-        fs::create_dir(&self.0)?;
+        fs::create_dir(&self.0).map_err(self.explained(""))?;
         self.enter().inspect_err(|_| self.remove())
+    }
+
+    /// Moves those that are in it, and not below it.
+    pub(crate) fn hand_processes_to(&self, other: &Self) -> io::Result<()> {
+        self.read(PROCESSES).lines().try_for_each(|pid| other.write(PROCESSES, pid))
     }
 
     /// Those that the work has made for itself.

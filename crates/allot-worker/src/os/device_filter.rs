@@ -6,7 +6,10 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+
+use rustix::fs::{major, minor};
 
 const PROG_LOAD: i32 = 5;
 const PROG_ATTACH: i32 = 8;
@@ -27,6 +30,15 @@ pub(crate) struct Node {
     pub(crate) is_block: bool,
     pub(crate) major: u32,
     pub(crate) minor: u32,
+}
+
+impl Node {
+    /// None for a file that is not there, or is no device.
+    pub(crate) fn at(path: &str) -> Option<Self> {
+        let file = std::fs::metadata(path).ok()?;
+        let (is_block, is_char) = (file.file_type().is_block_device(), file.file_type().is_char_device());
+        (is_block || is_char).then(|| Self { is_block, major: major(file.rdev()), minor: minor(file.rdev()) })
+    }
 }
 
 #[repr(C)]

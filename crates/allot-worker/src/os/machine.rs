@@ -15,9 +15,15 @@ pub fn machine_cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
 }
 
-pub(crate) fn spare_memory() -> Mib {
+/// The memory that this process may use, which in a container is less than the machine has.
+pub(crate) fn memory_mib() -> u64 {
     let info = rustix::system::sysinfo();
-    let total_mib = ((u128::from(info.totalram) * u128::from(info.mem_unit)) >> 20) as u64;
+    let installed = ((u128::from(info.totalram) * u128::from(info.mem_unit)) >> 20) as u64;
+    super::cgroup::memory_limit().map_or(installed, |bytes| installed.min(bytes >> 20))
+}
+
+pub(crate) fn spare_memory() -> Mib {
+    let total_mib = memory_mib();
     Mib(total_mib.saturating_sub(SYSTEM_MEMORY_MIB).max(total_mib / 2).try_into().unwrap_or(u32::MAX))
 }
 

@@ -2,6 +2,7 @@
 //! a pidfd, so a signal never reaches an unrelated process that has been given the same number.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 
 use allot_proto::executor::v1;
 use procfs::process::{Stat, Status};
@@ -65,6 +66,14 @@ impl Process {
         stat(self.pid).map(|stat| stat.comm)
     }
 
+    /// Whether it has one of the files open through which a GPU is used. False if that may not be looked at.
+    pub(crate) fn has_gpu_open(self) -> bool {
+        let files = std::fs::read_dir(format!("/proc/{}/fd", self.pid)).into_iter().flatten().flatten();
+        let mut targets =
+            files.filter_map(|file| std::fs::read_link(file.path()).ok()?.into_os_string().into_string().ok());
+        targets.any(|target| target.contains("/dev/nvidia") || target.ends_with("/dev/kfd"))
+    }
+
     pub(crate) fn real_uid(self) -> Option<u32> {
         proc_file::read::<Status>(self.pid, "status").map(|status| status.ruid)
     }
@@ -94,6 +103,19 @@ impl Process {
         self.signal(Signal::TERM);
         self.signal(Signal::CONT);
     }
+}
+
+/// Whether this process has numbers for processes that are not the machine's, as in a container.
+pub(crate) fn is_in_pid_namespace() -> bool {
+    /// The kernel gives the first namespace this fixed number.
+    const FIRST_NAMESPACE: u64 = 0xEFFF_FFFC;
+    std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != FIRST_NAMESPACE)
+}
+
+/// Whether the process descends from this one.
+pub(crate) fn is_descendant(pid: i32) -> bool {
+    let mut ancestors = std::iter::successors(Some(pid), |pid| stat(*pid).map(|stat| stat.ppid)).skip(1);
+    ancestors.any(|ancestor| ancestor as u32 == std::process::id())
 }
 
 /// The living processes for which `is_root` holds, with all their descendants, less the caller.

@@ -7,7 +7,7 @@ use super::workers::note;
 use crate::engine::Engine;
 use crate::state::device_loads::DeviceLoads;
 
-const WARNINGS_KEPT: usize = 8;
+const WARNINGS_KEPT: usize = 16;
 
 /// All that one worker has to say about its devices.
 pub(super) struct Reports {

@@ -55,6 +55,10 @@ impl Engine {
             self.apply(Event::Cordoned(id.clone(), Some((name.clone(), at.to_string())), None));
         }
         self.apply(Event::Cordoned(id.clone(), Some((name.clone(), identity)), reason));
+        if is_lifted {
+            let device = v1::DeviceName { resource, address: at.to_string() };
+            self.workers.send(&id, vec![v1::link_response::Message::Uncordoned(device)]);
+        }
         Ok((id, Some((name, at))))
     }
 

@@ -63,15 +63,19 @@ impl Engine {
         outbox: Outbox,
     ) -> Result<ConnectionId, Rejection> {
         let header = &self.state.header;
-        if register.host.len() > MAX_HOST_BYTES || register.host.contains(char::is_control) {
-            return Err(Rejection::Invalid("`host` is not a host name".into()));
+        let addresses = register.addresses.unwrap_or_default();
+        let hosts = [&register.host, &addresses.configured, &addresses.source, &addresses.master];
+        if hosts.iter().any(|host| host.len() > MAX_HOST_BYTES || host.contains(char::is_control)) {
+            return Err(Rejection::Invalid("`host` or one of `addresses` is not a host name".into()));
         } else if register.cluster_id == header.cluster_id && self.state.is_behind(register.epoch, register.generation)
         {
             return Err(Rejection::StaleStore);
         }
         let key_hash = hash(&register.key);
-        let (worker, origin) =
-            (register.worker_id.parse()?, Origin { seat: register.seat, attempt: register.attempt, key_hash });
+        let (worker, origin) = (
+            register.worker_id.parse()?,
+            Origin { seat: register.seat, attempt: register.attempt, key_hash, addresses },
+        );
         let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
         let reports = Reports::try_from(register.devices)?;
         self.check_origin(&worker, &origin)?;

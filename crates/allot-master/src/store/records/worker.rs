@@ -2,6 +2,7 @@
 
 use allot_core::{Event, Moment, Presence, WorkerId};
 use allot_proto::store::v1::{CordonRecord, WorkerRecord};
+use allot_proto::v1::WorkerAddresses;
 
 use super::convert::{Damage, Stored, required};
 use crate::state::{Origin, State};
@@ -9,7 +10,7 @@ use crate::state::{Origin, State};
 /// None if it has been forgotten.
 pub(super) fn to_record(state: &State, id: &WorkerId) -> Option<WorkerRecord> {
     let worker = state.cluster.worker(id)?;
-    let Origin { seat, attempt, key_hash } = state.origins.get(id).cloned().unwrap_or_default();
+    let Origin { seat, attempt, key_hash, addresses } = state.origins.get(id).cloned().unwrap_or_default();
     let cordons = worker.cordons().iter().map(|((resource, identity), reason)| CordonRecord {
         resource: resource.to_string(),
         identity: identity.clone(),
@@ -27,15 +28,23 @@ pub(super) fn to_record(state: &State, id: &WorkerId) -> Option<WorkerRecord> {
         attempt,
         key_hash,
         stopped: worker.is_stopped(),
+        configured_address: addresses.configured,
+        source_address: addresses.source,
+        master_address: addresses.master,
     })
 }
 
 pub(super) fn restore(state: &mut State, record: WorkerRecord) -> Result<(), Damage> {
-    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons, key_hash, stopped } =
+    let WorkerRecord { id, host, inventory, lost, draining, seat, attempt, cordon, cordons, key_hash, stopped, .. } =
         record;
+    let addresses = WorkerAddresses {
+        configured: record.configured_address,
+        source: record.source_address,
+        master: record.master_address,
+    };
     let id = id.parse()?;
     state.cluster.restore_worker(&id, host, required("inventory", inventory)?, lost);
-    state.origins.insert(id.clone(), Origin { seat, attempt, key_hash });
+    state.origins.insert(id.clone(), Origin { seat, attempt, key_hash, addresses });
     let mut apply = |event| state.cluster.apply(Moment::default(), event);
     for CordonRecord { resource, identity, reason } in cordons {
         apply(Event::Cordoned(id.clone(), Some((resource.parse()?, identity)), Some(reason)));

@@ -10,14 +10,14 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use allot_core::{Exit, Mib};
+use allot_core::{Exit, ResourceProfile};
 use allot_proto::executor::v1::{SlotCall, SlotReply, SlotResult, SlotTask, Spec, slot_call, slot_reply};
 use allot_proto::v1::{StageOrder, TaskOutput};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::disk::executor_dir;
 use crate::executor::frames::{self, Frames};
-use crate::executor::launch::{Launcher, NotStarted};
+use crate::executor::launch::{Launcher, NotStarted, Supervision};
 use crate::executor::process_tree::ProcessTree;
 use crate::executor::stdio::pipes::Stream;
 
@@ -42,6 +42,7 @@ pub(crate) fn run() -> io::Result<()> {
         let mut calls = Frames::new(tokio::net::UnixStream::from_std(calls)?);
         let mut tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;
         let (mut stage, stop) = (Stage::default(), Notify::new());
+        let device_memory = watch::Sender::default();
         while let Some(SlotCall { kind: Some(call) }) = calls.receive().await {
             let task = match call {
                 slot_call::Kind::Start(task) => task,
@@ -49,15 +50,20 @@ pub(crate) fn run() -> io::Result<()> {
                     stage = Stage { order, launcher: None };
                     continue;
                 }
+                slot_call::Kind::DeviceMemory(_) => continue,
             };
-            // Nothing is sent to a busy slot process, so what wakes this is the end of the calls.
+            // Nothing else is sent to a busy slot process, so what ends this loop is the end of the calls.
             let hang_up = async {
-                calls.receive::<SlotCall>().await;
+                while let Some(SlotCall { kind: Some(slot_call::Kind::DeviceMemory(report)) }) = calls.receive().await {
+                    device_memory.send_replace(report);
+                }
                 stop.notify_one();
                 std::future::pending().await
             };
+            let overused = |overuse: &str| send(&replies, slot_reply::Kind::Overuse(overuse.into()));
+            let supervision = Supervision { stop: &stop, device_memory: &device_memory, overused: &overused };
             let result = tokio::select! {
-                result = stage.run_task(&spec, &task, &mut tree, &stop, &replies) => result,
+                result = stage.run_task(&spec, &task, &mut tree, supervision, &replies) => result,
                 never = hang_up => never,
             };
             let refusal = |NotStarted { reason, affects_all_tasks }| SlotResult {
@@ -85,19 +91,20 @@ impl Stage {
         spec: &Spec,
         task: &SlotTask,
         tree: &mut ProcessTree,
-        stop: &Notify,
+        supervision: Supervision<'_>,
         replies: &UnixStream,
     ) -> Result<SlotResult, NotStarted> {
         let order = &self.order;
         let launcher = match &mut self.launcher {
             Some(launcher) => &*launcher,
             unprepared => {
-                let memory = Mib(order.profile.as_ref().map_or(0, |profile| profile.task_memory_mib));
+                let profile = ResourceProfile::try_from(order.profile.clone().unwrap_or_default());
+                let each = profile.map(|profile| profile.task_request()).unwrap_or_default();
                 let command = order.command.clone().unwrap_or_default();
                 let prepared = tokio::select! {
                     biased;
-                    prepared = Launcher::prepare(spec, command, Some(&order.name), memory) => prepared,
-                    () = stop.notified() => {
+                    prepared = Launcher::prepare(spec, command, Some(&order.name), &each) => prepared,
+                    () = supervision.stop.notified() => {
                         return Ok(SlotResult { exit: Some(Exit::Cancelled.into()), was_stopped: true, ..Default::default() });
                     }
                 };
@@ -129,7 +136,7 @@ impl Stage {
                 keep(is_stderr, bytes);
             }
         };
-        let ending = started.run_to_end(tree, stop, sink, |_| {}).await;
+        let ending = started.run_to_end(tree, supervision, sink, |_| {}).await;
         for is_stderr in [false, true] {
             if in_line.borrow()[usize::from(is_stderr)] {
                 keep(is_stderr, &[]);

@@ -66,18 +66,22 @@ impl Slots {
         let begin =
             (slot.stage.replace(stage.stage) != Some(stage.stage)).then(|| slot_call::Kind::Begin(stage.clone()));
         for kind in begin.into_iter().chain([slot_call::Kind::Start(task)]) {
-            if let Some(calls) = &mut slot.calls {
-                let _ = calls.send(&SlotCall { kind: Some(kind) }).await;
-            }
+            self.tell(id, kind).await;
         }
         Ok(id)
+    }
+
+    pub(crate) async fn tell(&mut self, id: SlotId, kind: slot_call::Kind) {
+        if let Some(calls) = self.all.get_mut(&id).and_then(|slot| slot.calls.as_mut()) {
+            let _ = calls.send(&SlotCall { kind: Some(kind) }).await;
+        }
     }
 
     /// What a slot process says next, or `None` from one that has gone. Safe to cancel.
     pub(crate) async fn next(&mut self) -> (SlotId, Option<slot_reply::Kind>) {
         let Some((id, reply)) = self.replies.next().await else { return std::future::pending().await };
         match reply {
-            Some(slot_reply::Kind::Output(_)) => {}
+            Some(slot_reply::Kind::Output(_) | slot_reply::Kind::Overuse(_)) => {}
             Some(slot_reply::Kind::Ended(_)) => self.idle.extend(self.all[&id].calls.is_some().then_some(id)),
             None => {
                 self.all.remove(&id);

@@ -1,49 +1,119 @@
-//! The variables that tell a task what it was granted.
+//! The variables that tell a task what it was granted, and where it is.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 
-use allot_client::is_reserved_variable;
-use allot_core::{Grant, Holding};
+use allot_client::{DEFAULTS_VARIABLE, is_reserved_variable};
+use allot_core::{Grant, Holding, Request};
 use allot_proto::executor::v1::SlotTask;
 use allot_proto::v1::{ExecutorName, GangMember};
+use rustix::fs::{Access, access};
 use serde_json::json;
 
+use super::visibility::Visibility;
 use crate::disk::executor_dir;
+use crate::os::account::Account;
+use crate::os::{machine, network};
 
 /// The variable that marks an executor's processes.
 pub(crate) const MARKER: &str = "ALLOT_EXECUTOR";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// What a site says about a machine in its worker's environment.
+const FROM_THE_WORKER: [&str; 4] =
+    ["CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY", "GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"];
 
-/// The submitted environment, less whatever it said about devices, and with what all its tasks are told.
-pub(crate) fn complete(env: &mut BTreeMap<OsString, OsString>, name: &ExecutorName, stage: Option<&str>) {
-    env.retain(|name, _| !is_reserved_variable(name));
-    env.entry("PATH".into()).or_insert_with(|| std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into()));
-    if let Some(home) = std::env::var_os("HOME") {
-        env.entry("HOME".into()).or_insert(home);
+/// The environment that all tasks of a command have.
+pub(crate) struct Variables<'a>(pub(crate) &'a mut BTreeMap<OsString, OsString>);
+
+impl Variables<'_> {
+    fn set(&mut self, name: &str, value: impl ToString) {
+        self.0.insert(name.into(), value.to_string().into());
     }
-    let mut set = |name: &str, value: &str| drop(env.insert(name.into(), value.into()));
-    set("ALLOT_APP_ID", &name.app_id);
-    if let Some(stage) = stage.filter(|name| !name.is_empty()) {
-        set("ALLOT_STAGE", stage);
+
+    fn set_unless_given(&mut self, name: &str, value: Option<impl Into<OsString>>) {
+        if let Some(value) = value {
+            self.0.entry(name.into()).or_insert_with(|| value.into());
+        }
     }
-    set(MARKER, &executor_dir::key(name));
-    // Only in this order does CUDA number the cards as NVML does.
-    set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+
+    /// The same for a value that work which this work submits must not take for its submitter's choice.
+    fn set_default(&mut self, name: &str, value: impl ToString) {
+        if !self.0.contains_key(OsStr::new(name)) {
+            let listed = self.0.entry(DEFAULTS_VARIABLE.into()).or_default();
+            listed.push(format!("{}{name}={}", if listed.is_empty() { "" } else { "," }, value.to_string()));
+            self.set(name, value);
+        }
+    }
+
+    /// Removes whatever was submitted about a grant, and adds what the machine and the account are like.
+    pub(crate) fn describe_machine(&mut self, account: &Account) {
+        self.0.retain(|name, _| !is_reserved_variable(name));
+        for (name, value) in &account.variables {
+            self.set_unless_given(name, Some(value));
+        }
+        self.set_unless_given("PATH", Some(std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())));
+        self.set_unless_given("HOME", std::env::var_os("HOME"));
+        self.set_unless_given("HOSTNAME", Some(machine::host_name()));
+        let is_writable = |folder: &OsString| matches!(account.act(|| access(folder, Access::WRITE_OK)), Ok(Ok(())));
+        self.set_unless_given("TMPDIR", std::env::var_os("TMPDIR").filter(is_writable));
+        for name in FROM_THE_WORKER {
+            if let Ok(value) = std::env::var(name) {
+                self.set_default(name, value);
+            }
+        }
+    }
+
+    /// `each` is what one task has reserved.
+    pub(crate) fn describe_work(&mut self, name: &ExecutorName, stage: Option<&str>, each: &Request) {
+        self.set("ALLOT_APP_ID", &name.app_id);
+        if let Some(stage) = stage.filter(|name| !name.is_empty()) {
+            self.set("ALLOT_STAGE", stage);
+        }
+        self.set(MARKER, executor_dir::key(name));
+        self.set("ALLOT_CPUS", each.cores);
+        self.set("ALLOT_MEMORY_MIB", each.memory.0);
+        // Only in this order does CUDA number the cards as NVML does.
+        self.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+        self.set_default("OMP_NUM_THREADS", each.cores.max(1));
+        // Or Python holds its output back for a pipe, and loses it when it is stopped.
+        self.set_default("PYTHONUNBUFFERED", 1);
+    }
+
+    /// What `torchrun` tells a worker process. Without `shares_machine`, each member is told that it is a machine of
+    /// its own, since local rank 0 is then the only one that names its card.
+    pub(crate) fn describe_member(&mut self, app_id: &str, member: &GangMember, shares_machine: bool) {
+        let (local, group) = match shares_machine {
+            true => ((member.local_rank, member.local_grants.len()), (member.group_rank, member.group_size)),
+            false => ((0, 1), (member.rank, member.size)),
+        };
+        self.set("RANK", member.rank);
+        self.set("WORLD_SIZE", member.size);
+        self.set("LOCAL_RANK", local.0);
+        self.set("LOCAL_WORLD_SIZE", local.1);
+        self.set("GROUP_RANK", group.0);
+        self.set("GROUP_WORLD_SIZE", group.1);
+        self.set("ROLE_NAME", "default");
+        self.set("ROLE_RANK", member.rank);
+        self.set("ROLE_WORLD_SIZE", member.size);
+        self.set("MASTER_ADDR", &member.address);
+        self.set("MASTER_PORT", member.port);
+        self.set("TORCHELASTIC_RUN_ID", app_id);
+        self.set("TORCHELASTIC_RESTART_COUNT", member.attempt);
+        self.set("TORCHELASTIC_MAX_RESTARTS", member.retries);
+        // There is no agent, so rank 0 is to host the store.
+        self.set("TORCHELASTIC_USE_AGENT_STORE", "False");
+        self.set_default("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1);
+        if let Some(interface) = interface_to_others(member) {
+            // Gloo would otherwise listen on what its own host name resolves to, which is often loopback or nothing.
+            self.set_default("GLOO_SOCKET_IFNAME", interface);
+        }
+    }
 }
 
-/// What a member of a gang is told, under the names that PyTorch reads.
-pub(crate) fn of_member(member: &GangMember, (local_rank, local_size): (u32, usize)) -> [(OsString, OsString); 6] {
-    [
-        ("RANK", member.rank.to_string()),
-        ("WORLD_SIZE", member.size.to_string()),
-        ("LOCAL_RANK", local_rank.to_string()),
-        ("LOCAL_WORLD_SIZE", local_size.to_string()),
-        ("MASTER_ADDR", member.address.clone()),
-        ("MASTER_PORT", member.port.to_string()),
-    ]
-    .map(|(name, value)| (name.into(), value.into()))
+fn interface_to_others(member: &GangMember) -> Option<String> {
+    let towards_first = member.address.parse().ok().and_then(network::source_towards);
+    network::interface_with(towards_first.or_else(|| member.own_address.parse().ok())?)
 }
 
 /// What one task is told on top of that.
@@ -54,7 +124,7 @@ pub(crate) fn of_task(task: &SlotTask) -> impl Iterator<Item = (&'static str, Os
 }
 
 /// What it is told of its addresses.
-pub(crate) fn of_grant(grant: &Grant) -> Vec<(String, String)> {
+pub(crate) fn of_grant(grant: &Grant, visibility: &Visibility) -> Vec<(String, String)> {
     let mut env = Vec::new();
     let mut set = |name: &str, value: &str| env.push((name.to_owned(), value.to_owned()));
     let mut all = serde_json::Map::new();
@@ -62,10 +132,17 @@ pub(crate) fn of_grant(grant: &Grant) -> Vec<(String, String)> {
         let (plain, described) = match holding {
             Holding::Quantity(count) => (count.to_string(), json!({"count": count})),
             Holding::Devices(shares) => {
-                let addresses: Vec<_> = shares.keys().map(|address| address.as_str()).collect();
+                let mut devices: Vec<_> = shares.keys().map(|address| visibility.device(resource, address)).collect();
+                devices.sort_by_cached_key(|device| device.current_address());
+                let inside: Vec<_> = devices.iter().map(|device| visibility.address_inside(device, grant)).collect();
+                let outside: Vec<_> = devices.iter().map(|device| device.current_address().to_string()).collect();
                 // A task has the same share of each.
                 let share = shares.values().next().map(|share| share.to_f64());
-                (addresses.join(","), json!({"addresses": addresses, "share": share}))
+                let mut described = json!({"addresses": inside, "share": share});
+                if inside != outside {
+                    described["host_addresses"] = json!(outside);
+                }
+                (inside.join(","), described)
             }
         };
         let suffix = resource.as_str().to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
@@ -73,5 +150,8 @@ pub(crate) fn of_grant(grant: &Grant) -> Vec<(String, String)> {
         all.insert(resource.to_string(), described);
     }
     set("ALLOT_RESOURCES", &serde_json::Value::Object(all).to_string());
+    for (name, value) in visibility.variables(grant) {
+        set(name, &value);
+    }
     env
 }

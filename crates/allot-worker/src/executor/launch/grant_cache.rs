@@ -5,19 +5,25 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use allot_core::{Grant, Mib};
+use allot_proto::executor::v1::Spec;
 use allot_proto::{Invalid, v1};
 
 use super::environment;
+use super::overuse::{self, Allowance};
+use super::task_cgroup::Rules;
 use super::visibility::Visibility;
+use crate::devices::inventory::files_to_open;
 
 const REMEMBERED: usize = 16;
 
 pub(crate) struct GrantDetails {
     wire: v1::Grant,
-    pub(crate) grant: Grant,
     pub(crate) variables: Vec<(String, String)>,
-    pub(crate) warning: Option<String>,
-    pub(crate) is_confined: bool,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) rules: Rules,
+    /// What its account must be able to open.
+    pub(crate) device_files: Vec<String>,
+    pub(crate) allowances: Vec<Allowance>,
 }
 
 /// For the tasks of one command; the latest first.
@@ -28,6 +34,7 @@ impl GrantCache {
     /// `memory` is what each task has reserved.
     pub(crate) fn of(
         &self,
+        spec: &Spec,
         wire: &v1::Grant,
         visibility: &Visibility,
         memory: Mib,
@@ -36,11 +43,16 @@ impl GrantCache {
         let details = match known.iter().position(|it| it.wire == *wire).and_then(|at| known.remove(at)) {
             Some(details) => details,
             None => {
-                let grant = Grant { memory, ..wire.clone().try_into()? };
-                let mut variables = environment::of_grant(&grant);
-                variables.extend(visibility.variables(&grant).map(|(name, value)| (name.into(), value)));
-                let (warning, is_confined) = (visibility.warning(&grant), visibility.is_confined(&grant));
-                Rc::new(GrantDetails { wire: wire.clone(), grant, variables, warning, is_confined })
+                let grant = Grant::try_from(wire.clone())?;
+                let devices = grant.devices().map(|(name, address, _)| visibility.device(name, address));
+                Rc::new(GrantDetails {
+                    wire: wire.clone(),
+                    variables: environment::of_grant(&grant, visibility),
+                    warnings: visibility.warnings(&grant),
+                    rules: Rules::new(spec, visibility.open_files(&grant).as_deref(), memory),
+                    device_files: devices.flat_map(|device| files_to_open(&device)).collect(),
+                    allowances: overuse::allowances(&grant, visibility),
+                })
             }
         };
         known.truncate(REMEMBERED - 1);

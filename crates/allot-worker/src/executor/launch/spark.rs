@@ -14,7 +14,9 @@ pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan) -> 
     let Some(site) = &spec.spark else { return Ok(()) };
     let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
     // Spark's addresses must be the numbers that CUDA has for the cards.
-    plan.command.spark.get_or_insert_default().narrow_gpus |= Visibility::new(spec, false)?.renumbers(&grant);
+    let visibility = Visibility::new(spec, false)?;
+    plan.command.spark.get_or_insert_default().narrow_gpus |= visibility.renumbers(&grant);
+    let grant = visibility.with_current_addresses(grant);
     for (name, value) in &account.variables {
         plan.command.env.entry((*name).into()).or_insert_with(|| value.to_string_lossy().into());
     }

@@ -1,107 +1,191 @@
-//! The variables by which a vendor's runtime shows a task its own GPUs and no others.
+//! Which GPUs a task can open, what it is to call them, and the variables by which a vendor's runtime shows it those.
 
 use std::collections::BTreeSet;
 
-use allot_core::{Device, Grant, Inventory, attribute};
+use allot_core::{Address, Device, Grant, Holding, Inventory, ResourceName, attribute};
 use allot_devices::AMD_GPU;
 use allot_proto::executor::v1::Spec;
 use allot_proto::v1::GangMember;
 
+use crate::os::device_filter::Node;
+
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+const HIP: &str = "HIP_VISIBLE_DEVICES";
 /// From this driver on, a process sees one compute instance of each GPU instance. Before, it sees one in all.
 const SEVERAL_INSTANCES_FROM: u32 = 570;
 const MOST_INSTANCES: usize = 64;
 
+/// Those that are not known to be AMD's, and those that are.
+type ByVendor = [Vec<Device>; 2];
+
+fn has_number(gpu: &Device) -> bool {
+    gpu.current_address().as_str().parse::<u32>().is_ok()
+}
+
 /// How one executor's tasks are told their GPUs.
 pub(crate) struct Visibility {
-    pub(crate) known: Inventory,
+    known: Inventory,
     by_uuid: bool,
     has_amd_gpus: bool,
     is_enforced: bool,
     /// Whether its tasks go by the real numbers of their GPUs, so that none may be hidden.
     pub(crate) sees_all: bool,
-    /// For a member of a gang that sees the cards of the others on its worker: all of them, by rank.
-    row: Option<[Vec<Device>; 2]>,
+    /// For a member of a gang: the grants of all members on its worker. NCCL finds NVLink only between cards that each
+    /// member can open.
+    members: Vec<Grant>,
+    /// If it is also shown their cards: all of them, by rank.
+    row: Option<ByVendor>,
 }
 
 impl Visibility {
     pub(crate) fn new(spec: &Spec, by_uuid: bool) -> Result<Self, String> {
-        let known = Inventory::try_from(spec.devices.clone().unwrap_or_default()).map_err(|error| error.to_string())?;
-        let (by_uuid, is_enforced) = (by_uuid || spec.gpu_uuids, spec.device_controller.is_some());
-        Ok(Self { known, by_uuid, has_amd_gpus: spec.has_amd_gpus, is_enforced, sees_all: false, row: None })
+        Ok(Self {
+            known: Inventory::try_from(spec.devices.clone().unwrap_or_default()).map_err(|error| error.to_string())?,
+            by_uuid: by_uuid || spec.gpu_uuids,
+            has_amd_gpus: spec.has_amd_gpus,
+            is_enforced: spec.device_controller.is_some(),
+            sees_all: false,
+            members: Vec::new(),
+            row: None,
+        })
     }
 
-    /// Returns the member's local rank and the size that goes with it, such that this is the number of its own card.
+    /// Returns whether the member's local rank is the number of its own card.
     ///
     /// Members with a different card each see one another's, as under `torchrun`. Where a runtime cannot be shown that,
-    /// each sees only its own and is rank 0 of 1.
-    pub(crate) fn join(&mut self, member: &GangMember) -> (u32, usize) {
-        let grants: Vec<Grant> = member.local_grants.iter().filter_map(|it| it.clone().try_into().ok()).collect();
-        let each: Vec<_> = grants.iter().map(|grant| self.gpus(grant)).collect();
+    /// each sees only its own.
+    pub(crate) fn join(&mut self, member: &GangMember) -> bool {
+        self.members = member.local_grants.iter().filter_map(|it| it.clone().try_into().ok()).collect();
+        let each: Vec<_> = self.members.iter().map(|grant| self.gpus(grant)).collect();
         let row = [0, 1].map(|vendor| each.iter().flat_map(|gpus| gpus[vendor].clone()).collect::<Vec<_>>());
         let is_row = |vendor: usize| {
             each.iter().all(|gpus| gpus[vendor].len() == 1 && gpus[1 - vendor].is_empty())
                 && row[vendor].iter().map(|gpu| &gpu.address).collect::<BTreeSet<_>>().len() == each.len()
                 && !row[vendor].iter().any(Device::is_mig_instance)
         };
-        if row.iter().all(Vec::is_empty) {
-            (member.local_rank, grants.len())
-        } else if (is_row(0) || is_row(1)) && !grants.iter().any(|grant| self.is_confined(grant)) {
-            self.row = Some(row);
-            (member.local_rank, grants.len())
-        } else {
-            (0, 1)
-        }
+        let has_no_gpus = row.iter().all(Vec::is_empty);
+        self.row = (is_row(0) || is_row(1)).then_some(row);
+        has_no_gpus || self.row.is_some()
     }
 
-    /// Those that are not known to be AMD's, and those that are.
-    fn gpus(&self, grant: &Grant) -> [Vec<Device>; 2] {
+    pub(crate) fn device(&self, name: &ResourceName, address: &Address) -> Device {
+        self.known.device(name, address).cloned().unwrap_or_else(|| address.clone().into())
+    }
+
+    fn gpus(&self, grant: &Grant) -> ByVendor {
         let mut gpus = [Vec::new(), Vec::new()];
         for (name, address, _) in grant.devices().filter(|(name, ..)| ["gpu", AMD_GPU].contains(&name.as_str())) {
-            let device = self.known.device(name, address).cloned().unwrap_or_else(|| address.clone().into());
+            let device = self.device(name, address);
             gpus[usize::from(name.as_str() == AMD_GPU || device.is_by("amd"))].push(device);
+        }
+        for of_vendor in &mut gpus {
+            of_vendor.sort_by_cached_key(Device::current_address);
         }
         gpus
     }
 
-    /// Whether other devices are closed to the task, which takes knowing the files of its own GPUs. A runtime counts
-    /// only the cards that it may open, so they are then numbered from 0.
-    pub(crate) fn is_confined(&self, grant: &Grant) -> bool {
-        self.is_enforced && self.gpus(grant).iter().flatten().all(|it| it.text(attribute::NODES).is_some())
+    /// All that the task may open.
+    fn reach(&self, grant: &Grant) -> Grant {
+        let mut reach = grant.clone();
+        for member in &self.members {
+            for (name, holding) in &member.resources {
+                if let (Holding::Devices(theirs), Some(Holding::Devices(ours))) =
+                    (holding, reach.resources.get_mut(name))
+                {
+                    ours.extend(theirs.clone());
+                }
+            }
+        }
+        reach
     }
 
-    /// Whether its GPUs have other numbers inside than their addresses.
+    /// Whether other devices are closed to the task, which takes knowing the files of its own GPUs.
+    fn is_confined(&self, grant: &Grant) -> bool {
+        let has_files = |gpu: &Device| gpu.list(attribute::NODES).iter().any(|path| Node::at(path).is_some());
+        self.is_enforced && self.gpus(&self.reach(grant)).iter().flatten().all(has_files)
+    }
+
+    /// The device files that it can open, if the others are closed to it.
+    pub(crate) fn open_files(&self, grant: &Grant) -> Option<Vec<String>> {
+        let reach = self.is_confined(grant).then(|| self.reach(grant))?;
+        Some(reach.devices().flat_map(|(name, address, _)| self.device(name, address).list(attribute::NODES)).collect())
+    }
+
+    /// A runtime, and `nvidia-smi` too, counts only the cards that it may open.
+    fn number_inside(&self, gpu: &Device, grant: &Grant) -> Option<usize> {
+        let open = self.is_confined(grant).then(|| self.gpus(&self.reach(grant)))?;
+        let numbered = open.iter().filter(|of_vendor| of_vendor.iter().all(has_number));
+        numbered.flat_map(|of_vendor| of_vendor.iter().position(|it| it == gpu)).next()
+    }
+
+    /// What the task is to call one of its devices.
+    pub(crate) fn address_inside(&self, device: &Device, grant: &Grant) -> String {
+        self.number_inside(device, grant).map_or_else(|| device.current_address().to_string(), |it| it.to_string())
+    }
+
+    /// The grant with the addresses that its devices have on the machine now.
+    pub(crate) fn with_current_addresses(&self, mut grant: Grant) -> Grant {
+        for (name, holding) in &mut grant.resources {
+            if let Holding::Devices(shares) = holding {
+                *shares = shares.iter().map(|(at, share)| (self.device(name, at).current_address(), *share)).collect();
+            }
+        }
+        grant
+    }
+
+    /// Whether a runtime has other numbers for its GPUs than their addresses.
     pub(crate) fn renumbers(&self, grant: &Grant) -> bool {
-        self.gpus(grant)
-            .iter()
-            .flatten()
-            .any(|it| self.is_confined(grant) || it.text(attribute::RUNTIME_NAME).is_some())
+        let is_confined = self.is_confined(grant);
+        self.gpus(grant).iter().flatten().any(|it| is_confined || it.text(attribute::RUNTIME_NAME).is_some())
     }
 
-    fn list(&self, gpus: &[Device], is_confined: bool) -> String {
+    fn list(&self, gpus: &[Device], grant: &Grant) -> String {
         let by_uuid = self.by_uuid || gpus.iter().any(Device::is_mig_instance);
-        let name = |(position, gpu): (usize, &Device)| match gpu.text(attribute::UUID) {
-            Some(uuid) if by_uuid && ["GPU-", "MIG-"].iter().any(|kind| uuid.starts_with(kind)) => uuid.into(),
-            _ if gpu.address.as_str().parse::<u32>().is_err() => gpu.address.to_string(),
-            _ if is_confined => position.to_string(),
-            _ => gpu.text(attribute::RUNTIME_NAME).map_or_else(|| gpu.address.to_string(), Into::into),
+        let is_uuid = |name: &str| ["GPU-", "MIG-"].iter().any(|kind| name.starts_with(kind));
+        let name = |gpu: &Device| match (gpu.text(attribute::UUID), gpu.text(attribute::RUNTIME_NAME)) {
+            (Some(uuid), _) if by_uuid && is_uuid(&uuid) => uuid.into(),
+            (_, Some(name)) if has_number(gpu) && (is_uuid(&name) || !self.is_confined(grant)) => name.into(),
+            _ => self.address_inside(gpu, grant),
         };
-        gpus.iter().enumerate().map(name).collect::<Vec<_>>().join(",")
+        gpus.iter().map(name).collect::<Vec<_>>().join(",")
     }
 
     /// Unset shows every card, and empty none. HIP reads CUDA's variable too, and counts within what ROCR has left, so
-    /// AMD's cards are named at one level only.
-    pub(crate) fn variables(&self, grant: &Grant) -> impl Iterator<Item = (&'static str, String)> {
-        let ([nvidia, amd], is_confined) =
-            (self.row.clone().unwrap_or_else(|| self.gpus(grant)), self.is_confined(grant));
+    /// AMD's cards are chosen at one level only. HIP's own variable lists all of those, because Ray insists on it.
+    pub(crate) fn variables(&self, grant: &Grant) -> Vec<(&'static str, String)> {
+        let [nvidia, amd] = self.row.clone().unwrap_or_else(|| self.gpus(grant));
         let is_set = |gpus: &[Device], if_none: bool| if gpus.is_empty() { if_none } else { !self.sees_all };
-        let cuda = is_set(&nvidia, amd.is_empty()).then(|| (CUDA, self.list(&nvidia, is_confined)));
-        cuda.into_iter().chain(is_set(&amd, self.has_amd_gpus).then(|| (ROCR, self.list(&amd, is_confined))))
+        let mut variables = Vec::new();
+        if is_set(&nvidia, amd.is_empty()) {
+            variables.push((CUDA, self.list(&nvidia, grant)));
+        }
+        if is_set(&amd, self.has_amd_gpus) {
+            variables.push((ROCR, self.list(&amd, grant)));
+            // Ray and vLLM refuse one that differs from CUDA's.
+            if nvidia.is_empty() {
+                variables.push((HIP, (0..amd.len()).map(|it| it.to_string()).collect::<Vec<_>>().join(",")));
+            }
+        }
+        variables
+    }
+
+    /// What the task may not expect of its GPUs.
+    pub(crate) fn warnings(&self, grant: &Grant) -> Vec<String> {
+        self.unseen_instances(grant).into_iter().chain(self.shared_with_member(grant)).collect()
+    }
+
+    fn shared_with_member(&self, grant: &Grant) -> Option<String> {
+        let holders = |gpu: &Device| self.members.iter().filter(|it| self.gpus(it).concat().contains(gpu)).count();
+        let shared = self.gpus(grant).concat().into_iter().find(|gpu| holders(gpu) > 1)?;
+        Some(format!(
+            "another member of its gang is on gpu {} too, which NCCL refuses; ask for whole cards, or use Gloo",
+            shared.address
+        ))
     }
 
     /// Says so if one process cannot see all that the task was given.
-    pub(crate) fn warning(&self, grant: &Grant) -> Option<String> {
+    fn unseen_instances(&self, grant: &Grant) -> Option<String> {
         let [gpus, _] = self.gpus(grant);
         let instances: Vec<_> = gpus.iter().filter(|it| it.is_mig_instance()).collect();
         let driver = instances.first()?.text(attribute::DRIVER);

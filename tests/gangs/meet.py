@@ -9,6 +9,8 @@ place = (env["MASTER_ADDR"], int(env["MASTER_PORT"]))
 card = env["CUDA_VISIBLE_DEVICES"].split(",")[int(env["LOCAL_RANK"])]
 assert card == env["ALLOT_RESOURCE_GPU"], "cuda:$LOCAL_RANK is another member's card"
 mine = f"{env['RANK']}:{env['LOCAL_RANK']}/{env['LOCAL_WORLD_SIZE']}:{card}"
+if "GLOO_SOCKET_IFNAME" in env:
+    mine += f"@{env['GLOO_SOCKET_IFNAME']}"
 if env["RANK"] == "0":
     with socket.create_server(place) as server:
         others = [server.accept()[0].makefile().read() for _ in range(int(env["WORLD_SIZE"]) - 1)]

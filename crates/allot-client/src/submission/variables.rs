@@ -1,0 +1,138 @@
+//! Which variables of the submitter's are not the work's to have.
+
+use std::ffi::OsStr;
+
+/// Lists the variables that a worker has set for want of a value from the submitter, as `NAME=VALUE` with commas.
+pub const DEFAULTS_VARIABLE: &str = "ALLOT_DEFAULTS";
+
+/// In these lists, a `*` at either end of a name stands for any text.
+const RESERVED: &[&str] = &[
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "NVIDIA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ALLOT_APP_ID",
+    "ALLOT_TASK_ID",
+    "ALLOT_ENTRY",
+    "ALLOT_STAGE",
+    "ALLOT_ATTEMPT",
+    "ALLOT_CPUS",
+    "ALLOT_MEMORY_MIB",
+    "ALLOT_RESOURCES",
+    "ALLOT_RESOURCE_*",
+    "ALLOT_TOKEN",
+    "ALLOT_TOKEN_FILE",
+    "ALLOT_EXECUTOR",
+    DEFAULTS_VARIABLE,
+];
+
+/// How other vendors' runtimes are told their devices.
+const OF_DEVICES: &[&str] = &[
+    "*_VISIBLE_DEVICES",
+    "*_VISIBLE_CHIPS",
+    "*_VISIBLE_CORES",
+    "*_VISIBLE_MODULES",
+    "CUDA_MPS_*",
+    "FURIOSA_DEVICES",
+    "NEURON_RT_NUM_CORES",
+    "ONEAPI_DEVICE_SELECTOR",
+    "RBLN_DEVICES",
+    "SYCL_DEVICE_FILTER",
+    "TPU_ACCELERATOR_TYPE",
+    "TPU_CHIPS_PER_*",
+    "TPU_HOST_BOUNDS",
+    "TPU_NAME",
+    "TPU_PROCESS_*",
+    "TPU_TOPOLOGY",
+    "TPU_WORKER_*",
+    "ZE_AFFINITY_MASK",
+];
+
+/// What Allot, `torchrun`, MPI and other schedulers tell a process about its job.
+const OF_A_JOB: &[&str] = &[
+    "ALLOT_CORES",
+    "ALLOT_EXECUTOR_ID",
+    "ALLOT_PROFILE_ID",
+    "GROUP_RANK",
+    "GROUP_WORLD_SIZE",
+    "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "NCCL_COMM_ID",
+    "NODE_RANK",
+    "RANK",
+    "ROLE_NAME",
+    "ROLE_RANK",
+    "ROLE_WORLD_SIZE",
+    "TORCHELASTIC_*",
+    "WORLD_SIZE",
+    "JSM_NAMESPACE_*",
+    "LSB_*",
+    "MV2_COMM_WORLD_*",
+    "OMPI_COMM_WORLD_*",
+    "PBS_*",
+    "PMI_*",
+    "PMIX_*",
+    "SLURM_*",
+    "SLURMD_*",
+    "SPARK_EXECUTOR_DIRS",
+];
+
+/// The machine's name and scratch space, and the sockets of a login or a service on it.
+const OF_A_MACHINE: &[&str] = &[
+    "HOST",
+    "HOSTNAME",
+    "SPARK_LOCAL_HOSTNAME",
+    "SPARK_LOCAL_IP",
+    "TEMP",
+    "TEMPDIR",
+    "TMP",
+    "TMPDIR",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DISPLAY",
+    "INVOCATION_ID",
+    "JOURNAL_STREAM",
+    "KRB5CCNAME",
+    "NOTIFY_SOCKET",
+    "SSH_AGENT_PID",
+    "SSH_AUTH_SOCK",
+    "SSH_CLIENT",
+    "SSH_CONNECTION",
+    "SSH_TTY",
+    "STY",
+    "TMUX",
+    "TMUX_PANE",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "XDG_RUNTIME_DIR",
+    "XDG_SEAT",
+    "XDG_SESSION_*",
+    "XDG_VTNR",
+];
+
+fn is_among(patterns: &[&str], name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    patterns.iter().any(|pattern| match pattern.as_bytes() {
+        [b'*', end @ ..] => name.ends_with(end),
+        [start @ .., b'*'] => name.starts_with(start),
+        whole => name == whole,
+    })
+}
+
+/// Whether only Allot may set the variable, because it names a grant, a task, an executor or a credential.
+pub fn is_reserved_variable(name: &OsStr) -> bool {
+    is_among(RESERVED, name)
+}
+
+/// Whether the variable describes the machine or the grant that this process has. It may still be set on purpose.
+pub(super) fn describes_the_submitter(name: &OsStr, value: &OsStr) -> bool {
+    let is_default = |defaults: String| {
+        let mut pairs = defaults.split(',').filter_map(|pair| pair.split_once('='));
+        pairs.any(|pair| name == pair.0 && value == pair.1)
+    };
+    [OF_DEVICES, OF_A_JOB, OF_A_MACHINE].iter().any(|patterns| is_among(patterns, name))
+        || std::env::var(DEFAULTS_VARIABLE).is_ok_and(is_default)
+}

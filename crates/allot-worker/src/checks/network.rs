@@ -1,0 +1,77 @@
+//! The way to the master, the address that other workers would use, and the clock.
+
+use std::net::IpAddr;
+use std::time::{Duration, UNIX_EPOCH};
+
+use allot_client::{ClientError, Connection};
+use allot_config::{Masters, WorkerSettings};
+use allot_proto::v1::cluster_service_client::ClusterServiceClient;
+use allot_proto::v1::{GetLeaderRequest, GetLeaderResponse, WorkerAddresses};
+
+use super::Diagnosis;
+use crate::os::network;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const MOST_SKEW: Duration = Duration::from_secs(5);
+
+async fn greet(connection: &Connection) -> Result<GetLeaderResponse, ClientError> {
+    let mut master = ClusterServiceClient::new(connection.channel().await?);
+    Ok(master.get_leader(GetLeaderRequest {}).await?.into_inner())
+}
+
+fn clock(masters_unix_ms: u64) -> Diagnosis {
+    let (ours, theirs) = (UNIX_EPOCH.elapsed().unwrap_or_default(), Duration::from_millis(masters_unix_ms));
+    match ours.abs_diff(theirs) {
+        skew if skew <= MOST_SKEW => Diagnosis::ok("clock", "it agrees with the master's"),
+        skew => Diagnosis::warning(
+            "clock",
+            format_args!(
+                "it is {} s {} the master's, so logs and the times of shared files will not match; run NTP on both",
+                skew.as_secs(),
+                if ours < theirs { "behind" } else { "ahead of" }
+            ),
+        ),
+    }
+}
+
+async fn own_address(WorkerAddresses { configured, source, .. }: WorkerAddresses) -> Diagnosis {
+    const SUBJECT: &str = "address";
+    if configured.is_empty() {
+        let address = if source.is_empty() { "the address at which they reach the master" } else { &source };
+        return Diagnosis::ok(SUBJECT, format_args!("other workers would reach this one at {address}"));
+    }
+    let resolved = tokio::net::lookup_host((configured.as_str(), 0)).await;
+    let found: Vec<IpAddr> = resolved.into_iter().flatten().map(|it| it.ip()).collect();
+    let problem = if found.is_empty() {
+        "does not resolve"
+    } else if found.iter().all(IpAddr::is_loopback) && !source.is_empty() {
+        "is loopback here"
+    } else {
+        return Diagnosis::ok(SUBJECT, format_args!("other workers would reach this one at {configured}"));
+    };
+    let text = format!(
+        "gangs and Spark would reach this worker at {configured}, which {problem}; give --host an address that other \
+         machines can reach, or leave it out"
+    );
+    Diagnosis::warning(SUBJECT, text)
+}
+
+/// Calls the master as a worker would, without registering.
+pub async fn examine_network(settings: &WorkerSettings, masters: &Masters) -> Vec<Diagnosis> {
+    let connection = Connection::new(masters);
+    let answer = tokio::time::timeout(ANSWER_TIMEOUT, greet(&connection)).await;
+    let master = connection.address().await;
+    let mut diagnoses = vec![own_address(network::addresses(settings.host.as_deref(), &master).await).await];
+    match answer {
+        Ok(Ok(answer)) => {
+            diagnoses.push(Diagnosis::ok("master", format_args!("{master} answers")));
+            diagnoses.extend((answer.unix_ms > 0).then(|| clock(answer.unix_ms)));
+        }
+        Ok(Err(error)) => diagnoses.push(Diagnosis::problem("master", connection.explain(error))),
+        Err(_) => {
+            let text = format!("{master} has not answered in {ANSWER_TIMEOUT:?}; check the master, and any firewall");
+            diagnoses.push(Diagnosis::problem("master", text));
+        }
+    }
+    diagnoses
+}

@@ -1,0 +1,35 @@
+//! This machine's place on the network, as its routes tell it. Nothing here sends a packet, other than to resolve a name.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+
+use allot_config::MasterAddress;
+use allot_proto::v1::WorkerAddresses;
+use nix::sys::socket::SockaddrStorage;
+
+/// Any will do for choosing a route.
+const SOME_PORT: u16 = 9;
+
+/// The address from which this machine reaches that one, unless it is loopback.
+pub(crate) fn source_towards(peer: IpAddr) -> Option<IpAddr> {
+    let any: IpAddr = if peer.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect((peer, SOME_PORT)).ok()?;
+    socket.local_addr().ok().map(|own| own.ip()).filter(|own| !own.is_loopback())
+}
+
+/// The name of the interface that has this address.
+pub(crate) fn interface_with(address: IpAddr) -> Option<String> {
+    let is_it = |found: SockaddrStorage| match address {
+        IpAddr::V4(address) => found.as_sockaddr_in().is_some_and(|it| it.ip() == address),
+        IpAddr::V6(address) => found.as_sockaddr_in6().is_some_and(|it| it.ip() == address),
+    };
+    nix::ifaddrs::getifaddrs().ok()?.find(|it| it.address.is_some_and(is_it)).map(|it| it.interface_name)
+}
+
+/// What a worker with this configured host tells this master about itself.
+pub(crate) async fn addresses(configured: Option<&str>, master: &MasterAddress) -> WorkerAddresses {
+    let candidates = tokio::net::lookup_host(master.to_string()).await.into_iter().flatten();
+    let route = candidates.map(|it| it.ip()).find_map(|master| Some((source_towards(master)?, master)));
+    let (source, master) = route.map(|(source, master)| (source.to_string(), master.to_string())).unwrap_or_default();
+    WorkerAddresses { configured: configured.unwrap_or_default().into(), source, master }
+}
