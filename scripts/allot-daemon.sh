@@ -79,15 +79,17 @@ start() {
     done
     echo "started the $role as process $!, logging to $log"
     [[ $role == worker ]] || return 0
-    # It may well be started before its master, so this is no failure.
     for _ in {1..100}; do
         news=$(tail -c "+$((length + 1))" "$log")
-        [[ $news == *"registered as"* ]] && return
+        [[ $news == *"registered as"* ]] && break
         is_running "$file" || fail "the worker has stopped: ${news##*$'\n'}"
         [[ $news == *"keeps trying"* ]] && break
         sleep 0.05
     done
-    echo "$action-$role.sh: it has not registered yet; its last words: ${news##*$'\n'}" >&2
+    # Those of a log in text, and those of one in JSON.
+    sed -n -e '/keeps trying/d' -e 's/^[^ ]* *WARN /warning: /p' -e '/"level":"warn"/Ip' <<<"$news" >&2
+    # It may well be started before its master, so this is no failure.
+    [[ $news == *"registered as"* ]] || echo "$action-$role.sh: it has not registered yet; its last words: ${news##*$'\n'}" >&2
 }
 
 stop() {

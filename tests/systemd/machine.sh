@@ -27,6 +27,8 @@ mkdir etc/systemd/system/sysinit.target.wants
 for unit in systemd-journald.service systemd-tmpfiles-setup.service; do
     ln -s /lib/systemd/system/$unit etc/systemd/system/sysinit.target.wants/
 done
+# The first boot would enable it, and it would wait for two minutes for a network that it does not manage.
+ln -s /dev/null etc/systemd/system/systemd-networkd-wait-online.service
 echo "$name" >etc/hostname
 printf '127.0.0.1 localhost\n10.77.0.1 node1\n10.77.0.2 node2\n10.77.0.3 node3\n' >etc/hosts
 

@@ -31,7 +31,7 @@ def follow_the_guide(one, two, three):
     # These machines have no cards to detect.
     for node in one, two, three:
         node.run("cat >/etc/allot/gpus.json", json.dumps(GPUS).encode())
-        settings = b"spark.worker.resourcesFile gpus.json\nspark.allot.worker.enforce devices\n"
+        settings = b"spark.worker.resourcesFile gpus.json\n"
         node.run("cat >>/etc/allot/allot.conf; systemctl reload allot-worker", settings)
     wait_for("their cards", lambda: one.run("allot devices --json").count('"healthy"') == 3)
     printed = one.run(AS_A_USER, user="tester")
@@ -49,6 +49,11 @@ def check_the_units(one, two, three):
     assert one.attempt("allot run --where host=node1 -- cat /var/lib/allot/master/admin.token").returncode == 1
     assert one.attempt("allot run -- head -c1 /dev/full").returncode == 1
     assert one.run("allot run --gpus 1 -- head -c1 /dev/full | wc -c") == "1"
+    assert int(one.run("allot run --clean-env -- sh -c 'ulimit -Sn'")) > 1024
+    assert "render" in one.run("allot run -- id -Gn").split()
+    assert "\nRemoveIPC=no" in one.run("systemd-analyze cat-config systemd/logind.conf")
+    assert one.show("allot-work", "SubState") == "running"
+    assert "work is held to its devices" in two.run("echo 0 >/sys/fs/cgroup/init.scope/cgroup.procs; allot doctor")
     assert "/dev/pts/" in one.run("allot run --pty -- tty", user="tester")
     assert not re.search("NOTIFY|WATCHDOG", one.run("allot run --clean-env -- env"))
     one.run(BACKUP + "test -s /tmp/allot.backup", user="tester")
