@@ -1,6 +1,6 @@
 """A CUDA program: takes memory on each GPU that it can see, and prints their UUIDs as JSON.
 
-With the argument `hold`, it then stays until its input ends.
+With the argument `hold`, it then stays until its input ends. A second argument is the MiB to take.
 """
 
 import ctypes
@@ -9,7 +9,7 @@ import sys
 import uuid
 
 NO_DEVICE = 100
-TAKEN_BYTES = 64 << 20
+TAKEN_BYTES = int(sys.argv[2] if len(sys.argv) > 2 else 64) << 20
 
 cuda = ctypes.CDLL("libcuda.so.1")
 
@@ -34,5 +34,5 @@ count = ctypes.c_int(0)
 if cuda.cuInit(0) != NO_DEVICE:
     call("cuDeviceGetCount", ctypes.byref(count))
 print(json.dumps([use(ordinal) for ordinal in range(count.value)]), flush=True)
-if sys.argv[1:] == ["hold"]:
+if sys.argv[1:2] == ["hold"]:
     sys.stdin.read()
