@@ -68,6 +68,16 @@ fn work_that_a_gang_submits_has_nothing_of_the_gangs() {
 }
 
 #[test]
+fn what_a_site_says_of_one_machine_does_not_follow_work_to_another() {
+    let cluster = Cluster::new("");
+    let _workers = [worker_after(&cluster, "export NCCL_SOCKET_IFNAME=ib0,ib1"), cluster.worker("other", 0, "")];
+    let script = format!(
+        "echo $NCCL_SOCKET_IFNAME; {ALLOT} run --where host=other -- sh -c 'echo ${{NCCL_SOCKET_IFNAME-unset}}'"
+    );
+    assert_eq!(printed(&cluster, "true", &["--where", "host=w"], &script), "ib0,ib1\nunset");
+}
+
+#[test]
 fn no_vendors_or_schedulers_grant_is_passed_on() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     let names = "HABANA_VISIBLE_MODULES ZE_AFFINITY_MASK NEURON_RT_VISIBLE_CORES TPU_VISIBLE_CHIPS ASCEND_RT_VISIBLE_DEVICES \
@@ -141,6 +151,14 @@ fn a_limit_goes_only_as_far_as_the_workers_hard_one() {
     let cluster = Cluster::new("");
     let _worker = worker_after(&cluster, "ulimit -n 2000");
     assert_eq!(printed(&cluster, "ulimit -Sn 4096", &[], "ulimit -Sn"), "2000");
+}
+
+#[test]
+fn the_usual_limit_on_open_files_gives_way_to_the_workers_and_a_chosen_one_does_not() {
+    let cluster = Cluster::new("");
+    let _worker = worker_after(&cluster, "ulimit -Sn 4000");
+    assert_eq!(printed(&cluster, "ulimit -Sn 1024", &[], "ulimit -Sn"), "4000");
+    assert_eq!(printed(&cluster, "ulimit -Sn 512", &[], "ulimit -Sn"), "512");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, Worker, until};
+use crate::sandbox::{WORKER, assert_has, skip_where_not_permitted};
 
 const SHARED: &str = "spark.allot.worker.lockDir=locks";
 const REFUSAL: &str = "not offering gpu 0: held by";
@@ -24,7 +25,7 @@ fn remove_folder(cluster: &Cluster) {
 #[track_caller]
 fn assert_second_worker_is_refused(cluster: &Cluster) {
     let second = cluster.worker("second", 1, SHARED);
-    crate::sandbox::assert_has(&second.process.wait_for_stderr("registered"), &[REFUSAL]);
+    assert_has(&second.process.wait_for_stderr("registered"), &[REFUSAL]);
 }
 
 #[test]
@@ -75,4 +76,30 @@ fn the_device_is_free_for_another_when_its_work_and_its_worker_have_gone() {
     first.process.stop(Signal::KILL);
     cluster.sandbox.write("done", "");
     second.process.wait_for_stderr("1 are offered now");
+}
+
+/// As on distributions where only root may write to `/run/lock`, so that the next worker takes a folder in `/tmp`.
+#[test]
+fn removing_the_default_folder_frees_no_device() {
+    let cluster = Cluster::new("");
+    let sandbox = &cluster.sandbox;
+    if sandbox.run("unshare", &["--mount", "mount", "-t", "tmpfs", "none", "/run"]).status != 0 {
+        return skip_where_not_permitted("mount namespaces");
+    }
+    sandbox.write("gpus.json", r#"{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "count": 1}"#);
+    // The test's own folder and the program may be below /tmp, so what is needed is copied first.
+    let script = r#"
+        mount -t tmpfs none /run; cp "$0" gpus.json /run; cd /run; mount -t tmpfs none /tmp
+        mkdir -m 755 /run/lock; mkdir -m 1777 /run/lock/allot
+        for name in first second; do
+            ./allot-worker "$1" -d $name --conf spark.worker.resourcesFile=gpus.json --conf spark.allot.worker.detect=false 2>$name.log &
+            until grep -qs ' offers ' $name.log; do sleep 0.05; done
+            rm -rf /run/lock/allot
+        done
+        cat second.log
+    "#;
+    assert_has(
+        &sandbox.run("unshare", &["--mount", "sh", "-ec", script, WORKER, &cluster.address]).ok().stdout,
+        &[REFUSAL],
+    );
 }

@@ -15,6 +15,16 @@ pub const AMD_GPU: &str = "amdgpu";
 const AMD_VENDOR: &str = "0x1002";
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 
+/// Whether the resource is one of the two that GPUs are.
+pub fn is_gpu(name: &ResourceName) -> bool {
+    ["gpu", AMD_GPU].contains(&name.as_str())
+}
+
+/// Whether a vendor's runtime would take this for the UUID of a card or of a MIG instance.
+pub fn is_gpu_uuid(name: &str) -> bool {
+    ["GPU-", "MIG-"].iter().any(|kind| name.starts_with(kind))
+}
+
 /// What one family offers.
 #[derive(Debug, Clone)]
 pub(crate) struct Offering {
@@ -73,10 +83,10 @@ impl Offering {
     /// Whether the device would be among these if the machine had it. CUDA also takes the start of a UUID.
     fn lacks(&self, listed: &Device) -> bool {
         let name = listed.identity();
-        let is_uuid = ["GPU-", "MIG-"].iter().any(|kind| name.starts_with(kind)) && !name.contains('/');
+        let is_uuid = is_gpu_uuid(&name) && !name.contains('/');
         let is_of_its_make =
             |it: &Device| !is_display_only(it) && listed.text(attribute::VENDOR).is_none_or(|vendor| it.is_by(&vendor));
-        self.name.as_str() != "fpga"
+        is_gpu(&self.name)
             && self.all.iter().any(is_of_its_make)
             && (name.parse::<u32>().is_ok() || (is_uuid && !self.all.iter().any(|it| it.identity().starts_with(&name))))
     }

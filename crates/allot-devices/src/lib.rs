@@ -19,7 +19,7 @@ mod script_output;
 mod sensors;
 mod sysfs;
 
-pub use detected::{AMD_GPU, Detected};
+pub use detected::{AMD_GPU, Detected, is_gpu, is_gpu_uuid};
 pub use discovery::{Discovered, Listed};
 pub use error::{DiscoveryError, Failure};
 pub use faults::{Check, FaultSource, Faults, Finding};

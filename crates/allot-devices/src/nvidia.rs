@@ -231,9 +231,11 @@ impl Probe for Nvidia<'_> {
                 }
                 self.events.retain(|uuid, _| cards.iter().any(|card| card.uuid == *uuid));
                 self.links.renew(nvml, &cards);
-                let tries_cuda =
+                let has_silent_fabric =
                     has_nvswitch(self.root) && !cards.iter().any(|it| health::tells_fabric_state(nvml, &it.handle));
-                let of_machine = self.startup_check.problem(tries_cuda).map(Finding::passing);
+                // Under MPS, starting CUDA would wait for another user's server to end.
+                let of_machine =
+                    self.startup_check.problem(has_silent_fabric && !has_mps(self.root)).map(Finding::passing);
                 for card in cards {
                     self.add(nvml, card, of_machine.clone(), &mut look);
                 }

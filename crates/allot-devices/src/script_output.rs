@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
 use crate::listing::Listing;
-use crate::{AMD_GPU, DiscoveryError, Failure};
+use crate::{DiscoveryError, Failure, is_gpu, is_gpu_uuid};
 
 /// The offset of the first line that opens a JSON object.
 fn object_start(text: &str) -> Option<usize> {
@@ -19,12 +19,10 @@ fn object_start(text: &str) -> Option<usize> {
 /// Scripts often wrap whatever a tool prints, such as `No devices were found`, `[N/A]` or `ERROR`. No address has a
 /// space, and a GPU's is a number, a UUID, a bus id or a device file.
 fn could_be_address(name: &ResourceName, text: &str) -> bool {
-    let is_gpu = ["gpu", AMD_GPU].contains(&name.as_str());
-    let names_a_card =
-        text.contains(|c: char| c.is_ascii_digit()) || text.starts_with("GPU-") || text.starts_with("MIG-");
+    let names_a_card = text.contains(|c: char| c.is_ascii_digit()) || is_gpu_uuid(text);
     let has_marks_of_prose =
         text.contains(|c: char| c.is_whitespace() || "[]()!".contains(c)) || text.ends_with([':', '.']);
-    !has_marks_of_prose && (names_a_card || !is_gpu)
+    !has_marks_of_prose && (names_a_card || !is_gpu(name))
 }
 
 pub(crate) fn parse(

@@ -14,7 +14,9 @@ struct Patient {
 impl Patient {
     fn new(model: &str) -> Self {
         let cluster = Cluster::new("");
-        Self { machine: Machine::new(&cluster.sandbox, model), cluster }
+        let machine = Machine::new(&cluster.sandbox, model);
+        machine.write("dev/nvidia0", "");
+        Self { machine, cluster }
     }
 
     fn arguments(&self, properties: &str) -> Vec<String> {
@@ -61,10 +63,11 @@ fn a_sound_machine_passes_every_check() {
 }
 
 #[test]
-fn the_json_has_what_a_bug_report_needs_and_no_token() {
+fn the_json_has_what_a_bug_report_needs_and_no_secret() {
     let patient = Patient::new("desktop");
     let token = patient.cluster.own_token("worker");
-    let report = patient.run(&format!("export ALLOT_TOKEN={token}"), &[ALLOT, "doctor", "--json"], "").json();
+    let secret = format!("spark.executorEnv.WANDB_API_KEY={token}");
+    let report = patient.run(&format!("export ALLOT_TOKEN={token}"), &[ALLOT, "doctor", "--json"], &secret).json();
     assert_has(
         &report.to_string(),
         &[env!("CARGO_PKG_VERSION"), "\"kernel\"", "RTX 4090", "580.82.07", "spark.master"],
@@ -92,6 +95,13 @@ fn a_card_without_its_driver_is_named() {
     let patient = Patient::new("driver-not-loaded");
     patient.machine.plug_in("0000:01:00.0", 0, &[("vendor", "0x10de"), ("class", "0x030000")]);
     patient.finds("true", "", (0, "driver"), "nouveau");
+}
+
+#[test]
+fn a_device_file_that_is_missing_is_named() {
+    let patient = Patient::new("desktop");
+    std::fs::remove_file(patient.machine.root.join("dev/nvidia0")).unwrap();
+    patient.finds("true", "", (0, "access"), "container");
 }
 
 #[test]

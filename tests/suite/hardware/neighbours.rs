@@ -63,6 +63,20 @@ fn a_program_that_copies_its_address_stays_on_its_card() {
 }
 
 #[test]
+fn a_member_of_a_gang_can_use_its_address_as_a_device_number() {
+    let Some((cluster, _machine, _worker)) = with_device_files("") else { return };
+    let told =
+        cluster.told(&["--gang", "4", "--gpus", "1"], "$CUDA_VISIBLE_DEVICES $((ALLOT_RESOURCE_GPU - LOCAL_RANK))");
+    assert_eq!(told, ["0,1,2,3 0"; 4].join("\n"));
+}
+
+#[test]
+fn a_container_can_be_given_the_card_by_a_name_that_holds_outside() {
+    let Some((cluster, _machine, _worker)) = with_device_files("") else { return };
+    assert_has(&cluster.told(&THIRD_CARD, "$NVIDIA_VISIBLE_DEVICES"), &["GPU-00000002-"]);
+}
+
+#[test]
 fn the_address_on_the_host_is_still_told() {
     let Some((cluster, _machine, _worker)) = with_device_files("") else { return };
     let told: Value = serde_json::from_str(&cluster.told(&THIRD_CARD, "\"$ALLOT_RESOURCES\"")).unwrap();

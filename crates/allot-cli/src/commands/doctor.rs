@@ -13,6 +13,8 @@ use serde::Serialize;
 use super::global_options::GlobalOptions;
 use crate::output::{Format, console, json};
 
+const WORKERS_KEYS: [&str; 2] = ["spark.worker.", "spark.allot."];
+
 #[derive(Serialize)]
 struct CheckJson<'a> {
     subject: &'a str,
@@ -64,6 +66,9 @@ impl Report {
             |text: &String| Diagnosis { subject: "settings", severity: Severity::Warning, text: text.clone() };
         self.diagnoses.extend(settings.warnings().iter().map(warning));
         self.properties = settings.properties()?;
+        // Spark's other settings often hold passwords under names that do not show it.
+        self.properties
+            .retain(|key, _| key == "spark.master" || WORKERS_KEYS.iter().any(|start| key.starts_with(start)));
         let worker = settings.worker()?;
         let examination = examine(&worker);
         self.inventory = examination.inventory.ok();

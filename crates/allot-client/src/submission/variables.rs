@@ -1,8 +1,9 @@
 //! Which variables of the submitter's are not the work's to have.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
-/// Lists the variables that a worker has set for want of a value from the submitter, as `NAME=VALUE` with commas.
+/// Lists the variables that a worker has set for want of a value from the submitter, as a JSON object.
 pub const DEFAULTS_VARIABLE: &str = "ALLOT_DEFAULTS";
 
 /// In these lists, a `*` at either end of a name stands for any text.
@@ -130,8 +131,8 @@ pub fn is_reserved_variable(name: &OsStr) -> bool {
 /// Whether the variable describes the machine or the grant that this process has. It may still be set on purpose.
 pub(super) fn describes_the_submitter(name: &OsStr, value: &OsStr) -> bool {
     let is_default = |defaults: String| {
-        let mut pairs = defaults.split(',').filter_map(|pair| pair.split_once('='));
-        pairs.any(|pair| name == pair.0 && value == pair.1)
+        let defaults: BTreeMap<String, String> = serde_json::from_str(&defaults).unwrap_or_default();
+        defaults.iter().any(|(default_name, default)| name == default_name.as_str() && value == default.as_str())
     };
     [OF_DEVICES, OF_A_JOB, OF_A_MACHINE].iter().any(|patterns| is_among(patterns, name))
         || std::env::var(DEFAULTS_VARIABLE).is_ok_and(is_default)

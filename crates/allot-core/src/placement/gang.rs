@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::best_fit::best_fit;
 use crate::ids::{ResourceName, WorkerId};
-use crate::placement::{Avoid, Placer};
+use crate::placement::{Avoid, Placer, devices_in};
 use crate::resources::{Amount, Device, Grant, Inventory, Ledger, Mib, Request, attribute};
 use crate::workers::{Availability, WorkerIndex};
 
@@ -170,6 +170,8 @@ impl Members<'_> {
             taken.add_devices(worker, &grant);
             grants.push(grant);
         }
+        // So that a member's card has the same number among all of theirs as the member has among them.
+        grants.sort_by_cached_key(devices_in);
         Some(grants)
     }
 

@@ -6,7 +6,7 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
@@ -22,6 +22,8 @@ const CUDA_ERROR_SYSTEM_NOT_READY: u32 = 802;
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// While all is well, it runs at one health check in so many.
 const LOOKS_APART: u32 = 6;
+/// Starting CUDA on eight cards takes seconds, in which no loads are read.
+const CUDA_LOOKS_APART: u32 = 60;
 
 /// Why NVML does not start, and the way out.
 pub(super) fn explain(error: &NvmlError) -> String {
@@ -58,17 +60,21 @@ pub(super) struct StartupCheck {
 }
 
 impl StartupCheck {
-    /// What keeps new programs from all cards, as last found. `tries_cuda` is for cards that have a fabric and do not
-    /// tell its state. A check that cannot be run changes nothing.
-    pub(super) fn problem(&mut self, tries_cuda: bool) -> Option<String> {
+    /// What keeps new programs from all cards, as last found. `has_silent_fabric` is for cards that have a fabric and do
+    /// not tell its state. A check that cannot be started changes nothing.
+    pub(super) fn problem(&mut self, has_silent_fabric: bool) -> Option<String> {
+        let is_turn = |apart| self.problem.is_some() || self.looks.is_multiple_of(apart);
+        let tries_cuda = has_silent_fabric && is_turn(CUDA_LOOKS_APART);
         // At the first look, this process has only just started NVML itself.
-        let is_due = self.looks.is_multiple_of(LOOKS_APART) && (self.looks > 0 || tries_cuda);
+        let is_due = tries_cuda || (self.looks > 0 && is_turn(LOOKS_APART)) || is_library_replaced();
         self.looks = self.looks.wrapping_add(1);
-        if is_due || self.problem.is_some() || is_library_replaced() {
-            let mut check = Command::new("/proc/self/exe");
+        if is_due {
+            let (mut check, began) = (Command::new("/proc/self/exe"), Instant::now());
             check.arg0(DRIVER_CHECK_NAME).args(tries_cuda.then_some(WITH_CUDA));
             if let Some(printed) = script::output_of(&mut check, TIMEOUT) {
                 self.problem = String::from_utf8_lossy(&printed).lines().next().map(Into::into);
+            } else if began.elapsed() >= TIMEOUT {
+                self.problem = Some(format!("a new program has waited for the driver for {TIMEOUT:?}; see dmesg"));
             }
         }
         self.problem.clone()

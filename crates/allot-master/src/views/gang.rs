@@ -17,7 +17,9 @@ fn known(address: &str) -> Option<&str> {
 /// A worker that reaches the master over loopback is on the master's machine, and so is where the others find that.
 fn ip_address<'a>(state: &'a State, worker: &WorkerId, all: &[&WorkerId]) -> Option<&'a str> {
     let addresses = |worker: &WorkerId| state.origins.get(worker).map(|origin| &origin.addresses);
-    known(&addresses(worker)?.source).or_else(|| all.iter().find_map(|other| known(&addresses(other)?.master)))
+    let own = addresses(worker).filter(|own| !own.master.is_empty())?;
+    let mut elsewhere = all.iter().filter_map(|other| addresses(other)).filter(|other| !other.source.is_empty());
+    known(&own.source).or_else(|| known(&elsewhere.next()?.master))
 }
 
 /// A bare host name comes last, because other machines often cannot resolve it.

@@ -3,6 +3,7 @@
 use allot_config::WorkerSettings;
 use allot_core::{Inventory, quoted};
 use allot_proto::executor::v1::Accounts;
+use rustix::fs::{Access, access};
 
 use super::Diagnosis;
 use crate::devices::inventory::files_to_open;
@@ -52,8 +53,13 @@ pub(super) fn can_open_devices(settings: &WorkerSettings, inventory: &Inventory)
         Some(accounts) => Account::choose(&accounts).ok()?,
         None => Account::default(),
     };
-    Some(match account.first_forbidden(&files) {
-        Some(problem) => Diagnosis::problem("access", problem),
-        None => Diagnosis::ok("access", "the default account for work may open every device"),
+    let failure = |file: &String| Some((file.clone(), access(file.as_str(), Access::READ_OK).err()?));
+    Some(match (account.first_forbidden(&files), files.iter().find_map(failure)) {
+        (Some(problem), _) => Diagnosis::problem("access", problem),
+        (None, Some((file, error))) => Diagnosis::warning(
+            "access",
+            format_args!("{file} cannot be opened: {error}; check the driver, or pass that file into this container"),
+        ),
+        (None, None) => Diagnosis::ok("access", "the default account for work may open every device"),
     })
 }

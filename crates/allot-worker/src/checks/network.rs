@@ -37,8 +37,10 @@ fn clock(masters_unix_ms: u64) -> Diagnosis {
 async fn own_address(WorkerAddresses { configured, source, .. }: WorkerAddresses) -> Diagnosis {
     const SUBJECT: &str = "address";
     if configured.is_empty() {
-        let address = if source.is_empty() { "the address at which they reach the master" } else { &source };
-        return Diagnosis::ok(SUBJECT, format_args!("other workers would reach this one at {address}"));
+        return match source.as_str() {
+            "" => Diagnosis::ok(SUBJECT, "this is taken for the master's machine, and would be reached at its address"),
+            source => Diagnosis::ok(SUBJECT, format_args!("other workers would reach this one at {source}")),
+        };
     }
     let resolved = tokio::net::lookup_host((configured.as_str(), 0)).await;
     let found: Vec<IpAddr> = resolved.into_iter().flatten().map(|it| it.ip()).collect();

@@ -243,11 +243,8 @@ impl ExecutorRuntime for ProcessRuntime {
         match (self.running.get(key), call) {
             (Some(supervised), call::Kind::Stop(_)) => _ = supervised.stop.send_replace(true),
             // The next report will do for an executor that is behind.
-            (Some(supervised), call @ call::Kind::DeviceMemory(_)) => {
-                if supervised.calls.capacity() == CALLS {
-                    let _ = supervised.calls.try_send(call);
-                }
-            }
+            (Some(supervised), call::Kind::DeviceMemory(_)) if supervised.calls.capacity() < CALLS => {}
+            (Some(supervised), call @ call::Kind::DeviceMemory(_)) => _ = supervised.calls.try_send(call),
             (Some(supervised), call) if supervised.kind == Kind::Tasks => {
                 if let Err(TrySendError::Full(_)) = supervised.calls.try_send(call)
                     && !supervised.stop.send_replace(true)

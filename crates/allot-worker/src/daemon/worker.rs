@@ -31,7 +31,8 @@ pub struct WorkerOptions {
     pub only_for: Option<Request>,
     /// No worker will come after this one, so its work must end with it.
     pub transient: bool,
-    /// It serves only the one who started it, so it keeps to itself what would matter on a shared machine.
+    /// It serves only the one who started it, so it neither warns of what would matter on a shared machine, nor has
+    /// its work killed first when memory runs out.
     pub is_private: bool,
     listed: Option<Listed>,
 }
@@ -121,7 +122,7 @@ impl Worker {
             stop_with_worker: options.transient,
             open_files_limit: machine::raise_open_files_limit(),
             lock_dir,
-            machine_memory_mib: machine::memory_mib(),
+            machine_memory_mib: if options.is_private { 0 } else { machine::memory_mib() },
             max_log_bytes: u64::from(settings.max_log.0) << 20,
             cleaner: settings
                 .cleanup

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use allot_config::{Demand, WorkerSettings};
 use allot_core::{Device, Inventory, ResourceName, attribute};
-use allot_devices::{AMD_GPU, Detected, Discovered, Listed, Reading, Sensors, check_health};
+use allot_devices::{Detected, Discovered, Listed, Reading, Sensors, check_health, is_gpu};
 
 use crate::error::WorkerError;
 use crate::os::machine::{host_name, machine_cores, spare_memory};
@@ -76,7 +76,7 @@ pub(crate) fn offer(
     let is_to_be_enforced = |name: &ResourceName| match settings.enforce.devices {
         Demand::No => false,
         // Other resources are often no devices at all.
-        Demand::IfPossible => ["gpu", AMD_GPU, "fpga"].contains(&name.as_str()),
+        Demand::IfPossible => is_gpu(name) || name.as_str() == "fpga",
         Demand::Yes => true,
     };
     let unguarded =

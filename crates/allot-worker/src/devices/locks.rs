@@ -24,6 +24,8 @@ use crate::disk::executor_dir::file_name;
 use crate::disk::work_dir::WorkDir;
 
 const MAX_RECORD_BYTES: u64 = 8192;
+const USUAL_DIR: &str = "/run/lock/allot";
+const FALLBACK_DIR: &str = "/tmp/allot-locks";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Holder {
@@ -90,12 +92,16 @@ impl Name {
 /// The rule depends on nothing that differs between accounts.
 pub(crate) fn default_dir() -> PathBuf {
     let is_open_to_all = |path| fs::metadata(path).is_ok_and(|dir| dir.mode() & 0o002 != 0);
-    if is_open_to_all("/run/lock") || is_open_to_all("/run/lock/allot") {
-        "/run/lock/allot"
-    } else {
-        "/tmp/allot-locks"
+    if is_open_to_all("/run/lock") || is_open_to_all(USUAL_DIR) { USUAL_DIR } else { FALLBACK_DIR }.into()
+}
+
+/// Deleting the usual folder can send the next worker to the other, where it must still meet those that came before.
+fn lock_folders_of(dir: &Path, worker: &str) -> io::Result<Vec<FolderLock>> {
+    let mut folders = FolderLock::open_all(dir, worker)?;
+    if Path::new(FALLBACK_DIR).canonicalize().is_ok_and(|fallback| fallback == dir) {
+        folders.extend(FolderLock::open_all(Path::new(USUAL_DIR), worker).into_iter().flatten());
     }
-    .into()
+    Ok(folders)
 }
 
 /// Opens a file in a folder that other accounts can write to as well, and so might have planted a link in.
@@ -128,7 +134,7 @@ pub(crate) fn join<'a>(
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let (folders, mut files) = (FolderLock::open_all(dir, worker)?, Vec::new());
+    let (folders, mut files) = (lock_folders_of(dir, worker)?, Vec::new());
     let taken = || io::Error::other("another worker has taken one");
     for name in names {
         if !name.lock_on(&folders) {
@@ -192,7 +198,7 @@ impl DeviceLocks {
         let identity = |found: fs::Metadata| (found.dev(), found.ino());
         let opened = self.folders.first().and_then(|it| it.folder().metadata().ok()).map(identity);
         if opened != Some(identity(fs::metadata(&self.dir)?)) {
-            let folders = FolderLock::open_all(&self.dir, &self.us.worker)?;
+            let folders = lock_folders_of(&self.dir, &self.us.worker)?;
             for folder in &folders {
                 for key in &self.keys {
                     folder.lock(key);

@@ -28,8 +28,10 @@ pub(crate) fn interface_with(address: IpAddr) -> Option<String> {
 
 /// What a worker with this configured host tells this master about itself.
 pub(crate) async fn addresses(configured: Option<&str>, master: &MasterAddress) -> WorkerAddresses {
-    let candidates = tokio::net::lookup_host(master.to_string()).await.into_iter().flatten();
-    let route = candidates.map(|it| it.ip()).find_map(|master| Some((source_towards(master)?, master)));
-    let (source, master) = route.map(|(source, master)| (source.to_string(), master.to_string())).unwrap_or_default();
+    let candidates: Vec<_> =
+        tokio::net::lookup_host(master.to_string()).await.into_iter().flatten().map(|it| it.ip()).collect();
+    let route = candidates.iter().find_map(|master| Some((source_towards(*master)?.to_string(), master)));
+    let route = route.or_else(|| Some((String::new(), candidates.iter().find(|master| master.is_loopback())?)));
+    let (source, master) = route.map(|(source, master)| (source, master.to_string())).unwrap_or_default();
     WorkerAddresses { configured: configured.unwrap_or_default().into(), source, master }
 }

@@ -2,7 +2,8 @@
 //!
 //! It picks the process with the highest score: its thousandths of the machine's memory, plus an adjustment that it
 //! inherits. With an adjustment of 1000 less the thousandths that are reserved, a score is 1000 plus what the process
-//! uses beyond the reservation. Whoever is furthest over goes first, and the daemons last.
+//! uses beyond the reservation. Whoever is furthest over goes first, and the daemons last. A negative adjustment would
+//! spare work at the cost of the machine's own services, whenever a task is over only by the sum of its processes.
 
 use std::fs::File;
 use std::io::Read;
@@ -19,8 +20,12 @@ pub(crate) struct OomScore {
 }
 
 impl OomScore {
+    /// Without the machine's memory, nothing is adjusted.
     pub(crate) fn new(reserved: Mib, machine_mib: u64) -> Self {
-        let tasks = MOST.saturating_sub(u64::from(reserved.0) * MOST / machine_mib.max(1)).max(1);
+        if machine_mib == 0 {
+            return Self { change: None };
+        }
+        let tasks = MOST.saturating_sub(u64::from(reserved.0) * MOST / machine_mib).max(1);
         let open = || {
             let (mut file, mut own) =
                 (File::options().read(true).write(true).open("/proc/self/oom_score_adj")?, String::new());

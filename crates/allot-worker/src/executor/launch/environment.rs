@@ -40,8 +40,10 @@ impl Variables<'_> {
     /// The same for a value that work which this work submits must not take for its submitter's choice.
     fn set_default(&mut self, name: &str, value: impl ToString) {
         if !self.0.contains_key(OsStr::new(name)) {
-            let listed = self.0.entry(DEFAULTS_VARIABLE.into()).or_default();
-            listed.push(format!("{}{name}={}", if listed.is_empty() { "" } else { "," }, value.to_string()));
+            let listed = self.0.get(OsStr::new(DEFAULTS_VARIABLE)).and_then(|it| it.to_str()?.parse().ok());
+            let mut listed: serde_json::Value = listed.unwrap_or_default();
+            listed[name] = value.to_string().into();
+            self.set(DEFAULTS_VARIABLE, listed);
             self.set(name, value);
         }
     }

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use allot_core::{Grant, Mib};
+use allot_devices::is_gpu;
 use allot_proto::executor::v1::Spec;
 use allot_proto::{Invalid, v1};
 
@@ -21,7 +22,7 @@ pub(crate) struct GrantDetails {
     pub(crate) variables: Vec<(String, String)>,
     pub(crate) warnings: Vec<String>,
     pub(crate) rules: Rules,
-    /// What its account must be able to open.
+    /// What its account must be able to open to use its GPUs.
     pub(crate) device_files: Vec<String>,
     pub(crate) allowances: Vec<Allowance>,
 }
@@ -44,13 +45,16 @@ impl GrantCache {
             Some(details) => details,
             None => {
                 let grant = Grant::try_from(wire.clone())?;
-                let devices = grant.devices().map(|(name, address, _)| visibility.device(name, address));
+                let gpus = grant
+                    .devices()
+                    .filter(|(name, ..)| is_gpu(name))
+                    .map(|(name, address, _)| visibility.device(name, address));
                 Rc::new(GrantDetails {
                     wire: wire.clone(),
                     variables: environment::of_grant(&grant, visibility),
                     warnings: visibility.warnings(&grant),
                     rules: Rules::new(spec, visibility.open_files(&grant).as_deref(), memory),
-                    device_files: devices.flat_map(|device| files_to_open(&device)).collect(),
+                    device_files: gpus.flat_map(|device| files_to_open(&device)).collect(),
                     allowances: overuse::allowances(&grant, visibility),
                 })
             }

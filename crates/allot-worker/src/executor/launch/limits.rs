@@ -7,6 +7,9 @@ use std::collections::BTreeMap;
 use allot_client::INHERITED_LIMITS;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+/// What a login has that nobody has set. It is too few for NCCL, so it does not lower the worker's.
+const USUAL_OPEN_FILES: u64 = 1024;
+
 /// Below these, the process that starts the task would not get through that moment.
 fn least(resource: Resource) -> u64 {
     match resource {
@@ -33,7 +36,11 @@ impl Limits {
         let mut changes = Vec::new();
         for (name, resource) in INHERITED_LIMITS {
             let workers = open_files.filter(|_| resource == Resource::Nofile);
-            let Some(wanted) = submitted.get(name).copied().or(workers) else { continue };
+            let wanted = match (submitted.get(name).copied(), workers) {
+                (Some(USUAL_OPEN_FILES), Some(workers)) => workers.max(USUAL_OPEN_FILES),
+                (Some(wanted), _) | (None, Some(wanted)) => wanted,
+                (None, None) => continue,
+            };
             let own = getrlimit(resource);
             // A site raises this one on its workers for RDMA, and nobody's login has a reason to.
             let least = if resource == Resource::Memlock { own.current.unwrap_or(u64::MAX) } else { least(resource) };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use allot_core::{Address, Device, Grant, Holding, Inventory, ResourceName, attribute};
-use allot_devices::AMD_GPU;
+use allot_devices::{AMD_GPU, is_gpu, is_gpu_uuid};
 use allot_proto::executor::v1::Spec;
 use allot_proto::v1::GangMember;
 
@@ -11,6 +11,7 @@ use crate::os::device_filter::Node;
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+const CONTAINERS: &str = "NVIDIA_VISIBLE_DEVICES";
 const HIP: &str = "HIP_VISIBLE_DEVICES";
 /// From this driver on, a process sees one compute instance of each GPU instance. Before, it sees one in all.
 const SEVERAL_INSTANCES_FROM: u32 = 570;
@@ -75,7 +76,7 @@ impl Visibility {
 
     fn gpus(&self, grant: &Grant) -> ByVendor {
         let mut gpus = [Vec::new(), Vec::new()];
-        for (name, address, _) in grant.devices().filter(|(name, ..)| ["gpu", AMD_GPU].contains(&name.as_str())) {
+        for (name, address, _) in grant.devices().filter(|(name, ..)| is_gpu(name)) {
             let device = self.device(name, address);
             gpus[usize::from(name.as_str() == AMD_GPU || device.is_by("amd"))].push(device);
         }
@@ -142,10 +143,9 @@ impl Visibility {
 
     fn list(&self, gpus: &[Device], grant: &Grant) -> String {
         let by_uuid = self.by_uuid || gpus.iter().any(Device::is_mig_instance);
-        let is_uuid = |name: &str| ["GPU-", "MIG-"].iter().any(|kind| name.starts_with(kind));
         let name = |gpu: &Device| match (gpu.text(attribute::UUID), gpu.text(attribute::RUNTIME_NAME)) {
-            (Some(uuid), _) if by_uuid && is_uuid(&uuid) => uuid.into(),
-            (_, Some(name)) if has_number(gpu) && (is_uuid(&name) || !self.is_confined(grant)) => name.into(),
+            (Some(uuid), _) if by_uuid && is_gpu_uuid(&uuid) => uuid.into(),
+            (_, Some(name)) if has_number(gpu) && (is_gpu_uuid(&name) || !self.is_confined(grant)) => name.into(),
             _ => self.address_inside(gpu, grant),
         };
         gpus.iter().map(name).collect::<Vec<_>>().join(",")
@@ -166,6 +166,12 @@ impl Visibility {
             if nvidia.is_empty() {
                 variables.push((HIP, (0..amd.len()).map(|it| it.to_string()).collect::<Vec<_>>().join(",")));
             }
+        }
+        // A container that a daemon starts for the task is outside its cgroups, where its numbers mean other cards.
+        let [own, _] = self.gpus(grant);
+        let uuids: Option<Vec<_>> = own.iter().map(|gpu| gpu.text(attribute::UUID)).collect();
+        if let Some(uuids) = uuids.filter(|uuids| !uuids.is_empty() && self.is_confined(grant)) {
+            variables.push((CONTAINERS, uuids.join(",")));
         }
         variables
     }
