@@ -3,6 +3,7 @@
 mod access;
 mod accounts;
 mod arrays;
+mod cgroups;
 mod clones;
 mod cluster;
 mod conformance;

@@ -6,10 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::fs::{Access, access};
 use rustix::process::Signal;
 
+use crate::cgroups::{cgroup_of, executor_cgroup};
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{
-    Process, WORKER, cgroup_of, executor_cgroup, have, is_alive, send, skip_where_not_permitted, wait_for,
-};
+use crate::sandbox::{Process, WORKER, have, is_alive, send, skip_where_not_permitted, wait_for};
 
 const ESCAPERS: [&str; 5] = ["deaf", "session", "bare", "closed", "all"];
 const FOR_EVER: &str = r#"forever='while [ -d "$0" ]; do sleep 0.05; done'"#;

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use crate::sandbox::{ALLOT, Sandbox, assert_has, cgroup_of, have, repository, skip_where_not_permitted};
+use crate::cgroups::cgroup_of;
+use crate::sandbox::{ALLOT, Sandbox, assert_has, have, repository, skip_where_not_permitted};
 
 /// Returns the paths of the tarball and the `.deb`, which are in the folder `packages`.
 fn build(sandbox: &Sandbox) -> [String; 2] {

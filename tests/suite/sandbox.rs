@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
+use crate::cgroups::{executor_cgroups, remove_cgroup};
+
 pub(crate) const ALLOT: &str = env!("CARGO_BIN_EXE_allot");
 pub(crate) const MASTER: &str = env!("CARGO_BIN_EXE_allot-master");
 pub(crate) const WORKER: &str = env!("CARGO_BIN_EXE_allot-worker");
@@ -65,21 +67,6 @@ pub(crate) fn skip_where_not_permitted(what: &str) {
 
 pub(crate) fn is_alive(pid: i32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
-/// The process's version 2 cgroup.
-pub(crate) fn cgroup_of(pid: i32) -> Option<PathBuf> {
-    let (mounts, groups) =
-        (fs::read_to_string("/proc/mounts").ok()?, fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?);
-    let mount = mounts.lines().find(|line| line.contains(" cgroup2 "))?.split(' ').nth(1)?;
-    Some(Path::new(mount).join(groups.lines().find_map(|line| line.strip_prefix("0::/"))?))
-}
-
-/// The cgroup that a worker of the tests has made for this process, directly below the tests' own.
-pub(crate) fn executor_cgroup(pid: i32) -> Option<PathBuf> {
-    let own = cgroup_of(std::process::id() as i32)?;
-    let is_ours = |name: &OsStr| name.to_string_lossy().starts_with("allot-");
-    cgroup_of(pid).filter(|cgroup| cgroup.parent() == Some(&own) && cgroup.file_name().is_some_and(is_ours))
 }
 
 pub(crate) fn send(pid: i32, signal: Signal) {
@@ -263,13 +250,12 @@ impl Drop for Sandbox {
         let mut cgroups = BTreeSet::new();
         wait_for("the sandbox's processes to end", || {
             let left = self.processes();
-            cgroups.extend(left.iter().filter_map(|pid| executor_cgroup(*pid)));
+            cgroups.extend(left.iter().flat_map(|pid| executor_cgroups(*pid).into_values()));
             left.iter().filter_map(|pid| Pid::from_raw(*pid)).for_each(|pid| _ = kill_process(pid, Signal::KILL));
             left.is_empty().then_some(())
         });
         for cgroup in cgroups {
-            let _ = fs::write(cgroup.join("cgroup.kill"), "1");
-            wait_for("a cgroup to empty", || (fs::remove_dir(&cgroup).is_ok() || !cgroup.exists()).then_some(()));
+            remove_cgroup(&cgroup);
         }
     }
 }

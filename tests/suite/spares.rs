@@ -5,8 +5,9 @@ use std::io::{ErrorKind, Write};
 
 use rustix::process::Signal;
 
+use crate::cgroups::executor_cgroup;
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{assert_has, executor_cgroup, have, is_alive, send, wait_for};
+use crate::sandbox::{assert_has, have, is_alive, send, wait_for};
 
 /// The one that waits, once it has opened its journal.
 pub(crate) fn spare(cluster: &Cluster) -> i32 {

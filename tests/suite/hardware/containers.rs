@@ -1,13 +1,13 @@
 //! A worker in a rented container.
 
 use std::fs;
-use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
 
-use super::enforcement::{may_divide, mounts};
+use super::enforcement::may_divide;
 use super::{Machine, cluster_of};
+use crate::cgroups::cgroups_of;
 use crate::cluster::{Cluster, until};
 use crate::sandbox::{WORKER, skip_where_not_permitted, wait_for};
 
@@ -65,9 +65,7 @@ fn a_container_offers_its_own_memory_and_not_the_hosts() {
         true => (Some("memory"), "memory.limit_in_bytes"),
         false => (None, "memory.max"),
     };
-    let groups = fs::read_to_string("/proc/self/cgroup").unwrap();
-    let own = groups.lines().find_map(|line| line.split_once(&format!(":{}:/", controller.unwrap_or(""))));
-    let own = mounts(controller).first().zip(own).map(|(mount, (_, own))| Path::new(mount).join(own));
+    let own = cgroups_of(std::process::id() as i32).remove(controller.unwrap_or(""));
     let limited = own.map(|own| own.join(format!("allot-test-container-{}", std::process::id())));
     let Some(limited) = limited.filter(|it| fs::create_dir_all(it.join("inner")).is_ok()) else {
         return skip_where_not_permitted("cgroups with the memory controller");

@@ -9,21 +9,13 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::Machine;
+use crate::cgroups::{cgroup_of, cgroups_of, mounts};
 use crate::cluster::{Cluster, Worker, until};
-use crate::sandbox::{Sandbox, WORKER, assert_has, cgroup_of, send, skip_where_not_permitted, wait_for};
+use crate::sandbox::{Sandbox, WORKER, assert_has, send, skip_where_not_permitted, wait_for};
 
 /// Prints the minors of the cards that can be opened, and what CUDA would be told.
 pub(super) const LOOK: &str = "for n in 0 1 2 3; do (: <pairs.root/dev/nvidia$n) 2>/dev/null && printf $n; done; \
                     echo \" $CUDA_VISIBLE_DEVICES $ALLOT_RESOURCE_GPU\"";
-
-/// Where the hierarchies of version 1 are mounted that have this option, or with `None` that of version 2.
-pub(super) fn mounts(controller: Option<&str>) -> Vec<String> {
-    let is_it = |it: &Vec<&str>| {
-        controller.map_or(it[2] == "cgroup2", |name| it[2] == "cgroup" && it[3].split(',').any(|it| it == name))
-    };
-    let all = fs::read_to_string("/proc/mounts").unwrap();
-    all.lines().map(|line| line.split(' ').collect()).filter(is_it).map(|fields| fields[1].to_owned()).collect()
-}
 
 /// Whether this account may make cgroups there.
 pub(super) fn may_divide(controller: Option<&str>) -> bool {
@@ -40,12 +32,7 @@ fn worker_without(cluster: &Cluster, machine: &Machine, hidden: &[String], setti
 
 /// The cgroups that the process is in and that are its own.
 fn cgroups_of_task(pid: i32) -> Vec<PathBuf> {
-    let groups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
-    let path = |line: &str| {
-        let (controller, group) = line.split_once(':')?.1.split_once(":/")?;
-        Some(PathBuf::from(mounts(Some(controller).filter(|it| !it.is_empty())).first()?).join(group))
-    };
-    groups.lines().filter(|line| line.contains("/task-")).filter_map(path).collect()
+    cgroups_of(pid).into_values().filter(|cgroup| cgroup.to_string_lossy().contains("/task-")).collect()
 }
 
 fn work_opens_only_its_own_cards(controller: Option<&str>, hidden: &[String]) {

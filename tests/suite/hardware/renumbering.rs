@@ -1,10 +1,11 @@
 //! A card vanishes under running work, and the driver numbers the others anew.
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Machine, cluster_of};
 use crate::cluster::{Cluster, Worker};
+use crate::sandbox::wait_for;
 
 const WHICH: &str = "$CUDA_VISIBLE_DEVICES/$ALLOT_RESOURCE_GPU";
 
@@ -13,14 +14,23 @@ fn after_losing(card: usize) -> (Cluster, Machine, Worker) {
     let (cluster, machine, worker) = cluster_of("pairs", "");
     cluster.hold(&["--gpus", "1", "--where", "gpu.address=1"], "done");
     machine.change(|it| _ = it["cards"].as_array_mut().unwrap().remove(card));
+    // A reading that the removal has cut in two may also have three cards.
+    let left: Vec<_> = (0..4).filter(|it| *it != card).map(|it| format!("GPU-9a12000{it}")).collect();
+    wait_for("the other three cards", || (uuids(&cluster, |_| true) == left).then_some(()));
     cluster.wait_for_health("hhh");
     (cluster, machine, worker)
 }
 
-fn held_uuids(cluster: &Cluster) -> Vec<String> {
+fn uuids(cluster: &Cluster, is_wanted: impl Fn(&&Value) -> bool) -> Vec<String> {
     let devices = cluster.json(&["devices"]);
-    let held = devices.as_array().unwrap().iter().filter(|device| device["used"] != 0.0);
-    held.map(|device| device["attributes"]["uuid"].as_str().unwrap().into()).collect()
+    let wanted = devices.as_array().unwrap().iter().filter(is_wanted);
+    let mut uuids: Vec<String> = wanted.map(|device| device["attributes"]["uuid"].as_str().unwrap().into()).collect();
+    uuids.sort();
+    uuids
+}
+
+fn held_uuids(cluster: &Cluster) -> Vec<String> {
+    uuids(cluster, |device| device["used"] != 0.0)
 }
 
 #[test]

@@ -6,8 +6,9 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use crate::cgroups::{executor_cgroup, remove_cgroup};
 use crate::cluster::{Cluster, Worker};
-use crate::sandbox::{executor_cgroup, wait_for};
+use crate::sandbox::wait_for;
 
 pub(super) const SHORT_TIMEOUT: &str = "spark.worker.timeout 2s";
 
@@ -44,7 +45,7 @@ pub(super) fn cut_power(cluster: &Cluster, name: &str, worker: &mut Worker) {
         left.is_empty().then_some(())
     });
     for cgroup in cgroups {
-        wait_for("a cgroup to empty", || (fs::remove_dir(&cgroup).is_ok() || !cgroup.exists()).then_some(()));
+        remove_cgroup(&cgroup);
     }
 }
 
