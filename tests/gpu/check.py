@@ -101,20 +101,25 @@ def check_enforcement(device: Device) -> None:
     print(f"a program that ignores or copies its address stays on gpu {device['address']}")
 
 
+def large_processes(device: Device) -> list[dict[str, Any]]:
+    """Those with 1 GiB or more, which leaves out a desktop's."""
+    return [process for process in device["processes"] if (process["memory_mib"] or 0) >= 1024]
+
+
 def check_shares(device: Device) -> None:
     half = [ALLOT, *on(device, "--gpus", "0.5")]
     with holding(half, {}), holding(half, {}):
         wait_until(device, "runs two halves at once", lambda it: it["used"] == 1 and it["health"] == "healthy")
     with holding([ALLOT, *on(device, "--gpu-memory", "512m")], {}, mib=1024):
-        now = wait_until(device, "shows a job that takes too much", lambda it: len(it["processes"]) > 0)
-        if not (app := now["processes"][0]["app"]):
+        now = wait_until(device, "shows a job that takes too much", lambda it: len(large_processes(it)) > 0)
+        if not (app := large_processes(now)[0]["app"]):
             not_checked("the warning for a share", "the driver's process numbers are not this container's")
             return
         is_warned = "and its share is 512 MiB"
         wait_until(
             device,
             "has its job warned that it is over its share",
-            lambda _: is_warned in str(allot("why", app, "--json")),
+            lambda _: is_warned in str(allot("show", app, "--json")),
         )
 
 

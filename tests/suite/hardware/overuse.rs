@@ -38,6 +38,14 @@ fn show_says_so_also_after_the_worker_has_restarted() {
 }
 
 #[test]
+fn the_json_of_show_says_so() {
+    let (cluster, machine, _worker) = cluster_of("t4", "");
+    let (id, pid) = cluster.start(&QUARTER, "done");
+    machine.set(0, "processes", json!([[pid, 5000]]));
+    wait_for("a word on it", || cluster.json(&["show", &id])["details"].to_string().contains(COMPLAINT).then_some(()));
+}
+
+#[test]
 fn a_setting_stops_the_command() {
     let (cluster, machine, _worker) = cluster_of("t4", STOP);
     let (id, pid) = cluster.start(&QUARTER, "done");

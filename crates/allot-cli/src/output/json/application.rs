@@ -19,6 +19,7 @@ pub(crate) struct Application {
     gang: Option<u32>,
     state: String,
     reason: String,
+    details: Vec<String>,
     tasks: TaskCounts,
     command: Vec<String>,
     directory: String,
@@ -38,6 +39,7 @@ pub(crate) struct Application {
 
 impl From<&v1::Application> for Application {
     fn from(app: &v1::Application) -> Self {
+        let reason = reason(app);
         Self {
             id: app.id.clone(),
             name: app.name.clone(),
@@ -45,7 +47,8 @@ impl From<&v1::Application> for Application {
             priority: app.priority,
             gang: (app.gang_size > 0).then_some(app.gang_size),
             state: app.state().word(),
-            reason: reason(app).summary,
+            reason: reason.summary,
+            details: reason.details,
             tasks: app.tasks.unwrap_or_default().into(),
             command: app.argv.clone(),
             directory: app.directory.clone(),
