@@ -132,6 +132,11 @@ impl Offering {
 }
 
 impl Detected {
+    /// Why none of NVIDIA's cards can be used, on a machine that seems to have some. These are among the warnings.
+    pub fn driver_failures(&self) -> &[String] {
+        self.offerings.first().filter(|cards| cards.all.is_empty()).map_or(&[], |cards| &cards.warnings)
+    }
+
     /// The drivers ignore the visibility variables, so they are applied here as each vendor's runtime would.
     pub(crate) fn new(root: &Path, nvidia: Detection, amd: Detection, fpga: Detection, first: &mut Numbering) -> Self {
         let own_or = |key, it: &Device| it.text(key).map_or_else(|| it.address.to_string(), Into::into);

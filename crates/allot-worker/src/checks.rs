@@ -61,7 +61,7 @@ pub struct Examination {
 fn of_machine(settings: &WorkerSettings, inventory: &Inventory) -> Vec<Diagnosis> {
     let root = &settings.discovery.device_root;
     let mut diagnoses = vec![accounts::can_run_work(settings)];
-    diagnoses.extend(devices::without_driver(settings));
+    diagnoses.extend(devices::without_driver(settings, inventory));
     diagnoses.extend(accounts::can_open_devices(settings, inventory));
     diagnoses.extend(system::limits(root));
     diagnoses.extend(system::shared_memory(root, inventory));

@@ -87,13 +87,20 @@ fn a_fabric_that_is_not_ready_is_a_problem() {
 
 #[test]
 fn a_driver_that_does_not_match_its_library_is_named() {
-    Patient::new("version-mismatch").finds("true", "", (0, "devices"), "reboot");
+    Patient::new("version-mismatch").finds("true", "", (1, "driver"), "reboot");
 }
 
 #[test]
 fn a_card_without_its_driver_is_named() {
     let patient = Patient::new("driver-not-loaded");
     patient.machine.plug_in("0000:01:00.0", 0, &[("vendor", "0x10de"), ("class", "0x030000")]);
+    patient.finds("true", "", (1, "driver"), "nouveau");
+}
+
+#[test]
+fn a_card_without_its_driver_beside_one_that_works_is_only_a_warning() {
+    let patient = Patient::new("desktop");
+    patient.machine.plug_in("0000:7f:00.0", 0, &[("vendor", "0x10de"), ("class", "0x030000")]);
     patient.finds("true", "", (0, "driver"), "nouveau");
 }
 
@@ -130,6 +137,13 @@ fn a_revoked_token_is_a_problem() {
     patient.cluster.allot(&["token", "revoke", "old"]).ok();
     let (status, findings) = patient.findings(&format!("export ALLOT_TOKEN={token}"), "");
     assert_eq!((status, &findings[0]["subject"]), (1, &json!("master")));
+}
+
+#[test]
+fn a_users_token_is_a_problem() {
+    let patient = Patient::new("desktop");
+    let token = patient.cluster.new_token(&["ana"]);
+    patient.finds(&format!("export ALLOT_TOKEN={token}"), "", (1, "master"), "worker.token");
 }
 
 #[test]

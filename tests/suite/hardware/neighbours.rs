@@ -36,6 +36,8 @@ fn with_device_files(properties: &str) -> Option<(Cluster, Machine, Worker)> {
 
 /// For each task, the indices of the cards that a CUDA program finds after this shell command.
 fn cuda_finds(cluster: &Cluster, machine: &Machine, options: &[&str], preamble: &str) -> Vec<String> {
+    // A card that an earlier run has used is closed until the driver says that nothing is left on it.
+    cluster.wait_for_health("hhhh");
     let script = format!("{preamble}; python3 {}", repository().join("tests/gpu/cuda_report.py").display());
     let mut run = cluster.client(&[&["run"], options, &["--", "sh", "-c", &script]].concat());
     let printed = cluster.sandbox.spawn(machine.under(&mut run)).finish().ok().stdout;
@@ -72,8 +74,10 @@ fn a_member_of_a_gang_can_use_its_address_as_a_device_number() {
 
 #[test]
 fn a_container_can_be_given_the_card_by_a_name_that_holds_outside() {
-    let Some((cluster, _machine, _worker)) = with_device_files("") else { return };
-    assert_has(&cluster.told(&THIRD_CARD, "$NVIDIA_VISIBLE_DEVICES"), &["GPU-00000002-"]);
+    for properties in ["", "spark.allot.worker.enforce=none"] {
+        let Some((cluster, _machine, _worker)) = with_device_files(properties) else { return };
+        assert_has(&cluster.told(&THIRD_CARD, "$NVIDIA_VISIBLE_DEVICES"), &["GPU-00000002-"]);
+    }
 }
 
 #[test]

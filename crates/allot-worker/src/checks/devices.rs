@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use allot_config::WorkerSettings;
-use allot_core::attribute;
-use allot_devices::cards_without_driver;
+use allot_core::{Inventory, attribute};
+use allot_devices::{cards_without_driver, is_gpu};
 
 use super::Diagnosis;
 use crate::devices::inventory::Survey;
@@ -15,16 +15,25 @@ pub(super) fn of_survey(survey: &Survey) -> Vec<Diagnosis> {
     let drivers: BTreeSet<_> = survey.inventory.devices().filter_map(|(_, it)| it.text(attribute::DRIVER)).collect();
     diagnoses
         .extend(drivers.iter().map(|it| Diagnosis::ok("driver", format_args!("{it} answers through its library"))));
-    let (offered, faulty) = (survey.inventory.devices().count(), survey.faults.len());
-    if faulty == 0 {
-        diagnoses.push(Diagnosis::ok("devices", format_args!("{offered} found, and none is faulty")));
+    match survey.inventory.devices().count() {
+        0 if survey.warnings.is_empty() => diagnoses.push(Diagnosis::ok("devices", "none was found")),
+        offered @ 1.. if survey.faults.is_empty() => {
+            diagnoses.push(Diagnosis::ok("devices", format_args!("{offered} found, and none is faulty")));
+        }
+        _ => {}
     }
     diagnoses.extend(survey.faults.iter().map(|fault| Diagnosis::problem("devices", fault)));
-    diagnoses.extend(survey.warnings.iter().map(|warning| Diagnosis::warning("devices", warning)));
+    for warning in &survey.warnings {
+        diagnoses.push(match survey.driver_failures.contains(warning) {
+            true => Diagnosis::problem("driver", warning),
+            false => Diagnosis::warning("devices", warning),
+        });
+    }
     diagnoses
 }
 
-pub(super) fn without_driver(settings: &WorkerSettings) -> Option<Diagnosis> {
+/// Beside GPUs that work, such a card may be meant only for the display.
+pub(super) fn without_driver(settings: &WorkerSettings, inventory: &Inventory) -> Option<Diagnosis> {
     let cards = settings.discovery.detect.then(|| cards_without_driver(&settings.discovery.device_root))?;
     (!cards.is_empty()).then(|| {
         let text = format!(
@@ -32,7 +41,10 @@ pub(super) fn without_driver(settings: &WorkerSettings) -> Option<Diagnosis> {
              keeps it from loading",
             cards.join(", ")
         );
-        Diagnosis::warning("driver", text)
+        match inventory.devices().any(|(name, _)| is_gpu(name)) {
+            true => Diagnosis::warning("driver", text),
+            false => Diagnosis::problem("driver", text),
+        }
     })
 }
 

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use allot_client::{ClientError, Connection};
-use allot_config::{Masters, WorkerSettings};
+use allot_config::{MasterAddress, Masters, WorkerSettings};
 use allot_proto::v1::cluster_service_client::ClusterServiceClient;
-use allot_proto::v1::{GetLeaderRequest, GetLeaderResponse, WorkerAddresses};
+use allot_proto::v1::{GetCallerRequest, GetLeaderRequest, GetLeaderResponse, Role, Token, WorkerAddresses};
 
 use super::Diagnosis;
 use crate::os::network;
@@ -14,9 +14,23 @@ use crate::os::network;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_SKEW: Duration = Duration::from_secs(5);
 
-async fn greet(connection: &Connection) -> Result<GetLeaderResponse, ClientError> {
+/// The master's answer, and what it knows of the token that it was shown.
+async fn greet(connection: &Connection) -> Result<(GetLeaderResponse, Token), ClientError> {
     let mut master = ClusterServiceClient::new(connection.channel().await?);
-    Ok(master.get_leader(GetLeaderRequest {}).await?.into_inner())
+    let token = master.get_caller(GetCallerRequest {}).await?.into_inner().token.unwrap_or_default();
+    Ok((master.get_leader(GetLeaderRequest {}).await?.into_inner(), token))
+}
+
+fn admission(master: &MasterAddress, token: &Token) -> Diagnosis {
+    // The token has no name where the master takes none.
+    if token.name.is_empty() || token.role() == Role::Worker {
+        return Diagnosis::ok("master", format_args!("{master} answers"));
+    }
+    let text = format!(
+        "{master} answers, but the token {} is not a worker's; give this machine a copy of the master's worker.token",
+        token.name
+    );
+    Diagnosis::problem("master", text)
 }
 
 fn clock(masters_unix_ms: u64) -> Diagnosis {
@@ -65,8 +79,8 @@ pub async fn examine_network(settings: &WorkerSettings, masters: &Masters) -> Ve
     let master = connection.address().await;
     let mut diagnoses = vec![own_address(network::addresses(settings.host.as_deref(), &master).await).await];
     match answer {
-        Ok(Ok(answer)) => {
-            diagnoses.push(Diagnosis::ok("master", format_args!("{master} answers")));
+        Ok(Ok((answer, token))) => {
+            diagnoses.push(admission(&master, &token));
             diagnoses.extend((answer.unix_ms > 0).then(|| clock(answer.unix_ms)));
         }
         Ok(Err(error)) => diagnoses.push(Diagnosis::problem("master", connection.explain(error))),

@@ -27,12 +27,13 @@ pub(super) fn limits(root: &Path) -> Vec<Diagnosis> {
                  to 131072 (LimitNOFILE, ulimit -Hn)"
             ),
         ),
-        most => Diagnosis::ok(SUBJECT, format_args!("work can open up to {most} files")),
+        most => Diagnosis::ok(SUBJECT, format_args!("the hard limit on open files is {most}")),
     }];
     let has_rdma = std::fs::read_dir(root.join("sys/class/infiniband")).is_ok_and(|mut it| it.next().is_some());
     if let Some(bytes) = getrlimit(Resource::Memlock).current.filter(|_| has_rdma) {
         let text = format!(
-            "work can lock only {} MiB of memory, too little for RDMA; lift the worker's limit (LimitMEMLOCK, ulimit -l)",
+            "work can lock only {} MiB of memory, too little for RDMA; lift the worker's limit with ulimit -l, \
+             or run it under the shipped unit, which has LimitMEMLOCK=infinity",
             bytes >> 20
         );
         diagnoses.push(Diagnosis::warning(SUBJECT, text));

@@ -20,6 +20,8 @@ pub struct Survey {
     pub warnings: Vec<String>,
     /// Why some of the devices would take no work.
     pub(crate) faults: Vec<String>,
+    /// Those of the warnings that cost the machine all of its cards.
+    pub(crate) driver_failures: Vec<String>,
     /// As from [`all_device_files`].
     pub(crate) device_files: BTreeSet<String>,
 }
@@ -35,7 +37,8 @@ pub(crate) fn survey_of(settings: &WorkerSettings, listed: &Listed) -> Result<Su
         Sensors::start((&settings.discovery, None), &[], move |reading| _ = sender.send(reading))?.detected();
     let found = listed.with(&detected, false)?;
     let device_files = all_device_files(&detected, &found);
-    let mut survey = Survey { device_files, ..offer(settings, found, |_, _| Ok(()))? };
+    let driver_failures = detected.driver_failures().to_vec();
+    let mut survey = Survey { device_files, driver_failures, ..offer(settings, found, |_, _| Ok(()))? };
     let mut findings = BTreeMap::new();
     for reading in readings.try_iter() {
         if let Reading::Checked(checks) = reading {
@@ -87,7 +90,7 @@ pub(crate) fn offer(
                  give it the attribute \"nodes\""
         )
     }));
-    Ok(Survey { inventory, warnings, faults: Vec::new(), device_files: BTreeSet::new() })
+    Ok(Survey { inventory, warnings, faults: Vec::new(), driver_failures: Vec::new(), device_files: BTreeSet::new() })
 }
 
 /// The device files of every device that was found, offered or not.

@@ -167,10 +167,11 @@ impl Visibility {
                 variables.push((HIP, (0..amd.len()).map(|it| it.to_string()).collect::<Vec<_>>().join(",")));
             }
         }
-        // A container that a daemon starts for the task is outside its cgroups, where its numbers mean other cards.
+        // A container that a daemon starts for the task is outside its cgroups, where its numbers may mean other cards.
         let [own, _] = self.gpus(grant);
-        let uuids: Option<Vec<_>> = own.iter().map(|gpu| gpu.text(attribute::UUID)).collect();
-        if let Some(uuids) = uuids.filter(|uuids| !uuids.is_empty() && self.is_confined(grant)) {
+        let uuids: Option<Vec<_>> =
+            own.iter().map(|gpu| gpu.text(attribute::UUID).filter(|uuid| is_gpu_uuid(uuid))).collect();
+        if let Some(uuids) = uuids.filter(|uuids| !uuids.is_empty()) {
             variables.push((CONTAINERS, uuids.join(",")));
         }
         variables
