@@ -26,7 +26,7 @@ pub use faults::{Check, FaultSource, Faults, Finding};
 pub use found::Found;
 pub use health_script::check_health;
 pub use listing::{attributes_from_json, listing_json};
-pub use nvidia::{DRIVER_CHECK_NAME, cards_without_driver, run_driver_check};
+pub use nvidia::{DRIVER_CHECK_NAME, card_memory_in_total_mib, cards_without_driver, run_driver_check};
 pub use probe::{Load, ProcessUsage};
 pub use script::output_of;
 pub use sensors::{Reading, Sensors};

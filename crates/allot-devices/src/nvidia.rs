@@ -7,6 +7,7 @@
 mod health;
 mod links;
 mod mig;
+mod numa;
 mod raw;
 mod startup_check;
 
@@ -22,6 +23,7 @@ use procfs::{FromRead, Meminfo};
 
 pub(crate) use self::health::Judge;
 use self::links::Links;
+pub use self::numa::card_memory_in_total_mib;
 use self::raw::Context;
 use self::startup_check::StartupCheck;
 pub use self::startup_check::{DRIVER_CHECK_NAME, run_driver_check};

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::trees::KFD;
 use super::{Machine, cluster_of};
 use crate::cluster::Cluster;
-use crate::sandbox::{Sandbox, assert_has};
+use crate::sandbox::{Sandbox, WORKER, assert_has};
 
 const VARIABLES: &str = "${CUDA_VISIBLE_DEVICES-unset}/${ROCR_VISIBLE_DEVICES-unset}/${HIP_VISIBLE_DEVICES-unset}";
 
@@ -237,4 +237,20 @@ fn a_script_is_asked_again_and_what_it_lists_is_described_and_watched_by_the_dri
     list(json!({"name": "gpu", "addresses": ["3"]}));
     cluster.wait_for_column("address", json!(["3"]));
     worker.process.wait_for_stderr("found 1 address (3)");
+}
+
+#[test]
+fn memory_on_a_gh200s_card_is_not_offered_as_the_machines() {
+    let sandbox = Sandbox::new();
+    let machine = Machine::without_nvidia(&sandbox);
+    let info = rustix::system::sysinfo();
+    let on_card_mib = ((info.totalram * u64::from(info.mem_unit)) >> 20) - 3072;
+    // The second card is not ready, and names the node of the processors.
+    for (card, node, cpus, mib) in [("0009:01:00.0", 1, "", on_card_mib), ("0019:01:00.0", 0, "0-71", 3072)] {
+        machine.write(&format!("proc/driver/nvidia/gpus/{card}/numa_status"), format!("Node:      {node}\n"));
+        let folder = format!("sys/devices/system/node/node{node}");
+        machine.write(&format!("{folder}/cpulist"), format!("{cpus}\n"));
+        machine.write(&format!("{folder}/meminfo"), format!("Node {node} MemTotal:       {} kB\n", mib << 10));
+    }
+    assert_eq!(sandbox.run(WORKER, &["--check", "--json", &machine.root_setting()]).json()["memory_mib"], 2048);
 }

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use allot_config::{Demand, WorkerSettings};
 use allot_core::{Device, Inventory, ResourceName, attribute};
-use allot_devices::{Detected, Discovered, Listed, Reading, Sensors, check_health, is_gpu};
+use allot_devices::{Detected, Discovered, Listed, Reading, Sensors, card_memory_in_total_mib, check_health, is_gpu};
 
 use crate::error::WorkerError;
 use crate::os::machine::{host_name, machine_cores, spare_memory};
@@ -72,7 +72,9 @@ pub(crate) fn offer(
     let cores = settings.cores.unwrap_or_else(machine_cores);
     let mut labels = settings.labels.clone();
     labels.insert(Inventory::HOST_LABEL.into(), settings.host.clone().unwrap_or_else(host_name));
-    let inventory = Inventory { cores, memory: settings.memory.unwrap_or_else(spare_memory), resources, labels };
+    let memory =
+        settings.memory.unwrap_or_else(|| spare_memory(card_memory_in_total_mib(&settings.discovery.device_root)));
+    let inventory = Inventory { cores, memory, resources, labels };
     inventory.validate()?;
     let unused = settings.health.scripts.iter().filter(|(name, _)| inventory.devices_of(name).is_empty());
     warnings.extend(unused.map(|(name, script)| format!("{}, which is not run: no {name} is offered", script.place)));

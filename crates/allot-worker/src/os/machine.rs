@@ -15,15 +15,19 @@ pub fn machine_cores() -> u32 {
     std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32)
 }
 
-/// The memory that this process may use, which in a container is less than the machine has.
-pub(crate) fn memory_mib() -> u64 {
+fn installed_memory_mib() -> u64 {
     let info = rustix::system::sysinfo();
-    let installed = ((u128::from(info.totalram) * u128::from(info.mem_unit)) >> 20) as u64;
-    super::cgroup::memory_limit().map_or(installed, |bytes| installed.min(bytes >> 20))
+    ((u128::from(info.totalram) * u128::from(info.mem_unit)) >> 20) as u64
 }
 
-pub(crate) fn spare_memory() -> Mib {
-    let total_mib = memory_mib();
+/// The memory that this process may use, which in a container is less than the machine has.
+pub(crate) fn memory_mib() -> u64 {
+    installed_memory_mib().min(super::cgroup::memory_limit().map_or(u64::MAX, |bytes| bytes >> 20))
+}
+
+/// What to offer of that, given how much of the installed memory belongs to devices.
+pub(crate) fn spare_memory(of_devices_mib: u64) -> Mib {
+    let total_mib = memory_mib().min(installed_memory_mib().saturating_sub(of_devices_mib));
     Mib(total_mib.saturating_sub(SYSTEM_MEMORY_MIB).max(total_mib / 2).try_into().unwrap_or(u32::MAX))
 }
 
