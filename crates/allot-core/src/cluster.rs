@@ -29,7 +29,7 @@ use crate::placement::{DrivenDemand, PlacementCaches, Placer};
 use crate::policy::Policy;
 use crate::resources::{Grant, Inventory};
 use crate::scheduler::{Queue, Reservations, Turns, View};
-use crate::time::Moment;
+use crate::time::{Moment, Timestamp};
 use crate::workers::{Presence, Totals, Worker, WorkerIndex};
 use crate::workload::{AppSpec, Assignment, Need};
 
@@ -92,10 +92,11 @@ impl Cluster {
     }
 
     /// Puts back a stored worker, which takes no work until it registers again. Workers come before applications.
-    pub fn restore_worker(&mut self, id: &WorkerId, host: String, inventory: Inventory, lost: bool) {
-        let presence = if lost { Presence::Lost } else { Presence::Disconnected };
+    pub fn restore_worker(&mut self, id: &WorkerId, host: String, inventory: Inventory, lost_at: Option<Timestamp>) {
+        let presence = if lost_at.is_some() { Presence::Lost } else { Presence::Disconnected };
         self.begin_change(self.now);
         self.recount(id, |workers| workers.register(id, host, inventory, presence));
+        self.workers.update(id, |worker| worker.went_away_at = lost_at);
     }
 
     /// Puts back a stored application with its grants. Fails with what is wrong with it.

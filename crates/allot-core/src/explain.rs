@@ -7,6 +7,7 @@ mod never_fits;
 mod shortage;
 mod turn;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -21,9 +22,10 @@ use crate::scheduler::View;
 use crate::text::first_few;
 use crate::time::Uptime;
 use crate::workers::{Presence, Worker, WorkerIndex};
-use crate::workload::{Blocked, Need, Workload};
+use crate::workload::{AppView, Blocked, Need, Workload};
 
 const PAUSES_SHOWN: usize = 3;
+const AWAITED_SHOWN: usize = 8;
 
 /// One line that says what an application is doing or waiting for, and a few that give the numbers.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -74,6 +76,18 @@ impl fmt::Display for Pause<'_> {
     }
 }
 
+/// The lost workers that the application waits for. A job may do so while it runs other tasks.
+fn awaited_workers(app: &Application, view: AppView<'_>) -> BTreeSet<WorkerId> {
+    match (&app.workload, &app.need) {
+        (Workload::Job(run), _) => run.view(view).awaited_workers().cloned().collect(),
+        (Workload::Gang(_) | Workload::Driven(_), Need::Blocked(Blocked::AwaitingWorker)) => {
+            let is_awaited = |it: &&Executor| view.out_of_reach(it).is_some() && it.cause != Some(Cause::Superseded);
+            app.executors.iter().filter(is_awaited).map(|executor| executor.worker.clone()).collect()
+        }
+        (Workload::Gang(_) | Workload::Driven(_), _) => BTreeSet::new(),
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Explainer<'a> {
     view: View<'a>,
@@ -91,38 +105,42 @@ impl<'a> Explainer<'a> {
 
     /// What the application is doing, or what it waits for.
     pub fn explain(self, app: &Application) -> Explanation {
-        let (mut why, awaited) = self.view.ask(app, |view| match &app.workload {
-            Workload::Gang(gang) => (self.explain_gang(app, gang, view), None),
-            Workload::Job(run) => (self.explain_job(app, run.view(view)), run.view(view).awaited_worker().cloned()),
-            Workload::Driven(driving) => (self.explain_driven(app, driving, view), None),
+        let (mut why, awaited) = self.view.ask(app, |view| {
+            let why = match &app.workload {
+                Workload::Gang(gang) => self.explain_gang(app, gang, view),
+                Workload::Job(run) => self.explain_job(app, run.view(view)),
+                Workload::Driven(driving) => self.explain_driven(app, driving, view),
+            };
+            (why, awaited_workers(app, view))
         });
-        match (&app.need, awaited) {
-            (Need::Blocked(Blocked::AwaitingWorker(worker)), _) => self.add_way_out(&mut why, app, worker),
-            (_, Some(worker)) => self.add_way_out(&mut why, app, &worker),
-            (
-                Need::Nothing | Need::Executors | Need::Blocked(Blocked::BackingOff { .. } | Blocked::DriverAway),
-                None,
-            ) => {}
+        if !awaited.is_empty() {
+            self.add_way_out(&mut why, app, &awaited);
         }
         why
     }
 
-    fn add_way_out(self, why: &mut Explanation, app: &Application, worker: &WorkerId) {
-        let is_stopped = self.workers().get(worker).is_some_and(Worker::is_stopped);
-        let state = match is_stopped {
-            true => "was stopped and has left the work running",
-            false => "is lost and may still be running the work",
+    /// A requeue gives up all of these workers at once, so the user must hear of each.
+    fn add_way_out(self, why: &mut Explanation, app: &Application, awaited: &BTreeSet<WorkerId>) {
+        let names = first_few(awaited, AWAITED_SHOWN, ", ");
+        let are_stopped = awaited.iter().all(|id| self.workers().get(id).is_some_and(Worker::is_stopped));
+        let workers = match (awaited.len(), are_stopped) {
+            (1, true) => format!("worker {names}, which was stopped and has left the work running"),
+            (1, false) => format!("worker {names}, which is lost and may still be running the work"),
+            (_, true) => format!("workers {names}, which were stopped and have left the work running"),
+            (_, false) => format!("workers {names}, which are lost and may still be running the work"),
         };
         let is_command = app.gang().is_some_and(|gang| gang.size == 1);
         let progress = if is_command { String::new() } else { format!("{}; ", why.summary) };
         why.summary = format!(
-            "{progress}waiting for worker {worker}, which {state}; \
-             once you know that the work is gone, `allot requeue {}` starts it again",
+            "{progress}waiting for {workers}; once you know that the work is gone, `allot requeue {}` starts it again",
             app.id
         );
-        why.details.push(format!(
-            "it goes on if the worker returns, and starts again if the machine has rebooted or after `allot forget {worker}`"
-        ));
+        why.details.push(match awaited.len() {
+            1 => format!(
+                "it goes on if the worker returns, and starts again if the machine has rebooted or after `allot forget {names}`"
+            ),
+            _ => "each is waited for until it returns, its machine has rebooted, or `allot forget WORKER` is run".into(),
+        });
     }
 
     /// What a live executor is doing.

@@ -43,8 +43,8 @@ pub enum Blocked {
     BackingOff {
         until: Uptime,
     },
-    /// Its first copy may still be running on this worker, which is out of reach.
-    AwaitingWorker(WorkerId),
+    /// Its first copy may still be running on a worker that is out of reach.
+    AwaitingWorker,
     DriverAway,
 }
 

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::machines::{self, LOCAL_DISK, SHORT_TIMEOUT};
-use crate::cluster::{Cluster, Worker};
+use crate::cluster::{Cluster, Worker, until};
 use crate::sandbox::{Process, Sandbox, assert_has, is_alive, wait_for};
 
 /// Runs for good at its first attempt, and then does `later`.
@@ -162,6 +162,61 @@ fn a_loss_uses_no_retry_of_a_command() {
 #[test]
 fn a_loss_uses_no_retry_of_a_task() {
     assert_a_loss_uses_no_retry(&["--array", "1-1"]);
+}
+
+#[test]
+fn an_attempt_that_was_given_up_does_not_write_over_the_next() {
+    let cluster = Cluster::new(SHORT_TIMEOUT);
+    let mut first = cluster.worker("w", 0, "");
+    let script = format!("echo attempt $ALLOT_ATTEMPT; [ $ALLOT_ATTEMPT = 2 ] || {{ {}; echo late; }}", until("go"));
+    let id = cluster.detach(&["--output", "out"], &script);
+    let written = || fs::read_to_string(cluster.sandbox.path("out")).unwrap_or_default();
+    wait_for("the first line", || written().contains("attempt 1").then_some(()));
+    cluster.wait_for_tasks(&id, "running", 1);
+    machines::lose(&cluster, &mut first);
+    let _other = cluster.worker("other", 0, "");
+    cluster.allot(&["requeue", &id]).ok();
+    cluster.allot(&["wait", &id]).ok();
+    cluster.sandbox.write("go", "");
+    wait_for("the late line", || written().contains("late").then_some(()));
+    assert_eq!(written(), "attempt 1\nattempt 2\nlate\n");
+}
+
+fn assert_every_lost_worker_is_named(options: &[&str]) {
+    let cluster = Cluster::new(SHORT_TIMEOUT);
+    let mut workers = ["a", "b"].map(|name| cluster.worker(name, 1, ""));
+    let id = cluster.detach(&[options, &["--gpus", "1"]].concat(), &until("never"));
+    cluster.wait_for_tasks(&id, "running", 2);
+    for worker in &mut workers {
+        machines::lose(&cluster, worker);
+    }
+    let names = format!("waiting for workers {}, {}, which are lost", workers[0].id, workers[1].id);
+    assert_has(&cluster.allot(&["why", &id]).stdout, &[&names]);
+}
+
+#[test]
+fn a_gang_names_every_lost_worker_that_it_waits_for() {
+    assert_every_lost_worker_is_named(&["--gang", "2"]);
+}
+
+#[test]
+fn an_array_names_every_lost_worker_that_it_waits_for() {
+    assert_every_lost_worker_is_named(&["--array", "1-2"]);
+}
+
+#[test]
+fn work_that_only_a_lost_worker_can_start_waits_for_it_after_the_master_has_restarted() {
+    let mut cluster = Cluster::new(&format!("spark.deploy.recoveryDirectory store\n{SHORT_TIMEOUT}"));
+    let (mut good, _bad) = (machines::start(&cluster, "good", 0), machines::start(&cluster, "bad", 0));
+    cluster.sandbox.executable("good/data/train", "#!/bin/sh\n");
+    machines::lose(&cluster, &mut good);
+    cluster.master.stop(Signal::TERM).ok();
+    cluster.start_master();
+    let id = cluster.allot(&["run", "--detach", "--chdir", LOCAL_DISK, "/proc/self/cwd/train"]).ok().stdout;
+    let expected = format!("it is yet to be tried on {}", good.id);
+    wait_for("a failed start", || cluster.allot(&["why", id.trim()]).stdout.contains(&expected).then_some(()));
+    let _good = machines::start(&cluster, "good", 0);
+    cluster.allot(&["wait", id.trim()]).ok();
 }
 
 #[test]

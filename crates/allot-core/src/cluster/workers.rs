@@ -171,7 +171,7 @@ impl Cluster {
 
     /// Its executors may well be running still, so they keep their grants.
     pub(super) fn lose(&mut self, id: &WorkerId) {
-        let went_away_at = Some(self.now.awake);
+        let went_away_at = Some(self.now.wall);
         if !self.change_worker(
             id,
             |worker| worker.presence != Presence::Lost,
@@ -217,7 +217,7 @@ impl Cluster {
     }
 
     pub(super) fn note_trouble(&mut self, id: &WorkerId, trouble: Option<String>) {
-        let went_away_at = trouble.is_some().then_some(self.now.awake);
+        let went_away_at = trouble.is_some().then_some(self.now.wall);
         let note = |worker: &mut Worker| (worker.trouble, worker.went_away_at) = (trouble.clone(), went_away_at);
         self.change_worker(id, |worker| worker.trouble != trouble, note);
     }

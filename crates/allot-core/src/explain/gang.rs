@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::{Explainer, Explanation, killed, note_on_kill};
 use crate::app::{AppState, Application};
 use crate::attempt::{Cause, Executor, ExecutorState, Exit};
+use crate::ids::WorkerId;
 use crate::placement::Members;
 use crate::text::{counted, first_few};
-use crate::workers::Presence;
+use crate::workers::{Presence, Worker};
 use crate::workload::{AppView, Blocked, Gang, Need, deciding_rank};
 
 const SHOWN: usize = 3;
@@ -62,12 +63,28 @@ impl Explainer<'_> {
             _ => self.why_not_now(app, members),
         };
         why.details.extend(self.pause_lines(view.cx.pauses.of(&gang.work_key(&app.spec))));
+        why.details.extend(self.expected_back(gang, view));
         if let Some(last) = gang.attempts(&app.executors).next_back() {
             let cause = what_ended(last).unwrap_or_else(|| format!("it was lost on {}", last[0].worker));
             let subject = if gang.size == 1 { "it is" } else { "all are" };
             why.details.push(format!("{subject} to start again, because {cause}"));
         }
         why
+    }
+
+    /// Why work that could not start somewhere has not failed yet, where the reason is a worker that is away.
+    fn expected_back(self, gang: &Gang, view: AppView<'_>) -> Option<String> {
+        let tried = &gang.attempt.failed_starts.0;
+        if tried.is_empty() {
+            return None;
+        }
+        let is_expected = |(id, worker): &(&WorkerId, &Worker)| {
+            worker.presence != Presence::Connected
+                && worker.is_expected_back(view.cx.now.wall)
+                && !tried.contains_key(*id)
+        };
+        let names = first_few(self.workers().starting_at("").filter(is_expected).map(|(id, _)| id), SHOWN, ", ");
+        (!names.is_empty()).then(|| format!("it is yet to be tried on {names}, which may return"))
     }
 
     fn what_gang_does(self, app: &Application, gang: &Gang, members: &[Executor]) -> Explanation {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::ids::{Address, ExecutorId, ResourceName};
 use crate::resources::{Device, Grant, Inventory, Ledger, attribute};
-use crate::time::Uptime;
+use crate::time::Timestamp;
 
 /// Enough for a reboot of a large machine.
 const TIME_TO_RETURN: Duration = Duration::from_secs(10 * 60);
@@ -41,8 +41,8 @@ pub struct Worker {
     /// Whether it said that it was stopping on purpose, and has not connected since.
     pub(crate) is_stopped: bool,
     pub(crate) is_draining: bool,
-    /// When it was last lost, or said that it cannot start work. Not stored.
-    pub(crate) went_away_at: Option<Uptime>,
+    /// When it was last lost, or said that it cannot start work. A loss is stored, so this is by the wall clock.
+    pub(crate) went_away_at: Option<Timestamp>,
     pub(crate) is_reserved: bool,
     /// The reason for a cordon on all of it.
     pub(crate) cordon: Option<String>,
@@ -97,8 +97,14 @@ impl Worker {
     }
 
     /// For a worker that cannot be given work: whether that is likely to pass.
-    pub(crate) fn is_expected_back(&self, now: Uptime) -> bool {
-        self.presence == Presence::Disconnected || self.went_away_at.is_some_and(|then| now < then + TIME_TO_RETURN)
+    pub(crate) fn is_expected_back(&self, now: Timestamp) -> bool {
+        self.presence == Presence::Disconnected
+            || self.went_away_at.is_some_and(|then| now.since(then) < TIME_TO_RETURN)
+    }
+
+    /// Since when it has been lost, if it is.
+    pub fn lost_at(&self) -> Option<Timestamp> {
+        self.went_away_at.filter(|_| self.presence == Presence::Lost)
     }
 
     /// Whether an executor with this grant may be given more tasks.

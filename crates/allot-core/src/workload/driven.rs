@@ -158,9 +158,9 @@ impl Driving {
         )))
     }
 
-    /// Returns a worker that it waits for. A driver cannot tell a stopped worker from a lost one, so neither does this.
-    fn watch_lost_executors(&mut self, step: &mut Step<'_>) -> Option<WorkerId> {
-        let mut awaited = None;
+    /// Returns whether it waits for a worker. A driver cannot tell a stopped worker from a lost one, so neither does this.
+    fn watch_lost_executors(&mut self, step: &mut Step<'_>) -> bool {
+        let mut is_awaiting = false;
         for index in 0..step.executors.len() as u32 {
             let executor = &step.executors[index as usize];
             if !executor.is_wanted() || step.view().out_of_reach(executor).is_none() {
@@ -168,7 +168,7 @@ impl Driving {
             }
             let cause = match Self::after_loss(step.view(), executor, Processes::OnLostWorker) {
                 Next::AwaitWorker => {
-                    awaited.get_or_insert_with(|| executor.worker.clone());
+                    is_awaiting = true;
                     continue;
                 }
                 Next::RunAgain(_) => {
@@ -183,11 +183,11 @@ impl Driving {
             self.ready.remove(&index);
             step.give_up(index, &key(step.id), cause);
         }
-        awaited
+        is_awaiting
     }
 
     pub(super) fn reconcile(&mut self, step: &mut Step<'_>) -> Status {
-        let awaited = self.watch_lost_executors(step);
+        let is_awaiting = self.watch_lost_executors(step);
         let (app, is_exhausted) = (step.view(), self.has_failed_too_often(step.cx.policy));
         if self.ending.is_none() && app.is_killed {
             self.ending = Some(Exit::Cancelled);
@@ -202,11 +202,14 @@ impl Driving {
         if !is_short {
             self.replacements.clear();
         }
-        let need = match awaited {
-            _ if !self.is_driver_connected => Need::Blocked(Blocked::DriverAway),
-            _ if is_short && !is_exhausted => Need::Executors,
-            Some(worker) => Need::Blocked(Blocked::AwaitingWorker(worker)),
-            None => Need::Nothing,
+        let need = if !self.is_driver_connected {
+            Need::Blocked(Blocked::DriverAway)
+        } else if is_short && !is_exhausted {
+            Need::Executors
+        } else if is_awaiting {
+            Need::Blocked(Blocked::AwaitingWorker)
+        } else {
+            Need::Nothing
         };
         let is_idle = !app.executors.is_empty() && !is_short;
         if is_idle || app.executors.iter().any(Executor::is_wanted) {

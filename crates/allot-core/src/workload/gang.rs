@@ -225,14 +225,14 @@ impl Gang {
     fn watch_lost_members(&self, step: &mut Step<'_>) -> Option<Status> {
         let (key, lost) = (self.work_key(step.spec), self.out_of_reach(step.view()));
         let are_all_running = self.placed(step.executors).all(|index| step.executors[index as usize].is_wanted());
-        let (mut awaited, mut given_up) = (None, Vec::new());
+        let (mut is_awaiting, mut given_up) = (false, Vec::new());
         for &(index, processes) in &lost {
             let member = &step.executors[index as usize];
             if member.cause == Some(Cause::Superseded) {
                 continue;
             }
             match step.view().retry_policy(step.spec.retries).next(&self.attempt, &member.ending(processes), |_| true) {
-                Next::AwaitWorker => awaited = awaited.or(Some(member.worker.clone())),
+                Next::AwaitWorker => is_awaiting = true,
                 Next::RunAgain(_) => given_up.push((index, Cause::Superseded)),
                 Next::Finish(_) => given_up.push((index, Cause::Lost)),
             }
@@ -241,8 +241,8 @@ impl Gang {
                 step.give_up(index, &key, Cause::Lost);
             }
         }
-        if let Some(worker) = awaited {
-            return Some(Status::Running(Need::Blocked(Blocked::AwaitingWorker(worker))));
+        if is_awaiting {
+            return Some(Status::Running(Need::Blocked(Blocked::AwaitingWorker)));
         }
         let superseded = given_up.iter().filter(|(_, cause)| *cause == Cause::Superseded).count();
         if are_all_running && superseded == self.size as usize {
@@ -281,7 +281,7 @@ impl Gang {
                 }
                 Some(Status::Ended(exit))
             }
-            Next::AwaitWorker => Some(Status::Running(Need::Blocked(Blocked::AwaitingWorker(ending.worker.clone())))),
+            Next::AwaitWorker => Some(Status::Running(Need::Blocked(Blocked::AwaitingWorker))),
             Next::RunAgain(again) => {
                 (self.attempt, self.is_placed) = (self.attempt.followed_by(&ending, &again), false);
                 self.not_before = app.cx.now.awake + again.after;

@@ -113,9 +113,9 @@ impl JobChange<'_, '_> {
 
         let view = self.view();
         let backoffs = active.iter().flat_map(|stage| view.progress.stages[*stage].not_before.values());
-        let need = match (view.awaited_worker(), backoffs.min()) {
+        let need = match (view.awaited_workers().next(), backoffs.min()) {
             _ if view.progress.wanted.is_some() => Need::Executors,
-            (Some(worker), _) => Need::Blocked(Blocked::AwaitingWorker(worker.clone())),
+            (Some(_), _) => Need::Blocked(Blocked::AwaitingWorker),
             (None, Some(until)) => Need::Blocked(Blocked::BackingOff { until: *until }),
             (None, None) => Need::Nothing,
         };

@@ -107,7 +107,7 @@ impl<'a> AppView<'a> {
         let counts = |worker: &Availability, id: &WorkerId| {
             worker.is_in_service()
                 || pauses.has_started_on(id)
-                || (!worker.is_closed && self.workers().known(id).is_expected_back(self.cx.now.awake))
+                || (!worker.is_closed && self.workers().known(id).is_expected_back(self.cx.now.wall))
         };
         self.has_room_when_idle(members, avoid)
             || members.idle_capacity_of(self.workers(), avoid, |_| true, counts).0 == members.size.into()

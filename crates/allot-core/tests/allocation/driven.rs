@@ -191,8 +191,7 @@ fn take(sim: &mut Sim, step: Step) {
         Step::RestartMaster => {
             let old = std::mem::replace(&mut sim.cluster, Cluster::new(policy()));
             for (id, worker) in old.workers("") {
-                let is_lost = worker.presence() == Presence::Lost;
-                sim.cluster.restore_worker(id, String::new(), worker.ledger().inventory().clone(), is_lost);
+                sim.cluster.restore_worker(id, String::new(), worker.ledger().inventory().clone(), worker.lost_at());
                 sim.cluster.apply(moment(NOW), Event::Draining(id.clone(), worker.is_draining()));
             }
             old.applications(0).for_each(|app| sim.cluster.restore_application(app.clone()).unwrap());

@@ -55,7 +55,7 @@ fn connected(cluster: &Cluster) -> impl Iterator<Item = (&WorkerId, &Worker)> {
 fn restored(sim: &Sim) -> Cluster {
     let mut cluster = Cluster::new(policy());
     for (id, worker) in sim.cluster.workers("") {
-        cluster.restore_worker(id, worker.host().into(), worker.ledger().inventory().clone(), false);
+        cluster.restore_worker(id, worker.host().into(), worker.ledger().inventory().clone(), None);
     }
     // Without those that wait, whose turns would have it rank the workers too.
     let apps = sim.cluster.applications(0).filter(|app| app.state != AppState::Waiting);

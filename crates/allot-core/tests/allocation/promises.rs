@@ -81,8 +81,8 @@ impl World {
             Step::RestartMaster => {
                 self.sim.cluster = Cluster::new(policy());
                 for (id, worker) in &self.stored_workers {
-                    let (inventory, lost) = (worker.ledger().inventory().clone(), worker.presence() == Presence::Lost);
-                    self.sim.cluster.restore_worker(id, worker.host().into(), inventory, lost);
+                    let inventory = worker.ledger().inventory().clone();
+                    self.sim.cluster.restore_worker(id, worker.host().into(), inventory, worker.lost_at());
                 }
                 self.stored_apps.values().for_each(|app| self.sim.cluster.restore_application(app.clone()).unwrap());
                 self.sim.cluster.schedule(moment(NOW), usize::MAX);

@@ -171,8 +171,12 @@ impl World {
             Step::RestartMaster => {
                 let old = std::mem::replace(&mut self.cluster, Cluster::new(policy()));
                 for (id, worker) in old.workers("") {
-                    let is_lost = worker.presence() == Presence::Lost;
-                    self.cluster.restore_worker(id, String::new(), worker.ledger().inventory().clone(), is_lost);
+                    self.cluster.restore_worker(
+                        id,
+                        String::new(),
+                        worker.ledger().inventory().clone(),
+                        worker.lost_at(),
+                    );
                     self.cluster.apply(moment(now), Event::Draining(id.clone(), worker.is_draining()));
                 }
                 self.stored.values().for_each(|app| self.cluster.restore_application(app.clone()).unwrap());

@@ -178,7 +178,7 @@ impl Launcher {
         Ok(if is_common { self.program.get_or_init(|| program).clone() } else { program })
     }
 
-    /// Only the first attempt empties the file. A later one adds to what those before it wrote.
+    /// Only the first attempt empties the file. All append, because one that was given up may still be writing.
     fn open_output(&self, task: &SlotTask) -> Result<Option<(PathBuf, File)>, NotStarted> {
         let Some(Output::OutputPath(pattern)) = &self.output else { return Ok(None) };
         let path = self.directory.join(OsString::from_vec(fill(pattern.as_bytes(), task.task, task.entry.as_deref())));
@@ -194,11 +194,10 @@ impl Launcher {
         let is_common = is_common && path.parent() == self.directory.join(pattern).parent();
         path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| refusal(error, is_common))?;
         let mut options = File::options();
-        let is_first = task.attempt == 1;
-        options.create(true).write(true).truncate(is_first).append(!is_first);
+        options.create(true).write(true).truncate(task.attempt == 1);
         // Waiting for the reader of a named pipe would leave nobody to hear a kill.
         let file = options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(&path).and_then(|file| {
-            fcntl_setfl(&file, if is_first { OFlags::empty() } else { OFlags::APPEND })?;
+            fcntl_setfl(&file, OFlags::APPEND)?;
             Ok(file)
         });
         let is_closed = || path.parent().is_some_and(|folder| access(folder, Access::WRITE_OK).is_err());

@@ -109,9 +109,10 @@ impl<'a> JobView<'a> {
         self.serving(stage).filter(|(index, _)| self.is_awaited(*index)).map(|(_, it)| it.surplus()).sum()
     }
 
-    pub(crate) fn awaited_worker(self) -> Option<&'a WorkerId> {
-        let index = self.progress.assignments.keys().find(|index| self.is_awaited(**index))?;
-        Some(&self.executor(*index).worker)
+    /// That of each executor that is awaited.
+    pub(crate) fn awaited_workers(self) -> impl Iterator<Item = &'a WorkerId> {
+        let awaited = self.progress.assignments.keys().filter(move |index| self.is_awaited(**index));
+        awaited.map(move |index| &self.executor(*index).worker)
     }
 
     /// Whether an order is on its way that may take something from its grant, so that what is left is not known.

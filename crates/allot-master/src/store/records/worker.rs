@@ -1,6 +1,6 @@
 //! A worker as it is stored.
 
-use allot_core::{Event, Moment, Presence, WorkerId};
+use allot_core::{Event, Moment, Presence, Timestamp, WorkerId};
 use allot_proto::store::v1::{CordonRecord, WorkerRecord};
 use allot_proto::v1::WorkerAddresses;
 
@@ -21,6 +21,7 @@ pub(super) fn to_record(state: &State, id: &WorkerId) -> Option<WorkerRecord> {
         host: worker.host().into(),
         inventory: Some(worker.ledger().inventory().to_record()),
         lost: worker.presence() == Presence::Lost,
+        lost_unix_ms: worker.lost_at().unwrap_or_default().0,
         draining: worker.is_draining(),
         cordon: worker.cordon().map(Into::into),
         cordons: cordons.collect(),
@@ -43,7 +44,8 @@ pub(super) fn restore(state: &mut State, record: WorkerRecord) -> Result<(), Dam
         master: record.master_address,
     };
     let id = id.parse()?;
-    state.cluster.restore_worker(&id, host, required("inventory", inventory)?, lost);
+    let lost_at = lost.then_some(Timestamp(record.lost_unix_ms));
+    state.cluster.restore_worker(&id, host, required("inventory", inventory)?, lost_at);
     state.origins.insert(id.clone(), Origin { seat, attempt, key_hash, addresses });
     let mut apply = |event| state.cluster.apply(Moment::default(), event);
     for CordonRecord { resource, identity, reason } in cordons {
