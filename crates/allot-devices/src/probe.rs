@@ -33,7 +33,9 @@ impl Look {
     }
 
     pub(crate) fn add_unreadable(&mut self, what: &str, address: Address, why: String) {
-        self.detection.warnings.push(format!("{what} {address} cannot be used, because {why}"));
+        self.detection.warnings.push(format!(
+            "{what} {address} cannot be used, because {why}; see dmesg, and whether this worker may open it"
+        ));
         self.detection.unusable.push(address.to_string());
         self.detection.trouble = Some(why);
     }

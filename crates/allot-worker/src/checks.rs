@@ -3,6 +3,7 @@
 
 pub(crate) mod accounts;
 mod devices;
+mod folders;
 mod network;
 mod system;
 
@@ -83,6 +84,7 @@ pub fn examine(settings: &WorkerSettings) -> Examination {
         Err(error) => diagnoses.push(Diagnosis::problem("devices", error)),
     }
     diagnoses.push(devices::enforcement(settings, found.as_ref().ok()));
+    diagnoses.push(folders::can_be_used(settings));
     diagnoses.extend(of_machine(settings, found.as_ref().map_or(&nothing, |found| &found.inventory)));
     Examination { inventory: found.map(|found| found.inventory), diagnoses }
 }

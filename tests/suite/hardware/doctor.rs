@@ -140,6 +140,26 @@ fn a_revoked_token_is_a_problem() {
 }
 
 #[test]
+fn a_folder_that_cannot_be_made_is_a_problem() {
+    let patient = Patient::new("desktop");
+    patient.cluster.sandbox.write("file", "");
+    for key in ["dir", "lockDir"] {
+        let (status, findings) = patient.findings("true", &format!("spark.allot.worker.{key}=file/below"));
+        assert_eq!((status, &findings[0]["subject"]), (1, &json!("folders")), "{key}");
+    }
+}
+
+#[test]
+fn a_copied_work_directory_is_a_problem_and_one_in_use_is_not() {
+    let patient = Patient::new("desktop");
+    let mut worker = patient.cluster.sandbox.command(WORKER, &patient.arguments(""));
+    let _worker = patient.machine.start(&patient.cluster, &mut worker);
+    assert_eq!(patient.findings("true", ""), (0, Vec::new()));
+    let copy = "mkdir copy; cp desktop/worker.json desktop/key desktop/lock copy";
+    patient.finds(copy, "spark.allot.worker.dir=copy", (1, "folders"), "delete it");
+}
+
+#[test]
 fn a_users_token_is_a_problem() {
     let patient = Patient::new("desktop");
     let token = patient.cluster.new_token(&["ana"]);

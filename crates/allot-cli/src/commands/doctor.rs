@@ -13,6 +13,8 @@ use serde::Serialize;
 use super::global_options::GlobalOptions;
 use crate::output::{Format, console, json};
 
+/// The unit's `StateDirectory`.
+const SERVICE_WORK_DIR: &str = "/var/lib/allot/worker";
 const WORKERS_KEYS: [&str; 2] = ["spark.worker.", "spark.allot."];
 
 #[derive(Serialize)]
@@ -56,8 +58,9 @@ impl Report {
     /// Fails if the settings cannot be read, and keeps what it has found by then.
     async fn fill(&mut self, global: &GlobalOptions) -> anyhow::Result<()> {
         let (given, site_file) = (&global.settings, Path::new(SITE_FILE));
-        // As in the unit, so that relative paths in that file mean what they do to the service.
-        if given.properties_file.is_none() && given.conf.is_empty() && site_file.exists() {
+        let is_for_service = given.properties_file.is_none() && given.conf.is_empty() && site_file.exists();
+        if is_for_service {
+            // As in the unit, so that relative paths in that file mean what they do to the service.
             std::env::set_current_dir(site_file.parent().expect("it is in a folder"))?;
         }
         let sources = global.settings.sources(&[Role::Worker]).master_argument(global.master.as_deref());
@@ -69,7 +72,10 @@ impl Report {
         // Spark's other settings often hold passwords under names that do not show it.
         self.properties
             .retain(|key, _| key == "spark.master" || WORKERS_KEYS.iter().any(|start| key.starts_with(start)));
-        let worker = settings.worker()?;
+        let mut worker = settings.worker()?;
+        if is_for_service && rustix::process::geteuid().is_root() {
+            worker.work_dir.get_or_insert_with(|| SERVICE_WORK_DIR.into());
+        }
         let examination = examine(&worker);
         self.inventory = examination.inventory.ok();
         self.diagnoses.extend(examination.diagnoses);

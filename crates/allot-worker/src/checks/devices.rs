@@ -58,7 +58,7 @@ pub(super) fn enforcement(settings: &WorkerSettings, survey: Option<&Survey>) ->
         return Diagnosis::warning(SUBJECT, shortfall);
     }
     match enforcement.summary().as_str() {
-        "" => Diagnosis::ok(SUBJECT, "there is nothing to enforce"),
+        "" => Diagnosis::ok(SUBJECT, "nothing would be enforced"),
         enforced => Diagnosis::ok(SUBJECT, format_args!("work is held to its {enforced}")),
     }
 }

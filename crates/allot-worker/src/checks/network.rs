@@ -52,7 +52,10 @@ async fn own_address(WorkerAddresses { configured, source, .. }: WorkerAddresses
     const SUBJECT: &str = "address";
     if configured.is_empty() {
         return match source.as_str() {
-            "" => Diagnosis::ok(SUBJECT, "this is taken for the master's machine, and would be reached at its address"),
+            "" => Diagnosis::ok(
+                SUBJECT,
+                "the master is on loopback, so other workers would reach this one at the master's address",
+            ),
             source => Diagnosis::ok(SUBJECT, format_args!("other workers would reach this one at {source}")),
         };
     }
@@ -83,7 +86,13 @@ pub async fn examine_network(settings: &WorkerSettings, masters: &Masters) -> Ve
             diagnoses.push(admission(&master, &token));
             diagnoses.extend((answer.unix_ms > 0).then(|| clock(answer.unix_ms)));
         }
-        Ok(Err(error)) => diagnoses.push(Diagnosis::problem("master", connection.explain(error))),
+        Ok(Err(error)) => {
+            let mut text = connection.explain(error).to_string();
+            if !text.contains("; ") {
+                text += "; check spark.master, that the master runs and listens beyond loopback, and any firewall";
+            }
+            diagnoses.push(Diagnosis::problem("master", text));
+        }
         Err(_) => {
             let text = format!("{master} has not answered in {ANSWER_TIMEOUT:?}; check the master, and any firewall");
             diagnoses.push(Diagnosis::problem("master", text));

@@ -1,7 +1,7 @@
 //! Starts a worker from its settings.
 
 use allot_client::Connection;
-use allot_config::{Masters, WorkerSettings, state_dir};
+use allot_config::{Masters, WorkerSettings};
 use allot_core::{Inventory, Ledger, Request, Resource, WorkerId};
 use allot_devices::{Discovered, Listed};
 use allot_proto::executor::v1::SparkSite;
@@ -17,7 +17,7 @@ use crate::devices::discovery::Discovery;
 use crate::devices::inventory;
 use crate::devices::locks::{self, DeviceLocks};
 use crate::devices::monitor::DeviceMonitor;
-use crate::disk::work_dir::WorkDir;
+use crate::disk::work_dir::{self, WorkDir};
 use crate::enforcement::Enforcement;
 use crate::error::WorkerError;
 use crate::os::machine;
@@ -70,9 +70,7 @@ impl Worker {
         let host = settings.host.clone().unwrap_or_else(machine::host_name);
         let listed = options.listed.map_or_else(|| Listed::read(&settings.discovery, options.given), Ok)?;
         let accounts = checks::accounts::policy(settings)?;
-        // Hosts often share their home folders, so the default has the host's name in it.
-        let default_dir = || state_dir().join(format!("worker-{}", machine::host_name()));
-        let path = settings.work_dir.clone().unwrap_or_else(default_dir);
+        let path = settings.work_dir.clone().unwrap_or_else(work_dir::default_path);
         let unusable = |error| WorkerError::WorkDir(path.clone(), error);
         let lock_dir = settings.lock_dir.clone().unwrap_or_else(locks::default_dir);
         let work_dir = WorkDir::open(&path, &host, &lock_dir).map_err(unusable)?;

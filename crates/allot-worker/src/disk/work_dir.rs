@@ -17,12 +17,13 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use allot_config::state_dir;
 use allot_core::WorkerId;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::fingerprint::{self, Fingerprint};
-use crate::os::machine::boot_id;
+use crate::os::machine::{boot_id, host_name};
 
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY: &str = "worker.json";
@@ -141,6 +142,11 @@ fn own_key(path: &Path) -> io::Result<String> {
     }
 }
 
+/// Hosts often share their home folders, so it has the host's name in it.
+pub(crate) fn default_path() -> PathBuf {
+    state_dir().join(format!("worker-{}", host_name()))
+}
+
 /// What the id of a worker on this host begins with. Six random digits follow.
 fn id_prefix(host: &str) -> String {
     format!("{:.60}-", host.trim())
@@ -167,6 +173,18 @@ impl Identity {
 }
 
 impl WorkDir {
+    /// Fails if [`Self::open`] would refuse the folder as a copy, or as damaged. Changes nothing and takes no lock.
+    pub(crate) fn check_identity(path: &Path, host: &str, lock_dir: &Path) -> io::Result<()> {
+        let Ok(path) = path.canonicalize() else { return Ok(()) };
+        match read_identity(&path)? {
+            Some(identity) if !path.join(SAME_MACHINE).exists() => {
+                let here = Fingerprint::take(&path.join(KEY), host, lock_dir)?;
+                identity.check_machine(&here, host, &File::open(path.join("lock"))?)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Fails for a copy, before anything of its executors is read.
     pub(crate) fn open(path: &Path, host: &str, lock_dir: &Path) -> io::Result<Self> {
         if rustix::process::geteuid().is_root() {
