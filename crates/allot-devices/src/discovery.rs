@@ -69,7 +69,8 @@ impl Listed {
     /// Asks again. What a source that now fails said before still holds.
     pub fn read_again(&mut self) {
         let keep = |error, source: &str, found: &mut Discovered| {
-            found.warnings.push(format!("{error}\n  what it said before still holds"));
+            // A warning is one line, and the error has one for each line of a script's stderr.
+            found.warnings.push(format!("{error}; what it said before still holds").replace("\n  ", "; "));
             found.resources.extend(self.latest.resources.clone().into_iter().filter(|(_, it)| it.source == source));
             Ok(())
         };

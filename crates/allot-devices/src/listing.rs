@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use allot_core::attribute::MEMORY_MIB;
+use allot_core::attribute::{INDIVISIBLE, MEMORY_MIB};
 use allot_core::{Address, Attribute, Device, Inventory, InventoryError, Quantity, Resource, ResourceName, quoted};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -84,6 +84,10 @@ impl Listing {
         if let Some(Device { address, .. }) = resource.devices().iter().find(has_odd_memory) {
             warnings
                 .push(format!("the {MEMORY_MIB} of {name} {address} is not used; write a whole number, like 40960"));
+        }
+        let is_unclear = |it: &&Device| it.text(INDIVISIBLE).is_some_and(|flag| flag != "true" && flag != "false");
+        if let Some(Device { address, .. }) = resource.devices().iter().find(is_unclear) {
+            return Err(format!("the attribute {INDIVISIBLE} of {name} {address} is no flag; write true or false"));
         }
         if let Some(address) = described.keys().next() {
             warnings.push(format!("there are attributes for {name} {}, which is not an address", quoted(address)));

@@ -19,7 +19,11 @@ fn object_start(text: &str) -> Option<usize> {
 /// Scripts often wrap whatever a tool prints, such as `No devices were found`, `[N/A]` or `ERROR`. No address has a
 /// space, and a GPU's is a number, a UUID, a bus id or a device file.
 fn could_be_address(name: &ResourceName, text: &str) -> bool {
-    let names_a_card = text.contains(|c: char| c.is_ascii_digit()) || is_gpu_uuid(text);
+    // A bus id has colons, and so has `Error:255`.
+    let is_status = text.starts_with('-')
+        || (text.contains([':', '=']) && !text.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c)));
+    let names_a_card =
+        is_gpu_uuid(text) || text.starts_with('/') || (text.contains(|c: char| c.is_ascii_digit()) && !is_status);
     let has_marks_of_prose =
         text.contains(|c: char| c.is_whitespace() || "[]()!".contains(c)) || text.ends_with([':', '.']);
     !has_marks_of_prose && (names_a_card || !is_gpu(name))

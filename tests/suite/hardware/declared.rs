@@ -38,11 +38,22 @@ fn a_tools_complaint_is_no_address_and_the_last_good_list_is_kept() {
     let settings =
         format!("spark.allot.worker.discoveryInterval=100ms\nspark.worker.resource.gpu.discoveryScript={script}");
     let worker = machine.worker(&cluster, &settings);
-    for complaint in ["No devices were found", "NVIDIA-SMI has failed with error 9", "[N/A]", "ERROR", "index"] {
+    for complaint in
+        ["No devices were found", "NVIDIA-SMI has failed with error 9", "[N/A]", "ERROR", "index", "Error:255", "-1"]
+    {
         print(complaint);
         worker.process.wait_for_stderr(&format!("the script lists {complaint:?}, which reads like a message"));
         assert_eq!(cluster.column("address"), json!(["0"]));
     }
+}
+
+#[test]
+fn an_indivisible_attribute_that_is_no_flag_is_refused() {
+    let cluster = Cluster::new("");
+    let id = json!({"componentName": "spark.worker", "resourceName": "npu"});
+    let entry = json!([{"id": id, "addresses": ["0"], "attributes": {"0": {"indivisible": "yes"}}}]);
+    let setting = format!("spark.worker.resourcesFile={}", cluster.sandbox.write("npu.json", entry.to_string()));
+    cluster.spawn_worker("w", 0, &setting).finish().says(2, &["indivisible of npu 0", "true or false"]);
 }
 
 fn with_indivisible_gpus(count: u32) -> (Cluster, crate::cluster::Worker) {
