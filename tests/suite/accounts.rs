@@ -46,6 +46,18 @@ fn each_users_work_runs_under_their_account_with_nothing_of_root_left() {
 }
 
 #[test]
+fn a_home_that_is_closed_to_the_account_gives_way_to_its_own() {
+    let Some((cluster, _worker)) = as_root("spark.allot.worker.defaultAccount=nobody") else { return };
+    let home_after = |given: &str| {
+        let home = format!("HOME={}", cluster.sandbox.path(given));
+        cluster.allot(&["run", "--env", &home, "printenv", "HOME"]).ok().stdout
+    };
+    let own = cluster.sandbox.run("sh", &["-c", "echo ~nobody"]).ok().stdout;
+    assert_eq!(home_after("store"), own);
+    assert_eq!(home_after("open").trim_end(), cluster.sandbox.path("open"));
+}
+
+#[test]
 fn directories_programs_and_outputs_are_opened_with_the_users_rights() {
     let Some((cluster, _worker)) = as_root("") else { return };
     let (sandbox, token) = (&cluster.sandbox, cluster.new_token(&["nobody"]));

@@ -9,6 +9,7 @@ use allot_core::{Grant, Holding, Request};
 use allot_proto::executor::v1::SlotTask;
 use allot_proto::v1::{ExecutorName, GangMember};
 use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use serde_json::json;
 
 use super::visibility::Visibility;
@@ -51,7 +52,13 @@ impl Variables<'_> {
     /// Removes whatever was submitted about a grant, and adds what the machine and the account are like.
     pub(crate) fn describe_machine(&mut self, account: &Account) {
         self.0.retain(|name, _| !is_reserved_variable(name));
+        let is_closed =
+            |home: &OsString| matches!(account.act(|| access(home, Access::EXEC_OK)), Ok(Err(Errno::ACCESS)));
         for (name, value) in &account.variables {
+            // The submitter's home is often closed to an account that stands in for them.
+            if *name == "HOME" && self.0.get(OsStr::new(name)).is_some_and(|given| given != value && is_closed(given)) {
+                self.0.remove(OsStr::new(name));
+            }
             self.set_unless_given(name, Some(value));
         }
         self.set_unless_given("PATH", Some(std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())));
