@@ -33,6 +33,24 @@ impl Lines {
     }
 }
 
+/// Refuses a new job whose stages together have more overlapping steps than one stage may have.
+pub fn check_steps(wire: &v1::Job) -> Result<(), Invalid> {
+    let mut cost = 0;
+    for stage in &wire.stages {
+        // Text that cannot be read is refused later, with the name of its stage.
+        if let Some(Size::Tasks(tasks)) = &stage.size {
+            cost += TaskSet::parse_with_cost(tasks).map_or(0, |(_, cost)| cost);
+        }
+        if cost > TaskSet::MOST_STEPPED {
+            return Err(Invalid(format!(
+                "a job may have {} tasks in ranges with a step that overlap other ranges; give each range its own stage",
+                TaskSet::MOST_STEPPED
+            )));
+        }
+    }
+    Ok(())
+}
+
 /// Checks all about a job that needs no cluster. `base` is what its stages' commands have in common.
 pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<(Job, Vec<Lines>), Invalid> {
     if base.is_some_and(|base| !base.words().is_empty()) {

@@ -13,7 +13,7 @@ mod template;
 pub mod words;
 
 pub use command::Invocation;
-pub use job::{Lines, read_job};
+pub use job::{Lines, check_steps, read_job};
 pub use resources::{addresses_from_wire, addresses_to_wire};
 pub use template::{fill, has_placeholder};
 

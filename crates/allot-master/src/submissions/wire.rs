@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use allot_proto::{Invalid, Invocation, read_job, v1};
+use allot_proto::{Invalid, Invocation, check_steps, read_job, v1};
 use prost::Message;
 
 use super::spec::{CommandWork, DrivenWork, JobWork, Owner, Submission, Work};
@@ -168,10 +168,14 @@ impl From<Submission> for v1::SubmitRequest {
 impl Submission {
     /// Checking a job of a million lines must not hold up heartbeats, so that is done on another thread.
     pub(crate) async fn validate(request: v1::SubmitRequest) -> Result<Self, Rejection> {
-        match request.job {
-            Some(_) => tokio::task::spawn_blocking(|| request.try_into()).await.unwrap_or(Err(Rejection::Interrupted)),
-            None => request.try_into(),
+        if request.job.is_none() {
+            return request.try_into();
         }
+        let check = || {
+            request.job.iter().try_for_each(check_steps)?;
+            request.try_into()
+        };
+        tokio::task::spawn_blocking(check).await.unwrap_or(Err(Rejection::Interrupted))
     }
 
     pub(crate) fn encode(self) -> Vec<u8> {
