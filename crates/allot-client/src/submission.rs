@@ -241,7 +241,7 @@ impl Job {
             let limit_mib = MAX_SUBMISSION_BYTES >> 20;
             return Err(BadInput(format!("the job is larger than the limit of {limit_mib} MiB; split it")));
         }
-        let (checked, _lines) = read_job(&job, Some(&shared))?;
+        let checked = read_job(&job, Some(&shared))?;
         let mut smallest_executors = Vec::new();
         let mut warnings = Vec::new();
         for stage in checked.stages() {
@@ -254,7 +254,7 @@ impl Job {
 
     /// The job as a master would schedule it, with each stage's tasks counted.
     pub fn check(self) -> Result<allot_core::Job, BadInput> {
-        let (checked, _lines) = read_job(&self.into(), None)?;
+        let checked = read_job(&self.into(), None)?;
         Ok(checked)
     }
 }

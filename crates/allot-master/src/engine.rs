@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_config::MasterSettings;
-use allot_core::{Event, Milestone, OnWorkerLost, Policy, WorkerId};
+use allot_core::{Event, Milestone, OnWorkerLost, Outcome, Policy, WorkerId};
 
 pub(crate) use self::handle::{Handle, Leadership};
 use self::meters::Meters;
@@ -25,11 +25,15 @@ use crate::connections::drivers::DriverConnections;
 use crate::connections::watchers::Watchers;
 use crate::connections::workers::WorkerConnections;
 use crate::state::State;
-use crate::store::{Store, StoreError, records};
+use crate::store::blobs::BlobCache;
+use crate::store::records::{self, Recorder};
+use crate::store::{BLOB, Store, StoreError};
 use allot_core::Moment;
 
 /// Placements tried between two looks at the inbox. Queries wait for them, and for their launches to be sent.
 const SCHEDULING_BUDGET: usize = 256;
+/// Wiping syncs the whole store, so it is done for all that was deleted within this time.
+const WIPE_DELAY: Duration = Duration::from_secs(5);
 
 /// The settings that an engine runs with.
 #[derive(Clone)]
@@ -73,6 +77,10 @@ pub(crate) struct Engine {
     /// Set before each batch.
     now: Moment,
     store: Box<dyn Store>,
+    recorder: Recorder,
+    blobs: BlobCache,
+    /// When deleted blobs are next wiped from the store's files, if there may be any.
+    wipe_at: Option<Duration>,
     settings: EngineSettings,
     is_settled: bool,
     /// Whether the term is to end once this batch is committed.
@@ -82,11 +90,12 @@ pub(crate) struct Engine {
 impl Engine {
     /// Loads the store and begins a new epoch. Everyone who is known has a whole timeout to connect.
     pub(crate) fn start(mut store: Box<dyn Store>, settings: EngineSettings, now: Moment) -> Result<Self, StoreError> {
-        let mut state = records::restore(store.load()?, settings.policy.clone())?;
+        let (mut state, mut recorder) = records::restore(store.load()?, settings.policy.clone())?;
         if state.generation() < store.witnessed() {
             return Err(StoreError::Behind);
         }
-        let mut changes = records::begin_term(&mut state, now.wall);
+        let mut changes = recorder.changes(&mut state, &Outcome::default());
+        changes.extend(records::begin_term(&mut state, now.wall));
         if let Some(keyring) = settings.keyring.as_ref().filter(|_| state.tokens.identity.is_none()) {
             let identity = keyring.new_identity();
             changes.push(records::identity(&identity.record));
@@ -96,13 +105,27 @@ impl Engine {
         }
         store.commit(&changes)?;
         store.witness(state.generation());
+        let wipe_at = (!store.wipe_deleted()).then(|| now.awake + WIPE_DELAY);
         if let Some(keyring) = &settings.keyring {
             keyring.load(&state);
         }
         let (workers, watchers) =
             (WorkerConnections::new(&state, settings.worker_timeout, now, None), Watchers::default());
         let drivers = DriverConnections::new(&state, settings.driver_timeout, now);
-        Ok(Self { state, workers, drivers, watchers, now, store, settings, is_settled: false, is_handing_over: false })
+        Ok(Self {
+            state,
+            workers,
+            drivers,
+            watchers,
+            now,
+            store,
+            recorder,
+            blobs: BlobCache::default(),
+            wipe_at,
+            settings,
+            is_settled: false,
+            is_handing_over: false,
+        })
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -126,6 +149,7 @@ impl Engine {
             self.workers.stopped.next(),
             self.drivers.deadlines.next(),
             self.state.cluster.next_alarm(),
+            self.wipe_at,
         ]
         .into_iter()
         .flatten();
@@ -138,7 +162,10 @@ impl Engine {
         self.expire_deadlines();
         self.is_settled = self.state.cluster.schedule(self.now, SCHEDULING_BUDGET);
         let outcome = self.state.cluster.take_outcome();
-        let mut changes = records::changes(&mut self.state, &outcome);
+        for number in outcome.failed_tasks.keys() {
+            self.state.note_failures(*number, &mut self.blobs.over(&mut *self.store))?;
+        }
+        let mut changes = self.recorder.changes(&mut self.state, &outcome);
         let tokens = std::mem::take(&mut self.state.tokens.unstored);
         changes.extend(records::tokens(&self.state, &tokens));
         if !changes.is_empty() {
@@ -146,6 +173,9 @@ impl Engine {
             self.store.commit(&changes)?;
             self.store.witness(self.state.generation());
             self.state.transient.store_trouble = None;
+        }
+        if changes.iter().any(|(key, value)| value.is_none() && key.starts_with(BLOB)) {
+            self.wipe_at.get_or_insert(self.now.awake + WIPE_DELAY);
         }
         if let Some(keyring) = &self.settings.keyring {
             keyring.follow(&self.state, &tokens, &outcome.applications);
@@ -156,12 +186,15 @@ impl Engine {
                 tracing::warn!("worker {worker} is paused for work like {app}: {reason}");
             }
         }
-        let stuck = self.workers.deliver(&self.state, &outcome);
+        let stuck = self.workers.deliver(&self.state, &outcome, &mut self.blobs.over(&mut *self.store))?;
         self.watchers.publish(&self.state, &outcome);
         self.drivers.publish(&self.state, &outcome, self.now);
         self.is_settled &= stuck.is_empty();
         for worker in &stuck {
             self.close_connection(worker, Duration::ZERO);
+        }
+        if self.wipe_at.is_some_and(|time| time <= self.now.awake) {
+            self.wipe_at = (!self.store.wipe_deleted()).then(|| self.now.awake + WIPE_DELAY);
         }
         Ok(())
     }
@@ -169,13 +202,14 @@ impl Engine {
     /// Every link is dropped too, so that workers say again whatever was undone.
     fn reload(&mut self) -> Result<(), StoreError> {
         self.watchers.interrupt();
-        self.state = records::restore(self.store.load()?, self.settings.policy.clone())?;
+        (self.state, self.recorder) = records::restore(self.store.load()?, self.settings.policy.clone())?;
         if let Some(keyring) = &self.settings.keyring {
             keyring.write_files_or_warn(&self.state.tokens);
             keyring.load(&self.state);
         }
         self.workers = WorkerConnections::new(&self.state, self.settings.worker_timeout, self.now, Some(&self.workers));
         self.drivers = DriverConnections::new(&self.state, self.settings.driver_timeout, self.now);
+        self.wipe_at = Some(self.now.awake + WIPE_DELAY);
         self.is_settled = false;
         self.is_handing_over = false;
         Ok(())

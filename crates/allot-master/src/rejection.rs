@@ -84,6 +84,8 @@ pub(crate) enum Rejection {
     FellBehind,
     #[error("the master could not store the change ({0}); its disk needs attention")]
     NotStored(String),
+    #[error("the master could not read its files ({0}); its disk needs attention")]
+    Unreadable(String),
     #[error("this call needs a token; send `authorization: Bearer TOKEN`")]
     NoToken,
     #[error("the master does not know this token, which may have been revoked; get a new one from an administrator")]
@@ -187,7 +189,7 @@ impl From<Rejection> for Status {
             | Rejection::OnlyADriver
             | Rejection::WrongWorkerKey(_) => Code::PermissionDenied,
             Rejection::OverLimit { .. } => Code::ResourceExhausted,
-            Rejection::WorkerFailed(_) => Code::DataLoss,
+            Rejection::WorkerFailed(_) | Rejection::Unreadable(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
             Rejection::Standby(_)
             | Rejection::WorkerAway(_)

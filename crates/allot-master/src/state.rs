@@ -1,6 +1,7 @@
 //! All that the master remembers: the cluster, and beside it what each application is to run.
 
 pub(crate) mod device_loads;
+pub(crate) mod extras;
 pub(crate) mod identity;
 pub(crate) mod tokens;
 pub(crate) mod usage;
@@ -10,14 +11,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use allot_core::{AppId, Application, Cluster, ExecutorId, Moment, OnWorkerLost, Policy, WorkerId};
-use allot_proto::store::v1::{ClusterRecord, Inheritance, TermRecord};
+use allot_proto::store::v1::{ClusterRecord, TermRecord};
 
 use self::device_loads::DeviceLoads;
+use self::extras::Extras;
 use self::tokens::Tokens;
 use self::usage::UsageArchive;
 use crate::clock;
 use crate::rejection::Rejection;
-use crate::submissions::{Submission, SubmissionTable};
+use crate::submissions::{BlobError, BlobSource, NewSubmission, Submission, SubmissionTable};
 
 /// What a registration says about where and when it was made.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -62,8 +64,8 @@ pub(crate) struct State {
     pub(crate) terms: Vec<TermRecord>,
     /// Of each worker's latest registration.
     pub(crate) origins: BTreeMap<WorkerId, Origin>,
-    /// By application number, for those that have come through a backup.
-    pub(crate) inherited: BTreeMap<u64, Vec<Inheritance>>,
+    /// By application number, for those that have any.
+    pub(crate) extras: BTreeMap<u64, Extras>,
     pub(crate) uncommitted: Uncommitted,
     pub(crate) transient: Transient,
 }
@@ -78,7 +80,7 @@ impl State {
             usage: UsageArchive::default(),
             terms: Vec::new(),
             origins: BTreeMap::new(),
-            inherited: BTreeMap::new(),
+            extras: BTreeMap::new(),
             uncommitted: Uncommitted::default(),
             transient: Transient::default(),
         }
@@ -88,7 +90,7 @@ impl State {
     pub(crate) fn submit(
         &mut self,
         now: Moment,
-        submission: Submission,
+        NewSubmission { submission, blobs }: NewSubmission,
         site_choice: OnWorkerLost,
     ) -> Result<u64, Rejection> {
         if let Some(earlier) = self.submissions.with_key_of(&submission).and_then(|it| self.cluster.application(it)) {
@@ -107,13 +109,13 @@ impl State {
         self.header.next_app_number += 1;
         self.uncommitted.has_header = true;
         self.uncommitted.submissions.insert(number, submission.clone().encode());
-        self.submissions.insert(number, submission);
+        self.submissions.insert(number, submission, blobs);
         Ok(number)
     }
 
     /// Drops what was kept beside an application that the cluster has forgotten.
     pub(crate) fn forget_application(&mut self, number: u64) {
-        self.inherited.remove(&number);
+        self.extras.remove(&number);
         for executor in self.notes_on(number).map(|(executor, _)| executor.clone()).collect::<Vec<_>>() {
             self.transient.notes.remove(&executor);
         }
@@ -139,8 +141,7 @@ impl State {
 
     /// The cluster id that the executor was placed under, if that is not the present one.
     pub(crate) fn inherited_id(&self, id: &ExecutorId) -> Option<&str> {
-        let inherited = self.inherited.get(&id.app.number()).filter(|_| self.cluster.executor(id).is_some())?;
-        inherited.iter().find(|it| id.index < it.executors).map(|it| it.cluster_id.as_str())
+        self.extras_of(id.app.number()).inherited_id(id.index).filter(|_| self.cluster.executor(id).is_some())
     }
 
     pub(crate) fn cluster_id_of(&self, id: &ExecutorId) -> &str {
@@ -152,7 +153,18 @@ impl State {
         self.cluster.application(self.submissions.driven_by(driver.id.as_str())?)
     }
 
-    /// A single command comes without its environment.
+    pub(crate) fn extras_of(&self, number: u64) -> &Extras {
+        self.extras.get(&number).unwrap_or(Extras::NONE)
+    }
+
+    /// Keeps the lines of the job's new failures at hand, since every view of it shows them.
+    pub(crate) fn note_failures(&mut self, number: u64, source: &mut dyn BlobSource) -> Result<(), BlobError> {
+        let Some((app, submission)) = self.cluster.application(number).zip(self.submissions.get(number)) else {
+            return Ok(());
+        };
+        self.extras.entry(number).or_default().note_failures(app, &submission, source)
+    }
+
     pub(crate) fn submission(&self, app: &Application) -> Cow<'_, Submission> {
         self.submissions.get(app.id.number()).expect("every application has one")
     }

@@ -1,6 +1,7 @@
 //! Where the master's records are kept: keys and opaque values, changed all at once or not at all.
 
 pub(crate) mod backup;
+pub(crate) mod blobs;
 pub(crate) mod etcd;
 pub(crate) mod records;
 pub(crate) mod sqlite;
@@ -42,13 +43,24 @@ pub type Records = BTreeMap<String, Vec<u8>>;
 /// A key with its new value, or with none to delete it.
 pub type Change = (String, Option<Vec<u8>>);
 
+/// What the key of a blob begins with. Its value never changes, and is read only when it is needed.
+pub(crate) const BLOB: &str = "blob/";
+
 /// What an engine needs of a store.
 pub trait Store: Send {
-    /// What has been committed.
+    /// What has been committed. The value of each blob is left empty.
     fn load(&mut self) -> Result<Records, StoreError>;
+
+    /// The value of a blob.
+    fn read_blob(&mut self, key: &str) -> Result<Option<Vec<u8>>, StoreError>;
 
     /// Returns once the changes would survive a power cut. After an error they may or may not have been made.
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError>;
+
+    /// Wipes what is left of deleted values from the store's files. Returns false if it must be tried again.
+    fn wipe_deleted(&mut self) -> bool {
+        true
+    }
 
     /// Notes, apart from the records and at next to no cost, that a commit with this number has been made.
     fn witness(&mut self, _generation: u64) {}
@@ -61,6 +73,15 @@ pub trait Store: Send {
     /// Fails if another master may have written since. It must cost next to nothing.
     fn check(&self) -> Result<(), StoreError> {
         Ok(())
+    }
+}
+
+pub(crate) fn apply(records: &mut Records, changes: impl IntoIterator<Item = Change>) {
+    for (key, value) in changes {
+        match value {
+            Some(value) => records.insert(key, value),
+            None => records.remove(&key),
+        };
     }
 }
 

@@ -80,7 +80,10 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
         name: submission.display_name(),
         state: v1::ApplicationState::from(app.state).into(),
         tasks: Some(tasks),
-        job: app.job().zip(submission.job()).map(|((job, progress), work)| job::status(app, work, job, progress)),
+        job: app
+            .job()
+            .zip(submission.job())
+            .map(|((job, progress), work)| job::status(app, work, state.extras_of(app.id.number()), job, progress)),
         driven: submission.driven().zip(app.driving()).map(|(work, driving)| driven::status(work, driving)),
         request: Some((&app.spec.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.

@@ -16,8 +16,7 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_PROFILE_BYTES: usize = 256 << 10;
 
 /// Where each of a stage's lines ends.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Lines(Vec<u32>);
+struct Lines(Vec<u32>);
 
 impl Lines {
     fn index(text: &[u8]) -> Self {
@@ -26,7 +25,7 @@ impl Lines {
     }
 
     /// The line with this number, from the text that was indexed.
-    pub fn get<'a>(&self, text: &'a [u8], number: u32) -> Option<&'a [u8]> {
+    fn get<'a>(&self, text: &'a [u8], number: u32) -> Option<&'a [u8]> {
         let index = (number as usize).checked_sub(1)?;
         let start = index.checked_sub(1).map_or(Some(0), |before| Some(self.0.get(before)? + 1))?;
         text.get(start as usize..*self.0.get(index)? as usize)
@@ -52,7 +51,7 @@ pub fn check_steps(wire: &v1::Job) -> Result<(), Invalid> {
 }
 
 /// Checks all about a job that needs no cluster. `base` is what its stages' commands have in common.
-pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<(Job, Vec<Lines>), Invalid> {
+pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<Job, Invalid> {
     if base.is_some_and(|base| !base.words().is_empty()) {
         return Err(Invalid("a job's own `command` has arguments; give those in its stages".into()));
     }
@@ -61,46 +60,57 @@ pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<(Job, Vec<
     {
         return Err(Invalid(format!("the profiles take more than {MAX_PROFILE_BYTES} bytes; name fewer resources")));
     }
-    let (mut stages, mut lines, mut files) = (Vec::new(), Vec::new(), OutputFiles::default());
+    let (mut stages, mut files) = (Vec::new(), OutputFiles::default());
     for wire in &wire.stages {
-        let mut stage = Stage {
-            name: wire.name.clone(),
-            after: wire.after.clone(),
-            retries: wire.retries,
-            max_running: wire.max_running,
-            max_executors: wire.max_executors,
-            max_cores: wire.max_cores,
-            ..Stage::default()
-        };
-        lines.push(read_stage(wire, base, &mut stage, &mut files).map_err(|error| Invalid(stage.about(error)))?);
-        stages.push(stage);
+        let in_stage = |error| Invalid(Stage { name: wire.name.clone(), ..Stage::default() }.about(error));
+        stages.push(read_stage(wire, base, &mut files).map_err(in_stage)?);
     }
     if !stages.is_empty() && stages.iter().all(|stage| stage.tasks.is_empty()) {
         return Err(Invalid("there are no tasks to run; give at least one".into()));
     }
-    Ok((Job::new(stages, wire.stop_after)?, lines))
+    Ok(Job::new(stages, wire.stop_after)?)
 }
 
-fn read_stage(
-    wire: &v1::Stage,
-    base: Option<&v1::Command>,
-    stage: &mut Stage,
-    files: &mut OutputFiles,
-) -> Result<Lines, Invalid> {
+/// A job that has been checked before, and has since had its lines taken out. `entry_bytes` is that of each stage.
+pub fn read_job_without_lines(wire: &v1::Job, entry_bytes: impl IntoIterator<Item = u32>) -> Result<Job, Invalid> {
+    let stage = |(wire, entry_bytes)| Ok(Stage { entry_bytes, ..stage_without_lines(wire)? });
+    let stages = wire.stages.iter().zip(entry_bytes).map(stage).collect::<Result<_, Invalid>>()?;
+    Ok(Job::new(stages, wire.stop_after)?)
+}
+
+fn stage_without_lines(wire: &v1::Stage) -> Result<Stage, Invalid> {
+    Ok(Stage {
+        name: wire.name.clone(),
+        profile: wire.profile.clone().unwrap_or_default().try_into()?,
+        tasks: match &wire.size {
+            Some(Size::Count(count)) => count.checked_sub(1).map(|last| TaskSet::range(0, last)).unwrap_or_default(),
+            Some(Size::Tasks(tasks)) => tasks.parse()?,
+            None => TaskSet::default(),
+        },
+        after: wire.after.clone(),
+        retries: wire.retries,
+        max_running: wire.max_running,
+        max_executors: wire.max_executors,
+        max_cores: wire.max_cores,
+        entry_bytes: 0,
+    })
+}
+
+fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, files: &mut OutputFiles) -> Result<Stage, Invalid> {
     let command = wire.command.as_ref().ok_or(Invalid::missing("command"))?.on_top_of(base);
     Invocation::try_from(&command)?;
     if command.open_stdin || base.is_some_and(|base| base.open_stdin) {
         return Err(Invalid("the tasks of a job read /dev/null; leave `open_stdin` out".into()));
     }
-    stage.profile = wire.profile.clone().unwrap_or_default().try_into()?;
+    let mut stage = stage_without_lines(wire)?;
     let lines = Lines::index(&wire.lines);
     let entry = |task| lines.get(&wire.lines, task);
-    stage.tasks = match &wire.size {
-        Some(Size::Count(count)) => count.checked_sub(1).map(|last| TaskSet::range(0, last)).unwrap_or_default(),
-        Some(Size::Tasks(tasks)) => tasks.parse()?,
-        None if wire.lines.is_empty() => return Err(Invalid("it has no `count`, `tasks` or `lines`; set one".into())),
-        None => TaskSet::range(1, lines.0.len() as u32),
-    };
+    if wire.size.is_none() {
+        if wire.lines.is_empty() {
+            return Err(Invalid("it has no `count`, `tasks` or `lines`; set one".into()));
+        }
+        stage.tasks = TaskSet::range(1, lines.0.len() as u32);
+    }
     let output = command.output_path().unwrap_or_default().as_bytes();
     if wire.lines.is_empty()
         && command.words().iter().map(|word| word.as_bytes()).chain([output]).any(|it| mentions(it, ENTRY))
@@ -122,7 +132,7 @@ fn read_stage(
     }
     stage.tasks.extract(&blank);
     files.add(&command, &stage.tasks, entry).map_err(Invalid)?;
-    Ok(lines)
+    Ok(stage)
 }
 
 fn check_line(line: &[u8]) -> Result<(), String> {

@@ -13,7 +13,7 @@ mod template;
 pub mod words;
 
 pub use command::Invocation;
-pub use job::{Lines, check_steps, read_job};
+pub use job::{check_steps, read_job, read_job_without_lines};
 pub use resources::{addresses_from_wire, addresses_to_wire};
 pub use template::{fill, has_placeholder};
 

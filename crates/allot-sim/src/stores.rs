@@ -52,7 +52,8 @@ impl State {
             self.keys.extend(operation.put.map(|put| (put.key, put.value)));
             if let Some(range) = operation.delete {
                 self.keys.retain(|key, _| !(&range.first..&range.end).contains(&key));
-                *self.tally.entry("snapshots").or_default() += 1;
+                let what = if range.first.contains("/x/") { "blobs deleted" } else { "snapshots" };
+                *self.tally.entry(what).or_default() += 1;
             }
         }
         true
@@ -152,6 +153,10 @@ impl Kv for Access {
         Ok(self.shared.state().keys.range(first.to_owned()..end.to_owned()).map(pair).collect())
     }
 
+    fn keys(&mut self, first: &str, end: &str) -> Result<Vec<KeyValue>, StoreError> {
+        self.range(first, end)
+    }
+
     fn txn(&mut self, txn: Txn) -> Result<bool, StoreError> {
         let mut state = self.shared.state();
         match state.fate(self.master) {
@@ -172,6 +177,10 @@ impl Kv for Access {
 impl Store for Access {
     fn load(&mut self) -> Result<Records, StoreError> {
         Ok(self.shared.state().keys.clone())
+    }
+
+    fn read_blob(&mut self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.shared.state().keys.get(key).cloned())
     }
 
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError> {

@@ -63,6 +63,10 @@ impl Cluster {
             Action::LiftPauses(key) => self.pauses.lift_for(now, &key),
             Action::ReconcileAt(time) => self.agenda.add_at(time, app),
             Action::CountTaskFailure => self.outcome.milestones.push(Milestone::TaskFailed),
+            Action::StoreFailure { stage, task } => {
+                self.outcome.failed_tasks.entry(app.number()).or_default().push((stage, task));
+                self.outcome.applications.insert(app.clone());
+            }
             Action::Store => drop(self.outcome.applications.insert(app.clone())),
         }
     }

@@ -53,6 +53,8 @@ pub enum Milestone {
 pub struct Outcome {
     /// Applications to store; those that the cluster no longer has are to be deleted.
     pub applications: BTreeSet<AppId>,
+    /// The tasks that have failed for good, by application number, each with the position of its stage.
+    pub failed_tasks: BTreeMap<u64, Vec<(usize, u32)>>,
     /// Workers to store, or likewise to delete.
     pub workers: BTreeSet<WorkerId>,
     /// To be sent, in order, once the records are stored.

@@ -61,6 +61,11 @@ pub(crate) enum Action {
     LiftPauses(WorkKey),
     ReconcileAt(Uptime),
     CountTaskFailure,
+    /// This task has failed for good.
+    StoreFailure {
+        stage: usize,
+        task: u32,
+    },
     /// Store the application, although nothing else is to be done.
     Store,
 }

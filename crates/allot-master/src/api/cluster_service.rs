@@ -17,7 +17,7 @@ use crate::auth::sessions::sign_in_path;
 use crate::engine::{Handle, RelayTarget};
 use crate::rejection::Rejection;
 use crate::state::State;
-use crate::submissions::Submission;
+use crate::submissions::NewSubmission;
 use crate::views::paging::{self, page};
 use crate::views::usage;
 use crate::{clock, views};
@@ -60,7 +60,7 @@ impl ClusterService for ClusterApi {
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
         let (caller, request) = open(request)?;
-        let application = self.engine.submit(caller, Submission::validate(request).await?).await?;
+        let application = self.engine.submit(caller, NewSubmission::validate(request).await?).await?;
         Ok(Response::new(v1::SubmitResponse { application: Some(application) }))
     }
 

@@ -18,7 +18,7 @@ use crate::auth::rules;
 use crate::engine::{Handle, Killed};
 use crate::rejection::Rejection;
 use crate::state::State;
-use crate::submissions::Submission;
+use crate::submissions::NewSubmission;
 use crate::transport::acceptor::Peer;
 use crate::transport::authoriser::{Authoriser, Credential, bearer};
 
@@ -128,7 +128,8 @@ async fn create(
         env: request.environment_variables.unwrap_or_default(),
     };
     let submission = driver.rest_submission(&request.client_spark_version.unwrap_or_default());
-    let submission = submission.map_err(|error| Rejection::Invalid(error.to_string())).and_then(Submission::try_from);
+    let submission =
+        submission.map_err(|error| Rejection::Invalid(error.to_string())).and_then(NewSubmission::try_from);
     let submission = match submission {
         Ok(submission) => submission,
         Err(rejection) => return error(StatusCode::BAD_REQUEST, rejection),

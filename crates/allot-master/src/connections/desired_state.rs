@@ -1,7 +1,5 @@
 //! The entries of a worker's desired state.
 
-use std::borrow::Cow;
-
 use allot_core::{ExecutorId, ExecutorState, Goal, Order};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
@@ -10,7 +8,7 @@ use allot_proto::v1::{self, DesiredExecutor};
 
 use crate::auth::keyring::driver_token;
 use crate::state::State;
-use crate::submissions::Work;
+use crate::submissions::{BlobError, BlobSource, Work};
 use crate::views::gang;
 
 pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecutor {
@@ -31,16 +29,18 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
 }
 
 /// All that a worker needs to start the executor, if it has still to be started.
-pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> {
-    let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching)?;
-    let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index))?;
-    let submission = state.submissions.with_environment(id.app.number())?;
+pub(crate) fn launch(
+    state: &State,
+    id: &ExecutorId,
+    blobs: &mut dyn BlobSource,
+) -> Result<Option<DesiredExecutor>, BlobError> {
+    let executor = state.cluster.executor(id).filter(|executor| executor.state == ExecutorState::Launching);
+    let app = state.cluster.application(id.app.number()).filter(|app| app.is_cleared_to_start(id.index));
+    let Some((executor, app)) = executor.zip(app) else { return Ok(None) };
+    let submission = state.submission(app);
     let gang = matches!(submission.work, Work::Gang { .. }).then(|| gang::member(state, app, id.index)).flatten();
     let account = submission.owner.account.clone();
-    let command = match submission {
-        Cow::Borrowed(submission) => submission.executor_command().cloned(),
-        Cow::Owned(mut unpacked) => unpacked.take_executor_command(),
-    };
+    let command = submission.whole_executor_command(blobs)?;
     let mut command = command.map(|it| v1::Command { gang, ..it });
     if let Some(command) = command.as_mut().filter(|_| app.driving().is_some()) {
         let facts = [
@@ -54,43 +54,51 @@ pub(crate) fn launch(state: &State, id: &ExecutorId) -> Option<DesiredExecutor> 
     if let Some(Role::Driver(driver)) = command.as_mut().and_then(|command| command.spark.as_mut()?.role.as_mut()) {
         driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
     }
-    Some(DesiredExecutor {
+    Ok(Some(DesiredExecutor {
         grant: Some((&executor.grant).into()),
         command,
         account,
         attempt: executor.attempt,
         ..entry(state, id, Goal::Run)
-    })
+    }))
 }
 
 /// The executor's orders from number `first` on, as far as it has yet to hear them.
-pub(crate) fn orders(state: &State, id: &ExecutorId, first: u64) -> Option<Vec<DesiredExecutor>> {
-    let (executor, assignment) =
-        (state.cluster.executor(id).filter(|it| it.is_wanted())?, state.cluster.assignment(id)?);
-    let app = state.cluster.application(id.app.number())?;
-    let (submission, (job, _)) = (state.submission(app), app.job()?);
-    let work = submission.job()?;
-    let kind = |order: &Order| match order {
-        Order::Begin(stage) => Kind::Begin(v1::StageOrder {
-            stage: *stage as u32,
-            name: job.stages()[*stage].name.clone(),
-            command: work.stage_command(*stage),
-            profile: Some((&job.stages()[*stage].profile).into()),
-            retries: job.stages()[*stage].retries,
-            stop_after: job.stop_after(),
-        }),
-        Order::Keep(slots) => Kind::Keep(*slots),
-        // An executor changes stage only when it has no tasks, so these are of the stage that it serves now.
-        Order::Run(tasks, attempt) => Kind::Run(v1::RunOrder {
-            tasks: tasks.to_string(),
-            entries: tasks.iter().map_while(|task| work.entry(assignment.stage, task)).map(Into::into).collect(),
-            failures: attempt.failures,
-            attempt: attempt.number(),
-            avoid: addresses_to_wire(attempt.avoid.places.get(&executor.worker).into_iter().flatten()),
-        }),
-        Order::Recall(tasks) => Kind::Recall(tasks.to_string()),
-    };
-    let numbered = (assignment.heard..).zip(&assignment.orders).filter(|(number, _)| *number >= first);
-    let orders = numbered.map(|(number, order)| Some(v1::Order { number, kind: Some(kind(order)) }));
-    Some(orders.map(|order| DesiredExecutor { order, ..entry(state, id, Goal::Run) }).collect())
+pub(crate) fn orders(
+    state: &State,
+    id: &ExecutorId,
+    first: u64,
+    blobs: &mut dyn BlobSource,
+) -> Result<Vec<DesiredExecutor>, BlobError> {
+    let executor = state.cluster.executor(id).filter(|it| it.is_wanted());
+    let Some((executor, assignment)) = executor.zip(state.cluster.assignment(id)) else { return Ok(Vec::new()) };
+    let app = state.cluster.application(id.app.number()).expect("it has an executor");
+    let submission = state.submission(app);
+    let ((job, _), work) = app.job().zip(submission.job()).expect("only a job has assignments");
+    let mut entries = Vec::new();
+    for (number, order) in (assignment.heard..).zip(&assignment.orders).filter(|(number, _)| *number >= first) {
+        let kind = match order {
+            Order::Begin(stage) => Kind::Begin(v1::StageOrder {
+                stage: *stage as u32,
+                name: job.stages()[*stage].name.clone(),
+                command: submission.whole_stage_command(*stage, blobs)?,
+                profile: Some((&job.stages()[*stage].profile).into()),
+                retries: job.stages()[*stage].retries,
+                stop_after: job.stop_after(),
+            }),
+            Order::Keep(slots) => Kind::Keep(*slots),
+            Order::Run(tasks, attempt) => Kind::Run(v1::RunOrder {
+                tasks: tasks.to_string(),
+                // An executor changes stage only when it has no tasks, so these are of the stage that it serves now.
+                entries: work.lines[assignment.stage].read(tasks.iter(), blobs)?,
+                failures: attempt.failures,
+                attempt: attempt.number(),
+                avoid: addresses_to_wire(attempt.avoid.places.get(&executor.worker).into_iter().flatten()),
+            }),
+            Order::Recall(tasks) => Kind::Recall(tasks.to_string()),
+        };
+        let order = Some(v1::Order { number, kind: Some(kind) });
+        entries.push(DesiredExecutor { order, ..entry(state, id, Goal::Run) });
+    }
+    Ok(entries)
 }

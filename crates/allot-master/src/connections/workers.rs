@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, watch};
 use crate::connections::desired_state::{entry, launch, orders};
 use crate::deadlines::Deadlines;
 use crate::state::State;
+use crate::submissions::{BlobError, BlobSource};
 use allot_core::Moment;
 
 /// A worker that misses this many heartbeats is lost.
@@ -147,7 +148,12 @@ impl WorkerConnections {
     }
 
     /// Tells workers what a commit decided. Returns those that could not be told, whose links must be closed.
-    pub(crate) fn deliver(&mut self, state: &State, outcome: &Outcome) -> Vec<WorkerId> {
+    pub(crate) fn deliver(
+        &mut self,
+        state: &State,
+        outcome: &Outcome,
+        blobs: &mut dyn BlobSource,
+    ) -> Result<Vec<WorkerId>, BlobError> {
         let desired = |complete, executors| {
             let (cluster_id, epoch) = (state.header.cluster_id.clone(), state.header.epoch);
             Message::Desired(v1::Desired { cluster_id, epoch, generation: state.generation(), complete, executors })
@@ -167,24 +173,28 @@ impl WorkerConnections {
             // A worker leaves alone what has another cluster id and is not listed.
             let spent = new[id].iter().filter(|it| executors().all(|(live, _)| live != *it));
             let all = all.chain(spent.map(|it| entry(state, it, Goal::Forget)));
-            let large = executors()
-                .flat_map(|(id, _)| launch(state, id).into_iter().chain(orders(state, id, 0).unwrap_or_default()));
-            batches.insert(id, (vec![Message::Welcome(welcome), desired(true, all.collect())], large.collect()));
+            let mut large = Vec::new();
+            for (id, _) in executors() {
+                large.extend(launch(state, id, blobs)?);
+                large.extend(orders(state, id, 0, blobs)?);
+            }
+            batches.insert(id, (vec![Message::Welcome(welcome), desired(true, all.collect())], large));
         }
         for Effect { worker, executor, goal } in outcome.effects.iter().filter(|it| !new.contains_key(&it.worker)) {
-            let entry = if *goal == Goal::Run { launch(state, executor) } else { Some(entry(state, executor, *goal)) };
+            let entry =
+                if *goal == Goal::Run { launch(state, executor, blobs)? } else { Some(entry(state, executor, *goal)) };
             batches.entry(worker).or_default().1.extend(entry);
         }
         for (id, first) in &outcome.orders {
             if let Some(executor) = state.cluster.executor(id).filter(|executor| !new.contains_key(&executor.worker)) {
-                batches.entry(&executor.worker).or_default().1.extend(orders(state, id, *first).unwrap_or_default());
+                batches.entry(&executor.worker).or_default().1.extend(orders(state, id, *first, blobs)?);
             }
         }
         let is_stuck = |(worker, (mut batch, entries)): (&WorkerId, (Vec<_>, _))| {
             batch.extend(bundles(entries).map(|bundle| desired(false, bundle)));
             (self.open.contains_key(worker) && self.send(worker, batch).is_none()).then(|| worker.clone())
         };
-        batches.into_iter().filter_map(is_stuck).collect()
+        Ok(batches.into_iter().filter_map(is_stuck).collect())
     }
 }
 

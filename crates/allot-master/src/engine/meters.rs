@@ -96,6 +96,14 @@ impl<S: Store> Store for TimedStore<S> {
         self.0.load()
     }
 
+    fn read_blob(&mut self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.0.read_blob(key)
+    }
+
+    fn wipe_deleted(&mut self) -> bool {
+        self.0.wipe_deleted()
+    }
+
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError> {
         let start = Instant::now();
         let result = self.0.commit(changes).inspect_err(|_| _ = self.1.failed_commits.inc());

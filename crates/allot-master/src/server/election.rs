@@ -10,7 +10,7 @@ use crate::engine::run_loop::{self, TermEnd};
 use crate::engine::{Engine, EngineSettings, Leadership};
 use crate::rejection::Standby;
 use crate::store::etcd::{Etcd, Term};
-use crate::store::{Store, StoreError, records};
+use crate::store::{StoreError, records};
 
 /// Asking is as prompt as a watch here, and also shows whether etcd is there.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
@@ -134,7 +134,9 @@ impl Candidate {
         if self.etcd.leader().await.is_ok() {
             let mut log = self.etcd.reader();
             let load = move || {
-                if let Ok(state) = log.load().and_then(|records| records::restore(records, policy)) {
+                if let Ok(state) =
+                    log.read_records().and_then(|records| records::restore(records, policy)).map(|(state, _)| state)
+                {
                     keyring.write_files_or_warn(&state.tokens);
                     keyring.load(&state);
                 }

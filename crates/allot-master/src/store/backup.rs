@@ -40,7 +40,7 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 
 /// Checks every record, and says what they hold.
 fn describe(records: &Records, policy: &Policy) -> Result<String, StoreError> {
-    let cluster = records::restore(records.clone(), policy.clone())?.cluster;
+    let cluster = records::restore(records.clone(), policy.clone())?.0.cluster;
     Ok(format!("workers: {}, applications: {}", cluster.workers("").count(), cluster.applications(0).count()))
 }
 
@@ -59,7 +59,7 @@ pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, B
             let client = Etcd::new(etcd)?;
             client.leader().await?;
             let mut log = client.reader();
-            (blocking(move || log.load()).await?, format!("{} in etcd", etcd.prefix))
+            (blocking(move || log.read_with_blobs()).await?, format!("{} in etcd", etcd.prefix))
         }
         _ => return Err(no_store()),
     };

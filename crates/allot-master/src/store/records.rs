@@ -6,22 +6,28 @@ mod convert;
 mod driven;
 mod executor;
 mod job_progress;
+mod parts;
 mod resources;
 mod revision_0;
 mod token;
 mod worker;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use allot_core::{AppId, AppState, Cause, ExecutorState, Outcome, Policy, Timestamp};
-use allot_proto::store::v1::{ApplicationRecord, ClusterRecord, IdentityRecord, Inheritance, TermRecord, UsageRecord};
+use allot_core::{AppId, AppState, Application, Cause, ExecutorState, Outcome, Policy, Timestamp};
+use allot_proto::store::v1::{
+    ApplicationRecord, ClusterRecord, IdentityRecord, Inheritance, PartRecord, TermRecord, UsageRecord,
+};
+use allot_proto::v1::SubmitRequest;
 use prost::Message;
 
 use self::convert::{Damage, Stored};
-use super::{Change, Records, StoreError};
+use self::parts::{PART, StoredParts};
+use super::{BLOB, Change, Records, StoreError, apply, blobs};
 use crate::state::State;
+use crate::state::extras::Extras;
 use crate::state::tokens::IssuedToken;
-use crate::submissions::Submission;
+use crate::submissions::{Blobs, Digest, NewSubmission, Submission};
 
 const CLUSTER: &str = "cluster";
 const WORKER: &str = "worker/";
@@ -65,36 +71,70 @@ pub(crate) fn next_generation(state: &mut State) -> Change {
     (format!("{TERM}{}", term.epoch), Some(term.encode_to_vec()))
 }
 
-/// The changes that bring the store up to date with the outcome.
-pub(crate) fn changes(state: &mut State, outcome: &Outcome) -> Vec<Change> {
-    let mut changes = Vec::new();
-    if std::mem::take(&mut state.uncommitted.has_header) {
-        changes.push(header(state));
-    }
-    for id in &outcome.workers {
-        changes.push((format!("{WORKER}{id}"), worker::to_record(state, id).map(|record| record.encode_to_vec())));
-    }
-    for number in outcome.applications.iter().map(|id| id.number()) {
-        let (app_key, submission_key) = (format!("{APP}{number}"), format!("{SUBMISSION}{number}"));
-        let new = state.uncommitted.submissions.remove(&number);
-        let Some(app) = state.cluster.application(number) else {
-            state.forget_application(number);
-            changes.extend([(app_key, None), (submission_key, None)]);
-            continue;
-        };
-        // A job that did not finish can be run again.
-        let is_spent = app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none());
-        let submission = is_spent.then(|| state.submissions.forget_environment(number)).flatten().or(new);
-        if submission.is_some() {
-            changes.push((submission_key, submission));
+/// Whether nothing can be started from its submission any more. A job that did not finish can be run again.
+fn is_spent(app: &Application) -> bool {
+    app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none())
+}
+
+fn whole_application(app: &Application, extras: &Extras) -> impl Iterator<Item = Change> {
+    let main = (format!("{APP}{}", app.id.number()), Some(parts::main_record(app, extras).encode_to_vec()));
+    parts::write_all(app, extras).chain([main])
+}
+
+/// Knows enough of what the store has to write only what has changed.
+#[derive(Default)]
+pub(crate) struct Recorder {
+    /// By application number, for those that have parts.
+    parts: BTreeMap<u64, StoredParts>,
+    /// What turns the records of an earlier release into the present ones.
+    migration: Vec<Change>,
+}
+
+impl Recorder {
+    /// The changes that bring the store up to date with the outcome.
+    pub(crate) fn changes(&mut self, state: &mut State, outcome: &Outcome) -> Vec<Change> {
+        let mut changes = std::mem::take(&mut self.migration);
+        if std::mem::take(&mut state.uncommitted.has_header) {
+            changes.push(header(state));
         }
-        let inherited = state.inherited.get(&number).cloned().unwrap_or_default();
-        changes.push((app_key, Some(application::to_record(app, inherited).encode_to_vec())));
+        for id in &outcome.workers {
+            changes.push((format!("{WORKER}{id}"), worker::to_record(state, id).map(|record| record.encode_to_vec())));
+        }
+        let submissions = std::mem::take(&mut state.uncommitted.submissions).into_iter();
+        changes.extend(submissions.map(|(number, encoded)| (format!("{SUBMISSION}{number}"), Some(encoded))));
+        for number in outcome.applications.iter().map(|id| id.number()) {
+            let Some(app) = state.cluster.application(number) else { continue };
+            let (extras, failed_tasks) = (state.extras_of(number), outcome.failed_tasks.get(&number));
+            changes.push((format!("{APP}{number}"), Some(parts::main_record(app, extras).encode_to_vec())));
+            changes.extend(self.update_parts(app, extras, failed_tasks.map_or(&[], Vec::as_slice)));
+            if is_spent(app) {
+                state.submissions.release_blobs(number);
+            }
+        }
+        for app in &outcome.forgotten {
+            let number = app.id.number();
+            self.parts.remove(&number);
+            state.forget_application(number);
+            changes.extend([APP, SUBMISSION].map(|prefix| (format!("{prefix}{number}"), None)));
+            changes.extend(parts::delete_all(app));
+        }
+        for key in state.usage.add_forgotten(&outcome.forgotten) {
+            changes
+                .push((format!("{USAGE}{}/{}", key.0, key.1), state.usage.record(&key).map(|it| it.encode_to_vec())));
+        }
+        let blobs = state.submissions.take_blob_changes().into_iter();
+        changes.extend(blobs.map(|(digest, blob)| (blobs::key(&digest), blob.map(|blob| blob.to_vec()))));
+        changes
     }
-    for key in state.usage.add_forgotten(&outcome.forgotten) {
-        changes.push((format!("{USAGE}{}/{}", key.0, key.1), state.usage.record(&key).map(|it| it.encode_to_vec())));
+
+    fn update_parts(&mut self, app: &Application, extras: &Extras, failed_tasks: &[(usize, u32)]) -> Vec<Change> {
+        let mut stored = self.parts.remove(&app.id.number()).unwrap_or_default();
+        let changes = stored.update(app, extras, failed_tasks);
+        if stored != StoredParts::default() {
+            self.parts.insert(app.id.number(), stored);
+        }
+        changes
     }
-    changes
 }
 
 fn new_cluster_id() -> String {
@@ -106,18 +146,19 @@ fn new_cluster_id() -> String {
 /// The cluster gets a new id, so that no executor's name is used twice and what was started since is left alone. The
 /// executors on record keep their names. Those of jobs are stopped, since they may have heard orders that are not.
 pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<Records, StoreError> {
-    let mut state = restore(records.clone(), policy)?;
+    let (mut state, mut recorder) = restore(records.clone(), policy)?;
+    apply(&mut records, recorder.changes(&mut state, &Outcome::default()));
     let cluster_id = std::mem::replace(&mut state.header.cluster_id, new_cluster_id());
     records.insert(CLUSTER.into(), state.header.encode_to_vec());
     for mut app in state.cluster.applications(0).filter(|app| !app.executors.is_empty()).cloned() {
-        let mut inherited = state.inherited.get(&app.id.number()).cloned().unwrap_or_default();
-        inherited.push(Inheritance { cluster_id: cluster_id.clone(), executors: app.executors.len() as u32 });
+        let mut extras = state.extras_of(app.id.number()).clone();
+        extras.inherited.push(Inheritance { cluster_id: cluster_id.clone(), executors: app.executors.len() as u32 });
         if app.job().is_some() {
             for executor in app.executors.iter_mut().filter(|executor| executor.is_wanted()) {
                 (executor.state, executor.cause) = (ExecutorState::Stopping, Some(Cause::Requeued));
             }
         }
-        records.insert(format!("{APP}{}", app.id.number()), application::to_record(&app, inherited).encode_to_vec());
+        apply(&mut records, whole_application(&app, &extras));
     }
     Ok(records)
 }
@@ -135,7 +176,7 @@ fn read_each<M: Message + Default>(
 }
 
 /// The state that the records describe. An empty store is a new cluster.
-pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<State, StoreError> {
+pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<(State, Recorder), StoreError> {
     let damaged = |problem: String| StoreError::Damaged(CLUSTER.into(), problem);
     let header = match records.get(CLUSTER) {
         Some(value) => ClusterRecord::decode(&**value).map_err(|error| damaged(error.to_string()))?,
@@ -161,8 +202,25 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<State, Sto
         Ok(())
     })?;
     read_each(take_under(&mut records, WORKER), |_, record| worker::restore(&mut state, record))?;
-    read_each(take_under(&mut records, APP), |_, record| restore_application(&mut state, record, &mut records))?;
-    Ok(state)
+    let mut parts = BTreeMap::<u64, Vec<PartRecord>>::new();
+    read_each(take_under(&mut records, PART), |key, part| {
+        parts.entry(key[PART.len()..].split('/').next().unwrap_or_default().parse()?).or_default().push(part);
+        Ok(())
+    })?;
+    let mut recorder = Recorder::default();
+    read_each(take_under(&mut records, APP), |_, record: ApplicationRecord| {
+        let number = record.id.parse::<AppId>()?.number();
+        if number >= state.header.next_app_number || state.submissions.contains(number) {
+            return Err("its number is out of sequence".into());
+        }
+        let submission = records.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
+        recorder.restore_application(&mut state, record, parts.remove(&number).unwrap_or_default(), &submission)
+    })?;
+    let digest = |key: String| Digest::from_bytes(&hex::decode(&key[BLOB.len()..]).ok()?);
+    let blobs = take_under(&mut records, BLOB).into_keys().filter_map(digest).collect();
+    let missing = |digest| StoreError::Damaged(blobs::key(&digest), "it is missing".into());
+    state.submissions.check_blobs(&blobs).map_err(missing)?;
+    Ok((state, recorder))
 }
 
 fn take_under(records: &mut Records, prefix: &str) -> Records {
@@ -173,17 +231,39 @@ fn take_under(records: &mut Records, prefix: &str) -> Records {
     taken
 }
 
-fn restore_application(state: &mut State, record: ApplicationRecord, rest: &mut Records) -> Result<(), Damage> {
-    let number = record.id.parse::<AppId>()?.number();
-    if number >= state.header.next_app_number || state.submissions.contains(number) {
-        return Err("its number is out of sequence".into());
+impl Recorder {
+    fn restore_application(
+        &mut self,
+        state: &mut State,
+        mut record: ApplicationRecord,
+        parts: Vec<PartRecord>,
+        submission: &[u8],
+    ) -> Result<(), Damage> {
+        let is_old = record.revision == 0;
+        let NewSubmission { submission, mut blobs } = if is_old {
+            SubmitRequest::decode(submission)?.try_into()?
+        } else {
+            parts::join(&mut record, parts)?;
+            NewSubmission { submission: Submission::decode(submission)?, blobs: Blobs::default() }
+        };
+        let (app, mut extras) = application::from_record(record, &submission)?;
+        let number = app.id.number();
+        state.cluster.restore_application(app)?;
+        let app = state.cluster.application(number).expect("it was just restored");
+        if is_old {
+            extras.failed_entries.clear();
+            extras.note_failures(app, &submission, &mut blobs)?;
+            self.migration.push((format!("{SUBMISSION}{number}"), Some(submission.clone().encode())));
+            self.migration.extend(whole_application(app, &extras));
+        }
+        self.update_parts(app, &extras, &[]);
+        state.submissions.insert(number, submission, blobs);
+        if is_spent(app) {
+            state.submissions.release_blobs(number);
+        }
+        if extras != *Extras::NONE {
+            state.extras.insert(number, extras);
+        }
+        Ok(())
     }
-    let submission = rest.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
-    let submission = Submission::decode(&submission)?;
-    if !record.inherited.is_empty() {
-        state.inherited.insert(number, record.inherited.clone());
-    }
-    state.cluster.restore_application(application::from_record(record, &submission)?)?;
-    state.submissions.insert(number, submission);
-    Ok(())
 }

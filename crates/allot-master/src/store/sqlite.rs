@@ -9,19 +9,24 @@ use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
-use super::{Change, Records, Store, StoreError};
+use super::{BLOB, Change, Records, Store, StoreError};
 
 pub(crate) const FILE_NAME: &str = "master.db";
 const FORMAT_VERSION: u32 = 3;
 /// It differs only in the revision of its records, which are converted as they are read.
 const OLDEST_FORMAT: u32 = 2;
 const TABLE: &str = "CREATE TABLE records (key TEXT PRIMARY KEY NOT NULL, value BLOB NOT NULL, checksum INTEGER)";
-/// NFS, SMB, CIFS, SMB2, Ceph and Lustre, as `statfs` names them.
-const NETWORK_FILE_SYSTEMS: [u32; 6] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x0bd0_0bd0];
+/// NFS, SMB, CIFS, SMB2, Ceph, Lustre, GPFS, BeeGFS and FUSE, as `statfs` names them.
+const NETWORK_FILE_SYSTEMS: [u32; 9] =
+    [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x0bd0_0bd0, 0x4750_4653, 0x1983_0326, 0x6573_5546];
+/// What `PRAGMA auto_vacuum` calls the mode in which free pages can be given back.
+const INCREMENTAL: u32 = 2;
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
@@ -54,7 +59,7 @@ pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
     })?;
     if rustix::fs::fstatfs(&lock).is_ok_and(|it| NETWORK_FILE_SYSTEMS.contains(&(it.f_type as u32))) {
         tracing::warn!(
-            "{} is on a network file system, where the store is not safe; \
+            "{} is on a network or FUSE file system, where the store is not safe; \
              set spark.deploy.recoveryDirectory to a local folder",
             folder.display()
         );
@@ -81,6 +86,19 @@ pub(crate) fn create(path: &Path, changes: &[Change]) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
+pub(crate) fn release_free_pages(connection: &Connection) -> rusqlite::Result<()> {
+    // It gives a row for each page, and stops where it is no longer read.
+    connection.pragma_query(None, "incremental_vacuum", |_| Ok(()))
+}
+
+/// Empties the write-ahead log, which has earlier versions of pages. Returns false at once if a reader still needs it.
+pub(crate) fn truncate_log(connection: &Connection) -> rusqlite::Result<bool> {
+    connection.busy_timeout(Duration::ZERO)?;
+    let is_busy = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(!is_busy?)
+}
+
 pub(crate) struct Sqlite {
     connection: Connection,
     /// Until the first commit nothing is written, so that a store which is refused is left as it is.
@@ -97,9 +115,24 @@ impl Sqlite {
         Ok(Self { folder_lock: Some(lock), ..Self::open_file(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)? })
     }
 
-    /// Reads a backup, or a store that a master may be using.
+    /// Reads a backup, or a store that a master may be using, with its blobs.
     pub(crate) fn read(path: &Path) -> Result<Records, StoreError> {
-        Self::open_file(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?.load()
+        Self::open_file(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?.read_all(|_| true)
+    }
+
+    /// Checks every record, and returns the values of those that are wanted.
+    fn read_all(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Records, StoreError> {
+        let (mut query, mut records) = (self.connection.prepare("SELECT * FROM records")?, Records::new());
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            let (key, value): (String, Vec<u8>) = (row.get(0)?, row.get(1)?);
+            if row.get(2).ok() != Some(checksum(&key, &value)) {
+                return Err(StoreError::Damaged(key, "its checksum is wrong".into()));
+            }
+            let value = if is_wanted(&key) { value } else { Vec::new() };
+            records.insert(key, value);
+        }
+        Ok(records)
     }
 
     pub(crate) fn in_memory() -> Result<Self, StoreError> {
@@ -107,7 +140,9 @@ impl Sqlite {
     }
 
     fn blank(connection: Connection) -> Result<Self, StoreError> {
-        connection.execute_batch(&format!("{TABLE}; PRAGMA user_version = {FORMAT_VERSION};"))?;
+        connection.execute_batch(&format!(
+            "PRAGMA auto_vacuum = {INCREMENTAL}; {TABLE}; PRAGMA user_version = {FORMAT_VERSION};"
+        ))?;
         Ok(Self { connection, is_prepared: true, folder_lock: None })
     }
 
@@ -132,17 +167,28 @@ impl Sqlite {
     fn prepare(&mut self) -> Result<(), StoreError> {
         self.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         self.connection.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;",
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;
+             PRAGMA secure_delete = ON;",
         )?;
-        self.connection.pragma_update(None, "user_version", FORMAT_VERSION)?;
-        self.is_prepared = true;
         Ok(())
+    }
+
+    /// A file of format 2 is written anew, since its free pages hold what was deleted and cannot be given back.
+    fn shrink(&self) -> rusqlite::Result<()> {
+        if self.connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0)) != Ok(INCREMENTAL) {
+            return self.connection.execute_batch(&format!("PRAGMA auto_vacuum = {INCREMENTAL}; VACUUM;"));
+        }
+        release_free_pages(&self.connection)
     }
 
     fn write(&mut self, changes: &[Change]) -> Result<(), StoreError> {
         const PUT: &str =
             "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET value = ?2, checksum = ?3";
         let transaction = self.connection.transaction()?;
+        if !self.is_prepared {
+            // In the commit that converts the records, so that a store has either format whole.
+            transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
+        }
         for (key, value) in changes {
             match value {
                 Some(value) => transaction.prepare_cached(PUT)?.execute((key, value, checksum(key, value)))?,
@@ -155,23 +201,26 @@ impl Sqlite {
 
 impl Store for Sqlite {
     fn load(&mut self) -> Result<Records, StoreError> {
-        let (mut query, mut records) = (self.connection.prepare("SELECT * FROM records")?, Records::new());
-        let mut rows = query.query([])?;
-        while let Some(row) = rows.next()? {
-            let (key, value): (String, Vec<u8>) = (row.get(0)?, row.get(1)?);
-            if row.get(2).ok() != Some(checksum(&key, &value)) {
-                return Err(StoreError::Damaged(key, "its checksum is wrong".into()));
-            }
-            records.insert(key, value);
-        }
-        Ok(records)
+        self.read_all(|key| !key.starts_with(BLOB))
+    }
+
+    fn read_blob(&mut self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut query = self.connection.prepare_cached("SELECT value FROM records WHERE key = ?1")?;
+        Ok(query.query_row([key], |row| row.get(0)).optional()?)
     }
 
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError> {
         if !self.is_prepared {
             self.prepare()?;
         }
-        self.write(changes)
+        self.write(changes)?;
+        self.is_prepared = true;
+        Ok(())
+    }
+
+    fn wipe_deleted(&mut self) -> bool {
+        let shrunk = self.shrink();
+        truncate_log(&self.connection) == Ok(true) && shrunk.is_ok()
     }
 
     fn witness(&mut self, generation: u64) {

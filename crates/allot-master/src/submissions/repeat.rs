@@ -1,19 +1,13 @@
 //! Whether a submission with a known idempotency key is the same request again.
 
-use super::spec::{Submission, forget_spark_settings, has_spark_settings};
+use super::spec::Submission;
 
 impl Submission {
     /// Everything counts but the environment, which differs from shell to shell and is not kept for long. Spark's
     /// settings are dropped together with it, and count until then.
     pub(crate) fn repeats(mut self, earlier: &Self) -> bool {
-        for (ours, theirs) in self.commands_mut().into_iter().zip(earlier.commands()) {
-            ours.env.clone_from(&theirs.env);
-            ours.raw_env.clone_from(&theirs.raw_env);
-            ours.soft_limits.clone_from(&theirs.soft_limits);
-            if !has_spark_settings(theirs) {
-                forget_spark_settings(ours);
-            }
-        }
+        self.secrets.environments.clone_from(&earlier.secrets.environments);
+        self.secrets.spark_settings = earlier.secrets.spark_settings.and(self.secrets.spark_settings);
         self == *earlier
     }
 }
@@ -24,6 +18,7 @@ mod tests {
     use allot_proto::v1::{self, SubmitRequest};
 
     use super::*;
+    use crate::submissions::NewSubmission;
 
     type Edit = fn(&mut SubmitRequest);
 
@@ -52,12 +47,11 @@ mod tests {
     fn verdicts(first: &SubmitRequest, edit: Edit) -> [bool; 3] {
         let mut second = first.clone();
         edit(&mut second);
-        let accepted = Submission::try_from(first.clone()).unwrap();
-        let mut ended = accepted.clone();
-        assert!(ended.forget_secrets());
+        let accepted = NewSubmission::try_from(first.clone()).unwrap().submission;
+        let ended = Submission { secrets: Default::default(), ..accepted.clone() };
         let stored = |submission: Submission| Submission::decode(&submission.encode()).unwrap();
         let earlier = [accepted.clone(), stored(accepted), stored(ended)];
-        earlier.map(|earlier| Submission::try_from(second.clone()).unwrap().repeats(&earlier))
+        earlier.map(|earlier| NewSubmission::try_from(second.clone()).unwrap().submission.repeats(&earlier))
     }
 
     #[test]

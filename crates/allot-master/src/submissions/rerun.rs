@@ -3,6 +3,7 @@
 use allot_core::Application;
 use allot_proto::v1;
 
+use super::blobs::{BlobError, BlobSource};
 use super::spec::{Submission, Work};
 use crate::rejection::Rejection;
 
@@ -12,6 +13,7 @@ impl Submission {
         &self,
         app: &Application,
         changes: v1::RerunRequest,
+        source: &mut dyn BlobSource,
     ) -> Result<v1::SubmitRequest, Rejection> {
         let refuse = |problem| Err(Rejection::NotRerunnable(app.id.to_string(), problem));
         match self.work {
@@ -27,7 +29,14 @@ impl Submission {
         if counts.finished == counts.total {
             return refuse("all its tasks have succeeded, so there is nothing left to do");
         }
-        let mut request = v1::SubmitRequest { idempotency_key: changes.idempotency_key, ..self.clone().into() };
+        let whole = match self.clone().whole_request(source) {
+            Ok(whole) => whole,
+            Err(BlobError::Missing(_)) => {
+                return refuse("its lines or its environment are no longer kept; submit it anew");
+            }
+            Err(BlobError::Unreadable(cause)) => return Err(Rejection::Unreadable(cause)),
+        };
+        let mut request = v1::SubmitRequest { idempotency_key: changes.idempotency_key, ..whole };
         let remainder = request.job.get_or_insert_default();
         remainder.stop_after = changes.stop_after.or(remainder.stop_after);
         for (index, stage) in remainder.stages.iter_mut().enumerate() {

@@ -1,15 +1,19 @@
 //! A submission that has passed every check that needs no state.
 //!
 //! Commands and a job's stages stay in the form in which workers are sent them, so an option that only a worker acts on
-//! needs no code in the master.
+//! needs no code in the master. Their environments, Spark's settings and the lines are in blobs.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allot_core::{AppSpec, Demand, DrivenDemand, Job, OnWorkerLost, Request, Signature};
+use allot_proto::v1;
 use allot_proto::v1::spark_launch::Role;
-use allot_proto::{Lines, v1};
+
+use super::blobs::{BlobError, BlobSource, Blobs, Digest};
+use super::lines::Lines;
+use super::secrets::Secrets;
 
 const MAX_NAME_CHARS: usize = 200;
 
@@ -25,6 +29,14 @@ pub(crate) struct Submission {
     pub(crate) on_worker_lost: Option<OnWorkerLost>,
     pub(crate) wait_for_workers: bool,
     pub(crate) work: Work,
+    pub(crate) secrets: Secrets,
+}
+
+/// A submission whose blobs have yet to be stored.
+#[derive(Debug, Clone)]
+pub(crate) struct NewSubmission {
+    pub(crate) submission: Submission,
+    pub(crate) blobs: Blobs,
 }
 
 /// Both are empty on a master that takes no tokens.
@@ -53,12 +65,12 @@ pub(crate) struct CommandWork {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct JobWork {
     pub(super) job: Arc<Job>,
-    /// Has the commands and the lines, which the core does not know.
+    /// Has the commands, which the core does not know.
     pub(super) submitted: v1::Job,
     /// Fills in what a stage's command leaves out.
     pub(super) defaults: Option<v1::Command>,
     /// For each stage.
-    pub(super) line_indexes: Arc<[Lines]>,
+    pub(crate) lines: Vec<Lines>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -108,13 +120,27 @@ impl Submission {
         }
     }
 
-    pub(crate) fn take_executor_command(&mut self) -> Option<v1::Command> {
-        match &mut self.work {
-            Work::Command(CommandWork { command, .. })
-            | Work::Gang { member: CommandWork { command, .. }, .. }
-            | Work::Driven(DrivenWork { command, .. }) => Some(std::mem::take(command)),
-            Work::Job(_) => None,
+    /// The same as a worker needs it, with its environment.
+    pub(crate) fn whole_executor_command(&self, source: &mut dyn BlobSource) -> Result<Option<v1::Command>, BlobError> {
+        let Some(mut command) = self.executor_command().cloned() else { return Ok(None) };
+        self.secrets.fill_in(0, &mut command, source)?;
+        Ok(Some(command))
+    }
+
+    /// A stage's command as a worker needs it, with its environment and the defaults filled in.
+    pub(crate) fn whole_stage_command(
+        &self,
+        stage: usize,
+        source: &mut dyn BlobSource,
+    ) -> Result<Option<v1::Command>, BlobError> {
+        let Some(JobWork { submitted, defaults, .. }) = self.job() else { return Ok(None) };
+        let (mut command, mut defaults) =
+            (submitted.stages[stage].command.clone().unwrap_or_default(), defaults.clone());
+        self.secrets.fill_in(stage, &mut command, source)?;
+        if let Some(defaults) = &mut defaults {
+            self.secrets.fill_in(submitted.stages.len(), defaults, source)?;
         }
+        Ok(Some(command.on_top_of(defaults.as_ref())))
     }
 
     /// None for a job of several stages.
@@ -126,15 +152,7 @@ impl Submission {
         }
     }
 
-    /// Every command in it, a job's defaults included.
-    pub(super) fn commands(&self) -> Vec<&v1::Command> {
-        match self.job() {
-            Some(work) => work.submitted.stages.iter().flat_map(|stage| &stage.command).chain(&work.defaults).collect(),
-            None => self.executor_command().into_iter().collect(),
-        }
-    }
-
-    /// In the order of [`Self::commands`].
+    /// Every command in it, a job's defaults last.
     pub(super) fn commands_mut(&mut self) -> Vec<&mut v1::Command> {
         match &mut self.work {
             Work::Command(work) | Work::Gang { member: work, .. } => vec![&mut work.command],
@@ -183,33 +201,10 @@ impl Submission {
         directories.find(|directory| !directory.is_empty()).unwrap_or_default().to_string_lossy().into()
     }
 
-    /// Drops the environment and Spark's settings, which may hold secrets. Returns whether there were any.
-    pub(super) fn forget_secrets(&mut self) -> bool {
-        let mut had_any = false;
-        for command in self.commands_mut() {
-            had_any |= !(command.env.is_empty() && command.raw_env.is_empty()) || has_spark_settings(command);
-            command.env.clear();
-            command.raw_env = Vec::new();
-            command.soft_limits.clear();
-            forget_spark_settings(command);
-        }
-        had_any
-    }
-}
-
-pub(super) fn has_spark_settings(command: &v1::Command) -> bool {
-    match command.spark.as_ref().and_then(|spark| spark.role.as_ref()) {
-        Some(Role::Executor(executor)) => *executor != v1::SparkExecutor::default(),
-        Some(Role::Driver(driver)) => *driver != v1::SparkDriver::default(),
-        None => false,
-    }
-}
-
-pub(super) fn forget_spark_settings(command: &mut v1::Command) {
-    match command.spark.as_mut().and_then(|spark| spark.role.as_mut()) {
-        Some(Role::Executor(executor)) => *executor = v1::SparkExecutor::default(),
-        Some(Role::Driver(driver)) => *driver = v1::SparkDriver::default(),
-        None => {}
+    /// The blobs that it names, some of them perhaps twice.
+    pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
+        let lines = self.job().into_iter().flat_map(|work| &work.lines).flat_map(|lines| lines.0.values());
+        self.secrets.digests().chain(lines)
     }
 }
 
@@ -217,15 +212,5 @@ impl JobWork {
     /// A stage's own command, and then the defaults.
     pub(crate) fn commands_of(&self, stage: usize) -> impl Iterator<Item = &v1::Command> {
         self.submitted.stages[stage].command.iter().chain(&self.defaults)
-    }
-
-    /// With the defaults filled in.
-    pub(crate) fn stage_command(&self, stage: usize) -> Option<v1::Command> {
-        Some(self.submitted.stages.get(stage)?.command.as_ref()?.on_top_of(self.defaults.as_ref()))
-    }
-
-    /// The task's line, if the stage has lines.
-    pub(crate) fn entry(&self, stage: usize, task: u32) -> Option<&[u8]> {
-        self.line_indexes.get(stage)?.get(&self.submitted.stages[stage].lines, task)
     }
 }

@@ -1,54 +1,60 @@
-//! Every application's submission, kept small enough for a queue of 100,000.
+//! The submission of every application in the engine, kept small enough for a queue of 100,000, and which blobs they need.
 //!
-//! Decoded, a command with its environment takes several kilobytes, and the commands of a sweep differ in little. So a
-//! plain command is *packed*: it is kept encoded, and each variable is kept once for all that have it.
+//! Decoded, a command takes several times as much memory. So a plain command is *packed*: it is kept encoded.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::blobs::{Blob, Blobs, Digest};
+use super::secrets::Secrets;
 use super::spec::{Submission, Work};
 
-type Variable = Arc<(String, String)>;
-type Limits = Arc<BTreeMap<String, u64>>;
-
-enum Entry {
+enum Form {
     Whole(Box<Submission>),
-    Packed { encoded: Box<[u8]>, variables: Box<[Variable]>, limits: Limits },
+    Packed(Box<[u8]>),
+}
+
+struct Entry {
+    form: Form,
+    needs_blobs: bool,
 }
 
 /// By application number.
 #[derive(Default)]
 pub(crate) struct SubmissionTable {
     entries: BTreeMap<u64, Entry>,
-    variables: HashSet<Variable>,
-    /// Those of the last command, which the next most likely shares.
-    latest_limits: Limits,
+    /// How often each blob is named by those who need it.
+    blob_uses: HashMap<Digest, u32>,
+    /// The blobs to write at the next commit, or with no content to delete.
+    blob_changes: BTreeMap<Digest, Option<Blob>>,
     /// By user and idempotency key.
     by_key: HashMap<Box<str>, u64>,
     /// The latest driven application of each driver that the cluster runs itself.
     by_driver: HashMap<String, u64>,
 }
 
-fn key(submission: &Submission) -> Option<Box<str>> {
-    let (user, key) = (&submission.owner.user, &submission.idempotency_key);
-    (!key.is_empty()).then(|| format!("{} {user}{key}", user.len()).into())
-}
-
-fn share(known: &mut HashSet<Variable>, variable: (String, String)) -> Variable {
-    if let Some(shared) = known.get(&variable) {
-        return shared.clone();
+impl Submission {
+    /// Its user and its idempotency key as one text, if it has a key.
+    pub(crate) fn key(&self) -> Option<Box<str>> {
+        let (user, key) = (&self.owner.user, &self.idempotency_key);
+        (!key.is_empty()).then(|| format!("{} {user}{key}", user.len()).into())
     }
-    let new = Arc::new(variable);
-    known.insert(new.clone());
-    new
 }
 
-fn release(known: &mut HashSet<Variable>, variables: Box<[Variable]>) {
-    for variable in variables {
-        // The other count is the set's own.
-        if Arc::strong_count(&variable) == 2 {
-            known.remove(&variable);
+impl Form {
+    fn of(submission: Submission) -> Self {
+        match &submission.work {
+            Work::Command(work) | Work::Gang { member: work, .. } if work.command.spark.is_none() => {
+                Self::Packed(submission.encode().into())
+            }
+            _ => Self::Whole(submission.into()),
+        }
+    }
+
+    fn submission(&self) -> Cow<'_, Submission> {
+        match self {
+            Self::Whole(submission) => Cow::Borrowed(submission),
+            Self::Packed(encoded) => Cow::Owned(Submission::decode(encoded).expect("it was encoded here")),
         }
     }
 }
@@ -58,39 +64,46 @@ impl SubmissionTable {
         self.entries.contains_key(&number)
     }
 
-    pub(crate) fn insert(&mut self, number: u64, mut submission: Submission) {
-        if let Some(key) = key(&submission) {
+    /// `new_blobs` has those of its blobs that may not be in the store.
+    pub(crate) fn insert(&mut self, number: u64, submission: Submission, new_blobs: Blobs) {
+        if let Some(key) = submission.key() {
             self.by_key.insert(key, number);
         }
         if let Some(driver) = submission.driver() {
             let latest = self.by_driver.entry(driver.into()).or_default();
             *latest = number.max(*latest);
         }
-        let entry = match &mut submission.work {
-            Work::Command(work) | Work::Gang { member: work, .. } if work.command.spark.is_none() => {
-                let env = std::mem::take(&mut work.command.env);
-                let variables = env.into_iter().map(|variable| share(&mut self.variables, variable)).collect();
-                let limits = std::mem::take(&mut work.command.soft_limits);
-                if *self.latest_limits != limits {
-                    self.latest_limits = limits.into();
-                }
-                Entry::Packed { encoded: submission.encode().into(), variables, limits: self.latest_limits.clone() }
+        for (digest, blob) in new_blobs.0 {
+            if !self.needs_blob(&digest) {
+                self.blob_changes.insert(digest, Some(blob));
             }
-            _ => Entry::Whole(submission.into()),
-        };
-        self.entries.insert(number, entry);
+        }
+        for digest in submission.digests() {
+            *self.blob_uses.entry(*digest).or_default() += 1;
+        }
+        self.entries.insert(number, Entry { form: Form::of(submission), needs_blobs: true });
+    }
+
+    /// Nothing will be started from it any more.
+    pub(crate) fn release_blobs(&mut self, number: u64) {
+        let Some(entry) = self.entries.get_mut(&number).filter(|entry| entry.needs_blobs) else { return };
+        let submission = entry.form.submission().into_owned();
+        for digest in submission.digests() {
+            let uses = self.blob_uses.get_mut(digest).expect("it was counted");
+            *uses -= 1;
+            if *uses == 0 {
+                self.blob_uses.remove(digest);
+                self.blob_changes.insert(*digest, None);
+            }
+        }
+        *entry = Entry { form: Form::of(Submission { secrets: Secrets::default(), ..submission }), needs_blobs: false };
     }
 
     pub(crate) fn remove(&mut self, number: u64) {
-        let submission = match self.entries.remove(&number) {
-            None => return,
-            Some(Entry::Whole(submission)) => *submission,
-            Some(Entry::Packed { encoded, variables, .. }) => {
-                release(&mut self.variables, variables);
-                Submission::unpack(&encoded)
-            }
-        };
-        if let Some(key) = key(&submission) {
+        self.release_blobs(number);
+        let Some(entry) = self.entries.remove(&number) else { return };
+        let submission = entry.form.submission();
+        if let Some(key) = submission.key() {
             self.by_key.remove(&key);
         }
         if let Some(driver) = submission.driver().filter(|driver| self.by_driver.get(*driver) == Some(&number)) {
@@ -98,29 +111,33 @@ impl SubmissionTable {
         }
     }
 
-    /// A packed one comes without its environment.
     pub(crate) fn get(&self, number: u64) -> Option<Cow<'_, Submission>> {
-        Some(match self.entries.get(&number)? {
-            Entry::Whole(submission) => Cow::Borrowed(submission),
-            Entry::Packed { encoded, .. } => Cow::Owned(Submission::unpack(encoded)),
-        })
+        Some(self.entries.get(&number)?.form.submission())
     }
 
-    /// As it was submitted, less what has been forgotten.
-    pub(crate) fn with_environment(&self, number: u64) -> Option<Cow<'_, Submission>> {
-        let mut submission = self.get(number)?;
-        if let Some(Entry::Packed { variables, limits, .. }) = self.entries.get(&number) {
-            for command in submission.to_mut().commands_mut() {
-                command.env = variables.iter().map(|variable| (**variable).clone()).collect();
-                command.soft_limits.clone_from(limits);
-            }
+    pub(crate) fn needs_blob(&self, digest: &Digest) -> bool {
+        self.blob_uses.contains_key(digest)
+    }
+
+    /// Compares what is needed with what has just been found in the store. Fails with a blob that is missing.
+    pub(crate) fn check_blobs(&mut self, stored: &BTreeSet<Digest>) -> Result<(), Digest> {
+        self.blob_changes.retain(|_, blob| blob.is_some());
+        let is_missing = |digest: &&Digest| !stored.contains(digest) && !self.blob_changes.contains_key(digest);
+        if let Some(digest) = self.blob_uses.keys().find(is_missing) {
+            return Err(*digest);
         }
-        Some(submission)
+        let unused = stored.iter().filter(|digest| !self.blob_uses.contains_key(digest));
+        self.blob_changes.extend(unused.map(|digest| (*digest, None)));
+        Ok(())
+    }
+
+    pub(crate) fn take_blob_changes(&mut self) -> BTreeMap<Digest, Option<Blob>> {
+        std::mem::take(&mut self.blob_changes)
     }
 
     /// The application that the same user has submitted with the same idempotency key.
     pub(crate) fn with_key_of(&self, submission: &Submission) -> Option<u64> {
-        self.by_key.get(&key(submission)?).copied()
+        self.by_key.get(&submission.key()?).copied()
     }
 
     /// The latest application whose executors this one drives.
@@ -130,7 +147,7 @@ impl SubmissionTable {
 
     /// Answers questions that concern no plain command, without unpacking one.
     fn unless_packed(&self, number: u64) -> Option<&Submission> {
-        if let Entry::Whole(submission) = self.entries.get(&number)? { Some(submission) } else { None }
+        if let Form::Whole(submission) = &self.entries.get(&number)?.form { Some(submission) } else { None }
     }
 
     /// The application that runs its driver, if it is driven and the cluster does.
@@ -141,25 +158,6 @@ impl SubmissionTable {
     pub(crate) fn is_spark_driver(&self, number: u64) -> bool {
         self.unless_packed(number).is_some_and(Submission::is_spark_driver)
     }
-
-    /// An environment may hold secrets, so it is kept only while it may be needed. If there was any, returns what is to
-    /// be stored in place of the submission.
-    pub(crate) fn forget_environment(&mut self, number: u64) -> Option<Vec<u8>> {
-        match self.entries.get_mut(&number)? {
-            Entry::Whole(submission) => submission.forget_secrets().then(|| submission.clone().encode()),
-            Entry::Packed { encoded, variables, limits } => {
-                *limits = Limits::default();
-                let had_variables = !variables.is_empty();
-                release(&mut self.variables, std::mem::take(variables));
-                let mut submission = Submission::unpack(encoded);
-                let had_others = submission.forget_secrets();
-                if had_others {
-                    *encoded = submission.encode().into();
-                }
-                (had_variables || had_others).then(|| encoded.to_vec())
-            }
-        }
-    }
 }
 
 #[cfg(test)]
@@ -167,43 +165,43 @@ mod tests {
     use allot_proto::v1;
 
     use super::*;
+    use crate::submissions::NewSubmission;
 
-    fn submission(seed: u64) -> Submission {
-        let env = [("PATH".into(), "/bin".into()), ("SEED".into(), seed.to_string())].into();
+    fn insert(table: &mut SubmissionTable, number: u64, seed: &str) {
         let command =
-            v1::Command { argv: vec!["x".into()], env, raw_env: vec![b"A=\xff".into()], ..Default::default() };
-        v1::SubmitRequest { command: Some(command), ..Default::default() }.try_into().unwrap()
+            v1::Command { argv: vec!["x".into()], env: [("SEED".into(), seed.into())].into(), ..Default::default() };
+        let request = v1::SubmitRequest { command: Some(command), ..Default::default() };
+        let NewSubmission { submission, blobs } = request.try_into().unwrap();
+        table.insert(number, submission, blobs);
     }
 
-    fn sweep(size: u64) -> SubmissionTable {
+    /// How many blobs the next commit would write, and how many it would delete.
+    fn commit(table: &mut SubmissionTable) -> (usize, usize) {
+        let changes = table.take_blob_changes();
+        let written = changes.values().flatten().count();
+        (written, changes.len() - written)
+    }
+
+    #[test]
+    fn an_environment_is_stored_once_for_as_long_as_any_command_needs_it() {
         let mut table = SubmissionTable::default();
-        for number in 0..size {
-            table.insert(number, submission(number));
-        }
-        table
+        insert(&mut table, 0, "a");
+        assert_eq!(commit(&mut table), (1, 0));
+        insert(&mut table, 1, "a");
+        table.release_blobs(0);
+        table.remove(0);
+        assert_eq!(commit(&mut table), (0, 0));
+        table.release_blobs(1);
+        assert_eq!(commit(&mut table), (0, 1));
     }
 
     #[test]
-    fn a_packed_command_comes_back_as_it_was_submitted() {
-        assert_eq!(*sweep(3).with_environment(1).unwrap(), submission(1));
-    }
-
-    #[test]
-    fn a_variable_is_kept_once_for_as_long_as_any_command_has_it() {
-        let mut table = sweep(3);
-        assert_eq!(table.variables.len(), 4);
-        table.forget_environment(0);
-        table.remove(1);
-        assert_eq!(table.variables.len(), 2);
-        table.remove(2);
-        assert!(table.variables.is_empty());
-    }
-
-    #[test]
-    fn a_forgotten_environment_leaves_only_the_command() {
-        let mut table = sweep(1);
-        assert!(table.forget_environment(0).is_some() && table.forget_environment(0).is_none());
-        let left = table.with_environment(0).unwrap();
-        assert_eq!(left.executor_command(), Some(&v1::Command { argv: vec!["x".into()], ..Default::default() }));
+    fn an_environment_that_is_released_and_needed_again_within_a_commit_is_not_deleted() {
+        let mut table = SubmissionTable::default();
+        insert(&mut table, 0, "a");
+        commit(&mut table);
+        table.release_blobs(0);
+        insert(&mut table, 1, "a");
+        assert_eq!(commit(&mut table), (1, 0));
     }
 }

@@ -1,14 +1,17 @@
 //! A [`Submission`] from a `SubmitRequest`, and back.
 //!
-//! An encoded `SubmitRequest` is also the stored and the packed form of a submission, which spares every option a
-//! third definition. Stored ones pass these checks again, so a check must never become stricter.
+//! An encoded `SubmitRequest` is also most of the stored form of a submission, which spares every option a third
+//! definition. Stored ones pass these checks again, so a check must never become stricter.
 
 use std::sync::Arc;
 
+use allot_core::Job;
 use allot_proto::{Invalid, Invocation, check_steps, read_job, v1};
-use prost::Message;
 
-use super::spec::{CommandWork, DrivenWork, JobWork, Owner, Submission, Work};
+use super::blobs::{BlobError, BlobSource, Blobs};
+use super::lines::Lines;
+use super::secrets::Secrets;
+use super::spec::{CommandWork, DrivenWork, JobWork, NewSubmission, Owner, Submission, Work};
 use crate::rejection::Rejection;
 
 const MAX_LABEL_BYTES: usize = 200;
@@ -60,34 +63,47 @@ fn read_driven(driven: v1::Driven, command: Option<v1::Command>) -> Result<Drive
     })
 }
 
-fn read_stages(submitted: v1::Job, defaults: Option<v1::Command>) -> Result<JobWork, Rejection> {
+fn read_stages(
+    submitted: v1::Job,
+    defaults: Option<v1::Command>,
+    read_job: impl FnOnce(&v1::Job, Option<&v1::Command>) -> Result<Job, Invalid>,
+) -> Result<JobWork, Rejection> {
     if submitted.stages.iter().flat_map(|stage| &stage.command).chain(&defaults).any(|it| it.spark.is_some()) {
         return refuse("the stages of a job cannot have `spark`; submit it by itself");
     }
-    let (job, line_indexes) = read_job(&submitted, defaults.as_ref())?;
-    Ok(JobWork { job: Arc::new(job), submitted, defaults, line_indexes: line_indexes.into() })
+    let job = Arc::new(read_job(&submitted, defaults.as_ref())?);
+    Ok(JobWork { job, submitted, defaults, lines: Vec::new() })
 }
 
-impl TryFrom<v1::SubmitRequest> for Submission {
+impl TryFrom<v1::SubmitRequest> for NewSubmission {
     type Error = Rejection;
 
     fn try_from(wire: v1::SubmitRequest) -> Result<Self, Rejection> {
-        let submission = Self::without_checking_command(wire)?;
+        let mut submission = Submission::read(wire, read_job)?;
         if let Some(command) = submission.executor_command() {
             Invocation::try_from(command)?;
         }
-        Ok(submission)
+        let mut blobs = Blobs::default();
+        submission.secrets = Secrets::take_from(submission.commands_mut(), &mut blobs);
+        if let Work::Job(work) = &mut submission.work {
+            for (wire, stage) in work.submitted.stages.iter_mut().zip(work.job.stages()) {
+                if !wire.lines.is_empty() {
+                    // Only the lines themselves say how many there are, and which are blank.
+                    wire.size = Some(v1::stage::Size::Tasks(stage.tasks.to_string()));
+                }
+                work.lines.push(Lines::cut(&std::mem::take(&mut wire.lines), &mut blobs));
+            }
+        }
+        Ok(Self { submission, blobs })
     }
 }
 
 impl Submission {
-    /// For what this master has checked and encoded itself. It does this several times for each command.
-    pub(super) fn unpack(encoded: &[u8]) -> Self {
-        let wire = v1::SubmitRequest::decode(encoded).expect("it was encoded here");
-        Self::without_checking_command(wire).expect("it was checked here")
-    }
-
-    fn without_checking_command(wire: v1::SubmitRequest) -> Result<Self, Rejection> {
+    /// Checks all but the commands, and leaves the stages of a job to `read_job`.
+    pub(super) fn read(
+        wire: v1::SubmitRequest,
+        read_job: impl FnOnce(&v1::Job, Option<&v1::Command>) -> Result<Job, Invalid>,
+    ) -> Result<Self, Rejection> {
         // Every field is named, so that a new one cannot be overlooked.
         let v1::SubmitRequest {
             idempotency_key,
@@ -116,7 +132,7 @@ impl Submission {
             (_, _, 1..) => return refuse(NOT_A_GANG),
             (None, Some(driven), _) if !has_single_options => Work::Driven(read_driven(driven, command)?),
             (_, Some(_), _) => return refuse(NOT_DRIVEN),
-            (Some(job), None, _) if !has_single_options => Work::Job(read_stages(job, command)?),
+            (Some(job), None, _) if !has_single_options => Work::Job(read_stages(job, command, read_job)?),
             (Some(_), None, _) => {
                 return refuse("`request` and `retries` are for a single command; set them in each stage");
             }
@@ -130,13 +146,16 @@ impl Submission {
             on_worker_lost: (on_worker_lost != v1::OnWorkerLost::Unspecified).then(|| on_worker_lost.into()),
             wait_for_workers,
             work,
+            secrets: Secrets::default(),
         })
     }
 }
 
+/// Without what is in blobs.
 impl From<Submission> for v1::SubmitRequest {
     fn from(submission: Submission) -> Self {
-        let Submission { idempotency_key, name, owner, priority, on_worker_lost, wait_for_workers, work } = submission;
+        let Submission { idempotency_key, name, owner, priority, on_worker_lost, wait_for_workers, work, secrets: _ } =
+            submission;
         let single = |CommandWork { command, request, retries }| Self {
             command: Some(command),
             request: Some((&request).into()),
@@ -166,6 +185,22 @@ impl From<Submission> for v1::SubmitRequest {
 }
 
 impl Submission {
+    /// The request that would submit it again.
+    pub(super) fn whole_request(mut self, source: &mut dyn BlobSource) -> Result<v1::SubmitRequest, BlobError> {
+        let secrets = std::mem::take(&mut self.secrets);
+        for (position, command) in self.commands_mut().into_iter().enumerate() {
+            secrets.fill_in(position, command, source)?;
+        }
+        if let Work::Job(work) = &mut self.work {
+            for (stage, lines) in work.submitted.stages.iter_mut().zip(&work.lines) {
+                stage.lines = lines.text(source)?;
+            }
+        }
+        Ok(self.into())
+    }
+}
+
+impl NewSubmission {
     /// Checking a job of a million lines must not hold up heartbeats, so that is done on another thread.
     pub(crate) async fn validate(request: v1::SubmitRequest) -> Result<Self, Rejection> {
         if request.job.is_none() {
@@ -176,13 +211,5 @@ impl Submission {
             request.try_into()
         };
         tokio::task::spawn_blocking(check).await.unwrap_or(Err(Rejection::Interrupted))
-    }
-
-    pub(crate) fn encode(self) -> Vec<u8> {
-        v1::SubmitRequest::from(self).encode_to_vec()
-    }
-
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Rejection> {
-        v1::SubmitRequest::decode(bytes).map_err(|error| Rejection::Invalid(error.to_string()))?.try_into()
     }
 }

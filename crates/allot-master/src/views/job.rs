@@ -4,13 +4,20 @@ use allot_core::{Application, Failure, Job, Progress, StageState, TaskSet};
 use allot_proto::v1;
 use allot_proto::v1::command::Output;
 
+use crate::state::extras::Extras;
 use crate::submissions::JobWork;
 
 const RUNNING_SHOWN: usize = 1000;
 const FAILED_TASKS_BYTES: usize = 256 << 10;
-const ENTRY_BYTES: usize = 200;
+const PATH_CHARS: usize = 200;
 
-pub(super) fn status(app: &Application, work: &JobWork, job: &Job, progress: &Progress) -> v1::JobStatus {
+pub(super) fn status(
+    app: &Application,
+    work: &JobWork,
+    extras: &Extras,
+    job: &Job,
+    progress: &Progress,
+) -> v1::JobStatus {
     let name = |stage: usize| job.stages()[stage].name.clone();
     let running = progress.assignments.iter().flat_map(|(index, assignment)| {
         assignment.running.iter().map(|(task, grant)| v1::RunningTask {
@@ -21,18 +28,17 @@ pub(super) fn status(app: &Application, work: &JobWork, job: &Job, progress: &Pr
             grant: Some(grant.into()),
         })
     });
-    let failure = |it: &Failure| v1::FailedTask {
+    let failure = |(position, it): (usize, &Failure)| v1::FailedTask {
         stage: name(it.stage),
         worker_id: it.worker.to_string(),
         attempts: it.attempts,
         last: Some((&it.last).into()),
-        entry: (work.entry(it.stage, it.last.task))
-            .map(|line| String::from_utf8_lossy(&line[..line.len().min(ENTRY_BYTES)]).into()),
+        entry: extras.failed_entries.get(position).cloned().flatten(),
     };
     v1::JobStatus {
         stages: stages(app, work, job, progress),
         running: running.take(RUNNING_SHOWN).collect(),
-        failures: progress.failures.iter().map(failure).collect(),
+        failures: progress.failures.iter().enumerate().map(failure).collect(),
     }
 }
 
@@ -55,7 +61,7 @@ fn stages(app: &Application, work: &JobWork, job: &Job, progress: &Progress) -> 
         let commands = || work.commands_of(index);
         let output = commands().find_map(|command| command.output.as_ref()).and_then(|output| match output {
             Output::DiscardOutput(is_discarded) => is_discarded.then(|| "none".into()),
-            Output::OutputPath(path) => Some(path.chars().take(ENTRY_BYTES).collect()),
+            Output::OutputPath(path) => Some(path.chars().take(PATH_CHARS).collect()),
         });
         v1::StageStatus {
             name: stage.name.clone(),

@@ -103,6 +103,7 @@ impl JobChange<'_, '_> {
             }
             Next::Finish(exit) => {
                 self.step.act(Action::CountTaskFailure);
+                self.step.act(Action::StoreFailure { stage, task: last.task });
                 let (attempts, last) = (attempt.failures.saturating_add(1), TaskFailure { exit, ..last });
                 self.progress.record_failure(Failure { stage, worker, attempts, last });
             }

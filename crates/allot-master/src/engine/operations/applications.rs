@@ -12,7 +12,7 @@ use crate::auth::caller::Caller;
 use crate::auth::rules::OWNERS;
 use crate::engine::{Engine, Handle};
 use crate::rejection::Rejection;
-use crate::submissions::Submission;
+use crate::submissions::NewSubmission;
 use crate::views;
 
 pub(crate) struct Killed {
@@ -37,22 +37,28 @@ pub(crate) struct RelayRoute {
 
 impl Engine {
     /// Returns the application's number.
-    pub(in crate::engine) fn submit(&mut self, caller: &Caller, submission: Submission) -> Result<u64, Rejection> {
-        self.accept(caller, Submission { owner: caller.owner(), ..submission })
+    pub(in crate::engine) fn submit(&mut self, caller: &Caller, mut new: NewSubmission) -> Result<u64, Rejection> {
+        new.submission.owner = caller.owner();
+        self.accept(caller, new)
     }
 
     /// Leaves the submission its owner.
-    pub(in crate::engine) fn accept(&mut self, caller: &Caller, submission: Submission) -> Result<u64, Rejection> {
+    pub(in crate::engine) fn accept(&mut self, caller: &Caller, new: NewSubmission) -> Result<u64, Rejection> {
         caller.require(OWNERS, "Submit")?;
+        let submission = &new.submission;
         let limit = self.settings.keyring.as_ref().and_then(|keyring| keyring.settings().max_priority);
         if let Some(limit) = limit.filter(|_| !caller.is_admin())
             && submission.priority > caller.driver_priority.map_or(limit, |own| own.max(limit))
         {
             return Err(Rejection::PriorityTooHigh(limit));
-        } else if !caller.may_handle(&submission) {
+        } else if !caller.may_handle(submission) {
             return Err(Rejection::OnlyADriver);
         }
-        self.state.submit(self.now, submission, self.settings.on_worker_lost)
+        // It may well be started in this very batch.
+        for digest in submission.secrets.digests() {
+            self.blobs.insert(*digest, new.blobs.0[digest].clone());
+        }
+        self.state.submit(self.now, new, self.settings.on_worker_lost)
     }
 
     fn view(&self, number: u64) -> Result<v1::Application, Rejection> {
@@ -62,7 +68,7 @@ impl Engine {
 
 impl Handle {
     /// The application is the caller's, whatever owner the submission names.
-    pub(crate) async fn submit(&self, caller: Caller, submission: Submission) -> Result<v1::Application, Rejection> {
+    pub(crate) async fn submit(&self, caller: Caller, submission: NewSubmission) -> Result<v1::Application, Rejection> {
         let who = caller.clone();
         let app = self.call(move |engine| engine.submit(&who, submission), Engine::view).await?;
         tracing::info!("{caller} submitted {}", app.id);
@@ -71,17 +77,17 @@ impl Handle {
 
     pub(crate) async fn rerun(&self, caller: Caller, request: v1::RerunRequest) -> Result<v1::Application, Rejection> {
         let who = caller.clone();
-        let remainder = self.query_in_order(move |state| {
+        let remainder = self.after_commit(move |Engine { state, store, blobs, .. }| {
             let app = who.own(state, &request.app_id)?;
-            state.submission(app).remainder(app, request)
+            state.submission(app).remainder(app, request, &mut blobs.over(&mut **store))
         });
-        let mut submission = Submission::validate(remainder.await?).await?;
+        let mut new = NewSubmission::validate(remainder.await?).await?;
         // It runs under the caller's account, unless an administrator has it run again for someone else.
-        if submission.owner.user == caller.token.user {
-            submission.owner = caller.owner();
+        if new.submission.owner.user == caller.token.user {
+            new.submission.owner = caller.owner();
         }
         let who = caller.clone();
-        let app = self.call(move |engine| engine.accept(&who, submission), Engine::view).await?;
+        let app = self.call(move |engine| engine.accept(&who, new), Engine::view).await?;
         tracing::info!("{caller} submitted {}", app.id);
         Ok(app)
     }

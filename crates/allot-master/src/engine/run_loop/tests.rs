@@ -26,6 +26,10 @@ impl Store for Failing {
         self.inner.load()
     }
 
+    fn read_blob(&mut self, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.inner.read_blob(key)
+    }
+
     fn commit(&mut self, changes: &[Change]) -> Result<(), StoreError> {
         let failing = self.failing.load(Ordering::SeqCst);
         if !failing || self.writes_anyway {

@@ -93,7 +93,7 @@ impl Term {
 impl Etcd {
     /// The address of the leader, if there is one.
     pub(crate) async fn leader(&self) -> Result<Option<String>, EtcdError> {
-        let key = Range { first: leader_key(&self.settings.prefix), end: String::new() };
+        let key = Range::new(&leader_key(&self.settings.prefix), "");
         let found = self.call_any(key, SHORT_TIMEOUT).await?.keys.pop();
         Ok(found.map(|key| String::from_utf8_lossy(&key.value).replace(char::is_control, "?")))
     }
@@ -143,7 +143,11 @@ impl Leased {
 
 impl Kv for Leased {
     fn range(&mut self, first: &str, end: &str) -> Result<Vec<KeyValue>, StoreError> {
-        Ok(self.call_with_retries(Range { first: first.into(), end: end.into() })?.keys)
+        Ok(self.call_with_retries(Range::new(first, end))?.keys)
+    }
+
+    fn keys(&mut self, first: &str, end: &str) -> Result<Vec<KeyValue>, StoreError> {
+        Ok(self.call_with_retries(Range::new(first, end).without_values())?.keys)
     }
 
     fn txn(&mut self, txn: Txn) -> Result<bool, StoreError> {
@@ -160,7 +164,7 @@ impl Kv for Leased {
     }
 
     /// etcd keeps what was deleted until it is told otherwise, and stops when its quota is used up.
-    fn tidy(&mut self) {
+    fn compact(&mut self) {
         let (etcd, revision) = (self.etcd.clone(), self.revision);
         if etcd.settings.compact {
             self.runtime.spawn(async move {

@@ -57,6 +57,19 @@ pub struct Range {
     /// The one behind the last; empty for the first alone.
     #[prost(string, tag = 2)]
     pub end: String,
+    #[prost(bool, tag = 8)]
+    keys_only: bool,
+}
+
+impl Range {
+    pub(crate) fn new(first: &str, end: &str) -> Self {
+        Self { first: first.into(), end: end.into(), keys_only: false }
+    }
+
+    /// Only for reading.
+    pub(crate) fn without_values(self) -> Self {
+        Self { keys_only: true, ..self }
+    }
 }
 
 /// One step of a transaction; exactly one field is set.
@@ -77,7 +90,7 @@ impl Operation {
     }
 
     pub(crate) fn delete(first: &str, end: &str) -> Self {
-        Self { put: None, delete: Some(Range { first: first.into(), end: end.into() }) }
+        Self { put: None, delete: Some(Range::new(first, end)) }
     }
 }
 

@@ -1,15 +1,17 @@
 //! An application as it is stored: what changes. The rest comes from its submission.
 
 use allot_core::{AppSpec, AppState, Application, Executor, OnWorkerLost, Timestamp, Workload};
-use allot_proto::store::v1::{self as stored, ApplicationRecord, GangRecord, Inheritance};
+use allot_proto::store::v1::{self as stored, ApplicationRecord, GangRecord};
 
 use super::convert::{Damage, Stored, list, optional, required};
-use super::revision_0;
+use super::{job_progress, revision_0};
+use crate::state::extras::Extras;
 use crate::submissions::Submission;
 
 const REVISION: u32 = 1;
 
-pub(super) fn to_record(app: &Application, inherited: Vec<Inheritance>) -> ApplicationRecord {
+/// Its record without the executors and the progress of a job.
+pub(super) fn outline(app: &Application, extras: &Extras) -> ApplicationRecord {
     let on_worker_lost = match app.spec.on_worker_lost {
         OnWorkerLost::Rerun => stored::OnWorkerLost::Rerun,
         OnWorkerLost::Wait => stored::OnWorkerLost::Wait,
@@ -29,19 +31,20 @@ pub(super) fn to_record(app: &Application, inherited: Vec<Inheritance>) -> Appli
         revision: REVISION,
         kill_requested: app.killed_by.is_some(),
         killed_by: app.killed_by.as_deref().unwrap_or_default().into(),
-        executors: app.executors.iter().map(Stored::to_record).collect(),
+        executors: Vec::new(),
+        executor_count: app.executors.len() as u32,
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),
         ended_unix_ms: app.ended_at.map(|time| time.0),
         exit: app.exit.as_ref().map(Stored::to_record),
         gang: app.gang().map(|gang| GangRecord { attempt: Some(gang.attempt.to_record()), is_placed: gang.is_placed }),
-        progress: app.job().map(|(_, progress)| progress.to_record()),
+        progress: None,
         driving: app.driving().map(Stored::to_record),
-        inherited,
+        inherited: extras.inherited.clone(),
     }
 }
 
-pub(super) fn from_record(record: ApplicationRecord, submission: &Submission) -> Result<Application, Damage> {
+pub(super) fn from_record(record: ApplicationRecord, submission: &Submission) -> Result<(Application, Extras), Damage> {
     let on_worker_lost = match record.on_worker_lost.try_into()? {
         stored::OnWorkerLost::Unspecified => return Err("`on_worker_lost` is missing".into()),
         stored::OnWorkerLost::Rerun => OnWorkerLost::Rerun,
@@ -67,17 +70,20 @@ pub(super) fn from_record(record: ApplicationRecord, submission: &Submission) ->
         exit: optional(record.exit)?,
         ..Application::new(record.id.parse()?, spec, Timestamp(record.submitted_unix_ms))
     };
+    let mut extras = Extras { inherited: record.inherited, ..Extras::default() };
     match &mut app.workload {
         Workload::Gang(_) if record.revision == 0 => {}
         Workload::Gang(gang) => {
             let GangRecord { attempt, is_placed } = record.gang.ok_or("`gang` is missing")?;
             (gang.attempt, gang.is_placed) = (required("attempt", attempt)?, is_placed);
         }
-        Workload::Job(run) => run.progress = required("progress", record.progress)?,
+        Workload::Job(run) => {
+            run.progress = job_progress::from_record(record.progress.ok_or("`progress` is missing")?, &mut extras)?
+        }
         Workload::Driven(driving) => **driving = required("driving", record.driving)?,
     }
     if record.revision == 0 {
         revision_0::upgrade(&mut app, &dismissals);
     }
-    Ok(app)
+    Ok((app, extras))
 }

@@ -1,5 +1,6 @@
 //! The state of a job's tasks as it is stored.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use allot_core::{Assignment, Attempt, Failure, Order, Progress, StageProgress, TaskFailure, TaskSet};
@@ -9,6 +10,7 @@ use allot_proto::store::v1::{
 };
 
 use super::convert::{Damage, Stored, list, required};
+use crate::state::extras::Extras;
 
 fn batch_to_record(attempt: &Attempt, tasks: &TaskSet) -> AttemptRecord {
     AttemptRecord { tasks: tasks.to_string(), ..attempt.to_record() }
@@ -73,37 +75,34 @@ impl Stored for Assignment {
     }
 }
 
-impl Stored for StageProgress {
-    type Record = StageRecord;
-
-    fn to_record(&self) -> StageRecord {
-        StageRecord {
-            next: self.next,
-            fresh: self.fresh,
-            returned: self.returned.iter().map(|(attempt, tasks)| batch_to_record(attempt, tasks)).collect(),
-            finished: self.finished,
-            failed: self.failed.to_string(),
-            retried: self.retried,
-            failed_starts: self.failed_starts.to_record(),
-            why_not_started: self.why_not_started.clone(),
-            abandoned: self.abandoned.clone(),
-        }
+/// With only those of its failed tasks that are in the span.
+pub(super) fn stage_to_record(stage: &StageProgress, span: RangeInclusive<u32>) -> StageRecord {
+    StageRecord {
+        next: stage.next,
+        fresh: stage.fresh,
+        returned: stage.returned.iter().map(|(attempt, tasks)| batch_to_record(attempt, tasks)).collect(),
+        finished: stage.finished,
+        failed: stage.failed.within(span).to_string(),
+        retried: stage.retried,
+        failed_starts: stage.failed_starts.to_record(),
+        why_not_started: stage.why_not_started.clone(),
+        abandoned: stage.abandoned.clone(),
     }
+}
 
-    fn from_record(record: StageRecord) -> Result<Self, Damage> {
-        Ok(Self {
-            next: record.next,
-            fresh: record.fresh,
-            returned: record.returned.into_iter().map(batch_from_record).collect::<Result<_, _>>()?,
-            finished: record.finished,
-            failed: record.failed.parse()?,
-            retried: record.retried,
-            failed_starts: Stored::from_record(record.failed_starts)?,
-            why_not_started: record.why_not_started,
-            abandoned: record.abandoned,
-            ..Self::default()
-        })
-    }
+fn stage_from_record(record: StageRecord) -> Result<StageProgress, Damage> {
+    Ok(StageProgress {
+        next: record.next,
+        fresh: record.fresh,
+        returned: record.returned.into_iter().map(batch_from_record).collect::<Result<_, _>>()?,
+        finished: record.finished,
+        failed: record.failed.parse()?,
+        retried: record.retried,
+        failed_starts: Stored::from_record(record.failed_starts)?,
+        why_not_started: record.why_not_started,
+        abandoned: record.abandoned,
+        ..StageProgress::default()
+    })
 }
 
 impl Stored for TaskFailure {
@@ -132,40 +131,32 @@ impl Stored for TaskFailure {
     }
 }
 
-impl Stored for Failure {
-    type Record = FailureRecord;
-
-    fn to_record(&self) -> FailureRecord {
-        FailureRecord {
-            stage: self.stage as u32,
-            worker_id: self.worker.to_string(),
-            attempts: self.attempts,
-            last: Some(self.last.to_record()),
-        }
-    }
-
-    fn from_record(FailureRecord { stage, worker_id, attempts, last }: FailureRecord) -> Result<Self, Damage> {
-        Ok(Self { stage: stage as usize, worker: worker_id.parse()?, attempts, last: required("last", last)? })
+pub(super) fn failure_to_record(progress: &Progress, extras: &Extras, position: usize) -> FailureRecord {
+    let failure = &progress.failures[position];
+    FailureRecord {
+        stage: failure.stage as u32,
+        worker_id: failure.worker.to_string(),
+        attempts: failure.attempts,
+        last: Some(failure.last.to_record()),
+        entry: extras.failed_entries.get(position).cloned().flatten(),
     }
 }
 
-impl Stored for Progress {
-    type Record = ProgressRecord;
-
-    fn to_record(&self) -> ProgressRecord {
-        ProgressRecord {
-            stages: self.stages.iter().map(Stored::to_record).collect(),
-            assignments: self.assignments.to_record(),
-            failures: self.failures.iter().map(Stored::to_record).collect(),
-        }
+pub(super) fn from_record(record: ProgressRecord, extras: &mut Extras) -> Result<Progress, Damage> {
+    let mut failures = Vec::new();
+    for FailureRecord { stage, worker_id, attempts, last, entry } in record.failures {
+        failures.push(Failure {
+            stage: stage as usize,
+            worker: worker_id.parse()?,
+            attempts,
+            last: required("last", last)?,
+        });
+        extras.failed_entries.push(entry);
     }
-
-    fn from_record(record: ProgressRecord) -> Result<Self, Damage> {
-        Ok(Self {
-            stages: list::<StageProgress, _>(record.stages)?,
-            assignments: Stored::from_record(record.assignments)?,
-            failures: list::<Failure, _>(record.failures)?,
-            wanted: None,
-        })
-    }
+    Ok(Progress {
+        stages: record.stages.into_iter().map(stage_from_record).collect::<Result<_, _>>()?,
+        assignments: Stored::from_record(record.assignments)?,
+        failures,
+        wanted: None,
+    })
 }

@@ -1,5 +1,5 @@
 //! The migration of applications from store format 2 and log format 1, which have no causes and no attempt numbers.
-//! A record is written in the present form when it next changes.
+//! The master's first commit writes each record in the present form.
 
 use std::collections::BTreeMap;
 
