@@ -1,6 +1,7 @@
 //! `allot`: the list of subcommands. Each has a module with its arguments and its work.
 
 mod applications;
+mod apps;
 mod cluster;
 mod discover;
 mod doctor;
@@ -97,8 +98,8 @@ enum RemoteCommand {
     Workers(Format),
     /// List the devices with their health, their load and who holds them
     Devices(Format),
-    /// List the applications
-    Apps(Format),
+    /// List the applications, with those in the history
+    Apps(apps::AppsArgs),
     /// Show device-hours by user and by application
     Usage(usage::UsageArgs),
     /// Print a link that signs a browser in to the web UI
@@ -205,7 +206,7 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Token(command) => tokens::manage(client, command).await?,
         RemoteCommand::Workers(format) => workers::list(client, format).await?,
         RemoteCommand::Devices(format) => cluster::devices(client, format).await?,
-        RemoteCommand::Apps(format) => applications::list(client, format).await?,
+        RemoteCommand::Apps(args) => apps::list(client, args).await?,
         RemoteCommand::Usage(args) => usage::usage(client, args).await?,
         RemoteCommand::Ui(format) => cluster::web_link(client, format).await?,
         RemoteCommand::Show(args) => applications::show(client, args).await?,

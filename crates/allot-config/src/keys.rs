@@ -95,7 +95,7 @@ table! {
             "Where the master's state is: `FILESYSTEM` (or `ROCKSDB`, which means the same), `ETCD` for \
              [several masters](masters.md), or `NONE`.", default: Some("FILESYSTEM");
         RECOVERY_DIR: PathBuf = "spark.deploy.recoveryDirectory", path, [Master],
-            "The folder for the store of `FILESYSTEM`, and in every mode for `admin.token` and `worker.token`.",
+            "The folder for the store of `FILESYSTEM`, for the history, and for `admin.token` and `worker.token`.",
             otherwise: "`master` in the state folder";
         ETCD_ENDPOINTS: Vec<String> = "spark.allot.etcd.endpoints", etcd_endpoints, [Master],
             "The members of etcd, as a comma list of `http://host:port` or of `https://host:port`.";
@@ -115,7 +115,12 @@ table! {
         ETCD_PASSWORD: PathBuf = "spark.allot.etcd.passwordFile", path, [Master],
             "A file whose first line is that user's password.";
         RETAINED: u32 = "spark.deploy.retainedApplications", positive, [Master],
-            "How many ended applications are remembered.", default: Some("10000"), reloads: true;
+            "How many ended applications are remembered at most.", otherwise: "no limit", reloads: true;
+        HISTORY_AGE: Duration = "spark.allot.history.maxAge", timeout, [Master],
+            "For how long an ended application stays in [the history](history.md).", default: Some("365d"), reloads: true;
+        HISTORY_SIZE: Mib = "spark.allot.history.maxSize", some_memory, [Master],
+            "The most that the history takes of the master's disk.",
+            otherwise: "10g, or a quarter of the disk if that is less", reloads: true;
         DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Master, Driven],
             "The cap on cores for a Spark application that sets none.", otherwise: "no limit", reloads: true;
         SPREAD_OUT: bool = "spark.deploy.spreadOutApps", flag, [Master, Driven],

@@ -43,10 +43,25 @@ pub struct MasterSettings {
     pub web: Option<WebSettings>,
     /// Where state is kept.
     pub recovery: Recovery,
+    /// What is kept of ended work.
+    pub history: HistorySettings,
     /// How to schedule.
     pub policy: Policy,
     /// None if it speaks plain text and lets everyone do everything.
     pub access: Option<AccessSettings>,
+}
+
+/// What a master keeps of ended work.
+#[derive(Debug, Clone)]
+pub struct HistorySettings {
+    /// Where, unless the master keeps nothing on disk.
+    pub folder: Option<PathBuf>,
+    /// Counted from an application's end.
+    pub max_age: Duration,
+    /// None to go by the size of the disk.
+    pub max_bytes: Option<u64>,
+    /// How many ended applications are remembered, if the site says so.
+    pub retained: Option<usize>,
 }
 
 /// What a master serves over HTTP.
@@ -113,6 +128,12 @@ impl Settings {
             on_worker_lost: self.value(&keys::ON_WORKER_LOST)?,
             fence_script: self.located(&keys::FENCE_SCRIPT)?,
             rest_port,
+            history: HistorySettings {
+                folder: (recovery != Recovery::None).then(|| folder.join("history")),
+                max_age: self.value(&keys::HISTORY_AGE)?,
+                max_bytes: self.optional(&keys::HISTORY_SIZE)?.map(|size| u64::from(size.0) << 20),
+                retained: self.optional(&keys::RETAINED)?.map(|count| count as usize),
+            },
             recovery,
             policy: self.policy()?,
             access: wants_auth.then(|| self.access(folder)).transpose()?,
@@ -155,7 +176,6 @@ impl Settings {
             spare_accelerators: self.value(&keys::SPARE_ACCELERATORS)?,
             max_executor_retries: self.value(&keys::EXECUTOR_RETRIES)?,
             max_waiting: self.value(&keys::MAX_WAITING)? as usize,
-            retained: self.value(&keys::RETAINED)? as usize,
         })
     }
 }

@@ -23,7 +23,7 @@ use crate::admission::{Refusal, admit, admit_profile};
 use crate::app::{AppState, Application, Applications};
 use crate::attempt::Executor;
 use crate::explain::{Explainer, Shortages};
-use crate::ids::{AppId, ExecutorId, WorkerId};
+use crate::ids::{AppId, ExecutorId, User, WorkerId};
 use crate::pauses::{Pause, Pauses, WorkKey};
 use crate::placement::{DrivenDemand, PlacementCaches, Placer};
 use crate::policy::Policy;
@@ -166,24 +166,14 @@ impl Cluster {
         }
     }
 
-    /// Hands over what has changed, and forgets the oldest ended applications beyond the limit. One that changed in
-    /// this very outcome is kept for now, so that those who wait for it can be told.
+    /// Hands over what has changed.
     pub fn take_outcome(&mut self) -> Outcome {
-        let is_busy =
-            |id: &AppId, outcome: &Outcome, agenda: &Agenda| outcome.applications.contains(id) || agenda.is_due(id);
-        while let Some(app) =
-            self.apps.forget_oldest(self.policy.retained, |id| is_busy(id, &self.outcome, &self.agenda))
-        {
-            // What it has on lost workers stays held until they say what they have.
-            for (id, executor) in app.live_executors() {
-                self.workers.executors_mut(&executor.worker).remove(&id);
-                self.workers
-                    .update(&executor.worker, |it| it.unknown_grants.insert(id.to_string(), executor.grant.clone()));
-            }
-            self.outcome.applications.insert(app.id.clone());
-            self.outcome.forgotten.push(app);
-        }
         std::mem::take(&mut self.outcome)
+    }
+
+    /// Drops the application with this number, if it [is complete](Application::is_complete).
+    pub fn forget_application(&mut self, number: u64) {
+        self.outcome.forgotten.extend(self.apps.remove_complete(number));
     }
 
     /// The application with this number.
@@ -239,11 +229,15 @@ impl Cluster {
         self.view().turns.reserved_for(worker)
     }
 
-    /// The work that is kept away from this worker or from some of its devices.
-    pub fn pauses_on<'a>(&'a self, worker: &'a WorkerId) -> impl Iterator<Item = Pause<'a>> {
+    /// The work that is kept away from this worker or from some of its devices, with whose it is.
+    pub fn pauses_on<'a>(&'a self, worker: &'a WorkerId) -> impl Iterator<Item = (&'a User, Pause<'a>)> {
         let has_ended = |number| self.apps.get(number).is_none_or(|app| app.state.has_ended());
         let is_over = move |key: &WorkKey| matches!(key, WorkKey::Stage(number, _) if has_ended(*number));
-        self.pauses.on(self.now.awake, worker).filter(move |(key, _)| !is_over(key)).map(|(_, pause)| pause)
+        let pauses = self.pauses.on(self.now.awake, worker).filter(move |(key, _)| !is_over(key));
+        pauses.map(|(key, pause)| match key {
+            WorkKey::Stage(..) => (&self.apps[pause.app].spec.user, pause),
+            WorkKey::Commands(user, _) => (user, pause),
+        })
     }
 
     /// Puts into words what applications are doing or waiting for.

@@ -17,8 +17,6 @@ pub struct Policy {
     pub max_executor_retries: Option<u32>,
     /// The longest queue; submissions beyond it are refused.
     pub max_waiting: usize,
-    /// How many ended applications are remembered.
-    pub retained: usize,
     /// Whose turn it is.
     pub sharing: Sharing,
 }

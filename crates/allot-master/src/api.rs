@@ -1,7 +1,9 @@
 //! The services that programs call: gRPC, and Spark's REST protocol. They translate, and the engine decides.
 
+pub(crate) mod archive_service;
 pub(crate) mod cluster_service;
 mod drive_stream;
+mod lists;
 pub(crate) mod relay;
 pub(crate) mod spark_rest;
 pub(crate) mod worker_service;

@@ -4,22 +4,29 @@
 //! So nobody outside ever hears of something that a restart could undo. If a commit fails, what is in memory is thrown
 //! away and loaded again. It reads no clock and opens no socket, so the simulator runs it as it is.
 
+mod archiving;
 mod handle;
 mod liveness;
 pub(crate) mod meters;
 mod operations;
+mod queries;
 pub(crate) mod run_loop;
 pub mod simulation;
+pub(crate) mod walk;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use allot_config::MasterSettings;
 use allot_core::{Event, Milestone, OnWorkerLost, Outcome, Policy, WorkerId};
 
+pub(crate) use self::archiving::ArchiveNews;
 pub(crate) use self::handle::{Handle, Leadership};
 use self::meters::Meters;
-pub(crate) use self::operations::{FenceTarget, Killed, RelayRoute, RelayTarget};
+pub(crate) use self::operations::{FenceTarget, Killed, Located, RelayTarget, require_driven};
+pub(crate) use self::queries::MOST_LISTED;
+use crate::archive::{Archive, Archives};
 use crate::auth::keyring::Keyring;
 use crate::connections::drivers::DriverConnections;
 use crate::connections::watchers::Watchers;
@@ -42,6 +49,7 @@ pub(crate) struct EngineSettings {
     pub(crate) keyring: Option<Keyring>,
     /// The address that the other masters know this one by, if it leads by election.
     pub(crate) elected_as: Option<String>,
+    pub(crate) archives: Archives,
     pub(crate) meters: Meters,
     pub(crate) policy: Policy,
     pub(crate) worker_timeout: Duration,
@@ -58,6 +66,7 @@ impl From<&MasterSettings> for EngineSettings {
         Self {
             keyring: None,
             elected_as: None,
+            archives: Archives::new(settings.history.clone()),
             meters: Meters::new(),
             policy: settings.policy.clone(),
             worker_timeout,
@@ -77,6 +86,7 @@ pub(crate) struct Engine {
     /// Set before each batch.
     now: Moment,
     store: Box<dyn Store>,
+    archive: Arc<Archive>,
     recorder: Recorder,
     blobs: BlobCache,
     /// When deleted blobs are next wiped from the store's files, if there may be any.
@@ -94,6 +104,8 @@ impl Engine {
         if state.generation() < store.witnessed() {
             return Err(StoreError::Behind);
         }
+        let archive = settings.archives.open(&state.header.cluster_id)?;
+        archiving::catch_up(&mut state, &archive, now.awake).map_err(|error| error.at(archive.path()))?;
         let mut changes = recorder.changes(&mut state, &Outcome::default());
         changes.extend(records::begin_term(&mut state, now.wall));
         if let Some(keyring) = settings.keyring.as_ref().filter(|_| state.tokens.identity.is_none()) {
@@ -119,6 +131,7 @@ impl Engine {
             watchers,
             now,
             store,
+            archive,
             recorder,
             blobs: BlobCache::default(),
             wipe_at,
@@ -150,6 +163,8 @@ impl Engine {
             self.drivers.deadlines.next(),
             self.state.cluster.next_alarm(),
             self.wipe_at,
+            self.state.ended.next_departure(),
+            self.watchers.next_update(),
         ]
         .into_iter()
         .flatten();
@@ -161,6 +176,7 @@ impl Engine {
     fn settle(&mut self) -> Result<(), StoreError> {
         self.expire_deadlines();
         self.is_settled = self.state.cluster.schedule(self.now, SCHEDULING_BUDGET);
+        self.forget_archived();
         let outcome = self.state.cluster.take_outcome();
         for number in outcome.failed_tasks.keys() {
             self.state.note_failures(*number, &mut self.blobs.over(&mut *self.store))?;
@@ -180,6 +196,9 @@ impl Engine {
         if let Some(keyring) = &self.settings.keyring {
             keyring.follow(&self.state, &tokens, &outcome.applications);
         }
+        for app in outcome.applications.iter().filter_map(|id| self.state.cluster.application(id.number())) {
+            self.state.ended.note_change(app);
+        }
         for milestone in &outcome.milestones {
             self.settings.meters.count(milestone);
             if let Milestone::Paused { worker, app, reason } = milestone {
@@ -187,7 +206,7 @@ impl Engine {
             }
         }
         let stuck = self.workers.deliver(&self.state, &outcome, &mut self.blobs.over(&mut *self.store))?;
-        self.watchers.publish(&self.state, &outcome);
+        self.watchers.publish(&self.state, &outcome, self.now.awake);
         self.drivers.publish(&self.state, &outcome, self.now);
         self.is_settled &= stuck.is_empty();
         for worker in &stuck {
@@ -203,6 +222,7 @@ impl Engine {
     fn reload(&mut self) -> Result<(), StoreError> {
         self.watchers.interrupt();
         (self.state, self.recorder) = records::restore(self.store.load()?, self.settings.policy.clone())?;
+        archiving::catch_up(&mut self.state, &self.archive, self.now.awake).map_err(|it| it.at(self.archive.path()))?;
         if let Some(keyring) = &self.settings.keyring {
             keyring.write_files_or_warn(&self.state.tokens);
             keyring.load(&self.state);

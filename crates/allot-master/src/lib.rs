@@ -1,7 +1,9 @@
 //! The Allot master: the gRPC services, the engine that owns the cluster's state, and its store.
 
 mod api;
+mod archive;
 mod auth;
+mod backup;
 mod clock;
 mod connections;
 mod deadlines;
@@ -15,9 +17,9 @@ mod transport;
 mod views;
 mod web;
 
+pub use backup::{BackupError, back_up, restore};
 #[doc(hidden)]
 pub use engine::simulation;
 pub use server::controls::Controls;
 pub use server::{Master, MasterError};
 pub use store::StoreError;
-pub use store::backup::{BackupError, back_up, restore};

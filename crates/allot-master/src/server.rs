@@ -1,15 +1,18 @@
 //! Starts a master, and ties the lives of its engine and its gRPC server together.
 
+mod archiving;
 pub(crate) mod controls;
 mod election;
 mod fencing;
 mod ports;
+mod replication;
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use allot_config::{MasterSettings, Recovery, Token};
+use allot_proto::store::v1::archive_service_server::ArchiveServiceServer;
 use allot_proto::v1::DESCRIPTOR;
 use allot_proto::v1::cluster_service_server::ClusterServiceServer;
 use allot_proto::v1::worker_service_server::WorkerServiceServer;
@@ -20,6 +23,7 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 use tonic_reflection::server::Builder as Reflection;
 
+use crate::api::archive_service::{ArchiveApi, MAX_EXCHANGE_BYTES};
 use crate::api::cluster_service::ClusterApi;
 use crate::api::relay::Relays;
 use crate::api::worker_service::WorkerApi;
@@ -168,7 +172,8 @@ impl Master {
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
         let Self { ports: Ports { grpc, rest, web }, election_mode, leadership, controls } = self;
-        let EngineSettings { keyring, meters, worker_timeout: timeout, .. } = controls.engine_settings.borrow().clone();
+        let EngineSettings { keyring, meters, archives, worker_timeout: timeout, .. } =
+            controls.engine_settings.borrow().clone();
         let (engine, relays) = (controls.engine.clone(), Relays::default());
         let address = if let ElectionMode::Elected(candidate) = &election_mode {
             candidate.address.clone()
@@ -221,6 +226,8 @@ impl Master {
             served = serve(acceptor(grpc, Protocol::Grpc), authoriser.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
             () = controls.clone().forward_settings() => Ok(()),
             () = fencing::run(controls.engine.clone(), controls.engine_settings.subscribe()) => Ok(()),
+            never = archiving::run(controls.engine.clone()) => match never {},
+            never = replication::run(controls.engine.clone(), archives, keyring.clone()) => match never {},
             served = serve_web => served.map_err(|error| MasterError::Serve(error.to_string())),
             served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
         }
@@ -262,6 +269,9 @@ async fn serve(
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
+        .add_service(
+            ArchiveServiceServer::new(ArchiveApi(clients.engine.clone())).max_decoding_message_size(MAX_EXCHANGE_BYTES),
+        )
         .add_service(ClusterServiceServer::new(clients).max_decoding_message_size(allot_proto::MAX_SUBMISSION_BYTES))
         .add_service(WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
         .serve_with_incoming(acceptor.0.map(Ok::<_, io::Error>));

@@ -1,6 +1,8 @@
-//! All that the master remembers: the cluster, and beside it what each application is to run.
+//! The live state: the cluster, and beside it what each application is to run. What has ended goes to the archive.
 
 pub(crate) mod device_loads;
+pub(crate) mod ended;
+pub(crate) mod entry;
 pub(crate) mod extras;
 pub(crate) mod identity;
 pub(crate) mod tokens;
@@ -14,9 +16,10 @@ use allot_core::{AppId, Application, Cluster, ExecutorId, Moment, OnWorkerLost, 
 use allot_proto::store::v1::{ClusterRecord, TermRecord};
 
 use self::device_loads::DeviceLoads;
+use self::ended::Ended;
 use self::extras::Extras;
 use self::tokens::Tokens;
-use self::usage::UsageArchive;
+use self::usage::DailyUsage;
 use crate::clock;
 use crate::rejection::Rejection;
 use crate::submissions::{BlobError, BlobSource, NewSubmission, Submission, SubmissionTable};
@@ -41,6 +44,8 @@ pub(crate) struct Transient {
     pub(crate) warnings: BTreeMap<WorkerId, Vec<String>>,
     /// Why the last commit failed, if it did.
     pub(crate) store_trouble: Option<String>,
+    /// Why the archive could not be written, if its last try failed.
+    pub(crate) archive_trouble: Option<String>,
     /// Set during an outage.
     pub(crate) outage_ends: Option<Duration>,
 }
@@ -59,13 +64,14 @@ pub(crate) struct State {
     pub(crate) tokens: Tokens,
     /// There is one for every application.
     pub(crate) submissions: SubmissionTable,
-    pub(crate) usage: UsageArchive,
+    pub(crate) usage: DailyUsage,
     /// Oldest first. The last is the present one.
     pub(crate) terms: Vec<TermRecord>,
     /// Of each worker's latest registration.
     pub(crate) origins: BTreeMap<WorkerId, Origin>,
     /// By application number, for those that have any.
     pub(crate) extras: BTreeMap<u64, Extras>,
+    pub(crate) ended: Ended,
     pub(crate) uncommitted: Uncommitted,
     pub(crate) transient: Transient,
 }
@@ -77,10 +83,11 @@ impl State {
             cluster: Cluster::new(policy),
             tokens: Tokens::default(),
             submissions: SubmissionTable::default(),
-            usage: UsageArchive::default(),
+            usage: DailyUsage::default(),
             terms: Vec::new(),
             origins: BTreeMap::new(),
             extras: BTreeMap::new(),
+            ended: Ended::default(),
             uncommitted: Uncommitted::default(),
             transient: Transient::default(),
         }
@@ -187,8 +194,6 @@ impl State {
     /// Finds an application by its whole id, or by the number at its end.
     pub(crate) fn find(&self, text: &str) -> Result<&Application, Rejection> {
         let found = text.parse().ok().and_then(|id: AppId| self.cluster.application(id.number()));
-        found
-            .filter(|app| app.id.as_str() == text || !text.contains('-'))
-            .ok_or_else(|| Rejection::NoSuchApplication(text.into()))
+        found.filter(|app| entry::is_named(&app.id, text)).ok_or_else(|| Rejection::NoSuchApplication(text.into()))
     }
 }

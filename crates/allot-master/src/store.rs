@@ -1,6 +1,5 @@
 //! Where the master's records are kept: keys and opaque values, changed all at once or not at all.
 
-pub(crate) mod backup;
 pub(crate) mod blobs;
 pub(crate) mod etcd;
 pub(crate) mod records;
@@ -27,6 +26,12 @@ pub enum StoreError {
     /// A record makes no sense.
     #[error("the record {0:?} is damaged: {1}")]
     Damaged(String, String),
+    /// The archive of ended applications cannot be used.
+    #[error(
+        "cannot open the history in {}: {}; it is left as it is. If the disk is full, free some space. To go on without \
+         that history, move the file away, with its -wal file if it has one", .0.display(), .1
+    )]
+    Archive(PathBuf, String),
     /// It lacks commits that were made.
     #[error(
         "the store lacks its latest commits, so its write-ahead log is damaged or it is an old copy; it is left as it \

@@ -8,11 +8,12 @@ pub(crate) mod usage;
 
 use allot_core::{
     AppState, Application, Condition, Device, ExecutorState, Explanation, Holding, Pause, Presence, ResourceName,
-    Share, Totals, Usage, Worker, WorkerId, Workload,
+    Share, Totals, Usage, User, Worker, WorkerId, Workload,
 };
 use allot_proto::v1;
 
 use crate::state::State;
+use crate::state::entry::Entry;
 use crate::submissions::Work;
 
 const EXECUTORS_SHOWN: usize = 2000;
@@ -38,7 +39,7 @@ fn faults_under<'a>(state: &'a State, app: &'a Application) -> impl Iterator<Ite
 }
 
 /// The cluster's explanation, with what only the master knows.
-fn explain(state: &State, app: &Application) -> Explanation {
+pub(crate) fn explain(state: &State, app: &Application) -> Explanation {
     let mut why = driven::explain(state, app);
     let is_live = |id| state.cluster.executor(id).is_some_and(|it| !matches!(it.state, ExecutorState::Ended(_)));
     let notes = state.notes_on(app.id.number()).filter(|(id, _)| is_live(id)).take(NOTES_SHOWN);
@@ -54,7 +55,15 @@ fn explain(state: &State, app: &Application) -> Explanation {
 }
 
 pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
-    let submission = &*state.submission(app);
+    entry(Entry::Live(state, app))
+}
+
+pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
+    let (app, submission) = (entry.app(), &*entry.submission());
+    let reason = match entry {
+        Entry::Live(state, app) => explain(state, app),
+        Entry::Archived(archived) => archived.reason.clone(),
+    };
     let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();
     let gang_size = if let Work::Gang { size, .. } = submission.work { size } else { 0 };
@@ -83,14 +92,14 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
         job: app
             .job()
             .zip(submission.job())
-            .map(|((job, progress), work)| job::status(app, work, state.extras_of(app.id.number()), job, progress)),
+            .map(|((job, progress), work)| job::status(app, work, entry.extras(), job, progress)),
         driven: submission.driven().zip(app.driving()).map(|(work, driving)| driven::status(work, driving)),
         request: Some((&app.spec.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
         directory: submission.directory(),
         exit: app.exit.clone().map(Into::into),
-        reason: Some(explain(state, app).into()),
+        reason: Some(reason.into()),
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),
         ended_unix_ms: app.ended_at.map(|time| time.0),
@@ -105,10 +114,10 @@ pub(crate) fn unlisted<'a>(state: &'a State, worker: &'a Worker) -> impl Iterato
         .take(NOTES_SHOWN)
 }
 
-fn pause(state: &State, pause: &Pause<'_>) -> v1::Pause {
+fn pause((user, pause): (&User, Pause<'_>)) -> v1::Pause {
     v1::Pause {
         app_id: pause.app.to_string(),
-        user: state.cluster.application(pause.app.number()).map(|app| app.spec.user.to_string()).unwrap_or_default(),
+        user: user.to_string(),
         devices: pause.devices.iter().map(|(name, address)| format!("{name} {address}")).collect(),
         reason: pause.to_string(),
     }
@@ -142,7 +151,7 @@ pub(crate) fn worker(state: &State, id: &WorkerId, worker: &Worker) -> v1::Worke
         cordon: worker.cordon().map(Into::into),
         reserved_for: state.cluster.reserved_for(id).map(|(app, _)| app.to_string()).unwrap_or_default(),
         stopped: worker.is_stopped(),
-        pauses: state.cluster.pauses_on(id).take(PAUSES_SHOWN).map(|it| pause(state, &it)).collect(),
+        pauses: state.cluster.pauses_on(id).take(PAUSES_SHOWN).map(pause).collect(),
         trouble: worker.trouble().unwrap_or_default().into(),
         used_cores: worker.ledger().used_cores(),
         used_memory_mib: worker.ledger().used_memory_mib(),
@@ -192,6 +201,8 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
         leader: String::new(),
         unavailable_devices: unavailable.iter().map(|(word, count)| (word.to_string(), *count)).collect(),
         store_trouble: state.transient.store_trouble.clone().unwrap_or_default(),
+        warnings: state.transient.archive_trouble.iter().cloned().collect(),
+        history_bytes: state.ended.archive.bytes,
         outage: state.transient.outage_ends.is_some(),
         alive_workers: count(Presence::Connected) + count(Presence::Disconnected),
         lost_workers: count(Presence::Lost),
@@ -202,6 +213,13 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
             .iter()
             .map(|(name, (it, _))| (name.to_string(), v1::Usage { total: devices(it.total), used: devices(it.used) }))
             .collect(),
-        applications: states.map(|it| (v1::ApplicationState::from(it).word(), state.cluster.count(it) as u64)).into(),
+        applications: states
+            .map(|it| {
+                (
+                    v1::ApplicationState::from(it).word(),
+                    state.cluster.count(it) as u64 + state.ended.only_in_archive(it),
+                )
+            })
+            .into(),
     }
 }

@@ -6,7 +6,6 @@ mod metrics;
 mod pages;
 mod sign_in;
 mod spark_json;
-mod walk;
 
 use std::io;
 use std::net::SocketAddr;

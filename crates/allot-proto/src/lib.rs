@@ -20,6 +20,9 @@ pub use template::{fill, has_placeholder};
 /// The most that a submission may take, lines included.
 pub const MAX_SUBMISSION_BYTES: usize = 128 << 20;
 
+/// How many ended applications a list has, unless its caller or the site says otherwise.
+pub const USUALLY_LISTED: usize = 10_000;
+
 /// In a standby's refusal: the address of the leader, or nothing.
 pub const LEADER_METADATA: &str = "allot-leader";
 

@@ -77,6 +77,8 @@ pub(crate) struct Judge {
     /// Applications that someone has tried to kill, or whose driver has been given up.
     pub(crate) killed: BTreeSet<String>,
     /// The latest word on each worker's draining, unless a later request may have changed it.
+    /// The applications that have been found in the archive alone.
+    archived: BTreeSet<AppId>,
     pub(crate) drained: BTreeMap<WorkerId, bool>,
     runs: BTreeMap<String, BTreeMap<Task, Vec<Run>>>,
     /// Executors whose work may be stopped, and repeated once it is gone.
@@ -134,10 +136,6 @@ impl Judge {
         if !self.seen.contains_key(app.as_str()) {
             self.seen.insert(app.to_string(), (app.clone(), Seen::default()));
         }
-    }
-
-    pub(crate) fn has_ended(&self, app: &AppId) -> bool {
-        self.seen.get(app.as_str()).is_some_and(|(_, seen)| seen.exit.is_some())
     }
 
     /// Promises 3 and 6: nothing runs twice because a daemon was away, and no two copies run at once unless that was
@@ -381,10 +379,13 @@ impl World {
             }
         }
         let is_gone = |id: &AppId| cluster.application(id.number()).is_none_or(|it| it.id.as_str() != id.as_str());
-        match judge.seen.values().find(|(id, seen)| seen.exit.is_none() && is_gone(id)) {
-            Some((id, _)) => Err(format!("{id} was acknowledged, and is gone without a result")),
-            None => Ok(()),
+        let gone = judge.seen.values().map(|(id, _)| id).filter(|id| is_gone(id) && !judge.archived.contains(*id));
+        for id in gone.cloned().collect::<Vec<_>>() {
+            let archived = leader.archived(id.number())?.filter(|app| app.id.as_str() == id.as_str());
+            judge.check_results(&archived.ok_or(format!("{id} was acknowledged, and is gone without a result"))?)?;
+            judge.archived.insert(id);
         }
+        Ok(())
     }
 
     /// Once faults stop, all work ends and nothing stays held.

@@ -78,7 +78,7 @@ impl World {
 
     fn take_over(&mut self, master: usize) -> Verdict<bool> {
         let Some((store, fence)) = self.store.seize(self.now, master) else { return Ok(false) };
-        match Leader::start(store, &self.settings, self.moment(master)) {
+        match Leader::start(store, &self.archive, &self.settings, self.moment(master)) {
             Ok(leader) => {
                 self.trace(format_args!("master {master} leads"));
                 self.count("terms");
@@ -161,6 +161,9 @@ impl World {
             return Ok(false);
         }
         let settled = leader.settle();
+        if settled.is_ok() && self.rng.u32(..10) == 0 {
+            leader.archive(self.rng.u32(..4) > 0)?;
+        }
         let due_at = leader.next_wait().map(|wait| self.now + wait.as_millis() as u64).filter(|_| settled.is_ok());
         (self.masters[master].leader, self.masters[master].due_at) =
             (Some(leader), due_at.or(settled.is_err().then_some(0)));

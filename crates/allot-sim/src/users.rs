@@ -235,9 +235,7 @@ impl World {
             match (request, number.and_then(|number| cluster.application(number))) {
                 (Request::Submit(request), Some(app)) => {
                     let earlier = self.users.acknowledged.insert(request.idempotency_key.clone(), app.id.clone());
-                    let is_remembered =
-                        |it: &AppId| cluster.application(it.number()).is_some() || !self.judge.has_ended(it);
-                    if let Some(earlier) = earlier.filter(|it| it.as_str() != app.id.as_str() && is_remembered(it)) {
+                    if let Some(earlier) = earlier.filter(|it| it.as_str() != app.id.as_str()) {
                         return Err(format!("one submission became both {earlier} and {}", app.id));
                     }
                     self.judge.acknowledge(&app.id);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Arguments;
 
 use allot_config::{MasterSettings, Role, Settings, Sources};
+use allot_master::simulation::SharedArchive;
 use fastrand::Rng;
 
 use crate::bad_machine::{Defect, Trial};
@@ -67,6 +68,7 @@ pub(crate) struct World {
     pub(crate) rng: Rng,
     pub(crate) now: u64,
     pub(crate) settings: MasterSettings,
+    pub(crate) archive: SharedArchive,
     pub(crate) store: Shared,
     pub(crate) masters: Vec<Master>,
     pub(crate) connections: BTreeMap<u64, Connection>,
@@ -86,7 +88,6 @@ impl World {
         let conf = [
             format!("spark.worker.timeout={WORKER_TIMEOUT}ms"),
             format!("spark.allot.master.outageGrace={}s", rng.u32(0..3)),
-            format!("spark.deploy.retainedApplications={}", if rng.u32(0..4) == 0 { 3 } else { 1000 }),
             "spark.allot.master.driverTimeout=3s".into(),
             format!("spark.allot.scheduler.reserveAfter={}ms", [0, 300, 2000][rng.usize(..3)]),
             format!("spark.allot.scheduler.mode={}", if rng.u32(..4) == 0 { "FIFO" } else { "FAIR" }),
@@ -97,10 +98,12 @@ impl World {
             },
         ];
         let settings = Settings::load(&Sources::new(&[Role::Master]).conf(&conf));
+        let settings = settings.and_then(|it| it.master(|_| Default::default())).expect("the settings are valid");
         let (masters, workers) = (rng.usize(1..=3), rng.usize(1..=4));
         Self {
             now: 0,
-            settings: settings.and_then(|it| it.master(|_| Default::default())).expect("the settings are valid"),
+            archive: SharedArchive::new(&settings),
+            settings,
             store: Shared::new(masters),
             masters: (0..masters).map(|_| Master::default()).collect(),
             connections: BTreeMap::new(),

@@ -1,4 +1,4 @@
-//! `allot apps`, `show`, `why`, `wait`, `kill` and `requeue`.
+//! `allot show`, `why`, `wait`, `kill` and `requeue`.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -29,11 +29,6 @@ pub(super) struct KillArgs {
     /// Return as soon as the master has the request
     #[arg(long)]
     pub(super) no_wait: bool,
-}
-
-pub(super) async fn list(client: &Client, format: Format) -> anyhow::Result<()> {
-    let apps = client.applications().await?;
-    Ok(format.print(|| json::list::<_, json::Application>(&apps), || tables::apps(&apps))?)
 }
 
 pub(super) async fn show(client: &Client, OneApp { id, format }: OneApp) -> anyhow::Result<()> {

@@ -242,8 +242,13 @@ impl Client {
 
     /// All applications.
     pub async fn applications(&self) -> Result<Vec<Application>, ClientError> {
+        self.select(&v1::ListApplicationsRequest::default()).await
+    }
+
+    /// The applications that match, oldest first.
+    pub async fn select(&self, request: &v1::ListApplicationsRequest) -> Result<Vec<Application>, ClientError> {
         let call = |mut stub: Stub, page_token| async move {
-            stub.list_applications(v1::ListApplicationsRequest { page_token, ..Default::default() }).await
+            stub.list_applications(v1::ListApplicationsRequest { page_token, ..request.clone() }).await
         };
         self.list(call, |page| (page.applications, page.next_page_token)).await
     }

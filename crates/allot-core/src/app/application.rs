@@ -73,7 +73,6 @@ impl Application {
         if let Workload::Gang(gang) = &self.workload { Some(gang) } else { None }
     }
 
-    /// Its stages and their state, if it is a job.
     /// The commands of a sweep come one after another with equal requests, which are much of a long queue's memory.
     pub(super) fn share_request_with(&mut self, other: &Self) {
         if let (Workload::Gang(gang), Demand::Gang { request, .. }) = (&mut self.workload, &mut self.spec.demand)
@@ -83,6 +82,12 @@ impl Application {
         }
     }
 
+    /// Whether it has ended and has no executor left, so that it will never change again.
+    pub fn is_complete(&self) -> bool {
+        self.state.has_ended() && self.live_executors().next().is_none()
+    }
+
+    /// Its stages and their state, if it is a job.
     pub fn job(&self) -> Option<(&Job, &Progress)> {
         if let Workload::Job(run) = &self.workload { Some((&run.job, &run.progress)) } else { None }
     }

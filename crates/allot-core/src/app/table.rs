@@ -16,8 +16,6 @@ pub(crate) struct Applications {
     by_id: BTreeMap<AppId, Box<Application>>,
     counts: BTreeMap<AppState, usize>,
     running_jobs: BTreeSet<AppId>,
-    /// Ended applications that may be forgotten, in the order in which they will be.
-    history: BTreeSet<(Option<Timestamp>, AppId)>,
 }
 
 impl Index<&AppId> for Applications {
@@ -94,22 +92,9 @@ impl Applications {
         }
     }
 
-    pub(crate) fn set_forgettable(&mut self, id: &AppId, is_forgettable: bool) {
-        let entry = (self[id].ended_at, id.clone());
-        if is_forgettable {
-            self.history.insert(entry);
-        } else {
-            self.history.remove(&entry);
-        }
-    }
-
-    /// Removes the oldest ended application, if there are more than `retained` and it need not be kept.
-    pub(crate) fn forget_oldest(&mut self, retained: usize, must_keep: impl Fn(&AppId) -> bool) -> Option<Application> {
-        if self.history.len() <= retained || must_keep(&self.history.first()?.1) {
-            return None;
-        }
-        let (_, id) = self.history.pop_first()?;
-        let app = self.by_id.remove(&id).expect("history lists known applications");
+    pub(crate) fn remove_complete(&mut self, number: u64) -> Option<Application> {
+        self.get(number).filter(|app| app.is_complete())?;
+        let app = self.by_id.remove(&number)?;
         *self.counts.entry(app.state).or_default() -= 1;
         Some(*app)
     }

@@ -8,7 +8,6 @@ use crate::ids::{AppId, ExecutorId, User};
 use crate::pauses::Case;
 use crate::placement::Placer;
 use crate::scheduler::Turns;
-use crate::workers::Presence;
 use crate::workload::{Action, Context, Directions, Need, Step, Workload};
 
 impl Cluster {
@@ -71,7 +70,7 @@ impl Cluster {
         }
     }
 
-    /// Brings the application's state, and its place in the queue or in history, up to date with its workload.
+    /// Brings the application's state, and its place in the queue, up to date with its workload.
     pub(super) fn reconcile(&mut self, id: &AppId) {
         let Some(app) = self.apps.get(id.number()) else { return };
         if !app.state.has_ended() {
@@ -92,12 +91,6 @@ impl Cluster {
                 self.note_move(key);
             }
             self.queue.update(self.now.awake, &self.apps[id], queued_under.as_ref());
-        }
-        let app = &self.apps[id];
-        if app.state.has_ended() {
-            let is_forgettable =
-                app.live_executors().all(|(_, it)| self.workers.presence(&it.worker) == Presence::Lost);
-            self.apps.set_forgettable(id, is_forgettable);
         }
     }
 

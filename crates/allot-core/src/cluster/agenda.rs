@@ -20,10 +20,6 @@ impl Agenda {
         self.timers.insert((time, id.clone()));
     }
 
-    pub(super) fn is_due(&self, id: &AppId) -> bool {
-        self.dirty.contains(id)
-    }
-
     pub(super) fn next_timer(&self) -> Option<Uptime> {
         self.timers.first().map(|(time, _)| *time)
     }

@@ -51,11 +51,11 @@ pub enum Milestone {
 /// What has changed since the last outcome was taken.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
-    /// Applications to store; those that the cluster no longer has are to be deleted.
+    /// Applications to store, unless they are among the forgotten.
     pub applications: BTreeSet<AppId>,
     /// The tasks that have failed for good, by application number, each with the position of its stage.
     pub failed_tasks: BTreeMap<u64, Vec<(usize, u32)>>,
-    /// Workers to store, or likewise to delete.
+    /// Workers to store; those that the cluster no longer has are to be deleted.
     pub workers: BTreeSet<WorkerId>,
     /// To be sent, in order, once the records are stored.
     pub effects: Vec<Effect>,

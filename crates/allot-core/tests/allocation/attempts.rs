@@ -3,7 +3,7 @@
 use allot_core::AppState::{Failed, Killed, Running, Waiting};
 use allot_core::*;
 
-use crate::sim::{Sim, gpus, kill, policy, spec};
+use crate::sim::{Sim, gpus, kill, spec};
 
 fn w0() -> WorkerId {
     "w0".parse().unwrap()
@@ -153,17 +153,13 @@ fn a_launch_that_is_always_handed_back_ends_in_a_failure() {
 }
 
 #[test]
-fn ended_applications_on_a_lost_worker_count_towards_the_history() {
-    let mut sim = Sim::with_policy(Policy { retained: 2, ..policy() }, &[1, 1]);
-    let first = sim.started(OnWorkerLost::Rerun, 0);
+fn an_ended_application_is_not_forgotten_while_it_has_an_executor_on_a_lost_worker() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let id = sim.started(OnWorkerLost::Rerun, 0);
     sim.lose("w0");
-    sim.exit(&first, 0);
-    for _ in 0..2 {
-        let next = sim.submit(gpus("1"));
-        sim.exit(&next, 0);
-        sim.cluster.take_outcome();
-    }
-    assert!(sim.cluster.application(first.number()).is_none());
+    sim.exit(&id, 0);
+    sim.cluster.forget_application(id.number());
+    assert!(sim.app(&id).state.has_ended());
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl Sim {
 
     fn paused_devices(&self, worker: &str) -> Vec<Vec<String>> {
         let addresses = |pause: Pause<'_>| pause.devices.iter().map(|(_, address)| address.to_string()).collect();
-        self.cluster.pauses_on(&worker.parse().unwrap()).map(addresses).collect()
+        self.cluster.pauses_on(&worker.parse().unwrap()).map(|(_, pause)| addresses(pause)).collect()
     }
 
     fn cannot_start(&mut self, id: &AppId) {

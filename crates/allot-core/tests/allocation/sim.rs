@@ -30,7 +30,6 @@ pub(crate) fn policy() -> Policy {
         spare_accelerators: false,
         max_executor_retries: Some(3),
         max_waiting: 1000,
-        retained: 1000,
         sharing: Sharing::default(),
     }
 }

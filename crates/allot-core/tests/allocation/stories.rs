@@ -136,16 +136,24 @@ fn a_worker_cannot_end_another_workers_executor() {
 }
 
 #[test]
-fn the_queue_and_the_history_are_bounded() {
-    let mut sim = Sim::with_policy(Policy { max_waiting: 2, retained: 1, ..policy() }, &[1]);
-    let apps = [(); 3].map(|()| sim.submit(gpus("1")));
-    assert_eq!(sim.try_submit(gpus("1"), OnWorkerLost::Rerun), Err(Refusal::QueueFull(2)));
-    for app in &apps {
-        sim.exit(app, 0);
-        assert!(sim.cluster.take_outcome().applications.contains(app));
+fn the_queue_is_bounded() {
+    let mut sim = Sim::with_policy(Policy { max_waiting: 2, ..policy() }, &[1]);
+    for _ in 0..3 {
+        sim.submit(gpus("1"));
     }
-    assert_eq!(sim.cluster.applications(0).map(|app| &app.id).collect::<Vec<_>>(), [&apps[2]]);
-    assert_eq!(sim.cluster.count(AppState::Finished), 1);
+    assert_eq!(sim.try_submit(gpus("1"), OnWorkerLost::Rerun), Err(Refusal::QueueFull(2)));
+}
+
+#[test]
+fn only_an_application_that_has_ended_is_forgotten() {
+    let mut sim = Sim::with_gpus(&[1]);
+    let [ended, running] = [(); 2].map(|()| sim.submit(gpus("1")));
+    sim.exit(&ended, 0);
+    for app in [&ended, &running] {
+        sim.cluster.forget_application(app.number());
+    }
+    assert_eq!(sim.cluster.applications(0).map(|app| &app.id).collect::<Vec<_>>(), [&running]);
+    assert_eq!(sim.cluster.count(AppState::Finished), 0);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use allot_proto::v1::relay_response::Call;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{drive_stream, worker_service};
+use super::{drive_stream, lists, worker_service};
 use crate::api::relay::Relays;
 use crate::auth::caller::Caller;
 use crate::auth::keyring::Keyring;
@@ -17,10 +17,10 @@ use crate::auth::sessions::sign_in_path;
 use crate::engine::{Handle, RelayTarget};
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::state::entry::Entry;
 use crate::submissions::NewSubmission;
+use crate::views;
 use crate::views::paging::{self, page};
-use crate::views::usage;
-use crate::{clock, views};
 
 const MAX_STDIN_BYTES: usize = 2 << 20;
 
@@ -144,33 +144,24 @@ impl ClusterService for ClusterApi {
         }))
     }
 
-    async fn get_status(&self, request: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
-        let status = self.query(request, |state, _| Ok(views::status(state))).await?;
-        Ok(status.map(|status| v1::GetStatusResponse { leader: self.address.clone(), ..status }))
+    async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Reply<v1::GetStatusResponse> {
+        Ok(Response::new(v1::GetStatusResponse { leader: self.address.clone(), ..self.engine.status().await? }))
     }
 
     async fn get_application(&self, request: Request<v1::GetApplicationRequest>) -> Reply<v1::GetApplicationResponse> {
-        self.query(request, |state, (caller, request)| {
-            let application = Some(caller.screen(views::application(state, caller.visible(state, &request.app_id)?)));
-            Ok(v1::GetApplicationResponse { application })
-        })
-        .await
+        let (caller, request) = open(request)?;
+        let show =
+            move |entry: Entry<'_>| caller.check_visible(entry.app()).map(|()| caller.screen(views::entry(entry)));
+        let application = Some(self.engine.look_up(&request.app_id, show).await?);
+        Ok(Response::new(v1::GetApplicationResponse { application }))
     }
 
     async fn list_applications(
         &self,
         request: Request<v1::ListApplicationsRequest>,
     ) -> Reply<v1::ListApplicationsResponse> {
-        self.query(request, |state, (caller, request)| {
-            let wanted: std::collections::BTreeSet<_> = request.states.into_iter().collect();
-            let items = (state.cluster.applications(paging::number(&request.page_token)?))
-                .filter(|app| wanted.is_empty() || wanted.contains(&v1::ApplicationState::from(app.state).into()))
-                .filter(|app| caller.sees(&app.spec.user))
-                .map(|app| (app.id.number(), caller.screen(views::application(state, app))));
-            let (applications, next_page_token) = page(request.page_size, items);
-            Ok(v1::ListApplicationsResponse { applications, next_page_token })
-        })
-        .await
+        let (caller, request) = open(request)?;
+        Ok(Response::new(lists::applications(&self.engine, caller, request).await?))
     }
 
     async fn list_workers(&self, request: Request<v1::ListWorkersRequest>) -> Reply<v1::ListWorkersResponse> {
@@ -200,7 +191,8 @@ impl ClusterService for ClusterApi {
     }
 
     async fn list_usage(&self, request: Request<v1::ListUsageRequest>) -> Reply<v1::ListUsageResponse> {
-        self.query(request, |state, request| usage::list(state, request, clock::wall())).await
+        let (caller, request) = open(request)?;
+        Ok(Response::new(lists::usage(&self.engine, caller, request).await?))
     }
 
     async fn get_web_link(&self, request: Request<v1::GetWebLinkRequest>) -> Reply<v1::GetWebLinkResponse> {

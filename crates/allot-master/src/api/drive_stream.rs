@@ -14,9 +14,10 @@ use tonic::{Status, Streaming};
 use crate::auth::caller::Caller;
 use crate::connections::drivers::DriverConnection;
 use crate::connections::workers::HEARTBEATS_PER_TIMEOUT;
-use crate::engine::Handle;
+use crate::engine::{Handle, require_driven};
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::state::entry::Entry;
 use crate::views::driven::Reported;
 
 type Responses = mpsc::Sender<Result<DriveResponse, Status>>;
@@ -33,8 +34,20 @@ pub(crate) async fn open(
     // It ends with either stream, or with the application.
     tokio::spawn(async move {
         let reported = Reported::from_index(first.first_executor);
-        let connection = match engine.connect_driver(caller, first).await {
+        let connection = match engine.connect_driver(caller.clone(), first).await {
             Ok(opened) => opened,
+            Err(Rejection::NoSuchApplication(id)) => {
+                let check = move |entry: Entry<'_>| {
+                    caller.check_own(entry).and_then(|()| require_driven(entry.app()).map(drop))
+                };
+                let verdict = engine.look_up_for_follower(&id, check).await;
+                let is_allowed = verdict.is_ok();
+                let _ = accepted.send(verdict);
+                if is_allowed && let Err(rejection) = report_ended(&engine, &id, reported, &responses).await {
+                    let _ = responses.send(Err(rejection.into())).await;
+                }
+                return;
+            }
             Err(rejection) => return drop(accepted.send(Err(rejection))),
         };
         let _ = accepted.send(Ok(()));
@@ -96,13 +109,16 @@ async fn respond(
     loop {
         let Ok(place) = responses.reserve().await else { return Ok(()) };
         connection.changes.mark_unchanged();
-        let app = connection.app.clone();
+        let app = connection.app.number();
         let read = move |state: &State| {
-            let (response, is_whole) = reported.news(state, state.find(app.as_str())?);
-            Ok((response, is_whole, reported))
+            Ok((state.cluster.application(app).map(|app| reported.news(Entry::Live(state, app))), reported))
         };
-        let (response, is_whole);
-        (response, is_whole, reported) = engine.query_in_order(read).await?;
+        let news;
+        (news, reported) = engine.query_in_order(read).await?;
+        let Some((response, is_whole)) = news else {
+            drop(place);
+            return report_ended(engine, connection.app.as_str(), reported, responses).await;
+        };
         let has_ended = response.exit.is_some();
         place.send(Ok(DriveResponse { heartbeat_interval_ms: interval.as_millis() as u64, ..response }));
         if has_ended {
@@ -112,6 +128,23 @@ async fn respond(
                 changed = connection.changes.changed() => changed.map_err(|_| Rejection::Interrupted)?,
                 () = responses.closed() => return Ok(()),
             }
+        }
+    }
+}
+
+/// Sends what is left to say of an application that has gone to the archive.
+async fn report_ended(
+    engine: &Handle,
+    id: &str,
+    mut reported: Reported,
+    responses: &Responses,
+) -> Result<(), Rejection> {
+    loop {
+        let (response, is_whole);
+        ((response, is_whole), reported) =
+            engine.look_up_for_follower(id, move |entry| Ok((reported.news(entry), reported))).await?;
+        if responses.send(Ok(response)).await.is_err() || is_whole {
+            return Ok(());
         }
     }
 }

@@ -18,7 +18,7 @@ use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
 use crate::auth::caller::Caller;
-use crate::engine::{Handle, RelayRoute, RelayTarget};
+use crate::engine::{Handle, Located, RelayTarget};
 use crate::rejection::Rejection;
 
 const DIAL_BACK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -84,8 +84,8 @@ impl Relays {
         let ticket = Ticket(self, uuid::Uuid::new_v4().to_string());
         self.waiting().insert(ticket.1.clone(), sender);
         let is_for_job = matches!(call, Call::ReadTaskLogs(_));
-        let RelayRoute { worker, executor, mut connection } =
-            engine.request_relay(caller, target, is_for_job, ticket.1.clone()).await?;
+        let Located { worker, name: executor } = engine.locate(caller, target, is_for_job).await?;
+        let mut connection = engine.request_relay(worker.clone(), ticket.1.clone()).await?;
         let stream = tokio::select! {
             Ok(stream) = dial_back => stream,
             _ = tokio::time::timeout(DIAL_BACK_TIMEOUT, connection.changed()) => return Err(Rejection::WorkerAway(worker)),

@@ -18,6 +18,7 @@ use crate::auth::rules;
 use crate::engine::{Handle, Killed};
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::state::entry::Entry;
 use crate::submissions::NewSubmission;
 use crate::transport::acceptor::Peer;
 use crate::transport::authoriser::{Authoriser, Credential, bearer};
@@ -142,8 +143,9 @@ async fn create(
     answer("CreateSubmissionResponse", None, accepted)
 }
 
-fn driver<'a>(state: &State, app: &'a Application) -> Result<&'a Application, Rejection> {
-    match state.submission(app).is_spark_driver() {
+fn driver(entry: Entry<'_>) -> Result<&Application, Rejection> {
+    let app = entry.app();
+    match entry.submission().is_spark_driver() {
         true => Ok(app),
         false => {
             Err(Rejection::Invalid(format!("{} is not a Spark driver; use `allot show` and `allot kill`", app.id)))
@@ -156,9 +158,9 @@ async fn status(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Response {
-    let wanted = id.clone();
-    let read = move |state: &State| {
-        let app = driver(state, caller.visible(state, &wanted)?)?;
+    let read = move |entry: Entry<'_>| {
+        caller.check_visible(entry.app())?;
+        let app = driver(entry)?;
         let word = match (app.state, &app.exit) {
             (AppState::Waiting, _) if app.executors.is_empty() => "SUBMITTED",
             (AppState::Waiting, _) => "RELAUNCHING",
@@ -168,15 +170,25 @@ async fn status(
             (AppState::Failed, Some(Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_))) => "ERROR",
             (AppState::Failed, _) => "FAILED",
         };
-        let worker = app.executors.last().map(|executor| DriverWorker {
-            worker_id: executor.worker.to_string(),
-            worker_host_port: state.cluster.worker(&executor.worker).map(|worker| worker.host().into()),
-        });
+        let worker_id = app.executors.last().map(|executor| executor.worker.clone());
         let is_trouble = matches!(app.state, AppState::Waiting | AppState::Failed);
-        let message = is_trouble.then(|| state.cluster.explainer().explain(app).to_string());
-        Ok(Details { message, submission_id: None, driver_state: Some(word), worker })
+        let message = is_trouble.then(|| match entry {
+            Entry::Live(state, app) => state.cluster.explainer().explain(app).to_string(),
+            Entry::Archived(archived) => archived.reason.to_string(),
+        });
+        Ok((Details { message, submission_id: None, driver_state: Some(word), worker: None }, worker_id))
     };
-    answer("SubmissionStatusResponse", Some(&id), engine.query_in_order(read).await)
+    let status = async {
+        let (details, worker_id) = engine.look_up(&id, read).await?;
+        let describe = move |state: &State| {
+            Ok(worker_id.map(|id| DriverWorker {
+                worker_host_port: state.cluster.worker(&id).map(|worker| worker.host().into()),
+                worker_id: id.to_string(),
+            }))
+        };
+        Ok(Details { worker: engine.query(describe).await?, ..details })
+    };
+    answer("SubmissionStatusResponse", Some(&id), status.await)
 }
 
 async fn kill(
@@ -184,9 +196,9 @@ async fn kill(
     Extension(caller): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Response {
-    let (who, wanted) = (caller.clone(), id.clone());
+    let who = caller.clone();
     let kill = async {
-        engine.query_in_order(move |state| driver(state, who.own(state, &wanted)?).map(drop)).await?;
+        engine.look_up(&id, move |entry| who.check_own(entry).and_then(|()| driver(entry).map(drop))).await?;
         let Killed { application, had_ended } = engine.kill(caller, id.clone()).await?;
         match had_ended {
             true => Err(Rejection::Invalid(format!("{} has already ended", application.id))),

@@ -10,10 +10,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::state::entry::Entry;
 use crate::submissions::{Owner, Submission};
 
 /// The clock may be set, or the machine suspended, so a long wait for an expiry is made in parts.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// The name of the token that masters call each other with. No other can have a space in its name.
+pub(super) const STANDBY: &str = "standby master";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
@@ -107,11 +111,17 @@ impl Caller {
         self.controls(user) || self.token.role() == Role::Viewer
     }
 
-    /// An application that it may change, and whose output it may read.
+    /// Fails unless it may change the application, and read its output.
+    pub(crate) fn check_own(&self, entry: Entry<'_>) -> Result<(), Rejection> {
+        let app = entry.app();
+        let is_own = self.controls(&app.spec.user) && self.may_handle(&entry.submission());
+        if is_own { Ok(()) } else { Err(Rejection::NotYours(app.id.to_string())) }
+    }
+
+    /// Such an application in the engine.
     pub(crate) fn own<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
         let app = state.find(id)?;
-        let is_own = self.controls(&app.spec.user) && self.may_handle(&state.submission(app));
-        if is_own { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
+        self.check_own(Entry::Live(state, app)).map(|()| app)
     }
 
     /// A driver's token outlasts the one that it was submitted with, so it is good only for the driver's executors.
@@ -120,10 +130,19 @@ impl Caller {
             || (submission.driver() == Some(&self.token.name) && !submission.is_spark_driver())
     }
 
-    /// An application that it may know of.
-    pub(crate) fn visible<'a>(&self, state: &'a State, id: &str) -> Result<&'a Application, Rejection> {
-        let app = state.find(id)?;
-        if self.sees(&app.spec.user) { Ok(app) } else { Err(Rejection::NotYours(app.id.to_string())) }
+    /// Fails unless it may know of the application.
+    pub(crate) fn check_visible(&self, app: &Application) -> Result<(), Rejection> {
+        if self.sees(&app.spec.user) { Ok(()) } else { Err(Rejection::NotYours(app.id.to_string())) }
+    }
+
+    /// The one user whose applications it sees, unless it sees everyone's.
+    pub(crate) fn only_user(&self) -> Option<String> {
+        (!self.is_admin() && self.token.role() != Role::Viewer).then(|| self.token.user.clone())
+    }
+
+    /// Fails unless it is another master of this cluster, or there are no tokens.
+    pub(crate) fn require_master(&self, call: &str) -> Result<(), Rejection> {
+        if self.token.name == STANDBY { Ok(()) } else { self.require(&[], call) }
     }
 
     /// Takes out what a viewer may not see: command lines and output can hold secrets.

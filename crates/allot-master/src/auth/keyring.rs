@@ -12,7 +12,7 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
 use super::token_files;
-use crate::auth::caller::Caller;
+use crate::auth::caller::{Caller, STANDBY};
 use crate::state::State;
 use crate::state::identity::{Identity, certified_key, hash};
 use crate::state::tokens::{ADMIN, Tokens, WORKER};
@@ -23,6 +23,7 @@ enum Holder {
     Named(String),
     /// The Spark driver that is the application with this number.
     Driver(u64),
+    Standby,
 }
 
 #[derive(Default)]
@@ -31,6 +32,7 @@ struct Entries {
     site_key: Option<Arc<CertifiedKey>>,
     signing_key: Option<hmac::Key>,
     own: Option<[Token; 2]>,
+    standby: Option<Token>,
     hashes: HashMap<Holder, Vec<u8>>,
     callers: HashMap<Vec<u8>, Caller>,
 }
@@ -115,6 +117,11 @@ impl Keyring {
         self.read().own.clone()
     }
 
+    /// The one that this master calls the leader with.
+    pub(crate) fn standby_token(&self) -> Option<Token> {
+        self.read().standby.clone()
+    }
+
     pub(crate) fn find(&self, token: &Token) -> Option<Caller> {
         self.read().callers.get(&hash(&token.reveal())).cloned()
     }
@@ -146,6 +153,7 @@ impl Keyring {
             match holder {
                 Holder::Named(name) => names.insert(name.clone()),
                 Holder::Driver(number) => apps.insert(*number),
+                Holder::Standby => false,
             };
         }
         let numbers = state.cluster.applications(0).map(|app| app.id.number());
@@ -172,6 +180,11 @@ impl Keyring {
         let secret = tokens.identity.as_ref().map(|identity| identity.derived_token("passes").reveal());
         entries.signing_key = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
         entries.own = tokens.own(ADMIN).zip(tokens.own(WORKER)).map(Into::into);
+        entries.standby = tokens.identity.as_ref().map(|identity| identity.derived_token(STANDBY));
+        let standby =
+            v1::Token { name: STANDBY.into(), role: Role::Worker.into(), user: STANDBY.into(), ..Default::default() };
+        let standby = entries.standby.as_ref().map(|token| (hash(&token.reveal()), Caller::new(standby, None)));
+        entries.set(Holder::Standby, standby);
         for name in names {
             let record = tokens.records.get(name);
             let entry = record.map(|it| (it.hash.clone(), Caller::new(it.token.clone(), None)));

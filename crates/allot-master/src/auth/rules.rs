@@ -29,6 +29,8 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "ServerReflectionInfo",
         ) => Rule::Open,
         ("allot.v1.WorkerService", "Link" | "Relay") => Rule::For(WORKERS),
+        // The call itself checks that the token is a master's.
+        ("allot.store.v1.ArchiveService", "Exchange") => Rule::For(WORKERS),
         ("allot.v1.ClusterService", method) => match method {
             "GetLeader" => Rule::OpenOnStandby,
             "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),

@@ -1,14 +1,16 @@
-//! ClusterApi that watch for changes. The engine never waits for one: a watcher whose queue is full is cut off.
+//! Clients that watch for changes. The engine never waits for one: a watcher whose queue is full is cut off.
 //! A job or a driven application may change many times a second, so its watchers have no queue and get the
-//! latest state.
+//! latest state. That can be large, and is then sent less often.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use allot_core::{Application, Outcome};
 use allot_proto::v1::WatchResponse;
 use allot_proto::v1::watch_response::Change;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use prost::Message;
 use tokio::sync::{mpsc, watch};
 use tokio_stream::wrappers::{ReceiverStream, WatchStream};
 
@@ -19,14 +21,25 @@ use crate::views;
 /// In commits, each of which may bring many changes.
 const QUEUE: usize = 1024;
 
+/// For each byte of a job's state, how long the next waits unless the job has ended: a megabyte a second.
+const PAUSE_PER_BYTE: Duration = Duration::from_micros(1);
+
+#[derive(Default)]
+struct Latest {
+    /// `None` stands for an interruption.
+    sender: watch::Sender<Option<Change>>,
+    not_before: Duration,
+}
+
 type Batch = Result<Vec<WatchResponse>, Rejection>;
 
 #[derive(Default)]
 pub(crate) struct Watchers {
     everything: Vec<mpsc::Sender<Batch>>,
     by_app: BTreeMap<u64, Vec<mpsc::Sender<Batch>>>,
-    /// `None` stands for an interruption.
-    by_job: BTreeMap<u64, watch::Sender<Option<Change>>>,
+    by_job: BTreeMap<u64, Latest>,
+    /// The jobs that have changed since they were last sent, with when they may be.
+    put_off: BTreeSet<(Duration, u64)>,
 }
 
 fn batch(changes: impl IntoIterator<Item = Change>) -> Vec<WatchResponse> {
@@ -53,7 +66,7 @@ impl Watchers {
             let batches = ReceiverStream::new(self.add_queue(state, app));
             return batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed();
         };
-        let latest = self.by_job.entry(job.id.number()).or_default();
+        let latest = &self.by_job.entry(job.id.number()).or_default().sender;
         latest.send_replace(Some(Change::Application(views::application(state, job))));
         let respond =
             |change: Option<Change>| Ok(WatchResponse { change: Some(change.ok_or(Rejection::Interrupted)?) });
@@ -77,21 +90,48 @@ impl Watchers {
         receiver
     }
 
-    pub(crate) fn publish(&mut self, state: &State, outcome: &Outcome) {
-        let view = |id: &allot_core::AppId| match state.cluster.application(id.number()) {
-            Some(app) => Change::Application(views::application(state, app)),
-            None => Change::ForgottenAppId(id.to_string()),
-        };
-        for id in &outcome.applications {
-            let is_over = || state.cluster.application(id.number()).is_none_or(|it| it.state.has_ended());
-            if self.by_job.get(&id.number()).is_some_and(|latest| latest.send(Some(view(id))).is_err() || is_over()) {
-                self.by_job.remove(&id.number());
-            }
-            if let Some(watchers) = self.by_app.get_mut(&id.number()) {
-                send(watchers, &batch([view(id)]));
-                if watchers.is_empty() || is_over() {
-                    self.by_app.remove(&id.number());
+    /// When a change that was put off is to be sent.
+    pub(crate) fn next_update(&self) -> Option<Duration> {
+        self.put_off.first().map(|(time, _)| *time)
+    }
+
+    fn publish_latest(&mut self, state: &State, app: &Application, now: Duration) {
+        let (number, has_ended) = (app.id.number(), app.state.has_ended());
+        let Some(latest) = self.by_job.get_mut(&number) else { return };
+        if now < latest.not_before && !has_ended {
+            self.put_off.insert((latest.not_before, number));
+            return;
+        }
+        self.put_off.remove(&(latest.not_before, number));
+        let view = views::application(state, app);
+        latest.not_before = now + PAUSE_PER_BYTE * view.encoded_len() as u32;
+        if latest.sender.send(Some(Change::Application(view))).is_err() || has_ended {
+            self.by_job.remove(&number);
+        }
+    }
+
+    /// These applications have been dropped from the archive.
+    pub(crate) fn forget(&mut self, app_ids: Vec<String>) {
+        if !app_ids.is_empty() {
+            send(&mut self.everything, &batch(app_ids.into_iter().map(Change::ForgottenAppId)));
+        }
+    }
+
+    pub(crate) fn publish(&mut self, state: &State, outcome: &Outcome, now: Duration) {
+        let changed = || outcome.applications.iter().filter_map(|id| state.cluster.application(id.number()));
+        let view = |app| Change::Application(views::application(state, app));
+        for app in changed() {
+            self.publish_latest(state, app, now);
+            if let Some(watchers) = self.by_app.get_mut(&app.id.number()) {
+                send(watchers, &batch([view(app)]));
+                if watchers.is_empty() || app.state.has_ended() {
+                    self.by_app.remove(&app.id.number());
                 }
+            }
+        }
+        while self.next_update().is_some_and(|time| time <= now) {
+            if let Some(app) = self.put_off.pop_first().and_then(|(_, number)| state.cluster.application(number)) {
+                self.publish_latest(state, app, now);
             }
         }
         if !self.everything.is_empty() {
@@ -99,7 +139,7 @@ impl Watchers {
                 Some(worker) => Change::Worker(views::worker(state, id, worker)),
                 None => Change::ForgottenWorkerId(id.to_string()),
             });
-            let changes = batch(workers.chain(outcome.applications.iter().map(view)));
+            let changes = batch(workers.chain(changed().map(view)));
             if !changes.is_empty() {
                 send(&mut self.everything, &changes);
             }
@@ -108,9 +148,9 @@ impl Watchers {
 
     /// Ends every watch with an error, so that none looks complete.
     pub(crate) fn interrupt(&mut self) {
-        let Self { everything, by_app, by_job } = std::mem::take(self);
+        let Self { everything, by_app, by_job, .. } = std::mem::take(self);
         for latest in by_job.values() {
-            let _ = latest.send(None);
+            let _ = latest.sender.send(None);
         }
         for watcher in everything.into_iter().chain(by_app.into_values().flatten()) {
             let _ = watcher.try_send(Err(Rejection::Interrupted));

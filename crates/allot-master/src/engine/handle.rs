@@ -2,9 +2,12 @@
 //!
 //! Outside this folder the state can only be read. It is changed by the named calls in `operations`.
 
+use std::sync::Arc;
+
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::Engine;
+use crate::archive::Archive;
 use crate::rejection::{Rejection, Standby};
 use crate::state::State;
 use crate::store::StoreError;
@@ -21,6 +24,7 @@ type Answer = Box<dyn FnOnce(&mut Engine, Option<&StoreError>) + Send>;
 pub(crate) struct Inbox {
     pub(super) changes: mpsc::Sender<Operation>,
     pub(super) queries: mpsc::Sender<Operation>,
+    pub(super) archive: Arc<Archive>,
 }
 
 /// What this master is at the moment.
@@ -41,6 +45,10 @@ impl Handle {
     /// Fails unless this master leads.
     pub(crate) fn check(&self) -> Result<(), Rejection> {
         self.inbox().map(drop)
+    }
+
+    pub(crate) fn archive(&self) -> Result<Arc<Archive>, Rejection> {
+        Ok(self.inbox()?.archive)
     }
 
     /// Completes when this master's leadership has changed. Returns false if it never will again.
@@ -92,6 +100,14 @@ impl Handle {
         act: impl FnOnce(&mut Engine) -> Result<T, Rejection> + Send + 'static,
     ) -> Result<T, Rejection> {
         self.ask(|inbox| inbox.changes, |_| (), |engine, (), _| act(engine)).await
+    }
+
+    /// The same, but it may overtake changes, as a query does.
+    pub(super) async fn between_commits<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut Engine) -> Result<T, Rejection> + Send + 'static,
+    ) -> Result<T, Rejection> {
+        self.ask(|inbox| inbox.queries, |_| (), |engine, (), _| act(engine)).await
     }
 
     /// Queues a change without waiting for its commit.

@@ -3,7 +3,7 @@
 //!
 //! | File | Operations |
 //! |---|---|
-//! | `applications` | `submit`, `rerun`, `kill`, `requeue`, `watch`, `request_relay` |
+//! | `applications` | `submit`, `rerun`, `kill`, `requeue`, `watch`, `locate`, `request_relay` |
 //! | `maintenance` | `drain`, `cordon`, `uncordon`, `forget` |
 //! | `fencing` | `fenced` |
 //! | `tokens` | `create_token`, `revoke_token` |
@@ -20,5 +20,7 @@ mod maintenance;
 mod tokens;
 mod workers;
 
-pub(crate) use self::applications::{Killed, RelayRoute, RelayTarget};
+pub(super) use self::applications::Accepted;
+pub(crate) use self::applications::{Killed, Located, RelayTarget};
+pub(crate) use self::drivers::require_driven;
 pub(crate) use self::fencing::FenceTarget;

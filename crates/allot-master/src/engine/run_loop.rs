@@ -29,7 +29,7 @@ pub(crate) async fn lead(
     next: impl Future<Output = Leadership>,
 ) -> Result<TermEnd, StoreError> {
     let [(changes, for_changes), (queries, for_queries)] = [(); 2].map(|()| mpsc::channel(INBOX));
-    leadership.send_replace(Leadership::Leading(Inbox { changes, queries }));
+    leadership.send_replace(Leadership::Leading(Inbox { changes, queries, archive: engine.archive.clone() }));
     let mut running = tokio::task::spawn_blocking(|| run(engine, for_changes, for_queries));
     let ended = tokio::select! {
         ended = &mut running => ended,

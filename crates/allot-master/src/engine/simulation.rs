@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use allot_config::MasterSettings;
-use allot_core::{Cluster, Event, Moment, WorkerId};
+use allot_config::{HistorySettings, MasterSettings};
+use allot_core::{Application, Cluster, Event, Moment, WorkerId};
 use allot_proto::v1::{self, link_request, link_response};
 use tokio::sync::mpsc;
 
 use crate::StoreError;
+use crate::archive::{Archives, OWN};
 use crate::auth::caller::Caller;
 pub use crate::connections::workers::ConnectionId as LinkId;
 use crate::connections::workers::QUEUE;
-use crate::engine::Engine;
+use crate::engine::operations::Accepted;
+use crate::engine::{ArchiveNews, Engine, EngineSettings};
 pub use crate::store::etcd::log::{Kv, Log, Sizes, leader_key};
 pub use crate::store::etcd::wire::{Compare, KeyValue, Operation, Put, Range, Txn};
 pub use crate::store::{Change, Records, Store};
@@ -19,12 +21,26 @@ pub use crate::store::{Change, Records, Store};
 /// What the engine sends to one worker. It closes when the engine drops the link.
 pub type Downlink = mpsc::Receiver<Vec<link_response::Message>>;
 
+/// An archive in memory, which all masters share as if they copied it at once.
+pub struct SharedArchive(Archives);
+
+impl SharedArchive {
+    pub fn new(settings: &MasterSettings) -> Self {
+        Self(Archives::new(HistorySettings { folder: None, ..settings.history.clone() }))
+    }
+}
+
 /// An engine. Each call stands for the one that a service makes.
 pub struct Leader(Engine);
 
 impl Leader {
-    pub fn start(store: Box<dyn Store>, settings: &MasterSettings, now: Moment) -> Result<Self, StoreError> {
-        Engine::start(store, settings.into(), now).map(Self)
+    pub fn start(
+        store: Box<dyn Store>,
+        archive: &SharedArchive,
+        settings: &MasterSettings,
+        now: Moment,
+    ) -> Result<Self, StoreError> {
+        Engine::start(store, EngineSettings { archives: archive.0.clone(), ..settings.into() }, now).map(Self)
     }
 
     pub fn set_time(&mut self, now: Moment) {
@@ -48,7 +64,22 @@ impl Leader {
         request
             .try_into()
             .and_then(|submission| self.0.accept(&Caller::anyone(), submission))
+            .map(|(Accepted::Stored(number) | Accepted::KeyArchived(number, _))| number)
             .map_err(|it| it.to_string())
+    }
+
+    /// Archives what is due, after a commit. The engine may not get to hear of that.
+    pub fn archive(&mut self, is_heard: bool) -> Result<(), String> {
+        let (batch, archived) = self.0.next_for_archive().map_err(|error| error.to_string())?;
+        self.0.archive.add(OWN, batch).map_err(|error| error.to_string())?;
+        if is_heard {
+            self.0.take_archive_news(ArchiveNews { archived, ..Default::default() });
+        }
+        Ok(())
+    }
+
+    pub fn archived(&self, number: u64) -> Result<Option<Application>, String> {
+        Ok(self.0.archive.application(number).map_err(|error| error.to_string())?.map(|archived| archived.app))
     }
 
     pub fn apply(&mut self, event: Event) {

@@ -27,6 +27,7 @@ impl Controls {
             keyring.renew(access).map_err(MasterError::Certificate)?;
         }
         self.engine_settings.send_modify(|engine_settings| {
+            engine_settings.archives.reconfigure(settings.history);
             engine_settings.policy = settings.policy;
             engine_settings.outage_grace = settings.outage_grace;
             engine_settings.on_worker_lost = settings.on_worker_lost;

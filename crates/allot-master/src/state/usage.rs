@@ -1,4 +1,4 @@
-//! Device-hours. An application that is remembered has its own; one that is forgotten leaves them to its user's days.
+//! Device-hours. An application in the engine has its own; one that leaves for the archive adds them to its user's days.
 //!
 //! Both change in one commit, so nothing is counted twice or not at all.
 
@@ -15,9 +15,9 @@ const DAYS_KEPT: u64 = 3 * 366;
 pub(crate) type Key = (u64, String);
 pub(crate) type DeviceMs = BTreeMap<String, u64>;
 
-/// What forgotten applications have held.
+/// What the applications that have left the engine have held.
 #[derive(Default)]
-pub(crate) struct UsageArchive(pub(crate) BTreeMap<Key, DeviceMs>);
+pub(crate) struct DailyUsage(pub(crate) BTreeMap<Key, DeviceMs>);
 
 pub(crate) fn period(days: Range<u64>) -> Range<Timestamp> {
     Timestamp(days.start.saturating_mul(DAY_MS))..Timestamp(days.end.saturating_mul(DAY_MS))
@@ -29,7 +29,7 @@ pub(crate) fn add(sums: &mut DeviceMs, more: impl IntoIterator<Item = (impl ToSt
     }
 }
 
-impl UsageArchive {
+impl DailyUsage {
     /// Returns the days that have changed.
     pub(crate) fn add_forgotten(&mut self, apps: &[Application]) -> BTreeSet<Key> {
         let mut changed = BTreeSet::new();
@@ -98,16 +98,15 @@ mod tests {
 
     #[test]
     fn a_forgotten_application_is_split_at_midnight_and_only_the_oldest_days_are_dropped() {
-        let mut archive = UsageArchive::default();
-        archive.add_forgotten(&[ended(DAY_MS - 5..2 * DAY_MS + 7), ended(10..11)]);
-        let days =
-            |archive: &UsageArchive| archive.0.iter().map(|((day, _), held)| (*day, held["gpu"])).collect::<Vec<_>>();
-        assert_eq!(days(&archive), [(0, 6), (1, DAY_MS), (2, 7)]);
+        let mut usage = DailyUsage::default();
+        usage.add_forgotten(&[ended(DAY_MS - 5..2 * DAY_MS + 7), ended(10..11)]);
+        let days = |usage: &DailyUsage| usage.0.iter().map(|((day, _), held)| (*day, held["gpu"])).collect::<Vec<_>>();
+        assert_eq!(days(&usage), [(0, 6), (1, DAY_MS), (2, 7)]);
 
-        archive.add_forgotten(&[ended(9000 * DAY_MS..9000 * DAY_MS + 1)]);
-        assert_eq!(days(&archive).len(), 4);
-        let changed = archive.add_forgotten(&[ended(3 * DAY_MS..DAYS_KEPT * DAY_MS)]);
-        assert_eq!((days(&archive).len() as u64, days(&archive)[0].0), (DAYS_KEPT, 1));
-        assert_eq!(changed.first().map(|key| (key.0, archive.record(key))), Some((0, None)));
+        usage.add_forgotten(&[ended(9000 * DAY_MS..9000 * DAY_MS + 1)]);
+        assert_eq!(days(&usage).len(), 4);
+        let changed = usage.add_forgotten(&[ended(3 * DAY_MS..DAYS_KEPT * DAY_MS)]);
+        assert_eq!((days(&usage).len() as u64, days(&usage)[0].0), (DAYS_KEPT, 1));
+        assert_eq!(changed.first().map(|key| (key.0, usage.record(key))), Some((0, None)));
     }
 }

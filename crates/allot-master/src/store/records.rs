@@ -1,6 +1,7 @@
 //! The master's state as stored records, in both directions. `proto/allot/store/v1` describes the format.
 
 mod application;
+pub(crate) mod archived;
 mod attempt;
 mod convert;
 mod driven;
@@ -72,7 +73,7 @@ pub(crate) fn next_generation(state: &mut State) -> Change {
 }
 
 /// Whether nothing can be started from its submission any more. A job that did not finish can be run again.
-fn is_spent(app: &Application) -> bool {
+pub(crate) fn is_spent(app: &Application) -> bool {
     app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none())
 }
 
@@ -145,7 +146,7 @@ fn new_cluster_id() -> String {
 ///
 /// The cluster gets a new id, so that no executor's name is used twice and what was started since is left alone. The
 /// executors on record keep their names. Those of jobs are stopped, since they may have heard orders that are not.
-pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<Records, StoreError> {
+pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<(Records, State), StoreError> {
     let (mut state, mut recorder) = restore(records.clone(), policy)?;
     apply(&mut records, recorder.changes(&mut state, &Outcome::default()));
     let cluster_id = std::mem::replace(&mut state.header.cluster_id, new_cluster_id());
@@ -160,7 +161,7 @@ pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<Records, Sto
         }
         apply(&mut records, whole_application(&app, &extras));
     }
-    Ok(records)
+    Ok((records, state))
 }
 
 /// Lets go of each record as it is read, or the whole store would be in memory twice.
@@ -223,7 +224,7 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<(State, Re
     Ok((state, recorder))
 }
 
-fn take_under(records: &mut Records, prefix: &str) -> Records {
+pub(crate) fn take_under(records: &mut Records, prefix: &str) -> Records {
     let mut taken = records.split_off(prefix);
     if let Some(next) = taken.keys().find(|key| !key.starts_with(prefix)).cloned() {
         records.append(&mut taken.split_off(&next));

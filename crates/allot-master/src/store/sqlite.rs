@@ -76,11 +76,11 @@ pub(crate) fn is_in(folder: &Path) -> bool {
 }
 
 /// Makes a new file that appears whole or not at all. So one that is empty is known to be damaged.
-pub(crate) fn create(path: &Path, changes: &[Change]) -> io::Result<()> {
+pub(crate) fn create(path: &Path, fill: impl FnOnce(&mut Sqlite) -> Result<(), StoreError>) -> io::Result<()> {
     let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // Only its owner can read it, as the records hold users' environments. SQLite's side files get the same mode.
     let draft = tempfile::Builder::new().prefix(".allot-draft-").tempfile_in(folder).map_err(|error| error.kind())?;
-    let fill = || Sqlite::blank(Connection::open(draft.path())?)?.commit(changes);
+    let fill = || fill(&mut Sqlite::blank(Connection::open(draft.path())?)?);
     fill().map_err(io::Error::other)?;
     draft.persist_noclobber(path)?;
     File::open(folder)?.sync_all()
@@ -110,18 +110,18 @@ impl Sqlite {
     pub(crate) fn open(folder: &Path) -> Result<Self, StoreError> {
         let (lock, path) = (lock(folder)?, folder.join(FILE_NAME));
         if !is_in(folder) {
-            create(&path, &[]).map_err(|error| StoreError::Folder(folder.into(), error))?;
+            create(&path, |_| Ok(())).map_err(|error| StoreError::Folder(folder.into(), error))?;
         }
         Ok(Self { folder_lock: Some(lock), ..Self::open_file(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)? })
     }
 
-    /// Reads a backup, or a store that a master may be using, with its blobs.
-    pub(crate) fn read(path: &Path) -> Result<Records, StoreError> {
-        Self::open_file(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?.read_all(|_| true)
+    /// Opens a backup, or a store that a master may be using.
+    pub(crate) fn open_to_read(path: &Path) -> Result<Self, StoreError> {
+        Self::open_file(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
     }
 
     /// Checks every record, and returns the values of those that are wanted.
-    fn read_all(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Records, StoreError> {
+    pub(crate) fn read_all(&self, is_wanted: impl Fn(&str) -> bool) -> Result<Records, StoreError> {
         let (mut query, mut records) = (self.connection.prepare("SELECT * FROM records")?, Records::new());
         let mut rows = query.query([])?;
         while let Some(row) = rows.next()? {

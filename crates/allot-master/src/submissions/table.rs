@@ -115,6 +115,14 @@ impl SubmissionTable {
         Some(self.entries.get(&number)?.form.submission())
     }
 
+    /// In its stored form.
+    pub(crate) fn encoded(&self, number: u64) -> Option<Vec<u8>> {
+        Some(match &self.entries.get(&number)?.form {
+            Form::Whole(submission) => submission.clone().encode(),
+            Form::Packed(encoded) => encoded.to_vec(),
+        })
+    }
+
     pub(crate) fn needs_blob(&self, digest: &Digest) -> bool {
         self.blob_uses.contains_key(digest)
     }

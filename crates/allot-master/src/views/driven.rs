@@ -7,6 +7,7 @@ use allot_proto::v1;
 
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::state::entry::Entry;
 use crate::submissions::DrivenWork;
 
 /// These keep a response far below gRPC's limit.
@@ -75,7 +76,8 @@ impl Reported {
     }
 
     /// What is new, and whether that is all of it.
-    pub(crate) fn news(&mut self, state: &State, app: &Application) -> (v1::DriveResponse, bool) {
+    pub(crate) fn news(&mut self, entry: Entry<'_>) -> (v1::DriveResponse, bool) {
+        let app = entry.app();
         let executor = |index: u32| &app.executors[index as usize];
         let status = |executor: &Executor| (executor.state.clone(), executor.cause);
         let changed = self.live.iter().filter(|(index, was)| status(executor(**index)) != **was);
@@ -89,18 +91,27 @@ impl Reported {
             self.next = self.next.max(index + 1);
         }
         let is_whole = changed.len() < EXECUTORS_AT_ONCE;
+        let news = v1::DriveResponse {
+            executors: changed.into_iter().map(|index| (index, executor(index)).into()).collect(),
+            exit: app.exit.clone().filter(|_| is_whole).map(Into::into),
+            is_ending: app.driving().is_some_and(|driving| driving.ending.is_some()),
+            ..Default::default()
+        };
+        let state = match entry {
+            Entry::Live(state, _) => state,
+            Entry::Archived(it) => {
+                return (v1::DriveResponse { reason: Some(it.reason.clone().into()), ..news }, is_whole);
+            }
+        };
         let is_away = |index: &u32| {
             state.cluster.worker(&executor(*index).worker).is_none_or(|it| it.presence() != Presence::Connected)
         };
         let response = v1::DriveResponse {
-            executors: changed.into_iter().map(|index| (index, executor(index)).into()).collect(),
             reason: Some(state.cluster.explainer().explain(app).into()),
-            exit: app.exit.clone().filter(|_| is_whole).map(Into::into),
-            is_ending: app.driving().is_some_and(|driving| driving.ending.is_some()),
             waits: waits(state, app),
             warnings: state.cluster.explainer().stranded_by(app).into_iter().take(WARNINGS_AT_ONCE).collect(),
             out_of_touch: self.live.keys().copied().filter(is_away).collect(),
-            heartbeat_interval_ms: 0,
+            ..news
         };
         (response, is_whole)
     }

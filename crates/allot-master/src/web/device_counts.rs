@@ -7,8 +7,8 @@ use std::time::Instant;
 use allot_core::{Device, Presence, ResourceName, Share, Worker, WorkerId};
 use tokio::sync::Mutex;
 
-use super::walk;
 use crate::engine::Handle;
+use crate::engine::walk;
 use crate::rejection::Rejection;
 use crate::state::State;
 

@@ -13,9 +13,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::device_counts::{CountsByResource, DeviceStatus};
-use super::{WebServer, sign_in, walk};
+use super::{WebServer, sign_in};
+use crate::clock;
+use crate::engine::walk;
 use crate::rejection::Rejection;
-use crate::{clock, views};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -73,6 +74,7 @@ impl Readings {
         self.one("cores_allocated", "Those that are held", cores.used);
         self.one("memory_bytes", "The memory of connected workers", memory.total * f64::from(1 << 20));
         self.one("memory_allocated_bytes", "That which is held", memory.used * f64::from(1 << 20));
+        self.one("history_bytes", "What the archive of ended applications takes", status.history_bytes as f64);
         self.one("outage", "Whether most workers are silent together", u8::from(status.outage).into());
         self.one("store_writable", "Whether the last commit worked", u8::from(status.store_trouble.is_empty()).into());
     }
@@ -92,7 +94,7 @@ pub(super) fn standby() -> Response {
 
 async fn read(server: &WebServer) -> Result<Readings, Rejection> {
     let mut readings = Readings::new(true);
-    readings.status(&server.engine.query(|state| Ok(views::status(state))).await?);
+    readings.status(&server.engine.status().await?);
     readings.devices(&*server.device_counts.latest(&server.engine).await?);
     let now = clock::wall();
     let oldest = walk::applications(&server.engine, now, |oldest: &mut Timestamp, _, app| {

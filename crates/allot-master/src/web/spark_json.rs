@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use allot_core::{Amount, AppState, Application, Presence, Share, Timestamp, Worker, WorkerId};
+use allot_core::{Amount, AppState, Presence, Share, Timestamp, Worker, WorkerId};
 use allot_proto::v1;
 use axum::extract::{ConnectInfo, State as Shared};
 use axum::http::HeaderMap;
@@ -12,11 +12,14 @@ use axum::{Extension, Json};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::{WebServer, sign_in, walk};
+use super::{WebServer, sign_in};
+use crate::archive::Selection;
 use crate::auth::caller::Caller;
 use crate::clock;
+use crate::engine::walk;
 use crate::rejection::Rejection;
 use crate::state::State;
+use crate::state::entry::Entry;
 use crate::transport::acceptor::Peer;
 
 /// Each item is serialised when it is visited: it borrows from the state, and text takes the least memory.
@@ -108,7 +111,6 @@ struct AmountJson<'a> {
 }
 
 struct Report {
-    caller: Option<Caller>,
     /// That of our pages.
     origin: String,
     now: Timestamp,
@@ -133,9 +135,57 @@ fn by_resource<'a>(devices: impl Iterator<Item = (&'a str, Option<&'a str>)>) ->
     resources
 }
 
+struct Described {
+    is_driver: bool,
+    has_ended: bool,
+    json: Box<RawValue>,
+}
+
+fn describe(entry: Entry<'_>, now: Timestamp) -> Described {
+    let (app, submission) = (entry.app(), entry.submission());
+    let request = app.spec.demand.request();
+    let (word, has_ended) = (v1::ApplicationState::from(app.state).word().to_uppercase(), app.state.has_ended());
+    if let Some(command) = submission.executor_command().filter(|_| submission.is_spark_driver()) {
+        let last = app.executors.last();
+        let held = last.into_iter().flat_map(|it| it.grant.devices());
+        let json = item(&DriverJson {
+            id: app.id.as_str(),
+            starttime: app.submitted_at.0.to_string(),
+            submitdate: date(app.submitted_at),
+            state: if app.state == AppState::Waiting { "SUBMITTED" } else { &word },
+            cores: request.cores,
+            memory: request.memory.0,
+            resources: by_resource(held.map(|(name, address, _)| (name.as_str(), Some(address.as_str())))),
+            worker: last.map_or("None", |it| it.worker.as_str()),
+            mainclass: command.argv.get(2).filter(|_| command.argv[1] == "--class").map_or("", String::as_str),
+        });
+        return Described { is_driver: true, has_ended, json };
+    }
+    let amounts = request.resources.iter().map(|(name, amount)| AmountJson {
+        name: name.as_str(),
+        amount: if let Amount::Whole(count) = amount { *count } else { 1 },
+    });
+    let amounts: Vec<_> = amounts.collect();
+    let json = item(&ApplicationJson {
+        id: app.id.as_str(),
+        name: submission.display_name(),
+        user: &app.spec.user,
+        state: &word,
+        cores: app.executors.iter().filter(|it| it.is_wanted()).map(|it| u64::from(it.grant.cores)).sum(),
+        starttime: app.submitted_at.0,
+        submitdate: date(app.submitted_at),
+        duration: app.ended_at.unwrap_or(now).since(app.submitted_at).as_millis() as u64,
+        memoryperexecutor: request.memory.0,
+        memoryperslave: request.memory.0,
+        resourcesperexecutor: &amounts,
+        resourcesperslave: &amounts,
+    });
+    Described { is_driver: false, has_ended, json }
+}
+
 impl Report {
-    fn new(caller: Option<Caller>, origin: String) -> Self {
-        Self { caller, origin, now: clock::wall(), json: MasterJson::default() }
+    fn new(origin: String) -> Self {
+        Self { origin, now: clock::wall(), json: MasterJson::default() }
     }
 
     fn worker(&mut self, _: &State, (id, worker): (&WorkerId, &Worker)) {
@@ -180,49 +230,14 @@ impl Report {
         self.json.workers.push(item(&json));
     }
 
-    fn application(&mut self, state: &State, app: &Application) {
-        if !self.caller.as_ref().is_some_and(|caller| caller.sees(&app.spec.user)) {
-            return;
-        }
-        let (submission, request) = (state.submission(app), app.spec.demand.request());
-        let (word, has_ended) = (v1::ApplicationState::from(app.state).word().to_uppercase(), app.state.has_ended());
-        if let Some(command) = submission.executor_command().filter(|_| submission.is_spark_driver()) {
-            let last = app.executors.last();
-            let held = last.into_iter().flat_map(|it| it.grant.devices());
-            let list = if has_ended { &mut self.json.completeddrivers } else { &mut self.json.activedrivers };
-            list.push(item(&DriverJson {
-                id: app.id.as_str(),
-                starttime: app.submitted_at.0.to_string(),
-                submitdate: date(app.submitted_at),
-                state: if app.state == AppState::Waiting { "SUBMITTED" } else { &word },
-                cores: request.cores,
-                memory: request.memory.0,
-                resources: by_resource(held.map(|(name, address, _)| (name.as_str(), Some(address.as_str())))),
-                worker: last.map_or("None", |it| it.worker.as_str()),
-                mainclass: command.argv.get(2).filter(|_| command.argv[1] == "--class").map_or("", String::as_str),
-            }));
-            return;
-        }
-        let amounts = request.resources.iter().map(|(name, amount)| AmountJson {
-            name: name.as_str(),
-            amount: if let Amount::Whole(count) = amount { *count } else { 1 },
-        });
-        let amounts: Vec<_> = amounts.collect();
-        let list = if has_ended { &mut self.json.completedapps } else { &mut self.json.activeapps };
-        list.push(item(&ApplicationJson {
-            id: app.id.as_str(),
-            name: submission.display_name(),
-            user: &app.spec.user,
-            state: &word,
-            cores: app.executors.iter().filter(|it| it.is_wanted()).map(|it| u64::from(it.grant.cores)).sum(),
-            starttime: app.submitted_at.0,
-            submitdate: date(app.submitted_at),
-            duration: app.ended_at.unwrap_or(self.now).since(app.submitted_at).as_millis() as u64,
-            memoryperexecutor: request.memory.0,
-            memoryperslave: request.memory.0,
-            resourcesperexecutor: &amounts,
-            resourcesperslave: &amounts,
-        }));
+    fn add(&mut self, described: Described) {
+        let list = match (described.is_driver, described.has_ended) {
+            (true, true) => &mut self.json.completeddrivers,
+            (true, false) => &mut self.json.activedrivers,
+            (false, true) => &mut self.json.completedapps,
+            (false, false) => &mut self.json.activeapps,
+        };
+        list.push(described.json);
     }
 
     fn finish(self, server: &WebServer, headers: &HeaderMap, status: &'static str) -> Response {
@@ -233,7 +248,7 @@ impl Report {
 }
 
 pub(super) fn standby(server: &WebServer, headers: &HeaderMap) -> Response {
-    Report::new(None, String::new()).finish(server, headers, "STANDBY")
+    Report::new(String::new()).finish(server, headers, "STANDBY")
 }
 
 pub(super) async fn master(
@@ -244,8 +259,13 @@ pub(super) async fn master(
     let origin = sign_in::authority(&headers).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
     let _turn = server.turns_to_report.acquire().await;
     let report = async {
-        let report = walk::workers(&server.engine, Report::new(Some(caller), origin), Report::worker).await?;
-        walk::applications(&server.engine, report, Report::application).await
+        let mut report = walk::workers(&server.engine, Report::new(origin), Report::worker).await?;
+        let (selection, now) = (Selection { user: caller.only_user(), ..Default::default() }, report.now);
+        let numbers = server.engine.select(selection, None, 0, usize::MAX).await?;
+        for described in server.engine.read_all(&numbers, move |entry| Some(describe(entry, now))).await? {
+            report.add(described);
+        }
+        Ok(report)
     };
     match report.await {
         Ok(report) => report.finish(&server, &headers, "ALIVE"),

@@ -15,6 +15,8 @@ pub(crate) struct Status {
     leader: Option<String>,
     outage: bool,
     store_trouble: Option<String>,
+    warnings: Vec<String>,
+    history_bytes: u64,
     workers: WorkerCounts,
     cores: Option<Usage<u64>>,
     memory_mib: Option<Usage<u64>>,
@@ -46,6 +48,8 @@ impl From<&v1::GetStatusResponse> for Status {
             leader: unless_empty(&status.leader),
             outage: status.outage,
             store_trouble: unless_empty(&status.store_trouble),
+            warnings: status.warnings.clone(),
+            history_bytes: status.history_bytes,
             workers: WorkerCounts {
                 alive: status.alive_workers,
                 disconnected: status.disconnected_workers,

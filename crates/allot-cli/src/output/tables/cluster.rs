@@ -46,6 +46,7 @@ pub(crate) fn status(status: &v1::GetStatusResponse) -> String {
         row("cores", usage(&status.cores.unwrap_or_default())),
         row("memory", format!("{} of {} GiB in use", gib(memory.used), gib(memory.total))),
     ];
+    rows.extend(status.warnings.iter().map(|warning| row("warning", warning.clone())));
     if !status.store_trouble.is_empty() {
         rows.insert(1, row("store", format!("cannot be written: {}", status.store_trouble)));
     }

@@ -172,7 +172,7 @@ impl Progress {
     }
 
     /// Whether it could be the progress of this job.
-    pub(crate) fn suits(&self, job: &Job) -> bool {
+    pub fn suits(&self, job: &Job) -> bool {
         let count = job.stages().len();
         let stages = || self.stages.iter().zip(job.stages());
         self.stages.len() == count

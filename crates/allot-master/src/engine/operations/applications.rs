@@ -1,18 +1,20 @@
 //! What users do with applications.
 
-use allot_core::{AppId, Event, ExecutorId, WorkerId};
+use allot_core::{AppId, Event, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::link_response::Message::RelayTicket;
 use allot_proto::v1::watch_response::Change;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
 use crate::auth::caller::Caller;
 use crate::auth::rules::OWNERS;
+use crate::engine::queries::find_archived;
 use crate::engine::{Engine, Handle};
 use crate::rejection::Rejection;
-use crate::submissions::NewSubmission;
+use crate::state::entry::Entry;
+use crate::submissions::{NewSubmission, Submission};
 use crate::views;
 
 pub(crate) struct Killed {
@@ -28,22 +30,22 @@ pub(crate) struct RelayTarget {
     pub(crate) index: Option<u32>,
 }
 
-pub(crate) struct RelayRoute {
+pub(crate) struct Located {
     pub(crate) worker: WorkerId,
-    pub(crate) executor: v1::ExecutorName,
-    /// Closes with the worker's connection.
-    pub(crate) connection: watch::Receiver<()>,
+    pub(crate) name: v1::ExecutorName,
+}
+
+/// What has become of a submission.
+pub(in crate::engine) enum Accepted {
+    /// It is the application with this number, which is new or which it repeats.
+    Stored(u64),
+    /// The archived application with this number has its idempotency key.
+    KeyArchived(u64, Box<Submission>),
 }
 
 impl Engine {
-    /// Returns the application's number.
-    pub(in crate::engine) fn submit(&mut self, caller: &Caller, mut new: NewSubmission) -> Result<u64, Rejection> {
-        new.submission.owner = caller.owner();
-        self.accept(caller, new)
-    }
-
     /// Leaves the submission its owner.
-    pub(in crate::engine) fn accept(&mut self, caller: &Caller, new: NewSubmission) -> Result<u64, Rejection> {
+    pub(in crate::engine) fn accept(&mut self, caller: &Caller, new: NewSubmission) -> Result<Accepted, Rejection> {
         caller.require(OWNERS, "Submit")?;
         let submission = &new.submission;
         let limit = self.settings.keyring.as_ref().and_then(|keyring| keyring.settings().max_priority);
@@ -54,11 +56,18 @@ impl Engine {
         } else if !caller.may_handle(submission) {
             return Err(Rejection::OnlyADriver);
         }
+        // On this thread, or the application could leave for the archive between the two lookups.
+        if self.state.submissions.with_key_of(submission).is_none()
+            && let Some(key) = submission.key()
+            && let Some(number) = self.archive.number_with_key(&key)?
+        {
+            return Ok(Accepted::KeyArchived(number, new.submission.into()));
+        }
         // It may well be started in this very batch.
         for digest in submission.secrets.digests() {
             self.blobs.insert(*digest, new.blobs.0[digest].clone());
         }
-        self.state.submit(self.now, new, self.settings.on_worker_lost)
+        self.state.submit(self.now, new, self.settings.on_worker_lost).map(Accepted::Stored)
     }
 
     fn view(&self, number: u64) -> Result<v1::Application, Rejection> {
@@ -68,32 +77,64 @@ impl Engine {
 
 impl Handle {
     /// The application is the caller's, whatever owner the submission names.
-    pub(crate) async fn submit(&self, caller: Caller, submission: NewSubmission) -> Result<v1::Application, Rejection> {
+    pub(crate) async fn submit(&self, caller: Caller, mut new: NewSubmission) -> Result<v1::Application, Rejection> {
+        new.submission.owner = caller.owner();
+        self.accept(caller, new).await
+    }
+
+    async fn accept(&self, caller: Caller, new: NewSubmission) -> Result<v1::Application, Rejection> {
         let who = caller.clone();
-        let app = self.call(move |engine| engine.submit(&who, submission), Engine::view).await?;
-        tracing::info!("{caller} submitted {}", app.id);
-        Ok(app)
+        let show = |engine: &Engine, accepted| match accepted {
+            Accepted::Stored(number) => Ok(engine.view(number).map_err(|_| (number, None))),
+            Accepted::KeyArchived(number, submission) => Ok(Err((number, Some(submission)))),
+        };
+        let (number, unchecked) = match self.call(move |engine| engine.accept(&who, new), show).await? {
+            Ok(app) => {
+                tracing::info!("{caller} submitted {}", app.id);
+                return Ok(app);
+            }
+            Err(archived) => archived,
+        };
+        let show_earlier = |earlier: Entry<'_>| match unchecked.is_none_or(|it| it.repeats(&earlier.submission())) {
+            true => Ok(views::entry(earlier)),
+            false => Err(Rejection::KeyReused(earlier.app().id.to_string())),
+        };
+        self.look_up_for_follower(&number.to_string(), show_earlier).await
+    }
+
+    /// The request that runs what is left of a job.
+    async fn remainder(&self, caller: Caller, request: v1::RerunRequest) -> Result<v1::SubmitRequest, Rejection> {
+        self.check_retained(&request.app_id).await?;
+        let (who, changes) = (caller.clone(), request.clone());
+        let in_engine = self.between_commits(move |Engine { state, store, blobs, .. }| {
+            let app = who.own(state, &changes.app_id)?;
+            state.submission(app).remainder(app, changes, &mut blobs.over(&mut **store))
+        });
+        match in_engine.await {
+            Err(Rejection::NoSuchApplication(id)) => {
+                let in_archive = move |mut archive: &_| {
+                    let archived = find_archived(archive, &id)?;
+                    caller.check_own(Entry::Archived(&archived))?;
+                    archived.submission.remainder(&archived.app, request, &mut archive)
+                };
+                self.archive()?.run(in_archive).await
+            }
+            result => result,
+        }
     }
 
     pub(crate) async fn rerun(&self, caller: Caller, request: v1::RerunRequest) -> Result<v1::Application, Rejection> {
-        let who = caller.clone();
-        let remainder = self.after_commit(move |Engine { state, store, blobs, .. }| {
-            let app = who.own(state, &request.app_id)?;
-            state.submission(app).remainder(app, request, &mut blobs.over(&mut **store))
-        });
-        let mut new = NewSubmission::validate(remainder.await?).await?;
+        let mut new = NewSubmission::validate(self.remainder(caller.clone(), request).await?).await?;
         // It runs under the caller's account, unless an administrator has it run again for someone else.
         if new.submission.owner.user == caller.token.user {
             new.submission.owner = caller.owner();
         }
-        let who = caller.clone();
-        let app = self.call(move |engine| engine.accept(&who, new), Engine::view).await?;
-        tracing::info!("{caller} submitted {}", app.id);
-        Ok(app)
+        self.accept(caller, new).await
     }
 
     pub(crate) async fn kill(&self, caller: Caller, app_id: String) -> Result<Killed, Rejection> {
-        let who = caller.clone();
+        self.check_retained(&app_id).await?;
+        let (who, owner) = (caller.clone(), caller.clone());
         let kill = move |engine: &mut Engine| {
             let app = who.own(&engine.state, &app_id)?;
             let (id, had_ended) = (app.id.clone(), app.state.has_ended());
@@ -106,7 +147,13 @@ impl Handle {
             }
             Ok(Killed { application: engine.view(id.number())?, had_ended })
         };
-        self.call(kill, show).await
+        match self.call(kill, show).await {
+            Err(Rejection::NoSuchApplication(id)) => {
+                let show = move |entry: Entry<'_>| owner.check_own(entry).map(|()| views::entry(entry));
+                Ok(Killed { application: self.look_up(&id, show).await?, had_ended: true })
+            }
+            result => result,
+        }
     }
 
     pub(crate) async fn requeue(&self, caller: Caller, app_id: String) -> Result<v1::Application, Rejection> {
@@ -121,7 +168,16 @@ impl Handle {
             engine.apply(Event::Requeue(id.clone()));
             Ok(id.number())
         };
-        let app = self.call(requeue, Engine::view).await?;
+        let app = match self.call(requeue, Engine::view).await {
+            Err(Rejection::NoSuchApplication(id)) => {
+                let refuse = move |entry: Entry<'_>| {
+                    caller.check_own(entry)?;
+                    Err(Rejection::NotRequeueable(entry.app().id.to_string(), "has ended"))
+                };
+                return self.look_up(&id, refuse).await;
+            }
+            result => result?,
+        };
         tracing::info!("{caller} requeued {}", app.id);
         Ok(app)
     }
@@ -134,8 +190,18 @@ impl Handle {
     ) -> Result<BoxStream<'static, Result<v1::WatchResponse, Rejection>>, Rejection> {
         let who = caller.clone();
         let add = move |engine: &mut Engine| {
-            let app = (!app_id.is_empty()).then(|| who.visible(&engine.state, &app_id)).transpose()?;
+            let app = (!app_id.is_empty()).then(|| engine.state.find(&app_id)).transpose()?;
+            app.iter().try_for_each(|app| who.check_visible(app))?;
             Ok(engine.watchers.add(&engine.state, app))
+        };
+        let changes = match self.after_commit(add).await {
+            Err(Rejection::NoSuchApplication(id)) => {
+                let who = caller.clone();
+                let show = move |entry: Entry<'_>| who.check_visible(entry.app()).map(|()| views::entry(entry));
+                let change = Some(Change::Application(self.look_up_for_follower(&id, show).await?));
+                stream::iter([Ok(v1::WatchResponse { change })]).boxed()
+            }
+            result => result?,
         };
         let screen = move |response: v1::WatchResponse| {
             let change = match response.change {
@@ -146,34 +212,43 @@ impl Handle {
             };
             std::future::ready(Ok(change.map(|change| v1::WatchResponse { change: Some(change) })))
         };
-        Ok(self.after_commit(add).await?.try_filter_map(screen).boxed())
+        Ok(changes.try_filter_map(screen).boxed())
     }
 
-    /// Asks the executor's worker to dial back with the ticket.
-    pub(crate) async fn request_relay(
+    /// Finds an executor of the caller's.
+    pub(crate) async fn locate(
         &self,
         caller: Caller,
         target: RelayTarget,
         is_for_job: bool,
-        ticket: String,
-    ) -> Result<RelayRoute, Rejection> {
-        self.after_commit(move |engine| {
-            let app = caller.own(&engine.state, &target.app_id)?;
+    ) -> Result<Located, Rejection> {
+        let locate = move |entry: Entry<'_>| {
+            caller.check_own(entry)?;
+            let app = entry.app();
             if app.job().is_some() != is_for_job {
                 let way = if is_for_job { "not a job; use ReadLogs" } else { "a job; use ReadTaskLogs" };
                 return Err(Rejection::Invalid(format!("{} is {way}", app.id)));
             }
             let index = target.index.unwrap_or((app.executors.len() as u32).saturating_sub(1));
             let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
-            let cluster_id = engine.state.cluster_id_of(&ExecutorId { app: app.id.clone(), index }).into();
-            let worker = executor.worker.clone();
+            let name =
+                v1::ExecutorName { cluster_id: entry.cluster_id_of(index).into(), app_id: app.id.to_string(), index };
+            Ok(Located { worker: executor.worker.clone(), name })
+        };
+        self.look_up_for_follower(&target.app_id, locate).await
+    }
+
+    /// Asks the worker to dial back with the ticket. Returns a channel that closes with its connection.
+    pub(crate) async fn request_relay(
+        &self,
+        worker: WorkerId,
+        ticket: String,
+    ) -> Result<watch::Receiver<()>, Rejection> {
+        self.after_commit(move |engine| {
             if engine.state.cluster.worker(&worker).is_none() {
                 return Err(Rejection::WorkerFailed(format!("its output was on worker {worker}, which was forgotten")));
             }
-            let connection = engine.workers.send(&worker, vec![RelayTicket(ticket)]);
-            let connection = connection.ok_or(Rejection::WorkerAway(worker.clone()))?;
-            let executor = v1::ExecutorName { cluster_id, app_id: app.id.to_string(), index };
-            Ok(RelayRoute { worker, executor, connection })
+            engine.workers.send(&worker, vec![RelayTicket(ticket)]).ok_or(Rejection::WorkerAway(worker))
         })
         .await
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use allot_core::{AppId, Application, Directions, Event, Exit};
+use allot_core::{AppId, Application, Directions, Driving, Event, Exit};
 use allot_proto::v1::DriveRequest;
 
 use crate::auth::caller::Caller;
@@ -13,10 +13,14 @@ use crate::rejection::Rejection;
 const MAX_PROFILES: usize = 1000;
 const MAX_REASON_BYTES: usize = 2000;
 
-fn directions(app: &Application, request: DriveRequest) -> Result<Directions, Rejection> {
-    let driving = app.driving().ok_or_else(|| {
+pub(crate) fn require_driven(app: &Application) -> Result<&Driving, Rejection> {
+    app.driving().ok_or_else(|| {
         Rejection::Invalid(format!("{} has no driver; submit an application with `driven` to drive it", app.id))
-    })?;
+    })
+}
+
+fn directions(app: &Application, request: DriveRequest) -> Result<Directions, Rejection> {
+    let driving = require_driven(app)?;
     let max_cores = driving.targets.get(&0).and_then(|first| first.max_cores);
     let targets = request.targets.into_iter().map(|target| target.read(max_cores));
     let (ready, stop, end) = (request.ready, request.stop, request.end.map(Exit::from));

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use allot_config::{Settings, Sources};
+use allot_config::{MasterSettings, Role, Settings, Sources};
 use allot_core::Inventory;
 use allot_proto::v1::{self, link_response::Message};
 
@@ -39,6 +39,11 @@ impl Store for Failing {
     }
 }
 
+fn settings() -> MasterSettings {
+    let sources = Sources::new(&[Role::Master]).conf(&["spark.deploy.recoveryMode=NONE".to_owned()]);
+    Settings::load(&sources).unwrap().master(|_| Default::default()).unwrap()
+}
+
 async fn connect(engine: &Handle) -> mpsc::Receiver<Vec<Message>> {
     let (outbox, inbox) = mpsc::channel(16);
     let inventory = Some((&Inventory { cores: 4, ..Inventory::default() }).into());
@@ -50,7 +55,7 @@ async fn connect(engine: &Handle) -> mpsc::Receiver<Vec<Message>> {
 async fn submit(engine: &Handle) -> Result<u64, Rejection> {
     let command = Some(v1::Command { argv: vec!["true".into()], ..v1::Command::default() });
     let submission = v1::SubmitRequest { idempotency_key: "key".into(), command, ..Default::default() }.try_into()?;
-    engine.call(|engine| engine.submit(&Caller::anyone(), submission), |_, number| Ok(number)).await
+    engine.submit(Caller::anyone(), submission).await.map(|app| app.id.parse::<allot_core::AppId>().unwrap().number())
 }
 
 async fn launches(mut link: mpsc::Receiver<Vec<Message>>) -> usize {
@@ -68,7 +73,7 @@ async fn nothing_is_launched_before_its_commit_and_a_retry_runs_it_once() {
     for writes_anyway in [false, true] {
         let failing = Arc::new(AtomicBool::new(false));
         let store = Failing { inner: Sqlite::in_memory().unwrap(), failing: failing.clone(), writes_anyway };
-        let settings = Settings::load(&Sources::new(&[])).unwrap().master(|_| Default::default()).unwrap();
+        let settings = settings();
         let engine = Engine::start(Box::new(store), (&settings).into(), Clock::new().read()).unwrap();
         let ((leadership, mut leadership_changes), (stop, stopped)) =
             (watch::channel(Leadership::Closed), oneshot::channel());
@@ -102,7 +107,7 @@ fn a_store_from_a_later_release_is_refused_and_left_as_it_is() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn changes_get_as_much_time_as_slow_queries() {
-    let settings = Settings::load(&Sources::new(&[])).unwrap().master(|_| Default::default()).unwrap();
+    let settings = settings();
     let engine =
         Engine::start(Box::new(Sqlite::in_memory().unwrap()), (&settings).into(), Clock::new().read()).unwrap();
     let [(changes, for_changes), (queries, for_queries)] = [(); 2].map(|()| mpsc::channel(INBOX));

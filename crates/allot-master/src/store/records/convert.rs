@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 /// What is wrong with a record.
-pub(super) type Damage = Box<dyn std::error::Error>;
+pub(crate) type Damage = Box<dyn std::error::Error>;
 
 /// A value that is stored as one message.
 pub(super) trait Stored: Sized {

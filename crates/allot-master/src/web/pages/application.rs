@@ -13,7 +13,7 @@ use maud::{Markup, html};
 use super::applications::reason;
 use super::{Page, app_path, badge, bar, facts, frame, holdings, logs, table, text, worker_link};
 use crate::auth::caller::Caller;
-use crate::state::State;
+use crate::state::entry::Entry;
 use crate::web::WebServer;
 use crate::{clock as time, views};
 
@@ -183,9 +183,10 @@ pub(crate) async fn application(
     Path(id): Path<String>,
 ) -> Page {
     let who = caller.clone();
-    let read = move |state: &State| {
-        let (record, now) = (who.visible(state, &id)?, time::wall());
-        let mut app = who.screen(views::application(state, record));
+    let read = move |entry: Entry<'_>| {
+        let (record, now) = (entry.app(), time::wall());
+        who.check_visible(record)?;
+        let mut app = who.screen(views::entry(entry));
         app.executors.drain(..app.executors.len().saturating_sub(EXECUTORS_SHOWN));
         let left_out = record.executors.len() - app.executors.len();
         let held = record.device_ms(&(Timestamp(0)..now), now).into_iter();
@@ -196,9 +197,9 @@ pub(crate) async fn application(
             holding_periods,
             left_out,
             device_hours: held.join(", "),
-            may_read_output: who.own(state, &id).is_ok(),
+            may_read_output: who.check_own(entry).is_ok(),
         })
     };
-    let shown = server.engine.query(read).await?;
+    let shown = server.engine.look_up(&id, read).await?;
     Ok(frame(&shown.app.name, Some(&caller), shown.render()))
 }

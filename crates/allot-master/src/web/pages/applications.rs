@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allot_core::{AppState, Application, plain};
+use allot_core::{AppState, plain};
 use allot_proto::v1;
 use allot_proto::words::{elapsed, request, shortened};
 use axum::Extension;
@@ -11,11 +11,12 @@ use maud::{Markup, html};
 
 use super::listing::{Asked, Search};
 use super::{Page, app_path, badge, frame, table, text};
+use crate::archive::Selection;
 use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
-use crate::state::State;
+use crate::state::entry::Entry;
 use crate::views;
-use crate::web::{WebServer, walk};
+use crate::web::WebServer;
 
 const PER_PAGE: usize = 50;
 const ON_THE_FIRST_PAGE: usize = 15;
@@ -29,32 +30,24 @@ const CHOICES: [(&str, &str); 6] = [
     ("killed", "Killed"),
 ];
 
-struct Matches {
-    caller: Caller,
-    search: Search,
-    states: Vec<AppState>,
-    found: Vec<(u64, AppState)>,
-}
-
-impl Matches {
-    fn consider(&mut self, state: &State, app: &Application) {
-        if self.states.contains(&app.state) && self.caller.sees(&app.spec.user) {
-            let name = if self.search.is_empty() { String::new() } else { state.submission(app).display_name() };
-            let is_found = self.search.finds(|is_it| [app.id.as_str(), &app.spec.user, &name].into_iter().any(is_it));
-            self.found.extend(is_found.then_some((app.id.number(), app.state)));
-        }
-    }
-}
-
-/// Oldest first.
+/// The numbers of those in this state or else in any, oldest first.
 async fn find(
     server: &WebServer,
     caller: &Caller,
     search: Search,
-    states: Vec<AppState>,
-) -> Result<Vec<(u64, AppState)>, Rejection> {
-    let matches = Matches { caller: caller.clone(), search, states, found: Vec::new() };
-    Ok(walk::applications(&server.engine, matches, Matches::consider).await?.found)
+    state: Option<AppState>,
+) -> Result<Vec<u64>, Rejection> {
+    let selection =
+        Selection { user: caller.only_user(), states: state.map(|state| vec![state]), ..Default::default() };
+    let numbers = server.engine.select(selection, None, 0, usize::MAX).await?;
+    if search.is_empty() {
+        return Ok(numbers);
+    }
+    let if_found = move |entry: Entry<'_>| {
+        let (app, name) = (entry.app(), entry.submission().display_name());
+        search.finds(|is_it| [app.id.as_str(), &app.spec.user, &name].into_iter().any(is_it)).then(|| app.id.number())
+    };
+    server.engine.read_all(&numbers, if_found).await
 }
 
 pub(super) fn reason(app: &v1::Application, with_details: bool) -> Markup {
@@ -65,11 +58,9 @@ pub(super) fn reason(app: &v1::Application, with_details: bool) -> Markup {
     }
 }
 
-async fn list(server: &WebServer, caller: &Caller, found: Vec<(u64, AppState)>) -> Result<Markup, Rejection> {
-    let read = |state: &State, (number, _): &(u64, AppState)| {
-        let app = views::application(state, state.cluster.application(*number)?);
-        Some(v1::Application { executors: Vec::new(), argv: Vec::new(), ..app })
-    };
+async fn list(server: &WebServer, caller: &Caller, numbers: &[u64]) -> Result<Markup, Rejection> {
+    let read =
+        |entry: Entry<'_>| Some(v1::Application { executors: Vec::new(), argv: Vec::new(), ..views::entry(entry) });
     let row = |app: v1::Application| {
         let app = caller.screen(app);
         [
@@ -81,7 +72,7 @@ async fn list(server: &WebServer, caller: &Caller, found: Vec<(u64, AppState)>) 
             reason(&app, app.state() == v1::ApplicationState::Waiting),
         ]
     };
-    let apps = walk::each(&server.engine, found, read).await?;
+    let apps = server.engine.read_all(numbers, read).await?;
     Ok(match apps.is_empty() {
         true => html! { p.empty { "None." } },
         false => table(["Application", "User", "State", "Time", "Request", "Detail"], apps.into_iter().map(row)),
@@ -95,11 +86,11 @@ fn whose(caller: &Caller) -> Markup {
 /// The first few that run and that wait.
 pub(super) async fn at_work(server: &WebServer, caller: &Caller) -> Result<Markup, Rejection> {
     let states = [(AppState::Running, "running", "Running"), (AppState::Waiting, "waiting", "Waiting")];
-    let found = find(server, caller, Search::default(), states.map(|it| it.0).into()).await?;
     let mut sections = Vec::new();
     for (state, word, title) in states {
-        let those = || found.iter().copied().filter(|it| it.1 == state);
-        let (first, count) = (list(server, caller, those().take(ON_THE_FIRST_PAGE).collect()).await?, those().count());
+        let found = find(server, caller, Search::default(), Some(state)).await?;
+        let count = found.len();
+        let first = list(server, caller, &found[..count.min(ON_THE_FIRST_PAGE)]).await?;
         sections.push(html! {
             section id=(word) {
                 h2 { (title) " " small { (count) } }
@@ -117,7 +108,7 @@ pub(crate) async fn applications(
 ) -> Page {
     let all = [AppState::Waiting, AppState::Running, AppState::Finished, AppState::Failed, AppState::Killed];
     let chosen = all.into_iter().find(|state| v1::ApplicationState::from(*state).word() == asked.show);
-    let mut found = find(&server, &caller, asked.search(), chosen.map_or(all.into(), |state| vec![state])).await?;
+    let mut found = find(&server, &caller, asked.search(), chosen).await?;
     if chosen.is_none_or(AppState::has_ended) {
         found.reverse();
     }
@@ -125,7 +116,7 @@ pub(crate) async fn applications(
     let content = html! {
         h1 { "Applications" }
         (asked.form("Name, user or id", &CHOICES))
-        div #live { (list(&server, &caller, shown).await?) (pages) (whose(&caller)) }
+        div #live { (list(&server, &caller, &shown).await?) (pages) (whose(&caller)) }
     };
     Ok(frame("Applications", Some(&caller), content))
 }

@@ -13,10 +13,11 @@ use super::listing::{Asked, Search};
 use super::tiles::{self, Card};
 use super::{Page, applications, chart, frame};
 use crate::auth::caller::Caller;
+use crate::engine::walk;
 use crate::state::State;
 use crate::views;
+use crate::web::WebServer;
 use crate::web::device_counts::DeviceStatus;
-use crate::web::{WebServer, walk};
 
 const WORKERS_PER_PAGE: usize = 48;
 const TILES_PER_WORKER: usize = 64;
@@ -120,6 +121,7 @@ pub(crate) async fn cluster(
         h1.unseen { "Cluster" }
         (asked.form("Find workers by host, label, model, user or work", &CHOICES))
         div #live {
+            @for warning in &status.warnings { p.warning { (plain(warning)) } }
             @if !status.store_trouble.is_empty() {
                 p.warning { "The master cannot write its store: " (plain(&status.store_trouble)) }
             }

@@ -19,6 +19,7 @@ use crate::api::relay::Answers;
 use crate::auth::caller::Caller;
 use crate::engine::RelayTarget;
 use crate::rejection::Rejection;
+use crate::state::entry::Entry;
 use crate::web::WebServer;
 
 const BYTES_SHOWN: usize = 64 << 10;
@@ -121,11 +122,12 @@ pub(crate) async fn logs(
     let advice = |_| Rejection::Invalid("executor, stage, task and offset must each be one whole number".into());
     let Query(Wanted { executor, stage, task, offset }) = wanted.map_err(advice)?;
     let who = caller.clone();
-    let look = move |state: &crate::state::State| {
-        let app = who.own(state, &id)?;
+    let look = move |entry: Entry<'_>| {
+        who.check_own(entry)?;
+        let app = entry.app();
         Ok((app.id.to_string(), app.job().is_some(), app.executors.len().saturating_sub(1) as u32))
     };
-    let (id, is_job, latest) = server.engine.query(look).await?;
+    let (id, is_job, latest) = server.engine.look_up(&id, look).await?;
     let executor = executor.unwrap_or(latest);
     let target = || RelayTarget { app_id: id.clone(), index: Some(executor) };
     let open = |call| server.relays.open(&server.engine, caller.clone(), target(), call);

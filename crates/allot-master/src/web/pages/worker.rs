@@ -108,7 +108,7 @@ pub(crate) async fn worker(
         // Everyone may know who holds a device, but not what else other users run.
         let rows = state.cluster.executors_on(worker).filter_map(|(id, executor)| {
             let (app, grant) = (id.app.as_str(), &executor.grant);
-            let is_visible = who.visible(state, app).is_ok();
+            let is_visible = state.find(app).is_ok_and(|app| who.sees(&app.spec.user));
             (is_visible || grant.devices().next().is_some()).then(|| {
                 [
                     html! { @if is_visible { a href=(app_path(app)) { (app) } } @else { (app) } },

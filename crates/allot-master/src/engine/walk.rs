@@ -1,4 +1,4 @@
-//! Goes over all workers or all applications in short queries, so that no page holds the engine up for long.
+//! Goes over the workers or the applications in the engine in short queries, so that no listing holds the engine up for long.
 //!
 //! The cluster may change between two of them. Whatever is there throughout is seen exactly once.
 
@@ -13,7 +13,7 @@ use crate::state::State;
 const SLICE: Duration = Duration::from_millis(2);
 
 /// Visits items until the time is up, and returns the first that is left.
-fn for_a_slice<T>(items: impl Iterator<Item = T>, mut visit: impl FnMut(T)) -> Option<T> {
+pub(super) fn for_a_slice<T>(items: impl Iterator<Item = T>, mut visit: impl FnMut(T)) -> Option<T> {
     let start = Instant::now();
     for (count, item) in items.enumerate() {
         if count > 0 && start.elapsed() > SLICE {
@@ -25,7 +25,7 @@ fn for_a_slice<T>(items: impl Iterator<Item = T>, mut visit: impl FnMut(T)) -> O
 }
 
 /// `slice` begins at a place, and returns where to go on.
-async fn in_slices<T: Send + 'static, Place: Default + Send + 'static>(
+pub(super) async fn in_slices<T: Send + 'static, Place: Default + Send + 'static>(
     engine: &Handle,
     mut found: T,
     slice: impl Fn(&mut T, &State, Place) -> Option<Place> + Copy + Send + 'static,
@@ -37,7 +37,7 @@ async fn in_slices<T: Send + 'static, Place: Default + Send + 'static>(
     Ok(found)
 }
 
-pub(super) async fn workers<T: Send + 'static>(
+pub(crate) async fn workers<T: Send + 'static>(
     engine: &Handle,
     found: T,
     visit: fn(&mut T, &State, (&WorkerId, &Worker)),
@@ -48,7 +48,7 @@ pub(super) async fn workers<T: Send + 'static>(
     .await
 }
 
-pub(super) async fn applications<T: Send + 'static>(
+pub(crate) async fn applications<T: Send + 'static>(
     engine: &Handle,
     found: T,
     visit: fn(&mut T, &State, &Application),
@@ -57,18 +57,6 @@ pub(super) async fn applications<T: Send + 'static>(
         for_a_slice(state.cluster.applications(first), |app| visit(found, state, app)).map(|app| app.id.number())
     })
     .await
-}
-
-/// What `read` makes of each of these that is still there.
-pub(super) async fn each<Key: Send + 'static, T: Send + 'static>(
-    engine: &Handle,
-    keys: Vec<Key>,
-    read: fn(&State, &Key) -> Option<T>,
-) -> Result<Vec<T>, Rejection> {
-    let slice = move |(keys, found): &mut (Vec<Key>, Vec<T>), state: &State, first: usize| {
-        for_a_slice(first..keys.len(), |index| found.extend(read(state, &keys[index])))
-    };
-    Ok(in_slices(engine, (keys, Vec::new()), slice).await?.1)
 }
 
 #[cfg(test)]

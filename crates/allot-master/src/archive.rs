@@ -1,0 +1,179 @@
+//! The archive: ended applications and the end of their output, in a SQLite file of each master's own.
+//!
+//! Nothing in it ever changes, and adding something twice does no harm. So an application is archived before it leaves
+//! the store without a commit that spans both, and masters copy from each other without agreeing on an order.
+//!
+//! Every call blocks. Only the point lookups in `read` that say so are made on the engine's thread.
+
+mod files;
+mod prune;
+mod read;
+mod selection;
+mod transfer;
+mod write;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use allot_config::HistorySettings;
+use allot_core::AppState;
+use allot_proto::v1::ApplicationState;
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::watch;
+
+pub(crate) use self::files::Archives;
+pub(crate) use self::selection::{Listed, Selection};
+pub(crate) use self::transfer::Progress;
+use crate::rejection::Rejection;
+use crate::store::StoreError;
+use crate::submissions::Digest;
+
+const FORMAT_VERSION: u32 = 1;
+pub(crate) const ENDED_STATES: [AppState; 3] = [AppState::Finished, AppState::Failed, AppState::Killed];
+/// In place of the id of another archive, for what was first written to this one.
+pub(crate) const OWN: i64 = 0;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ArchiveError {
+    #[error(transparent)]
+    Database(#[from] rusqlite::Error),
+    #[error(transparent)]
+    File(#[from] std::io::Error),
+    #[error("a record is damaged: {0}")]
+    Damaged(String),
+    #[error("it has format {0}, which is later than this release")]
+    TooNew(u32),
+}
+
+impl ArchiveError {
+    pub(crate) fn at(self, path: &Path) -> StoreError {
+        StoreError::Archive(path.into(), self.to_string())
+    }
+}
+
+impl From<ArchiveError> for Rejection {
+    fn from(error: ArchiveError) -> Self {
+        Self::Unreadable(format!("in the history, {error}"))
+    }
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Connection>>);
+
+impl Shared {
+    fn new(connection: Connection) -> Self {
+        Self(Arc::new(Mutex::new(connection)))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Connection> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) struct Archive {
+    /// Random, so that each master knows which of the others' it has read how far.
+    pub(crate) id: i64,
+    /// None if it is in memory.
+    path: Option<PathBuf>,
+    settings: watch::Receiver<HistorySettings>,
+    writer: Shared,
+    reader: Shared,
+    /// For the engine, which must not wait for a long query.
+    lookups: Shared,
+}
+
+fn state_code(state: AppState) -> i32 {
+    ApplicationState::from(state).into()
+}
+
+/// What an idempotency key is indexed by.
+fn key_hash(key: &str) -> i64 {
+    let digest = Digest::of(key.as_bytes());
+    i64::from_be_bytes(std::array::from_fn(|at| digest.0[at]))
+}
+
+/// SQLite's integers are signed. No count or time of ours comes near the limit, but a caller's may.
+fn signed(number: u64) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+/// Returns whether it has its tables yet.
+fn check_format(connection: &Connection) -> Result<bool, ArchiveError> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
+        0 => Ok(false),
+        FORMAT_VERSION => Ok(true),
+        later => Err(ArchiveError::TooNew(later)),
+    }
+}
+
+fn create_tables(connection: &Connection) -> Result<(), ArchiveError> {
+    let schema = include_str!("archive/schema.sql");
+    Ok(connection.execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"))?)
+}
+
+impl Archive {
+    /// The file must exist, and may be empty.
+    fn open(path: &Path, settings: watch::Receiver<HistorySettings>) -> Result<Self, ArchiveError> {
+        let writer = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let has_tables = check_format(&writer)?;
+        if !has_tables {
+            writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
+        }
+        writer.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
+        )?;
+        if !has_tables {
+            create_tables(&writer)?;
+        }
+        let reader = |cache_kib: i32| {
+            let reader = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            reader.pragma_update(None, "cache_size", -cache_kib).map(|()| Shared::new(reader))
+        };
+        Self::with([Shared::new(writer), reader(1024)?, reader(256)?], Some(path), settings)
+    }
+
+    fn in_memory(settings: watch::Receiver<HistorySettings>) -> Result<Self, ArchiveError> {
+        let connection = Connection::open_in_memory()?;
+        create_tables(&connection)?;
+        let shared = Shared::new(connection);
+        Self::with([shared.clone(), shared.clone(), shared], None, settings)
+    }
+
+    /// One that a master may be using. None if that has only just made the file.
+    fn open_to_read(path: &Path, settings: watch::Receiver<HistorySettings>) -> Result<Option<Self>, ArchiveError> {
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+        if !check_format(&connection)? {
+            return Ok(None);
+        }
+        let shared = Shared::new(connection);
+        Self::with([shared.clone(), shared.clone(), shared], Some(path), settings).map(Some)
+    }
+
+    fn with(
+        [writer, reader, lookups]: [Shared; 3],
+        path: Option<&Path>,
+        settings: watch::Receiver<HistorySettings>,
+    ) -> Result<Self, ArchiveError> {
+        let id = writer.lock().query_row("SELECT id FROM summary", [], |row| row.get(0))?;
+        Ok(Self { id, path: path.map(Into::into), settings, writer, reader, lookups })
+    }
+
+    pub(crate) fn settings(&self) -> HistorySettings {
+        self.settings.borrow().clone()
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.path.as_deref().unwrap_or(Path::new("memory"))
+    }
+
+    /// Does the work on a thread that may block.
+    pub(crate) async fn run<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
+        let archive = self.clone();
+        match tokio::task::spawn_blocking(move || work(&archive)).await {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The process is ending.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

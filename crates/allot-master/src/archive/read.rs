@@ -1,0 +1,82 @@
+//! Reading single records of the archive.
+
+use rusqlite::{Connection, OptionalExtension, Row};
+
+use super::{Archive, ArchiveError, ENDED_STATES, key_hash, signed, state_code};
+use crate::state::ended::ArchiveTotals;
+use crate::state::entry::Archived;
+use crate::store::records::archived;
+use crate::submissions::{Blob, BlobError, BlobSource, Digest};
+
+/// The value in the row's second column, if its checksum in the first is right.
+pub(super) fn checked(row: &Row<'_>) -> rusqlite::Result<Result<Vec<u8>, ArchiveError>> {
+    let (checksum, value): (u32, Vec<u8>) = (row.get(0)?, row.get(1)?);
+    let is_whole = crc32fast::hash(&value) == checksum;
+    Ok(if is_whole { Ok(value) } else { Err(ArchiveError::Damaged("its checksum is wrong".into())) })
+}
+
+pub(super) fn count(connection: &Connection, query: &str) -> rusqlite::Result<u64> {
+    connection.prepare_cached(query)?.query_row([], |row| row.get(0)).map(i64::unsigned_abs)
+}
+
+/// Of the pages that are in use. Free ones are used again before the file grows.
+pub(super) fn used_bytes(connection: &Connection) -> rusqlite::Result<u64> {
+    let pragma = |name| count(connection, name);
+    Ok((pragma("PRAGMA page_count")? - pragma("PRAGMA freelist_count")?) * pragma("PRAGMA page_size")?)
+}
+
+impl Archive {
+    pub(crate) fn application(&self, number: u64) -> Result<Option<Archived>, ArchiveError> {
+        let record =
+            (self.reader.lock().prepare_cached("SELECT checksum, record FROM applications WHERE number = ?")?)
+                .query_row([signed(number)], checked)
+                .optional()?;
+        let decode = |record: Vec<u8>| archived::decode(&record).map_err(|it| ArchiveError::Damaged(it.to_string()));
+        record.map(|record| decode(record?)).transpose()
+    }
+
+    /// A point lookup.
+    pub(crate) fn has(&self, number: u64) -> Result<bool, ArchiveError> {
+        Ok(self
+            .lookups
+            .lock()
+            .prepare_cached("SELECT 1 FROM applications WHERE number = ?")?
+            .exists([signed(number)])?)
+    }
+
+    /// A point lookup of the latest application with this [key](crate::submissions::Submission::key).
+    pub(crate) fn number_with_key(&self, key: &str) -> Result<Option<u64>, ArchiveError> {
+        let lookups = self.lookups.lock();
+        let mut query = lookups.prepare_cached("SELECT max(number) FROM applications WHERE key_hash = ?")?;
+        Ok(query.query_row([key_hash(key)], |row| row.get::<_, Option<i64>>(0))?.map(i64::unsigned_abs))
+    }
+
+    /// A point lookup of the number after the highest that it has.
+    pub(crate) fn next_number(&self) -> Result<u64, ArchiveError> {
+        Ok(count(&self.lookups.lock(), "SELECT coalesce(max(number) + 1, 0) FROM applications")?)
+    }
+
+    /// A point lookup.
+    pub(crate) fn totals(&self) -> Result<ArchiveTotals, ArchiveError> {
+        let lookups = self.lookups.lock();
+        let mut totals = ArchiveTotals { bytes: used_bytes(&lookups)?, ..Default::default() };
+        for state in ENDED_STATES {
+            let mut query = lookups.prepare_cached("SELECT count FROM counts WHERE state = ?")?;
+            let count = query.query_row([state_code(state)], |row| row.get(0)).optional()?;
+            totals.applications.insert(state, count.map_or(0, i64::unsigned_abs));
+        }
+        Ok(totals)
+    }
+}
+
+impl BlobSource for &Archive {
+    fn read(&mut self, digest: &Digest) -> Result<Blob, BlobError> {
+        let query = "SELECT data FROM blobs WHERE digest = ?";
+        match self.reader.lock().query_row(query, [digest.0], |row| row.get::<_, Vec<u8>>(0)).optional() {
+            Ok(Some(data)) if Digest::of(&data) == *digest => Ok(data.into()),
+            Ok(Some(_)) => Err(BlobError::Unreadable(format!("the blob {digest} is damaged"))),
+            Ok(None) => Err(BlobError::Missing(*digest)),
+            Err(error) => Err(BlobError::Unreadable(error.to_string())),
+        }
+    }
+}

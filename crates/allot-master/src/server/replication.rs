@@ -1,0 +1,113 @@
+//! While this master stands by: keeps its archive and the leader's alike.
+//!
+//! It copies both ways, because a former leader may have archived applications that no other master had copied yet.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allot_client::Connection;
+use allot_config::{Credentials, MasterAddress, Masters};
+use allot_proto::store::v1::ExchangeRequest;
+use allot_proto::store::v1::archive_service_client::ArchiveServiceClient;
+use tokio::time::{sleep, timeout};
+
+use crate::api::archive_service::MAX_EXCHANGE_BYTES;
+use crate::archive::{Archive, Archives, Progress};
+use crate::auth::keyring::Keyring;
+use crate::clock;
+use crate::engine::Handle;
+use crate::rejection::{Rejection, Standby};
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// A leader that is starting or has just died is no news.
+const FAILURES_BEFORE_WARNING: u32 = 20;
+
+type Failure = Box<dyn Error + Send + Sync>;
+type Stub = ArchiveServiceClient<allot_client::Channel>;
+
+/// Returns whether there may be more to copy.
+async fn exchange(stub: &mut Stub, archive: &Arc<Archive>, leader_archive: i64) -> Result<bool, Failure> {
+    let export = move |archive: &Archive| {
+        let before = archive.progress_with(leader_archive)?;
+        archive.export(before.sent, Some(leader_archive)).map(|(batch, sent)| (before, batch, sent))
+    };
+    let (before, batch, sent) = archive.run(export).await?;
+    let request =
+        ExchangeRequest { standby_archive: archive.id, leader_archive, cursor: Some(before.read), batch: Some(batch) };
+    let response = timeout(CALL_TIMEOUT, stub.exchange(request)).await??.into_inner();
+    let read = response.cursor.ok_or("it has another archive now")?;
+    let (after, batch) = (Progress { read, sent }, response.batch.unwrap_or_default());
+    let import = move |archive: &Archive| {
+        if after != before {
+            archive.import(leader_archive, batch, after)?;
+        }
+        archive.prune(clock::wall())
+    };
+    let pruned = archive.run(import).await?;
+    Ok(pruned.has_more || after != before)
+}
+
+async fn follow(
+    leader: &str,
+    archives: &Archives,
+    keyring: Option<&Keyring>,
+    failures: &mut u32,
+) -> Result<Infallible, Failure> {
+    let token = keyring.map(|keyring| keyring.standby_token().ok_or("this master has yet to read the cluster's key"));
+    let address = MasterAddress::parse(leader).ok_or("that is no address")?;
+    let channel = Connection::new(&Masters::at(address, token.transpose()?.map(Credentials::new))).channel().await?;
+    let mut stub = Stub::new(channel).max_decoding_message_size(MAX_EXCHANGE_BYTES);
+    let hello = timeout(CALL_TIMEOUT, stub.exchange(ExchangeRequest::default())).await??.into_inner();
+    let archives = archives.clone();
+    let archive = tokio::task::spawn_blocking(move || archives.open(&hello.cluster_id)).await??;
+    if archive.id == hello.leader_archive {
+        return Err(
+            format!("{} is a copy of its file; stop this master and delete that", archive.path().display()).into()
+        );
+    }
+    loop {
+        let has_more = exchange(&mut stub, &archive, hello.leader_archive).await?;
+        *failures = 0;
+        if !has_more {
+            sleep(INTERVAL).await;
+        }
+    }
+}
+
+fn leader_of(engine: &Handle) -> Option<String> {
+    if let Err(Rejection::Standby(Standby::Behind(leader))) = engine.check() { Some(leader) } else { None }
+}
+
+/// Completes once this master no longer stands behind that leader.
+async fn change_from(engine: &mut Handle, leader: &Option<String>) {
+    while leader_of(engine) == *leader {
+        if !engine.changed().await {
+            return std::future::pending().await;
+        }
+    }
+}
+
+pub(super) async fn run(mut engine: Handle, archives: Archives, keyring: Option<Keyring>) -> Infallible {
+    loop {
+        let leader = leader_of(&engine);
+        let keep_following = async {
+            let Some(leader) = &leader else { return std::future::pending().await };
+            let mut failures = 0;
+            loop {
+                let Err(failure) = follow(leader, &archives, keyring.as_ref(), &mut failures).await;
+                failures += 1;
+                if failures == FAILURES_BEFORE_WARNING {
+                    tracing::warn!("cannot copy the history from the leader {leader}: {failure}");
+                }
+                sleep(INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            () = change_from(&mut engine, &leader) => {}
+            () = keep_following => {}
+        }
+    }
+}
