@@ -52,7 +52,16 @@ fn request(mix: Mix, rng: &mut Rng) -> anyhow::Result<Request> {
 }
 
 fn observation(executor: ExecutorId, foreign: bool, grant: Grant, phase: Phase) -> Observation {
-    Observation { executor, foreign, grant, phase, results_bytes: 0, needed_kill: false }
+    Observation {
+        executor,
+        foreign,
+        grant,
+        phase,
+        results_bytes: 0,
+        needed_kill: false,
+        used: None,
+        has_no_output: false,
+    }
 }
 
 /// Its workers carry other work, which comes and goes at random and so keeps them as they are.

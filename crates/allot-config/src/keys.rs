@@ -121,6 +121,12 @@ table! {
         HISTORY_SIZE: Mib = "spark.allot.history.maxSize", some_memory, [Master],
             "The most that the history takes of the master's disk.",
             otherwise: "10g, or a quarter of the disk if that is less", reloads: true;
+        HISTORY_OUTPUT: u64 = "spark.allot.history.outputSize", kept_output, [Master],
+            "How much of the end of each executor's output the history keeps, such as `64k`, up to `16m`; 0 for none.",
+            default: Some("1m");
+        FORGET_AFTER: Option<Duration> = "spark.allot.master.forgetWorkersAfter", interval, [Master],
+            "A worker that has been lost or stopped for this long, and for which no work waits, is forgotten; 0 for never.",
+            default: Some("7d"), reloads: true;
         DEFAULT_CORES: u32 = "spark.deploy.defaultCores", positive, [Master, Driven],
             "The cap on cores for a Spark application that sets none.", otherwise: "no limit", reloads: true;
         SPREAD_OUT: bool = "spark.deploy.spreadOutApps", flag, [Master, Driven],
@@ -214,13 +220,15 @@ table! {
         MAX_LOG: Mib = "spark.allot.worker.maxLogSize", some_memory, [Worker],
             "The most that is kept of one log. Beyond that, the oldest half is dropped.", default: Some("1g");
         CLEANUP: bool = "spark.worker.cleanup.enabled", flag, [Worker],
-            "Delete the logs and files of executors that have ended, by the next three keys.", default: Some("true");
+            "Delete the logs and files of executors that have ended, by the next four keys and when the disk runs short.", default: Some("true");
         CLEANUP_TTL: Duration = "spark.worker.cleanup.appDataTtl", parse_duration, [Worker],
             "How long they are kept after the end.", default: Some("7d");
         CLEANUP_INTERVAL: Duration = "spark.worker.cleanup.interval", timeout, [Worker],
             "How often their age is checked.", default: Some("30min");
         RETAINED_EXECUTORS: u32 = "spark.allot.worker.retainedExecutors", positive, [Worker],
             "Of how many they are kept at most; the oldest go first.", default: Some("10000");
+        RETAINED_LOGS: Mib = "spark.allot.worker.retainedLogSize", some_memory, [Worker],
+            "How much their logs may take together.", otherwise: "20g, or a quarter of the disk if that is less";
         ALLOW_ROOT: bool = "spark.allot.worker.allowRoot", flag, [Worker],
             "Let a root worker run work as root: that of the account `root`, and that which has no other account. \
              Implied by `--local`, and by `allot local` unless it is set.", default: Some("false");
@@ -363,7 +371,7 @@ table! {
         "spark.master.useDriverIdAsAppName.enabled", [Master], OWN_IDS;
         "spark.worker.idPattern", [Worker], OWN_IDS;
         "spark.deploy.zookeeper.*", [Master], "several masters use etcd; see spark.allot.etcd.endpoints";
-        "spark.dead.worker.persistence", [Master], "a lost worker is remembered until `allot forget`";
+        "spark.dead.worker.persistence", [Master], "see spark.allot.master.forgetWorkersAfter";
         "spark.allot.worker.port", [Worker], NO_PORT, flag: Some("--port"), variables: &["SPARK_WORKER_PORT"];
         "spark.worker.ui.port", [Worker], NO_PORT,
             flag: Some("--webui-port"), variables: &["SPARK_WORKER_WEBUI_PORT"];

@@ -33,6 +33,8 @@ pub struct MasterSettings {
     pub driver_timeout: Duration,
     /// How much longer to wait when most workers are silent together.
     pub outage_grace: Duration,
+    /// When a lost worker that holds nothing is forgotten, if ever.
+    pub forget_after: Option<Duration>,
     /// What happens to work on a lost worker when its submitter has not chosen.
     pub on_worker_lost: OnWorkerLost,
     /// The program that makes sure that a lost worker's machine is off.
@@ -62,6 +64,8 @@ pub struct HistorySettings {
     pub max_bytes: Option<u64>,
     /// How many ended applications are remembered, if the site says so.
     pub retained: Option<usize>,
+    /// How much of each executor's output.
+    pub output_bytes: u64,
 }
 
 /// What a master serves over HTTP.
@@ -125,6 +129,7 @@ impl Settings {
             worker_timeout,
             driver_timeout,
             outage_grace,
+            forget_after: self.value(&keys::FORGET_AFTER)?,
             on_worker_lost: self.value(&keys::ON_WORKER_LOST)?,
             fence_script: self.located(&keys::FENCE_SCRIPT)?,
             rest_port,
@@ -133,6 +138,7 @@ impl Settings {
                 max_age: self.value(&keys::HISTORY_AGE)?,
                 max_bytes: self.optional(&keys::HISTORY_SIZE)?.map(|size| u64::from(size.0) << 20),
                 retained: self.optional(&keys::RETAINED)?.map(|count| count as usize),
+                output_bytes: self.value(&keys::HISTORY_OUTPUT)?,
             },
             recovery,
             policy: self.policy()?,

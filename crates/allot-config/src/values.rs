@@ -34,6 +34,16 @@ pub(crate) fn some_memory(text: &str) -> Result<Mib, String> {
     }
 }
 
+/// In bytes. Unlike memory, it may be less than 1 MiB.
+pub(crate) fn kept_output(text: &str) -> Result<u64, String> {
+    let bytes = match number_and_unit(text) {
+        ("0", _) => 0,
+        (kib, unit) if ["k", "kb", "kib"].contains(&unit.as_str()) => u64::from(positive(kib)?) << 10,
+        _ => u64::from(some_memory(text)?.0) << 20,
+    };
+    if bytes > 16 << 20 { Err("that is too much; the most is 16m".into()) } else { Ok(bytes) }
+}
+
 /// Reads a whole number of seconds, or of the unit that follows it. Fails with the way out.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     const FORM: &str = "write a positive whole number of seconds, or one with a unit such as 500ms, 30s, 2min or 1h";

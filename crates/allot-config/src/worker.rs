@@ -86,6 +86,8 @@ pub struct Cleanup {
     pub interval: Duration,
     /// Or once there are this many later ones.
     pub retained: usize,
+    /// Or once the logs of all take this much. None to go by the size of the disk.
+    pub max_bytes: Option<u64>,
 }
 
 /// What a worker runs with. Where a value is `None`, the worker asks its machine.
@@ -190,6 +192,7 @@ impl Settings {
             lifetime: self.value(&keys::CLEANUP_TTL)?,
             interval: self.value(&keys::CLEANUP_INTERVAL)?,
             retained: self.value(&keys::RETAINED_EXECUTORS)? as usize,
+            max_bytes: self.optional(&keys::RETAINED_LOGS)?.map(|size| u64::from(size.0) << 20),
         };
         let indivisible =
             self.by_resource(&keys::INDIVISIBLE)?.into_iter().map(|(name, it)| (name, it.value)).collect();

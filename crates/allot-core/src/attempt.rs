@@ -4,6 +4,7 @@ mod ending;
 mod executor;
 mod record;
 mod retry_policy;
+mod used;
 
 pub use self::ending::{Cause, Exit};
 pub(crate) use self::ending::{Ending, Processes, QUICK};
@@ -11,3 +12,4 @@ pub use self::executor::{Executor, ExecutorState};
 pub use self::record::{Attempt, FailedStart, FailedStarts};
 pub use self::retry_policy::OnWorkerLost;
 pub(crate) use self::retry_policy::{Next, RetryPolicy, RunAgain, WAIT_FOR_ANOTHER_PLACE};
+pub use self::used::Used;

@@ -176,6 +176,11 @@ impl Cluster {
         self.outcome.forgotten.extend(self.apps.remove_complete(number));
     }
 
+    /// The time that the caller last gave.
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
     /// The application with this number.
     pub fn application(&self, number: u64) -> Option<&Application> {
         self.apps.get(number)

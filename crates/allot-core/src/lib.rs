@@ -21,8 +21,8 @@ mod workers;
 mod workload;
 
 pub use admission::Refusal;
-pub use app::{AppState, Application};
-pub use attempt::{Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost};
+pub use app::{AppState, Application, Consumption};
+pub use attempt::{Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Used};
 pub use cluster::{Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Registration};
 pub use explain::{Explainer, Explanation};
 pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, User, WorkerId};

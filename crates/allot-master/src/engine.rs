@@ -55,6 +55,7 @@ pub(crate) struct EngineSettings {
     pub(crate) worker_timeout: Duration,
     pub(crate) driver_timeout: Duration,
     pub(crate) outage_grace: Duration,
+    pub(crate) forget_after: Option<Duration>,
     /// For work whose submitter has not chosen.
     pub(crate) on_worker_lost: OnWorkerLost,
     pub(crate) fence_script: Option<PathBuf>,
@@ -72,6 +73,7 @@ impl From<&MasterSettings> for EngineSettings {
             worker_timeout,
             driver_timeout,
             outage_grace,
+            forget_after: settings.forget_after,
             on_worker_lost: settings.on_worker_lost,
             fence_script: settings.fence_script.clone().map(|script| script.value),
         }
@@ -92,6 +94,8 @@ pub(crate) struct Engine {
     /// When deleted blobs are next wiped from the store's files, if there may be any.
     wipe_at: Option<Duration>,
     settings: EngineSettings,
+    /// When the lost workers are next looked through.
+    review_lost_at: Duration,
     is_settled: bool,
     /// Whether the term is to end once this batch is committed.
     is_handing_over: bool,
@@ -121,8 +125,10 @@ impl Engine {
         if let Some(keyring) = &settings.keyring {
             keyring.load(&state);
         }
-        let (workers, watchers) =
-            (WorkerConnections::new(&state, settings.worker_timeout, now, None), Watchers::default());
+        let (workers, watchers) = (
+            WorkerConnections::new(&state, settings.worker_timeout, archive.settings().output_bytes, now, None),
+            Watchers::default(),
+        );
         let drivers = DriverConnections::new(&state, settings.driver_timeout, now);
         Ok(Self {
             state,
@@ -136,6 +142,7 @@ impl Engine {
             blobs: BlobCache::default(),
             wipe_at,
             settings,
+            review_lost_at: Duration::ZERO,
             is_settled: false,
             is_handing_over: false,
         })
@@ -175,6 +182,7 @@ impl Engine {
     /// Ends a batch. After an error the engine must be reloaded or dropped.
     fn settle(&mut self) -> Result<(), StoreError> {
         self.expire_deadlines();
+        self.forget_long_lost();
         self.is_settled = self.state.cluster.schedule(self.now, SCHEDULING_BUDGET);
         self.forget_archived();
         let outcome = self.state.cluster.take_outcome();
@@ -227,7 +235,13 @@ impl Engine {
             keyring.write_files_or_warn(&self.state.tokens);
             keyring.load(&self.state);
         }
-        self.workers = WorkerConnections::new(&self.state, self.settings.worker_timeout, self.now, Some(&self.workers));
+        self.workers = WorkerConnections::new(
+            &self.state,
+            self.settings.worker_timeout,
+            self.archive.settings().output_bytes,
+            self.now,
+            Some(&self.workers),
+        );
         self.drivers = DriverConnections::new(&self.state, self.settings.driver_timeout, self.now);
         self.wipe_at = Some(self.now.awake + WIPE_DELAY);
         self.is_settled = false;

@@ -8,7 +8,7 @@ pub(crate) mod usage;
 
 use allot_core::{
     AppState, Application, Condition, Device, ExecutorState, Explanation, Holding, Pause, Presence, ResourceName,
-    Share, Totals, Usage, User, Worker, WorkerId, Workload,
+    Share, Timestamp, Totals, Usage, User, Worker, WorkerId, Workload,
 };
 use allot_proto::v1;
 
@@ -60,9 +60,9 @@ pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
 
 pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
     let (app, submission) = (entry.app(), &*entry.submission());
-    let reason = match entry {
-        Entry::Live(state, app) => explain(state, app),
-        Entry::Archived(archived) => archived.reason.clone(),
+    let (reason, now) = match entry {
+        Entry::Live(state, app) => (explain(state, app), state.cluster.now().wall),
+        Entry::Archived(archived) => (archived.reason.clone(), app.ended_at.unwrap_or_default()),
     };
     let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();
@@ -99,6 +99,7 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
         directory: submission.directory(),
         exit: app.exit.clone().map(Into::into),
+        usage: Some(app.consumption(&(Timestamp(0)..Timestamp(u64::MAX)), now).into()),
         reason: Some(reason.into()),
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),

@@ -141,6 +141,7 @@ impl From<(u32, &Executor)> for v1::Executor {
             given_back_ms: executor.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
             dismissal: dismissal(executor).into(),
             cause: v1::Cause::from(executor.cause).into(),
+            used: executor.used.as_deref().map(|used| (*used).into()),
         }
     }
 }

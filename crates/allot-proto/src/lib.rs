@@ -9,6 +9,7 @@ mod output_files;
 mod profile;
 mod resources;
 mod template;
+mod usage;
 #[doc(hidden)]
 pub mod words;
 

@@ -130,3 +130,41 @@ pub fn number(value: f64) -> String {
 pub fn gib(mib: f64) -> String {
     number((mib / 102.4).round() / 10.0)
 }
+
+/// What the application has used beside what it reserved: a line each for its cores, its memory and its GPUs.
+pub fn used(app: &v1::Application) -> Vec<String> {
+    let Some((held, used)) = app.usage.as_ref().and_then(|usage| Some((usage, usage.used?))) else { return Vec::new() };
+    let time = |ms: u64| if ms < 60_000 { format!("{:.1} s", ms as f64 / 1000.) } else { clock(ms / 1000) };
+    let each = match app {
+        v1::Application { job: Some(_), .. } => " in one task",
+        v1::Application { driven: Some(_), .. } => " in one executor",
+        v1::Application { gang_size: 2.., .. } => " in one member",
+        _ => "",
+    };
+    let percent = 100. * used.cpu_ms as f64 / held.core_ms.max(1) as f64;
+    let reserved = reserved_memory(app).map_or("none".into(), |memory| memory.to_string());
+    let mut lines = vec![
+        format!("{} of CPU time, {percent:.0}% of the {} reserved", time(used.cpu_ms), time(held.core_ms)),
+        format!("{} of memory at most{each}, with {reserved} reserved", allot_core::Mib(used.peak_memory_mib)),
+    ];
+    lines.extend(used.gpu_utilisation_percent().map(|percent| {
+        let reserved = time(held.device_ms.get("gpu").copied().unwrap_or(0));
+        format!("{percent:.0}% of the {reserved} of GPU time reserved")
+    }));
+    lines.extend(
+        used.peak_gpu_memory_mib.map(|mib| format!("{} of a card's memory at most{each}", allot_core::Mib(mib))),
+    );
+    lines
+}
+
+/// The most that one of its commands, members, tasks or executors has reserved, if any has.
+pub fn reserved_memory(app: &v1::Application) -> Option<allot_core::Mib> {
+    let of_task = |stage: &v1::StageStatus| {
+        Some(allot_core::ResourceProfile::try_from(stage.profile.clone()?).ok()?.task_request().memory.0)
+    };
+    let mib = match &app.job {
+        Some(job) => job.stages.iter().filter_map(of_task).max(),
+        None => app.executors.iter().filter_map(|executor| Some(executor.grant.as_ref()?.memory_mib)).max(),
+    };
+    mib.filter(|mib| *mib > 0).map(allot_core::Mib)
+}

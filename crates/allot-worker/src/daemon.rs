@@ -3,7 +3,9 @@
 mod cleanup;
 mod connection;
 pub(crate) mod executor_table;
+mod metering;
 mod orphans;
+mod output_upload;
 mod process_runtime;
 mod recovery;
 mod relay;

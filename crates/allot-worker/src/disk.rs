@@ -4,6 +4,8 @@ pub(crate) mod capped_log;
 pub(crate) mod executor_dir;
 mod fingerprint;
 pub(crate) mod journal;
+pub(crate) mod kept_output;
 pub(crate) mod records;
 pub(crate) mod results;
+pub(crate) mod space;
 pub(crate) mod work_dir;

@@ -12,3 +12,4 @@ pub(crate) mod program;
 pub(crate) mod rlimit_marker;
 pub(crate) mod shutdown;
 pub(crate) mod signals;
+pub(crate) mod usage;

@@ -49,6 +49,10 @@ impl WorkerService for Service {
     type LinkStream = ReceiverStream<Result<LinkResponse, Status>>;
     type RelayStream = ReceiverStream<Result<v1::RelayResponse, Status>>;
 
+    async fn keep_output(&self, _: Request<v1::KeepOutputRequest>) -> Result<Response<v1::KeepOutputResponse>, Status> {
+        Err(Status::unimplemented("its welcome asks for no output"))
+    }
+
     async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Result<Response<Self::LinkStream>, Status> {
         let (shared, mut up, (link, down)) = (self.0.clone(), request.into_inner(), mpsc::channel(64));
         shared.lock().unwrap().link = Some(link);
@@ -62,6 +66,7 @@ impl WorkerService for Service {
                             epoch: 1,
                             heartbeat_interval_ms: 3_600_000,
                             generation: 1,
+                            kept_output_bytes: 0,
                         };
                         shared.send(Down::Welcome(welcome));
                         shared.send_desired(shared.desired.clone(), true);

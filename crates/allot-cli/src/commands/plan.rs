@@ -117,6 +117,8 @@ impl Planner {
                 phase: Phase::Ended(Exit::Code(0)),
                 results_bytes: 0,
                 needed_kill: false,
+                used: None,
+                has_no_output: false,
             };
             self.cluster.apply(NOW, Event::Observed(worker, gone));
         }

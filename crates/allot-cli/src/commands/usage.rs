@@ -1,4 +1,4 @@
-//! `allot usage`: device-hours by user and by application.
+//! `allot usage`: device-hours by user and by application, and what was used of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -10,9 +10,10 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::output::tables::{NAME_WIDTH, table};
-use crate::output::{Format, console};
+use crate::output::{Format, console, json};
 
 const APPLICATIONS_SHOWN: usize = 20;
+const HOUR_MS: f64 = 3_600_000.;
 const DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug, Args)]
@@ -55,25 +56,38 @@ struct ReportJson<'a> {
 struct UserJson<'a> {
     user: &'a str,
     device_hours: &'a BTreeMap<String, f64>,
+    core_hours: f64,
+    used: json::Used,
 }
 
 #[derive(Serialize)]
 struct ApplicationJson<'a> {
     id: &'a str,
     name: &'a str,
-    user: &'a str,
-    device_hours: &'a BTreeMap<String, f64>,
+    #[serde(flatten)]
+    usage: UserJson<'a>,
 }
 
 fn as_json(report: &Report) -> ReportJson<'_> {
-    let users = report.users.iter().map(|row| UserJson { user: &row.user, device_hours: &row.device_hours });
+    fn usage(row: &UsageRow) -> UserJson<'_> {
+        UserJson { user: &row.user, device_hours: &row.device_hours, core_hours: row.core_hours, used: row.used.into() }
+    }
+    let users = report.users.iter().map(usage);
     let applications = report.applications.iter().map(|row| ApplicationJson {
         id: &row.app_id,
         name: &row.app_name,
-        user: &row.user,
-        device_hours: &row.device_hours,
+        usage: usage(row),
     });
     ReportJson { users: users.collect(), applications: applications.collect() }
+}
+
+const USED_TITLES: [&str; 3] = ["GPU USED", "CORE-HOURS", "CPU USED"];
+
+fn used_cells(row: &UsageRow) -> [String; 3] {
+    let percent = |percent: Option<f64>| percent.map_or("-".into(), |percent| format!("{percent:.0}%"));
+    let cpu =
+        row.used.filter(|_| row.core_hours > 0.).map(|used| 100. * used.cpu_ms as f64 / (row.core_hours * HOUR_MS));
+    [percent(row.used.and_then(|used| used.gpu_utilisation_percent())), format!("{:.3}", row.core_hours), percent(cpu)]
 }
 
 fn as_text(Report { users, applications }: &Report) -> String {
@@ -86,9 +100,11 @@ fn as_text(Report { users, applications }: &Report) -> String {
     let list = |header: &[&str], rows: &[UsageRow], first: fn(&UsageRow) -> Vec<String>| {
         let hours =
             |row: &UsageRow, name: &String| row.device_hours.get(name).map_or("-".into(), |it| format!("{it:.3}"));
-        let row = |row| first(row).into_iter().chain(resources.iter().map(|name| hours(row, name))).collect();
+        let row = |row| {
+            first(row).into_iter().chain(resources.iter().map(|name| hours(row, name))).chain(used_cells(row)).collect()
+        };
         table(
-            &header.iter().copied().chain(titles.iter().map(String::as_str)).collect::<Vec<_>>(),
+            &header.iter().copied().chain(titles.iter().map(String::as_str)).chain(USED_TITLES).collect::<Vec<_>>(),
             rows.iter().map(row),
         )
     };

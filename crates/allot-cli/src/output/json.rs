@@ -4,10 +4,12 @@
 mod application;
 mod cluster;
 mod resources;
+mod usage;
 
 pub(crate) use self::application::{Application, Why};
 pub(crate) use self::cluster::{Device, Status, Worker};
 pub(crate) use self::resources::{Grant, Inventory, Profile};
+pub(crate) use self::usage::Used;
 
 /// The wire has empty text where JSON has `null`.
 pub(crate) fn unless_empty(text: &str) -> Option<String> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use allot_client::reason;
 use allot_proto::v1;
 use allot_proto::words::{
-    command_line, elapsed, executor_shape, fate, needs, place, request, rfc3339, shortened, task_name, word,
+    command_line, elapsed, executor_shape, fate, needs, place, request, rfc3339, shortened, task_name, used, word,
 };
 use comfy_table::Table;
 
@@ -79,6 +79,8 @@ pub(crate) fn app(app: &v1::Application) -> String {
     rows.extend(time("submitted", Some(app.submitted_unix_ms)));
     rows.extend(time("started", app.started_unix_ms));
     rows.extend(time("ended", app.ended_unix_ms));
+    let titles = std::iter::once("used").chain(std::iter::repeat(""));
+    rows.extend(titles.zip(used(app)).map(|(title, line)| row(title, line)));
     let more = |count: usize| {
         (count > ROWS_SHOWN).then(|| row("", format!("and {} more; --json lists them", count - ROWS_SHOWN)))
     };

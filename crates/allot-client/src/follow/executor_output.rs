@@ -153,6 +153,12 @@ impl<'a> ExecutorOutput<'a> {
 
     async fn pass_on(&mut self, page: Page) {
         let index = self.index;
+        if page.is_from_history && (page.is_incomplete || !page.skipped.is_empty()) {
+            let part = if self.selection.kind == Kind::Job { "the end of what failed tasks wrote" } else { "its end" };
+            self.outcome.gap = Some(format!(
+                "the worker of executor {index} is away or has deleted the log, and the history has only {part}"
+            ));
+        }
         for skipped in page.skipped {
             if let Some(stream) = skipped.stream {
                 let notice = format!("{} bytes of {stream} are no longer kept", skipped.bytes);

@@ -15,6 +15,7 @@ pub(super) struct Page {
     pub(super) skipped: Vec<Skipped>,
     /// Set on a last page if anything was skipped, or if the worker could not store everything.
     pub(super) is_incomplete: bool,
+    pub(super) is_from_history: bool,
 }
 
 pub(super) struct Skipped {
@@ -63,13 +64,18 @@ impl Pages {
                     Skipped { stream: Some("stdout"), bytes: part.stdout_skipped },
                     Skipped { stream: Some("stderr"), bytes: part.stderr_skipped },
                 ];
-                Page { output, skipped, is_incomplete: part.incomplete }
+                Page { output, skipped, is_incomplete: part.incomplete, is_from_history: part.from_history }
             }
             Self::Tasks { reader, offset } => {
                 let Some(part) = reader.next(patience).await? else { return Ok(None) };
                 *offset = part.next_offset.max(*offset);
                 let skipped = vec![Skipped { stream: None, bytes: part.skipped }];
-                Page { output: part.output, skipped, is_incomplete: part.incomplete }
+                Page {
+                    output: part.output,
+                    skipped,
+                    is_incomplete: part.incomplete,
+                    is_from_history: part.from_history,
+                }
             }
         };
         page.skipped.retain(|skipped| skipped.bytes > 0);

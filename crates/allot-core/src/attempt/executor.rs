@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::attempt::{Cause, Ending, Exit, Processes};
+use crate::attempt::{Cause, Ending, Exit, Processes, Used};
 use crate::ids::{ResourceName, WorkerId};
 use crate::resources::Grant;
 use crate::time::Timestamp;
@@ -40,6 +40,12 @@ pub struct Executor {
     pub ended_at: Option<Timestamp>,
     /// For a job, the device-milliseconds of what it has given back ahead of its end.
     pub given_back_ms: Box<[(ResourceName, u64)]>,
+    /// The same for cores.
+    pub given_back_core_ms: u64,
+    /// As last reported. That alone is no reason to store the application.
+    pub used: Option<Box<Used>>,
+    /// Whether it has ended with empty logs.
+    pub has_no_output: bool,
 }
 
 impl Executor {
@@ -56,6 +62,9 @@ impl Executor {
             placed_at,
             ended_at: None,
             given_back_ms: Box::default(),
+            given_back_core_ms: 0,
+            used: None,
+            has_no_output: false,
         }
     }
 

@@ -1,6 +1,6 @@
 //! What a cluster is told.
 
-use crate::attempt::Exit;
+use crate::attempt::{Exit, Used};
 use crate::ids::{AppId, ExecutorId, ResourceName, User, WorkerId};
 use crate::resources::{Grant, Inventory};
 use crate::workers::Conditions;
@@ -29,6 +29,9 @@ pub struct Observation {
     pub results_bytes: u64,
     /// Whether a process outlasted the grace period after TERM.
     pub needed_kill: bool,
+    pub used: Option<Used>,
+    /// Whether it has ended with empty logs.
+    pub has_no_output: bool,
 }
 
 /// An executor as its worker sees it.

@@ -104,7 +104,12 @@ impl Cluster {
             return;
         }
         let on_record = self.is_on_record(id, &observation);
-        let Observation { executor, foreign, grant, mut phase, results_bytes, needed_kill } = observation;
+        let Observation { executor, foreign, grant, mut phase, results_bytes, needed_kill, used, has_no_output } =
+            observation;
+        if on_record && let Some(used) = used {
+            let known = &mut self.apps.get_mut(&executor.app).executors[executor.index as usize].used;
+            *known = Some(known.as_deref().map_or(used, |known| known.max(used)).into());
+        }
         if on_record && self.assignment(&executor).is_some_and(|it| it.results_bytes < results_bytes) {
             // The worker sends the rest, and then the end again.
             phase = Phase::Running;
@@ -115,7 +120,8 @@ impl Cluster {
         match phase {
             Phase::Running if on_record => self.executor_started(&executor),
             Phase::Ended(exit) if on_record => {
-                self.executor_mut(&executor).needed_kill = needed_kill;
+                let ended = self.executor_mut(&executor);
+                (ended.needed_kill, ended.has_no_output) = (needed_kill, has_no_output);
                 self.executor_ended(&executor, exit);
             }
             // Whoever started it, its devices are in use.

@@ -114,6 +114,11 @@ impl Worker {
         !self.is_draining && self.cordon.is_none() && (self.unfit.is_empty() || !grant.devices().any(is_unfit))
     }
 
+    /// Whether it or any of its devices is cordoned.
+    pub fn has_cordon(&self) -> bool {
+        self.cordon.is_some() || !self.cordons.is_empty()
+    }
+
     /// Why all of it is cordoned, if it is. The reason may be empty.
     pub fn cordon(&self) -> Option<&str> {
         self.cordon.as_deref()

@@ -5,7 +5,7 @@ use allot_core::*;
 use crate::sim::{Sim, gpus};
 
 fn held(sim: &Sim, id: &AppId, period: std::ops::Range<u64>) -> u64 {
-    sim.app(id).device_ms(&(Timestamp(period.start)..Timestamp(period.end)), sim.now).values().sum()
+    sim.app(id).consumption(&(Timestamp(period.start)..Timestamp(period.end)), sim.now).device_ms.values().sum()
 }
 
 fn at(sim: &mut Sim, ms: u64) -> &mut Sim {

@@ -137,6 +137,8 @@ impl Sim {
             phase,
             results_bytes: 0,
             needed_kill: false,
+            used: None,
+            has_no_output: false,
         }
     }
 

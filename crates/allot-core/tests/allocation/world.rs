@@ -85,6 +85,8 @@ impl World {
             phase,
             results_bytes,
             needed_kill: false,
+            used: None,
+            has_no_output: false,
         }
     }
 

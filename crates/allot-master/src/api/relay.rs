@@ -2,6 +2,7 @@
 //!
 //! The master files the call under a ticket and sends the ticket down the worker's link. The worker dials back with
 //! it on its second connection, and the two streams are joined. Nothing is buffered here, and the engine sees no data.
+//! If the worker cannot give an ended executor's output, the history answers.
 
 use std::collections::HashMap;
 use std::pin::Pin;
@@ -9,17 +10,21 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use allot_core::WorkerId;
+use allot_core::{Presence, WorkerId};
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use allot_proto::v1::{RelayRequest, RelayResponse};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
+use super::kept_output;
 use crate::auth::caller::Caller;
 use crate::engine::{Handle, Located, RelayTarget};
 use crate::rejection::Rejection;
+use crate::state::State;
 
 const DIAL_BACK_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,13 +34,15 @@ pub(crate) struct DialBack {
     pub(crate) calls: mpsc::Sender<Result<RelayResponse, Status>>,
 }
 
-/// The worker's answers. Dropping this tells the worker that the client has gone.
-pub(crate) struct Answers {
+pub(crate) type Answers = BoxStream<'static, Result<Message, Rejection>>;
+
+/// Dropping this tells the worker that the client has gone.
+struct WorkerAnswers {
     worker: WorkerId,
     stream: Option<DialBack>,
 }
 
-impl Stream for Answers {
+impl Stream for WorkerAnswers {
     type Item = Result<Message, Rejection>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -72,7 +79,7 @@ impl Relays {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Passes the call to the worker of the executor.
+    /// Passes the call to the worker of the executor, or else to the history.
     pub(crate) async fn open(
         &self,
         engine: &Handle,
@@ -80,11 +87,44 @@ impl Relays {
         target: RelayTarget,
         call: Call,
     ) -> Result<Answers, Rejection> {
+        let executor = engine.locate(caller, target, matches!(call, Call::ReadTaskLogs(_))).await?;
+        let is_following = match &call {
+            Call::ReadLogs(request) => request.follow,
+            Call::ReadTaskLogs(request) => request.follow,
+            Call::WriteStdin(_) => return Ok(self.ask_worker(engine, &executor, call).await?.boxed()),
+        };
+        if executor.has_no_output {
+            return Ok(stream::empty().boxed());
+        }
+        let failure = match self.ask_worker(engine, &executor, call.clone()).await {
+            Ok(answers) if !executor.has_ended => return Ok(answers.boxed()),
+            // Only its first answer shows whether it still has the log.
+            Ok(mut answers) => match answers.next().await {
+                Some(Err(failure)) => failure,
+                first => return Ok(stream::iter(first).chain(answers).boxed()),
+            },
+            Err(failure) => failure,
+        };
+        let Located { worker, name, number, .. } = executor;
+        let kept = engine.archive()?.run(move |archive| archive.output(number, name.index)).await?;
+        let Some(kept) = kept.and_then(|kept| kept_output::answer(&call, kept)) else { return Err(failure) };
+        // One who follows would rather wait a little for all of it.
+        if is_following && !kept.is_whole && matches!(failure, Rejection::WorkerAway(_)) {
+            let is_lost = move |state: &State| {
+                Ok(state.cluster.worker(&worker).is_none_or(|it| it.presence() == Presence::Lost || it.is_stopped()))
+            };
+            if !engine.query(is_lost).await? {
+                return Err(failure);
+            }
+        }
+        Ok(stream::iter(kept.messages).map(Ok).boxed())
+    }
+
+    async fn ask_worker(&self, engine: &Handle, executor: &Located, call: Call) -> Result<WorkerAnswers, Rejection> {
         let (sender, dial_back) = oneshot::channel();
         let ticket = Ticket(self, uuid::Uuid::new_v4().to_string());
         self.waiting().insert(ticket.1.clone(), sender);
-        let is_for_job = matches!(call, Call::ReadTaskLogs(_));
-        let Located { worker, name: executor } = engine.locate(caller, target, is_for_job).await?;
+        let (worker, executor) = (executor.worker.clone(), executor.name.clone());
         let mut connection = engine.request_relay(worker.clone(), ticket.1.clone()).await?;
         let stream = tokio::select! {
             Ok(stream) = dial_back => stream,
@@ -92,7 +132,7 @@ impl Relays {
         };
         // If the worker has gone again, its answers say so.
         let _ = stream.calls.try_send(Ok(RelayResponse { executor: Some(executor), call: Some(call) }));
-        Ok(Answers { worker, stream: Some(stream) })
+        Ok(WorkerAnswers { worker, stream: Some(stream) })
     }
 
     /// Hands a worker's call to the client that waits for it. If none does, the call is dropped and so ends.

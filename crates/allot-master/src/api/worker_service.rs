@@ -116,6 +116,14 @@ impl WorkerService for WorkerApi {
         Ok(Response::new(ReceiverStream::new(responses)))
     }
 
+    async fn keep_output(
+        &self,
+        request: Request<v1::KeepOutputRequest>,
+    ) -> Result<Response<v1::KeepOutputResponse>, Status> {
+        self.engine.keep_output(Caller::of(&request)?, request.into_inner()).await?;
+        Ok(Response::new(v1::KeepOutputResponse {}))
+    }
+
     async fn relay(
         &self,
         request: Request<Streaming<v1::RelayRequest>>,

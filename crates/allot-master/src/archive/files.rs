@@ -68,9 +68,11 @@ impl Archives {
         Self { settings: watch::Sender::new(settings), opened: Arc::default() }
     }
 
-    /// Takes all but the folder.
+    /// Takes all but the folder, and the size of output, which workers have been told.
     pub(crate) fn reconfigure(&self, settings: HistorySettings) {
-        self.settings.send_modify(|old| *old = HistorySettings { folder: old.folder.take(), ..settings });
+        self.settings.send_modify(|old| {
+            *old = HistorySettings { folder: old.folder.take(), output_bytes: old.output_bytes, ..settings }
+        });
     }
 
     /// That of this cluster, which is made if there is none.

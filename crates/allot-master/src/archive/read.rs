@@ -1,5 +1,7 @@
 //! Reading single records of the archive.
 
+use allot_proto::v1::KeptOutput;
+use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Row};
 
 use super::{Archive, ArchiveError, ENDED_STATES, key_hash, signed, state_code};
@@ -33,6 +35,17 @@ impl Archive {
                 .optional()?;
         let decode = |record: Vec<u8>| archived::decode(&record).map_err(|it| ArchiveError::Damaged(it.to_string()));
         record.map(|record| decode(record?)).transpose()
+    }
+
+    pub(crate) fn output(&self, number: u64, executor: u32) -> Result<Option<KeptOutput>, ArchiveError> {
+        let output = (self
+            .reader
+            .lock()
+            .prepare_cached("SELECT checksum, output FROM outputs WHERE number = ? AND executor = ?")?)
+        .query_row((signed(number), executor), checked)
+        .optional()?;
+        let decode = |output: Vec<u8>| KeptOutput::decode(&*output).map_err(|it| ArchiveError::Damaged(it.to_string()));
+        output.map(|output| decode(output?)).transpose()
     }
 
     /// A point lookup.

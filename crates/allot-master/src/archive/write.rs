@@ -75,6 +75,11 @@ impl Archive {
         Ok(transaction.commit()?)
     }
 
+    /// Whether more output may be added. It must not take the last of a disk that the store is on too.
+    pub(crate) fn has_room_for_output(&self) -> bool {
+        self.disk().is_none_or(|(size, free)| free >= (size / 8).min(256 << 20))
+    }
+
     /// A backup reads the archive after the store. This drops what happened in between, which the store does not know.
     pub(crate) fn roll_back_to<'a>(
         &self,

@@ -28,7 +28,7 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection",
             "ServerReflectionInfo",
         ) => Rule::Open,
-        ("allot.v1.WorkerService", "Link" | "Relay") => Rule::For(WORKERS),
+        ("allot.v1.WorkerService", "Link" | "Relay" | "KeepOutput") => Rule::For(WORKERS),
         // The call itself checks that the token is a master's.
         ("allot.store.v1.ArchiveService", "Exchange") => Rule::For(WORKERS),
         ("allot.v1.ClusterService", method) => match method {

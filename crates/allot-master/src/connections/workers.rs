@@ -55,6 +55,7 @@ struct Link {
 
 pub(crate) struct WorkerConnections {
     timeout: Duration,
+    kept_output_bytes: u64,
     last_serial: (u64, u64),
     open: HashMap<WorkerId, Link>,
     /// Links that have yet to be welcomed, each with the executors that it has under an earlier cluster id.
@@ -69,7 +70,13 @@ pub(crate) struct WorkerConnections {
 
 impl WorkerConnections {
     /// No worker is connected, and every one that is not lost has the whole timeout to connect.
-    pub(crate) fn new(state: &State, timeout: Duration, now: Moment, earlier: Option<&Self>) -> Self {
+    pub(crate) fn new(
+        state: &State,
+        timeout: Duration,
+        kept_output_bytes: u64,
+        now: Moment,
+        earlier: Option<&Self>,
+    ) -> Self {
         let (mut deadlines, mut stopped) = (Deadlines::new(), Deadlines::new());
         let awaited = state.cluster.workers("").filter(|(_, worker)| worker.presence() != Presence::Lost);
         for (id, worker) in awaited {
@@ -79,6 +86,7 @@ impl WorkerConnections {
         let last_serial = earlier.map_or((state.header.epoch, 0), |links| links.last_serial);
         Self {
             timeout,
+            kept_output_bytes,
             last_serial,
             open: HashMap::new(),
             new: BTreeMap::new(),
@@ -169,6 +177,7 @@ impl WorkerConnections {
                 epoch: state.header.epoch,
                 generation: state.generation(),
                 heartbeat_interval_ms: (self.timeout / HEARTBEATS_PER_TIMEOUT).as_millis() as u64,
+                kept_output_bytes: self.kept_output_bytes,
             };
             // A worker leaves alone what has another cluster id and is not listed.
             let spent = new[id].iter().filter(|it| executors().all(|(live, _)| live != *it));

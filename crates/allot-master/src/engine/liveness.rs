@@ -9,13 +9,14 @@
 
 use std::time::Duration;
 
-use allot_core::{Directions, Event, Exit};
+use allot_core::{Cause, Directions, Event, Executor, ExecutorId, Exit, Worker};
 
 use super::Engine;
 use crate::connections::workers::Silence;
 
 /// Fewer say nothing about the cause.
 const LEAST_FOR_AN_OUTAGE: usize = 3;
+const LONGEST_REVIEW_PAUSE: Duration = Duration::from_secs(60);
 
 impl Engine {
     pub(super) fn expire_deadlines(&mut self) {
@@ -64,6 +65,35 @@ impl Engine {
         }
         if self.state.transient.outage_ends.is_some_and(|end| end <= now) && self.workers.deadlines.len() == 0 {
             self.state.transient.outage_ends = None;
+        }
+    }
+
+    /// Forgets the workers that have been lost for long, unless that could start a second copy of some work, or would
+    /// lift a cordon on a machine that is away for repair.
+    pub(super) fn forget_long_lost(&mut self) {
+        let Some(after) = self.settings.forget_after.filter(|_| self.now.awake >= self.review_lost_at) else { return };
+        self.review_lost_at = self.now.awake + (after / 4).min(LONGEST_REVIEW_PAUSE);
+        // Each has had the time to return to this master.
+        if self.now.awake < self.settings.worker_timeout {
+            return;
+        }
+        let cluster = &self.state.cluster;
+        let is_given_up = |(id, executor): (&ExecutorId, &Executor)| {
+            executor.cause == Some(Cause::Superseded)
+                || cluster.application(id.app.number()).is_some_and(|app| app.state.has_ended())
+        };
+        let is_due = |worker: &Worker| {
+            worker.lost_at().is_some_and(|time| self.now.wall.since(time) >= after)
+                && !worker.has_cordon()
+                && cluster.executors_on(worker).all(is_given_up)
+        };
+        let due: Vec<_> = cluster.workers("").filter(|(_, worker)| is_due(worker)).map(|(id, _)| id.clone()).collect();
+        for worker in due {
+            if self.forget(&worker, false).is_ok() {
+                tracing::info!(
+                    "worker {worker} has been gone for long, and is forgotten (spark.allot.master.forgetWorkersAfter)"
+                );
+            }
         }
     }
 

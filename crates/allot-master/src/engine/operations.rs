@@ -8,6 +8,7 @@
 //! | `fencing` | `fenced` |
 //! | `tokens` | `create_token`, `revoke_token` |
 //! | `workers` | `register`, `report`, `set_quiet`, `disconnect` |
+//! | `outputs` | `keep_output` |
 //! | `drivers` | `connect_driver`, `direct`, `disconnect_driver` |
 //!
 //! An operation is a method of the engine too where the simulator calls it.
@@ -17,6 +18,7 @@ mod device_reports;
 mod drivers;
 mod fencing;
 mod maintenance;
+mod outputs;
 mod tokens;
 mod workers;
 

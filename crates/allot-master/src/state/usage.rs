@@ -1,32 +1,24 @@
-//! Device-hours. An application in the engine has its own; one that leaves for the archive adds them to its user's days.
+//! The usage of work that has held devices. An application in the engine has its own; one that leaves for the archive adds them to its user's days.
 //!
 //! Both change in one commit, so nothing is counted twice or not at all.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use allot_core::{Application, Timestamp};
-use allot_proto::store::v1::UsageRecord;
+use allot_core::{Application, Consumption, Timestamp};
 
 pub(crate) const DAY_MS: u64 = 86_400_000;
 const DAYS_KEPT: u64 = 3 * 366;
 
 /// A day, counted from 1970 in UTC, and a user.
 pub(crate) type Key = (u64, String);
-pub(crate) type DeviceMs = BTreeMap<String, u64>;
 
 /// What the applications that have left the engine have held.
 #[derive(Default)]
-pub(crate) struct DailyUsage(pub(crate) BTreeMap<Key, DeviceMs>);
+pub(crate) struct DailyUsage(pub(crate) BTreeMap<Key, Consumption>);
 
 pub(crate) fn period(days: Range<u64>) -> Range<Timestamp> {
     Timestamp(days.start.saturating_mul(DAY_MS))..Timestamp(days.end.saturating_mul(DAY_MS))
-}
-
-pub(crate) fn add(sums: &mut DeviceMs, more: impl IntoIterator<Item = (impl ToString, u64)>) {
-    for (name, ms) in more {
-        *sums.entry(name.to_string()).or_default() += ms;
-    }
 }
 
 impl DailyUsage {
@@ -39,9 +31,9 @@ impl DailyUsage {
             let holding_periods = app.executors.iter().map(|it| app.holding_period(it, now));
             let days: BTreeSet<_> = holding_periods.flat_map(|it| it.start.0 / DAY_MS..=it.end.0 / DAY_MS).collect();
             for day in days {
-                let held = app.device_ms(&period(day..day + 1), now);
-                if !held.is_empty() {
-                    add(self.0.entry((day, app.spec.user.to_string())).or_default(), held);
+                let consumption = app.consumption(&period(day..day + 1), now);
+                if !consumption.device_ms.is_empty() {
+                    self.0.entry((day, app.spec.user.to_string())).or_default().add(&consumption);
                     changed.insert((day, app.spec.user.to_string()));
                 }
             }
@@ -55,10 +47,6 @@ impl DailyUsage {
             changed.extend(std::mem::replace(&mut self.0, kept).into_keys());
         }
         changed
-    }
-
-    pub(crate) fn record(&self, key: &Key) -> Option<UsageRecord> {
-        self.0.get(key).map(|held| UsageRecord { day: key.0, user: key.1.clone(), device_ms: held.clone() })
     }
 }
 
@@ -91,6 +79,8 @@ mod tests {
             phase,
             results_bytes: 0,
             needed_kill: false,
+            used: None,
+            has_no_output: false,
         };
         cluster.apply(at(times.end), Event::Observed(worker, end));
         cluster.application(0).unwrap().clone()
@@ -100,13 +90,15 @@ mod tests {
     fn a_forgotten_application_is_split_at_midnight_and_only_the_oldest_days_are_dropped() {
         let mut usage = DailyUsage::default();
         usage.add_forgotten(&[ended(DAY_MS - 5..2 * DAY_MS + 7), ended(10..11)]);
-        let days = |usage: &DailyUsage| usage.0.iter().map(|((day, _), held)| (*day, held["gpu"])).collect::<Vec<_>>();
+        let days = |usage: &DailyUsage| {
+            usage.0.iter().map(|((day, _), held)| (*day, held.device_ms["gpu"])).collect::<Vec<_>>()
+        };
         assert_eq!(days(&usage), [(0, 6), (1, DAY_MS), (2, 7)]);
 
         usage.add_forgotten(&[ended(9000 * DAY_MS..9000 * DAY_MS + 1)]);
         assert_eq!(days(&usage).len(), 4);
         let changed = usage.add_forgotten(&[ended(3 * DAY_MS..DAYS_KEPT * DAY_MS)]);
         assert_eq!((days(&usage).len() as u64, days(&usage)[0].0), (DAYS_KEPT, 1));
-        assert_eq!(changed.first().map(|key| (key.0, usage.record(key))), Some((0, None)));
+        assert_eq!(changed.first().map(|key| (key.0, usage.0.get(key))), Some((0, None)));
     }
 }

@@ -11,6 +11,7 @@ mod parts;
 mod resources;
 mod revision_0;
 mod token;
+mod usage;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -120,8 +121,8 @@ impl Recorder {
             changes.extend(parts::delete_all(app));
         }
         for key in state.usage.add_forgotten(&outcome.forgotten) {
-            changes
-                .push((format!("{USAGE}{}/{}", key.0, key.1), state.usage.record(&key).map(|it| it.encode_to_vec())));
+            let record = state.usage.0.get(&key).map(|day| usage::to_record(key.clone(), day).encode_to_vec());
+            changes.push((format!("{USAGE}{}/{}", key.0, key.1), record));
         }
         let blobs = state.submissions.take_blob_changes().into_iter();
         changes.extend(blobs.map(|(digest, blob)| (blobs::key(&digest), blob.map(|blob| blob.to_vec()))));
@@ -199,7 +200,7 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<(State, Re
         Ok(())
     })?;
     read_each(take_under(&mut records, USAGE), |_, record: UsageRecord| {
-        state.usage.0.insert((record.day, record.user), record.device_ms);
+        state.usage.0.extend([usage::from_record(record)?]);
         Ok(())
     })?;
     read_each(take_under(&mut records, WORKER), |_, record| worker::restore(&mut state, record))?;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use allot_core::{AppState, Application, Cause, Executor, Gang, WorkerId, deciding_rank};
+use allot_core::{AppState, Application, Cause, Executor, Gang, Used, WorkerId, deciding_rank};
 use allot_proto::v1;
 
 use crate::state::State;
@@ -101,6 +101,11 @@ pub(super) fn attempts(app: &Application, gang: &Gang, first_shown: usize) -> Ve
             exit: deciding.and_then(Executor::exit).cloned().map(Into::into),
             started_unix_ms: members[0].placed_at.0,
             ended_unix_ms: ends.filter(|_| deciding.is_some()).into_iter().flatten().max().map(|time| time.0),
+            used: members
+                .iter()
+                .filter_map(|member| member.used.as_deref().copied())
+                .reduce(Used::plus)
+                .map(Into::into),
             needed_kill: members.iter().any(|member| member.needed_kill),
         }
     };

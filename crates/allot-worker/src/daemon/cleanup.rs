@@ -1,21 +1,66 @@
-//! Deletes the folders of ended executors when they are too old or too many, on a thread of its own.
+//! Deletes the folders of ended executors when they are too old, too many or too large, or when the disk runs short. It
+//! has a thread of its own.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use allot_config::Cleanup;
 
 use crate::disk::executor_dir::ExecutorDir;
+use crate::disk::space::Space;
 use crate::disk::work_dir::ENDED;
 use crate::executor::launch::steps;
 
 /// When this many folders wait for the thread, it is told of no more, and lists them all again instead.
 const QUEUE: usize = 1024;
+const DEFAULT_MAX_BYTES: u64 = 20 << 30;
+const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// A folder is not deleted for its size this soon, since a client or the history may be about to read its logs.
+const YOUNG: Duration = Duration::from_secs(3);
+
+struct Folder {
+    /// When it was put away.
+    since: SystemTime,
+    key: String,
+    log_bytes: u64,
+}
+
+/// Oldest first.
+#[derive(Default)]
+struct Folders {
+    list: VecDeque<Folder>,
+    log_bytes: u64,
+}
+
+impl Folders {
+    fn add(&mut self, work_dir: &Path, since: SystemTime, key: String) {
+        let log_bytes = ExecutorDir::new(work_dir, key.clone()).log_bytes();
+        self.log_bytes += log_bytes;
+        self.list.push_back(Folder { since, key, log_bytes });
+    }
+
+    /// Takes out the oldest, if it has to go.
+    fn take_excess(&mut self, work_dir: &Path, rules: &Cleanup, checks_age: bool) -> Option<String> {
+        let age = self.list.front()?.since.elapsed().ok();
+        let takes_too_much = || {
+            let space = Space::of(work_dir);
+            let default =
+                space.as_ref().map_or(DEFAULT_MAX_BYTES, |space| DEFAULT_MAX_BYTES.min(space.total_bytes / 4));
+            self.log_bytes > rules.max_bytes.unwrap_or(default) || space.is_some_and(|space| space.is_short())
+        };
+        let is_excess = self.list.len() > rules.retained
+            || (checks_age && age.is_some_and(|age| age >= rules.lifetime))
+            || (age.is_none_or(|age| age >= YOUNG) && takes_too_much());
+        let oldest = is_excess.then(|| self.list.pop_front())??;
+        self.log_bytes -= oldest.log_bytes;
+        Some(oldest.key)
+    }
+}
 
 /// Its thread ends when this is dropped.
 pub(crate) struct Cleaner {
@@ -23,17 +68,21 @@ pub(crate) struct Cleaner {
     has_overflowed: Arc<AtomicBool>,
 }
 
-/// Oldest first. A folder was last changed when it was put away.
-fn list(ended: &Path) -> io::Result<VecDeque<(SystemTime, String)>> {
+/// A folder was last changed at about the time when it was put away.
+fn list(work_dir: &Path) -> io::Result<Folders> {
     let folder = |entry: fs::DirEntry| {
         Some((
             entry.metadata().ok().filter(fs::Metadata::is_dir)?.modified().ok()?,
             entry.file_name().into_string().ok()?,
         ))
     };
-    let mut folders: Vec<_> = fs::read_dir(ended)?.flatten().filter_map(folder).collect();
-    folders.sort();
-    Ok(folders.into())
+    let mut found: Vec<_> = fs::read_dir(work_dir.join(ENDED))?.flatten().filter_map(folder).collect();
+    found.sort();
+    let mut folders = Folders::default();
+    for (since, key) in found {
+        folders.add(work_dir, since, key);
+    }
+    Ok(folders)
 }
 
 /// Work may leave folders that not even their owner can write to, as Go's module cache does.
@@ -77,28 +126,30 @@ fn delete(dir: &ExecutorDir) -> io::Result<()> {
 
 fn run(
     work_dir: PathBuf,
-    mut folders: VecDeque<(SystemTime, String)>,
+    mut folders: Folders,
     rules: Cleanup,
     added: mpsc::Receiver<String>,
     has_overflowed: &AtomicBool,
 ) {
+    let mut age_check_at = Instant::now();
     loop {
         if has_overflowed.swap(false, Ordering::Relaxed) {
             // These are among those that are listed next.
             while added.try_recv().is_ok() {}
-            folders = list(&work_dir.join(ENDED)).unwrap_or(folders);
+            folders = list(&work_dir).unwrap_or(folders);
         }
-        while let Some((since, key)) = folders.front()
-            && (folders.len() > rules.retained || since.elapsed().is_ok_and(|age| age >= rules.lifetime))
-        {
-            let dir = ExecutorDir::new(&work_dir, key.clone());
+        let checks_age = age_check_at <= Instant::now();
+        if checks_age {
+            age_check_at = Instant::now() + rules.interval;
+        }
+        while let Some(key) = folders.take_excess(&work_dir, &rules, checks_age) {
+            let dir = ExecutorDir::new(&work_dir, key);
             if let Err(error) = delete(&dir) {
                 tracing::warn!("cannot delete {}: {error}", dir.ended.display());
             }
-            folders.pop_front();
         }
-        match added.recv_timeout(rules.interval) {
-            Ok(key) => folders.push_back((SystemTime::now(), key)),
+        match added.recv_timeout(rules.interval.min(DISK_CHECK_INTERVAL)) {
+            Ok(key) => folders.add(&work_dir, SystemTime::now(), key),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
@@ -110,7 +161,7 @@ impl Cleaner {
         let (sender, added) = mpsc::sync_channel(QUEUE);
         let cleaner = Self { added: sender, has_overflowed: Arc::default() };
         let has_overflowed = cleaner.has_overflowed.clone();
-        let (folders, work_dir) = (list(&work_dir.join(ENDED))?, work_dir.to_owned());
+        let (folders, work_dir) = (list(work_dir)?, work_dir.to_owned());
         std::thread::Builder::new()
             .name("cleaner".into())
             .spawn(move || run(work_dir, folders, rules, added, &has_overflowed))?;

@@ -7,13 +7,14 @@ use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
-use allot_proto::v1::{Heartbeat, LinkRequest, LinkResponse, Register, Stopping};
+use allot_proto::v1::{Heartbeat, KeepOutputRequest, LinkRequest, LinkResponse, Register, Stopping};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
+use super::output_upload::UnsentOutputs;
 use super::relay;
 use super::state::WorkerState;
 use super::supervisor;
@@ -44,7 +45,7 @@ pub(crate) struct MasterConnection {
     up: mpsc::Sender<LinkRequest>,
     down: Streaming<LinkResponse>,
     pub(crate) cluster_id: String,
-    /// For relayed calls.
+    /// For relayed calls and for output.
     second: Connection,
     heartbeat: Interval,
     /// Heartbeats sent since the master was last heard.
@@ -60,7 +61,10 @@ impl MasterConnection {
         connection: &Connection,
         register: Register,
         work_dir: &mut WorkDir,
+        unsent: UnsentOutputs,
     ) -> Result<Self, ClientError> {
+        let identity =
+            KeepOutputRequest { worker_id: register.worker_id.clone(), key: register.key.clone(), outputs: Vec::new() };
         let (up, requests) = mpsc::channel(QUEUE);
         let _ = up.try_send(LinkRequest { message: Some(Up::Register(register)) });
         let mut stub =
@@ -79,6 +83,8 @@ impl MasterConnection {
         // Not at once: each answered heartbeat stands for a whole period in touch.
         let mut heartbeat = interval_at(Instant::now() + period, period);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut calls = JoinSet::new();
+        calls.spawn(unsent.send_forever(second.clone(), identity, welcome.kept_output_bytes));
         Ok(Self {
             up,
             down,
@@ -88,7 +94,7 @@ impl MasterConnection {
             silent: 0,
             reachable_for: Duration::ZERO,
             dialling: JoinSet::new(),
-            calls: JoinSet::new(),
+            calls,
             has_desired_state: false,
         })
     }
@@ -161,12 +167,14 @@ impl MasterConnection {
         Ok(())
     }
 
-    /// Sends the last reports and `Stopping`, and returns when the master has ended the link. What the master asks
+    /// Sends the last reports and `Stopping`, and returns when the master has ended the link and has all output.
+    /// What the master asks
     /// meanwhile is not done, so a launch that has not been reported by then was never started.
     pub(crate) async fn close(mut self, state: &mut WorkerState) -> Result<(), ClientError> {
         self.send(state.last_news().await)?;
         self.send([Up::Stopping(Stopping {})])?;
         while self.down.message().await?.is_some() {}
+        state.unsent_outputs().all_sent().await;
         Ok(())
     }
 }

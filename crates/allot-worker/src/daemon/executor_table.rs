@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use allot_core::{Address, Exit, Grant, Inventory, Ledger, ResourceName, TaskReport, WorkerId};
+use allot_core::{Address, Exit, Grant, Inventory, Ledger, ResourceName, TaskReport, Used, WorkerId};
 use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
@@ -51,7 +51,7 @@ pub trait ExecutorRuntime {
 }
 
 enum Life {
-    Running { grant: Grant, note: String },
+    Running { grant: Grant, note: String, used: Option<Used> },
     Ended(ExecutorEnd),
 }
 
@@ -66,12 +66,19 @@ impl Entry {
     fn observed(&self, results_bytes: u64) -> ObservedExecutor {
         let observed = ObservedExecutor { name: Some(self.name.clone()), results_bytes, ..Default::default() };
         match &self.life {
-            Life::Running { grant, note } => {
-                ObservedExecutor { grant: Some(grant.into()), note: note.clone(), ..observed }
-            }
-            Life::Ended(end) => {
-                ObservedExecutor { exit: Some(end.exit.clone().into()), needed_kill: end.needed_kill, ..observed }
-            }
+            Life::Running { grant, note, used } => ObservedExecutor {
+                grant: Some(grant.into()),
+                note: note.clone(),
+                used: used.map(Into::into),
+                ..observed
+            },
+            Life::Ended(end) => ObservedExecutor {
+                exit: Some(end.exit.clone().into()),
+                needed_kill: end.needed_kill,
+                used: end.used.map(Into::into),
+                has_no_output: end.has_no_output,
+                ..observed
+            },
         }
     }
 }
@@ -130,10 +137,14 @@ impl ExecutorTable {
         })
     }
 
+    pub(crate) fn name(&self, key: &str) -> Option<&ExecutorName> {
+        self.table.get(key).map(|entry| &entry.name)
+    }
+
     /// Enters an executor that may have processes.
     pub fn add_running(&mut self, name: ExecutorName, grant: Grant) {
         self.ledger.hold(&grant);
-        let life = Life::Running { grant, note: String::new() };
+        let life = Life::Running { grant, note: String::new(), used: None };
         self.table.insert(executor_dir::key(&name), Entry { name, life, sent_bytes: None });
     }
 
@@ -235,12 +246,17 @@ impl ExecutorTable {
             Err(exit) => self.add_ended(name, exit),
             Ok(Err(error)) => {
                 self.add_ended(name, Exit::Cancelled);
-                self.trouble = format!("cannot start executors: {error}; check its work directory and its limits");
-                tracing::warn!("{}", self.trouble);
-                return Some(Up::Trouble(self.trouble.clone()));
+                return Some(self.begin_trouble(&error));
             }
         }
         None
+    }
+
+    /// The machine cannot start executors for now. Returns what there is to report.
+    pub(crate) fn begin_trouble(&mut self, error: &io::Error) -> Up {
+        self.trouble = format!("cannot start executors: {error}; check its work directory and its limits");
+        tracing::warn!("{}", self.trouble);
+        Up::Trouble(self.trouble.clone())
     }
 
     /// Why it cannot start executors; empty if it can.
@@ -292,6 +308,14 @@ impl ExecutorTable {
         let entry = self.table.get_mut(key)?;
         let Life::Running { note, .. } = &mut entry.life else { return None };
         *note = text;
+        Some(Up::Observed(entry.observed(0)))
+    }
+
+    /// Notes what a running executor has used so far.
+    pub(crate) fn note_used(&mut self, key: &str, measured: Used) -> Option<Up> {
+        let entry = self.table.get_mut(key)?;
+        let Life::Running { used, .. } = &mut entry.life else { return None };
+        *used = Some(measured);
         Some(Up::Observed(entry.observed(0)))
     }
 

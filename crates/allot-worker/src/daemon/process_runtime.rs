@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, TaskReport, WorkerId, attribute};
+use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, TaskReport, Used, WorkerId, attribute};
 use allot_proto::executor::v1::{Accounts, SparkSite, Spec, call};
 use allot_proto::v1::{self, Command, ExecutorName};
 use tokio::process::Child;
@@ -17,6 +17,8 @@ use tokio::task::JoinSet;
 
 use super::cleanup::{self, Cleaner};
 use super::executor_table::{ExecutorRuntime, Work};
+use super::metering::Metering;
+use super::output_upload::UnsentOutputs;
 use super::spare::Spares;
 use super::supervisor::{News, Supervisor};
 use crate::devices::discovery::Offer;
@@ -24,6 +26,7 @@ use crate::disk::executor_dir::{self, ExecutorDir, RESULTS};
 use crate::disk::journal::ExecutorEnd;
 use crate::disk::records;
 use crate::disk::results;
+use crate::disk::space::Space;
 use crate::enforcement::Enforcement;
 
 /// Supervisors wait while this is full, and their executors go on.
@@ -111,6 +114,8 @@ pub(crate) struct Supervised {
 pub(crate) struct ProcessRuntime {
     pub(crate) launch_settings: LaunchSettings,
     pub(crate) spares: Spares,
+    pub(crate) metering: Metering,
+    pub(crate) unsent_outputs: UnsentOutputs,
     pub(crate) running: BTreeMap<String, Supervised>,
     pub(crate) supervisors: JoinSet<(String, ExecutorEnd)>,
     /// Set when the machine shuts down, which makes each supervisor end its executor.
@@ -137,6 +142,8 @@ impl ProcessRuntime {
             !launch_settings.stop_with_worker,
         );
         Self {
+            metering: Metering::new(),
+            unsent_outputs: UnsentOutputs::find(&launch_settings.work_dir),
             launch_settings,
             spares,
             running: BTreeMap::new(),
@@ -152,9 +159,21 @@ impl ProcessRuntime {
 
     /// Whether a file can be written where executors' folders go, and the account may have one more task.
     pub(crate) fn probe(&self) -> io::Result<()> {
+        Space::check(&self.launch_settings.work_dir)?;
         let path = self.folder("probe").live;
         let written = std::fs::write(&path, vec![0; PROBE_BYTES]);
         written.and(std::fs::remove_file(path)).and_then(|()| std::thread::Builder::new().spawn(|| {}).map(drop))
+    }
+
+    /// Adds what only the worker knows to an executor's end, and has its output sent.
+    pub(crate) fn conclude(&mut self, name: &ExecutorName, end: ExecutorEnd) -> ExecutorEnd {
+        let folder = self.folder(&executor_dir::key(name));
+        let sampled = self.metering.end(&folder.key).or_else(|| folder.read_used());
+        let has_no_output = folder.has_no_output();
+        if !has_no_output {
+            self.unsent_outputs.add(name);
+        }
+        ExecutorEnd { used: end.used.into_iter().chain(sampled).reduce(Used::max), has_no_output, ..end }
     }
 
     pub(crate) fn follow(
@@ -167,6 +186,8 @@ impl ProcessRuntime {
     ) {
         let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
         let (got_term_sent, got_term) = watch::channel(false);
+        let earlier = child.is_none().then(|| self.folder(&key).read_used()).flatten();
+        self.metering.begin(&key, earlier.unwrap_or_default());
         let supervisor = Supervisor {
             folder: self.folder(&key),
             child,
@@ -193,6 +214,7 @@ impl ExecutorRuntime for ProcessRuntime {
     }
 
     fn launch(&mut self, name: &ExecutorName, grant: &Grant, work: Work) -> io::Result<()> {
+        Space::check(&self.launch_settings.work_dir)?;
         let Work { command, account, attempt } = work;
         let (launch_settings, key, kind) = (&self.launch_settings, executor_dir::key(name), Kind::of(command.as_ref()));
         let (offer, group) = (&launch_settings.offer, format!("allot-{key}"));

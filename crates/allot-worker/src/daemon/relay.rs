@@ -104,7 +104,7 @@ async fn read_task_logs(
             request.stage.is_none_or(|stage| stage == it.stage) && request.task.is_none_or(|task| task == it.task)
         });
         if !output.is_empty() || skipped > 0 {
-            let page = v1::ReadTaskLogsResponse { output, next_offset: log.offset, incomplete: false, skipped };
+            let page = v1::ReadTaskLogsResponse { output, next_offset: log.offset, skipped, ..Default::default() };
             answers.send(Message::TaskLogs(page)).await?;
         }
         if log.offset == offset && !may_have_more(std::slice::from_ref(&log), &mut news).await {
@@ -136,7 +136,7 @@ async fn read_logs(
         let (stdout, stderr);
         ([stdout, stderr], logs) = spawn_blocking(|| (logs.each_mut().map(|log| log.next(read_chunk)), logs)).await?;
         let ((stdout_skipped, stdout), (stderr_skipped, stderr)) = (stdout?, stderr?);
-        let chunk = v1::ReadLogsResponse { stdout, stderr, stdout_skipped, stderr_skipped, incomplete: false };
+        let chunk = v1::ReadLogsResponse { stdout, stderr, stdout_skipped, stderr_skipped, ..Default::default() };
         has_skipped |= stdout_skipped + stderr_skipped > 0;
         if chunk != v1::ReadLogsResponse::default() {
             answers.send(Message::Logs(chunk)).await?;

@@ -91,7 +91,8 @@ impl Service {
             addresses: Some(addresses),
             ..self.state.begin_link()
         };
-        let master = MasterConnection::open(client, register, &mut self.work_dir).await?;
+        let master =
+            MasterConnection::open(client, register, &mut self.work_dir, self.state.unsent_outputs().clone()).await?;
         tracing::info!("registered as {} with cluster {}", self.work_dir.id, master.cluster_id.escape_debug());
         self.master = Some(master);
         self.registered.send_replace(true);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use allot_core::{Inventory, Share};
+use allot_core::{Grant, Inventory, ResourceName, Share};
 use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Desired, DeviceReport, ExecutorName, Register};
@@ -12,6 +12,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::executor_table::{ExecutorRuntime, ExecutorTable};
+use super::metering::Subject;
+use super::output_upload::UnsentOutputs;
 use super::process_runtime::{Kind, LaunchSettings, ProcessRuntime};
 use super::recovery::RecoveredExecutor;
 use super::supervisor::News;
@@ -19,6 +21,7 @@ use crate::devices::addresses;
 use crate::devices::foreign_processes::Holders;
 use crate::devices::monitor::DeviceMonitor;
 use crate::disk::executor_dir::{self, ExecutorDir};
+use crate::disk::space::Space;
 use crate::os::rlimit_marker;
 
 const PROBE_PAUSE: Duration = Duration::from_secs(5);
@@ -36,7 +39,7 @@ pub(crate) struct WorkerState {
     /// Reports that wait until the drivers have been asked about the devices that they free, and since when.
     waiting: Option<(Vec<Up>, Instant)>,
     may_have_hardware_news: bool,
-    /// When a machine in trouble is next tried.
+    /// When a machine in trouble is next tried, or else its disk is looked at.
     probe_at: Instant,
 }
 
@@ -52,7 +55,10 @@ impl WorkerState {
         let mut runtime = ProcessRuntime::new(launch_settings);
         for RecoveredExecutor { name, grant, kind, kill_grace, result, held_devices } in recovered {
             match result {
-                Some(end) => table.add_ended(name, end),
+                Some(end) => {
+                    let end = runtime.conclude(&name, end);
+                    table.add_ended(name, end);
+                }
                 None => {
                     runtime.follow(executor_dir::key(&name), kind, held_devices, kill_grace, None);
                     table.add_running(name, grant);
@@ -140,6 +146,25 @@ impl WorkerState {
                 self.runtime.tell(key, call::Kind::DeviceMemory(report));
             }
         }
+    }
+
+    fn start_sampling(&mut self) {
+        let subject = |(key, _, grant): (&str, _, &Grant)| {
+            let gpus = grant.devices().filter(|(name, ..)| **name == ResourceName::gpu());
+            let busy = |(name, at, share)| Some((share, self.monitor.utilisation(self.inventory().device(name, at)?)?));
+            Subject {
+                folder: self.runtime.folder(key),
+                runs_tasks: self.runtime.running.get(key).is_some_and(|it| it.kind == Kind::Tasks),
+                gpus: gpus.filter_map(busy).collect(),
+                gpu_memory: self.monitor.memory_of(rlimit_marker::number(key)).unwrap_or_default().processes,
+            }
+        };
+        let subjects = self.table.running().map(subject).collect();
+        self.runtime.metering.start_round(subjects);
+    }
+
+    pub(crate) fn unsent_outputs(&self) -> &UnsentOutputs {
+        &self.runtime.unsent_outputs
     }
 
     fn warnings(&self) -> Vec<String> {
@@ -243,6 +268,8 @@ impl WorkerState {
             Some(joined) = self.runtime.supervisors.join_next() => {
                 let (key, end) = joined.expect("supervisors are not cancelled and do not panic");
                 self.runtime.running.remove(&key);
+                let name = self.table.name(&key).expect("a running executor stays in the table");
+                let end = self.runtime.conclude(name, end);
                 let reports = self.table.end(&self.runtime, &key, end);
                 if self.keeps_addresses {
                     self.apply_device_changes();
@@ -253,7 +280,19 @@ impl WorkerState {
                 News::Results(key) => self.table.catch_up(&self.runtime, &key),
                 News::Note(key, note) => self.table.annotate(&key, note).into_iter().collect(),
             },
+            sampled = self.runtime.metering.next() => match sampled {
+                Some(sampled) => sampled.into_iter().filter_map(|(key, used)| self.table.note_used(&key, used)).collect(),
+                None => {
+                    self.start_sampling();
+                    Vec::new()
+                }
+            },
             () = self.runtime.spares.replace() => Vec::new(),
+            () = sleep_until(self.probe_at), if self.table.trouble().is_empty() => {
+                self.probe_at = Instant::now() + PROBE_PAUSE;
+                let full = Space::check(&self.runtime.launch_settings.work_dir).err();
+                full.map(|error| self.table.begin_trouble(&error)).into_iter().collect()
+            }
             () = sleep_until(self.probe_at), if self.table.may_recover() => {
                 self.probe_at = Instant::now() + PROBE_PAUSE;
                 self.runtime.probe().ok().map(|()| self.table.end_trouble()).into_iter().collect()

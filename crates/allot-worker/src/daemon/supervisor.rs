@@ -150,7 +150,8 @@ impl Supervisor {
             while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) = frames.receive().await {
                 self.got_term.send_replace(progress.got_term);
                 if let Some(exit) = progress.exit {
-                    return Some(ExecutorEnd { exit: exit.into(), needed_kill: progress.needed_kill });
+                    let (needed_kill, used) = (progress.needed_kill, progress.used.map(Into::into));
+                    return Some(ExecutorEnd { needed_kill, used, ..Exit::from(exit).into() });
                 }
                 if overuse != progress.overuse {
                     overuse = progress.overuse;
@@ -201,7 +202,7 @@ impl Supervisor {
                 None => Exit::NotStarted(format!("its executor process died{how} before it started; run it again")),
             }
         });
-        let end = ExecutorEnd { exit, needed_kill: history.needed_kill };
+        let end = ExecutorEnd { needed_kill: history.needed_kill, ..exit.into() };
         self.record(&end);
         end
     }

@@ -241,6 +241,11 @@ impl DeviceMonitor {
         (!processes.is_empty()).then_some(DeviceMemory { processes, stops_overuse: self.settings.stops_overuse })
     }
 
+    /// How busy the device was when its driver was last asked, in percent.
+    pub(crate) fn utilisation(&self, device: &Device) -> Option<u32> {
+        self.device_use(device)?.load.utilisation_percent
+    }
+
     /// For each device of which there is something to say.
     pub(crate) fn reports(&self, inventory: &Inventory) -> Vec<DeviceReport> {
         let report = |(name, device): (&ResourceName, &Device)| {

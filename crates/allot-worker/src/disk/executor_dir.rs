@@ -3,11 +3,12 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use allot_core::Used;
 use allot_proto::executor::v1::Spec;
-use allot_proto::v1::ExecutorName;
+use allot_proto::v1::{self, ExecutorName};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prost::Message;
 
@@ -32,6 +33,11 @@ pub(crate) const RESULTS: &str = "results";
 pub(crate) const ABANDONED: &str = "stdin.abandoned";
 /// Exists if output was dropped. A full disk usually still takes an empty file. It stays with the output.
 pub(crate) const INCOMPLETE: &str = "output.incomplete";
+/// What its workers have sampled of its use: a `Used`.
+const USED: &str = "used";
+/// Exists from its end until the master has the end of its output, and has its `ExecutorName`. It stays with the output,
+/// and so do the results for as long.
+const UNSENT: &str = "output.unsent";
 /// Where a command starts if it names no directory.
 pub(crate) const SCRATCH: &str = "work";
 
@@ -120,13 +126,49 @@ impl ExecutorDir {
             .any(|name| fs::metadata(self.live.join(name)).is_ok_and(|file| file.len() > 0))
     }
 
+    /// Whether it has written nothing, rather than lost what it wrote.
+    pub(crate) fn has_no_output(&self) -> bool {
+        !self.has_output() && !self.live.join(INCOMPLETE).exists()
+    }
+
+    /// What the logs of an ended executor take on the disk.
+    pub(crate) fn log_bytes(&self) -> u64 {
+        let logs = [STDOUT, STDERR, TASK_LOG].into_iter().filter_map(|name| fs::metadata(self.ended.join(name)).ok());
+        logs.map(|log| log.blocks() * 512).sum()
+    }
+
+    /// If that fails, only a worker's restart loses something.
+    pub(crate) fn write_used(&self, used: Used) {
+        let _ = fs::write(self.live.join(USED), v1::Used::from(used).encode_to_vec());
+    }
+
+    pub(crate) fn read_used(&self) -> Option<Used> {
+        v1::Used::decode(&*fs::read(self.live.join(USED)).ok()?).ok().map(Into::into)
+    }
+
+    /// Likewise.
+    pub(crate) fn mark_unsent(&self, name: &ExecutorName) {
+        let _ = fs::write(self.live.join(UNSENT), name.encode_to_vec());
+    }
+
+    pub(crate) fn unsent_name(&self) -> Option<ExecutorName> {
+        ExecutorName::decode(&*fs::read(self.ended.join(UNSENT)).ok()?).ok()
+    }
+
+    pub(crate) fn mark_sent(&self) {
+        for path in [self.live.join(UNSENT), self.ended.join(UNSENT), self.ended.join(RESULTS)] {
+            let _ = fs::remove_file(path);
+        }
+    }
+
     /// Drops the executor's record and keeps its output.
     pub(crate) fn retire(&self) -> io::Result<()> {
         // The executor process sees to this too, unless it was killed at the very end.
         if let Some(cgroup) = History::read(&self.live).ok().and_then(|history| history.cgroup) {
             cgroup.remove();
         }
-        for name in [SPEC, JOURNAL, RESULTS, ALIVE, SOCKET, EXECUTOR_LOG] {
+        let results = (!self.live.join(UNSENT).exists()).then_some(RESULTS);
+        for name in [SPEC, JOURNAL, ALIVE, SOCKET, EXECUTOR_LOG, USED].into_iter().chain(results) {
             let _ = fs::remove_file(self.live.join(name));
         }
         // A master that was restored from a backup may have asked for this executor a second time.

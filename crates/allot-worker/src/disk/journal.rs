@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use allot_core::Exit;
+use allot_core::{Exit, Used};
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{Began, JournalEntry};
 use prost::Message;
@@ -37,6 +37,9 @@ impl Journal {
         if end.needed_kill {
             self.note(Event::NeededKill(true));
         }
+        if let Some(used) = end.used {
+            self.note(Event::Used(used.into()));
+        }
         self.note(Event::TaskEnded(end.exit.clone().into()));
         self.note(Event::Emptied(true));
     }
@@ -48,11 +51,14 @@ pub struct ExecutorEnd {
     pub exit: Exit,
     /// Whether a stop had to send KILL after the grace period.
     pub needed_kill: bool,
+    pub used: Option<Used>,
+    /// Whether its logs are known to be empty.
+    pub has_no_output: bool,
 }
 
 impl From<Exit> for ExecutorEnd {
     fn from(exit: Exit) -> Self {
-        Self { exit, needed_kill: false }
+        Self { exit, needed_kill: false, used: None, has_no_output: false }
     }
 }
 
@@ -70,6 +76,7 @@ pub struct History {
     /// What it holds, if that is less than it began with.
     pub kept: Option<allot_proto::v1::Grant>,
     pub(crate) needed_kill: bool,
+    used: Option<Used>,
     emptied: bool,
 }
 
@@ -87,7 +94,7 @@ impl History {
     /// The same for this boot, with all that the master is told of it.
     pub(crate) fn end(&self) -> Option<ExecutorEnd> {
         let exit = self.result(&machine::boot_id())?;
-        Some(ExecutorEnd { exit, needed_kill: self.needed_kill })
+        Some(ExecutorEnd { needed_kill: self.needed_kill, used: self.used, ..exit.into() })
     }
 
     /// Takes in the next entry.
@@ -102,6 +109,7 @@ impl History {
             Event::Kept(grant) => self.kept = Some(grant),
             Event::Emptied(_) => self.emptied = true,
             Event::NeededKill(_) => self.needed_kill = true,
+            Event::Used(used) => self.used = Some(used.into()),
         }
     }
 

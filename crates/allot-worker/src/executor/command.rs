@@ -21,6 +21,7 @@ use crate::executor::stdio::pipes::Pipes;
 use crate::executor::stdio::terminal;
 
 use crate::os::process::Process;
+use crate::os::usage;
 
 async fn answer(
     call: call::Kind,
@@ -101,7 +102,7 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         let overused = |overuse: &str| control.progress.send_modify(|progress| progress.overuse = overuse.into());
         let supervision = Supervision { stop: &control.stop, device_memory: &device_memory, overused: &overused };
         let ending = started.run_to_end(&mut base.tree, supervision, sink, main_ended).await;
-        Ok(ExecutorEnd { exit: ending.exit, needed_kill: ending.needed_kill })
+        Ok(ExecutorEnd { needed_kill: ending.needed_kill, used: usage::of_reaped_children(), ..ending.exit.into() })
     };
     let work = async {
         let end = tokio::select! {

@@ -68,6 +68,7 @@ impl Control {
         self.progress.send_modify(|progress| {
             progress.exit = Some(end.exit.into());
             progress.needed_kill = end.needed_kill;
+            progress.used = end.used.map(Into::into);
         });
         let _ = tokio::time::timeout(CLOSING_TIME, connections.count()).await;
     }

@@ -26,6 +26,7 @@ use super::process_tree;
 use crate::disk::capped_log::CappedLog;
 use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
 use crate::disk::journal::{ExecutorEnd, Journal};
+use crate::os::usage;
 
 /// What slot processes have said is taken in together, up to this much, so that one write records it all.
 const REPLIES_AT_ONCE: usize = 64;
@@ -127,7 +128,11 @@ impl Tasks<'_> {
         self.base.tree.clear().await;
         self.write_report();
         self.announce();
-        let end = ExecutorEnd { exit, needed_kill: self.dispatcher.needed_kill() };
+        let end = ExecutorEnd {
+            needed_kill: self.dispatcher.needed_kill(),
+            used: usage::of_reaped_children(),
+            ..exit.into()
+        };
         self.base.journal.note_end(&end);
         end
     }

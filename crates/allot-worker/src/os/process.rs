@@ -118,12 +118,15 @@ pub(crate) fn is_descendant(pid: i32) -> bool {
     ancestors.any(|ancestor| ancestor as u32 == std::process::id())
 }
 
+pub(super) fn all_stats() -> impl Iterator<Item = Stat> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter_map(stat)
+}
+
 /// The living processes for which `is_root` holds, with all their descendants, less the caller.
 pub(crate) fn trees(is_root: impl Fn(Process) -> bool) -> BTreeSet<Process> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let (mut children, mut pending) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for stat in pids.filter_map(stat).filter(|stat| !is_dead(stat)) {
+    for stat in all_stats().filter(|stat| !is_dead(stat)) {
         let process = Process { pid: stat.pid, start_ticks: stat.starttime };
         children.entry(stat.ppid).or_default().push(process);
         pending.extend(is_root(process).then_some(process));

@@ -8,6 +8,7 @@ use allot_proto::words::word;
 use serde::Serialize;
 
 use super::resources::{Criteria, Holdings, Request};
+use super::usage::{Usage, Used};
 use super::{Grant, Profile, list, unless_empty};
 
 #[derive(Serialize)]
@@ -31,6 +32,7 @@ pub(crate) struct Application {
     submitted_unix_ms: u64,
     started_unix_ms: Option<u64>,
     ended_unix_ms: Option<u64>,
+    usage: Usage,
     #[serde(flatten)]
     job: Option<Job>,
     #[serde(flatten)]
@@ -60,6 +62,7 @@ impl From<&v1::Application> for Application {
             submitted_unix_ms: app.submitted_unix_ms,
             started_unix_ms: app.started_unix_ms,
             ended_unix_ms: app.ended_unix_ms,
+            usage: app.into(),
             job: app.job.as_ref().map(Into::into),
             driven: app.driven.as_ref().map(Into::into),
         }
@@ -125,6 +128,7 @@ struct Attempt {
     cause: Option<String>,
     exit: Option<Exit>,
     needed_kill: bool,
+    usage: Used,
     started_unix_ms: u64,
     ended_unix_ms: Option<u64>,
 }
@@ -145,6 +149,7 @@ impl Attempt {
             cause: attempt.cause().word(),
             exit: attempt.exit.clone().map(Into::into),
             needed_kill: attempt.needed_kill,
+            usage: attempt.used.into(),
             started_unix_ms: attempt.started_unix_ms,
             ended_unix_ms: attempt.ended_unix_ms,
         }

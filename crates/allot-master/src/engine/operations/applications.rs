@@ -33,6 +33,9 @@ pub(crate) struct RelayTarget {
 pub(crate) struct Located {
     pub(crate) worker: WorkerId,
     pub(crate) name: v1::ExecutorName,
+    pub(crate) number: u64,
+    pub(crate) has_ended: bool,
+    pub(crate) has_no_output: bool,
 }
 
 /// What has become of a submission.
@@ -233,7 +236,13 @@ impl Handle {
             let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
             let name =
                 v1::ExecutorName { cluster_id: entry.cluster_id_of(index).into(), app_id: app.id.to_string(), index };
-            Ok(Located { worker: executor.worker.clone(), name })
+            Ok(Located {
+                worker: executor.worker.clone(),
+                name,
+                number: app.id.number(),
+                has_ended: !executor.is_live(),
+                has_no_output: executor.has_no_output,
+            })
         };
         self.look_up_for_follower(&target.app_id, locate).await
     }

@@ -40,6 +40,8 @@ impl Engine {
             phase: observed.exit.map_or(Phase::Running, |exit| Phase::Ended(exit.into())),
             results_bytes: observed.results_bytes,
             needed_kill: observed.needed_kill,
+            used: observed.used.map(Into::into),
+            has_no_output: observed.has_no_output,
         })
     }
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use allot_core::{Cause, Executor, ExecutorState, Exit, Timestamp};
+use allot_core::{Cause, Executor, ExecutorState, Exit, Mib, Timestamp, Used};
 use allot_proto::store::v1::exit_record::Kind;
-use allot_proto::store::v1::{self as stored, ExecutorRecord, ExitRecord};
+use allot_proto::store::v1::{self as stored, ExecutorRecord, ExitRecord, UsedRecord};
 
-use super::convert::{Damage, Stored, required};
+use super::convert::{Damage, Stored, optional, required};
 
 impl Stored for Exit {
     type Record = ExitRecord;
@@ -33,6 +33,22 @@ impl Stored for Exit {
             Kind::Failure(reason) => Self::Failed(reason),
             Kind::Lost(reason) => Self::Lost(reason),
         })
+    }
+}
+
+impl Stored for Used {
+    type Record = UsedRecord;
+
+    fn to_record(&self) -> UsedRecord {
+        let Self { cpu_ms, peak_memory, gpu_sampled_ms, gpu_busy_ms, peak_gpu_memory } = *self;
+        let (peak_memory_mib, peak_gpu_memory_mib) = (peak_memory.0, peak_gpu_memory.map(|peak| peak.0));
+        UsedRecord { cpu_ms, peak_memory_mib, gpu_sampled_ms, gpu_busy_ms, peak_gpu_memory_mib }
+    }
+
+    fn from_record(record: UsedRecord) -> Result<Self, Damage> {
+        let UsedRecord { cpu_ms, peak_memory_mib, gpu_sampled_ms, gpu_busy_ms, peak_gpu_memory_mib } = record;
+        let (peak_memory, peak_gpu_memory) = (Mib(peak_memory_mib), peak_gpu_memory_mib.map(Mib));
+        Ok(Self { cpu_ms, peak_memory, gpu_sampled_ms, gpu_busy_ms, peak_gpu_memory })
     }
 }
 
@@ -73,6 +89,9 @@ impl Stored for Executor {
             placed_unix_ms: self.placed_at.0,
             ended_unix_ms: self.ended_at.map(|time| time.0),
             given_back_ms: self.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
+            given_back_core_ms: self.given_back_core_ms,
+            used: self.used.as_deref().map(Stored::to_record),
+            has_no_output: self.has_no_output,
         }
     }
 
@@ -110,6 +129,9 @@ impl Stored for Executor {
             placed_at: Timestamp(record.placed_unix_ms),
             ended_at: record.ended_unix_ms.map(Timestamp),
             given_back_ms: given_back_ms.collect::<Result<_, Damage>>()?,
+            given_back_core_ms: record.given_back_core_ms,
+            used: optional::<Used>(record.used)?.map(Box::new),
+            has_no_output: record.has_no_output,
         })
     }
 }

@@ -59,6 +59,7 @@ impl Shown {
             ("Ended", time(app.ended_unix_ms)),
             ("Time", words::elapsed(app)),
             ("Device-hours", self.device_hours.clone()),
+            ("Used", words::used(app).join("; ")),
             ("Directory", app.directory.clone()),
         ])
     }
@@ -189,7 +190,7 @@ pub(crate) async fn application(
         let mut app = who.screen(views::entry(entry));
         app.executors.drain(..app.executors.len().saturating_sub(EXECUTORS_SHOWN));
         let left_out = record.executors.len() - app.executors.len();
-        let held = record.device_ms(&(Timestamp(0)..now), now).into_iter();
+        let held = record.consumption(&(Timestamp(0)..now), now).device_ms.into_iter();
         let held: Vec<_> = held.map(|(name, ms)| format!("{} {name}", number(ms as f64 / 3.6e6))).collect();
         let holding_periods = record.executors[left_out..].iter().map(|it| record.holding_period(it, now)).collect();
         Ok(Shown {

@@ -1,0 +1,74 @@
+//! Answers a call for output from the history, in the form in which a worker would.
+
+use allot_core::TaskSet;
+use allot_proto::v1::relay_request::Message;
+use allot_proto::v1::relay_response::Call;
+use allot_proto::v1::{KeptOutput, ReadLogsRequest, ReadLogsResponse, ReadTaskLogsRequest, ReadTaskLogsResponse};
+
+const CHUNK_BYTES: usize = 256 << 10;
+
+pub(super) struct KeptAnswers {
+    pub(super) messages: Vec<Message>,
+    /// Whether they have all that was asked for.
+    pub(super) is_whole: bool,
+}
+
+/// None if the history cannot answer this call.
+pub(super) fn answer(call: &Call, kept: KeptOutput) -> Option<KeptAnswers> {
+    match call {
+        Call::ReadLogs(request) => Some(logs(request, &kept)),
+        Call::ReadTaskLogs(request) => task_logs(request, kept),
+        Call::WriteStdin(_) => None,
+    }
+}
+
+fn logs(request: &ReadLogsRequest, kept: &KeptOutput) -> KeptAnswers {
+    // How many of the bytes that are wanted are not kept, and where the others begin.
+    let part = |wanted: u64, kept_from: u64, kept: &[u8]| {
+        let end = kept_from.saturating_add(kept.len() as u64);
+        let wanted = request.tail_bytes.map_or(wanted, |tail| end.saturating_sub(tail).max(kept_from));
+        (kept_from.saturating_sub(wanted), (wanted.clamp(kept_from, end) - kept_from) as usize)
+    };
+    let (stdout_skipped, stdout_start) = part(request.stdout_offset, kept.stdout_offset, &kept.stdout);
+    let (stderr_skipped, stderr_start) = part(request.stderr_offset, kept.stderr_offset, &kept.stderr);
+    let is_whole = stdout_skipped == 0 && stderr_skipped == 0 && !kept.incomplete;
+    let empty = ReadLogsResponse { from_history: true, ..Default::default() };
+    let mut chunks = Vec::new();
+    if stdout_skipped > 0 || stderr_skipped > 0 {
+        chunks.push(ReadLogsResponse { stdout_skipped, stderr_skipped, ..empty.clone() });
+    }
+    let (stdout, stderr) =
+        (kept.stdout[stdout_start..].chunks(CHUNK_BYTES), kept.stderr[stderr_start..].chunks(CHUNK_BYTES));
+    chunks.extend(stdout.map(|bytes| ReadLogsResponse { stdout: bytes.into(), ..empty.clone() }));
+    chunks.extend(stderr.map(|bytes| ReadLogsResponse { stderr: bytes.into(), ..empty.clone() }));
+    chunks.extend((!is_whole).then_some(ReadLogsResponse { incomplete: true, ..empty }));
+    KeptAnswers { messages: chunks.into_iter().map(Message::Logs).collect(), is_whole }
+}
+
+fn task_logs(request: &ReadTaskLogsRequest, kept: KeptOutput) -> Option<KeptAnswers> {
+    if request.offset >= kept.log_bytes {
+        return Some(KeptAnswers { messages: Vec::new(), is_whole: true });
+    } else if request.offset > 0 {
+        return None;
+    }
+    let is_of_stage = |stage: u32| request.stage.is_none_or(|wanted| wanted == stage);
+    let is_cut = |(stage, tasks): (&u32, &String)| {
+        is_of_stage(*stage)
+            && request.task.is_none_or(|task| tasks.parse::<TaskSet>().is_ok_and(|it| it.contains(task)))
+    };
+    let is_whole = !kept.incomplete && !kept.cut_tasks.iter().any(is_cut);
+    let empty = ReadTaskLogsResponse { from_history: true, ..Default::default() };
+    let (mut pages, mut page, mut bytes) = (Vec::new(), empty.clone(), 0);
+    for output in kept.tasks {
+        if is_of_stage(output.stage) && request.task.is_none_or(|task| task == output.task) {
+            bytes += prost::Message::encoded_len(&output);
+            page.output.push(output);
+        }
+        if bytes >= CHUNK_BYTES {
+            pages.push(std::mem::replace(&mut page, empty.clone()));
+            bytes = 0;
+        }
+    }
+    pages.push(ReadTaskLogsResponse { next_offset: kept.log_bytes, incomplete: !is_whole, ..page });
+    Some(KeptAnswers { messages: pages.into_iter().map(Message::TaskLogs).collect(), is_whole })
+}
