@@ -22,10 +22,12 @@ fn ip_address<'a>(state: &'a State, worker: &WorkerId, all: &[&WorkerId]) -> Opt
     known(&own.source).or_else(|| known(&elsewhere.next()?.master))
 }
 
-/// A bare host name comes last, because other machines often cannot resolve it.
-fn address_of_first<'a>(state: &'a State, all: &[&WorkerId]) -> Option<&'a str> {
+/// A bare host name comes last, because other machines often cannot resolve it. Rank 0 may have finished and its worker
+/// been forgotten, and the others must still be told of their gang.
+fn address_of_first<'a>(state: &'a State, all: &[&'a WorkerId]) -> &'a str {
     let configured = state.origins.get(all[0]).and_then(|origin| known(&origin.addresses.configured));
-    configured.or_else(|| ip_address(state, all[0], all)).or_else(|| Some(state.cluster.worker(all[0])?.host()))
+    let host = || state.cluster.worker(all[0]).map_or(all[0].as_str(), |worker| worker.host());
+    configured.or_else(|| ip_address(state, all[0], all)).unwrap_or_else(host)
 }
 
 pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1::GangMember> {
@@ -38,7 +40,7 @@ pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1:
     let own = &members[rank as usize].worker;
     let (address, own_address) = match workers[..] {
         [_] => ("127.0.0.1", None),
-        _ => (address_of_first(state, &workers)?, ip_address(state, own, &workers)),
+        _ => (address_of_first(state, &workers), ip_address(state, own, &workers)),
     };
     // Gangs that start at about the same time get different ports, and so does each attempt.
     let cluster =
