@@ -1,5 +1,6 @@
 """How long scheduling stops when a master is lost, with the default settings."""
 
+import json
 import random
 import signal
 import statistics
@@ -26,6 +27,19 @@ def fill_history(site: Site, master: Node) -> None:
     subprocess.run([site.programs / "examples/flood", f"{master.address}:7077", str(HISTORY)], check=True)
 
 
+def etcd_leader(site: Site) -> Node:
+    """Waits until every member answers, so that the loss of one leaves a majority."""
+    endpoints = ",".join(f"{node.address}:2379" for node in site.etcd)
+    while True:
+        command = ["etcdctl", f"--endpoints={endpoints}", "endpoint", "status", "--write-out=json"]
+        answer = subprocess.run(command, capture_output=True, check=False)
+        members = [it["Status"] for it in json.loads(answer.stdout)] if answer.returncode == 0 else []
+        for node, status in zip(site.etcd, members, strict=False):
+            if status["header"]["member_id"] == status.get("leader"):
+                return node
+        time.sleep(0.1)
+
+
 def show(what: str, seconds: list[float]) -> None:
     print(f"{what:<28} median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s", flush=True)
 
@@ -45,6 +59,17 @@ def measure(site: Site, rng: random.Random, rounds: int) -> None:
             seconds.append(start_of_a_command(site) - since)
             repair()
         show(f"leader {kind}", seconds)
+
+    for kind in ["killed", "paused"]:
+        seconds = []
+        for _ in range(rounds):
+            settle()
+            victims, since = [site.leader(), etcd_leader(site)], time.time()
+            repairs = [inflict(kind, node, []) for node in victims]
+            seconds.append(start_of_a_command(site) - since)
+            for repair in repairs:
+                repair()
+        show(f"leader and etcd's {kind}", seconds)
 
     for node in site.masters + site.etcd:
         node.send(signal.SIGKILL)

@@ -54,8 +54,9 @@ impl Etcd {
         self.process = sandbox.spawn(&mut sandbox.command("etcd", &self.args));
     }
 
+    /// The lease is longer than by default, since the tests keep the machine busy.
     pub(crate) fn properties(&self) -> String {
-        format!("spark.deploy.recoveryMode ETCD\nspark.allot.etcd.endpoints {}\n", self.url)
+        format!("spark.deploy.recoveryMode ETCD\nspark.allot.etcd.endpoints {}\nspark.allot.etcd.lease 3s\n", self.url)
     }
 
     #[track_caller]

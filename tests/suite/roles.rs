@@ -19,7 +19,7 @@ const ALLOWED: [(&str, &str); 4] = [
     ),
     ("user", "viewer Submit Rerun Drive Kill Requeue ReadLogs ReadTaskLogs WriteStdin"),
     ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken"),
-    ("worker", "GetCaller Link Relay"),
+    ("worker", "GetCaller Link Relay KeepOutput"),
 ];
 
 fn allowed(word: &'static str) -> BTreeSet<&'static str> {

@@ -102,9 +102,10 @@ table! {
         ETCD_PREFIX: String = "spark.allot.etcd.prefix", etcd_prefix, [Master],
             "Where the cluster's keys are. Each cluster needs its own.", default: Some("/allot");
         ETCD_LEASE: Duration = "spark.allot.etcd.lease", lease, [Master],
-            "Silence after which a leader is replaced, in whole seconds from 2 on.", default: Some("3s");
+            "Silence after which a leader is replaced, in whole seconds from 2 on.", default: Some("2s");
         ETCD_COMPACT: bool = "spark.allot.etcd.compact", flag, [Master],
-            "Have etcd drop old revisions, those of its other users too. If false, etcd must do so by itself.",
+            "Have etcd drop old revisions, those of its other users too, and free its space when it is full. If false, etcd \
+             must compact by itself.",
             default: Some("true");
         ETCD_CA: PathBuf = "spark.allot.etcd.caFile", path, [Master],
             "For `https`: the certificates, as PEM, that etcd's must be signed by.";

@@ -4,7 +4,7 @@
 
 use std::path::Path;
 
-use allot_config::{MasterSettings, Recovery};
+use allot_config::{EtcdSettings, MasterSettings, Recovery};
 use allot_proto::store::v1::{ArchiveBatch, ArchiveCursor};
 use prost::Message;
 
@@ -16,10 +16,10 @@ use crate::store::{Records, Store, StoreError, as_changes, records};
 
 const ARCHIVE: &str = "archive/";
 
-/// Why a backup was not made or not restored. Nothing was changed.
+/// Why a backup was not made or not restored, or the key not replaced. Nothing was changed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BackupError(String);
+pub struct BackupError(pub(crate) String);
 
 impl From<StoreError> for BackupError {
     fn from(error: StoreError) -> Self {
@@ -41,8 +41,28 @@ fn unreadable(path: &Path) -> impl Fn(StoreError) -> BackupError {
     move |error| BackupError(format!("cannot read {}: {error}", path.display()))
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work).await.expect("a store does not panic")
+}
+
+/// Does the work on the store in etcd as its leader. Returns none if a master leads.
+pub(crate) async fn with_lead<T: Send + 'static>(
+    settings: &EtcdSettings,
+    work: impl FnOnce(&mut dyn Store) -> Result<T, BackupError> + Send + 'static,
+) -> Result<Option<T>, BackupError> {
+    let (client, mut lease) = (Etcd::new(settings)?, None);
+    client.leader().await?;
+    let lead = async {
+        let Some(term) = Term::acquire(&client, "", &mut lease).await? else { return Ok(None) };
+        let mut log = term.log();
+        tokio::select! {
+            done = blocking(move || work(&mut log)) => done.map(Some),
+            reason = term.keep_alive() => Err(BackupError(reason)),
+        }
+    };
+    let result = lead.await;
+    Term::resign(&client, &mut lease).await;
+    result
 }
 
 /// Says what the store holds, with the fullest of these archives.
@@ -164,32 +184,20 @@ pub async fn restore(settings: &MasterSettings, file: &Path) -> Result<String, B
             Ok(contents)
         }
         Recovery::Etcd(etcd) => {
-            let (client, mut lease) = (Etcd::new(etcd)?, None);
             let occupied = BackupError(format!(
                 "{} in etcd has a store or a master already; stop the masters, and give them all a new \
                  spark.allot.etcd.prefix to restore to",
                 etcd.prefix
             ));
-            client.leader().await?;
-            let fill = async {
-                let Some(term) = Term::acquire(&client, "", &mut lease).await? else { return Err(occupied) };
-                let mut log = term.log();
-                let write = move || {
-                    if !log.load()?.is_empty() {
-                        return Err(occupied);
-                    }
-                    let contents = restore_archive()?;
-                    log.commit(&changes)?;
-                    Ok(contents)
-                };
-                tokio::select! {
-                    written = blocking(write) => written,
-                    reason = term.keep_alive() => Err(BackupError(reason)),
+            let fill = move |log: &mut dyn Store| {
+                if !log.load()?.is_empty() {
+                    return Ok(None);
                 }
+                let contents = restore_archive()?;
+                log.commit(&changes)?;
+                Ok(Some(contents))
             };
-            let filled = fill.await;
-            Term::resign(&client, &mut lease).await;
-            filled
+            with_lead(etcd, fill).await?.flatten().ok_or(occupied)
         }
         _ => Err(no_store()),
     }

@@ -8,6 +8,7 @@ mod clock;
 mod connections;
 mod deadlines;
 mod engine;
+mod key_replacement;
 mod rejection;
 mod server;
 mod state;
@@ -20,6 +21,7 @@ mod web;
 pub use backup::{BackupError, back_up, restore};
 #[doc(hidden)]
 pub use engine::simulation;
+pub use key_replacement::replace_key;
 pub use server::controls::Controls;
 pub use server::{Master, MasterError};
 pub use store::StoreError;

@@ -84,6 +84,11 @@ pub(crate) enum Rejection {
     FellBehind,
     #[error("the master could not store the change ({0}); its disk needs attention")]
     NotStored(String),
+    #[error(
+        "{0}, which leaves no room for this submission; wait for work to end, kill some that waits, or raise etcd's \
+         --quota-backend-bytes"
+    )]
+    StoreFull(String),
     #[error("the master could not read its files ({0}); its disk needs attention")]
     Unreadable(String),
     #[error("this call needs a token; send `authorization: Bearer TOKEN`")]
@@ -188,7 +193,7 @@ impl From<Rejection> for Status {
             | Rejection::PriorityTooHigh(_)
             | Rejection::OnlyADriver
             | Rejection::WrongWorkerKey(_) => Code::PermissionDenied,
-            Rejection::OverLimit { .. } => Code::ResourceExhausted,
+            Rejection::OverLimit { .. } | Rejection::StoreFull(_) => Code::ResourceExhausted,
             Rejection::WorkerFailed(_) | Rejection::Unreadable(_) => Code::DataLoss,
             Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
             Rejection::Standby(_)

@@ -56,6 +56,8 @@ pub(crate) struct Uncommitted {
     pub(crate) has_header: bool,
     /// Encoded, by application number.
     pub(crate) submissions: BTreeMap<u64, Vec<u8>>,
+    /// The room that those need, in a store with a quota.
+    pub(crate) submitted_bytes: u64,
 }
 
 pub(crate) struct State {

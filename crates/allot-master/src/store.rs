@@ -6,6 +6,7 @@ pub(crate) mod records;
 pub(crate) mod sqlite;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 /// A store that cannot be used. It is left as it is.
@@ -51,6 +52,53 @@ pub type Change = (String, Option<Vec<u8>>);
 /// What the key of a blob begins with. Its value never changes, and is read only when it is needed.
 pub(crate) const BLOB: &str = "blob/";
 
+/// What a store knows of its own room.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct StoreHealth {
+    /// None if it has no quota, or if that is not known.
+    pub(crate) space: Option<Space>,
+    pub(crate) is_compaction_refused: bool,
+}
+
+impl StoreHealth {
+    pub(crate) const COMPACTION_REFUSED: &str = "etcd does not let this master compact it, so it will fill up; give \
+        spark.allot.etcd.user the role root, or give etcd --auto-compaction-retention and set spark.allot.etcd.compact=false";
+
+    /// What an operator should see to.
+    pub(crate) fn warnings(self) -> impl Iterator<Item = String> {
+        let full = self
+            .space
+            .filter(|space| !space.has_room_for(space.quota_bytes / 16))
+            .map(|space| format!("{space}, so submissions may be refused"));
+        full.into_iter().chain(self.is_compaction_refused.then(|| Self::COMPACTION_REFUSED.into()))
+    }
+}
+
+impl fmt::Display for Space {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "etcd is nearly full: {} MiB of its quota of {} MiB are taken",
+            self.needed_bytes >> 20,
+            self.quota_bytes >> 20
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Space {
+    pub(crate) quota_bytes: u64,
+    /// What is in use, and what the records that it has may come to need.
+    pub(crate) needed_bytes: u64,
+}
+
+impl Space {
+    /// The last quarter of the quota is left for running, ending and killing what has been accepted.
+    pub(crate) fn has_room_for(self, bytes: u64) -> bool {
+        self.needed_bytes.saturating_add(bytes) <= self.quota_bytes / 4 * 3
+    }
+}
+
 /// What an engine needs of a store.
 pub trait Store: Send {
     /// What has been committed. The value of each blob is left empty.
@@ -65,6 +113,11 @@ pub trait Store: Send {
     /// Wipes what is left of deleted values from the store's files. Returns false if it must be tried again.
     fn wipe_deleted(&mut self) -> bool {
         true
+    }
+
+    /// Read from memory.
+    fn health(&self) -> StoreHealth {
+        StoreHealth::default()
     }
 
     /// Notes, apart from the records and at next to no cost, that a commit with this number has been made.

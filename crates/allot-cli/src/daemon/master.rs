@@ -28,12 +28,15 @@ pub(crate) struct MasterArgs {
     /// The port of the web UI and of /metrics; 0 picks a free one [default: the first that is free from 8080 on]
     #[arg(long, value_name = "PORT")]
     webui_port: Option<String>,
-    /// Copy the store to this new file and exit; a master may be running on it
+    /// Copy the store and the history to this new file and exit; a master may be running on it
     #[arg(long, value_name = "FILE")]
     backup: Option<PathBuf>,
     /// Make the store, which must not exist yet, from this backup and exit
     #[arg(long, value_name = "FILE", conflicts_with = "backup")]
     restore: Option<PathBuf>,
+    /// Give the stopped cluster a new key, revoke every token, and exit
+    #[arg(long, conflicts_with_all = ["backup", "restore"])]
+    replace_key: bool,
     /// Print help; so does -h alone
     #[arg(long, action = clap::ArgAction::Help)]
     help: (),
@@ -82,6 +85,13 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
     } else if let Some(file) = &args.restore {
         let contents = allot_master::restore(&master_view(&settings::load(&sources)?)?, file).await?;
         console::say(format_args!("restored {} ({contents}); now start the master", file.display()));
+        return Ok(0);
+    } else if args.replace_key {
+        let revoked = allot_master::replace_key(master_view(&settings::load(&sources)?)?).await?;
+        console::say("the key is replaced; start the master, and give the workers its new worker.token");
+        if !revoked.is_empty() {
+            console::say(format_args!("these tokens are revoked, and must be made again: {}", revoked.join(", ")));
+        }
         return Ok(0);
     }
     let at_start = load_and_log(&sources)?;

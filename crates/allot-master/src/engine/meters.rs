@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::store::{Change, Records, Store, StoreError};
+use crate::store::{Change, Records, Store, StoreError, StoreHealth};
 
 const WAIT_BUCKETS: [f64; 12] = [0.01, 0.1, 1., 10., 30., 60., 300., 900., 3600., 14_400., 43_200., 86_400.];
 
@@ -22,6 +22,7 @@ pub(crate) struct Meters {
     launch: Histogram,
     commit: Histogram,
     failed_commits: Counter,
+    pub(super) refused_for_space: Counter,
     ended: Counters,
     failed_executors: Counters,
     failed_tasks: Counter,
@@ -35,6 +36,7 @@ impl Meters {
             launch: Histogram::new(exponential_buckets(0.001, 2., 16)),
             commit: Histogram::new(exponential_buckets(0.000_25, 2., 16)),
             failed_commits: Counter::default(),
+            refused_for_space: Counter::default(),
             ended: Counters::default(),
             failed_executors: Counters::default(),
             failed_tasks: Counter::default(),
@@ -77,6 +79,11 @@ impl Meters {
         into.register("launch_seconds", "From a placement to the worker's word that it runs", self.launch);
         into.register("commit_seconds", "How long the store took for a commit", self.commit);
         into.register("commit_failures", "Commits that failed", self.failed_commits);
+        into.register(
+            "store_full_refusals",
+            "Submissions refused to keep etcd within its quota",
+            self.refused_for_space,
+        );
         into.register("applications_ended", "Applications that have ended", self.ended);
         into.register("executor_failures", "Executors that ended badly and were not told to", self.failed_executors);
         into.register("task_failures", "Failed attempts at the tasks of arrays and jobs", self.failed_tasks);
@@ -109,6 +116,10 @@ impl<S: Store> Store for TimedStore<S> {
         let result = self.0.commit(changes).inspect_err(|_| _ = self.1.failed_commits.inc());
         self.1.commit.observe(start.elapsed().as_secs_f64());
         result
+    }
+
+    fn health(&self) -> StoreHealth {
+        self.0.health()
     }
 
     fn witness(&mut self, generation: u64) {

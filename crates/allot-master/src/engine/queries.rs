@@ -8,12 +8,13 @@ use std::ops::ControlFlow;
 use allot_core::{AppId, AppState};
 use allot_proto::{USUALLY_LISTED, v1};
 
-use super::Handle;
 use super::walk::{for_a_slice, in_slices};
+use super::{Engine, Handle};
 use crate::archive::{Archive, ArchiveError, ENDED_STATES, Listed, Selection};
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::state::entry::{Archived, Entry, is_named};
+use crate::store::StoreHealth;
 use crate::views;
 
 /// The most ended applications that a list can have.
@@ -224,8 +225,14 @@ impl Handle {
         Ok(all)
     }
 
+    pub(crate) async fn store_health(&self) -> Result<StoreHealth, Rejection> {
+        self.between_commits(|engine| Ok(engine.store.health())).await
+    }
+
     pub(crate) async fn status(&self) -> Result<v1::GetStatusResponse, Rejection> {
-        let mut status = self.query(|state| Ok(views::status(state))).await?;
+        let read = |engine: &mut Engine| Ok((views::status(&engine.state), engine.store.health()));
+        let (mut status, health) = self.between_commits(read).await?;
+        status.warnings.extend(health.warnings());
         if self.retained()?.is_some() {
             let retained = self.select_ended(Selection::default(), None).await?;
             for state in ENDED_STATES {

@@ -16,7 +16,7 @@ use crate::engine::operations::Accepted;
 use crate::engine::{ArchiveNews, Engine, EngineSettings};
 pub use crate::store::etcd::log::{Kv, Log, Sizes, leader_key};
 pub use crate::store::etcd::wire::{Compare, KeyValue, Operation, Put, Range, Txn};
-pub use crate::store::{Change, Records, Store};
+pub use crate::store::{Change, Records, Store, StoreHealth};
 
 /// What the engine sends to one worker. It closes when the engine drops the link.
 pub type Downlink = mpsc::Receiver<Vec<link_response::Message>>;

@@ -9,11 +9,12 @@ use crate::clock::Clock;
 use crate::engine::run_loop::{self, TermEnd};
 use crate::engine::{Engine, EngineSettings, Leadership};
 use crate::rejection::Standby;
-use crate::store::etcd::{Etcd, Term};
+use crate::store::etcd::{Etcd, EtcdError, Term};
 use crate::store::{StoreError, records};
 
 /// Asking is as prompt as a watch here, and also shows whether etcd is there.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
+const FREE_AGAIN: Duration = Duration::from_secs(60);
 
 pub(crate) struct Candidate {
     pub(crate) etcd: Etcd,
@@ -96,6 +97,7 @@ impl Candidate {
         lease: &mut Option<i64>,
         mut yielding: Option<Yielding>,
     ) -> Term {
+        let mut freed_at = None::<Instant>;
         loop {
             Term::resign(&self.etcd, lease).await;
             let leader = self.etcd.leader().await;
@@ -111,6 +113,16 @@ impl Candidate {
                 Ok(None) => match Term::acquire(&self.etcd, &self.address, lease).await {
                     Ok(Some(term)) => return term,
                     Ok(None) => continue,
+                    Err(EtcdError::Full)
+                        if self.etcd.settings.compact && freed_at.is_none_or(|it| it.elapsed() > FREE_AGAIN) =>
+                    {
+                        tracing::warn!("etcd is full, so it is being compacted and defragmented");
+                        if let Err(error) = self.etcd.free_space().await {
+                            tracing::warn!("cannot free etcd's space: {error}");
+                        }
+                        freed_at = Some(Instant::now());
+                        continue;
+                    }
                     Err(error) => Standby::Leaderless(error.to_string()),
                 },
                 Err(error) => Standby::Leaderless(error.to_string()),
@@ -169,6 +181,7 @@ impl Candidate {
             tokio::select! {
                 reason = held => lost = Some(reason),
                 () = stop => {}
+                never = self.etcd.maintain() => match never {},
             }
             Leadership::Standby(Standby::deposed())
         };

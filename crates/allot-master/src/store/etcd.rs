@@ -2,6 +2,8 @@
 
 mod client;
 pub(crate) mod log;
+mod maintenance;
+mod metrics;
 mod term;
 pub(crate) mod wire;
 

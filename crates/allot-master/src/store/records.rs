@@ -102,6 +102,7 @@ impl Recorder {
         for id in &outcome.workers {
             changes.push((format!("{WORKER}{id}"), worker::to_record(state, id).map(|record| record.encode_to_vec())));
         }
+        state.uncommitted.submitted_bytes = 0;
         let submissions = std::mem::take(&mut state.uncommitted.submissions).into_iter();
         changes.extend(submissions.map(|(number, encoded)| (format!("{SUBMISSION}{number}"), Some(encoded))));
         for number in outcome.applications.iter().map(|id| id.number()) {

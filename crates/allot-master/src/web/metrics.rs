@@ -17,6 +17,7 @@ use super::{WebServer, sign_in};
 use crate::clock;
 use crate::engine::walk;
 use crate::rejection::Rejection;
+use crate::store::StoreHealth;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -57,6 +58,19 @@ impl Readings {
         self.several("devices_busy", "The sum of the utilisations that drivers report", busy);
     }
 
+    fn store(&mut self, health: StoreHealth) {
+        if let Some(space) = health.space {
+            self.one("etcd_quota_bytes", "etcd's quota", space.quota_bytes as f64);
+            self.one(
+                "etcd_needed_bytes",
+                "What is in use there, or set aside for snapshots",
+                space.needed_bytes as f64,
+            );
+        }
+        let is_refused = u8::from(health.is_compaction_refused).into();
+        self.one("etcd_compaction_refused", "Whether etcd does not let this master compact it", is_refused);
+    }
+
     fn status(&mut self, status: &v1::GetStatusResponse) {
         let state = |word: &str, count: u64| (vec![("state", word.into())], count as f64);
         let workers = [
@@ -95,6 +109,7 @@ pub(super) fn standby() -> Response {
 async fn read(server: &WebServer) -> Result<Readings, Rejection> {
     let mut readings = Readings::new(true);
     readings.status(&server.engine.status().await?);
+    readings.store(server.engine.store_health().await?);
     readings.devices(&*server.device_counts.latest(&server.engine).await?);
     let now = clock::wall();
     let oldest = walk::applications(&server.engine, now, |oldest: &mut Timestamp, _, app| {

@@ -66,11 +66,29 @@ impl Engine {
         {
             return Ok(Accepted::KeyArchived(number, new.submission.into()));
         }
+        if self.state.submissions.with_key_of(submission).is_none() {
+            self.reserve_space(&new)?;
+        }
         // It may well be started in this very batch.
         for digest in submission.secrets.digests() {
             self.blobs.insert(*digest, new.blobs.0[digest].clone());
         }
         self.state.submit(self.now, new, self.settings.on_worker_lost).map(Accepted::Stored)
+    }
+
+    /// Refuses what could take the store so near to its quota that accepted work could no longer run, end or be killed.
+    fn reserve_space(&mut self, new: &NewSubmission) -> Result<(), Rejection> {
+        let Some(space) = self.store.health().space else { return Ok(()) };
+        let new_blobs = new.blobs.0.iter().filter(|(digest, _)| !self.state.submissions.needs_blob(digest));
+        // The log may come to have each record four times.
+        let bytes = 4 * new.submission.clone().encode().len() + new_blobs.map(|(_, blob)| blob.len()).sum::<usize>();
+        let batch_bytes = self.state.uncommitted.submitted_bytes + bytes as u64;
+        if !space.has_room_for(batch_bytes) {
+            self.settings.meters.refused_for_space.inc();
+            return Err(Rejection::StoreFull(space.to_string()));
+        }
+        self.state.uncommitted.submitted_bytes = batch_bytes;
+        Ok(())
     }
 
     fn view(&self, number: u64) -> Result<v1::Application, Rejection> {

@@ -14,7 +14,7 @@ use allot_proto::store::v1::{LogChange, LogEntry, LogPart};
 use prost::Message;
 
 use crate::store::etcd::wire::{Compare, KeyValue, Operation, Txn};
-use crate::store::{BLOB, Change, Records, Store, StoreError, apply, as_changes};
+use crate::store::{BLOB, Change, Records, Store, StoreError, StoreHealth, as_changes};
 
 /// Format 1 has no blobs, and its records are converted as they are read.
 const FORMAT_VERSION: u32 = 2;
@@ -37,8 +37,12 @@ pub trait Kv: Send {
         Ok(())
     }
 
-    /// Much has been deleted, and etcd may drop its old revisions.
-    fn compact(&mut self) {}
+    /// The last transaction has deleted keys, which take their room until etcd drops its old revisions.
+    fn note_deletion(&mut self) {}
+
+    fn health(&self) -> StoreHealth {
+        StoreHealth::default()
+    }
 }
 
 /// When entries are cut up and snapshots are taken.
@@ -91,8 +95,8 @@ pub struct Log<K> {
     snapshot_bytes: usize,
     /// Entries since the snapshot, and their bytes.
     tail: (usize, usize),
-    /// Written since the last compaction, which is about what has become garbage since.
-    uncompacted_bytes: usize,
+    /// About what a snapshot would take now.
+    record_bytes: usize,
     /// Whether the log has entries of format 1, which hold secrets.
     has_old_entries: bool,
     /// The blobs that no record names, because a commit was cut short.
@@ -122,7 +126,7 @@ impl<K: Kv> Log<K> {
             latest: None,
             snapshot_bytes: 0,
             tail: (0, 0),
-            uncompacted_bytes: 0,
+            record_bytes: 0,
             has_old_entries: false,
             orphans: BTreeSet::new(),
             failure: None,
@@ -154,7 +158,6 @@ impl<K: Kv> Log<K> {
                 bytes += next.encoded_len();
                 success.push(next);
             }
-            self.uncompacted_bytes += bytes;
             let compare = vec![Compare::created_at(&leader_key(&self.prefix), self.fence)];
             let failure = match self.kv.txn(Txn { compare, success }) {
                 Ok(true) => continue,
@@ -222,17 +225,28 @@ impl<K: Kv> Log<K> {
         if snapshot.is_none() && entries.first().is_some_and(|entry| entry.number > 0 || entry.parts == 0) {
             return Err(StoreError::Damaged(self.key(entries[0].number, 0), "the log has no snapshot".into()));
         }
-        (self.records, self.latest) = (Records::new(), None);
+        (self.records, self.record_bytes, self.latest) = (Records::new(), 0, None);
         for Entry { number, whole, .. } in entries.drain(snapshot.unwrap_or(0)..).filter(|it| it.whole.is_last) {
             let damaged = |problem: String| StoreError::Damaged(self.key(number, 0), problem);
             if whole.previous != self.latest {
                 return Err(damaged("the entry before it is missing".into()));
             }
             let entry = LogEntry::decode(&*whole.data).map_err(|error| damaged(error.to_string()))?;
-            apply(&mut self.records, entry.changes.into_iter().map(|change| (change.key, change.value)));
+            self.apply(entry.changes.into_iter().map(|change| (change.key, change.value)));
             self.note(number, whole.previous.is_none(), whole.data.len());
         }
         Ok(())
+    }
+
+    fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
+        for (key, value) in changes {
+            let bytes = |value: Option<&Vec<u8>>| value.map_or(0, |value| key.len() + value.len());
+            self.record_bytes = self.record_bytes + bytes(value.as_ref()) - bytes(self.records.get(&key));
+            match value {
+                Some(value) => self.records.insert(key, value),
+                None => self.records.remove(&key),
+            };
+        }
     }
 
     fn prove_lead(&mut self) -> Result<(), StoreError> {
@@ -319,7 +333,7 @@ impl<K: Kv> Store for Log<K> {
                 (Some(_), Some(_)) | (None, None) => {}
             }
         }
-        apply(&mut self.records, logged.iter().cloned());
+        self.apply(logged.iter().cloned());
         let previous = self.latest.filter(|_| !self.is_snapshot_due());
         let logged = if previous.is_some() { logged } else { as_changes(self.records.clone()) };
         let changes = logged.into_iter().map(|(key, value)| LogChange { key, value }).collect();
@@ -335,11 +349,20 @@ impl<K: Kv> Store for Log<K> {
         self.next += 1;
         self.has_old_entries = false;
         self.note(number, previous.is_none(), data.len());
-        if replaces_entries || (!unused_blobs.is_empty() && self.uncompacted_bytes > self.sizes.between_snapshots.1) {
-            self.uncompacted_bytes = 0;
-            self.kv.compact();
+        if replaces_entries || !unused_blobs.is_empty() {
+            self.kv.note_deletion();
         }
         Ok(())
+    }
+
+    fn health(&self) -> StoreHealth {
+        let mut health = self.kv.health();
+        if let Some(space) = &mut health.space {
+            // The entries may grow to twice the snapshot, and the next one is written before they are deleted.
+            let most = 4 * self.record_bytes + self.sizes.between_snapshots.1;
+            space.needed_bytes += most.saturating_sub(self.snapshot_bytes + self.tail.1) as u64;
+        }
+        health
     }
 
     fn check(&self) -> Result<(), StoreError> {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::wire::{Call, Compact, Compare, Done, Grant, KeyValue, Operation, Range, Renew, Revoke, Txn};
+use super::wire::{Call, Compare, Done, Grant, KeyValue, Operation, Range, Renew, Revoke, Txn};
 use super::{Etcd, EtcdError};
-use crate::store::StoreError;
 use crate::store::etcd::log::{Kv, Log, Sizes, leader_key};
+use crate::store::{StoreError, StoreHealth};
 
 /// For a call that carries next to nothing.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -120,7 +121,9 @@ impl Leased {
         let tries = async {
             loop {
                 match self.etcd.call(call.clone(), LONG_TIMEOUT).await {
-                    Err(EtcdError::Away(..)) if Instant::now() < patient_until => sleep(PAUSE_AFTER_FAILURE).await,
+                    Err(error) if error.is_of_one_member() && Instant::now() < patient_until => {
+                        sleep(PAUSE_AFTER_FAILURE).await
+                    }
                     answer => return answer,
                 }
             }
@@ -151,6 +154,8 @@ impl Kv for Leased {
     }
 
     fn txn(&mut self, txn: Txn) -> Result<bool, StoreError> {
+        let bytes = txn.encoded_len() as u64;
+        self.etcd.usage.send_modify(|usage| usage.written_bytes += bytes);
         let Done { header, succeeded } = self.call_with_retries(txn)?;
         self.revision = header.map_or(0, |header| header.revision);
         Ok(succeeded)
@@ -163,15 +168,11 @@ impl Kv for Leased {
         }
     }
 
-    /// etcd keeps what was deleted until it is told otherwise, and stops when its quota is used up.
-    fn compact(&mut self) {
-        let (etcd, revision) = (self.etcd.clone(), self.revision);
-        if etcd.settings.compact {
-            self.runtime.spawn(async move {
-                if let Err(error) = etcd.call(Compact { revision }, LONG_TIMEOUT).await {
-                    tracing::warn!("cannot compact etcd (spark.allot.etcd.compact): {error}");
-                }
-            });
-        }
+    fn note_deletion(&mut self) {
+        self.etcd.usage.send_modify(|usage| usage.deleted_at = Some(self.revision));
+    }
+
+    fn health(&self) -> StoreHealth {
+        self.etcd.usage.borrow().health()
     }
 }

@@ -4,6 +4,11 @@ use prost::Message;
 
 /// `Compare.target`.
 const CREATE_REVISION: i32 = 1;
+/// `Alarm.action`.
+pub(crate) const LIST: i32 = 0;
+pub(crate) const DISARM: i32 = 2;
+/// `Alarm.kind`.
+pub(crate) const NO_SPACE: i32 = 1;
 
 /// A key as etcd has it.
 #[derive(Clone, PartialEq, Message)]
@@ -120,13 +125,24 @@ macro_rules! calls {
 pub(crate) trait Call: Message + Clone + 'static {
     type Response: Message + Default + 'static;
     const PATH: &str;
+
+    /// Whether current releases of etcd want the role `root` for it.
+    fn needs_root() -> bool {
+        Self::PATH.ends_with("/Compact") || Self::PATH.contains(".Maintenance/")
+    }
 }
 
 calls! {
     Header { revision: i64 = int64, tag = 3; }
-    Found { keys: Vec<KeyValue> = message, repeated, tag = 2; }
+    Found { header: Option<Header> = message, optional, tag = 1; keys: Vec<KeyValue> = message, repeated, tag = 2; }
     Done { header: Option<Header> = message, optional, tag = 1; succeeded: bool = bool, tag = 2; }
-    Compact { revision: i64 = int64, tag = 1; }
+    Compact { revision: i64 = int64, tag = 1; is_awaited: bool = bool, tag = 2; }
+    Defragment {}
+    AskStatus {}
+    MemberStatus { in_use_bytes: i64 = int64, tag = 9; quota_bytes: i64 = int64, tag = 12; }
+    Alarm { action: i32 = int32, tag = 1; member: u64 = uint64, tag = 2; kind: i32 = int32, tag = 3; }
+    Raised { member: u64 = uint64, tag = 1; kind: i32 = int32, tag = 2; }
+    Alarms { raised: Vec<Raised> = message, repeated, tag = 2; }
     Grant { seconds: i64 = int64, tag = 1; }
     Renew { lease: i64 = int64, tag = 1; }
     Revoke { lease: i64 = int64, tag = 1; }
@@ -136,6 +152,9 @@ calls! {
     Range => Found = "KV/Range";
     Txn => Done = "KV/Txn";
     Compact => () = "KV/Compact";
+    Defragment => () = "Maintenance/Defragment";
+    AskStatus => MemberStatus = "Maintenance/Status";
+    Alarm => Alarms = "Maintenance/Alarm";
     Grant => Lease = "Lease/LeaseGrant";
     Renew => Lease = "Lease/LeaseKeepAlive";
     Revoke => () = "Lease/LeaseRevoke";

@@ -15,7 +15,6 @@ use super::{Page, applications, chart, frame};
 use crate::auth::caller::Caller;
 use crate::engine::walk;
 use crate::state::State;
-use crate::views;
 use crate::web::WebServer;
 use crate::web::device_counts::DeviceStatus;
 
@@ -110,9 +109,9 @@ pub(crate) async fn cluster(
         asked.page(walk::workers(&server.engine, matches, Matches::consider).await?.ids, WORKERS_PER_PAGE);
     let read = move |state: &State| {
         let card = |id| Some(Card::new(state, (id, state.cluster.worker(id)?), TILES_PER_WORKER));
-        Ok((views::status(state), ids.iter().filter_map(card).collect::<Vec<_>>()))
+        Ok(ids.iter().filter_map(card).collect::<Vec<_>>())
     };
-    let (status, cards) = server.engine.query(read).await?;
+    let (status, cards) = (server.engine.status().await?, server.engine.query(read).await?);
     let (palette, work) =
         (server.colours.palette(tiles::owners(&cards)), applications::at_work(&server, &caller).await?);
     let mut resources: Vec<_> = by_resource.iter().collect();
