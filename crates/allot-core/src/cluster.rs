@@ -22,7 +22,7 @@ use crate::accounts::Accounts;
 use crate::admission::{Refusal, admit, admit_profile};
 use crate::app::{AppState, Application, Applications};
 use crate::attempt::Executor;
-use crate::explain::{Explainer, Shortages};
+use crate::explain::{Explainer, ExplanationCache};
 use crate::ids::{AppId, ExecutorId, User, WorkerId};
 use crate::pauses::{Pause, Pauses, WorkKey};
 use crate::placement::{DrivenDemand, PlacementCaches, Placer};
@@ -47,7 +47,7 @@ pub struct Cluster {
     pauses: Pauses,
     agenda: Agenda,
     placement_caches: PlacementCaches,
-    shortages: Shortages,
+    explanations: ExplanationCache,
     outcome: Outcome,
 }
 
@@ -65,14 +65,14 @@ impl Cluster {
             pauses: Pauses::default(),
             agenda: Agenda::default(),
             placement_caches: PlacementCaches::default(),
-            shortages: Shortages::default(),
+            explanations: ExplanationCache::default(),
             outcome: Outcome::default(),
         }
     }
 
     /// Every public function that changes anything calls this first.
     fn begin_change(&mut self, now: Moment) {
-        (self.now, self.shortages) = (now, Shortages::default());
+        (self.now, self.explanations) = (now, ExplanationCache::default());
     }
 
     fn view(&self) -> View<'_> {
@@ -247,7 +247,7 @@ impl Cluster {
 
     /// Puts into words what applications are doing or waiting for.
     pub fn explainer(&self) -> Explainer<'_> {
-        Explainer::new(self.view(), &self.shortages)
+        Explainer::new(self.view(), &self.explanations)
     }
 
     /// Says why no executor of this profile could ever be started, if that is so.

@@ -9,16 +9,17 @@ mod turn;
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 pub(crate) use self::never_fits::never_fits;
-pub(crate) use self::shortage::Shortages;
+use self::shortage::Shortages;
 use crate::app::Application;
 use crate::attempt::{Cause, Executor, ExecutorState};
 use crate::ids::WorkerId;
 use crate::pauses::{Pause, PauseCause, PausesOfWork};
 use crate::placement::{Avoid, Members};
-use crate::scheduler::View;
+use crate::scheduler::{BucketKey, View};
 use crate::text::first_few;
 use crate::time::Uptime;
 use crate::workers::{Presence, Worker, WorkerIndex};
@@ -88,15 +89,22 @@ fn awaited_workers(app: &Application, view: AppView<'_>) -> BTreeSet<WorkerId> {
     }
 }
 
+/// What many explanations have in common. It holds until the cluster changes.
+#[derive(Debug, Default)]
+pub(crate) struct ExplanationCache {
+    shortages: Shortages,
+    first_buckets: OnceLock<Vec<BucketKey>>,
+}
+
 #[derive(Clone, Copy)]
 pub struct Explainer<'a> {
     view: View<'a>,
-    shortages: &'a Shortages,
+    cache: &'a ExplanationCache,
 }
 
 impl<'a> Explainer<'a> {
-    pub(crate) fn new(view: View<'a>, shortages: &'a Shortages) -> Self {
-        Self { view, shortages }
+    pub(crate) fn new(view: View<'a>, cache: &'a ExplanationCache) -> Self {
+        Self { view, cache }
     }
 
     fn workers(self) -> &'a WorkerIndex {

@@ -23,7 +23,7 @@ const SHORTAGES_KEPT: usize = 256;
 /// The last few answers, which hold until the cluster changes. Each costs a look at every group of workers, and a batch of
 /// submissions or a listing asks the same many times.
 #[derive(Debug, Default)]
-pub(crate) struct Shortages(Mutex<BTreeMap<(BucketKey, Request, u32), Explanation>>);
+pub(super) struct Shortages(Mutex<BTreeMap<(BucketKey, Request, u32), Explanation>>);
 
 /// A line for each of the first few workers, and one that counts the rest.
 pub(super) fn worker_lines(
@@ -56,7 +56,7 @@ fn why_barred(worker: &Worker, name: &ResourceName, device: &Device) -> Option<S
 impl Explainer<'_> {
     pub(super) fn why_no_room(self, app: &Application, members: Members<'_>) -> Explanation {
         let Members { request, size: count } = members;
-        let mut known = self.shortages.0.lock().expect("a panic is the end of the cluster");
+        let mut known = self.cache.shortages.0.lock().expect("a panic is the end of the cluster");
         if known.len() == SHORTAGES_KEPT {
             known.clear();
         }

@@ -6,6 +6,7 @@ use crate::app::Application;
 use crate::explain::never_fits;
 use crate::placement::Members;
 use crate::resources::Request;
+use crate::scheduler::BucketKey;
 use crate::text::{counted, first_few};
 use crate::workload::{Entitlement, Want};
 
@@ -13,7 +14,7 @@ const AHEAD_COUNTED: usize = 1000;
 const BUCKETS_COMPARED: usize = 100;
 const SHOWN: usize = 3;
 
-impl Explainer<'_> {
+impl<'a> Explainer<'a> {
     /// Why these executors do not start at once.
     pub(super) fn why_not_now(self, app: &Application, members: Members<'_>) -> Explanation {
         let (turns, entitlement) = (self.view.turns, self.view.turns.of(app));
@@ -46,6 +47,17 @@ impl Explainer<'_> {
         })
     }
 
+    /// The first few in the order of their turns.
+    fn first_buckets(self) -> &'a [BucketKey] {
+        self.cache.first_buckets.get_or_init(|| {
+            let turns = self.view.turns;
+            let buckets = turns.queue.users().flat_map(|user| turns.queue.buckets_of(user).take(BUCKETS_COMPARED));
+            let mut ranked: Vec<_> = buckets.map(|(key, bucket)| (turns.rank(key, bucket.head()), key)).collect();
+            ranked.sort_unstable_by_key(|(rank, _)| *rank);
+            ranked.into_iter().take(BUCKETS_COMPARED).map(|(_, key)| key.clone()).collect()
+        })
+    }
+
     fn behind_whom(self, app: &Application, request: &Request) -> Vec<String> {
         let ours = self.view.turns.queue.key(app);
         let Some(our_bucket) = self.view.turns.queue.buckets().get(&ours) else { return Vec::new() };
@@ -53,23 +65,13 @@ impl Explainer<'_> {
             request.amounts().next().is_none() || request.amounts().any(|(name, _)| theirs.resources.contains_key(name))
         };
         let rank = self.view.turns.rank(&ours, our_bucket.head());
-        let buckets = self
-            .view
-            .turns
-            .queue
-            .users()
-            .flat_map(|user| self.view.turns.queue.buckets_of(user).take(BUCKETS_COMPARED));
-        let mut ahead: Vec<_> = buckets
-            .map(|(key, bucket)| (self.view.turns.rank(key, bucket.head()), key, bucket))
-            .filter(|it| it.0 < rank)
-            .collect();
-        ahead.sort_unstable_by_key(|it| it.0);
+        let buckets = self.view.turns.queue.buckets();
+        let ahead = self.first_buckets().iter().map(|key| (key, &buckets[key]));
         let could_start = |want: Want| self.view.could_ever_serve(&want) && competes(want.request);
         let first = ahead
-            .into_iter()
-            .take(BUCKETS_COMPARED)
-            .find(|(.., bucket)| self.view.reservable_want(bucket.head()).is_some_and(could_start));
-        let first = first.map(|(_, key, bucket)| {
+            .take_while(|(key, bucket)| self.view.turns.rank(key, bucket.head()) < rank)
+            .find(|(_, bucket)| self.view.reservable_want(bucket.head()).is_some_and(could_start));
+        let first = first.map(|(key, bucket)| {
             let percent = |user| {
                 (self.view.turns.accounts.dominant(&self.view.turns.accounts.held(user)) * 100 + FULL_STANDING / 2)
                     / FULL_STANDING
