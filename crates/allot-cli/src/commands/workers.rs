@@ -48,8 +48,11 @@ pub(super) struct CordonArgs {
 
 #[derive(Debug, Args)]
 pub(super) struct ForgetArgs {
+    /// The ids or host names of the workers
+    #[arg(required = true, value_name = "WORKER", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    workers: Vec<String>,
     #[command(flatten)]
-    worker: OneWorker,
+    format: Format,
     /// Also if it has work and has not been silent for spark.worker.timeout
     #[arg(long)]
     force: bool,
@@ -123,9 +126,12 @@ pub(super) async fn uncordon(client: &Client, target: WorkerOrDevice) -> anyhow:
 }
 
 pub(super) async fn forget(client: &Client, args: ForgetArgs) -> anyhow::Result<()> {
-    let worker = client.forget(&args.worker.worker, args.force).await?;
-    let text = || console::plain_lines(format!("{} is forgotten", worker.id));
-    Ok(args.worker.format.print(|| json::Worker::from(&worker), text)?)
+    for name in &args.workers {
+        let worker = client.forget(name, args.force).await?;
+        let text = || console::plain_lines(format!("{} is forgotten", worker.id));
+        args.format.print(|| json::Worker::from(&worker), text)?;
+    }
+    Ok(())
 }
 
 fn print_worker(format: &Format, worker: &Worker) -> anyhow::Result<()> {

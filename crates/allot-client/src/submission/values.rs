@@ -7,15 +7,21 @@ use allot_core::TaskSet;
 
 use super::{Output, Stage, Tasks};
 
-/// Reads a time limit such as `90s`, `1.5h` or `1h 30m`. A bare number is seconds, and adds a warning.
+/// Reads a time limit such as `90s`, `1.5h`, `1h 30m` or `01:30:00`. A bare number is seconds, and adds a warning.
 pub fn parse_time_limit(text: &str, warnings: &mut Vec<String>) -> Result<Duration, String> {
-    const FORM: &str = "write a positive time with a unit, such as 90s, 20min, 1.5h or 1h 30m";
+    const FORM: &str = "write a positive time with a unit, such as 90s, 20min, 1.5h or 1h 30m, or HH:MM:SS";
     const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
     // As in settings, `M` is minutes. To humantime it would be months.
     let mut text = text.trim().to_ascii_lowercase();
     if text.parse::<u64>().is_ok_and(|seconds| seconds > 0) {
         warnings.push(format!("a time limit of {text} is in seconds; write {text}s, or {text}min for minutes"));
         text.push('s');
+    }
+    // Two numbers could be hours and minutes, or as in Slurm minutes and seconds.
+    if let [hours, minutes, seconds] = text.split(':').collect::<Vec<_>>()[..]
+        && [hours, minutes, seconds].iter().all(|part| part.parse::<u32>().is_ok())
+    {
+        text = format!("{hours}h {minutes}m {seconds}s");
     }
     // humantime would read `1 30m` as 130 minutes, and may panic on numbers near the end of the range.
     let is_sound = |number: &str| number.parse::<f64>().is_ok_and(|number| number <= LONGEST.as_micros() as f64);
