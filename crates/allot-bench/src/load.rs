@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use allot_client::Client;
-use allot_proto::v1::{ApplicationState, Command, Driven, Request, SubmitRequest};
+use allot_config::Credentials;
+use allot_proto::v1::{ApplicationState, Command, CreateTokenRequest, Driven, Request, Role, SubmitRequest};
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -24,16 +25,27 @@ pub(crate) fn client(site: &Site) -> anyhow::Result<Client> {
     Ok(Client::new(&site.for_clients()?, |notice| println!("  warning: {notice}")))
 }
 
-fn submission(command: Command, gpus: &str) -> SubmitRequest {
+pub(crate) fn submission(command: Command, gpus: &str) -> SubmitRequest {
     let request = Request { cores: 1, resources: [("gpu".into(), gpus.into())].into(), ..Request::default() };
     SubmitRequest { command: Some(command), request: Some(request), ..SubmitRequest::default() }
 }
 
 /// As from a loop in a shell: the same 30 variables of 1.5 KiB in all, and other arguments for each.
-fn one_of_a_sweep(number: usize) -> SubmitRequest {
+pub(crate) fn one_of_a_sweep(number: usize) -> SubmitRequest {
     let env = (0..30).map(|it| (format!("VARIABLE_{it}"), format!("/opt/software/{it:020}/lib64"))).collect();
     let argv = ["python3", "train.py", "--seed", &number.to_string()].map(String::from).into();
     submission(Command { argv, env, directory: "/srv/projects/sweep".into(), ..Command::default() }, "1")
+}
+
+pub(crate) fn client_with(site: &Site, token: &str) -> anyhow::Result<Client> {
+    let mut masters = site.for_clients()?;
+    masters.credentials = Some(Credentials::new(token.parse()?));
+    Ok(Client::new(&masters, |notice| println!("  warning: {notice}")))
+}
+
+pub(crate) async fn new_token(admin: &Client, user: String) -> anyhow::Result<String> {
+    let request = CreateTokenRequest { name: user, role: Role::User.into(), ..Default::default() };
+    Ok(admin.create_token(request).await?.secret)
 }
 
 /// Submits commands that want one GPU each, and returns when the last has been acknowledged.

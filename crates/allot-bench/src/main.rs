@@ -3,6 +3,8 @@
 //! A wrong result ends the run with an error. A missed goal is only printed.
 
 mod fleet;
+mod growth;
+mod history;
 mod hyperqueue;
 mod idle;
 mod latency;
@@ -38,6 +40,10 @@ enum Benchmark {
     Idle,
     /// A master with a long queue
     Queue,
+    /// Awkward work at a usual size and at ten times that
+    Growth,
+    /// A master with a million applications in its history
+    History,
     /// A master with 10,000 simulated workers
     Scale,
     /// The same without TLS
@@ -91,6 +97,8 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Spark => spark::executor_latency(&options),
             Benchmark::Idle => idle::run(&options),
             Benchmark::Queue => queue::run(&options),
+            Benchmark::Growth => growth::run(&options),
+            Benchmark::History => history::run(&options),
             Benchmark::Scale => scale::run(&options, Setup::Default),
             Benchmark::ScalePlainText => scale::run(&options, Setup::PlainText),
             Benchmark::ScaleSlowDisk => scale::run(&options, Setup::SlowDisk),

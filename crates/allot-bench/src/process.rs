@@ -124,6 +124,13 @@ impl Daemon {
         mib(self.child.id(), "status", &["VmHWM"])
     }
 
+    /// To files and to sockets.
+    pub(crate) fn written_mib(&self) -> anyhow::Result<f64> {
+        let text = fs::read_to_string(format!("/proc/{}/io", self.child.id()))?;
+        let bytes: f64 = text.lines().find_map(|line| line.strip_prefix("wchar: ")).context("no wchar")?.parse()?;
+        Ok(bytes / f64::from(1 << 20))
+    }
+
     /// Of all its threads, also those that have ended.
     pub(crate) fn cpu_seconds(&self) -> anyhow::Result<f64> {
         let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(self.child.id().try_into()?))?;
