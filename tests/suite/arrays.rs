@@ -310,3 +310,18 @@ fn the_time_limit_that_show_prints_can_be_given_again() {
     let second = cluster.detach(&["--array", "1-1", "--time-limit", limit], "true");
     assert_eq!(cluster.json(&["show", &second])["stages"][0]["time_limit_ms"], 3_601_800_000u64);
 }
+
+#[test]
+fn what_is_left_of_a_stepped_range_is_given_as_one() {
+    let cluster = Cluster::new("");
+    let id = crate::history::submit_and_kill(&cluster, &["--array", "0-1999998:2"]);
+    assert_eq!(cluster.json(&["show", &id])["stages"][0]["unfinished_tasks"], "0-1999998:2");
+}
+
+#[test]
+fn a_time_limit_may_be_written_as_on_a_clock() {
+    let cluster = Cluster::new("");
+    let id = crate::history::submit_and_kill(&cluster, &["--array", "1-1", "--time-limit", "01:30:00"]);
+    assert_eq!(cluster.json(&["show", &id])["stages"][0]["time_limit_ms"], 5_400_000);
+    cluster.allot(&["run", "--time-limit", "01:30", "true"]).says(125, &["HH:MM:SS"]);
+}

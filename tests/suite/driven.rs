@@ -15,7 +15,7 @@ pub(crate) fn target(profile_id: u32, gpus: &str, count: u32) -> v1::ExecutorTar
     v1::ExecutorTarget { profile_id, request: Some(request), count: Some(count) }
 }
 
-async fn submit(cluster: &Cluster, script: &str, count: u32) -> (String, Client) {
+pub(crate) async fn submit(cluster: &Cluster, script: &str, count: u32) -> (String, Client) {
     let client = Client::new(&cluster.masters(&cluster.own_token("admin")), |_| {});
     let (argv, directory) = (["sh", "-c", script].map(String::from).into(), cluster.sandbox.path(""));
     let env = [("ALLOT_TEST_SANDBOX".into(), cluster.sandbox.root.to_str().unwrap().into())].into();

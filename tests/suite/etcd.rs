@@ -64,6 +64,11 @@ impl Etcd {
         sandbox.run("etcdctl", &[&["--endpoints", &self.url], &*self.credentials, args].concat())
     }
 
+    pub(crate) fn blob_keys(&self, sandbox: &Sandbox) -> Vec<String> {
+        let keys = self.ctl(sandbox, &["get", "--prefix", "/allot/log/x/", "--keys-only"]).ok().stdout;
+        keys.split_whitespace().map(Into::into).collect()
+    }
+
     /// Those of the entries, without the blobs.
     pub(crate) fn log_keys(&self, sandbox: &Sandbox) -> Vec<String> {
         let keys = self.ctl(sandbox, &["get", "--prefix", "/allot/log/0", "--keys-only"]).ok().stdout;

@@ -18,6 +18,7 @@ mod renumbering;
 mod requests;
 mod resets;
 mod trees;
+mod used;
 
 use std::fs;
 use std::path::PathBuf;

@@ -5,9 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{assert_has, wait_for};
+use crate::sandbox::{Process, WORKER, assert_has, skip_where_not_permitted, wait_for};
 
 const SMALL_CAP: &str = "spark.allot.worker.maxLogSize=1m";
 
@@ -22,7 +23,7 @@ fn wait_for_ended(cluster: &Cluster, count: usize) {
 
 #[test]
 fn folders_of_ended_executors_go_by_number_and_by_age_and_running_ones_stay() {
-    let cluster = Cluster::new("spark.deploy.retainedApplications 4");
+    let cluster = Cluster::new("spark.deploy.retainedApplications 4\nspark.allot.history.outputSize 0");
     let mut worker = cluster.worker("w", 0, "spark.allot.worker.retainedExecutors=2");
     let running = cluster.detach(&[], &format!("echo alive; {}", until("go")));
     for number in 1..=6 {
@@ -99,4 +100,76 @@ fn a_worker_that_cannot_start_anything_fails_nothing_and_comes_back_by_itself() 
     assert_has(&cluster.allot(&["workers"]).stdout, &["(cannot start work)"]);
     fs::create_dir(cluster.sandbox.path("w/live")).unwrap();
     ids.iter().for_each(|id| drop(cluster.allot(&["wait", id]).ok()));
+}
+
+#[test]
+fn the_oldest_logs_go_when_all_together_are_too_large() {
+    let cluster = Cluster::new("");
+    let _worker = cluster.worker("w", 0, "spark.allot.worker.retainedLogSize=5m");
+    for _ in 0..4 {
+        cluster.attach(&[], "head -c 2M /dev/zero").finish().ok();
+    }
+    wait_for("the last to be put away", || folders(&cluster, "w/live").is_empty().then_some(()));
+    wait_for_ended(&cluster, 2);
+    assert_eq!(["1", "2"].map(|id| cluster.allot(&["logs", id]).status), [1, 0]);
+}
+
+/// A worker whose work directory is on a disk of 24 MiB, and the path of that disk.
+fn worker_on_a_small_disk(cluster: &Cluster) -> Option<(Process, String)> {
+    let mount = "mkdir -p small && mount -t tmpfs -o size=24m none small";
+    if cluster.sandbox.run("unshare", &["-rm", "sh", "-c", mount]).status != 0 {
+        skip_where_not_permitted("a mount namespace");
+        return None;
+    }
+    let serve = format!("{mount} && exec {WORKER} {}", cluster.worker_args("small", 0, "").join(" "));
+    let worker = cluster.sandbox.spawn(&mut cluster.sandbox.command("unshare", &["-rm", "sh", "-c", &serve]));
+    worker.wait_for_stderr("registered as ");
+    let disk = format!("/proc/{}/cwd/small", worker.child.id());
+    Some((worker, disk))
+}
+
+#[test]
+fn a_worker_deletes_its_old_logs_before_they_fill_its_disk() {
+    let cluster = Cluster::new("");
+    let Some((_worker, disk)) = worker_on_a_small_disk(&cluster) else { return };
+    let free = || rustix::fs::statvfs(&disk).map(|disk| disk.f_bavail * disk.f_frsize).unwrap();
+    for _ in 0..8 {
+        assert_eq!(cluster.attach(&[], "head -c 5M /dev/zero").finish().ok().stdout.len(), 5 << 20);
+        wait_for("room for the next", || (free() >= 6 << 20).then_some(()));
+    }
+}
+
+#[test]
+fn a_worker_with_a_full_disk_is_flagged_and_work_waits_for_it() {
+    let cluster = Cluster::new("");
+    let Some((_worker, disk)) = worker_on_a_small_disk(&cluster) else { return };
+    let filler = format!("{disk}/filler");
+    fs::write(&filler, vec![1; 24 << 20]).unwrap_err();
+    let ids = [cluster.detach(&[], "echo hi"), cluster.detach(&["--array", "1-1"], "echo hi")];
+    for id in &ids {
+        wait_for("the reason", || cluster.allot(&["why", id]).stdout.contains("its disk is full").then_some(()));
+    }
+    fs::remove_file(filler).unwrap();
+    for id in &ids {
+        assert_eq!(cluster.allot(&["logs", "-f", id]).ok().stdout, "hi\n");
+    }
+}
+
+#[test]
+fn a_worker_that_is_long_gone_is_forgotten_unless_it_is_awaited_or_cordoned() {
+    let cluster = Cluster::new("spark.worker.timeout 2s\nspark.allot.master.forgetWorkersAfter 1s");
+    let mut busy = cluster.worker("busy", 0, "");
+    cluster.detach(&[], &format!("echo $$ >pid; {}", until("never")));
+    cluster.sandbox.pid_in("pid");
+    let [mut cordoned, mut idle] = ["cordoned", "idle"].map(|name| cluster.worker(name, 0, ""));
+    cluster.allot(&["cordon", "cordoned"]).ok();
+    for worker in [&mut busy, &mut cordoned, &mut idle] {
+        worker.process.stop(Signal::TERM);
+    }
+    let hosts = || {
+        json!(cluster.json(&["workers"]).as_array().unwrap().iter().map(|it| it["host"].clone()).collect::<Vec<_>>())
+    };
+    wait_for("the idle one to be forgotten", || (hosts() == json!(["busy", "cordoned"])).then_some(()));
+    cluster.allot(&["forget", "busy", "cordoned"]).ok();
+    assert_eq!(hosts(), json!([]));
 }

@@ -110,6 +110,33 @@ fn the_store_opens_whole() {
     assert_whole(&on_the_store());
 }
 
+/// A limit on the size of files cuts the master off at one write after another.
+#[test]
+fn a_master_that_is_cut_off_while_it_converts_the_store_loses_nothing() {
+    let mut times_cut_off = 0;
+    for kib in (4..).step_by(6) {
+        let sandbox = with_sample("format-2");
+        // Replacing the key converts the store as a start does, and then exits.
+        let limited = format!("--fsize={}", kib << 10);
+        let args = [&limited, "--core=0", MASTER, "--conf", "spark.deploy.recoveryDirectory=store", "--replace-key"];
+        if sandbox.run("prlimit", &args).status == 0 {
+            break;
+        }
+        times_cut_off += 1;
+        assert_applications(&Cluster::within(sandbox, STORE));
+    }
+    assert!(times_cut_off >= 3, "{times_cut_off}");
+}
+
+#[test]
+fn the_store_opens_whole_again_once_its_ended_applications_are_archived() {
+    let mut cluster = on_the_store();
+    crate::history::wait_for_archived(&cluster, "store", "applications", 4);
+    cluster.master.stop(rustix::process::Signal::KILL);
+    cluster.start_master();
+    assert_whole(&cluster);
+}
+
 /// A restore writes every record of an application that has had an executor anew.
 #[test]
 fn the_backup_is_restored_whole() {

@@ -76,10 +76,11 @@ pub(crate) struct Archive {
     /// None if it is in memory.
     path: Option<PathBuf>,
     settings: watch::Receiver<HistorySettings>,
-    writer: Shared,
     reader: Shared,
     /// For the engine, which must not wait for a long query.
     lookups: Shared,
+    /// It is closed last, so that it can fold the write-ahead log into the file.
+    writer: Shared,
 }
 
 fn state_code(state: AppState) -> i32 {
