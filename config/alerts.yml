@@ -16,6 +16,18 @@ groups:
         annotations:
           summary: The master cannot write its store. See `allot status`.
 
+      - alert: AllotRefusesWorkForLackOfRoomInEtcd
+        expr: increase(allot_store_full_refusals_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: etcd is near its quota. Kill work that waits, or raise the quota.
+
+      - alert: AllotCannotCompactEtcd
+        expr: allot_etcd_compaction_refused == 1
+        labels: {severity: warning}
+        annotations:
+          summary: etcd refuses compaction, and will fill up. See `allot status`.
+
       - alert: AllotMostWorkersAreSilent
         expr: allot_outage == 1
         labels: {severity: critical}
