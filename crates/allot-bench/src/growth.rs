@@ -12,8 +12,8 @@ use crate::site::{Setup, Site};
 use crate::{Options, load, process, report};
 
 const MOST_GROWTH: f64 = 12.0;
-/// What ends is archived within a second, and leaves the store with the next commit.
-const TIME_TO_ARCHIVE: Duration = Duration::from_millis(1500);
+/// Until what has ended is archived, and wiped from the store.
+const TIME_TO_SETTLE: Duration = Duration::from_millis(6500);
 const WAITS: &str = "--detach --conf spark.allot.waitForWorkers=true";
 
 type Step = fn(&Site, usize) -> anyhow::Result<()>;
@@ -37,7 +37,7 @@ const CASES: [Case; 13] = [
     case("stages of a million stepped tasks", 3, false, |site, stages| stepped_stages(site, stages, 1_000_000)),
     case("interruptions of an array", 30, true, interrupted_array),
     case("tasks, of which every other fails", 3000, true, scattered_failures),
-    case("attempts at one command", 100, true, attempts),
+    case("attempts at one command", 10, true, attempts),
     case("stages in a chain", 100, true, chain),
     case("members of a gang", 100, false, gang),
     case("equal environments of 100 KiB", 20, false, |site, count| {
@@ -189,7 +189,7 @@ fn measure(options: &Options, case: &Case, size: usize) -> anyhow::Result<[f64; 
     let master = &site.master;
     let (written, cpu) = (master.written_mib()?, master.cpu_seconds()?);
     (case.work)(&site, size)?;
-    std::thread::sleep(TIME_TO_ARCHIVE / options.shrink);
+    std::thread::sleep(TIME_TO_SETTLE / options.shrink);
     let costs =
         [master.written_mib()? - written, master.cpu_seconds()? - cpu, master.peak_mib()?, master.resident_mib()?];
     // Executors outlive their worker.

@@ -1,5 +1,7 @@
 //! Adding to the archive.
 
+use std::collections::BTreeMap;
+
 use allot_core::Application;
 use allot_proto::store::v1::ArchiveBatch;
 use rusqlite::{Connection, params};
@@ -7,7 +9,9 @@ use rusqlite::{Connection, params};
 use super::{Archive, ArchiveError, key_hash, signed, state_code};
 use crate::state::entry::Archived;
 use crate::store::records::{archived, is_spent};
-use crate::submissions::Blobs;
+use crate::submissions::Digest;
+
+type Blobs = BTreeMap<Digest, Vec<u8>>;
 
 fn add_application(connection: &Connection, source: i64, record: &[u8], blobs: &Blobs) -> Result<(), ArchiveError> {
     let Archived { app, submission, .. } =
@@ -30,8 +34,8 @@ fn add_application(connection: &Connection, source: i64, record: &[u8], blobs: &
     if connection.prepare_cached(insert)?.execute(columns)? == 0 || is_spent(&app) {
         return Ok(());
     }
-    for (digest, blob) in submission.digests().filter_map(|digest| blobs.0.get_key_value(digest)) {
-        connection.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?.execute((digest.0, &**blob))?;
+    for (digest, blob) in submission.digests().filter_map(|digest| blobs.get_key_value(digest)) {
+        connection.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?.execute((digest.0, blob))?;
         connection
             .prepare_cached("INSERT OR IGNORE INTO blob_uses VALUES (?, ?, ?)")?
             .execute((number, digest.0, ended))?;
@@ -40,10 +44,7 @@ fn add_application(connection: &Connection, source: i64, record: &[u8], blobs: &
 }
 
 pub(super) fn add_batch(connection: &Connection, source: i64, batch: ArchiveBatch) -> Result<(), ArchiveError> {
-    let mut blobs = Blobs::default();
-    for blob in batch.blobs {
-        blobs.add(&blob);
-    }
+    let blobs: Blobs = batch.blobs.into_iter().map(|blob| (Digest::of(&blob), blob)).collect();
     for record in &batch.applications {
         add_application(connection, source, record, &blobs)?;
     }

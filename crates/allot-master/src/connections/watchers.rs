@@ -1,6 +1,6 @@
 //! Clients that watch for changes. The engine never waits for one: a watcher whose queue is full is cut off.
 //! A job or a driven application may change many times a second, so its watchers have no queue and get the
-//! latest state. That can be large, and is then sent less often.
+//! latest state. A large state is sent less often, or watching would cost the square of an application's size.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,15 +21,10 @@ use crate::views;
 /// In commits, each of which may bring many changes.
 const QUEUE: usize = 1024;
 
-/// For each byte of a job's state, how long the next waits unless the job has ended: a megabyte a second.
-const PAUSE_PER_BYTE: Duration = Duration::from_micros(1);
-
-#[derive(Default)]
-struct Latest {
-    /// `None` stands for an interruption.
-    sender: watch::Sender<Option<Change>>,
-    not_before: Duration,
-}
+/// For each byte of a large state, how long the next waits unless the application has ended: 200 kB a second.
+const PAUSE_PER_BYTE: Duration = Duration::from_micros(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LARGE_BYTES: usize = 4 << 10;
 
 type Batch = Result<Vec<WatchResponse>, Rejection>;
 
@@ -37,8 +32,11 @@ type Batch = Result<Vec<WatchResponse>, Rejection>;
 pub(crate) struct Watchers {
     everything: Vec<mpsc::Sender<Batch>>,
     by_app: BTreeMap<u64, Vec<mpsc::Sender<Batch>>>,
-    by_job: BTreeMap<u64, Latest>,
-    /// The jobs that have changed since they were last sent, with when they may be.
+    /// `None` stands for an interruption.
+    by_job: BTreeMap<u64, watch::Sender<Option<Change>>>,
+    /// For those whose state was large, when the next may be sent.
+    not_before: BTreeMap<u64, Duration>,
+    /// The ones that have changed since they were last sent, with when they may be.
     put_off: BTreeSet<(Duration, u64)>,
 }
 
@@ -66,7 +64,7 @@ impl Watchers {
             let batches = ReceiverStream::new(self.add_queue(state, app));
             return batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed();
         };
-        let latest = &self.by_job.entry(job.id.number()).or_default().sender;
+        let latest = self.by_job.entry(job.id.number()).or_default();
         latest.send_replace(Some(Change::Application(views::application(state, job))));
         let respond =
             |change: Option<Change>| Ok(WatchResponse { change: Some(change.ok_or(Rejection::Interrupted)?) });
@@ -95,18 +93,37 @@ impl Watchers {
         self.put_off.first().map(|(time, _)| *time)
     }
 
-    fn publish_latest(&mut self, state: &State, app: &Application, now: Duration) {
+    fn is_watched(&self, number: u64) -> bool {
+        self.by_job.contains_key(&number) || self.by_app.contains_key(&number)
+    }
+
+    fn publish_one(&mut self, state: &State, app: &Application, now: Duration) {
         let (number, has_ended) = (app.id.number(), app.state.has_ended());
-        let Some(latest) = self.by_job.get_mut(&number) else { return };
-        if now < latest.not_before && !has_ended {
-            self.put_off.insert((latest.not_before, number));
+        if let Some(&time) = self.not_before.get(&number) {
+            if now < time && !has_ended {
+                self.put_off.insert((time, number));
+                return;
+            }
+            self.put_off.remove(&(time, number));
+            self.not_before.remove(&number);
+        }
+        if !self.is_watched(number) {
             return;
         }
-        self.put_off.remove(&(latest.not_before, number));
         let view = views::application(state, app);
-        latest.not_before = now + PAUSE_PER_BYTE * view.encoded_len() as u32;
-        if latest.sender.send(Some(Change::Application(view))).is_err() || has_ended {
-            self.by_job.remove(&number);
+        let (bytes, change) = (view.encoded_len(), Change::Application(view));
+        if let Some(latest) = self.by_job.get(&number) {
+            if latest.send(Some(change)).is_err() || has_ended {
+                self.by_job.remove(&number);
+            }
+        } else if let Some(watchers) = self.by_app.get_mut(&number) {
+            send(watchers, &batch([change]));
+            if watchers.is_empty() || has_ended {
+                self.by_app.remove(&number);
+            }
+        }
+        if bytes >= LARGE_BYTES && self.is_watched(number) {
+            self.not_before.insert(number, now + (PAUSE_PER_BYTE * bytes as u32).min(LONGEST_PAUSE));
         }
     }
 
@@ -121,17 +138,11 @@ impl Watchers {
         let changed = || outcome.applications.iter().filter_map(|id| state.cluster.application(id.number()));
         let view = |app| Change::Application(views::application(state, app));
         for app in changed() {
-            self.publish_latest(state, app, now);
-            if let Some(watchers) = self.by_app.get_mut(&app.id.number()) {
-                send(watchers, &batch([view(app)]));
-                if watchers.is_empty() || app.state.has_ended() {
-                    self.by_app.remove(&app.id.number());
-                }
-            }
+            self.publish_one(state, app, now);
         }
         while self.next_update().is_some_and(|time| time <= now) {
             if let Some(app) = self.put_off.pop_first().and_then(|(_, number)| state.cluster.application(number)) {
-                self.publish_latest(state, app, now);
+                self.publish_one(state, app, now);
             }
         }
         if !self.everything.is_empty() {
@@ -150,7 +161,7 @@ impl Watchers {
     pub(crate) fn interrupt(&mut self) {
         let Self { everything, by_app, by_job, .. } = std::mem::take(self);
         for latest in by_job.values() {
-            let _ = latest.sender.send(None);
+            let _ = latest.send(None);
         }
         for watcher in everything.into_iter().chain(by_app.into_values().flatten()) {
             let _ = watcher.try_send(Err(Rejection::Interrupted));
