@@ -6,6 +6,7 @@ import signal
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from faults import inflict
@@ -50,26 +51,22 @@ def measure(site: Site, rng: random.Random, rounds: int) -> None:
         time.sleep(rng.uniform(1, 2))
 
     fill_history(site, site.leader())
-    for kind in ["stopped", "killed", "paused", "unplugged"]:
-        seconds = []
-        for _ in range(rounds):
-            settle()
-            leader, since = site.leader(), time.time()
-            repair = inflict(kind, leader, [])
-            seconds.append(start_of_a_command(site) - since)
-            repair()
-        show(f"leader {kind}", seconds)
-
-    for kind in ["killed", "paused"]:
-        seconds = []
-        for _ in range(rounds):
-            settle()
-            victims, since = [site.leader(), etcd_leader(site)], time.time()
-            repairs = [inflict(kind, node, []) for node in victims]
-            seconds.append(start_of_a_command(site) - since)
-            for repair in repairs:
-                repair()
-        show(f"leader and etcd's {kind}", seconds)
+    cases: list[tuple[str, list[str], Callable[[], list[Node]]]] = [
+        ("leader", ["stopped", "killed", "paused", "unplugged"], lambda: [site.leader()]),
+        ("leader and etcd's", ["killed", "paused"], lambda: [etcd_leader(site), site.leader()]),
+        ("only etcd's leader", ["killed", "paused"], lambda: [etcd_leader(site)]),
+    ]
+    for whom, kinds, choose in cases:
+        for kind in kinds:
+            seconds = []
+            for _ in range(rounds):
+                settle()
+                victims, since = choose(), time.time()
+                repairs = [inflict(kind, node, []) for node in victims]
+                seconds.append(start_of_a_command(site) - since)
+                for repair in repairs:
+                    repair()
+            show(f"{whom} {kind}", seconds)
 
     for node in site.masters + site.etcd:
         node.send(signal.SIGKILL)

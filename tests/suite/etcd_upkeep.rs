@@ -11,9 +11,9 @@ use crate::sandbox::{Ended, Sandbox, assert_has, have, repository, wait_for};
 const SMALL_QUOTA: &str = "--quota-backend-bytes=33554432";
 const STORE: &str = "spark.deploy.recoveryDirectory store\n";
 
-/// Submits an array of 2 MiB of lines that no other has.
+/// Submits an array of 1 MiB of lines that no other has.
 fn submit_large(cluster: &Cluster, number: usize) -> Ended {
-    let lines: String = (0..40).map(|line| format!("{number} {line} {}\n", "x".repeat(52_000))).collect();
+    let lines: String = (0..20).map(|line| format!("{number} {line} {}\n", "x".repeat(52_000))).collect();
     cluster.sandbox.write("lines", lines);
     cluster.allot(&[&["run", "--detach", "--each-line", "lines"], &WAITS[..], &["true"]].concat())
 }
@@ -25,10 +25,15 @@ fn submissions_are_refused_before_the_quota_and_killing_makes_room() {
         cluster.page("/metrics").contains("allot_etcd_quota_bytes 33554432").then_some(())
     });
     let (accepted, refusal) =
-        (0..16).map(|it| (it, submit_large(&cluster, it))).find(|(_, it)| it.status != 0).unwrap();
+        (0..32).map(|it| (it, submit_large(&cluster, it))).find(|(_, it)| it.status != 0).unwrap();
     refusal.says(125, &["etcd is nearly full", "quota of 32 MiB", "kill some"]);
     assert_has(&cluster.page("/metrics"), &["allot_store_full_refusals_total 1"]);
-    assert_has(&cluster.allot(&["status"]).ok().stdout, &["etcd is nearly full"]);
+    // The refusal may have counted old revisions that have gone since.
+    let mut accepted = accepted;
+    while !cluster.allot(&["status"]).ok().stdout.contains("etcd is nearly full") {
+        assert!(accepted < 32, "there is no warning");
+        accepted += usize::from(submit_large(&cluster, accepted).status == 0);
+    }
     for number in 0..accepted {
         cluster.allot(&["kill", &number.to_string()]).ok();
     }

@@ -201,6 +201,7 @@ fn an_archived_array_is_run_again_with_its_lines_and_its_environment() {
 fn a_backup_has_the_history_with_its_output() {
     let (mut cluster, mut worker) = Cluster::with_gpus(0);
     cluster.attach(&[], "echo kept").finish().ok();
+    wait_for_archived(&cluster, "store", "outputs", 1);
     worker.process.stop(Signal::TERM);
     wait_for_stored(&cluster, 0);
     cluster.run_master(&["--backup", "copy"]).says(0, &["applications: 1"]);

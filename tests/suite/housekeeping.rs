@@ -156,20 +156,21 @@ fn a_worker_with_a_full_disk_is_flagged_and_work_waits_for_it() {
 }
 
 #[test]
-fn a_worker_that_is_long_gone_is_forgotten_unless_it_is_awaited_or_cordoned() {
+fn a_worker_that_is_long_gone_is_forgotten_unless_it_is_awaited_drained_or_cordoned() {
     let cluster = Cluster::new("spark.worker.timeout 2s\nspark.allot.master.forgetWorkersAfter 1s");
     let mut busy = cluster.worker("busy", 0, "");
     cluster.detach(&[], &format!("echo $$ >pid; {}", until("never")));
     cluster.sandbox.pid_in("pid");
-    let [mut cordoned, mut idle] = ["cordoned", "idle"].map(|name| cluster.worker(name, 0, ""));
+    let [mut cordoned, mut drained, mut idle] = ["cordoned", "drained", "idle"].map(|name| cluster.worker(name, 0, ""));
     cluster.allot(&["cordon", "cordoned"]).ok();
-    for worker in [&mut busy, &mut cordoned, &mut idle] {
+    cluster.allot(&["drain", "drained"]).ok();
+    for worker in [&mut busy, &mut cordoned, &mut drained, &mut idle] {
         worker.process.stop(Signal::TERM);
     }
     let hosts = || {
         json!(cluster.json(&["workers"]).as_array().unwrap().iter().map(|it| it["host"].clone()).collect::<Vec<_>>())
     };
-    wait_for("the idle one to be forgotten", || (hosts() == json!(["busy", "cordoned"])).then_some(()));
-    cluster.allot(&["forget", "busy", "cordoned"]).ok();
+    wait_for("the idle one to be forgotten", || (hosts() == json!(["busy", "cordoned", "drained"])).then_some(()));
+    cluster.allot(&["forget", "busy", "cordoned", "drained"]).ok();
     assert_eq!(hosts(), json!([]));
 }

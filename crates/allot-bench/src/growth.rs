@@ -40,13 +40,15 @@ const CASES: [Case; 13] = [
     case("attempts at one command", 10, true, attempts),
     case("stages in a chain", 100, true, chain),
     case("members of a gang", 100, false, gang),
-    case("equal environments of 100 KiB", 20, false, |site, count| {
+    case("equal environments of 100 KiB", 200, false, |site, count| {
         large_commands(site, count, |_, it| fill_env(it, 0))
     }),
-    case("different environments of 100 KiB", 20, false, |site, count| {
+    case("different environments of 100 KiB", 200, false, |site, count| {
         large_commands(site, count, |n, it| fill_env(it, n))
     }),
-    case("argument lists of 100 KiB", 20, false, |site, count| large_commands(site, count, |_, it| fill_arguments(it))),
+    case("argument lists of 100 KiB", 200, false, |site, count| {
+        large_commands(site, count, |_, it| fill_arguments(it))
+    }),
     Case { prepare: waiting_users, ..case("users who wait", 150, true, list_and_run) },
     Case { prepare: different_requests, ..case("different requests that wait", 300, true, list_and_run) },
 ];

@@ -1,5 +1,6 @@
 //! The programs that keep running: `allot-master`, `allot-worker`, and both of them inside one process.
 
+mod allocator;
 pub(crate) mod local_cluster;
 pub(crate) mod logging;
 pub(crate) mod master;

@@ -22,16 +22,16 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::sync::watch;
 
 pub(crate) use self::files::Archives;
+use self::prune::Pruning;
 pub(crate) use self::selection::{Listed, Selection};
-pub(crate) use self::transfer::Progress;
+pub(crate) use self::transfer::Marks;
+pub(crate) use self::write::Additions;
 use crate::rejection::Rejection;
 use crate::store::StoreError;
 use crate::submissions::Digest;
 
 const FORMAT_VERSION: u32 = 1;
 pub(crate) const ENDED_STATES: [AppState; 3] = [AppState::Finished, AppState::Failed, AppState::Killed];
-/// In place of the id of another archive, for what was first written to this one.
-pub(crate) const OWN: i64 = 0;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ArchiveError {
@@ -71,8 +71,9 @@ impl Shared {
 }
 
 pub(crate) struct Archive {
-    /// Random, so that each master knows which of the others' it has read how far.
-    pub(crate) id: i64,
+    /// Of what this master writes. It is new for each run, so that a file which was copied or rolled back does no harm.
+    origin: i64,
+    pruning: Mutex<Pruning>,
     /// None if it is in memory.
     path: Option<PathBuf>,
     settings: watch::Receiver<HistorySettings>,
@@ -155,8 +156,9 @@ impl Archive {
         path: Option<&Path>,
         settings: watch::Receiver<HistorySettings>,
     ) -> Result<Self, ArchiveError> {
-        let id = writer.lock().query_row("SELECT id FROM summary", [], |row| row.get(0))?;
-        Ok(Self { id, path: path.map(Into::into), settings, writer, reader, lookups })
+        let origin = writer.lock().query_row("SELECT random()", [], |row| row.get(0))?;
+        let pruning = Mutex::new(Pruning::new(&writer.lock())?);
+        Ok(Self { origin, pruning, path: path.map(Into::into), settings, writer, reader, lookups })
     }
 
     pub(crate) fn settings(&self) -> HistorySettings {

@@ -4,65 +4,25 @@
 
 use std::path::Path;
 
-use allot_config::{EtcdSettings, MasterSettings, Recovery};
-use allot_proto::store::v1::{ArchiveBatch, ArchiveCursor};
+use allot_config::{MasterSettings, Recovery};
+use allot_proto::store::v1::ArchiveBatch;
 use prost::Message;
 
-use crate::archive::{Archive, ArchiveError, Archives, OWN};
+use crate::archive::{Archive, ArchiveError, Archives, Marks};
+use crate::offline::{OfflineError, blocking, with_lead};
 use crate::state::State;
-use crate::store::etcd::{Etcd, EtcdError, Term};
+use crate::store::etcd::Etcd;
 use crate::store::sqlite::{self, Sqlite};
 use crate::store::{Records, Store, StoreError, as_changes, records};
 
 const ARCHIVE: &str = "archive/";
 
-/// Why a backup was not made or not restored, or the key not replaced. Nothing was changed.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct BackupError(pub(crate) String);
-
-impl From<StoreError> for BackupError {
-    fn from(error: StoreError) -> Self {
-        Self(error.to_string())
-    }
+fn no_store() -> OfflineError {
+    OfflineError("spark.deploy.recoveryMode is NONE, so there is no store; give the master's own settings".into())
 }
 
-impl From<EtcdError> for BackupError {
-    fn from(error: EtcdError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-fn no_store() -> BackupError {
-    BackupError("spark.deploy.recoveryMode is NONE, so there is no store; give the master's own settings".into())
-}
-
-fn unreadable(path: &Path) -> impl Fn(StoreError) -> BackupError {
-    move |error| BackupError(format!("cannot read {}: {error}", path.display()))
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("a store does not panic")
-}
-
-/// Does the work on the store in etcd as its leader. Returns none if a master leads.
-pub(crate) async fn with_lead<T: Send + 'static>(
-    settings: &EtcdSettings,
-    work: impl FnOnce(&mut dyn Store) -> Result<T, BackupError> + Send + 'static,
-) -> Result<Option<T>, BackupError> {
-    let (client, mut lease) = (Etcd::new(settings)?, None);
-    client.leader().await?;
-    let lead = async {
-        let Some(term) = Term::acquire(&client, "", &mut lease).await? else { return Ok(None) };
-        let mut log = term.log();
-        tokio::select! {
-            done = blocking(move || work(&mut log)) => done.map(Some),
-            reason = term.keep_alive() => Err(BackupError(reason)),
-        }
-    };
-    let result = lead.await;
-    Term::resign(&client, &mut lease).await;
-    result
+fn unreadable(path: &Path) -> impl Fn(StoreError) -> OfflineError {
+    move |error| OfflineError(format!("cannot read {}: {error}", path.display()))
 }
 
 /// Says what the store holds, with the fullest of these archives.
@@ -83,15 +43,17 @@ fn describe<'a>(state: &State, archives: impl IntoIterator<Item = &'a Archive>) 
 }
 
 fn save_archives(archives: &[Archive], backup: &mut Sqlite) -> Result<(), StoreError> {
-    let mut keys = (0_u64..).map(|position| format!("{ARCHIVE}{position:016x}"));
+    let (mut saved, mut position) = (Marks::new(), 0_u64);
     for archive in archives {
-        let mut cursor = ArchiveCursor::default();
-        for key in keys.by_ref() {
-            let (batch, next) = archive.export(cursor, None).map_err(|error| error.at(archive.path()))?;
-            if std::mem::replace(&mut cursor, next) == next {
-                break;
-            }
-            backup.commit(&[(key, Some(batch.encode_to_vec()))])?;
+        // Not what a running master adds meanwhile, which might never end.
+        let goal = archive.marks().map_err(|error| error.at(archive.path()))?;
+        let mut marks: Marks = saved.clone();
+        while let Some(batch) = archive.export(&marks).map_err(|error| error.at(archive.path()))? {
+            backup.commit(&[(format!("{ARCHIVE}{position:016x}"), Some(batch.encode_to_vec()))])?;
+            saved.insert(batch.origin, batch.until);
+            let is_done = goal.get(&batch.origin) <= Some(&batch.until);
+            marks.insert(batch.origin, if is_done { i64::MAX } else { batch.until });
+            position += 1;
         }
     }
     Ok(())
@@ -101,16 +63,16 @@ fn load_archive(archive: &Archive, backup: &mut Sqlite, keys: &[String], state: 
     for key in keys {
         let batch = ArchiveBatch::decode(&*backup.read_blob(key)?.unwrap_or_default());
         let batch = batch.map_err(|error| StoreError::Damaged(key.clone(), error.to_string()))?;
-        archive.add(OWN, batch).map_err(|error| error.at(archive.path()))?;
+        archive.import(batch).map_err(|error| error.at(archive.path()))?;
     }
     let rolled_back = archive.roll_back_to(state.cluster.applications(0), state.header.next_app_number);
     rolled_back.map_err(|error| error.at(archive.path()))
 }
 
 /// Writes the store as of one moment to a new file, whether or not a master is running. Returns what it holds.
-pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, BackupError> {
+pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, OfflineError> {
     if file == Path::new("-") {
-        return Err(BackupError("a backup cannot go to stdout; name a file".into()));
+        return Err(OfflineError("a backup cannot go to stdout; name a file".into()));
     }
     let (records, place) = match &settings.recovery {
         Recovery::Directory(folder) if !sqlite::is_in(folder) => (Records::new(), folder.display().to_string()),
@@ -130,7 +92,7 @@ pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, B
         _ => return Err(no_store()),
     };
     if records.is_empty() {
-        return Err(BackupError(format!("there is no store at {place}; give the master's own settings")));
+        return Err(OfflineError(format!("there is no store at {place}; give the master's own settings")));
     }
     let (state, _) = records::restore(records.clone(), settings.policy.clone())?;
     let archives = Archives::new(settings.history.clone()).open_all_to_read(&state.header.cluster_id)?;
@@ -138,15 +100,15 @@ pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, B
     let fill =
         |backup: &mut Sqlite| backup.commit(&as_changes(records)).and_then(|()| save_archives(&archives, backup));
     sqlite::create(file, fill).map_err(|error| {
-        BackupError(format!("cannot write {}: {error}; name a new file in a folder that has room", file.display()))
+        OfflineError(format!("cannot write {}: {error}; name a new file in a folder that has room", file.display()))
     })?;
     Ok(contents)
 }
 
 /// Fills a store that does not exist yet from a backup. Returns what it holds.
-pub async fn restore(settings: &MasterSettings, file: &Path) -> Result<String, BackupError> {
+pub async fn restore(settings: &MasterSettings, file: &Path) -> Result<String, OfflineError> {
     let no_backup = |problem: String| {
-        BackupError(format!("cannot read {}: {problem}; name a file that --backup wrote, unpacked", file.display()))
+        OfflineError(format!("cannot read {}: {problem}; name a file that --backup wrote, unpacked", file.display()))
     };
     let read = || {
         let backup = Sqlite::open_to_read(file)?;
@@ -173,7 +135,7 @@ pub async fn restore(settings: &MasterSettings, file: &Path) -> Result<String, B
         Recovery::Directory(folder) => {
             let _lock = sqlite::lock(folder)?;
             if sqlite::is_in(folder) {
-                return Err(BackupError(format!(
+                return Err(OfflineError(format!(
                     "{} has a store already; move that folder away first",
                     folder.display()
                 )));
@@ -184,7 +146,7 @@ pub async fn restore(settings: &MasterSettings, file: &Path) -> Result<String, B
             Ok(contents)
         }
         Recovery::Etcd(etcd) => {
-            let occupied = BackupError(format!(
+            let occupied = OfflineError(format!(
                 "{} in etcd has a store or a master already; stop the masters, and give them all a new \
                  spark.allot.etcd.prefix to restore to",
                 etcd.prefix

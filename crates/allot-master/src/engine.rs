@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allot_config::MasterSettings;
-use allot_core::{Event, Milestone, OnWorkerLost, Outcome, Policy, WorkerId};
+use allot_core::{Event, Milestone, OnWorkerLost, Policy, WorkerId};
 
 pub(crate) use self::archiving::ArchiveNews;
 pub(crate) use self::handle::{Handle, Leadership};
@@ -109,8 +109,12 @@ impl Engine {
             return Err(StoreError::Behind);
         }
         let archive = settings.archives.open(&state.header.cluster_id)?;
-        archiving::catch_up(&mut state, &archive, now.awake).map_err(|error| error.at(archive.path()))?;
-        let mut changes = recorder.changes(&mut state, &Outcome::default());
+        if recorder.is_migrating() {
+            archiving::archive_before_migration(&mut state, &archive)?;
+        }
+        archiving::catch_up(&mut state, &archive, &settings, now.awake).map_err(|error| error.at(archive.path()))?;
+        let outcome = state.cluster.take_outcome();
+        let mut changes = recorder.changes(&mut state, &outcome);
         changes.extend(records::begin_term(&mut state, now.wall));
         if let Some(keyring) = settings.keyring.as_ref().filter(|_| state.tokens.identity.is_none()) {
             let identity = keyring.new_identity();
@@ -230,7 +234,8 @@ impl Engine {
     fn reload(&mut self) -> Result<(), StoreError> {
         self.watchers.interrupt();
         (self.state, self.recorder) = records::restore(self.store.load()?, self.settings.policy.clone())?;
-        archiving::catch_up(&mut self.state, &self.archive, self.now.awake).map_err(|it| it.at(self.archive.path()))?;
+        archiving::catch_up(&mut self.state, &self.archive, &self.settings, self.now.awake)
+            .map_err(|it| it.at(self.archive.path()))?;
         if let Some(keyring) = &self.settings.keyring {
             keyring.write_files_or_warn(&self.state.tokens);
             keyring.load(&self.state);

@@ -9,6 +9,7 @@ mod connections;
 mod deadlines;
 mod engine;
 mod key_replacement;
+mod offline;
 mod rejection;
 mod server;
 mod state;
@@ -18,10 +19,11 @@ mod transport;
 mod views;
 mod web;
 
-pub use backup::{BackupError, back_up, restore};
+pub use backup::{back_up, restore};
 #[doc(hidden)]
 pub use engine::simulation;
 pub use key_replacement::replace_key;
+pub use offline::OfflineError;
 pub use server::controls::Controls;
 pub use server::{Master, MasterError};
 pub use store::StoreError;

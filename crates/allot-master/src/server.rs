@@ -129,6 +129,7 @@ impl Master {
                 })?)
             }
             Recovery::Etcd(etcd) => {
+                engine_settings.archives.check_folder()?;
                 let etcd = Etcd::new(&etcd).map_err(|error| MasterError::Etcd(error.to_string()))?;
                 // etcd may simply start later, but these will not mend by themselves.
                 if let Err(error @ (EtcdError::Denied(..) | EtcdError::Tls(_))) = etcd.leader().await {

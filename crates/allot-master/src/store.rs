@@ -33,6 +33,12 @@ pub enum StoreError {
          that history, move the file away, with its -wal file if it has one", .0.display(), .1
     )]
     Archive(PathBuf, String),
+    /// One of an earlier release cannot be converted.
+    #[error(
+        "{0}, and converting the store to this release takes {1} MiB more; it is left as it is. Compact etcd, or raise its \
+         --quota-backend-bytes"
+    )]
+    NoRoomToConvert(String, u64),
     /// It lacks commits that were made.
     #[error(
         "the store lacks its latest commits, so its write-ahead log is damaged or it is an old copy; it is left as it \

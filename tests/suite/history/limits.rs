@@ -24,7 +24,7 @@ fn the_oldest_applications_go_at_the_greatest_size() {
         cluster.allot(&["kill", id.trim()]).ok();
     }
     wait_for_stored(&cluster, 0);
-    wait_for("the size", || (cluster.json(&["status"])["history_bytes"].as_u64() <= Some(1 << 20)).then_some(()));
+    wait_for("the size", || (cluster.json(&["status"])["history_bytes"].as_u64().unwrap() <= 1 << 20).then_some(()));
     assert_eq!(["0", "14"].map(|id| cluster.allot(&["show", id]).status), [2, 0]);
 }
 

@@ -26,6 +26,7 @@ fn a_standby_copies_the_history_with_its_output_and_its_lines() {
     let mut worker = cluster.worker("w", 0, "");
     cluster.sandbox.write("lines", "only\n");
     cluster.attach(&["--each-line", "lines"], "echo {entry}; exit 1").finish();
+    wait_for_archived(&cluster, "store", "outputs", 1);
     worker.process.stop(Signal::TERM);
     let _standby = add_master(&mut cluster, "second");
     for table in ["applications", "outputs"] {

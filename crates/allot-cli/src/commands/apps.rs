@@ -100,6 +100,13 @@ pub(super) async fn list(client: &Client, args: AppsArgs) -> anyhow::Result<()> 
         ..Default::default()
     };
     let mut apps = client.select(&request).await?;
+    // A master of an earlier release sends them all, and the list may be on its way to `allot kill`.
+    apps.retain(|app| {
+        request.user.as_ref().is_none_or(|user| *user == app.user)
+            && request.name.as_ref().is_none_or(|name| *name == app.name)
+            && app.ended_unix_ms.is_none_or(|end| end >= request.since_unix_ms)
+            && until.is_none_or(|until| app.submitted_unix_ms < until)
+    });
     match limit {
         Some(limit) => drop(apps.drain(..apps.len().saturating_sub(limit as usize))),
         None if apps.iter().filter(|app| app.exit.is_some()).count() >= allot_proto::USUALLY_LISTED => {

@@ -9,7 +9,7 @@ use clap::Parser;
 use tokio::runtime::Builder;
 
 use super::systemd::{self, Reloads};
-use super::{help, load_and_log, logging, refuse_reload};
+use super::{allocator, help, load_and_log, logging, refuse_reload};
 use crate::exit::{self, conclude};
 use crate::output::console;
 use crate::settings::{self, SettingsArgs};
@@ -45,6 +45,7 @@ pub(crate) struct MasterArgs {
 }
 
 pub(crate) fn main() -> ExitCode {
+    allocator::release_large_buffers();
     conclude(Builder::new_multi_thread(), exit::status, master(MasterArgs::parse()))
 }
 

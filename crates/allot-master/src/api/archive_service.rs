@@ -18,17 +18,16 @@ pub(crate) struct ArchiveApi(pub(crate) Handle);
 impl ArchiveService for ArchiveApi {
     async fn exchange(&self, request: Request<ExchangeRequest>) -> Result<Response<ExchangeResponse>, Status> {
         Caller::of(&request)?.require_master("Exchange")?;
-        let ExchangeRequest { standby_archive, leader_archive, cursor, batch } = request.into_inner();
+        let request = request.into_inner();
         let cluster_id = self.0.query(|state| Ok(state.header.cluster_id.clone())).await?;
         let exchange = move |archive: &Archive| {
-            let mut response = ExchangeResponse { cluster_id, leader_archive: archive.id, ..Default::default() };
-            if leader_archive == archive.id {
-                let added = archive.add(standby_archive, batch.unwrap_or_default());
-                added.map_err(|error| Rejection::NotStored(error.to_string()))?;
-                let (batch, cursor) = archive.export(cursor.unwrap_or_default(), Some(standby_archive))?;
-                (response.batch, response.cursor) = (Some(batch), Some(cursor));
+            let mut batch = None;
+            if request.cluster_id == cluster_id {
+                let imported = request.batch.map_or(Ok(()), |batch| archive.import(batch));
+                imported.map_err(|error| Rejection::NotStored(error.to_string()))?;
+                batch = archive.export(&request.marks)?;
             }
-            Ok::<_, Rejection>(response)
+            Ok::<_, Rejection>(ExchangeResponse { cluster_id, marks: archive.marks()?, batch })
         };
         Ok(Response::new(self.0.archive()?.run(exchange).await?))
     }

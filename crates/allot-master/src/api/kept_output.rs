@@ -47,7 +47,13 @@ fn logs(request: &ReadLogsRequest, kept: &KeptOutput) -> KeptAnswers {
 
 fn task_logs(request: &ReadTaskLogsRequest, kept: KeptOutput) -> Option<KeptAnswers> {
     if request.offset >= kept.log_bytes {
-        return Some(KeptAnswers { messages: Vec::new(), is_whole: true });
+        let end = ReadTaskLogsResponse {
+            next_offset: request.offset,
+            incomplete: kept.incomplete,
+            from_history: true,
+            ..Default::default()
+        };
+        return Some(KeptAnswers { messages: vec![Message::TaskLogs(end)], is_whole: !kept.incomplete });
     } else if request.offset > 0 {
         return None;
     }

@@ -1,7 +1,7 @@
 //! Where a master's archive is: `CLUSTER-N.db` in the folder `history`.
 //!
 //! A cluster that is new or restored gives out numbers again, so each cluster id has files of its own. Masters on etcd may
-//! share a folder, as in a home directory, and then each takes the first N that it can lock.
+//! share a folder on one machine, and then each takes the first N that it can lock.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use super::{Archive, ArchiveError};
 use crate::store::StoreError;
+use crate::store::sqlite::warn_unless_local;
 
 struct Opened {
     cluster_id: String,
@@ -28,20 +29,24 @@ pub(crate) struct Archives {
     opened: Arc<Mutex<Option<Opened>>>,
 }
 
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
 fn open_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 /// Returns the path of an archive that exists and that no other master has, with its lock.
 fn claim(folder: &Path, cluster_id: &str) -> io::Result<(PathBuf, File)> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    create_private(folder)?;
     let mut number = 1;
     loop {
         let lock = open_private(&folder.join(format!("{cluster_id}-{number}.lock")))?;
         match lock.try_lock() {
             Ok(()) => {
                 let path = folder.join(format!("{cluster_id}-{number}.db"));
-                open_private(&path)?;
+                warn_unless_local(&open_private(&path)?, folder);
                 return Ok((path, lock));
             }
             Err(TryLockError::WouldBlock) => number += 1,
@@ -73,6 +78,13 @@ impl Archives {
         self.settings.send_modify(|old| {
             *old = HistorySettings { folder: old.folder.take(), output_bytes: old.output_bytes, ..settings }
         });
+    }
+
+    /// So that a master does not find out only once it has won an election.
+    pub(crate) fn check_folder(&self) -> Result<(), StoreError> {
+        let Some(folder) = self.settings.borrow().folder.clone() else { return Ok(()) };
+        let try_writing = || create_private(&folder).and_then(|()| tempfile::tempfile_in(&folder).map(drop));
+        try_writing().map_err(|error| StoreError::Folder(folder.clone(), error))
     }
 
     /// That of this cluster, which is made if there is none.

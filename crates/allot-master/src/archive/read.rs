@@ -87,8 +87,7 @@ impl BlobSource for &Archive {
         let query = "SELECT data FROM blobs WHERE digest = ?";
         match self.reader.lock().query_row(query, [digest.0], |row| row.get::<_, Vec<u8>>(0)).optional() {
             Ok(Some(data)) if Digest::of(&data) == *digest => Ok(data.into()),
-            Ok(Some(_)) => Err(BlobError::Unreadable(format!("the blob {digest} is damaged"))),
-            Ok(None) => Err(BlobError::Missing(*digest)),
+            Ok(_) => Err(BlobError::Missing(*digest)),
             Err(error) => Err(BlobError::Unreadable(error.to_string())),
         }
     }

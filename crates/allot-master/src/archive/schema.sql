@@ -1,11 +1,11 @@
 -- Format 1 of the archive. `proto/allot/store/v1/archive.proto` describes the records. Times are milliseconds since 1970.
--- `position` is the order of arrival, `source` is the id of the archive that a row was copied from or else 0, and
+-- `origin` and `sequence` say which run of a master first wrote a row, and as which of its rows.
 -- `checksum` is the CRC-32 of the column after it.
 
 CREATE TABLE applications (
-    position INTEGER PRIMARY KEY AUTOINCREMENT,
-    source INTEGER NOT NULL,
-    number INTEGER NOT NULL UNIQUE,
+    number INTEGER PRIMARY KEY,
+    origin INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
     id TEXT NOT NULL,
     user TEXT NOT NULL,
     name TEXT NOT NULL,
@@ -21,35 +21,33 @@ CREATE INDEX by_state ON applications (state, ended, number, submitted);
 CREATE INDEX by_user ON applications (user, state, ended, number, submitted);
 CREATE INDEX by_name ON applications (name, state, ended, number, submitted, user);
 CREATE INDEX by_key ON applications (key_hash) WHERE key_hash IS NOT NULL;
+CREATE INDEX applications_by_origin ON applications (origin, sequence);
 
 CREATE TABLE outputs (
-    position INTEGER PRIMARY KEY AUTOINCREMENT,
-    source INTEGER NOT NULL,
     number INTEGER NOT NULL,
     executor INTEGER NOT NULL,
+    origin INTEGER NOT NULL,
+    sequence INTEGER NOT NULL,
     stored INTEGER NOT NULL,
     checksum INTEGER NOT NULL,
     output BLOB NOT NULL,
     UNIQUE (number, executor)
 );
+CREATE INDEX outputs_by_age ON outputs (stored);
+CREATE INDEX outputs_by_origin ON outputs (origin, sequence);
 
 -- The lines and environments of jobs that can be run again.
 CREATE TABLE blobs (digest BLOB PRIMARY KEY NOT NULL, data BLOB NOT NULL);
 CREATE TABLE blob_uses (number INTEGER NOT NULL, digest BLOB NOT NULL, ended INTEGER NOT NULL, UNIQUE (number, digest));
 CREATE INDEX by_digest ON blob_uses (digest);
+CREATE INDEX blob_uses_by_age ON blob_uses (ended);
 
--- How far this archive has read another, and how far that has been sent this one.
-CREATE TABLE peers (
-    id INTEGER PRIMARY KEY,
-    read_applications INTEGER NOT NULL,
-    read_outputs INTEGER NOT NULL,
-    sent_applications INTEGER NOT NULL,
-    sent_outputs INTEGER NOT NULL
-);
+-- Up to where this archive has had all of each origin's rows. They stay when rows are deleted, so none comes back.
+CREATE TABLE marks (origin INTEGER PRIMARY KEY, sequence INTEGER NOT NULL);
 
 -- One row. `bulk_bytes` is what outputs and blobs take, and `longest` the most from a submission to its end.
-CREATE TABLE summary (id INTEGER NOT NULL, bulk_bytes INTEGER NOT NULL, longest INTEGER NOT NULL);
-INSERT INTO summary VALUES (random() | 1, 0, 0);
+CREATE TABLE summary (bulk_bytes INTEGER NOT NULL, longest INTEGER NOT NULL);
+INSERT INTO summary VALUES (0, 0);
 CREATE TABLE counts (state INTEGER PRIMARY KEY, count INTEGER NOT NULL);
 
 CREATE TRIGGER application_added AFTER INSERT ON applications BEGIN

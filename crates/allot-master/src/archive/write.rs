@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use allot_core::Application;
-use allot_proto::store::v1::ArchiveBatch;
-use rusqlite::{Connection, params};
+use allot_proto::store::v1::archive_item::Kind;
+use allot_proto::store::v1::{ArchiveBatch, ArchiveItem, OutputRecord};
+use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Archive, ArchiveError, key_hash, signed, state_code};
 use crate::state::entry::Archived;
@@ -13,13 +14,29 @@ use crate::submissions::Digest;
 
 type Blobs = BTreeMap<Digest, Vec<u8>>;
 
-fn add_application(connection: &Connection, source: i64, record: &[u8], blobs: &Blobs) -> Result<(), ArchiveError> {
+/// What a master adds to its archive itself.
+#[derive(Default)]
+pub(crate) struct Additions {
+    pub(crate) items: Vec<Kind>,
+    pub(crate) blobs: Vec<Vec<u8>>,
+}
+
+/// A row's origin and its sequence number.
+type Source = (i64, i64);
+
+fn add_application(
+    connection: &Connection,
+    (origin, sequence): Source,
+    record: &[u8],
+    blobs: &Blobs,
+) -> Result<(), ArchiveError> {
     let Archived { app, submission, .. } =
         archived::decode(record).map_err(|damage| ArchiveError::Damaged(damage.to_string()))?;
     let (number, ended) = (signed(app.id.number()), signed(app.ended_at.unwrap_or(app.submitted_at).0));
     let columns = params![
-        source,
         number,
+        origin,
+        sequence,
         app.id.as_str(),
         &*app.spec.user,
         submission.display_name(),
@@ -30,7 +47,7 @@ fn add_application(connection: &Connection, source: i64, record: &[u8], blobs: &
         crc32fast::hash(record),
         record,
     ];
-    let insert = "INSERT INTO applications VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
+    let insert = "INSERT INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
     if connection.prepare_cached(insert)?.execute(columns)? == 0 || is_spent(&app) {
         return Ok(());
     }
@@ -43,37 +60,56 @@ fn add_application(connection: &Connection, source: i64, record: &[u8], blobs: &
     Ok(())
 }
 
-pub(super) fn add_batch(connection: &Connection, source: i64, batch: ArchiveBatch) -> Result<(), ArchiveError> {
-    let blobs: Blobs = batch.blobs.into_iter().map(|blob| (Digest::of(&blob), blob)).collect();
-    for record in &batch.applications {
-        add_application(connection, source, record, &blobs)?;
+fn add_output(connection: &Connection, (origin, sequence): Source, record: &OutputRecord) -> rusqlite::Result<()> {
+    let OutputRecord { number, executor, stored_unix_ms, output } = record;
+    let columns =
+        (signed(*number), executor, origin, sequence, signed(*stored_unix_ms), crc32fast::hash(output), output);
+    let mut insert =
+        connection.prepare_cached("INSERT INTO outputs VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING")?;
+    insert.execute(columns).map(drop)
+}
+
+fn mark(connection: &Connection, origin: i64) -> rusqlite::Result<i64> {
+    let mut query = connection.prepare_cached("SELECT sequence FROM marks WHERE origin = ?")?;
+    Ok(query.query_row([origin], |row| row.get(0)).optional()?.unwrap_or(0))
+}
+
+fn add_batch(writer: &mut Connection, batch: ArchiveBatch) -> Result<(), ArchiveError> {
+    let (transaction, ArchiveBatch { origin, after, until, items, blobs }) = (writer.transaction()?, batch);
+    let mark = mark(&transaction, origin)?;
+    if !(after..until).contains(&mark) {
+        return Ok(());
     }
-    for it in &batch.outputs {
-        let columns = (
-            source,
-            signed(it.number),
-            it.executor,
-            signed(it.stored_unix_ms),
-            crc32fast::hash(&it.output),
-            &it.output,
-        );
-        connection
-            .prepare_cached("INSERT INTO outputs VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING")?
-            .execute(columns)?;
+    let blobs: Blobs = blobs.into_iter().map(|blob| (Digest::of(&blob), blob)).collect();
+    for ArchiveItem { sequence, kind } in items.into_iter().filter(|item| item.sequence > mark) {
+        match kind.ok_or_else(|| ArchiveError::Damaged("it is of a kind that this release does not know".into()))? {
+            Kind::Application(record) => add_application(&transaction, (origin, sequence), &record, &blobs)?,
+            Kind::Output(record) => add_output(&transaction, (origin, sequence), &record)?,
+        }
     }
-    Ok(())
+    transaction.prepare_cached("REPLACE INTO marks VALUES (?, ?)")?.execute((origin, until))?;
+    Ok(transaction.commit()?)
 }
 
 impl Archive {
     /// Returns once all of it would survive a power cut. What the archive has already stays as it is.
-    pub(crate) fn add(&self, source: i64, batch: ArchiveBatch) -> Result<(), ArchiveError> {
-        if batch == ArchiveBatch::default() {
+    pub(crate) fn add(&self, Additions { items, blobs }: Additions) -> Result<(), ArchiveError> {
+        if items.is_empty() {
             return Ok(());
         }
         let mut writer = self.writer.lock();
-        let transaction = writer.transaction()?;
-        add_batch(&transaction, source, batch)?;
-        Ok(transaction.commit()?)
+        let after = mark(&writer, self.origin)?;
+        let items: Vec<_> =
+            (after + 1..).zip(items).map(|(sequence, kind)| ArchiveItem { sequence, kind: Some(kind) }).collect();
+        add_batch(
+            &mut writer,
+            ArchiveBatch { origin: self.origin, after, until: after + items.len() as i64, items, blobs },
+        )
+    }
+
+    /// The same for a batch from another archive. One that does not continue what this one has is passed over.
+    pub(crate) fn import(&self, batch: ArchiveBatch) -> Result<(), ArchiveError> {
+        add_batch(&mut self.writer.lock(), batch)
     }
 
     /// Whether more output may be added. It must not take the last of a disk that the store is on too.

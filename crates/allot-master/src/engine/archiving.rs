@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use allot_proto::store::v1::ArchiveBatch;
+use allot_core::Application;
+use allot_proto::store::v1::archive_item::Kind;
 
-use super::{Engine, Handle};
-use crate::archive::{Archive, ArchiveError};
+use super::{Engine, EngineSettings, Handle};
+use crate::archive::{Additions, Archive, ArchiveError};
 use crate::rejection::Rejection;
 use crate::state::State;
 use crate::state::ended::ArchiveTotals;
+use crate::store::StoreError;
 use crate::store::records::{archived, is_spent};
-use crate::submissions::{BlobError, BlobSource};
+use crate::submissions::{BlobError, BlobSource, Digest};
 use crate::views;
 
 /// These keep the engine's part of a batch to a few milliseconds.
@@ -39,13 +41,74 @@ pub(crate) struct ArchiveNews {
     pub(crate) trouble: Option<String>,
 }
 
+fn stay(settings: &EngineSettings, is_large: bool) -> Duration {
+    match settings.elected_as {
+        None => Duration::ZERO,
+        Some(_) if is_large => SHORT_STAY,
+        Some(_) => STAY_FOR_STANDBYS,
+    }
+}
+
+#[derive(Default)]
+struct Batch {
+    additions: Additions,
+    digests: BTreeSet<Digest>,
+}
+
+impl Batch {
+    /// Returns how many bytes that has added.
+    fn add(&mut self, state: &State, app: &Application, source: &mut dyn BlobSource) -> Result<usize, BlobError> {
+        let record = archived::encode(state, app, views::explain(state, app));
+        let mut bytes = record.len();
+        self.additions.items.push(Kind::Application(record));
+        if is_spent(app) {
+            return Ok(bytes);
+        }
+        for digest in state.submission(app).digests().filter(|digest| self.digests.insert(**digest)) {
+            match source.read(digest) {
+                Ok(blob) => {
+                    bytes += blob.len();
+                    self.additions.blobs.push(blob.to_vec());
+                }
+                Err(error @ BlobError::Missing(_)) => tracing::warn!("{} cannot be run again: {error}", app.id),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+/// Moves ended jobs with lines from a store of an earlier release straight to the archive. They may be most of that
+/// store, and etcd may have no room to hold them twice while it is converted.
+pub(super) fn archive_before_migration(state: &mut State, archive: &Archive) -> Result<(), StoreError> {
+    let mut blobs = state.submissions.unstored_blobs();
+    let has_lines = |app: &Application| state.submission(app).job().is_some_and(|work| work.has_lines());
+    let large = state.cluster.applications(0).filter(|app| app.is_complete() && !is_spent(app) && has_lines(app));
+    let mut numbers = Vec::new();
+    for app in large {
+        let mut batch = Batch::default();
+        batch.add(state, app, &mut blobs)?;
+        archive.add(batch.additions).map_err(|error| error.at(archive.path()))?;
+        numbers.push(app.id.number());
+    }
+    for number in numbers {
+        state.cluster.forget_application(number);
+    }
+    Ok(())
+}
+
 /// Brings a state that has just been loaded in line with the archive.
-pub(super) fn catch_up(state: &mut State, archive: &Archive, now: Duration) -> Result<(), ArchiveError> {
+pub(super) fn catch_up(
+    state: &mut State,
+    archive: &Archive,
+    settings: &EngineSettings,
+    now: Duration,
+) -> Result<(), ArchiveError> {
     state.ended.archive = archive.totals()?;
     for app in state.cluster.applications(0).filter(|app| app.state.has_ended()) {
         state.ended.note_change(app);
         if archive.has(app.id.number())? {
-            state.ended.note_archived(app, now + SHORT_STAY);
+            state.ended.note_archived(app, now + stay(settings, !is_spent(app)));
         }
     }
     // The store may be an old copy.
@@ -55,37 +118,24 @@ pub(super) fn catch_up(state: &mut State, archive: &Archive, now: Duration) -> R
 
 impl Engine {
     /// Only for committed state.
-    pub(super) fn next_for_archive(&mut self) -> Result<(ArchiveBatch, Vec<Sent>), BlobError> {
+    pub(super) fn next_for_archive(&mut self) -> Result<(Additions, Vec<Sent>), BlobError> {
         let (state, mut blobs) = (&self.state, self.blobs.over(&mut *self.store));
-        let (mut batch, mut sent, mut digests, mut total) = (ArchiveBatch::default(), Vec::new(), BTreeSet::new(), 0);
+        let (mut batch, mut sent, mut total) = (Batch::default(), Vec::new(), 0);
         for number in state.ended.unarchived().take(BATCH_APPLICATIONS) {
             let app = state.cluster.application(number).expect("it stays until it is archived");
-            let record = archived::encode(state, app, views::explain(state, app));
-            let mut bytes = record.len();
-            batch.applications.push(record);
-            if !is_spent(app) {
-                for digest in state.submission(app).digests().filter(|digest| digests.insert(**digest)) {
-                    let blob = blobs.read(digest)?;
-                    bytes += blob.len();
-                    batch.blobs.push(blob.to_vec());
-                }
-            }
+            let bytes = batch.add(state, app, &mut blobs)?;
             sent.push(Sent { number, bytes });
             total += bytes;
             if total >= BATCH_BYTES {
                 break;
             }
         }
-        Ok((batch, sent))
+        Ok((batch.additions, sent))
     }
 
     pub(super) fn take_archive_news(&mut self, news: ArchiveNews) {
         for Sent { number, bytes } in news.archived {
-            let stay = match self.settings.elected_as {
-                None => Duration::ZERO,
-                Some(_) if bytes >= LARGE_BYTES => SHORT_STAY,
-                Some(_) => STAY_FOR_STANDBYS,
-            };
+            let stay = stay(&self.settings, bytes >= LARGE_BYTES);
             if let Some(app) = self.state.cluster.application(number) {
                 self.state.ended.note_archived(app, self.now.awake + stay);
             }
@@ -119,7 +169,7 @@ impl Engine {
 
 impl Handle {
     /// The next applications that are to be archived. They come again until the engine has had news of them.
-    pub(crate) async fn next_for_archive(&self) -> Result<(ArchiveBatch, Vec<Sent>), Rejection> {
+    pub(crate) async fn next_for_archive(&self) -> Result<(Additions, Vec<Sent>), Rejection> {
         self.between_commits(|engine| engine.next_for_archive().map_err(|it| Rejection::Unreadable(it.to_string())))
             .await
     }

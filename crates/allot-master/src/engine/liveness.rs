@@ -69,7 +69,7 @@ impl Engine {
     }
 
     /// Forgets the workers that have been lost for long, unless that could start a second copy of some work, or would
-    /// lift a cordon on a machine that is away for repair.
+    /// lift a drain or a cordon on a machine that is away for repair.
     pub(super) fn forget_long_lost(&mut self) {
         let Some(after) = self.settings.forget_after.filter(|_| self.now.awake >= self.review_lost_at) else { return };
         self.review_lost_at = self.now.awake + (after / 4).min(LONGEST_REVIEW_PAUSE);
@@ -84,6 +84,7 @@ impl Engine {
         };
         let is_due = |worker: &Worker| {
             worker.lost_at().is_some_and(|time| self.now.wall.since(time) >= after)
+                && !worker.is_draining()
                 && !worker.has_cordon()
                 && cluster.executors_on(worker).all(is_given_up)
         };

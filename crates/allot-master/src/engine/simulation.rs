@@ -8,7 +8,7 @@ use allot_proto::v1::{self, link_request, link_response};
 use tokio::sync::mpsc;
 
 use crate::StoreError;
-use crate::archive::{Archives, OWN};
+use crate::archive::Archives;
 use crate::auth::caller::Caller;
 pub use crate::connections::workers::ConnectionId as LinkId;
 use crate::connections::workers::QUEUE;
@@ -71,7 +71,7 @@ impl Leader {
     /// Archives what is due, after a commit. The engine may not get to hear of that.
     pub fn archive(&mut self, is_heard: bool) -> Result<(), String> {
         let (batch, archived) = self.0.next_for_archive().map_err(|error| error.to_string())?;
-        self.0.archive.add(OWN, batch).map_err(|error| error.to_string())?;
+        self.0.archive.add(batch).map_err(|error| error.to_string())?;
         if is_heard {
             self.0.take_archive_news(ArchiveNews { archived, ..Default::default() });
         }

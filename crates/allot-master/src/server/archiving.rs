@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use crate::archive::{Archive, OWN};
+use crate::archive::Archive;
 use crate::clock;
 use crate::engine::{ArchiveNews, Handle};
 use crate::rejection::Rejection;
@@ -22,7 +22,7 @@ async fn archive_once(engine: &Handle, last_trouble: &mut Option<String>) -> Res
     };
     let write = move |archive: &Archive| {
         let is_busy = next.as_ref().is_ok_and(|(batch, sent)| sent.len() >= BUSY || !batch.blobs.is_empty());
-        let added = next.and_then(|(batch, sent)| archive.add(OWN, batch).map(|()| sent).map_err(|it| it.to_string()));
+        let added = next.and_then(|(batch, sent)| archive.add(batch).map(|()| sent).map_err(|it| it.to_string()));
         let pruned = archive.prune(clock::wall()).map_err(|error| error.to_string());
         let trouble = added.as_ref().err().or(pruned.as_ref().err()).map(|cause| {
             format!(

@@ -65,12 +65,12 @@ impl Candidate {
         leadership: &watch::Sender<Leadership>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), StoreError> {
-        let (stop, mut lease, mut yielding) = (stop.shared(), None, None);
+        let (stop, mut lease, mut yielding, mut freed_at) = (stop.shared(), None, None, None);
         let result = loop {
             let term = tokio::select! {
                 biased;
                 () = stop.clone() => break Ok(()),
-                term = self.campaign(leadership, &mut lease, yielding.take()) => term,
+                term = self.campaign(leadership, &mut lease, yielding.take(), &mut freed_at) => term,
             };
             let reason = match self.serve(&term, leadership, stop.clone()).await {
                 Ok(TermEnd::Stopped) => continue,
@@ -96,8 +96,8 @@ impl Candidate {
         leadership: &watch::Sender<Leadership>,
         lease: &mut Option<i64>,
         mut yielding: Option<Yielding>,
+        freed_at: &mut Option<Instant>,
     ) -> Term {
-        let mut freed_at = None::<Instant>;
         loop {
             Term::resign(&self.etcd, lease).await;
             let leader = self.etcd.leader().await;
@@ -120,7 +120,7 @@ impl Candidate {
                         if let Err(error) = self.etcd.free_space().await {
                             tracing::warn!("cannot free etcd's space: {error}");
                         }
-                        freed_at = Some(Instant::now());
+                        *freed_at = Some(Instant::now());
                         continue;
                     }
                     Err(error) => Standby::Leaderless(error.to_string()),

@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use allot_client::Connection;
 use allot_config::{Credentials, MasterAddress, Masters};
-use allot_proto::store::v1::ExchangeRequest;
 use allot_proto::store::v1::archive_service_client::ArchiveServiceClient;
+use allot_proto::store::v1::{ExchangeRequest, ExchangeResponse};
 use tokio::time::{sleep, timeout};
 
 use crate::api::archive_service::MAX_EXCHANGE_BYTES;
-use crate::archive::{Archive, Archives, Progress};
+use crate::archive::{Archive, ArchiveError, Archives, Marks};
 use crate::auth::keyring::Keyring;
 use crate::clock;
 use crate::engine::Handle;
@@ -28,26 +28,29 @@ const FAILURES_BEFORE_WARNING: u32 = 20;
 type Failure = Box<dyn Error + Send + Sync>;
 type Stub = ArchiveServiceClient<allot_client::Channel>;
 
-/// Returns whether there may be more to copy.
-async fn exchange(stub: &mut Stub, archive: &Arc<Archive>, leader_archive: i64) -> Result<bool, Failure> {
-    let export = move |archive: &Archive| {
-        let before = archive.progress_with(leader_archive)?;
-        archive.export(before.sent, Some(leader_archive)).map(|(batch, sent)| (before, batch, sent))
-    };
-    let (before, batch, sent) = archive.run(export).await?;
-    let request =
-        ExchangeRequest { standby_archive: archive.id, leader_archive, cursor: Some(before.read), batch: Some(batch) };
+/// Brings `leaders` up to date, which are the leader's marks. Returns whether there may be more to copy.
+async fn exchange(
+    stub: &mut Stub,
+    archive: &Arc<Archive>,
+    cluster_id: &str,
+    leaders: &mut Marks,
+) -> Result<bool, Failure> {
+    let theirs = std::mem::take(leaders);
+    let (marks, batch) =
+        archive.run(move |archive| Ok::<_, ArchiveError>((archive.marks()?, archive.export(&theirs)?))).await?;
+    let has_sent = batch.is_some();
+    let request = ExchangeRequest { cluster_id: cluster_id.into(), marks, batch };
     let response = timeout(CALL_TIMEOUT, stub.exchange(request)).await??.into_inner();
-    let read = response.cursor.ok_or("it has another archive now")?;
-    let (after, batch) = (Progress { read, sent }, response.batch.unwrap_or_default());
+    if response.cluster_id != cluster_id {
+        return Err("it has another cluster id now".into());
+    }
+    *leaders = response.marks;
+    let has_received = response.batch.is_some();
     let import = move |archive: &Archive| {
-        if after != before {
-            archive.import(leader_archive, batch, after)?;
-        }
+        response.batch.map_or(Ok(()), |batch| archive.import(batch))?;
         archive.prune(clock::wall())
     };
-    let pruned = archive.run(import).await?;
-    Ok(pruned.has_more || after != before)
+    Ok(archive.run(import).await?.has_more || has_sent || has_received)
 }
 
 async fn follow(
@@ -61,15 +64,11 @@ async fn follow(
     let channel = Connection::new(&Masters::at(address, token.transpose()?.map(Credentials::new))).channel().await?;
     let mut stub = Stub::new(channel).max_decoding_message_size(MAX_EXCHANGE_BYTES);
     let hello = timeout(CALL_TIMEOUT, stub.exchange(ExchangeRequest::default())).await??.into_inner();
-    let archives = archives.clone();
-    let archive = tokio::task::spawn_blocking(move || archives.open(&hello.cluster_id)).await??;
-    if archive.id == hello.leader_archive {
-        return Err(
-            format!("{} is a copy of its file; stop this master and delete that", archive.path().display()).into()
-        );
-    }
+    let ExchangeResponse { cluster_id, mut marks, .. } = hello;
+    let (archives, id) = (archives.clone(), cluster_id.clone());
+    let archive = tokio::task::spawn_blocking(move || archives.open(&id)).await??;
     loop {
-        let has_more = exchange(&mut stub, &archive, hello.leader_archive).await?;
+        let has_more = exchange(&mut stub, &archive, &cluster_id, &mut marks).await?;
         *failures = 0;
         if !has_more {
             sleep(INTERVAL).await;

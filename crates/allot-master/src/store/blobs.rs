@@ -58,7 +58,7 @@ impl BlobSource for CachedStore<'_> {
         let found = self.store.read_blob(&key(digest)).map_err(|error| BlobError::Unreadable(error.to_string()))?;
         let blob: Blob = found.ok_or(BlobError::Missing(*digest))?.into();
         if Digest::of(&blob) != *digest {
-            return Err(BlobError::Unreadable(format!("the blob {digest} is damaged")));
+            return Err(BlobError::Missing(*digest));
         }
         self.cache.insert(*digest, blob.clone());
         Ok(blob)

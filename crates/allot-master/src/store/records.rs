@@ -93,6 +93,10 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
+    pub(crate) fn is_migrating(&self) -> bool {
+        !self.migration.is_empty()
+    }
+
     /// The changes that bring the store up to date with the outcome.
     pub(crate) fn changes(&mut self, state: &mut State, outcome: &Outcome) -> Vec<Change> {
         let mut changes = std::mem::take(&mut self.migration);

@@ -41,6 +41,17 @@ fn checksum(key: &str, value: &[u8]) -> u32 {
     hasher.finalize()
 }
 
+/// `file` is one in the folder.
+pub(crate) fn warn_unless_local(file: &File, folder: &Path) {
+    if rustix::fs::fstatfs(file).is_ok_and(|it| NETWORK_FILE_SYSTEMS.contains(&(it.f_type as u32))) {
+        tracing::warn!(
+            "{} is on a network or FUSE file system, where SQLite is not safe; \
+             set spark.deploy.recoveryDirectory to a local folder",
+            folder.display()
+        );
+    }
+}
+
 /// Takes the folder for one master, for as long as the result is kept.
 pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
     let unusable = |error| StoreError::Folder(folder.into(), error);
@@ -57,13 +68,7 @@ pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
         TryLockError::WouldBlock => StoreError::InUse(folder.into()),
         TryLockError::Error(error) => unusable(error),
     })?;
-    if rustix::fs::fstatfs(&lock).is_ok_and(|it| NETWORK_FILE_SYSTEMS.contains(&(it.f_type as u32))) {
-        tracing::warn!(
-            "{} is on a network or FUSE file system, where the store is not safe; \
-             set spark.deploy.recoveryDirectory to a local folder",
-            folder.display()
-        );
-    }
+    warn_unless_local(&lock, folder);
     if !is_in(folder) {
         lock.set_len(0).map_err(unusable)?;
     }
@@ -174,11 +179,14 @@ impl Sqlite {
     }
 
     /// A file of format 2 is written anew, since its free pages hold what was deleted and cannot be given back.
-    fn shrink(&self) -> rusqlite::Result<()> {
-        if self.connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0)) != Ok(INCREMENTAL) {
-            return self.connection.execute_batch(&format!("PRAGMA auto_vacuum = {INCREMENTAL}; VACUUM;"));
+    fn rewrite_if_old(&self) {
+        if self.connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0)) != Ok(INCREMENTAL)
+            && let Err(error) = self.connection.execute_batch(&format!("PRAGMA auto_vacuum = {INCREMENTAL}; VACUUM;"))
+        {
+            tracing::warn!(
+                "cannot rewrite the store ({error}), so it keeps its size and what was deleted until the next start"
+            );
         }
-        release_free_pages(&self.connection)
     }
 
     fn write(&mut self, changes: &[Change]) -> Result<(), StoreError> {
@@ -214,13 +222,16 @@ impl Store for Sqlite {
             self.prepare()?;
         }
         self.write(changes)?;
-        self.is_prepared = true;
+        if !std::mem::replace(&mut self.is_prepared, true) {
+            self.rewrite_if_old();
+        }
         Ok(())
     }
 
     fn wipe_deleted(&mut self) -> bool {
-        let shrunk = self.shrink();
-        truncate_log(&self.connection) == Ok(true) && shrunk.is_ok()
+        // Free pages have been overwritten already, so this is only for the file's size.
+        let _ = release_free_pages(&self.connection);
+        truncate_log(&self.connection) == Ok(true)
     }
 
     fn witness(&mut self, generation: u64) {

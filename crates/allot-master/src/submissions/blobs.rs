@@ -31,7 +31,7 @@ impl fmt::Display for Digest {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BlobError {
-    #[error("the blob {0} is missing")]
+    #[error("the blob {0} is missing or damaged")]
     Missing(Digest),
     #[error("{0}")]
     Unreadable(String),

@@ -209,6 +209,10 @@ impl Submission {
 }
 
 impl JobWork {
+    pub(crate) fn has_lines(&self) -> bool {
+        self.lines.iter().any(|lines| !lines.0.is_empty())
+    }
+
     /// A stage's own command, and then the defaults.
     pub(crate) fn commands_of(&self, stage: usize) -> impl Iterator<Item = &v1::Command> {
         self.submitted.stages[stage].command.iter().chain(&self.defaults)

@@ -139,6 +139,10 @@ impl SubmissionTable {
         Ok(())
     }
 
+    pub(crate) fn unstored_blobs(&self) -> Blobs {
+        Blobs(self.blob_changes.iter().filter_map(|(digest, blob)| Some((*digest, blob.clone()?))).collect())
+    }
+
     pub(crate) fn take_blob_changes(&mut self) -> BTreeMap<Digest, Option<Blob>> {
         std::mem::take(&mut self.blob_changes)
     }

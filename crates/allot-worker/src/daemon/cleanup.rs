@@ -20,8 +20,10 @@ use crate::executor::launch::steps;
 const QUEUE: usize = 1024;
 const DEFAULT_MAX_BYTES: u64 = 20 << 30;
 const DISK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// A folder is not deleted for its size this soon, since a client or the history may be about to read its logs.
+/// A folder is not deleted for its size this soon, since a client may be about to read its logs.
 const YOUNG: Duration = Duration::from_secs(3);
+/// Nor this soon if the history has yet to get its output, unless the disk is full.
+const PATIENCE_WITH_MASTER: Duration = Duration::from_secs(3600);
 
 struct Folder {
     /// When it was put away.
@@ -46,7 +48,13 @@ impl Folders {
 
     /// Takes out the oldest, if it has to go.
     fn take_excess(&mut self, work_dir: &Path, rules: &Cleanup, checks_age: bool) -> Option<String> {
-        let age = self.list.front()?.since.elapsed().ok();
+        let oldest = self.list.front()?;
+        let age = oldest.since.elapsed().ok();
+        let is_awaited = || {
+            age.is_some_and(|age| age < PATIENCE_WITH_MASTER)
+                && ExecutorDir::new(work_dir, oldest.key.clone()).unsent_name().is_some()
+                && Space::check(work_dir).is_ok()
+        };
         let takes_too_much = || {
             let space = Space::of(work_dir);
             let default =
@@ -55,7 +63,7 @@ impl Folders {
         };
         let is_excess = self.list.len() > rules.retained
             || (checks_age && age.is_some_and(|age| age >= rules.lifetime))
-            || (age.is_none_or(|age| age >= YOUNG) && takes_too_much());
+            || (age.is_none_or(|age| age >= YOUNG) && takes_too_much() && !is_awaited());
         let oldest = is_excess.then(|| self.list.pop_front())??;
         self.log_bytes -= oldest.log_bytes;
         Some(oldest.key)

@@ -167,14 +167,12 @@ impl MasterConnection {
         Ok(())
     }
 
-    /// Sends the last reports and `Stopping`, and returns when the master has ended the link and has all output.
-    /// What the master asks
+    /// Sends the last reports and `Stopping`, and returns when the master has ended the link. What the master asks
     /// meanwhile is not done, so a launch that has not been reported by then was never started.
-    pub(crate) async fn close(mut self, state: &mut WorkerState) -> Result<(), ClientError> {
+    pub(crate) async fn close(&mut self, state: &mut WorkerState) -> Result<(), ClientError> {
         self.send(state.last_news().await)?;
         self.send([Up::Stopping(Stopping {})])?;
         while self.down.message().await?.is_some() {}
-        state.unsent_outputs().all_sent().await;
         Ok(())
     }
 }

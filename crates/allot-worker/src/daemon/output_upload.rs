@@ -3,6 +3,7 @@
 //! A mark in the executor's folder says that it has yet to be sent, so the next link or the next worker does that.
 
 use std::collections::VecDeque;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -23,8 +24,19 @@ const BATCH_EXECUTORS: usize = 500;
 const BATCH_BYTES: usize = 1 << 20;
 /// Each batch makes the master sync its disk, so what ends within this time goes together.
 const PAUSE: Duration = Duration::from_millis(100);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+const FIRST_PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Default)]
+struct Batch {
+    /// The first few of the queue.
+    names: Vec<ExecutorName>,
+    outputs: Vec<ExecutorOutput>,
+    /// Those of them that need not be tried again once the outputs are sent.
+    done: Vec<ExecutorDir>,
+    is_full: bool,
+}
 
 /// The executors whose output has yet to be sent, oldest first. Clones share them.
 #[derive(Clone)]
@@ -60,31 +72,37 @@ impl UnsentOutputs {
         let _ = self.queue.subscribe().wait_for(VecDeque::is_empty).await;
     }
 
-    /// The next few, and the output of those that still have it.
-    fn read_batch(&self, max_bytes: u64) -> (Vec<ExecutorName>, Vec<ExecutorOutput>) {
+    fn read_batch(&self, max_bytes: u64) -> Batch {
         let waiting: Vec<_> = self.queue.borrow().iter().take(BATCH_EXECUTORS).cloned().collect();
-        let (mut names, mut outputs, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut batch, mut bytes) = (Batch::default(), 0);
         for name in waiting {
-            if max_bytes > 0
-                && let Ok(output) = kept_output::read(&self.folder(&name), max_bytes)
-            {
-                bytes += output.encoded_len();
-                outputs.push(ExecutorOutput { name: Some(name.clone()), output: Some(output) });
+            let folder = self.folder(&name);
+            match (max_bytes > 0).then(|| kept_output::read(&folder, max_bytes)) {
+                Some(Ok(output)) => {
+                    bytes += output.encoded_len();
+                    batch.outputs.push(ExecutorOutput { name: Some(name.clone()), output: Some(output) });
+                    batch.done.push(folder);
+                }
+                Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
+                    tracing::warn!("cannot read the output of {}, so the next worker sends it: {error}", folder.key);
+                }
+                _ => batch.done.push(folder),
             }
-            names.push(name);
-            if bytes >= BATCH_BYTES {
+            batch.names.push(name);
+            batch.is_full = bytes >= BATCH_BYTES || batch.names.len() == BATCH_EXECUTORS;
+            if batch.is_full {
                 break;
             }
         }
-        (names, outputs)
+        batch
     }
 
-    fn remove(&self, names: &[ExecutorName]) {
-        for name in names {
-            self.folder(name).mark_sent();
+    fn remove(&self, batch: &Batch) {
+        for folder in &batch.done {
+            folder.mark_sent();
         }
         self.queue.send_modify(|queue| {
-            for name in names {
+            for name in &batch.names {
                 if queue.front() == Some(name) {
                     queue.pop_front();
                 }
@@ -92,27 +110,44 @@ impl UnsentOutputs {
         });
     }
 
-    /// Never returns. `request` says who this worker is, and `max_bytes` is how much the master takes of each.
-    pub(crate) async fn send_forever(self, master: Connection, request: KeepOutputRequest, max_bytes: u64) {
+    /// Never returns. `identity` says who this worker is, and `max_bytes` is how much the master takes of each.
+    pub(crate) async fn send_forever(self, master: Connection, identity: KeepOutputRequest, max_bytes: u64) {
         loop {
             let _ = self.queue.subscribe().wait_for(|queue| !queue.is_empty()).await;
             let reader = self.clone();
-            let Ok((names, outputs)) = tokio::task::spawn_blocking(move || reader.read_batch(max_bytes)).await else {
-                return;
-            };
-            let send = async {
-                if !outputs.is_empty() {
-                    let mut stub = WorkerServiceClient::new(master.channel().await?);
-                    stub.keep_output(KeepOutputRequest { outputs, ..request.clone() }).await?;
-                }
-                Ok::<_, ClientError>(())
-            };
-            if let Ok(Ok(())) = timeout(CALL_TIMEOUT, send).await {
-                self.remove(&names);
+            let Ok(mut batch) = tokio::task::spawn_blocking(move || reader.read_batch(max_bytes)).await else { return };
+            if !batch.outputs.is_empty() {
+                send_until_taken(
+                    &master,
+                    KeepOutputRequest { outputs: std::mem::take(&mut batch.outputs), ..identity.clone() },
+                )
+                .await;
+            }
+            self.remove(&batch);
+            if !batch.is_full {
                 sleep(PAUSE).await;
-            } else {
-                sleep(PAUSE_AFTER_FAILURE).await;
             }
         }
+    }
+}
+
+async fn send_until_taken(master: &Connection, request: KeepOutputRequest) {
+    let (mut pause, mut has_warned) = (FIRST_PAUSE_AFTER_FAILURE, false);
+    loop {
+        let send = async {
+            WorkerServiceClient::new(master.channel().await?).keep_output(request.clone()).await?;
+            Ok::<_, ClientError>(())
+        };
+        let problem = match timeout(CALL_TIMEOUT, send).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "it does not answer".into(),
+        };
+        // The first failure is most often the end of the link, which is logged by itself.
+        if pause > FIRST_PAUSE_AFTER_FAILURE && !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("the master does not take output for its history, so that waits here: {problem}");
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(2 * pause);
     }
 }

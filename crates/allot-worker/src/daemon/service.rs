@@ -19,6 +19,8 @@ const TERM_SPREAD: Duration = Duration::from_millis(200);
 const KILL_TIME: Duration = Duration::from_secs(10);
 /// How long a stopping worker waits for a master.
 const MASTER_WAIT: Duration = Duration::from_secs(2);
+/// And for one that has answered to take the output for its history.
+const OUTPUT_WAIT: Duration = Duration::from_secs(8);
 
 pub(crate) struct Service {
     pub(crate) host: String,
@@ -113,8 +115,11 @@ impl Service {
                 self.await_ending_work(client, grace, reason).await;
             }
         }
-        if let Some(master) = self.master.take() {
-            let _ = timeout(MASTER_WAIT, master.close(&mut self.state)).await;
+        if let Some(mut master) = self.master.take()
+            && let Ok(Ok(())) = timeout(MASTER_WAIT, master.close(&mut self.state)).await
+        {
+            // The machine may be about to go for good.
+            let _ = timeout(OUTPUT_WAIT, self.state.unsent_outputs().all_sent()).await;
         }
     }
 

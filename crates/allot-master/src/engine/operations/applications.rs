@@ -62,7 +62,7 @@ impl Engine {
         // On this thread, or the application could leave for the archive between the two lookups.
         if self.state.submissions.with_key_of(submission).is_none()
             && let Some(key) = submission.key()
-            && let Some(number) = self.archive.number_with_key(&key)?
+            && let Some(number) = self.archived_with_key(&key)
         {
             return Ok(Accepted::KeyArchived(number, new.submission.into()));
         }
@@ -74,6 +74,12 @@ impl Engine {
             self.blobs.insert(*digest, new.blobs.0[digest].clone());
         }
         self.state.submit(self.now, new, self.settings.on_worker_lost).map(Accepted::Stored)
+    }
+
+    /// A damaged archive must not stop new work. At worst, something that has ended is submitted again.
+    fn archived_with_key(&self, key: &str) -> Option<u64> {
+        let found = self.archive.number_with_key(key);
+        found.inspect_err(|error| tracing::error!("cannot look up an idempotency key in the history: {error}")).ok()?
     }
 
     /// Refuses what could take the store so near to its quota that accepted work could no longer run, end or be killed.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use allot_core::{AppId, WorkerId};
-use allot_proto::store::v1::{ArchiveBatch, OutputRecord};
+use allot_proto::store::v1::OutputRecord;
+use allot_proto::store::v1::archive_item::Kind;
 use allot_proto::v1;
 use prost::Message;
 
-use crate::archive::{Archive, OWN};
+use crate::archive::{Additions, Archive};
 use crate::auth::caller::Caller;
 use crate::auth::rules::WORKERS;
 use crate::clock;
@@ -65,11 +66,8 @@ impl Handle {
             if !archive.has_room_for_output() {
                 return Err(Rejection::NotStored("the disk is nearly full".into()));
             }
-            let batch = ArchiveBatch {
-                outputs: request.outputs.into_iter().filter_map(record).collect(),
-                ..Default::default()
-            };
-            archive.add(OWN, batch).map_err(|error| Rejection::NotStored(error.to_string()))
+            let items = request.outputs.into_iter().filter_map(record).map(Kind::Output).collect();
+            archive.add(Additions { items, blobs: Vec::new() }).map_err(|error| Rejection::NotStored(error.to_string()))
         };
         self.archive()?.run(store).await
     }

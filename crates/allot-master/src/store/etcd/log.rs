@@ -43,6 +43,9 @@ pub trait Kv: Send {
     fn health(&self) -> StoreHealth {
         StoreHealth::default()
     }
+
+    /// Brings that up to date.
+    fn measure(&mut self) {}
 }
 
 /// When entries are cut up and snapshots are taken.
@@ -249,6 +252,19 @@ impl<K: Kv> Log<K> {
         }
     }
 
+    /// A conversion that filled etcd halfway through would leave a store that neither release can use.
+    fn check_room_to_convert(&mut self, operations: &[Operation]) -> Result<(), StoreError> {
+        self.kv.measure();
+        let bytes: u64 = operations.iter().map(|operation| operation.encoded_len() as u64).sum();
+        match self.kv.health().space {
+            // etcd's own pages take some more.
+            Some(space) if space.needed_bytes + bytes + bytes / 4 > space.quota_bytes => {
+                Err(StoreError::NoRoomToConvert(space.to_string(), bytes.div_ceil(1 << 20)))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn prove_lead(&mut self) -> Result<(), StoreError> {
         self.write(vec![Operation::delete(&self.blob_folder(), "")])
     }
@@ -341,6 +357,9 @@ impl<K: Kv> Store for Log<K> {
         operations.extend(self.put_in_parts(&data, previous, |part| self.key(number, part)));
         operations
             .extend(unused_blobs.iter().map(|path| within(path)).map(|[first, end]| Operation::delete(&first, &end)));
+        if self.has_old_entries {
+            self.check_room_to_convert(&operations)?;
+        }
         let replaces_entries = previous.is_none() && number > 0;
         if replaces_entries {
             operations.push(Operation::delete(&self.key(0, 0), &self.key(number, 0)));

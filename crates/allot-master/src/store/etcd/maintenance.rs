@@ -71,7 +71,7 @@ impl Etcd {
         Some(Size { in_use_bytes: status.in_use_bytes.unsigned_abs(), quota_bytes })
     }
 
-    async fn measure(&self) {
+    pub(super) async fn measure(&self) {
         let written_before = self.usage.borrow().written_bytes;
         let size = self.size().await;
         self.usage.send_modify(|usage| {

@@ -172,6 +172,10 @@ impl Kv for Leased {
         self.etcd.usage.send_modify(|usage| usage.deleted_at = Some(self.revision));
     }
 
+    fn measure(&mut self) {
+        self.runtime.block_on(self.etcd.measure());
+    }
+
     fn health(&self) -> StoreHealth {
         self.etcd.usage.borrow().health()
     }

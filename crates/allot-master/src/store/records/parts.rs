@@ -144,6 +144,13 @@ pub(super) struct StoredParts {
     failures: u32,
 }
 
+/// A quick test that holds for most stages of a long job, in which nothing has gone wrong.
+fn is_plainly_the_same(record: &StageRecord, stage: &StageProgress) -> bool {
+    let StageProgress { next, fresh, finished, .. } = *stage;
+    *stage == StageProgress { next, fresh, finished, ..Default::default() }
+        && *record == StageRecord { next, fresh, finished, ..Default::default() }
+}
+
 impl StoredParts {
     /// The changes that bring the parts up to date. `failed_tasks` are those that have failed since the last time.
     pub(super) fn update(&mut self, app: &Application, extras: &Extras, failed_tasks: &[(usize, u32)]) -> Vec<Change> {
@@ -164,6 +171,9 @@ impl StoredParts {
         let mut changed: Vec<_> = (self.failures..progress.failures.len() as u32).map(Part::Failure).collect();
         self.failures = progress.failures.len() as u32;
         for (index, stage) in (0..).zip(&progress.stages).skip(1) {
+            if self.stages.get(&index).is_some_and(|record| is_plainly_the_same(record, stage)) {
+                continue;
+            }
             let record = job_progress::stage_to_record(stage, block(0));
             if self.stages.get(&index) != Some(&record) {
                 self.stages.insert(index, record);
