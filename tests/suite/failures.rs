@@ -241,7 +241,7 @@ fn a_full_disk_costs_output_and_time_but_no_result() {
     let script = "[ {task} != 1 ] || cat /dev/zero >disk/filler; echo {task} >>ran";
     allot(&["run", "--detach", "--gpus", "1", "--array", "1-300", "sh", "-c", script]).ok();
     // Not `why`: what the first executor frees at its end may be enough for the next to finish the array.
-    local.wait_for_stderr("No space left");
+    local.wait_for_stderr("cannot record results");
     std::fs::remove_file(format!("/proc/{}/cwd/disk/filler", local.child.id())).unwrap();
     allot(&["wait", "0"]).ok();
     assert_eq!(std::fs::read_to_string(sandbox.path("ran")).unwrap().lines().count(), 300);

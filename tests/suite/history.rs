@@ -111,7 +111,7 @@ fn applications_are_selected_by_user_state_name_and_time() {
     let between = humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string();
     cluster.with(&ana, &["run", "--name", "b", "false"]);
     cluster.detach(&["--name", "c"], &until("never"));
-    let cases: [(&[&str], &[&str]); 9] = [
+    let cases: [(&[&str], &[&str]); 10] = [
         (&[], &["a", "b", "b", "c"]),
         (&["--user", "ana"], &["a", "b"]),
         (&["--mine"], &["b", "c"]),
@@ -121,6 +121,7 @@ fn applications_are_selected_by_user_state_name_and_time() {
         (&["--until", &between], &["a", "b"]),
         (&["--since", "1h", "--limit", "2"], &["b", "c"]),
         (&["--until", "2001-01-01"], &[]),
+        (&["--until", &between[..10], "--name", "a"], &["a"]),
     ];
     let check = || {
         for (options, expected) in cases {

@@ -156,6 +156,17 @@ fn a_worker_with_a_full_disk_is_flagged_and_work_waits_for_it() {
 }
 
 #[test]
+fn a_running_array_starts_no_more_tasks_on_a_disk_that_is_nearly_full() {
+    let cluster = Cluster::new("");
+    let Some((_worker, disk)) = worker_on_a_small_disk(&cluster) else { return };
+    let id = cluster.detach(&["--array", "1-100000", "--max-running", "1"], "echo $$ >pid; echo hi");
+    cluster.sandbox.pid_in("pid");
+    fs::write(format!("{disk}/filler"), vec![1; 23 << 20]).unwrap();
+    wait_for("it to stop", || cluster.allot(&["why", &id]).stdout.contains("its disk is full").then_some(()));
+    wait_for("the flag", || cluster.allot(&["workers"]).stdout.contains("its disk is full").then_some(()));
+}
+
+#[test]
 fn a_worker_that_is_long_gone_is_forgotten_unless_it_is_awaited_drained_or_cordoned() {
     let cluster = Cluster::new("spark.worker.timeout 2s\nspark.allot.master.forgetWorkersAfter 1s");
     let mut busy = cluster.worker("busy", 0, "");

@@ -61,8 +61,8 @@ fn unknown_applications_and_missing_masters_have_their_own_statuses() {
         for query in ["show", "why", "logs", "kill"] {
             cluster.allot(&[query, id]).says(2, &["there is no application"]);
         }
-        cluster.allot(&["wait", id]).says(125, &["there is no application"]);
     }
+    cluster.allot(&["wait", "2"]).says(125, &["there is no application"]);
     let (sandbox, nobody) = (Sandbox::new(), format!("{}:7077", own_host()));
     sandbox.run(ALLOT, &["status", "--master", &nobody]).says(1, &["cannot reach a master", &nobody, "--master"]);
     sandbox.run(ALLOT, &["run", "--master", &nobody, "true"]).says(125, &["cannot reach a master"]);

@@ -112,7 +112,8 @@ impl Credentials {
     pub fn way_out(&self, master: &MasterAddress) -> String {
         let stranger = |place: &str| {
             format!(
-                "the master at {master} is not the one that made {place}; check the address, or get a token from it"
+                "the master at {master} is not the one that made {place}, or its key was replaced; check the address, or \
+                 get a token from it"
             )
         };
         match &self.source {

@@ -117,7 +117,7 @@ table! {
             "A file whose first line is that user's password.";
         RETAINED: u32 = "spark.deploy.retainedApplications", positive, [Master],
             "How many ended applications are remembered at most.", otherwise: "no limit", reloads: true;
-        HISTORY_AGE: Duration = "spark.allot.history.maxAge", timeout, [Master],
+        HISTORY_AGE: Duration = "spark.allot.history.maxAge", age, [Master],
             "For how long an ended application stays in [the history](history.md).", default: Some("365d"), reloads: true;
         HISTORY_SIZE: Mib = "spark.allot.history.maxSize", some_memory, [Master],
             "The most that the history takes of the master's disk.",

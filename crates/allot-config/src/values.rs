@@ -46,7 +46,8 @@ pub(crate) fn kept_output(text: &str) -> Result<u64, String> {
 
 /// Reads a whole number of seconds, or of the unit that follows it. Fails with the way out.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const FORM: &str = "write a positive whole number of seconds, or one with a unit such as 500ms, 30s, 2min or 1h";
+    const FORM: &str =
+        "write a positive whole number of seconds, or one with a unit such as 500ms, 30s, 2min, 1h or 7d";
     const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
     let (number, unit) = number_and_unit(text);
     let micros: u64 = match unit.as_str() {
@@ -67,6 +68,11 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
         short if short < Duration::from_millis(100) => Err("it must be positive and at least 100ms".into()),
         timeout => Ok(timeout),
     }
+}
+
+/// One beyond which things are deleted, so that days must not be taken for seconds.
+pub(crate) fn age(text: &str) -> Result<Duration, String> {
+    if number_and_unit(text).1.is_empty() { Err("write it with a unit, such as 365d".into()) } else { timeout(text) }
 }
 
 /// None for 0.

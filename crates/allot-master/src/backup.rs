@@ -97,18 +97,32 @@ pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, O
     let (state, _) = records::restore(records.clone(), settings.policy.clone())?;
     let archives = Archives::new(settings.history.clone()).open_all_to_read(&state.header.cluster_id)?;
     let contents = describe(&state, &archives)?;
+    let lacks_history =
+        archives.is_empty() && state.header.next_app_number > state.cluster.applications(0).count() as u64;
     let fill =
         |backup: &mut Sqlite| backup.commit(&as_changes(records)).and_then(|()| save_archives(&archives, backup));
     sqlite::create(file, fill).map_err(|error| {
-        OfflineError(format!("cannot write {}: {error}; name a new file in a folder that has room", file.display()))
+        OfflineError(format!(
+            "cannot write {}: {error}; name a new file in a folder that exists and has room",
+            file.display()
+        ))
     })?;
-    Ok(contents)
+    Ok(match &settings.history.folder {
+        Some(folder) if lacks_history => format!(
+            "{contents}; WITHOUT THE HISTORY, since {} has none of this cluster: take it on a master's machine",
+            folder.display()
+        ),
+        _ => contents,
+    })
 }
 
 /// Fills a store that does not exist yet from a backup. Returns what it holds.
 pub async fn restore(settings: &MasterSettings, file: &Path) -> Result<String, OfflineError> {
     let no_backup = |problem: String| {
-        OfflineError(format!("cannot read {}: {problem}; name a file that --backup wrote, unpacked", file.display()))
+        OfflineError(format!(
+            "cannot read {}: {problem}; name a file that --backup wrote, whole and unpacked",
+            file.display()
+        ))
     };
     let read = || {
         let backup = Sqlite::open_to_read(file)?;

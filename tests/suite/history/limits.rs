@@ -72,3 +72,20 @@ fn a_client_that_was_away_gets_its_result_however_many_have_ended_since() {
     let ended = run.finish();
     assert_eq!((ended.status, &*ended.stdout), (7, "before\nafter\n"));
 }
+
+#[test]
+fn a_script_that_waits_for_its_work_in_turn_gets_every_result() {
+    let cluster = Cluster::new("spark.deploy.retainedApplications 1");
+    let _worker = cluster.worker("w", 0, "");
+    for status in [3, 4, 5] {
+        cluster.attach(&[], &format!("exit {status}")).finish();
+    }
+    wait_for_stored(&cluster, 0);
+    assert_eq!(["0", "1", "2"].map(|id| cluster.allot(&["wait", id]).status), [3, 4, 5]);
+}
+
+#[test]
+fn an_age_without_a_unit_is_refused_and_not_taken_for_seconds() {
+    let refused = Cluster::new("").run_master(&["--conf", "spark.allot.history.maxAge=365"]);
+    refused.says(2, &["spark.allot.history.maxAge", "such as 365d"]);
+}

@@ -46,6 +46,7 @@ fn a_leader_that_missed_some_history_gets_it_from_a_master_that_returns() {
     crate::sandbox::wait_for("it to leave etcd", || etcd.blob_keys(&cluster.sandbox).is_empty().then_some(()));
     cluster.master.stop(Signal::TERM).ok();
     let second = add_master(&mut cluster, "second");
+    second.wait_for_stderr("the history here lacks 1 of the latest applications");
     second.wait_for_stderr("leading in epoch");
     submit_and_kill(&cluster, &["--name", "late"]);
     assert_eq!(names(&cluster.json(&["apps"])), ["late"]);
@@ -54,6 +55,16 @@ fn a_leader_that_missed_some_history_gets_it_from_a_master_that_returns() {
         wait_for_archived(&cluster, folder, "applications", 2);
     }
     assert_eq!(names(&cluster.json(&["apps"])), ["early", "late"]);
+}
+
+#[test]
+fn a_backup_that_is_taken_where_the_history_is_not_says_so() {
+    let Some((etcd, cluster)) = on_etcd_with(&[], STORE) else { return };
+    cluster.sandbox.write("lines", "a line of some length\n".repeat(5000));
+    submit_and_kill(&cluster, &["--each-line", "lines"]);
+    crate::sandbox::wait_for("it to leave etcd", || etcd.blob_keys(&cluster.sandbox).is_empty().then_some(()));
+    let backup = cluster.run_master(&["--conf", "spark.deploy.recoveryDirectory=elsewhere", "--backup", "copy"]);
+    backup.says(0, &["WITHOUT THE HISTORY", "elsewhere"]);
 }
 
 #[tokio::test]

@@ -43,7 +43,7 @@ pub(super) async fn why(client: &Client, OneApp { id, format }: OneApp) -> anyho
 
 /// Returns the application's status.
 pub(super) async fn wait(client: &Client, OneApp { id, format }: OneApp) -> anyhow::Result<u8> {
-    let following = client.follow(client.application(&id).await?);
+    let following = client.follow(client.awaited_application(&id).await?);
     let app = progress::during(following.updates(), events::show(following)).await?;
     if format.json {
         console::print_json(&json::Application::from(&app))?;

@@ -9,6 +9,8 @@ use clap::{Args, ValueEnum};
 
 use crate::output::{Format, console, json, tables};
 
+const DAY_MS: u64 = 86_400_000;
+
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum State {
     Waiting,
@@ -47,8 +49,8 @@ pub(super) struct AppsArgs {
     /// Leave out those that ended before this time: 2026-01-31, "2026-01-31 14:00:00" in UTC, or 12h for 12 hours ago
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<u64>,
-    /// Leave out those that were submitted from this time on
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    /// Leave out those that were submitted after this day, or from this time on
+    #[arg(long, value_name = "TIME", value_parser = parse_end)]
     until: Option<u64>,
     /// Only the latest N, up to 100000 [default: all that have not ended, and the latest 10000 that have]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000), allow_negative_numbers = true)]
@@ -57,13 +59,22 @@ pub(super) struct AppsArgs {
     format: Format,
 }
 
+fn start_of_day(date: &str) -> Option<SystemTime> {
+    humantime::parse_rfc3339(&format!("{date}T00:00:00Z")).ok()
+}
+
+/// A date stands for the end of that day.
+fn parse_end(text: &str) -> Result<u64, String> {
+    Ok(parse_time(text)? + if start_of_day(text).is_some() { DAY_MS } else { 0 })
+}
+
 /// In milliseconds since 1970.
 fn parse_time(text: &str) -> Result<u64, String> {
     let ago = |time: Duration| SystemTime::now().checked_sub(time).unwrap_or(UNIX_EPOCH);
     // A bare number could as well be a year.
     let time = (parse_duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic)).map(ago))
         .or_else(|| humantime::parse_rfc3339_weak(text).ok())
-        .or_else(|| humantime::parse_rfc3339(&format!("{text}T00:00:00Z")).ok())
+        .or_else(|| start_of_day(text))
         .ok_or(
             "write a date such as 2026-01-31, a time in UTC such as 2026-01-31T14:00:00, or one such as 12h or 30d ago",
         )?;

@@ -153,8 +153,9 @@ impl<'a> ExecutorOutput<'a> {
 
     async fn pass_on(&mut self, page: Page) {
         let index = self.index;
-        if page.is_from_history && (page.is_incomplete || !page.skipped.is_empty()) {
-            let part = if self.selection.kind == Kind::Job { "the end of what failed tasks wrote" } else { "its end" };
+        let is_job = self.selection.kind == Kind::Job;
+        if page.is_from_history && ((is_job && page.is_incomplete) || !page.skipped.is_empty()) {
+            let part = if is_job { "the end of what failed tasks wrote" } else { "its end" };
             self.outcome.gap = Some(format!(
                 "the worker of executor {index} is away or has deleted the log, and the history has only {part}"
             ));

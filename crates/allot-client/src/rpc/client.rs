@@ -235,7 +235,16 @@ impl Client {
 
     /// One application.
     pub async fn application(&self, app_id: &str) -> Result<Application, ClientError> {
-        let request = || v1::GetApplicationRequest { app_id: app_id.into() };
+        self.get_application(app_id, false).await
+    }
+
+    /// One application whose result the caller waits for, however many others have ended since.
+    pub async fn awaited_application(&self, app_id: &str) -> Result<Application, ClientError> {
+        self.get_application(app_id, true).await
+    }
+
+    async fn get_application(&self, app_id: &str, is_awaited: bool) -> Result<Application, ClientError> {
+        let request = || v1::GetApplicationRequest { app_id: app_id.into(), is_awaited };
         let response = self.query(|mut stub| async move { stub.get_application(request()).await }).await?;
         Ok(response.application.unwrap_or_default())
     }

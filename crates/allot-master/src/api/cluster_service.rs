@@ -152,8 +152,11 @@ impl ClusterService for ClusterApi {
         let (caller, request) = open(request)?;
         let show =
             move |entry: Entry<'_>| caller.check_visible(entry.app()).map(|()| caller.screen(views::entry(entry)));
-        let application = Some(self.engine.look_up(&request.app_id, show).await?);
-        Ok(Response::new(v1::GetApplicationResponse { application }))
+        let application = match request.is_awaited {
+            true => self.engine.look_up_for_follower(&request.app_id, show).await?,
+            false => self.engine.look_up(&request.app_id, show).await?,
+        };
+        Ok(Response::new(v1::GetApplicationResponse { application: Some(application) }))
     }
 
     async fn list_applications(

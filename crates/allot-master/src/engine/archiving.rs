@@ -111,8 +111,16 @@ pub(super) fn catch_up(
             state.ended.note_archived(app, now + stay(settings, !is_spent(app)));
         }
     }
+    let next_number = archive.next_number()?;
+    let stored = state.cluster.applications(next_number).count() as u64;
+    if let missing @ 1.. = state.header.next_app_number.saturating_sub(next_number + stored) {
+        tracing::warn!(
+            "the history here lacks {missing} of the latest applications; unless they were deleted, start the master that \
+             led before, which then sends them"
+        );
+    }
     // The store may be an old copy.
-    state.header.next_app_number = state.header.next_app_number.max(archive.next_number()?);
+    state.header.next_app_number = state.header.next_app_number.max(next_number);
     Ok(())
 }
 

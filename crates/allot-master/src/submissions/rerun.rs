@@ -32,7 +32,9 @@ impl Submission {
         let whole = match self.clone().whole_request(source) {
             Ok(whole) => whole,
             Err(BlobError::Missing(_)) => {
-                return refuse("its lines or its environment are no longer kept; submit it anew");
+                return refuse(
+                    "its lines or its environment are no longer kept (spark.allot.history.maxSize); submit it anew",
+                );
             }
             Err(BlobError::Unreadable(cause)) => return Err(Rejection::Unreadable(cause)),
         };

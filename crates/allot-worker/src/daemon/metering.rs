@@ -41,7 +41,7 @@ struct Meter {
 }
 
 fn mib(bytes: u64) -> Mib {
-    Mib((bytes >> 20).try_into().unwrap_or(u32::MAX))
+    Mib(bytes.div_ceil(1 << 20).try_into().unwrap_or(u32::MAX))
 }
 
 impl Meter {

@@ -232,10 +232,11 @@ impl WorkerState {
 
     /// Acts on desired state, and returns what there is to report.
     pub(crate) fn reconcile(&mut self, desired: Desired) -> Vec<Up> {
-        if self.trouble().is_empty() {
+        let was_well = self.trouble().is_empty();
+        let reports = self.table.reconcile(&mut self.runtime, desired);
+        if was_well && !self.trouble().is_empty() {
             self.probe_at = Instant::now() + PROBE_PAUSE;
         }
-        let reports = self.table.reconcile(&mut self.runtime, desired);
         self.outgoing(reports)
     }
 

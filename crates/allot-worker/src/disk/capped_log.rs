@@ -121,7 +121,8 @@ impl LogCursor {
     pub(crate) fn open(folder: &ExecutorDir, name: &'static str, offset: u64) -> io::Result<Self> {
         let file = folder.open_output(name).map_err(|error| {
             io::Error::other(format!(
-                "the worker cannot open the {name} of {}: {error}; it may have been deleted (spark.worker.cleanup.*)",
+                "the worker cannot open the {name} of {}: {error}; it may have been deleted for its age \
+                 (spark.worker.cleanup.*) or for room (spark.allot.worker.retainedLogSize)",
                 folder.key
             ))
         })?;

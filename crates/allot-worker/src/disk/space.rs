@@ -27,11 +27,15 @@ impl Space {
 
     /// Fails if work that started now would soon lose its output.
     pub(crate) fn check(path: &Path) -> io::Result<()> {
-        match Self::of(path) {
-            Some(space) if space.is_out_of_files || space.free_bytes < (space.total_bytes / 16).min(32 << 20) => {
-                Err(io::Error::new(io::ErrorKind::StorageFull, "its disk is full"))
-            }
-            _ => Ok(()),
-        }
+        let Some(space) = Self::of(path) else { return Ok(()) };
+        let needed_bytes = (space.total_bytes / 16).min(32 << 20);
+        let lack = if space.is_out_of_files {
+            "it can take no more files".into()
+        } else if space.free_bytes < needed_bytes {
+            format!("less than {} MiB are free", needed_bytes.div_ceil(1 << 20))
+        } else {
+            return Ok(());
+        };
+        Err(io::Error::new(io::ErrorKind::StorageFull, format!("its disk is full ({lack})")))
     }
 }

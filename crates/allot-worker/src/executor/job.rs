@@ -8,6 +8,7 @@ mod slots;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use allot_core::{Exit, Grant};
@@ -26,6 +27,7 @@ use super::process_tree;
 use crate::disk::capped_log::CappedLog;
 use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
 use crate::disk::journal::{ExecutorEnd, Journal};
+use crate::disk::space::Space;
 use crate::os::usage;
 
 /// What slot processes have said is taken in together, up to this much, so that one write records it all.
@@ -34,6 +36,7 @@ const REPLIES_AT_ONCE: usize = 64;
 const CALM_REPORT_PAUSE: Duration = Duration::from_millis(100);
 /// Room on the disk for the start and the failure of one task.
 const RESULT_BYTES: u64 = 4096;
+const SPACE_CHECK_PAUSE: Duration = Duration::from_millis(100);
 
 struct RunningTask {
     task: u32,
@@ -52,6 +55,7 @@ struct Tasks<'a> {
     /// Until then, only pressing news is announced.
     quiet_until: Instant,
     has_news: bool,
+    check_space_at: Instant,
 }
 
 pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::Result<()> {
@@ -68,8 +72,18 @@ pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
     base.begin()?;
     let mut dispatcher = TaskDispatcher::new(&spec.worker_id, grant, known);
     let _locks = base::join_device_locks(spec).map_err(|reason| dispatcher.stop(Exit::NotStarted(reason)));
-    let (slots, busy, quiet_until) = (Slots::default(), BTreeMap::new(), Instant::now());
-    let tasks = Tasks { dispatcher, base, control: &control, slots, busy, results, log, quiet_until, has_news: false };
+    let tasks = Tasks {
+        dispatcher,
+        base,
+        control: &control,
+        slots: Slots::default(),
+        busy: BTreeMap::new(),
+        results,
+        log,
+        quiet_until: Instant::now(),
+        has_news: false,
+        check_space_at: Instant::now(),
+    };
     control.serve_during(tasks.run(&spec.worker_id, &mut calls), answer).await;
     Ok(())
 }
@@ -137,10 +151,19 @@ impl Tasks<'_> {
         end
     }
 
-    async fn start_tasks(&mut self) {
+    /// Fails if further tasks would lose their output or their result.
+    fn check_space(&mut self, slots: u32) -> io::Result<()> {
+        if self.check_space_at <= Instant::now() {
+            self.check_space_at = Instant::now() + SPACE_CHECK_PAUSE;
+            Space::check(Path::new("."))?;
+        }
         // Output may fill the disk at any time, and a task that has run must not lose its result to that.
+        self.results.reserve(RESULT_BYTES * (u64::from(slots) + 1))
+    }
+
+    async fn start_tasks(&mut self) {
         if let Some(slots) = self.dispatcher.open_slots()
-            && let Err(error) = self.results.reserve(RESULT_BYTES * (u64::from(slots) + 1))
+            && let Err(error) = self.check_space(slots)
         {
             self.dispatcher.close_for_want_of_space(&error);
         }

@@ -94,7 +94,10 @@ pub(crate) fn workers(workers: &[v1::Worker]) -> String {
             joined(resources.map(|(name, total)| format!("{name} {}/{total}", used(name)))),
         ]
     };
-    let warnings = workers.iter().flat_map(|it| remarks(it).map(|text| plain(&format!("{}: {text}", it.id))));
+    let warnings = workers.iter().flat_map(|it| {
+        let trouble = (it.connected && !it.trouble.is_empty()).then(|| it.trouble.clone());
+        trouble.into_iter().chain(remarks(it)).map(|text| plain(&format!("{}: {text}", it.id)))
+    });
     let header = ["ID", "HOST", "STATE", "CORES USED", "MEMORY USED", "RESOURCES USED"];
     [table(&header, workers.iter().map(row))].into_iter().chain(warnings).collect::<Vec<_>>().join("\n")
 }
