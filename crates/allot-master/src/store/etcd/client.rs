@@ -59,6 +59,7 @@ fn root_cause(error: &(dyn Error + 'static)) -> String {
 }
 
 /// The use of one member, until a call fails.
+#[derive(Clone)]
 struct Session {
     index: usize,
     channel: Channel,
@@ -184,6 +185,11 @@ impl Etcd {
             is_ours
         });
         Err(error)
+    }
+
+    /// Makes the calls that are under way fail, without a change of member.
+    pub(super) fn abandon_calls(&self) {
+        self.session.send_modify(|session| *session = Arc::new(Session::clone(session)));
     }
 
     /// Tries each member once, for as long as the fault is the member's.

@@ -59,6 +59,7 @@ impl Term {
     /// Renews the lease, and returns why it could not.
     pub(crate) async fn keep_alive(&self) -> String {
         let (interval, mut trouble) = (self.etcd.settings.lease / RENEWALS_PER_LEASE, None);
+        let mut raft_term = None;
         loop {
             let (sent_at, valid_until) = (Instant::now(), *self.valid_until.borrow());
             let renewed = tokio::select! {
@@ -70,6 +71,11 @@ impl Term {
                 Ok(lease) if lease.seconds > 0 => {
                     self.valid_until.send_replace(sent_at + Duration::from_secs(lease.seconds.unsigned_abs()));
                     trouble = None;
+                    let latest = lease.header.map_or(0, |header| header.raft_term);
+                    // A write that was on its way to etcd's last leader would wait for etcd's own timeout, 7 s by default.
+                    if raft_term.replace(latest).is_some_and(|earlier| earlier != latest) {
+                        self.etcd.abandon_calls();
+                    }
                     sleep_until(sent_at + interval).await;
                 }
                 Ok(_) => break,

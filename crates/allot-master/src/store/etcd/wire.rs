@@ -133,7 +133,7 @@ pub(crate) trait Call: Message + Clone + 'static {
 }
 
 calls! {
-    Header { revision: i64 = int64, tag = 3; }
+    Header { revision: i64 = int64, tag = 3; raft_term: u64 = uint64, tag = 4; }
     Found { header: Option<Header> = message, optional, tag = 1; keys: Vec<KeyValue> = message, repeated, tag = 2; }
     Done { header: Option<Header> = message, optional, tag = 1; succeeded: bool = bool, tag = 2; }
     Compact { revision: i64 = int64, tag = 1; is_awaited: bool = bool, tag = 2; }
@@ -146,7 +146,7 @@ calls! {
     Grant { seconds: i64 = int64, tag = 1; }
     Renew { lease: i64 = int64, tag = 1; }
     Revoke { lease: i64 = int64, tag = 1; }
-    Lease { id: i64 = int64, tag = 2; seconds: i64 = int64, tag = 3; }
+    Lease { header: Option<Header> = message, optional, tag = 1; id: i64 = int64, tag = 2; seconds: i64 = int64, tag = 3; }
     Login { user: String = string, tag = 1; password: String = string, tag = 2; }
     Token { token: String = string, tag = 2; };
     Range => Found = "KV/Range";
