@@ -91,7 +91,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     })?;
     report::at_most("seconds to start again", start, 1.0);
     let status = site.json("status")?;
-    ensure!(status["applications"]["killed"] == count, "not all are remembered: {status}");
+    ensure!(status["apps"]["killed"] == count, "not all are remembered: {status}");
     report::figure(
         "MiB of history",
         report::rounded(status["history_bytes"].as_f64().unwrap_or(0.0) / f64::from(1 << 20)),
