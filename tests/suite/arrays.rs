@@ -279,6 +279,7 @@ fn a_time_limit_is_read_in_every_form() {
         ("1.5h", 5400),
         ("1h 30m", 5400),
         ("1h30m", 5400),
+        ("01:30:00", 5400),
         ("2d", 172_800),
         ("3650d", 315_360_000),
     ] {
@@ -292,7 +293,7 @@ fn a_time_limit_that_is_unclear_or_out_of_range_is_refused() {
         ("1 30m", "such as 90s"),
         ("1.5", "such as 90s"),
         ("-5s", "such as 90s"),
-        ("01:30:00", "such as 90s"),
+        ("01:30", "such as 90s"),
         ("18446744073709551615s 1000ms", "such as 90s"),
         ("0s", "at least 1ms"),
         ("3651d", "the most is 3650d"),
