@@ -27,6 +27,8 @@ pub(crate) struct Term {
     fence: i64,
     /// Counted from when a renewal was sent, so it never lies behind the lease's end in etcd.
     valid_until: watch::Sender<Instant>,
+    /// What is to be said if the lease runs out now, which is why its last renewal failed if it did.
+    trouble: watch::Sender<EtcdError>,
 }
 
 impl Term {
@@ -44,7 +46,8 @@ impl Term {
         let done = etcd.call(Txn { compare: vec![Compare::created_at(&key, 0)], success }, etcd.settings.lease).await?;
         let valid_until = watch::Sender::new(asked_at + Duration::from_secs(granted.seconds.unsigned_abs()));
         let fence = done.header.filter(|_| done.succeeded).map(|header| header.revision);
-        Ok(fence.map(|fence| Self { etcd: etcd.clone(), lease: granted.id, fence, valid_until }))
+        let trouble = watch::Sender::new(EtcdError::NoLease);
+        Ok(fence.map(|fence| Self { etcd: etcd.clone(), lease: granted.id, fence, valid_until, trouble }))
     }
 
     /// Deletes the leader's key with the lease, so that the next leader need not wait.
@@ -58,7 +61,7 @@ impl Term {
 
     /// Renews the lease, and returns why it could not.
     pub(crate) async fn keep_alive(&self) -> String {
-        let (interval, mut trouble) = (self.etcd.settings.lease / RENEWALS_PER_LEASE, None);
+        let interval = self.etcd.settings.lease / RENEWALS_PER_LEASE;
         let mut raft_term = None;
         loop {
             let (sent_at, valid_until) = (Instant::now(), *self.valid_until.borrow());
@@ -70,7 +73,7 @@ impl Term {
             match renewed {
                 Ok(lease) if lease.seconds > 0 => {
                     self.valid_until.send_replace(sent_at + Duration::from_secs(lease.seconds.unsigned_abs()));
-                    trouble = None;
+                    self.trouble.send_replace(EtcdError::NoLease);
                     let latest = lease.header.map_or(0, |header| header.raft_term);
                     // A write that was on its way to etcd's last leader would wait for etcd's own timeout, 7 s by default.
                     if raft_term.replace(latest).is_some_and(|earlier| earlier != latest) {
@@ -80,19 +83,20 @@ impl Term {
                 }
                 Ok(_) => break,
                 Err(error) => {
-                    trouble = Some(error);
+                    self.trouble.send_replace(error);
                     sleep(PAUSE_AFTER_FAILURE).await;
                 }
             }
         }
         self.valid_until.send_replace(Instant::now());
-        trouble.unwrap_or(EtcdError::NoLease).to_string()
+        self.trouble.borrow().to_string()
     }
 
     /// To be used on a thread that may block.
     pub(crate) fn log(&self) -> Log<Leased> {
         let (etcd, valid_until) = (self.etcd.clone(), self.valid_until.subscribe());
-        let kv = Leased { etcd, valid_until, runtime: tokio::runtime::Handle::current(), revision: 0 };
+        let trouble = self.trouble.subscribe();
+        let kv = Leased { etcd, valid_until, trouble, runtime: tokio::runtime::Handle::current(), revision: 0 };
         Log::new(kv, &self.etcd.settings.prefix, self.fence, Sizes::default())
     }
 }
@@ -108,7 +112,8 @@ impl Etcd {
     /// The log for someone who holds no lease, and so can only read it.
     pub(crate) fn reader(&self) -> Log<Leased> {
         let valid_until = watch::Sender::new(Instant::now() + LONG_TIMEOUT);
-        Term { etcd: self.clone(), lease: 0, fence: -1, valid_until }.log()
+        Term { etcd: self.clone(), lease: 0, fence: -1, valid_until, trouble: watch::Sender::new(EtcdError::NoLease) }
+            .log()
     }
 }
 
@@ -116,6 +121,7 @@ impl Etcd {
 pub(crate) struct Leased {
     etcd: Etcd,
     valid_until: watch::Receiver<Instant>,
+    trouble: watch::Receiver<EtcdError>,
     runtime: tokio::runtime::Handle,
     /// Of the latest write.
     revision: i64,
@@ -143,7 +149,7 @@ impl Leased {
         let answer = self.runtime.block_on(async {
             tokio::select! {
                 answer = tries => answer,
-                () = expiry => Err(EtcdError::NoLease),
+                () = expiry => Err(self.trouble.borrow().clone()),
             }
         });
         answer.map_err(|error| StoreError::Deposed(error.to_string()))
@@ -170,7 +176,7 @@ impl Kv for Leased {
     fn check(&self) -> Result<(), StoreError> {
         match Instant::now() < *self.valid_until.borrow() {
             true => Ok(()),
-            false => Err(StoreError::Deposed(EtcdError::NoLease.to_string())),
+            false => Err(StoreError::Deposed(self.trouble.borrow().to_string())),
         }
     }
 
