@@ -79,3 +79,10 @@ fn descriptors_that_the_worker_inherited_do_not_reach_commands() {
     let listing = Sandbox::new().run("sh", &["-c", script, ALLOT]).ok().stdout;
     assert!(listing.contains("/alive") && !listing.contains("launcher.lock"), "{listing}");
 }
+
+#[test]
+fn a_private_cluster_leaves_no_history_behind() {
+    let sandbox = Sandbox::new();
+    sandbox.run(ALLOT, &["run", "--local", "--", "echo", "private"]).ok();
+    assert_eq!(sandbox.run("find", &[".", "-name", "history", "-o", "-name", "*.db"]).ok().stdout, "");
+}

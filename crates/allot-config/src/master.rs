@@ -94,6 +94,13 @@ pub struct AccessSettings {
     pub max_priority: Option<i32>,
 }
 
+impl MasterSettings {
+    /// Has it keep neither its state nor its history on disk.
+    pub fn keep_nothing(&mut self) {
+        (self.recovery, self.history.folder) = (Recovery::None, None);
+    }
+}
+
 impl Settings {
     /// The master's view. `default_dir` gives its folder, from its port, for when none is set.
     pub fn master(&self, default_dir: impl FnOnce(u16) -> PathBuf) -> Result<MasterSettings, ConfigError> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use allot_client::BadInput;
 use allot_config::{
-    Credentials, Demand, MasterAddress, MasterSettings, Masters, Recovery, Settings, Sources, WorkerSettings, state_dir,
+    Credentials, Demand, MasterAddress, MasterSettings, Masters, Settings, Sources, WorkerSettings, state_dir,
 };
 use allot_core::{Address, Inventory, Ledger, Misfit, Request, Resource, ResourceName};
 use allot_master::Master;
@@ -66,7 +66,7 @@ impl LocalCluster {
             worker.work_dir.get_or_insert_with(|| home(master.port).join("worker"));
         } else if is_default {
             let folder = temporary_folder()?;
-            master.recovery = Recovery::None;
+            master.keep_nothing();
             if let Some(access) = &mut master.access {
                 access.folder = Some(folder.path().into());
             }
@@ -86,7 +86,7 @@ impl LocalCluster {
         let mut master = Settings::load(&Sources::default())?.master(|_| Default::default())?;
         let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
         master.port = 0;
-        master.recovery = Recovery::None;
+        master.keep_nothing();
         worker.work_dir = None;
         options.only_for = needs.first().filter(|_| !has_several_executors).cloned();
         options.is_private = true;
