@@ -11,30 +11,12 @@ if [[ ! $action =~ ^(start|stop)$ || ! $role =~ ^(master|worker)$ ]]; then
 fi
 shift 2
 
-fail() {
-    echo "$action-$role.sh: $1" >&2
-    exit "${2:-1}"
-}
-
-export SPARK_CONF_DIR=${SPARK_CONF_DIR:-${SPARK_HOME:+$SPARK_HOME/conf}}
-if [[ -n $SPARK_CONF_DIR && -e $SPARK_CONF_DIR/spark-env.sh ]]; then
-    if ! { [[ -r $SPARK_CONF_DIR/spark-env.sh ]] && bash -n "$SPARK_CONF_DIR/spark-env.sh"; }; then
-        fail "cannot read $SPARK_CONF_DIR/spark-env.sh; mend it" 2
-    fi
-    set -a
-    # shellcheck source=/dev/null
-    source "$SPARK_CONF_DIR/spark-env.sh"
-    set +a
-fi
-
-state=${XDG_STATE_HOME:-$HOME/.local/state}/allot
-logs=${SPARK_LOG_DIR:-$state/logs} pids=${SPARK_PID_DIR:-$state/pids}
+here=$(dirname "$(readlink -f "$0")")
+# shellcheck source=scripts/allot-env.sh
+source "$here/allot-env.sh"
 count=1
 [[ $role == master ]] || count=${SPARK_WORKER_INSTANCES:-1}
 [[ $count =~ ^[1-9][0-9]*$ ]] || fail "SPARK_WORKER_INSTANCES is \"$count\"; write a number from 1 on" 2
-
-# Hosts often share these folders.
-stem() { echo "allot-${SPARK_IDENT_STRING:-$(id -un)}-$role-$1-$HOSTNAME"; }
 
 # A number alone may have gone to another process since, so a pid file also has the boot and the start time.
 identity() {
@@ -116,15 +98,11 @@ if [[ $action == stop ]]; then
     exit
 fi
 
-here=$(dirname "$(readlink -f "$0")")
 program=$(PATH=$here/../../bin:$PATH:$here/../target/release command -v "allot-$role") ||
     fail "allot-$role is not on the PATH; install it"
 [[ " $* " == *" --help "* || $* == -h ]] && exec "$program" --help
 if ((count > 1)) && [[ " $*" == *" --work-dir"* || " $*" == *" -d"* ]]; then
     fail "several workers cannot share --work-dir; set SPARK_WORKER_DIR, which is numbered for each" 2
 fi
-# Spark's script has the master listen on the machine's name, and those who start workers rely on that.
-if [[ $role == master && -z ${SPARK_MASTER_HOST:-} ]]; then
-    export SPARK_MASTER_HOST=${SPARK_LOCAL_IP:-$(hostname -f 2>/dev/null || echo "$HOSTNAME")}
-fi
+[[ $role == worker ]] || export SPARK_MASTER_HOST=$master_host
 for ((instance = 1; instance <= count; instance++)); do start "$instance" "$@"; done

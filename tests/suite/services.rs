@@ -174,3 +174,31 @@ fn sparks_scripts_start_and_stop_daemons_by_spark_env_and_signal_nothing_else() 
     assert_eq!(script("stop-master.sh", &[]).ok().stdout, "no master to stop\n");
     assert!(is_alive(bystander.child.id() as i32));
 }
+
+#[test]
+fn start_all_starts_the_workers_in_the_list_and_hands_them_their_token() {
+    let (sandbox, host) = (Sandbox::new(), own_host());
+    fs::create_dir_all(sandbox.path("spark home/conf")).unwrap();
+    let options = "-Dspark.allot.worker.detect=false -Dspark.allot.worker.allowRoot=true";
+    let variables = format!("SPARK_MASTER_HOST={host}\nSPARK_MASTER_PORT=7178\nSPARK_WORKER_OPTS='{options}'\n");
+    sandbox.write("spark home/conf/spark-env.sh", variables);
+    sandbox.write("spark home/conf/workers", "\u{feff}one # the first\r\n\r\n  two\r\nabsent\r\none");
+    // Each host has a home of its own, so none can find the master's files.
+    let ssh = "#!/bin/sh\nshift 3\n[ $1 != absent ] || exit 255\nmkdir -p $1\n\
+               exec env -i PATH=\"$PATH\" HOME=$PWD/$1 SPARK_LOCAL_HOSTNAME=$1 bash -c \"$2\"\n";
+    sandbox.executable("ssh", ssh);
+    let programs = Path::new(ALLOT).parent().unwrap();
+    let search = format!("{}:{}:{}", sandbox.root.display(), programs.display(), std::env::var("PATH").unwrap());
+    let script = |name: &str| {
+        let mut command = sandbox.command(repository().join("scripts").join(name).to_str().unwrap(), &[""; 0]);
+        sandbox.spawn(command.env("SPARK_HOME", sandbox.path("spark home")).env("PATH", &search)).finish()
+    };
+    let started = script("start-all.sh");
+    let workers = sandbox.run(ALLOT, &["workers", "--json", "--master", &format!("{host}:7178")]);
+    let stopped = script("stop-all.sh");
+
+    started.says(1, &["it has failed on absent;"]);
+    let hosts: Vec<_> = workers.json().as_array().unwrap().iter().map(|it| it["host"].clone()).collect();
+    assert_eq!(hosts, ["one", "two"]);
+    assert_has(&stopped.stdout, &["one: stopped the worker", "two: stopped the worker", "stopped the master"]);
+}

@@ -1,0 +1,3 @@
+#!/bin/sh
+# Stops the master here and the workers in conf/workers.
+exec "$(dirname "$(readlink -f "$0")")/allot-cluster.sh" stop all "$@"
