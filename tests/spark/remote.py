@@ -65,6 +65,24 @@ def together(count):
     return sorted(sc.parallelize(range(count), count).map(meet).collect())
 
 
+def shuffled_sum():
+    """Adds up through the same shuffle each time. Also returns how often a task of its map side has run."""
+    return SHUFFLED.values().sum(), len((HERE / "mapped").read_text())
+
+
+def forget_shuffle():
+    SHUFFLED.values().cleanShuffleDependencies(blocking=True)
+
+
+def note_mapping(numbers):
+    with (HERE / "mapped").open("a") as file:
+        file.write("x")
+    return ((number % 2, number) for number in numbers)
+
+
+SHUFFLED = sc.parallelize(range(1000), 4).mapPartitions(note_mapping).reduceByKey(lambda a, b: a + b, 2)
+
+
 def barrier(count, task_gpus):
     def gather(_):
         context = BarrierTaskContext.get()

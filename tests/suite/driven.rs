@@ -12,7 +12,7 @@ use crate::sandbox::{assert_has, wait_for};
 pub(crate) fn target(profile_id: u32, gpus: &str, count: u32) -> v1::ExecutorTarget {
     let request =
         v1::Request { cores: 2, memory_mib: 100, resources: [("gpu".into(), gpus.into())].into(), criteria: None };
-    v1::ExecutorTarget { profile_id, request: Some(request), count: Some(count) }
+    v1::ExecutorTarget { profile_id, request: Some(request), count: Some(count), together: 0 }
 }
 
 pub(crate) async fn submit(cluster: &Cluster, script: &str, count: u32) -> (String, Client) {

@@ -1,12 +1,16 @@
-//! Real Spark on a real cluster. Each story runs once on Spark 3.5 and once on Spark 4.
+//! Real Spark on a real cluster. Each story in the list below runs once on Spark 3.5 and once on Spark 4.
 
+mod airflow;
 mod allocation;
 mod bridge;
 mod cluster_mode;
 mod losses;
-
+mod rest;
+mod results;
 mod setup;
+mod shuffle_service;
 mod site;
+mod standalone;
 mod submitting;
 
 macro_rules! on_each_spark {
@@ -30,6 +34,9 @@ on_each_spark!(
     allocation::by_default_a_task_stays_on_its_card_whatever_it_does_with_its_address,
     allocation::executors_of_two_applications_share_a_card,
     allocation::what_cannot_work_fails_in_the_driver_with_the_reason,
+    allocation::a_barrier_stage_waits_for_all_its_executors_and_holds_none,
+    shuffle_service::an_idle_application_gives_its_gpu_back_and_keeps_its_shuffle_files,
+    cluster_mode::once_installed_sparks_own_commands_submit_ask_and_kill,
     losses::jobs_outlast_killed_executors_and_restarts_and_a_killed_driver_is_failed,
     losses::lost_and_drained_workers_cost_no_task_an_attempt,
     cluster_mode::a_python_driver_runs_on_a_worker_with_its_own_gpu_and_is_supervised,

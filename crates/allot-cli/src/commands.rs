@@ -57,7 +57,7 @@ enum Command {
     Rerun(rerun::RerunArgs),
     /// Run a Spark application on the cluster; takes the options of spark-submit
     SparkSubmit,
-    /// Set Spark up so that its own programs take a spark+allot:// master
+    /// Set Spark up so that its own programs run on Allot
     #[command(subcommand)]
     Spark(spark::SparkCommand),
     /// Run a master and a worker on this machine
@@ -186,7 +186,7 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
         Command::Remote(command) => return dispatch_remote(&global.connect().await?, command).await,
         Command::Doctor(format) => return doctor::doctor(format, &global).await,
         Command::Login(args) => login::login(args, &global).await?,
-        Command::Spark(command) => spark::manage(command).await?,
+        Command::Spark(command) => return spark::manage(command, &global).await,
         Command::Local(args) => local::local(args, &global.settings).await?,
         Command::Discover(args) => discover::discover(&args, &global.settings)?,
         Command::Plan(args) => plan::plan(&args, &global.settings)?,

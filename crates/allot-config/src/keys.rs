@@ -145,12 +145,14 @@ table! {
         DRIVER_TIMEOUT: Duration = "spark.allot.master.driverTimeout", timeout, [Master],
             "Silence after which a driver is taken to be dead, and its executors are stopped.", default: Some("60s");
         REST: bool = "spark.master.rest.enabled", flag, [Master], "Take Spark's REST submissions.",
-            default: Some("false");
+            otherwise: "on, unless its port is in use or a setting below is refused";
         REST_PORT: u16 = "spark.master.rest.port", port, [Master], "The port for them; 0 picks a free one.",
             default: Some("6066");
         REST_FILTERS: String = "spark.master.rest.filters", text, [Master],
             "Refused while REST submissions are on, since the filters would protect nothing.";
         REST_PATTERNS: String = "spark.master.rest.allowedAppResourcePatterns", text, [Master], "Refused likewise.";
+        HISTORY_SERVER: String = "spark.master.ui.historyServerUrl", text, [Master],
+            "Spark's history server, to which the page of an ended Spark application links.", reloads: true;
 
         WORKER_HOST: String = "spark.allot.worker.host", host, [Worker],
             "The name that the worker is shown under. If it is set, Spark's processes listen on it.",
@@ -315,6 +317,10 @@ table! {
             "An executor that asks for one device holds only this part of it, such as `0.5`.", otherwise: "all of it";
         EXECUTOR_GPU_MEMORY: Mib = "spark.allot.executor.gpuMemory", some_memory, [Driven],
             "An executor that asks for one GPU holds only this much of its memory.", otherwise: "all of it";
+        SHUFFLE_SERVICE: bool = "spark.shuffle.service.enabled", flag, [Driven],
+            "Each worker that gets an executor runs a shuffle service for the application.", default: Some("false");
+        SHUFFLE_MEMORY: Mib = "spark.allot.shuffle.service.memory", some_memory, [Driven],
+            "What that service reserves. Half of it is heap.", default: Some("512m");
         NARROW_GPUS: bool = "spark.allot.narrowGpus", flag, [Driven, Driver],
             "Hide other GPUs with the visibility variable, and give Spark the addresses 0, 1 and so on.",
             default: Some("false");
@@ -376,7 +382,6 @@ table! {
         "spark.allot.worker.port", [Worker], NO_PORT, flag: Some("--port"), variables: &["SPARK_WORKER_PORT"];
         "spark.worker.ui.port", [Worker], NO_PORT,
             flag: Some("--webui-port"), variables: &["SPARK_WORKER_WEBUI_PORT"];
-        "spark.shuffle.service.enabled", [Worker], "a worker runs no shuffle service";
         "spark.worker.decommission.signal", [Worker], "use `allot drain`";
         "spark.worker.driverTerminateTimeout", [Worker], "use spark.allot.worker.killGrace";
         "spark.executor.logs.rolling.*", [Worker], "use spark.allot.worker.maxLogSize";

@@ -32,7 +32,7 @@ pub use daemon::{LogFormat, service_dir, state_dir};
 pub use error::{ConfigError, Problem};
 pub use etcd::{EtcdSettings, Secret};
 pub use keys::Role;
-pub use master::{AccessSettings, HistorySettings, MasterSettings, Recovery, WebSettings};
+pub use master::{AccessSettings, HistorySettings, MasterSettings, Recovery, RestSettings, WebSettings};
 pub use node_manager::NodeManager;
 pub use reference::reference_page;
 pub use settings::{Located, Settings};

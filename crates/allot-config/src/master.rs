@@ -39,8 +39,8 @@ pub struct MasterSettings {
     pub on_worker_lost: OnWorkerLost,
     /// The program that makes sure that a lost worker's machine is off.
     pub fence_script: Option<Located<PathBuf>>,
-    /// The port for Spark's REST submissions, if those are taken.
-    pub rest_port: Option<u16>,
+    /// None if it takes no REST submissions from Spark's clients.
+    pub rest: Option<RestSettings>,
     /// None if it serves no web UI.
     pub web: Option<WebSettings>,
     /// Where state is kept.
@@ -68,6 +68,15 @@ pub struct HistorySettings {
     pub output_bytes: u64,
 }
 
+/// Where a master takes Spark's REST submissions.
+#[derive(Debug, Clone, Copy)]
+pub struct RestSettings {
+    /// The port; 0 picks a free one.
+    pub port: u16,
+    /// Whether the site has asked for them, so that the master must not start without.
+    pub is_required: bool,
+}
+
 /// What a master serves over HTTP.
 #[derive(Debug, Clone)]
 pub struct WebSettings {
@@ -77,6 +86,8 @@ pub struct WebSettings {
     pub has_open_metrics: bool,
     /// Whether anyone may read `/json/`.
     pub has_open_json: bool,
+    /// The address of Spark's history server.
+    pub history_server: Option<String>,
 }
 
 /// How a master that takes tokens lets callers in.
@@ -118,19 +129,13 @@ impl Settings {
             RecoveryMode::None => Recovery::None,
         };
         let worker_timeout = self.value(&keys::WORKER_TIMEOUT)?;
-        let rest_port = self.value(&keys::REST)?.then(|| self.value(&keys::REST_PORT)).transpose()?;
-        for guard in [&keys::REST_FILTERS.spec, &keys::REST_PATTERNS.spec].into_iter().filter(|_| rest_port.is_some()) {
-            if let Some(entry) = self.entry(guard, "").filter(|entry| !entry.value.is_empty()) {
-                let advice = "Allot does not enforce it, so any user's token could submit anything; remove \
-                              this setting to accept that";
-                return Err(entry.reject(guard, advice));
-            }
-        }
         let (driver_timeout, outage_grace) = (self.value(&keys::DRIVER_TIMEOUT)?, self.value(&keys::OUTAGE_GRACE)?);
         let (has_open_metrics, has_open_json) = self.value(&keys::WEB_OPEN)?;
         let web_port = self.optional(&keys::WEB_PORT)?.or((port == 0).then_some(0));
+        let history_server = self.optional(&keys::HISTORY_SERVER)?;
+        let web = WebSettings { port: web_port, has_open_metrics, has_open_json, history_server };
         Ok(MasterSettings {
-            web: self.value(&keys::WEB)?.then_some(WebSettings { port: web_port, has_open_metrics, has_open_json }),
+            web: self.value(&keys::WEB)?.then_some(web),
             host,
             port,
             worker_timeout,
@@ -139,7 +144,7 @@ impl Settings {
             forget_after: self.value(&keys::FORGET_AFTER)?,
             on_worker_lost: self.value(&keys::ON_WORKER_LOST)?,
             fence_script: self.located(&keys::FENCE_SCRIPT)?,
-            rest_port,
+            rest: self.rest(port)?,
             history: HistorySettings {
                 folder: (recovery != Recovery::None).then(|| folder.join("history")),
                 max_age: self.value(&keys::HISTORY_AGE)?,
@@ -151,6 +156,22 @@ impl Settings {
             policy: self.policy()?,
             access: wants_auth.then(|| self.access(folder)).transpose()?,
         })
+    }
+
+    fn rest(&self, master_port: u16) -> Result<Option<RestSettings>, ConfigError> {
+        let mut guards = [&keys::REST_FILTERS.spec, &keys::REST_PATTERNS.spec].into_iter();
+        let guard = guards.find_map(|key| Some((key, self.entry(key, "").filter(|entry| !entry.value.is_empty())?)));
+        let is_port_set = self.entry(&keys::REST_PORT.spec, "").is_some();
+        let port = if master_port == 0 && !is_port_set { 0 } else { self.value(&keys::REST_PORT)? };
+        match (self.optional(&keys::REST)?, guard) {
+            (Some(false), _) | (None, Some(_)) => Ok(None),
+            (Some(true), Some((key, entry))) => {
+                let advice = "Allot does not enforce it, so any user's token could submit anything; remove \
+                              this setting to accept that";
+                Err(entry.reject(key, advice))
+            }
+            (is_enabled, None) => Ok(Some(RestSettings { port, is_required: is_enabled.is_some() })),
+        }
     }
 
     fn access(&self, folder: PathBuf) -> Result<AccessSettings, ConfigError> {

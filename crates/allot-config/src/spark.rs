@@ -71,6 +71,11 @@ impl Settings {
             criteria: self.criteria()?,
             max_cores: self.optional(&keys::MAX_CORES)?,
             max_executors: self.optional(&keys::INSTANCES)?,
+            together: 0,
+            service_memory: self
+                .value(&keys::SHUFFLE_SERVICE)?
+                .then(|| self.value(&keys::SHUFFLE_MEMORY))
+                .transpose()?,
         })
     }
 

@@ -1,7 +1,7 @@
 //! Whether a submission is accepted.
 
 use crate::accounts::Accounts;
-use crate::explain::{Explanation, never_fits};
+use crate::explain::{Explanation, never_fits, service_note};
 use crate::placement::{DrivenDemand, Members};
 use crate::resources::Inventory;
 use crate::scheduler::View;
@@ -54,15 +54,24 @@ pub(crate) fn admit(view: View<'_>, spec: &AppSpec) -> Result<(), Refusal> {
 }
 
 pub(crate) fn admit_profile(view: View<'_>, demand: &DrivenDemand, wait_for_workers: bool) -> Result<(), Refusal> {
-    let request = &demand.smallest_executor();
-    if let Some(cap) = demand.max_cores.or(view.policy.default_cores).filter(|cap| *cap < request.cores) {
+    let (request, size) = (&demand.smallest_executor(), demand.together.max(1));
+    let cores = u64::from(request.cores) * u64::from(size);
+    if let Some(cap) = demand.max_cores.or(view.policy.default_cores).filter(|cap| u64::from(*cap) < cores) {
         let key = if demand.max_cores.is_some() { "spark.cores.max" } else { "spark.deploy.defaultCores" };
+        let executors = if size == 1 { "one executor".into() } else { format!("{size} executors") };
         return Err(Refusal::Invalid(format!(
-            "{key} is {cap}, less than the {} of one executor; raise it or lower spark.executor.cores",
-            request.cores
+            "{key} is {cap}, less than the {cores} of {executors}; raise it or lower spark.executor.cores"
         )));
     }
-    check(view, Members { request, size: 1 }, wait_for_workers)
+    check(view, Members { request, size }, wait_for_workers)?;
+    let Some(memory) = demand.service_memory else { return Ok(()) };
+    check(view, Members { request: &demand.first_executor(), size: 1 }, wait_for_workers).map_err(|it| match it {
+        Refusal::NeverFits(mut why) => {
+            why.details.push(service_note(memory));
+            Refusal::NeverFits(why)
+        }
+        other => other,
+    })
 }
 
 fn check(view: View<'_>, members: Members<'_>, wait_for_workers: bool) -> Result<(), Refusal> {

@@ -12,6 +12,7 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+pub(crate) use self::driven::service_note;
 pub(crate) use self::never_fits::never_fits;
 use self::shortage::Shortages;
 use crate::app::Application;

@@ -41,5 +41,5 @@ pub use workers::{Condition, Conditions, Presence, Totals, Worker};
 pub use workload::{
     AppSpec, Assignment, Blocked, Demand, Directions, Driving, Failure, Gang, Job, JobError, JobRun, Need, Order,
     Progress, Stage, StageProgress, StageState, TaskCounts, TaskFailure, TaskReport, TaskSet, TaskSetError, Workload,
-    deciding_rank,
+    deciding_rank, service_of,
 };

@@ -11,8 +11,8 @@ mod step;
 
 use std::collections::BTreeSet;
 
-pub use self::driven::{Directions, Driving};
-pub(crate) use self::driven::{Spread, serving};
+pub use self::driven::{Directions, Driving, service_of};
+pub(crate) use self::driven::{Spread, is_service, serving};
 pub use self::gang::{Gang, deciding_rank};
 pub use self::job::{
     Assignment, Failure, Job, JobError, JobRun, Order, Progress, Stage, StageProgress, StageState, TaskCounts,

@@ -49,6 +49,8 @@ pub(crate) struct EngineSettings {
     pub(crate) keyring: Option<Keyring>,
     /// The address that the other masters know this one by, if it leads by election.
     pub(crate) elected_as: Option<String>,
+    /// Where a browser finds the master's pages, if it serves any.
+    pub(crate) web_origin: Option<String>,
     pub(crate) archives: Archives,
     pub(crate) meters: Meters,
     pub(crate) policy: Policy,
@@ -67,6 +69,7 @@ impl From<&MasterSettings> for EngineSettings {
         Self {
             keyring: None,
             elected_as: None,
+            web_origin: None,
             archives: Archives::new(settings.history.clone()),
             meters: Meters::new(),
             policy: settings.policy.clone(),
@@ -108,6 +111,7 @@ impl Engine {
         if state.generation() < store.witnessed() {
             return Err(StoreError::Behind);
         }
+        state.transient.web_origin.clone_from(&settings.web_origin);
         let archive = settings.archives.open(&state.header.cluster_id)?;
         if recorder.is_migrating() {
             archiving::archive_before_migration(&mut state, &archive)?;

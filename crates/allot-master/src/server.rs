@@ -107,8 +107,11 @@ impl Master {
         let ports = Ports::take(&settings).await?;
         let address = public_address(&settings.host, ports.grpc.address);
         let elected_as = matches!(settings.recovery, Recovery::Etcd(_)).then(|| address.clone());
+        let scheme = if keyring.is_some() { "https" } else { "http" };
+        let web_origin =
+            ports.web.as_ref().map(|web| format!("{scheme}://{}", public_address(&settings.host, web.address)));
         let engine_settings =
-            EngineSettings { keyring: keyring.clone(), elected_as, ..EngineSettings::from(&settings) };
+            EngineSettings { keyring: keyring.clone(), elected_as, web_origin, ..EngineSettings::from(&settings) };
         let MasterSettings { recovery, web, .. } = settings;
         let (leadership, leadership_changes) =
             watch::channel(Leadership::Standby(Standby::Leaderless("this one is starting".into())));
@@ -187,14 +190,14 @@ impl Master {
         let workers = WorkerApi { engine: engine.clone(), relays: relays.clone(), timeout };
         let authoriser = Authoriser::new(engine.clone(), keyring.clone());
         let acceptor = |port: Port, protocol| Acceptor::new(port.listener, keyring.as_ref(), protocol);
+        let grpc_address = grpc.address;
         let serve_rest = async {
             let Some(port) = rest else { return std::future::pending().await };
             tracing::info!("taking Spark's REST submissions on {}", port.address);
             let routes = crate::api::spark_rest::routes(engine, authoriser.clone())
                 .into_make_service_with_connect_info::<Peer>();
-            axum::serve(acceptor(port, Protocol::Rest), routes).await
+            axum::serve(acceptor(port, Protocol::Rest { grpc_port: grpc_address.port() }), routes).await
         };
-        let grpc_address = grpc.address;
         let serve_web = async {
             let Some(port) = web else { return std::future::pending().await };
             let server = WebServer::new(

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use allot_core::{AppId, Application, Cluster, ExecutorId, Moment, OnWorkerLost, Policy, WorkerId};
 use allot_proto::store::v1::{ClusterRecord, TermRecord};
+use allot_spark::driver_id;
 
 use self::device_loads::DeviceLoads;
 use self::ended::Ended;
@@ -46,6 +47,8 @@ pub(crate) struct Transient {
     pub(crate) store_trouble: Option<String>,
     /// Why the archive could not be written, if its last try failed.
     pub(crate) archive_trouble: Option<String>,
+    /// Where a browser finds the master's pages, if it serves any.
+    pub(crate) web_origin: Option<String>,
     /// Set during an outage.
     pub(crate) outage_ends: Option<Duration>,
 }
@@ -193,8 +196,9 @@ impl State {
         }
     }
 
-    /// Finds an application by its whole id, or by the number at its end.
+    /// Finds an application by its whole id, by its id as a Spark driver, or by the number at its end.
     pub(crate) fn find(&self, text: &str) -> Result<&Application, Rejection> {
+        let text = &*driver_id::application_id(text);
         let found = text.parse().ok().and_then(|id: AppId| self.cluster.application(id.number()));
         found.filter(|app| entry::is_named(&app.id, text)).ok_or_else(|| Rejection::NoSuchApplication(text.into()))
     }

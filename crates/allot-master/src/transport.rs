@@ -3,3 +3,4 @@
 pub(crate) mod acceptor;
 pub(crate) mod authoriser;
 mod handshakes;
+mod spark_rpc;

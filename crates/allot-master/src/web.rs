@@ -86,6 +86,7 @@ impl WebServer {
             .route("/sign-in", get(sign_in::follow_link).post(sign_in::take_token))
             .route("/json", get(spark_json::master))
             .route("/json/", get(spark_json::master))
+            .route("/json/{field}", get(spark_json::master))
             .route("/metrics", get(metrics::scrape))
             .route("/healthz", get(async || "alive\n"))
             .route("/readyz", get(ready))

@@ -86,7 +86,8 @@ pub fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
         _ => exit,
     };
     let rank = executor.index.checked_rem(app.gang_size).map(|rank| format!(", as rank {rank}")).unwrap_or_default();
-    rank + &fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
+    let role = if app.driven.is_some() && executor.is_service() { ", as the shuffle service" } else { "" };
+    rank + role + &fate.map(|fate| format!(" ({fate})")).unwrap_or_default()
 }
 
 /// Its warnings and its pauses, a line each.

@@ -14,9 +14,9 @@ import com.fasterxml.jackson.databind.JsonNode
 import org.apache.spark.{SparkConf, SparkContext, SparkException}
 import org.apache.spark.launcher.{LauncherBackend, SparkAppHandle}
 import org.apache.spark.resource.ResourceProfile
-import org.apache.spark.rpc.RpcAddress
+import org.apache.spark.rpc.{RpcAddress, RpcCallContext}
 import org.apache.spark.scheduler._
-import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.LaunchedExecutor
+import org.apache.spark.scheduler.cluster.CoarseGrainedClusterMessages.{LaunchedExecutor, RegisterExecutor, SparkAppConfig}
 import org.apache.spark.scheduler.cluster.CoarseGrainedSchedulerBackend
 import org.apache.spark.util.{ThreadUtils, Utils}
 
@@ -37,7 +37,15 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   private val leaving = new ConcurrentHashMap[String, Deadline]
   /** Executors that have come all the way up, which is a moment after they register. */
   private val launched = ConcurrentHashMap.newKeySet[String]()
-  private val timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("allot-drain")
+  /** Executors that the master has placed and that are meant to stay, whether or not they have come up. */
+  private val placed = ConcurrentHashMap.newKeySet[String]()
+  private val holdings = new Holdings(sc)
+  private val services = new ShuffleServices(holdings)
+  private val idleExecutors = new IdleExecutors(conf, holdings)
+  private val barriers = new Barriers(sc)
+  /** The last message of each kind that says how things stand. */
+  private val standing = new ConcurrentHashMap[String, (String, Any)]
+  private val timer = ThreadUtils.newDaemonSingleThreadScheduledExecutor("allot-timer")
   private val launcher = new LauncherBackend {
     override protected def conf: SparkConf = sc.conf
     override protected def onStopRequest(): Unit = {
@@ -49,6 +57,13 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   private def send(kind: String, fields: (String, Any)*): Unit = speaking.synchronized {
     if (bridge != null) bridge.send(kind, fields: _*)
   }
+
+  private def sendIfNew(kind: String, field: (String, Any)): Unit = speaking.synchronized {
+    if (standing.put(kind, field) != field) send(kind, field)
+  }
+
+  private def every(milliseconds: Long)(work: => Unit): Unit =
+    timer.scheduleWithFixedDelay(() => Utils.tryLogNonFatalError(work), 0, milliseconds, TimeUnit.MILLISECONDS)
 
   override def start(): Unit = {
     super.start()
@@ -75,7 +90,13 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
     fixedCount.foreach { count =>
       requestTotalExecutors(Map(ResourceProfile.DEFAULT_RESOURCE_PROFILE_ID -> count), Map.empty, Map.empty)
     }
-    timer.scheduleWithFixedDelay(() => Utils.tryLogNonFatalError(seeOff()), 200, 200, TimeUnit.MILLISECONDS)
+    sc.listenerBus.addToManagementQueue(barriers)
+    every(200)(seeOff())
+    every(1000) {
+      awaitBarriers()
+      services.takeUnneeded(id => placed.contains(id) || leaving.containsKey(id) || launched.contains(id)).foreach(letGo)
+      sendIfNew("remark", "text" -> idleExecutors.describe(launched.asScala.toSet, tasks.isExecutorBusy))
+    }
     val reader = new Thread(() => listen(), "allot-bridge")
     reader.setDaemon(true)
     reader.start()
@@ -104,6 +125,7 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
       bridge = new Bridge
       send("hello", Hello.fields(sc, url) :+ ("app_id" -> appId): _*)
       send("targets", "profiles" -> targets)
+      standing.clear()
     }
     // Whatever happens after this look goes to the new bridge by itself.
     val again = synchronized(Seq(
@@ -118,15 +140,30 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
     message.path("type").asText match {
       case "note" => logInfo(text)
       case "warning" => logWarning(text)
+      case "placed" => placed.synchronized {
+        for (executor <- message.path("executors").asScala) {
+          val id = executor.path("executor").asText
+          placed.add(id)
+          if (executor.hasNonNull("service")) services.add(id, executor.path("service").asText)
+        }
+      }
+      case "service_leave" => services.askToLeave(id)
+      case "service_lost" => services.remove(id).foreach { host =>
+        logWarning(text)
+        removeWorker(id, host, text)
+      }
       case "leave" =>
         logWarning(text)
+        placed.remove(id)
         leaving.putIfAbsent(id, 1.minute.fromNow)
       case "lost" =>
         val counts = message.path("counts").asBoolean
         leaving.remove(id)
         launched.remove(id)
+        placed.remove(id)
         removeExecutor(id, if (message.hasNonNull("status")) ExecutorExited(message.path("status").asInt, counts, text)
           else ExecutorProcessLost(text, None, counts))
+      case "hopeless" if message.path("together").asInt > 1 => barriers.refuse(message.path("together").asInt, text)
       case "hopeless" => tasks.synchronized {
         val profile = message.path("profile").asInt
         tasks.rootPool.getSortedTaskSetQueue
@@ -177,12 +214,60 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
     send("stop", "executor" -> id)
   }
 
+  /** Asks for the executors of barrier stages all at once, and meanwhile gives back those that would only wait. */
+  private def awaitBarriers(): Unit = {
+    fixedCount.foreach(count => barriers.refuse(count + 1, s"Allot: spark.executor.instances is $count; raise it"))
+    val needed = barriers.executorsNeeded
+    sendIfNew("together", "executors" -> needed)
+    val present = placed.synchronized(placed.asScala.toSet)
+    if (present.nonEmpty && present.size < needed && barriers.areAllThereIs) {
+      val spare = (present -- holdings.withShuffleFiles -- holdings.withCachedData).filterNot(tasks.isExecutorBusy)
+      val (registered, starting) = spare.partition(isExecutorActive)
+      starting.foreach(letGo)
+      if (registered.nonEmpty) killExecutors(registered.toList, false, false, false)
+    }
+  }
+
+  override def maxNumConcurrentTasks(profile: ResourceProfile): Int =
+    if (barriers.letsIn(profile)) Int.MaxValue else super.maxNumConcurrentTasks(profile)
+
+  // Before the first task of a job is offered anything, so that it leaves no files on an executor that is to go.
+  override def reviveOffers(): Unit = {
+    if (barriers.survey()) Utils.tryLogNonFatalError(awaitBarriers())
+    super.reviveOffers()
+  }
+
+  override def getDriverLogUrls: Option[Map[String, String]] = {
+    val urls = Seq("stdout", "stderr").flatMap(it => sys.env.get(s"SPARK_DRIVER_LOG_URL_${it.toUpperCase}").map(it -> _))
+    Some(urls.toMap).filter(_.nonEmpty)
+  }
+
   override def createDriverEndpoint(): DriverEndpoint = new DriverEndpoint {
     override def receive: PartialFunction[Any, Unit] = {
       val usual = super.receive
       val noting: PartialFunction[Any, Unit] = { case message @ LaunchedExecutor(id) =>
         launched.add(id)
         send("ready", "executor" -> id)
+        usual(message)
+      }
+      noting.orElse(usual)
+    }
+
+    override def receiveAndReply(caller: RpcCallContext): PartialFunction[Any, Unit] =
+      answering(new RpcCallContext {
+        override def senderAddress: RpcAddress = caller.senderAddress
+        override def sendFailure(error: Throwable): Unit = caller.sendFailure(error)
+        // A worker's Spark need not have the plug-in.
+        override def reply(response: Any): Unit = caller.reply(response match {
+          case settings: SparkAppConfig => settings.copy(sparkProperties = AllotPlugin.without(settings.sparkProperties))
+          case other => other
+        })
+      })
+
+    private def answering(caller: RpcCallContext): PartialFunction[Any, Unit] = {
+      val usual = super.receiveAndReply(caller)
+      val noting: PartialFunction[Any, Unit] = { case message: RegisterExecutor =>
+        services.locate(message.executorId, message.hostname)
         usual(message)
       }
       noting.orElse(usual)
@@ -219,14 +304,20 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
 
   override def stop(status: Int): Unit = if (isStopping.compareAndSet(false, true)) {
     timer.shutdownNow()
-    val failure = demise.flatMap(_.verdict)
     // First, so that the executors which now leave are not replaced.
     send("closing")
     try super.stop() finally {
-      send("end", "status" -> status, "failure" -> failure)
-      Option(bridge).foreach(_.close(5))
-      demise.foreach(_.close())
-      val isDone = status == 0 && failure.isEmpty
+      var isDone = status == 0
+      def report(verdict: Verdict): Unit = {
+        val Verdict(status, failure, isKilled, remark) = verdict
+        send("end", "status" -> status, "failure" -> failure, "is_killed" -> isKilled, "remark" -> remark)
+        Option(bridge).foreach(_.close(5))
+        isDone = status == 0 && failure.isEmpty && !isKilled
+      }
+      demise match {
+        case Some(it) => if (!it.await(status)(report)) send("stopped")
+        case None => report(Verdict(failure = Some("its Spark context failed to start; see the driver's log")))
+      }
       launcher.setState(if (isDone) SparkAppHandle.State.FINISHED else SparkAppHandle.State.FAILED)
       launcher.close()
     }

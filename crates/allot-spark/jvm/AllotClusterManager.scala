@@ -17,7 +17,10 @@ private[spark] class AllotClusterManager extends ExternalClusterManager {
         s"Allot: this plug-in was built for Spark $builtFor, and this is Spark ${sc.version}; " +
           "run `allot spark install` again")
     }
-    admitProfiles(sc, url)
+    // Libraries such as XGBoost choose how to schedule by this setting.
+    sc.conf.set("spark.master", url.replace("+allot", ""))
+    AllotPlugin.addTo(sc.conf)
+    admitProfiles(sc)
     new TaskSchedulerImpl(sc)
   }
 
@@ -29,17 +32,12 @@ private[spark] class AllotClusterManager extends ExternalClusterManager {
 
   /**
    * Spark allows stage-level scheduling only for the masters that it knows, and has decided that before it loads any
-   * plug-in. So its manager of profiles is replaced by one that was made while the master looked like standalone's.
+   * plug-in. So its manager of profiles is replaced, now that the master looks like standalone's.
    */
-  private def admitProfiles(sc: SparkContext, url: String): Unit = {
-    sc.conf.set("spark.master", url.replace("+allot", ""))
-    try {
-      ResourceProfile.clearDefaultProfile()
-      val field = classOf[SparkContext].getDeclaredField("_resourceProfileManager")
-      field.setAccessible(true)
-      field.set(sc, new ResourceProfileManager(sc.conf, sc.listenerBus))
-    } finally {
-      sc.conf.set("spark.master", url)
-    }
+  private def admitProfiles(sc: SparkContext): Unit = {
+    ResourceProfile.clearDefaultProfile()
+    val field = classOf[SparkContext].getDeclaredField("_resourceProfileManager")
+    field.setAccessible(true)
+    field.set(sc, new ResourceProfileManager(sc.conf, sc.listenerBus))
   }
 }

@@ -13,15 +13,7 @@ import org.apache.spark.SparkException
 
 /** A child process that does all the talking to the master. Each line on its pipes is one JSON message. */
 private[allot] class Bridge {
-  private val process =
-    try {
-      // With a pipe of ours for its stderr too, it never holds up whoever reads the driver's output.
-      new ProcessBuilder(Bridge.program, "spark", "bridge").redirectErrorStream(true).start()
-    } catch {
-      case error: IOException =>
-        throw new SparkException(
-          s"Allot: ${error.getMessage}; put `allot` on the PATH, or run `allot spark install` again")
-    }
+  private val process = Bridge.start("bridge")
   private val lines = new BufferedReader(new InputStreamReader(process.getInputStream, UTF_8))
 
   /** If the process has gone, the reader finds out. */
@@ -57,6 +49,24 @@ private[allot] object Bridge {
   def resource(name: String): Option[String] =
     Option(getClass.getResourceAsStream(s"/allot/$name")).map { stream =>
       try Source.fromInputStream(stream, "UTF-8").mkString finally stream.close()
+    }
+
+  /** The spark+allot:// form of a spark:// master, unless that is one of Spark's own. */
+  def probe(url: String): Option[String] = {
+    val process = start("probe", url)
+    val said = Source.fromInputStream(process.getInputStream, "UTF-8").mkString.trim
+    if (process.waitFor() != 0) throw new SparkException(said)
+    Some(said).filter(_.nonEmpty)
+  }
+
+  private def start(words: String*): Process =
+    try {
+      // With a pipe of ours for its stderr too, it never holds up whoever reads the driver's output.
+      new ProcessBuilder(program +: "spark" +: words: _*).redirectErrorStream(true).start()
+    } catch {
+      case error: IOException =>
+        throw new SparkException(
+          s"Allot: ${error.getMessage}; put `allot` on the PATH, or run `allot spark install` again")
     }
 
   private def program: String =

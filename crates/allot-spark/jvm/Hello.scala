@@ -16,7 +16,10 @@ private[allot] object Hello {
     val driver = RpcEndpointAddress(
       conf.get(config.DRIVER_HOST_ADDRESS), conf.get(config.DRIVER_PORT), CoarseGrainedSchedulerBackend.ENDPOINT_NAME)
     // The driver has put the module options of its own version into the extra ones.
-    val options = Utils.sparkJavaOpts(conf, SparkConf.isExecutorStartupConf) ++
+    // An executor gets its other settings from the driver. A shuffle service has only these.
+    val hasService = conf.get(config.SHUFFLE_SERVICE_ENABLED)
+    def isNeeded(key: String) = SparkConf.isExecutorStartupConf(key) || hasService && key.startsWith("spark.shuffle.")
+    val options = Utils.sparkJavaOpts(conf, isNeeded) ++
       conf.get(config.EXECUTOR_JAVA_OPTIONS).toList.flatMap(Utils.splitCommandString)
     Seq(
       "protocol" -> 1,

@@ -87,14 +87,22 @@ impl Arguments {
         Ok(Self { options, rest: words.collect() })
     }
 
+    /// Reads as many of them as are options that are known. Classes such as the Thrift server's have their own.
+    pub fn parse_known(words: &[OsString]) -> Self {
+        let known = |end| Some((Self::parse(words[..end].to_vec()).ok()?, end));
+        let (mut arguments, end) = (0..=words.len()).rev().find_map(known).unwrap_or_default();
+        arguments.rest.extend_from_slice(&words[end..]);
+        arguments
+    }
+
     /// Whether the option was given.
     pub fn has(&self, option: &str) -> bool {
         self.options.iter().any(|(name, _)| *name == option)
     }
 
-    /// Whether it names something to run.
+    /// Whether it names something to run. Spark's own servers are named by their class alone.
     pub fn has_application(&self) -> bool {
-        !self.rest.is_empty()
+        !self.rest.is_empty() || self.has("--class")
     }
 
     /// The option's last value.
@@ -106,17 +114,19 @@ impl Arguments {
         self.options.iter().filter(move |(name, _)| *name == option).filter_map(|(_, value)| value.as_deref())
     }
 
-    /// The command line again, with these masters.
-    pub(crate) fn words(self, masters: &[MasterAddress]) -> impl Iterator<Item = OsString> {
-        let options = self
-            .options
-            .into_iter()
-            .filter(|(name, _)| *name != "--master")
-            .chain([("--master", Some(crate::master_url(masters)))]);
-        options
-            .flat_map(|(name, value)| [name.to_owned()].into_iter().chain(value))
-            .map(OsString::from)
-            .chain(self.rest)
+    pub(crate) fn set_masters(&mut self, masters: &[MasterAddress]) {
+        self.options.retain(|(name, _)| *name != "--master");
+        self.options.push(("--master", Some(crate::master_url(masters))));
+    }
+
+    pub(crate) fn add_settings(&mut self, settings: Properties) {
+        self.options.extend(settings.iter().map(|(key, value)| ("--conf", Some(format!("{key}={value}")))));
+    }
+
+    /// The command line again.
+    pub(crate) fn words(self) -> impl Iterator<Item = OsString> {
+        let options = self.options.into_iter().flat_map(|(name, value)| [name.to_owned()].into_iter().chain(value));
+        options.map(OsString::from).chain(self.rest)
     }
 
     /// What the command line sets. An option of its own wins over `--conf`.

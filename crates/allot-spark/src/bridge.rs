@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use self::messages::{FromDriver, Outbox, ToDriver};
+use self::messages::{FromDriver, Outbox, ToDriver, Verdict};
 use self::news::News;
 use self::request::Application;
 
@@ -28,6 +28,8 @@ const EXECUTORS_PATIENCE: Duration = Duration::from_secs(3);
 const MASTER_PATIENCE: Duration = Duration::from_secs(30);
 /// How long a master that is restarting is waited for at the start.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a program that has stopped its context is given to exit, so that its result is the application's.
+const EXIT_PATIENCE: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_secs(1);
 const TAIL_BYTES: u64 = 8192;
 const TAIL_LINES: usize = 25;
@@ -43,6 +45,10 @@ struct Bridge {
     news: News,
     /// The profiles that have been asked for.
     profiles: BTreeSet<u32>,
+    /// That of the default profile.
+    first_target: v1::ExecutorTarget,
+    /// Set once the context is stopped: until when the program's exit is waited for.
+    exit_deadline: Option<Instant>,
     /// Executors whose connection has closed, and until when the reason is waited for.
     gone: BTreeMap<u32, Instant>,
     /// Why the master will not speak of the application any more, if that is so.
@@ -90,6 +96,8 @@ impl Bridge {
         outbox.send(ToDriver::Started { app_id: app_id.clone() });
         Ok(Self {
             driver: client.drive(&app_id),
+            first_target: app.first_target.clone(),
+            exit_deadline: None,
             app,
             client,
             outbox: outbox.clone(),
@@ -105,20 +113,33 @@ impl Bridge {
 
     async fn run(mut self, mut inbox: Inbox) {
         let mut tick = Instant::now();
-        let exit = loop {
+        let verdict = loop {
             tokio::select! {
                 message = inbox.recv() => match message {
-                    Some(Ok(FromDriver::End { status, failure })) => {
-                        break failure.map_or(Exit::Code(status), Exit::Failed);
-                    }
+                    Some(Ok(FromDriver::End(verdict))) => break verdict,
                     Some(Ok(message)) => self.obey(message),
                     Some(Err(problem)) => self.outbox.warn(problem),
-                    None => break Exit::Failed("its driver died without stopping its Spark context".into()),
+                    None => {
+                        let when = if self.exit_deadline.is_some() { "after" } else { "without" };
+                        let failure = Some(format!("its driver died {when} stopping its Spark context"));
+                        break Verdict { failure, ..Verdict::default() };
+                    }
                 },
+                () = sleep_until(self.exit_deadline.unwrap_or(tick)), if self.exit_deadline.is_some() => {
+                    let remark = "its driver has stopped its Spark context and runs on, so Allot cannot know how it ends";
+                    break Verdict { remark: Some(remark.into()), ..Verdict::default() };
+                }
                 response = self.driver.next(), if self.disowned.is_none() => self.hear(response).await,
                 () = sleep_until(tick), if !self.gone.is_empty() => {
                     self.write_off_the_overdue();
                     tick = Instant::now() + TICK;
+                }
+            }
+            if self.exit_deadline.is_some() {
+                for index in self.news.live().collect::<Vec<_>>() {
+                    if self.news.unwanted.insert(index) {
+                        self.driver.stop(index);
+                    }
                 }
             }
             if let Some(why) = self.disowned.clone() {
@@ -132,7 +153,7 @@ impl Bridge {
             }
         };
         if self.disowned.is_none() {
-            let _ = timeout(MASTER_PATIENCE, self.report(exit)).await;
+            let _ = timeout(MASTER_PATIENCE, self.report(verdict)).await;
         }
     }
 
@@ -143,17 +164,30 @@ impl Bridge {
                 for profile in profiles {
                     self.profiles.insert(profile.id);
                     match self.app.target(&profile) {
+                        Ok(target) if profile.id == 0 => {
+                            self.first_target.count = target.count;
+                            self.driver.set_target(self.first_target.clone());
+                        }
                         Ok(target) => self.driver.set_target(target),
-                        Err(text) => self.outbox.send(ToDriver::Hopeless { profile: profile.id, text }),
+                        Err(text) => self.outbox.send(ToDriver::Hopeless { profile: profile.id, together: 0, text }),
                     }
                 }
             }
             FromDriver::Closing => {
-                let first = self.app.submission.driven.as_ref().and_then(|driven| driven.request.clone());
+                (self.first_target.count, self.first_target.together) = (Some(0), 0);
                 for &profile_id in &self.profiles {
-                    self.driver.set_target(v1::ExecutorTarget { profile_id, request: first.clone(), count: Some(0) });
+                    self.driver.set_target(v1::ExecutorTarget { profile_id, ..self.first_target.clone() });
                 }
             }
+            FromDriver::Stopped => {
+                self.exit_deadline = Some(Instant::now() + EXIT_PATIENCE);
+                self.driver.remark("its Spark context is stopped, and its program's exit is awaited".into());
+            }
+            FromDriver::Together { executors } if executors != self.first_target.together => {
+                self.first_target.together = executors;
+                self.driver.set_target(self.first_target.clone());
+            }
+            FromDriver::Remark { text } if self.exit_deadline.is_none() => self.driver.remark(text),
             FromDriver::Ready { executor } => {
                 if let Some(index) = index(executor).filter(|index| !self.news.is_settled(*index)) {
                     self.news.ready.insert(index);
@@ -174,7 +208,7 @@ impl Bridge {
                 Some(index) => _ = self.gone.entry(index).or_insert(Instant::now() + REASON_PATIENCE),
                 None => {}
             },
-            FromDriver::Hello(_) | FromDriver::End { .. } => {}
+            FromDriver::Hello(_) | FromDriver::End(_) | FromDriver::Together { .. } | FromDriver::Remark { .. } => {}
         }
     }
 
@@ -241,7 +275,9 @@ impl Bridge {
         }
     }
 
-    async fn report(&mut self, exit: Exit) {
+    async fn report(&mut self, Verdict { status, failure, is_killed, remark }: Verdict) {
+        let exit = if is_killed { Exit::Cancelled } else { failure.map_or(Exit::Code(status), Exit::Failed) };
+        self.driver.remark(remark.unwrap_or_default());
         self.driver.end(exit.into());
         let mut deadline = None;
         loop {

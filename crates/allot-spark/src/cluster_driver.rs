@@ -37,6 +37,19 @@ pub(crate) fn fitting(name: &str) -> String {
     name[..(0..=name.len().min(MAX_NAME_BYTES)).rfind(|end| name.is_char_boundary(*end)).unwrap_or(0)].into()
 }
 
+/// Such as `{{AWS_REGION}}`.
+fn is_placeholder(value: &str) -> bool {
+    let name = value.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}")).unwrap_or_default();
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Whether a worker's `spark-defaults.conf` may give a driver this setting. What it reserves has been decided by then.
+pub(crate) fn may_be_default(key: &str) -> bool {
+    let is_reserved =
+        ["spark.driver.cores", "spark.driver.memory"].contains(&key) || key.starts_with("spark.driver.resource.");
+    !is_reserved && key != "spark.master"
+}
+
 /// An application to be run with its driver on a worker.
 #[derive(Clone, Default)]
 pub struct ClusterDriver {
@@ -50,6 +63,8 @@ pub struct ClusterDriver {
     pub properties: BTreeMap<String, String>,
     /// Added to the worker's environment.
     pub env: BTreeMap<String, String>,
+    /// Whether the worker's `spark-defaults.conf` goes under its settings.
+    pub reads_defaults: bool,
 }
 
 impl ClusterDriver {
@@ -65,7 +80,7 @@ impl ClusterDriver {
             main_class: arguments.value("--class").map(String::from),
             arguments: words.collect(),
             properties,
-            env: BTreeMap::new(),
+            ..Self::default()
         })
     }
 
@@ -81,7 +96,16 @@ impl ClusterDriver {
         if let Some(jars) = self.properties.get_mut("spark.jars") {
             *jars = jars.split(',').filter(|jar| *jar != self.resource).collect::<Vec<_>>().join(",");
         }
+        let mut values = self.properties.values().chain(self.env.values()).chain(&self.arguments);
+        if let Some(placeholder) = values.find(|value| is_placeholder(value)) {
+            return Err(SparkError::Usage(format!(
+                "{} would be filled in from the master's environment, which users may not read; send the value, or set \
+                 the variable in the workers' spark-env.sh",
+                allot_core::quoted(placeholder)
+            )));
+        }
         let home = self.properties.remove("spark.home").or_else(|| self.env.remove("SPARK_HOME")).unwrap_or_default();
+        self.reads_defaults = true;
         self.submission(v1::SparkLaunch { home, version: client_version.into(), ..Default::default() })
     }
 
@@ -106,8 +130,8 @@ impl ClusterDriver {
         let name = fitting(&format!("driver of {}", name.unwrap_or_default()));
         let class = self.main_class.into_iter().flat_map(|class| ["--class".into(), class]);
         let argv = ["spark-submit".into()].into_iter().chain(class).chain([self.resource]).chain(self.arguments);
-        let role =
-            v1::spark_launch::Role::Driver(v1::SparkDriver { properties: self.properties, token: String::new() });
+        let Self { properties, reads_defaults, .. } = self;
+        let role = v1::spark_launch::Role::Driver(v1::SparkDriver { properties, reads_defaults, token: String::new() });
         let spark = v1::SparkLaunch { narrow_gpus: settings.narrow_gpus, role: Some(role), ..launch };
         // For a supervised driver, the site decides whether a lost worker is waited for.
         let on_worker_lost = if settings.supervise { v1::OnWorkerLost::Unspecified } else { v1::OnWorkerLost::Fail };

@@ -3,15 +3,17 @@
 //! It works in the folder that it is given. The process will start in a folder inside that.
 
 mod files;
+mod python_gpus;
+mod shuffle_service;
 mod site;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use allot_core::{Grant, Holding, Inventory};
+use allot_core::{Grant, Holding, Inventory, Mib};
 use allot_proto::executor::v1::SparkSite;
 use allot_proto::v1::spark_launch::Role;
 use allot_proto::{Invocation, v1};
@@ -20,7 +22,9 @@ use serde_json::json;
 
 use self::files::{CLIENT, OPTIONS, PROPERTIES, TOKEN, make_scratch, write_private};
 pub use self::files::{clean_up, has_leftovers};
+pub(crate) use self::python_gpus::GPU_VARIABLES;
 use self::site::Site;
+use crate::cluster_driver::may_be_default;
 use crate::properties;
 
 const RESOURCES: &str = "spark-resources.json";
@@ -38,6 +42,10 @@ pub struct Place<'a> {
     pub grant: &'a Grant,
     /// Where its files go; an absolute path.
     pub folder: &'a Path,
+    /// The same for the shuffle service that it uses.
+    pub service_folder: Option<PathBuf>,
+    /// The variables that show a runtime only its GPUs.
+    pub gpu_variables: Vec<(&'static str, String)>,
 }
 
 /// A Spark command, ready to start.
@@ -46,6 +54,8 @@ pub struct Prepared {
     pub command: v1::Command,
     /// Whether it has GPUs and goes by their real numbers, so that none may be hidden from it.
     pub sees_all_gpus: bool,
+    /// For its log: what `spark-env.sh` has written to stderr.
+    pub warnings: Vec<String>,
 }
 
 fn write_resources(component: &str, Place { grant, folder, .. }: &Place<'_>, narrow_gpus: bool) -> io::Result<PathBuf> {
@@ -75,16 +85,14 @@ fn quote_for_java(option: &str) -> String {
     format!("\"{}\"\n", option.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\r', "\\r"))
 }
 
-fn executor_words(
-    (site, place): (&mut Site, &Place<'_>),
-    (executor, narrow_gpus): (&v1::SparkExecutor, bool),
-    main: Vec<OsString>,
-) -> io::Result<Vec<OsString>> {
-    let (app_id, index) = (&place.name.app_id, place.name.index.to_string());
-    let filled = |option: &String| option.replace("{{APP_ID}}", app_id).replace("{{EXECUTOR_ID}}", &index);
-    site.put_first("LD_LIBRARY_PATH", &executor.library_path);
-    let mut words = vec![site.java.clone().into(), "-cp".into(), site.class_path(&executor.class_path)];
-    words.extend((place.grant.memory.0 > 0).then(|| format!("-Xmx{}M", place.grant.memory.0).into()));
+/// The command line of a JVM, up to its main class.
+fn java_words(site: &Site, place: &Place<'_>, executor: &v1::SparkExecutor, heap: Mib) -> io::Result<Vec<OsString>> {
+    let index = place.name.index.to_string();
+    let filled = |option: &String| option.replace("{{APP_ID}}", &place.name.app_id).replace("{{EXECUTOR_ID}}", &index);
+    let mut words = vec![site.java.clone().into()];
+    words.extend(site.java_options()?.into_iter().map(OsString::from));
+    words.extend(["-cp".into(), site.class_path(&executor.class_path)]);
+    words.extend((heap.0 > 0).then(|| format!("-Xmx{}M", heap.0).into()));
     words.extend(executor.java_options.iter().map(|option| filled(option).into()));
     if !executor.secret_java_options.is_empty() {
         write_private(
@@ -93,12 +101,24 @@ fn executor_words(
         )?;
         words.push(format!("@../{OPTIONS}").into());
     }
+    Ok(words)
+}
+
+/// `main` is the main class, with any further options before it.
+fn executor_words(
+    (site, place): (&mut Site, &Place<'_>),
+    (executor, narrow_gpus): (&v1::SparkExecutor, bool),
+    main: Vec<OsString>,
+) -> io::Result<Vec<OsString>> {
+    let (app_id, index) = (&place.name.app_id, place.name.index.to_string());
+    site.add_library_path(&executor.library_path);
+    let mut words = java_words(site, place, executor, place.grant.memory)?;
     words.extend(main);
     let profile = site.get("ALLOT_PROFILE_ID").unwrap_or("0".into());
     let host = Some(&place.site.host).filter(|host| !host.is_empty()).map(|host| ("--hostname", host.into()));
     let arguments = [
         ("--driver-url", executor.driver_url.clone().into()),
-        ("--executor-id", index.clone().into()),
+        ("--executor-id", index.into()),
         ("--cores", place.grant.cores.to_string().into()),
         ("--app-id", app_id.into()),
         ("--resourceProfileId", profile),
@@ -113,7 +133,9 @@ fn driver_words(
     (driver, narrow_gpus): (&v1::SparkDriver, bool),
     submit: Vec<OsString>,
 ) -> io::Result<Vec<OsString>> {
-    let mut settings = driver.properties.clone();
+    let mut settings = if driver.reads_defaults { site.defaults()? } else { Default::default() };
+    settings.retain(|key, _| may_be_default(key));
+    settings.extend(driver.properties.clone());
     let resources = write_resources("spark.driver", place, narrow_gpus)?;
     settings.insert("spark.driver.resourcesFile".into(), resources.to_string_lossy().into());
     settings.insert("spark.submit.deployMode".into(), "client".into());
@@ -142,17 +164,33 @@ fn driver_words(
 /// Fails with the cause and the way out. It may be dropped half-way. Whatever happens, [`clean_up`] must follow.
 pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepared, String> {
     let Invocation { argv, env, directory } = Invocation::try_from(command).map_err(|error| error.to_string())?;
-    let launch = command.spark.clone().unwrap_or_default();
+    let mut launch = command.spark.clone().unwrap_or_default();
+    // An application that names GPUs expects to see no others.
+    let names_gpus = GPU_VARIABLES.iter().any(|name| env.contains_key(OsStr::new(name)));
+    launch.narrow_gpus |= names_gpus;
     if let (Some(Role::Driver(_)), Some(restarts)) = (&launch.role, place.name.index.checked_sub(1)) {
         tokio::time::sleep(Duration::from_secs(1 << restarts.min(16)).min(LONGEST_RESTART_PAUSE)).await;
     }
     let mut site = Site::load(&launch, place.site, env).await?;
     site.env.extend((!place.site.host.is_empty()).then(|| ("SPARK_LOCAL_HOSTNAME".into(), (&place.site.host).into())));
+    let is_service = place.service_folder.as_deref() == Some(place.folder);
+    let service = match place.service_folder.as_deref().filter(|_| !is_service) {
+        Some(folder) => Some(shuffle_service::wait_for(folder).await?),
+        None => None,
+    };
     let mut write = || {
-        let folders = make_scratch(place.folder, &site.local_dirs, place.key)?;
+        let folders = make_scratch(place.folder, if service.is_some() { &[] } else { &site.local_dirs }, place.key)?;
         site.env.insert("SPARK_EXECUTOR_DIRS".into(), folders);
         match &launch.role {
-            Some(Role::Executor(it)) => executor_words((&mut site, place), (it, launch.narrow_gpus), argv.clone()),
+            Some(Role::Executor(it)) if is_service => shuffle_service::words(&mut site, place, it),
+            Some(Role::Executor(it)) => {
+                let mut main = service.as_ref().map_or(Ok(Vec::new()), |service| service.join(&mut site, place, it))?;
+                main.extend(argv.clone());
+                if names_gpus {
+                    python_gpus::protect(&mut site, place)?;
+                }
+                executor_words((&mut site, place), (it, launch.narrow_gpus), main)
+            }
             Some(Role::Driver(it)) => driver_words((&mut site, place), (it, launch.narrow_gpus), argv.clone()),
             None => Err(io::Error::other("this worker is too old for that kind of process")),
         }
@@ -166,5 +204,6 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepare
     Ok(Prepared {
         command: v1::Command { umask, soft_limits, time_limit_ms, output, gpu_uuids, ..plain },
         sees_all_gpus: are_numbers && !launch.narrow_gpus,
+        warnings: site.complaints,
     })
 }

@@ -6,18 +6,23 @@
 mod arguments;
 mod bridge;
 mod cluster_driver;
+pub mod driver_id;
 mod error;
+mod hooks;
 mod installation;
 mod launch;
 mod plugin;
+pub mod probe;
 mod properties;
+pub mod reply;
 mod submit;
 
 pub use arguments::Arguments;
 pub use bridge::bridge;
 pub use cluster_driver::ClusterDriver;
 pub use error::SparkError;
+pub use hooks::set_hooks;
 pub use installation::Spark;
 pub use launch::{Place, Prepared, clean_up, has_leftovers, prepare};
-pub use plugin::{build_plugin, install_plugin, uninstall_plugin};
-pub use submit::{Submit, master_url};
+pub use plugin::{PLUGIN_CLASS, build_plugin, install_plugin, uninstall_plugin};
+pub use submit::{Submit, master_url, resume_spark_class};

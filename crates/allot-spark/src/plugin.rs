@@ -13,12 +13,19 @@ use zip::{CompressionMethod, ZipWriter};
 use crate::installation::variable;
 use crate::{Spark, SparkError};
 
-const SOURCES: [(&str, &str); 5] = [
+/// What goes into `spark.plugins.defaultList`.
+pub const PLUGIN_CLASS: &str = "org.apache.spark.scheduler.cluster.allot.AllotPlugin";
+const SOURCES: [(&str, &str); 10] = [
     ("AllotBackend.scala", include_str!("../jvm/AllotBackend.scala")),
     ("AllotClusterManager.scala", include_str!("../jvm/AllotClusterManager.scala")),
+    ("AllotPlugin.scala", include_str!("../jvm/AllotPlugin.scala")),
+    ("Barriers.scala", include_str!("../jvm/Barriers.scala")),
     ("Bridge.scala", include_str!("../jvm/Bridge.scala")),
     ("Demise.scala", include_str!("../jvm/Demise.scala")),
     ("Hello.scala", include_str!("../jvm/Hello.scala")),
+    ("Holdings.scala", include_str!("../jvm/Holdings.scala")),
+    ("IdleExecutors.scala", include_str!("../jvm/IdleExecutors.scala")),
+    ("ShuffleServices.scala", include_str!("../jvm/ShuffleServices.scala")),
 ];
 const SERVICE: (&str, &str) = (
     "META-INF/services/org.apache.spark.scheduler.ExternalClusterManager",

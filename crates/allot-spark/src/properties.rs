@@ -15,14 +15,13 @@ pub(crate) fn read(properties: &Properties, roles: &[Role]) -> Result<Settings, 
 
 /// An application's settings, and what they say about its executors.
 pub(crate) fn read_application(properties: &Properties) -> Result<(Settings, SparkSettings), SparkError> {
-    if properties.get("spark.shuffle.service.enabled").is_some_and(|value| value.trim().eq_ignore_ascii_case("true")) {
-        let problem = "spark.shuffle.service.enabled is true, but workers run no shuffle service; set it to false, and \
-                       dynamic allocation keeps the executors whose shuffle files are needed";
-        return Err(SparkError::Usage(problem.into()));
-    }
     let all = read(properties, &[Role::Driven])?;
     let executors = all.spark()?;
     Ok((all, executors))
+}
+
+pub(crate) fn is_true(properties: &Properties, key: &str) -> bool {
+    properties.get(key).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
 }
 
 /// For each `.count` of a resource that has no `.amount`, the setting as Spark wants it.

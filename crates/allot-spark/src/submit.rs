@@ -1,33 +1,25 @@
 //! `allot spark-submit`: works out what `spark-submit` would, and then runs it here or sends the driver to a worker.
 
-use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
+mod exec;
+
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use allot_config::{MasterAddress, Role, Settings, Sources};
 use allot_core::quoted;
 use allot_proto::v1;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+pub use self::exec::resume_spark_class;
 use crate::installation::{python_dir, variable};
 use crate::properties::{self, Properties};
 use crate::{Arguments, ClusterDriver, Spark, SparkError};
 
-/// Loads the site's variables first, since those of a Spark without Hadoop replace the whole class path.
-const WITH_PLUGIN: &str = r#"jar=$1; shift; . "$SPARK_HOME/bin/load-spark-env.sh"
-export SPARK_DIST_CLASSPATH=$jar${SPARK_DIST_CLASSPATH:+:$SPARK_DIST_CLASSPATH}
-exec bash "$SPARK_HOME/bin/spark-submit" "$@""#;
 /// What `spark-submit` falls back on.
 const VARIABLES: [(&str, &str); 3] = [
     ("MASTER", "spark.master"),
     ("DEPLOY_MODE", "spark.submit.deployMode"),
     ("SPARK_DRIVER_MEMORY", "spark.driver.memory"),
 ];
-const FILE_OPTIONS: [&str; 3] = ["--properties-file", "--extra-properties-file", "--load-spark-defaults"];
 const FILE_LISTS: [&str; 5] =
     ["spark.jars", "spark.files", "spark.archives", "spark.submit.pyFiles", "spark.kerberos.keytab"];
 
@@ -109,6 +101,11 @@ impl Submit {
         Ok(Settings::load(&sources.flag(Role::Client, "--master", typed.as_deref()))?.masters()?)
     }
 
+    /// The master as `spark-submit` would find it.
+    pub fn master_setting(&self) -> Option<&str> {
+        self.properties.get("spark.master").map(String::as_str)
+    }
+
     /// Whether the driver is to run on a worker.
     pub fn is_cluster_mode(&self) -> Result<bool, SparkError> {
         Ok(self.settings.is_cluster_mode()?)
@@ -165,58 +162,6 @@ impl Submit {
             (launch.home, launch.version, launch.scala_version) = (text(&home), version, scala_version);
         }
         Ok((driver.submission(launch)?, self.settings.driver()?.wait_for_end))
-    }
-
-    /// If secrets were typed, becomes `program` again with those in a file that has no name, so that they leave the
-    /// list of processes. Otherwise it does nothing.
-    pub fn hide_secrets(&self, masters: &[MasterAddress], program: &Path) -> Result<(), SparkError> {
-        let is_secret = self.settings.secret_detector();
-        let key = |pair: &str| pair.split('=').next().unwrap_or_default().to_owned();
-        let keys: BTreeSet<_> = self.arguments.values("--conf").filter(|pair| is_secret(pair)).map(key).collect();
-        if keys.is_empty() {
-            return Ok(());
-        }
-        let mut hidden = self.from_files.clone();
-        hidden.extend(keys.iter().map(|key| (key.clone(), self.properties[key].clone())));
-        let start_again = || {
-            let mut file = File::from(rustix::fs::memfd_create("spark-settings", rustix::fs::MemfdFlags::empty())?);
-            file.write_all(properties::to_file(&hidden).as_bytes())?;
-            let mut arguments = self.arguments.clone();
-            arguments.options.retain(|(name, value)| match (*name, value) {
-                ("--conf", Some(pair)) => !keys.contains(&key(pair)),
-                (name, _) => !FILE_OPTIONS.contains(&name),
-            });
-            arguments.options.push(("--properties-file", Some(format!("/proc/self/fd/{}", file.as_raw_fd()))));
-            Err(Command::new(program).arg("spark-submit").args(arguments.words(masters)).exec())
-        };
-        start_again().map_err(|error: io::Error| {
-            SparkError::Failed(format!("cannot take the secrets off the command line: {error}; put them in a file"))
-        })
-    }
-
-    /// Becomes `spark-submit`, with the plug-in on its class path and `program` as its bridge. Returns only to fail.
-    pub fn exec(&self, masters: &[MasterAddress], plugin: &Path, program: &Path) -> SparkError {
-        let (mut arguments, mut added) = (self.arguments.clone(), properties::amounts_for_counts(&self.properties));
-        // spark-submit drops this option for any master but YARN and Kubernetes.
-        added.extend(self.arguments.value("--num-executors").map(|it| ("spark.executor.instances".into(), it.into())));
-        arguments.options.retain(|(name, _)| *name != "--num-executors");
-        arguments.options.extend(added.iter().map(|(key, value)| ("--conf", Some(format!("{key}={value}")))));
-        let mut bash = Command::new("bash");
-        bash.args(["-c", WITH_PLUGIN, "spark-submit"]).arg(plugin).args(arguments.words(masters));
-        self.exec_bash(bash.env("ALLOT_PROGRAM", program))
-    }
-
-    fn exec_bash(&self, bash: &mut Command) -> SparkError {
-        let run = |spark: &Spark| {
-            let error = bash.env("SPARK_HOME", &spark.home).exec();
-            SparkError::Failed(format!("cannot run bash: {error}; Spark's scripts need it"))
-        };
-        self.spark().map_or_else(|error| error, run)
-    }
-
-    /// Becomes `spark-submit` with this one option, such as `--help`. Returns only to fail.
-    pub fn exec_for(&self, option: &str) -> SparkError {
-        self.exec_bash(Command::new("bash").args(["-c", r#"exec bash "$SPARK_HOME/bin/spark-submit" "$0""#, option]))
     }
 }
 

@@ -117,3 +117,32 @@ pub(super) fn by_default_a_task_stays_on_its_card_whatever_it_does_with_its_addr
     let own = "[\"00000002-0000-0000-0000-000000000000\"]";
     assert_has(&printed, &[&format!("found: {own} {own}\n")]);
 }
+
+pub(super) fn a_barrier_stage_waits_for_all_its_executors_and_holds_none(spark: Spark) {
+    let site = Site::new(spark, "");
+    let (cluster, _worker) = (&site.cluster, site.worker("w", 2, ""));
+    cluster.detach(&["--gpus", "1"], &until("go"));
+    let mut driver = site.driver(&format!("{ONE_GPU} --num-executors 3"));
+    assert_eq!(driver.ask(json!(["look"]))["gpus"], json!(["1"]));
+    driver.tell(json!(["barrier", 2, 1]));
+    cluster.wait_for_cards(&[1.0, 0.0]);
+    assert_eq!(cluster.allot(&["run", "--gpus", "1", "printenv", "ALLOT_RESOURCE_GPU"]).ok().stdout, "1\n");
+    cluster.sandbox.write("go", "");
+    assert_eq!(driver.answer(), json!([["0", "1"], ["0", "1"]]));
+
+    let mut refusal = |tasks: u32| driver.ask(json!(["barrier", tasks, 1]))["error"].as_str().unwrap().to_owned();
+    assert_has(&refusal(4), &["needs 4 executors at once", "spark.executor.instances is 3"]);
+    assert_has(&refusal(3), &["needs 3 executors at once", "when idle, they hold 2"]);
+    assert_eq!(driver.ask(json!(["sql"])), 4950);
+}
+
+#[test]
+fn spark_4_task_sees_only_its_grant_whatever_the_application_sets() {
+    let Some(spark) = Spark::installed("4") else { return };
+    let site = Site::new(spark, "");
+    let (cluster, _worker) = (&site.cluster, site.worker("w", 2, ""));
+    cluster.detach(&["--gpus", "1"], &until("done"));
+    let mut driver = site.driver(&format!("{ONE_GPU} spark.executorEnv.CUDA_VISIBLE_DEVICES=0,1"));
+    let seen = driver.ask(json!(["look"]));
+    assert_eq!((&seen["visible"], &seen["gpus"]), (&json!("1"), &json!(["0"])));
+}

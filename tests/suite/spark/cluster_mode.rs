@@ -1,10 +1,10 @@
 //! Drivers that run on a worker.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::site::{Site, Spark, script};
 use crate::cluster::until;
-use crate::sandbox::{assert_has, wait_for};
+use crate::sandbox::{Ended, assert_has, wait_for};
 
 pub(super) fn a_python_driver_runs_on_a_worker_with_its_own_gpu_and_is_supervised(spark: Spark) {
     let site = Site::new(spark, "");
@@ -48,11 +48,30 @@ pub(super) fn the_real_spark_submit_creates_asks_and_kills_over_rest(spark: Spar
     let created = run("spark-submit", &format!("{rest} {create}"));
 
     let id = cluster.json(&["show", "0"])["id"].as_str().unwrap().to_owned();
-    assert_has(&created, &[&id, "\"success\" : true"]);
+    assert_has(&created, &[&id.replace("app-", "driver-"), "\"success\" : true"]);
     cluster.spawn(&["logs", "-f", &id]).wait_for_stdout("result: 10100 on gpu 0 with a b|--c");
     assert_has(&run("spark-submit", &format!("{rest} --status {id}")), &["\"driverState\" : \"RUNNING\""]);
     assert_has(&run("spark-submit", &format!("{rest} --kill {id}")), &["\"success\" : true"]);
     site.wait_for_state(&id, "killed");
-    assert_eq!(site.wait_for_state("1", "failed")["user"], "ana");
+    assert_eq!(site.wait_for_state("1", "killed")["user"], "ana");
     cluster.wait_for_cards(&[0.0]);
+}
+
+/// No JVM starts, since no worker takes the driver.
+pub(super) fn once_installed_sparks_own_commands_submit_ask_and_kill(spark: Spark) {
+    let site = Site::new(spark, "");
+    site.install();
+    let reply = |ended: Ended| serde_json::from_str::<Value>(&ended.stdout).unwrap();
+    let at = |master: &str, options: &str| site.run_installed("spark-submit", &format!("--master {master} {options}"));
+    let (url, rest) = (site.url(), format!("spark://{}", site.cluster.master.word_after("submissions on ")));
+    at(&url, "--deploy-mode cluster --class Main /app.jar").says(2, &["no worker has registered"]);
+
+    let create = "--deploy-mode cluster spark.allot.waitForWorkers=true --class Main /app.jar";
+    let ids = [&url, &rest].map(|master| reply(at(master, create).ok())["submissionId"].as_str().unwrap().to_owned());
+    assert!(ids[0].starts_with(&site.cluster.json(&["show", "0"])["id"].as_str().unwrap().replace("app", "driver")));
+    assert_has(&at(&url, &format!("--status {}", ids[0])).ok().stdout, &["\"driverState\" : \"SUBMITTED\""]);
+    assert_eq!(reply(at(&url, &format!("--kill {}", ids[0])).ok())["success"], true);
+    site.run_installed("spark-class", &format!("org.apache.spark.deploy.Client kill {url} {}", ids[1])).ok();
+    assert_eq!(ids.map(|id| site.cluster.state(&id)), ["killed"; 2]);
+    assert_eq!(reply(at(&url, "--status driver-0-9"))["success"], false);
 }

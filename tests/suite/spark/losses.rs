@@ -93,7 +93,7 @@ pub(super) fn lost_and_drained_workers_cost_no_task_an_attempt(spark: Spark) {
     assert_eq!(wait_for_executor(&site, &driver, &executor, "ended")["exit"], json!({"code": 0}));
     assert_has(&site.cluster.allot(&["logs", &driver.id, "--executor", "1"]).stderr, &["Migrated migrate_shuffle"]);
 
-    // The JVM stops its context in good order when it is sent TERM, and that is still no success.
+    // The JVM stops its context in good order when it is sent TERM, which is neither a success nor a failure.
     driver.process.stop(Signal::TERM);
-    assert_eq!(site.wait_for_state(&driver.id, "failed")["reason"], "its driver was ended by SIGTERM");
+    assert_eq!(site.wait_for_state(&driver.id, "killed")["reason"], "its driver was stopped by SIGTERM");
 }

@@ -1,12 +1,13 @@
 //! A cluster with an installation of Spark, and drivers that do as they are told.
 
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Worker};
-use crate::sandbox::{Ended, Process, have, repository, wait_for};
+use crate::sandbox::{ALLOT, Ended, Process, have, repository, wait_for};
 
 /// Many short-lived JVMs share few cores.
 const THRIFTY: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:+UnlockDiagnosticVMOptions \
@@ -45,7 +46,7 @@ impl Site {
         // The plug-in is built once for all tests.
         let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("cache");
         std::fs::create_dir_all(&cache).unwrap();
-        std::os::unix::fs::symlink(cache, cluster.sandbox.path(".cache")).unwrap();
+        symlink(cache, cluster.sandbox.path(".cache")).unwrap();
         std::fs::create_dir(cluster.sandbox.path("conf")).unwrap();
         let java = format!("{THRIFTY} -Djava.io.tmpdir={}", cluster.sandbox.path("tmp"));
         let defaults = format!(
@@ -75,6 +76,46 @@ impl Site {
             .env("SPARK_LOCAL_IP", "127.0.0.1")
             .env("SPARK_LAUNCHER_OPTS", THRIFTY)
             .env("PYTHONDONTWRITEBYTECODE", "1")
+    }
+
+    /// Runs `allot spark install` on a copy of Spark that is made of links, and returns its folder.
+    pub(super) fn install(&self) -> PathBuf {
+        let home = self.installed_home();
+        let folders = ["", "bin", "jars", "__pycache__"];
+        for folder in folders {
+            std::fs::create_dir_all(home.join(folder)).unwrap();
+            let names = std::fs::read_dir(self.spark.home.join(folder)).unwrap().map(|it| it.unwrap().file_name());
+            for name in names.filter(|name| !folders.iter().any(|folder| name == folder)) {
+                symlink(self.spark.home.join(folder).join(&name), home.join(folder).join(&name)).unwrap();
+            }
+        }
+        self.run_installed(ALLOT, "spark install").ok();
+        home
+    }
+
+    fn installed_home(&self) -> PathBuf {
+        self.cluster.sandbox.root.join("packages/pyspark")
+    }
+
+    /// A program of a user who has that copy, and knows nothing of Allot but a token.
+    pub(super) fn installed_command(&self, program: &str, options: &str) -> Command {
+        let mut command = self.cluster.sandbox.command(program, &Self::words(options));
+        let home = self.installed_home();
+        self.as_user(&mut command).env("PYTHONPATH", home.parent().unwrap()).env("SPARK_HOME", home);
+        command
+    }
+
+    pub(super) fn run_installed(&self, program: &str, options: &str) -> Ended {
+        self.cluster.sandbox.spawn(&mut self.installed_command(program, options)).finish()
+    }
+
+    pub(super) fn url(&self) -> String {
+        format!("spark://{}", self.cluster.address)
+    }
+
+    pub(super) fn add_defaults(&self, lines: &str) {
+        let defaults = std::fs::read_to_string(self.cluster.sandbox.path("conf/spark-defaults.conf")).unwrap();
+        self.cluster.sandbox.write("conf/spark-defaults.conf", format!("{defaults}{lines}\n"));
     }
 
     /// In `options`, a word that begins with `spark.` is a `--conf`.

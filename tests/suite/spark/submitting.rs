@@ -1,11 +1,7 @@
-//! What happens before any JVM runs, and Spark's REST protocol by hand.
-
-use std::io::{Read, Write};
-
-use serde_json::{Value, json};
+//! What happens before any JVM runs.
 
 use crate::cluster::Cluster;
-use crate::sandbox::{ALLOT, MASTER, Sandbox, assert_has, have, send, wait_for};
+use crate::sandbox::{ALLOT, Sandbox, have, send, wait_for};
 
 pub(super) fn pretend_spark(sandbox: &Sandbox, version: &str) -> String {
     std::fs::create_dir_all(sandbox.path(&format!("{version}/jars"))).unwrap();
@@ -37,8 +33,8 @@ fn a_mistake_on_the_command_line_is_named() {
     submit("--deploy-mode remote app.py").says(2, &["client, cluster"]);
     submit("--deploy-mode cluster --driver-memory lots app.py").says(2, &["spark.driver.memory is \"lots\""]);
     submit("--deploy-mode cluster --executor-cores abc app.py").says(2, &["spark.executor.cores is \"abc\""]);
-    submit("--deploy-mode cluster -c spark.shuffle.service.enabled=true app.py")
-        .says(2, &["no shuffle service", "app.py\" does not exist here"]);
+    submit("--deploy-mode cluster -c spark.shuffle.service.enabled=maybe app.py")
+        .says(2, &["spark.shuffle.service.enabled is \"maybe\"", "app.py\" does not exist here"]);
     submit("--deploy-mode cluster -c spark.driver.resource.gpu.amount=2 app.py").says(2, &["could ever hold 2 gpu"]);
 }
 
@@ -101,59 +97,4 @@ fn shuffle_files_go_even_if_the_executor_process_is_killed() {
     wait_for("the folders to go", || (folders() == [0, 0]).then_some(()));
     cluster.allot(&["wait", "0"]);
     cluster.with(&own, &["status"]).says(1, &["does not know this token"]);
-}
-
-fn http(address: &str, line: &str, headers: &str, body: &str) -> (u16, Value) {
-    let mut socket = std::net::TcpStream::connect(address).unwrap();
-    let head = format!("{line} HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: {}\r\n", body.len());
-    socket.write_all(format!("{head}{headers}\r\n{body}").as_bytes()).unwrap();
-    let mut response = String::new();
-    socket.read_to_string(&mut response).unwrap();
-    (response[9..12].parse().unwrap(), serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap())
-}
-
-#[test]
-fn rest_is_off_by_default_and_answers_mistakes_in_sparks_form() {
-    assert!(!Cluster::with_gpus(0).0.master.wait_for_stderr("registered").contains("REST"));
-    let filtered = ["--conf", "spark.master.rest.enabled=true", "--conf", "spark.master.rest.filters=Jws"];
-    Sandbox::new().run(MASTER, &filtered).says(2, &["Allot does not enforce it"]);
-
-    let cluster = Cluster::new("spark.master.rest.enabled true\nspark.master.rest.port 0");
-    let address = cluster.master.word_after("submissions on ");
-    let bearer = |token: &str| format!("Authorization: Bearer {token}\r\n");
-    let (admin, root) = (bearer(&cluster.own_token("admin")), "/v1/submissions");
-    let create = |headers, body: Value| {
-        http(&address, &format!("POST {root}/create"), &format!("{admin}{headers}"), &body.to_string())
-    };
-    let python = json!({"mainClass": "org.apache.spark.deploy.SparkSubmit", "appResource": "", "appArgs":
-        ["-c", "spark.authenticate.secret=hunter2", "-c", "spark.allot.waitForWorkers=true", "/app.py", "x"]});
-    assert_eq!(create("Origin: http://example.org\r\n", python.clone()).0, 403);
-    assert_eq!(create("", json!({"appArgs": "hunter2"})).1["action"], "ErrorResponse");
-    assert_has(create("", json!({})).1["message"].as_str().unwrap(), &["no application was named"]);
-    let (status, refused) = create("", json!({"appResource": "/app.jar"}));
-    assert_eq!((status, &refused["success"]), (200, &json!(false)));
-    assert_has(refused["message"].as_str().unwrap(), &["no worker has registered"]);
-
-    let id = create("", python).1["submissionId"].as_str().unwrap().to_owned();
-    assert_eq!(cluster.json(&["show", &id])["command"], json!(["spark-submit", "/app.py", "x"]));
-    let call = |method: &str, name: &str, id: &str| http(&address, &format!("{method} {root}/{name}/{id}"), &admin, "");
-    let [user, viewer, worker] =
-        ["user", "viewer", "worker"].map(|it| bearer(&cluster.new_token(&[&format!("a-{it}"), "--role", it])));
-    for (header, expected) in
-        [("", [401; 3]), (&user, [400, 403, 403]), (&viewer, [403, 200, 403]), (&worker, [403; 3])]
-    {
-        let lines =
-            [format!("POST {root}/create"), format!("GET {root}/status/{id}"), format!("POST {root}/kill/{id}")];
-        assert_eq!(lines.map(|line| http(&address, &line, header, "{}").0), expected);
-    }
-    assert_eq!(http(&address, &format!("GET {root}/readyz"), "", "").0, 200);
-    assert_eq!(http(&address, &format!("GET /{}{root}/status/{id}", cluster.own_token("admin")), "", "").0, 200);
-    assert_eq!(call("GET", "status", &id).1["driverState"], "SUBMITTED");
-    assert_eq!(call("GET", "kill", &id).0, 405);
-    assert_eq!(call("POST", "kill", &id).1["success"], true);
-    assert_eq!(call("GET", "status", &id).1["driverState"], "KILLED");
-    let command = cluster.detach(&["--conf", "spark.allot.waitForWorkers=true"], "true");
-    for other in [&id, "absent", &command] {
-        assert_eq!(call("POST", "kill", other).1["success"], false);
-    }
 }

@@ -135,3 +135,15 @@ fn json_has_sparks_fields_and_can_be_opened_to_dashboards_without_a_restart() {
     });
     assert_eq!(report, expected);
 }
+
+#[test]
+fn sparks_routes_for_one_field_and_for_utilisation_answer() {
+    let (cluster, _worker) = Cluster::with_gpus(2);
+    cluster.detach(&["--cpus", "4", "--memory", "1g"], &until("go"));
+    let get = |path: &str| serde_json::from_str::<Value>(&cluster.page(path)).unwrap();
+    assert_eq!(get("/json/coresused"), json!({"coresused": 4}));
+    assert_eq!(get("/json/absent"), json!({}));
+    let expected = json!({"waitingDrivers": 0, "cores": 16, "coresused": 4, "coresutilization": 25,
+        "memory": 8192, "memoryused": 1024, "memoryutilization": 12});
+    assert_eq!(get("/json/clusterutilization"), expected);
+}

@@ -1,11 +1,15 @@
 //! `allot spark-submit` and `allot spark`.
 
+mod hook;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use allot_client::BadInput;
 use allot_config::Role;
-use allot_spark::{Arguments, Spark, Submit, build_plugin, install_plugin, uninstall_plugin};
+use allot_spark::{
+    Arguments, PLUGIN_CLASS, Spark, Submit, build_plugin, install_plugin, probe, set_hooks, uninstall_plugin,
+};
 use anyhow::Context;
 use clap::{Args, Subcommand};
 
@@ -21,15 +25,15 @@ const HELP: &str = "`allot spark-submit` takes the options of spark-submit, whic
 
 #[derive(Debug, Subcommand)]
 pub(super) enum SparkCommand {
-    /// Build the driver's plug-in, and put it among Spark's jars
+    /// Put the driver's plug-in among Spark's jars, and have Spark's scripts use it
     Install {
         #[command(flatten)]
         spark_home: SparkHome,
-        /// Write it to this file instead, for spark.driver.extraClassPath
+        /// Only write the plug-in, to this file, for spark.driver.extraClassPath
         #[arg(long, value_name = "FILE")]
         jar: Option<PathBuf>,
     },
-    /// Take the plug-in from among Spark's jars
+    /// Leave Spark as it was before `install`
     Uninstall {
         #[command(flatten)]
         spark_home: SparkHome,
@@ -37,6 +41,12 @@ pub(super) enum SparkCommand {
     /// What the plug-in starts to talk to the master
     #[command(hide = true)]
     Bridge,
+    /// What the plug-in starts to learn whether a master is Allot's
+    #[command(hide = true)]
+    Probe { url: String },
+    /// What spark-class starts, with its arguments
+    #[command(hide = true)]
+    Hook { words: Vec<OsString> },
 }
 
 #[derive(Debug, Args)]
@@ -91,7 +101,7 @@ pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyh
     Err(submit.exec(&masters.addresses, &plugin, &program).into())
 }
 
-pub(super) async fn manage(command: SparkCommand) -> anyhow::Result<()> {
+pub(super) async fn manage(command: SparkCommand, global: &GlobalOptions) -> anyhow::Result<u8> {
     let find = |home: Option<PathBuf>| home.map_or_else(Spark::find, |home| Spark::at(&home));
     match command {
         SparkCommand::Install { spark_home, jar } => {
@@ -99,17 +109,36 @@ pub(super) async fn manage(command: SparkCommand) -> anyhow::Result<()> {
             let built = build_plugin(&spark, |news| console::say(news))?;
             let path = install_plugin(&spark, &built, &own_program()?, jar.as_deref())?;
             console::print(console::plain(&path.to_string_lossy()))?;
-            let rest = if jar.is_some() { ", once that jar is in spark.driver.extraClassPath" } else { "" };
-            console::say(format_args!("Spark {} takes spark+allot://HOST:PORT as its master{rest}", spark.version));
+            let version = &spark.version;
+            if jar.is_some() {
+                console::say(format_args!(
+                    "Spark {version} runs on Allot in client mode once that jar is in spark.driver.extraClassPath, and \
+                     {PLUGIN_CLASS} in spark.plugins.defaultList"
+                ));
+            } else {
+                for file in set_hooks(&spark, Some(&own_program()?))? {
+                    console::say(format_args!("added a few lines at the end of {}", file.display()));
+                }
+                console::say(format_args!(
+                    "Spark {version} now runs on Allot when spark://HOST:PORT is Allot's master"
+                ));
+            }
         }
         SparkCommand::Uninstall { spark_home } => {
             let spark = find(spark_home.spark_home)?;
+            set_hooks(&spark, None)?;
             match uninstall_plugin(&spark)? {
                 Some(path) => console::say(format_args!("removed {}", path.display())),
                 None => console::say(format_args!("the plug-in is not installed in {}", spark.home.display())),
             }
         }
         SparkCommand::Bridge => allot_spark::bridge().await,
+        SparkCommand::Probe { url } => {
+            if let Some(masters) = probe::masters(&url, probe::PATIENCE).await? {
+                console::print(allot_spark::master_url(&masters))?;
+            }
+        }
+        SparkCommand::Hook { words } => return hook::run(words, global).await,
     }
-    Ok(())
+    Ok(0)
 }

@@ -88,10 +88,12 @@ pub(super) async fn drain(client: &Client, args: DrainArgs) -> anyhow::Result<()
 
 async fn wait_until_empty(client: &Client, mut worker: Worker) -> anyhow::Result<Worker> {
     let id = worker.id.clone();
-    if worker.used_cores > 0 {
+    // A shuffle service holds only memory.
+    let has_work = |worker: &Worker| worker.used_cores > 0 || worker.used_memory_mib > 0;
+    if has_work(&worker) {
         console::say(format_args!("waiting for the work on {id} to end or move; Ctrl-C leaves it draining"));
     }
-    while worker.used_cores > 0 {
+    while has_work(&worker) {
         match worker.state() {
             WorkerState::Draining => tokio::time::sleep(LOOK_AGAIN).await,
             WorkerState::Lost => {

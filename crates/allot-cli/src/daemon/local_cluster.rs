@@ -90,7 +90,7 @@ impl LocalCluster {
         worker.work_dir = None;
         options.only_for = needs.first().filter(|_| !has_several_executors).cloned();
         options.is_private = true;
-        master.web = None;
+        (master.web, master.rest) = (None, None);
         if let Some(access) = &mut master.access {
             access.folder = None;
         }

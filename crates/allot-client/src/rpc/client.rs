@@ -172,11 +172,16 @@ impl Client {
 
     /// Submits a command or a job. It gets an idempotency key if it has none, so that it runs once however often it is
     /// sent.
-    pub async fn submit(&self, mut request: v1::SubmitRequest) -> Result<Application, ClientError> {
+    pub async fn submit(&self, request: v1::SubmitRequest) -> Result<Application, ClientError> {
+        Ok(self.submit_for_response(request).await?.application.unwrap_or_default())
+    }
+
+    /// The same, with all that the master answers.
+    pub async fn submit_for_response(&self, mut request: v1::SubmitRequest) -> Result<v1::SubmitResponse, ClientError> {
         ensure_key(&mut request.idempotency_key);
         let request = &request;
         let call = |mut stub: Stub| self.promptly(async move { stub.submit(request.clone()).await });
-        Ok(self.call(PATIENCE, call).await.map_err(maybe_accepted)?.application.unwrap_or_default())
+        self.call(PATIENCE, call).await.map_err(maybe_accepted)
     }
 
     /// Submits a job that has ended anew, with only the tasks that did not succeed. It gets a key likewise.

@@ -36,6 +36,7 @@ pub struct Driver {
     ready: BTreeSet<u32>,
     stop: BTreeSet<u32>,
     end: Option<Exit>,
+    remark: Option<String>,
     /// What this stream has yet to be told.
     unsent: Option<DriveRequest>,
     interval: Duration,
@@ -54,6 +55,7 @@ impl Driver {
             ready: BTreeSet::new(),
             stop: BTreeSet::new(),
             end: None,
+            remark: None,
             unsent: None,
             interval: LONGEST_INTERVAL,
             stream: None,
@@ -85,6 +87,11 @@ impl Driver {
     /// Ends the application with this result, unless it has been given one.
     pub fn end(&mut self, exit: Exit) {
         self.unsent.get_or_insert_default().end = Some(self.end.get_or_insert(exit).clone());
+    }
+
+    /// Says what only the driver knows about the application. Just before [`Self::end`], it says how that came about.
+    pub fn remark(&mut self, text: String) {
+        self.unsent.get_or_insert_default().remark = Some(self.remark.insert(text).clone());
     }
 
     /// Asks for a response now.
@@ -137,6 +144,7 @@ impl Driver {
             ready: self.ready.iter().copied().collect(),
             stop: self.stop.iter().copied().collect(),
             end: self.end.clone(),
+            remark: self.remark.clone(),
         };
         let (requests, outbox) = mpsc::channel(1);
         let _ = requests.try_send(everything);

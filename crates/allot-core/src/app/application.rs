@@ -150,6 +150,9 @@ impl Application {
                 // A kill that comes while a driven application is ending already changes nothing.
                 if self.driving().is_some() && exit != Exit::Cancelled {
                     self.killed_by = None;
+                } else if self.driving().is_some() {
+                    // Its driver may say so itself.
+                    self.killed_by.get_or_insert_with(|| self.spec.user.clone());
                 }
                 let state = match exit {
                     _ if self.killed_by.is_some() => AppState::Killed,

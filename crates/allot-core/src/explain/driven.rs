@@ -1,18 +1,28 @@
 //! What a driven application is doing, and why it does not have the executors that its driver asks for.
 
+use std::collections::BTreeMap;
+
 use super::{Explainer, Explanation, killed};
 use crate::app::{AppState, Application};
 use crate::attempt::{Cause, Executor, Exit};
+use crate::ids::WorkerId;
 use crate::placement::{DrivenDemand, Members};
-use crate::text::counted;
-use crate::workers::Presence;
-use crate::workload::{AppView, Driving, serving};
+use crate::resources::{Capacity, Mib};
+use crate::text::{counted, plain};
+use crate::workers::{Availability, Presence};
+use crate::workload::{AppView, Driving, is_service, serving};
 
 const SHOWN: usize = 3;
+
+/// To follow a request that has the service's memory in it.
+pub(crate) fn service_note(memory: Mib) -> String {
+    format!("that includes {memory} for the shuffle service on each worker (spark.allot.shuffle.service.memory)")
+}
 
 impl Explainer<'_> {
     pub(super) fn explain_driven(self, app: &Application, driving: &Driving, view: AppView<'_>) -> Explanation {
         let result = |exit: &Exit| match exit {
+            _ if !driving.ending_remark.is_empty() => driving.ending_remark.clone(),
             Exit::Cancelled => killed(app),
             Exit::Code(0) => "its driver has finished".into(),
             Exit::Code(_) | Exit::Signal(_) => format!("its driver {exit}"),
@@ -31,6 +41,9 @@ impl Explainer<'_> {
             }),
             (_, count) => format!("running with {}", counted(count, "executor")).into(),
         };
+        if driving.ending.is_none() && driving.is_driver_connected {
+            explanation.details.extend(driving.remark.lines().map(plain));
+        }
         for why in waits.take(SHOWN) {
             explanation.details.push(format!("more executors are {}", why.summary));
             explanation.details.extend(why.details.iter().map(|line| format!("  {line}")));
@@ -38,6 +51,10 @@ impl Explainer<'_> {
         let trouble = |(index, executor): (usize, &Executor)| {
             let is_connected = self.workers().availability(&executor.worker).presence == Presence::Connected;
             match executor.cause {
+                Some(Cause::Drained) if executor.is_wanted() && is_service(executor) => Some(format!(
+                    "executor {index}: the shuffle service on {} stays until its files are no longer needed",
+                    executor.worker
+                )),
                 Some(Cause::Drained) if executor.is_wanted() => {
                     let is_draining = self.workers().known(&executor.worker).is_draining;
                     let why =
@@ -81,9 +98,11 @@ impl Explainer<'_> {
         profile: u32,
         demand: &DrivenDemand,
     ) -> Option<Explanation> {
-        let (allowance, request) = (Driving::allowance(view, profile, demand), demand.smallest_executor());
+        let allowance = Driving::allowance(view, profile, demand);
+        let (request, size) = Driving::needed_at_once(view, profile, demand);
         let cap = demand.max_cores.or(self.view.policy.default_cores);
-        let has_some = serving(&app.executors).any(|executor| executor.profile == profile);
+        let count = serving(&app.executors).filter(|executor| executor.profile == profile).count();
+        let has_some = count >= demand.together.max(1) as usize;
         // One that takes all that it can get is short of nothing.
         let is_content =
             demand.max_executors.is_none() && has_some && (demand.max_cores.is_none() || !allowance.allows(demand));
@@ -95,30 +114,45 @@ impl Explainer<'_> {
         } else if driving.has_failed_too_often(self.view.policy) {
             return Some("waiting for one to come up, because too many have failed".to_owned().into());
         }
-        let (members, pauses) = (Members { request: &request, size: 1 }, Driving::pauses(view));
+        let (members, pauses) = (Members { request: &request, size }, Driving::pauses(view));
         let mut why = match self.has_room_only_in(&pauses.closed(), members) {
             true => "waiting for a worker on which executors come up".to_owned().into(),
             false => self.why_not_now(app, members),
         };
+        why.details.extend(demand.service_memory.filter(|_| size == 1).map(service_note));
         why.details.extend(self.pause_lines(pauses));
         Some(why)
     }
 
     /// Warns of each worker on which the application took the last core and left devices that nobody can now use.
     pub fn stranded_by(self, app: &Application) -> Vec<String> {
-        let stranded = |executor: &Executor| {
-            let demand = app.driving()?.targets.get(&executor.profile)?;
-            let free = &self.workers().availability(&executor.worker).free;
+        let mut held = BTreeMap::new();
+        for executor in serving(&app.executors) {
+            held.entry(&executor.worker).or_insert((executor.profile, 0)).1 += executor.grant.cores;
+        }
+        let stranded = |(worker, (profile, cores)): (&WorkerId, (u32, u32))| {
+            let demand = app.driving()?.targets.get(&profile)?;
+            let Availability { free, total, .. } = self.workers().availability(worker);
             let idle: Vec<_> = free.whole_devices().map(|(name, count)| format!("{count} {name}")).collect();
-            (demand.executor_cores.is_none() && free.cores == 0 && !idle.is_empty()).then(|| {
-                format!(
-                    "{} takes every free core of {}, which leaves {} unusable; set spark.executor.cores",
-                    app.id,
-                    executor.worker,
-                    idle.join(" and ")
-                )
+            let is_its_doing = demand.executor_cores.is_none() || cores == total.cores;
+            (is_its_doing && free.cores == 0 && !idle.is_empty()).then(|| {
+                let (idle, advice) = (idle.join(" and "), advice_on_cores(demand, total, cores));
+                format!("{} takes every free core of {worker}, which leaves {idle} unusable; {advice}", app.id)
             })
         };
-        serving(&app.executors).filter_map(stranded).collect()
+        held.into_iter().filter_map(stranded).collect()
+    }
+}
+
+/// How an application that holds these cores of a worker could leave none of its devices without one.
+fn advice_on_cores(demand: &DrivenDemand, total: &Capacity, cores: u32) -> String {
+    let fitting = total
+        .whole_devices()
+        .filter_map(|(name, count)| Some(count / demand.executor_resources.get(name)?.count().max(1)));
+    match fitting.min().and_then(|executors| u64::from(cores).checked_div(executors)) {
+        Some(each @ 1..) if demand.executor_cores.is_none_or(|own| u64::from(own) > each) => {
+            format!("set spark.executor.cores={each}")
+        }
+        _ => "leave it some cores with spark.cores.max, or keep off it with spark.allot.where".into(),
     }
 }

@@ -57,7 +57,8 @@ impl Placer<'_> {
         policy: &Policy,
         allowance: Allowance,
         avoid: &Avoid,
+        served: &BTreeSet<&WorkerId>,
     ) -> Vec<(WorkerId, u32)> {
-        spread(self.workers, &self.caches.by_preference, demand, policy, allowance, avoid)
+        spread(self.workers, &self.caches.by_preference, demand, policy, allowance, avoid, served)
     }
 }

@@ -2,6 +2,8 @@
 //! standalone master would choose. Where connections are known, executors with several devices first take the sets that
 //! are best connected, on whichever workers have them.
 
+use std::collections::BTreeSet;
+
 use crate::ids::WorkerId;
 use crate::placement::{Avoid, DrivenDemand};
 use crate::policy::{Policy, SelectionPolicy};
@@ -20,6 +22,11 @@ impl Allowance {
     pub(crate) fn allows(&self, demand: &DrivenDemand) -> bool {
         self.executors > 0 && self.cores >= demand.step().into()
     }
+
+    /// How many more executors there may be.
+    pub(crate) fn most(&self, demand: &DrivenDemand) -> u64 {
+        self.executors.min(self.cores / u64::from(demand.step().max(1)))
+    }
 }
 
 /// One worker's part in the plan so far.
@@ -29,6 +36,8 @@ struct Offer<'a> {
     free_cores: u32,
     /// A scratch copy of the worker's ledger, made when the first executor is tried.
     ledger: Option<Ledger>,
+    /// The application's service, while that has yet to find room here.
+    service: Option<Request>,
     /// The cores of each executor planned here.
     executors: Vec<u32>,
 }
@@ -58,6 +67,10 @@ impl Offer<'_> {
                 if reach < Distance::Apart && ledger.free().picks(&request).any(|pick| pick.worst > reach) {
                     return false;
                 }
+                if self.service.as_ref().is_some_and(|service| ledger.allocate(service).is_err()) {
+                    return false;
+                }
+                self.service = None;
                 let Ok(grant) = ledger.allocate_by(&request, Packing::Spark) else { return false };
                 if demand.takes_one_share_of_each_device() {
                     let mut taken = Avoid::default();
@@ -146,7 +159,7 @@ impl Measure for Preference {
     }
 }
 
-/// The worker and cores of each new executor, in launch order.
+/// The worker and cores of each new executor, in launch order. The workers in `served` have the application's service.
 pub(super) fn spread(
     workers: &WorkerIndex,
     rankings: &Rankings<Preference>,
@@ -154,6 +167,7 @@ pub(super) fn spread(
     policy: &Policy,
     mut allowance: Allowance,
     avoid: &Avoid,
+    served: &BTreeSet<&WorkerId>,
 ) -> Vec<(WorkerId, u32)> {
     if !allowance.allows(demand) {
         return Vec::new();
@@ -161,8 +175,8 @@ pub(super) fn spread(
     let least = demand.smallest_executor();
     let spares_accelerators = policy.spare_accelerators && least.amounts().next().is_none();
     let preference = Preference { least, selection: policy.selection, spares_accelerators };
-    // Each worker that is offered takes an executor, unless it has something to avoid.
-    let most = allowance.executors.min(allowance.cores / u64::from(demand.step().max(1)));
+    // Each worker that is offered takes an executor, unless it has something to avoid or no room for the service.
+    let most = if demand.service_memory.is_some() { u64::MAX } else { allowance.most(demand) };
     let count = usize::try_from(most).unwrap_or(usize::MAX).saturating_add(avoid.places.len());
     let usable = preference.usable(workers, rankings, count);
     let usable = usable.iter().filter(|(_, worker)| !avoid.covers_all_of(worker));
@@ -178,6 +192,7 @@ pub(super) fn spread(
                 avoid,
                 free_cores: availability.free.cores,
                 ledger: None,
+                service: demand.service().filter(|_| !served.contains(worker)),
                 executors: Vec::new(),
             })
             .collect();

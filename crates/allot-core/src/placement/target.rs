@@ -20,6 +20,10 @@ pub struct DrivenDemand {
     pub max_cores: Option<u32>,
     /// How many executors are wanted. Without it, as many as fit.
     pub max_executors: Option<u32>,
+    /// While there are fewer than this many, the missing ones are placed at once or not at all.
+    pub together: u32,
+    /// What the application's service reserves on each worker that gets an executor, if it has services.
+    pub service_memory: Option<Mib>,
 }
 
 impl DrivenDemand {
@@ -36,6 +40,16 @@ impl DrivenDemand {
     /// The least that one executor needs.
     pub fn smallest_executor(&self) -> Request {
         self.executor(self.step())
+    }
+
+    pub(crate) fn service(&self) -> Option<Request> {
+        self.service_memory.map(|memory| Request { cores: 0, memory, ..Request::default() })
+    }
+
+    /// The least that a worker needs for its first executor.
+    pub(crate) fn first_executor(&self) -> Request {
+        let memory = self.executor_memory.0.saturating_add(self.service_memory.map_or(0, |it| it.0));
+        Request { memory: Mib(memory), ..self.smallest_executor() }
     }
 
     /// A share is asked for to leave room for others, which one that takes all it can get would otherwise not do.

@@ -2,15 +2,20 @@
 //!
 //! Its executors follow its driver's targets. It ends when its driver says so, is gone, or gets no executor that works.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+mod placing;
+mod services;
 
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) use self::placing::Spread;
+pub(crate) use self::services::is_service;
+pub use self::services::service_of;
 use crate::attempt::{Attempt, Cause, Executor, Exit, Next, Processes};
-use crate::ids::{AppId, WorkerId};
-use crate::pauses::{PausesOfWork, Verdict, WorkKey};
-use crate::placement::{Allowance, Avoid, DeviceKinds, DrivenDemand, devices_in, left_under};
+use crate::ids::AppId;
+use crate::pauses::{Verdict, WorkKey};
+use crate::placement::{DrivenDemand, devices_in};
 use crate::policy::Policy;
-use crate::resources::Packing;
-use crate::workload::{Action, AppView, Blocked, Launch, Need, Purpose, Status, Step, Turn, Want};
+use crate::workload::{Action, AppView, Blocked, Need, Status, Step};
 
 /// What a driver says. Saying it again changes nothing.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -23,6 +28,8 @@ pub struct Directions {
     pub stop: Vec<u32>,
     /// The application's result, if it is over.
     pub end: Option<Exit>,
+    /// What only the driver knows about the application, in place of the last. With `end`, it is about that.
+    pub remark: Option<String>,
 }
 
 /// The state of a driven application, besides its executors.
@@ -38,16 +45,12 @@ pub struct Driving {
     pub replacements: Vec<u32>,
     /// The result that it will have once its executors are gone.
     pub ending: Option<Exit>,
+    /// What its driver said of that result.
+    pub ending_remark: String,
+    /// What its driver last said of it. Not stored, since a driver says it again when it connects.
+    pub remark: String,
     /// Executors that are started without it would only fail to reach it. Not stored.
     pub is_driver_connected: bool,
-}
-
-/// The executors of one profile that are still to be launched in this turn.
-pub(crate) struct Spread {
-    profile: u32,
-    avoid: Avoid,
-    /// The worker and the cores of each.
-    planned: VecDeque<(WorkerId, u32)>,
 }
 
 fn key(id: &AppId) -> WorkKey {
@@ -56,7 +59,7 @@ fn key(id: &AppId) -> WorkKey {
 
 /// The executors that count towards their driver's targets.
 pub(crate) fn serving(executors: &[Executor]) -> impl Iterator<Item = &Executor> {
-    executors.iter().filter(|executor| executor.cause.is_none())
+    executors.iter().filter(|executor| executor.cause.is_none() && !is_service(executor))
 }
 
 impl Driving {
@@ -70,10 +73,27 @@ impl Driving {
     }
 
     fn expect_replacement(&mut self, executor: &Executor) {
-        self.replacements.push(executor.attempt.saturating_add(executor.may_have_started().into()));
+        if !is_service(executor) {
+            self.replacements.push(executor.attempt.saturating_add(executor.may_have_started().into()));
+        }
     }
 
-    pub(crate) fn direct(&mut self, step: &mut Step<'_>, Directions { targets, ready, stop, end }: Directions) {
+    /// Replaces the executors that depend on a service which has ended. Returns whether any had come up.
+    fn replace_served(&mut self, step: &mut Step<'_>, service: u32) -> bool {
+        let mut was_any_ready = false;
+        for index in services::served_by(step.executors, service).collect::<Vec<_>>() {
+            let executor = &step.executors[index as usize];
+            if executor.is_wanted() {
+                was_any_ready |= self.ready.contains(&index);
+                self.expect_replacement(executor);
+                self.stop(step, index, Cause::Requeued);
+            }
+        }
+        was_any_ready
+    }
+
+    pub(crate) fn direct(&mut self, step: &mut Step<'_>, directions: Directions) {
+        let Directions { targets, ready, stop, end, remark } = directions;
         self.is_driver_connected = true;
         for index in ready {
             if let Some(executor) = step.executors.get(index as usize).filter(|executor| executor.is_wanted())
@@ -90,7 +110,11 @@ impl Driving {
         }
         self.targets.extend(targets);
         self.targets.retain(|profile, demand| *profile == 0 || demand.max_executors != Some(0));
-        self.ending = self.ending.take().or(end);
+        match (&self.ending, end) {
+            (None, Some(exit)) => (self.ending, self.ending_remark) = (Some(exit), remark.unwrap_or_default()),
+            (None, None) => self.remark = remark.unwrap_or_else(|| std::mem::take(&mut self.remark)),
+            (Some(_), _) => {}
+        }
     }
 
     /// What follows the loss of an executor. Spark replaces them for as long as it runs, so their past does not count.
@@ -99,7 +123,8 @@ impl Driving {
     }
 
     pub(super) fn executor_ended(&mut self, step: &mut Step<'_>, index: u32) {
-        let (executor, was_ready) = (&step.executors[index as usize], self.ready.remove(&index));
+        let has_served = is_service(&step.executors[index as usize]) && self.replace_served(step, index);
+        let (executor, was_ready) = (&step.executors[index as usize], self.ready.remove(&index) || has_served);
         let ending = executor.ending(Processes::Gone);
         let verdict = match ending.cause {
             Cause::Superseded | Cause::Requeued | Cause::Killed | Cause::Released | Cause::Drained => return,
@@ -228,73 +253,5 @@ impl Driving {
         let app = step.view();
         let is_awaited = |executor: &Executor| executor.is_live() && app.out_of_reach(executor).is_none();
         if app.executors.iter().any(is_awaited) { Status::Running(Need::Nothing) } else { Status::Ended(exit) }
-    }
-
-    /// What the application may still be given for this profile.
-    pub(crate) fn allowance(app: AppView<'_>, profile: u32, demand: &DrivenDemand) -> Allowance {
-        let held_cores = serving(app.executors).map(|executor| u64::from(executor.grant.cores)).sum();
-        let count = serving(app.executors).filter(|executor| executor.profile == profile).count();
-        Allowance {
-            cores: left_under(demand.max_cores.or(app.cx.policy.default_cores), held_cores),
-            executors: left_under(demand.max_executors, count as u64),
-        }
-    }
-
-    pub(crate) fn pauses(app: AppView<'_>) -> PausesOfWork<'_> {
-        app.cx.pauses.of(&key(app.id))
-    }
-
-    pub(super) fn want(&self, app: AppView<'_>) -> Option<Want> {
-        self.targets.iter().find_map(|(profile, demand)| {
-            let allowance = Some(Self::allowance(app, *profile, demand)).filter(|it| it.allows(demand))?;
-            Some(Want {
-                request: demand.smallest_executor(),
-                least: 1,
-                most: allowance.executors.min(allowance.cores / u64::from(demand.step().max(1))),
-                closed: Self::pauses(app).closed(),
-                kinds: DeviceKinds::default(),
-            })
-        })
-    }
-
-    fn spread(app: AppView<'_>, profile: u32, demand: &DrivenDemand) -> Spread {
-        let mut avoid = Self::pauses(app).closed();
-        if demand.takes_one_share_of_each_device() {
-            for executor in serving(app.executors) {
-                avoid.add_devices(&executor.worker, &executor.grant);
-            }
-        }
-        let planned = app.cx.placer.spread(demand, app.cx.policy, Self::allowance(app, profile, demand), &avoid);
-        Spread { profile, avoid, planned: planned.into() }
-    }
-
-    /// The lowest profile comes first, as in Spark.
-    pub(super) fn plan(&self, app: AppView<'_>, turn: &mut Turn) -> Option<Launch> {
-        loop {
-            if let Some(Spread { profile, avoid, planned }) = &mut turn.spread
-                && let Some((worker, cores)) = planned.pop_front()
-            {
-                let demand = &self.targets[profile];
-                let grant = app
-                    .cx
-                    .placer
-                    .ledger_without(&worker, avoid)
-                    .and_then(|mut it| it.allocate_by(&demand.executor(cores), Packing::Spark).ok());
-                let grant = grant.expect("placement chose a worker with room");
-                if demand.takes_one_share_of_each_device() {
-                    avoid.add_devices(&worker, &grant);
-                }
-                let executor = Executor { profile: *profile, ..Executor::new(worker, grant, app.cx.now.wall) };
-                return Some(Launch { executors: vec![executor], purpose: Purpose::Plain });
-            }
-            let (profile, demand) = self.targets.iter().nth(turn.position)?;
-            turn.position += 1;
-            turn.spread = Some(Self::spread(app, *profile, demand));
-        }
-    }
-
-    pub(super) fn launched(&mut self, step: &mut Step<'_>, index: u32) {
-        step.executors[index as usize].attempt = self.replacements.pop().unwrap_or(1);
-        step.act(Action::Start(index));
     }
 }

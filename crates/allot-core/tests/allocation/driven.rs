@@ -144,6 +144,9 @@ fn any_step() -> impl Strategy<Value = Step> {
     };
     prop_oneof![
         3 => any_demand().prop_map(Step::Submit),
+        2 => (any_demand(), 0..3_u32).prop_map(|(it, together)| {
+            Step::Submit(DrivenDemand { together, service_memory: Some(Mib(512)), ..it })
+        }),
         1 => Just(Step::Command),
         4 => (any::<Index>(), 0..3_u32, any_demand()).prop_map(|(app, id, it)| Step::Target(app, id, it)),
         12 => any::<(Index, Index, u8)>().prop_map(|(app, index, what)| Step::Executor(app, index, what % 4)),
@@ -164,11 +167,13 @@ fn take(sim: &mut Sim, step: Step) {
     let apps: Vec<_> = sim.cluster.applications(0).map(|app| (app.id.clone(), app.executors.len())).collect();
     let none = Directions::default();
     match step {
-        Step::Submit(demand) => drop(sim.drive(demand)),
+        Step::Submit(demand) => drop(sim.try_demand(Demand::Driven(demand.into()), OnWorkerLost::Rerun)),
         Step::Command => drop(sim.submit(gpus("0.5"))),
         Step::Target(..) | Step::Executor(..) | Step::Driver(..) if apps.is_empty() => {}
         Step::Target(app, id, demand) => {
-            sim.direct(&app.get(&apps).0, Directions { targets: [(id, demand)].into(), ..none })
+            let app = &app.get(&apps).0;
+            let service_memory = sim.app(app).driving().and_then(|driving| driving.targets[&0].service_memory);
+            sim.direct(app, Directions { targets: [(id, DrivenDemand { service_memory, ..demand })].into(), ..none })
         }
         Step::Executor(app, index, what) => {
             let (app, count) = app.get(&apps);
@@ -222,11 +227,14 @@ fn check_history(steps: Vec<Step>) {
     for app in sim.cluster.applications(0) {
         let Some(driving) = app.driving().filter(|it| it.ending.is_none() && it.failures < 3) else { continue };
         for (profile, demand) in &driving.targets {
-            let has = sim.serving(&app.id).iter().filter(|it| it.profile == *profile).count() as u32;
+            let has =
+                sim.serving(&app.id).iter().filter(|it| it.profile == *profile && it.grant.cores > 0).count() as u32;
             let is_short = demand.max_executors.is_some_and(|count| has < count);
             let has_room =
                 |it: &Worker| !it.is_draining() && it.ledger().clone().allocate(&demand.smallest_executor()).is_ok();
-            assert!(!is_short || !sim.cluster.workers("").any(|(_, worker)| has_room(worker)));
+            assert!(
+                !is_short || has + 1 < demand.together || !sim.cluster.workers("").any(|(_, worker)| has_room(worker))
+            );
             assert!(!is_short || sim.cluster.explainer().waits(app).iter().any(|(id, _)| id == profile));
         }
     }
@@ -238,7 +246,11 @@ fn check_history(steps: Vec<Step>) {
             .for_each(|index| sim.report(app, index, Phase::Ended(Exit::Signal(15))));
         assert!(sim.state(app).has_ended());
     }
-    assert!(sim.cluster.workers("").all(|(_, worker)| worker.ledger().used_cores() == 0));
+    assert!(
+        sim.cluster
+            .workers("")
+            .all(|(_, worker)| worker.ledger().used_cores() + worker.ledger().used_memory_mib() == 0)
+    );
 }
 
 proptest! {
@@ -246,4 +258,67 @@ proptest! {
     fn no_history_oversells_or_leaves_a_target_unmet_or_unexplained(steps in prop::collection::vec(any_step(), 1..80)) {
         check_history(steps);
     }
+}
+
+fn with_service(count: u32) -> DrivenDemand {
+    DrivenDemand { service_memory: Some(Mib(512)), ..demand("1", Some(count)) }
+}
+
+/// The worker and the cores of each executor that is meant to go on. A service has none.
+fn layout(sim: &Sim, app: &AppId) -> Vec<String> {
+    sim.serving(app).iter().map(|it| format!("{}:{}", it.worker, it.grant.cores)).collect()
+}
+
+#[test]
+fn each_worker_gets_one_service_which_outlasts_its_executors() {
+    let mut sim = Sim::with_gpus(&[2, 1]);
+    let app = sim.drive(with_service(3));
+    let mut placed = layout(&sim, &app);
+    placed.sort();
+    assert_eq!(placed, ["w0:0", "w0:2", "w0:2", "w1:0", "w1:2"]);
+    let stop = (0..).zip(&sim.app(&app).executors).filter(|(_, it)| it.grant.cores > 0).map(|(at, _)| at).collect();
+    sim.direct(&app, Directions { targets: [(0, with_service(0))].into(), stop, ..Default::default() });
+    assert!(sim.serving(&app).iter().map(|it| it.grant.memory).eq([Mib(512); 2]));
+}
+
+#[test]
+fn the_executors_of_a_service_that_dies_are_replaced_with_it() {
+    let mut sim = Sim::with_gpus(&[1]);
+    let app = sim.drive(with_service(1));
+    sim.direct(&app, Directions { ready: vec![1], ..Default::default() });
+    sim.report(&app, 0, Phase::Ended(Exit::Signal(9)));
+    assert_eq!(sim.app(&app).executors[1].state, ExecutorState::Stopping);
+    sim.report(&app, 1, Phase::Ended(Exit::Signal(15)));
+    assert_eq!(layout(&sim, &app), ["w0:0", "w0:2"]);
+    assert_eq!(service_of(&sim.app(&app).executors, 3), Some(2));
+}
+
+#[test]
+fn an_executor_that_leaves_no_room_for_its_service_is_refused() {
+    let mut sim = Sim::with_gpus(&[1]);
+    let whole = DrivenDemand { executor_memory: inventory(8, 1).memory, ..with_service(1) };
+    let refusal = sim.try_demand(Demand::Driven(whole.into()), OnWorkerLost::Rerun).unwrap_err().to_string();
+    assert!(refusal.contains("for the shuffle service"), "{refusal}");
+}
+
+#[test]
+fn executors_that_are_needed_together_are_placed_at_once_or_not_at_all() {
+    let mut sim = Sim::with_gpus(&[1, 1]);
+    let holder = sim.submit(gpus("1"));
+    let app = sim.drive(DrivenDemand { together: 2, ..demand("1", Some(2)) });
+    assert_eq!(layout(&sim, &app), [""; 0]);
+    sim.exit(&holder, 0);
+    assert_eq!(layout(&sim, &app).len(), 2);
+}
+
+#[test]
+fn the_advice_on_stranded_devices_leaves_none() {
+    let warnings = |executor_cores| {
+        let mut sim = Sim::with_gpus(&[4]);
+        let app = sim.drive(DrivenDemand { executor_cores, ..demand("1", None) });
+        sim.cluster.explainer().stranded_by(sim.app(&app)).concat()
+    };
+    assert!(warnings(None).ends_with("3 gpu unusable; set spark.executor.cores=2"), "{}", warnings(None));
+    assert!(warnings(Some(4)).ends_with("2 gpu unusable; set spark.executor.cores=2"), "{}", warnings(Some(4)));
+    assert_eq!(warnings(Some(2)), "");
 }

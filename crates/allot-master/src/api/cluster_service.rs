@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::{drive_stream, lists, worker_service};
 use crate::api::relay::Relays;
 use crate::auth::caller::Caller;
-use crate::auth::keyring::Keyring;
+use crate::auth::keyring::{Keyring, secret_driver_id};
 use crate::auth::sessions::sign_in_path;
 use crate::engine::{Handle, RelayTarget};
 use crate::rejection::Rejection;
@@ -60,8 +60,12 @@ impl ClusterService for ClusterApi {
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
         let (caller, request) = open(request)?;
-        let application = self.engine.submit(caller, NewSubmission::validate(request).await?).await?;
-        Ok(Response::new(v1::SubmitResponse { application: Some(application) }))
+        let new = NewSubmission::validate(request).await?;
+        let is_spark_driver = new.submission.is_spark_driver();
+        let application = self.engine.submit(caller, new).await?;
+        let spark_driver_id =
+            if is_spark_driver { secret_driver_id(self.keyring.as_ref(), &application.id) } else { String::new() };
+        Ok(Response::new(v1::SubmitResponse { application: Some(application), spark_driver_id }))
     }
 
     async fn rerun(&self, request: Request<v1::RerunRequest>) -> Reply<v1::RerunResponse> {

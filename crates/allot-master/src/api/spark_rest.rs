@@ -1,19 +1,24 @@
-//! Spark's REST submission protocol: create, status and kill for drivers in cluster deploy mode.
+//! Spark's REST submission protocol: creating, asking about and killing drivers in cluster deploy mode.
 
 use std::collections::BTreeMap;
 
-use allot_core::{AppState, Application, Exit, Explanation};
+use allot_core::AppState;
+use allot_proto::v1;
 use allot_spark::ClusterDriver;
-use axum::extract::rejection::JsonRejection;
+use allot_spark::reply::{CREATE, KILL, Reply, STATUS};
+use axum::body::Bytes;
+use axum::extract::rejection::BytesRejection;
 use axum::extract::{ConnectInfo, Path, Request, State as Shared};
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Extension, Json, Router};
-use serde::{Deserialize, Serialize};
+use axum::{Extension, Router};
+use serde::Deserialize;
 
+use crate::archive::Selection;
 use crate::auth::caller::Caller;
+use crate::auth::keyring::{Keyring, secret_driver_id};
 use crate::auth::rules;
 use crate::engine::{Handle, Killed};
 use crate::rejection::Rejection;
@@ -22,135 +27,118 @@ use crate::state::entry::Entry;
 use crate::submissions::NewSubmission;
 use crate::transport::acceptor::Peer;
 use crate::transport::authoriser::{Authoriser, Credential, bearer};
+use crate::views;
 
 const ROOT: &str = "/v1/submissions/";
-const CALLS: &str = "the calls are POST /v1/submissions/create, GET .../status/ID and POST .../kill/ID";
+const CALLS: &str =
+    "the calls are POST /v1/submissions/create, GET .../status/ID, POST .../kill/ID and POST .../killall";
+const KILL_ALL: &str = "KillAllSubmissionResponse";
+const CLEAR: &str = "ClearResponse";
+const READY: &str = "ReadyzResponse";
+
+/// Spark takes a number or a truth value where it wants text.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Scalar {
+    Text(String),
+    Number(serde_json::Number),
+    Truth(bool),
+}
+
+impl From<Scalar> for String {
+    fn from(scalar: Scalar) -> Self {
+        match scalar {
+            Scalar::Text(text) => text,
+            Scalar::Number(number) => number.to_string(),
+            Scalar::Truth(truth) => truth.to_string(),
+        }
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Create {
     app_resource: Option<String>,
     main_class: Option<String>,
-    app_args: Option<Vec<String>>,
-    client_spark_version: Option<String>,
-    environment_variables: Option<BTreeMap<String, String>>,
-    spark_properties: Option<BTreeMap<String, String>>,
+    app_args: Option<Vec<Scalar>>,
+    client_spark_version: Option<Scalar>,
+    environment_variables: Option<BTreeMap<String, Scalar>>,
+    spark_properties: Option<BTreeMap<String, Scalar>>,
 }
 
-/// The fields that depend on the call.
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Details {
-    /// Spark's client logs the message of a status as an error, so a status has one only if something is wrong.
-    message: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    submission_id: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    driver_state: Option<&'static str>,
-    #[serde(flatten)]
-    worker: Option<DriverWorker>,
+fn respond(status: StatusCode, reply: Reply) -> Response {
+    (status, [(header::CONTENT_TYPE, "application/json")], reply.to_string()).into_response()
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct DriverWorker {
-    worker_id: String,
-    /// None if the worker has been forgotten.
-    worker_host_port: Option<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Reply<'a> {
-    action: &'a str,
-    /// Spark's client needs it in every reply.
-    server_spark_version: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    success: Option<bool>,
-    #[serde(flatten)]
-    details: Details,
-}
-
-impl Details {
-    fn saying(message: impl ToString) -> Self {
-        Self { message: Some(message.to_string()), ..Self::default() }
-    }
-}
-
-fn reply(action: &str, success: Option<bool>, details: Details) -> Response {
-    let server_spark_version = concat!("Allot ", env!("CARGO_PKG_VERSION"));
-    Json(Reply { action, server_spark_version, success, details }).into_response()
+fn failure(message: impl ToString) -> Reply {
+    Reply::new("ErrorResponse").with("message", message.to_string())
 }
 
 fn error(status: StatusCode, message: impl ToString) -> Response {
-    (status, reply("ErrorResponse", None, Details::saying(message))).into_response()
+    respond(status, failure(message))
 }
 
 /// A refusal is an answer like any other, unless it is temporary or about the token.
-fn answer(action: &str, id: Option<&str>, result: Result<Details, Rejection>) -> Response {
-    let (success, details) = match result {
-        Ok(details) => (true, details),
-        Err(temporary @ (Rejection::NotStored(_) | Rejection::Interrupted)) => {
-            return error(StatusCode::INTERNAL_SERVER_ERROR, temporary);
+///
+/// Airflow gives a driver up at a reply that has its id and no state, and asks again after one without the id.
+fn answer(action: &str, id: Option<&str>, result: Result<Reply, Rejection>) -> Response {
+    let lasting = |status, rejection| respond(status, failure(rejection).with("submissionId", id));
+    match result {
+        Ok(reply) => respond(StatusCode::OK, reply),
+        Err(it @ (Rejection::NotStored(_) | Rejection::Interrupted)) => error(StatusCode::INTERNAL_SERVER_ERROR, it),
+        Err(it @ (Rejection::NoToken | Rejection::UnknownToken | Rejection::TokenEnded(..))) => {
+            ([(header::WWW_AUTHENTICATE, "Bearer")], lasting(StatusCode::UNAUTHORIZED, it)).into_response()
         }
-        Err(unknown @ (Rejection::NoToken | Rejection::UnknownToken | Rejection::TokenEnded(..))) => {
-            return ([(header::WWW_AUTHENTICATE, "Bearer")], error(StatusCode::UNAUTHORIZED, unknown)).into_response();
-        }
-        Err(denied @ (Rejection::WrongRole { .. } | Rejection::NotYours(_))) => {
-            return error(StatusCode::FORBIDDEN, denied);
-        }
-        Err(busy @ Rejection::OverLimit { .. }) => return error(StatusCode::TOO_MANY_REQUESTS, busy),
+        Err(it @ (Rejection::WrongRole { .. } | Rejection::NotYours(_))) => lasting(StatusCode::FORBIDDEN, it),
+        Err(it @ Rejection::OverLimit { .. }) => error(StatusCode::TOO_MANY_REQUESTS, it),
         // These first words make Spark's client try its next master.
-        Err(Rejection::Standby(standby)) => (false, Details::saying(format!("Current state is not alive: {standby}"))),
-        Err(rejection) => (false, Details::saying(rejection.with_way_out())),
+        Err(Rejection::Standby(standby)) => {
+            respond(StatusCode::OK, Reply::refusal(action, id, format!("Current state is not alive: {standby}")))
+        }
+        Err(it) => respond(StatusCode::OK, Reply::refusal(action, id, it.with_way_out())),
+    }
+}
+
+fn read_submission(body: &[u8]) -> Result<NewSubmission, Rejection> {
+    let request: Create = serde_json::from_slice(body).map_err(|error| {
+        // The parser's own words may quote a value, which may be a secret.
+        let problem = if error.is_data() { "a field has the wrong type" } else { "the request is not JSON" };
+        let (line, column) = (error.line(), error.column());
+        Rejection::Invalid(format!("{problem} at line {line}, column {column}; correct it"))
+    })?;
+    let texts =
+        |map: Option<BTreeMap<_, Scalar>>| map.into_iter().flatten().map(|(key, it)| (key, it.into())).collect();
+    let driver = ClusterDriver {
+        resource: request.app_resource.unwrap_or_default(),
+        main_class: request.main_class.filter(|name| !name.is_empty()),
+        arguments: request.app_args.into_iter().flatten().map(Into::into).collect(),
+        properties: texts(request.spark_properties),
+        env: texts(request.environment_variables),
+        ..ClusterDriver::default()
     };
-    reply(action, Some(success), Details { submission_id: id.map(Into::into).or(details.submission_id), ..details })
+    let submission = driver.rest_submission(&request.client_spark_version.map(String::from).unwrap_or_default());
+    submission.map_err(|error| Rejection::Invalid(error.to_string()))?.try_into()
 }
 
 async fn create(
     Shared(engine): Shared<Handle>,
-    Extension(caller): Extension<Caller>,
-    request: Result<Json<Create>, JsonRejection>,
+    (Extension(caller), Extension(keyring)): (Extension<Caller>, Extension<Option<Keyring>>),
+    body: Result<Bytes, BytesRejection>,
 ) -> Response {
-    let request = match request {
-        Ok(Json(request)) => request,
-        // The parser's own words may quote a value, which may be a secret.
-        Err(JsonRejection::JsonDataError(_)) => {
-            let problem = "a field has the wrong type; arguments, variables and properties must all be strings";
-            return error(StatusCode::BAD_REQUEST, problem);
-        }
-        Err(problem) => return error(StatusCode::BAD_REQUEST, problem.body_text()),
-    };
-    let driver = ClusterDriver {
-        resource: request.app_resource.unwrap_or_default(),
-        main_class: request.main_class.filter(|name| !name.is_empty()),
-        arguments: request.app_args.unwrap_or_default(),
-        properties: request.spark_properties.unwrap_or_default(),
-        env: request.environment_variables.unwrap_or_default(),
-    };
-    let submission = driver.rest_submission(&request.client_spark_version.unwrap_or_default());
-    let submission =
-        submission.map_err(|error| Rejection::Invalid(error.to_string())).and_then(NewSubmission::try_from);
-    let submission = match submission {
+    let body = body.map_err(|problem| Rejection::Invalid(problem.body_text()));
+    let submission = match body.and_then(|body| read_submission(&body)) {
         Ok(submission) => submission,
         Err(rejection) => return error(StatusCode::BAD_REQUEST, rejection),
     };
-    let accepted = engine.submit(caller, submission).await.map(|app| Details {
-        message: Some(format!("{} is {}", app.id, Explanation::from(app.reason.unwrap_or_default()))),
-        submission_id: Some(app.id),
-        ..Details::default()
-    });
-    answer("CreateSubmissionResponse", None, accepted)
+    let accepted = engine.submit(caller, submission).await;
+    answer(CREATE, None, accepted.map(|app| Reply::created(&secret_driver_id(keyring.as_ref(), &app.id), &app)))
 }
 
-fn driver(entry: Entry<'_>) -> Result<&Application, Rejection> {
-    let app = entry.app();
-    match entry.submission().is_spark_driver() {
-        true => Ok(app),
-        false => {
-            Err(Rejection::Invalid(format!("{} is not a Spark driver; use `allot show` and `allot kill`", app.id)))
-        }
+fn require_driver(entry: Entry<'_>) -> Result<(), Rejection> {
+    if entry.submission().is_spark_driver() {
+        return Ok(());
     }
+    Err(Rejection::Invalid(format!("{} is not a Spark driver; use `allot show` and `allot kill`", entry.app().id)))
 }
 
 async fn status(
@@ -160,35 +148,15 @@ async fn status(
 ) -> Response {
     let read = move |entry: Entry<'_>| {
         caller.check_visible(entry.app())?;
-        let app = driver(entry)?;
-        let word = match (app.state, &app.exit) {
-            (AppState::Waiting, _) if app.executors.is_empty() => "SUBMITTED",
-            (AppState::Waiting, _) => "RELAUNCHING",
-            (AppState::Running, _) => "RUNNING",
-            (AppState::Finished, _) => "FINISHED",
-            (AppState::Killed, _) => "KILLED",
-            (AppState::Failed, Some(Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_))) => "ERROR",
-            (AppState::Failed, _) => "FAILED",
-        };
-        let worker_id = app.executors.last().map(|executor| executor.worker.clone());
-        let is_trouble = matches!(app.state, AppState::Waiting | AppState::Failed);
-        let message = is_trouble.then(|| match entry {
-            Entry::Live(state, app) => state.cluster.explainer().explain(app).to_string(),
-            Entry::Archived(archived) => archived.reason.to_string(),
-        });
-        Ok((Details { message, submission_id: None, driver_state: Some(word), worker: None }, worker_id))
+        require_driver(entry)?;
+        Ok((views::entry(entry), entry.app().executors.last().map(|executor| executor.worker.clone())))
     };
     let status = async {
-        let (details, worker_id) = engine.look_up(&id, read).await?;
-        let describe = move |state: &State| {
-            Ok(worker_id.map(|id| DriverWorker {
-                worker_host_port: state.cluster.worker(&id).map(|worker| worker.host().into()),
-                worker_id: id.to_string(),
-            }))
-        };
-        Ok(Details { worker: engine.query(describe).await?, ..details })
+        let (app, worker): (v1::Application, _) = engine.look_up_for_follower(&id, read).await?;
+        let host = move |state: &State| Ok(worker.and_then(|id| Some(state.cluster.worker(&id)?.host().to_owned())));
+        Ok(Reply::status(&id, &app).with("workerHostPort", engine.query(host).await?))
     };
-    answer("SubmissionStatusResponse", Some(&id), status.await)
+    answer(STATUS, Some(&id), status.await)
 }
 
 async fn kill(
@@ -198,14 +166,35 @@ async fn kill(
 ) -> Response {
     let who = caller.clone();
     let kill = async {
-        engine.look_up(&id, move |entry| who.check_own(entry).and_then(|()| driver(entry).map(drop))).await?;
+        engine.look_up(&id, move |entry| who.check_own(entry).and_then(|()| require_driver(entry))).await?;
         let Killed { application, had_ended } = engine.kill(caller, id.clone()).await?;
-        match had_ended {
-            true => Err(Rejection::Invalid(format!("{} has already ended", application.id))),
-            false => Ok(Details::saying(format!("{} is being stopped", application.id))),
-        }
+        Ok(Reply::killed(&id, &application, had_ended))
     };
-    answer("KillSubmissionResponse", Some(&id), kill.await)
+    answer(KILL, Some(&id), kill.await)
+}
+
+/// Kills the drivers that the caller may kill, which for an administrator are everyone's.
+async fn kill_all(Shared(engine): Shared<Handle>, Extension(caller): Extension<Caller>) -> Response {
+    let kill = async {
+        let states = Some(vec![AppState::Waiting, AppState::Running]);
+        let selection = Selection { user: caller.only_user(), states, ..Default::default() };
+        let numbers = engine.select(selection, None, 0, usize::MAX).await?;
+        let who = caller.clone();
+        let own_driver = move |entry: Entry<'_>| {
+            who.check_own(entry).and_then(|()| require_driver(entry)).ok().map(|()| entry.app().id.to_string())
+        };
+        let drivers = engine.read_all(&numbers, own_driver).await?;
+        for id in &drivers {
+            engine.kill(caller.clone(), id.clone()).await?;
+        }
+        Ok(Reply::success(KILL_ALL, None).with("message", format!("drivers that are being stopped: {}", drivers.len())))
+    };
+    answer(KILL_ALL, None, kill.await)
+}
+
+async fn clear() -> Response {
+    let why = "ended work stays in the history; bound that with spark.allot.history.maxAge";
+    respond(StatusCode::OK, Reply::refusal(CLEAR, None, why))
 }
 
 /// Any web page could otherwise have a browser on this machine start and kill drivers.
@@ -217,6 +206,7 @@ async fn refuse_browsers(request: Request, next: Next) -> Response {
 }
 
 /// Spark's own client can send no header, so the token may also be the first part of the path. It is taken off here.
+/// Airflow sends no token at all, so the whole id that a driver's submitter was told stands in for one.
 async fn admit(
     Shared(authoriser): Shared<Authoriser>,
     ConnectInfo(peer): ConnectInfo<Peer>,
@@ -225,42 +215,59 @@ async fn admit(
 ) -> Response {
     let path = request.uri().path().to_owned();
     let (front, path) = path.split_at(path.find(ROOT).unwrap_or(0));
-    let call = path.strip_prefix(ROOT).unwrap_or_default().split('/').next().unwrap_or_default();
+    let rest = path.strip_prefix(ROOT).unwrap_or_default();
+    let (call, id) = rest.split_once('/').map_or((rest, None), |(call, id)| (call, Some(id)));
     let action = match call {
-        "create" => "CreateSubmissionResponse",
-        "status" => "SubmissionStatusResponse",
-        "kill" => "KillSubmissionResponse",
-        "readyz" => "ReadyzResponse",
+        "create" => CREATE,
+        "status" => STATUS,
+        "kill" => KILL,
+        "killall" => KILL_ALL,
+        "clear" => CLEAR,
+        "readyz" => READY,
         _ => return error(StatusCode::NOT_FOUND, CALLS),
     };
     let token = bearer(request.headers()).or(front.strip_prefix('/').map(Credential::Token));
-    match (authoriser.admit(call, rules::for_rest(call), token, &peer), path.parse()) {
+    let keyring = authoriser.keyring.as_ref();
+    if keyring.is_some() && token.is_some() && !peer.has_tls && !peer.is_local {
+        return error(StatusCode::FORBIDDEN, "a token is taken from another machine only over TLS; use https");
+    }
+    let admitted = match (token, keyring.zip(id)) {
+        // These two routes touch only the driver in their path.
+        (None, Some((keyring, id))) if [STATUS, KILL].contains(&action) && keyring.knows_driver_id(id) => {
+            Ok((Some(Caller::anyone()), None))
+        }
+        _ => authoriser.admit(call, rules::for_rest(call), token, &peer),
+    };
+    match (admitted, path.parse()) {
         (Ok((caller, _counted)), Ok(path)) => {
             *request.uri_mut() = path;
             let Some(caller) = caller else { return next.run(request).await };
             request.extensions_mut().insert(caller.clone());
             tokio::select! {
                 response = next.run(request) => response,
-                rejection = caller.token_end() => answer(action, None, Err(rejection)),
+                rejection = caller.token_end() => answer(action, id, Err(rejection)),
             }
         }
-        (Err(rejection), _) => answer(action, None, Err(rejection)),
+        (Err(rejection), _) => answer(action, id, Err(rejection)),
         (_, Err(_)) => error(StatusCode::NOT_FOUND, CALLS),
     }
 }
 
 pub(crate) fn routes(engine: Handle, authoriser: Authoriser) -> Router {
     let ready = async |Shared(engine): Shared<Handle>| match engine.check() {
-        Ok(()) => answer("ReadyzResponse", None, Ok(Details::saying("ready"))),
+        Ok(()) => respond(StatusCode::OK, Reply::success(READY, None).with("message", "ready")),
         Err(rejection) => error(StatusCode::SERVICE_UNAVAILABLE, rejection),
     };
     let calls = Router::new()
         .route("/v1/submissions/create", post(create))
         .route("/v1/submissions/status/{id}", get(status))
         .route("/v1/submissions/kill/{id}", post(kill))
+        .route("/v1/submissions/killall", post(kill_all))
+        .route("/v1/submissions/clear", post(clear))
         .route("/v1/submissions/readyz", get(ready))
         .fallback(async || error(StatusCode::NOT_FOUND, CALLS))
         .method_not_allowed_fallback(async || error(StatusCode::METHOD_NOT_ALLOWED, CALLS))
+        .layer(Extension(authoriser.keyring.clone()))
         .with_state(engine);
     // Around the whole router, which must see the path without the token.
     Router::new()

@@ -7,6 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use allot_config::{AccessSettings, Token};
 use allot_core::{AppId, Application};
 use allot_proto::v1::{self, Role};
+use allot_spark::driver_id;
 use ring::hmac;
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
@@ -31,6 +32,7 @@ struct Entries {
     key: Option<Arc<CertifiedKey>>,
     site_key: Option<Arc<CertifiedKey>>,
     signing_key: Option<hmac::Key>,
+    driver_id_key: Option<hmac::Key>,
     own: Option<[Token; 2]>,
     standby: Option<Token>,
     hashes: HashMap<Holder, Vec<u8>>,
@@ -57,6 +59,11 @@ impl Entries {
 pub(crate) fn driver_token(state: &State, app: &Application) -> Option<Token> {
     let identity = state.tokens.identity.as_ref().filter(|_| !app.state.has_ended())?;
     state.submissions.is_spark_driver(app.id.number()).then(|| identity.derived_token(&format!("driver {}", app.id)))
+}
+
+/// The id that is told to the submitter of a Spark driver, and to nobody else.
+pub(crate) fn secret_driver_id(keyring: Option<&Keyring>, app_id: &str) -> String {
+    driver_id::of(app_id, keyring.and_then(|keyring| keyring.driver_secret(app_id)))
 }
 
 #[derive(Clone)]
@@ -126,6 +133,19 @@ impl Keyring {
         self.read().callers.get(&hash(&token.reveal())).cloned()
     }
 
+    /// The end of the id that is told to the submitter of this Spark driver. Any master of the cluster can work it out.
+    fn driver_secret(&self, app_id: &str) -> Option<u128> {
+        let tag = hmac::sign(self.read().driver_id_key.as_ref()?, app_id.as_bytes());
+        Some(u128::from_be_bytes(std::array::from_fn(|at| tag.as_ref()[at])))
+    }
+
+    /// Whether this is the whole id that the submitter of a Spark driver was told.
+    pub(crate) fn knows_driver_id(&self, id: &str) -> bool {
+        let app_id = driver_id::application_id(id);
+        // Hashes are compared, so that the time that it takes tells nothing.
+        self.driver_secret(&app_id).is_some_and(|secret| hash(&driver_id::of(&app_id, Some(secret))) == hash(id))
+    }
+
     /// For a cluster that has none.
     pub(crate) fn new_identity(&self) -> Identity {
         let folder = self.settings().folder.clone().filter(|_| self.is_storeless);
@@ -177,8 +197,11 @@ impl Keyring {
         let tokens = &state.tokens;
         let mut entries = self.write();
         entries.key = tokens.identity.as_ref().map(|identity| identity.key.clone());
-        let secret = tokens.identity.as_ref().map(|identity| identity.derived_token("passes").reveal());
-        entries.signing_key = secret.map(|secret| hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()));
+        let key_for = |purpose| {
+            let secret = tokens.identity.as_ref()?.derived_token(purpose).reveal();
+            Some(hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes()))
+        };
+        (entries.signing_key, entries.driver_id_key) = (key_for("passes"), key_for("ids of drivers"));
         entries.own = tokens.own(ADMIN).zip(tokens.own(WORKER)).map(Into::into);
         entries.standby = tokens.identity.as_ref().map(|identity| identity.derived_token(STANDBY));
         let standby =

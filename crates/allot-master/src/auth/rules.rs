@@ -52,7 +52,7 @@ pub(crate) fn for_rest(call: &str) -> Rule {
     match call {
         "readyz" => Rule::Open,
         "status" => Rule::For(READERS),
-        "create" | "kill" => Rule::For(OWNERS),
+        "create" | "kill" | "killall" | "clear" => Rule::For(OWNERS),
         _ => NOBODY,
     }
 }

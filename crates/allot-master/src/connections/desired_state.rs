@@ -1,6 +1,6 @@
 //! The entries of a worker's desired state.
 
-use allot_core::{ExecutorId, ExecutorState, Goal, Order};
+use allot_core::{Application, ExecutorId, ExecutorState, Goal, Order, Worker};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
 use allot_proto::v1::spark_launch::Role;
@@ -28,6 +28,37 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
     }
 }
 
+fn service(app: &Application, index: u32) -> Option<u32> {
+    app.driving()?.targets.get(&0)?.service_memory?;
+    allot_core::service_of(&app.executors, index)
+}
+
+/// Adds what only the master knows to the command of a Spark process.
+fn complete_for_spark(state: &State, app: &Application, index: u32, command: &mut v1::Command) {
+    let log_variable = match command.spark.as_mut().and_then(|spark| spark.role.as_mut()) {
+        Some(Role::Driver(driver)) => {
+            driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
+            "SPARK_DRIVER_LOG_URL"
+        }
+        Some(Role::Executor(executor)) => {
+            executor.shuffle_service = service(app, index).map(|index| {
+                let host = state.cluster.worker(&app.executors[index as usize].worker).map(Worker::host);
+                let mut on_host = state.cluster.workers("").filter(|(_, worker)| Some(worker.host()) == host);
+                let cluster_id = state.cluster_id_of(&ExecutorId { app: app.id.clone(), index }).into();
+                v1::SparkShuffleService { index, cluster_id, shares_host: on_host.nth(1).is_some() }
+            });
+            "SPARK_LOG_URL"
+        }
+        None => return,
+    };
+    if let Some(origin) = &state.transient.web_origin {
+        for stream in ["stdout", "stderr"] {
+            let url = format!("{origin}/apps/{}/logs?executor={index}#{stream}", app.id);
+            command.env.insert(format!("{log_variable}_{}", stream.to_uppercase()), url);
+        }
+    }
+}
+
 /// All that a worker needs to start the executor, if it has still to be started.
 pub(crate) fn launch(
     state: &State,
@@ -50,9 +81,10 @@ pub(crate) fn launch(
             ("ALLOT_MEMORY_MIB", executor.grant.memory.0),
         ];
         command.env.extend(facts.map(|(name, value)| (name.into(), value.to_string())));
+        command.env.extend(service(app, id.index).map(|index| ("ALLOT_SERVICE_ID".into(), index.to_string())));
     }
-    if let Some(Role::Driver(driver)) = command.as_mut().and_then(|command| command.spark.as_mut()?.role.as_mut()) {
-        driver.token = driver_token(state, app).map(|token| token.reveal()).unwrap_or_default();
+    if let Some(command) = &mut command {
+        complete_for_spark(state, app, id.index, command);
     }
     Ok(Some(DesiredExecutor {
         grant: Some((&executor.grant).into()),

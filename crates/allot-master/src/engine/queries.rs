@@ -29,6 +29,7 @@ enum Asked<T, Read> {
 }
 
 pub(super) fn find_archived(archive: &Archive, id: &str) -> Result<Archived, Rejection> {
+    let id = &*allot_spark::driver_id::application_id(id);
     let found = id.parse::<AppId>().ok().map(|id| archive.application(id.number())).transpose()?.flatten();
     found.filter(|found| is_named(&found.app.id, id)).ok_or_else(|| Rejection::NoSuchApplication(id.into()))
 }

@@ -68,15 +68,19 @@ impl Ports {
             listen(host, port).await.map_err(|cause| error(format!("{host}:{port}"), cause))
         };
         let mut ports = Self { grpc: take(settings.port, MasterError::Listen).await?, rest: None, web: None };
-        if let Some(port) = settings.rest_port {
-            ports.rest = Some(take(port, MasterError::ListenForRest).await?);
-        }
         if let Some(web) = &settings.web {
             let usual = if web.port.is_none() { listen_on_a_usual_port(host).await } else { None };
             ports.web = Some(match usual {
                 Some(port) => port,
                 None => take(web.port.unwrap_or(*USUAL_WEB_PORTS.start()), MasterError::ListenForWeb).await?,
             });
+        }
+        if let Some(rest) = settings.rest {
+            match take(rest.port, MasterError::ListenForRest).await {
+                Ok(port) => ports.rest = Some(port),
+                Err(error) if rest.is_required => return Err(error),
+                Err(error) => tracing::warn!("Spark's REST submissions are off: {error}"),
+            }
         }
         Ok(ports)
     }

@@ -167,8 +167,7 @@ impl From<Submission> for v1::SubmitRequest {
             Work::Gang { member, size } => Self { gang_size: size, ..single(member) },
             Work::Job(work) => Self { job: Some(work.submitted), command: work.defaults, ..Self::default() },
             Work::Driven(DrivenWork { command, demand, ui_url, driver_app_id }) => {
-                let v1::ExecutorTarget { request, count, .. } = v1::ExecutorTarget::new(0, &demand);
-                let driven = v1::Driven { request, count, max_cores: demand.max_cores, ui_url, driver_app_id };
+                let driven = v1::Driven { ui_url, driver_app_id, ..(&demand).into() };
                 Self { command: Some(command), driven: Some(driven), ..Self::default() }
             }
         };

@@ -28,6 +28,7 @@ use crate::rejection::Rejection;
 use crate::state::identity::provider;
 use crate::transport::authoriser::Counted;
 use crate::transport::handshakes::Handshakes;
+use crate::transport::spark_rpc;
 
 const KEEPALIVE: Duration = Duration::from_secs(60);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
@@ -45,9 +46,11 @@ const HANDSHAKE_RECORD: u8 = 0x16;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Protocol {
     Grpc,
-    /// Spark's own client speaks only plain text, which is taken from this machine.
-    Rest,
     /// Plain text is taken from anywhere, and the routes say what may be asked in it.
+    Rest {
+        grpc_port: u16,
+    },
+    /// The same.
     Web,
 }
 
@@ -154,9 +157,13 @@ impl AsyncWrite for Connection {
 async fn handshake(tcp: TcpStream, tls: Option<Handshakes>, protocol: Protocol) -> io::Result<Connection> {
     let (needs_token, mut first) = (tls.is_some(), [0]);
     let is_local = tcp.peer_addr()?.ip().to_canonical().is_loopback();
-    let may_be_plain = needs_token && (protocol == Protocol::Web || (protocol == Protocol::Rest && is_local));
-    let is_plain =
-        may_be_plain && timeout(HANDSHAKE_TIMEOUT, tcp.peek(&mut first)).await?.map(|_| first != [HANDSHAKE_RECORD])?;
+    timeout(HANDSHAKE_TIMEOUT, tcp.peek(&mut first)).await??;
+    if first == [spark_rpc::FIRST_BYTE] && protocol != Protocol::Web {
+        let grpc_port = if let Protocol::Rest { grpc_port } = protocol { Some(grpc_port) } else { None };
+        timeout(HANDSHAKE_TIMEOUT, spark_rpc::answer(tcp, grpc_port)).await??;
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    let is_plain = protocol != Protocol::Grpc && first != [HANDSHAKE_RECORD];
     let stream = match tls.filter(|_| !is_plain) {
         Some(tls) => {
             let hello = Box::pin(timeout(HANDSHAKE_TIMEOUT, LazyConfigAcceptor::new(Default::default(), tcp)));

@@ -57,7 +57,8 @@ fn waits(state: &State, app: &Application) -> Vec<v1::ProfileWait> {
             let mut lines = text.lines().map(|line| line.trim().to_owned());
             Explanation { summary: lines.next().unwrap_or_default(), details: lines.collect() }
         });
-        v1::ProfileWait { profile_id, reason: Some(naming_its_driver(state, app, why).into()), is_hopeless }
+        let together = demand.map_or(0, |demand| demand.together);
+        v1::ProfileWait { profile_id, reason: Some(naming_its_driver(state, app, why).into()), is_hopeless, together }
     };
     state.cluster.explainer().waits(app).into_iter().take(WAITS_AT_ONCE).map(wait).collect()
 }

@@ -106,7 +106,7 @@ async fn admit(server: &WebServer, peer: &Peer, mut request: Request, next: Next
         Ok(admitted) => admitted,
         Err(Rejection::NoToken) if is_navigation(headers) => return pages::loader().into_response(),
         // A standby cannot check tokens, and these routes then say only that it is one.
-        Err(Rejection::Standby(_)) if is_for_programs => return standing_by(server, &part, headers),
+        Err(Rejection::Standby(_)) if is_for_programs => return standing_by(server, request.uri().path(), headers),
         Err(rejection) if is_for_programs => return in_plain_text(rejection),
         Err(rejection) => return refuse(rejection, request.uri().path_and_query().map_or("/", |it| it.as_str())),
     };
@@ -118,8 +118,11 @@ async fn admit(server: &WebServer, peer: &Peer, mut request: Request, next: Next
     response
 }
 
-fn standing_by(server: &WebServer, part: &str, headers: &HeaderMap) -> Response {
-    if part == "json" { super::spark_json::standby(server, headers) } else { super::metrics::standby() }
+fn standing_by(server: &WebServer, path: &str, headers: &HeaderMap) -> Response {
+    match path.strip_prefix("/json").map(|field| field.trim_matches('/')) {
+        Some(field) => super::spark_json::standby(server, headers, Some(field).filter(|field| !field.is_empty())),
+        None => super::metrics::standby(),
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use allot_core::{Amount, AppState, Presence, Share, Timestamp, Worker, WorkerId};
 use allot_proto::v1;
-use axum::extract::{ConnectInfo, State as Shared};
+use allot_spark::driver_id;
+use axum::extract::{ConnectInfo, Path, State as Shared};
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use serde::Serialize;
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::{WebServer, sign_in};
@@ -42,6 +44,8 @@ struct MasterJson {
     completedapps: Items,
     activedrivers: Items,
     completeddrivers: Items,
+    #[serde(skip)]
+    waiting_drivers: u64,
 }
 
 #[derive(Serialize)]
@@ -138,6 +142,7 @@ fn by_resource<'a>(devices: impl Iterator<Item = (&'a str, Option<&'a str>)>) ->
 struct Described {
     is_driver: bool,
     has_ended: bool,
+    is_waiting: bool,
     json: Box<RawValue>,
 }
 
@@ -145,21 +150,22 @@ fn describe(entry: Entry<'_>, now: Timestamp) -> Described {
     let (app, submission) = (entry.app(), entry.submission());
     let request = app.spec.demand.request();
     let (word, has_ended) = (v1::ApplicationState::from(app.state).word().to_uppercase(), app.state.has_ended());
+    let is_waiting = app.state == AppState::Waiting;
     if let Some(command) = submission.executor_command().filter(|_| submission.is_spark_driver()) {
         let last = app.executors.last();
         let held = last.into_iter().flat_map(|it| it.grant.devices());
         let json = item(&DriverJson {
-            id: app.id.as_str(),
+            id: &driver_id::of(app.id.as_str(), None),
             starttime: app.submitted_at.0.to_string(),
             submitdate: date(app.submitted_at),
-            state: if app.state == AppState::Waiting { "SUBMITTED" } else { &word },
+            state: if is_waiting { "SUBMITTED" } else { &word },
             cores: request.cores,
             memory: request.memory.0,
             resources: by_resource(held.map(|(name, address, _)| (name.as_str(), Some(address.as_str())))),
             worker: last.map_or("None", |it| it.worker.as_str()),
             mainclass: command.argv.get(2).filter(|_| command.argv[1] == "--class").map_or("", String::as_str),
         });
-        return Described { is_driver: true, has_ended, json };
+        return Described { is_driver: true, has_ended, is_waiting, json };
     }
     let amounts = request.resources.iter().map(|(name, amount)| AmountJson {
         name: name.as_str(),
@@ -180,7 +186,7 @@ fn describe(entry: Entry<'_>, now: Timestamp) -> Described {
         resourcesperexecutor: &amounts,
         resourcesperslave: &amounts,
     });
-    Described { is_driver: false, has_ended, json }
+    Described { is_driver: false, has_ended, is_waiting, json }
 }
 
 impl Report {
@@ -231,6 +237,7 @@ impl Report {
     }
 
     fn add(&mut self, described: Described) {
+        self.json.waiting_drivers += u64::from(described.is_driver && described.is_waiting);
         let list = match (described.is_driver, described.has_ended) {
             (true, true) => &mut self.json.completeddrivers,
             (true, false) => &mut self.json.activedrivers,
@@ -240,21 +247,49 @@ impl Report {
         list.push(described.json);
     }
 
-    fn finish(self, server: &WebServer, headers: &HeaderMap, status: &'static str) -> Response {
+    fn finish(self, server: &WebServer, headers: &HeaderMap, status: &'static str) -> MasterJson {
         let authority = sign_in::authority(headers).map(|it| format!("{}:{}", it.host(), server.grpc_address.port()));
         let url = format!("spark://{}", authority.unwrap_or(server.grpc_address.to_string()));
-        Json(MasterJson { url, status, ..self.json }).into_response()
+        MasterJson { url, status, ..self.json }
     }
 }
 
-pub(super) fn standby(server: &WebServer, headers: &HeaderMap) -> Response {
-    Report::new(String::new()).finish(server, headers, "STANDBY")
+impl MasterJson {
+    /// As in Spark, a field that there is not gives an empty object.
+    fn respond(self, field: Option<&str>) -> Response {
+        let percent = |used: u64, total: u64| (100 * used).checked_div(total).unwrap_or(100);
+        match field {
+            None => Json(self).into_response(),
+            Some("clusterutilization") => Json(json!({
+                "waitingDrivers": self.waiting_drivers,
+                "cores": self.cores,
+                "coresused": self.coresused,
+                "coresutilization": percent(self.coresused, self.cores),
+                "memory": self.memory,
+                "memoryused": self.memoryused,
+                "memoryutilization": percent(self.memoryused, self.memory),
+            }))
+            .into_response(),
+            Some(field) => {
+                let whole = item(&self);
+                let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_str(whole.get()).expect("it is an object");
+                fields.retain(|name, _| *name == field);
+                Json(fields).into_response()
+            }
+        }
+    }
+}
+
+pub(super) fn standby(server: &WebServer, headers: &HeaderMap, field: Option<&str>) -> Response {
+    Report::new(String::new()).finish(server, headers, "STANDBY").respond(field)
 }
 
 pub(super) async fn master(
     (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
     (ConnectInfo(peer), headers): (ConnectInfo<Peer>, HeaderMap),
+    field: Option<Path<String>>,
 ) -> Response {
+    let field = field.as_ref().map(|field| field.as_str());
     let scheme = if peer.has_tls { "https" } else { "http" };
     let origin = sign_in::authority(&headers).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
     let _turn = server.turns_to_report.acquire().await;
@@ -268,8 +303,8 @@ pub(super) async fn master(
         Ok(report)
     };
     match report.await {
-        Ok(report) => report.finish(&server, &headers, "ALIVE"),
-        Err(Rejection::Standby(_)) => standby(&server, &headers),
+        Ok(report) => report.finish(&server, &headers, "ALIVE").respond(field),
+        Err(Rejection::Standby(_)) => standby(&server, &headers, field),
         Err(rejection) => sign_in::in_plain_text(rejection),
     }
 }

@@ -64,10 +64,34 @@ pub(super) enum FromDriver {
     },
     /// The executors are about to be told to exit.
     Closing,
-    End {
-        status: i32,
-        failure: Option<String>,
+    /// The context is stopped, and the program goes on. `End` follows when it exits.
+    Stopped,
+    End(Verdict),
+    /// How many executors of the default profile a barrier stage needs at once; 0 if there is none.
+    Together {
+        executors: u32,
     },
+    /// For `allot why`.
+    Remark {
+        text: String,
+    },
+}
+
+/// How the driver's program has ended.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Verdict {
+    pub(super) status: i32,
+    pub(super) failure: Option<String>,
+    pub(super) is_killed: bool,
+    pub(super) remark: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub(super) struct Placed {
+    pub(super) executor: u32,
+    /// The shuffle service that it uses.
+    pub(super) service: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -82,6 +106,19 @@ pub(super) enum ToDriver {
     Warning {
         text: String,
     },
+    /// All that were placed together come in one message.
+    Placed {
+        executors: Vec<Placed>,
+    },
+    /// This shuffle service should go when its files are no longer needed.
+    ServiceLeave {
+        executor: u32,
+    },
+    /// This shuffle service has gone, and its files with it.
+    ServiceLost {
+        executor: u32,
+        text: String,
+    },
     /// The executor should finish its tasks and go.
     Leave {
         executor: u32,
@@ -94,9 +131,10 @@ pub(super) enum ToDriver {
         counts: bool,
         text: String,
     },
-    /// The stages that need this profile cannot run.
+    /// The stages that need this profile cannot run, or only those that need so many executors together.
     Hopeless {
         profile: u32,
+        together: u32,
         text: String,
     },
     /// The application cannot start or go on.

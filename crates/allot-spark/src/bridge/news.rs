@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use allot_core::{Exit, Explanation};
 use allot_proto::v1::{Dismissal, DriveResponse, Executor, ExecutorState};
 
-use super::messages::ToDriver;
+use super::messages::{Placed, ToDriver};
 
 /// An executor exits with these when it cannot make its folders, or has lost touch with the driver or been replaced.
 const NOT_THE_TASKS_FAULT: [i32; 3] = [53, 56, 58];
@@ -15,6 +15,8 @@ pub(super) struct News {
     pub(super) app_id: String,
     /// The executors that the driver has not been told are lost, with whether they were told to leave.
     live: BTreeMap<u32, bool>,
+    /// The latest shuffle service of each worker.
+    services: BTreeMap<String, u32>,
     /// The first executor that the master has not reported.
     next: u32,
     pub(super) ready: BTreeSet<u32>,
@@ -39,6 +41,10 @@ impl News {
 
     pub(super) fn has_executors(&self) -> bool {
         self.live.keys().any(|index| self.ready.contains(index))
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = u32> {
+        self.live.keys().copied()
     }
 
     /// For an executor whose connection has closed, when the master does not say why.
@@ -71,18 +77,22 @@ impl News {
             Dismissal::Drain => (None, "its worker is draining".into()),
         };
         let hint = status.map(|_| format!("; see `allot logs {} --executor {index}`", self.app_id));
-        let text = format!("executor {index} on {worker}: {how}{}", hint.unwrap_or_default());
+        let subject = if executor.is_service() { "the shuffle service".into() } else { format!("executor {index}") };
+        let text = format!("{subject} on {worker}: {how}{}", hint.unwrap_or_default());
         // Spark says nothing of an executor that it never knew.
         if !was_ready && executor.dismissal() == Dismissal::Unspecified && self.warned.insert(format!("{worker} {how}"))
         {
             told.push(ToDriver::Warning { text: text.clone() });
             self.stillborn.extend(status.map(|_| (index, worker.clone())));
         }
+        if executor.is_service() {
+            return told.push(ToDriver::ServiceLost { executor: index, text });
+        }
         let counts = status.is_some_and(|status| !NOT_THE_TASKS_FAULT.contains(&status));
         told.push(ToDriver::Lost { executor: index, status, counts, text });
     }
 
-    fn executor(&mut self, executor: &Executor, told: &mut Vec<ToDriver>) {
+    fn executor(&mut self, executor: &Executor, placed: &mut Vec<Placed>, told: &mut Vec<ToDriver>) {
         let (index, worker) = (executor.index, &executor.worker_id);
         if self.is_settled(index) {
             return;
@@ -93,20 +103,29 @@ impl News {
             self.live.remove(&index);
             return self.loss(executor, told);
         }
-        if is_new {
+        if is_new && executor.is_service() {
+            self.services.insert(worker.clone(), index);
+        } else if is_new {
+            placed.push(Placed { executor: index, service: self.services.get(worker).copied() });
             told.push(ToDriver::Note { text: format!("executor {index} is starting on {worker}") });
         }
         let is_leaving = self.live.entry(index).or_default();
         if executor.dismissal() == Dismissal::Drain && !std::mem::replace(is_leaving, true) {
+            if executor.is_service() {
+                return told.push(ToDriver::ServiceLeave { executor: index });
+            }
             let text = format!("{worker} is draining, so executor {index} finishes its tasks and is replaced");
             told.push(ToDriver::Leave { executor: index, text });
         }
     }
 
     pub(super) fn take_in(&mut self, response: &DriveResponse) -> Vec<ToDriver> {
-        let mut told = Vec::new();
+        let (mut placed, mut told) = (Vec::new(), Vec::new());
         for executor in response.executors.iter() {
-            self.executor(executor, &mut told);
+            self.executor(executor, &mut placed, &mut told);
+        }
+        if !placed.is_empty() {
+            told.insert(0, ToDriver::Placed { executors: placed });
         }
         self.out_of_touch.clone_from(&response.out_of_touch);
         let warnings = response.warnings.iter().filter(|warning| self.warned.insert((*warning).clone()));
@@ -118,7 +137,7 @@ impl News {
         for wait in &response.waits {
             let (profile, reason) = (wait.profile_id, Explanation::from(wait.reason.clone().unwrap_or_default()));
             if wait.is_hopeless {
-                told.push(ToDriver::Hopeless { profile, text: reason.to_string() });
+                told.push(ToDriver::Hopeless { profile, together: wait.together, text: reason.to_string() });
             }
             if self.waits.get(&profile) != Some(&reason.summary) {
                 let subject = match () {

@@ -7,6 +7,7 @@ use allot_proto::v1;
 use super::messages::{Hello, PROTOCOL, Profile};
 use crate::cluster_driver::fitting;
 use crate::installation::{is_supported, python_dir, variable};
+use crate::launch::GPU_VARIABLES;
 use crate::{SparkError, properties};
 
 const EXECUTOR_CLASS: &str = "org.apache.spark.executor.CoarseGrainedExecutorBackend";
@@ -14,6 +15,7 @@ const EXECUTOR_CLASS: &str = "org.apache.spark.executor.CoarseGrainedExecutorBac
 pub(super) struct Application {
     pub(super) masters: Masters,
     pub(super) submission: v1::SubmitRequest,
+    pub(super) first_target: v1::ExecutorTarget,
     pub(super) warnings: Vec<String>,
     settings: SparkSettings,
 }
@@ -28,7 +30,7 @@ fn check(hello: &Hello) -> Result<(), SparkError> {
     }))
 }
 
-fn warnings(hello: &Hello) -> Vec<String> {
+fn warnings(hello: &Hello, settings: &SparkSettings) -> Vec<String> {
     let granted = variable("ALLOT_RESOURCES").and_then(|it| serde_json::from_slice(it.as_encoded_bytes()).ok());
     let granted: serde_json::Value = granted.unwrap_or_default();
     let outside = hello.driver_resources.iter().filter(|name| granted.get(name).is_none()).map(|name| {
@@ -37,12 +39,16 @@ fn warnings(hello: &Hello) -> Vec<String> {
              given the same devices; submit it with `allot spark-submit --deploy-mode cluster`"
         )
     });
-    let overruled = hello.env.contains_key("CUDA_VISIBLE_DEVICES").then(|| {
-        "spark.executorEnv.CUDA_VISIBLE_DEVICES has no effect, since Allot chooses the GPUs; set \
-         spark.executor.resource.gpu.amount, and spark.allot.narrowGpus=true to hide the others"
+    let overruled = GPU_VARIABLES.iter().filter(|name| hello.env.contains_key(**name)).map(|name| {
+        format!("spark.executorEnv.{name} is replaced by the GPUs that each executor is given, numbered from 0")
+    });
+    let has_secret = hello.env.contains_key("_SPARK_AUTH_SECRET");
+    let unguarded = (settings.executors.service_memory.is_some() && !has_secret).then(|| {
+        "whoever can reach this application's shuffle services can read its shuffle files; set spark.authenticate=true \
+         and spark.authenticate.secret"
             .into()
     });
-    outside.chain(overruled).collect()
+    outside.chain(overruled).chain(unguarded).collect()
 }
 
 impl Application {
@@ -52,11 +58,18 @@ impl Application {
         let is_secret = all.secret_detector();
         let client = Sources::new(&[Role::Client]).environment(None).inherited("Spark's settings", hello.conf.clone());
         let masters = Settings::load(&client.flag(Role::Client, "--master", Some(&hello.master)))?.masters()?;
-        let warnings = all.warnings().iter().cloned().chain(warnings(&hello)).collect();
+        let warnings = all.warnings().iter().cloned().chain(warnings(&hello, &settings)).collect();
 
         let (secret_java_options, java_options) = hello.java_options.into_iter().partition(|option| is_secret(option));
         let Hello { driver_url, class_path, library_path, home, version, scala_version, java_home, .. } = hello;
-        let executor = v1::SparkExecutor { driver_url, java_options, secret_java_options, class_path, library_path };
+        let executor = v1::SparkExecutor {
+            driver_url,
+            java_options,
+            secret_java_options,
+            class_path,
+            library_path,
+            shuffle_service: None,
+        };
         let spark = v1::SparkLaunch {
             home,
             version,
@@ -66,13 +79,15 @@ impl Application {
             narrow_gpus: settings.narrow_gpus,
             role: Some(v1::spark_launch::Role::Executor(executor)),
         };
-        let first = v1::ExecutorTarget::new(0, &settings.executors);
+        let mut first_target = v1::ExecutorTarget::new(0, &settings.executors);
+        if hello.is_dynamic {
+            first_target.count = Some(0);
+        }
         let driven = v1::Driven {
-            request: first.request,
-            count: if hello.is_dynamic { Some(0) } else { first.count },
-            max_cores: settings.executors.max_cores,
+            count: first_target.count,
             ui_url: hello.ui_url,
             driver_app_id: fitting(&variable("ALLOT_APP_ID").unwrap_or_default().to_string_lossy()),
+            ..(&settings.executors).into()
         };
         let command =
             v1::Command { argv: vec![EXECUTOR_CLASS.into()], env: hello.env, spark: Some(spark), ..Default::default() };
@@ -84,7 +99,7 @@ impl Application {
             priority: all.priority()?,
             ..Default::default()
         };
-        Ok(Self { masters, submission, warnings, settings })
+        Ok(Self { masters, submission, first_target, warnings, settings })
     }
 
     /// Fails with why the profile cannot be asked for.

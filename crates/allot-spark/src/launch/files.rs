@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
 
 pub(super) const OPTIONS: &str = "spark-options";
 pub(super) const PROPERTIES: &str = "spark-properties";
@@ -17,7 +18,8 @@ pub(super) const CLIENT: &str = "allot";
 const SCRATCH: &str = "spark-scratch";
 /// The folders in which it has scratch folders, each ended by a NUL. It is written first and removed last.
 const ROOTS: &str = "spark-local-dirs";
-const MOST_ROOTS_BYTES: u64 = 1 << 20;
+const BORROWED: &str = "spark-borrowed-dirs.json";
+const MOST_LIST_BYTES: u64 = 1 << 20;
 
 pub(super) fn write_private(path: PathBuf, content: &str) -> io::Result<PathBuf> {
     File::options().write(true).create(true).truncate(true).mode(0o600).open(&path)?.write_all(content.as_bytes())?;
@@ -48,18 +50,57 @@ pub(super) fn make_scratch(folder: &Path, roots: &[PathBuf], key: &str) -> io::R
     failure.filter(|_| made.is_empty()).map_or_else(|| std::env::join_paths(made).map_err(io::Error::other), Err)
 }
 
+/// An executor's scratch folders within those of its shuffle service.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Borrowed {
+    pub(super) folders: Vec<PathBuf>,
+    /// Whether the service also serves the cached blocks on disk.
+    pub(super) keeps_cached_blocks: bool,
+}
+
+impl Borrowed {
+    /// `own` is the executor's folder.
+    pub(super) fn make(&self, own: &Path) -> io::Result<()> {
+        fs::write(own.join(BORROWED), serde_json::to_vec(self)?)?;
+        self.folders.iter().try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
+    }
+
+    /// Removes all that the service does not serve. Blocks are two folders down.
+    fn prune(&self, folder: &Path, depth: u32) {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let (name, is_folder) = (entry.file_name(), entry.file_type().is_ok_and(|it| it.is_dir()));
+            let begins = |start: &str| name.as_bytes().starts_with(start.as_bytes());
+            if is_folder && (depth == 1 || (depth == 0 && begins("blockmgr-"))) {
+                self.prune(&entry.path(), depth + 1);
+            } else if is_folder {
+                let _ = fs::remove_dir_all(entry.path());
+            } else if !(begins("shuffle_") || (self.keeps_cached_blocks && begins("rdd_"))) {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        // Only if it is empty.
+        let _ = fs::remove_dir(folder);
+    }
+}
+
+/// The process may have put anything in its place.
+fn read_list(path: &Path) -> io::Result<Vec<u8>> {
+    let (flags, mut bytes) = ((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32, Vec::new());
+    File::options().read(true).custom_flags(flags).open(path)?.take(MOST_LIST_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 /// Whether [`clean_up`] has anything to do in this executor's folder.
 pub fn has_leftovers(folder: &Path) -> bool {
     folder.join(ROOTS).symlink_metadata().is_ok()
 }
 
-/// Removes the secrets and the shuffle files of an executor that has no process left. That may take a while.
+/// Removes the secrets and the scratch files of an executor that has no process left. That may take a while.
 pub fn clean_up(folder: &Path, key: &str) {
-    // The process may have put anything in its place.
-    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
-    let (file, mut roots) = (File::options().read(true).custom_flags(flags).open(folder.join(ROOTS)), Vec::new());
-    if file.and_then(|file| file.take(MOST_ROOTS_BYTES).read_to_end(&mut roots)).is_err() {
-        return;
+    let Ok(roots) = read_list(&folder.join(ROOTS)) else { return };
+    let borrowed = read_list(&folder.join(BORROWED)).ok().and_then(|it| serde_json::from_slice::<Borrowed>(&it).ok());
+    if let Some(borrowed) = borrowed {
+        borrowed.folders.iter().for_each(|it| borrowed.prune(it, 0));
     }
     for name in [OPTIONS, PROPERTIES, TOKEN, CLIENT].iter() {
         let _ = fs::remove_file(folder.join(name));

@@ -68,6 +68,8 @@ pub(crate) struct Launcher {
     /// What each task has reserved.
     memory: Mib,
     visibility: Visibility,
+    /// Those of the launch steps.
+    warnings: Vec<String>,
     grants: GrantCache,
     confinement: Confinement,
     limits: Limits,
@@ -111,7 +113,7 @@ impl Launcher {
     ) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut account = Account::of(spec)?;
-        let Plan { command, sees_all_gpus } = steps::prepare(spec, &account, command).await?;
+        let Plan { command, sees_all_gpus, warnings } = steps::prepare(spec, &account, command).await?;
         let mut invocation = Invocation::try_from(&command).map_err(|error| error.to_string())?;
         let (mut variables, name) = (Variables(&mut invocation.env), spec.name.clone().unwrap_or_default());
         variables.describe_machine(&account);
@@ -141,6 +143,7 @@ impl Launcher {
         Ok(Self {
             invocation,
             directory,
+            warnings,
             program: OnceCell::new(),
             fills_arguments: stage.is_some(),
             output: command.output.clone().filter(|output| *output != Output::DiscardOutput(false)),
@@ -312,7 +315,7 @@ impl Started<'_> {
             sink(stream, bytes);
         };
         let remark = |text: &str| copy(Stream::Stderr, format!("allot: {text}\n").as_bytes());
-        for warning in &self.details.warnings {
+        for warning in self.launcher.warnings.iter().chain(&self.details.warnings) {
             remark(&format!("warning: {warning}"));
         }
         let (stop, stopped_for) = (Notify::new(), OnceCell::new());

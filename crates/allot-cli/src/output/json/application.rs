@@ -172,6 +172,7 @@ struct Executor {
 #[derive(Serialize)]
 struct DrivenExecutor {
     profile: u32,
+    service: bool,
     dismissal: Option<&'static str>,
 }
 
@@ -190,7 +191,11 @@ impl Executor {
             cause: executor.cause().word(),
             exit: executor.exit.clone().map(Into::into),
             grant: executor.grant.clone().unwrap_or_default().into(),
-            driven: app.driven.is_some().then_some(DrivenExecutor { profile: executor.profile_id, dismissal }),
+            driven: app.driven.is_some().then_some(DrivenExecutor {
+                profile: executor.profile_id,
+                service: executor.is_service(),
+                dismissal,
+            }),
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::engine::{Engine, Handle};
 use crate::rejection::Rejection;
 
 const MAX_PROFILES: usize = 1000;
+const MAX_TOGETHER: u32 = 100_000;
 const MAX_REASON_BYTES: usize = 2000;
 
 pub(crate) fn require_driven(app: &Application) -> Result<&Driving, Rejection> {
@@ -21,16 +22,21 @@ pub(crate) fn require_driven(app: &Application) -> Result<&Driving, Rejection> {
 
 fn directions(app: &Application, request: DriveRequest) -> Result<Directions, Rejection> {
     let driving = require_driven(app)?;
-    let max_cores = driving.targets.get(&0).and_then(|first| first.max_cores);
-    let targets = request.targets.into_iter().map(|target| target.read(max_cores));
+    let first = driving.targets.get(&0).cloned().unwrap_or_default();
+    let targets = request.targets.into_iter().map(|target| target.read(&first));
     let (ready, stop, end) = (request.ready, request.stop, request.end.map(Exit::from));
-    let directions = Directions { targets: targets.collect::<Result<_, _>>()?, ready, stop, end };
+    let directions =
+        Directions { targets: targets.collect::<Result<_, _>>()?, ready, stop, end, remark: request.remark };
     let kept = driving.targets.iter().filter(|(id, _)| !directions.targets.contains_key(id));
     if kept.chain(&directions.targets).filter(|(_, it)| it.max_executors != Some(0)).count() > MAX_PROFILES {
         let problem = format!("executors of more than {MAX_PROFILES} profiles are wanted at once; use fewer profiles");
         Err(Rejection::Invalid(problem))
     } else if directions.end.as_ref().is_some_and(|exit| exit.to_string().len() > MAX_REASON_BYTES) {
         Err(Rejection::Invalid(format!("the text in `end` is longer than {MAX_REASON_BYTES} bytes; shorten it")))
+    } else if directions.remark.as_ref().is_some_and(|remark| remark.len() > MAX_REASON_BYTES) {
+        Err(Rejection::Invalid(format!("`remark` is longer than {MAX_REASON_BYTES} bytes; shorten it")))
+    } else if directions.targets.values().any(|target| target.together > MAX_TOGETHER) {
+        Err(Rejection::Invalid(format!("at most {MAX_TOGETHER} executors can be placed together; ask for fewer")))
     } else {
         Ok(directions)
     }

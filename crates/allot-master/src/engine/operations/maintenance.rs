@@ -63,7 +63,7 @@ impl Engine {
     }
 
     pub(in crate::engine) fn forget(&mut self, worker: &WorkerId, force: bool) -> Result<(), Rejection> {
-        match self.state.cluster.worker(worker).map(|it| (it.presence(), it.ledger().used_cores())) {
+        match self.state.cluster.worker(worker).map(|it| (it.presence(), self.state.cluster.executors_on(it).count())) {
             Some((Presence::Connected, _)) => return Err(Rejection::StillConnected(worker.clone())),
             Some((Presence::Disconnected, 1..)) if !force => return Err(Rejection::NotLost(worker.clone())),
             _ => {}

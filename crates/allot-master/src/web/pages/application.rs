@@ -27,6 +27,8 @@ struct Shown {
     left_out: usize,
     device_hours: String,
     may_read_output: bool,
+    /// Its page on Spark's history server.
+    history_url: Option<String>,
 }
 
 /// Anything else could be a script.
@@ -167,6 +169,9 @@ impl Shown {
                 @if let Some(url) = driven.and_then(|it| web_address(&it.ui_url)).filter(|_| app.exit.is_none()) {
                     p { a #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" } }
                 }
+                @if let Some(url) = self.history_url.as_deref().and_then(web_address) {
+                    p { a #spark-history href=(url) rel="noopener noreferrer" { "Spark's history" } }
+                }
                 @if let Some(driver) = driven.map(|it| &it.driver_app_id).filter(|id| !id.is_empty()) {
                     p { "Its driver is " a href=(app_path(driver)) { (plain(driver)) } }
                 }
@@ -184,6 +189,7 @@ pub(crate) async fn application(
     Path(id): Path<String>,
 ) -> Page {
     let who = caller.clone();
+    let history_server = server.settings.borrow().as_ref().and_then(|settings| settings.history_server.clone());
     let read = move |entry: Entry<'_>| {
         let (record, now) = (entry.app(), time::wall());
         who.check_visible(record)?;
@@ -193,7 +199,10 @@ pub(crate) async fn application(
         let held = record.consumption(&(Timestamp(0)..now), now).device_ms.into_iter();
         let held: Vec<_> = held.map(|(name, ms)| format!("{} {name}", number(ms as f64 / 3.6e6))).collect();
         let holding_periods = record.executors[left_out..].iter().map(|it| record.holding_period(it, now)).collect();
+        let is_spark = entry.submission().driven().is_some_and(|work| work.command.spark.is_some());
+        let history_server = history_server.filter(|_| is_spark && record.state.has_ended());
         Ok(Shown {
+            history_url: history_server.map(|url| format!("{}/history/{}", url.trim_end_matches('/'), record.id)),
             app,
             holding_periods,
             left_out,

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use allot_core::Grant;
 use allot_proto::executor::v1::Spec;
+use allot_proto::v1::ExecutorName;
+use allot_proto::v1::spark_launch::Role;
 
 use super::plan::Plan;
 use super::visibility::Visibility;
@@ -16,6 +18,7 @@ pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan) -> 
     // Spark's addresses must be the numbers that CUDA has for the cards.
     let visibility = Visibility::new(spec, false)?;
     plan.command.spark.get_or_insert_default().narrow_gpus |= visibility.renumbers(&grant);
+    let gpu_variables = visibility.variables(&grant);
     let grant = visibility.with_current_addresses(grant);
     for (name, value) in &account.variables {
         plan.command.env.entry((*name).into()).or_insert_with(|| value.to_string_lossy().into());
@@ -23,12 +26,29 @@ pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan) -> 
     let unusable = |reason: String| format!("cannot start Spark on worker {}: {reason}", spec.worker_id);
     let folder = &account.folder().map_err(|error| unusable(error.to_string()))?;
     let name = &spec.name.clone().unwrap_or_default();
-    let place = allot_spark::Place { site, name, key: &executor_dir::key(name), grant: &grant, folder };
+    let service_folder = service_name(name, plan).map(|service| folder.with_file_name(executor_dir::key(&service)));
+    let place = allot_spark::Place {
+        site,
+        name,
+        key: &executor_dir::key(name),
+        grant: &grant,
+        folder,
+        service_folder,
+        gpu_variables,
+    };
     let prepared = account.act_throughout(allot_spark::prepare(&plan.command, &place)).await;
     let prepared = prepared.unwrap_or_else(|error| Err(error.to_string())).map_err(unusable)?;
     plan.command = prepared.command;
     plan.sees_all_gpus = prepared.sees_all_gpus;
+    plan.warnings.extend(prepared.warnings);
     Ok(())
+}
+
+/// The shuffle service that this executor uses, or is.
+fn service_name(own: &ExecutorName, plan: &Plan) -> Option<ExecutorName> {
+    let Role::Executor(executor) = plan.command.spark.as_ref()?.role.as_ref()? else { return None };
+    let service = executor.shuffle_service.as_ref()?;
+    Some(ExecutorName { index: service.index, cluster_id: service.cluster_id.clone(), ..own.clone() })
 }
 
 pub(super) fn has_leftovers(folder: &Path) -> bool {

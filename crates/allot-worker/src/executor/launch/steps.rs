@@ -48,7 +48,7 @@ impl Step {
 
 /// Fails with the cause and the way out.
 pub(super) async fn prepare(spec: &Spec, account: &Account, command: Command) -> Result<Plan, String> {
-    let mut plan = Plan { command, sees_all_gpus: false };
+    let mut plan = Plan { command, sees_all_gpus: false, warnings: Vec::new() };
     for step in STEPS {
         step.prepare(spec, account, &mut plan).await?;
     }

@@ -1,0 +1,67 @@
+import typing as _typing
+
+
+def _allot_reporting_exit(launch: _typing.Callable[..., _typing.Any]) -> _typing.Callable[..., _typing.Any]:
+    """Wraps the function with which Python starts a JVM, so that Allot's plug-in learns how the Python program ends."""
+    import atexit
+    import dis
+    import functools
+    import os
+    import sys
+    import tempfile
+    import threading
+
+    def watch(gateway: _typing.Any) -> None:
+        outermost = sys._current_frames()[threading.main_thread().ident or 0]
+        while outermost.f_back is not None:
+            outermost = outermost.f_back
+        report = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        process = os.getpid()
+        statuses: list[int] = []
+        real_exit = sys.exit
+
+        class Witness:
+            """Rides on a SystemExit, since an exit handler is told neither the status nor whether that was caught."""
+
+            def __init__(self, code: object) -> None:
+                self.status = code & 255 if isinstance(code, int) else int(code is not None)
+
+            def __del__(self) -> None:
+                # Only the interpreter itself drops it with no Python code under way.
+                if sys._getframe().f_back is None:
+                    statuses.append(self.status)
+
+        @functools.wraps(real_exit)
+        def noting_exit(*status: _typing.Any) -> None:
+            try:
+                real_exit(*status)
+            except SystemExit as request:
+                if threading.current_thread() is threading.main_thread():
+                    vars(request)["_allot_witness"] = Witness(request.code)
+                raise
+
+        def ending() -> str:
+            if dis.opname[outermost.f_code.co_code[outermost.f_lasti]].startswith("RETURN"):
+                return "0"
+            error = getattr(sys, "last_value", None)
+            if error is not None and error.__traceback__ is not None and error.__traceback__.tb_frame is outermost:
+                return type(error).__name__
+            return str(statuses[-1]) if statuses else "unknown"
+
+        def write_report() -> None:
+            if os.getpid() == process:
+                report.write(ending().encode())
+
+        gateway.jvm.System.setProperty("allot.python.report", f"/proc/{process}/fd/{report.fileno()}")
+        sys.exit = noting_exit  # type: ignore[assignment]
+        atexit.register(write_report)
+
+    @functools.wraps(launch)
+    def launch_and_watch(*arguments: _typing.Any, **options: _typing.Any) -> _typing.Any:
+        gateway = launch(*arguments, **options)
+        # Under spark-submit the JVM is the parent, and sees the status itself.
+        if gateway.proc is not None:
+            watch(gateway)
+        return gateway
+
+    return launch_and_watch

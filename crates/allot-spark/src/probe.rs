@@ -1,0 +1,74 @@
+//! Tells Allot's masters from Spark's, since both have `spark://` addresses.
+
+use std::time::Duration;
+
+use allot_config::MasterAddress;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::SparkError;
+
+/// The start of a frame in Spark's protocol. A master of Spark's waits for the rest, and closes without a complaint.
+pub const QUESTION: &[u8; 17] = b"\0\0\0\0\0\0\x01\0allot?\0\0\0";
+/// As long as Spark itself tries a master.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(250);
+const MOST_ANSWER_BYTES: u64 = 32;
+
+/// What a master of Allot's says. If it was asked on its REST port, it names the one for gRPC.
+pub fn answer(grpc_port: Option<u16>) -> String {
+    grpc_port.map_or("allot\n".into(), |port| format!("allot {port}\n"))
+}
+
+async fn ask(address: MasterAddress) -> Result<String, String> {
+    let exchange = async {
+        let (mut tcp, mut said) = (TcpStream::connect(address.to_string()).await?, String::new());
+        tcp.write_all(QUESTION).await?;
+        tcp.shutdown().await?;
+        // Whatever resets the connection or talks nonsense is not ours.
+        let _ = tcp.take(MOST_ANSWER_BYTES).read_to_string(&mut said).await;
+        Ok(said)
+    };
+    let said: std::io::Result<_> = timeout(TIMEOUT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    said.map_err(|error| format!("{address}: {error}"))
+}
+
+/// The first answer from any of them.
+async fn ask_all(addresses: &[MasterAddress]) -> Result<String, String> {
+    let (mut asking, mut failure) = (addresses.iter().cloned().map(ask).collect::<JoinSet<_>>(), String::new());
+    while let Some(Ok(said)) = asking.join_next().await {
+        match said {
+            Ok(said) => return Ok(said),
+            Err(problem) => failure = problem,
+        }
+    }
+    Err(failure)
+}
+
+/// The gRPC addresses of the masters in this URL, if they are Allot's. Fails if none answers within `patience`.
+pub async fn masters(url: &str, patience: Duration) -> Result<Option<Vec<MasterAddress>>, SparkError> {
+    let parse = |scheme| {
+        let list = url.trim().strip_prefix(scheme)?.split(',');
+        list.map(|it| MasterAddress::parse(it.trim().trim_start_matches(scheme).trim_end_matches('/'))).collect()
+    };
+    let Some(addresses): Option<Vec<_>> = parse("spark://") else { return Ok(parse("spark+allot://")) };
+    let deadline = Instant::now() + patience;
+    let said = loop {
+        match ask_all(&addresses).await {
+            Ok(said) => break said,
+            Err(_) if Instant::now() < deadline => sleep(PAUSE).await,
+            Err(problem) => {
+                return Err(SparkError::Failed(format!(
+                    "no master answers at {problem}; start it, or check the address"
+                )));
+            }
+        }
+    };
+    Ok(said.strip_prefix("allot").map(|port| match port.trim().parse() {
+        Ok(port) => addresses.into_iter().map(|address| address.with_port(port)).collect(),
+        Err(_) => addresses,
+    }))
+}
