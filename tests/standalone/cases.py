@@ -51,7 +51,9 @@ def examples(site):
 
 
 def xgboost(site):
-    return submit(site, APPS / "boost.py")
+    seen = submit(site, APPS / "boost.py")
+    # Its own log is among the output.
+    return seen | {"printed": [line for line in seen["printed"] or [] if line.startswith(("right ", "master "))]}
 
 
 def connect(site):
@@ -71,6 +73,8 @@ def cluster_mode(site):
 
     def outcome(total):
         options = ["--master", MASTER, "--deploy-mode", "cluster", "--conf", "spark.master.rest.enabled=false"]
+        # Spark's own workers start a driver without the options that Kryo needs on Java 17.
+        options += ["--conf", "spark.serializer=org.apache.spark.serializer.JavaSerializer"]
         options += ["--conf", "spark.executor.cores=1", "--class", "Sum", Path("sum.jar").resolve(), total]
         ended = site.run(site.as_user("spark-submit", *options))
         driver = re.search(r"driver-[0-9\-]+", ended.stdout + ended.stderr).group()
@@ -88,3 +92,14 @@ def cluster_mode(site):
 ALL = [idle, failure, examples, xgboost, connect, cluster_mode]
 # Standalone calls every application FINISHED whose driver has gone.
 TRUER_STATES = {"failure": "FAILED", "connect": "KILLED"}
+
+
+def has_worked(name, seen):
+    """Two sites that fail alike prove nothing."""
+    if name == "idle":
+        return seen["held"] and seen["printed"][0] == seen["printed"][1] != ""
+    if name == "cluster_mode":
+        return seen == ["FINISHED", "FAILED"]
+    if name == "examples":
+        return all(example["printed"] for example in seen.values())
+    return name == "failure" or isinstance(seen, str) or bool(seen["printed"])

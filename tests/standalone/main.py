@@ -36,11 +36,12 @@ def compare(name, theirs, ours):
     if name in cases.TRUER_STATES and isinstance(theirs, dict):
         remark = f"; Spark says {theirs['state']}"
         theirs["state"] = cases.TRUER_STATES[name]
-    if theirs == ours:
+    is_as_expected = theirs == ours and cases.has_worked(name, ours)
+    if is_as_expected:
         print(f"{name}: as expected: {json.dumps(ours)[:200]}{remark}")
     else:
-        print(f"{name}: DIFFERENT\n  Spark: {json.dumps(theirs)}\n  Allot: {json.dumps(ours)}")
-    return theirs == ours
+        print(f"{name}: WRONG\n  Spark: {json.dumps(theirs)}\n  Allot: {json.dumps(ours)}")
+    return is_as_expected
 
 
 def main():

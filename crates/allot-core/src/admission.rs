@@ -5,6 +5,7 @@ use crate::explain::{Explanation, never_fits, service_note};
 use crate::placement::{DrivenDemand, Members};
 use crate::resources::Inventory;
 use crate::scheduler::View;
+use crate::text::counted;
 use crate::workload::{AppSpec, Demand, Stage};
 
 const MAX_CONSTRAINTS: usize = 100;
@@ -64,14 +65,33 @@ pub(crate) fn admit_profile(view: View<'_>, demand: &DrivenDemand, wait_for_work
         )));
     }
     check(view, Members { request, size }, wait_for_workers)?;
-    let Some(memory) = demand.service_memory else { return Ok(()) };
-    check(view, Members { request: &demand.first_executor(), size: 1 }, wait_for_workers).map_err(|it| match it {
-        Refusal::NeverFits(mut why) => {
-            why.details.push(service_note(memory));
-            Refusal::NeverFits(why)
+    let has_more_rules = demand.service_memory.is_some() || (size > 1 && demand.executor_cores.is_none());
+    let room = (has_more_rules && !wait_for_workers).then(|| idle_room(view, demand, size.into()));
+    let Some(room) = room.filter(|room| *room < u64::from(size)) else { return Ok(()) };
+    let mut details = vec![format!("when idle, they hold {room}")];
+    details.extend(demand.service_memory.map(service_note));
+    if demand.executor_cores.is_none() && size > 1 {
+        details.push("without spark.executor.cores, each worker gets only one executor".into());
+    }
+    let summary = format!("the known workers could never hold {} with {request}", counted(size, "executor"));
+    Err(Refusal::NeverFits(Explanation { summary, details }))
+}
+
+/// How many of the executors the workers would hold when idle, beside their services. It stops counting at `enough`.
+fn idle_room(view: View<'_>, demand: &DrivenDemand, enough: u64) -> u64 {
+    let (request, mut room) = (demand.smallest_executor(), 0);
+    let most = if demand.executor_cores.is_some() { enough } else { 1 };
+    let groups = view.workers().groups(&request).filter(|equals| equals.availability().total.fits(&request));
+    for (_, id) in groups.flat_map(|equals| equals.iter()) {
+        let mut ledger = view.workers().known(id).ledger.emptied();
+        if demand.service().is_none_or(|service| ledger.allocate(&service).is_ok()) {
+            room += ledger.times(&request, most);
         }
-        other => other,
-    })
+        if room >= enough {
+            break;
+        }
+    }
+    room
 }
 
 fn check(view: View<'_>, members: Members<'_>, wait_for_workers: bool) -> Result<(), Refusal> {

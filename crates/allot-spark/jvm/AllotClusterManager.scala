@@ -1,11 +1,12 @@
 package org.apache.spark.scheduler.cluster.allot
 
 import org.apache.spark.{SparkContext, SparkException}
+import org.apache.spark.internal.{Logging, config}
 import org.apache.spark.resource.{ResourceProfile, ResourceProfileManager}
 import org.apache.spark.scheduler.{ExternalClusterManager, SchedulerBackend, TaskScheduler, TaskSchedulerImpl}
 
 /** Where Spark comes in for a spark+allot:// master. */
-private[spark] class AllotClusterManager extends ExternalClusterManager {
+private[spark] class AllotClusterManager extends ExternalClusterManager with Logging {
   override def canCreate(url: String): Boolean = url.startsWith("spark+allot://")
 
   override def createTaskScheduler(sc: SparkContext, url: String): TaskScheduler = {
@@ -20,6 +21,11 @@ private[spark] class AllotClusterManager extends ExternalClusterManager {
     // Libraries such as XGBoost choose how to schedule by this setting.
     sc.conf.set("spark.master", url.replace("+allot", ""))
     AllotPlugin.addTo(sc.conf)
+    // Spark would look for those blocks at one port on every host, and each application's service has its own.
+    if (sc.conf.get(config.SHUFFLE_SERVICE_FETCH_RDD_ENABLED)) {
+      logWarning(s"Allot: ${config.SHUFFLE_SERVICE_FETCH_RDD_ENABLED.key} has no effect; cached data keeps its executor")
+      sc.conf.set(config.SHUFFLE_SERVICE_FETCH_RDD_ENABLED, false)
+    }
     admitProfiles(sc)
     new TaskSchedulerImpl(sc)
   }

@@ -56,7 +56,7 @@ private[allot] object Bridge {
     val process = start("probe", url)
     val said = Source.fromInputStream(process.getInputStream, "UTF-8").mkString.trim
     if (process.waitFor() != 0) throw new SparkException(said)
-    Some(said).filter(_.nonEmpty)
+    said.split('\n').find(_.startsWith("spark+allot://"))
   }
 
   private def start(words: String*): Process =

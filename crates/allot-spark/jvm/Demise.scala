@@ -87,9 +87,9 @@ private[allot] class Demise(sc: SparkContext) {
 
   /** For a JVM that Python has started, and that exits because its pipe from Python is closed. */
   private def askPython(): Verdict = Demise.python.map(_.said()) match {
-    case None => unknown("`allot spark install` has not been run for its pyspark")
+    case None => unknown("its Python does not report that; `allot spark install` sets it up")
     case Some(status) if status.matches("[0-9]+") => Verdict(status.toInt)
-    case Some("unknown") => unknown("its Python program raised SystemExit without sys.exit")
+    case Some("unknown") => unknown("its Python program raised SystemExit in a way that hides it")
     case Some("") if Demise.python.exists(_.isAlive) => unknown("its Python program went on without the JVM")
     case Some("") if hasJobs => failed("its Python program was killed in the middle of a job")
     case Some("") => Verdict(isKilled = true, remark = Some("its Python program was ended by a signal or by os._exit"))

@@ -25,27 +25,26 @@ pub fn answer(grpc_port: Option<u16>) -> String {
 
 async fn ask(address: MasterAddress) -> Result<String, String> {
     let exchange = async {
-        let (mut tcp, mut said) = (TcpStream::connect(address.to_string()).await?, String::new());
+        let (mut tcp, mut said) = (TcpStream::connect(address.to_string()).await?, Vec::new());
         tcp.write_all(QUESTION).await?;
         tcp.shutdown().await?;
-        // Whatever resets the connection or talks nonsense is not ours.
-        let _ = tcp.take(MOST_ANSWER_BYTES).read_to_string(&mut said).await;
-        Ok(said)
+        tcp.take(MOST_ANSWER_BYTES).read_to_end(&mut said).await?;
+        Ok(String::from_utf8_lossy(&said).into_owned())
     };
     let said: std::io::Result<_> = timeout(TIMEOUT, exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     said.map_err(|error| format!("{address}: {error}"))
 }
 
-/// The first answer from any of them.
+/// The first answer that is Allot's, or else any. A proxy before a master that is away closes as Spark's master does.
 async fn ask_all(addresses: &[MasterAddress]) -> Result<String, String> {
-    let (mut asking, mut failure) = (addresses.iter().cloned().map(ask).collect::<JoinSet<_>>(), String::new());
+    let (mut asking, mut best) = (addresses.iter().cloned().map(ask).collect::<JoinSet<_>>(), Err(String::new()));
     while let Some(Ok(said)) = asking.join_next().await {
-        match said {
-            Ok(said) => return Ok(said),
-            Err(problem) => failure = problem,
+        if said.as_ref().is_ok_and(|said| said.starts_with("allot")) {
+            return said;
         }
+        best = best.or(said);
     }
-    Err(failure)
+    best
 }
 
 /// The gRPC addresses of the masters in this URL, if they are Allot's. Fails if none answers within `patience`.

@@ -28,7 +28,12 @@ fn spark_4_plain_python_that_raises_has_failed() {
 
 #[test]
 fn spark_4_plain_python_that_exits_with_a_status_after_stop_has_that_status() {
-    check("python3", "sc.stop(); sys.exit(3)", "failed", "exited with status 3");
+    check("python3", "sc.stop(); status = 3", "failed", "exited with status 3");
+}
+
+#[test]
+fn spark_4_plain_python_that_calls_the_builtin_exit_has_that_status() {
+    check("python3", "exit(4)", "failed", "exited with status 4");
 }
 
 #[test]

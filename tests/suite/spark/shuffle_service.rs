@@ -11,6 +11,7 @@ use crate::sandbox::{assert_has, send, wait_for};
 const DYNAMIC: &str = "spark.executor.resource.gpu.amount=1 spark.task.resource.gpu.amount=1 spark.executor.instances=0 \
     spark.dynamicAllocation.enabled=true spark.dynamicAllocation.executorIdleTimeout=1s \
     spark.dynamicAllocation.maxExecutors=1";
+const TWO_WORDS: &str = "'spark.executor.extraJavaOptions=--add-exports java.base/sun.nio.ch=ALL-UNNAMED'";
 const SERVICE: &str = "spark.shuffle.service.enabled=true";
 
 pub(super) fn an_idle_application_gives_its_gpu_back_and_keeps_its_shuffle_files(spark: Spark) {
@@ -41,7 +42,7 @@ fn spark_4_is_told_when_shuffle_files_are_lost() {
     let site = Site::new(spark, "");
     let _worker = site.worker("w", 1, "");
     // A single failure to fetch would end the job.
-    let mut driver = site.driver(&format!("{SERVICE} spark.stage.maxConsecutiveAttempts=1"));
+    let mut driver = site.driver(&format!("{SERVICE} spark.stage.maxConsecutiveAttempts=1 {TWO_WORDS}"));
     assert_eq!(driver.ask(json!(["shuffled_sum"])), json!([499_500, 4]));
     send(site.processes_with("deploy.ExternalShuffleService")[0], Signal::KILL);
     driver.process.wait_for_stderr("Allot: the shuffle service on ");

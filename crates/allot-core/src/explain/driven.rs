@@ -14,9 +14,8 @@ use crate::workload::{AppView, Driving, is_service, serving};
 
 const SHOWN: usize = 3;
 
-/// To follow a request that has the service's memory in it.
 pub(crate) fn service_note(memory: Mib) -> String {
-    format!("that includes {memory} for the shuffle service on each worker (spark.allot.shuffle.service.memory)")
+    format!("each worker must also hold its shuffle service, which takes {memory} (spark.allot.shuffle.service.memory)")
 }
 
 impl Explainer<'_> {
@@ -119,7 +118,7 @@ impl Explainer<'_> {
             true => "waiting for a worker on which executors come up".to_owned().into(),
             false => self.why_not_now(app, members),
         };
-        why.details.extend(demand.service_memory.filter(|_| size == 1).map(service_note));
+        why.details.extend(demand.service_memory.map(service_note));
         why.details.extend(self.pause_lines(pauses));
         Some(why)
     }

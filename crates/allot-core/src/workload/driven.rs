@@ -237,7 +237,7 @@ impl Driving {
             Need::Nothing
         };
         let is_idle = !app.executors.is_empty() && !is_short;
-        if is_idle || app.executors.iter().any(Executor::is_wanted) {
+        if is_idle || app.executors.iter().any(|it| it.is_wanted() && !is_service(it)) {
             Status::Running(need)
         } else {
             Status::Waiting(need)

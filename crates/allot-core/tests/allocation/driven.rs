@@ -298,7 +298,7 @@ fn an_executor_that_leaves_no_room_for_its_service_is_refused() {
     let mut sim = Sim::with_gpus(&[1]);
     let whole = DrivenDemand { executor_memory: inventory(8, 1).memory, ..with_service(1) };
     let refusal = sim.try_demand(Demand::Driven(whole.into()), OnWorkerLost::Rerun).unwrap_err().to_string();
-    assert!(refusal.contains("for the shuffle service"), "{refusal}");
+    assert!(refusal.contains("also hold its shuffle service"), "{refusal}");
 }
 
 #[test]
@@ -321,4 +321,26 @@ fn the_advice_on_stranded_devices_leaves_none() {
     assert!(warnings(None).ends_with("3 gpu unusable; set spark.executor.cores=2"), "{}", warnings(None));
     assert!(warnings(Some(4)).ends_with("2 gpu unusable; set spark.executor.cores=2"), "{}", warnings(Some(4)));
     assert_eq!(warnings(Some(2)), "");
+}
+
+#[test]
+fn executors_that_could_never_be_there_together_are_refused() {
+    let sim = Sim::with_gpus(&[2]);
+    let pair = DrivenDemand { together: 2, ..demand("1", Some(2)) };
+    assert_eq!(sim.cluster.check_profile(&pair, false), Ok(()));
+    let half = Mib(inventory(8, 2).memory.0 / 2);
+    let taking_all_cores = DrivenDemand { executor_cores: None, ..pair.clone() };
+    let filling_memory = DrivenDemand { executor_memory: half, service_memory: Some(Mib(512)), ..pair };
+    for demand in [taking_all_cores, filling_memory] {
+        let refusal = sim.cluster.check_profile(&demand, false).unwrap_err().to_string();
+        assert!(refusal.contains("when idle, they hold 1"), "{refusal}");
+    }
+}
+
+#[test]
+fn an_application_that_has_only_a_service_and_wants_executors_is_waiting() {
+    let mut sim = Sim::with_gpus(&[1]);
+    let app = sim.drive(with_service(1));
+    sim.direct(&app, Directions { stop: vec![1], ..Default::default() });
+    assert_eq!(sim.state(&app), AppState::Waiting);
 }

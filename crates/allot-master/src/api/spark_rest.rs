@@ -93,6 +93,7 @@ fn answer(action: &str, id: Option<&str>, result: Result<Reply, Rejection>) -> R
         Err(it @ Rejection::OverLimit { .. }) => error(StatusCode::TOO_MANY_REQUESTS, it),
         // These first words make Spark's client try its next master.
         Err(Rejection::Standby(standby)) => {
+            let id = id.filter(|_| !standby.leader().is_empty());
             respond(StatusCode::OK, Reply::refusal(action, id, format!("Current state is not alive: {standby}")))
         }
         Err(it) => respond(StatusCode::OK, Reply::refusal(action, id, it.with_way_out())),

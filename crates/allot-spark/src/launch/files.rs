@@ -8,7 +8,6 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use serde::{Deserialize, Serialize};
 
 pub(super) const OPTIONS: &str = "spark-options";
 pub(super) const PROPERTIES: &str = "spark-properties";
@@ -18,7 +17,8 @@ pub(super) const CLIENT: &str = "allot";
 const SCRATCH: &str = "spark-scratch";
 /// The folders in which it has scratch folders, each ended by a NUL. It is written first and removed last.
 const ROOTS: &str = "spark-local-dirs";
-const BORROWED: &str = "spark-borrowed-dirs.json";
+/// The same for its scratch folders within those of its shuffle service.
+const BORROWED: &str = "spark-borrowed-dirs";
 const MOST_LIST_BYTES: u64 = 1 << 20;
 
 pub(super) fn write_private(path: PathBuf, content: &str) -> io::Result<PathBuf> {
@@ -32,10 +32,7 @@ fn scratch_in(root: &Path, key: &str) -> PathBuf {
 
 /// Makes a folder for shuffle files under each root that can have one, and returns them as Spark wants them.
 pub(super) fn make_scratch(folder: &Path, roots: &[PathBuf], key: &str) -> io::Result<OsString> {
-    fs::write(
-        folder.join(ROOTS),
-        roots.iter().flat_map(|root| [root.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat(),
-    )?;
+    write_list(&folder.join(ROOTS), roots)?;
     if roots.is_empty() {
         fs::create_dir_all(folder.join(SCRATCH))?;
         return Ok(format!("../{SCRATCH}").into());
@@ -50,44 +47,38 @@ pub(super) fn make_scratch(folder: &Path, roots: &[PathBuf], key: &str) -> io::R
     failure.filter(|_| made.is_empty()).map_or_else(|| std::env::join_paths(made).map_err(io::Error::other), Err)
 }
 
-/// An executor's scratch folders within those of its shuffle service.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Borrowed {
-    pub(super) folders: Vec<PathBuf>,
-    /// Whether the service also serves the cached blocks on disk.
-    pub(super) keeps_cached_blocks: bool,
+/// Makes an executor's scratch folders within those of its shuffle service. `own` is the executor's folder.
+pub(super) fn borrow_scratch(own: &Path, folders: &[PathBuf]) -> io::Result<()> {
+    write_list(&own.join(BORROWED), folders)?;
+    folders.iter().try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
 }
 
-impl Borrowed {
-    /// `own` is the executor's folder.
-    pub(super) fn make(&self, own: &Path) -> io::Result<()> {
-        fs::write(own.join(BORROWED), serde_json::to_vec(self)?)?;
-        self.folders.iter().try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
-    }
-
-    /// Removes all that the service does not serve. Blocks are two folders down.
-    fn prune(&self, folder: &Path, depth: u32) {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            let (name, is_folder) = (entry.file_name(), entry.file_type().is_ok_and(|it| it.is_dir()));
-            let begins = |start: &str| name.as_bytes().starts_with(start.as_bytes());
-            if is_folder && (depth == 1 || (depth == 0 && begins("blockmgr-"))) {
-                self.prune(&entry.path(), depth + 1);
-            } else if is_folder {
-                let _ = fs::remove_dir_all(entry.path());
-            } else if !(begins("shuffle_") || (self.keeps_cached_blocks && begins("rdd_"))) {
-                let _ = fs::remove_file(entry.path());
-            }
+/// Removes all but the shuffle files, which are two folders down.
+fn prune(folder: &Path, depth: u32) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (name, is_folder) = (entry.file_name(), entry.file_type().is_ok_and(|it| it.is_dir()));
+        let begins = |start: &str| name.as_bytes().starts_with(start.as_bytes());
+        if is_folder && (depth == 1 || (depth == 0 && begins("blockmgr-"))) {
+            prune(&entry.path(), depth + 1);
+        } else if is_folder {
+            let _ = fs::remove_dir_all(entry.path());
+        } else if !begins("shuffle_") {
+            let _ = fs::remove_file(entry.path());
         }
-        // Only if it is empty.
-        let _ = fs::remove_dir(folder);
     }
+    // Only if it is empty.
+    let _ = fs::remove_dir(folder);
+}
+
+fn write_list(path: &Path, folders: &[PathBuf]) -> io::Result<()> {
+    fs::write(path, folders.iter().flat_map(|it| [it.as_os_str().as_bytes(), b"\0"]).collect::<Vec<_>>().concat())
 }
 
 /// The process may have put anything in its place.
-fn read_list(path: &Path) -> io::Result<Vec<u8>> {
+fn read_list(path: &Path) -> io::Result<Vec<PathBuf>> {
     let (flags, mut bytes) = ((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32, Vec::new());
     File::options().read(true).custom_flags(flags).open(path)?.take(MOST_LIST_BYTES).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    Ok(bytes.split(|byte| *byte == 0).filter(|it| !it.is_empty()).map(|it| OsStr::from_bytes(it).into()).collect())
 }
 
 /// Whether [`clean_up`] has anything to do in this executor's folder.
@@ -98,15 +89,13 @@ pub fn has_leftovers(folder: &Path) -> bool {
 /// Removes the secrets and the scratch files of an executor that has no process left. That may take a while.
 pub fn clean_up(folder: &Path, key: &str) {
     let Ok(roots) = read_list(&folder.join(ROOTS)) else { return };
-    let borrowed = read_list(&folder.join(BORROWED)).ok().and_then(|it| serde_json::from_slice::<Borrowed>(&it).ok());
-    if let Some(borrowed) = borrowed {
-        borrowed.folders.iter().for_each(|it| borrowed.prune(it, 0));
+    for borrowed in read_list(&folder.join(BORROWED)).unwrap_or_default() {
+        prune(&borrowed, 0);
     }
     for name in [OPTIONS, PROPERTIES, TOKEN, CLIENT].iter() {
         let _ = fs::remove_file(folder.join(name));
     }
-    let roots = roots.split(|byte| *byte == 0).filter(|root| !root.is_empty());
-    let scratch = roots.map(|root| scratch_in(OsStr::from_bytes(root).as_ref(), key));
+    let scratch = roots.iter().map(|root| scratch_in(root, key));
     for it in scratch.chain([folder.join(SCRATCH)]) {
         let _ = fs::remove_dir_all(it);
     }

@@ -18,7 +18,7 @@ use allot_proto::v1::SparkExecutor;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::files::{Borrowed, write_private};
+use super::files::{borrow_scratch, write_private};
 use super::site::Site;
 use super::{Place, java_words};
 
@@ -43,6 +43,19 @@ pub(super) struct Service {
 fn setting<'a>(executor: &'a SparkExecutor, key: &str) -> Option<&'a str> {
     let value = |option: &'a String| option.strip_prefix("-D")?.strip_prefix(key)?.strip_prefix('=');
     executor.java_options.iter().rev().find_map(value).map(str::trim)
+}
+
+fn shared_options(options: &[String]) -> Vec<String> {
+    let (mut words, mut shared) = (options.iter().cloned(), Vec::new());
+    while let Some(word) = words.next() {
+        // As in `--add-opens java.base/java.nio=ALL-UNNAMED`.
+        let is_half = (word.starts_with("--add-") || word == "--enable-native-access") && !word.contains('=');
+        if SHARED_OPTIONS.iter().any(|start| word.starts_with(start)) {
+            shared.push(word);
+            shared.extend(words.by_ref().take(is_half.into()));
+        }
+    }
+    shared
 }
 
 /// The first port from `first` on that is free, and that no service which is still starting has chosen.
@@ -71,9 +84,7 @@ pub(super) fn words(site: &mut Site, place: &Place<'_>, executor: &SparkExecutor
 
     // The service also reads the worker's spark-defaults.conf, which must not overrule the application.
     let mut options = vec!["-Dspark.authenticate=false".to_owned()];
-    options.extend(
-        executor.java_options.iter().filter(|it| SHARED_OPTIONS.iter().any(|start| it.starts_with(start))).cloned(),
-    );
+    options.extend(shared_options(&executor.java_options));
     options.extend([format!("-D{PORT}={port}"), "-Dspark.shuffle.service.db.enabled=false".into()]);
     let secret_java_options = executor.secret_java_options.iter().filter(|it| it.starts_with("-D")).cloned().collect();
     let own = SparkExecutor { java_options: options, secret_java_options, ..executor.clone() };
@@ -103,14 +114,9 @@ impl Service {
         executor: &SparkExecutor,
     ) -> io::Result<Vec<OsString>> {
         let own = |folder: &PathBuf| folder.join(&place.name.app_id).join(place.name.index.to_string());
-        let serves_cache = setting(executor, "spark.shuffle.service.fetch.rdd.enabled");
-        let borrowed = Borrowed {
-            folders: self.folders.iter().map(own).collect(),
-            keeps_cached_blocks: serves_cache.is_some_and(|it| it.eq_ignore_ascii_case("true")),
-        };
-        borrowed.make(place.folder)?;
-        site.env
-            .insert("SPARK_EXECUTOR_DIRS".into(), std::env::join_paths(borrowed.folders).map_err(io::Error::other)?);
+        let folders: Vec<_> = self.folders.iter().map(own).collect();
+        borrow_scratch(place.folder, &folders)?;
+        site.env.insert("SPARK_EXECUTOR_DIRS".into(), std::env::join_paths(folders).map_err(io::Error::other)?);
         let mut options = vec![format!("-D{PORT}={}", self.port).into()];
         if executor.shuffle_service.as_ref().is_some_and(|it| it.shares_host) {
             // It would ask its own service where the executors of another have their files.

@@ -35,13 +35,16 @@ pub(super) async fn run(words: Vec<OsString>, global: &GlobalOptions) -> anyhow:
         }
         _ => return resume(words),
     };
+    let is_for_another = arguments.value("--master").is_some_and(|url| !url.starts_with("spark"));
+    let runs_here = arguments.value("--deploy-mode") != Some("cluster") && !front.is_empty();
     let submit = match Submit::read(arguments) {
         Ok(submit) => submit,
         // Spark may still be able to read the settings, and the master may not be ours.
+        Err(_) if is_for_another => return resume(words),
         Err(error) => {
             console::warn(error);
             let plugin = ["--conf".into(), format!("spark.plugins.defaultList={PLUGIN_CLASS}").into()];
-            return resume([front, &plugin[..if front.is_empty() { 0 } else { 2 }], &words[front.len()..]].concat());
+            return resume([front, if runs_here { &plugin } else { &[] }, &words[front.len()..]].concat());
         }
     };
     let (arguments, url) = (submit.arguments(), submit.master_setting());

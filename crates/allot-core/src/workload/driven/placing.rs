@@ -77,13 +77,13 @@ impl Driving {
         }
     }
 
-    /// What must be free for the profile's next launch, and how many times. Executors that start together may share a
-    /// service, so its memory is counted only for a single one.
+    /// What must be free for the profile's next launch, and how many times. Executors may share a service, so its memory
+    /// is counted only for a single executor that is sure to need a new one.
     pub(crate) fn needed_at_once(app: AppView<'_>, profile: u32, demand: &DrivenDemand) -> (Request, u32) {
         let missing = u64::from(demand.together).saturating_sub(Self::count(app, profile));
         match missing.min(Self::allowance(app, profile, demand).most(demand)) as u32 {
-            0 | 1 => (demand.first_executor(), 1),
-            several => (demand.smallest_executor(), several),
+            0 | 1 if served_workers(app.executors).is_empty() => (demand.first_executor(), 1),
+            count => (demand.smallest_executor(), count.max(1)),
         }
     }
 
