@@ -25,7 +25,7 @@ hosts=(localhost)
 if [[ -n ${SPARK_WORKERS:-} || -e $list ]]; then
     [[ -f $list && -r $list ]] || fail "cannot read $list; it should have a host on each line" 2
     grep -qaP '\x00' "$list" && fail "$list is not plain text; save it as UTF-8" 2
-    mapfile -t hosts < <(sed -e '1s/^\xef\xbb\xbf//' -e 's/#.*//' "$list" | tr -s '[:space:]' '\n' | awk 'NF && !seen[$0]++')
+    mapfile -t hosts < <(tr '\r' '\n' <"$list" | sed -e '1s/^\xef\xbb\xbf//' -e 's/#.*//' | tr -s '[:space:]' '\n' | awk 'NF && !seen[$0]++')
     ((${#hosts[@]} > 0)) || fail "$list names no host; add one on each line" 2
 fi
 

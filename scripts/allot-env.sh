@@ -10,6 +10,7 @@ if [[ -n $SPARK_CONF_DIR && -e $SPARK_CONF_DIR/spark-env.sh ]]; then
     if ! { [[ -r $SPARK_CONF_DIR/spark-env.sh ]] && bash -n "$SPARK_CONF_DIR/spark-env.sh"; }; then
         fail "cannot read $SPARK_CONF_DIR/spark-env.sh; mend it" 2
     fi
+    grep -q $'\r$' "$SPARK_CONF_DIR/spark-env.sh" && fail "$SPARK_CONF_DIR/spark-env.sh has Windows line ends; save it with LF" 2
     set -a
     # shellcheck source=/dev/null
     source "$SPARK_CONF_DIR/spark-env.sh"

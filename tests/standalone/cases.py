@@ -73,7 +73,8 @@ def cluster_mode(site):
 
     def outcome(total):
         options = ["--master", MASTER, "--deploy-mode", "cluster", "--conf", "spark.master.rest.enabled=false"]
-        # Spark's own workers start a driver without the options that Kryo needs on Java 17.
+        # Spark's own workers start a driver without the options that it and Kryo need on Java 17.
+        options += ["--driver-java-options", "--add-opens=java.base/sun.nio.ch=ALL-UNNAMED"]
         options += ["--conf", "spark.serializer=org.apache.spark.serializer.JavaSerializer"]
         options += ["--conf", "spark.executor.cores=1", "--class", "Sum", Path("sum.jar").resolve(), total]
         ended = site.run(site.as_user("spark-submit", *options))

@@ -103,3 +103,12 @@ async fn work_has_a_folder_of_its_own_and_cannot_touch_its_executor_or_any_recor
     });
     assert!(cluster.sandbox.root.join("store/master.db").exists());
 }
+
+#[test]
+fn a_root_worker_refuses_a_work_directory_of_another_account() {
+    let Some((cluster, _worker)) = as_root("") else { return };
+    fs::create_dir(cluster.sandbox.path("theirs")).unwrap();
+    std::os::unix::fs::chown(cluster.sandbox.path("theirs"), Some(1), None).unwrap();
+    let ended = cluster.spawn_worker("theirs", 0, "spark.allot.worker.allowRoot=false").finish();
+    ended.says(1, &["is not root's", "a new folder"]);
+}

@@ -319,7 +319,7 @@ table! {
             "An executor that asks for one GPU holds only this much of its memory.", otherwise: "all of it";
         SHUFFLE_SERVICE: bool = "spark.shuffle.service.enabled", flag, [Driven],
             "Each worker that gets an executor runs a shuffle service for the application.", default: Some("false");
-        SHUFFLE_MEMORY: Mib = "spark.allot.shuffle.service.memory", some_memory, [Driven],
+        SHUFFLE_MEMORY: Mib = "spark.allot.shuffle.service.memory", jvm_memory, [Driven],
             "What that service reserves. Half of it is heap.", default: Some("512m");
         NARROW_GPUS: bool = "spark.allot.narrowGpus", flag, [Driven, Driver],
             "Hide other GPUs with the visibility variable, and give Spark the addresses 0, 1 and so on.",

@@ -34,6 +34,13 @@ pub(crate) fn some_memory(text: &str) -> Result<Mib, String> {
     }
 }
 
+pub(crate) fn jvm_memory(text: &str) -> Result<Mib, String> {
+    match parse_memory(text)? {
+        Mib(..128) => Err("that is too small for a JVM; give at least 128m".into()),
+        memory => Ok(memory),
+    }
+}
+
 /// In bytes. Unlike memory, it may be less than 1 MiB.
 pub(crate) fn kept_output(text: &str) -> Result<u64, String> {
     let bytes = match number_and_unit(text) {

@@ -189,14 +189,15 @@ impl Master {
             ClusterApi { engine: engine.clone(), relays: relays.clone(), address, web_port, keyring: keyring.clone() };
         let workers = WorkerApi { engine: engine.clone(), relays: relays.clone(), timeout };
         let authoriser = Authoriser::new(engine.clone(), keyring.clone());
-        let acceptor = |port: Port, protocol| Acceptor::new(port.listener, keyring.as_ref(), protocol);
         let grpc_address = grpc.address;
+        let acceptor =
+            |port: Port, protocol| Acceptor::new(port.listener, keyring.as_ref(), protocol, grpc_address.port());
         let serve_rest = async {
             let Some(port) = rest else { return std::future::pending().await };
             tracing::info!("taking Spark's REST submissions on {}", port.address);
             let routes = crate::api::spark_rest::routes(engine, authoriser.clone())
                 .into_make_service_with_connect_info::<Peer>();
-            axum::serve(acceptor(port, Protocol::Rest { grpc_port: grpc_address.port() }), routes).await
+            axum::serve(acceptor(port, Protocol::Rest), routes).await
         };
         let serve_web = async {
             let Some(port) = web else { return std::future::pending().await };

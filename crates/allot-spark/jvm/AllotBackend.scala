@@ -95,7 +95,10 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
     every(1000) {
       awaitBarriers()
       services.takeUnneeded(id => placed.contains(id) || leaving.containsKey(id) || launched.contains(id)).foreach(letGo)
-      sendIfNew("remark", "text" -> idleExecutors.describe(launched.asScala.toSet, tasks.isExecutorBusy))
+      val needed = barriers.executorsNeeded
+      val remark = if (placed.size < needed) s"a barrier stage needs $needed executors at once"
+        else idleExecutors.describe(launched.asScala.toSet, tasks.isExecutorBusy)
+      sendIfNew("remark", "text" -> remark)
     }
     val reader = new Thread(() => listen(), "allot-bridge")
     reader.setDaemon(true)

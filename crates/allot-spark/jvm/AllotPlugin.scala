@@ -16,7 +16,11 @@ class AllotPlugin extends SparkPlugin {
     override def init(sc: SparkContext, context: PluginContext): java.util.Map[String, String] = {
       // Executors on other machines need not have this class.
       if (!sc.isLocal) sc.conf.setAll(AllotPlugin.without(sc.conf.getAll).filter(it => AllotPlugin.Lists(it._1)))
-      if (sc.master.startsWith("spark://")) Bridge.probe(sc.master).foreach(sc.conf.set("spark.master", _))
+      if (sc.master.startsWith("spark://")) {
+        // `allot spark-submit` has named it, and it may be away just now.
+        val known = sys.env.get("ALLOT_SPARK_MASTER").filter(_ == sc.master).map(_.replaceFirst("spark", "spark+allot"))
+        known.orElse(Bridge.probe(sc.master)).foreach(sc.conf.set("spark.master", _))
+      }
       Collections.emptyMap()
     }
   }

@@ -54,9 +54,12 @@ private[allot] object Bridge {
   /** The spark+allot:// form of a spark:// master, unless that is one of Spark's own. */
   def probe(url: String): Option[String] = {
     val process = start("probe", url)
-    val said = Source.fromInputStream(process.getInputStream, "UTF-8").mkString.trim
-    if (process.waitFor() != 0) throw new SparkException(said)
-    said.split('\n').find(_.startsWith("spark+allot://"))
+    val said = Source.fromInputStream(process.getInputStream, "UTF-8").getLines().map { line =>
+      if (line.startsWith("allot: warning")) System.err.println(line)
+      line
+    }.toList
+    if (process.waitFor() != 0) throw new SparkException(said.lastOption.getOrElse("`allot spark probe` has failed"))
+    said.find(_.startsWith("spark+allot://"))
   }
 
   private def start(words: String*): Process =

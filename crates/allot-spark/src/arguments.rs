@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 
-use allot_config::MasterAddress;
 use allot_core::quoted;
 
 use crate::SparkError;
@@ -114,9 +113,9 @@ impl Arguments {
         self.options.iter().filter(move |(name, _)| *name == option).filter_map(|(_, value)| value.as_deref())
     }
 
-    pub(crate) fn set_masters(&mut self, masters: &[MasterAddress]) {
+    pub(crate) fn set_master(&mut self, url: String) {
         self.options.retain(|(name, _)| *name != "--master");
-        self.options.push(("--master", Some(crate::master_url(masters))));
+        self.options.push(("--master", Some(url)));
     }
 
     pub(crate) fn add_settings(&mut self, settings: Properties) {

@@ -86,7 +86,12 @@ impl Bridge {
                 for warning in app.warnings.iter() {
                     outbox.warn(warning);
                 }
-                let advise = |error| format!("{error}; start one (`allot local`), or name yours with --master");
+                let advise = |error| match error {
+                    ClientError::Unreachable { .. } => {
+                        format!("{error}; start one (`allot local`), or name yours with --master")
+                    }
+                    error => error.to_string(),
+                };
                 // A driver on a worker has been accepted, and must not be lost to a restart of the master.
                 let is_on_worker = std::env::var_os("ALLOT_APP_ID").is_some();
                 client.reach(if is_on_worker { Duration::MAX } else { FIRST_PATIENCE }).await.map_err(advise)?;

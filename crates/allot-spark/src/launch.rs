@@ -44,6 +44,8 @@ pub struct Place<'a> {
     pub folder: &'a Path,
     /// The same for the shuffle service that it uses.
     pub service_folder: Option<PathBuf>,
+    /// `HOME` and its kin, if it runs under another account than the worker.
+    pub account_variables: &'a [(&'static str, PathBuf)],
     /// The variables that show a runtime only its GPUs.
     pub gpu_variables: Vec<(&'static str, String)>,
 }
@@ -171,7 +173,7 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepare
     if let (Some(Role::Driver(_)), Some(restarts)) = (&launch.role, place.name.index.checked_sub(1)) {
         tokio::time::sleep(Duration::from_secs(1 << restarts.min(16)).min(LONGEST_RESTART_PAUSE)).await;
     }
-    let mut site = Site::load(&launch, place.site, env).await?;
+    let mut site = Site::load(&launch, place, env).await?;
     site.env.extend((!place.site.host.is_empty()).then(|| ("SPARK_LOCAL_HOSTNAME".into(), (&place.site.host).into())));
     let is_service = place.service_folder.as_deref() == Some(place.folder);
     let service = match place.service_folder.as_deref().filter(|_| !is_service) {

@@ -24,5 +24,5 @@ pub use error::SparkError;
 pub use hooks::set_hooks;
 pub use installation::Spark;
 pub use launch::{Place, Prepared, clean_up, has_leftovers, prepare};
-pub use plugin::{PLUGIN_CLASS, build_plugin, install_plugin, uninstall_plugin};
+pub use plugin::{PLUGIN_CLASS, build_plugin, install_plugin, installed_plugin, uninstall_plugin};
 pub use submit::{Submit, master_url, resume_spark_class};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipWriter};
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::installation::variable;
 use crate::{Spark, SparkError};
@@ -32,6 +32,7 @@ const SERVICE: (&str, &str) = (
     "org.apache.spark.scheduler.cluster.allot.AllotClusterManager\n",
 );
 const INSTALLED: &str = "jars/allot-spark.jar";
+const BUILT_AS: &str = "allot/built-as";
 const COMPLAINTS_SHOWN: usize = 12;
 
 fn cache_dir() -> PathBuf {
@@ -79,12 +80,24 @@ fn compile(spark: &Spark, folder: &Path) -> Result<PathBuf, SparkError> {
     Err(SparkError::Failed(format!("cannot build the plug-in for Spark {version}: {way_out}\n  {}", said.join("\n  "))))
 }
 
-/// The plug-in's jar for this Spark. It is built the first time, after a word to `notice`.
-pub fn build_plugin(spark: &Spark, notice: impl FnOnce(&str)) -> Result<PathBuf, SparkError> {
+/// It differs whenever the plug-in would.
+fn jar_name(spark: &Spark) -> String {
     let source = SOURCES.map(|(_, text)| text).concat();
     let digest = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, source.as_bytes()).simple().to_string();
+    format!("allot-spark_{}-{}-{digest:.12}.jar", spark.scala_version, spark.version)
+}
+
+/// The plug-in among this Spark's jars, if it is the one that would be built now.
+pub fn installed_plugin(spark: &Spark) -> Option<PathBuf> {
+    let path = spark.home.join(INSTALLED);
+    let mut jar = ZipArchive::new(File::open(&path).ok()?).ok()?;
+    (io::read_to_string(jar.by_name(BUILT_AS).ok()?).ok()? == jar_name(spark)).then_some(path)
+}
+
+/// The plug-in's jar for this Spark. It is built the first time, after a word to `notice`.
+pub fn build_plugin(spark: &Spark, notice: impl FnOnce(&str)) -> Result<PathBuf, SparkError> {
     let cache = cache_dir();
-    let jar = cache.join(format!("allot-spark_{}-{}-{digest:.12}.jar", spark.scala_version, spark.version));
+    let jar = cache.join(jar_name(spark));
     if jar.is_file() {
         return Ok(jar);
     }
@@ -113,16 +126,22 @@ pub fn install_plugin(spark: &Spark, jar: &Path, program: &Path, to: Option<&Pat
     if path.extension().is_none_or(|it| it != "jar") {
         return Err(SparkError::Usage(format!("{} does not end in .jar; name the file to write", path.display())));
     }
-    extend(jar, &[("allot/program", program.as_os_str().as_bytes())], &path).map_err(|error| {
-        let way_out = match to {
-            Some(_) => "name a file in a folder that you can write",
-            None => "run this as Spark's owner, or add --jar FILE and put that in spark.driver.extraClassPath",
-        };
-        // The error itself names a temporary file.
-        let cause =
-            if error.kind() == io::ErrorKind::NotFound { "no such folder".into() } else { error.kind().to_string() };
-        SparkError::Failed(format!("cannot write {}: {cause}; {way_out}", path.display()))
-    })?;
+    let name = jar_name(spark);
+    extend(jar, &[("allot/program", program.as_os_str().as_bytes()), (BUILT_AS, name.as_bytes())], &path).map_err(
+        |error| {
+            let way_out = match to {
+                Some(_) => "name a file in a folder that you can write",
+                None => "run this as Spark's owner, or add --jar FILE and put that in spark.driver.extraClassPath",
+            };
+            // The error itself names a temporary file.
+            let cause = if error.kind() == io::ErrorKind::NotFound {
+                "no such folder".into()
+            } else {
+                error.kind().to_string()
+            };
+            SparkError::Failed(format!("cannot write {}: {cause}; {way_out}", path.display()))
+        },
+    )?;
     Ok(path)
 }
 

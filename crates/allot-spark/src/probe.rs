@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(250);
 const MOST_ANSWER_BYTES: u64 = 32;
 
-/// What a master of Allot's says. If it was asked on its REST port, it names the one for gRPC.
+/// What a master of Allot's says. If it was asked on another of its ports, it names the one for gRPC.
 pub fn answer(grpc_port: Option<u16>) -> String {
     grpc_port.map_or("allot\n".into(), |port| format!("allot {port}\n"))
 }
@@ -47,18 +47,28 @@ async fn ask_all(addresses: &[MasterAddress]) -> Result<String, String> {
     best
 }
 
-/// The gRPC addresses of the masters in this URL, if they are Allot's. Fails if none answers within `patience`.
-pub async fn masters(url: &str, patience: Duration) -> Result<Option<Vec<MasterAddress>>, SparkError> {
+/// The gRPC addresses of the masters in this URL, if they are Allot's. Fails if none answers within `patience`, and tells
+/// `notice` when it begins to wait.
+pub async fn masters(
+    url: &str,
+    patience: Duration,
+    notice: impl FnOnce(String),
+) -> Result<Option<Vec<MasterAddress>>, SparkError> {
     let parse = |scheme| {
         let list = url.trim().strip_prefix(scheme)?.split(',');
         list.map(|it| MasterAddress::parse(it.trim().trim_start_matches(scheme).trim_end_matches('/'))).collect()
     };
     let Some(addresses): Option<Vec<_>> = parse("spark://") else { return Ok(parse("spark+allot://")) };
-    let deadline = Instant::now() + patience;
+    let (deadline, mut notice) = (Instant::now() + patience, Some(notice));
     let said = loop {
         match ask_all(&addresses).await {
             Ok(said) => break said,
-            Err(_) if Instant::now() < deadline => sleep(PAUSE).await,
+            Err(problem) if Instant::now() < deadline => {
+                if let Some(notice) = notice.take() {
+                    notice(format!("no master answers at {problem}; trying for {patience:?}"));
+                }
+                sleep(PAUSE).await;
+            }
             Err(problem) => {
                 return Err(SparkError::Failed(format!(
                     "no master answers at {problem}; start it, or check the address"

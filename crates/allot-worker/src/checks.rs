@@ -3,7 +3,7 @@
 
 pub(crate) mod accounts;
 mod devices;
-mod folders;
+pub(crate) mod folders;
 mod network;
 mod system;
 

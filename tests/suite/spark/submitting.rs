@@ -98,3 +98,22 @@ fn shuffle_files_go_even_if_the_executor_process_is_killed() {
     cluster.allot(&["wait", "0"]);
     cluster.with(&own, &["status"]).says(1, &["does not know this token"]);
 }
+
+/// The driver gets no further than building its plug-in.
+#[test]
+fn under_a_root_worker_spark_env_sees_the_works_own_account() {
+    if !rustix::process::geteuid().is_root() {
+        return crate::sandbox::skip_where_not_permitted("processes of other accounts");
+    }
+    let cluster = Cluster::new("");
+    let (sandbox, home) = (&cluster.sandbox, pretend_spark(&cluster.sandbox, "4.0.0"));
+    sandbox.run("chmod", &["755", "."]).ok();
+    std::fs::create_dir(sandbox.path("4.0.0/conf")).unwrap();
+    sandbox.write("4.0.0/conf/spark-env.sh", "echo \"as $USER in ${HOME##*/} from ${SSH_CLIENT-nowhere}\" >&2; exit");
+    let mut worker = sandbox.command(crate::sandbox::WORKER, &cluster.worker_args("w", 0, ""));
+    let worker = sandbox.spawn(worker.env("SSH_CLIENT", "elsewhere"));
+    worker.wait_for_stderr("registered");
+    let mut submit = cluster.client(&["spark-submit", "--deploy-mode=cluster", "app.py"]);
+    sandbox.spawn(submit.env("SPARK_HOME", &home).env("ALLOT_TOKEN", cluster.new_token(&["daemon"]))).finish().ok();
+    cluster.allot(&["wait", "0"]).says(125, &["as daemon in sbin from nowhere"]);
+}

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use allot_client::BadInput;
 use allot_config::Role;
 use allot_spark::{
-    Arguments, PLUGIN_CLASS, Spark, Submit, build_plugin, install_plugin, probe, set_hooks, uninstall_plugin,
+    Arguments, PLUGIN_CLASS, Spark, Submit, build_plugin, install_plugin, installed_plugin, probe, set_hooks,
+    uninstall_plugin,
 };
 use anyhow::Context;
 use clap::{Args, Subcommand};
@@ -97,7 +98,8 @@ pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyh
         let follow = FollowOptions { detach: !stays, tag: false };
         return follow.send(&connect(&masters).await?, NewWork::Submit(submission.into()), StatusForm::PassedOn).await;
     }
-    let plugin = build_plugin(submit.spark()?, |news| console::say(news))?;
+    let spark = submit.spark()?;
+    let plugin = installed_plugin(spark).map_or_else(|| build_plugin(spark, |news| console::say(news)), Ok)?;
     Err(submit.exec(&masters.addresses, &plugin, &program).into())
 }
 
@@ -134,7 +136,7 @@ pub(super) async fn manage(command: SparkCommand, global: &GlobalOptions) -> any
         }
         SparkCommand::Bridge => allot_spark::bridge().await,
         SparkCommand::Probe { url } => {
-            if let Some(masters) = probe::masters(&url, probe::PATIENCE).await? {
+            if let Some(masters) = probe::masters(&url, probe::PATIENCE, console::warn).await? {
                 console::print(allot_spark::master_url(&masters))?;
             }
         }

@@ -93,7 +93,11 @@ async fn wait_until_empty(client: &Client, mut worker: Worker) -> anyhow::Result
     if has_work(&worker) {
         console::say(format_args!("waiting for the work on {id} to end or move; Ctrl-C leaves it draining"));
     }
+    let mut has_named_services = false;
     while has_work(&worker) {
+        if worker.used_cores == 0 && !std::mem::replace(&mut has_named_services, true) {
+            console::say("only Spark's shuffle services are left, until their files are no longer needed");
+        }
         match worker.state() {
             WorkerState::Draining => tokio::time::sleep(LOOK_AGAIN).await,
             WorkerState::Lost => {

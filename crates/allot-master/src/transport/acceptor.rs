@@ -47,9 +47,7 @@ const HANDSHAKE_RECORD: u8 = 0x16;
 pub(crate) enum Protocol {
     Grpc,
     /// Plain text is taken from anywhere, and the routes say what may be asked in it.
-    Rest {
-        grpc_port: u16,
-    },
+    Rest,
     /// The same.
     Web,
 }
@@ -154,12 +152,17 @@ impl AsyncWrite for Connection {
     }
 }
 
-async fn handshake(tcp: TcpStream, tls: Option<Handshakes>, protocol: Protocol) -> io::Result<Connection> {
+async fn handshake(
+    tcp: TcpStream,
+    tls: Option<Handshakes>,
+    protocol: Protocol,
+    grpc_port: u16,
+) -> io::Result<Connection> {
     let (needs_token, mut first) = (tls.is_some(), [0]);
     let is_local = tcp.peer_addr()?.ip().to_canonical().is_loopback();
     timeout(HANDSHAKE_TIMEOUT, tcp.peek(&mut first)).await??;
-    if first == [spark_rpc::FIRST_BYTE] && protocol != Protocol::Web {
-        let grpc_port = if let Protocol::Rest { grpc_port } = protocol { Some(grpc_port) } else { None };
+    if first == [spark_rpc::FIRST_BYTE] {
+        let grpc_port = (protocol != Protocol::Grpc).then_some(grpc_port);
         timeout(HANDSHAKE_TIMEOUT, spark_rpc::answer(tcp, grpc_port)).await??;
         return Err(io::ErrorKind::Unsupported.into());
     }
@@ -182,7 +185,7 @@ async fn handshake(tcp: TcpStream, tls: Option<Handshakes>, protocol: Protocol) 
 pub(crate) struct Acceptor(pub(crate) BoxStream<'static, Connection>);
 
 impl Acceptor {
-    pub(crate) fn new(listener: TcpListener, keyring: Option<&Keyring>, protocol: Protocol) -> Self {
+    pub(crate) fn new(listener: TcpListener, keyring: Option<&Keyring>, protocol: Protocol, grpc_port: u16) -> Self {
         let tls = keyring.map(|keyring| tls_handshakes(keyring, protocol));
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true)).with_keepalive(Some(KEEPALIVE));
         // Out of descriptors, accept fails at once and for as long as a connection waits.
@@ -198,7 +201,7 @@ impl Acceptor {
         // All in one task, which takes turns with the connections that are open however many come at once. The bound is
         // the limit on open files, since each handshake holds a socket and has timeouts. A lower one would let that
         // many silent peers keep everyone else out.
-        let handshake = move |tcp| Box::pin(handshake(tcp, tls.clone(), protocol));
+        let handshake = move |tcp| Box::pin(handshake(tcp, tls.clone(), protocol, grpc_port));
         Self(accepted.map(handshake).buffer_unordered(usize::MAX).filter_map(|it| async { it.ok() }).boxed())
     }
 }

@@ -19,6 +19,8 @@ const SCRATCH: &str = "spark-scratch";
 const ROOTS: &str = "spark-local-dirs";
 /// The same for its scratch folders within those of its shuffle service.
 const BORROWED: &str = "spark-borrowed-dirs";
+/// In each scratch folder of a shuffle service, for as long as that lasts.
+const LENT: &str = "in-use";
 const MOST_LIST_BYTES: u64 = 1 << 20;
 
 pub(super) fn write_private(path: PathBuf, content: &str) -> io::Result<PathBuf> {
@@ -41,13 +43,20 @@ pub(super) fn make_scratch(folder: &Path, roots: &[PathBuf], key: &str) -> io::R
     for root in roots {
         match fs::create_dir_all(root).and_then(|()| DirBuilder::new().mode(0o700).create(scratch_in(root, key))) {
             Ok(()) => made.push(scratch_in(root, key)),
-            Err(error) => failure = Some(io::Error::other(format!("{} (spark.local.dir): {error}", root.display()))),
+            Err(error) => {
+                failure =
+                    Some(io::Error::other(format!("{} (SPARK_LOCAL_DIRS or spark.local.dir): {error}", root.display())))
+            }
         }
     }
     failure.filter(|_| made.is_empty()).map_or_else(|| std::env::join_paths(made).map_err(io::Error::other), Err)
 }
 
-/// Makes an executor's scratch folders within those of its shuffle service. `own` is the executor's folder.
+pub(super) fn lend_scratch(folders: &[PathBuf]) -> io::Result<()> {
+    folders.iter().try_for_each(|folder| fs::create_dir_all(folder.join(LENT)))
+}
+
+/// Makes an executor's scratch folders, two levels within those of its shuffle service. `own` is the executor's folder.
 pub(super) fn borrow_scratch(own: &Path, folders: &[PathBuf]) -> io::Result<()> {
     write_list(&own.join(BORROWED), folders)?;
     folders.iter().try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
@@ -90,7 +99,11 @@ pub fn has_leftovers(folder: &Path) -> bool {
 pub fn clean_up(folder: &Path, key: &str) {
     let Ok(roots) = read_list(&folder.join(ROOTS)) else { return };
     for borrowed in read_list(&folder.join(BORROWED)).unwrap_or_default() {
-        prune(&borrowed, 0);
+        // If the service has gone first, the executor may have made its folders again.
+        match borrowed.ancestors().nth(2).filter(|lent| !lent.join(LENT).exists()) {
+            Some(orphaned) => drop(fs::remove_dir_all(orphaned)),
+            None => prune(&borrowed, 0),
+        }
     }
     for name in [OPTIONS, PROPERTIES, TOKEN, CLIENT].iter() {
         let _ = fs::remove_file(folder.join(name));

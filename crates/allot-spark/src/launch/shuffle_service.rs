@@ -18,7 +18,7 @@ use allot_proto::v1::SparkExecutor;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::files::{borrow_scratch, write_private};
+use super::files::{borrow_scratch, lend_scratch, write_private};
 use super::site::Site;
 use super::{Place, java_words};
 
@@ -79,6 +79,7 @@ pub(super) fn words(site: &mut Site, place: &Place<'_>, executor: &SparkExecutor
     let folders = std::env::split_paths(&listed).map(|it| place.folder.join(it.strip_prefix("..").unwrap_or(&it)));
     let port = claim_port(setting(executor, PORT).and_then(|port| port.parse().ok()).unwrap_or(USUAL_PORT))?;
     let service = Service { port, folders: folders.collect() };
+    lend_scratch(&service.folders)?;
     let draft = write_private(place.folder.join(RECORD).with_extension("new"), &serde_json::to_string(&service)?)?;
     fs::rename(draft, place.folder.join(RECORD))?;
 

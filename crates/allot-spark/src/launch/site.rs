@@ -9,10 +9,10 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use allot_config::{Settings, Sources, read_text};
-use allot_proto::executor::v1::SparkSite;
 use allot_proto::v1::SparkLaunch;
 use allot_proto::v1::spark_launch::Role;
 
+use super::Place;
 use crate::Spark;
 use crate::installation::{find_on, release};
 use crate::properties::Properties;
@@ -20,6 +20,8 @@ use crate::properties::Properties;
 type Variables = BTreeMap<OsString, OsString>;
 
 const SPARK_ENV_TIMEOUT: Duration = Duration::from_secs(60);
+/// Variables that begin so describe the login from which the worker was started, and are of no use to another account.
+const OF_A_LOGIN: [&str; 5] = ["SSH_", "SUDO_", "XDG_", "MAIL", "DBUS_"];
 const COMPLAINTS_SHOWN: usize = 20;
 
 pub(super) struct Site {
@@ -80,8 +82,11 @@ async fn source(script: &Path, env: &Variables) -> Result<(Variables, Vec<String
     // A file and not a pipe, which whatever the script leaves running would hold open.
     let run = async {
         let (listing, stderr) = (nameless_file()?, nameless_file()?);
-        let status = (tokio::process::Command::new("bash")
-            .args(["-c", r#"set -a; . "$0" >/dev/null; exec /usr/bin/env -0"#]))
+        let status = (tokio::process::Command::new("bash").args([
+            "--norc",
+            "-c",
+            r#"set -a; . "$0" >/dev/null; exec /usr/bin/env -0"#,
+        ]))
         .arg(script)
         .env_clear()
         .envs(env)
@@ -111,7 +116,8 @@ async fn source(script: &Path, env: &Variables) -> Result<(Variables, Vec<String
 
 impl Site {
     /// As on Spark's own workers: the worker's variables, then `spark-env.sh`, then the application's.
-    pub(super) async fn load(launch: &SparkLaunch, settings: &SparkSite, theirs: Variables) -> Result<Self, String> {
+    pub(super) async fn load(launch: &SparkLaunch, place: &Place<'_>, theirs: Variables) -> Result<Self, String> {
+        let settings = place.site;
         let spark = choose(launch, &settings.homes)?;
         let mut site = Self {
             java: PathBuf::new(),
@@ -121,6 +127,10 @@ impl Site {
             own_library_path: None,
             spark,
         };
+        if !place.account_variables.is_empty() {
+            site.env.retain(|name, _| !OF_A_LOGIN.iter().any(|start| name.as_bytes().starts_with(start.as_bytes())));
+            site.env.extend(place.account_variables.iter().map(|(name, value)| (name.into(), value.into())));
+        }
         let home = (OsString::from("SPARK_HOME"), OsString::from(&site.spark.home));
         let (script, inherited_dirs) = (site.conf_dir().join("spark-env.sh"), site.get("SPARK_LOCAL_DIRS"));
         site.env.extend([home.clone(), ("SPARK_CONF_DIR".into(), site.conf_dir().into())]);

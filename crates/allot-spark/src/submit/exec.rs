@@ -1,7 +1,7 @@
 //! Becoming Spark's own `spark-submit`, for a driver on this machine.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::IntoRawFd;
@@ -24,9 +24,10 @@ exec bash "$SPARK_HOME/bin/spark-submit" "$@""#;
 const FILE_OPTIONS: [&str; 3] = ["--properties-file", "--extra-properties-file", "--load-spark-defaults"];
 const PLUGINS: &str = "spark.plugins.defaultList";
 
-fn exec_bash(script: &str, words: impl IntoIterator<Item = OsString>, variables: &[(&str, &Path)]) -> SparkError {
+fn exec_bash(script: &str, words: impl IntoIterator<Item = OsString>, variables: &[(&str, &OsStr)]) -> SparkError {
     let mut bash = Command::new("bash");
-    bash.args(["-c", script, "spark-submit"]).args(words).envs(variables.iter().copied());
+    // Under sshd, bash would otherwise read ~/.bashrc.
+    bash.args(["--norc", "-c", script, "spark-submit"]).args(words).envs(variables.iter().copied());
     let error = bash.env(HOOKED, std::process::id().to_string()).exec();
     SparkError::Failed(format!("cannot run bash: {error}; Spark's scripts need it"))
 }
@@ -69,7 +70,7 @@ impl Submit {
         }
         let mut arguments =
             self.hiding(keys.iter().map(|key| ((*key).into(), self.properties[*key].clone())).collect())?;
-        arguments.set_masters(masters);
+        arguments.set_master(crate::master_url(masters));
         let error = Command::new(program).arg("spark-submit").args(arguments.words()).exec();
         Err(SparkError::Failed(format!("cannot run {}: {error}; install Allot again", program.display())))
     }
@@ -113,8 +114,11 @@ impl Submit {
     pub fn exec(&self, masters: &[MasterAddress], plugin: &Path, program: &Path) -> SparkError {
         let exec = || {
             let mut arguments = self.arguments_for_spark(Some(true))?;
-            arguments.set_masters(masters);
-            let variables = [("ALLOT_PROGRAM", program), ("SPARK_HOME", &self.spark()?.home)];
+            // Python reads its master before the plug-in can change how that looks.
+            let url = crate::master_url(masters).replace("+allot", "");
+            arguments.set_master(url.clone());
+            let (home, url) = (self.spark()?.home.as_os_str(), OsStr::new(&url));
+            let variables = [("ALLOT_PROGRAM", program.as_os_str()), ("SPARK_HOME", home), ("ALLOT_SPARK_MASTER", url)];
             Ok(exec_bash(WITH_PLUGIN, [plugin.into()].into_iter().chain(arguments.words()), &variables))
         };
         exec().unwrap_or_else(|error| error)
@@ -123,7 +127,9 @@ impl Submit {
     /// Becomes `spark-submit` with this one option, such as `--help`. Returns only to fail.
     pub fn exec_for(&self, option: &str) -> SparkError {
         let script = r#"exec bash "$SPARK_HOME/bin/spark-submit" "$@""#;
-        self.spark()
-            .map_or_else(|error| error, |spark| exec_bash(script, [option.into()], &[("SPARK_HOME", &spark.home)]))
+        self.spark().map_or_else(
+            |error| error,
+            |spark| exec_bash(script, [option.into()], &[("SPARK_HOME", spark.home.as_os_str())]),
+        )
     }
 }

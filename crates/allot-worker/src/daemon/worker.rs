@@ -73,6 +73,7 @@ impl Worker {
         let path = settings.work_dir.clone().unwrap_or_else(work_dir::default_path);
         let unusable = |error| WorkerError::WorkDir(path.clone(), error);
         let lock_dir = settings.lock_dir.clone().unwrap_or_else(locks::default_dir);
+        checks::folders::check_owner(&path, settings).map_err(unusable)?;
         let work_dir = WorkDir::open(&path, &host, &lock_dir).map_err(unusable)?;
 
         let recovered = recovery::find_executors(&work_dir.path).map_err(unusable)?;

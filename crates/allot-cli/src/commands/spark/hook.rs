@@ -51,13 +51,13 @@ pub(super) async fn run(words: Vec<OsString>, global: &GlobalOptions) -> anyhow:
     let is_cluster_mode = submit.is_cluster_mode().unwrap_or(false);
     if !(is_cluster_mode || arguments.has("--status") || arguments.has("--kill")) {
         let is_allots = match url.filter(|_| submit.depends_on_master()) {
-            Some(url) => probe::masters(url, Duration::ZERO).await.ok().map(|masters| masters.is_some()),
+            Some(url) => probe::masters(url, Duration::ZERO, drop).await.ok().map(|masters| masters.is_some()),
             None => None,
         };
         return resume([front, &submit.words_for_hook(is_allots)?].concat());
     }
     let is_for_spark = front.len() > 1 || arguments.has("--help") || arguments.has("--version");
-    match probe::masters(url.filter(|_| !is_for_spark).unwrap_or_default(), probe::PATIENCE).await? {
+    match probe::masters(url.filter(|_| !is_for_spark).unwrap_or_default(), probe::PATIENCE, console::warn).await? {
         Some(addresses) => call_master(&submit, addresses, global).await,
         None => resume(words),
     }

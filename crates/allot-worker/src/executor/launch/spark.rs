@@ -20,9 +20,6 @@ pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan) -> 
     plan.command.spark.get_or_insert_default().narrow_gpus |= visibility.renumbers(&grant);
     let gpu_variables = visibility.variables(&grant);
     let grant = visibility.with_current_addresses(grant);
-    for (name, value) in &account.variables {
-        plan.command.env.entry((*name).into()).or_insert_with(|| value.to_string_lossy().into());
-    }
     let unusable = |reason: String| format!("cannot start Spark on worker {}: {reason}", spec.worker_id);
     let folder = &account.folder().map_err(|error| unusable(error.to_string()))?;
     let name = &spec.name.clone().unwrap_or_default();
@@ -33,6 +30,7 @@ pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan) -> 
         key: &executor_dir::key(name),
         grant: &grant,
         folder,
+        account_variables: &account.variables,
         service_folder,
         gpu_variables,
     };
