@@ -118,3 +118,16 @@ fn a_success_on_one_card_does_not_end_the_pause_of_another() {
     }
     assert_eq!(world.cluster.pauses_on(&worker).count(), 1);
 }
+
+#[test]
+fn a_running_task_is_lost_and_not_failed_when_its_executor_vanishes_after_a_failed_start() {
+    // Only one worker has four cards, so a task that counted as unable to start there would fail.
+    let mut world = started(vec![stage("", 1, "4", &[])], OnWorkerLost::Rerun);
+    let first = ExecutorId { app: app(&world).id.clone(), index: 0 };
+    world.fakes.get_mut(&first).unwrap().exit = Some(Exit::NotStarted("no such program".into()));
+    world.report(&first);
+    world.act();
+    world.step(Step::Settle);
+    let (job, progress) = app(&world).job().unwrap();
+    assert_eq!((progress.counts(job, None).failed, progress.counts(job, None).running), (0, 1));
+}

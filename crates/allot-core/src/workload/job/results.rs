@@ -142,6 +142,11 @@ impl JobChange<'_, '_> {
                 self.return_unstarted(index, false);
                 self.note_failed_start(index, &Ending { cause: Cause::FailedToStart, ..ending.clone() });
             }
+            // It was waiting for its other tasks after one could not start, and has vanished before they ended.
+            (Cause::FailedToStart, Exit::NotStarted(_)) => {
+                let exit = Exit::Lost(format!("its executor on {} has gone without its result", executor.worker));
+                self.empty(index, Cause::Lost, Processes::Gone, &exit);
+            }
             (Cause::HandedBack, exit) => {
                 self.empty(index, Cause::Released, Processes::Gone, exit);
                 if self.assignment(index).results_bytes == 0 {
