@@ -21,6 +21,15 @@ impl MasterAddress {
         Some(Self { host: values::host(host).ok()?, port: port.parse().ok().filter(|port| *port > 0)? })
     }
 
+    /// Reads a comma list, in which each may begin with `spark://` or `spark+allot://`.
+    pub fn parse_list(list: &str) -> Option<Vec<Self>> {
+        let address = |text: &str| {
+            let text = text.trim().trim_end_matches('/');
+            Self::parse(["spark://", "spark+allot://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text))
+        };
+        list.split(',').map(address).collect()
+    }
+
     /// The same host, with another port.
     pub fn with_port(self, port: u16) -> Self {
         Self { port, ..self }
@@ -67,14 +76,6 @@ pub(crate) fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-fn parse(list: &str) -> Option<Vec<MasterAddress>> {
-    let address = |text: &str| {
-        let text = text.trim().trim_end_matches('/');
-        MasterAddress::parse(["spark://", "spark+allot://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text))
-    };
-    list.split(',').map(address).collect()
-}
-
 fn is_another_manager(url: &str) -> bool {
     ["yarn", "local", "yarn-client", "yarn-cluster"].contains(&url)
         || ["local[", "local-cluster[", "k8s://", "mesos://"].iter().any(|prefix| url.starts_with(prefix))
@@ -92,9 +93,9 @@ impl Settings {
         });
         let wants_auth = self.value(&AUTH)?;
         let Some(entry) = chosen else {
-            return Ok(MASTERS.spec.default.and_then(parse).expect("the default master is valid"));
+            return Ok(MASTERS.spec.default.and_then(MasterAddress::parse_list).expect("the default master is valid"));
         };
-        let masters = parse(&entry.value).ok_or_else(|| {
+        let masters = MasterAddress::parse_list(&entry.value).ok_or_else(|| {
             entry.reject(&MASTERS.spec, "write host:port, spark://host:port or spark+allot://host:port")
         })?;
         if !wants_auth && !masters.iter().all(|master| is_loopback(&master.host)) {

@@ -54,11 +54,8 @@ pub async fn masters(
     patience: Duration,
     notice: impl FnOnce(String),
 ) -> Result<Option<Vec<MasterAddress>>, SparkError> {
-    let parse = |scheme| {
-        let list = url.trim().strip_prefix(scheme)?.split(',');
-        list.map(|it| MasterAddress::parse(it.trim().trim_start_matches(scheme).trim_end_matches('/'))).collect()
-    };
-    let Some(addresses): Option<Vec<_>> = parse("spark://") else { return Ok(parse("spark+allot://")) };
+    let with_scheme = |scheme| MasterAddress::parse_list(url).filter(|_| url.trim().starts_with(scheme));
+    let Some(addresses) = with_scheme("spark://") else { return Ok(with_scheme("spark+allot://")) };
     let (deadline, mut notice) = (Instant::now() + patience, Some(notice));
     let said = loop {
         match ask_all(&addresses).await {

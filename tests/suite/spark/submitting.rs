@@ -99,7 +99,7 @@ fn shuffle_files_go_even_if_the_executor_process_is_killed() {
     cluster.with(&own, &["status"]).says(1, &["does not know this token"]);
 }
 
-/// The driver gets no further than building its plug-in.
+/// The script ends its shell, so no Spark is needed.
 #[test]
 fn under_a_root_worker_spark_env_sees_the_works_own_account() {
     if !rustix::process::geteuid().is_root() {

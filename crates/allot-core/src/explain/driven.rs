@@ -98,10 +98,8 @@ impl Explainer<'_> {
         demand: &DrivenDemand,
     ) -> Option<Explanation> {
         let allowance = Driving::allowance(view, profile, demand);
-        let (request, size) = Driving::needed_at_once(view, profile, demand);
         let cap = demand.max_cores.or(self.view.policy.default_cores);
-        let count = serving(&app.executors).filter(|executor| executor.profile == profile).count();
-        let has_some = count >= demand.together.max(1) as usize;
+        let has_some = Driving::count(view, profile) >= demand.together.max(1).into();
         // One that takes all that it can get is short of nothing.
         let is_content =
             demand.max_executors.is_none() && has_some && (demand.max_cores.is_none() || !allowance.allows(demand));
@@ -113,6 +111,7 @@ impl Explainer<'_> {
         } else if driving.has_failed_too_often(self.view.policy) {
             return Some("waiting for one to come up, because too many have failed".to_owned().into());
         }
+        let (request, size) = Driving::needed_at_once(view, profile, demand, allowance);
         let (members, pauses) = (Members { request: &request, size }, Driving::pauses(view));
         let mut why = match self.has_room_only_in(&pauses.closed(), members) {
             true => "waiting for a worker on which executors come up".to_owned().into(),

@@ -35,7 +35,7 @@ impl Spread {
         }
         let (allowance, served) = (Driving::allowance(app, profile, demand), served_workers(app.executors));
         let mut planned = app.cx.placer.spread(demand, app.cx.policy, allowance, &avoid, &served);
-        let at_once = Driving::needed_at_once(app, profile, demand).1 as usize;
+        let at_once = Driving::needed_at_once(app, profile, demand, allowance).1 as usize;
         if planned.len() < at_once {
             planned.clear();
         }
@@ -64,7 +64,8 @@ impl Spread {
 }
 
 impl Driving {
-    fn count(app: AppView<'_>, profile: u32) -> u64 {
+    /// How many executors of this profile count towards its target.
+    pub(crate) fn count(app: AppView<'_>, profile: u32) -> u64 {
         serving(app.executors).filter(|executor| executor.profile == profile).count() as u64
     }
 
@@ -79,9 +80,14 @@ impl Driving {
 
     /// What must be free for the profile's next launch, and how many times. Executors may share a service, so its memory
     /// is counted only for a single executor that is sure to need a new one.
-    pub(crate) fn needed_at_once(app: AppView<'_>, profile: u32, demand: &DrivenDemand) -> (Request, u32) {
+    pub(crate) fn needed_at_once(
+        app: AppView<'_>,
+        profile: u32,
+        demand: &DrivenDemand,
+        allowance: Allowance,
+    ) -> (Request, u32) {
         let missing = u64::from(demand.together).saturating_sub(Self::count(app, profile));
-        match missing.min(Self::allowance(app, profile, demand).most(demand)) as u32 {
+        match missing.min(allowance.most(demand)) as u32 {
             0 | 1 if served_workers(app.executors).is_empty() => (demand.first_executor(), 1),
             count => (demand.smallest_executor(), count.max(1)),
         }
@@ -94,7 +100,7 @@ impl Driving {
     pub(in crate::workload) fn want(&self, app: AppView<'_>) -> Option<Want> {
         self.targets.iter().find_map(|(profile, demand)| {
             let allowance = Some(Self::allowance(app, *profile, demand)).filter(|it| it.allows(demand))?;
-            let (request, least) = Self::needed_at_once(app, *profile, demand);
+            let (request, least) = Self::needed_at_once(app, *profile, demand, allowance);
             let closed = Self::pauses(app).closed();
             Some(Want { request, least, most: allowance.most(demand), closed, kinds: DeviceKinds::default() })
         })
