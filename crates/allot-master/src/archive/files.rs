@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use allot_config::HistorySettings;
+use allot_config::{HistorySettings, LockFile};
 use tokio::sync::watch;
 
 use super::{Archive, ArchiveError};
@@ -19,7 +19,7 @@ use crate::store::sqlite::warn_unless_local;
 struct Opened {
     cluster_id: String,
     archive: Arc<Archive>,
-    _lock: Option<File>,
+    _lock: Option<LockFile>,
 }
 
 /// Keeps a master's archive open, whether it leads or stands by. Clones share it.
@@ -38,13 +38,13 @@ fn open_private(path: &Path) -> io::Result<File> {
 }
 
 /// Returns the path of an archive that exists and that no other master has, with its lock.
-fn claim(folder: &Path, cluster_id: &str) -> io::Result<(PathBuf, File)> {
+fn claim(folder: &Path, cluster_id: &str) -> io::Result<(PathBuf, LockFile)> {
     create_private(folder)?;
     let mut number = 1;
     loop {
         let lock = open_private(&folder.join(format!("{cluster_id}-{number}.lock")))?;
-        match lock.try_lock() {
-            Ok(()) => {
+        match LockFile::try_lock(lock) {
+            Ok(lock) => {
                 let path = folder.join(format!("{cluster_id}-{number}.db"));
                 warn_unless_local(&open_private(&path)?, folder);
                 return Ok((path, lock));

@@ -11,6 +11,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use allot_config::LockFile;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
@@ -53,7 +54,7 @@ pub(crate) fn warn_unless_local(file: &File, folder: &Path) {
 }
 
 /// Takes the folder for one master, for as long as the result is kept.
-pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
+pub(crate) fn lock(folder: &Path) -> Result<LockFile, StoreError> {
     let unusable = |error| StoreError::Folder(folder.into(), error);
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
     let lock = OpenOptions::new()
@@ -64,7 +65,7 @@ pub(crate) fn lock(folder: &Path) -> Result<File, StoreError> {
         .mode(0o600)
         .open(folder.join("lock"))
         .map_err(unusable)?;
-    lock.try_lock().map_err(|error| match error {
+    let lock = LockFile::try_lock(lock).map_err(|error| match error {
         TryLockError::WouldBlock => StoreError::InUse(folder.into()),
         TryLockError::Error(error) => unusable(error),
     })?;
@@ -108,7 +109,7 @@ pub(crate) struct Sqlite {
     connection: Connection,
     /// Until the first commit nothing is written, so that a store which is refused is left as it is.
     is_prepared: bool,
-    folder_lock: Option<File>,
+    folder_lock: Option<LockFile>,
 }
 
 impl Sqlite {

@@ -14,6 +14,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use allot_config::LockFile;
 use allot_core::{Address, Device, Inventory, ResourceName};
 use allot_devices::AMD_GPU;
 use rustix::fs::OFlags;
@@ -167,7 +168,7 @@ pub(crate) struct DeviceLocks {
     folders: Vec<FolderLock>,
     /// What is locked on them.
     keys: BTreeSet<String>,
-    guard: Option<File>,
+    guard: Option<LockFile>,
     us: Holder,
     held: BTreeMap<(ResourceName, Address), Claim>,
 }
@@ -218,8 +219,8 @@ impl DeviceLocks {
     /// Waits for its turn to claim, which lasts until [`Self::settle`].
     pub(crate) fn begin(&mut self) -> io::Result<()> {
         self.open_folder()?;
-        let guard = open(&self.dir.join("guard"))?;
-        guard.lock().map(|()| self.guard = Some(guard))
+        self.guard = Some(LockFile::lock(open(&self.dir.join("guard"))?)?);
+        Ok(())
     }
 
     /// Fails with who holds it.

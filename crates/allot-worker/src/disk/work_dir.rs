@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use allot_config::state_dir;
+use allot_config::{LockFile, state_dir};
 use allot_core::WorkerId;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -95,7 +95,7 @@ pub(crate) struct WorkDir {
     pub(crate) id: WorkerId,
     pub(crate) key: String,
     identity: Identity,
-    lock: File,
+    lock: LockFile,
 }
 
 fn read_identity(path: &Path) -> io::Result<Option<Identity>> {
@@ -210,7 +210,7 @@ impl WorkDir {
         let lock = File::options().read(true).write(true).create(true).truncate(false).open(path.join("lock"))?;
         // Whoever can open it can keep the next worker from starting.
         let _ = lock.set_permissions(PermissionsExt::from_mode(0o600));
-        lock.try_lock().map_err(|error| match error {
+        let lock = LockFile::try_lock(lock).map_err(|error| match error {
             TryLockError::WouldBlock => io::Error::other("another worker is using it"),
             TryLockError::Error(error) => error,
         })?;
@@ -229,7 +229,7 @@ impl WorkDir {
             machine: None,
             seen: SeenEpoch::default(),
         });
-        identity.seen.read_line(&io::read_to_string(&lock).unwrap_or_default());
+        identity.seen.read_line(&io::read_to_string(&*lock).unwrap_or_default());
         let recorded = identity.machine.replace(here);
         let work_dir = Self { id: identity.id.parse().map_err(io::Error::other)?, key, path, identity, lock };
         if recorded != work_dir.identity.machine {
@@ -284,5 +284,16 @@ mod tests {
         assert_eq!(work_dir.seen_epoch().generation, 70);
         assert_eq!(work_dir.accept_epoch("a", 4, 80), Err(5));
         assert_eq!(work_dir.accept_epoch("b", 1, 1), Ok(()));
+    }
+
+    #[test]
+    fn a_folder_is_free_at_once_though_a_starting_child_has_a_copy_of_its_lock() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || WorkDir::open(folder.path(), "h", folder.path()).map_err(|error| error.to_string());
+        let first = open().unwrap();
+        let _inherited = first.lock.try_clone().unwrap();
+        assert_eq!(open().unwrap_err(), "another worker is using it");
+        drop(first);
+        open().unwrap();
     }
 }
