@@ -151,7 +151,7 @@ fn a_sites_certificate_serves_those_who_trust_it_and_pins_still_hold() {
     cluster.with(&token, &["status", "--conf=spark.allot.tls.caFile=site.crt"]).ok();
     cluster.with(&token, &["status", "--conf=spark.allot.tls.caFile=other.crt"]).says(1, &["invalid peer certificate"]);
     if have(&["grpcurl", "-version"]) {
-        let line = crate::guides::blocks("docs/security.md")[1].replace("site-ca.pem", "site.crt");
+        let line = crate::guides::blocks("docs/admin/security.md")[1].replace("site-ca.pem", "site.crt");
         let line = line.replace("master.example.org:7077", &cluster.address).replace("GetStatus", "GetCaller");
         assert_eq!(
             cluster.sandbox.run("sh", &["-c", &format!("TOKEN={token}\n{line}")]).json()["token"]["user"],

@@ -15,17 +15,17 @@ const ELSEWHERE: [(&str, &str, &str); 15] = [
     ("README.md", "scripts/test", ".ci/run"),
     ("README.md", "cargo install", ".ci/run"),
     ("README.md", "scripts/package", "packages.rs"),
-    ("docs/cluster.md", "allot-master", "below"),
-    ("docs/devices.md", "scripts/test-gpu", "hardware/, on the stand-in"),
-    ("docs/failures.md", "--seeds 4000", "allot-sim, with fewer seeds"),
-    ("docs/failures.md", "scripts/chaos", "masters.rs, with fewer faults"),
-    ("docs/grpc.md", "grpc", "manual.rs"),
-    ("docs/masters.md", "allot-", "below"),
-    ("docs/performance.md", "scripts/bench", "allot-bench, at a hundredth of the size"),
-    ("docs/security.md", "grpcurl", "access.rs"),
-    ("docs/services.md", "sudo", "packages.rs"),
-    ("docs/spark.md", "allot spark-submit", "spark/setup.rs"),
-    ("docs/spark.md", ":6066", "spark/cluster_mode.rs, in its own words"),
+    ("docs/admin/cluster.md", "allot-master", "below"),
+    ("docs/user/devices.md", "scripts/test-gpu", "hardware/, on the stand-in"),
+    ("docs/admin/failures.md", "--seeds 4000", "allot-sim, with fewer seeds"),
+    ("docs/admin/failures.md", "scripts/chaos", "masters.rs, with fewer faults"),
+    ("docs/reference/grpc.md", "grpc", "manual.rs"),
+    ("docs/admin/masters.md", "allot-", "below"),
+    ("docs/contributing/performance.md", "scripts/bench", "allot-bench, at a hundredth of the size"),
+    ("docs/admin/security.md", "grpcurl", "access.rs"),
+    ("docs/admin/services.md", "sudo", "packages.rs"),
+    ("docs/user/spark.md", "allot spark-submit", "spark/setup.rs"),
+    ("docs/user/spark.md", ":6066", "spark/cluster_mode.rs, in its own words"),
 ];
 
 pub(crate) fn blocks(page: &str) -> Vec<String> {
@@ -33,10 +33,21 @@ pub(crate) fn blocks(page: &str) -> Vec<String> {
     text.split("```sh\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
 }
 
+/// The README and every page under `docs`.
 fn pages() -> Vec<String> {
-    let names =
-        fs::read_dir(repository().join("docs")).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
-    names.filter(|name| name.ends_with(".md")).map(|name| format!("docs/{name}")).chain(["README.md".into()]).collect()
+    let (mut pages, mut folders) = (vec!["README.md".to_owned()], vec!["docs".to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(repository().join(&folder)).unwrap().map(Result::unwrap) {
+            let path = format!("{folder}/{}", entry.file_name().display());
+            if entry.path().is_dir() {
+                folders.push(path);
+            } else if path.ends_with(".md") {
+                pages.push(path);
+            }
+        }
+    }
+    pages.sort();
+    pages
 }
 
 /// With our programs, and then the sandbox's own, first on the PATH.
@@ -92,7 +103,7 @@ fn every_command_that_a_user_is_shown_succeeds_on_a_cluster_like_the_one_it_spea
 #[test]
 fn the_daemons_start_as_an_administrator_is_shown() {
     for (page, index) in
-        [("docs/cluster.md", 0), ("docs/cluster.md", 1), ("docs/masters.md", 0), ("docs/masters.md", 1)]
+        [("docs/admin/cluster.md", 0), ("docs/admin/cluster.md", 1), ("docs/admin/masters.md", 0), ("docs/admin/masters.md", 1)]
     {
         let (sandbox, host) = (Sandbox::new(), own_host());
         std::os::unix::fs::symlink(repository().join("config"), sandbox.path("config")).unwrap();
@@ -112,7 +123,7 @@ fn the_daemons_start_as_an_administrator_is_shown() {
         };
         let block = &blocks(page)[index];
         let mut daemons: Vec<Process> = Vec::new();
-        for line in (page == "docs/masters.md").then_some("allot-master").into_iter().chain(block.lines()) {
+        for line in (page == "docs/admin/masters.md").then_some("allot-master").into_iter().chain(block.lines()) {
             let mut process = start(line);
             if !line.contains("allot-") || ["--check", "--backup", "--restore"].iter().any(|flag| line.contains(flag)) {
                 process.finish().ok();

@@ -29,21 +29,21 @@ fn the_readmes_first_command_prints_what_the_readme_says() {
 #[test]
 fn the_reference_page_is_the_one_that_the_table_of_keys_gives() {
     let page = Sandbox::new().run(ALLOT, &["settings"]).ok().stdout;
-    assert!(page == read("docs/settings.md"), "run: cargo run -- settings > docs/settings.md");
+    assert!(page == read("docs/reference/settings.md"), "run: cargo run -- settings > docs/reference/settings.md");
 }
 
 #[test]
 fn the_example_plan_gives_the_table_in_the_docs() {
     let table = Sandbox::new().run(ALLOT, &["plan", &path("docs/examples/plan.json")]).ok().stdout;
     assert_has(&table, &["gpu 1 (0.25)", "train is waiting"]);
-    assert_has(&read("docs/allocation.md"), &[&table]);
+    assert_has(&read("docs/reference/allocation.md"), &[&table]);
     let capped = Sandbox::new().run(ALLOT, &["plan", &path("docs/examples/plan.json"), "--conf", "spark.cores.max=4"]);
     assert_eq!(capped.ok().stdout.matches("start  etl").count(), 1);
 }
 
 #[test]
 fn the_offline_examples_print_what_their_pages_say() {
-    for page in ["docs/profiles.md", "docs/yarn.md"].map(read) {
+    for page in ["docs/reference/profiles.md", "docs/admin/yarn.md"].map(read) {
         let words = shlex::split(page.split("```sh\nallot ").nth(1).unwrap().lines().next().unwrap()).unwrap();
         let sandbox = Sandbox::new();
         let printed = sandbox.spawn(&mut sandbox.command(ALLOT, &words)).finish().ok().stdout;
@@ -96,7 +96,7 @@ fn the_grpcurl_commands_need_nothing_but_reflection() {
         return;
     }
     let (cluster, _worker) = Cluster::with_gpus(1);
-    let page = read("docs/grpc.md").replace("127.0.0.1:7077", &cluster.address);
+    let page = read("docs/reference/grpc.md").replace("127.0.0.1:7077", &cluster.address);
     let page = page.replace("~/.local/state/allot/local-7077/master", "store");
     let commands = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
     let printed = cluster.sandbox.run("sh", &["-ec", commands]).ok().stdout;

@@ -1,4 +1,4 @@
-"""Follows docs/services.md on three machines, and then restarts, upgrades and removes the services under running work.
+"""Follows docs/admin/services.md on three machines, and then restarts, upgrades and removes the services under running work.
 Last, it shuts one machine down.
 
 Run as root in a network namespace of its own. Arguments: the folder with the packages, and a cgroup to make others in.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from machines import ip, machine, wait_for
 
-GUIDE = (Path(__file__).parents[2] / "docs/services.md").read_text()
+GUIDE = (Path(__file__).parents[2] / "docs/admin/services.md").read_text()
 ON_THE_MASTER, ON_A_WORKER, AS_A_USER, FROM_THE_TARBALL, BACKUP = re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL)
 GPUS = [{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "count": 1}]
 GPUS[0]["attributes"] = {"0": {"nodes": "/dev/full"}}

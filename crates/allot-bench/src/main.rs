@@ -1,4 +1,4 @@
-//! The benchmarks. `scripts/bench` builds and runs them, and `docs/performance.md` says what each does.
+//! The benchmarks. `scripts/bench` builds and runs them, and `docs/contributing/performance.md` says what each does.
 //!
 //! A wrong result ends the run with an error. A missed goal is only printed.
 

@@ -48,7 +48,7 @@ table! {
         MASTER_PORT: u16 = "spark.allot.master.port", port, [Master], "The gRPC port; 0 picks a free one.",
             default: Some("7077"), flag: Some("--port"), variables: &["SPARK_MASTER_PORT"];
         WEB: bool = "spark.allot.web.enabled", flag, [Master],
-            "Serve the [web UI](web-ui.md), and the routes for [monitoring](monitoring.md).", default: Some("true");
+            "Serve the [web UI](../user/web-ui.md), and the routes for [monitoring](../admin/monitoring.md).", default: Some("true");
         WEB_PORT: u16 = "spark.master.ui.port", port, [Master], "The port for those; 0 picks a free one.",
             otherwise: "the first that is free from 8080 on; any, if the gRPC port is 0",
             flag: Some("--webui-port"), variables: &["SPARK_MASTER_WEBUI_PORT"];
@@ -93,7 +93,7 @@ table! {
              work is gone.", reloads: true;
         RECOVERY_MODE: RecoveryMode = "spark.deploy.recoveryMode", recovery_mode, [Master],
             "Where the master's state is: `FILESYSTEM` (or `ROCKSDB`, which means the same), `ETCD` for \
-             [several masters](masters.md), or `NONE`.", default: Some("FILESYSTEM");
+             [several masters](../admin/masters.md), or `NONE`.", default: Some("FILESYSTEM");
         RECOVERY_DIR: PathBuf = "spark.deploy.recoveryDirectory", path, [Master],
             "The folder for the store of `FILESYSTEM`, for the history, and for `admin.token` and `worker.token`.",
             otherwise: "`master` in the state folder";
@@ -118,7 +118,7 @@ table! {
         RETAINED: u32 = "spark.deploy.retainedApplications", positive, [Master],
             "How many ended applications are remembered at most.", otherwise: "no limit", reloads: true;
         HISTORY_AGE: Duration = "spark.allot.history.maxAge", age, [Master],
-            "For how long an ended application stays in [the history](history.md).", default: Some("365d"), reloads: true;
+            "For how long an ended application stays in [the history](../user/history.md).", default: Some("365d"), reloads: true;
         HISTORY_SIZE: Mib = "spark.allot.history.maxSize", some_memory, [Master],
             "The most that the history takes of the master's disk.",
             otherwise: "10g, or a quarter of the disk if that is less", reloads: true;
@@ -251,7 +251,7 @@ table! {
              Other cluster managers' URLs, such as `yarn` and `local[*]`, are passed over.",
             default: Some("127.0.0.1:7077"), flag: Some("--master"), variables: &["ALLOT_MASTER"];
         AUTH: bool = "spark.allot.auth", auth, [Master, Worker, Client],
-            "`token` is [TLS and tokens](security.md). `off` is plain text with no credential, and is refused beyond \
+            "`token` is [TLS and tokens](../admin/security.md). `off` is plain text with no credential, and is refused beyond \
              loopback.", default: Some("token");
         LOG_FORMAT: LogFormat = "spark.allot.log.format", log_format, [Master, Worker],
             "`text`, or `json` for one object on each line.", default: Some("text"), reloads: true;
@@ -282,7 +282,7 @@ table! {
         TASK_GPU_MEMORY: Mib = "spark.allot.task.gpuMemory", some_memory, [Command, Profile],
             "In place of an amount of `gpu`: this much of one card's memory.", flag: Some("--gpu-memory");
         WHERE: Vec<Constraint> = "spark.allot.where", constraints, [Command, Driven, Profile],
-            "[Constraints](devices.md#by-attribute) on devices and workers, with commas between them.",
+            "[Constraints](../user/devices.md#by-attribute) on devices and workers, with commas between them.",
             flag: Some("--where");
         ALIKE: bool = "spark.allot.alike", flag, [Command, Driven, Profile],
             "Several devices must have the same model and memory.", default: Some("false"), flag: Some("--alike");
@@ -304,7 +304,7 @@ table! {
         VENDOR: String = "spark.executor.resource.{name}.vendor", text, [Command, Profile, Yarn],
             "Kept in the profile and not used.";
         YARN_EXECUTOR_AMOUNT: YarnAmount = "spark.yarn.executor.resource.{name}.amount", yarn_amount,
-            [Command, Driven, Profile, Yarn], "An executor's amount of a YARN type; see [yarn.md](yarn.md).";
+            [Command, Driven, Profile, Yarn], "An executor's amount of a YARN type; see [yarn.md](../admin/yarn.md).";
         GPU_TYPE: String = "spark.yarn.resourceGpuDeviceName", text, [Command, Driven, Profile, Yarn],
             "The YARN type that stands for `gpu`.", default: Some("yarn.io/gpu");
         FPGA_TYPE: String = "spark.yarn.resourceFpgaDeviceName", text, [Command, Driven, Profile, Yarn],

@@ -25,12 +25,12 @@ fn other_names(spec: &Spec) -> String {
     names.map(code).collect::<Vec<_>>().join(", ")
 }
 
-/// The text of `docs/settings.md`.
+/// The text of `docs/reference/settings.md`.
 pub fn reference_page() -> String {
     let mut page = String::from(
         "# Settings\n\n<!-- Made from crates/allot-config/src/keys.rs by `allot settings`. -->\n\n\
          [configuration.md](configuration.md) explains the file format, the units and which source wins. On \
-         [SIGHUP](services.md#changing-settings) a master takes the keys marked (R), and a worker nearly all.\n",
+         [SIGHUP](../admin/services.md#changing-settings) a master takes the keys marked (R), and a worker nearly all.\n",
     );
     for (role, title) in SECTIONS {
         let _ = write!(page, "\n## {title}\n\n| Key | Also | Default | Meaning |\n|---|---|---|---|\n");

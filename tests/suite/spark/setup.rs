@@ -111,7 +111,7 @@ fn spark_4_runs_the_guides_commands_and_shows_in_the_web_ui_and_in_json() {
         let mut shell = cluster.sandbox.command("sh", &["-c", &line]);
         cluster.sandbox.spawn(site.as_user(&mut shell).env("ALLOT_MASTER", &cluster.address))
     };
-    let (guide, readme) = (crate::guides::blocks("docs/spark.md"), crate::guides::blocks("README.md").concat());
+    let (guide, readme) = (crate::guides::blocks("docs/user/spark.md"), crate::guides::blocks("README.md").concat());
     let mut driver = start(&guide[0]);
     driver.wait_for_stdout("sum 10");
     let page = cluster.page("/apps/0");

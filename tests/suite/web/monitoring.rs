@@ -65,14 +65,14 @@ fn the_metrics_parse_and_follow_devices_the_queue_and_failures() {
 
     // A name that is wrong would make an alert that never fires.
     let [rules, manual] =
-        ["config/alerts.yml", "docs/monitoring.md"].map(|it| fs::read_to_string(repository().join(it)).unwrap());
+        ["config/alerts.yml", "docs/admin/monitoring.md"].map(|it| fs::read_to_string(repository().join(it)).unwrap());
     let names: Vec<_> = all.keys().map(|key| key.split(' ').next().unwrap()).collect();
     for word in rules.split(|c: char| !c.is_ascii_lowercase() && c != '_').filter(|word| word.starts_with("allot_")) {
         assert!(names.contains(&word) || word == "allot_devices_busy", "{word}");
     }
     for name in names {
         let family = ["_bucket", "_count", "_sum"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
-        assert!(manual.contains(&format!("`{family}`")), "{family} is not in docs/monitoring.md");
+        assert!(manual.contains(&format!("`{family}`")), "{family} is not in docs/admin/monitoring.md");
     }
 
     worker.process.stop(Signal::KILL);
@@ -85,7 +85,7 @@ fn prometheus_takes_the_example_alerts_and_the_settings_in_the_manual() {
         return;
     }
     let sandbox = crate::sandbox::Sandbox::new();
-    let manual = fs::read_to_string(repository().join("docs/monitoring.md")).unwrap();
+    let manual = fs::read_to_string(repository().join("docs/admin/monitoring.md")).unwrap();
     let settings = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     fs::copy(repository().join("config/alerts.yml"), sandbox.path("alerts.yml")).unwrap();
     fs::copy(repository().join("tests/alerts.yml"), sandbox.path("cases.yml")).unwrap();
