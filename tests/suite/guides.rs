@@ -102,9 +102,12 @@ fn every_command_that_a_user_is_shown_succeeds_on_a_cluster_like_the_one_it_spea
 
 #[test]
 fn the_daemons_start_as_an_administrator_is_shown() {
-    for (page, index) in
-        [("docs/admin/cluster.md", 0), ("docs/admin/cluster.md", 1), ("docs/admin/masters.md", 0), ("docs/admin/masters.md", 1)]
-    {
+    for (page, index) in [
+        ("docs/admin/cluster.md", 0),
+        ("docs/admin/cluster.md", 1),
+        ("docs/admin/masters.md", 0),
+        ("docs/admin/masters.md", 1),
+    ] {
         let (sandbox, host) = (Sandbox::new(), own_host());
         std::os::unix::fs::symlink(repository().join("config"), sandbox.path("config")).unwrap();
         std::os::unix::fs::symlink(".local/state/allot/master/worker.token", sandbox.path("worker.token")).unwrap();

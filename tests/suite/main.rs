@@ -4,6 +4,7 @@ mod access;
 mod accounts;
 mod arrays;
 mod cgroups;
+mod changing;
 mod clones;
 mod cluster;
 mod conformance;

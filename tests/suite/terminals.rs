@@ -1,4 +1,4 @@
-//! `allot run --pty`, typed at through a real terminal.
+//! `allot run --pty`, `attach` and `exec --pty`, typed at through a real terminal.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -20,14 +20,17 @@ struct Screen {
 
 impl Screen {
     fn open(cluster: &Cluster, args: &[&str]) -> Self {
+        Self::running(cluster, &[&["run", "--pty"], args].concat())
+    }
+
+    fn running(cluster: &Cluster, args: &[&str]) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let ours = File::from(openpt(flags).unwrap());
         unlockpt(&ours).unwrap();
         let theirs = File::from(ioctl_tiocgptpeer(&ours, flags).unwrap());
         rustix::io::ioctl_fionbio(&ours, true).unwrap();
         resize(&ours, 30, 100);
-        let mut command =
-            cluster.sandbox.command("setsid", &[&["--ctty", "--wait", ALLOT, "run", "--pty"], args].concat());
+        let mut command = cluster.sandbox.command("setsid", &[&["--ctty", "--wait", ALLOT], args].concat());
         let end = || theirs.try_clone().unwrap();
         command.env("ALLOT_MASTER", &cluster.address).env("PS1", "ready> ").stdin(end()).stdout(end()).stderr(end());
         Self { client: command.spawn().unwrap(), ours, _theirs: theirs, unread: String::new() }
@@ -148,7 +151,91 @@ fn input_that_ends_is_an_end_for_each_reader_and_no_output_is_lost() {
     cluster.allot(&["run", "--pty", "absent"]).says(125, &["was not found"]);
     let script = cluster.sandbox.executable("script", "#!/absent\n");
     cluster.allot(&["run", "--pty", &script]).says(125, &["interpreter"]);
-    for other in ["--detach", "--array=1", "--gang=2", "--output=none"] {
+    for other in ["--array=1", "--gang=2", "--output=none"] {
         cluster.allot(&["run", "--pty", other, "true"]).says(125, &["cannot be used with"]);
     }
+}
+
+#[test]
+fn a_shell_survives_a_hang_up_and_its_screen_is_drawn_again_for_the_next_client() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let mut first = Screen::open(&cluster, &["--name", "shell", "bash", "--norc"]);
+    first.expect("ready> ");
+    first.ask("kept=$((6 * 7)); printf 'wrong\\rshown %s\\n' $kept\r", "shown 42");
+    let Screen { ours, mut client, .. } = first;
+    drop(ours);
+    client.wait().unwrap();
+
+    let mut second = Screen::running(&cluster, &["attach", "shell"]);
+    let mut emulator = vt100::Parser::new(30, 100, 0);
+    wait_for("the screen", || {
+        let mut bytes = Vec::new();
+        let _ = second.ours.read_to_end(&mut bytes);
+        emulator.process(&bytes);
+        (emulator.screen().contents().trim_end().ends_with("\nshown 42\nready>") && second.is_raw()).then_some(())
+    });
+    second.ask("exit $kept\r", "exit");
+    assert_eq!(second.status(), Some(42));
+}
+
+#[test]
+fn the_escape_for_detaching_leaves_the_shell_running_and_types_nothing_into_it() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let mut first = Screen::open(&cluster, &["bash", "--norc"]);
+    first.expect("ready> ");
+    first.ask("\r~d", "`allot attach app-");
+    assert_eq!((first.status(), first.is_raw()), (Some(0), false));
+    let mut second = Screen::running(&cluster, &["attach", "0"]);
+    second.expect("ready>");
+    wait_for("raw mode", || second.is_raw().then_some(()));
+    second.ask("exit 5\r", "exit");
+    assert_eq!(second.status(), Some(5));
+}
+
+#[test]
+fn a_client_that_has_been_replaced_leaves_without_ending_the_shell() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let mut first = Screen::open(&cluster, &["bash", "--norc"]);
+    first.expect("ready> ");
+    let mut second = Screen::running(&cluster, &["attach", "0"]);
+    wait_for("raw mode", || second.is_raw().then_some(()));
+    second.ask("echo $((6 * 7))\r", "42\r\n");
+    first.ask("exit\r", "another client has attached");
+    second.ask("exit 5\r", "exit");
+    assert_eq!((first.status(), second.status()), (Some(0), Some(5)));
+}
+
+#[test]
+fn a_shell_that_nobody_attaches_to_frees_its_card_at_its_idle_limit() {
+    let cluster = Cluster::new("spark.worker.timeout 4s");
+    let _worker = cluster.worker("w", 1, "");
+    cluster.allot(&["run", "--pty", "--detach", "--idle-limit", "1s", "--gpus", "1", "bash", "--norc"]).ok();
+    cluster.allot(&["wait", "0"]).ok();
+    assert_has(&cluster.allot(&["logs", "0"]).ok().stderr, &["no client has been heard from"]);
+}
+
+#[test]
+fn a_shell_beside_work_has_a_terminal_of_its_own() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let id = cluster.detach(&["--gpus", "1", "--env", "PS1=beside> "], "echo $$ >pid; sleep 600");
+    cluster.sandbox.pid_in("pid");
+    let mut screen = Screen::running(&cluster, &["exec", &id, "--pty", "bash", "--norc"]);
+    screen.expect("beside> ");
+    screen.ask("echo card $CUDA_VISIBLE_DEVICES $(stty size) >/dev/tty\r", "card 0 30 100\r\n");
+    screen.ask("exit 4\r", "exit");
+    assert_eq!((screen.status(), screen.is_raw(), cluster.state(&id).as_str()), (Some(4), false, "running"));
+}
+
+#[test]
+fn at_a_terminal_a_run_gives_its_id_and_the_latest_work_is_listed_first() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    for name in ["earlier", "later"] {
+        let mut run = Screen::running(&cluster, &["run", "--name", name, "true"]);
+        run.expect("submitted app-");
+        assert_eq!(run.status(), Some(0));
+    }
+    let mut list = Screen::running(&cluster, &["apps"]);
+    list.expect("later");
+    list.expect("earlier");
+    assert_eq!(list.status(), Some(0));
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use allot_proto::v1;
 use allot_proto::v1::{ExecutorState, SubmitRequest};
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -106,7 +107,9 @@ fn attempts(site: &Site, count: usize) -> anyhow::Result<()> {
                 |last: &allot_proto::v1::Executor| last.index == attempt && last.state() == ExecutorState::Running;
             let mut watch = client.watch(&id);
             while !watch.next().await?.executors.last().is_some_and(is_running) {}
-            client.requeue(&id).await?;
+            let selection = Some(v1::Selection { apps: vec![id.clone()], ..Default::default() });
+            let action = Some(v1::change_request::Action::Requeue(true));
+            client.change(&v1::ChangeRequest { selection, action, ..Default::default() }).await?;
         }
         load::kill_all(&client, &[id]).await
     })

@@ -1,20 +1,23 @@
 //! Staying with submitted work in a terminal or a pipeline: what signals, a closed pipe and broken input mean for it.
 
 pub(crate) mod events;
+pub(crate) mod exec;
 pub(crate) mod progress;
 pub(crate) mod raw_terminal;
+mod screen;
 pub(crate) mod stdin;
 
 use std::cell::Cell;
-use std::io;
+use std::io::{self, IsTerminal, Write};
 use std::pin::pin;
 use std::time::Duration;
 
-use allot_client::{Client, ClientError, OutputFilter, exit_status};
+use allot_client::{Client, ClientError, OutputFilter, OutputPosition, exit_status};
 use allot_proto::v1;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::events::Closed;
+use self::stdin::Detached;
 use crate::output::{console, summary};
 use crate::signals::Stops;
 
@@ -37,14 +40,20 @@ fn only_one_reader_has_gone() -> bool {
 /// A request that creates an application.
 pub(crate) enum NewWork {
     Submit(Box<v1::SubmitRequest>),
-    Rerun(v1::RerunRequest),
+    Rerun(Box<v1::RerunRequest>),
 }
 
 impl NewWork {
     pub(crate) async fn send(self, client: &Client) -> Result<v1::Application, ClientError> {
         match self {
             Self::Submit(request) => client.submit(*request).await,
-            Self::Rerun(request) => client.rerun(request).await,
+            Self::Rerun(request) => {
+                let response = client.rerun(*request).await?;
+                if response.has_new_environment {
+                    console::say("the earlier environment is no longer kept, so it runs with that of this shell");
+                }
+                Ok(response.application.unwrap_or_default())
+            }
         }
     }
 
@@ -63,6 +72,8 @@ pub(crate) enum StatusForm {
     PassedOn,
     /// 0 if it has finished, and otherwise 1.
     SuccessOrFailure,
+    /// The first for a command or a gang, and the second for a job.
+    ByKind,
 }
 
 pub(crate) struct Attachment {
@@ -75,11 +86,10 @@ pub(crate) struct Attachment {
 
 /// Submits the work and stays with it. Returns the status to exit with.
 pub(crate) async fn run_attached(client: &Client, work: NewWork, attachment: Attachment) -> anyhow::Result<u8> {
-    let Attachment { is_private, tag, status_form } = attachment;
     // Before submitting, so that an early Ctrl-C cannot leave the command behind.
-    let mut stops = Stops::listen(is_private)?;
+    let mut stops = Stops::listen(attachment.is_private)?;
     let has_stdin = work.command().is_some_and(|command| command.open_stdin);
-    let has_terminal = work.command().is_some_and(|command| command.terminal.is_some());
+
     let mut submitting = pin!(work.send(client));
     let (app, early_signal) = tokio::select! {
         app = &mut submitting => (app?, None),
@@ -88,12 +98,61 @@ pub(crate) async fn run_attached(client: &Client, work: NewWork, attachment: Att
             _ = stops.next() => anyhow::bail!("the master has not answered, so the command may run; see `allot apps`"),
         },
     };
-    let id = app.id.clone();
-    let following = client.follow_with_output(app, &OutputFilter { tag, ..OutputFilter::default() })?;
+    // In a pipeline or a script, stderr is the command's alone.
+    if !attachment.is_private && io::stderr().is_terminal() && app.state() != v1::ApplicationState::Waiting {
+        console::say(format_args!("submitted {}", app.id));
+    }
+    let session = Session { has_stdin, client_number: 0, from: None, stops, early_signal };
+    stay_with(client, app, attachment, session).await
+}
+
+/// Returns to a command with a terminal, and stays with it as its submitter did.
+pub(crate) async fn reattach(client: &Client, app: v1::Application) -> anyhow::Result<u8> {
+    let from = screen::redraw(client, &app).await?;
+    let client_number = uuid::Uuid::new_v4().as_u64_pair().0 | 1;
+    let session = Session { has_stdin: true, client_number, from, stops: Stops::listen(false)?, early_signal: None };
+    stay_with(client, app, Attachment { is_private: false, tag: false, status_form: StatusForm::PassedOn }, session)
+        .await
+}
+
+/// How one client's time with an application begins.
+struct Session {
+    has_stdin: bool,
+    /// 0 for the submitter.
+    client_number: u64,
+    /// Where the output is taken up, if some has been shown already.
+    from: Option<OutputPosition>,
+    stops: Stops,
+    /// One that came while the work was being submitted.
+    early_signal: Option<u8>,
+}
+
+/// Puts the terminal back as a shell expects it, and says how to return.
+fn say_detached(id: &str, why: &Detached) {
+    if io::stdout().is_terminal() {
+        let _ = io::stdout().write_all(&[screen::RESET, b"\r\n"].concat()).and_then(|()| io::stdout().flush());
+    }
+    console::say(format_args!("{why}; {id} goes on, and `allot attach {id}` returns to it"));
+}
+
+async fn stay_with(
+    client: &Client,
+    app: v1::Application,
+    attachment: Attachment,
+    session: Session,
+) -> anyhow::Result<u8> {
+    let Attachment { is_private, tag, status_form } = attachment;
+    let Session { has_stdin, client_number, from, mut stops, early_signal } = session;
+    let (id, has_terminal) = (app.id.clone(), app.has_terminal);
+    let following = client.follow_with_output(app, &OutputFilter { tag, from, ..OutputFilter::default() })?;
     let updates = following.updates();
     let raw = Cell::new(None);
     let feed = async {
-        if has_stdin && let Err(error) = stdin::feed(client, updates.clone(), has_terminal, &raw).await {
+        if has_stdin && let Err(error) = stdin::feed(client, updates.clone(), has_terminal, client_number, &raw).await {
+            // Another user who may not type into it must not end it either.
+            if client_number != 0 || (error.is::<Detached>() && !is_private) {
+                return Err(error);
+            }
             client.kill(&id).await?;
             return Err(BrokenInput(error).into());
         }
@@ -109,9 +168,13 @@ pub(crate) async fn run_attached(client: &Client, work: NewWork, attachment: Att
             Ok((app, ())) => {
                 summary::say_ending(&app, is_private);
                 Ok(match status_form {
-                    StatusForm::PassedOn => exit_status(&app),
-                    StatusForm::SuccessOrFailure => exit_status(&app).min(1),
+                    StatusForm::PassedOn => exit_status(&app), StatusForm::ByKind if app.job.is_none() => exit_status(&app), StatusForm::SuccessOrFailure | StatusForm::ByKind => exit_status(&app).min(1),
                 })
+            }
+            Err(error) if error.is::<Detached>() => {
+                drop(raw.take());
+                error.downcast_ref().into_iter().for_each(|why| say_detached(&id, why));
+                Ok(0)
             }
             Err(error) if error.is::<Closed>() && only_one_reader_has_gone() => {
                 client.kill(&id).await?;

@@ -2,10 +2,13 @@
 
 mod applications;
 mod apps;
+mod changes;
 mod cluster;
 mod discover;
 mod doctor;
+mod enter;
 mod global_options;
+mod help;
 mod local;
 mod login;
 mod logs;
@@ -15,6 +18,8 @@ mod profile;
 mod rerun;
 mod resource_options;
 mod run;
+mod sbatch;
+mod selection;
 mod spark;
 mod submit;
 mod tokens;
@@ -27,7 +32,8 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use allot_client::{BadInput, Client, OWN_FAILURE};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use self::applications::OneApp;
@@ -49,13 +55,13 @@ struct ClientArgs {
 #[derive(Debug, Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Run a command or an array of tasks on the cluster, stream the output, and exit with its status
+    /// Run a command, a gang or an array of tasks, and show its output
     Run(Box<run::RunArgs>),
     /// Run the stages of a job file
-    Submit(submit::SubmitArgs),
-    /// Run again those tasks of an array or a job that did not succeed
-    Rerun(rerun::RerunArgs),
-    /// Run a Spark application on the cluster; takes the options of spark-submit
+    Submit(Box<submit::SubmitArgs>),
+    /// Run a command again, or the tasks that did not succeed
+    Rerun(Box<rerun::RerunArgs>),
+    /// Run a Spark application; takes the options of spark-submit
     SparkSubmit,
     /// Set Spark up so that its own programs run on Allot
     #[command(subcommand)]
@@ -64,15 +70,15 @@ enum Command {
     Local(local::LocalArgs),
     #[command(flatten)]
     Remote(RemoteCommand),
-    /// Check a token, read from stdin or typed, and keep it for this master
+    /// Check a token, from stdin or typed, and keep it and the master
     Login(login::LoginArgs),
-    /// Check this machine as a worker, and print what is wrong with the cure
+    /// Check this machine as a worker, and say how to fix what is wrong
     Doctor(Format),
     /// Print this machine's devices in the discovery-script format
     Discover(discover::DiscoverArgs),
     /// Work out where applications would be placed, without a cluster
     Plan(plan::PlanArgs),
-    /// Work out how many tasks an executor runs at once, and what would sit idle
+    /// Work out how many tasks an executor runs at once
     Profile(profile::ProfileArgs),
     /// Work out the containers that Spark would ask YARN for
     Yarn(yarn::YarnArgs),
@@ -96,8 +102,10 @@ enum RemoteCommand {
     Token(tokens::TokenCommand),
     /// List the workers
     Workers(Format),
-    /// List the devices with their health, their load and who holds them
+    /// List the devices with their health, load and users
     Devices(Format),
+    /// List what runs and waits, everyone's, in the order of the queue
+    Ps(apps::PsArgs),
     /// List the applications, with those in the history
     Apps(apps::AppsArgs),
     /// Show device-hours by user and by application
@@ -110,19 +118,31 @@ enum RemoteCommand {
     Why(OneApp),
     /// Print an application's stdout and stderr
     Logs(logs::LogsArgs),
-    /// Wait for an application to end, and exit with its status
-    Wait(OneApp),
-    /// End an application, and wait until its last process is gone
-    Kill(applications::KillArgs),
-    /// Stop an application if it runs and queue it again, or start work again that waits for a lost worker
-    Requeue(OneApp),
-    /// Give a worker no new work, have Spark's executors leave it, and wait until it is empty
+    /// Wait for applications to end, and exit with their status
+    Wait(applications::WaitArgs),
+    /// End applications or tasks, and wait for their last process
+    Kill(changes::KillArgs),
+    /// Start nothing more of applications until they are released
+    Hold(changes::ChangeArgs),
+    /// Let held applications start
+    Release(changes::ChangeArgs),
+    /// Stop applications and queue them again under the same ids
+    Requeue(changes::ChangeArgs),
+    /// Change a time limit, a priority or a limit on running tasks
+    Update(changes::UpdateArgs),
+    /// Send a signal to the main process of running work
+    Signal(changes::SignalArgs),
+    /// Run a command beside running work, with its devices
+    Exec(enter::ExecArgs),
+    /// Return to a command that was started with --pty
+    Attach(enter::AttachArgs),
+    /// Empty a worker without losing work, and wait for that
     Drain(workers::DrainArgs),
-    /// Give a worker, or one of its devices, no new work; what runs goes on
+    /// Give a worker or a device no new work; what runs goes on
     Cordon(workers::CordonArgs),
-    /// Let a drained or cordoned worker, or a cordoned device, take work again
+    /// Let a drained or cordoned worker or device take work again
     Uncordon(workers::WorkerOrDevice),
-    /// Drop a worker that is gone for good, and count what ran there as lost
+    /// Drop a worker that is gone for good; what ran there is lost
     Forget(workers::ForgetArgs),
 }
 
@@ -149,18 +169,30 @@ fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsStr
 
 pub(crate) fn main() -> ExitCode {
     let (words, for_spark) = split_off_spark_submit(std::env::args_os().collect());
-    let args = match ClientArgs::try_parse_from(words) {
+    let parsed = help::grouped(ClientArgs::command()).try_get_matches_from(words);
+    let args = match parsed.and_then(|matches| ClientArgs::from_arg_matches(&matches)) {
         Ok(args) => args,
         Err(error) => {
+            if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidSubcommand)
+                && let Some(ours) = help::command_for(word).filter(|_| error.kind() == ErrorKind::InvalidSubcommand)
+            {
+                console::error(format_args!("there is no `allot {word}`; use `allot {ours}`"));
+                return 2.into();
+            }
             let lenient = ClientArgs::command().ignore_errors(true).try_get_matches().ok();
-            if error.use_stderr() && lenient.is_some_and(|it| matches!(it.subcommand_name(), Some("run" | "wait"))) {
+            if error.use_stderr()
+                && lenient.is_some_and(|it| matches!(it.subcommand_name(), Some("run" | "wait" | "exec" | "attach")))
+            {
                 let _ = error.print();
                 return OWN_FAILURE.into();
             }
             error.exit()
         }
     };
-    let passes_status_on = matches!(args.command, Command::Run(_) | Command::Remote(RemoteCommand::Wait(_)));
+    let passes_status_on = matches!(
+        args.command,
+        Command::Run(_) | Command::Remote(RemoteCommand::Wait(_) | RemoteCommand::Exec(_) | RemoteCommand::Attach(_))
+    );
     let is_daemon = matches!(args.command, Command::Local(_));
     let status = conclude(
         Builder::new_current_thread(),
@@ -180,8 +212,8 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
     }
     match command {
         Command::Run(args) => return run::run(*args, &global).await,
-        Command::Submit(args) => return submit::submit(args, &global).await,
-        Command::Rerun(args) => return rerun::rerun(args, &global).await,
+        Command::Submit(args) => return submit::submit(*args, &global).await,
+        Command::Rerun(args) => return rerun::rerun(*args, &global).await,
         Command::SparkSubmit => return spark::submit(for_spark, &global).await,
         Command::Remote(command) => return dispatch_remote(&global.connect().await?, command).await,
         Command::Doctor(format) => return doctor::doctor(format, &global).await,
@@ -202,6 +234,15 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
 async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Result<u8> {
     match command {
         RemoteCommand::Wait(args) => return applications::wait(client, args).await,
+        RemoteCommand::Kill(args) => return changes::kill(client, args).await,
+        RemoteCommand::Hold(args) => return changes::hold(client, args).await,
+        RemoteCommand::Release(args) => return changes::release(client, args).await,
+        RemoteCommand::Requeue(args) => return changes::requeue(client, args).await,
+        RemoteCommand::Update(args) => return changes::update(client, args).await,
+        RemoteCommand::Signal(args) => return changes::signal(client, args).await,
+        RemoteCommand::Exec(args) => return enter::exec(client, args).await,
+        RemoteCommand::Attach(args) => return enter::attach(client, args).await,
+        RemoteCommand::Ps(args) => apps::ps(client, args).await?,
         RemoteCommand::Status(format) => cluster::status(client, format).await?,
         RemoteCommand::Token(command) => tokens::manage(client, command).await?,
         RemoteCommand::Workers(format) => workers::list(client, format).await?,
@@ -212,8 +253,7 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Show(args) => applications::show(client, args).await?,
         RemoteCommand::Why(args) => applications::why(client, args).await?,
         RemoteCommand::Logs(args) => logs::logs(client, args).await?,
-        RemoteCommand::Requeue(args) => applications::requeue(client, args).await?,
-        RemoteCommand::Kill(args) => applications::kill(client, args).await?,
+
         RemoteCommand::Drain(args) => workers::drain(client, args).await?,
         RemoteCommand::Cordon(args) => workers::cordon(client, args).await?,
         RemoteCommand::Uncordon(args) => workers::uncordon(client, args).await?,

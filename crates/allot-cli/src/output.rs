@@ -4,6 +4,7 @@ pub(crate) mod console;
 pub(crate) mod json;
 pub(crate) mod summary;
 pub(crate) mod tables;
+pub(crate) mod times;
 
 use std::io;
 

@@ -33,10 +33,11 @@ mod submission;
 
 pub use bad_input::BadInput;
 pub use follow::{
-    Chunk, Event, FollowError, Following, OWN_FAILURE, OutputFilter, exit_status, never_started, reason, waiting_notice,
+    Chunk, Event, FollowError, Following, OWN_FAILURE, OutputFilter, OutputPosition, exit_status, never_started,
+    reason, waiting_notice,
 };
-pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, LogReader};
+pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, Exec, LogReader};
 pub use submission::{
-    Command, DEFAULTS_VARIABLE, Environment, INHERITED_LIMITS, Job, Output, Prepared, Stage, Submission, Tasks, Work,
-    is_reserved_variable, parse_time_limit, read_job_file, read_lines,
+    Command, DEFAULTS_VARIABLE, Environment, INHERITED_LIMITS, Job, Output, Prepared, Rows, Stage, Submission, Tasks,
+    Work, is_reserved_variable, parse_stop_signal, parse_time_limit, read_job_file, read_lines, read_rows,
 };

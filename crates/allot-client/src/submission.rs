@@ -5,6 +5,7 @@ mod environment;
 mod job_file;
 mod limits;
 mod lines_file;
+mod rows_file;
 mod values;
 mod variables;
 
@@ -22,7 +23,8 @@ pub use self::environment::Environment;
 pub use self::job_file::read_job_file;
 pub use self::limits::INHERITED_LIMITS;
 pub use self::lines_file::read_lines;
-pub use self::values::parse_time_limit;
+pub use self::rows_file::{Rows, read_rows};
+pub use self::values::{parse_stop_signal, parse_time_limit};
 pub use self::variables::{DEFAULTS_VARIABLE, is_reserved_variable};
 use crate::bad_input::BadInput;
 
@@ -46,6 +48,12 @@ pub struct Submission {
     pub wait_for_workers: bool,
     /// Whether the visibility variable names GPUs by UUID.
     pub gpu_uuids: bool,
+    /// The ids or names of applications that must finish first.
+    pub after: Vec<String>,
+    /// Those of applications that must end first, in any way.
+    pub after_any: Vec<String>,
+    /// Whether it is held from the beginning.
+    pub hold: bool,
 }
 
 /// The kinds of work.
@@ -90,6 +98,14 @@ pub struct Command {
     pub retries: u32,
     /// Where its stdout and stderr go.
     pub output: Output,
+    /// From a stop's first signal to KILL. Without one, the worker's applies.
+    pub grace: Option<Duration>,
+    /// What its main process is sent when it is requeued, and ahead of its time limit.
+    pub stop_signal: Option<v1::StopSignal>,
+    /// With a terminal: for how long its input stays open while no client is attached.
+    pub idle_limit: Option<Duration>,
+    /// For a stage with rows: the names of the columns.
+    pub columns: Vec<String>,
 }
 
 /// Where stdout and stderr go.
@@ -100,7 +116,7 @@ pub enum Output {
     Kept,
     /// Nowhere.
     Discarded,
-    /// To the file that this pattern names, once `{task}` and `{entry}` are filled in.
+    /// To the file that this pattern names, once `{id}`, `{name}`, `{task}`, `{entry}` and columns are filled in.
     File(String),
 }
 
@@ -134,6 +150,8 @@ pub struct Stage {
     pub max_executors: Option<u32>,
     /// The most cores at one time.
     pub max_cores: Option<u32>,
+    /// If above 0, its one task is a gang of this many members.
+    pub gang_size: u32,
 }
 
 /// The tasks of a stage.
@@ -169,12 +187,26 @@ impl Submission {
             on_worker_lost: None,
             wait_for_workers: false,
             gpu_uuids: false,
+            after: Vec::new(),
+            after_any: Vec::new(),
+            hold: false,
         }
     }
 
     /// Makes the request, and those of the master's checks that need no workers.
     pub fn prepare(self) -> Result<Prepared, BadInput> {
-        let Self { work, environment, name, priority, on_worker_lost, wait_for_workers, gpu_uuids } = self;
+        let Self {
+            work,
+            environment,
+            name,
+            priority,
+            on_worker_lost,
+            wait_for_workers,
+            gpu_uuids,
+            after,
+            after_any,
+            hold,
+        } = self;
         let shared = v1::Command { gpu_uuids, ..environment.into() };
         let mut prepared = work.prepare(shared)?;
         prepared.request = v1::SubmitRequest {
@@ -182,6 +214,9 @@ impl Submission {
             priority,
             on_worker_lost: on_worker_lost.map_or(v1::OnWorkerLost::Unspecified, Into::into).into(),
             wait_for_workers,
+            after,
+            after_any,
+            hold,
             ..prepared.request
         };
         Ok(prepared)
@@ -189,6 +224,14 @@ impl Submission {
 }
 
 impl Work {
+    /// Every command in it.
+    pub fn commands_mut(&mut self) -> Vec<&mut Command> {
+        match self {
+            Self::Command { command, .. } | Self::Gang { command, .. } => vec![command],
+            Self::Job(job) => job.stages.iter_mut().map(|stage| &mut stage.command).collect(),
+        }
+    }
+
     /// `shared` is what all its commands have in common.
     fn prepare(self, shared: v1::Command) -> Result<Prepared, BadInput> {
         match self {
@@ -217,7 +260,22 @@ impl Work {
 }
 
 impl Command {
+    fn check_stop_signal(&self) -> Result<(), BadInput> {
+        let lead = Duration::from_millis(self.stop_signal.map_or(0, |stop| stop.lead_ms));
+        match self.time_limit {
+            _ if lead.is_zero() => Ok(()),
+            None => Err(BadInput(
+                "the signal is to come ahead of a time limit, and there is none; give one, or leave the @ out".into(),
+            )),
+            Some(limit) if limit <= lead => Err(BadInput(
+                "the signal would be sent at the start; make the time after @ shorter than the time limit".into(),
+            )),
+            Some(_) => Ok(()),
+        }
+    }
+
     fn prepare(self, shared: &v1::Command, request: Request) -> Result<Prepared, BadInput> {
+        self.check_stop_signal()?;
         let retries = self.retries;
         let command = v1::Command::from(self).on_top_of(Some(shared));
         Invocation::try_from(&command)?;
@@ -236,6 +294,7 @@ impl Command {
 
 impl Job {
     fn prepare(self, shared: v1::Command) -> Result<Prepared, BadInput> {
+        self.stages.iter().try_for_each(|stage| stage.command.check_stop_signal())?;
         let job = v1::Job::from(self);
         if job.encoded_len() + shared.encoded_len() + SPARE_BYTES > MAX_SUBMISSION_BYTES {
             let limit_mib = MAX_SUBMISSION_BYTES >> 20;
@@ -272,6 +331,7 @@ impl Stage {
             max_running: None,
             max_executors: settings.max_executors,
             max_cores: settings.max_cores,
+            gang_size: 0,
         }
     }
 
@@ -280,20 +340,49 @@ impl Stage {
         self.lines = lines;
         self.tasks = Tasks::EachLine;
     }
+
+    /// Gives the stage a task for each row, and adds a warning where its command does not seem to match the columns.
+    pub fn set_rows(&mut self, rows: Rows, warnings: &mut Vec<String>) {
+        warnings.extend(rows.mismatch(&self.command));
+        self.command.columns = rows.columns;
+        self.set_lines(rows.lines);
+    }
 }
 
 impl From<Command> for v1::Command {
     fn from(command: Command) -> Self {
         // The wire has the retries beside the command.
-        let Command { argv, variables, directory, time_limit, output, retries: _ } = command;
+        let Command {
+            argv,
+            variables,
+            directory,
+            time_limit,
+            output,
+            grace,
+            stop_signal,
+            idle_limit,
+            columns,
+            retries: _,
+        } = command;
         Self {
             time_limit_ms: time_limit.map_or(0, |limit| limit.as_millis() as u64),
-            output: match output {
-                Output::Kept => None,
-                Output::Discarded => Some(v1::command::Output::DiscardOutput(true)),
-                Output::File(pattern) => Some(v1::command::Output::OutputPath(pattern)),
-            },
+            output: output.into(),
+            grace_ms: grace.map(|grace| grace.as_millis() as u64),
+            stop_signal,
+            idle_limit_ms: idle_limit.map_or(0, |limit| limit.as_millis() as u64),
+            columns,
+            named_variables: variables.keys().map(|name| name.to_string_lossy().into()).collect(),
             ..Invocation { argv, env: variables, directory }.into()
+        }
+    }
+}
+
+impl From<Output> for Option<v1::command::Output> {
+    fn from(output: Output) -> Self {
+        match output {
+            Output::Kept => None,
+            Output::Discarded => Some(v1::command::Output::DiscardOutput(true)),
+            Output::File(pattern) => Some(v1::command::Output::OutputPath(pattern)),
         }
     }
 }
@@ -306,7 +395,8 @@ impl From<Job> for v1::Job {
 
 impl From<Stage> for v1::Stage {
     fn from(stage: Stage) -> Self {
-        let Stage { name, command, tasks, lines, profile, after, max_running, max_executors, max_cores } = stage;
+        let Stage { name, command, tasks, lines, profile, after, max_running, max_executors, max_cores, gang_size } =
+            stage;
         Self {
             name,
             retries: command.retries,
@@ -322,6 +412,7 @@ impl From<Stage> for v1::Stage {
             max_running,
             max_executors,
             max_cores,
+            gang_size,
         }
     }
 }

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use crate::credentials::login_masters_file;
 use crate::keys::{AUTH, MASTERS};
 use crate::sources::Origin;
+use crate::text::read_text;
 use crate::{ConfigError, Credentials, Settings, values};
 
 /// The host and port of a master.
@@ -28,6 +30,11 @@ impl MasterAddress {
             Self::parse(["spark://", "spark+allot://"].iter().find_map(|it| text.strip_prefix(it)).unwrap_or(text))
         };
         list.split(',').map(address).collect()
+    }
+
+    /// The one that is tried if none is named.
+    pub fn usual() -> Self {
+        MASTERS.spec.default.and_then(Self::parse).expect("the default master is valid")
     }
 
     /// The same host, with another port.
@@ -93,7 +100,9 @@ impl Settings {
         });
         let wants_auth = self.value(&AUTH)?;
         let Some(entry) = chosen else {
-            return Ok(MASTERS.spec.default.and_then(MasterAddress::parse_list).expect("the default master is valid"));
+            let saved = read_text(&login_masters_file()).ok().filter(|_| wants_auth && !self.is_worker);
+            let saved = saved.and_then(|list| MasterAddress::parse_list(&list));
+            return Ok(saved.unwrap_or_else(|| vec![MasterAddress::usual()]));
         };
         let masters = MasterAddress::parse_list(&entry.value).ok_or_else(|| {
             entry.reject(&MASTERS.spec, "write host:port, spark://host:port or spark+allot://host:port")

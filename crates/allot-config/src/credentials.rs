@@ -28,6 +28,11 @@ pub fn login_file(master: &MasterAddress) -> PathBuf {
     state_dir().join("logins").join(format!("{}.token", master.to_string().replace('/', "_")))
 }
 
+/// Where `allot login` keeps the masters that it was last run for.
+pub fn login_masters_file() -> PathBuf {
+    state_dir().join("master.address")
+}
+
 /// Writes a token or a key so that it appears whole, and only its owner can read it or the folders that are made for
 /// it. A file that is right already keeps the mode that it has been given.
 pub fn write_private(path: &Path, text: &str) -> io::Result<()> {

@@ -91,6 +91,8 @@ table! {
         FENCE_SCRIPT: PathBuf = "spark.allot.master.fenceScript", path, [Master],
             "A program that is run with a lost worker's host. Status 0 means that the machine is off, so its \
              work is gone.", reloads: true;
+        EVENT_SCRIPT: PathBuf = "spark.allot.master.eventScript", path, [Master],
+            "A program that is run for [each event](../admin/events.md), with one line of JSON on its stdin.", reloads: true;
         RECOVERY_MODE: RecoveryMode = "spark.deploy.recoveryMode", recovery_mode, [Master],
             "Where the master's state is: `FILESYSTEM` (or `ROCKSDB`, which means the same), `ETCD` for \
              [several masters](../admin/masters.md), or `NONE`.", default: Some("FILESYSTEM");
@@ -216,8 +218,10 @@ table! {
         LOCK_DIR: PathBuf = "spark.allot.worker.lockDir", path, [Worker],
             "Where devices are claimed. It must be the same for every worker on a host.",
             otherwise: "`/run/lock/allot` where everyone may write to it or to `/run/lock`, else `/tmp/allot-locks`";
-        KILL_GRACE: Duration = "spark.allot.worker.killGrace", parse_duration, [Worker], "From TERM to KILL.",
-            default: Some("10s");
+        KILL_GRACE: Duration = "spark.allot.worker.killGrace", parse_duration, [Worker],
+            "From TERM to KILL, for work that has no `--grace` of its own.", default: Some("10s");
+        MAX_GRACE: Duration = "spark.allot.worker.maxGrace", parse_duration, [Worker],
+            "The longest `--grace` that work gets.", default: Some("10min");
         CGROUPS: bool = "spark.allot.worker.cgroups", flag, [Worker],
             "Put each executor in a cgroup below the worker's own, where that is permitted.", default: Some("true");
         MAX_LOG: Mib = "spark.allot.worker.maxLogSize", some_memory, [Worker],
@@ -248,7 +252,8 @@ table! {
 
         MASTERS: String = "spark.master", text, [Worker, Client],
             "`host:port`, `spark://host:port` or `spark+allot://host:port`; a comma list for several masters. \
-             Other cluster managers' URLs, such as `yarn` and `local[*]`, are passed over.",
+             Other cluster managers' URLs, such as `yarn` and `local[*]`, are passed over. Where it is not set, a \
+             client takes the master of its last `allot login`.",
             default: Some("127.0.0.1:7077"), flag: Some("--master"), variables: &["ALLOT_MASTER"];
         AUTH: bool = "spark.allot.auth", auth, [Master, Worker, Client],
             "`token` is [TLS and tokens](../admin/security.md). `off` is plain text with no credential, and is refused beyond \

@@ -28,7 +28,9 @@ mod yarn;
 
 pub use application::{CommandSettings, JobSettings};
 pub use client::{MasterAddress, Masters};
-pub use credentials::{ADMIN_TOKEN_FILE, Credentials, WORKER_TOKEN_FILE, login_file, own_masters_dir, write_private};
+pub use credentials::{
+    ADMIN_TOKEN_FILE, Credentials, WORKER_TOKEN_FILE, login_file, login_masters_file, own_masters_dir, write_private,
+};
 pub use daemon::{LogFormat, service_dir, state_dir};
 pub use error::{ConfigError, Problem};
 pub use etcd::{EtcdSettings, Secret};

@@ -39,6 +39,8 @@ pub struct MasterSettings {
     pub on_worker_lost: OnWorkerLost,
     /// The program that makes sure that a lost worker's machine is off.
     pub fence_script: Option<Located<PathBuf>>,
+    /// What is run for each event.
+    pub event_script: Option<Located<PathBuf>>,
     /// None if it takes no REST submissions from Spark's clients.
     pub rest: Option<RestSettings>,
     /// None if it serves no web UI.
@@ -144,6 +146,7 @@ impl Settings {
             forget_after: self.value(&keys::FORGET_AFTER)?,
             on_worker_lost: self.value(&keys::ON_WORKER_LOST)?,
             fence_script: self.located(&keys::FENCE_SCRIPT)?,
+            event_script: self.located(&keys::EVENT_SCRIPT)?,
             rest: self.rest(port)?,
             history: HistorySettings {
                 folder: (recovery != Recovery::None).then(|| folder.join("history")),

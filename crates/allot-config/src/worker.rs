@@ -105,6 +105,8 @@ pub struct WorkerSettings {
     pub lock_dir: Option<PathBuf>,
     /// From TERM to KILL.
     pub kill_grace: Duration,
+    /// The most that work may ask for instead.
+    pub max_grace: Duration,
     /// Whether to use cgroups where that is permitted.
     pub cgroups: bool,
     /// The version 2 cgroup below which executors go, if not its own.
@@ -208,6 +210,7 @@ impl Settings {
             work_dir: self.optional(&keys::WORK_DIR)?,
             lock_dir: self.optional(&keys::LOCK_DIR)?,
             kill_grace: self.value(&keys::KILL_GRACE)?,
+            max_grace: self.value(&keys::MAX_GRACE)?,
             cgroups: self.value(&keys::CGROUPS)?,
             max_log: self.value(&keys::MAX_LOG)?,
             cleanup: self.value(&keys::CLEANUP)?.then_some(cleanup),

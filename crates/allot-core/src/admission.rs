@@ -1,15 +1,15 @@
 //! Whether a submission is accepted.
 
 use crate::accounts::Accounts;
+use crate::app::AppState;
 use crate::explain::{Explanation, never_fits, service_note};
 use crate::placement::{DrivenDemand, Members};
 use crate::resources::Inventory;
 use crate::scheduler::View;
 use crate::text::counted;
-use crate::workload::{AppSpec, Demand, Stage};
+use crate::workload::{AppSpec, Demand, MAX_GANG, Stage};
 
 const MAX_CONSTRAINTS: usize = 100;
-const MAX_GANG: u32 = 1000;
 
 /// Why a submission was not accepted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -32,9 +32,14 @@ pub enum Refusal {
 
 pub(crate) fn admit(view: View<'_>, spec: &AppSpec) -> Result<(), Refusal> {
     let (policy, queue) = (view.policy, view.turns.queue);
-    if queue.len() >= policy.max_waiting {
+    // Held work waits outside the queue, and a running job may be in it.
+    let (waiting, own) = (
+        queue.len().max(view.apps.count(AppState::Waiting)),
+        queue.len_of(&spec.user).max(view.apps.waiting_of(&spec.user)),
+    );
+    if waiting >= policy.max_waiting {
         return Err(Refusal::QueueFull(policy.max_waiting));
-    } else if !spec.user.is_empty() && queue.len_of(&spec.user) >= policy.sharing.max_waiting {
+    } else if !spec.user.is_empty() && own >= policy.sharing.max_waiting {
         return Err(Refusal::UserQueueFull(policy.sharing.max_waiting));
     }
     match &spec.demand {
@@ -46,7 +51,8 @@ pub(crate) fn admit(view: View<'_>, spec: &AppSpec) -> Result<(), Refusal> {
         Demand::Job(job) => {
             for stage in job.stages().iter().filter(|stage| !stage.tasks.is_empty()) {
                 for request in [&stage.profile.smallest_executor(), &stage.profile.task_request()] {
-                    check(view, Members { request, size: 1 }, spec.wait_for_workers).map_err(|it| it.about(stage))?;
+                    check(view, Members { request, size: stage.gang_size.max(1) }, spec.wait_for_workers)
+                        .map_err(|it| it.about(stage))?;
                 }
             }
             Ok(())

@@ -9,6 +9,8 @@
 
 mod actions;
 mod agenda;
+mod changes;
+mod dependants;
 mod event;
 mod executors;
 mod outcome;
@@ -16,11 +18,12 @@ mod pass;
 mod workers;
 
 use self::agenda::Agenda;
+use self::dependants::Dependants;
 pub use self::event::{Event, Observation, Phase, Registration};
 pub use self::outcome::{Effect, Goal, Milestone, Outcome};
 use crate::accounts::Accounts;
 use crate::admission::{Refusal, admit, admit_profile};
-use crate::app::{AppState, Application, Applications};
+use crate::app::{AppState, Application, Applications, StartConditions};
 use crate::attempt::Executor;
 use crate::explain::{Explainer, ExplanationCache};
 use crate::ids::{AppId, ExecutorId, User, WorkerId};
@@ -46,6 +49,7 @@ pub struct Cluster {
     reservations: Reservations,
     pauses: Pauses,
     agenda: Agenda,
+    dependants: Dependants,
     placement_caches: PlacementCaches,
     explanations: ExplanationCache,
     outcome: Outcome,
@@ -64,6 +68,7 @@ impl Cluster {
             reservations: Reservations::default(),
             pauses: Pauses::default(),
             agenda: Agenda::default(),
+            dependants: Dependants::default(),
             placement_caches: PlacementCaches::default(),
             explanations: ExplanationCache::default(),
             outcome: Outcome::default(),
@@ -108,6 +113,7 @@ impl Cluster {
         app.need = Need::Nothing;
         self.begin_change(self.now);
         let (id, live): (_, Vec<_>) = (app.id.clone(), app.live_executors().map(|(id, _)| id).collect());
+        self.dependants.add(&app);
         self.apps.insert(app);
         for executor in &live {
             self.hold(executor);
@@ -119,12 +125,31 @@ impl Cluster {
 
     /// Queues an application under an id that has not been used.
     pub fn submit(&mut self, now: Moment, id: AppId, spec: AppSpec) -> Result<(), Refusal> {
+        self.submit_with(now, id, spec, StartConditions::default())
+    }
+
+    /// The same for one that may not start at once.
+    pub fn submit_with(
+        &mut self,
+        now: Moment,
+        id: AppId,
+        spec: AppSpec,
+        conditions: StartConditions,
+    ) -> Result<(), Refusal> {
         self.begin_change(now);
         admit(self.view(), &spec)?;
-        self.apps.insert(Application::new(id.clone(), spec, now.wall));
+        let held_by = conditions.is_held.then(|| spec.user.clone());
+        let dependencies = conditions.dependencies.into_iter().filter(|dependency| !dependency.is_met()).collect();
+        self.add(Application { held_by, dependencies, ..Application::new(id, spec, now.wall) });
+        Ok(())
+    }
+
+    fn add(&mut self, app: Application) {
+        let id = app.id.clone();
+        self.dependants.add(&app);
+        self.apps.insert(app);
         self.outcome.applications.insert(id.clone());
         self.reconcile(&id);
-        Ok(())
     }
 
     /// Goes by this policy from now on, and tries all that waits again. Whether the queue is FIFO stays as it was.
@@ -161,6 +186,10 @@ impl Cluster {
             Event::Cordoned(worker, device, reason) => self.cordon(&worker, device, reason),
             Event::Kill { app, by } => self.kill(&app, by),
             Event::Requeue(app) => self.requeue(&app),
+            Event::KillTasks { app, stage, tasks } => self.kill_tasks(&app, stage, &tasks),
+            Event::Held(app, by) => self.set_hold(&app, by),
+            Event::Updated(app, spec) => self.update(&app, *spec),
+            Event::Annotated(app) => drop(self.outcome.applications.insert(app)),
             Event::Directed(app, directions) => self.direct(&app, Some(directions)),
             Event::DriverAway(app) => self.direct(&app, None),
         }
@@ -189,6 +218,11 @@ impl Cluster {
     /// Applications from this number on, oldest first.
     pub fn applications(&self, first: u64) -> impl Iterator<Item = &Application> {
         self.apps.starting_at(first)
+    }
+
+    /// Applications below this number, the latest first.
+    pub fn applications_before(&self, end: u64) -> impl Iterator<Item = &Application> {
+        self.apps.before(end)
     }
 
     pub fn count(&self, state: AppState) -> usize {

@@ -1,9 +1,11 @@
 //! What an application is doing or waiting for, in words.
 
 mod driven;
+mod forecast;
 mod gang;
 mod job;
 mod never_fits;
+mod queue_listing;
 mod shortage;
 mod turn;
 
@@ -14,8 +16,9 @@ use std::time::Duration;
 
 pub(crate) use self::driven::service_note;
 pub(crate) use self::never_fits::never_fits;
+pub use self::queue_listing::QueuePlace;
 use self::shortage::Shortages;
-use crate::app::Application;
+use crate::app::{AppState, Application};
 use crate::attempt::{Cause, Executor, ExecutorState};
 use crate::ids::WorkerId;
 use crate::pauses::{Pause, PauseCause, PausesOfWork};
@@ -90,6 +93,22 @@ fn awaited_workers(app: &Application, view: AppView<'_>) -> BTreeSet<WorkerId> {
     }
 }
 
+/// Why a waiting application does not ask for room at all, if it is held or follows others.
+fn why_not_queued(app: &Application) -> Option<Explanation> {
+    let hold = || format!("held; `allot release {}` lets it start", app.id);
+    match app.need {
+        _ if app.state != AppState::Waiting => None,
+        Need::Blocked(Blocked::Held) => Some(hold().into()),
+        Need::Blocked(Blocked::Dependencies) => {
+            let awaited = first_few(app.dependencies.iter().map(|it| &it.app), AWAITED_SHOWN, ", ");
+            let outcome = if app.dependencies.iter().all(|it| it.needs_success) { "finish" } else { "end" };
+            let details = app.held_by.iter().map(|_| format!("it is also {}", hold())).collect();
+            Some(Explanation { summary: format!("waiting for {awaited} to {outcome}"), details })
+        }
+        _ => None,
+    }
+}
+
 /// What many explanations have in common. It holds until the cluster changes.
 #[derive(Debug, Default)]
 pub(crate) struct ExplanationCache {
@@ -114,6 +133,9 @@ impl<'a> Explainer<'a> {
 
     /// What the application is doing, or what it waits for.
     pub fn explain(self, app: &Application) -> Explanation {
+        if let Some(why) = why_not_queued(app) {
+            return why;
+        }
         let (mut why, awaited) = self.view.ask(app, |view| {
             let why = match &app.workload {
                 Workload::Gang(gang) => self.explain_gang(app, gang, view),
@@ -122,6 +144,9 @@ impl<'a> Explainer<'a> {
             };
             (why, awaited_workers(app, view))
         });
+        if app.held_by.is_some() && !app.state.has_ended() {
+            why.details.push(format!("it is held, so nothing more of it starts until `allot release {}`", app.id));
+        }
         if !awaited.is_empty() {
             self.add_way_out(&mut why, app, &awaited);
         }
@@ -203,5 +228,5 @@ fn killed(app: &Application) -> String {
 
 /// To follow the words on how something ended.
 fn note_on_kill(needed_kill: bool) -> &'static str {
-    if needed_kill { "; KILL was needed, since it had not ended within the grace period after TERM" } else { "" }
+    if needed_kill { "; KILL was needed, since it had not ended within the grace period" } else { "" }
 }

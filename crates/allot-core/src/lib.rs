@@ -21,12 +21,12 @@ mod workers;
 mod workload;
 
 pub use admission::Refusal;
-pub use app::{AppState, Application, Consumption};
+pub use app::{AppState, Application, Consumption, Dependency, StartConditions};
 pub use attempt::{Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Used};
 pub use cluster::{Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Registration};
-pub use explain::{Explainer, Explanation};
+pub use explain::{Explainer, Explanation, QueuePlace};
 pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, User, WorkerId};
-pub use pauses::{Pause, PauseCause, Signature};
+pub use pauses::{Pause, PauseCause, Signature, is_interpreter};
 pub use placement::{Avoid, Devices, DrivenDemand};
 pub use policy::{Policy, SelectionPolicy, Sharing};
 pub use resources::{
@@ -40,6 +40,6 @@ pub use time::{Moment, Timestamp, Uptime};
 pub use workers::{Condition, Conditions, Presence, Totals, Worker};
 pub use workload::{
     AppSpec, Assignment, Blocked, Demand, Directions, Driving, Failure, Gang, Job, JobError, JobRun, Need, Order,
-    Progress, Stage, StageProgress, StageState, TaskCounts, TaskFailure, TaskReport, TaskSet, TaskSetError, Workload,
-    deciding_rank, service_of,
+    Progress, Stage, StageGang, StageProgress, StageState, TaskCounts, TaskFailure, TaskReport, TaskSet, TaskSetError,
+    Workload, deciding_rank, service_of,
 };

@@ -17,8 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use self::record::{PlaceState, Record};
-pub use self::work_key::Signature;
 pub(crate) use self::work_key::WorkKey;
+pub use self::work_key::{Signature, is_interpreter};
 use crate::attempt::{Cause, Ending, Executor, Exit};
 use crate::ids::{AppId, ExecutorId, WorkerId};
 use crate::placement::{Avoid, Devices, devices_in};

@@ -13,10 +13,11 @@ use std::collections::BTreeSet;
 
 pub use self::driven::{Directions, Driving, service_of};
 pub(crate) use self::driven::{Spread, is_service, serving};
+pub(crate) use self::gang::MAX_GANG;
 pub use self::gang::{Gang, deciding_rank};
 pub use self::job::{
-    Assignment, Failure, Job, JobError, JobRun, Order, Progress, Stage, StageProgress, StageState, TaskCounts,
-    TaskFailure, TaskReport, TaskSet, TaskSetError,
+    Assignment, Failure, Job, JobError, JobRun, Order, Progress, Stage, StageGang, StageProgress, StageState,
+    TaskCounts, TaskFailure, TaskReport, TaskSet, TaskSetError,
 };
 pub(crate) use self::job::{Growth, JobView, TaskSlots};
 pub use self::spec::{AppSpec, Demand};
@@ -46,6 +47,9 @@ pub enum Blocked {
     /// Its first copy may still be running on a worker that is out of reach.
     AwaitingWorker,
     DriverAway,
+    Held,
+    /// Applications that it follows have yet to end.
+    Dependencies,
 }
 
 /// What work that has not ended needs from the scheduler.
@@ -63,6 +67,17 @@ pub(crate) enum Status {
     Waiting(Need),
     Running(Need),
     Ended(Exit),
+}
+
+impl Status {
+    /// The same for work that is held, which asks for no executors.
+    pub(crate) fn held(self) -> Self {
+        match self {
+            Self::Waiting(Need::Executors) => Self::Waiting(Need::Blocked(Blocked::Held)),
+            Self::Running(Need::Executors) => Self::Running(Need::Blocked(Blocked::Held)),
+            other => other,
+        }
+    }
 }
 
 /// What queued work waits for.

@@ -5,6 +5,7 @@
 //! away and loaded again. It reads no clock and opens no socket, so the simulator runs it as it is.
 
 mod archiving;
+mod events;
 mod handle;
 mod liveness;
 pub(crate) mod meters;
@@ -22,6 +23,7 @@ use allot_config::MasterSettings;
 use allot_core::{Event, Milestone, OnWorkerLost, Policy, WorkerId};
 
 pub(crate) use self::archiving::ArchiveNews;
+pub(crate) use self::events::EventQueue;
 pub(crate) use self::handle::{Handle, Leadership};
 use self::meters::Meters;
 pub(crate) use self::operations::{FenceTarget, Killed, Located, RelayTarget, require_driven};
@@ -61,6 +63,9 @@ pub(crate) struct EngineSettings {
     /// For work whose submitter has not chosen.
     pub(crate) on_worker_lost: OnWorkerLost,
     pub(crate) fence_script: Option<PathBuf>,
+    pub(crate) event_script: Option<PathBuf>,
+    /// What waits for that script.
+    pub(crate) events: EventQueue,
 }
 
 impl From<&MasterSettings> for EngineSettings {
@@ -79,6 +84,8 @@ impl From<&MasterSettings> for EngineSettings {
             forget_after: settings.forget_after,
             on_worker_lost: settings.on_worker_lost,
             fence_script: settings.fence_script.clone().map(|script| script.value),
+            event_script: settings.event_script.clone().map(|script| script.value),
+            events: EventQueue::default(),
         }
     }
 }
@@ -192,6 +199,10 @@ impl Engine {
         self.expire_deadlines();
         self.forget_long_lost();
         self.is_settled = self.state.cluster.schedule(self.now, SCHEDULING_BUDGET);
+        if self.submit_due_gangs()? {
+            // The jobs that they belong to are reconciled, and they have their turns, in the next batch.
+            self.is_settled = false;
+        }
         self.forget_archived();
         let outcome = self.state.cluster.take_outcome();
         for number in outcome.failed_tasks.keys() {
@@ -217,6 +228,9 @@ impl Engine {
         }
         for milestone in &outcome.milestones {
             self.settings.meters.count(milestone);
+            if self.settings.event_script.is_some() {
+                self.settings.events.add(&self.state, milestone, self.now.wall);
+            }
             if let Milestone::Paused { worker, app, reason } = milestone {
                 tracing::warn!("worker {worker} is paused for work like {app}: {reason}");
             }

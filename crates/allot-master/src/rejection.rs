@@ -57,9 +57,11 @@ pub(crate) enum Rejection {
     #[error("{0} has no such executor; it may not have started")]
     NoSuchExecutor(String),
     #[error("{0} cannot be run again: {1}")]
-    NotRerunnable(String, &'static str),
-    #[error("{0} {1}, so it cannot be queued again; submit it anew, or use `allot rerun` for the rest of an array")]
-    NotRequeueable(String, &'static str),
+    NotRerunnable(String, String),
+    #[error("{0} cannot be {1}: {2}")]
+    Unchangeable(String, &'static str, String),
+    #[error("{0} was held by {1}; ask an administrator to release it")]
+    HeldByAdministrator(String, String),
     #[error("the idempotency key was used for {0}, which is a different request; use a new key")]
     KeyReused(String),
     #[error(
@@ -173,7 +175,7 @@ impl From<Rejection> for Status {
             | Rejection::NoSuchExecutor(_)
             | Rejection::StillConnected(_)
             | Rejection::NotRerunnable(..)
-            | Rejection::NotRequeueable(..)
+            | Rejection::Unchangeable(..)
             | Rejection::StaleStore
             | Rejection::NoTokens
             | Rejection::NoWeb
@@ -192,6 +194,7 @@ impl From<Rejection> for Status {
             | Rejection::NotYours(_)
             | Rejection::PriorityTooHigh(_)
             | Rejection::OnlyADriver
+            | Rejection::HeldByAdministrator(..)
             | Rejection::WrongWorkerKey(_) => Code::PermissionDenied,
             Rejection::OverLimit { .. } | Rejection::StoreFull(_) => Code::ResourceExhausted,
             Rejection::WorkerFailed(_) | Rejection::Unreadable(_) => Code::DataLoss,

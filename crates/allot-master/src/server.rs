@@ -3,9 +3,11 @@
 mod archiving;
 pub(crate) mod controls;
 mod election;
+mod event_script;
 mod fencing;
 mod ports;
 mod replication;
+mod script;
 
 use std::io;
 use std::net::SocketAddr;
@@ -231,6 +233,7 @@ impl Master {
             served = serve(acceptor(grpc, Protocol::Grpc), authoriser.clone(), clients, workers) => served.map_err(|error| MasterError::Serve(error.to_string())),
             () = controls.clone().forward_settings() => Ok(()),
             () = fencing::run(controls.engine.clone(), controls.engine_settings.subscribe()) => Ok(()),
+            () = event_script::run(controls.engine_settings.subscribe()) => Ok(()),
             never = archiving::run(controls.engine.clone()) => match never {},
             never = replication::run(controls.engine.clone(), archives, keyring.clone()) => match never {},
             served = serve_web => served.map_err(|error| MasterError::Serve(error.to_string())),

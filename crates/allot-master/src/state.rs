@@ -12,7 +12,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use allot_core::{AppId, Application, Cluster, ExecutorId, Moment, OnWorkerLost, Policy, WorkerId};
+use allot_core::{
+    AppId, Application, Cluster, Dependency, Event, ExecutorId, Moment, OnWorkerLost, Policy, StartConditions, WorkerId,
+};
 use allot_proto::store::v1::{ClusterRecord, TermRecord};
 use allot_spark::driver_id;
 
@@ -103,6 +105,7 @@ impl State {
         &mut self,
         now: Moment,
         NewSubmission { submission, blobs }: NewSubmission,
+        dependencies: Vec<Dependency>,
         site_choice: OnWorkerLost,
     ) -> Result<u64, Rejection> {
         if let Some(earlier) = self.submissions.with_key_of(&submission).and_then(|it| self.cluster.application(it)) {
@@ -115,14 +118,42 @@ impl State {
         if let Some(driver) = driver.filter(|driver| *driver.spec.user != *submission.owner.user) {
             return Err(Rejection::NotYours(driver.id.to_string()));
         }
+        let conditions = StartConditions { is_held: submission.hold, dependencies };
+        self.cluster.submit_with(now, self.next_id(now), submission.app_spec(site_choice), conditions)?;
+        Ok(self.keep(NewSubmission { submission, blobs }))
+    }
+
+    /// `stage` is a job, and the position of a stage of it whose gang is due.
+    pub(crate) fn submit_stage_gang(&mut self, now: Moment, stage: (&AppId, usize), new: NewSubmission) {
+        self.cluster.submit_stage_gang(now, stage, self.next_id(now), new.submission.app_spec(OnWorkerLost::default()));
+        self.keep(new);
+    }
+
+    fn next_id(&self, now: Moment) -> AppId {
         let number = self.header.next_app_number;
-        let id = AppId::new(number, &format!("app-{}-{number:04}", clock::format_utc(now.wall, "%Y%m%d%H%M%S")));
-        self.cluster.submit(now, id, submission.app_spec(site_choice))?;
+        AppId::new(number, &format!("app-{}-{number:04}", clock::format_utc(now.wall, "%Y%m%d%H%M%S")))
+    }
+
+    /// Keeps the submission of the application that has just been given the next id, and returns its number.
+    fn keep(&mut self, NewSubmission { submission, blobs }: NewSubmission) -> u64 {
+        let number = self.header.next_app_number;
         self.header.next_app_number += 1;
         self.uncommitted.has_header = true;
         self.uncommitted.submissions.insert(number, submission.clone().encode());
         self.submissions.insert(number, submission, blobs);
-        Ok(number)
+        number
+    }
+
+    /// Puts an updated submission in the place of the application's.
+    pub(crate) fn update(&mut self, now: Moment, id: &AppId, submission: Submission) {
+        self.cluster.apply(now, Event::Updated(id.clone(), submission.app_spec(OnWorkerLost::default()).into()));
+        self.uncommitted.submissions.insert(id.number(), submission.clone().encode());
+        self.submissions.replace(id.number(), submission);
+    }
+
+    /// Whether nothing can be started from its submission any more.
+    pub(crate) fn is_spent(&self, app: &Application) -> bool {
+        entry::is_spent(app, self.submissions.runs_spark(app.id.number()))
     }
 
     /// Drops what was kept beside an application that the cluster has forgotten.

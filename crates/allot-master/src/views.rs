@@ -4,16 +4,19 @@ pub(crate) mod driven;
 pub(crate) mod gang;
 mod job;
 pub(crate) mod paging;
+pub(crate) mod queue;
 pub(crate) mod usage;
 
 use allot_core::{
     AppState, Application, Condition, Device, ExecutorState, Explanation, Holding, Pause, Presence, ResourceName,
     Share, Timestamp, Totals, Usage, User, Worker, WorkerId, Workload,
 };
-use allot_proto::v1;
+use allot_proto::store::v1::ChangeRecord;
+use allot_proto::{v1, words};
 
 use crate::state::State;
 use crate::state::entry::Entry;
+use crate::state::extras::{Extras, HELD, KILLED};
 use crate::submissions::Work;
 
 const EXECUTORS_SHOWN: usize = 2000;
@@ -38,9 +41,26 @@ fn faults_under<'a>(state: &'a State, app: &'a Application) -> impl Iterator<Ite
     })
 }
 
+fn change(ChangeRecord { unix_ms, user, action, reason }: ChangeRecord) -> v1::ChangeEntry {
+    v1::ChangeEntry { unix_ms, user, action, reason }
+}
+
+/// Who has killed or held it and why, where that says more than the cluster's explanation.
+fn reason_for_stop(app: &Application, extras: &Extras) -> Option<String> {
+    let action = match (&app.killed_by, &app.held_by) {
+        (Some(_), _) => KILLED,
+        (None, Some(_)) if !app.state.has_ended() => HELD,
+        _ => return None,
+    };
+    let record = extras.changes.iter().rfind(|record| record.action == action)?;
+    let is_news = !record.reason.is_empty() || (action == HELD && record.user != *app.spec.user);
+    is_news.then(|| words::change(&change(record.clone())))
+}
+
 /// The cluster's explanation, with what only the master knows.
 pub(crate) fn explain(state: &State, app: &Application) -> Explanation {
     let mut why = driven::explain(state, app);
+    why.details.extend(reason_for_stop(app, state.extras_of(app.id.number())));
     let is_live = |id| state.cluster.executor(id).is_some_and(|it| !matches!(it.state, ExecutorState::Ended(_)));
     let notes = state.notes_on(app.id.number()).filter(|(id, _)| is_live(id)).take(NOTES_SHOWN);
     why.details.extend(notes.map(|(id, note)| format!("executor {}: {note}", id.index)));
@@ -56,6 +76,13 @@ pub(crate) fn explain(state: &State, app: &Application) -> Explanation {
 
 pub(crate) fn application(state: &State, app: &Application) -> v1::Application {
     entry(Entry::Live(state, app))
+}
+
+/// Without the lists that can be long.
+pub(crate) fn outline(entry: Entry<'_>) -> v1::Application {
+    let mut app = self::entry(entry);
+    (app.argv, app.executors, app.attempts, app.job, app.driven) = Default::default();
+    app
 }
 
 pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
@@ -92,13 +119,25 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         job: app
             .job()
             .zip(submission.job())
-            .map(|((job, progress), work)| job::status(app, work, entry.extras(), job, progress)),
+            .map(|((job, progress), work)| job::status(app, submission, work, entry.extras(), (job, progress))),
         driven: submission.driven().zip(app.driving()).map(|(work, driving)| driven::status(work, driving)),
         request: Some((&app.spec.demand.request()).into()),
         // The stand-in for a bad byte is one byte too, so that what fitted in a request fits in an answer.
         argv: words.iter().map(|word| word.to_string_lossy().replace('\u{fffd}', "?")).collect(),
         directory: submission.directory(),
         exit: app.exit.clone().map(Into::into),
+        time_limit_ms: command.and_then(|_| submission.time_limits_ms().pop()).unwrap_or(0),
+        output: command.and_then(|_| submission.output(&app.id, 0)),
+        held: app.held_by.is_some() && !app.state.has_ended(),
+        awaited_app_ids: app
+            .dependencies
+            .iter()
+            .filter(|_| !app.state.has_ended())
+            .map(|it| it.app.to_string())
+            .collect(),
+        changes: entry.extras().changes.iter().cloned().map(change).collect(),
+        has_terminal: command.is_some_and(|command| command.terminal.is_some()),
+        job_app_id: submission.job_app_id.clone(),
         usage: Some(app.consumption(&(Timestamp(0)..Timestamp(u64::MAX)), now).into()),
         reason: Some(reason.into()),
         submitted_unix_ms: app.submitted_at.0,
@@ -172,10 +211,15 @@ pub(crate) fn device(
         })
         .collect();
     // A job may have several executors on one device.
-    let holders = shares.chunk_by(|a, b| a.0 == b.0).map(|same| v1::Holder {
-        app_id: same[0].0.into(),
-        amount: same.iter().map(|(_, units)| units).sum::<u128>() as f64 / Share::WHOLE.units() as f64,
-    });
+    let holders =
+        shares.chunk_by(|a, b| a.0 == b.0).map(|same| (same, state.find(same[0].0).ok())).map(|(same, app)| {
+            v1::Holder {
+                app_id: same[0].0.into(),
+                user: app.map(|app| app.spec.user.to_string()).unwrap_or_default(),
+                deadline_unix_ms: app.and_then(Application::deadline).map(|time| time.0),
+                amount: same.iter().map(|(_, units)| units).sum::<u128>() as f64 / Share::WHOLE.units() as f64,
+            }
+        });
     let (health, reason) = worker.remark_on(name, device).unwrap_or(("healthy", ""));
     let loads = state.transient.loads.get(id).filter(|_| worker.presence() == Presence::Connected);
     v1::DeviceUsage {

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
+use nix::sys::signal::Signal;
 use prost::Message;
 
 use crate::{Invalid, v1};
@@ -22,6 +23,25 @@ pub struct Invocation {
     pub env: BTreeMap<OsString, OsString>,
     /// Where it starts.
     pub directory: Option<PathBuf>,
+}
+
+/// Reads a signal such as `USR1`, `sigusr1` or `10`. Fails with the way out.
+pub fn signal_number(text: &str) -> Result<i32, String> {
+    let name = format!("SIG{}", text.to_ascii_uppercase().trim_start_matches("SIG"));
+    let signal = text.parse::<i32>().map_or_else(|_| name.parse::<Signal>(), Signal::try_from);
+    signal.map(|signal| signal as i32).map_err(|_| "write a signal such as USR1, INT or TERM, or its number".into())
+}
+
+/// Such as `USR1`.
+pub fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or(number.to_string(), |signal| signal.as_str().trim_start_matches("SIG").into())
+}
+
+/// Fails unless the number is that of a standard signal.
+pub fn check_signal(number: i32) -> Result<(), Invalid> {
+    Signal::try_from(number)
+        .map(drop)
+        .map_err(|_| Invalid(format!("{number} is no signal; give a number from 1 to 31")))
 }
 
 impl From<Invocation> for v1::Command {
@@ -56,7 +76,7 @@ impl v1::Command {
     }
 
     /// The file that its output goes to, if there is one.
-    pub(crate) fn output_path(&self) -> Option<&str> {
+    pub fn output_path(&self) -> Option<&str> {
         if let Some(v1::command::Output::OutputPath(path)) = &self.output { Some(path) } else { None }
     }
 
@@ -75,6 +95,9 @@ impl v1::Command {
             umask: self.umask.or(base.umask),
             soft_limits: base.soft_limits.clone().into_iter().chain(self.soft_limits.clone()).collect(),
             gpu_uuids: self.gpu_uuids || base.gpu_uuids,
+            grace_ms: self.grace_ms.or(base.grace_ms),
+            stop_signal: self.stop_signal.or(base.stop_signal),
+            named_variables: base.named_variables.iter().chain(&self.named_variables).cloned().collect(),
             time_limit_ms: if self.time_limit_ms == 0 { base.time_limit_ms } else { self.time_limit_ms },
             output: self.output.clone().or_else(|| base.output.clone()),
             ..self.clone()
@@ -109,6 +132,7 @@ impl TryFrom<&v1::Command> for Invocation {
         }
         let directory = command.start_directory();
         let texts = argv.iter().chain(env.keys()).chain(env.values()).map(OsString::as_os_str);
+        command.stop_signal.iter().try_for_each(|stop| check_signal(stop.signal))?;
         if argv.first().is_none_or(|program| program.is_empty()) {
             invalid("the command has no program; give one as its first word")
         } else if texts

@@ -6,7 +6,7 @@ use allot_core::{Job, Stage, TaskCounts, TaskFailure, TaskReport, TaskSet};
 use prost::Message;
 
 use crate::output_files::OutputFiles;
-use crate::template::{ENTRY, mentions};
+use crate::template::{ENTRY, Row, mentions};
 use crate::v1::stage::Size;
 use crate::{Invalid, Invocation, addresses_from_wire, addresses_to_wire, v1};
 
@@ -93,6 +93,7 @@ fn stage_without_lines(wire: &v1::Stage) -> Result<Stage, Invalid> {
         max_executors: wire.max_executors,
         max_cores: wire.max_cores,
         entry_bytes: 0,
+        gang_size: wire.gang_size,
     })
 }
 
@@ -124,30 +125,50 @@ fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, files: &mut OutputFi
         let count = lines.0.len();
         let line =
             entry(task).ok_or_else(|| Invalid(format!("there is no line {task}; lines count from 1 to {count}")))?;
-        check_line(line).map_err(|problem| Invalid(format!("line {task} {problem}")))?;
+        check_line(line, &command.columns).map_err(|problem| Invalid(format!("line {task} {problem}")))?;
         if line.trim_ascii().is_empty() {
             blank.insert(task);
         }
         stage.entry_bytes = stage.entry_bytes.max(line.len() as u32);
     }
     stage.tasks.extract(&blank);
-    files.add(&command, &stage.tasks, entry).map_err(Invalid)?;
+    if wire.gang_size > 0 && !wire.lines.is_empty() {
+        return Err(Invalid("a gang is one task; leave out either the gang or the lines".into()));
+    }
+    // The members of a gang have their ranks for {task}.
+    let writers = if wire.gang_size > 0 { &TaskSet::range(0, wire.gang_size - 1) } else { &stage.tasks };
+    files.add(&command, writers, entry).map_err(Invalid)?;
     Ok(stage)
 }
 
-fn check_line(line: &[u8]) -> Result<(), String> {
+fn check_line(line: &[u8], columns: &[String]) -> Result<(), String> {
     if line.len() > MAX_LINE_BYTES {
         Err(format!("is longer than the limit of {MAX_LINE_BYTES} bytes; check that this is the right file"))
     } else if line.contains(&0) {
         Err("has a NUL byte in it, which no program can be given; end lines with LF, and save them as UTF-8".into())
-    } else {
+    } else if columns.is_empty() || line.trim_ascii().is_empty() {
         Ok(())
+    } else {
+        let has_all = |row: Row| columns.iter().all(|column| row.get(column).is_some_and(|cell| !cell.contains('\0')));
+        match serde_json::from_slice(line).is_ok_and(has_all) {
+            true => Ok(()),
+            false => Err("is not a JSON object with text for each of `columns`; write one, without NUL".into()),
+        }
+    }
+}
+
+impl v1::ReadTaskLogsRequest {
+    /// Whether the output is of the stage, the task and the attempt that are asked for.
+    pub fn selects(&self, output: &v1::TaskOutput) -> bool {
+        self.stage.is_none_or(|stage| stage == output.stage)
+            && self.task.is_none_or(|task| task == output.task)
+            && self.attempt.is_none_or(|attempt| attempt == output.failures.saturating_add(1))
     }
 }
 
 impl From<TaskCounts> for v1::TaskCounts {
-    fn from(TaskCounts { total, finished, failed, running, retried, .. }: TaskCounts) -> Self {
-        Self { total, finished, failed, running, retried }
+    fn from(TaskCounts { total, finished, failed, killed, running, retried }: TaskCounts) -> Self {
+        Self { total, finished, failed, killed, running, retried }
     }
 }
 

@@ -8,15 +8,17 @@ mod job;
 mod output_files;
 mod profile;
 mod resources;
+mod tail;
 mod template;
 mod usage;
 #[doc(hidden)]
 pub mod words;
 
-pub use command::Invocation;
+pub use command::{Invocation, check_signal, signal_name, signal_number};
 pub use job::{check_steps, read_job, read_job_without_lines};
 pub use resources::{addresses_from_wire, addresses_to_wire};
-pub use template::{fill, has_placeholder};
+pub use tail::{keep_last_lines, start_of_last_lines};
+pub use template::{TaskValues, fill_application, has_placeholder, uses_entry};
 
 /// The most that a submission may take, lines included.
 pub const MAX_SUBMISSION_BYTES: usize = 128 << 20;

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use allot_core::{TaskSet, quoted};
 
-use crate::template::{ENTRY, TASK, fill, mentions};
+use crate::template::{ENTRY, TASK, TaskValues, begins_with_entry, mentions, uses_entry};
 use crate::v1;
 
 /// The output files of a job's stages so far.
@@ -35,7 +35,7 @@ impl OutputFiles {
         const SHARED: &str = "an earlier stage writes the same output files; put this stage's name in the path";
         let Some(pattern) = command.output_path() else { return Ok(()) };
         let (text, directory) = (pattern.as_bytes(), Path::new(command.start_directory()));
-        if !mentions(text, ENTRY) {
+        if !uses_entry(text, &command.columns) {
             let (earlier, is_numbered) =
                 (self.patterns.entry(directory.join(pattern)).or_default(), mentions(text, TASK));
             if tasks.len() > 1 && !is_numbered {
@@ -49,22 +49,25 @@ impl OutputFiles {
             earlier.add(&ours);
             return if is_shared { Err(SHARED.into()) } else { Ok(()) };
         }
-        if text == ENTRY && command.words().contains(&OsStr::new(pattern)) {
-            return Err("the output would overwrite the file that the command is given; write {entry}.log".into());
+        let is_one_value = text == ENTRY || command.columns.iter().any(|column| pattern == format!("{{{column}}}"));
+        if is_one_value && command.words().contains(&OsStr::new(pattern)) {
+            return Err(format!("the output would overwrite the file that the command is given; write {pattern}.log"));
         }
+        let unit = if command.columns.is_empty() { "line" } else { "row" };
         for task in tasks.iter() {
-            let path = PathBuf::from(OsString::from_vec(fill(text, task, entry(task))));
-            if !text.starts_with(ENTRY) && climbs(&path) > climbs(Path::new(pattern)) {
+            let path =
+                PathBuf::from(OsString::from_vec(TaskValues::new(task, entry(task), &command.columns).fill(text)));
+            if !begins_with_entry(text, &command.columns) && climbs(&path) > climbs(Path::new(pattern)) {
                 let line = quoted(&String::from_utf8_lossy(entry(task).unwrap_or_default()));
                 return Err(format!(
-                    "line {task} is {line}, whose .. could lead out of the output folder; name the files by {{task}}"
+                    "{unit} {task} is {line}, whose .. could lead out of the output folder; name the files by {{task}}"
                 ));
             }
             let (path, hasher) = (directory.join(path), self.made.hasher());
             if !self.made.insert((hasher.hash_one((0, &path)), hasher.hash_one((1, &path)))) {
                 let path = quoted(&path.to_string_lossy());
                 return Err(format!(
-                    "line {task} would share the output file {path} with another; put {{task}} in its path"
+                    "{unit} {task} would share the output file {path} with another; put {{task}} in its path"
                 ));
             }
         }

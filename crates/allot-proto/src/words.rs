@@ -29,7 +29,9 @@ pub fn holdings(grant: &Grant) -> String {
 }
 
 pub fn needs(stage: &v1::StageStatus) -> String {
-    joined(stage.profile.clone().and_then(|it| ResourceProfile::try_from(it).ok()).map(|it| it.task().to_string()))
+    let each =
+        joined(stage.profile.clone().and_then(|it| ResourceProfile::try_from(it).ok()).map(|it| it.task().to_string()));
+    if stage.gang_size > 0 { format!("{} members of {each}", stage.gang_size) } else { each }
 }
 
 pub fn executor_shape(target: &v1::ExecutorTarget) -> String {
@@ -118,9 +120,34 @@ pub fn rfc3339(unix_ms: u64) -> String {
     humantime::format_rfc3339_seconds(moment(unix_ms)).to_string()
 }
 
-/// As it would be typed.
-pub fn command_line(app: &v1::Application) -> String {
-    shlex::try_join(app.argv.iter().map(String::as_str)).unwrap_or_default()
+/// As it would be typed in bash or zsh, on one line.
+pub fn command_line(argv: &[String]) -> String {
+    let quote = |word: &String| {
+        if !word.contains(char::is_control) {
+            return shlex::try_quote(word).unwrap_or_default().into_owned();
+        }
+        let escape = |c: char| match c {
+            '\n' => r"\n".into(),
+            '\t' => r"\t".into(),
+            '\\' | '\'' => format!(r"\{c}"),
+            _ if c.is_control() => c.to_string().bytes().map(|byte| format!(r"\x{byte:02x}")).collect(),
+            _ => c.to_string(),
+        };
+        format!("$'{}'", word.chars().map(escape).collect::<String>())
+    };
+    argv.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// Such as `1h 30m`.
+pub fn duration(ms: u64) -> String {
+    humantime::format_duration(Duration::from_millis(ms)).to_string()
+}
+
+/// Such as `admin killed it: the rack is moving`.
+pub fn change(entry: &v1::ChangeEntry) -> String {
+    let who = if entry.user.is_empty() { "someone without a token" } else { &entry.user };
+    let why = if entry.reason.is_empty() { String::new() } else { format!(": {}", entry.reason) };
+    format!("{who} {}{why}", entry.action)
 }
 
 /// At most three decimals, and no trailing zeros.

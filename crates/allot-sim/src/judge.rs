@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allot_core::{
-    Address, AppId, AppState, Application, Cause, Cluster, ExecutorId, Exit, Gang, OnWorkerLost, Presence, Share,
-    WorkerId,
+    Address, AppId, AppState, Application, Cause, Cluster, ExecutorId, Exit, Gang, Job, OnWorkerLost, Presence,
+    Progress, Share, TaskCounts, WorkerId,
 };
 use allot_master::simulation::Leader;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{ExecutorName, GangMember, ObservedExecutor};
 use allot_worker::simulation::key;
 
+use crate::changes::Changes;
 use crate::machine::Machine;
 use crate::world::{Tally, Verdict, World};
 
@@ -76,9 +77,10 @@ pub(crate) struct Judge {
     pub(crate) leader: Option<usize>,
     /// Applications that someone has tried to kill, or whose driver has been given up.
     pub(crate) killed: BTreeSet<String>,
-    /// The latest word on each worker's draining, unless a later request may have changed it.
+    pub(crate) changes: Changes,
     /// The applications that have been found in the archive alone.
     archived: BTreeSet<AppId>,
+    /// The latest word on each worker's draining, unless a later request may have changed it.
     pub(crate) drained: BTreeMap<WorkerId, bool>,
     runs: BTreeMap<String, BTreeMap<Task, Vec<Run>>>,
     /// Executors whose work may be stopped, and repeated once it is gone.
@@ -142,6 +144,9 @@ impl Judge {
     /// allowed. Each start is also told a higher attempt number than the one before.
     pub(crate) fn start(&mut self, name: &ExecutorName, Start { task, attempt, gang_size }: Start) -> Verdict<RunId> {
         let (app, executor) = (&name.app_id, name.index);
+        if self.changes.is_killed(app, task) && !self.excused.contains(app, executor) {
+            return Err(format!("task {task:?} of {app} starts in executor {executor} after it was killed"));
+        }
         let tasks = self.runs.entry(app.clone()).or_default();
         // Any member of an earlier attempt of a gang is a copy.
         let copies = tasks.iter().filter(|(other, _)| gang_size > 1 || **other == task).flat_map(|(_, runs)| runs);
@@ -205,7 +210,8 @@ impl Judge {
     /// Promise 3: nothing is stopped because a daemon was away.
     pub(crate) fn stop(&self, RunId(app, task, index): &RunId) -> Verdict {
         let run = &self.runs[app][task][*index];
-        match self.killed.contains(app) || self.excused.contains(app, run.executor) {
+        match self.killed.contains(app) || self.changes.may_stop(app, *task) || self.excused.contains(app, run.executor)
+        {
             true => Ok(()),
             false => Err(format!("task {task:?} of {app} is stopped in executor {}, for no cause", run.executor)),
         }
@@ -233,11 +239,15 @@ impl Judge {
     /// Promise 4: results are true, and are never taken back.
     fn check_results(&mut self, app: &Application) -> Verdict {
         self.acknowledge(&app.id);
+        self.changes.check(app)?;
+        if self.killed.contains(app.id.as_str()) {
+            self.killed.extend(app.stage_gangs().map(AppId::to_string));
+        }
         if let Some(gang) = app.gang().filter(|gang| gang.size > 1) {
             self.check_gang(app, gang)?;
         }
         let (id, is) = (app.id.as_str(), |state| u64::from(app.state == state && app.driving().is_none()));
-        let counts = app.job().map(|(job, progress)| progress.counts(job, None));
+        let counts = app.job().map(|(job, progress)| own_counts(job, progress));
         let results = counts.map_or((is(AppState::Finished), is(AppState::Failed)), |it| (it.finished, it.failed));
         let (_, seen) = self.seen.get_mut(id).expect("it was just entered");
         if results.0 < seen.results.0 || results.1 < seen.results.1 || (seen.exit.is_some() && seen.exit != app.exit) {
@@ -262,7 +272,7 @@ impl Judge {
     }
 
     /// Only failures use retries up, and work fails for good only when it has none left. The other ways to fail are a
-    /// loss under `fail`, the tenth loss, and finding no worker that can start it.
+    /// loss under `fail`, the tenth loss, finding no worker that can start it, and following work that failed.
     fn check_failures(&self, app: &Application, failed: u64) -> Verdict {
         let (id, mut may_have_failed) = (app.id.as_str(), 0);
         let is_enough = |retries: u32, failures: usize, losses: usize| {
@@ -283,8 +293,9 @@ impl Judge {
             all_failures += failures().count();
         }
         if app.gang().is_some() {
-            let has_no_worker = matches!(app.exit, Some(Exit::NotStarted(_)));
-            may_have_failed = (has_no_worker
+            let never_started =
+                matches!(app.exit, Some(Exit::NotStarted(_))) || self.changes.failed_dependants.contains(id);
+            may_have_failed = (never_started
                 || is_enough(app.spec.retries, all_failures + self.crashed.count(id), self.lost.count(id)))
             .into();
         }
@@ -299,6 +310,18 @@ impl Judge {
         let again = tasks().map(|runs| runs.len() as u64 - 1).sum();
         [("applications", self.seen.len() as u64), ("tasks", tasks().count() as u64), ("tasks run again", again)].into()
     }
+}
+
+/// Without the stages that are gangs, which are judged as applications of their own.
+fn own_counts(job: &Job, progress: &Progress) -> TaskCounts {
+    let mut sum = TaskCounts::default();
+    for (stage, _) in job.stages().iter().enumerate().filter(|(_, stage)| stage.gang_size == 0) {
+        let counts = progress.counts(job, Some(stage));
+        sum.total += counts.total;
+        sum.finished += counts.finished;
+        sum.failed += counts.failed;
+    }
+    sum
 }
 
 /// Promise 5. Work that has room and waits all the same has no reason.
@@ -372,18 +395,22 @@ impl World {
                 return Err(format!("the acknowledged word on draining {id} is gone"));
             }
         }
-        for app in cluster.applications(0) {
+        let is_gone = |id: &AppId| cluster.application(id.number()).is_none_or(|it| it.id.as_str() != id.as_str());
+        let gone = judge.seen.values().map(|(id, _)| id).filter(|id| is_gone(id) && !judge.archived.contains(*id));
+        let mut archived = Vec::new();
+        for id in gone {
+            let found = leader.archived(id.number())?.filter(|app| app.id.as_str() == id.as_str());
+            archived.push(found.ok_or(format!("{id} was acknowledged, and is gone without a result"))?);
+        }
+        judge.archived.extend(archived.iter().map(|app| app.id.clone()));
+        for app in cluster.applications(0).chain(&archived) {
+            judge.changes.note_ending(app);
+        }
+        for app in cluster.applications(0).chain(&archived) {
             judge.check_results(app)?;
             if app.state == AppState::Waiting {
                 check_reason(leader, app)?;
             }
-        }
-        let is_gone = |id: &AppId| cluster.application(id.number()).is_none_or(|it| it.id.as_str() != id.as_str());
-        let gone = judge.seen.values().map(|(id, _)| id).filter(|id| is_gone(id) && !judge.archived.contains(*id));
-        for id in gone.cloned().collect::<Vec<_>>() {
-            let archived = leader.archived(id.number())?.filter(|app| app.id.as_str() == id.as_str());
-            judge.check_results(&archived.ok_or(format!("{id} was acknowledged, and is gone without a result"))?)?;
-            judge.archived.insert(id);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! Time, the network, etcd, disks and processes are models, and a seed decides all that they do.
 
 mod bad_machine;
+mod changes;
 mod flood;
 mod judge;
 mod machine;

@@ -1,13 +1,15 @@
-//! People who submit and kill work, and drain and forget workers. Each asks until an answer arrives, and their requests
+//! People who submit, change and kill work, and drain and forget workers. Each asks until an answer arrives, and their requests
 //! too can be late, lost and repeated.
 
 use std::collections::BTreeMap;
 
 use allot_core::{AppId, Event, Presence, User, WorkerId};
 use allot_master::simulation::Leader;
+use allot_proto::v1::change_request::Action;
 use allot_proto::v1::{self, SubmitRequest};
 use fastrand::Rng;
 
+use crate::changes::any_change;
 use crate::world::{STORM, Verdict, World};
 
 /// The program of a driven application's executors.
@@ -25,6 +27,12 @@ enum Request {
     KillAll,
     /// The same application as for `Kill`.
     Requeue,
+    /// Likewise.
+    Change(Action),
+    /// Ends every hold.
+    ReleaseAll,
+    /// A submission that is to follow the one that was last acknowledged, with whether that must finish.
+    SubmitAfter(Box<SubmitRequest>, bool),
     /// What the fence script would say of this worker, if its machine is off.
     Fence(usize),
     Drain(usize, bool),
@@ -66,12 +74,20 @@ fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
         max_running: rng.bool().then(|| rng.u32(1..8)),
         ..Default::default()
     };
-    let stages: Vec<_> = (0..=number % 2).map(&mut stage).collect();
+    let mut stages: Vec<_> = (0..=number % 2).map(&mut stage).collect();
+    if let [_, second] = &mut stages[..]
+        && rng.u32(..3) == 0
+    {
+        (second.command, second.size, second.gang_size) = (command(IN_A_GANG), Some(v1::stage::Size::Count(1)), 2);
+        second.profile =
+            Some(v1::ResourceProfile { task_resources: [("gpu".into(), "0.5".into())].into(), ..Default::default() });
+    }
     let choice =
         [v1::OnWorkerLost::Unspecified, v1::OnWorkerLost::Rerun, v1::OnWorkerLost::Wait, v1::OnWorkerLost::Fail]
             [rng.usize(..4)];
     let base = SubmitRequest {
         on_worker_lost: choice.into(),
+        hold: rng.u32(..20) == 0,
         priority: [0, 0, 0, 1, -1][rng.usize(..5)],
         ..blank(number.to_string(), ["ana", "bo", "cy"][rng.usize(..3)])
     };
@@ -93,8 +109,14 @@ fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
 impl Users {
     pub(crate) fn new(rng: &mut Rng, workers: usize) -> Self {
         let request = |number| {
-            let request = match rng.u32(..16) {
-                0..8 => Request::Submit(Box::new(submission(rng, number))),
+            let request = match rng.u32(..20) {
+                0..8 => match Box::new(submission(rng, number)) {
+                    request if request.driven.is_none() && rng.u32(..4) == 0 => {
+                        Request::SubmitAfter(request, rng.bool())
+                    }
+                    request => Request::Submit(request),
+                },
+                16.. => Request::Change(any_change(rng)),
                 8 => Request::Kill,
                 9 => Request::Drain(rng.usize(..workers), rng.u32(..3) > 0),
                 10 | 11 => Request::Requeue,
@@ -103,7 +125,7 @@ impl Users {
             };
             (Some(rng.u64(..STORM)), request)
         };
-        Self { requests: (0..32).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
+        Self { requests: (0..38).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
     }
 
     pub(crate) fn submit(&mut self, now: u64, request: SubmitRequest) {
@@ -132,8 +154,15 @@ impl Users {
 }
 
 impl World {
-    /// After the storm, the operator puts back what is drained and forgets what is scrapped.
+    /// After the storm, the operator releases what is held, puts back what is drained and forgets what is scrapped.
     fn tidy_up(&mut self, leader: &Leader) {
+        if leader
+            .cluster()
+            .applications(0)
+            .any(|app| app.held_by.is_some() && !app.state.has_ended() && app.killed_by.is_none())
+        {
+            self.users.requests.push((Some(self.now), Request::ReleaseAll));
+        }
         for (index, machine) in self.machines.iter().enumerate() {
             let request = match leader.cluster().worker(&machine.id) {
                 Some(_) if self.workers[index].down_until == u64::MAX => Request::Forget(index),
@@ -198,6 +227,11 @@ impl World {
                 continue;
             }
             self.users.requests[index].0 = Some(self.now + self.rng.u64(..500));
+            if let Request::SubmitAfter(mut request, needs_success) = self.users.requests[index].1.clone() {
+                let earlier = if needs_success { &mut request.after } else { &mut request.after_any };
+                earlier.extend(self.users.latest.iter().map(AppId::to_string));
+                self.users.requests[index].1 = Request::Submit(request);
+            }
             let request = self.users.requests[index].1.clone();
             self.trace(format_args!("a user asks: {request:?}"));
             let mut number = None;
@@ -214,6 +248,15 @@ impl World {
                     }
                 }
                 Request::Requeue => self.requeue(leader),
+                Request::Change(action) => {
+                    number = self.users.latest.clone().and_then(|app| self.change(leader, &app, action))
+                }
+                Request::ReleaseAll => {
+                    for app in leader.cluster().applications(0).map(|app| app.id.clone()).collect::<Vec<_>>() {
+                        self.change(leader, &app, Action::Release(true));
+                    }
+                }
+                Request::SubmitAfter(..) => unreachable!("it has become a plain submission"),
                 Request::Fence(worker) => self.fence(leader, worker),
                 Request::Drain(worker, is_draining) => {
                     self.judge.drained.remove(&self.machines[worker].id);
@@ -240,6 +283,13 @@ impl World {
                     }
                     self.judge.acknowledge(&app.id);
                     self.users.latest = Some(app.id.clone());
+                    if let Some(earlier) = request.after.iter().chain(&request.after_any).next() {
+                        let earlier = earlier.parse().expect("it is an id");
+                        self.judge.changes.note_dependency(&app.id, earlier, !request.after.is_empty());
+                    }
+                }
+                (Request::Change(_), Some(app)) if self.judge.leader == Some(master) => {
+                    self.judge.changes.note_acknowledged(app)
                 }
                 (Request::Drain(worker, _), _) if self.judge.leader == Some(master) => {
                     let id = &self.machines[*worker].id;

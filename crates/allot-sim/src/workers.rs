@@ -100,7 +100,7 @@ impl World {
                     own.obeyed.accept(&desired.cluster_id, desired.epoch, desired.generation).ok()?;
                     reports.append(&mut table.reconcile(&mut self.machines[worker], desired));
                 }
-                Down::Heartbeat(_) | Down::RelayTicket(_) | Down::Uncordoned(_) => {}
+                Down::Heartbeat(_) | Down::RelayTicket(_) | Down::Uncordoned(_) | Down::Signal(_) => {}
             }
         }
         let connection = self.connections.get_mut(&id)?;

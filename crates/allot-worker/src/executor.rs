@@ -7,11 +7,14 @@
 mod base;
 mod command;
 mod control;
+pub(crate) mod exec;
 pub(crate) mod frames;
+mod instructions;
 pub(crate) mod job;
 pub(crate) mod launch;
 mod process_tree;
 pub(crate) mod stdio;
+mod stop_terms;
 mod title;
 
 use std::fs::File;

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use crate::enforcement::trial;
 use crate::executor;
+use crate::executor::exec;
 use crate::executor::job::slot_process;
 use crate::executor::stdio::terminal;
 
@@ -14,6 +15,7 @@ pub fn become_executor_if_asked() -> Option<ExitCode> {
         executor::PROGRAM_NAME => executor::run(),
         slot_process::PROGRAM_NAME => slot_process::run(),
         terminal::PROGRAM_NAME => terminal::run(),
+        exec::PROGRAM_NAME => exec::run(),
         trial::PROGRAM_NAME => trial::run(),
         allot_devices::DRIVER_CHECK_NAME => {
             allot_devices::run_driver_check();

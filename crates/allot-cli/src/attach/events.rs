@@ -56,7 +56,7 @@ pub(crate) async fn collect(mut following: Following, collected: &mut Chunk) -> 
 }
 
 /// Writes a chunk on another thread, since a pager may block it for as long as it likes.
-async fn write(chunk: Chunk) -> anyhow::Result<()> {
+pub(super) async fn write(chunk: Chunk) -> anyhow::Result<()> {
     let write = move || {
         let stdout = || io::stdout().write_all(&chunk.stdout).and_then(|()| io::stdout().flush());
         if !chunk.stdout.is_empty() {

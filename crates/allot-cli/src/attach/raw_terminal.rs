@@ -47,20 +47,38 @@ impl Drop for Raw {
     }
 }
 
-/// Looks for `~.` at the start of a line. As in ssh, that is the way out when Ctrl-C only reaches the command.
-pub(crate) struct Escape([u8; 2]);
+/// Looks for `~.` and `~d` at the start of a line. As in ssh, those are the ways out when Ctrl-C only reaches the command.
+pub(crate) struct Escape {
+    is_at_line_start: bool,
+    /// A tilde there is kept back until the next key says what it is.
+    has_tilde: bool,
+}
+
+pub(crate) enum WayOut {
+    End,
+    Detach,
+}
 
 impl Escape {
     pub(crate) fn new() -> Self {
-        Self(*b"\r\r")
+        Self { is_at_line_start: true, has_tilde: false }
     }
 
-    pub(crate) fn is_in(&mut self, typed: &[u8]) -> bool {
-        typed.iter().any(|key| {
-            let before = self.0;
-            self.0 = [before[1], *key];
-            (before, *key) == (*b"\r~", b'.')
-        })
+    /// Returns the keys that are for the command, and the way out if one follows them.
+    pub(crate) fn filter(&mut self, typed: &[u8]) -> (Vec<u8>, Option<WayOut>) {
+        let mut keys = Vec::with_capacity(typed.len());
+        for &key in typed {
+            match (std::mem::take(&mut self.has_tilde), key) {
+                (true, b'.') => return (keys, Some(WayOut::End)),
+                (true, b'd') => return (keys, Some(WayOut::Detach)),
+                (true, b'~') => keys.push(key),
+                (true, _) => keys.extend([b'~', key]),
+                (false, b'~') if self.is_at_line_start => self.has_tilde = true,
+                (false, _) => keys.push(key),
+            }
+            self.is_at_line_start = key == b'\r';
+        }
+        (keys, None)
     }
 }
 

@@ -8,13 +8,13 @@ use std::time::{Duration, SystemTime};
 
 use allot_client::{Client, never_started};
 use allot_proto::v1::{Application, ApplicationState, WriteStdinRequest};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
-use super::raw_terminal::{self, Escape, Raw};
+use super::raw_terminal::{self, Escape, Raw, WayOut};
 use crate::output::console;
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -25,6 +25,7 @@ const KEPT_BYTES: u64 = 4 << 20;
 const KEYS_AHEAD: usize = 256;
 /// Well within the minute after which an executor takes its client for gone.
 const KEEP_OPEN: Duration = Duration::from_secs(15);
+const PIPE_START: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
 const LAST_LOOK: Duration = Duration::from_secs(1);
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(250);
 
@@ -34,13 +35,40 @@ pub(crate) fn is_present() -> bool {
     rustix::fs::fstat(io::stdin()).map(identity) != rustix::fs::stat("/dev/null").map(identity)
 }
 
+/// Whether stdin is a pipe or a file with something to read. An idle pipe, as ssh leaves one, does not count.
+pub(crate) fn has_data() -> bool {
+    let stdin = io::stdin();
+    if stdin.is_terminal() || !is_present() {
+        return false;
+    }
+    // The other end of a pipeline starts at the same time as we do.
+    let _ = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&PIPE_START));
+    rustix::io::ioctl_fionread(&stdin).is_ok_and(|bytes| bytes > 0)
+}
+
 /// Reading the terminal from the background would stop this process, whether or not the command wants input.
 fn is_in_background(stdin: &io::Stdin) -> bool {
     stdin.is_terminal() && rustix::termios::tcgetpgrp(stdin).is_ok_and(|group| group != rustix::process::getpgrp())
 }
 
+/// What comes from stdin.
+pub(super) enum Typed {
+    Bytes(Vec<u8>),
+    /// The escape that leaves a command running.
+    Detach,
+}
+
+/// This client leaves the command's terminal, and the command goes on.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Detached {
+    #[error("detached")]
+    ByUser,
+    #[error("another client has attached")]
+    Replaced,
+}
+
 /// Sends chunks until the input ends or nobody takes them.
-fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
+pub(super) fn read_chunks(chunks: &mpsc::Sender<io::Result<Typed>>) {
     let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK_BYTES]);
     let mut escape = Escape::new();
     loop {
@@ -56,14 +84,22 @@ fn read_chunks(chunks: &mpsc::Sender<io::Result<Vec<u8>>>) {
             Err(Errno::INTR | Errno::AGAIN) => continue,
             read => read.map(|count| buffer[..count].to_vec()).map_err(io::Error::from),
         };
-        if let Some(typed) = chunk.as_ref().ok().filter(|_| console::is_raw()) {
-            raw_terminal::note_keys(typed);
-            if escape.is_in(typed) {
-                return drop(signal_hook::low_level::raise(signal_hook::consts::SIGTERM));
+        let (chunk, way_out) = match chunk {
+            Ok(typed) if console::is_raw() => {
+                raw_terminal::note_keys(&typed);
+                let (keys, way_out) = escape.filter(&typed);
+                (Ok(keys), way_out)
             }
+            other => (other, None),
+        };
+        if let Some(WayOut::End) = way_out {
+            return drop(signal_hook::low_level::raise(signal_hook::consts::SIGTERM));
         }
-        if chunks.blocking_send(chunk).is_err() {
+        if chunks.blocking_send(chunk.map(Typed::Bytes)).is_err() {
             return;
+        }
+        if way_out.is_some() {
+            return drop(chunks.blocking_send(Ok(Typed::Detach)));
         }
     }
 }
@@ -74,10 +110,13 @@ fn latest_executor(app: &Application) -> Option<u32> {
 
 /// Feeds each of the command's executors in turn, until it has ended. Fails if the command cannot have the whole
 /// input. What is typed at a terminal is no such input: losing it is no reason to give up on the command.
+///
+/// `client_number` is 0 for the submitter. Any other takes the command's terminal over.
 pub(crate) async fn feed(
     client: &Client,
     mut updates: watch::Receiver<Application>,
     has_terminal: bool,
+    client_number: u64,
     raw: &Cell<Option<Raw>>,
 ) -> anyhow::Result<()> {
     let app_id = updates.wait_for(|app| !app.executors.is_empty() || app.exit.is_some()).await?.id.clone();
@@ -88,7 +127,9 @@ pub(crate) async fn feed(
     std::thread::spawn(move || read_chunks(&sender));
     let mut feeder = Feeder {
         client,
-        request: WriteStdinRequest { app_id, ..Default::default() },
+        is_typed_at,
+        is_leaving: false,
+        request: WriteStdinRequest { app_id, client: client_number, ..Default::default() },
         chunks,
         sent: Some(Vec::new()),
         to_resend: VecDeque::new(),
@@ -99,6 +140,7 @@ pub(crate) async fn feed(
     loop {
         let Some(index) = latest_executor(&updates.borrow()) else { return Ok(()) };
         feeder.request.executor_index = index;
+        feeder.request.attach = client_number != 0;
         let is_over = |app: &Application| latest_executor(app) != Some(index) || app.exit.is_some();
         let mut states = updates.clone();
         tokio::select! {
@@ -113,7 +155,7 @@ pub(crate) async fn feed(
             return if has_started { feeder.check_whole().await } else { Ok(()) };
         }
         if has_started || !feeder.rewind() {
-            feeder.continue_after_restart(is_typed_at)?;
+            feeder.continue_after_restart()?;
         }
     }
 }
@@ -136,7 +178,11 @@ struct Feeder<'a> {
     client: &'a Client,
     /// The next write, which keeps its data until that is acknowledged.
     request: WriteStdinRequest,
-    chunks: mpsc::Receiver<io::Result<Vec<u8>>>,
+    chunks: mpsc::Receiver<io::Result<Typed>>,
+    /// Whether our terminal feeds the command's.
+    is_typed_at: bool,
+    /// Set once the user has detached, or our terminal has hung up.
+    is_leaving: bool,
     /// What the current executor has been sent, or none once that is more than [`KEPT_BYTES`].
     sent: Option<Vec<Vec<u8>>>,
     /// What an executor that never started had been sent. It goes before any new input.
@@ -162,7 +208,7 @@ impl Feeder<'_> {
     }
 
     /// Prepares for the next executor of a command that may have read some of its input.
-    fn continue_after_restart(&mut self, is_typed_at: bool) -> anyhow::Result<()> {
+    fn continue_after_restart(&mut self) -> anyhow::Result<()> {
         anyhow::ensure!(
             self.request.offset == 0 || io::stdin().is_terminal(),
             "{} has to start again, and the input that it had been sent cannot be sent again; run it anew",
@@ -170,7 +216,7 @@ impl Feeder<'_> {
         );
         self.request.offset = 0;
         self.sent = Some(Vec::new());
-        if is_typed_at {
+        if self.is_typed_at {
             // These keys were meant for a shell in another state and another directory.
             self.request.data.clear();
             self.to_resend.clear();
@@ -186,18 +232,34 @@ impl Feeder<'_> {
         if request.data.is_empty() {
             request.data = self.to_resend.pop_front().unwrap_or_default();
         }
-        if request.data.is_empty() {
+        if request.data.is_empty() && !request.attach {
             let mut chunks = Vec::new();
             tokio::select! {
-                count = self.chunks.recv_many(&mut chunks, KEYS_AHEAD) => request.close = count == 0,
+                count = self.chunks.recv_many(&mut chunks, KEYS_AHEAD) => match count {
+                    // A terminal that has hung up is no end of the input.
+                    0 if self.is_typed_at => self.is_leaving = true,
+                    _ => request.close = count == 0,
+                },
                 Some(()) = async { self.resizes.as_mut()?.recv().await } => {}
                 () = tokio::time::sleep(patience) => {}
             }
-            let chunks = chunks.into_iter().collect::<io::Result<Vec<_>>>();
-            request.data = chunks.map_err(|error| anyhow::anyhow!("cannot read stdin: {error}"))?.concat();
+            for chunk in chunks {
+                match chunk.map_err(|error| anyhow::anyhow!("cannot read stdin: {error}"))? {
+                    Typed::Bytes(bytes) => request.data.extend(bytes),
+                    Typed::Detach => self.is_leaving = true,
+                }
+            }
+        }
+        if self.is_leaving {
+            let _ = timeout(LAST_LOOK, self.client.write_stdin(request)).await;
+            return Err(Detached::ByUser.into());
         }
         request.terminal = self.resizes.is_some().then(raw_terminal::size);
         let response = self.client.write_stdin(request).await?;
+        if response.replaced {
+            return Err(Detached::Replaced.into());
+        }
+        request.attach = false;
         let data = std::mem::take(&mut request.data);
         let bytes = data.len();
         request.offset += bytes as u64;
@@ -213,7 +275,7 @@ impl Feeder<'_> {
         if self.raw.take().is_some() {
             let id = &request.app_id;
             console::say(format_args!(
-                "{id} takes no more keys, since we were out of touch for a minute; Ctrl-C kills it"
+                "{id} takes no more keys, since it was without a client for its idle limit; Ctrl-C kills it"
             ));
         }
         anyhow::ensure!(

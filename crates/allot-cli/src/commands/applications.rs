@@ -1,21 +1,22 @@
-//! `allot show`, `why`, `wait`, `kill` and `requeue`.
+//! `allot show`, `why` and `wait`.
 
-use std::pin::pin;
 use std::time::Duration;
 
 use allot_client::{Client, exit_status, reason};
-use allot_proto::v1::Application;
+use allot_proto::v1::{self, ApplicationState};
 use clap::Args;
 
+use super::selection::{self, SelectionArgs};
+use super::work_options::parse_time_limit;
 use crate::attach::{events, progress};
 use crate::output::{Format, console, json, summary, tables};
 
-/// A kill that takes longer than this says what it waits for.
-const SLOW_KILL: Duration = Duration::from_secs(1);
+/// As `timeout` has it.
+const TIMED_OUT: u8 = 124;
 
 #[derive(Debug, Args)]
 pub(super) struct OneApp {
-    /// The application's id, or the number at its end
+    /// The application's id, the number at its end, or the name of one of yours
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(super) id: String,
     #[command(flatten)]
@@ -23,12 +24,14 @@ pub(super) struct OneApp {
 }
 
 #[derive(Debug, Args)]
-pub(super) struct KillArgs {
+pub(super) struct WaitArgs {
     #[command(flatten)]
-    pub(super) app: OneApp,
-    /// Return as soon as the master has the request
-    #[arg(long)]
-    pub(super) no_wait: bool,
+    selection: SelectionArgs,
+    /// Give up after this long, with status 124; the work goes on
+    #[arg(long, value_name = "TIME", value_parser = parse_time_limit, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub(super) async fn show(client: &Client, OneApp { id, format }: OneApp) -> anyhow::Result<()> {
@@ -41,38 +44,50 @@ pub(super) async fn why(client: &Client, OneApp { id, format }: OneApp) -> anyho
     Ok(format.print(|| json::Why::from(&app), || console::plain_lines(reason(&app)))?)
 }
 
-/// Returns the application's status.
-pub(super) async fn wait(client: &Client, OneApp { id, format }: OneApp) -> anyhow::Result<u8> {
-    let following = client.follow(client.awaited_application(&id).await?);
-    let app = progress::during(following.updates(), events::show(following)).await?;
-    if format.json {
-        console::print_json(&json::Application::from(&app))?;
+/// Work that has ended counts if it is named or filtered for, so that a quick failure is not missed. It does not for
+/// `--mine` alone, or any failure in the history would.
+async fn awaited(client: &Client, args: &SelectionArgs) -> anyhow::Result<Vec<v1::Application>> {
+    args.require_any()?;
+    let mut selection = args.resolve(client).await?;
+    if !selection.apps.is_empty() {
+        return selection::named(client, &selection).await;
     }
-    summary::say_ending(&app, false);
-    Ok(exit_status(&app))
+    if selection.user.is_none() {
+        selection.user = Some(client.caller().await?.user);
+    }
+    if !args.has_filter() {
+        selection.states = vec![ApplicationState::Waiting.into(), ApplicationState::Running.into()];
+    }
+    Ok(client.select(&selection::list_request(&selection)).await?)
 }
 
-pub(super) async fn kill(client: &Client, args: KillArgs) -> anyhow::Result<()> {
-    let mut app = client.kill(&args.app.id).await?;
-    if !args.no_wait {
-        app = wait_until_gone(client, app).await?;
+/// Returns the status of the first application that did not finish, or 0.
+pub(super) async fn wait(client: &Client, WaitArgs { selection, timeout, format }: WaitArgs) -> anyhow::Result<u8> {
+    let (mut apps, is_for_one) = (awaited(client, &selection).await?, selection.only().is_some());
+    if apps.is_empty() {
+        console::say("no application matches, so there is nothing to wait for");
     }
-    let text = || console::plain_lines(format!("{}: {}", app.id, reason(&app)));
-    Ok(args.app.format.print(|| json::Application::from(&app), text)?)
-}
-
-pub(super) async fn requeue(client: &Client, OneApp { id, format }: OneApp) -> anyhow::Result<()> {
-    let app = client.requeue(&id).await?;
-    let text = || console::plain_lines(format!("{} is requeued: {}", app.id, reason(&app)));
-    Ok(format.print(|| json::Application::from(&app), text)?)
-}
-
-async fn wait_until_gone(client: &Client, app: Application) -> anyhow::Result<Application> {
-    let hint = format!("{} is {}", app.id, reason(&app));
-    let mut ending = pin!(events::show(client.follow(app)));
-    if let Ok(ended) = tokio::time::timeout(SLOW_KILL, &mut ending).await {
-        return ended;
+    let wait_for_all = async {
+        for app in &mut apps {
+            let following = client.follow(app.clone());
+            *app = progress::during(following.updates(), events::show(following)).await?;
+            summary::say_ending(app, false);
+            if !is_for_one && summary::is_silent_failure(app) {
+                console::say(format_args!("{}: {}", app.id, reason(app)));
+            }
+        }
+        anyhow::Ok(())
+    };
+    let Ok(waited) = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), wait_for_all).await else {
+        let first = apps.iter().find(|app| app.exit.is_none()).map_or("the work", |app| &app.id);
+        console::say(format_args!("the timeout has passed, and {first} has not ended; it goes on"));
+        return Ok(TIMED_OUT);
+    };
+    waited?;
+    match apps.as_slice() {
+        [only] if format.json && is_for_one => console::print_json(&json::Application::from(only))?,
+        all if format.json => console::print_json(&json::list::<_, json::Application>(all))?,
+        _ => {}
     }
-    console::say(hint);
-    ending.await
+    Ok(apps.iter().map(exit_status).find(|status| *status != 0).unwrap_or(0))
 }

@@ -1,129 +1,99 @@
-//! `allot apps`.
+//! `allot apps` and `allot ps`.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::io::{self, IsTerminal};
 
 use allot_client::{BadInput, Client};
-use allot_config::parse_duration;
-use allot_proto::v1::{ApplicationState, ListApplicationsRequest, Role};
-use clap::{Args, ValueEnum};
+use allot_proto::v1::{Application, ListApplicationsRequest, ListQueueRequest, Role, Selection};
+use clap::{Args, value_parser};
 
+use super::selection::{self, SelectionArgs};
+use crate::output::times::parse_end;
 use crate::output::{Format, console, json, tables};
 
-const DAY_MS: u64 = 86_400_000;
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum State {
-    Waiting,
-    Running,
-    Finished,
-    Failed,
-    Killed,
-}
-
-impl From<State> for ApplicationState {
-    fn from(state: State) -> Self {
-        match state {
-            State::Waiting => Self::Waiting,
-            State::Running => Self::Running,
-            State::Finished => Self::Finished,
-            State::Failed => Self::Failed,
-            State::Killed => Self::Killed,
-        }
-    }
-}
+/// At a terminal, unless more are asked for.
+const ROWS_FOR_A_PERSON: u32 = 30;
 
 #[derive(Debug, Args)]
 pub(super) struct AppsArgs {
-    /// Only your own
-    #[arg(long, conflicts_with = "user")]
-    mine: bool,
-    /// Only this user's
-    #[arg(long, value_name = "NAME")]
-    user: Option<String>,
-    /// Only those in these states
-    #[arg(long, value_name = "STATE", value_delimiter = ',')]
-    state: Vec<State>,
-    /// Only those with exactly this name
-    #[arg(long)]
-    name: Option<String>,
-    /// Leave out those that ended before this time: 2026-01-31, "2026-01-31 14:00:00" in UTC, or 12h for 12 hours ago
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
-    since: Option<u64>,
+    #[command(flatten)]
+    selection: SelectionArgs,
     /// Leave out those that were submitted after this day, or from this time on
-    #[arg(long, value_name = "TIME", value_parser = parse_end)]
+    #[arg(long, value_name = "TIME", value_parser = parse_end, help_heading = "Selection")]
     until: Option<u64>,
-    /// Only the latest N, up to 100000 [default: all that have not ended, and the latest 10000 that have]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000), allow_negative_numbers = true)]
+    /// Only the latest N, up to 100000 [default: 30 at a terminal; otherwise all that have not ended, and the latest
+    /// 10000 that have]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000), allow_negative_numbers = true)]
     limit: Option<u32>,
     #[command(flatten)]
     format: Format,
 }
 
-fn start_of_day(date: &str) -> Option<SystemTime> {
-    humantime::parse_rfc3339(&format!("{date}T00:00:00Z")).ok()
+#[derive(Debug, Args)]
+pub(super) struct PsArgs {
+    #[command(flatten)]
+    selection: SelectionArgs,
+    /// Only the first N, up to 5000
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=5000), allow_negative_numbers = true)]
+    limit: Option<u32>,
+    #[command(flatten)]
+    format: Format,
 }
 
-/// A date stands for the end of that day.
-fn parse_end(text: &str) -> Result<u64, String> {
-    Ok(parse_time(text)? + if start_of_day(text).is_some() { DAY_MS } else { 0 })
-}
-
-/// In milliseconds since 1970.
-fn parse_time(text: &str) -> Result<u64, String> {
-    let ago = |time: Duration| SystemTime::now().checked_sub(time).unwrap_or(UNIX_EPOCH);
-    // A bare number could as well be a year.
-    let time = (parse_duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic)).map(ago))
-        .or_else(|| humantime::parse_rfc3339_weak(text).ok())
-        .or_else(|| start_of_day(text))
-        .ok_or(
-            "write a date such as 2026-01-31, a time in UTC such as 2026-01-31T14:00:00, or one such as 12h or 30d ago",
-        )?;
-    Ok(time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64)
-}
-
-/// The user whose applications are asked for, if any is.
-async fn user(client: &Client, mine: bool, named: Option<String>) -> anyhow::Result<Option<String>> {
-    if !mine && named.is_none() {
-        return Ok(None);
-    }
+async fn check_user(client: &Client, selection: &Selection) -> anyhow::Result<()> {
+    let Some(user) = &selection.user else { return Ok(()) };
     let caller = client.caller().await?;
-    if caller.role() == Role::User && named.as_ref().is_some_and(|named| *named != caller.user) {
-        return Err(
-            BadInput(format!("this token shows only the applications of {}; use a viewer's", caller.user)).into()
-        );
+    if caller.role() == Role::User && *user != caller.user {
+        let problem =
+            format!("this token shows only the applications of {}; use a viewer's, or `allot ps`", caller.user);
+        return Err(BadInput(problem).into());
     }
-    Ok(named.or(Some(caller.user)))
+    Ok(())
 }
 
-pub(super) async fn list(client: &Client, args: AppsArgs) -> anyhow::Result<()> {
-    let AppsArgs { mine, user: named, state, name, since, until, limit, format } = args;
-    if since.zip(until).is_some_and(|(since, until)| until < since) {
+pub(super) async fn list(
+    client: &Client,
+    AppsArgs { selection, until, limit, format }: AppsArgs,
+) -> anyhow::Result<()> {
+    let selection = selection.resolve(client).await?;
+    if until.is_some_and(|until| until < selection.since_unix_ms) {
         return Err(BadInput("--until is before --since; swap them".into()).into());
     }
-    let request = ListApplicationsRequest {
-        states: state.into_iter().map(|state| ApplicationState::from(state).into()).collect(),
-        user: user(client, mine, named).await?,
-        name,
-        since_unix_ms: since.unwrap_or(0),
-        until_unix_ms: until,
-        ended_limit: limit.unwrap_or(0),
-        brief: !format.json,
-        ..Default::default()
+    check_user(client, &selection).await?;
+    let is_for_a_person = !format.json && io::stdout().is_terminal();
+    let shown = limit.or(is_for_a_person.then_some(ROWS_FOR_A_PERSON));
+    let mut apps = if selection.apps.is_empty() {
+        // One more than is shown tells whether there are more.
+        let ended_limit = limit.or(shown.map(|rows| rows + 1)).unwrap_or(0);
+        let request = selection::list_request(&selection);
+        client
+            .select(&ListApplicationsRequest { until_unix_ms: until, ended_limit, brief: !format.json, ..request })
+            .await?
+    } else {
+        selection::named(client, &selection).await?
     };
-    let mut apps = client.select(&request).await?;
     // A master of an earlier release sends them all, and the list may be on its way to `allot kill`.
-    apps.retain(|app| {
-        request.user.as_ref().is_none_or(|user| *user == app.user)
-            && request.name.as_ref().is_none_or(|name| *name == app.name)
-            && app.ended_unix_ms.is_none_or(|end| end >= request.since_unix_ms)
-            && until.is_none_or(|until| app.submitted_unix_ms < until)
-    });
-    match limit {
-        Some(limit) => drop(apps.drain(..apps.len().saturating_sub(limit as usize))),
-        None if apps.iter().filter(|app| app.exit.is_some()).count() >= allot_proto::USUALLY_LISTED => {
-            console::say("the history may have more; --until or --limit goes further back");
-        }
-        None => {}
+    apps.retain(|app| selection::matches(&selection, app) && until.is_none_or(|until| app.submitted_unix_ms < until));
+    let left_out = shown.map_or(0, |shown| apps.len().saturating_sub(shown as usize));
+    let ended = apps.iter().filter(|app| app.exit.is_some()).count();
+    apps.drain(..left_out);
+    if is_for_a_person {
+        apps.reverse();
     }
-    Ok(format.print(|| json::list::<_, json::Application>(&apps), || tables::apps(&apps))?)
+    format.print(|| json::list::<Application, json::Application>(&apps), || tables::apps(&apps, console::width()))?;
+    if limit.is_none() && left_out > 0 {
+        console::say(format_args!("these are the latest {}; --limit N shows more", apps.len()));
+    } else if limit.is_none() && ended >= allot_proto::USUALLY_LISTED {
+        console::say("the history may have more; --until or --limit goes further back");
+    }
+    Ok(())
+}
+
+pub(super) async fn ps(client: &Client, PsArgs { selection, limit, format }: PsArgs) -> anyhow::Result<()> {
+    let request = ListQueueRequest { selection: Some(selection.resolve(client).await?), limit: limit.unwrap_or(0) };
+    let queue = client.queue(&request).await?;
+    format.print(|| json::list::<_, json::QueueEntry>(&queue.entries), || tables::queue(&queue))?;
+    if queue.omitted > 0 {
+        console::say(format_args!("{} more are not shown; narrow the list, as with --user or --state", queue.omitted));
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, IsTerminal, Read};
 
 use allot_client::BadInput;
-use allot_config::{Role, Token, login_file, write_private};
+use allot_config::{Role, Settings, Sources, Token, login_file, login_masters_file, write_private};
 use allot_proto::v1;
 use anyhow::Context;
 use clap::Args;
@@ -67,6 +67,15 @@ pub(super) async fn login(args: LoginArgs, global: &GlobalOptions) -> anyhow::Re
     }
     let all: Vec<_> = masters.addresses.iter().map(ToString::to_string).collect();
     let (user, role, all) = (&caller.user, caller.role().word(), all.join(","));
-    console::say(format_args!("logged in as {user} ({role}); name this cluster with --master or ALLOT_MASTER={all}"));
+    let path = login_masters_file();
+    write_private(&path, &format!("{all}\n"))
+        .map_err(|error| anyhow::anyhow!("cannot write {}: {error}; set ALLOT_MASTER={all} instead", path.display()))?;
+    let usual =
+        Settings::load(&Sources::new(&[Role::Client]).environment(None)).and_then(|settings| settings.masters());
+    let how = match usual.is_ok_and(|usual| usual.addresses == masters.addresses) {
+        true => format!("commands now go to {all}"),
+        false => format!("your settings name another master, so name this one with --master or ALLOT_MASTER={all}"),
+    };
+    console::say(format_args!("logged in as {user} ({role}); {how}"));
     Ok(())
 }

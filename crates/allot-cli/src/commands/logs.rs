@@ -1,6 +1,7 @@
 //! `allot logs`.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use allot_client::{Chunk, Client, OutputFilter};
 use allot_proto::v1::Application;
@@ -27,6 +28,12 @@ pub(super) struct LogsArgs {
     /// Only this executor, as `allot show` numbers them from 0; not for a job
     #[arg(long, value_name = "N", conflicts_with_all = ["task", "stage", "tag"])]
     executor: Option<u32>,
+    /// Only this attempt, from 1 [default: the latest of a command, and otherwise all]
+    #[arg(long, value_name = "N", conflicts_with_all = ["executor", "follow"], value_parser = clap::value_parser!(u32).range(1..))]
+    attempt: Option<u32>,
+    /// Begin this many lines before the end of what each executor has written to stdout and to stderr
+    #[arg(long, short = 'n', value_name = "N", allow_negative_numbers = true)]
+    tail: Option<u32>,
     /// Begin each line with the number of its task
     #[arg(long)]
     tag: bool,
@@ -52,11 +59,22 @@ fn say_where_output_goes(app: &Application, only_stage: Option<&str>) {
 }
 
 pub(super) async fn logs(client: &Client, args: LogsArgs) -> anyhow::Result<()> {
-    let LogsArgs { app: OneApp { id, format }, follow, task, stage, executor, tag } = args;
-    let filter = OutputFilter { stage, task, executor, tag };
+    let LogsArgs { app: OneApp { id, format }, follow, task, stage, executor, attempt, tail, tag } = args;
+    let filter = OutputFilter { stage, task, executor, tag, attempt, tail, from: None };
     let app = client.application(&id).await?;
     let following = if follow { client.follow_with_output(app, &filter)? } else { client.read_output(app, &filter)? };
-    say_where_output_goes(&following.application(), filter.stage.as_deref());
+    let app = following.application();
+    say_where_output_goes(&app, filter.stage.as_deref());
+    // Printing nothing and succeeding would say that the command has written nothing.
+    if let Some(output) = app.output.as_deref().filter(|_| app.job.is_none()) {
+        let place = if output == "none" {
+            "is discarded".into()
+        } else {
+            format!("goes to {}", Path::new(&app.directory).join(output).display())
+        };
+        anyhow::ensure!(follow, "the output of {} {place}, so none is kept to be read", app.id);
+        console::say(format_args!("the output of {} {place}", app.id));
+    }
     if !format.json {
         return match events::show(following).await {
             Err(error) if !error.is::<Closed>() => Err(error),

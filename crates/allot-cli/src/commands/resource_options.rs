@@ -1,10 +1,13 @@
 //! The options that say what a task needs. Each is another way to write a setting.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::str::FromStr;
 
 use allot_client::BadInput;
 use allot_config::{Role, Sources};
-use allot_core::{Constraint, ConstraintError};
+use allot_core::{Amount, Constraint, ConstraintError, Cpus, Criteria, Mib, quoted};
+use allot_proto::v1;
 use clap::Args;
 
 #[derive(Debug, Args)]
@@ -41,7 +44,57 @@ fn check_constraints(text: &str) -> Result<String, ConstraintError> {
     Constraint::list(text).map(|_| text.into())
 }
 
+fn split_resource(pair: &str) -> Result<(&str, &str), BadInput> {
+    pair.split_once('=')
+        .ok_or_else(|| BadInput(format!("--resource {pair:?} has no amount; write NAME=X, as in fpga=1")))
+}
+
+fn read<T: FromStr<Err: Display>>(flag: &str, text: &str) -> Result<T, BadInput> {
+    text.parse().map_err(|problem| BadInput(format!("{flag} is {}; {problem}", quoted(text))))
+}
+
 impl ResourceOptions {
+    /// These options as changes to what an earlier application asked for. Settings play no part in that.
+    pub(super) fn changes(&self) -> Result<Option<v1::ResourceChanges>, BadInput> {
+        if self.is_empty() {
+            return Ok(None);
+        }
+        let gpus = self.gpus.iter().map(|text| Ok(("gpu", read("--gpus", text)?)));
+        let gpu_memory = self.gpu_memory.iter().map(|text| Ok(("gpu", Amount::Memory(read("--gpu-memory", text)?))));
+        let others = self
+            .resource
+            .iter()
+            .map(|pair| split_resource(pair).and_then(|(name, text)| Ok((name, read("--resource", text)?))));
+        let mut resources = BTreeMap::new();
+        for given in gpus.chain(gpu_memory).chain(others) {
+            let (name, amount): (&str, Amount) = given?;
+            if resources.insert(name.to_owned(), amount.to_string()).is_some() {
+                return Err(BadInput(format!("{name:?} is asked for twice; give one amount")));
+            }
+        }
+        let criteria = Criteria {
+            constraints: self.constraints.iter().flat_map(|text| Constraint::list(text)).flatten().collect(),
+            alike: self.alike,
+            link: self.link.as_ref().map(|text| read("--link", text)).transpose()?.unwrap_or_default(),
+        };
+        Ok(Some(v1::ResourceChanges {
+            cpus: self
+                .cpus
+                .as_ref()
+                .map(|text| read::<Cpus>("--cpus", text).map(|_| text.clone()))
+                .transpose()?
+                .unwrap_or_default(),
+            memory_mib: self
+                .memory
+                .as_ref()
+                .map(|text| read::<Mib>("--memory", text))
+                .transpose()?
+                .map(|memory| memory.0),
+            resources,
+            criteria: Some((&criteria).into()),
+        }))
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         let single = [&self.gpus, &self.gpu_memory, &self.cpus, &self.memory, &self.link];
         self.resource.is_empty()
@@ -63,8 +116,7 @@ impl ResourceOptions {
             sources = sources.resource_flag("--gpus", "gpu", amount);
         }
         for pair in &self.resource {
-            let (name, amount) = (pair.split_once('='))
-                .ok_or_else(|| BadInput(format!("--resource {pair:?} has no amount; write NAME=X, as in fpga=1")))?;
+            let (name, amount) = split_resource(pair)?;
             if !named.insert(name) {
                 return Err(BadInput(format!("{name:?} is asked for twice; give one amount")));
             }

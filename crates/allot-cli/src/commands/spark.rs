@@ -14,7 +14,8 @@ use allot_spark::{
 use anyhow::Context;
 use clap::{Args, Subcommand};
 
-use super::applications::{self, KillArgs, OneApp};
+use super::applications::{self, OneApp};
+use super::changes;
 use super::global_options::{GlobalOptions, connect};
 use super::work_options::FollowOptions;
 use crate::attach::{NewWork, StatusForm};
@@ -82,8 +83,7 @@ pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyh
         return Ok(0);
     }
     if let Some(id) = arguments.value("--kill") {
-        applications::kill(&connect(&masters).await?, KillArgs { app: one(id), no_wait: false }).await?;
-        return Ok(0);
+        return changes::kill_one(&connect(&masters).await?, id).await;
     }
     if !arguments.has_application() {
         return Err(BadInput("no application was named; give its jar or Python file after the options".into()).into());

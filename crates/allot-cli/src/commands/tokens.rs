@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_client::Client;
 use allot_proto::v1::{self, Role};
-use allot_proto::words::rfc3339;
 use clap::{Subcommand, ValueEnum};
 use serde::Serialize;
 
+use crate::output::times::local;
 use crate::output::{Format, console, json, tables};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -92,13 +92,13 @@ impl From<&v1::Token> for TokenJson {
 fn table(tokens: &[v1::Token]) -> String {
     let row = |token: &v1::Token| {
         let end =
-            token.expires_unix_ms.map_or("never".into(), rfc3339) + if has_expired(token) { " (expired)" } else { "" };
+            token.expires_unix_ms.map_or("never".into(), local) + if has_expired(token) { " (expired)" } else { "" };
         vec![
             token.name.clone(),
             token.role().word(),
             token.user.clone(),
             token.account.clone(),
-            rfc3339(token.created_unix_ms),
+            local(token.created_unix_ms),
             end,
         ]
     };

@@ -8,6 +8,8 @@ use std::time::Duration;
 use allot_client::{BadInput, Client, Environment, Prepared, Submission, Work, waiting_notice};
 use allot_config::{Role, Settings};
 use allot_core::OnWorkerLost;
+use allot_proto::v1;
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
 
 use super::global_options::connect;
@@ -43,6 +45,14 @@ pub(super) fn parse_time_limit(text: &str) -> Result<Duration, String> {
     Ok(limit)
 }
 
+fn parse_grace(text: &str) -> Result<Duration, String> {
+    if ["0", "0s"].contains(&text) { Ok(Duration::ZERO) } else { parse_time_limit(text) }
+}
+
+fn parse_stop_signal(text: &str) -> Result<v1::StopSignal, String> {
+    allot_client::parse_stop_signal(text, &mut Vec::new())
+}
+
 // Whether and how the client stays with what it has submitted.
 #[derive(Debug, Args)]
 pub(super) struct FollowOptions {
@@ -71,7 +81,7 @@ impl FollowOptions {
 
 #[derive(Debug, Args)]
 pub(super) struct WorkOptions {
-    /// A name for lists [default: the program's, or the job file's]
+    /// A name for lists [default: the script's, the program's or the job file's]
     #[arg(long)]
     name: Option<String>,
     /// Set a variable, or with NAME alone pass yours on; may repeat
@@ -95,6 +105,21 @@ pub(super) struct WorkOptions {
     /// What to do if a worker is lost [default: the site's choice, which is wait unless it was changed]
     #[arg(long, value_enum, value_name = "ACTION")]
     on_worker_lost: Option<OnWorkerLostChoice>,
+    /// Start once these have finished, and fail if one ends in another way; ids or names
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', conflicts_with = "local", value_parser = NonEmptyStringValueParser::new())]
+    after: Vec<String>,
+    /// Start once these have ended in any way
+    #[arg(long, value_name = "ID,...", value_delimiter = ',', conflicts_with = "local", value_parser = NonEmptyStringValueParser::new())]
+    after_any: Vec<String>,
+    /// Do not start until `allot release`
+    #[arg(long, conflicts_with = "local")]
+    hold: bool,
+    /// How long it has from a stop's first signal to KILL [default: the worker's, which is 10s unless it was changed]
+    #[arg(long, value_name = "TIME", value_parser = parse_grace, allow_hyphen_values = true)]
+    grace: Option<Duration>,
+    /// Send this to the main process alone when it is requeued, and TIME before its time limit, as in USR1@5min
+    #[arg(long, value_name = "SIGNAL[@TIME]", value_parser = parse_stop_signal)]
+    signal: Option<v1::StopSignal>,
     #[command(flatten)]
     pub(super) follow: FollowOptions,
     /// Use a private cluster on this machine that lasts as long as the command
@@ -117,16 +142,58 @@ impl WorkOptions {
         if self.clean_env { Environment::clean(directory) } else { Environment::inherited(directory) }
     }
 
+    fn set_variables(&self, environment: &mut Environment) -> Result<(), BadInput> {
+        let set = |assignment: &OsString| set_variable(environment, assignment);
+        self.env.iter().try_for_each(set).map_err(|problem| BadInput(format!("--env {problem}")))
+    }
+
+    /// These options as changes to an application that is run again.
+    pub(super) fn rerun_request(&self) -> Result<v1::RerunRequest, BadInput> {
+        if self.local {
+            return Err(BadInput("a private cluster has no earlier work to run again; leave --local out".into()));
+        }
+        let mut own = Environment::clean(self.chdir.as_deref())?;
+        self.set_variables(&mut own)?;
+        let mut command = v1::Command {
+            umask: None,
+            gpu_uuids: self.gpu_uuids,
+            grace_ms: self.grace.map(|grace| grace.as_millis() as u64),
+            stop_signal: self.signal,
+            ..own.into()
+        };
+        if self.chdir.is_none() {
+            (command.directory, command.raw_directory) = Default::default();
+        } else if !command.directory.is_empty() {
+            command.env.entry("PWD".into()).or_insert_with(|| command.directory.clone());
+        }
+        let on_worker_lost = self.on_worker_lost.map(|choice| v1::OnWorkerLost::from(OnWorkerLost::from(choice)));
+        Ok(v1::RerunRequest {
+            command: Some(command),
+            environment: Some(self.environment()?.into()),
+            name: self.name.clone(),
+            priority: self.priority,
+            on_worker_lost: on_worker_lost.unwrap_or_default().into(),
+            stop_after: self.stop_after,
+            after: self.after.clone(),
+            after_any: self.after_any.clone(),
+            hold: self.hold,
+            ..Default::default()
+        })
+    }
+
     /// Puts these options into a submission. They win over the settings, and over what a job file has said.
     pub(super) fn apply(&self, submission: &mut Submission, settings: &Settings) -> anyhow::Result<()> {
-        for assignment in &self.env {
-            set_variable(&mut submission.environment, assignment)
-                .map_err(|problem| BadInput(format!("--env {problem}")))?;
-        }
+        self.set_variables(&mut submission.environment)?;
         submission.name = self.name.clone().or(submission.name.take());
         submission.priority = self.priority.map_or_else(|| settings.priority(), Ok)?;
         submission.on_worker_lost = self.on_worker_lost.map(Into::into);
         submission.gpu_uuids = settings.gpu_uuids()? || self.gpu_uuids;
+        (submission.after, submission.after_any) = (self.after.clone(), self.after_any.clone());
+        submission.hold = self.hold;
+        for command in submission.work.commands_mut() {
+            command.grace = self.grace.or(command.grace);
+            command.stop_signal = self.signal.or(command.stop_signal);
+        }
         if let Work::Job(job) = &mut submission.work {
             job.stop_after = self.stop_after.or(job.stop_after);
         }

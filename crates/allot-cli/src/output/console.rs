@@ -88,6 +88,11 @@ pub(crate) fn print_json(value: &impl Serialize) -> io::Result<()> {
     print(format_args!("{:#}", serde_json::to_value(value)?))
 }
 
+/// That of the terminal, if stdout is one.
+pub(crate) fn width() -> Option<usize> {
+    rustix::termios::tcgetwinsize(io::stdout()).ok().map(|size| size.ws_col.into()).filter(|columns| *columns > 0)
+}
+
 pub(crate) fn is_raw() -> bool {
     IS_RAW.load(Ordering::Relaxed)
 }

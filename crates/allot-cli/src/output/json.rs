@@ -3,11 +3,13 @@
 
 mod application;
 mod cluster;
+mod queue;
 mod resources;
 mod usage;
 
 pub(crate) use self::application::{Application, Why};
 pub(crate) use self::cluster::{Device, Status, Worker};
+pub(crate) use self::queue::{Changed, QueueEntry};
 pub(crate) use self::resources::{Grant, Inventory, Profile};
 pub(crate) use self::usage::Used;
 

@@ -87,6 +87,14 @@ fn failed_job(app: &Application, is_private: bool) -> String {
     lines.join("\n  ")
 }
 
+/// Whether it has failed in a way of which [`say_ending`] says nothing.
+pub(crate) fn is_silent_failure(app: &Application) -> bool {
+    let is_command = app.job.is_none() && app.gang_size == 0;
+    is_command
+        && app.state() == v1::ApplicationState::Failed
+        && matches!(Exit::from(app.exit.clone().unwrap_or_default()), Exit::Code(_))
+}
+
 /// Says how the application has ended, unless its command's own status tells it all. A private cluster is gone by the
 /// time that the user reads this.
 pub(crate) fn say_ending(app: &Application, is_private: bool) {

@@ -1,19 +1,20 @@
 //! The output for people. Every cell goes through [`plain`].
 
 mod cluster;
-
-use std::time::Duration;
+mod lists;
 
 use allot_client::reason;
 use allot_proto::v1;
 use allot_proto::words::{
-    command_line, elapsed, executor_shape, fate, needs, place, request, rfc3339, shortened, task_name, used, word,
+    change, command_line, duration, executor_shape, fate, joined, needs, place, request, task_name, used, word,
 };
 use comfy_table::Table;
 
 pub(crate) use self::cluster::{devices, inventory, offer, status, worker, workers};
+pub(crate) use self::lists::{apps, queue};
 use crate::output::console::plain;
 use crate::output::summary;
+use crate::output::times::{local, now_ms, span};
 
 pub(crate) const NAME_WIDTH: usize = 40;
 /// Of a job's running tasks, and of its executors.
@@ -42,45 +43,38 @@ fn driven_rows(driven: &v1::DrivenStatus) -> Vec<Vec<String>> {
     driven.targets.iter().take(ROWS_SHOWN).map(target).chain(facts).collect()
 }
 
-pub(crate) fn apps(apps: &[v1::Application]) -> String {
-    let row = |app: &v1::Application| {
-        let name = shortened(&app.name, NAME_WIDTH);
-        vec![
-            app.id.clone(),
-            name,
-            app.state().word(),
-            elapsed(app),
-            app.user.clone(),
-            request(app),
-            reason(app).summary,
-        ]
-    };
-    table(&["ID", "NAME", "STATE", "TIME", "USER", "REQUEST", "DETAIL"], apps.iter().map(row))
-}
-
 pub(crate) fn app(app: &v1::Application) -> String {
     let row = |name: &str, text: String| vec![name.to_owned(), text];
-    let time = |name, unix_ms: Option<u64>| unix_ms.map(|it| row(name, rfc3339(it)));
+    let time = |name, unix_ms: Option<u64>| unix_ms.map(|it| row(name, local(it)));
     let reason = reason(app);
     let mut rows = vec![row("id", app.id.clone()), row("name", app.name.clone()), row("state", app.state().word())];
     rows.extend([reason.summary].into_iter().chain(reason.details).map(|line| row("", line)));
-    rows.extend((!app.argv.is_empty()).then(|| row("command", command_line(app))));
+    rows.extend((!app.argv.is_empty()).then(|| row("command", command_line(&app.argv))));
     rows.extend((!app.user.is_empty()).then(|| row("user", app.user.clone())));
     rows.extend((app.priority != 0).then(|| row("priority", app.priority.to_string())));
     rows.extend((app.gang_size > 0).then(|| row("gang", app.gang_size.to_string())));
     rows.extend((!app.directory.is_empty()).then(|| row("directory", app.directory.clone())));
     rows.extend(app.driven.as_ref().map_or_else(|| vec![row("request", request(app))], driven_rows));
-    if let Some([only]) = app.job.as_ref().map(|job| job.stages.as_slice()) {
-        rows.extend((only.time_limit_ms > 0).then(|| {
-            row("time limit", humantime::format_duration(Duration::from_millis(only.time_limit_ms)).to_string())
-        }));
-        rows.extend(only.output.clone().map(|output| row("output", output)));
+    if app.time_limit_ms > 0 {
+        let start = app
+            .attempts
+            .last()
+            .filter(|it| it.ended_unix_ms.is_none() && app.exit.is_none())
+            .map(|it| it.started_unix_ms);
+        let left = start.map(|start| format!(" ({} left)", span((start + app.time_limit_ms).saturating_sub(now_ms()))));
+        rows.push(row("time limit", duration(app.time_limit_ms) + &left.unwrap_or_default()));
     }
+    rows.extend(app.output.clone().map(|output| row("output", output)));
+    rows.extend((!app.job_app_id.is_empty()).then(|| row("stage of", app.job_app_id.clone())));
     rows.extend(time("submitted", Some(app.submitted_unix_ms)));
     rows.extend(time("started", app.started_unix_ms));
     rows.extend(time("ended", app.ended_unix_ms));
     let titles = std::iter::once("used").chain(std::iter::repeat(""));
     rows.extend(titles.zip(used(app)).map(|(title, line)| row(title, line)));
+    let titles = std::iter::once("changes").chain(std::iter::repeat(""));
+    rows.extend(
+        titles.zip(&app.changes).map(|(title, it)| row(title, format!("{} {}", local(it.unix_ms), change(it)))),
+    );
     let more = |count: usize| {
         (count > ROWS_SHOWN).then(|| row("", format!("and {} more; --json lists them", count - ROWS_SHOWN)))
     };
@@ -100,18 +94,39 @@ pub(crate) fn app(app: &v1::Application) -> String {
     }
     rows.extend(more(app.tasks.unwrap_or_default().running as usize));
     let failures: Vec<_> = summary::failures(app, usize::MAX).iter().map(|line| plain(line)).collect();
-    let parts = [table(&[], rows), stages(job), failures.join("\n")];
+    let parts = [table(&[], rows), stages(job), stage_commands(job), failures.join("\n")];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// An array's one command is among its other facts.
+fn stage_commands(job: &v1::JobStatus) -> String {
+    if job.stages.len() == 1 && job.stages[0].gang_size == 0 || job.stages.iter().all(|stage| stage.argv.is_empty()) {
+        return String::new();
+    }
+    let row = |stage: &v1::StageStatus| {
+        let limit = (stage.time_limit_ms > 0).then(|| format!("time limit {}", duration(stage.time_limit_ms)));
+        let output = stage.output.as_ref().map(|output| format!("output {output}"));
+        let gang = (!stage.gang_app_id.is_empty()).then(|| format!("runs as {}", stage.gang_app_id));
+        vec![stage.name.clone(), command_line(&stage.argv), joined([limit, output, gang].into_iter().flatten())]
+    };
+    table(&["STAGE", "COMMAND", "NOTE"], job.stages.iter().map(row))
 }
 
 fn stages(job: &v1::JobStatus) -> String {
     let is_array = job.stages.iter().all(|stage| stage.name.is_empty());
+    let has_killed = job.stages.iter().any(|stage| stage.tasks.unwrap_or_default().killed > 0);
     let row = |stage: &v1::StageStatus| {
-        let v1::TaskCounts { total, finished, failed, running, retried } = stage.tasks.unwrap_or_default();
+        let v1::TaskCounts { total, finished, failed, running, retried, killed } = stage.tasks.unwrap_or_default();
         let head =
             [stage.name.clone(), word(stage.state().as_str_name()), needs(stage)].into_iter().filter(|_| !is_array);
-        head.chain([total, finished, failed, running, retried].map(|count| count.to_string())).collect()
+        head.chain(
+            [total, finished, failed, running, retried]
+                .into_iter()
+                .chain(has_killed.then_some(killed))
+                .map(|count| count.to_string()),
+        )
+        .collect()
     };
-    let header = ["STAGE", "STATE", "A TASK NEEDS", "TASKS", "FINISHED", "FAILED", "RUNNING", "RETRIES"];
-    table(&header[if is_array { 3 } else { 0 }..], job.stages.iter().map(row))
+    let header = ["STAGE", "STATE", "A TASK NEEDS", "TASKS", "FINISHED", "FAILED", "RUNNING", "RETRIES", "KILLED"];
+    table(&header[if is_array { 3 } else { 0 }..header.len() - usize::from(!has_killed)], job.stages.iter().map(row))
 }

@@ -11,7 +11,7 @@ use super::executors::{self, Kind, never_started};
 use super::filter::Selection;
 use super::notices::restart_notice;
 use super::watcher::Watcher;
-use super::{Event, FollowError, reason};
+use super::{Event, FollowError, gang_stages, reason};
 use crate::rpc::ClientError;
 
 pub(super) struct ApplicationOutput {
@@ -30,7 +30,7 @@ impl ApplicationOutput {
     pub(super) async fn read(self) -> Result<(), FollowError> {
         let app = self.watcher.look(Application::clone);
         let indices = self.executors_with_output(&app);
-        if indices.is_empty() {
+        if indices.is_empty() && gang_stages::selected(&app, &self.selection).is_empty() {
             let why = match self.selection.executor.and_then(|index| executors::exit(executors::find(&app, index)?)) {
                 Some(exit) => exit.to_string(),
                 None => reason(&app).to_string(),
@@ -38,10 +38,15 @@ impl ApplicationOutput {
             self.watcher.emit(Event::Notice(format!("{} has no output: {why}", app.id))).await;
             return Ok(());
         }
-        let starts = app.executors.iter().filter(|executor| !never_started(executor)).count();
-        if self.selection.kind == Kind::Command && self.selection.executor.is_none() && starts > 1 {
-            let notice = "this is the output of the latest attempt; `--executor N` shows an earlier one";
-            self.watcher.emit(Event::Notice(notice.into())).await;
+        let shown = app.attempts.iter().find(|attempt| Some(&attempt.first_executor) == indices.last());
+        if let Some(attempt) = shown
+            .filter(|it| self.selection.kind == Kind::Command && self.selection.executor.is_none() && it.number > 1)
+        {
+            let notice = format!(
+                "this is the output of attempt {}, the latest; `--attempt N` shows an earlier one",
+                attempt.number
+            );
+            self.watcher.emit(Event::Notice(notice)).await;
         }
         let mut outcomes = Vec::new();
         for index in indices {
@@ -50,6 +55,7 @@ impl ApplicationOutput {
             }
             outcomes.push(self.read_executor(index).await?);
         }
+        gang_stages::pass_on_all(&self.watcher, &self.selection).await?;
         self.conclude(outcomes).await
     }
 
@@ -62,7 +68,10 @@ impl ApplicationOutput {
                 Err(error) = watching => return Err(error.into()),
             },
             (None, Kind::Command) => tokio::try_join!(watching, self.follow_in_turn())?.1,
-            (None, Kind::Gang | Kind::Job | Kind::Driven) => tokio::try_join!(watching, self.follow_side_by_side())?.1,
+            (None, Kind::Gang | Kind::Job | Kind::Driven) => {
+                let gangs = gang_stages::pass_on_all(&self.watcher, &self.selection);
+                tokio::try_join!(watching, self.follow_side_by_side(), gangs)?.1
+            }
         };
         self.conclude(outcomes).await
     }
@@ -77,7 +86,12 @@ impl ApplicationOutput {
             (Some(index), _) if executors::find(app, index).is_some_and(never_started) => Vec::new(),
             (Some(index), _) => vec![index],
             (None, Kind::Command) => started.next_back().into_iter().collect(),
-            (None, Kind::Gang | Kind::Driven) => started.collect(),
+            (None, Kind::Gang | Kind::Driven) => {
+                let is_wanted = |index: &u32| {
+                    self.selection.first_member.is_none_or(|first| (first..first + app.gang_size).contains(index))
+                };
+                started.filter(is_wanted).collect()
+            }
             (None, Kind::Job) => (0..executors::count(app)).collect(),
         }
     }
@@ -142,7 +156,8 @@ impl ApplicationOutput {
         let id = &self.watcher.app_id;
         let gaps: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.gap.as_ref()).collect();
         let Some((first, others)) = gaps.split_first() else {
-            if let Some(task) = task.filter(|_| !outcomes.iter().any(|outcome| outcome.had_output)) {
+            let is_gang = self.watcher.look(|app| !gang_stages::selected(app, &self.selection).is_empty());
+            if let Some(task) = task.filter(|_| !is_gang && !outcomes.iter().any(|outcome| outcome.had_output)) {
                 let notice = format!("{id} has kept no output of task {task}: it wrote none, or has not run");
                 self.watcher.emit(Event::Notice(notice)).await;
             }

@@ -19,6 +19,23 @@ pub struct OutputFilter {
     pub executor: Option<u32>,
     /// Whether each line begins with the number of its task.
     pub tag: bool,
+    /// Only this attempt of a command, of a gang or of each task, from 1.
+    pub attempt: Option<u32>,
+    /// Of what each executor has written so far, only this many last lines.
+    pub tail: Option<u32>,
+    /// Leaves out what one executor's command has written before this place.
+    pub from: Option<OutputPosition>,
+}
+
+/// A place in the output of an executor that runs one command.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct OutputPosition {
+    /// The executor's index.
+    pub executor: u32,
+    /// How many bytes of stdout come before it.
+    pub stdout: u64,
+    /// How many of stderr do.
+    pub stderr: u64,
 }
 
 /// A filter that fits its application.
@@ -33,6 +50,12 @@ pub(super) struct Selection {
     pub(super) task: Option<u32>,
     pub(super) executor: Option<u32>,
     pub(super) tag: bool,
+    /// That of a job's tasks.
+    pub(super) attempt: Option<u32>,
+    /// The first executor of the one attempt of a gang that is wanted.
+    pub(super) first_member: Option<u32>,
+    pub(super) tail: Option<u32>,
+    pub(super) from: Option<OutputPosition>,
 }
 
 pub(super) fn stage_names(app: &Application) -> Vec<String> {
@@ -44,12 +67,42 @@ impl OutputFilter {
         let kind = Kind::of(app);
         let stage = self.stage_position(app)?;
         self.check_kind(app, follow).map_err(BadInput)?;
-        let member = self.task.filter(|_| kind == Kind::Gang).map(|rank| executors::first_current(app) + rank);
-        let executor = self.executor.or(member);
+        let first_member = self.first_of_attempt(app)?;
+        let member = self
+            .task
+            .filter(|_| kind == Kind::Gang)
+            .map(|rank| first_member.unwrap_or_else(|| executors::first_current(app)) + rank);
+        let executor = self.executor.or(member).or(first_member.filter(|_| kind == Kind::Command));
         if let Some(index) = executor.filter(|index| *index >= executors::count(app)) {
             return Err(BadInput(format!("{} has no executor {index}; `allot show {0}` lists them", app.id)));
         }
-        Ok(Selection { kind, follow, stage, task: self.task.filter(|_| kind == Kind::Job), executor, tag: self.tag })
+        Ok(Selection {
+            kind,
+            follow,
+            stage,
+            task: self.task.filter(|_| kind == Kind::Job),
+            executor,
+            tag: self.tag,
+            attempt: self.attempt.filter(|_| kind == Kind::Job),
+            first_member,
+            tail: self.tail,
+            from: self.from,
+        })
+    }
+
+    /// The first executor of the attempt that is asked for. One that never started has the number of the next.
+    fn first_of_attempt(&self, app: &Application) -> Result<Option<u32>, BadInput> {
+        let Some(number) = self.attempt.filter(|_| app.job.is_none()) else { return Ok(None) };
+        match (app.attempts.iter().rfind(|attempt| attempt.number == number), app.attempts.last()) {
+            _ if app.driven.is_some() => {
+                Err(BadInput(format!("{} has executors, not attempts; choose with --executor", app.id)))
+            }
+            (Some(attempt), _) => Ok(Some(attempt.first_executor)),
+            (None, Some(last)) => {
+                Err(BadInput(format!("{} has no attempt {number}; its latest is {}", app.id, last.number)))
+            }
+            (None, None) => Err(BadInput(format!("{} has had no attempt yet", app.id))),
+        }
     }
 
     fn stage_position(&self, app: &Application) -> Result<Option<u32>, BadInput> {

@@ -34,13 +34,31 @@ pub(super) enum Pages {
 impl Pages {
     /// `rank` is 0 for an executor that is no member of a gang.
     pub(super) fn open(client: &Client, app_id: &str, index: u32, rank: u32, selection: &Selection) -> Self {
-        let Selection { kind, follow, stage, task, .. } = *selection;
+        let Selection { kind, follow, stage, task, attempt, tail, from, .. } = *selection;
         let app_id = app_id.into();
         if kind == Kind::Job {
-            let request = ReadTaskLogsRequest { app_id, executor_index: index, offset: 0, follow, stage, task };
+            let request = ReadTaskLogsRequest {
+                app_id,
+                executor_index: index,
+                offset: 0,
+                follow,
+                stage,
+                task,
+                attempt,
+                tail_lines: tail,
+            };
             return Self::Tasks { reader: client.task_logs(request), offset: 0 };
         }
-        let request = ReadLogsRequest { app_id, executor_index: Some(index), follow, ..Default::default() };
+        let from = from.filter(|from| from.executor == index).unwrap_or_default();
+        let request = ReadLogsRequest {
+            app_id,
+            executor_index: Some(index),
+            follow,
+            stdout_offset: from.stdout,
+            stderr_offset: from.stderr,
+            tail_lines: tail,
+            ..Default::default()
+        };
         Self::Command { reader: client.logs(request), task: rank }
     }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use allot_config::Masters;
+use allot_proto::v1::change_request::Action;
 use allot_proto::v1::cluster_service_client::ClusterServiceClient;
 use allot_proto::v1::{self, Application};
 use tonic::{Response, Status};
@@ -184,12 +185,12 @@ impl Client {
         self.call(PATIENCE, call).await.map_err(maybe_accepted)
     }
 
-    /// Submits a job that has ended anew, with only the tasks that did not succeed. It gets a key likewise.
-    pub async fn rerun(&self, mut request: v1::RerunRequest) -> Result<Application, ClientError> {
+    /// Submits a command or a gang that has ended anew, or the tasks of a job that did not succeed. It gets a key likewise.
+    pub async fn rerun(&self, mut request: v1::RerunRequest) -> Result<v1::RerunResponse, ClientError> {
         ensure_key(&mut request.idempotency_key);
         let request = &request;
         let call = |mut stub: Stub| self.promptly(async move { stub.rerun(request.clone()).await });
-        Ok(self.call(PATIENCE, call).await.map_err(maybe_accepted)?.application.unwrap_or_default())
+        self.call(PATIENCE, call).await.map_err(maybe_accepted)
     }
 
     /// Asks for an application to end, and returns without waiting for that.
@@ -199,13 +200,26 @@ impl Client {
         Ok(self.call(PATIENCE, call).await?.application.unwrap_or_default())
     }
 
-    /// Asks for an application to be stopped and queued again, and returns without waiting for that. The call is not
-    /// repeated, since a repeat would stop the new attempt.
-    pub async fn requeue(&self, app_id: &str) -> Result<Application, ClientError> {
+    /// Changes a selection of applications, and returns without waiting for what follows. A change that would do harm
+    /// if it came twice is not repeated after an interruption.
+    pub async fn change(&self, request: &v1::ChangeRequest) -> Result<v1::ChangeResponse, ClientError> {
+        let call = |mut stub: Stub| self.promptly(async move { stub.change(request.clone()).await });
+        if matches!(request.action, Some(Action::Kill(_) | Action::Hold(_) | Action::Release(_))) {
+            return self.call(PATIENCE, call).await;
+        }
         // This finds the leader.
         self.caller().await?;
-        let request = v1::RequeueRequest { app_id: app_id.into() };
-        Ok(self.in_time(self.stub().await?.requeue(request)).await?.into_inner().application.unwrap_or_default())
+        call(self.stub().await?).await.map(Response::into_inner).map_err(|status| match ClientError::from(status) {
+            error if error.is_transient() => ClientError::Interrupted(format!(
+                "{error}; the change may have been made all the same, so look in `allot show`"
+            )),
+            error => error,
+        })
+    }
+
+    /// What runs and waits.
+    pub async fn queue(&self, request: &v1::ListQueueRequest) -> Result<v1::ListQueueResponse, ClientError> {
+        self.query(|mut stub| async move { stub.list_queue(request.clone()).await }).await
     }
 
     /// Asks for a worker to be emptied, and returns without waiting for that.

@@ -104,6 +104,10 @@ reader!(
     pub LogReader,
     read_logs(v1::ReadLogsRequest) -> v1::ReadLogsResponse,
     |request, chunk| {
+        if let Some((stdout, stderr)) = chunk.stdout_offset.zip(chunk.stderr_offset) {
+            (request.stdout_offset, request.stderr_offset) = (stdout, stderr);
+            (request.tail_bytes, request.tail_lines) = (None, None);
+        }
         request.stdout_offset += chunk.stdout_skipped + chunk.stdout.len() as u64;
         request.stderr_offset += chunk.stderr_skipped + chunk.stderr.len() as u64;
     }
@@ -112,5 +116,5 @@ reader!(
     /// The output of the tasks in one executor of a job: every byte once, in the order in which it was stored.
     pub(crate) TaskLogReader,
     read_task_logs(v1::ReadTaskLogsRequest) -> v1::ReadTaskLogsResponse,
-    |request, page| request.offset = page.next_offset
+    |request, page| (request.offset, request.tail_lines) = (page.next_offset, None)
 );

@@ -1,6 +1,6 @@
 //! The environment that submitted work inherits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -19,6 +19,8 @@ pub struct Environment {
     umask: u32,
     soft_limits: BTreeMap<String, u64>,
     variables: BTreeMap<OsString, OsString>,
+    /// Those of the variables that were set, and not inherited.
+    named: BTreeSet<String>,
 }
 
 impl Environment {
@@ -30,7 +32,13 @@ impl Environment {
         // The mask can be read only by setting it.
         let umask = rustix::process::umask(Mode::from_raw_mode(0o077));
         rustix::process::umask(umask);
-        Ok(Self { directory, umask: umask.as_raw_mode(), soft_limits: BTreeMap::new(), variables: BTreeMap::new() })
+        Ok(Self {
+            directory,
+            umask: umask.as_raw_mode(),
+            soft_limits: BTreeMap::new(),
+            variables: BTreeMap::new(),
+            named: BTreeSet::new(),
+        })
     }
 
     /// Like [`Self::clean`], but with this process's limits and variables, less those that describe its own machine
@@ -56,14 +64,16 @@ impl Environment {
     pub fn set(&mut self, name: &OsStr, value: &OsStr) -> Result<(), String> {
         check_variable(name)?;
         self.variables.insert(name.into(), value.into());
+        self.named.insert(name.to_string_lossy().into());
         Ok(())
     }
 }
 
 impl From<Environment> for v1::Command {
-    fn from(Environment { directory, umask, soft_limits, variables }: Environment) -> Self {
+    fn from(Environment { directory, umask, soft_limits, variables, named }: Environment) -> Self {
         Self {
             umask: Some(umask),
+            named_variables: named.into_iter().collect(),
             soft_limits,
             ..Invocation { argv: Vec::new(), env: variables, directory: Some(directory) }.into()
         }

@@ -13,7 +13,10 @@ use allot_core::{ProfileDefaults, quoted};
 
 use self::format::{Either, JobFile, Scalar, Table};
 use super::environment::check_variable;
-use super::{Command, Environment, Job, Stage, Submission, Tasks, Work, parse_time_limit, read_lines};
+use super::{
+    Command, Environment, Job, Stage, Submission, Tasks, Work, parse_stop_signal, parse_time_limit, read_lines,
+    read_rows,
+};
 use crate::bad_input::BadInput;
 
 const NAME_CHARS: usize = 50;
@@ -98,6 +101,10 @@ impl StageReader<'_> {
             directory,
             time_limit: optional("time_limit", &given.time_limit, |text| parse_time_limit(text, self.warnings))?,
             retries: given.retries.unwrap_or(self.settings.retries),
+            grace: optional("grace", &given.grace, |text| parse_time_limit(text, self.warnings))?,
+            stop_signal: optional("signal", &given.signal, |text| parse_stop_signal(text, self.warnings))?,
+            idle_limit: None,
+            columns: Vec::new(),
             output: given
                 .output
                 .as_ref()
@@ -113,9 +120,24 @@ impl StageReader<'_> {
             profile: profiles::profile(given, &self.defaults)?,
             after: Either::texts(given.after.as_ref()),
             max_running: given.max_running,
+            gang_size: given.gang.map_or(0, Into::into),
             max_executors: given.executor.as_ref().and_then(|executor| executor.instances).or(self.max_executors),
             ..Stage::new(self.command(given)?, self.settings)
         };
+        if [given.each_line.is_some(), given.each_row.is_some(), given.gang.is_some()]
+            .into_iter()
+            .filter(|is| *is)
+            .count()
+            > 1
+        {
+            return Err("each_line, each_row and gang exclude each other; keep one".into());
+        }
+        if let Some(file) = &given.each_row {
+            let path = stage.command.directory.as_deref().unwrap_or(self.directory).join(file);
+            let rows = read_rows(&path, self.warnings)
+                .map_err(|error| format!("each_row is read before any stage runs: {error}"))?;
+            stage.set_rows(rows, self.warnings);
+        }
         if let Some(file) = &given.each_line {
             let path = stage.command.directory.as_deref().unwrap_or(self.directory).join(file);
             let lines = read_lines(&path, self.warnings)
@@ -131,6 +153,15 @@ impl StageReader<'_> {
 
 fn parse(path: &Path) -> Result<JobFile, BadInput> {
     let text = read_text(path).map_err(|error| BadInput(error.to_string()))?;
+    if text.starts_with("#!")
+        || path.extension().is_some_and(|it| ["sh", "sbatch", "slurm", "py"].iter().any(|script| it == *script))
+    {
+        let name = path.display();
+        return Err(BadInput(format!(
+            "{name} is a script, and `allot submit` takes a job file in TOML or JSON; start a script with `allot run --detach {}`",
+            Path::new(".").join(path).display()
+        )));
+    }
     if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) || text.trim_start().starts_with('{') {
         return serde_json::from_str(&text).map_err(|error| BadInput(format!("{}: {error}", path.display())));
     }

@@ -10,22 +10,28 @@ use crate::bad_input::BadInput;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    source.take(MAX_SUBMISSION_BYTES as u64).read_to_end(&mut bytes)?;
+pub(super) fn source_name(path: &Path) -> String {
+    if path == "-" { "stdin".into() } else { path.display().to_string() }
+}
+
+/// The content of a file, or of stdin for `-`.
+pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, BadInput> {
+    let (name, mut bytes) = (source_name(path), Vec::new());
+    let mut read = || {
+        let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        source.take(MAX_SUBMISSION_BYTES as u64).read_to_end(&mut bytes)
+    };
+    read().map_err(|error| BadInput(format!("cannot read {name}: {error}; check the path and its permissions")))?;
+    if bytes.len() == MAX_SUBMISSION_BYTES {
+        let limit_mib = MAX_SUBMISSION_BYTES >> 20;
+        return Err(BadInput(format!("{name} is larger than the limit of {limit_mib} MiB; split it")));
+    }
     Ok(bytes)
 }
 
 /// The lines of a file, or of stdin for `-`, each ended by LF.
 pub fn read_lines(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<u8>, BadInput> {
-    let name = if path == "-" { "stdin".into() } else { path.display().to_string() };
-    let bytes = read_bytes(path)
-        .map_err(|error| BadInput(format!("cannot read {name}: {error}; check the path and its permissions")))?;
-    if bytes.len() == MAX_SUBMISSION_BYTES {
-        let limit_mib = MAX_SUBMISSION_BYTES >> 20;
-        return Err(BadInput(format!("{name} is larger than the limit of {limit_mib} MiB; split it")));
-    }
+    let (name, bytes) = (source_name(path), read_bytes(path)?);
     let text = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes);
     if text.trim_ascii().is_empty() {
         return Err(BadInput(format!("{name} has no lines, so there is nothing to run; give at least one")));

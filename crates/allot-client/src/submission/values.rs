@@ -4,18 +4,27 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use allot_core::TaskSet;
+use allot_proto::{signal_name, signal_number, v1};
 
 use super::{Output, Stage, Tasks};
 
-/// Reads a time limit such as `90s`, `1.5h`, `1h 30m` or `01:30:00`. A bare number is seconds, and adds a warning.
+/// Reads a time limit such as `90s`, `1.5h`, `1h 30m`, `01:30:00` or `7-00:00:00`. A bare number is seconds, and adds a warning.
 pub fn parse_time_limit(text: &str, warnings: &mut Vec<String>) -> Result<Duration, String> {
-    const FORM: &str = "write a positive time with a unit, such as 90s, 20min, 1.5h or 1h 30m, or HH:MM:SS";
+    const FORM: &str = "write a positive time with a unit, such as 90s, 20min, 1.5h or 1h 30m, or [DAYS-]HH:MM:SS";
     const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
     // As in settings, `M` is minutes. To humantime it would be months.
     let mut text = text.trim().to_ascii_lowercase();
     if text.parse::<u64>().is_ok_and(|seconds| seconds > 0) {
         warnings.push(format!("a time limit of {text} is in seconds; write {text}s, or {text}min for minutes"));
         text.push('s');
+    }
+    // After days, Slurm's forms are hours, hours and minutes, or all three.
+    if let Some((days, time)) = text.split_once('-')
+        && let parts = [days].into_iter().chain(time.split(':')).collect::<Vec<_>>()
+        && parts.len() <= 4
+        && parts.iter().all(|part| part.parse::<u32>().is_ok())
+    {
+        text = parts.iter().zip(["d", "h", "m", "s"]).map(|(number, unit)| format!("{number}{unit} ")).collect();
     }
     // Two numbers could be hours and minutes, or as in Slurm minutes and seconds.
     if let [hours, minutes, seconds] = text.split(':').collect::<Vec<_>>()[..]
@@ -34,6 +43,20 @@ pub fn parse_time_limit(text: &str, warnings: &mut Vec<String>) -> Result<Durati
         limit if limit > LONGEST => Err("that is too long; the most is 3650d".into()),
         limit => Ok(limit),
     }
+}
+
+/// Reads a signal such as `USR1`, or `USR1@5min` for one that comes that long before the time limit.
+pub fn parse_stop_signal(text: &str, warnings: &mut Vec<String>) -> Result<v1::StopSignal, String> {
+    // Slurm's B: means the batch shell alone, which is the main process.
+    let text = text.strip_prefix("B:").unwrap_or(text);
+    let (name, lead) = text.split_once('@').map_or((text, None), |(name, lead)| (name, Some(lead)));
+    let signal = signal_number(name)?;
+    if ["KILL", "STOP"].contains(&signal_name(signal).as_str()) {
+        return Err("no program can act on that signal; use one such as USR1 or TERM".into());
+    }
+    let lead = lead.map(|lead| if lead.parse::<u64>().is_ok() { format!("{lead}s") } else { lead.into() });
+    let lead = lead.map(|lead| parse_time_limit(&lead, warnings)).transpose()?;
+    Ok(v1::StopSignal { signal, lead_ms: lead.map_or(0, |lead| lead.as_millis() as u64) })
 }
 
 impl FromStr for Output {

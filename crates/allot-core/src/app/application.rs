@@ -1,6 +1,7 @@
 //! One application: the unit that the master stores.
 
-use crate::attempt::{Executor, Exit};
+use super::Dependency;
+use crate::attempt::{Cause, Executor, Exit};
 use crate::ids::{AppId, ExecutorId, User};
 use crate::pauses::WorkKey;
 use crate::time::Timestamp;
@@ -41,6 +42,10 @@ pub struct Application {
     pub need: Need,
     /// Who asked for it to end, if anyone has.
     pub killed_by: Option<User>,
+    /// Who has held it, if it is held. It then starts nothing more.
+    pub held_by: Option<User>,
+    /// Those that are not met yet.
+    pub dependencies: Box<[Dependency]>,
     /// Every executor that it has had, by index.
     pub executors: Vec<Executor>,
     pub submitted_at: Timestamp,
@@ -60,6 +65,8 @@ impl Application {
             state: AppState::Waiting,
             need: Need::Nothing,
             killed_by: None,
+            held_by: None,
+            dependencies: Box::default(),
             executors: Vec::new(),
             submitted_at,
             started_at: None,
@@ -110,6 +117,40 @@ impl Application {
         self.workload.is_cleared_to_start(&self.executors, index)
     }
 
+    /// Whether this executor, which is to stop, gets its command's stop signal in place of TERM.
+    pub fn stops_gracefully(&self, index: u32) -> bool {
+        // The members of a gang reach their time limit together, and the slowest may be the one that saves.
+        let has_timed_out = |gang: &Gang| {
+            let members = gang.attempts(&self.executors).nth((index / gang.size) as usize).unwrap_or_default();
+            members.iter().any(|member| member.cause == Some(Cause::TimeLimit))
+        };
+        match self.executors.get(index as usize).and_then(|executor| executor.cause) {
+            _ if self.killed_by.is_some() => false,
+            Some(Cause::Requeued) => true,
+            Some(Cause::Released) => self.gang().is_some_and(has_timed_out),
+            _ => false,
+        }
+    }
+
+    /// When the present attempt of a command or a gang was placed, or else its first executor. None unless it runs.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        match self.gang() {
+            _ if self.state != AppState::Running => None,
+            Some(_) => self.executors.last().map(|executor| executor.placed_at),
+            None => self.started_at,
+        }
+    }
+
+    /// When the time limit of a running command or gang runs out.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        Some(self.running_since()?.after(self.spec.time_limit?))
+    }
+
+    /// The applications that run the gangs of its stages, and have not ended.
+    pub fn stage_gangs(&self) -> impl Iterator<Item = &AppId> {
+        self.job().into_iter().flat_map(|(_, progress)| progress.live_gangs())
+    }
+
     pub(crate) fn work_key(&self, index: u32) -> WorkKey {
         self.workload.work_key(&self.id, &self.spec, index)
     }
@@ -127,7 +168,14 @@ impl Application {
     }
 
     pub(crate) fn view<'a>(&'a self, cx: Context<'a>) -> AppView<'a> {
-        AppView { cx, id: &self.id, spec: &self.spec, is_killed: self.killed_by.is_some(), executors: &self.executors }
+        AppView {
+            cx,
+            id: &self.id,
+            spec: &self.spec,
+            is_killed: self.killed_by.is_some(),
+            is_held: self.held_by.is_some(),
+            executors: &self.executors,
+        }
     }
 
     /// Lets its workload change it, and returns what that asks of the cluster.
@@ -136,9 +184,16 @@ impl Application {
         cx: Context<'_>,
         change: impl FnOnce(&mut Workload, &mut Step<'_>) -> T,
     ) -> (T, Vec<Action>) {
-        let is_killed = self.killed_by.is_some();
-        let mut step =
-            Step { cx, id: &self.id, spec: &self.spec, is_killed, executors: &mut self.executors, actions: Vec::new() };
+        let (is_killed, is_held) = (self.killed_by.is_some(), self.held_by.is_some());
+        let mut step = Step {
+            cx,
+            id: &self.id,
+            spec: &self.spec,
+            is_killed,
+            is_held,
+            executors: &mut self.executors,
+            actions: Vec::new(),
+        };
         (change(&mut self.workload, &mut step), step.actions)
     }
 

@@ -5,7 +5,7 @@ use std::ops::Index;
 
 use crate::app::{AppState, Application};
 use crate::attempt::Executor;
-use crate::ids::{AppId, ExecutorId};
+use crate::ids::{AppId, ExecutorId, User};
 use crate::resources::Grant;
 use crate::time::Timestamp;
 use crate::workers::Worker;
@@ -16,6 +16,8 @@ pub(crate) struct Applications {
     by_id: BTreeMap<AppId, Box<Application>>,
     counts: BTreeMap<AppState, usize>,
     running_jobs: BTreeSet<AppId>,
+    /// How many of each user's are waiting, whether for room or for anything else.
+    waiting: BTreeMap<User, usize>,
 }
 
 impl Index<&AppId> for Applications {
@@ -38,6 +40,15 @@ impl Applications {
 
     pub(crate) fn starting_at(&self, first: u64) -> impl Iterator<Item = &Application> {
         self.by_id.range(first..).map(|(_, app)| &**app)
+    }
+
+    /// The latest first.
+    pub(crate) fn before(&self, end: u64) -> impl Iterator<Item = &Application> {
+        self.by_id.range(..end).rev().map(|(_, app)| &**app)
+    }
+
+    pub(crate) fn waiting_of(&self, user: &str) -> usize {
+        self.waiting.get(user).copied().unwrap_or(0)
     }
 
     pub(crate) fn executor(&self, id: &ExecutorId) -> Option<&Executor> {
@@ -77,13 +88,19 @@ impl Applications {
         if app.can_make_way() && app.state == AppState::Running {
             self.running_jobs.insert(app.id.clone());
         }
+        if app.state == AppState::Waiting {
+            *self.waiting.entry(app.spec.user.clone()).or_default() += 1;
+        }
         assert!(self.by_id.insert(app.id.clone(), app.into()).is_none(), "application ids are never reused");
     }
 
     pub(crate) fn set_status(&mut self, now: Timestamp, id: &AppId, status: Status) {
         let app = self.by_id.get_mut(id).expect("only known applications change");
         *self.counts.entry(app.state).or_default() -= 1;
+        let was_waiting = app.state == AppState::Waiting;
         app.set_status(now, status);
+        let waiting = self.waiting.entry(app.spec.user.clone()).or_default();
+        *waiting = *waiting + usize::from(app.state == AppState::Waiting) - usize::from(was_waiting);
         *self.counts.entry(app.state).or_default() += 1;
         if app.can_make_way() && app.state == AppState::Running {
             self.running_jobs.insert(id.clone());

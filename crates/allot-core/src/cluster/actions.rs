@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::dependants::status_by_dependencies;
 use crate::app::{AppState, Application};
 use crate::cluster::{Cluster, Goal, Milestone};
-use crate::ids::{AppId, ExecutorId, User};
+use crate::ids::{AppId, ExecutorId};
 use crate::pauses::Case;
 use crate::placement::Placer;
 use crate::scheduler::Turns;
@@ -61,6 +62,8 @@ impl Cluster {
             }
             Action::LiftPauses(key) => self.pauses.lift_for(now, &key),
             Action::ReconcileAt(time) => self.agenda.add_at(time, app),
+            Action::StartGang(stage) => self.dependants.request_gang(app, stage),
+            Action::KillGang(gang) => self.kill_stage_gang(app, &gang),
             Action::CountTaskFailure => self.outcome.milestones.push(Milestone::TaskFailed),
             Action::StoreFailure { stage, task } => {
                 self.outcome.failed_tasks.entry(app.number()).or_default().push((stage, task));
@@ -75,46 +78,31 @@ impl Cluster {
         let Some(app) = self.apps.get(id.number()) else { return };
         if !app.state.has_ended() {
             let (was, queued_under) = (app.state, (app.need == Need::Executors).then(|| self.queue.key(app)));
-            let (status, has_acted) = self.step(id, |workload, step| {
-                (workload.reconcile(step), step.actions.iter().any(|it| !matches!(it, Action::ReconcileAt(_))))
-            });
+            let (status, has_acted) = match status_by_dependencies(app) {
+                Some(status) => (status, false),
+                None => self.step(id, |workload, step| {
+                    (workload.reconcile(step), step.actions.iter().any(|it| !matches!(it, Action::ReconcileAt(_))))
+                }),
+            };
+            let status = self.with_stage_gangs(id, status);
+            let status = if self.apps[id].held_by.is_some() { status.held() } else { status };
             self.apps.set_status(self.now.wall, id, status);
             let app = &self.apps[id];
             if has_acted || app.state != was || app.gang().is_none() {
                 self.outcome.applications.insert(id.clone());
             }
-            if app.state.has_ended() {
-                self.outcome.milestones.push(Milestone::Ended(app.state));
+            let state = app.state;
+            if state.has_ended() {
+                self.outcome.milestones.push(Milestone::Ended(id.clone(), state));
             }
-            let has_lost_its_last = was == AppState::Running && app.state == AppState::Waiting;
+            let has_lost_its_last = was == AppState::Running && state == AppState::Waiting;
             if let Some(key) = queued_under.as_ref().filter(|_| has_lost_its_last) {
                 self.note_move(key);
             }
             self.queue.update(self.now.awake, &self.apps[id], queued_under.as_ref());
-        }
-    }
-
-    fn is_open_to_change(&self, id: &AppId) -> bool {
-        self.apps.get(id.number()).is_some_and(|app| !app.state.has_ended() && app.killed_by.is_none())
-    }
-
-    /// It is reconciled at once, so that what its executors do next counts as their answer to the kill.
-    pub(super) fn kill(&mut self, id: &AppId, by: User) {
-        if self.is_open_to_change(id) {
-            self.apps.get_mut(id).killed_by = Some(by);
-            self.outcome.applications.insert(id.clone());
-            self.reconcile(id);
-        }
-    }
-
-    pub(super) fn requeue(&mut self, id: &AppId) {
-        // An attempt that has ended is closed first, so that its result is not thrown away.
-        self.reconcile(id);
-        if self.is_open_to_change(id) {
-            let app = &self.apps[id];
-            let queued_under = (app.need == Need::Executors).then(|| self.queue.key(app));
-            self.notify(id, |workload, step| workload.requeue(step));
-            self.queue.update(self.now.awake, &self.apps[id], queued_under.as_ref());
+            if state != was {
+                self.tell_dependants(id);
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use crate::attempt::{Exit, Used};
 use crate::ids::{AppId, ExecutorId, ResourceName, User, WorkerId};
 use crate::resources::{Grant, Inventory};
 use crate::workers::Conditions;
-use crate::workload::{Directions, TaskReport};
+use crate::workload::{AppSpec, Directions, TaskReport, TaskSet};
 
 /// What a worker says about itself when it connects.
 #[derive(Debug, Clone)]
@@ -68,6 +68,14 @@ pub enum Event {
     Kill { app: AppId, by: User },
     /// A user asked for an application to be stopped and queued again.
     Requeue(AppId),
+    /// A user asked for some tasks of the stage at this position to end.
+    KillTasks { app: AppId, stage: usize, tasks: TaskSet },
+    /// A user has held an application, or with `None` has released it.
+    Held(AppId, Option<User>),
+    /// A user has changed an application's priority, its time limits or its limit on running tasks.
+    Updated(AppId, Box<AppSpec>),
+    /// Something has changed that the caller keeps beside an application, so it is to be stored.
+    Annotated(AppId),
     /// A driver has spoken, and so is connected.
     Directed(AppId, Directions),
     /// A driver's connection ended.

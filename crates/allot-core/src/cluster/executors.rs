@@ -28,10 +28,9 @@ impl Cluster {
         if !self.view().turns.of(&self.apps[id]).allows(&amount) {
             return false;
         }
+        self.note_start(id);
         let app = self.apps.get_mut(id);
-        if app.started_at.is_none() {
-            app.started_at = Some(self.now.wall);
-            self.outcome.milestones.push(Milestone::Placed(self.now.wall.since(app.submitted_at)));
+        if app.executors.is_empty() {
             // Most applications never have more.
             app.executors.reserve_exact(executors.len());
         }
@@ -45,6 +44,15 @@ impl Cluster {
         }
         self.outcome.applications.insert(id.clone());
         true
+    }
+
+    /// Does nothing after the first time.
+    pub(super) fn note_start(&mut self, id: &AppId) {
+        let app = self.apps.get_mut(id);
+        if app.started_at.is_none() {
+            app.started_at = Some(self.now.wall);
+            self.outcome.milestones.push(Milestone::Placed(id.clone(), self.now.wall.since(app.submitted_at)));
+        }
     }
 
     pub(super) fn hold(&mut self, id: &ExecutorId) {

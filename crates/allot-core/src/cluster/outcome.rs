@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::app::{AppState, Application};
 use crate::attempt::Exit;
-use crate::ids::{AppId, ExecutorId, WorkerId};
+use crate::ids::{Address, AppId, ExecutorId, ResourceName, WorkerId};
 
 /// What the master wants of an executor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub struct Effect {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Milestone {
     /// An application got its first executor, after waiting this long.
-    Placed(Duration),
+    Placed(AppId, Duration),
     /// A worker reported an executor running, this long after it was placed.
     Launched(Duration),
     /// An executor that was meant to go on ended badly, or its worker was lost.
@@ -41,9 +41,15 @@ pub enum Milestone {
     /// An attempt at a job's task failed.
     TaskFailed,
     /// An application reached this final state.
-    Ended(AppState),
+    Ended(AppId, AppState),
     /// A worker was given up.
-    WorkerLost,
+    WorkerLost(WorkerId),
+    /// A worker cannot start executors, for this reason.
+    WorkerFaulty(WorkerId, String),
+    /// A worker no longer finds this device.
+    DeviceLost(WorkerId, ResourceName, Address),
+    /// A device has a new fault.
+    DeviceFaulty { worker: WorkerId, resource: ResourceName, address: Address, reason: String },
     /// A worker or some of its devices were paused, because they fail this work at once.
     Paused { worker: WorkerId, app: AppId, reason: String },
 }
@@ -61,6 +67,8 @@ pub struct Outcome {
     pub effects: Vec<Effect>,
     /// Executors that have new orders, with the number of the first. To be sent after the effects.
     pub orders: BTreeMap<ExecutorId, u64>,
+    /// Live executors whose workers are to be told again what is wanted, because its terms have changed.
+    pub amended: BTreeSet<ExecutorId>,
     /// The applications that the cluster no longer has.
     pub forgotten: Vec<Application>,
     /// To be counted, once the records are stored.

@@ -1,6 +1,6 @@
 //! What workers report and what operators say of them, set against what the cluster has on record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::attempt::{ExecutorState, Exit};
 use crate::cluster::{Cluster, Goal, Milestone, Observation, Phase, Registration};
@@ -44,6 +44,7 @@ impl Cluster {
     }
 
     pub(super) fn register(&mut self, Registration { worker: id, host, inventory, executors }: Registration) {
+        self.note_lost_devices(&id, &inventory);
         let known = self.workers.get(&id).filter(|worker| !worker.executors.is_empty());
         let changed = known.map(|worker| worker.ledger.inventory().changed_in(&inventory)).unwrap_or_default();
         self.recount(&id, |workers| workers.register(&id, host, inventory, Presence::Connected));
@@ -187,7 +188,7 @@ impl Cluster {
         }
         self.pauses.note_fewer_workers();
         let (is_a_fault, now) = (!self.workers.known(id).is_stopped, self.now.wall);
-        self.outcome.milestones.extend(is_a_fault.then_some(Milestone::WorkerLost));
+        self.outcome.milestones.extend(is_a_fault.then(|| Milestone::WorkerLost(id.clone())));
         for id in self.executor_ids_on(id) {
             let executor = self.executor_mut(&id);
             let has_failed = is_a_fault && executor.is_wanted() && executor.ended_at.is_none();
@@ -225,7 +226,9 @@ impl Cluster {
     pub(super) fn note_trouble(&mut self, id: &WorkerId, trouble: Option<String>) {
         let went_away_at = trouble.is_some().then_some(self.now.wall);
         let note = |worker: &mut Worker| (worker.trouble, worker.went_away_at) = (trouble.clone(), went_away_at);
-        self.change_worker(id, |worker| worker.trouble != trouble, note);
+        if self.change_worker(id, |worker| worker.trouble != trouble, note) {
+            self.outcome.milestones.extend(trouble.map(|reason| Milestone::WorkerFaulty(id.clone(), reason)));
+        }
     }
 
     fn ask_to_leave(&mut self, executors: Vec<ExecutorId>) {
@@ -243,7 +246,19 @@ impl Cluster {
         }
     }
 
+    /// Notes the devices that the worker had and that this inventory lacks.
+    fn note_lost_devices(&mut self, id: &WorkerId, later: &Inventory) {
+        let Some(worker) = self.workers.get(id) else { return };
+        let remaining: BTreeSet<_> = later.devices().map(|(name, device)| (name, device.identity())).collect();
+        for (name, device) in worker.ledger.inventory().devices() {
+            if !remaining.contains(&(name, device.identity())) {
+                self.outcome.milestones.push(Milestone::DeviceLost(id.clone(), name.clone(), device.address.clone()));
+            }
+        }
+    }
+
     pub(super) fn take_offer(&mut self, id: &WorkerId, inventory: Inventory) {
+        self.note_lost_devices(id, &inventory);
         self.change_worker(id, |_| true, |worker| worker.offer(inventory));
     }
 
@@ -251,6 +266,14 @@ impl Cluster {
     pub(super) fn assess(&mut self, id: &WorkerId, conditions: Conditions) {
         if self.workers.get(id).is_none_or(|worker| worker.conditions == conditions) {
             return;
+        }
+        for (device, condition) in &conditions {
+            if let Condition::Faulty(reason) = condition
+                && self.workers.known(id).conditions.get(device) != Some(condition)
+            {
+                let (worker, (resource, address), reason) = (id.clone(), device.clone(), reason.clone());
+                self.outcome.milestones.push(Milestone::DeviceFaulty { worker, resource, address, reason });
+            }
         }
         self.workers.update(id, |worker| {
             worker.conditions = conditions;

@@ -13,8 +13,8 @@ const STAGES_SHOWN: usize = 4;
 const EXECUTORS_SHOWN: usize = 3;
 
 fn tally(counts: TaskCounts, rest: &str) -> String {
-    let others = counts.total.saturating_sub(counts.finished + counts.failed + counts.running);
-    let parts = [(counts.failed, "failed"), (counts.running, "running"), (others, rest)];
+    let others = counts.total.saturating_sub(counts.finished + counts.failed + counts.killed + counts.running);
+    let parts = [(counts.failed, "failed"), (counts.killed, "killed"), (counts.running, "running"), (others, rest)];
     let parts = parts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
     format!("{} of {} finished{}", counts.finished, counted(counts.total, "task"), parts.collect::<String>())
 }
@@ -56,7 +56,8 @@ impl Explainer<'_> {
             explanation = Explanation { summary, details: why.details };
         }
         for (stage, why) in waits.take(STAGES_SHOWN) {
-            explanation.details.push(job.stages()[stage].about(format!("more tasks are {}", why.summary)));
+            let subject = if view.is_gang(stage) { "" } else { "more tasks are " };
+            explanation.details.push(job.stages()[stage].about(format!("{subject}{}", why.summary)));
             explanation.details.extend(why.details.iter().map(|line| format!("  {line}")));
         }
         let blocked = (0..states.len()).filter(|stage| states[*stage] == StageState::Blocked && halt.is_empty());
@@ -99,9 +100,19 @@ impl Explainer<'_> {
     /// Why some tasks of an active stage have no slot, if that is so.
     fn why_not_more(self, app: &Application, view: JobView<'_>, stage: usize) -> Option<Explanation> {
         let (limits, ours) = (&view.job.stages()[stage], &view.progress.stages[stage]);
+        if view.is_gang(stage) {
+            let gang = ours.gang.as_ref().and_then(|gang| self.view.apps.get(gang.app.number()));
+            let Some(gang) = gang else {
+                return Some(format!("held; `allot release {}` lets it start", app.id).into());
+            };
+            let why = self.explain(gang);
+            return Some(Explanation { summary: format!("{}, as the gang {}", why.summary, gang.id), ..why });
+        } else if view.app.is_held {
+            return None;
+        }
         let retries: u64 =
             ours.returned.iter().filter(|(it, _)| !it.avoid.is_empty()).map(|(_, tasks)| tasks.len()).sum();
-        let unended = limits.tasks.len().saturating_sub(ours.finished + ours.failed.len());
+        let unended = limits.tasks.len().saturating_sub(ours.finished + ours.failed.len() + ours.killed.len());
         let (rest, slots) = (unended.saturating_sub(view.awaited_surplus(stage)), view.slots(stage));
         if rest <= slots && retries == 0 {
             return None;

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use super::Explanation;
 use super::shortage::{joined, worker_lines};
 use crate::placement::{Avoid, Members};
-use crate::resources::Constraint;
+use crate::resources::{Amount, Constraint, Request};
 use crate::text::first_few;
 use crate::workers::{Availability, EquivalentWorkers, WorkerIndex};
 
@@ -57,6 +57,17 @@ pub(crate) fn never_fits(workers: &WorkerIndex, members: Members<'_>) -> Option<
     let known: BTreeSet<_> = groups.iter().flat_map(|equals| equals.availability().total.resources.keys()).collect();
     if !known.is_empty() && request.amounts().any(|(name, _)| !known.contains(name)) {
         details.push(format!("the resources in this cluster are: {}", first_few(known, NAMES_SHOWN, ", ")));
+    }
+
+    if let [(name, Amount::Whole(wanted @ 2..))] = request.amounts().collect::<Vec<_>>()[..]
+        && count == 1
+    {
+        let one = Request { resources: [(name.clone(), Amount::Whole(1))].into(), ..request.clone() };
+        let spread = Members { request: &one, size: u32::try_from(wanted).unwrap_or(u32::MAX) };
+        if spread.idle_capacity(workers, &Avoid::default(), |_| true).0 == wanted {
+            details
+                .push(format!("a command runs on one worker; `--gang {wanted}` with 1 {name} each can span several"));
+        }
     }
     let hints = request.criteria.constraints.iter().filter_map(|constraint| hint(constraint, &groups));
     details.extend(hints.take(HINTS_SHOWN));

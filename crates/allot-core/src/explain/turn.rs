@@ -1,11 +1,13 @@
 //! Why it is not an application's turn: the cap, who comes first, and what is reserved for it.
 
+use std::collections::BTreeMap;
+
 use super::{Explainer, Explanation};
 use crate::accounts::FULL_STANDING;
 use crate::app::Application;
 use crate::explain::never_fits;
 use crate::placement::Members;
-use crate::resources::Request;
+use crate::resources::{Amount, Criteria, Mib, Request};
 use crate::scheduler::BucketKey;
 use crate::text::{counted, first_few};
 use crate::workload::{Entitlement, Want};
@@ -58,16 +60,27 @@ impl<'a> Explainer<'a> {
         })
     }
 
+    /// Whether some worker has something that both would take.
+    pub(super) fn compete(self, ours: &Request, theirs: &Request) -> bool {
+        let criteria =
+            Criteria { constraints: &ours.criteria.constraints | &theirs.criteria.constraints, ..Criteria::default() };
+        let any_place = |resources| {
+            self.workers().could_fit(&Request { cores: 1, memory: Mib(0), resources, criteria: criteria.clone() })
+        };
+        if ours.amounts().next().is_none() {
+            return any_place(BTreeMap::new());
+        }
+        let mut shared = ours.amounts().filter(|(name, _)| theirs.amounts().any(|(other, _)| other == *name));
+        shared.any(|(name, _)| any_place([(name.clone(), Amount::Whole(1))].into()))
+    }
+
     fn behind_whom(self, app: &Application, request: &Request) -> Vec<String> {
         let ours = self.view.turns.queue.key(app);
         let Some(our_bucket) = self.view.turns.queue.buckets().get(&ours) else { return Vec::new() };
-        let competes = |theirs: Request| {
-            request.amounts().next().is_none() || request.amounts().any(|(name, _)| theirs.resources.contains_key(name))
-        };
         let rank = self.view.turns.rank(&ours, our_bucket.head());
         let buckets = self.view.turns.queue.buckets();
         let ahead = self.first_buckets().iter().map(|key| (key, &buckets[key]));
-        let could_start = |want: Want| self.view.could_ever_serve(&want) && competes(want.request);
+        let could_start = |want: Want| self.view.could_ever_serve(&want) && self.compete(request, &want.request);
         let first = ahead
             .take_while(|(key, bucket)| self.view.turns.rank(key, bucket.head()) < rank)
             .find(|(_, bucket)| self.view.reservable_want(bucket.head()).is_some_and(could_start));

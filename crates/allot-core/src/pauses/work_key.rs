@@ -9,6 +9,12 @@ use crate::resources::Request;
 const INTERPRETERS: [&str; 12] =
     ["sh", "bash", "dash", "zsh", "env", "python", "torchrun", "Rscript", "julia", "node", "perl", "ruby"];
 
+/// Whether the program, with or without its path and its version, runs a script that its arguments name.
+pub fn is_interpreter(program: &str) -> bool {
+    let name = program.rsplit('/').next().unwrap_or_default();
+    INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
 /// Equal for the commands of one sweep: the program, its script and the directory's parent, with all numbers left out.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Signature(u64);
@@ -21,7 +27,7 @@ impl Signature {
         // A sweep often has a directory for each run.
         let parent = directory.trim_end_matches('/').rsplit_once('/').map_or("", |(parent, _)| parent);
         (&program, without_numbers(parent)).hash(&mut hasher);
-        if program.rsplit('/').next().is_some_and(|name| INTERPRETERS.contains(&name))
+        if is_interpreter(&program)
             && let Some(script) = argv[1..].iter().find(|argument| !argument.starts_with('-'))
         {
             // Of a script that is given as text, the program that it begins with and that one's script.

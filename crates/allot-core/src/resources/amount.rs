@@ -32,6 +32,17 @@ impl Share {
 }
 
 /// Prints text that reads back as the same share: `0.25`, or `1/3` where the decimal would not end.
+impl Share {
+    /// For what is left of a device: as it displays, or cut to three decimals where that would be long.
+    pub(crate) fn roughly(self) -> String {
+        match self.to_string() {
+            exact if exact.len() <= 8 => exact,
+            long if long.starts_with("0.000") => "0.001".into(),
+            long => long[..5].into(),
+        }
+    }
+}
+
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if *self == Self::WHOLE {

@@ -70,7 +70,7 @@ impl fmt::Display for Misfit {
                 write!(f, "needs {}, has {free}", wanted.of(resource))
             }
             Self::Fragmented { resource, wanted, free } => {
-                write!(f, "needs {wanted} of one {resource}, and none has more than {free}")
+                write!(f, "needs {wanted} of one {resource}, and none has more than {}", free.roughly())
             }
             Self::Indivisible { resource, wanted } => {
                 write!(f, "needs {wanted} {resource}, which is a plain quantity and comes in whole numbers only")

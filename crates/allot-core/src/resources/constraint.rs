@@ -194,6 +194,14 @@ impl FromStr for Constraint {
         match test {
             Test::Has | Test::Lacks if is_size => Err(bad("looks for text in a size; use >= or <=")),
             Test::AtLeast | Test::AtMost | Test::Above | Test::Below
+                if !is_size && numbers(&values[0]).is_none() && values[0].parse::<Mib>().is_ok() =>
+            {
+                let name = resource.as_ref().map_or("gpu", ResourceName::as_str);
+                Err(bad(&format!(
+                    "compares {subject} with a size, which only {name}.{MEMORY} takes; write {name}.{MEMORY}{sign}{value}"
+                )))
+            }
+            Test::AtLeast | Test::AtMost | Test::Above | Test::Below
                 if values.len() > 1 || numbers(&values[0]).is_none() =>
             {
                 Err(bad(&format!("compares with what is not a number; write one after {sign}, or use = or ~")))

@@ -19,6 +19,8 @@ use crate::resources::Request;
 use crate::time::Uptime;
 use crate::workload::{Action, AppSpec, AppView, Blocked, Need, Status, Step};
 
+pub(crate) const MAX_GANG: u32 = 1000;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gang {
     /// What each member needs.

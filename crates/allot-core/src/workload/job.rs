@@ -4,6 +4,8 @@
 
 mod assignment;
 mod dispatch;
+mod gang_stages;
+mod killing;
 mod progress;
 mod results;
 mod retries;
@@ -16,7 +18,7 @@ mod view;
 use std::sync::Arc;
 
 pub use self::assignment::{Assignment, Order, TaskFailure, TaskReport};
-pub use self::progress::{Failure, Progress, StageProgress, StageState, TaskCounts};
+pub use self::progress::{Failure, Progress, StageGang, StageProgress, StageState, TaskCounts};
 pub(crate) use self::scale_up::{Growth, TaskSlots};
 pub use self::stages::{Job, JobError, Stage};
 pub use self::task_set::{TaskSet, TaskSetError};
@@ -77,7 +79,7 @@ impl JobChange<'_, '_> {
             Order::Begin(stage) => (assignment.stage, assignment.pace) = (*stage, 0),
             Order::Keep(slots) => assignment.slots = *slots,
             Order::Run(tasks, attempt) => assignment.tasks.entry(attempt.clone()).or_default().add(tasks),
-            Order::Recall(_) => {}
+            Order::Recall(_) | Order::Kill(_) => {}
         }
         let first = assignment.heard + assignment.orders.len() as u64;
         assignment.orders.push_back(order);
@@ -91,15 +93,18 @@ impl JobChange<'_, '_> {
 
     pub(super) fn reconcile(&mut self) -> Status {
         self.fail_what_is_lost();
+        self.close_killed_tasks();
         let states = self.progress.states(self.job);
         let active = self.view().active_stages(&states);
         let live: Vec<_> = self.progress.assignments.keys().copied().collect();
+        self.reconcile_gangs(&active);
         if active.is_empty() {
             let cause = if self.step.is_killed { Cause::Killed } else { Cause::Released };
             for &index in &live {
                 self.stop(index, cause);
             }
         } else {
+            self.mark_excess(&active);
             for &index in &live {
                 self.leave_if_unfit(index);
             }
@@ -121,7 +126,7 @@ impl JobChange<'_, '_> {
         };
         if live.iter().any(|index| !view.is_written_off(*index)) {
             Status::Running(need)
-        } else if active.is_empty() {
+        } else if active.is_empty() && self.progress.live_gangs().next().is_none() {
             Status::Ended(self.conclude(&states))
         } else {
             Status::Waiting(need)

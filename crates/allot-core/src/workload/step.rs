@@ -60,6 +60,10 @@ pub(crate) enum Action {
     Judge(u32, WorkKey, Verdict),
     LiftPauses(WorkKey),
     ReconcileAt(Uptime),
+    /// Have the gang of this stage submitted.
+    StartGang(usize),
+    /// Kill the application that runs a stage's gang.
+    KillGang(AppId),
     CountTaskFailure,
     /// This task has failed for good.
     StoreFailure {
@@ -77,6 +81,7 @@ pub(crate) struct AppView<'a> {
     pub(crate) id: &'a AppId,
     pub(crate) spec: &'a AppSpec,
     pub(crate) is_killed: bool,
+    pub(crate) is_held: bool,
     pub(crate) executors: &'a [Executor],
 }
 
@@ -129,13 +134,21 @@ pub(crate) struct Step<'a> {
     pub(crate) id: &'a AppId,
     pub(crate) spec: &'a AppSpec,
     pub(crate) is_killed: bool,
+    pub(crate) is_held: bool,
     pub(crate) executors: &'a mut [Executor],
     pub(crate) actions: Vec<Action>,
 }
 
 impl Step<'_> {
     pub(crate) fn view(&self) -> AppView<'_> {
-        AppView { cx: self.cx, id: self.id, spec: self.spec, is_killed: self.is_killed, executors: self.executors }
+        AppView {
+            cx: self.cx,
+            id: self.id,
+            spec: self.spec,
+            is_killed: self.is_killed,
+            is_held: self.is_held,
+            executors: self.executors,
+        }
     }
 
     pub(crate) fn act(&mut self, action: Action) {

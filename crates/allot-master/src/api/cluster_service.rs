@@ -54,6 +54,7 @@ fn open<T>(request: Request<T>) -> Result<(Caller, T), Rejection> {
 #[tonic::async_trait]
 impl ClusterService for ClusterApi {
     type DriveStream = Replies<v1::DriveResponse>;
+    type ExecStream = Replies<v1::ExecResponse>;
     type WatchStream = Replies<v1::WatchResponse>;
     type ReadTaskLogsStream = Replies<v1::ReadTaskLogsResponse>;
     type ReadLogsStream = Replies<v1::ReadLogsResponse>;
@@ -70,7 +71,7 @@ impl ClusterService for ClusterApi {
 
     async fn rerun(&self, request: Request<v1::RerunRequest>) -> Reply<v1::RerunResponse> {
         let (caller, request) = open(request)?;
-        Ok(Response::new(v1::RerunResponse { application: Some(self.engine.rerun(caller, request).await?) }))
+        Ok(Response::new(self.engine.rerun(caller, request).await?))
     }
 
     async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
@@ -82,6 +83,24 @@ impl ClusterService for ClusterApi {
     async fn requeue(&self, request: Request<v1::RequeueRequest>) -> Reply<v1::RequeueResponse> {
         let (caller, request) = open(request)?;
         Ok(Response::new(v1::RequeueResponse { application: Some(self.engine.requeue(caller, request.app_id).await?) }))
+    }
+
+    async fn change(&self, request: Request<v1::ChangeRequest>) -> Reply<v1::ChangeResponse> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(self.engine.change(caller, request).await?))
+    }
+
+    async fn exec(&self, request: Request<Streaming<v1::ExecRequest>>) -> Reply<Self::ExecStream> {
+        let (caller, mut requests) = open(request)?;
+        let Some(v1::exec_request::Message::Start(start)) = worker_service::first(&mut requests).await?.message else {
+            return Err(Rejection::Invalid("the stream does not begin with `start`; send that first".into()).into());
+        };
+        Ok(Response::new(self.relays.exec(&self.engine, caller, start, requests).await?.err_into().boxed()))
+    }
+
+    async fn list_queue(&self, request: Request<v1::ListQueueRequest>) -> Reply<v1::ListQueueResponse> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(lists::queue(&self.engine, caller, request).await?))
     }
 
     async fn drive(&self, request: Request<Streaming<v1::DriveRequest>>) -> Reply<Self::DriveStream> {
@@ -154,11 +173,12 @@ impl ClusterService for ClusterApi {
 
     async fn get_application(&self, request: Request<v1::GetApplicationRequest>) -> Reply<v1::GetApplicationResponse> {
         let (caller, request) = open(request)?;
+        let app_id = self.engine.resolve(&caller, request.app_id).await?;
         let show =
             move |entry: Entry<'_>| caller.check_visible(entry.app()).map(|()| caller.screen(views::entry(entry)));
         let application = match request.is_awaited {
-            true => self.engine.look_up_for_follower(&request.app_id, show).await?,
-            false => self.engine.look_up(&request.app_id, show).await?,
+            true => self.engine.look_up_for_follower(&app_id, show).await?,
+            false => self.engine.look_up(&app_id, show).await?,
         };
         Ok(Response::new(v1::GetApplicationResponse { application: Some(application) }))
     }

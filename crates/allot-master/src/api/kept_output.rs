@@ -4,6 +4,7 @@ use allot_core::TaskSet;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use allot_proto::v1::{KeptOutput, ReadLogsRequest, ReadLogsResponse, ReadTaskLogsRequest, ReadTaskLogsResponse};
+use allot_proto::{keep_last_lines, start_of_last_lines};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -18,7 +19,7 @@ pub(super) fn answer(call: &Call, kept: KeptOutput) -> Option<KeptAnswers> {
     match call {
         Call::ReadLogs(request) => Some(logs(request, &kept)),
         Call::ReadTaskLogs(request) => task_logs(request, kept),
-        Call::WriteStdin(_) => None,
+        Call::WriteStdin(_) | Call::Exec(_) => None,
     }
 }
 
@@ -27,6 +28,9 @@ fn logs(request: &ReadLogsRequest, kept: &KeptOutput) -> KeptAnswers {
     let part = |wanted: u64, kept_from: u64, kept: &[u8]| {
         let end = kept_from.saturating_add(kept.len() as u64);
         let wanted = request.tail_bytes.map_or(wanted, |tail| end.saturating_sub(tail).max(kept_from));
+        let last_lines =
+            |mut lines| start_of_last_lines(kept, true, &mut lines).map_or(0, |start| kept_from + start as u64);
+        let wanted = request.tail_lines.map_or(wanted, last_lines);
         (kept_from.saturating_sub(wanted), (wanted.clamp(kept_from, end) - kept_from) as usize)
     };
     let (stdout_skipped, stdout_start) = part(request.stdout_offset, kept.stdout_offset, &kept.stdout);
@@ -34,6 +38,11 @@ fn logs(request: &ReadLogsRequest, kept: &KeptOutput) -> KeptAnswers {
     let is_whole = stdout_skipped == 0 && stderr_skipped == 0 && !kept.incomplete;
     let empty = ReadLogsResponse { from_history: true, ..Default::default() };
     let mut chunks = Vec::new();
+    if request.tail_bytes.is_some() || request.tail_lines.is_some() {
+        let stdout_offset = Some(kept.stdout_offset + stdout_start as u64 - stdout_skipped);
+        let stderr_offset = Some(kept.stderr_offset + stderr_start as u64 - stderr_skipped);
+        chunks.push(ReadLogsResponse { stdout_offset, stderr_offset, ..empty.clone() });
+    }
     if stdout_skipped > 0 || stderr_skipped > 0 {
         chunks.push(ReadLogsResponse { stdout_skipped, stderr_skipped, ..empty.clone() });
     }
@@ -65,11 +74,13 @@ fn task_logs(request: &ReadTaskLogsRequest, kept: KeptOutput) -> Option<KeptAnsw
     let is_whole = !kept.incomplete && !kept.cut_tasks.iter().any(is_cut);
     let empty = ReadTaskLogsResponse { from_history: true, ..Default::default() };
     let (mut pages, mut page, mut bytes) = (Vec::new(), empty.clone(), 0);
-    for output in kept.tasks {
-        if is_of_stage(output.stage) && request.task.is_none_or(|task| task == output.task) {
-            bytes += prost::Message::encoded_len(&output);
-            page.output.push(output);
-        }
+    let mut selected: Vec<_> = kept.tasks.into_iter().filter(|output| request.selects(output)).collect();
+    if let Some(lines) = request.tail_lines {
+        keep_last_lines(&mut selected, lines);
+    }
+    for output in selected {
+        bytes += prost::Message::encoded_len(&output);
+        page.output.push(output);
         if bytes >= CHUNK_BYTES {
             pages.push(std::mem::replace(&mut page, empty.clone()));
             bytes = 0;

@@ -1,13 +1,14 @@
 //! The lists that reach into the archive, a page at a time.
 
-use allot_core::{AppState, Timestamp};
+use allot_core::{Application, Timestamp};
 use allot_proto::v1;
 use prost::Message;
 
-use crate::archive::{ENDED_STATES, Selection};
+use crate::archive::Selection;
 use crate::auth::caller::Caller;
 use crate::engine::{Handle, MOST_LISTED};
 use crate::rejection::Rejection;
+use crate::state::State;
 use crate::state::entry::Entry;
 use crate::state::usage::period;
 use crate::views::paging::{self, Page};
@@ -64,15 +65,8 @@ pub(super) async fn applications(
             "a list can have {MOST_LISTED} ended applications; ask for fewer, and go further back by time"
         )));
     }
-    let all = [AppState::Waiting, AppState::Running].into_iter().chain(ENDED_STATES);
-    let wanted = all.filter(|state| states.contains(&v1::ApplicationState::from(*state).into()));
-    let selection = Selection {
-        user,
-        name,
-        states: (!states.is_empty()).then(|| wanted.collect()),
-        since: Timestamp(since_unix_ms),
-        until: until_unix_ms.map(Timestamp),
-    };
+    let selection = Selection::from(&v1::Selection { apps: Vec::new(), user, states, name, since_unix_ms });
+    let selection = Selection { until: until_unix_ms.map(Timestamp), ..selection };
     let selection = seen_by(&caller, selection);
     let selected = selection.clone();
     let read = move |entry: Entry<'_>| {
@@ -86,6 +80,28 @@ pub(super) async fn applications(
     let mut page = Page::new(page_size);
     fill(&mut page, engine, (selection, (ended_limit > 0).then_some(ended_limit as usize)), &page_token, read).await?;
     Ok(v1::ListApplicationsResponse { applications: page.items, next_page_token: page.next_token })
+}
+
+pub(super) async fn queue(
+    engine: &Handle,
+    caller: Caller,
+    request: v1::ListQueueRequest,
+) -> Result<v1::ListQueueResponse, Rejection> {
+    let selection = request.selection.unwrap_or_default();
+    let (filter, mut ids) = (Selection::from(&selection), Vec::new());
+    for text in selection.apps {
+        ids.push(engine.resolve(&caller, text).await?);
+    }
+    let list = move |state: &State| {
+        // A colleague's names are hidden, and must not be found out by asking for them.
+        let is_wanted = |app: &Application| {
+            (filter.name.is_none() || caller.sees(&app.spec.user))
+                && app.submitted_at >= filter.since
+                && filter.matches(Entry::Live(state, app))
+        };
+        Ok(views::queue::list(state, &caller, &ids, is_wanted, request.limit))
+    };
+    engine.query(list).await
 }
 
 pub(super) async fn usage(

@@ -11,11 +11,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use allot_core::{Presence, WorkerId};
+use allot_proto::v1;
+use allot_proto::v1::exec_request::Message as ExecMessage;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use allot_proto::v1::{RelayRequest, RelayResponse};
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};
@@ -87,11 +89,14 @@ impl Relays {
         target: RelayTarget,
         call: Call,
     ) -> Result<Answers, Rejection> {
-        let executor = engine.locate(caller, target, matches!(call, Call::ReadTaskLogs(_))).await?;
+        let executor = engine.locate(caller.clone(), target, Some(matches!(call, Call::ReadTaskLogs(_)))).await?;
+        if matches!(&call, Call::WriteStdin(request) if request.attach) {
+            engine.note_entry(caller, executor.number, "attached to it").await?;
+        }
         let is_following = match &call {
             Call::ReadLogs(request) => request.follow,
             Call::ReadTaskLogs(request) => request.follow,
-            Call::WriteStdin(_) => return Ok(self.ask_worker(engine, &executor, call).await?.boxed()),
+            Call::WriteStdin(_) | Call::Exec(_) => return Ok(self.ask_worker(engine, &executor, call).await?.boxed()),
         };
         if executor.has_no_output {
             return Ok(stream::empty().boxed());
@@ -118,6 +123,43 @@ impl Relays {
             }
         }
         Ok(stream::iter(kept.messages).map(Ok).boxed())
+    }
+
+    /// Joins a client's stream to the worker of the executor. Dropping the answers hangs up on the command.
+    pub(crate) async fn exec(
+        &self,
+        engine: &Handle,
+        caller: Caller,
+        start: v1::ExecStart,
+        mut requests: Streaming<v1::ExecRequest>,
+    ) -> Result<BoxStream<'static, Result<v1::ExecResponse, Rejection>>, Rejection> {
+        if start.argv.is_empty() || start.argv.iter().any(|word| word.contains(&0)) || start.term.contains('\0') {
+            return Err(Rejection::Invalid(
+                "the command has no program, or has a NUL byte in it; correct `argv`".into(),
+            ));
+        }
+        let target = RelayTarget { app_id: start.app_id.clone(), index: Some(start.executor_index) };
+        let executor = engine.locate(caller.clone(), target, None).await?;
+        if executor.has_ended {
+            return Err(Rejection::Unchangeable(executor.name.app_id, "entered", "that executor has ended".into()));
+        }
+        engine.note_entry(caller, executor.number, "ran a command beside it").await?;
+        let call = |message| Call::Exec(v1::ExecRequest { message });
+        let answers = self.ask_worker(engine, &executor, call(Some(ExecMessage::Start(start)))).await?;
+        let calls = answers.stream.as_ref().expect("it has not been read").calls.clone();
+        // This ends only if the client's stream breaks.
+        let forward = async move {
+            let send =
+                async |message| calls.send(Ok(RelayResponse { executor: None, call: Some(call(message)) })).await;
+            while let Some(request) = requests.message().await? {
+                let _ = send(request.message).await;
+            }
+            let _ = send(Some(ExecMessage::CloseStdin(true))).await;
+            std::future::pending::<Result<(), Status>>().await
+        };
+        let responses =
+            answers.try_filter_map(|answer| async { Ok(if let Message::Exec(it) = answer { Some(it) } else { None }) });
+        Ok(responses.take_until(forward).boxed())
     }
 
     async fn ask_worker(&self, engine: &Handle, executor: &Located, call: Call) -> Result<WorkerAnswers, Rejection> {

@@ -1,5 +1,6 @@
 //! Reading single records of the archive.
 
+use allot_core::{AppId, AppState};
 use allot_proto::v1::KeptOutput;
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, Row};
@@ -62,6 +63,23 @@ impl Archive {
         let lookups = self.lookups.lock();
         let mut query = lookups.prepare_cached("SELECT max(number) FROM applications WHERE key_hash = ?")?;
         Ok(query.query_row([key_hash(key)], |row| row.get::<_, Option<i64>>(0))?.map(i64::unsigned_abs))
+    }
+
+    /// A point lookup of an application's id and final state.
+    pub(crate) fn ending(&self, number: u64) -> Result<Option<(AppId, AppState)>, ArchiveError> {
+        let lookups = self.lookups.lock();
+        let mut query = lookups.prepare_cached("SELECT id, state FROM applications WHERE number = ?")?;
+        let row: Option<(String, i32)> = query.query_row([signed(number)], |row| row.try_into()).optional()?;
+        let state = |code| ENDED_STATES.into_iter().find(|state| state_code(*state) == code);
+        Ok(row.and_then(|(id, code)| Some((AppId::new(number, &id), state(code)?))))
+    }
+
+    /// The highest number among the user's applications of this name.
+    pub(crate) fn latest_named(&self, user: &str, name: &str) -> Result<Option<u64>, ArchiveError> {
+        let reader = self.reader.lock();
+        let mut query = reader
+            .prepare_cached("SELECT max(number) FROM applications INDEXED BY by_name WHERE name = ? AND user = ?")?;
+        Ok(query.query_row([name, user], |row| row.get::<_, Option<i64>>(0))?.map(i64::unsigned_abs))
     }
 
     /// A point lookup of the number after the highest that it has.

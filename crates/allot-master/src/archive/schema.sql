@@ -36,7 +36,7 @@ CREATE TABLE outputs (
 CREATE INDEX outputs_by_age ON outputs (stored);
 CREATE INDEX outputs_by_origin ON outputs (origin, sequence);
 
--- The lines and environments of jobs that can be run again.
+-- The lines and environments of work that can be run again.
 CREATE TABLE blobs (digest BLOB PRIMARY KEY NOT NULL, data BLOB NOT NULL);
 CREATE TABLE blob_uses (number INTEGER NOT NULL, digest BLOB NOT NULL, ended INTEGER NOT NULL, UNIQUE (number, digest));
 CREATE INDEX by_digest ON blob_uses (digest);

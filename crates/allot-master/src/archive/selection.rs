@@ -1,6 +1,7 @@
 //! Finding applications by user, state, name and time.
 
 use allot_core::{AppState, Application, Timestamp};
+use allot_proto::v1;
 use rusqlite::named_params;
 
 use super::read::count;
@@ -37,6 +38,21 @@ impl Listed {
         list.sort_by(|a, b| b.cmp(a));
         list.dedup();
         list.truncate(limit);
+    }
+}
+
+/// Without the ids and names that it may have.
+impl From<&v1::Selection> for Selection {
+    fn from(wire: &v1::Selection) -> Self {
+        let all = [AppState::Waiting, AppState::Running].into_iter().chain(ENDED_STATES);
+        let wanted = all.filter(|state| wire.states.contains(&state_code(*state)));
+        Self {
+            user: wire.user.clone(),
+            name: wire.name.clone(),
+            states: (!wire.states.is_empty()).then(|| wanted.collect()),
+            since: Timestamp(wire.since_unix_ms),
+            until: None,
+        }
     }
 }
 

@@ -8,8 +8,8 @@ use allot_proto::store::v1::{ArchiveBatch, ArchiveItem, OutputRecord};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::{Archive, ArchiveError, key_hash, signed, state_code};
-use crate::state::entry::Archived;
-use crate::store::records::{archived, is_spent};
+use crate::state::entry::{Archived, is_spent};
+use crate::store::records::archived;
 use crate::submissions::Digest;
 
 type Blobs = BTreeMap<Digest, Vec<u8>>;
@@ -48,7 +48,7 @@ fn add_application(
         record,
     ];
     let insert = "INSERT INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
-    if connection.prepare_cached(insert)?.execute(columns)? == 0 || is_spent(&app) {
+    if connection.prepare_cached(insert)?.execute(columns)? == 0 || is_spent(&app, submission.runs_spark()) {
         return Ok(());
     }
     for (digest, blob) in submission.digests().filter_map(|digest| blobs.get_key_value(digest)) {

@@ -103,7 +103,7 @@ impl Caller {
         self.token.role() == Role::Admin
     }
 
-    fn controls(&self, user: &str) -> bool {
+    pub(crate) fn controls(&self, user: &str) -> bool {
         self.is_admin() || (self.token.role() == Role::User && self.token.user == user)
     }
 
@@ -148,10 +148,10 @@ impl Caller {
     /// Takes out what a viewer may not see: command lines and output can hold secrets.
     pub(crate) fn screen(&self, mut app: v1::Application) -> v1::Application {
         if !self.controls(&app.user) {
-            (app.argv, app.directory) = Default::default();
+            (app.argv, app.directory, app.output) = Default::default();
             if let Some(job) = &mut app.job {
                 for stage in &mut job.stages {
-                    stage.output = None;
+                    (stage.output, stage.argv) = Default::default();
                 }
                 for failure in &mut job.failures {
                     failure.entry = None;

@@ -35,10 +35,9 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "GetLeader" => Rule::OpenOnStandby,
             "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),
             "GetStatus" | "ListWorkers" | "ListDevices" | "ListUsage" | "GetWebLink" => Rule::For(READERS),
-            "GetApplication" | "ListApplications" | "Watch" => Rule::For(READERS),
-            "Submit" | "Rerun" | "Drive" | "Kill" | "Requeue" | "ReadLogs" | "ReadTaskLogs" | "WriteStdin" => {
-                Rule::For(OWNERS)
-            }
+            "GetApplication" | "ListApplications" | "ListQueue" | "Watch" => Rule::For(READERS),
+            "Submit" | "Rerun" | "Drive" | "Kill" | "Requeue" | "Change" | "Exec" | "ReadLogs" | "ReadTaskLogs"
+            | "WriteStdin" => Rule::For(OWNERS),
             "Drain" | "Cordon" | "Uncordon" | "Forget" => Rule::For(ADMINS),
             "CreateToken" | "ListTokens" | "RevokeToken" => Rule::For(ADMINS),
             _ => NOBODY,

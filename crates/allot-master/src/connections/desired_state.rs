@@ -1,6 +1,6 @@
 //! The entries of a worker's desired state.
 
-use allot_core::{Application, ExecutorId, ExecutorState, Goal, Order, Worker};
+use allot_core::{Application, Executor, ExecutorId, ExecutorState, Goal, Order, Worker};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
 use allot_proto::v1::spark_launch::Role;
@@ -12,6 +12,9 @@ use crate::submissions::{BlobError, BlobSource, Work};
 use crate::views::gang;
 
 pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecutor {
+    let app = state.cluster.application(id.app.number()).filter(|_| state.cluster.executor(id).is_some());
+    let is_graceful = goal == Goal::Stop && app.is_some_and(|app| app.stops_gracefully(id.index));
+    let retimed = app.filter(|_| goal == Goal::Run && state.extras_of(id.app.number()).has_new_time_limit);
     let goal = match goal {
         Goal::Run => v1::Goal::Run,
         Goal::Stop => v1::Goal::Stop,
@@ -22,10 +25,17 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
         app_id: id.app.to_string(),
         index: id.index,
         goal: goal.into(),
+        is_graceful,
+        time_limits_ms: retimed.map(|app| state.submission(app).time_limits_ms()).unwrap_or_default(),
         results_offset,
         cluster_id: state.inherited_id(id).unwrap_or_default().into(),
         ..Default::default()
     }
+}
+
+/// What is wanted of an executor that holds a grant.
+pub(crate) fn live_entry(state: &State, id: &ExecutorId, executor: &Executor) -> DesiredExecutor {
+    entry(state, id, if executor.is_wanted() { Goal::Run } else { Goal::Stop })
 }
 
 fn service(app: &Application, index: u32) -> Option<u32> {
@@ -84,6 +94,7 @@ pub(crate) fn launch(
         command.env.extend(service(app, id.index).map(|index| ("ALLOT_SERVICE_ID".into(), index.to_string())));
     }
     if let Some(command) = &mut command {
+        submission.fill_output_path(&app.id, command);
         complete_for_spark(state, app, id.index, command);
     }
     Ok(Some(DesiredExecutor {
@@ -110,10 +121,14 @@ pub(crate) fn orders(
     let mut entries = Vec::new();
     for (number, order) in (assignment.heard..).zip(&assignment.orders).filter(|(number, _)| *number >= first) {
         let kind = match order {
+            Order::Kill(tasks) => Kind::Kill(tasks.to_string()),
             Order::Begin(stage) => Kind::Begin(v1::StageOrder {
                 stage: *stage as u32,
                 name: job.stages()[*stage].name.clone(),
-                command: submission.whole_stage_command(*stage, blobs)?,
+                command: submission.whole_stage_command(*stage, blobs)?.map(|mut command| {
+                    submission.fill_output_path(&app.id, &mut command);
+                    command
+                }),
                 profile: Some((&job.stages()[*stage].profile).into()),
                 retries: job.stages()[*stage].retries,
                 stop_after: job.stop_after(),
@@ -130,7 +145,7 @@ pub(crate) fn orders(
             Order::Recall(tasks) => Kind::Recall(tasks.to_string()),
         };
         let order = Some(v1::Order { number, kind: Some(kind) });
-        entries.push(DesiredExecutor { order, ..entry(state, id, Goal::Run) });
+        entries.push(DesiredExecutor { order, time_limits_ms: Vec::new(), ..entry(state, id, Goal::Run) });
     }
     Ok(entries)
 }

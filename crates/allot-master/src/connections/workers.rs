@@ -12,7 +12,7 @@ use allot_proto::v1::link_response::Message;
 use prost::Message as _;
 use tokio::sync::{mpsc, watch};
 
-use crate::connections::desired_state::{entry, launch, orders};
+use crate::connections::desired_state::{entry, launch, live_entry, orders};
 use crate::deadlines::Deadlines;
 use crate::state::State;
 use crate::submissions::{BlobError, BlobSource};
@@ -171,7 +171,7 @@ impl WorkerConnections {
         let mut batches = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
         for (id, worker) in new.keys().filter_map(|id| Some((id, state.cluster.worker(id)?))) {
             let executors = || state.cluster.executors_on(worker);
-            let all = executors().map(|(id, it)| entry(state, id, if it.is_wanted() { Goal::Run } else { Goal::Stop }));
+            let all = executors().map(|(id, it)| live_entry(state, id, it));
             let welcome = v1::Welcome {
                 cluster_id: state.header.cluster_id.clone(),
                 epoch: state.header.epoch,
@@ -193,6 +193,13 @@ impl WorkerConnections {
             let entry =
                 if *goal == Goal::Run { launch(state, executor, blobs)? } else { Some(entry(state, executor, *goal)) };
             batches.entry(worker).or_default().1.extend(entry);
+        }
+        for id in &outcome.amended {
+            if let Some(executor) =
+                state.cluster.executor(id).filter(|it| it.is_live() && !new.contains_key(&it.worker))
+            {
+                batches.entry(&executor.worker).or_default().1.push(live_entry(state, id, executor));
+            }
         }
         for (id, first) in &outcome.orders {
             if let Some(executor) = state.cluster.executor(id).filter(|executor| !new.contains_key(&executor.worker)) {

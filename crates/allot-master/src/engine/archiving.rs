@@ -12,7 +12,7 @@ use crate::rejection::Rejection;
 use crate::state::State;
 use crate::state::ended::ArchiveTotals;
 use crate::store::StoreError;
-use crate::store::records::{archived, is_spent};
+use crate::store::records::archived;
 use crate::submissions::{BlobError, BlobSource, Digest};
 use crate::views;
 
@@ -61,7 +61,7 @@ impl Batch {
         let record = archived::encode(state, app, views::explain(state, app));
         let mut bytes = record.len();
         self.additions.items.push(Kind::Application(record));
-        if is_spent(app) {
+        if state.is_spent(app) {
             return Ok(bytes);
         }
         for digest in state.submission(app).digests().filter(|digest| self.digests.insert(**digest)) {
@@ -83,7 +83,7 @@ impl Batch {
 pub(super) fn archive_before_migration(state: &mut State, archive: &Archive) -> Result<(), StoreError> {
     let mut blobs = state.submissions.unstored_blobs();
     let has_lines = |app: &Application| state.submission(app).job().is_some_and(|work| work.has_lines());
-    let large = state.cluster.applications(0).filter(|app| app.is_complete() && !is_spent(app) && has_lines(app));
+    let large = state.cluster.applications(0).filter(|app| app.is_complete() && !state.is_spent(app) && has_lines(app));
     let mut numbers = Vec::new();
     for app in large {
         let mut batch = Batch::default();
@@ -108,7 +108,8 @@ pub(super) fn catch_up(
     for app in state.cluster.applications(0).filter(|app| app.state.has_ended()) {
         state.ended.note_change(app);
         if archive.has(app.id.number())? {
-            state.ended.note_archived(app, now + stay(settings, !is_spent(app)));
+            let is_large = app.job().is_some() && !state.is_spent(app);
+            state.ended.note_archived(app, now + stay(settings, is_large));
         }
     }
     let next_number = archive.next_number()?;

@@ -62,15 +62,18 @@ impl Meters {
 
     pub(crate) fn count(&self, milestone: &Milestone) {
         match milestone {
-            Milestone::Placed(wait) => self.queue_wait.observe(wait.as_secs_f64()),
+            Milestone::Placed(_, wait) => self.queue_wait.observe(wait.as_secs_f64()),
             Milestone::Launched(time) => self.launch.observe(time.as_secs_f64()),
             Milestone::ExecutorFailed(Exit::NotStarted(_) | Exit::Failed(_)) => _ = self.failed_by("allot").inc(),
             Milestone::ExecutorFailed(Exit::Lost(_)) => _ = self.failed_by("lost").inc(),
             Milestone::ExecutorFailed(_) => _ = self.failed_by("command").inc(),
             Milestone::TaskFailed => _ = self.failed_tasks.inc(),
-            Milestone::Ended(state) => _ = self.ended_as(*state).inc(),
-            Milestone::Paused { .. } => {}
-            Milestone::WorkerLost => _ = self.lost_workers.inc(),
+            Milestone::Ended(_, state) => _ = self.ended_as(*state).inc(),
+            Milestone::Paused { .. }
+            | Milestone::WorkerFaulty(..)
+            | Milestone::DeviceLost(..)
+            | Milestone::DeviceFaulty { .. } => {}
+            Milestone::WorkerLost(_) => _ = self.lost_workers.inc(),
         }
     }
 

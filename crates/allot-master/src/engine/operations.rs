@@ -3,7 +3,8 @@
 //!
 //! | File | Operations |
 //! |---|---|
-//! | `applications` | `submit`, `rerun`, `kill`, `requeue`, `watch`, `locate`, `request_relay` |
+//! | `applications` | `submit`, `rerun`, `watch`, `locate`, `request_relay` |
+//! | `changes` | `change`, `kill`, `requeue`, `note_entry` |
 //! | `maintenance` | `drain`, `cordon`, `uncordon`, `forget` |
 //! | `fencing` | `fenced` |
 //! | `tokens` | `create_token`, `revoke_token` |
@@ -14,6 +15,7 @@
 //! An operation is a method of the engine too where the simulator calls it.
 
 mod applications;
+mod changes;
 mod device_reports;
 mod drivers;
 mod fencing;
@@ -23,6 +25,8 @@ mod tokens;
 mod workers;
 
 pub(super) use self::applications::Accepted;
-pub(crate) use self::applications::{Killed, Located, RelayTarget};
+pub(crate) use self::applications::{Located, RelayTarget};
+pub(super) use self::changes::Change;
+pub(crate) use self::changes::Killed;
 pub(crate) use self::drivers::require_driven;
 pub(crate) use self::fencing::FenceTarget;

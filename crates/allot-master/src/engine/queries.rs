@@ -11,9 +11,10 @@ use allot_proto::{USUALLY_LISTED, v1};
 use super::walk::{for_a_slice, in_slices};
 use super::{Engine, Handle};
 use crate::archive::{Archive, ArchiveError, ENDED_STATES, Listed, Selection};
+use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
 use crate::state::State;
-use crate::state::entry::{Archived, Entry, is_named};
+use crate::state::entry::{Archived, Entry, is_id, is_named};
 use crate::store::StoreHealth;
 use crate::views;
 
@@ -57,6 +58,29 @@ fn read_archived<T>(
 }
 
 impl Handle {
+    /// An id stays as it is. A name becomes the number of the caller's latest application of that name.
+    pub(crate) async fn resolve(&self, caller: &Caller, text: String) -> Result<String, Rejection> {
+        if is_id(&text) {
+            return Ok(text);
+        }
+        let wanted =
+            Selection { user: Some(caller.token.user.clone()), name: Some(text.clone()), ..Selection::default() };
+        let slice = |(wanted, found): &mut (Selection, Option<u64>), state: &State, end: Option<u64>| {
+            let mut has_found = false;
+            let apps = state
+                .cluster
+                .applications_before(end.unwrap_or(u64::MAX))
+                .map(|app| (app, wanted.matches(Entry::Live(state, app))));
+            let until_found = apps.take_while(|(_, matches)| !std::mem::replace(&mut has_found, *matches));
+            let next = for_a_slice(until_found, |(app, matches)| *found = matches.then(|| app.id.number()));
+            next.filter(|_| found.is_none()).map(|(app, _)| Some(app.id.number() + 1))
+        };
+        let (_, live) = in_slices(self, (wanted, None), slice).await?;
+        let (user, name) = (caller.token.user.clone(), text.clone());
+        let archived = self.archive()?.run(move |archive| archive.latest_named(&user, &name)).await?;
+        live.max(archived).map(|number| number.to_string()).ok_or(Rejection::NoSuchApplication(text))
+    }
+
     /// What `read` makes of the application with this id, or with this number.
     pub(crate) async fn look_up<T: Send + 'static>(
         &self,
@@ -143,7 +167,12 @@ impl Handle {
     }
 
     /// The numbers from `first` on of the applications that match and have not ended: `most` of them, or a few more.
-    async fn select_unended(&self, selection: Selection, first: u64, most: usize) -> Result<Vec<u64>, Rejection> {
+    pub(super) async fn select_unended(
+        &self,
+        selection: Selection,
+        first: u64,
+        most: usize,
+    ) -> Result<Vec<u64>, Rejection> {
         if ![AppState::Waiting, AppState::Running].into_iter().any(|state| selection.has_state(state)) {
             return Ok(Vec::new());
         }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use allot_config::{HistorySettings, MasterSettings};
-use allot_core::{Application, Cluster, Event, Moment, WorkerId};
+use allot_core::{AppId, Application, Cluster, Event, Moment, WorkerId};
 use allot_proto::v1::{self, link_request, link_response};
 use tokio::sync::mpsc;
 
+use super::operations;
 use crate::StoreError;
 use crate::archive::Archives;
 use crate::auth::caller::Caller;
@@ -17,6 +18,7 @@ use crate::engine::{ArchiveNews, Engine, EngineSettings};
 pub use crate::store::etcd::log::{Kv, Log, Sizes, leader_key};
 pub use crate::store::etcd::wire::{Compare, KeyValue, Operation, Put, Range, Txn};
 pub use crate::store::{Change, Records, Store, StoreHealth};
+use crate::submissions::NewSubmission;
 
 /// What the engine sends to one worker. It closes when the engine drops the link.
 pub type Downlink = mpsc::Receiver<Vec<link_response::Message>>;
@@ -63,7 +65,10 @@ impl Leader {
     pub fn submit(&mut self, request: v1::SubmitRequest) -> Result<u64, String> {
         request
             .try_into()
-            .and_then(|submission| self.0.accept(&Caller::anyone(), submission))
+            .and_then(|new: NewSubmission| {
+                let after = new.submission.after.clone();
+                self.0.accept(&Caller::anyone(), new, &after)
+            })
             .map(|(Accepted::Stored(number) | Accepted::KeyArchived(number, _))| number)
             .map_err(|it| it.to_string())
     }
@@ -80,6 +85,12 @@ impl Leader {
 
     pub fn archived(&self, number: u64) -> Result<Option<Application>, String> {
         Ok(self.0.archive.application(number).map_err(|error| error.to_string())?.map(|archived| archived.app))
+    }
+
+    /// Returns whether the application was changed.
+    pub fn change(&mut self, id: &AppId, action: v1::change_request::Action) -> bool {
+        let change = operations::Change::new(Caller::anyone(), action, String::new());
+        change.and_then(|change| self.0.change(&change, id)).is_ok_and(|done| done.is_some())
     }
 
     pub fn apply(&mut self, event: Event) {

@@ -33,6 +33,7 @@ impl Controls {
             engine_settings.outage_grace = settings.outage_grace;
             engine_settings.on_worker_lost = settings.on_worker_lost;
             engine_settings.fence_script = settings.fence_script.map(|script| script.value);
+            engine_settings.event_script = settings.event_script.map(|script| script.value);
         });
         self.web.send_replace(settings.web);
         Ok(())

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::process::Stdio;
+
 use std::time::Duration;
 
 use allot_core::WorkerId;
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
-use rustix::fs::{Access, access};
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use super::script;
 use crate::engine::{EngineSettings, FenceTarget, Handle};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -51,7 +50,11 @@ pub(super) async fn run(engine: Handle, mut settings: watch::Receiver<EngineSett
         let chosen = settings.borrow_and_update().fence_script.clone();
         if chosen != script {
             script = chosen;
-            warn_unless_executable(script.as_deref());
+            script::warn_unless_executable(
+                script.as_deref(),
+                "spark.allot.master.fenceScript",
+                "no worker can be fenced",
+            );
         }
         let Some(script) = &script else {
             tries.clear();
@@ -88,49 +91,15 @@ pub(super) async fn run(engine: Handle, mut settings: watch::Receiver<EngineSett
     }
 }
 
-/// Otherwise a mistake would show only when a machine has died.
-fn warn_unless_executable(script: Option<&Path>) {
-    if let Some(script) = script.filter(|it| !it.is_file() || access(*it, Access::EXEC_OK).is_err()) {
-        tracing::warn!(
-            "spark.allot.master.fenceScript is {}, which is not an executable file, so no worker can be fenced; \
-             correct the path or its permissions",
-            script.display()
-        );
-    }
-}
-
 async fn fence(engine: &Handle, script: &Path, worker: &WorkerId, target: FenceTarget) {
-    match run_script(script, worker, &target.host).await {
+    let mut command = Command::new(script);
+    command.arg(&target.host).env("ALLOT_WORKER_ID", worker.as_str());
+    match script::run(&mut command, &[], SCRIPT_TIMEOUT).await {
         Ok(()) => engine.fenced(worker.clone(), target).await,
         Err(problem) => tracing::warn!(
             "the fence script {} {problem} for worker {worker}, so the work there is still awaited; it is tried again \
              (spark.allot.master.fenceScript)",
             script.display()
         ),
-    }
-}
-
-/// A script, which is killed with its children if it has not been waited for.
-struct Script(Child);
-
-impl Drop for Script {
-    fn drop(&mut self) {
-        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-    }
-}
-
-/// What it prints goes to the master's stderr.
-async fn run_script(script: &Path, worker: &WorkerId, host: &str) -> Result<(), String> {
-    let mut command = Command::new(script);
-    command.arg(host).env("ALLOT_WORKER_ID", worker.as_str());
-    command.stdin(Stdio::null()).stdout(std::io::stderr()).process_group(0);
-    let mut script = Script(command.spawn().map_err(|error| format!("could not be started ({error})"))?);
-    match timeout(SCRIPT_TIMEOUT, script.0.wait()).await {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => Err(format!("ended with {status}")),
-        Ok(Err(error)) => Err(format!("could not be waited for ({error})")),
-        Err(_) => Err(format!("took longer than {SCRIPT_TIMEOUT:?}")),
     }
 }

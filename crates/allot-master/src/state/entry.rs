@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use allot_core::{AppId, Application, Explanation};
+use allot_core::{AppId, AppState, Application, Explanation};
 
 use super::State;
 use super::extras::Extras;
@@ -26,6 +26,20 @@ pub(crate) enum Entry<'a> {
 /// Whether the text is the application's whole id, or the number at its end.
 pub(crate) fn is_named(id: &AppId, text: &str) -> bool {
     id.as_str() == text || !text.contains('-')
+}
+
+/// Whether the text has the form of an id, or of the number at the end of one. Any other text is a name.
+pub(crate) fn is_id(text: &str) -> bool {
+    let id = allot_spark::driver_id::application_id(text);
+    let parts: Vec<_> = id.split('-').collect();
+    let is_number = |part: &&str| part.bytes().all(|byte| byte.is_ascii_digit());
+    matches!(parts[..], [_] | ["app", _, _]) && parts.iter().skip(usize::from(parts.len() > 1)).all(is_number)
+}
+
+/// Whether nothing can be started from its submission any more. Work that did not finish can be run again, unless it
+/// is Spark's.
+pub(crate) fn is_spent(app: &Application, runs_spark: bool) -> bool {
+    app.state == AppState::Finished || (app.state.has_ended() && (runs_spark || app.driving().is_some()))
 }
 
 impl<'a> Entry<'a> {

@@ -1,11 +1,15 @@
 //! What the master stores about a few applications, beside the core's record and the submission.
 
 use allot_core::Application;
-use allot_proto::store::v1::Inheritance;
+use allot_proto::store::v1::{ChangeRecord, Inheritance};
 
 use crate::submissions::{BlobError, BlobSource, Submission};
 
 const ENTRY_BYTES: usize = 200;
+const CHANGES_KEPT: usize = 20;
+/// The words for two changes whose reasons an explanation repeats.
+pub(crate) const KILLED: &str = "killed it";
+pub(crate) const HELD: &str = "held it";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Extras {
@@ -13,10 +17,21 @@ pub(crate) struct Extras {
     pub(crate) inherited: Vec<Inheritance>,
     /// For each failure on record of a job, the beginning of its line if it has one.
     pub(crate) failed_entries: Vec<Option<String>>,
+    /// What users have done to it, oldest first.
+    pub(crate) changes: Vec<ChangeRecord>,
+    /// Whether a time limit differs from what its executors were launched with.
+    pub(crate) has_new_time_limit: bool,
 }
 
 impl Extras {
-    pub(crate) const NONE: &Self = &Self { inherited: Vec::new(), failed_entries: Vec::new() };
+    pub(crate) const NONE: &Self =
+        &Self { inherited: Vec::new(), failed_entries: Vec::new(), changes: Vec::new(), has_new_time_limit: false };
+
+    pub(crate) fn note_change(&mut self, change: ChangeRecord) {
+        self.changes.drain(..(self.changes.len() + 1).saturating_sub(CHANGES_KEPT));
+        self.changes.reserve_exact(1);
+        self.changes.push(change);
+    }
 
     /// The cluster id that the executor was placed under, if a restore has changed that since.
     pub(crate) fn inherited_id(&self, executor: u32) -> Option<&str> {

@@ -16,7 +16,7 @@ mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use allot_core::{AppId, AppState, Application, Cause, ExecutorState, Outcome, Policy, Timestamp};
+use allot_core::{AppId, Application, Cause, ExecutorState, Outcome, Policy, Timestamp};
 use allot_proto::store::v1::{
     ApplicationRecord, ClusterRecord, IdentityRecord, Inheritance, PartRecord, TermRecord, UsageRecord,
 };
@@ -73,11 +73,6 @@ pub(crate) fn next_generation(state: &mut State) -> Change {
     (format!("{TERM}{}", term.epoch), Some(term.encode_to_vec()))
 }
 
-/// Whether nothing can be started from its submission any more. A job that did not finish can be run again.
-pub(crate) fn is_spent(app: &Application) -> bool {
-    app.state == AppState::Finished || (app.state.has_ended() && app.job().is_none())
-}
-
 fn whole_application(app: &Application, extras: &Extras) -> impl Iterator<Item = Change> {
     let main = (format!("{APP}{}", app.id.number()), Some(parts::main_record(app, extras).encode_to_vec()));
     parts::write_all(app, extras).chain([main])
@@ -114,7 +109,7 @@ impl Recorder {
             let (extras, failed_tasks) = (state.extras_of(number), outcome.failed_tasks.get(&number));
             changes.push((format!("{APP}{number}"), Some(parts::main_record(app, extras).encode_to_vec())));
             changes.extend(self.update_parts(app, extras, failed_tasks.map_or(&[], Vec::as_slice)));
-            if is_spent(app) {
+            if state.is_spent(app) {
                 state.submissions.release_blobs(number);
             }
         }
@@ -247,7 +242,7 @@ impl Recorder {
         submission: &[u8],
     ) -> Result<(), Damage> {
         let is_old = record.revision == 0;
-        let NewSubmission { submission, mut blobs } = if is_old {
+        let NewSubmission { mut submission, mut blobs } = if is_old {
             SubmitRequest::decode(submission)?.try_into()?
         } else {
             parts::join(&mut record, parts)?;
@@ -258,6 +253,10 @@ impl Recorder {
         state.cluster.restore_application(app)?;
         let app = state.cluster.application(number).expect("it was just restored");
         if is_old {
+            if app.state.has_ended() && app.job().is_none() {
+                // The release that wrote it had dropped them, which is not the same as having none.
+                (submission.secrets, blobs) = Default::default();
+            }
             extras.failed_entries.clear();
             extras.note_failures(app, &submission, &mut blobs)?;
             self.migration.push((format!("{SUBMISSION}{number}"), Some(submission.clone().encode())));
@@ -265,7 +264,7 @@ impl Recorder {
         }
         self.update_parts(app, &extras, &[]);
         state.submissions.insert(number, submission, blobs);
-        if is_spent(app) {
+        if state.is_spent(app) {
             state.submissions.release_blobs(number);
         }
         if extras != *Extras::NONE {

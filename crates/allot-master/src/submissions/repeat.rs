@@ -1,14 +1,24 @@
 //! Whether a submission with a known idempotency key is the same request again.
 
+use super::Digest;
+use super::secrets::Secrets;
 use super::spec::Submission;
 
 impl Submission {
     /// Everything counts but the environment, which differs from shell to shell and is not kept for long. Spark's
     /// settings are dropped together with it, and count until then.
     pub(crate) fn repeats(mut self, earlier: &Self) -> bool {
+        if let Some(original) = earlier.original {
+            return self.fingerprint() == original;
+        }
         self.secrets.environments.clone_from(&earlier.secrets.environments);
         self.secrets.spark_settings = earlier.secrets.spark_settings.and(self.secrets.spark_settings);
         self == *earlier
+    }
+
+    /// Stands for all of it but its secrets.
+    pub(super) fn fingerprint(&self) -> Digest {
+        Digest::of(&Self { secrets: Secrets::default(), ..self.clone() }.encode())
     }
 }
 

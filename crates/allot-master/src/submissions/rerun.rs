@@ -1,53 +1,178 @@
-//! The request that runs what is left of a job.
+//! The request that runs a command or a gang again, or what is left of a job.
 
-use allot_core::Application;
+use allot_core::{Application, Cpus};
 use allot_proto::v1;
 
-use super::blobs::{BlobError, BlobSource};
-use super::spec::{Submission, Work};
+use super::{BlobError, BlobSource, Submission};
 use crate::rejection::Rejection;
 
+pub(crate) struct Rerun {
+    /// It has yet to be checked, which takes long for a large job.
+    pub(crate) request: v1::SubmitRequest,
+    /// Whether it has the caller's environment, because its own is no longer kept.
+    pub(crate) has_new_environment: bool,
+}
+
 impl Submission {
-    /// The same job, with only the tasks that did not succeed. It has yet to be checked, which takes long for a large one.
-    pub(crate) fn remainder(
+    pub(crate) fn rerun(
         &self,
         app: &Application,
-        changes: v1::RerunRequest,
+        mut changes: v1::RerunRequest,
         source: &mut dyn BlobSource,
-    ) -> Result<v1::SubmitRequest, Rejection> {
-        let refuse = |problem| Err(Rejection::NotRerunnable(app.id.to_string(), problem));
-        match self.work {
-            Work::Command(_) => return refuse("it is a single command; start it with `allot run`"),
-            Work::Gang { .. } => return refuse("it is a gang; start it with `allot run`"),
-            Work::Driven(_) => return refuse("its driver is not Allot's to start; submit it again"),
-            Work::Job(_) => {}
-        }
-        let Some((job, progress)) = app.job().filter(|_| app.state.has_ended()) else {
-            return refuse("it has not ended; wait for it, or kill it");
-        };
-        let counts = progress.counts(job, None);
-        if counts.finished == counts.total {
-            return refuse("all its tasks have succeeded, so there is nothing left to do");
-        }
-        let whole = match self.clone().whole_request(source) {
-            Ok(whole) => whole,
+    ) -> Result<Rerun, Rejection> {
+        let refusal = |problem: String| Rejection::NotRerunnable(app.id.to_string(), problem);
+        self.check_rerun(app).map_err(|problem| refusal(problem.into()))?;
+        let (mut request, has_new_environment) = match self.clone().whole_request(source) {
+            Ok(whole) => (whole, self.secrets.are_dropped()),
+            Err(BlobError::Missing(_)) if self.job().is_none() => (self.clone().into(), true),
             Err(BlobError::Missing(_)) => {
-                return refuse(
-                    "its lines or its environment are no longer kept (spark.allot.history.maxSize); submit it anew",
-                );
+                let problem =
+                    "its lines or its environment are no longer kept (spark.allot.history.maxSize); submit it anew";
+                return Err(refusal(problem.into()));
             }
             Err(BlobError::Unreadable(cause)) => return Err(Rejection::Unreadable(cause)),
         };
-        let mut request = v1::SubmitRequest { idempotency_key: changes.idempotency_key, ..whole };
-        let remainder = request.job.get_or_insert_default();
-        remainder.stop_after = changes.stop_after.or(remainder.stop_after);
-        for (index, stage) in remainder.stages.iter_mut().enumerate() {
-            stage.size = Some(v1::stage::Size::Tasks(progress.unfinished(job, index).to_string()));
-            stage.retries = changes.retries.unwrap_or(stage.retries);
-            if let (Some(command), Some(limit)) = (&mut stage.command, changes.time_limit_ms) {
-                command.time_limit_ms = limit;
-            }
+        let overrides = v1::Command { time_limit_ms: 0, ..changes.command.take().unwrap_or_default() };
+        if !overrides.words().is_empty() {
+            return Err(Rejection::Invalid("`command` has arguments; submit other arguments anew".into()));
         }
-        Ok(request)
+        if let Some(command) = request.command.as_mut().filter(|_| has_new_environment) {
+            take_environment(command, changes.environment.take(), &overrides).map_err(refusal)?;
+        }
+        match (&mut request.job, app.job()) {
+            (Some(job), Some((stages, progress))) => {
+                for (index, stage) in job.stages.iter_mut().enumerate() {
+                    stage.size = Some(v1::stage::Size::Tasks(progress.unfinished(stages, index).to_string()));
+                }
+                change_job(job, &changes, &overrides).map_err(refusal)?;
+            }
+            _ => change_single(&mut request, &changes, &overrides).map_err(refusal)?,
+        }
+        let has_choice = changes.on_worker_lost() != v1::OnWorkerLost::Unspecified;
+        let request = v1::SubmitRequest {
+            idempotency_key: changes.idempotency_key,
+            name: changes.name.unwrap_or(request.name),
+            priority: changes.priority.unwrap_or(request.priority),
+            on_worker_lost: if has_choice { changes.on_worker_lost } else { request.on_worker_lost },
+            after: changes.after,
+            after_any: changes.after_any,
+            hold: changes.hold,
+            ..request
+        };
+        Ok(Rerun { request, has_new_environment })
     }
+
+    fn check_rerun(&self, app: &Application) -> Result<(), &'static str> {
+        let counts = app.job().map(|(job, progress)| progress.counts(job, None));
+        if self.driven().is_some() {
+            Err("its driver is not Allot's to start; submit it again")
+        } else if self.runs_spark() {
+            Err("it is a Spark driver; start it again with spark-submit")
+        } else if !app.state.has_ended() {
+            Err("it has not ended; wait for it, kill it, or use `allot requeue`")
+        } else if counts.is_some_and(|counts| counts.finished == counts.total) {
+            Err("all its tasks have succeeded, so there is nothing left to do")
+        } else if self.executor_command().is_some_and(|command| command.terminal.is_some()) {
+            Err("it is a terminal session; start another with `allot run --pty`")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A variable that was set for the command must not silently be missing, or have the value of the caller's shell.
+fn take_environment(
+    command: &mut v1::Command,
+    given: Option<v1::Command>,
+    overrides: &v1::Command,
+) -> Result<(), String> {
+    const DROPPED: &str = "its environment is no longer kept";
+    let given = given.ok_or_else(|| format!("{DROPPED}; send one in `environment`"))?;
+    let missing = command
+        .named_variables
+        .iter()
+        .filter(|name| !overrides.named_variables.contains(name) && !overrides.env.contains_key(*name));
+    let flags: Vec<_> = missing.map(|name| format!("--env {name}=VALUE")).collect();
+    if !flags.is_empty() {
+        return Err(format!("{DROPPED}, and it was given variables of its own; add {}", flags.join(" ")));
+    }
+    (command.env, command.raw_env, command.soft_limits) = (given.env, given.raw_env, given.soft_limits);
+    if !command.directory.is_empty() {
+        command.env.insert("PWD".into(), command.directory.clone());
+    }
+    Ok(())
+}
+
+fn change_command(command: &mut v1::Command, changes: &v1::RerunRequest, overrides: &v1::Command) {
+    let earlier = std::mem::take(command);
+    *command = overrides.on_top_of(Some(&earlier));
+    command.named_variables.sort_unstable();
+    command.named_variables.dedup();
+    (command.argv, command.raw_argv, command.columns) = (earlier.argv, earlier.raw_argv, earlier.columns);
+    command.time_limit_ms = changes.time_limit_ms.unwrap_or(earlier.time_limit_ms);
+    // What was piped into the first run is gone.
+    (command.open_stdin, command.terminal, command.spark) = (false, None, None);
+}
+
+fn change_criteria(criteria: &mut Option<v1::Criteria>, changes: &v1::ResourceChanges) {
+    let Some(given) = changes.criteria.clone() else { return };
+    let criteria = criteria.get_or_insert_default();
+    criteria.alike |= given.alike;
+    if given.link() != v1::Link::Unspecified {
+        criteria.link = given.link;
+    }
+    if !given.constraints.is_empty() {
+        criteria.constraints = given.constraints;
+    }
+}
+
+fn change_single(
+    request: &mut v1::SubmitRequest,
+    changes: &v1::RerunRequest,
+    overrides: &v1::Command,
+) -> Result<(), String> {
+    if changes.stop_after.is_some() || changes.max_running.is_some() {
+        return Err("it is no array or job; leave --stop-after and --max-running out".into());
+    }
+    let command = request.command.get_or_insert_default();
+    change_command(command, changes, overrides);
+    request.retries = changes.retries.unwrap_or(request.retries);
+    request.gang_size = changes.gang_size.unwrap_or(request.gang_size);
+    if request.gang_size > 1 && command.output_path().is_some_and(|path| !path.contains("{task}")) {
+        return Err("the members would overwrite each other's output; give an --output with {task} in it".into());
+    }
+    if let Some(resources) = &changes.resources {
+        let wanted = request.request.get_or_insert_default();
+        if !resources.cpus.is_empty() {
+            wanted.cores = resources.cpus.parse::<Cpus>().map_err(|error| format!("`cpus`: {error}"))?.cores_for(1);
+        }
+        wanted.memory_mib = resources.memory_mib.unwrap_or(wanted.memory_mib);
+        wanted.resources.extend(resources.resources.clone());
+        change_criteria(&mut wanted.criteria, resources);
+    }
+    Ok(())
+}
+
+fn change_job(job: &mut v1::Job, changes: &v1::RerunRequest, overrides: &v1::Command) -> Result<(), String> {
+    if changes.gang_size.is_some() {
+        return Err("it is no command or gang; leave --gang out".into());
+    } else if changes.resources.is_some() && job.stages.len() > 1 {
+        return Err("its stages need different resources; change those in the job file, and submit that".into());
+    }
+    job.stop_after = changes.stop_after.or(job.stop_after);
+    for stage in &mut job.stages {
+        change_command(stage.command.get_or_insert_default(), changes, overrides);
+        stage.retries = changes.retries.unwrap_or(stage.retries);
+        stage.max_running = changes.max_running.or(stage.max_running);
+        if let Some(resources) = &changes.resources {
+            let profile = stage.profile.get_or_insert_default();
+            if !resources.cpus.is_empty() {
+                profile.task_cpus.clone_from(&resources.cpus);
+            }
+            profile.task_memory_mib = resources.memory_mib.unwrap_or(profile.task_memory_mib);
+            profile.task_resources.extend(resources.resources.clone());
+            change_criteria(&mut profile.criteria, resources);
+        }
+    }
+    Ok(())
 }

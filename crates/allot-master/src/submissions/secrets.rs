@@ -58,6 +58,10 @@ impl Secrets {
         Ok(())
     }
 
+    pub(crate) fn are_dropped(&self) -> bool {
+        self.environments.is_empty()
+    }
+
     pub(crate) fn digests(&self) -> impl Iterator<Item = &Digest> {
         self.environments.iter().flatten().chain(&self.spark_settings)
     }

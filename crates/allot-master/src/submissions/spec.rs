@@ -3,15 +3,16 @@
 //! Commands and a job's stages stay in the form in which workers are sent them, so an option that only a worker acts on
 //! needs no code in the master. Their environments, Spark's settings and the lines are in blobs.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_core::{AppSpec, Demand, DrivenDemand, Job, OnWorkerLost, Request, Signature};
-use allot_proto::v1;
+use allot_core::{AppId, AppSpec, Demand, DrivenDemand, Job, OnWorkerLost, Request, Signature};
+use allot_proto::v1::command::Output;
 use allot_proto::v1::spark_launch::Role;
+use allot_proto::{fill_application, v1};
 
 use super::blobs::{BlobError, BlobSource, Blobs, Digest};
+use super::default_name::default_name;
 use super::lines::Lines;
 use super::secrets::Secrets;
 
@@ -28,8 +29,24 @@ pub(crate) struct Submission {
     /// None if its submitter has not chosen.
     pub(crate) on_worker_lost: Option<OnWorkerLost>,
     pub(crate) wait_for_workers: bool,
+    /// Ids or names, as they were written.
+    pub(crate) after: Vec<Prerequisite>,
+    /// Whether it was held from the beginning.
+    pub(crate) hold: bool,
     pub(crate) work: Work,
     pub(crate) secrets: Secrets,
+    /// Set once it has been updated: the fingerprint that it had at first.
+    pub(super) original: Option<Digest>,
+    /// The job whose stage it runs; empty unless it is such a gang.
+    pub(crate) job_app_id: String,
+}
+
+/// An application that a submission is to follow.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Prerequisite {
+    pub(crate) app: String,
+    /// Whether it must finish, and not only end.
+    pub(crate) needs_success: bool,
 }
 
 /// A submission whose blobs have yet to be stored.
@@ -182,13 +199,47 @@ impl Submission {
         matches!(role, Some(Role::Driver(_)))
     }
 
-    /// Its name, or else its program's.
+    pub(crate) fn runs_spark(&self) -> bool {
+        self.executor_command().is_some_and(|command| command.spark.is_some())
+    }
+
+    /// That of its command, or of each stage. 0 is none.
+    pub(crate) fn time_limits_ms(&self) -> Vec<u64> {
+        match self.job() {
+            Some(work) => (0..work.submitted.stages.len()).map(|stage| work.time_limit_ms(stage)).collect(),
+            None => self.executor_command().iter().map(|command| command.time_limit_ms).collect(),
+        }
+    }
+
+    /// Fills `{id}` and `{name}` into the output path of one of its commands.
+    pub(crate) fn fill_output_path(&self, id: &AppId, command: &mut v1::Command) {
+        if let Some(Output::OutputPath(path)) = &mut command.output {
+            *path = fill_application(path, &command.columns, id.as_str(), &self.display_name());
+        }
+    }
+
+    /// Where the output of its command or of this stage goes, if that is not kept: `none`, or a path.
+    pub(crate) fn output(&self, id: &AppId, stage: usize) -> Option<String> {
+        let commands: Vec<_> = match self.job() {
+            Some(work) => work.commands_of(stage).collect(),
+            None => self.executor_command().into_iter().collect(),
+        };
+        match commands.iter().find_map(|command| command.output.as_ref())? {
+            Output::DiscardOutput(is_discarded) => is_discarded.then(|| "none".into()),
+            Output::OutputPath(path) => {
+                Some(fill_application(path, &commands[0].columns, id.as_str(), &self.display_name()))
+            }
+        }
+    }
+
+    /// Its name, or else that of its script or its program.
     pub(crate) fn display_name(&self) -> String {
         match (self.name.as_str(), self.only_command()) {
             ("", None) => "job".into(),
             ("", Some(command)) => {
-                let program = command.words().first().and_then(|program| Path::new(*program).file_name());
-                program.unwrap_or_default().to_string_lossy().chars().take(MAX_NAME_CHARS).collect()
+                let words: Vec<_> = command.words().iter().map(|word| word.to_string_lossy()).collect();
+                let words: Vec<_> = words.iter().map(AsRef::as_ref).collect();
+                default_name(&words).chars().take(MAX_NAME_CHARS).collect()
             }
             (name, _) => name.into(),
         }
@@ -209,6 +260,11 @@ impl Submission {
 }
 
 impl JobWork {
+    /// 0 for none.
+    pub(crate) fn time_limit_ms(&self, stage: usize) -> u64 {
+        self.commands_of(stage).map(|command| command.time_limit_ms).find(|limit| *limit > 0).unwrap_or(0)
+    }
+
     pub(crate) fn has_lines(&self) -> bool {
         self.lines.iter().any(|lines| !lines.0.is_empty())
     }

@@ -111,6 +111,11 @@ impl SubmissionTable {
         }
     }
 
+    /// For an update, which leaves its key and its blobs as they are.
+    pub(crate) fn replace(&mut self, number: u64, submission: Submission) {
+        self.entries.get_mut(&number).expect("every application has one").form = Form::of(submission);
+    }
+
     pub(crate) fn get(&self, number: u64) -> Option<Cow<'_, Submission>> {
         Some(self.entries.get(&number)?.form.submission())
     }
@@ -165,6 +170,10 @@ impl SubmissionTable {
     /// The application that runs its driver, if it is driven and the cluster does.
     pub(crate) fn driver_of(&self, number: u64) -> Option<&str> {
         self.unless_packed(number)?.driver()
+    }
+
+    pub(crate) fn runs_spark(&self, number: u64) -> bool {
+        self.unless_packed(number).is_some_and(Submission::runs_spark)
     }
 
     pub(crate) fn is_spark_driver(&self, number: u64) -> bool {

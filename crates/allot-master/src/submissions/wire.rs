@@ -8,16 +8,18 @@ use std::sync::Arc;
 use allot_core::Job;
 use allot_proto::{Invalid, Invocation, check_steps, read_job, v1};
 
+use super::Prerequisite;
 use super::blobs::{BlobError, BlobSource, Blobs};
 use super::lines::Lines;
 use super::secrets::Secrets;
 use super::spec::{CommandWork, DrivenWork, JobWork, NewSubmission, Owner, Submission, Work};
 use crate::rejection::Rejection;
 
-const MAX_LABEL_BYTES: usize = 200;
+pub(super) const MAX_LABEL_BYTES: usize = 200;
 const MAX_URL_BYTES: usize = 2000;
 /// Each attempt of a single command is an executor, and stays in its record.
-const MAX_RETRIES: u32 = 1000;
+pub(super) const MAX_RETRIES: u32 = 1000;
+const MAX_PREREQUISITES: usize = 1000;
 const NOT_A_GANG: &str = "`gang_size` goes with none of `job`, `driven`, `spark` and `open_stdin`; leave those out";
 const NOT_DRIVEN: &str = "`driven` goes with none of `job`, `request`, `retries` and `open_stdin`; leave those out";
 
@@ -118,6 +120,9 @@ impl Submission {
             priority,
             gang_size,
             owner,
+            after,
+            after_any,
+            hold,
         } = wire;
         let Ok(on_worker_lost) = v1::OnWorkerLost::try_from(on_worker_lost) else {
             return refuse("`on_worker_lost` has a value that this master does not know");
@@ -137,6 +142,16 @@ impl Submission {
                 return refuse("`request` and `retries` are for a single command; set them in each stage");
             }
         };
+        if after.len() + after_any.len() > MAX_PREREQUISITES {
+            return refuse(format!(
+                "it follows more than {MAX_PREREQUISITES} applications; submit those as an array, and follow that"
+            ));
+        } else if matches!(work, Work::Driven(_)) && after.len() + after_any.len() > 0 {
+            return refuse("a driven application cannot follow others; start its driver when they have ended");
+        }
+        let prerequisite =
+            |needs_success| move |app| Ok(Prerequisite { app: read_label("id or name", app)?, needs_success });
+        let after = after.into_iter().map(prerequisite(true)).chain(after_any.into_iter().map(prerequisite(false)));
         let v1::Owner { user, account } = owner.unwrap_or_default();
         Ok(Self {
             idempotency_key: read_label("idempotency key", idempotency_key)?,
@@ -145,8 +160,12 @@ impl Submission {
             priority,
             on_worker_lost: (on_worker_lost != v1::OnWorkerLost::Unspecified).then(|| on_worker_lost.into()),
             wait_for_workers,
+            after: after.collect::<Result<_, Rejection>>()?,
+            hold,
             work,
             secrets: Secrets::default(),
+            original: None,
+            job_app_id: String::new(),
         })
     }
 }
@@ -154,8 +173,23 @@ impl Submission {
 /// Without what is in blobs.
 impl From<Submission> for v1::SubmitRequest {
     fn from(submission: Submission) -> Self {
-        let Submission { idempotency_key, name, owner, priority, on_worker_lost, wait_for_workers, work, secrets: _ } =
-            submission;
+        let Submission {
+            idempotency_key,
+            name,
+            owner,
+            priority,
+            on_worker_lost,
+            wait_for_workers,
+            after,
+            hold,
+            work,
+            secrets: _,
+            original: _,
+            job_app_id: _,
+        } = submission;
+        let following = |needs_success| {
+            after.iter().filter(|it| it.needs_success == needs_success).map(|it| it.app.clone()).collect()
+        };
         let single = |CommandWork { command, request, retries }| Self {
             command: Some(command),
             request: Some((&request).into()),
@@ -178,6 +212,9 @@ impl From<Submission> for v1::SubmitRequest {
             priority,
             on_worker_lost: on_worker_lost.map_or(v1::OnWorkerLost::Unspecified, Into::into).into(),
             wait_for_workers,
+            after: following(true),
+            after_any: following(false),
+            hold,
             ..work
         }
     }

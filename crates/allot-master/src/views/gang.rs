@@ -71,6 +71,7 @@ pub(super) fn counts(app: &Application, gang: &Gang) -> v1::TaskCounts {
             finished: is(AppState::Finished),
             failed: is(AppState::Failed),
             running: is(AppState::Running),
+            killed: 0,
             retried,
         };
     }
@@ -85,6 +86,7 @@ pub(super) fn counts(app: &Application, gang: &Gang) -> v1::TaskCounts {
         finished: count(Executor::has_succeeded),
         failed: count(has_failed),
         running: count(Executor::is_wanted),
+        killed: 0,
         retried,
     }
 }

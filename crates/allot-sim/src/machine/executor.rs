@@ -230,6 +230,12 @@ impl Executor {
                     Some(_) => dispatcher.retire(),
                     None => {}
                 }
+                for task in dispatcher.take_killed() {
+                    if let Some(process) = self.processes.get_mut(&task) {
+                        judge.stop(&process.run)?;
+                        process.stop(now, rng);
+                    }
+                }
                 if stops {
                     dispatcher.stop(Exit::Code(0));
                 }

@@ -151,6 +151,7 @@ impl MasterConnection {
                 self.send(state.reconcile(desired))?;
             }
             Some(Down::RelayTicket(ticket)) => drop(self.dialling.spawn(relay::dial(self.second.clone(), ticket))),
+            Some(Down::Signal(order)) => state.signal(order),
             Some(Down::Uncordoned(device)) => state.uncordon(&device),
             // Only a prompt answer shows that the master was there all along.
             Some(Down::Heartbeat(_)) if self.silent == 1 => self.reachable_for += self.heartbeat.period(),

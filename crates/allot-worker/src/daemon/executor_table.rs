@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use allot_core::{Address, Exit, Grant, Inventory, Ledger, ResourceName, TaskReport, Used, WorkerId};
-use allot_proto::executor::v1::call;
+use allot_proto::executor::v1::{StopKind, TimeLimits, call};
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
 
@@ -179,10 +179,15 @@ impl ExecutorTable {
                     self.add_ended(name, Exit::Cancelled);
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
-                (Goal::Stop, Some(Life::Running { .. }), _) => runtime.tell(&key, call::Kind::Stop(true)),
+                (Goal::Stop, Some(Life::Running { .. }), _) => {
+                    let kind = if wanted.is_graceful { StopKind::Graceful } else { StopKind::Term };
+                    runtime.tell(&key, call::Kind::Stop(kind.into()));
+                }
                 (Goal::Run, Some(Life::Running { .. }), _) => {
                     if let Some(order) = wanted.order {
                         runtime.tell(&key, call::Kind::Order(order));
+                    } else if !wanted.time_limits_ms.is_empty() {
+                        runtime.tell(&key, call::Kind::TimeLimits(TimeLimits { ms: wanted.time_limits_ms }));
                     }
                 }
                 (Goal::Forget, Some(_), _) => self.forget(runtime, &key),
@@ -285,7 +290,7 @@ impl ExecutorTable {
     fn forget(&mut self, runtime: &mut impl ExecutorRuntime, key: &str) {
         if let Some(Entry { life: Life::Running { .. }, .. }) = self.table.get(key) {
             // Its end will be reported and acknowledged like any other.
-            runtime.tell(key, call::Kind::Stop(true));
+            runtime.tell(key, call::Kind::Stop(StopKind::Term.into()));
         } else if self.table.remove(key).is_some() {
             runtime.retire(key);
         }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, TaskReport, Used, WorkerId, attribute};
-use allot_proto::executor::v1::{Accounts, SparkSite, Spec, call};
+use allot_proto::executor::v1::{Accounts, SparkSite, Spec, StopKind, call};
 use allot_proto::v1::{self, Command, ExecutorName};
 use tokio::process::Child;
 use tokio::sync::mpsc::error::TrySendError;
@@ -43,6 +43,7 @@ pub(crate) struct LaunchSettings {
     pub(crate) enforcement: Enforcement,
     pub(crate) gpu_uuids: bool,
     pub(crate) kill_grace: Duration,
+    pub(crate) max_grace: Duration,
     pub(crate) stop_with_worker: bool,
     pub(crate) open_files_limit: Option<u64>,
     pub(crate) spark: SparkSite,
@@ -102,13 +103,20 @@ pub(crate) struct Supervised {
     pub(crate) held_devices: HeldDevices,
     /// Whether it has been told to start no more tasks.
     pub(crate) is_retired: bool,
-    pub(crate) stop: watch::Sender<bool>,
+    stop: watch::Sender<Option<StopKind>>,
     pub(crate) output: watch::Receiver<()>,
     /// As it was set when the executor started.
     pub(crate) kill_grace: Duration,
     /// Whether the executor process has been sent TERM, and so is ending its work.
     pub(crate) got_term: watch::Receiver<bool>,
     calls: mpsc::Sender<call::Kind>,
+}
+
+impl Supervised {
+    /// Returns whether that is news. TERM is final.
+    pub(crate) fn stop(&self, kind: StopKind) -> bool {
+        self.stop.send_if_modified(|stop| *stop != Some(StopKind::Term) && stop.replace(kind) != Some(kind))
+    }
 }
 
 pub(crate) struct ProcessRuntime {
@@ -184,7 +192,7 @@ impl ProcessRuntime {
         kill_grace: Duration,
         child: Option<Child>,
     ) {
-        let ((stop, stop_seen), (output_sent, output)) = (watch::channel(false), watch::channel(()));
+        let ((stop, stop_seen), (output_sent, output)) = (watch::channel(None), watch::channel(()));
         let (got_term_sent, got_term) = watch::channel(false);
         let earlier = child.is_none().then(|| self.folder(&key).read_used()).flatten();
         self.metering.begin(&key, earlier.unwrap_or_default());
@@ -236,6 +244,7 @@ impl ExecutorRuntime for ProcessRuntime {
             command,
             attempt,
             kill_grace_ms: launch_settings.kill_grace.as_millis() as u64,
+            max_grace_ms: launch_settings.max_grace.as_millis() as u64,
             lock_dir: launch_settings.lock_dir.as_os_str().as_bytes().into(),
             machine_memory_mib: launch_settings.machine_memory_mib,
             worker_id: launch_settings.worker.to_string(),
@@ -263,13 +272,18 @@ impl ExecutorRuntime for ProcessRuntime {
 
     fn tell(&mut self, key: &str, call: call::Kind) {
         match (self.running.get(key), call) {
-            (Some(supervised), call::Kind::Stop(_)) => _ = supervised.stop.send_replace(true),
+            (Some(supervised), call::Kind::Stop(kind)) => {
+                _ = supervised.stop(kind.try_into().unwrap_or(StopKind::Term))
+            }
             // The next report will do for an executor that is behind.
             (Some(supervised), call::Kind::DeviceMemory(_)) if supervised.calls.capacity() < CALLS => {}
             (Some(supervised), call @ call::Kind::DeviceMemory(_)) => _ = supervised.calls.try_send(call),
-            (Some(supervised), call) if supervised.kind == Kind::Tasks => {
+            (Some(supervised), call)
+                if supervised.kind == Kind::Tasks
+                    || matches!(call, call::Kind::Signal(_) | call::Kind::TimeLimits(_)) =>
+            {
                 if let Err(TrySendError::Full(_)) = supervised.calls.try_send(call)
-                    && !supervised.stop.send_replace(true)
+                    && supervised.stop(StopKind::Term)
                 {
                     tracing::warn!("stopping {key}, which does not take its orders");
                 }

@@ -1,10 +1,13 @@
 //! Serves clients' calls for an executor's output and input, which the master passes on.
 
+mod exec;
+
 use std::fs::File;
 use std::io;
 
 use allot_client::Connection;
 use allot_proto::executor::v1::{Reply, call, reply};
+use allot_proto::keep_last_lines;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
@@ -20,6 +23,9 @@ use crate::disk::executor_dir::{ABANDONED, ExecutorDir, INCOMPLETE, STDERR, STDO
 use crate::disk::records;
 
 const CHUNK_BYTES: u64 = 256 << 10;
+const MOST_TAIL_BYTES: usize = 64 << 20;
+/// Each is one read of a task's pipe.
+const PIECES_AT_ONCE: usize = 32;
 
 /// One call, taken from the master.
 pub(crate) struct Relayed {
@@ -33,6 +39,10 @@ pub(crate) struct Relayed {
 struct Answers(mpsc::Sender<RelayRequest>);
 
 impl Answers {
+    async fn end(&self, result: io::Result<()>) {
+        let _ = self.send(Message::End(result.err().map(|it| it.to_string()).unwrap_or_default())).await;
+    }
+
     /// Waits while the client is slow to read. Only this call waits: the command writes to its file regardless.
     async fn send(&self, message: Message) -> io::Result<()> {
         self.0.send(RelayRequest { message: Some(message) }).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
@@ -53,14 +63,20 @@ pub(crate) async fn dial(connection: Connection, ticket: String) -> Option<Relay
 impl Relayed {
     pub(crate) async fn serve(self, folder: ExecutorDir, news: Option<watch::Receiver<()>>) {
         let Self { call, answers, mut master, .. } = self;
+        if let Some(Call::Exec(start)) = call {
+            let result = exec::serve(&folder, start, &mut master, &answers).await;
+            answers.end(result).await;
+            while let Ok(Some(_)) = master.message().await {}
+            return;
+        }
         let answer = async {
             let result = match call {
                 Some(Call::ReadLogs(request)) => read_logs(&folder, &request, news, &answers).await,
                 Some(Call::ReadTaskLogs(request)) => read_task_logs(&folder, request, news, &answers).await,
                 Some(Call::WriteStdin(request)) => write_stdin(&folder, request, &answers).await,
-                None => Err(io::Error::other("this worker is too old for that call")),
+                Some(Call::Exec(_)) | None => Err(io::Error::other("this worker is too old for that call")),
             };
-            let _ = answers.send(Message::End(result.err().map(|it| it.to_string()).unwrap_or_default())).await;
+            answers.end(result).await;
             // Leaving now would reset the stream under the answers that are still on their way.
             std::future::pending().await
         };
@@ -87,6 +103,26 @@ async fn may_have_more(logs: &[LogCursor], news: &mut Option<watch::Receiver<()>
     true
 }
 
+/// Reads the log to its present end, and keeps the last lines of what is asked for.
+fn last_task_lines(
+    log: &mut LogCursor,
+    request: &v1::ReadTaskLogsRequest,
+    lines: u32,
+) -> io::Result<Vec<v1::TaskOutput>> {
+    let mut tail = Vec::new();
+    loop {
+        let offset = log.offset;
+        let (_, output) = log.next(records::read::<v1::TaskOutput>)?;
+        tail.extend(output.into_iter().filter(|it| request.selects(it)));
+        keep_last_lines(&mut tail, lines);
+        if tail.iter().map(|output| output.data.len()).sum::<usize>() > MOST_TAIL_BYTES {
+            return Err(io::Error::other("those lines take more than 64 MiB; ask for fewer, or for all of the output"));
+        } else if log.offset == offset {
+            return Ok(tail);
+        }
+    }
+}
+
 async fn read_task_logs(
     folder: &ExecutorDir,
     request: v1::ReadTaskLogsRequest,
@@ -94,15 +130,27 @@ async fn read_task_logs(
     answers: &Answers,
 ) -> io::Result<()> {
     let mut log = LogCursor::open(folder, TASK_LOG, request.offset)?;
+    if let Some(lines) = request.tail_lines {
+        let wanted = request.clone();
+        let output;
+        (output, log) = spawn_blocking(move || (last_task_lines(&mut log, &wanted, lines), log)).await?;
+        for output in output?.chunks(PIECES_AT_ONCE).map(<[_]>::to_vec) {
+            answers
+                .send(Message::TaskLogs(v1::ReadTaskLogsResponse {
+                    output,
+                    next_offset: log.offset,
+                    ..Default::default()
+                }))
+                .await?;
+        }
+    }
     let (mut news, mut has_skipped) = (news.filter(|_| request.follow), false);
     loop {
         let (offset, page);
         (offset, page, log) = spawn_blocking(|| (log.offset, log.next(records::read::<v1::TaskOutput>), log)).await?;
         let (skipped, mut output) = page?;
         has_skipped |= skipped > 0;
-        output.retain(|it| {
-            request.stage.is_none_or(|stage| stage == it.stage) && request.task.is_none_or(|task| task == it.task)
-        });
+        output.retain(|it| request.selects(it));
         if !output.is_empty() || skipped > 0 {
             let page = v1::ReadTaskLogsResponse { output, next_offset: log.offset, skipped, ..Default::default() };
             answers.send(Message::TaskLogs(page)).await?;
@@ -131,6 +179,18 @@ async fn read_logs(
     if let Some(tail) = request.tail_bytes {
         logs.iter_mut().try_for_each(|log| log.keep_to_last(tail))?;
     }
+    if let Some(lines) = request.tail_lines {
+        let moved;
+        (moved, logs) =
+            spawn_blocking(move || (logs.iter_mut().try_for_each(|log| log.keep_to_last_lines(lines)), logs)).await?;
+        moved?;
+    }
+    if request.tail_bytes.is_some() || request.tail_lines.is_some() {
+        let [stdout_offset, stderr_offset] = logs.each_ref().map(|log| Some(log.offset));
+        answers
+            .send(Message::Logs(v1::ReadLogsResponse { stdout_offset, stderr_offset, ..Default::default() }))
+            .await?;
+    }
     let (mut news, mut has_skipped) = (news.filter(|_| request.follow), false);
     loop {
         let (stdout, stderr);
@@ -155,12 +215,12 @@ async fn write_stdin(folder: &ExecutorDir, request: v1::WriteStdinRequest, answe
         Some(mut frames) => frames.receive::<Reply>().await.and_then(|reply| reply.kind),
         None => None,
     };
-    let closed = match reply {
-        Some(reply::Kind::Stdin(response)) => response.closed,
+    let response = match reply {
+        Some(reply::Kind::Stdin(response)) => response,
         Some(reply::Kind::Refusal(reason)) => return Err(io::Error::other(reason)),
         // The executor has ended, and its input with it.
-        _ => true,
+        _ => v1::WriteStdinResponse { closed: true, ..Default::default() },
     };
-    let abandoned = closed && folder.open_output(ABANDONED).is_ok();
-    answers.send(Message::Stdin(v1::WriteStdinResponse { closed, abandoned })).await
+    let abandoned = response.closed && folder.open_output(ABANDONED).is_ok();
+    answers.send(Message::Stdin(v1::WriteStdinResponse { abandoned, ..response })).await
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use allot_core::{Grant, Inventory, ResourceName, Share};
-use allot_proto::executor::v1::call;
+use allot_proto::executor::v1::{StopKind, call};
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Desired, DeviceReport, ExecutorName, Register};
 use futures_util::FutureExt;
@@ -230,6 +230,10 @@ impl WorkerState {
         taking.map(|(key, _)| self.runtime.folder(key))
     }
 
+    pub(crate) fn signal(&mut self, order: v1::SignalOrder) {
+        self.runtime.tell(&executor_dir::key(&order.executor.unwrap_or_default()), call::Kind::Signal(order.signal));
+    }
+
     /// Acts on desired state, and returns what there is to report.
     pub(crate) fn reconcile(&mut self, desired: Desired) -> Vec<Up> {
         let was_well = self.trouble().is_empty();
@@ -341,7 +345,7 @@ impl WorkerState {
         self.runtime.spares.dismiss().await;
         if self.runtime.launch_settings.stop_with_worker {
             for supervised in self.runtime.running.values() {
-                supervised.stop.send_replace(true);
+                supervised.stop(StopKind::Term);
             }
             while !self.runtime.running.is_empty() {
                 self.next_news().await;

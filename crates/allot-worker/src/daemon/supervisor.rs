@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use allot_core::Exit;
 
-use allot_proto::executor::v1::{Call, Reply, call, reply};
+use allot_proto::executor::v1::{Call, Reply, StopKind, call, reply};
 use rustix::process::Signal;
 use tokio::net::UnixStream;
 use tokio::process::Child;
@@ -58,7 +58,7 @@ pub(crate) struct Supervisor {
     /// Present if this worker started the executor, and so must reap it.
     pub(crate) child: Option<Child>,
     pub(crate) grace: Duration,
-    pub(crate) stop: watch::Receiver<bool>,
+    pub(crate) stop: watch::Receiver<Option<StopKind>>,
     pub(crate) is_shutting_down: watch::Receiver<bool>,
     pub(crate) got_term: watch::Sender<bool>,
     /// Signalled when there is new output, and dropped when there will be no more.
@@ -82,9 +82,14 @@ impl Supervisor {
         };
         let mut stop = self.stop.clone();
         let pass_on_stop = async {
-            if stop.wait_for(|stop| *stop).await.is_ok() {
-                call(&self.folder, call::Kind::Stop(true)).await;
-                self.keep_continuing().await;
+            let mut sent = None;
+            // A kill may follow a graceful stop.
+            while let Ok(Some(kind)) = tokio::select! {
+                next = stop.wait_for(|stop| *stop != sent) => next.map(|kind| *kind),
+                () = self.keep_continuing(), if sent.is_some() => Ok(None),
+            } {
+                call(&self.folder, call::Kind::Stop(kind.into())).await;
+                sent = Some(kind);
             }
             std::future::pending().await
         };

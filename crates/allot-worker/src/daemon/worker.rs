@@ -118,6 +118,7 @@ impl Worker {
             enforcement,
             gpu_uuids: settings.gpu_uuids,
             kill_grace: settings.kill_grace,
+            max_grace: settings.max_grace,
             stop_with_worker: options.transient,
             open_files_limit: machine::raise_open_files_limit(),
             lock_dir,

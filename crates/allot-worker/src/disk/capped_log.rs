@@ -8,16 +8,19 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 
+use allot_proto::start_of_last_lines;
 use prost::Message;
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use super::executor_dir::ExecutorDir;
+use super::records;
 
 /// For a reader's sake a log may grow to this many times its cap.
 const OVERSHOOT: u64 = 16;
 const CUTS_PER_CAP: u64 = 16;
+const SEARCHED_AT_ONCE: u64 = 64 << 10;
 
 fn start_file(name: &str) -> String {
     format!("{name}.start")
@@ -140,6 +143,22 @@ impl LogCursor {
     /// Moves to this many bytes before the end.
     pub(crate) fn keep_to_last(&mut self, bytes: u64) -> io::Result<()> {
         self.offset = self.file.metadata()?.len().saturating_sub(bytes).max(self.start()?);
+        Ok(())
+    }
+
+    /// Moves to the beginning of this many lines before the end.
+    pub(crate) fn keep_to_last_lines(&mut self, mut lines: u32) -> io::Result<()> {
+        let (start, end) = (self.start()?, self.file.metadata()?.len());
+        self.offset = end;
+        while self.offset > start {
+            let from = self.offset.saturating_sub(SEARCHED_AT_ONCE).max(start);
+            let piece = records::read_bytes(&self.file, from, self.offset - from)?;
+            let found = start_of_last_lines(&piece, self.offset == end, &mut lines);
+            self.offset = from + found.unwrap_or(0) as u64;
+            if found.is_some() {
+                break;
+            }
+        }
         Ok(())
     }
 

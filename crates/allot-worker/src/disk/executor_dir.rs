@@ -104,8 +104,13 @@ impl ExecutorDir {
     /// A path to the socket that is good while the returned handle is open. The real one may exceed the 107 bytes that
     /// a socket's address can hold.
     pub(crate) fn socket(&self) -> io::Result<(PathBuf, File)> {
+        self.socket_named(SOCKET)
+    }
+
+    /// The same for another socket in the folder.
+    pub(crate) fn socket_named(&self, name: &str) -> io::Result<(PathBuf, File)> {
         let handle = File::open(&self.live)?;
-        Ok((format!("/proc/self/fd/{}/{SOCKET}", handle.as_raw_fd()).into(), handle))
+        Ok((format!("/proc/self/fd/{}/{name}", handle.as_raw_fd()).into(), handle))
     }
 
     /// Tried in the order in which the folder moves, so a move in between does no harm.

@@ -1,48 +1,63 @@
 //! An executor's work when that is a single command.
 
-use std::io::{self, PipeReader};
+use std::io::{self};
 use std::time::Duration;
 
 use allot_core::{Exit, Mib, Request};
 use allot_proto::executor::v1::journal_entry::Event;
 use allot_proto::executor::v1::{DeviceMemory, SlotTask, Spec, call, reply};
-use allot_proto::v1::{Command, WriteStdinResponse};
+use allot_proto::v1::Command;
+use allot_proto::words;
 use tokio::sync::watch;
 
 use super::base::{self, Base};
 use super::control::Control;
+use super::instructions::{Inboxes, Instruction};
 use super::launch::{Launcher, Supervision};
+use super::stdio::Streams;
 use crate::disk::executor_dir::ABANDONED;
 use crate::disk::journal::ExecutorEnd;
 
 use crate::executor::stdio::input::Input;
 use crate::executor::stdio::output::Output;
-use crate::executor::stdio::pipes::Pipes;
-use crate::executor::stdio::terminal;
 
 use crate::os::process::Process;
 use crate::os::usage;
 
 async fn answer(
     call: call::Kind,
+    inboxes: &Inboxes,
     input: &Input,
     output: &Output<'_>,
     device_memory: &watch::Sender<DeviceMemory>,
 ) -> Option<reply::Kind> {
     match call {
         call::Kind::WriteStdin(request) => Some(match input.write(request).await {
-            Ok(closed) => reply::Kind::Stdin(WriteStdinResponse { closed, ..Default::default() }),
+            Ok(response) => reply::Kind::Stdin(response),
             Err(reason) => reply::Kind::Refusal(reason),
         }),
         call::Kind::ReachableForMs(time) => {
             input.note_silence(Duration::from_millis(time), || {
                 let _ = std::fs::File::create(ABANDONED);
-                output.remark("stdin is closed, because its client has not been heard from for a minute");
+                let patience = words::duration(input.patience.as_millis() as u64);
+                output.remark(&format!("stdin is closed, because no client has been heard from for {patience}"));
             });
             None
         }
         call::Kind::DeviceMemory(report) => {
             device_memory.send_replace(report);
+            Some(reply::Kind::Heard(true))
+        }
+        call::Kind::Signal(signal) => {
+            inboxes.instructions.add(Instruction::Signal(signal));
+            Some(reply::Kind::Heard(true))
+        }
+        call::Kind::TimeLimits(limits) => {
+            inboxes.instructions.add(Instruction::time_limit(limits.ms.first().copied().unwrap_or(0)));
+            Some(reply::Kind::Heard(true))
+        }
+        call::Kind::Exec(exec) => {
+            inboxes.execs.add(exec);
             Some(reply::Kind::Heard(true))
         }
         _ => Some(reply::Kind::Refusal("this executor runs a single command".into())),
@@ -56,23 +71,17 @@ async fn prepare(spec: &Spec, command: &Command, control: &Control) -> Result<La
     tokio::select! {
         biased;
         launcher = Launcher::prepare(spec, command.clone(), None, &reserved) => launcher.map_err(Exit::NotStarted),
-        () = control.stop.notified() => Err(Exit::Cancelled),
+        () = control.inboxes.instructions.has_stop() => Err(Exit::Cancelled),
         () = control.got_term() => Err(Exit::Cancelled),
     }
 }
 
-/// The input, the command's end of it, and its outputs if those are a terminal.
-fn streams(command: &Command) -> io::Result<(Input, Option<PipeReader>, Option<Pipes>)> {
-    let Some((ours, theirs)) = command.terminal.map(terminal::open).transpose()? else {
-        return Input::open(command.open_stdin).map(|(input, stdin)| (input, stdin, None));
-    };
-    let pipes = Pipes::of_terminal(ours.try_clone()?, theirs.try_clone()?)?;
-    Ok((Input::of_terminal(command.open_stdin, ours)?, Some(theirs.into()), Some(pipes)))
-}
-
 pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, control: Control) -> io::Result<()> {
     let output = Output::open(&control.progress, spec.max_log_bytes)?;
-    let (input, stdin, terminal) = streams(command)?;
+    let Streams { mut input, stdin, terminal } = Streams::open(command.open_stdin, command.terminal)?;
+    if command.idle_limit_ms > 0 {
+        input.patience = Duration::from_millis(command.idle_limit_ms);
+    }
     let device_memory = watch::Sender::default();
     base.begin()?;
     // A command that saves its state and exits with 0 when its machine shuts down has not finished.
@@ -100,7 +109,7 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         };
         let main_ended = |exit: &Exit| base.journal.note(Event::TaskEnded(exit.clone().into()));
         let overused = |overuse: &str| control.progress.send_modify(|progress| progress.overuse = overuse.into());
-        let supervision = Supervision { stop: &control.stop, device_memory: &device_memory, overused: &overused };
+        let supervision = Supervision { inboxes: &control.inboxes, device_memory: &device_memory, overused: &overused };
         let ending = started.run_to_end(&mut base.tree, supervision, sink, main_ended).await;
         Ok(ExecutorEnd { needed_kill: ending.needed_kill, used: usage::of_reaped_children(), ..ending.exit.into() })
     };
@@ -114,6 +123,8 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         base.journal.note_end(&end);
         end
     };
-    control.serve_during(work, async |call| answer(call, &input, &output, &device_memory).await).await;
+    control
+        .serve_during(work, async |call| answer(call, &control.inboxes, &input, &output, &device_memory).await)
+        .await;
     Ok(())
 }

@@ -8,9 +8,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Mutex, watch};
 
 use super::frames::{Frames, PROTOCOL_VERSION};
+use super::instructions::{Inboxes, Instruction};
 use crate::disk::journal::ExecutorEnd;
 
 /// How long open connections get to take the result. A worker that misses it reads the journal.
@@ -20,7 +21,8 @@ const TASK_REPORT_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Control {
     listener: UnixListener,
-    pub(crate) stop: Notify,
+    /// A stop, and for a single command all else that it is told.
+    pub(crate) inboxes: Inboxes,
     pub(crate) progress: watch::Sender<Progress>,
     /// The least time between two reports of progress, short of the last.
     pause: Duration,
@@ -32,7 +34,7 @@ impl Control {
     pub(crate) fn new(spec: &Spec, listener: UnixListener) -> io::Result<Self> {
         Ok(Self {
             listener,
-            stop: Notify::new(),
+            inboxes: Inboxes::default(),
             progress: watch::Sender::new(Progress::default()),
             pause: if spec.command.is_some() { Duration::ZERO } else { TASK_REPORT_PAUSE },
             stop_with_worker: spec.stop_with_worker,
@@ -83,10 +85,10 @@ impl Control {
         let reply = match kind {
             Some(call::Kind::Attach(_)) => {
                 self.report(frames).await;
-                return self.stop_with_worker.then(|| self.stop.notify_one());
+                return self.stop_with_worker.then(|| self.inboxes.instructions.add(Instruction::TERM));
             }
-            Some(call::Kind::Stop(_)) => {
-                self.stop.notify_one();
+            Some(call::Kind::Stop(kind)) => {
+                self.inboxes.instructions.add(Instruction::stop(kind));
                 return None;
             }
             Some(call) => tokio::select! {

@@ -1,6 +1,6 @@
 //! Messages on an executor's socket: each is four bytes of length and then protobuf.
 
-use std::io;
+use std::io::{self, Read};
 
 use futures_util::{SinkExt, StreamExt};
 use prost::Message;
@@ -16,6 +16,15 @@ pub(crate) fn send_blocking(mut socket: impl io::Write, message: &impl Message) 
     let mut frame = Vec::from((message.encoded_len() as u32).to_be_bytes());
     message.encode(&mut frame)?;
     socket.write_all(&frame)
+}
+
+/// For a receiver that may block. None if the peer has gone or sends something else.
+pub(crate) fn receive_blocking<T: Message + Default>(mut socket: impl io::Read) -> Option<T> {
+    let (mut length, mut frame) = ([0; 4], Vec::new());
+    socket.read_exact(&mut length).ok()?;
+    let length = u32::from_be_bytes(length);
+    let count = socket.take(length.into()).read_to_end(&mut frame).ok()?;
+    T::decode(&*frame).ok().filter(|_| count == length as usize)
 }
 
 impl Frames {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{Spec, call, reply, slot_call, slot_reply};
+use allot_proto::executor::v1::{Spec, StopKind, call, reply, slot_call, slot_reply};
 use allot_proto::v1;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
@@ -23,6 +23,7 @@ use self::dispatcher::TaskDispatcher;
 use self::slots::{SlotId, Slots};
 use super::base::{self, Base};
 use super::control::Control;
+use super::instructions::Instruction;
 use super::process_tree;
 use crate::disk::capped_log::CappedLog;
 use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
@@ -56,6 +57,8 @@ struct Tasks<'a> {
     quiet_until: Instant,
     has_news: bool,
     check_space_at: Instant,
+    /// For each stage, once they have been updated.
+    time_limits_ms: Vec<u64>,
 }
 
 pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::Result<()> {
@@ -64,9 +67,13 @@ pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
     let known = spec.devices.clone().unwrap_or_default().try_into().map_err(io::Error::other)?;
     let (sender, mut calls) = mpsc::channel(1);
     let answer = async |call| match call {
-        call::Kind::Order(_) | call::Kind::LeaveWhenIdle(_) | call::Kind::Retire(_) | call::Kind::DeviceMemory(_) => {
-            sender.send(call).await.ok().map(|()| reply::Kind::Heard(true))
-        }
+        call::Kind::Order(_)
+        | call::Kind::LeaveWhenIdle(_)
+        | call::Kind::Retire(_)
+        | call::Kind::DeviceMemory(_)
+        | call::Kind::Signal(_)
+        | call::Kind::TimeLimits(_)
+        | call::Kind::Exec(_) => sender.send(call).await.ok().map(|()| reply::Kind::Heard(true)),
         _ => Some(reply::Kind::Refusal("this executor runs a job's tasks".into())),
     };
     base.begin()?;
@@ -83,6 +90,7 @@ pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
         quiet_until: Instant::now(),
         has_news: false,
         check_space_at: Instant::now(),
+        time_limits_ms: Vec::new(),
     };
     control.serve_during(tasks.run(&spec.worker_id, &mut calls), answer).await;
     Ok(())
@@ -104,21 +112,17 @@ impl Tasks<'_> {
                 quiet.as_mut().reset(self.quiet_until);
             }
             tokio::select! {
-                Some(call) = calls.recv() => match call {
-                    call::Kind::Order(order) => self.dispatcher.apply_order(order, note_kept(&mut self.base.journal)),
-                    call::Kind::Retire(_) => self.dispatcher.retire(),
-                    call::Kind::DeviceMemory(report) => {
-                        for slot in self.busy.keys() {
-                            self.slots.tell(*slot, slot_call::Kind::DeviceMemory(report.clone())).await;
-                        }
-                    }
-                    _ => self.dispatcher.leave_when_idle(),
-                },
+                Some(call) = calls.recv() => self.take_call(call).await,
                 () = &mut quiet, if self.has_news => self.announce(),
                 reply = self.slots.next() => self.hear(reply),
-                () = self.control.stop.notified() => {
+                stop = self.control.inboxes.instructions.next() => {
                     self.dispatcher.stop(Exit::Code(0));
-                    self.slots.dismiss_all();
+                    match stop {
+                        Instruction::Stop(StopKind::Graceful) => {
+                            self.tell_tasks(|_| true, slot_call::Kind::Stop(StopKind::Graceful.into())).await;
+                        }
+                        _ => self.slots.dismiss_all(),
+                    }
                 }
                 () = self.base.tree.reap_until_terminated() => {
                     self.dispatcher.interrupt(base::terminated(worker));
@@ -151,6 +155,39 @@ impl Tasks<'_> {
         end
     }
 
+    async fn tell_tasks(&mut self, is_meant: impl Fn(u32) -> bool, call: slot_call::Kind) {
+        for (slot, _) in self.busy.iter().filter(|(_, running)| is_meant(running.task)) {
+            self.slots.tell(*slot, call.clone()).await;
+        }
+    }
+
+    fn updated_time_limit(&self) -> Option<slot_call::Kind> {
+        self.time_limits_ms.get(self.dispatcher.stage().stage as usize).copied().map(slot_call::Kind::TimeLimitMs)
+    }
+
+    async fn take_call(&mut self, call: call::Kind) {
+        match call {
+            call::Kind::Order(order) => {
+                self.dispatcher.apply_order(order, note_kept(&mut self.base.journal));
+                let killed = self.dispatcher.take_killed();
+                self.tell_tasks(|task| killed.contains(&task), slot_call::Kind::Stop(StopKind::Term.into())).await;
+            }
+            call::Kind::Retire(_) => self.dispatcher.retire(),
+            call::Kind::DeviceMemory(report) => self.tell_tasks(|_| true, slot_call::Kind::DeviceMemory(report)).await,
+            call::Kind::Signal(signal) => self.tell_tasks(|_| true, slot_call::Kind::Signal(signal)).await,
+            call::Kind::TimeLimits(limits) => {
+                self.time_limits_ms = limits.ms;
+                if let Some(limit) = self.updated_time_limit() {
+                    self.tell_tasks(|_| true, limit).await;
+                }
+            }
+            call::Kind::Exec(exec) => {
+                self.tell_tasks(|task| task == exec.task, slot_call::Kind::Exec(exec.clone())).await
+            }
+            _ => self.dispatcher.leave_when_idle(),
+        }
+    }
+
     /// Fails if further tasks would lose their output or their result.
     fn check_space(&mut self, slots: u32) -> io::Result<()> {
         if self.check_space_at <= Instant::now() {
@@ -170,7 +207,12 @@ impl Tasks<'_> {
         while let Some(order) = self.dispatcher.next_task() {
             let task = order.task;
             match self.slots.start(self.dispatcher.stage(), order).await {
-                Ok(slot) => _ = self.busy.insert(slot, RunningTask { task, started_at: Instant::now() }),
+                Ok(slot) => {
+                    self.busy.insert(slot, RunningTask { task, started_at: Instant::now() });
+                    if let Some(limit) = self.updated_time_limit() {
+                        self.slots.tell(slot, limit).await;
+                    }
+                }
                 Err(error) => self.dispatcher.give_back(task, &error),
             }
         }

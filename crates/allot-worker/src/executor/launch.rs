@@ -1,5 +1,6 @@
 //! Runs one task, with no shell and nothing between fork and exec, so that `posix_spawn` is used.
 
+mod beside;
 pub(crate) mod environment;
 mod grant_cache;
 mod limits;
@@ -18,18 +19,17 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
-use std::time::Duration;
 
 use allot_core::{Exit, Mib, Request, quoted};
 use allot_proto::executor::v1::{DeviceMemory, SlotTask, Spec};
 use allot_proto::v1::command::Output;
-use allot_proto::{Invocation, fill, has_placeholder, v1};
+use allot_proto::{Invocation, TaskValues, has_placeholder, v1};
 use rustix::fs::{Access, Mode, OFlags, access, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use self::environment::Variables;
 use self::grant_cache::{GrantCache, GrantDetails};
@@ -39,8 +39,10 @@ use self::task_cgroup::{Confinement, TaskCgroups};
 use self::visibility::Visibility;
 use super::process_tree::{Ending, ProcessTree};
 use crate::disk::executor_dir::SCRATCH;
+use crate::executor::instructions::{Inboxes, Instruction};
 use crate::executor::stdio::pipes::{Pipes, Stream};
 use crate::executor::stdio::terminal;
+use crate::executor::stop_terms::StopTerms;
 use crate::os::account::Account;
 use crate::os::oom::{self, OomScore};
 use crate::os::program::{advice, resolve};
@@ -61,7 +63,8 @@ pub(crate) struct Launcher {
     program: OnceCell<PathBuf>,
     fills_arguments: bool,
     output: Option<Output>,
-    time_limit: Option<Duration>,
+    columns: Vec<String>,
+    stop_terms: StopTerms,
     worker: String,
     spec: Spec,
     account: Account,
@@ -88,6 +91,7 @@ pub(crate) struct Started<'a> {
     file: Option<(PathBuf, File)>,
     cgroups: TaskCgroups,
     details: Rc<GrantDetails>,
+    task: &'a SlotTask,
     /// For a command with a terminal, which is started in two steps: its name, and where the second says that it
     /// failed.
     exec_failure: Option<(String, PipeReader)>,
@@ -95,7 +99,7 @@ pub(crate) struct Started<'a> {
 
 /// What passes between a running task and the executor, besides its output.
 pub(crate) struct Supervision<'a> {
-    pub(crate) stop: &'a Notify,
+    pub(crate) inboxes: &'a Inboxes,
     /// What the driver says of the executor's processes.
     pub(crate) device_memory: &'a watch::Sender<DeviceMemory>,
     /// Hears that the task holds more than its share of a device.
@@ -113,7 +117,8 @@ impl Launcher {
     ) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut account = Account::of(spec)?;
-        let Plan { command, sees_all_gpus, warnings } = steps::prepare(spec, &account, command).await?;
+        let Plan { command, sees_all_gpus, mut warnings } = steps::prepare(spec, &account, command).await?;
+        let stop_terms = StopTerms::new(spec, &command, &mut warnings);
         let mut invocation = Invocation::try_from(&command).map_err(|error| error.to_string())?;
         let (mut variables, name) = (Variables(&mut invocation.env), spec.name.clone().unwrap_or_default());
         variables.describe_machine(&account);
@@ -147,7 +152,8 @@ impl Launcher {
             program: OnceCell::new(),
             fills_arguments: stage.is_some(),
             output: command.output.clone().filter(|output| *output != Output::DiscardOutput(false)),
-            time_limit: (command.time_limit_ms > 0).then(|| Duration::from_millis(command.time_limit_ms)),
+            columns: command.columns.clone(),
+            stop_terms,
             worker,
             account,
             spec: Spec { command: None, ..spec.clone() },
@@ -182,9 +188,9 @@ impl Launcher {
     }
 
     /// Only the first attempt empties the file. All append, because one that was given up may still be writing.
-    fn open_output(&self, task: &SlotTask) -> Result<Option<(PathBuf, File)>, NotStarted> {
+    fn open_output(&self, task: &SlotTask, values: &TaskValues<'_>) -> Result<Option<(PathBuf, File)>, NotStarted> {
         let Some(Output::OutputPath(pattern)) = &self.output else { return Ok(None) };
-        let path = self.directory.join(OsString::from_vec(fill(pattern.as_bytes(), task.task, task.entry.as_deref())));
+        let path = self.directory.join(OsString::from_vec(values.fill(pattern.as_bytes())));
         let refusal = |error: io::Error, affects_all_tasks| {
             let (path, worker) = (quoted(&path.to_string_lossy()), &self.worker);
             NotStarted {
@@ -192,8 +198,9 @@ impl Launcher {
                 affects_all_tasks,
             }
         };
-        let is_common =
-            Path::new(pattern).parent().is_none_or(|folder| !has_placeholder(folder.as_os_str().as_bytes()));
+        let is_common = Path::new(pattern)
+            .parent()
+            .is_none_or(|folder| !has_placeholder(folder.as_os_str().as_bytes(), &self.columns));
         let is_common = is_common && path.parent() == self.directory.join(pattern).parent();
         path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| refusal(error, is_common))?;
         let mut options = File::options();
@@ -208,7 +215,22 @@ impl Launcher {
         Ok(Some((path, file)))
     }
 
-    pub(crate) fn start(&self, task: &SlotTask, stdin: Option<PipeReader>) -> Result<Started<'_>, NotStarted> {
+    /// Gives the process the task's directory and variables.
+    fn surround(&self, process: &mut Command, task: &SlotTask, details: &GrantDetails) {
+        process.current_dir(&self.directory).env_clear().envs(&self.invocation.env).envs(environment::of_task(task));
+        process.envs(details.variables.iter().map(|(name, value)| (name, value)));
+    }
+
+    /// Starts the process under the task's account and limits.
+    fn spawn(&self, process: &mut Command) -> io::Result<Child> {
+        self.oom_score.around(|| self.account.act(|| self.limits.around(|| process.spawn())))?
+    }
+
+    pub(crate) fn start<'a>(
+        &'a self,
+        task: &'a SlotTask,
+        stdin: Option<PipeReader>,
+    ) -> Result<Started<'a>, NotStarted> {
         let only_this = |reason: String| NotStarted { reason, affects_all_tasks: false };
         let details = self.grants.of(
             &self.spec,
@@ -223,8 +245,9 @@ impl Launcher {
                 affects_all_tasks: true,
             });
         }
+        let values = TaskValues::new(task.task, task.entry.as_deref(), &self.columns);
         let filled = |word: &OsString| match self.fills_arguments {
-            true => OsString::from_vec(fill(word.as_bytes(), task.task, task.entry.as_deref())),
+            true => OsString::from_vec(values.fill(word.as_bytes())),
             false => word.clone(),
         };
         let argv: Vec<_> = self.invocation.argv.iter().map(filled).collect();
@@ -233,7 +256,7 @@ impl Launcher {
             let program = self
                 .find_program(&argv[0], is_common)
                 .map_err(|reason| NotStarted { reason, affects_all_tasks: is_common })?;
-            let file = self.open_output(task)?;
+            let file = self.open_output(task, &values)?;
             Ok((program, self.pipes.take().map_or_else(Pipes::open, Ok), file))
         };
         let prepared =
@@ -263,19 +286,17 @@ impl Launcher {
         } else {
             process.arg0(&argv[0]).process_group(0)
         };
-        process.args(&argv[1..]).current_dir(&self.directory);
-        process.env_clear().envs(&self.invocation.env).envs(environment::of_task(task));
-        process.envs(details.variables.iter().map(|(name, value)| (name, value)));
+        self.surround(process.args(&argv[1..]), task, &details);
         process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
         let unconfined = |error: io::Error| NotStarted {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
             affects_all_tasks: true,
         };
-        let spawn = || self.oom_score.around(|| self.account.act(|| self.limits.around(|| process.spawn())));
+        let spawn = || self.spawn(&mut process);
         let (spawned, cgroups) =
             self.confinement.around(&self.spec, &details.rules, task.task, spawn).map_err(unconfined)?;
-        let pid = Pid::from_child(&spawned.and_then(|child| child).map_err(refusal)?);
-        Ok(Started { launcher: self, pid, pipes, file, cgroups, details, exec_failure })
+        let pid = Pid::from_child(&spawned.map_err(refusal)?);
+        Ok(Started { launcher: self, pid, pipes, file, cgroups, details, task, exec_failure })
     }
 
     /// What to say if the kernel has killed a process of the task for want of memory, or may have.
@@ -318,25 +339,25 @@ impl Started<'_> {
         for warning in self.launcher.warnings.iter().chain(&self.details.warnings) {
             remark(&format!("warning: {warning}"));
         }
-        let (stop, stopped_for) = (Notify::new(), OnceCell::new());
+        let (Inboxes { instructions, execs }, stopped_for) = (supervision.inboxes, OnceCell::new());
         let complain = |overuse: String, stops: bool| {
             remark(&format!("{}: {overuse}", if stops { "stopping it" } else { "warning" }));
             (supervision.overused)(&overuse);
             if stops {
                 stopped_for.get_or_init(|| overuse);
-                stop.notify_one();
+                instructions.add(Instruction::TERM);
             }
         };
-        let pass_on_stop = async {
-            supervision.stop.notified().await;
-            stop.notify_one();
-            std::future::pending().await
+        let serve_execs = async {
+            loop {
+                self.launcher.start_beside(&execs.next().await, self.task, &self.details, &self.cgroups);
+            }
         };
         let ending = async {
             tokio::select! {
                 biased;
-                never = pass_on_stop => never,
-                ending = tree.run_to_end(self.pid, &stop, self.launcher.time_limit, main_ended) => ending,
+                ending = tree.run_to_end(self.pid, instructions, self.launcher.stop_terms, main_ended) => ending,
+                never = serve_execs => never,
                 never = overuse::watch(&self.details.allowances, supervision.device_memory.subscribe(), complain) => match never {},
             }
         };

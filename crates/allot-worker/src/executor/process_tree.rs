@@ -1,18 +1,22 @@
-//! Sees the task's process tree through to its end: TERM, then KILL after the grace period, until no child is left.
+//! Sees the task's process tree through to its end: its stop signal or TERM, then KILL after the grace period, until no child
+//! is left.
 
 use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
 use allot_core::Exit;
+use allot_proto::executor::v1::StopKind;
 
 use futures_util::FutureExt;
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::signal::unix::{self, SignalKind, signal};
-use tokio::sync::Notify;
+
 use tokio::time::{Instant, sleep_until};
 
+use super::instructions::{Inbox, Instruction};
+use super::stop_terms::StopTerms;
 use crate::os::process::{Process, trees};
 use crate::os::signals;
 
@@ -26,6 +30,8 @@ const LONGEST_KILL_PAUSE: Duration = Duration::from_secs(5);
 enum Stage {
     Running,
     Lingering,
+    /// Its main process alone has been asked to end.
+    Saving,
     Terminating,
     Killing(Duration),
 }
@@ -42,7 +48,98 @@ pub(crate) struct Ending {
     pub(crate) ran_for: Duration,
 }
 
+/// One task on its way to its end.
+struct Run {
+    task: Pid,
+    terms: StopTerms,
+    started_at: Instant,
+    stage: Stage,
+    /// When the stage is over, unless that is `Running`.
+    deadline: Instant,
+    /// How its main process has ended, if it has.
+    exit: Option<Exit>,
+    /// Whether it has had its stop signal ahead of its time limit.
+    is_warned: bool,
+    has_timed_out: bool,
+    was_stopped: bool,
+    sent_kill: bool,
+}
+
+impl Run {
+    fn time_at(&self, since_start: Option<Duration>) -> Option<Instant> {
+        self.started_at.checked_add(since_start?)
+    }
+
+    fn next_alarm(&self) -> Option<Instant> {
+        match self.stage {
+            Stage::Running => {
+                self.time_at(self.terms.warning_time().filter(|_| !self.is_warned).or(self.terms.time_limit))
+            }
+            _ => Some(self.deadline),
+        }
+    }
+
+    /// Until it is reaped, no other process can have its number.
+    fn signal_main(&self, signal: Signal) {
+        if self.exit.is_none() {
+            let _ = kill_process(self.task, signal);
+        }
+    }
+
+    /// A stopped process acts on it only once it is continued.
+    fn send_stop_signal(&self) {
+        if let Some(signal) = self.terms.signal {
+            self.signal_main(signal);
+            self.signal_main(Signal::CONT);
+        }
+    }
+
+    /// A program that has saved its state and goes on is warned again before the new limit.
+    fn set_time_limit(&mut self, limit: Option<Duration>) {
+        if self.stage == Stage::Running {
+            self.terms.time_limit = limit;
+            self.is_warned &= self.time_at(self.terms.warning_time()).is_some_and(|time| time <= Instant::now());
+        }
+    }
+
+    fn kill_all(&mut self) {
+        for process in descendants() {
+            process.signal(Signal::KILL);
+            self.sent_kill = true;
+        }
+        let pause = if let Stage::Killing(pause) = self.stage { pause * 2 } else { FIRST_KILL_PAUSE };
+        (self.stage, self.deadline) = (Stage::Killing(pause.min(LONGEST_KILL_PAUSE)), Instant::now() + pause);
+    }
+
+    /// Returns the stop that is due, if one is.
+    fn on_alarm(&mut self) -> Option<StopKind> {
+        match self.stage {
+            Stage::Running if self.terms.warning_time().is_some() && !self.is_warned => {
+                self.is_warned = true;
+                self.send_stop_signal();
+                None
+            }
+            Stage::Running => {
+                self.has_timed_out = true;
+                Some(if self.is_warned { StopKind::Term } else { StopKind::Graceful })
+            }
+            Stage::Lingering => Some(StopKind::Term),
+            Stage::Saving | Stage::Terminating | Stage::Killing(_) => {
+                self.kill_all();
+                None
+            }
+        }
+    }
+
+    /// A program that saves its state when it is warned, and then exits with 0, has not finished its work.
+    fn timed_out(&self) -> Option<Exit> {
+        let has_timed_out = self.has_timed_out || (self.is_warned && !self.was_stopped);
+        self.terms.time_limit.filter(|_| has_timed_out).map(Exit::TimedOut)
+    }
+}
+
 pub(crate) struct ProcessTree {
+    /// The worker's own, for what a task leaves behind and for a machine that shuts down.
     grace: Duration,
     child_ended: unix::Signal,
     terminated: unix::Signal,
@@ -84,69 +181,106 @@ impl ProcessTree {
         }
     }
 
+    /// A later stop can only hasten an earlier one.
+    fn begin_stop(&mut self, run: &mut Run, kind: StopKind, grace: Duration) {
+        let (deadline, is_graceful) =
+            (Instant::now() + grace, kind == StopKind::Graceful && run.terms.signal.is_some());
+        match run.stage {
+            Stage::Running if is_graceful && run.is_warned => {
+                // It is saving already, and was promised until its time limit for that.
+                let limit = run.time_at(run.terms.time_limit).unwrap_or(deadline);
+                (run.stage, run.deadline) = (Stage::Saving, deadline.max(limit));
+            }
+            Stage::Running if is_graceful => {
+                run.send_stop_signal();
+                (run.stage, run.deadline) = (Stage::Saving, deadline);
+            }
+            Stage::Running | Stage::Lingering => {
+                self.ask_all_to_end();
+                (run.stage, run.deadline) = (Stage::Terminating, deadline);
+            }
+            Stage::Saving if is_graceful => {}
+            Stage::Saving | Stage::Terminating => {
+                if run.stage == Stage::Saving {
+                    self.ask_all_to_end();
+                }
+                (run.stage, run.deadline) = (Stage::Terminating, run.deadline.min(deadline));
+            }
+            Stage::Killing(_) => {}
+        }
+    }
+
     /// Returns how the task's main process ended, once every other process has ended too.
     pub(crate) async fn run_to_end(
         &mut self,
         task: Pid,
-        stop: &Notify,
-        limit: Option<Duration>,
+        instructions: &Inbox<Instruction>,
+        terms: StopTerms,
         mut main_ended: impl FnMut(&Exit),
     ) -> Ending {
         self.asked.clear();
-        let (overdue_at, mut timed_out, mut was_stopped) =
-            (limit.and_then(|it| Instant::now().checked_add(it)), None, false);
-        let (mut exit, mut stage, mut deadline) = (None, Stage::Running, Instant::now());
-        let mut is_terminated = false;
-        let (started_at, mut ran_for, mut sent_kill) = (Instant::now(), Duration::ZERO, false);
+        let started_at = Instant::now();
+        let mut run = Run {
+            task,
+            terms,
+            started_at,
+            stage: Stage::Running,
+            deadline: started_at,
+            exit: None,
+            is_warned: false,
+            has_timed_out: false,
+            was_stopped: false,
+            sent_kill: false,
+        };
+        let (mut is_terminated, mut ran_for) = (false, Duration::ZERO);
         loop {
-            let mut stopping = false;
+            let (mut stop, mut grace, alarm) = (None, terms.grace, run.next_alarm());
             tokio::select! {
                 _ = self.child_ended.recv() => {}
-                _ = self.terminated.recv() => (stopping, is_terminated) = (true, is_terminated || stage == Stage::Running),
-                () = stop.notified() => stopping = true,
-                Some(()) = async { sleep_until(overdue_at?).await; Some(()) }, if stage == Stage::Running => {
-                    (stopping, timed_out) = (true, limit);
+                _ = self.terminated.recv() => {
+                    is_terminated |= run.stage == Stage::Running;
+                    (stop, grace) = (Some(StopKind::Term), self.grace);
                 }
-                () = sleep_until(deadline), if stage != Stage::Running => match stage {
-                    Stage::Running | Stage::Lingering => stopping = true,
-                    Stage::Terminating | Stage::Killing(_) => {
-                        for process in descendants() {
-                            process.signal(Signal::KILL);
-                            sent_kill = true;
-                        }
-                        let pause = if let Stage::Killing(pause) = stage { pause * 2 } else { FIRST_KILL_PAUSE };
-                        (stage, deadline) = (Stage::Killing(pause.min(LONGEST_KILL_PAUSE)), Instant::now() + pause);
-                    }
+                instruction = instructions.next() => match instruction {
+                    Instruction::Stop(kind) => stop = Some(kind),
+                    Instruction::Signal(number) => Signal::from_named_raw(number).into_iter().for_each(|it| run.signal_main(it)),
+                    Instruction::TimeLimit(limit) => run.set_time_limit(limit),
                 },
+                Some(()) = async { sleep_until(alarm?).await; Some(()) } => stop = run.on_alarm(),
             }
-            let had_exit = exit.is_some();
-            let is_empty = reap(Some(task), &mut exit);
-            if let Some(exit) = exit.as_mut().filter(|_| !had_exit) {
-                if let Some(limit) = timed_out.filter(|_| stage != Stage::Running) {
-                    *exit = Exit::TimedOut(limit);
-                } else if let Some(lost) = &self.when_terminated
+            let had_exit = run.exit.is_some();
+            let is_empty = reap(Some(task), &mut run.exit);
+            if let Some(exit) = run.exit.clone().filter(|_| !had_exit) {
+                let was_signalled = run.is_warned || run.stage != Stage::Running;
+                let exit = match (run.timed_out().filter(|_| was_signalled), &self.when_terminated) {
+                    (Some(timed_out), _) if !is_terminated => timed_out,
+                    (_, Some(lost)) if is_terminated => lost.clone(),
                     // A shutdown signals all processes together, so the task may be the first to react.
-                    && (is_terminated || (stage == Stage::Running && self.terminated.recv().now_or_never().is_some()))
-                {
-                    *exit = lost.clone();
-                }
+                    (_, Some(lost))
+                        if run.stage == Stage::Running && self.terminated.recv().now_or_never().is_some() =>
+                    {
+                        lost.clone()
+                    }
+                    _ => exit,
+                };
                 ran_for = started_at.elapsed();
-                main_ended(exit);
+                main_ended(run.exit.insert(exit));
             }
-            was_stopped |= stopping && exit.is_none() && timed_out.is_none();
-            match stage {
-                _ if is_empty => {
-                    let exit = exit.expect("the task is a child, and no child is left");
-                    let needed_kill = sent_kill && (was_stopped || matches!(exit, Exit::TimedOut(_)));
-                    return Ending { exit, was_stopped, needed_kill, ran_for };
+            run.was_stopped |= stop.is_some() && run.exit.is_none() && !run.has_timed_out;
+            match (run.stage, stop, &run.exit) {
+                (_, _, exit) if is_empty => {
+                    let exit = exit.clone().expect("the task is a child, and no child is left");
+                    let needed_kill = run.sent_kill && (run.was_stopped || matches!(exit, Exit::TimedOut(_)));
+                    return Ending { exit, was_stopped: run.was_stopped, needed_kill, ran_for };
                 }
-                Stage::Running | Stage::Lingering if stopping => {
-                    self.ask_all_to_end();
-                    (stage, deadline) = (Stage::Terminating, Instant::now() + self.grace);
+                (Stage::Running, None, Some(_)) => {
+                    (run.stage, run.deadline) = (Stage::Lingering, Instant::now() + LINGER)
                 }
-                Stage::Running if exit.is_some() => (stage, deadline) = (Stage::Lingering, Instant::now() + LINGER),
                 // While the task lives, what it starts after TERM is its cleaning up. After that it is a leftover.
-                Stage::Terminating if exit.is_some() => self.ask_all_to_end(),
+                (Stage::Terminating, _, Some(_)) => self.ask_all_to_end(),
+                (Stage::Saving, _, Some(_)) => self.begin_stop(&mut run, StopKind::Term, grace),
+                (_, Some(_), Some(_)) => self.begin_stop(&mut run, StopKind::Term, self.grace),
+                (_, Some(kind), None) => self.begin_stop(&mut run, kind, grace),
                 _ => {}
             }
         }

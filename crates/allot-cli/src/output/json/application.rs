@@ -1,6 +1,7 @@
 //! An application, with the fields that its kind adds.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 
 use allot_client::reason;
 use allot_proto::v1;
@@ -33,6 +34,12 @@ pub(crate) struct Application {
     started_unix_ms: Option<u64>,
     ended_unix_ms: Option<u64>,
     usage: Usage,
+    time_limit_ms: Option<u64>,
+    output: Option<String>,
+    held: bool,
+    waits_for: Vec<String>,
+    changes: Vec<Change>,
+    stage_of: Option<String>,
     #[serde(flatten)]
     job: Option<Job>,
     #[serde(flatten)]
@@ -63,8 +70,33 @@ impl From<&v1::Application> for Application {
             started_unix_ms: app.started_unix_ms,
             ended_unix_ms: app.ended_unix_ms,
             usage: app.into(),
+            time_limit_ms: (app.time_limit_ms > 0).then_some(app.time_limit_ms),
+            output: app.output.clone(),
+            held: app.held,
+            waits_for: app.awaited_app_ids.clone(),
+            changes: list(&app.changes),
+            stage_of: unless_empty(&app.job_app_id),
             job: app.job.as_ref().map(Into::into),
             driven: app.driven.as_ref().map(Into::into),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Change {
+    unix_ms: u64,
+    user: Option<String>,
+    action: String,
+    reason: Option<String>,
+}
+
+impl From<&v1::ChangeEntry> for Change {
+    fn from(entry: &v1::ChangeEntry) -> Self {
+        Self {
+            unix_ms: entry.unix_ms,
+            user: unless_empty(&entry.user),
+            action: entry.action.clone(),
+            reason: unless_empty(&entry.reason),
         }
     }
 }
@@ -109,11 +141,13 @@ struct TaskCounts {
     failed: u64,
     running: u64,
     retried: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    killed: Option<NonZeroU64>,
 }
 
 impl From<v1::TaskCounts> for TaskCounts {
-    fn from(v1::TaskCounts { total, finished, failed, running, retried }: v1::TaskCounts) -> Self {
-        Self { total, finished, failed, running, retried }
+    fn from(v1::TaskCounts { total, finished, failed, running, retried, killed }: v1::TaskCounts) -> Self {
+        Self { total, finished, failed, running, retried, killed: NonZeroU64::new(killed) }
     }
 }
 
@@ -224,6 +258,10 @@ struct Stage {
     retries: u32,
     time_limit_ms: Option<u64>,
     profile: Option<Profile>,
+    command: Vec<String>,
+    max_running: Option<u32>,
+    gang: Option<u32>,
+    gang_app: Option<String>,
 }
 
 impl From<&v1::StageStatus> for Stage {
@@ -238,6 +276,10 @@ impl From<&v1::StageStatus> for Stage {
             retries: stage.retries,
             time_limit_ms: (stage.time_limit_ms > 0).then_some(stage.time_limit_ms),
             profile: stage.profile.clone().map(Into::into),
+            command: stage.argv.clone(),
+            max_running: stage.max_running,
+            gang: (stage.gang_size > 0).then_some(stage.gang_size),
+            gang_app: unless_empty(&stage.gang_app_id),
         }
     }
 }

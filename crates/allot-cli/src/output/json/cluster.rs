@@ -159,7 +159,16 @@ impl From<&v1::DeviceUsage> for Device {
             reason: unless_empty(&usage.reason),
             cordon: usage.cordon.clone(),
             attributes: device.attributes.into_iter().map(|(name, it)| (name, it.value.map(Into::into))).collect(),
-            holders: usage.holders.iter().map(|it| Holder { app: it.app_id.clone(), amount: it.amount }).collect(),
+            holders: usage
+                .holders
+                .iter()
+                .map(|it| Holder {
+                    app: it.app_id.clone(),
+                    amount: it.amount,
+                    user: unless_empty(&it.user),
+                    deadline_unix_ms: it.deadline_unix_ms,
+                })
+                .collect(),
             utilisation_percent: load.utilisation_percent,
             memory_used_mib: load.memory_used_mib,
             processes: list(&load.processes),
@@ -189,6 +198,8 @@ impl From<v1::attribute::Value> for Attribute {
 struct Holder {
     app: String,
     amount: f64,
+    user: Option<String>,
+    deadline_unix_ms: Option<u64>,
 }
 
 #[derive(Serialize)]

@@ -6,6 +6,7 @@ use allot_proto::words::{gib, joined, number, remarks, shortened, word};
 
 use super::{NAME_WIDTH, table};
 use crate::output::console::plain;
+use crate::output::times::{now_ms, span};
 
 fn attributes(device: &Device) -> String {
     joined(device.attributes.iter().map(|(key, value)| format!("{key}={value}")))
@@ -128,9 +129,13 @@ pub(crate) fn devices(devices: &[v1::DeviceUsage]) -> String {
             Some(used) => format!("{}/{} GiB", gib(used.into()), gib(all.0.into())),
             None => format!("{} GiB", gib(all.0.into())),
         });
-        let holder = |holder: &v1::Holder| match holder.amount < 1.0 {
-            true => format!("{} ({})", holder.app_id, number(holder.amount)),
-            false => holder.app_id.clone(),
+        let holder = |holder: &v1::Holder| {
+            let share = (holder.amount < 1.0).then(|| number(holder.amount));
+            let left = holder.deadline_unix_ms.map(|end| format!("{} left", span(end.saturating_sub(now_ms()))));
+            match [share, (!holder.user.is_empty()).then(|| holder.user.clone()), left] {
+                [None, None, None] => holder.app_id.clone(),
+                facts => format!("{} ({})", holder.app_id, joined(facts.into_iter().flatten())),
+            }
         };
         [
             usage.worker_id.clone(),

@@ -1,6 +1,7 @@
 //! The keys of a job file. Any other is refused.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer};
@@ -26,6 +27,10 @@ pub(super) struct Stage {
     pub(super) command: Either<Vec<Scalar>>,
     pub(super) tasks: Option<Scalar>,
     pub(super) each_line: Option<String>,
+    pub(super) each_row: Option<String>,
+    pub(super) gang: Option<NonZeroU32>,
+    pub(super) grace: Option<Scalar>,
+    pub(super) signal: Option<Scalar>,
     pub(super) after: Option<Either<Vec<String>>>,
     pub(super) task: Option<Task>,
     pub(super) executor: Option<Executor>,

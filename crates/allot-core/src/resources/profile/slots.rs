@@ -109,7 +109,7 @@ impl ResourceProfile {
             Some(Amount::Share(each)) => {
                 // What rounding leaves of three thirds is not worth a word.
                 let rest = Share::from_units(Share::WHOLE.units() % each.units()).filter(|it| it.to_f64() >= 0.001)?;
-                Some(format!("{rest} of each {name} is left over at {each} a task"))
+                Some(format!("{} of each {name} is left over at {each} a task", rest.roughly()))
             }
         })
     }

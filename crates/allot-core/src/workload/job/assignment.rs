@@ -23,6 +23,8 @@ pub enum Order {
     Run(TaskSet, Attempt),
     /// Give back those of these tasks that have not started.
     Recall(TaskSet),
+    /// Give these tasks back, after stopping those that run.
+    Kill(TaskSet),
 }
 
 /// One attempt that failed.
@@ -97,6 +99,8 @@ pub struct Assignment {
     pub pace: u64,
     /// Until when it keeps idle slots for a later stage. Need not be stored.
     pub lingers_until: Option<Uptime>,
+    /// Whether it has slots beyond a limit on running tasks that was lowered. Need not be stored.
+    pub is_excess: bool,
 }
 
 impl Assignment {

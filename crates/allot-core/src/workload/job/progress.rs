@@ -1,12 +1,12 @@
 //! How far a job has come.
 //!
 //! Invariant: each task is in exactly one place. It is fresh, in its stage's `returned`, in one assignment, counted as
-//! finished, or in `failed`. A result counts only if it comes from the assignment that has the task.
+//! finished, in `failed` or in `killed`. A result counts only if it comes from the assignment that has the task.
 
 use std::collections::BTreeMap;
 
 use crate::attempt::{Attempt, FailedStarts, RunAgain};
-use crate::ids::WorkerId;
+use crate::ids::{AppId, WorkerId};
 use crate::placement::Avoid;
 use crate::time::Uptime;
 use crate::workload::{Assignment, Job, Order, TaskFailure, TaskSet};
@@ -37,8 +37,21 @@ pub struct StageProgress {
     pub failed_starts: FailedStarts,
     /// What the last of those said.
     pub why_not_started: String,
-    /// Set if no worker can start its command, and says why.
+    /// Set if no worker can start its command or if its gang has failed, and says why.
     pub abandoned: Option<String>,
+    /// Those that were killed by their numbers.
+    pub killed: TaskSet,
+    /// Those that are killed as soon as their executors give them back.
+    pub kill_requested: TaskSet,
+    /// Set once the gang of the stage has been submitted.
+    pub gang: Option<StageGang>,
+}
+
+/// The application that runs a stage which is a gang.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StageGang {
+    pub app: AppId,
+    pub has_ended: bool,
 }
 
 /// A task that failed for good.
@@ -77,6 +90,8 @@ pub struct TaskCounts {
     pub finished: u64,
     /// Those that failed for good.
     pub failed: u64,
+    /// Those that were killed by their numbers.
+    pub killed: u64,
     /// Those that are known to run.
     pub running: u64,
     /// Attempts that failed and were followed by another.
@@ -97,6 +112,11 @@ pub struct Progress {
 }
 
 impl StageProgress {
+    /// How many tasks have failed for good. A gang is one task.
+    fn failures(&self) -> u64 {
+        self.failed.len() + u64::from(self.gang.is_some() && self.abandoned.is_some())
+    }
+
     /// Whether its command has ever run, so that a worker which cannot start it may have only a passing fault.
     pub(super) fn has_run(&self) -> bool {
         self.finished + self.failed.len() + self.retried > 0
@@ -193,7 +213,7 @@ impl Progress {
                 _ if earlier().any(|it| matches!(it, StageState::Failed | StageState::Skipped)) => StageState::Skipped,
                 _ if earlier().any(|it| it != StageState::Finished) => StageState::Blocked,
                 0 => StageState::Finished,
-                rest if rest <= ours.failed.len() || ours.abandoned.is_some() => StageState::Failed,
+                rest if rest <= ours.failed.len() + ours.killed.len() || ours.abandoned.is_some() => StageState::Failed,
                 _ => StageState::Active,
             };
         }
@@ -209,7 +229,8 @@ impl Progress {
         for (index, ours) in self.stages.iter().enumerate().skip(first).take(count) {
             counts.total += job.stages[index].tasks.len();
             counts.finished += ours.finished;
-            counts.failed += ours.failed.len();
+            counts.failed += ours.failures();
+            counts.killed += ours.killed.len();
             counts.retried += ours.retried;
         }
         counts
@@ -220,7 +241,7 @@ impl Progress {
         let ours = &self.stages[stage];
         let mut tasks = job.stages[stage].tasks.slice(ours.next, u64::MAX);
         let assigned = self.assignments.values().filter(|it| it.stage == stage).flat_map(|it| it.tasks.values());
-        for more in assigned.chain(ours.returned.values()).chain([&ours.failed]) {
+        for more in assigned.chain(ours.returned.values()).chain([&ours.failed, &ours.killed]) {
             tasks.add(more);
         }
         tasks
@@ -228,7 +249,11 @@ impl Progress {
 
     /// Whether as many tasks have failed as the job puts up with.
     pub(crate) fn has_failed_enough(&self, job: &Job) -> bool {
-        job.stop_after().is_some_and(|limit| self.stages.iter().map(|it| it.failed.len()).sum::<u64>() >= limit)
+        job.stop_after().is_some_and(|limit| self.stages.iter().map(StageProgress::failures).sum::<u64>() >= limit)
+    }
+
+    pub(crate) fn live_gangs(&self) -> impl Iterator<Item = &AppId> {
+        self.stages.iter().flat_map(|stage| &stage.gang).filter(|gang| !gang.has_ended).map(|gang| &gang.app)
     }
 
     /// Records the result of a task that has failed for good.

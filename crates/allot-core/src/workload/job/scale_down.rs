@@ -11,6 +11,19 @@ use crate::workload::{Action, Assignment, Order, StageState};
 const LINGER: Duration = Duration::from_secs(2);
 
 impl JobChange<'_, '_> {
+    /// Executors that take a stage beyond its limit on running tasks give up their slots as those fall idle.
+    pub(super) fn mark_excess(&mut self, active: &[usize]) {
+        for &stage in active {
+            let Some(mut left) = self.job.stages()[stage].max_running else { continue };
+            let counted = self.view().serving(stage).map(|(index, _)| index);
+            for index in counted.filter(|index| !self.view().is_written_off(*index)).collect::<Vec<_>>() {
+                let assignment = self.assignment(index);
+                assignment.is_excess = assignment.slots > left;
+                left = left.saturating_sub(assignment.slots);
+            }
+        }
+    }
+
     pub(super) fn release_idle_slots(&mut self, states: &[StageState]) {
         let mut served: Vec<_> = self.progress.assignments.values().map(|it| it.stage).collect();
         served.sort_unstable();
@@ -36,6 +49,7 @@ impl JobChange<'_, '_> {
         );
         let worker = &self.view().executor(index).worker;
         let successors: Vec<_> = (0..stages.len())
+            .filter(|it| !self.view().is_gang(*it))
             .filter(|it| *it != stage && matches!(states[*it], StageState::Active | StageState::Blocked))
             .filter(|it| {
                 stages[*it].profile.can_follow(&stages[stage].profile) && stages[*it].profile.slots_in(&room) > 0

@@ -105,6 +105,9 @@ impl JobView<'_> {
     }
 
     pub(super) fn shortfall(self, stage: usize) -> Option<Shortfall> {
+        if self.is_gang(stage) {
+            return None;
+        }
         let (ours, headroom) = (&self.progress.stages[stage], self.headroom(stage));
         let without_place = ours.retries().find(|(attempt, _)| !self.has_other_place(stage, &attempt.avoid));
         let (slots, retries) = match self.without_slot(stage) {

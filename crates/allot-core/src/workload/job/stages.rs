@@ -2,7 +2,7 @@
 
 use crate::resources::ResourceProfile;
 use crate::text::quoted;
-use crate::workload::TaskSet;
+use crate::workload::{MAX_GANG, TaskSet};
 
 /// Tasks that run the same command with the same needs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub struct Stage {
     pub max_cores: Option<u32>,
     /// The bytes of text that go with a task at most, which limits how many are granted at once.
     pub entry_bytes: u32,
+    /// If above 0, its one task is a gang of this many members.
+    pub gang_size: u32,
 }
 
 /// Stages that are known to be in order.
@@ -56,6 +58,11 @@ impl Stage {
         if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) || (name.trim().is_empty() && !is_alone) {
             let name = quoted(name);
             return Err(format!("{name} cannot name a stage; write 1 to {MAX_NAME_BYTES} bytes on one line"));
+        }
+        if self.gang_size > MAX_GANG {
+            return Err(self.about(format!("a gang has from 1 to {MAX_GANG} members")));
+        } else if self.gang_size > 0 && self.tasks.len() > 1 {
+            return Err(self.about("a gang is one task; leave out either the gang or the tasks"));
         }
         let cores = self.profile.smallest_executor().cores;
         match (self.max_running, self.max_executors, self.max_cores) {

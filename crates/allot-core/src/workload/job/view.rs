@@ -50,10 +50,13 @@ impl<'a> JobView<'a> {
         (0..states.len()).filter(|stage| !is_halted && states[*stage] == StageState::Active).collect()
     }
 
-    /// Whether its place is in service, not paused for its stage, and not reserved for someone else.
+    /// Whether its place is in service, not paused for its stage and not reserved for someone else, and the job is
+    /// neither held nor beyond its limit.
     pub(super) fn may_go_on(self, index: u32) -> bool {
         let executor = self.executor(index);
         self.app.workers().known(&executor.worker).may_go_on(&executor.grant)
+            && !self.app.is_held
+            && !self.progress.assignments[&index].is_excess
             && !self.app.cx.entitlement.must_leave(&executor.worker)
             && !self.app.cx.pauses.of(&self.key_of(index)).turns_out(&self.app.executor_id(index), executor)
     }

@@ -1,6 +1,6 @@
 //! What users do with applications.
 
-use allot_core::{AppId, Event, WorkerId};
+use allot_core::{AppId, Dependency, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::link_response::Message::RelayTicket;
 use allot_proto::v1::watch_response::Change;
@@ -13,15 +13,9 @@ use crate::auth::rules::OWNERS;
 use crate::engine::queries::find_archived;
 use crate::engine::{Engine, Handle};
 use crate::rejection::Rejection;
-use crate::state::entry::Entry;
-use crate::submissions::{NewSubmission, Submission};
+use crate::state::entry::{Entry, is_named};
+use crate::submissions::{BlobError, NewSubmission, Prerequisite, Rerun, Submission};
 use crate::views;
-
-pub(crate) struct Killed {
-    pub(crate) application: v1::Application,
-    /// Whether there was nothing left to kill.
-    pub(crate) had_ended: bool,
-}
 
 /// The executor whose output is to be read or whose input is to be written.
 pub(crate) struct RelayTarget {
@@ -48,15 +42,17 @@ pub(in crate::engine) enum Accepted {
 
 impl Engine {
     /// Leaves the submission its owner.
-    pub(in crate::engine) fn accept(&mut self, caller: &Caller, new: NewSubmission) -> Result<Accepted, Rejection> {
+    /// `after` are its prerequisites, with ids in place of names.
+    pub(in crate::engine) fn accept(
+        &mut self,
+        caller: &Caller,
+        new: NewSubmission,
+        after: &[Prerequisite],
+    ) -> Result<Accepted, Rejection> {
         caller.require(OWNERS, "Submit")?;
         let submission = &new.submission;
-        let limit = self.settings.keyring.as_ref().and_then(|keyring| keyring.settings().max_priority);
-        if let Some(limit) = limit.filter(|_| !caller.is_admin())
-            && submission.priority > caller.driver_priority.map_or(limit, |own| own.max(limit))
-        {
-            return Err(Rejection::PriorityTooHigh(limit));
-        } else if !caller.may_handle(submission) {
+        self.check_priority(caller, submission.priority)?;
+        if !caller.may_handle(submission) {
             return Err(Rejection::OnlyADriver);
         }
         // On this thread, or the application could leave for the archive between the two lookups.
@@ -66,14 +62,56 @@ impl Engine {
         {
             return Ok(Accepted::KeyArchived(number, new.submission.into()));
         }
+        let mut dependencies = Vec::new();
         if self.state.submissions.with_key_of(submission).is_none() {
+            dependencies = after.iter().map(|it| self.dependency(it)).collect::<Result<_, _>>()?;
             self.reserve_space(&new)?;
         }
-        // It may well be started in this very batch.
-        for digest in submission.secrets.digests() {
+        self.cache_secrets(&new);
+        self.state.submit(self.now, new, dependencies, self.settings.on_worker_lost).map(Accepted::Stored)
+    }
+
+    pub(super) fn check_priority(&self, caller: &Caller, priority: i32) -> Result<(), Rejection> {
+        let limit = self.settings.keyring.as_ref().and_then(|keyring| keyring.settings().max_priority);
+        match limit.filter(|_| !caller.is_admin()) {
+            Some(limit) if priority > caller.driver_priority.map_or(limit, |own| own.max(limit)) => {
+                Err(Rejection::PriorityTooHigh(limit))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// It may well be started in this very batch.
+    fn cache_secrets(&mut self, new: &NewSubmission) {
+        for digest in new.submission.secrets.digests() {
             self.blobs.insert(*digest, new.blobs.0[digest].clone());
         }
-        self.state.submit(self.now, new, self.settings.on_worker_lost).map(Accepted::Stored)
+    }
+
+    /// Work may follow anyone's, since everyone can see in the queue whether that has ended.
+    fn dependency(&self, Prerequisite { app: text, needs_success }: &Prerequisite) -> Result<Dependency, Rejection> {
+        let (app, state) = match self.state.find(text) {
+            Ok(app) => (app.id.clone(), app.state),
+            Err(unknown) => {
+                let text = allot_spark::driver_id::application_id(text);
+                let archived = text.parse().ok().map(|id: AppId| self.archive.ending(id.number())).transpose()?;
+                archived.flatten().filter(|(id, _)| is_named(id, &text)).ok_or(unknown)?
+            }
+        };
+        Ok(Dependency { app, needs_success: *needs_success, ended_as: Some(state).filter(|state| state.has_ended()) })
+    }
+
+    /// Submits the gangs of the stages whose turn has come. Returns whether there were any.
+    pub(in crate::engine) fn submit_due_gangs(&mut self) -> Result<bool, BlobError> {
+        let mut has_submitted = false;
+        while let Some((job, stage)) = self.state.cluster.take_due_gang() {
+            let app = self.state.cluster.application(job.number()).expect("its stage is due");
+            let new = self.state.submission(app).gang_of_stage(app, stage, &mut self.blobs.over(&mut *self.store))?;
+            self.cache_secrets(&new);
+            self.state.submit_stage_gang(self.now, (&job, stage), new);
+            has_submitted = true;
+        }
+        Ok(has_submitted)
     }
 
     /// A damaged archive must not stop new work. At worst, something that has ended is submitted again.
@@ -110,12 +148,15 @@ impl Handle {
     }
 
     async fn accept(&self, caller: Caller, new: NewSubmission) -> Result<v1::Application, Rejection> {
-        let who = caller.clone();
+        let (who, mut after) = (caller.clone(), new.submission.after.clone());
+        for prerequisite in &mut after {
+            prerequisite.app = self.resolve(&caller, std::mem::take(&mut prerequisite.app)).await?;
+        }
         let show = |engine: &Engine, accepted| match accepted {
             Accepted::Stored(number) => Ok(engine.view(number).map_err(|_| (number, None))),
             Accepted::KeyArchived(number, submission) => Ok(Err((number, Some(submission)))),
         };
-        let (number, unchecked) = match self.call(move |engine| engine.accept(&who, new), show).await? {
+        let (number, unchecked) = match self.call(move |engine| engine.accept(&who, new, &after), show).await? {
             Ok(app) => {
                 tracing::info!("{caller} submitted {}", app.id);
                 return Ok(app);
@@ -129,20 +170,20 @@ impl Handle {
         self.look_up_for_follower(&number.to_string(), show_earlier).await
     }
 
-    /// The request that runs what is left of a job.
-    async fn remainder(&self, caller: Caller, request: v1::RerunRequest) -> Result<v1::SubmitRequest, Rejection> {
+    async fn request_for_rerun(&self, caller: Caller, mut request: v1::RerunRequest) -> Result<Rerun, Rejection> {
+        request.app_id = self.resolve(&caller, request.app_id).await?;
         self.check_retained(&request.app_id).await?;
         let (who, changes) = (caller.clone(), request.clone());
         let in_engine = self.between_commits(move |Engine { state, store, blobs, .. }| {
             let app = who.own(state, &changes.app_id)?;
-            state.submission(app).remainder(app, changes, &mut blobs.over(&mut **store))
+            state.submission(app).rerun(app, changes, &mut blobs.over(&mut **store))
         });
         match in_engine.await {
             Err(Rejection::NoSuchApplication(id)) => {
                 let in_archive = move |mut archive: &_| {
                     let archived = find_archived(archive, &id)?;
                     caller.check_own(Entry::Archived(&archived))?;
-                    archived.submission.remainder(&archived.app, request, &mut archive)
+                    archived.submission.rerun(&archived.app, request, &mut archive)
                 };
                 self.archive()?.run(in_archive).await
             }
@@ -150,63 +191,22 @@ impl Handle {
         }
     }
 
-    pub(crate) async fn rerun(&self, caller: Caller, request: v1::RerunRequest) -> Result<v1::Application, Rejection> {
-        let mut new = NewSubmission::validate(self.remainder(caller.clone(), request).await?).await?;
+    pub(crate) async fn rerun(
+        &self,
+        caller: Caller,
+        request: v1::RerunRequest,
+    ) -> Result<v1::RerunResponse, Rejection> {
+        let app_id = request.app_id.clone();
+        let Rerun { request, has_new_environment } = self.request_for_rerun(caller.clone(), request).await?;
+        let mut new = NewSubmission::validate(request).await?;
         // It runs under the caller's account, unless an administrator has it run again for someone else.
         if new.submission.owner.user == caller.token.user {
             new.submission.owner = caller.owner();
+        } else if has_new_environment {
+            let problem = "its environment is no longer kept, and yours must not go to another user; ask its owner";
+            return Err(Rejection::NotRerunnable(app_id, problem.into()));
         }
-        self.accept(caller, new).await
-    }
-
-    pub(crate) async fn kill(&self, caller: Caller, app_id: String) -> Result<Killed, Rejection> {
-        self.check_retained(&app_id).await?;
-        let (who, owner) = (caller.clone(), caller.clone());
-        let kill = move |engine: &mut Engine| {
-            let app = who.own(&engine.state, &app_id)?;
-            let (id, had_ended) = (app.id.clone(), app.state.has_ended());
-            engine.apply(Event::Kill { app: id.clone(), by: who.token.user.as_str().into() });
-            Ok((id, had_ended))
-        };
-        let show = move |engine: &Engine, (id, had_ended): (AppId, bool)| {
-            if !had_ended {
-                tracing::info!("{caller} killed {id}");
-            }
-            Ok(Killed { application: engine.view(id.number())?, had_ended })
-        };
-        match self.call(kill, show).await {
-            Err(Rejection::NoSuchApplication(id)) => {
-                let show = move |entry: Entry<'_>| owner.check_own(entry).map(|()| views::entry(entry));
-                Ok(Killed { application: self.look_up(&id, show).await?, had_ended: true })
-            }
-            result => result,
-        }
-    }
-
-    pub(crate) async fn requeue(&self, caller: Caller, app_id: String) -> Result<v1::Application, Rejection> {
-        let who = caller.clone();
-        let requeue = move |engine: &mut Engine| {
-            let app = who.own(&engine.state, &app_id)?;
-            if app.state.has_ended() || app.killed_by.is_some() {
-                let why = if app.state.has_ended() { "has ended" } else { "is being killed" };
-                return Err(Rejection::NotRequeueable(app.id.to_string(), why));
-            }
-            let id = app.id.clone();
-            engine.apply(Event::Requeue(id.clone()));
-            Ok(id.number())
-        };
-        let app = match self.call(requeue, Engine::view).await {
-            Err(Rejection::NoSuchApplication(id)) => {
-                let refuse = move |entry: Entry<'_>| {
-                    caller.check_own(entry)?;
-                    Err(Rejection::NotRequeueable(entry.app().id.to_string(), "has ended"))
-                };
-                return self.look_up(&id, refuse).await;
-            }
-            result => result?,
-        };
-        tracing::info!("{caller} requeued {}", app.id);
-        Ok(app)
+        Ok(v1::RerunResponse { application: Some(self.accept(caller, new).await?), has_new_environment })
     }
 
     /// The changes to one application, or with an empty id to everything, as far as the caller may see them.
@@ -215,7 +215,7 @@ impl Handle {
         caller: Caller,
         app_id: String,
     ) -> Result<BoxStream<'static, Result<v1::WatchResponse, Rejection>>, Rejection> {
-        let who = caller.clone();
+        let (who, app_id) = (caller.clone(), self.resolve(&caller, app_id).await?);
         let add = move |engine: &mut Engine| {
             let app = (!app_id.is_empty()).then(|| engine.state.find(&app_id)).transpose()?;
             app.iter().try_for_each(|app| who.check_visible(app))?;
@@ -242,17 +242,18 @@ impl Handle {
         Ok(changes.try_filter_map(screen).boxed())
     }
 
-    /// Finds an executor of the caller's.
+    /// Finds an executor of the caller's. `is_for_job` is set for a call that suits only jobs, or only other work.
     pub(crate) async fn locate(
         &self,
         caller: Caller,
         target: RelayTarget,
-        is_for_job: bool,
+        is_for_job: Option<bool>,
     ) -> Result<Located, Rejection> {
+        let app_id = self.resolve(&caller, target.app_id).await?;
         let locate = move |entry: Entry<'_>| {
             caller.check_own(entry)?;
             let app = entry.app();
-            if app.job().is_some() != is_for_job {
+            if let Some(is_for_job) = is_for_job.filter(|it| *it != app.job().is_some()) {
                 let way = if is_for_job { "not a job; use ReadLogs" } else { "a job; use ReadTaskLogs" };
                 return Err(Rejection::Invalid(format!("{} is {way}", app.id)));
             }
@@ -268,7 +269,7 @@ impl Handle {
                 has_no_output: executor.has_no_output,
             })
         };
-        self.look_up_for_follower(&target.app_id, locate).await
+        self.look_up_for_follower(&app_id, locate).await
     }
 
     /// Asks the worker to dial back with the ticket. Returns a channel that closes with its connection.

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use allot_core::{Assignment, Attempt, Failure, Order, Progress, StageProgress, TaskFailure, TaskSet};
+use allot_core::{Assignment, Attempt, Failure, Order, Progress, StageGang, StageProgress, TaskFailure, TaskSet};
 use allot_proto::store::v1::order_record::Kind;
 use allot_proto::store::v1::{
     AssignmentRecord, AttemptRecord, FailureRecord, OrderRecord, ProgressRecord, StageRecord, TaskFailureRecord,
@@ -30,6 +30,7 @@ impl Stored for Order {
             Self::Keep(slots) => Kind::Keep(*slots),
             Self::Run(tasks, attempt) => Kind::Run(batch_to_record(attempt, tasks)),
             Self::Recall(tasks) => Kind::Recall(tasks.to_string()),
+            Self::Kill(tasks) => Kind::Kill(tasks.to_string()),
         };
         OrderRecord { kind: Some(kind) }
     }
@@ -40,6 +41,7 @@ impl Stored for Order {
             Kind::Keep(slots) => Self::Keep(slots),
             Kind::Run(batch) => batch_from_record(batch).map(|(attempt, tasks)| Self::Run(tasks, attempt))?,
             Kind::Recall(tasks) => Self::Recall(tasks.parse()?),
+            Kind::Kill(tasks) => Self::Kill(tasks.parse()?),
         })
     }
 }
@@ -87,10 +89,15 @@ pub(super) fn stage_to_record(stage: &StageProgress, span: RangeInclusive<u32>) 
         failed_starts: stage.failed_starts.to_record(),
         why_not_started: stage.why_not_started.clone(),
         abandoned: stage.abandoned.clone(),
+        killed: stage.killed.to_string(),
+        kill_requested: stage.kill_requested.to_string(),
+        gang_app_id: stage.gang.as_ref().map(|gang| gang.app.to_string()).unwrap_or_default(),
+        gang_has_ended: stage.gang.as_ref().is_some_and(|gang| gang.has_ended),
     }
 }
 
 fn stage_from_record(record: StageRecord) -> Result<StageProgress, Damage> {
+    let gang = (!record.gang_app_id.is_empty()).then(|| record.gang_app_id.parse()).transpose()?;
     Ok(StageProgress {
         next: record.next,
         fresh: record.fresh,
@@ -101,6 +108,9 @@ fn stage_from_record(record: StageRecord) -> Result<StageProgress, Damage> {
         failed_starts: Stored::from_record(record.failed_starts)?,
         why_not_started: record.why_not_started,
         abandoned: record.abandoned,
+        killed: record.killed.parse()?,
+        kill_requested: record.kill_requested.parse()?,
+        gang: gang.map(|app| StageGang { app, has_ended: record.gang_has_ended }),
         ..StageProgress::default()
     })
 }

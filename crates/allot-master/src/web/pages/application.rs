@@ -37,12 +37,12 @@ fn web_address(url: &str) -> Option<&str> {
 }
 
 fn progress(tasks: Option<v1::TaskCounts>) -> Markup {
-    let v1::TaskCounts { total, finished, failed, running, retried } = tasks.unwrap_or_default();
+    let v1::TaskCounts { total, finished, failed, running, retried, killed } = tasks.unwrap_or_default();
     let part = |count: u64| count as f64 / total.max(1) as f64;
     html! {
         (bar([("finished", part(finished)), ("failed", part(failed)), ("running", part(running))]))
         (finished) " of " (total) " finished"
-        @for (count, word) in [(running, "running"), (failed, "failed"), (retried, "retried")] {
+        @for (count, word) in [(running, "running"), (failed, "failed"), (killed, "killed"), (retried, "retried")] {
             @if count > 0 { ", " (count) " " (word) }
         }
     }
@@ -176,7 +176,7 @@ impl Shown {
                     p { "Its driver is " a href=(app_path(driver)) { (plain(driver)) } }
                 }
                 (self.facts())
-                @if !app.argv.is_empty() { pre #command { (plain(&words::shortened(&words::command_line(app), 10_000))) } }
+                @if !app.argv.is_empty() { pre #command { (plain(&words::shortened(&words::command_line(&app.argv), 10_000))) } }
                 @if let Some(job) = &app.job { (self.job(job)) }
                 @if !app.executors.is_empty() { (self.timeline()) }
             }

@@ -8,7 +8,7 @@ use std::error::Error;
 use std::io;
 use std::time::Duration;
 
-use allot_core::{Exit, Grant, Inventory, ResourceProfile, TaskFailure, TaskPool, TaskReport};
+use allot_core::{Exit, Grant, Inventory, ResourceProfile, TaskFailure, TaskPool, TaskReport, TaskSet};
 use allot_proto::executor::v1::{SlotResult, SlotTask};
 use allot_proto::v1::{Order, StageOrder, order};
 
@@ -17,6 +17,8 @@ use super::backlog::Backlog;
 struct Running {
     failures: u32,
     grant: Grant,
+    /// Whether it is given back once it has been stopped.
+    is_killed: bool,
 }
 
 /// One executor's tasks.
@@ -33,6 +35,7 @@ pub struct TaskDispatcher {
     /// How long that was after the latest order, if the order brought tasks and none has failed since.
     stocked: Option<usize>,
     running: BTreeMap<u32, Running>,
+    to_stop: Vec<u32>,
     /// Tasks that have failed here with no retry left.
     failed: u64,
     /// What has yet to be written down.
@@ -61,6 +64,7 @@ impl TaskDispatcher {
             backlog: Backlog::default(),
             stocked: None,
             running: BTreeMap::new(),
+            to_stop: Vec::new(),
             failed: 0,
             news: TaskReport::default(),
             stranded: Vec::new(),
@@ -161,6 +165,8 @@ impl TaskDispatcher {
         journal: impl FnOnce(&Grant) -> io::Result<()>,
     ) -> Result<(), Box<dyn Error>> {
         match kind.ok_or("the order is from a later release")? {
+            // Its running tasks may go on for long.
+            order::Kind::Kill(tasks) => self.kill(&tasks.parse()?),
             _ if self.exit.is_some() => {}
             order::Kind::Begin(stage) => {
                 self.stage = (stage.clone(), stage.profile.unwrap_or_default().try_into()?);
@@ -171,6 +177,19 @@ impl TaskDispatcher {
             order::Kind::Recall(tasks) => self.news.returned.add(&self.backlog.recall(&tasks.parse()?)),
         }
         Ok(())
+    }
+
+    fn kill(&mut self, tasks: &TaskSet) {
+        self.news.returned.add(&self.backlog.recall(tasks));
+        for (task, running) in self.running.iter_mut().filter(|(task, _)| tasks.contains(**task)) {
+            running.is_killed = true;
+            self.to_stop.push(*task);
+        }
+    }
+
+    /// The running tasks that have been killed since this was last asked. The caller is to stop them.
+    pub fn take_killed(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.to_stop)
     }
 
     fn renew_pool(&mut self) {
@@ -208,7 +227,7 @@ impl TaskDispatcher {
         let (task, waiting) = self.backlog.pop()?;
         let order = SlotTask { task, entry: waiting.entry, attempt: waiting.attempt, grant: Some((&grant).into()) };
         self.news.started.insert(task, grant.clone());
-        self.running.insert(task, Running { failures: waiting.failures, grant });
+        self.running.insert(task, Running { failures: waiting.failures, grant, is_killed: false });
         Some(order)
     }
 
@@ -237,11 +256,12 @@ impl TaskDispatcher {
 
     /// The task's last process is gone.
     pub fn conclude(&mut self, task: u32, result: SlotResult) {
-        let Some(Running { failures, grant }) = self.running.remove(&task) else { return };
+        let Some(Running { failures, grant, is_killed }) = self.running.remove(&task) else { return };
         self.pool.release(&grant);
         match Exit::from(result.exit.unwrap_or_default()) {
             // The master knows from the executor's own end what becomes of it.
             _ if self.is_stopping && result.was_stopped => self.needed_kill |= result.needed_kill,
+            _ if is_killed && result.was_stopped => self.news.returned.insert(task),
             Exit::Code(0) if !result.was_stopped => self.news.finished.insert(task),
             exit @ Exit::NotStarted(_) if result.affects_all_tasks => {
                 self.news.returned.insert(task);

@@ -13,10 +13,11 @@ use std::time::Duration;
 use allot_core::{Exit, ResourceProfile};
 use allot_proto::executor::v1::{SlotCall, SlotReply, SlotResult, SlotTask, Spec, slot_call, slot_reply};
 use allot_proto::v1::{StageOrder, TaskOutput};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use crate::disk::executor_dir;
 use crate::executor::frames::{self, Frames};
+use crate::executor::instructions::{Inboxes, Instruction};
 use crate::executor::launch::{Launcher, NotStarted, Supervision};
 use crate::executor::process_tree::ProcessTree;
 use crate::executor::stdio::pipes::Stream;
@@ -41,7 +42,7 @@ pub(crate) fn run() -> io::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut calls = Frames::new(tokio::net::UnixStream::from_std(calls)?);
         let mut tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;
-        let (mut stage, stop) = (Stage::default(), Notify::new());
+        let mut stage = Stage::default();
         let device_memory = watch::Sender::default();
         while let Some(SlotCall { kind: Some(call) }) = calls.receive().await {
             let task = match call {
@@ -50,18 +51,29 @@ pub(crate) fn run() -> io::Result<()> {
                     stage = Stage { order, launcher: None };
                     continue;
                 }
-                slot_call::Kind::DeviceMemory(_) => continue,
+                // It was meant for a task that has ended since.
+                _ => continue,
             };
-            // Nothing else is sent to a busy slot process, so what ends this loop is the end of the calls.
+            let inboxes = Inboxes::default();
+            // The end of the calls is a stop.
             let hang_up = async {
-                while let Some(SlotCall { kind: Some(slot_call::Kind::DeviceMemory(report)) }) = calls.receive().await {
-                    device_memory.send_replace(report);
+                while let Some(SlotCall { kind: Some(call) }) = calls.receive().await {
+                    match call {
+                        slot_call::Kind::DeviceMemory(report) => _ = device_memory.send_replace(report),
+                        slot_call::Kind::Stop(kind) => inboxes.instructions.add(Instruction::stop(kind)),
+                        slot_call::Kind::Signal(signal) => inboxes.instructions.add(Instruction::Signal(signal)),
+                        slot_call::Kind::TimeLimitMs(limit) => inboxes.instructions.add(Instruction::time_limit(limit)),
+                        slot_call::Kind::Exec(exec) => inboxes.execs.add(exec),
+                        slot_call::Kind::Begin(_) | slot_call::Kind::Start(_) => {
+                            unreachable!("a busy slot gets no task")
+                        }
+                    }
                 }
-                stop.notify_one();
+                inboxes.instructions.add(Instruction::TERM);
                 std::future::pending().await
             };
             let overused = |overuse: &str| send(&replies, slot_reply::Kind::Overuse(overuse.into()));
-            let supervision = Supervision { stop: &stop, device_memory: &device_memory, overused: &overused };
+            let supervision = Supervision { inboxes: &inboxes, device_memory: &device_memory, overused: &overused };
             let result = tokio::select! {
                 result = stage.run_task(&spec, &task, &mut tree, supervision, &replies) => result,
                 never = hang_up => never,
@@ -104,7 +116,7 @@ impl Stage {
                 let prepared = tokio::select! {
                     biased;
                     prepared = Launcher::prepare(spec, command, Some(&order.name), &each) => prepared,
-                    () = supervision.stop.notified() => {
+                    () = supervision.inboxes.instructions.has_stop() => {
                         return Ok(SlotResult { exit: Some(Exit::Cancelled.into()), was_stopped: true, ..Default::default() });
                     }
                 };

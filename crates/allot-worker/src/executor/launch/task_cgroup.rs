@@ -164,7 +164,7 @@ impl TaskCgroups {
         entered.inspect_err(|_| self.leave())
     }
 
-    fn leave(&self) {
+    pub(super) fn leave(&self) {
         for cgroup in &self.cgroups {
             let _ = cgroup.home.enter();
         }

@@ -6,7 +6,7 @@ use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use allot_proto::v1::WriteStdinRequest;
+use allot_proto::v1::{WriteStdinRequest, WriteStdinResponse};
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::{Mutex, Notify};
@@ -19,6 +19,8 @@ const END_AGAIN: Duration = Duration::from_millis(500);
 
 struct Pipe {
     sender: Sender,
+    /// The one that is heard.
+    client: u64,
     taken_bytes: u64,
     /// For how long the client could have been heard and was not.
     silence: Duration,
@@ -30,12 +32,14 @@ pub(crate) struct Input {
     /// Our end, if the pipe is a terminal.
     terminal: Option<File>,
     closed: Notify,
+    /// How long a silence closes it.
+    pub(crate) patience: Duration,
 }
 
 impl Input {
     fn new(sender: Option<Sender>, terminal: Option<File>) -> Self {
-        let pipe = sender.map(|sender| Pipe { sender, taken_bytes: 0, silence: Duration::ZERO });
-        Self { pipe: Mutex::new(pipe), terminal, closed: Notify::new() }
+        let pipe = sender.map(|sender| Pipe { sender, client: 0, taken_bytes: 0, silence: Duration::ZERO });
+        Self { pipe: Mutex::new(pipe), terminal, closed: Notify::new(), patience: ABANDONED_AFTER }
     }
 
     /// Also returns the task's end, if it is to have input.
@@ -62,12 +66,23 @@ impl Input {
         }
     }
 
-    /// Waits while the task does not read, and returns whether the input is closed. Safe to cancel.
-    pub(crate) async fn write(&self, request: WriteStdinRequest) -> Result<bool, String> {
+    /// Waits while the task does not read. Safe to cancel.
+    pub(crate) async fn write(&self, request: WriteStdinRequest) -> Result<WriteStdinResponse, String> {
+        let mut slot = self.pipe.lock().await;
+        match (&mut *slot, &self.terminal) {
+            (_, None) if request.attach => return Err("it has no terminal to attach to".into()),
+            (Some(pipe), _) if request.attach => (pipe.client, pipe.taken_bytes) = (request.client, 0),
+            (Some(pipe), _) if pipe.client != request.client => {
+                return Ok(WriteStdinResponse { replaced: true, ..Default::default() });
+            }
+            _ => {}
+        }
         if let Some((ours, size)) = self.terminal.as_ref().zip(request.terminal) {
             terminal::resize(ours, size);
+            if request.attach {
+                terminal::ask_to_redraw(ours);
+            }
         }
-        let mut slot = self.pipe.lock().await;
         if let Some(pipe) = &mut *slot {
             pipe.silence = Duration::ZERO;
             let repeated = (pipe.taken_bytes.checked_sub(request.offset)).ok_or_else(|| {
@@ -85,7 +100,7 @@ impl Input {
                 self.closed.notify_one();
             }
         }
-        Ok(slot.is_none())
+        Ok(WriteStdinResponse { closed: slot.is_none(), ..Default::default() })
     }
 
     /// Counts time in which the client could have been heard. When that is too much, calls `before_closing` and closes
@@ -96,7 +111,7 @@ impl Input {
             && let Some(pipe) = &mut *slot
         {
             pipe.silence = pipe.silence.saturating_add(time);
-            if pipe.silence > ABANDONED_AFTER {
+            if pipe.silence > self.patience {
                 before_closing();
                 *slot = None;
                 self.closed.notify_one();
@@ -113,17 +128,21 @@ mod tests {
         WriteStdinRequest { offset, data: data.into(), ..Default::default() }
     }
 
+    async fn closed(input: &Input, request: WriteStdinRequest) -> Result<bool, String> {
+        input.write(request).await.map(|response| response.closed)
+    }
+
     #[tokio::test]
     async fn repeats_are_skipped_gaps_are_refused_and_only_unbroken_silence_closes_it() {
         let (input, reader) = Input::open(true).unwrap();
-        assert_eq!(input.write(request(0, "ab")).await, Ok(false));
+        assert_eq!(closed(&input, request(0, "ab")).await, Ok(false));
         input.note_silence(ABANDONED_AFTER, || panic!("too early"));
-        assert_eq!(input.write(request(1, "bc")).await, Ok(false));
-        assert!(input.write(request(9, "x")).await.is_err());
+        assert_eq!(closed(&input, request(1, "bc")).await, Ok(false));
+        assert!(closed(&input, request(9, "x")).await.is_err());
         input.note_silence(ABANDONED_AFTER, || panic!("the client was heard in between"));
         let mut noted = false;
         input.note_silence(Duration::from_secs(1), || noted = true);
-        assert_eq!((noted, input.write(request(3, "late")).await), (true, Ok(true)));
+        assert_eq!((noted, closed(&input, request(3, "late")).await), (true, Ok(true)));
         assert_eq!(io::read_to_string(reader.unwrap()).unwrap(), "abc");
     }
 }

@@ -12,6 +12,7 @@ use std::process::Command;
 
 use allot_proto::v1::Terminal;
 use rustix::fs::Mode;
+use rustix::process::{Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{InputModes, OptionalActions, SpecialCodeIndex, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
@@ -38,6 +39,11 @@ pub(crate) fn open(size: Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
 pub(crate) fn resize(ours: impl AsFd, Terminal { rows, columns }: Terminal) {
     let [ws_row, ws_col] = [rows, columns].map(|count| count.try_into().unwrap_or(u16::MAX));
     let _ = tcsetwinsize(ours, Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 });
+}
+
+/// A full-screen program draws itself anew on this signal, even if its size is the same.
+pub(crate) fn ask_to_redraw(ours: &File) {
+    let _ = rustix::termios::tcgetpgrp(ours).and_then(|group| kill_process_group(group, Signal::WINCH));
 }
 
 /// Types the end-of-file key, which is all the end that a terminal's input can have.

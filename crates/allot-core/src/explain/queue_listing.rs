@@ -1,0 +1,97 @@
+//! The queue as every user may see it. Its words say nothing of what anyone runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Explainer, never_fits};
+use crate::app::{AppState, Application};
+use crate::attempt::ExecutorState;
+use crate::text::first_few;
+use crate::time::Timestamp;
+use crate::workers::Availability;
+use crate::workload::{Blocked, Entitlement, Need};
+
+/// One application in a listing of the queue.
+pub struct QueuePlace<'a> {
+    pub app: &'a Application,
+    pub estimated_start: Option<Timestamp>,
+}
+
+fn is_queued(app: &Application) -> bool {
+    app.state == AppState::Waiting && app.need == Need::Executors
+}
+
+impl<'a> Explainer<'a> {
+    /// What runs, then what waits for room in the order of its turns, then what waits for anything else.
+    pub fn queue(self) -> impl Iterator<Item = QueuePlace<'a>> {
+        let (turns, mut standings) = (self.view.turns, BTreeMap::new());
+        let mut apps: Vec<_> = self.view.apps.starting_at(0).filter(|app| !app.state.has_ended()).collect();
+        apps.sort_by_cached_key(|app| {
+            let standing = *standings.entry(&app.spec.user).or_insert_with(|| turns.standing(&app.spec.user));
+            let turn = is_queued(app).then(|| (std::cmp::Reverse(turns.queue.priority(app)), standing));
+            (app.state != AppState::Running, !is_queued(app), turn)
+        });
+        let starts = self.estimated_starts(apps.iter().copied().filter(|app| is_queued(app)));
+        apps.into_iter().map(move |app| QueuePlace { app, estimated_start: starts.get(&app.id.number()).copied() })
+    }
+
+    /// Where it runs or what it waits for, in a few words.
+    pub fn brief_reason(self, app: &Application) -> String {
+        match &app.need {
+            _ if app.killed_by.is_some() => "being killed".into(),
+            Need::Blocked(Blocked::AwaitingWorker) => "worker lost".into(),
+            Need::Blocked(Blocked::DriverAway) => "driver away".into(),
+            _ if app.state == AppState::Running => self.brief_progress(app),
+            _ if app.held_by.is_some() => "held".into(),
+            Need::Blocked(Blocked::Held) => "held".into(),
+            Need::Blocked(Blocked::BackingOff { .. }) => "pause before retry".into(),
+            Need::Blocked(Blocked::Dependencies) => {
+                format!("after {}", first_few(app.dependencies.iter().map(|it| it.app.number()), 3, ","))
+            }
+            Need::Executors => self.brief_shortage(app),
+            Need::Nothing => match app.stage_gangs().next() {
+                Some(gang) => format!("gang {} waits", gang.number()),
+                None => "asks for nothing".into(),
+            },
+        }
+    }
+
+    fn brief_progress(self, app: &Application) -> String {
+        let hold = if app.held_by.is_some() { "held; " } else { "" };
+        if let Some((job, progress)) = app.job() {
+            let counts = progress.counts(job, None);
+            return match app.stage_gangs().next().filter(|_| counts.running == 0) {
+                Some(gang) => format!("{hold}runs as gang {}", gang.number()),
+                None => format!("{hold}{} run, {}/{} done", counts.running, counts.finished, counts.total),
+            };
+        }
+        let live = || app.executors.iter().filter(|executor| executor.is_live());
+        if live().next().is_some() && live().all(|executor| executor.state == ExecutorState::Stopping) {
+            return format!("{hold}stopping");
+        }
+        let hosts: BTreeSet<_> = live().filter_map(|it| self.workers().get(&it.worker)).map(|it| it.host()).collect();
+        match (hosts.first(), hosts.len()) {
+            (None, _) => format!("{hold}no executors"),
+            (Some(host), 1) => format!("{hold}on {host}"),
+            (Some(host), count) => format!("{hold}on {host} +{}", count - 1),
+        }
+    }
+
+    fn brief_shortage(self, app: &Application) -> String {
+        let Some(want) = self.view.want(app) else { return "about to start".into() };
+        if !self.view.turns.of(app).allows(&self.view.amount_of(&want)) {
+            return "user's device limit".into();
+        } else if never_fits(self.workers(), want.members()).is_some() {
+            return "no worker can hold it".into();
+        }
+        let is_able = |worker: &&Availability| worker.is_in_service() && worker.total.fits(&want.request);
+        let nearest = (self.workers().groups(&want.request).map(|equals| equals.availability()).filter(is_able))
+            .min_by_key(|worker| worker.free.misfits(&want.request).count());
+        match nearest.map(|worker| (worker, worker.free.misfits(&want.request).next())) {
+            None => "workers out of service".into(),
+            Some((_, Some(misfit))) => format!("waiting for {}", misfit.subject()),
+            Some((worker, None)) if worker.is_reserved => "room is reserved".into(),
+            Some((_, None)) if want.least > 1 => "waiting for more room".into(),
+            Some((_, None)) => "avoids a bad worker".into(),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The process behind `allot exec`. It starts as a task's own processes do, so it has the task's account, devices,
+//! limits and variables, and is ended with the task. It runs the user's command and carries its input and output.
+//!
+//! Its stdin is a socket to the worker, which passes the client's messages on as they are.
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use allot_core::{Exit, quoted};
+use allot_proto::v1::exec_request::Message as Request;
+use allot_proto::v1::exec_response::Message as Response;
+use allot_proto::v1::{ExecRequest, ExecResponse, ExecStart, WriteStdinRequest};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::Child;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, oneshot};
+
+use super::frames;
+use super::stdio::input::Input;
+use super::stdio::pipes::{Pipes, Stream};
+use super::stdio::{Streams, terminal};
+
+/// The `argv[0]` that makes one of our programs such a process.
+pub(crate) const PROGRAM_NAME: &str = "allot-exec";
+/// More than a client sends ahead, so that the socket is still read while the command does not read its input.
+const REQUESTS_AHEAD: usize = 64;
+/// From HUP to KILL.
+const HANG_UP_GRACE: Duration = Duration::from_secs(2);
+
+pub(crate) fn respond(socket: &UnixStream, response: Response) {
+    let _ = frames::send_blocking(socket, &ExecResponse { message: Some(response) });
+}
+
+/// Also returns where a command with a terminal says that it could not be started.
+fn spawn(start: &ExecStart, stdin: Option<PipeReader>, pipes: &Pipes) -> io::Result<(Child, Option<PipeReader>)> {
+    let argv: Vec<_> = start.argv.iter().cloned().map(OsString::from_vec).collect();
+    let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let ([stdout, mut stderr], mut failure) = (pipes.ends(false)?, None);
+    let mut command = if pipes.is_terminal { terminal::command(Path::new(program)) } else { Command::new(program) };
+    if pipes.is_terminal {
+        let reader;
+        (reader, stderr) = io::pipe()?;
+        failure = Some(reader);
+        command.arg(program).envs((!start.term.is_empty()).then_some(("TERM", &start.term)));
+    } else {
+        command.process_group(0);
+    }
+    command.args(arguments).stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
+    Ok((tokio::process::Command::from(command).spawn()?, failure))
+}
+
+async fn feed(input: &Input, requests: &mut mpsc::Receiver<Request>, socket: &UnixStream) {
+    let mut offset = 0;
+    while let Some(request) = requests.recv().await {
+        let mut write = WriteStdinRequest { offset, ..Default::default() };
+        let is_input = matches!(request, Request::Stdin(_));
+        match request {
+            Request::Stdin(data) => write.data = data,
+            Request::CloseStdin(_) => write.close = true,
+            Request::Resize(size) => write.terminal = Some(size),
+            Request::Start(_) => {}
+        }
+        offset += write.data.len() as u64;
+        let _ = input.write(write).await;
+        if is_input {
+            respond(socket, Response::StdinTaken(true));
+        }
+    }
+}
+
+async fn serve(start: &ExecStart, socket: &UnixStream) -> io::Result<Exit> {
+    let mut terminated = signal(SignalKind::terminate())?;
+    // The work's own terminal may be hung up on.
+    let _ignored = signal(SignalKind::hangup())?;
+    let Streams { input, stdin, terminal } = Streams::open(true, start.terminal)?;
+    let pipes = terminal.map_or_else(Pipes::open, Ok)?;
+    let (mut child, failure) = spawn(start, stdin, &pipes)?;
+    let group = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
+
+    let ((sender, mut requests), (is_connected, client_gone)) =
+        (mpsc::channel(REQUESTS_AHEAD), oneshot::channel::<()>());
+    let reader = socket.try_clone()?;
+    std::thread::spawn(move || {
+        while let Some(ExecRequest { message }) = frames::receive_blocking(&reader) {
+            let _ = message.map(|message| sender.blocking_send(message));
+        }
+        drop(is_connected);
+    });
+    let hang_up = async {
+        tokio::select! {
+            _ = client_gone => {}
+            _ = terminated.recv() => {}
+        }
+        let _ = kill_process_group(group, Signal::HUP);
+        tokio::time::sleep(HANG_UP_GRACE).await;
+        let _ = kill_process_group(group, Signal::KILL);
+    };
+    let ending = async {
+        let serve_client = async { tokio::join!(feed(&input, &mut requests, socket), hang_up, input.keep_ending()).2 };
+        tokio::select! {
+            status = child.wait() => status,
+            never = serve_client => match never {},
+        }
+    };
+    let sink = |stream, bytes: &[u8]| {
+        respond(
+            socket,
+            if stream == Stream::Stdout { Response::Stdout(bytes.into()) } else { Response::Stderr(bytes.into()) },
+        );
+    };
+    let status = pipes.copy_during(ending, sink).await.0?;
+    match failure.and_then(terminal::exec_failure) {
+        Some(problem) => Err(io::Error::other(problem)),
+        None => Ok(status.code().map_or_else(|| Exit::Signal(status.signal().unwrap_or(0)), Exit::Code)),
+    }
+}
+
+pub(crate) fn run() -> io::Result<()> {
+    rustix::thread::set_name(c"allot-exec")?;
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let Some(ExecRequest { message: Some(Request::Start(start)) }) = frames::receive_blocking(&socket) else {
+        return Ok(());
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let exit = runtime.block_on(serve(&start, &socket)).unwrap_or_else(|error| {
+        let program = String::from_utf8_lossy(start.argv.first().map_or(&[], Vec::as_slice));
+        Exit::NotStarted(format!("cannot run {} beside the work: {error}", quoted(&program)))
+    });
+    respond(&socket, Response::Exit(exit.into()));
+    Ok(())
+}
