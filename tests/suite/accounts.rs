@@ -46,6 +46,27 @@ fn each_users_work_runs_under_their_account_with_nothing_of_root_left() {
 }
 
 #[test]
+fn an_administrators_exec_runs_under_the_owners_account_with_nothing_of_root_left() {
+    let Some((cluster, _worker)) = as_root("") else { return };
+    let token = cluster.new_token(&["daemon"]);
+    for kind in [&[][..], &["--array", "1"]] {
+        let started = format!("open/started{}", kind.len());
+        let script = format!("echo $$ >{started}; sleep 600");
+        let id = cluster.with(&token, &[&["run", "--detach"], kind, &["sh", "-c", &script]].concat()).ok().stdout;
+        let pid = cluster.sandbox.pid_in(&started);
+        cluster.wait_for_tasks(id.trim(), "running", 1);
+        let rights = |process: &str| {
+            let script = format!("grep -E '^(Uid|Gid|Groups|Cap...):' /proc/{process}/status");
+            cluster.allot(&["exec", id.trim(), "sh", "-c", &script]).ok().stdout
+        };
+        let own = rights(&pid.to_string());
+        assert_has(&own, &["CapEff:\t0000000000000000"]);
+        // The second is the process that carries its input and output.
+        assert_eq!([rights("self"), rights("$PPID")], [own.clone(), own]);
+    }
+}
+
+#[test]
 fn a_home_that_is_closed_to_the_account_gives_way_to_its_own() {
     let Some((cluster, _worker)) = as_root("spark.allot.worker.defaultAccount=nobody") else { return };
     let home_after = |given: &str| {

@@ -123,3 +123,29 @@ fn a_drained_worker_finishes_what_runs_and_takes_nothing_more_until_it_is_uncord
     cluster.allot(&["wait", &array]).ok();
     cluster.allot(&["drain", "nobody"]).says(2, &["there is no worker \"nobody\""]);
 }
+
+#[tokio::test]
+async fn a_held_driven_application_keeps_its_executors_and_gets_no_more() {
+    let (cluster, _worker) = Cluster::with_gpus(2);
+    let other = cluster.detach(&["--gpus", "1"], &until("go"));
+    let (id, client) = submit(&cluster, "sleep 600", 2).await;
+    let mut driver = client.drive(&id);
+    hear_of(&mut driver, 0, ExecutorState::Running).await;
+    cluster.allot(&["hold", &id]).ok();
+    cluster.sandbox.write("go", "");
+    cluster.allot(&["wait", &other]).ok();
+    cluster.wait_for_cards(&[0.0, 1.0]);
+    assert_has(&cluster.allot(&["why", &id]).ok().stdout, &["it is held"]);
+    cluster.allot(&["release", &id]).ok();
+    hear_of(&mut driver, 1, ExecutorState::Running).await;
+}
+
+#[tokio::test]
+async fn an_executor_of_a_driven_application_can_be_entered() {
+    let (cluster, _worker) = Cluster::with_gpus(2);
+    let (id, _client) = submit(&cluster, "echo $$ >pid$ALLOT_EXECUTOR_ID; sleep 600", 2).await;
+    cluster.sandbox.pid_in("pid1");
+    let seen =
+        cluster.allot(&["exec", &id, "--executor", "1", "printenv", "ALLOT_EXECUTOR_ID", "CUDA_VISIBLE_DEVICES"]);
+    assert_eq!(seen.ok().stdout, "1\n1\n");
+}

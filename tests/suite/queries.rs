@@ -17,7 +17,7 @@ fn every_query_tells_the_same_story_as_a_table_and_as_json() {
     let table = |args: &[&str]| squeezed(&cluster.allot(args).ok().stdout);
     assert_has(&table(&["status"]), &["workers 1 alive, 0 lost", "1 running, 0 waiting", "gpu 0.333 of 2 in use"]);
     assert_has(&table(&["workers"]), &[&format!("{} w alive 2/16 1/8 GiB gpu 0.333/2", worker.id)]);
-    assert_has(&table(&["devices"]), &[&format!("gpu 0 - healthy 0.333 {id} (0.333)"), "gpu 1 - healthy 0 -"]);
+    assert_has(&table(&["devices"]), &[&format!("gpu 0 - healthy 0.333 {id} (0.333, admin)"), "gpu 1 - healthy 0 -"]);
     assert_has(&table(&["apps"]), &["broken failed", "exited with status 3", &format!("{id} train running")]);
     assert_has(&table(&["show", &id]), &["request 1/3 gpu, 2 cores, 1 GiB of memory", "with gpu 0 (1/3)"]);
 

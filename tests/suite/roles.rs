@@ -15,9 +15,9 @@ use crate::sandbox::assert_has;
 const ALLOWED: [(&str, &str); 4] = [
     (
         "viewer",
-        "GetCaller GetStatus GetApplication ListApplications ListWorkers ListDevices ListUsage GetWebLink Watch",
+        "GetCaller GetStatus GetApplication ListApplications ListQueue ListWorkers ListDevices ListUsage GetWebLink Watch",
     ),
-    ("user", "viewer Submit Rerun Drive Kill Requeue ReadLogs ReadTaskLogs WriteStdin"),
+    ("user", "viewer Submit Rerun Drive Kill Requeue Change Exec ReadLogs ReadTaskLogs WriteStdin"),
     ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken"),
     ("worker", "GetCaller Link Relay KeepOutput"),
 ];

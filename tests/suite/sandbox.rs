@@ -22,7 +22,7 @@ pub(crate) const WORKER: &str = env!("CARGO_BIN_EXE_allot-worker");
 /// Only a test that fails waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
 /// Inherited by everything that a sandbox starts, and by nothing else.
-const MARK: &str = "ALLOT_TEST_SANDBOX";
+pub(crate) const MARK: &str = "ALLOT_TEST_SANDBOX";
 
 pub(crate) fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()

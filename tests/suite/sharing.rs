@@ -17,7 +17,7 @@ fn gpus_of(cluster: &Cluster, id: &str) -> Value {
 fn two_applications_share_a_card_and_the_other_card_stays_whole() {
     let (cluster, worker) = Cluster::with_gpus(2);
     let [a, b] = ["0.25", "1/2"].map(|share| cluster.detach(&["--gpus", share], &until("go")));
-    let holders = json!([{"app": a, "amount": 0.25}, {"app": b, "amount": 0.5}]);
+    let holders = json!([{"app": a, "amount": 0.25, "user": "admin", "deadline_unix_ms": null}, {"app": b, "amount": 0.5, "user": "admin", "deadline_unix_ms": null}]);
     let device = |address, used, holders| {
         json!({"worker": worker.id, "resource": "gpu", "address": address, "used": used, "health": "healthy",
                "attributes": {}, "holders": holders, "reason": null, "cordon": null, "utilisation_percent": null,

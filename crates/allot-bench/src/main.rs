@@ -2,6 +2,7 @@
 //!
 //! A wrong result ends the run with an error. A missed goal is only printed.
 
+mod changes;
 mod fleet;
 mod growth;
 mod history;
@@ -40,6 +41,8 @@ enum Benchmark {
     Idle,
     /// A master with a long queue
     Queue,
+    /// Changing a long queue, and chains of dependencies
+    Changes,
     /// Awkward work at a usual size and at ten times that
     Growth,
     /// A master with a million applications in its history
@@ -97,6 +100,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Spark => spark::executor_latency(&options),
             Benchmark::Idle => idle::run(&options),
             Benchmark::Queue => queue::run(&options),
+            Benchmark::Changes => changes::run(&options),
             Benchmark::Growth => growth::run(&options),
             Benchmark::History => history::run(&options),
             Benchmark::Scale => scale::run(&options, Setup::Default),

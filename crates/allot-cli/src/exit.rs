@@ -50,7 +50,7 @@ pub(crate) fn conclude(
                 "; start one (`allot local`), or name yours with --master"
             }
             Some(ClientError::Unreachable { .. }) => {
-                "; check that address and that the master there is running, or ask its administrator"
+                "; check that the master there is running or ask its administrator, or name another with --master"
             }
             _ => "",
         };

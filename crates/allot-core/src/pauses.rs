@@ -156,7 +156,10 @@ impl Pauses {
                 record.note_quick_failure(now, app, worker, devices);
                 has_begun = record.weigh_evidence(now, workers, worker, exit, has_other_worker);
             }
-            Verdict::CouldNotStart { reason, may_wait } => record.note_failed_start(now, case, reason, may_wait),
+            Verdict::CouldNotStart { reason, may_wait } => {
+                record.note_failed_start(now, case, reason, may_wait);
+                has_begun = record.announce_failed_start(workers, worker);
+            }
         });
         self.records.get(key).filter(|_| has_begun)?.pause_on(worker, now)
     }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
-use crate::sandbox::{Sandbox, repository, wait_for};
+use crate::sandbox::{MARK, Sandbox, WORKER, repository, wait_for};
 
 fn with_script(script: &str) -> Cluster {
     let sandbox = Sandbox::new();
@@ -49,10 +49,18 @@ fn a_lost_worker_and_a_lost_device_are_told() {
 }
 
 #[test]
-fn a_paused_worker_is_told() {
+fn a_worker_that_cannot_start_what_another_runs_is_told_as_paused() {
     let cluster = with_script("cat >>events");
-    let _workers = ["a", "b"].map(|name| cluster.worker(name, 0, ""));
-    cluster.allot(&["run", "no-such-program"]);
+    std::fs::create_dir(cluster.sandbox.path("only-a")).unwrap();
+    cluster.sandbox.executable("only-a/train", "#!/bin/sh\nsleep 600\n");
+    let mut able = cluster.sandbox.command(WORKER, &cluster.worker_args("a", 1, ""));
+    let able = cluster.sandbox.spawn(able.env("PATH", cluster.sandbox.path("only-a") + ":/usr/bin:/bin"));
+    able.word_after("registered as ");
+    let mark = format!("{MARK}={}", cluster.sandbox.root.display());
+    let submit = || cluster.allot(&["run", "--detach", "--clean-env", "--env", &mark, "--gpus", "1", "train"]).ok();
+    submit();
+    let _unable = cluster.worker("b", 1, "");
+    submit();
     assert!(event(&cluster, "worker_paused")["reason"].as_str().unwrap().contains("cannot start"));
 }
 

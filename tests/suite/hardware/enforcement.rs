@@ -55,6 +55,8 @@ fn work_opens_only_its_own_cards(controller: Option<&str>, hidden: &[String]) {
     let pids = [1, 2, 3, 4].map(|task| cluster.sandbox.pid_in(&format!("task-{task}")));
     let made = cgroups_of_task(pids[0]);
     assert!(made.len() == 1 && made[0].starts_with(&mounts(controller)[0]), "{made:?}");
+    cluster.wait_for_tasks(&array, "running", 4);
+    assert_eq!(cluster.allot(&["exec", &array, "--task", "2", "sh", "-c", LOOK]).ok().stdout, "2 0 0\n");
     // The rules need no worker.
     worker.process.stop(Signal::KILL);
     cluster.sandbox.write("go", "");
@@ -66,6 +68,7 @@ fn work_opens_only_its_own_cards(controller: Option<&str>, hidden: &[String]) {
 
     let killed = cluster.detach(&["--gpus", "1"], "echo $PPID >executor; echo $$ >task; exec sleep 1000");
     let made = cgroups_of_task(cluster.sandbox.pid_in("task"));
+    assert_eq!(cluster.allot(&["exec", &killed, "sh", "-c", LOOK]).ok().stdout, "3 0 0\n");
     send(cluster.sandbox.pid_in("executor"), Signal::KILL);
     cluster.allot(&["wait", &killed]).says(125, &["executor process died"]);
     assert!(!made[0].parent().unwrap().exists());

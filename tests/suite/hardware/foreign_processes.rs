@@ -36,7 +36,7 @@ fn load_and_holders_are_shown_and_a_card_with_a_stranger_is_avoided() {
     let astray = format!("process {ours} (sh) is of {id}, which was not given it");
     assert_has(
         &cluster.allot(&["devices"]).ok().stdout,
-        &["87%", "11/40 GiB", &format!("{id} (0.5)"), &strange, &astray],
+        &["87%", "11/40 GiB", &format!("{id} (0.5, admin)"), &strange, &astray],
     );
 
     assert_eq!(cluster.cards(&["--gpus", "0.5"]), "0");

@@ -12,7 +12,7 @@ fn an_unknown_application_is_refused() {
 fn work_that_has_ended_is_refused() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     cluster.allot(&["run", "true"]).ok();
-    cluster.allot(&["requeue", "0"]).says(2, &["has ended", "submit it anew"]);
+    cluster.allot(&["requeue", "0"]).says(2, &["has ended", "`allot rerun` runs it anew"]);
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub enum Milestone {
     DeviceLost(WorkerId, ResourceName, Address),
     /// A device has a new fault.
     DeviceFaulty { worker: WorkerId, resource: ResourceName, address: Address, reason: String },
-    /// A worker or some of its devices were paused, because they fail this work at once.
+    /// A worker or some of its devices were paused, because they fail this work at once or cannot start it.
     Paused { worker: WorkerId, app: AppId, reason: String },
 }
 

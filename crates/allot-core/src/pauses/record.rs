@@ -59,6 +59,8 @@ struct Suspect {
     cause: Option<PauseCause>,
     /// Whether the latest pause rests on the work doing well elsewhere.
     is_proven: bool,
+    /// Whether it has been made known that the work cannot start there.
+    is_announced: bool,
     app: AppId,
 }
 
@@ -158,6 +160,7 @@ impl Record {
             paused_at: now,
             cause: None,
             is_proven: false,
+            is_announced: false,
             app: app.clone(),
         });
         suspect.app = app.clone();
@@ -271,6 +274,16 @@ impl Record {
         }
         (suspect.is_whole_worker, suspect.cause) = (true, Some(PauseCause::CannotStart(reason)));
         self.changed.insert(case.worker.clone());
+    }
+
+    /// Whether the worker is only now known to be at fault for not starting the work. A mistyped program blames none.
+    pub(super) fn announce_failed_start(&mut self, workers: &WorkerIndex, worker: &WorkerId) -> bool {
+        let works_elsewhere = |id: &WorkerId| {
+            !self.suspects.contains_key(id) && workers.get(id).is_some_and(|it| it.presence != Presence::Lost)
+        };
+        let has_witness = self.succeeded.keys().chain(self.running.keys()).any(works_elsewhere);
+        let Some(suspect) = self.suspects.get_mut(worker) else { return false };
+        suspect.pauses > 1 && has_witness && !std::mem::replace(&mut suspect.is_announced, true)
     }
 
     pub(super) fn clear(&mut self, worker: &WorkerId) {

@@ -36,10 +36,15 @@ pub(crate) fn is_id(text: &str) -> bool {
     matches!(parts[..], [_] | ["app", _, _]) && parts.iter().skip(usize::from(parts.len() > 1)).all(is_number)
 }
 
-/// Whether nothing can be started from its submission any more. Work that did not finish can be run again, unless it
-/// is Spark's.
+/// Whether its environment and its lines may go. They are kept for a rerun of a job that did not finish, and of a
+/// command or a gang that failed. Spark's processes are never run again.
 pub(crate) fn is_spent(app: &Application, runs_spark: bool) -> bool {
-    app.state == AppState::Finished || (app.state.has_ended() && (runs_spark || app.driving().is_some()))
+    match app.state {
+        AppState::Waiting | AppState::Running => false,
+        AppState::Finished => true,
+        AppState::Killed => app.job().is_none(),
+        AppState::Failed => runs_spark || app.driving().is_some(),
+    }
 }
 
 impl<'a> Entry<'a> {
