@@ -7,15 +7,16 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::cluster::{Cluster, own_host};
-use crate::sandbox::{ALLOT, Process, Sandbox, repository, wait_for};
+use crate::sandbox::{ALLOT, Process, Sandbox, assert_has, repository, wait_for};
 
 /// A page, a part of a line, and what runs that line's block or why nothing does.
-const ELSEWHERE: [(&str, &str, &str); 15] = [
+const ELSEWHERE: [(&str, &str, &str); 16] = [
     ("README.md", "cargo run", "manual.rs"),
     ("README.md", "scripts/test", ".ci/run"),
     ("README.md", "cargo install", ".ci/run"),
     ("README.md", "scripts/package", "packages.rs"),
     ("docs/admin/cluster.md", "allot-master", "below"),
+    ("docs/tutorial.md", "allot", "below"),
     ("docs/user/devices.md", "scripts/test-gpu", "hardware/, on the stand-in"),
     ("docs/contributing/evidence.md", "--seeds 4000", "allot-sim, with fewer seeds"),
     ("docs/contributing/evidence.md", "scripts/chaos", "masters.rs, with fewer faults"),
@@ -98,6 +99,19 @@ fn every_command_that_a_user_is_shown_succeeds_on_a_cluster_like_the_one_it_spea
         }
     }
     assert_eq!(unused, []);
+}
+
+#[test]
+fn the_tutorial_works_from_top_to_bottom_on_four_gpus() {
+    let (cluster, _worker) = Cluster::with_gpus(4);
+    let mut printed = String::new();
+    for block in blocks("docs/tutorial.md") {
+        let mut command = shell(&cluster.sandbox, &block);
+        let ended = cluster.sandbox.spawn(command.env("ALLOT_MASTER", &cluster.address)).finish();
+        assert_eq!(ended.status, 0, "{block}{}", ended.stderr);
+        printed += &ended.stdout;
+    }
+    assert_has(&printed, &["learning rate 0.01, seed 2", "waiting for gpu", "by 30m to 1h 30m", "report written"]);
 }
 
 #[test]
