@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::process::Child;
 
+use allot_proto::v1;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Worker};
 use crate::sandbox::{ALLOT, assert_has, wait_for};
 
 /// A person's terminal, with `allot` as the leader of its session.
@@ -205,13 +206,59 @@ fn a_client_that_has_been_replaced_leaves_without_ending_the_shell() {
     assert_eq!((first.status(), second.status()), (Some(0), Some(5)));
 }
 
-#[test]
-fn a_shell_that_nobody_attaches_to_frees_its_card_at_its_idle_limit() {
+/// Starts a shell with an idle limit of a second, which the command line would refuse.
+fn soon_idle(arguments: &[&str]) -> (Cluster, Worker) {
     let cluster = Cluster::new("spark.worker.timeout 4s");
-    let _worker = cluster.worker("w", 1, "");
-    cluster.allot(&["run", "--pty", "--detach", "--idle-limit", "1s", "--gpus", "1", "bash", "--norc"]).ok();
+    let worker = cluster.worker("w", 0, "");
+    let command = v1::Command {
+        argv: [&["bash", "--norc"], arguments].concat().into_iter().map(String::from).collect(),
+        directory: cluster.sandbox.path(""),
+        open_stdin: true,
+        terminal: Some(v1::Terminal { rows: 30, columns: 100 }),
+        idle_limit_ms: 1000,
+        ..Default::default()
+    };
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let client = allot_client::Client::new(&cluster.masters(&cluster.own_token("admin")), |_| {});
+        client.submit(v1::SubmitRequest { command: Some(command), ..Default::default() }).await.unwrap();
+    });
+    (cluster, worker)
+}
+
+#[test]
+fn a_shell_that_nobody_attaches_to_ends_at_its_idle_limit() {
+    let (cluster, _worker) = soon_idle(&[]);
     cluster.allot(&["wait", "0"]).ok();
     assert_has(&cluster.allot(&["logs", "0"]).ok().stderr, &["no client has been heard from"]);
+}
+
+#[test]
+fn a_full_screen_program_that_nobody_attaches_to_is_hung_up_on() {
+    let (cluster, _worker) = soon_idle(&["-c", "stty raw; cat >/dev/null"]);
+    cluster.allot(&["wait", "0"]).says(143, &["signal 15"]);
+    assert_has(&cluster.allot(&["logs", "0"]).ok().stderr, &["still waits for keys"]);
+}
+
+#[test]
+fn work_that_outlasts_its_idle_limit_takes_keys_from_the_next_client() {
+    let (cluster, _worker) = soon_idle(&["-c", "sleep 600"]);
+    wait_for("the idle limit", || cluster.allot(&["logs", "0"]).stderr.contains("no client").then_some(()));
+    let mut screen = Screen::running(&cluster, &["attach", "0"]);
+    wait_for("raw mode", || screen.is_raw().then_some(()));
+    screen.ask("\x03", "signal 2");
+}
+
+#[test]
+fn an_attach_without_input_leaves_the_shell_running() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.allot(&["run", "--pty", "--detach", "--idle-limit", "none", "bash", "--norc"]).ok();
+    cluster.allot(&["attach", "0"]).says(0, &["goes on"]);
+    Screen::running(&cluster, &["attach", "0"]).ask("echo $((6 * 7))th\n", "42th");
+}
+
+#[test]
+fn an_idle_limit_that_an_attached_client_could_reach_is_refused() {
+    Cluster::new("").allot(&["run", "--pty", "--idle-limit", "5s", "bash"]).says(125, &["1min or more"]);
 }
 
 #[test]

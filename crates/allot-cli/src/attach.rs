@@ -60,7 +60,7 @@ impl NewWork {
     fn command(&self) -> Option<&v1::Command> {
         match self {
             Self::Submit(request) => request.command.as_ref(),
-            Self::Rerun(_) => None,
+            Self::Rerun(request) => request.command.as_ref(),
         }
     }
 }
@@ -76,6 +76,16 @@ pub(crate) enum StatusForm {
     ByKind,
 }
 
+impl StatusForm {
+    fn status_of(self, app: &v1::Application) -> u8 {
+        match self {
+            Self::PassedOn => exit_status(app),
+            Self::ByKind if app.job.is_none() => exit_status(app),
+            Self::SuccessOrFailure | Self::ByKind => exit_status(app).min(1),
+        }
+    }
+}
+
 pub(crate) struct Attachment {
     /// Whether the cluster ends with this process.
     pub(crate) is_private: bool,
@@ -88,7 +98,7 @@ pub(crate) struct Attachment {
 pub(crate) async fn run_attached(client: &Client, work: NewWork, attachment: Attachment) -> anyhow::Result<u8> {
     // Before submitting, so that an early Ctrl-C cannot leave the command behind.
     let mut stops = Stops::listen(attachment.is_private)?;
-    let has_stdin = work.command().is_some_and(|command| command.open_stdin);
+    let offers_stdin = work.command().is_some_and(|command| command.open_stdin);
 
     let mut submitting = pin!(work.send(client));
     let (app, early_signal) = tokio::select! {
@@ -102,6 +112,7 @@ pub(crate) async fn run_attached(client: &Client, work: NewWork, attachment: Att
     if !attachment.is_private && io::stderr().is_terminal() && app.state() != v1::ApplicationState::Waiting {
         console::say(format_args!("submitted {}", app.id));
     }
+    let has_stdin = offers_stdin && app.job.is_none() && app.gang_size == 0;
     let session = Session { has_stdin, client_number: 0, from: None, stops, early_signal };
     stay_with(client, app, attachment, session).await
 }
@@ -167,9 +178,7 @@ async fn stay_with(
         ended = &mut finishing => return match ended {
             Ok((app, ())) => {
                 summary::say_ending(&app, is_private);
-                Ok(match status_form {
-                    StatusForm::PassedOn => exit_status(&app), StatusForm::ByKind if app.job.is_none() => exit_status(&app), StatusForm::SuccessOrFailure | StatusForm::ByKind => exit_status(&app).min(1),
-                })
+                Ok(status_form.status_of(&app))
             }
             Err(error) if error.is::<Detached>() => {
                 drop(raw.take());

@@ -261,17 +261,12 @@ impl Work {
 
 impl Command {
     fn check_stop_signal(&self) -> Result<(), BadInput> {
-        let lead = Duration::from_millis(self.stop_signal.map_or(0, |stop| stop.lead_ms));
-        match self.time_limit {
-            _ if lead.is_zero() => Ok(()),
-            None => Err(BadInput(
+        if self.time_limit.is_none() && self.stop_signal.is_some_and(|stop| stop.lead_ms > 0) {
+            return Err(BadInput(
                 "the signal is to come ahead of a time limit, and there is none; give one, or leave the @ out".into(),
-            )),
-            Some(limit) if limit <= lead => Err(BadInput(
-                "the signal would be sent at the start; make the time after @ shorter than the time limit".into(),
-            )),
-            Some(_) => Ok(()),
+            ));
         }
+        Ok(())
     }
 
     fn prepare(self, shared: &v1::Command, request: Request) -> Result<Prepared, BadInput> {

@@ -200,7 +200,8 @@ impl Engine {
         self.forget_long_lost();
         self.is_settled = self.state.cluster.schedule(self.now, SCHEDULING_BUDGET);
         if self.submit_due_gangs()? {
-            // The jobs that they belong to are reconciled, and they have their turns, in the next batch.
+            // Their submitters are not to be told that they wait if there is room.
+            self.state.cluster.schedule(self.now, SCHEDULING_BUDGET);
             self.is_settled = false;
         }
         self.forget_archived();

@@ -153,7 +153,7 @@ impl State {
 
     /// Whether nothing can be started from its submission any more.
     pub(crate) fn is_spent(&self, app: &Application) -> bool {
-        entry::is_spent(app, self.submissions.runs_spark(app.id.number()))
+        entry::is_spent(app, self.submissions.is_never_rerun(app.id.number()))
     }
 
     /// Drops what was kept beside an application that the cluster has forgotten.

@@ -97,7 +97,7 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
     let first_shown = app.executors.len().saturating_sub(EXECUTORS_SHOWN);
     let (tasks, attempts) = match &app.workload {
         Workload::Gang(gang) => (gang::counts(app, gang), gang::attempts(app, gang, first_shown)),
-        Workload::Job(run) => (run.progress.counts(&run.job, None).into(), Vec::new()),
+        Workload::Job(_) => (app.task_counts(None).into(), Vec::new()),
         Workload::Driven(_) => (v1::TaskCounts::default(), Vec::new()),
     };
     let mut executors: Vec<v1::Executor> = (0..).zip(&app.executors).skip(first_shown).map(Into::into).collect();

@@ -80,6 +80,11 @@ impl v1::Command {
         if let Some(v1::command::Output::OutputPath(path)) = &self.output { Some(path) } else { None }
     }
 
+    /// How long before its time limit it gets its stop signal.
+    pub fn lead_ms(&self) -> u64 {
+        self.stop_signal.map_or(0, |stop| stop.lead_ms)
+    }
+
     /// This command, with what it leaves out taken from `base` and its variables added to that one's.
     pub fn on_top_of(&self, base: Option<&Self>) -> Self {
         let Some(base) = base else { return self.clone() };
@@ -95,6 +100,7 @@ impl v1::Command {
             umask: self.umask.or(base.umask),
             soft_limits: base.soft_limits.clone().into_iter().chain(self.soft_limits.clone()).collect(),
             gpu_uuids: self.gpu_uuids || base.gpu_uuids,
+            has_clean_env: self.has_clean_env || base.has_clean_env,
             grace_ms: self.grace_ms.or(base.grace_ms),
             stop_signal: self.stop_signal.or(base.stop_signal),
             named_variables: base.named_variables.iter().chain(&self.named_variables).cloned().collect(),
@@ -147,6 +153,8 @@ impl TryFrom<&v1::Command> for Invocation {
             invalid("the output path names no file; write one such as out/{task}.log, or none")
         } else if command.output_path().is_some_and(|path| path.len() > MAX_PATH_BYTES) {
             invalid("the output path is longer than any that Linux takes; shorten it")
+        } else if (1..=command.lead_ms()).contains(&command.time_limit_ms) {
+            invalid("the signal would be sent at the start; make the time after @ shorter than the time limit")
         } else if command.spark.as_ref().is_some_and(|spark| spark.role.is_none()) {
             invalid("`spark` has no role; set `executor` or `driver`")
         } else if !directory.is_empty() && !directory.as_bytes().starts_with(b"/") {

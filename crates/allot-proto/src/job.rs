@@ -6,7 +6,7 @@ use allot_core::{Job, Stage, TaskCounts, TaskFailure, TaskReport, TaskSet};
 use prost::Message;
 
 use crate::output_files::OutputFiles;
-use crate::template::{ENTRY, Row, mentions};
+use crate::template::{ENTRY, Row, TASK, mentions};
 use crate::v1::stage::Size;
 use crate::{Invalid, Invocation, addresses_from_wire, addresses_to_wire, v1};
 
@@ -134,6 +134,9 @@ fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, files: &mut OutputFi
     stage.tasks.extract(&blank);
     if wire.gang_size > 0 && !wire.lines.is_empty() {
         return Err(Invalid("a gang is one task; leave out either the gang or the lines".into()));
+    }
+    if wire.gang_size > 0 && command.words().iter().any(|word| mentions(word.as_bytes(), TASK)) {
+        return Err(Invalid("{task} is not filled into the arguments of a gang; each member has $RANK".into()));
     }
     // The members of a gang have their ranks for {task}.
     let writers = if wire.gang_size > 0 { &TaskSet::range(0, wire.gang_size - 1) } else { &stage.tasks };

@@ -117,3 +117,36 @@ fn a_gang_that_could_never_fit_is_refused_with_its_job() {
     let (cluster, _worker) = Cluster::with_gpus(1);
     cluster.allot(&["submit", &pipeline(&cluster, "")]).says(2, &["stage train", "could never hold 2 members"]);
 }
+
+#[test]
+fn a_stages_gang_that_has_room_is_never_said_to_wait() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let file = cluster.sandbox.write("job.toml", "[[stage]]\nname = 'a'\ngang = 2\ncommand = ['sleep', '600']");
+    assert_eq!(cluster.allot(&["submit", "--detach", &file]).ok().stderr, "");
+    assert_eq!(cluster.json(&["show", "job"])["tasks"]["running"], 1);
+}
+
+#[test]
+fn releasing_a_job_releases_a_gang_that_was_held_by_itself() {
+    let (cluster, _worker) = Cluster::with_gpus(2);
+    cluster.allot(&["submit", "--detach", &pipeline(&cluster, "sleep 600")]).ok();
+    cluster.lines_in("members", 2);
+    cluster.allot(&["hold", "job/train"]).ok();
+    cluster.allot(&["requeue", "job/train"]).ok();
+    cluster.allot(&["release", "job"]).ok();
+    cluster.lines_in("members", 4);
+}
+
+#[test]
+fn a_task_number_in_the_arguments_of_a_gang_is_refused() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let file = cluster.sandbox.write("job.toml", "[[stage]]\nname = 'a'\ngang = 2\ncommand = ['echo', '{task}']");
+    cluster.allot(&["submit", &file]).says(2, &["$RANK"]);
+}
+
+#[test]
+fn detached_work_that_follows_a_failure_says_that_it_has_failed() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.attach(&["--name", "first"], "false").finish();
+    cluster.attach(&["--detach", "--after", "first"], "true").finish().says(0, &["has failed", "its dependency"]);
+}

@@ -1,6 +1,7 @@
 //! `allot rerun` of commands and gangs, and with other options.
 
 use crate::cluster::Cluster;
+use crate::sandbox::ALLOT;
 
 const DESCRIBE: &str = "echo $SEED $ALLOT_CPUS $CUDA_VISIBLE_DEVICES $WORLD_SIZE; exit 3";
 
@@ -43,4 +44,28 @@ fn an_administrators_environment_never_goes_into_another_users_work() {
     let id = cluster.detach_as(&cluster.user("ana"), &[], "true");
     cluster.allot(&["wait", &id]).ok();
     cluster.allot(&["rerun", &id]).says(2, &["must not go to another user"]);
+}
+
+#[test]
+fn a_command_with_a_clean_environment_does_not_get_the_callers() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.attach(&["--name", "fit", "--clean-env"], "echo ${SEED:-none}").finish().ok();
+    let again = cluster.sandbox.spawn(cluster.client(&["rerun", "fit"]).env("SEED", "7")).finish();
+    assert_eq!(again.ok().stdout, "none\n");
+}
+
+#[test]
+fn a_command_that_runs_again_reads_the_callers_input() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.attach(&["--name", "fit"], "cat").finish().ok();
+    cluster.sandbox.write("input", "data\n");
+    let mut shell = cluster.sandbox.command("sh", &["-c", "\"$0\" rerun fit <input", ALLOT]);
+    assert_eq!(cluster.sandbox.spawn(shell.env("ALLOT_MASTER", &cluster.address)).finish().ok().stdout, "data\n");
+}
+
+#[test]
+fn a_new_limit_must_leave_time_before_the_stop_signal() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.attach(&["--name", "fit", "--time-limit", "2h", "--signal", "USR1@1h"], "true").finish().ok();
+    cluster.allot(&["rerun", "fit", "--time-limit", "1h"]).says(2, &["sent at the start"]);
 }

@@ -119,3 +119,10 @@ fn a_wait_that_times_out_leaves_the_work_alone() {
     cluster.allot(&["wait", "--mine", "--timeout", "100ms"]).says(124, &[&id]);
     assert_eq!(cluster.state(&id), "running");
 }
+
+#[test]
+fn killing_every_other_task_of_a_huge_array_is_refused() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let id = cluster.detach(&["--hold", "--array", "1-1000000"], "true");
+    cluster.allot(&["kill", &id, "--task", "1-1000000:2"]).says(2, &["10000 separate ranges"]);
+}

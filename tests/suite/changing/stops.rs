@@ -52,8 +52,30 @@ fn a_kill_cuts_a_graceful_stop_short() {
 fn a_program_that_saves_and_exits_ahead_of_its_limit_has_not_finished() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     let ended = cluster.attach(&["--time-limit", "1h", "--signal", "USR1@3599s"], TRAINER).finish();
-    ended.says(143, &["time limit"]);
+    ended.says(143, &["after the signal that warns of its time limit"]);
     assert_eq!(cluster.lines_in("saves", 1), ["saved"]);
+}
+
+#[test]
+fn an_extension_while_a_program_saves_does_not_make_its_exit_a_finish() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let script = "trap 'echo >saving' USR1; trap 'exit 0' USR2; while :; do sleep 0.05; done";
+    let id = cluster.detach(&["--time-limit", "1h", "--signal", "USR1@3599s"], script);
+    cluster.lines_in("saving", 1);
+    cluster.allot(&["update", &id, "--time-limit", "+1h"]).ok();
+    cluster.allot(&["signal", &id, "USR2"]).ok();
+    cluster.allot(&["wait", &id]).says(143, &["time limit"]);
+}
+
+#[test]
+fn a_requeue_after_the_warning_signals_again_and_waits_only_for_the_grace_period() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let script = "[ $ALLOT_ATTEMPT = 1 ] || exit 0; trap 'echo >>saves' USR1; while :; do sleep 0.05; done";
+    let id = cluster.detach(&["--time-limit", "1h", "--signal", "USR1@3599s", "--grace", "1s"], script);
+    cluster.lines_in("saves", 1);
+    cluster.allot(&["requeue", &id]).ok();
+    cluster.lines_in("saves", 2);
+    cluster.allot(&["wait", &id]).ok();
 }
 
 #[test]

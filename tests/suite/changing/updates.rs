@@ -36,13 +36,33 @@ fn an_extended_limit_holds_without_a_master_or_a_worker_for_every_kind() {
 #[test]
 fn a_limit_that_is_set_while_the_worker_is_away_applies_when_it_returns() {
     let (cluster, mut worker) = Cluster::with_gpus(0);
-    let id = cluster.detach(&["--array", "1-2", "--max-running", "1"], "echo >>started; sleep 600");
+    let id = cluster.detach(&[], "echo >>started; sleep 600");
     cluster.lines_in("started", 1);
     worker.process.stop(Signal::KILL);
     cluster.wait_for_worker(&worker.id, "connected", false.into());
-    cluster.allot(&["update", &id, "--time-limit", "200ms"]).says(0, &["not connected"]);
+    cluster.allot(&["update", &id, "--time-limit", "4s"]).says(0, &["not connected"]);
     let _worker = cluster.worker("w", 0, "");
-    cluster.allot(&["wait", &id]).says(1, &["2 failed", "time limit of 200ms"]);
+    cluster.allot(&["wait", &id]).says(143, &["time limit of 4s"]);
+}
+
+#[test]
+fn a_task_that_is_past_a_new_limit_keeps_its_old_one_and_the_next_gets_the_new() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let script = "trap 'exit 0' USR1; echo >>started; sleep 600 & wait";
+    let id = cluster.detach(&["--array", "1-2", "--max-running", "1"], script);
+    cluster.lines_in("started", 1);
+    cluster.allot(&["update", &id, "--time-limit", "1ms"]).ok();
+    cluster.allot(&["signal", &id, "USR1"]).ok();
+    cluster.allot(&["wait", &id]).says(1, &["1 of 2 tasks finished", "time limit of 1ms"]);
+}
+
+#[test]
+fn a_limit_that_would_bring_the_stop_signal_at_once_is_refused() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let id = cluster.detach(&["--time-limit", "2h", "--signal", "USR1@1h"], "echo >started; sleep 600");
+    cluster.lines_in("started", 1);
+    cluster.allot(&["update", &id, "--time-limit", "1h"]).says(2, &["its signal comes 1h ahead"]);
+    cluster.allot(&["update", &id, "--time-limit", "3600001ms"]).says(2, &["would stop it at once"]);
 }
 
 #[test]

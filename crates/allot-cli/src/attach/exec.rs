@@ -15,6 +15,8 @@ use super::raw_terminal::{self, Raw};
 use super::{SIGPIPE, stdin};
 use crate::signals::Stops;
 
+const CANNOT_DETACH: &str = "hung up on the command; only one that `allot run --pty` starts can be left running";
+
 /// Returns the status to exit with. Whatever ends this process hangs up on the command.
 pub(crate) async fn run(client: &Client, start: ExecStart) -> anyhow::Result<u8> {
     let (mut stops, has_terminal) = (Stops::listen(false)?, start.terminal.is_some());
@@ -36,7 +38,7 @@ pub(crate) async fn run(client: &Client, start: ExecStart) -> anyhow::Result<u8>
                 is_open = chunk.is_some();
                 match chunk {
                     Some(stdin::Typed::Bytes(bytes)) => exec.send(Request::Stdin(bytes)).await,
-                    Some(stdin::Typed::Detach) => return Ok(0),
+                    Some(stdin::Typed::Detach) => anyhow::bail!(CANNOT_DETACH),
                     None if has_terminal && io::stdin().is_terminal() => return Ok(0),
                     None => exec.send(Request::CloseStdin(true)).await,
                 }

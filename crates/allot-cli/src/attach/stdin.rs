@@ -236,8 +236,8 @@ impl Feeder<'_> {
             let mut chunks = Vec::new();
             tokio::select! {
                 count = self.chunks.recv_many(&mut chunks, KEYS_AHEAD) => match count {
-                    // A terminal that has hung up is no end of the input.
-                    0 if self.is_typed_at => self.is_leaving = true,
+                    // A terminal that has hung up is no end of the input, and only its submitter ends that.
+                    0 if self.is_typed_at || request.client != 0 => self.is_leaving = true,
                     _ => request.close = count == 0,
                 },
                 Some(()) = async { self.resizes.as_mut()?.recv().await } => {}
@@ -275,7 +275,8 @@ impl Feeder<'_> {
         if self.raw.take().is_some() {
             let id = &request.app_id;
             console::say(format_args!(
-                "{id} takes no more keys, since it was without a client for its idle limit; Ctrl-C kills it"
+                "{id} takes no more keys from here, since it was without a client for its idle limit; \
+                 `allot attach {id}` in another terminal returns to it, and Ctrl-C kills it"
             ));
         }
         anyhow::ensure!(

@@ -10,10 +10,11 @@ use clap::{Args, value_parser};
 use super::global_options::GlobalOptions;
 use super::resource_options::ResourceOptions;
 use super::work_options::{WorkOptions, parse_time_limit};
-use crate::attach::{NewWork, StatusForm};
+use crate::attach::{NewWork, StatusForm, stdin};
 
 #[derive(Debug, Args)]
 #[command(after_help = "What is not given stays as it was, whatever default is shown here.")]
+#[command(mut_arg("local", |arg| arg.hide(true)), mut_arg("fake", |arg| arg.hide(true)))]
 pub(super) struct RerunArgs {
     /// The application's id, the number at its end, or the name of one of yours
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -49,6 +50,8 @@ pub(super) async fn rerun(args: RerunArgs, global: &GlobalOptions) -> anyhow::Re
         resources: args.resources.changes()?,
         ..args.options.rerun_request()?
     };
-    request.command.get_or_insert_default().output = args.output.and_then(Into::into);
+    let command = request.command.get_or_insert_default();
+    command.output = args.output.and_then(Into::into);
+    command.open_stdin = !args.options.follow.detach && stdin::is_present();
     args.options.follow.send(&global.connect().await?, NewWork::Rerun(request.into()), StatusForm::ByKind).await
 }

@@ -20,6 +20,16 @@ use crate::settings;
 
 /// Long enough to get a connection back, and short enough that a forgotten shell soon frees its devices.
 const USUAL_IDLE_LIMIT: Duration = Duration::from_secs(3600);
+/// An attached client is heard from several times a minute.
+const SHORTEST_IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+fn parse_idle_limit(text: &str) -> Result<Duration, String> {
+    if text == "none" {
+        return Ok(Duration::from_millis(u64::MAX));
+    }
+    let limit = parse_time_limit(text)?;
+    if limit < SHORTEST_IDLE_LIMIT { Err("give 1min or more, or none".into()) } else { Ok(limit) }
+}
 
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("many").args(["array", "each_line", "each_row"]).multiple(true)))]
@@ -44,8 +54,8 @@ pub(super) struct RunArgs {
     /// Give the command a terminal, as for an interactive shell; Enter ~ d leaves it running, and Enter ~ . ends it
     #[arg(long, conflicts_with_all = ["many", "gang", "output"])]
     pty: bool,
-    /// With --pty: end its input, and so a shell, once no client has been attached for this long [default: 1h]
-    #[arg(long, value_name = "TIME", requires = "pty", value_parser = parse_time_limit, allow_hyphen_values = true)]
+    /// With --pty: end a shell or an editor once no client has been attached for this long [default: 1h]
+    #[arg(long, value_name = "TIME|none", requires = "pty", value_parser = parse_idle_limit, allow_hyphen_values = true)]
     idle_limit: Option<Duration>,
     /// Run at most this many tasks at a time
     #[arg(long, value_name = "N", requires = "many", value_parser = value_parser!(u32).range(1..))]

@@ -55,12 +55,19 @@ fn gpu_flags(gpus: &str) -> Vec<String> {
     }
 }
 
+/// Slurm's `--gpus` is for all nodes together, and ours for each member.
+fn gpus_for_each(gpus: &str, nodes: u32) -> Option<String> {
+    let (model, count) = gpus.split_at(gpus.rfind(':').map_or(0, |colon| colon + 1));
+    count.parse::<u32>().ok().filter(|count| count % nodes == 0).map(|count| format!("{model}{}", count / nodes))
+}
+
 /// None if there is no such thing here.
-fn equivalent(name: &str, value: &str) -> Option<Vec<String>> {
+fn equivalent(name: &str, value: &str, nodes: u32) -> Option<Vec<String>> {
     let flag = |flag: &str, value: &str| Some(vec![flag.to_owned(), value.to_owned()]);
     let is_number = value.parse::<u64>().is_ok();
     match name {
         "gres" if !value.contains(',') => Some(gpu_flags(value.strip_prefix("gpu")?.trim_start_matches(':'))),
+        "gpus" if nodes > 1 => Some(gpu_flags(&gpus_for_each(value, nodes)?)),
         "gpus" | "gpus-per-node" | "gpus-per-task" => Some(gpu_flags(value)),
         "cpus-per-task" => flag("--cpus", value),
         "mem" if value != "0" => {
@@ -75,12 +82,16 @@ fn equivalent(name: &str, value: &str) -> Option<Vec<String>> {
         "job-name" => flag("--name", value),
         "output" => {
             let placeholders = [("%j", "{id}"), ("%A", "{id}"), ("%a", "{task}"), ("%x", "{name}")];
-            flag(
-                "--output",
-                &placeholders.iter().fold(value.to_owned(), |path, (theirs, ours)| path.replace(theirs, ours)),
-            )
+            let path = placeholders.iter().fold(value.to_owned(), |path, (theirs, ours)| path.replace(theirs, ours));
+            // Each member of a gang needs a file of its own.
+            flag("--output", &if nodes > 1 && !path.contains("{task}") { format!("{path}.{{task}}") } else { path })
         }
-        "array" | "chdir" | "signal" => flag(&format!("--{name}"), value.trim_start_matches("B:")),
+        "array" | "chdir" => flag(&format!("--{name}"), value),
+        "signal" => {
+            let signal = value.rsplit(':').next()?;
+            let (signal, seconds) = signal.split_once('@').unwrap_or((signal, "60"));
+            flag("--signal", &format!("{signal}@{seconds}s"))
+        }
         "nodes" | "ntasks" if value == "1" => Some(Vec::new()),
         "nodes" if is_number => flag("--gang", value),
         "nodelist" if !value.contains('[') => flag("--where", &format!("host={}", value.replace(',', "|"))),
@@ -96,8 +107,9 @@ fn equivalent(name: &str, value: &str) -> Option<Vec<String>> {
 
 fn warning(name: &str, script: &str) -> Option<String> {
     let (options, mut flags, mut others) = (options(script), Vec::new(), Vec::new());
+    let nodes = options.iter().find(|(name, _)| name == "nodes").and_then(|(_, count)| count.parse().ok()).unwrap_or(1);
     for (name, value) in &options {
-        match equivalent(name, value) {
+        match equivalent(name, value, nodes) {
             Some(words) => flags.extend(words),
             None => others.push(if name.starts_with('-') { name.clone() } else { format!("--{name}") }),
         }
@@ -122,5 +134,24 @@ pub(super) fn warn_of_directives(argv: &[OsString], directory: &Path) {
         && !head.contains(&0)
     {
         warning(&script.to_string_lossy(), &String::from_utf8_lossy(&head)).into_iter().for_each(console::warn);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slurms_totals_and_defaults_are_carried_over() {
+        for (directive, options) in [
+            ("--signal=B:USR1", "--signal USR1@60s"),
+            ("--signal=USR1@300", "--signal USR1@300s"),
+            ("--gpus=8 -N 2", "--gpus 4 --gang 2"),
+            ("-N 2 -o o-%j.out", "o-{id}.out.{task}"),
+            ("--gpus=3 -N 2", "no direct equivalent of --gpus"),
+        ] {
+            let warning = warning("job.sh", &format!("#SBATCH {directive}")).unwrap();
+            assert!(warning.contains(options), "{warning}");
+        }
     }
 }

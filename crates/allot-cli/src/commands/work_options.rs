@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_client::{BadInput, Client, Environment, Prepared, Submission, Work, waiting_notice};
+use allot_client::{BadInput, Client, Environment, Prepared, Submission, Work, reason, waiting_notice};
 use allot_config::{Role, Settings};
 use allot_core::OnWorkerLost;
 use allot_proto::v1;
@@ -73,6 +73,8 @@ impl FollowOptions {
         let app = work.send(client).await?;
         if let Some(notice) = waiting_notice(&app) {
             console::say(notice);
+        } else if app.state() == v1::ApplicationState::Failed {
+            console::warn(format_args!("{} has failed: {}", app.id, reason(&app)));
         }
         console::print(console::plain(&app.id))?;
         Ok(0)
@@ -156,6 +158,7 @@ impl WorkOptions {
         self.set_variables(&mut own)?;
         let mut command = v1::Command {
             umask: None,
+            has_clean_env: false,
             gpu_uuids: self.gpu_uuids,
             grace_ms: self.grace.map(|grace| grace.as_millis() as u64),
             stop_signal: self.signal,

@@ -21,6 +21,7 @@ pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
     /// Those of the variables that were set, and not inherited.
     named: BTreeSet<String>,
+    is_clean: bool,
 }
 
 impl Environment {
@@ -38,13 +39,14 @@ impl Environment {
             soft_limits: BTreeMap::new(),
             variables: BTreeMap::new(),
             named: BTreeSet::new(),
+            is_clean: true,
         })
     }
 
     /// Like [`Self::clean`], but with this process's limits and variables, less those that describe its own machine
     /// or grant.
     pub fn inherited(directory: Option<&Path>) -> Result<Self, BadInput> {
-        let mut environment = Self { soft_limits: own_soft_limits(), ..Self::clean(directory)? };
+        let mut environment = Self { soft_limits: own_soft_limits(), is_clean: false, ..Self::clean(directory)? };
         for (name, value) in std::env::vars_os() {
             if name == "PWD" && directory.is_some() {
                 environment.variables.insert(name, environment.directory.clone().into());
@@ -70,10 +72,11 @@ impl Environment {
 }
 
 impl From<Environment> for v1::Command {
-    fn from(Environment { directory, umask, soft_limits, variables, named }: Environment) -> Self {
+    fn from(Environment { directory, umask, soft_limits, variables, named, is_clean }: Environment) -> Self {
         Self {
             umask: Some(umask),
             named_variables: named.into_iter().collect(),
+            has_clean_env: is_clean,
             soft_limits,
             ..Invocation { argv: Vec::new(), env: variables, directory: Some(directory) }.into()
         }

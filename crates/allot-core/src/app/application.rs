@@ -6,7 +6,8 @@ use crate::ids::{AppId, ExecutorId, User};
 use crate::pauses::WorkKey;
 use crate::time::Timestamp;
 use crate::workload::{
-    Action, AppSpec, AppView, Assignment, Context, Demand, Driving, Gang, Job, Need, Progress, Status, Step, Workload,
+    Action, AppSpec, AppView, Assignment, Context, Demand, Driving, Gang, Job, Need, Progress, Status, Step,
+    TaskCounts, Workload,
 };
 
 /// The state of an application as users see it.
@@ -117,18 +118,28 @@ impl Application {
         self.workload.is_cleared_to_start(&self.executors, index)
     }
 
-    /// Whether this executor, which is to stop, gets its command's stop signal in place of TERM.
-    pub fn stops_gracefully(&self, index: u32) -> bool {
+    /// Those of a job, or of one of its stages. While the job runs, a stage's gang counts as one running task.
+    pub fn task_counts(&self, stage: Option<usize>) -> TaskCounts {
+        let Some((job, progress)) = self.job() else { return TaskCounts::default() };
+        let stages = stage.map_or(&progress.stages[..], |stage| &progress.stages[stage..=stage]);
+        let gangs = stages.iter().flat_map(|ours| &ours.gang).filter(|gang| !gang.has_ended);
+        let running_gangs = if self.state == AppState::Running { gangs.count() as u64 } else { 0 };
+        let counts = progress.counts(job, stage);
+        TaskCounts { running: counts.running + running_gangs, ..counts }
+    }
+
+    /// Why this executor, which is to stop, gets its command's stop signal in place of TERM, if it does.
+    pub fn graceful_stop(&self, index: u32) -> Option<Cause> {
         // The members of a gang reach their time limit together, and the slowest may be the one that saves.
         let has_timed_out = |gang: &Gang| {
             let members = gang.attempts(&self.executors).nth((index / gang.size) as usize).unwrap_or_default();
             members.iter().any(|member| member.cause == Some(Cause::TimeLimit))
         };
         match self.executors.get(index as usize).and_then(|executor| executor.cause) {
-            _ if self.killed_by.is_some() => false,
-            Some(Cause::Requeued) => true,
-            Some(Cause::Released) => self.gang().is_some_and(has_timed_out),
-            _ => false,
+            _ if self.killed_by.is_some() => None,
+            Some(Cause::Requeued) => Some(Cause::Requeued),
+            Some(Cause::Released) if self.gang().is_some_and(has_timed_out) => Some(Cause::TimeLimit),
+            _ => None,
         }
     }
 

@@ -31,7 +31,7 @@ impl Cluster {
         // Those that are saving their state now get TERM as well.
         let saving = app
             .live_executors()
-            .filter(|(id, it)| it.state == ExecutorState::Stopping && app.stops_gracefully(id.index));
+            .filter(|(id, it)| it.state == ExecutorState::Stopping && app.graceful_stop(id.index).is_some());
         self.outcome.amended.extend(saving.map(|(id, _)| id));
         self.apps.get_mut(id).killed_by = Some(by);
         self.outcome.applications.insert(id.clone());

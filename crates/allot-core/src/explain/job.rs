@@ -22,7 +22,7 @@ fn tally(counts: TaskCounts, rest: &str) -> String {
 impl Explainer<'_> {
     pub(super) fn explain_job(self, app: &Application, view: JobView<'_>) -> Explanation {
         let JobView { job, progress, .. } = view;
-        let counts = progress.counts(job, None);
+        let counts = app.task_counts(None);
         let halt = if app.killed_by.is_some() {
             format!("{}: ", killed(app))
         } else if view.is_halted() {

@@ -91,7 +91,7 @@ impl<'a> Explainer<'a> {
             Some((_, Some(misfit))) => format!("waiting for {}", misfit.subject()),
             Some((worker, None)) if worker.is_reserved => "room is reserved".into(),
             Some((_, None)) if want.least > 1 => "waiting for more room".into(),
-            Some((_, None)) => "avoids a bad worker".into(),
+            Some((_, None)) => "waiting for a worker".into(),
         }
     }
 }

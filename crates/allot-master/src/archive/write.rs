@@ -48,7 +48,7 @@ fn add_application(
         record,
     ];
     let insert = "INSERT INTO applications VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING";
-    if connection.prepare_cached(insert)?.execute(columns)? == 0 || is_spent(&app, submission.runs_spark()) {
+    if connection.prepare_cached(insert)?.execute(columns)? == 0 || is_spent(&app, submission.is_never_rerun()) {
         return Ok(());
     }
     for (digest, blob) in submission.digests().filter_map(|digest| blobs.get_key_value(digest)) {

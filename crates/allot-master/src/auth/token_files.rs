@@ -1,7 +1,7 @@
 //! What a master writes into its folder for people to copy.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 

@@ -1,6 +1,6 @@
 //! The entries of a worker's desired state.
 
-use allot_core::{Application, Executor, ExecutorId, ExecutorState, Goal, Order, Worker};
+use allot_core::{Application, Cause, Executor, ExecutorId, ExecutorState, Goal, Order, Worker};
 use allot_proto::addresses_to_wire;
 use allot_proto::v1::order::Kind;
 use allot_proto::v1::spark_launch::Role;
@@ -13,7 +13,7 @@ use crate::views::gang;
 
 pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecutor {
     let app = state.cluster.application(id.app.number()).filter(|_| state.cluster.executor(id).is_some());
-    let is_graceful = goal == Goal::Stop && app.is_some_and(|app| app.stops_gracefully(id.index));
+    let graceful_stop = app.filter(|_| goal == Goal::Stop).and_then(|app| app.graceful_stop(id.index));
     let retimed = app.filter(|_| goal == Goal::Run && state.extras_of(id.app.number()).has_new_time_limit);
     let goal = match goal {
         Goal::Run => v1::Goal::Run,
@@ -25,7 +25,8 @@ pub(crate) fn entry(state: &State, id: &ExecutorId, goal: Goal) -> DesiredExecut
         app_id: id.app.to_string(),
         index: id.index,
         goal: goal.into(),
-        is_graceful,
+        is_graceful: graceful_stop.is_some(),
+        follows_time_limit: graceful_stop == Some(Cause::TimeLimit),
         time_limits_ms: retimed.map(|app| state.submission(app).time_limits_ms()).unwrap_or_default(),
         results_offset,
         cluster_id: state.inherited_id(id).unwrap_or_default().into(),

@@ -37,13 +37,13 @@ pub(crate) fn is_id(text: &str) -> bool {
 }
 
 /// Whether its environment and its lines may go. They are kept for a rerun of a job that did not finish, and of a
-/// command or a gang that failed. Spark's processes are never run again.
-pub(crate) fn is_spent(app: &Application, runs_spark: bool) -> bool {
+/// command or a gang that failed. Spark's processes and terminal sessions are never run again.
+pub(crate) fn is_spent(app: &Application, is_never_rerun: bool) -> bool {
     match app.state {
         AppState::Waiting | AppState::Running => false,
         AppState::Finished => true,
         AppState::Killed => app.job().is_none(),
-        AppState::Failed => runs_spark || app.driving().is_some(),
+        AppState::Failed => is_never_rerun || app.driving().is_some(),
     }
 }
 

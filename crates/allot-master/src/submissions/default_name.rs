@@ -6,8 +6,8 @@ use allot_core::is_interpreter;
 
 const SCRIPT_ENDINGS: [&str; 9] = [".py", ".sh", ".R", ".r", ".jl", ".js", ".pl", ".rb", ".ipynb"];
 /// Programs that start another, which their arguments name.
-const LAUNCHERS: [&str; 10] =
-    ["uv", "poetry", "pixi", "conda", "micromamba", "accelerate", "deepspeed", "mpirun", "timeout", "nice"];
+const LAUNCHERS: [&str; 11] =
+    ["env", "uv", "poetry", "pixi", "conda", "micromamba", "accelerate", "deepspeed", "mpirun", "timeout", "nice"];
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
 
 fn file_name(path: &str) -> &str {
@@ -22,38 +22,43 @@ fn is_script(word: &str) -> bool {
     is_plain(word) && SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending))
 }
 
-/// The first script that a shell's command text names, or else the program that it begins with.
+fn starts_another(program: &str) -> bool {
+    is_interpreter(program) || LAUNCHERS.contains(&file_name(program))
+}
+
+/// The first script that a shell's command text runs, or else its only program.
 fn named_in(text: &str) -> Option<&str> {
-    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c == ';').filter(|word| !word.is_empty()).collect();
-    let is_launcher = |word: &&str| is_interpreter(word) || LAUNCHERS.contains(&file_name(word));
-    let program = words.iter().position(is_launcher).unwrap_or(0);
-    let name = Some(default_name(&words[program..]));
-    name.filter(|name| {
-        !name.is_empty()
-            && is_plain(words[program])
-            && (program > 0 || !text.contains([';', '&', '\n']) || is_script(name))
-    })
+    let commands = text.split([';', '&', '|', '\n']).map(|command| command.split_whitespace().collect::<Vec<_>>());
+    let commands: Vec<_> = commands.filter(|words| !words.is_empty()).collect();
+    let is_telling = |words: &&Vec<&str>| commands.len() == 1 || starts_another(words[0]) || is_script(words[0]);
+    commands.iter().find(is_telling).filter(|words| is_plain(words[0])).map(|words| default_name(words))
 }
 
 pub(super) fn default_name<'a>(words: &[&'a str]) -> &'a str {
-    let Some((program, arguments)) = words.split_first() else { return "" };
-    let program = file_name(program);
-    if !is_interpreter(program) && !LAUNCHERS.contains(&program) {
+    let program = file_name(words.first().unwrap_or(&""));
+    if !starts_another(program) {
         return program;
     }
-    for (position, word) in arguments.iter().enumerate() {
-        let value = arguments.get(position + 1).copied();
+    let (is_launcher, is_shell) = (LAUNCHERS.contains(&program), SHELLS.contains(&program));
+    let takes_module = program.starts_with("python") || program == "torchrun";
+    // A word after an option is that option's value, or the script. If it was the script, what follows is private.
+    let mut may_be_private = false;
+    for (position, word) in words.iter().copied().enumerate().skip(1) {
+        let (previous, next) = (words[position - 1], words.get(position + 1).copied());
+        let follows_option = previous.starts_with('-') && !previous.contains('=');
         let is_text_option = word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
-        match *word {
-            _ if is_text_option && SHELLS.contains(&program) => return value.and_then(named_in).unwrap_or(program),
-            "-c" | "-e" if !SHELLS.contains(&program) => break,
-            "-m" => return value.filter(|module| is_plain(module)).unwrap_or(program),
-            _ if is_script(word)
-                || (position == 0 && is_interpreter(program) && is_plain(word) && !is_interpreter(word)) =>
-            {
-                return file_name(word);
-            }
-            _ => {}
+        let is_number = word.starts_with(|c: char| c.is_ascii_digit()) && !is_script(word);
+        match word {
+            _ if is_text_option && is_shell && !may_be_private => return next.and_then(named_in).unwrap_or(program),
+            "-c" | "-e" if !is_shell && !is_launcher => break,
+            "-m" if takes_module && !may_be_private => return next.filter(|it| is_plain(it)).unwrap_or(program),
+            _ if word.starts_with('-') || is_number => {}
+            _ if is_launcher && (word.contains('=') || ["run", "launch"].contains(&word)) => {}
+            _ if may_be_private && follows_option => {}
+            _ if is_script(word) || (is_launcher && is_interpreter(word)) => return default_name(&words[position..]),
+            _ if follows_option => may_be_private = true,
+            _ if may_be_private || !is_plain(word) => break,
+            _ => return default_name(&words[position..]),
         }
     }
     program
@@ -81,6 +86,13 @@ mod tests {
             ("python -c 'import x' secret.py", "python"),
             ("./infer model.py", "infer"),
             ("bash", "bash"),
+            ("timeout 60 ./train -m secret", "train"),
+            ("nice ./fetch --token abc.sh", "fetch"),
+            ("nice -5 ./fetch --token abc.sh secret", "nice"),
+            ("bash -x job -c secret", "bash"),
+            ("sh -c 'echo python secret'", "echo"),
+            ("conda run -n lab python fit.py", "fit.py"),
+            ("accelerate launch --num_processes 4 --multi_gpu fit.py", "fit.py"),
         ] {
             let words = shlex::split(line).unwrap();
             assert_eq!(default_name(&words.iter().map(String::as_str).collect::<Vec<_>>()), name, "{line}");

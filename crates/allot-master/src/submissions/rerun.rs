@@ -6,6 +6,8 @@ use allot_proto::v1;
 use super::{BlobError, BlobSource, Submission};
 use crate::rejection::Rejection;
 
+const DROPPED: &str = "its environment is no longer kept";
+
 pub(crate) struct Rerun {
     /// It has yet to be checked, which takes long for a large job.
     pub(crate) request: v1::SubmitRequest,
@@ -22,7 +24,7 @@ impl Submission {
     ) -> Result<Rerun, Rejection> {
         let refusal = |problem: String| Rejection::NotRerunnable(app.id.to_string(), problem);
         self.check_rerun(app).map_err(|problem| refusal(problem.into()))?;
-        let (mut request, has_new_environment) = match self.clone().whole_request(source) {
+        let (mut request, lacks_environment) = match self.clone().whole_request(source) {
             Ok(whole) => (whole, self.secrets.are_dropped()),
             Err(BlobError::Missing(_)) if self.job().is_none() => (self.clone().into(), true),
             Err(BlobError::Missing(_)) => {
@@ -36,8 +38,13 @@ impl Submission {
         if !overrides.words().is_empty() {
             return Err(Rejection::Invalid("`command` has arguments; submit other arguments anew".into()));
         }
-        if let Some(command) = request.command.as_mut().filter(|_| has_new_environment) {
-            take_environment(command, changes.environment.take(), &overrides).map_err(refusal)?;
+        let mut has_new_environment = false;
+        if let Some(command) = request.command.as_mut().filter(|_| lacks_environment) {
+            check_named_variables(command, &overrides).map_err(refusal)?;
+            if !command.has_clean_env {
+                take_environment(command, changes.environment.take()).map_err(refusal)?;
+                has_new_environment = true;
+            }
         }
         match (&mut request.job, app.job()) {
             (Some(job), Some((stages, progress))) => {
@@ -72,7 +79,7 @@ impl Submission {
             Err("it has not ended; wait for it, kill it, or use `allot requeue`")
         } else if counts.is_some_and(|counts| counts.finished == counts.total) {
             Err("all its tasks have succeeded, so there is nothing left to do")
-        } else if self.executor_command().is_some_and(|command| command.terminal.is_some()) {
+        } else if self.has_terminal() {
             Err("it is a terminal session; start another with `allot run --pty`")
         } else {
             Ok(())
@@ -81,13 +88,7 @@ impl Submission {
 }
 
 /// A variable that was set for the command must not silently be missing, or have the value of the caller's shell.
-fn take_environment(
-    command: &mut v1::Command,
-    given: Option<v1::Command>,
-    overrides: &v1::Command,
-) -> Result<(), String> {
-    const DROPPED: &str = "its environment is no longer kept";
-    let given = given.ok_or_else(|| format!("{DROPPED}; send one in `environment`"))?;
+fn check_named_variables(command: &v1::Command, overrides: &v1::Command) -> Result<(), String> {
     let missing = command
         .named_variables
         .iter()
@@ -96,6 +97,11 @@ fn take_environment(
     if !flags.is_empty() {
         return Err(format!("{DROPPED}, and it was given variables of its own; add {}", flags.join(" ")));
     }
+    Ok(())
+}
+
+fn take_environment(command: &mut v1::Command, given: Option<v1::Command>) -> Result<(), String> {
+    let given = given.ok_or_else(|| format!("{DROPPED}; send one in `environment`"))?;
     (command.env, command.raw_env, command.soft_limits) = (given.env, given.raw_env, given.soft_limits);
     if !command.directory.is_empty() {
         command.env.insert("PWD".into(), command.directory.clone());
@@ -138,6 +144,7 @@ fn change_single(
     change_command(command, changes, overrides);
     request.retries = changes.retries.unwrap_or(request.retries);
     request.gang_size = changes.gang_size.unwrap_or(request.gang_size);
+    command.open_stdin = overrides.open_stdin && request.gang_size == 0;
     if request.gang_size > 1 && command.output_path().is_some_and(|path| !path.contains("{task}")) {
         return Err("the members would overwrite each other's output; give an --output with {task} in it".into());
     }

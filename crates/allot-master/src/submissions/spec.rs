@@ -203,6 +203,21 @@ impl Submission {
         self.executor_command().is_some_and(|command| command.spark.is_some())
     }
 
+    pub(crate) fn has_terminal(&self) -> bool {
+        self.executor_command().is_some_and(|command| command.terminal.is_some())
+    }
+
+    pub(crate) fn is_never_rerun(&self) -> bool {
+        self.runs_spark() || self.has_terminal()
+    }
+
+    /// The longest time by which a signal comes ahead of a time limit.
+    pub(crate) fn lead_ms(&self) -> u64 {
+        let Some(work) = self.job() else { return self.executor_command().map_or(0, v1::Command::lead_ms) };
+        let signal_of = |stage| work.commands_of(stage).find_map(|command| command.stop_signal);
+        (0..work.submitted.stages.len()).filter_map(signal_of).map(|stop| stop.lead_ms).max().unwrap_or(0)
+    }
+
     /// That of its command, or of each stage. 0 is none.
     pub(crate) fn time_limits_ms(&self) -> Vec<u64> {
         match self.job() {

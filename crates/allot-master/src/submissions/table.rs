@@ -44,7 +44,7 @@ impl Submission {
 impl Form {
     fn of(submission: Submission) -> Self {
         match &submission.work {
-            Work::Command(work) | Work::Gang { member: work, .. } if work.command.spark.is_none() => {
+            Work::Command(_) | Work::Gang { .. } if !submission.is_never_rerun() => {
                 Self::Packed(submission.encode().into())
             }
             _ => Self::Whole(submission.into()),
@@ -172,8 +172,8 @@ impl SubmissionTable {
         self.unless_packed(number)?.driver()
     }
 
-    pub(crate) fn runs_spark(&self, number: u64) -> bool {
-        self.unless_packed(number).is_some_and(Submission::runs_spark)
+    pub(crate) fn is_never_rerun(&self, number: u64) -> bool {
+        self.unless_packed(number).is_some_and(Submission::is_never_rerun)
     }
 
     pub(crate) fn is_spark_driver(&self, number: u64) -> bool {

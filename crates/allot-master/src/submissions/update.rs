@@ -42,6 +42,9 @@ impl Submission {
         let after: Vec<_> = before.iter().map(changed).collect();
         if after.iter().any(|limit| *limit > LONGEST_LIMIT_MS) {
             return Err("a time limit may be up to 3650d; ask for less".into());
+        } else if matches!(change, TimeLimit::TimeLimitMs(limit) if (1..=self.lead_ms()).contains(&limit)) {
+            let lead = words::duration(self.lead_ms());
+            return Err(format!("its signal comes {lead} ahead of its time limit; give a longer limit than that"));
         }
         // A job's defaults come last, and no stage is to fall back on them.
         for (command, limit) in self.commands_mut().into_iter().zip(after.iter().chain([&0])) {

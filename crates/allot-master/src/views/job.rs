@@ -83,7 +83,7 @@ fn stages(
         v1::StageStatus {
             name: stage.name.clone(),
             state: state.into(),
-            tasks: Some(progress.counts(job, Some(index)).into()),
+            tasks: Some(app.task_counts(Some(index)).into()),
             profile: Some((&stage.profile).into()),
             failed_tasks,
             unfinished_tasks,

@@ -180,7 +180,11 @@ impl ExecutorTable {
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
                 (Goal::Stop, Some(Life::Running { .. }), _) => {
-                    let kind = if wanted.is_graceful { StopKind::Graceful } else { StopKind::Term };
+                    let kind = match (wanted.is_graceful, wanted.follows_time_limit) {
+                        (false, _) => StopKind::Term,
+                        (true, false) => StopKind::Graceful,
+                        (true, true) => StopKind::TimeLimit,
+                    };
                     runtime.tell(&key, call::Kind::Stop(kind.into()));
                 }
                 (Goal::Run, Some(Life::Running { .. }), _) => {

@@ -5,7 +5,6 @@ use std::io;
 use std::time::Duration;
 
 use allot_core::Exit;
-
 use allot_proto::executor::v1::{Call, Reply, StopKind, call, reply};
 use rustix::process::Signal;
 use tokio::net::UnixStream;
@@ -23,6 +22,8 @@ use crate::os::process::Process;
 const PAUSE_AFTER_FAILED_CALL: Duration = Duration::from_millis(200);
 const CONTINUE_EVERY: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_secs(5);
+const STARTED_BY_EARLIER_RELEASE: &str =
+    "an earlier release of Allot started it, so it keeps its time limit and takes no signal until it starts again";
 
 /// Sends a call on a connection of its own. Returns none if the executor process has gone.
 pub(crate) async fn call(folder: &ExecutorDir, kind: call::Kind) -> Option<Frames> {
@@ -72,11 +73,7 @@ impl Supervisor {
     pub(crate) async fn run(mut self, mut orders: mpsc::Receiver<call::Kind>) -> ExecutorEnd {
         let pass_on_orders = async {
             while let Some(order) = orders.recv().await {
-                while let Some(mut frames) = call(&self.folder, order.clone()).await
-                    && frames.receive::<Reply>().await.is_none()
-                {
-                    tokio::time::sleep(PAUSE_AFTER_FAILED_CALL).await;
-                }
+                self.pass_on(order).await;
             }
             std::future::pending().await
         };
@@ -124,6 +121,22 @@ impl Supervisor {
             self.record(&end);
         }
         end
+    }
+
+    /// Repeats the call until it is answered, or the executor has gone.
+    async fn pass_on(&self, order: call::Kind) {
+        let is_users = matches!(order, call::Kind::TimeLimits(_) | call::Kind::Signal(_));
+        while let Some(mut frames) = call(&self.folder, order.clone()).await {
+            match frames.receive::<Reply>().await {
+                None => tokio::time::sleep(PAUSE_AFTER_FAILED_CALL).await,
+                Some(Reply { kind: Some(reply::Kind::Refusal(_)) }) if is_users => {
+                    let _ =
+                        self.news.send(News::Note(self.folder.key.clone(), STARTED_BY_EARLIER_RELEASE.into())).await;
+                    return;
+                }
+                Some(_) => return,
+            }
+        }
     }
 
     fn process(&self) -> Option<Process> {

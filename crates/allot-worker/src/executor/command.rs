@@ -1,6 +1,6 @@
 //! An executor's work when that is a single command.
 
-use std::io::{self};
+use std::io;
 use std::time::Duration;
 
 use allot_core::{Exit, Mib, Request};
@@ -17,10 +17,8 @@ use super::launch::{Launcher, Supervision};
 use super::stdio::Streams;
 use crate::disk::executor_dir::ABANDONED;
 use crate::disk::journal::ExecutorEnd;
-
 use crate::executor::stdio::input::Input;
 use crate::executor::stdio::output::Output;
-
 use crate::os::process::Process;
 use crate::os::usage;
 
@@ -113,10 +111,14 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         let ending = started.run_to_end(&mut base.tree, supervision, sink, main_ended).await;
         Ok(ExecutorEnd { needed_kill: ending.needed_kill, used: usage::of_reaped_children(), ..ending.exit.into() })
     };
+    let hang_up = || {
+        output.remark("hanging up, because it still waits for keys after its idle limit");
+        control.inboxes.instructions.add(Instruction::TERM);
+    };
     let work = async {
         let end = tokio::select! {
             ended = run(&mut base) => ended.unwrap_or_else(|exit: Exit| exit.into()),
-            never = input.keep_ending() => match never {},
+            never = input.keep_ending(hang_up) => match never {},
         };
         // A launch step may have left something behind although the command never started.
         base.tree.clear().await;

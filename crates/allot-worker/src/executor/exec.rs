@@ -103,7 +103,8 @@ async fn serve(start: &ExecStart, socket: &UnixStream) -> io::Result<Exit> {
         let _ = kill_process_group(group, Signal::KILL);
     };
     let ending = async {
-        let serve_client = async { tokio::join!(feed(&input, &mut requests, socket), hang_up, input.keep_ending()).2 };
+        let serve_client =
+            async { tokio::join!(feed(&input, &mut requests, socket), hang_up, input.keep_ending(|| {})).2 };
         tokio::select! {
             status = child.wait() => status,
             never = serve_client => match never {},

@@ -21,7 +21,10 @@ impl Instruction {
 
     /// A kind that this release does not know is TERM.
     pub(crate) fn stop(kind: i32) -> Self {
-        Self::Stop(if kind == i32::from(StopKind::Graceful) { StopKind::Graceful } else { StopKind::Term })
+        match StopKind::try_from(kind) {
+            Ok(StopKind::Unspecified) | Err(_) => Self::TERM,
+            Ok(kind) => Self::Stop(kind),
+        }
     }
 
     /// 0 is none.

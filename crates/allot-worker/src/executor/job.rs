@@ -165,6 +165,16 @@ impl Tasks<'_> {
         self.time_limits_ms.get(self.dispatcher.stage().stage as usize).copied().map(slot_call::Kind::TimeLimitMs)
     }
 
+    /// One that has run for longer than the new limit keeps its old one, so that a slip does not end all at once.
+    async fn retime_running_tasks(&mut self) {
+        let Some(slot_call::Kind::TimeLimitMs(limit)) = self.updated_time_limit() else { return };
+        for (slot, running) in &self.busy {
+            if limit == 0 || running.started_at.elapsed().as_millis() < limit.into() {
+                self.slots.tell(*slot, slot_call::Kind::TimeLimitMs(limit)).await;
+            }
+        }
+    }
+
     async fn take_call(&mut self, call: call::Kind) {
         match call {
             call::Kind::Order(order) => {
@@ -177,9 +187,7 @@ impl Tasks<'_> {
             call::Kind::Signal(signal) => self.tell_tasks(|_| true, slot_call::Kind::Signal(signal)).await,
             call::Kind::TimeLimits(limits) => {
                 self.time_limits_ms = limits.ms;
-                if let Some(limit) = self.updated_time_limit() {
-                    self.tell_tasks(|_| true, limit).await;
-                }
+                self.retime_running_tasks().await;
             }
             call::Kind::Exec(exec) => {
                 self.tell_tasks(|task| task == exec.task, slot_call::Kind::Exec(exec.clone())).await

@@ -366,6 +366,9 @@ impl Started<'_> {
         if let Some(text) = self.launcher.memory_remark(&self.cgroups, &ending) {
             remark(&text);
         }
+        if ending.ended_on_warning {
+            remark("it ended after the signal that warns of its time limit, so it counts as stopped at that limit");
+        }
         if let Some(overuse) = stopped_for.into_inner().filter(|_| ending.was_stopped) {
             return Ending { exit: Exit::Failed(format!("it was stopped, because {overuse}")), ..ending };
         }

@@ -1,5 +1,5 @@
-//! Sees the task's process tree through to its end: its stop signal or TERM, then KILL after the grace period, until no child
-//! is left.
+//! Sees the task's process tree through to its end: its stop signal or TERM, then KILL after the grace period, until
+//! no child is left.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -7,12 +7,10 @@ use std::time::Duration;
 
 use allot_core::Exit;
 use allot_proto::executor::v1::StopKind;
-
 use futures_util::FutureExt;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
 use tokio::signal::unix::{self, SignalKind, signal};
-
 use tokio::time::{Instant, sleep_until};
 
 use super::instructions::{Inbox, Instruction};
@@ -44,6 +42,8 @@ pub(crate) struct Ending {
     /// Whether a stop or the time limit had to send KILL. What a task leaves behind when it ends by itself does not
     /// count.
     pub(crate) needed_kill: bool,
+    /// Whether it counts as timed out because it ended after the signal that came ahead of its limit.
+    pub(crate) ended_on_warning: bool,
     /// For how long its main process ran.
     pub(crate) ran_for: Duration,
 }
@@ -60,6 +60,8 @@ struct Run {
     exit: Option<Exit>,
     /// Whether it has had its stop signal ahead of its time limit.
     is_warned: bool,
+    /// The limit of which it was last warned. It may be saving even if that has been extended since.
+    warned_of: Option<Duration>,
     has_timed_out: bool,
     was_stopped: bool,
     sent_kill: bool,
@@ -115,7 +117,7 @@ impl Run {
     fn on_alarm(&mut self) -> Option<StopKind> {
         match self.stage {
             Stage::Running if self.terms.warning_time().is_some() && !self.is_warned => {
-                self.is_warned = true;
+                (self.is_warned, self.warned_of) = (true, self.terms.time_limit);
                 self.send_stop_signal();
                 None
             }
@@ -131,10 +133,20 @@ impl Run {
         }
     }
 
+    /// The limit of which it has been warned, unless it has outlived that and its grace period.
+    fn pending_warning(&self) -> Option<Duration> {
+        self.warned_of
+            .filter(|limit| self.is_warned || self.started_at.elapsed() < limit.saturating_add(self.terms.grace))
+    }
+
     /// A program that saves its state when it is warned, and then exits with 0, has not finished its work.
     fn timed_out(&self) -> Option<Exit> {
-        let has_timed_out = self.has_timed_out || (self.is_warned && !self.was_stopped);
-        self.terms.time_limit.filter(|_| has_timed_out).map(Exit::TimedOut)
+        match self.stage {
+            // It ended by itself just as its time was up.
+            Stage::Running if self.has_timed_out && !self.is_warned => None,
+            _ if self.has_timed_out => self.terms.time_limit.map(Exit::TimedOut),
+            _ => self.pending_warning().filter(|_| !self.was_stopped).map(Exit::TimedOut),
+        }
     }
 }
 
@@ -183,13 +195,15 @@ impl ProcessTree {
 
     /// A later stop can only hasten an earlier one.
     fn begin_stop(&mut self, run: &mut Run, kind: StopKind, grace: Duration) {
-        let (deadline, is_graceful) =
-            (Instant::now() + grace, kind == StopKind::Graceful && run.terms.signal.is_some());
+        let (deadline, is_graceful) = (Instant::now() + grace, kind != StopKind::Term && run.terms.signal.is_some());
         match run.stage {
-            Stage::Running if is_graceful && run.is_warned => {
-                // It is saving already, and was promised until its time limit for that.
-                let limit = run.time_at(run.terms.time_limit).unwrap_or(deadline);
-                (run.stage, run.deadline) = (Stage::Saving, deadline.max(limit));
+            Stage::Running if is_graceful && kind == StopKind::TimeLimit => {
+                // It was promised until its time limit for saving, and may be doing that already.
+                let promised = run.time_at(run.pending_warning()).unwrap_or_else(|| {
+                    run.send_stop_signal();
+                    Instant::now() + run.terms.lead
+                });
+                (run.stage, run.deadline) = (Stage::Saving, deadline.max(promised));
             }
             Stage::Running if is_graceful => {
                 run.send_stop_signal();
@@ -228,6 +242,7 @@ impl ProcessTree {
             deadline: started_at,
             exit: None,
             is_warned: false,
+            warned_of: None,
             has_timed_out: false,
             was_stopped: false,
             sent_kill: false,
@@ -251,8 +266,7 @@ impl ProcessTree {
             let had_exit = run.exit.is_some();
             let is_empty = reap(Some(task), &mut run.exit);
             if let Some(exit) = run.exit.clone().filter(|_| !had_exit) {
-                let was_signalled = run.is_warned || run.stage != Stage::Running;
-                let exit = match (run.timed_out().filter(|_| was_signalled), &self.when_terminated) {
+                let exit = match (run.timed_out(), &self.when_terminated) {
                     (Some(timed_out), _) if !is_terminated => timed_out,
                     (_, Some(lost)) if is_terminated => lost.clone(),
                     // A shutdown signals all processes together, so the task may be the first to react.
@@ -271,7 +285,8 @@ impl ProcessTree {
                 (_, _, exit) if is_empty => {
                     let exit = exit.clone().expect("the task is a child, and no child is left");
                     let needed_kill = run.sent_kill && (run.was_stopped || matches!(exit, Exit::TimedOut(_)));
-                    return Ending { exit, was_stopped: run.was_stopped, needed_kill, ran_for };
+                    let ended_on_warning = matches!(exit, Exit::TimedOut(_)) && !run.has_timed_out;
+                    return Ending { exit, was_stopped: run.was_stopped, needed_kill, ended_on_warning, ran_for };
                 }
                 (Stage::Running, None, Some(_)) => {
                     (run.stage, run.deadline) = (Stage::Lingering, Instant::now() + LINGER)

@@ -30,7 +30,7 @@ impl StopTerms {
             time_limit: (command.time_limit_ms > 0).then(|| Duration::from_millis(command.time_limit_ms)),
             grace: Duration::from_millis(command.grace_ms.map_or(spec.kill_grace_ms, |grace| grace.min(most_ms))),
             signal: command.stop_signal.and_then(|stop| Signal::from_named_raw(stop.signal)),
-            lead: Duration::from_millis(command.stop_signal.map_or(0, |stop| stop.lead_ms)),
+            lead: Duration::from_millis(command.lead_ms()),
         }
     }
 

@@ -65,7 +65,7 @@ impl From<&v1::Application> for Application {
             executors: app.executors.iter().map(|executor| Executor::new(app, executor)).collect(),
             attempts: (app.job.is_none() && app.driven.is_none())
                 .then(|| app.attempts.iter().map(|attempt| Attempt::new(app, attempt)).collect()),
-            exit: app.exit.clone().map(Into::into),
+            exit: Exit::of(app),
             submitted_unix_ms: app.submitted_unix_ms,
             started_unix_ms: app.started_unix_ms,
             ended_unix_ms: app.ended_unix_ms,
@@ -122,6 +122,14 @@ enum Exit {
     Code(i32),
     Signal(i32),
     Error(String),
+}
+
+impl Exit {
+    fn of(app: &v1::Application) -> Option<Self> {
+        let exit = app.exit.clone()?;
+        let is_cut_short = app.job.is_some() && allot_core::Exit::from(exit.clone()) == allot_core::Exit::Cancelled;
+        Some(if is_cut_short { Self::Error("stopped before all its tasks had finished".into()) } else { exit.into() })
+    }
 }
 
 impl From<v1::Exit> for Exit {

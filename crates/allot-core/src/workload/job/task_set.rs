@@ -54,6 +54,16 @@ impl TaskSet {
         self.len
     }
 
+    /// How many ranges it is kept as.
+    pub fn range_count(&self) -> u64 {
+        self.ranges.len() as u64
+    }
+
+    /// How many ranges it would take without steps.
+    pub fn unbroken_runs(&self) -> u64 {
+        self.ranges.values().map(|range| if range.has_step() { range.len() } else { 1 }).sum()
+    }
+
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
         self.len == 0

@@ -1,5 +1,6 @@
 //! The task's stdin, fed by offset so that a write can be repeated after any interruption.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{self, PipeReader};
@@ -16,6 +17,8 @@ use super::terminal;
 /// Without this, a command that reads its input would hold its devices for ever once its client was gone.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 const END_AGAIN: Duration = Duration::from_millis(500);
+/// For how long a program may go on reading single keys at an abandoned terminal, where the end of input is just a key.
+const KEYS_AWAITED: Duration = Duration::from_secs(30);
 
 struct Pipe {
     sender: Sender,
@@ -26,49 +29,72 @@ struct Pipe {
     silence: Duration,
 }
 
+impl Pipe {
+    fn new(sender: Sender) -> Self {
+        Self { sender, client: 0, taken_bytes: 0, silence: Duration::ZERO }
+    }
+
+    fn of_terminal(ours: &File) -> io::Result<Self> {
+        Sender::from_owned_fd_unchecked(ours.try_clone()?.into()).map(Self::new)
+    }
+}
+
 pub(crate) struct Input {
     /// None once the input is closed.
     pipe: Mutex<Option<Pipe>>,
     /// Our end, if the pipe is a terminal.
     terminal: Option<File>,
     closed: Notify,
+    /// Whether it is silence that has closed it.
+    is_abandoned: Cell<bool>,
     /// How long a silence closes it.
     pub(crate) patience: Duration,
 }
 
 impl Input {
-    fn new(sender: Option<Sender>, terminal: Option<File>) -> Self {
-        let pipe = sender.map(|sender| Pipe { sender, client: 0, taken_bytes: 0, silence: Duration::ZERO });
-        Self { pipe: Mutex::new(pipe), terminal, closed: Notify::new(), patience: ABANDONED_AFTER }
+    fn new(pipe: Option<Pipe>, terminal: Option<File>) -> Self {
+        let (closed, is_abandoned) = Default::default();
+        Self { pipe: Mutex::new(pipe), terminal, closed, is_abandoned, patience: ABANDONED_AFTER }
     }
 
     /// Also returns the task's end, if it is to have input.
     pub(crate) fn open(wanted: bool) -> io::Result<(Self, Option<PipeReader>)> {
         let (reader, writer) = wanted.then(io::pipe).transpose()?.unzip();
-        Ok((Self::new(writer.map(|it| Sender::from_owned_fd(it.into())).transpose()?, None), reader))
+        Ok((Self::new(writer.map(|it| Sender::from_owned_fd(it.into()).map(Pipe::new)).transpose()?, None), reader))
     }
 
     pub(crate) fn of_terminal(wanted: bool, ours: OwnedFd) -> io::Result<Self> {
-        let sender = wanted.then(|| Sender::from_owned_fd_unchecked(ours.try_clone()?)).transpose()?;
-        Ok(Self::new(sender, Some(ours.into())))
+        let ours = File::from(ours);
+        Ok(Self::new(wanted.then(|| Pipe::of_terminal(&ours)).transpose()?, Some(ours)))
     }
 
     /// Once a terminal's input is closed, every reader in turn must find its end, as those of a pipe do. So a shell
-    /// leaves as soon as its command is done.
-    pub(crate) async fn keep_ending(&self) -> Infallible {
+    /// leaves as soon as its command is done. Calls `hang_up` if an editor or the like keeps an abandoned one open.
+    pub(crate) async fn keep_ending(&self, hang_up: impl FnOnce()) -> Infallible {
         let Some(ours) = &self.terminal else { return std::future::pending().await };
-        if self.pipe.lock().await.is_some() {
-            self.closed.notified().await;
-        }
-        loop {
+        let mut ignored_for = Duration::ZERO;
+        while ignored_for <= KEYS_AWAITED.min(self.patience) {
+            while self.pipe.lock().await.is_some() {
+                ignored_for = Duration::ZERO;
+                self.closed.notified().await;
+            }
             terminal::type_end(ours);
             tokio::time::sleep(END_AGAIN).await;
+            let is_ignored = self.is_abandoned.get() && terminal::awaits_keys(ours);
+            ignored_for = if is_ignored { ignored_for + END_AGAIN } else { Duration::ZERO };
         }
+        hang_up();
+        std::future::pending().await
     }
 
     /// Waits while the task does not read. Safe to cancel.
     pub(crate) async fn write(&self, request: WriteStdinRequest) -> Result<WriteStdinResponse, String> {
         let mut slot = self.pipe.lock().await;
+        if let Some(ours) = self.terminal.as_ref().filter(|_| request.attach && self.is_abandoned.get()) {
+            *slot = Some(Pipe::of_terminal(ours).map_err(|error| format!("cannot open its input again: {error}"))?);
+            self.is_abandoned.set(false);
+            terminal::discard_typed(ours);
+        }
         match (&mut *slot, &self.terminal) {
             (_, None) if request.attach => return Err("it has no terminal to attach to".into()),
             (Some(pipe), _) if request.attach => (pipe.client, pipe.taken_bytes) = (request.client, 0),
@@ -114,6 +140,7 @@ impl Input {
             if pipe.silence > self.patience {
                 before_closing();
                 *slot = None;
+                self.is_abandoned.set(true);
                 self.closed.notify_one();
             }
         }

@@ -14,18 +14,21 @@ use allot_proto::v1::Terminal;
 use rustix::fs::Mode;
 use rustix::process::{Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{InputModes, OptionalActions, SpecialCodeIndex, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+use rustix::termios::{
+    InputModes, LocalModes, OptionalActions, QueueSelector, SpecialCodeIndex, Winsize, tcflush, tcgetattr, tcsetattr,
+    tcsetwinsize,
+};
 
 use crate::os::program::advice;
 
 pub(crate) const PROGRAM_NAME: &str = "allot-terminal";
+const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
 
 /// Our end, which does not block, and the command's.
 pub(crate) fn open(size: Terminal) -> io::Result<(OwnedFd, OwnedFd)> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let ours = openpt(flags)?;
+    let ours = openpt(FLAGS)?;
     unlockpt(&ours)?;
-    let theirs = ioctl_tiocgptpeer(&ours, flags)?;
+    let theirs = ioctl_tiocgptpeer(&ours, FLAGS)?;
     // The usual mode lets a group write, and here that would be the user's own.
     rustix::fs::fchmod(&theirs, Mode::RUSR | Mode::WUSR)?;
     let mut modes = tcgetattr(&theirs)?;
@@ -49,6 +52,16 @@ pub(crate) fn ask_to_redraw(ours: &File) {
 /// Types the end-of-file key, which is all the end that a terminal's input can have.
 pub(crate) fn type_end(ours: &File) {
     let _ = tcgetattr(ours).and_then(|modes| rustix::io::write(ours, &[modes.special_codes[SpecialCodeIndex::VEOF]]));
+}
+
+/// Drops the keys that no program has read yet.
+pub(crate) fn discard_typed(ours: &File) {
+    let _ = ioctl_tiocgptpeer(ours, FLAGS).and_then(|theirs| tcflush(theirs, QueueSelector::IFlush));
+}
+
+/// Whether a program reads it key by key, as a prompt or a full-screen program does.
+pub(crate) fn awaits_keys(ours: &File) -> bool {
+    tcgetattr(ours).is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
 }
 
 /// What starts the program with stdin and stdout as its terminal. The program's own `argv` is to be added, all of it.

@@ -1,5 +1,7 @@
 //! One change to one application: whether it applies, what it does, and the record of it that the owner can read.
 
+use std::time::Duration;
+
 use allot_core::{AppId, Application, Event, ExecutorId, ExecutorState, Presence, TaskSet, WorkerId, quoted};
 use allot_proto::store::v1::ChangeRecord;
 use allot_proto::v1::change_request::Action;
@@ -14,6 +16,8 @@ use crate::state::extras::{HELD, KILLED};
 
 const MAX_REASON_BYTES: usize = 500;
 const TASKS_CHARS: usize = 100;
+/// Killed tasks are stored as ranges, and each splits those that are left.
+const MAX_KILLED_RANGES: u64 = 10_000;
 
 /// A change that has passed the checks which need no state.
 #[derive(Clone)]
@@ -54,7 +58,8 @@ impl Change {
 
     fn refusal(&self, id: &AppId, problem: impl Into<String>) -> Rejection {
         let participle = match self.action {
-            Action::Kill(_) | Action::KillTasks(_) => "killed by task",
+            Action::Kill(_) => "killed",
+            Action::KillTasks(_) => "killed by task",
             Action::Hold(_) => "held",
             Action::Release(_) => "released",
             Action::Requeue(_) => "queued again",
@@ -90,7 +95,13 @@ fn tasks_to_kill(app: &Application, kill: &v1::KillTasks) -> Result<(usize, Task
     let (mut open, ours) = (progress.unfinished(job, stage), &progress.stages[stage]);
     open.extract(&ours.failed);
     open.extract(&ours.killed);
-    match open.extract(&kill.tasks.parse().map_err(|error: allot_core::TaskSetError| error.to_string())?) {
+    let named = kill.tasks.parse::<TaskSet>().map_err(|error| error.to_string())?;
+    if named.unbroken_runs() + ours.killed.range_count() + ours.kill_requested.range_count() > MAX_KILLED_RANGES {
+        return Err(format!(
+            "a stage's killed tasks may form {MAX_KILLED_RANGES} separate ranges; name ranges without a step, or kill it whole"
+        ));
+    }
+    match open.extract(&named) {
         tasks if tasks.is_empty() => Err("none of those tasks runs or waits".into()),
         tasks => Ok((stage, tasks)),
     }
@@ -130,7 +141,9 @@ impl Engine {
                 )
             }
             // The owner's own hold must not take the place of an administrator's.
-            Action::Hold(_) if is_held_for_owner || app.held_by.as_ref() == Some(&by) => return Ok(None),
+            Action::Hold(_) if is_held_for_owner || app.held_by.as_ref() == Some(&by) => {
+                return Ok(self.pass_on_to_gangs(change, &gangs));
+            }
             Action::Hold(_) => {
                 self.apply(Event::Held(id.clone(), Some(by)));
                 HELD.into()
@@ -141,7 +154,7 @@ impl Engine {
                     app.held_by.as_deref().unwrap_or_default().into(),
                 ));
             }
-            Action::Release(_) if app.held_by.is_none() => return Ok(None),
+            Action::Release(_) if app.held_by.is_none() => return Ok(self.pass_on_to_gangs(change, &gangs)),
             Action::Release(_) => {
                 self.apply(Event::Held(id.clone(), None));
                 "released it".into()
@@ -169,9 +182,11 @@ impl Engine {
         let mut submission = self.state.submission(app).into_owned();
         let done = submission.update(update).map_err(|problem| change.refusal(id, problem))?;
         let limit = submission.app_spec(app.spec.on_worker_lost).time_limit.filter(|_| update.time_limit.is_some());
+        let is_shortened = app.spec.time_limit.is_none_or(|before| limit < Some(before));
+        let lead = Duration::from_millis(if is_shortened { submission.lead_ms() } else { 0 });
         // `--time-limit 1h` is easily written for `+1h`, and would end a long run at once.
         if let Some((limit, start)) = limit.zip(app.running_since())
-            && self.now.wall.since(start) >= limit
+            && self.now.wall.since(start) >= limit.saturating_sub(lead)
         {
             let ran = words::duration(self.now.wall.since(start).as_secs() * 1000);
             let problem = format!(
@@ -184,19 +199,21 @@ impl Engine {
         Ok(done)
     }
 
-    /// A kill reaches them through the core, and a signal has been addressed to them already.
-    fn pass_on_to_gangs(&mut self, change: &Change, gangs: &[AppId]) {
+    /// A kill reaches them through the core, and a signal has been addressed to them already. Returns what was done to one.
+    fn pass_on_to_gangs(&mut self, change: &Change, gangs: &[AppId]) -> Option<Done> {
         let action = match change.action {
-            Action::Kill(_) | Action::KillTasks(_) | Action::Signal(_) => return,
-            Action::Update(v1::Update { time_limit: None, priority: None, .. }) => return,
+            Action::Kill(_) | Action::KillTasks(_) | Action::Signal(_) => return None,
+            Action::Update(v1::Update { time_limit: None, priority: None, .. }) => return None,
             Action::Update(update) => Action::Update(v1::Update { max_running: None, ..update }),
             Action::Hold(_) | Action::Release(_) | Action::Requeue(_) => change.action.clone(),
         };
         let change = Change { action, ..change.clone() };
+        let mut done = None;
         for gang in gangs {
             // It may have no limit to extend, where another stage has.
-            let _ = self.change(&change, gang);
+            done = self.change(&change, gang).ok().flatten().or(done);
         }
+        done
     }
 
     /// One for each executor that runs. A signal is not stored, so all of them must be within reach.
