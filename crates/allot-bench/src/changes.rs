@@ -1,6 +1,6 @@
 //! Listing and changing a long queue, and chains of dependencies.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use allot_proto::v1::{ApplicationState, SubmitRequest};
 use anyhow::ensure;
@@ -36,7 +36,7 @@ async fn selections(options: &Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Milliseconds for each link: to submit it, and from the first one's release to the last one's end.
+/// Milliseconds for each link: to submit it, and from the first one's start to the last one's end.
 async fn chain(options: &Options, length: usize, program: &str) -> anyhow::Result<[f64; 2]> {
     let site = Site::with_worker(options, Setup::Default)?;
     let (client, mut ids) = (load::client(&site)?, Vec::<String>::new());
@@ -60,8 +60,10 @@ async fn chain(options: &Options, length: usize, program: &str) -> anyhow::Resul
     }
     let expected = if program == "/bin/true" { ApplicationState::Finished } else { ApplicationState::Failed };
     ensure!(last.state() == expected, "the last link is {:?}", last.reason);
-    let first = client.application(&ids[0]).await?;
-    let running_ms = last.ended_unix_ms().saturating_sub(first.started_unix_ms());
+    // The end is timed here, since the master gives one time to all that it ends in one batch.
+    let ended_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64;
+    let running_ms = ended_ms.saturating_sub(client.application(&ids[0]).await?.started_unix_ms());
+
     Ok([submitting.as_secs_f64() * 1e3, running_ms as f64].map(|ms| ms / length as f64))
 }
 

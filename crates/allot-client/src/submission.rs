@@ -337,10 +337,11 @@ impl Stage {
     }
 
     /// Gives the stage a task for each row, and adds a warning where its command does not seem to match the columns.
-    pub fn set_rows(&mut self, rows: Rows, warnings: &mut Vec<String>) {
-        warnings.extend(rows.mismatch(&self.command));
+    pub fn set_rows(&mut self, rows: Rows, warnings: &mut Vec<String>) -> Result<(), String> {
+        warnings.extend(rows.check_use(&self.command)?);
         self.command.columns = rows.columns;
         self.set_lines(rows.lines);
+        Ok(())
     }
 }
 

@@ -43,7 +43,12 @@ fn an_ambiguous_file_is_refused_with_the_cause() {
 
 #[test]
 fn a_mistyped_column_gets_a_warning() {
-    sweep(&Sandbox::new(), "lr\n1\n", &["echo", "{LR}"]).says(0, &["{LR} is no column", "the columns are {lr}"]);
+    sweep(&Sandbox::new(), "lr\n1\n", &["echo", "{lrr}"]).says(0, &["{lrr} is no column", "the columns are {lr}"]);
+}
+
+#[test]
+fn a_column_in_another_case_is_refused() {
+    sweep(&Sandbox::new(), "LR\n1\n", &["echo", "{lr}"]).says(125, &["{lr} differs from the column {LR}"]);
 }
 
 #[test]

@@ -129,7 +129,7 @@ impl RunArgs {
             stage.set_lines(read_lines(file, &mut warnings)?);
         }
         if let Some(file) = &self.each_row {
-            stage.set_rows(read_rows(file, &mut warnings)?, &mut warnings);
+            stage.set_rows(read_rows(file, &mut warnings)?, &mut warnings).map_err(BadInput)?;
         }
         console::warn_all(&warnings);
         if let Some(text) = &self.array {

@@ -136,7 +136,7 @@ impl StageReader<'_> {
             let path = stage.command.directory.as_deref().unwrap_or(self.directory).join(file);
             let rows = read_rows(&path, self.warnings)
                 .map_err(|error| format!("each_row is read before any stage runs: {error}"))?;
-            stage.set_rows(rows, self.warnings);
+            stage.set_rows(rows, self.warnings)?;
         }
         if let Some(file) = &given.each_line {
             let path = stage.command.directory.as_deref().unwrap_or(self.directory).join(file);

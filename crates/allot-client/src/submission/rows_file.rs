@@ -110,29 +110,33 @@ pub fn read_rows(path: &Path, warnings: &mut Vec<String>) -> Result<Rows, BadInp
 }
 
 impl Rows {
-    /// A word in braces that is no column is passed on as it is, which is seldom what was meant.
-    pub(super) fn mismatch(&self, command: &Command) -> Option<String> {
+    /// A word in braces that is no column is passed on as it is, which is seldom what was meant. Returns a warning of
+    /// that, and fails if a column was plainly meant.
+    pub(super) fn check_use(&self, command: &Command) -> Result<Option<String>, String> {
         let arguments = || command.argv.iter().map(|word| word.to_string_lossy().into_owned());
         let columns = self.columns.iter().take(20).map(|column| format!("{{{column}}}")).collect::<Vec<_>>().join(", ");
-        let is_unknown = |name: &&str| {
-            !name.is_empty()
-                && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
-                && !RESERVED.contains(name)
-                && self.columns.iter().all(|column| column != name)
-        };
-        for argument in arguments() {
-            // `${NAME}` is a shell's.
-            let braced = argument.replace("${", "");
-            if let Some(name) =
-                braced.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)).find(is_unknown)
-            {
-                return Some(format!("{{{name}}} is no column, and is passed on as it is; the columns are {columns}"));
+        // `${NAME}` is a shell's.
+        let braced: Vec<_> = arguments().map(|argument| argument.replace("${", "")).collect();
+        let names =
+            braced.iter().flat_map(|text| text.split('{').skip(1)).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let unknown: Vec<_> =
+            names.filter(|name| !RESERVED.contains(name) && self.columns.iter().all(|column| column != name)).collect();
+        for name in &unknown {
+            if let Some(column) = self.columns.iter().find(|column| column.eq_ignore_ascii_case(name)) {
+                return Err(format!(
+                    "{{{name}}} differs from the column {{{column}}} in upper and lower case; write them alike"
+                ));
             }
+        }
+        let is_word =
+            |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-');
+        if let Some(name) = unknown.into_iter().find(is_word) {
+            return Ok(Some(format!("{{{name}}} is no column, and is passed on as it is; the columns are {columns}")));
         }
         let output = if let Output::File(pattern) = &command.output { pattern.as_bytes() } else { &[] };
         let mut texts = command.argv.iter().map(|word| word.as_bytes()).chain([output]);
         let is_used =
             texts.any(|text| uses_entry(text, &self.columns)) || arguments().any(|word| word.contains("ALLOT_ENTRY"));
-        (!is_used).then(|| format!("the command uses none of {columns}, so a task has its row only in ALLOT_ENTRY"))
+        Ok((!is_used).then(|| format!("the command uses none of {columns}, so a task has its row only in ALLOT_ENTRY")))
     }
 }
