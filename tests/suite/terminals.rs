@@ -235,8 +235,7 @@ fn a_shell_that_nobody_attaches_to_ends_at_its_idle_limit() {
 #[test]
 fn a_full_screen_program_that_nobody_attaches_to_is_hung_up_on() {
     let (cluster, _worker) = soon_idle(&["-c", "stty raw; cat >/dev/null"]);
-    cluster.allot(&["wait", "0"]).says(143, &["signal 15"]);
-    assert_has(&cluster.allot(&["logs", "0"]).ok().stderr, &["still waits for keys"]);
+    cluster.allot(&["wait", "0"]).says(125, &["still waited for keys after its idle limit"]);
 }
 
 #[test]

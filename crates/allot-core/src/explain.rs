@@ -93,16 +93,22 @@ fn awaited_workers(app: &Application, view: AppView<'_>) -> BTreeSet<WorkerId> {
     }
 }
 
+fn held(app: &Application) -> String {
+    match &app.held_by {
+        Some(holder) if *holder != app.spec.user => format!("held by {holder}, until an administrator releases it"),
+        _ => format!("held; `allot release {}` lets it start", app.id),
+    }
+}
+
 /// Why a waiting application does not ask for room at all, if it is held or follows others.
 fn why_not_queued(app: &Application) -> Option<Explanation> {
-    let hold = || format!("held; `allot release {}` lets it start", app.id);
     match app.need {
         _ if app.state != AppState::Waiting => None,
-        Need::Blocked(Blocked::Held) => Some(hold().into()),
+        Need::Blocked(Blocked::Held) => Some(held(app).into()),
         Need::Blocked(Blocked::Dependencies) => {
             let awaited = first_few(app.dependencies.iter().map(|it| &it.app), AWAITED_SHOWN, ", ");
             let outcome = if app.dependencies.iter().all(|it| it.needs_success) { "finish" } else { "end" };
-            let details = app.held_by.iter().map(|_| format!("it is also {}", hold())).collect();
+            let details = app.held_by.iter().map(|_| format!("it is also {}", held(app))).collect();
             Some(Explanation { summary: format!("waiting for {awaited} to {outcome}"), details })
         }
         _ => None,

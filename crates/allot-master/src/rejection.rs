@@ -48,7 +48,7 @@ pub(crate) enum Rejection {
     Invalid(String),
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("there is no application {}; `allot apps` lists those that are remembered", allot_core::quoted(.0))]
+    #[error("there is no application {}; `allot apps` lists those that are remembered, and a name stands only for one of your own", allot_core::quoted(.0))]
     NoSuchApplication(String),
     #[error("there is no worker {}; `allot workers` lists them", allot_core::quoted(.0))]
     NoSuchWorker(String),

@@ -150,3 +150,18 @@ fn detached_work_that_follows_a_failure_says_that_it_has_failed() {
     cluster.attach(&["--name", "first"], "false").finish();
     cluster.attach(&["--detach", "--after", "first"], "true").finish().says(0, &["has failed", "its dependency"]);
 }
+
+#[test]
+fn a_job_that_is_one_gang_says_why_it_failed() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let file = cluster.sandbox.write("job.toml", "[[stage]]\nname = 'a'\ngang = 2\ncommand = ['false']");
+    cluster.allot(&["submit", &file]).says(1, &["its gang", "status 1"]);
+}
+
+#[test]
+fn a_limit_that_would_stop_a_jobs_gang_at_once_is_refused_for_the_whole_job() {
+    let (cluster, _worker) = Cluster::with_gpus(2);
+    cluster.allot(&["submit", "--detach", &pipeline(&cluster, "sleep 600")]).ok();
+    cluster.lines_in("members", 2);
+    cluster.allot(&["update", "job", "--time-limit", "1ms"]).says(2, &["would stop it at once"]);
+}

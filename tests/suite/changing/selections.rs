@@ -126,3 +126,8 @@ fn killing_every_other_task_of_a_huge_array_is_refused() {
     let id = cluster.detach(&["--hold", "--array", "1-1000000"], "true");
     cluster.allot(&["kill", &id, "--task", "1-1000000:2"]).says(2, &["10000 separate ranges"]);
 }
+
+#[test]
+fn waiting_for_a_mistyped_name_is_no_success() {
+    Cluster::new("").allot(&["wait", "--name", "trian"]).says(125, &["no application named \"trian\""]);
+}

@@ -103,6 +103,8 @@ fn a_lower_limit_on_running_tasks_frees_cards_as_tasks_end_and_a_higher_one_take
     cluster.wait_for_cards(&[1.0, 0.0, 0.0]);
     cluster.allot(&["update", &id, "--max-running", "2"]).ok();
     cluster.wait_for_tasks(&id, "running", 2);
+    cluster.allot(&["update", &id, "--max-running", "none"]).ok();
+    cluster.wait_for_tasks(&id, "running", 3);
 }
 
 #[tokio::test]

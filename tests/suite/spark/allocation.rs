@@ -89,7 +89,9 @@ pub(super) fn executors_of_two_applications_share_a_card(spark: Spark) {
     for driver in &mut drivers {
         assert_eq!(driver.ask(json!(["look"]))["gpus"], json!(["1"]));
     }
-    let holders = drivers.each_ref().map(|driver| json!({"app": driver.id, "amount": 0.5}));
+    let holders = drivers
+        .each_ref()
+        .map(|driver| json!({"app": driver.id, "amount": 0.5, "user": "admin", "deadline_unix_ms": null}));
     assert_eq!(site.cluster.json(&["devices"])[1]["holders"], json!(holders));
 }
 

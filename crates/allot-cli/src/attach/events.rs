@@ -1,6 +1,7 @@
 //! Shows the events of a followed application: its output on our stdout and stderr, and notices as our messages.
 
 use std::io::{self, IsTerminal, Write};
+use std::time::Instant;
 
 use allot_client::{Chunk, Event, FollowError, Following};
 use allot_proto::v1::Application;
@@ -23,14 +24,15 @@ async fn next(following: &mut Following) -> anyhow::Result<Option<Event>> {
 
 /// Shows every event, and returns the application as it then stands.
 pub(crate) async fn show(mut following: Following) -> anyhow::Result<Application> {
-    let mut backlog = Backlog::new();
+    let (mut backlog, mut ready_at) = (Backlog::default(), Instant::now());
     while let Some(event) = next(&mut following).await? {
         match event {
             Event::Output(mut chunk) => {
                 if io::stdout().is_terminal() {
-                    backlog.cut(&mut chunk.stdout);
+                    backlog.cut(&mut chunk.stdout, ready_at.elapsed());
                 }
                 write(chunk).await?;
+                ready_at = Instant::now();
             }
             Event::Heading(text) | Event::Notice(text) => console::say(text),
             Event::Warning(text) => console::warn(text),

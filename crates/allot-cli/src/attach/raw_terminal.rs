@@ -89,23 +89,46 @@ pub(crate) fn note_keys(typed: &[u8]) {
 }
 
 /// A command writes faster than a terminal shows. So that Ctrl-C ends a flood, what has piled up by then is cut short.
+#[derive(Default)]
 pub(crate) struct Backlog {
-    last_piece_at: Instant,
+    /// For how much longer what comes may be from before the latest Ctrl-C. Only time spent waiting for output counts,
+    /// since a slow terminal can take any time over what is on its way.
+    time_left: Duration,
+    bytes_since_interrupt: usize,
     is_cutting: bool,
 }
 
 impl Backlog {
-    pub(crate) fn new() -> Self {
-        Self { last_piece_at: Instant::now(), is_cutting: false }
-    }
-
-    pub(crate) fn cut(&mut self, piece: &mut Vec<u8>) {
-        let before = std::mem::replace(&mut self.last_piece_at, Instant::now());
-        let interrupted_at = *INTERRUPTED_AT.lock().expect("nothing panics with it");
-        let is_interrupted = interrupted_at.is_some_and(|time| time + INTERRUPT_TAKES > before);
-        self.is_cutting = piece.len() >= BACKLOG_BYTES && (self.is_cutting || is_interrupted);
-        if self.is_cutting {
-            piece.drain(..piece.len() - BACKLOG_BYTES_SHOWN);
+    /// `waited` is how long the piece took to come once the one before had been shown.
+    pub(crate) fn cut(&mut self, piece: &mut Vec<u8>, waited: Duration) {
+        let interrupted_at = INTERRUPTED_AT.lock().expect("nothing panics with it").take();
+        if interrupted_at.is_some() {
+            (self.time_left, self.bytes_since_interrupt) = (INTERRUPT_TAKES, 0);
         }
+        self.time_left = self.time_left.saturating_sub(interrupted_at.map_or(waited, |at| waited.min(at.elapsed())));
+        self.bytes_since_interrupt = self.bytes_since_interrupt.saturating_add(piece.len());
+        let is_flood = !self.time_left.is_zero() && self.bytes_since_interrupt >= BACKLOG_BYTES;
+        self.is_cutting = is_flood || (self.is_cutting && piece.len() >= BACKLOG_BYTES);
+        if self.is_cutting {
+            piece.drain(..piece.len().saturating_sub(BACKLOG_BYTES_SHOWN));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_in_small_pieces_is_cut_from_ctrl_c_until_there_is_a_pause() {
+        let mut backlog = Backlog::default();
+        let mut shown = |waited| {
+            let mut piece = vec![0; BACKLOG_BYTES / 2];
+            backlog.cut(&mut piece, waited);
+            piece.len()
+        };
+        note_keys(&[CTRL_C]);
+        let lengths = [Duration::ZERO, Duration::ZERO, INTERRUPT_TAKES].map(&mut shown);
+        assert_eq!(lengths, [BACKLOG_BYTES / 2, BACKLOG_BYTES_SHOWN, BACKLOG_BYTES / 2]);
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use allot_client::{Client, exit_status, reason};
+use allot_client::{BadInput, Client, exit_status, reason};
+use allot_core::quoted;
 use allot_proto::v1::{self, ApplicationState};
 use clap::Args;
 
@@ -58,7 +59,13 @@ async fn awaited(client: &Client, args: &SelectionArgs) -> anyhow::Result<Vec<v1
     if !args.has_filter() {
         selection.states = vec![ApplicationState::Waiting.into(), ApplicationState::Running.into()];
     }
-    Ok(client.select(&selection::list_request(&selection)).await?)
+    let apps = client.select(&selection::list_request(&selection)).await?;
+    match &selection.name {
+        Some(name) if apps.is_empty() && selection.states.is_empty() => {
+            Err(BadInput(format!("no application named {} matches; `allot apps` lists the names", quoted(name))).into())
+        }
+        _ => Ok(apps),
+    }
 }
 
 /// Returns the status of the first application that did not finish, or 0.

@@ -9,7 +9,7 @@ use allot_proto::v1::change_request::Action;
 use allot_proto::v1::update::TimeLimit;
 use allot_proto::v1::{self, Application};
 use allot_proto::{signal_name, signal_number};
-use clap::{ArgGroup, Args, value_parser};
+use clap::{ArgGroup, Args};
 
 use super::applications::OneApp;
 use super::selection::SelectionArgs;
@@ -59,7 +59,7 @@ pub(super) struct UpdateArgs {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
     /// Run at most this many tasks at a time; those that run finish
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    #[arg(long, value_name = "N|none", value_parser = parse_max_running, allow_negative_numbers = true)]
     max_running: Option<u32>,
 }
 
@@ -82,6 +82,11 @@ fn parse_new_limit(text: &str) -> Result<TimeLimit, String> {
         None if text == "none" => Ok(TimeLimit::TimeLimitMs(0)),
         None => ms(text).map(TimeLimit::TimeLimitMs),
     }
+}
+
+fn parse_max_running(text: &str) -> Result<u32, &'static str> {
+    let most = if text == "none" { Some(u32::MAX) } else { text.parse().ok() };
+    most.filter(|most| *most > 0).ok_or("write a number from 1, or none")
 }
 
 impl ChangeArgs {
@@ -151,6 +156,10 @@ pub(super) async fn update(client: &Client, args: UpdateArgs) -> anyhow::Result<
     let response = change.send(client, Action::Update(v1::Update { time_limit, priority, max_running })).await?;
     if time_limit.is_some() && !response.running_ids.is_empty() {
         warn_of_absent_workers(client, &response.applications).await?;
+    }
+    let has_running_tasks = |app: &Application| app.job.as_ref().is_some_and(|job| !job.running.is_empty());
+    if matches!(time_limit, Some(TimeLimit::TimeLimitMs(1..))) && response.applications.iter().any(has_running_tasks) {
+        console::say("a task that has already run for longer than that keeps its earlier limit");
     }
     change.report(&response, "updated", last_change)
 }

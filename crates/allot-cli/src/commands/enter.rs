@@ -76,7 +76,14 @@ impl ExecArgs {
                 "task {task} of {} is not running; `allot show {0}` lists those that are",
                 app.id
             ))),
-            (None, None) => Err(not_running(app)),
+            (None, None) => Err(match &self.stage {
+                Some(name) => BadInput(format!(
+                    "stage {} of {} is not running; `allot show {1}` says what is",
+                    quoted(name),
+                    app.id
+                )),
+                None => not_running(app),
+            }),
         }
     }
 
@@ -93,6 +100,9 @@ impl ExecArgs {
         match app.executors.iter().filter(is_running).find(is_chosen) {
             _ if app.driven.is_some() && self.task.is_some() => {
                 Err(BadInput(format!("the tasks of {id} are known only to its driver; choose with --executor")))
+            }
+            _ if self.task > Some(0) && app.gang_size == 0 => {
+                Err(BadInput(format!("{id} is a single command; leave --task out")))
             }
             _ if self.task >= Some(size) => {
                 Err(BadInput(format!("the tasks of {id} go from 0 to {}; choose one of those", size - 1)))

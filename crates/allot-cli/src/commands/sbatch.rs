@@ -55,24 +55,52 @@ fn gpu_flags(gpus: &str) -> Vec<String> {
     }
 }
 
-/// Slurm's `--gpus` is for all nodes together, and ours for each member.
-fn gpus_for_each(gpus: &str, nodes: u32) -> Option<String> {
-    let (model, count) = gpus.split_at(gpus.rfind(':').map_or(0, |colon| colon + 1));
-    count.parse::<u32>().ok().filter(|count| count % nodes == 0).map(|count| format!("{model}{}", count / nodes))
+/// How many processes the directives ask for.
+#[derive(Clone, Copy)]
+struct Shape {
+    nodes: u32,
+    members: u32,
+    is_array: bool,
+}
+
+impl Shape {
+    fn of(options: &[(String, String)]) -> Self {
+        let value = |wanted| options.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
+        let number = |wanted| value(wanted)?.parse::<u32>().ok().filter(|number| *number > 0);
+        // An array's task cannot be a gang.
+        if value("array").is_some() {
+            return Self { nodes: 1, members: 1, is_array: true };
+        }
+        let nodes = number("nodes").unwrap_or(1);
+        let members = number("ntasks").unwrap_or(nodes.saturating_mul(number("ntasks-per-node").unwrap_or(1)));
+        Self { nodes, members, is_array: false }
+    }
+
+    /// Shares out `copies` times these GPUs, since ours are for each member.
+    fn gpu_flags(self, gpus: &str, copies: u32) -> Option<Vec<String>> {
+        let mut flags = gpu_flags(gpus);
+        let total = flags[1].parse::<u32>().ok()?.checked_mul(copies).filter(|total| total % self.members == 0)?;
+        flags[1] = (total / self.members).to_string();
+        Some(flags)
+    }
 }
 
 /// None if there is no such thing here.
-fn equivalent(name: &str, value: &str, nodes: u32) -> Option<Vec<String>> {
+fn equivalent(name: &str, value: &str, shape: Shape) -> Option<Vec<String>> {
     let flag = |flag: &str, value: &str| Some(vec![flag.to_owned(), value.to_owned()]);
     let is_number = value.parse::<u64>().is_ok();
     match name {
-        "gres" if !value.contains(',') => Some(gpu_flags(value.strip_prefix("gpu")?.trim_start_matches(':'))),
-        "gpus" if nodes > 1 => Some(gpu_flags(&gpus_for_each(value, nodes)?)),
-        "gpus" | "gpus-per-node" | "gpus-per-task" => Some(gpu_flags(value)),
+        "gres" if !value.contains(',') => {
+            shape.gpu_flags(value.strip_prefix("gpu")?.trim_start_matches(':'), shape.nodes)
+        }
+        "gpus-per-node" => shape.gpu_flags(value, shape.nodes),
+        "gpus" => shape.gpu_flags(value, 1),
+        "gpus-per-task" => Some(gpu_flags(value)),
         "cpus-per-task" => flag("--cpus", value),
         "mem" if value != "0" => {
             flag("--memory", &format!("{}{}", value.to_lowercase(), if is_number { "m" } else { "" }))
         }
+        "time" if value == "0" => Some(Vec::new()),
         // One number is minutes to Slurm, and two are minutes and seconds.
         "time" if is_number => flag("--time-limit", &format!("{value}min")),
         "time" if !value.contains('-') && value.matches(':').count() == 1 => {
@@ -83,8 +111,8 @@ fn equivalent(name: &str, value: &str, nodes: u32) -> Option<Vec<String>> {
         "output" => {
             let placeholders = [("%j", "{id}"), ("%A", "{id}"), ("%a", "{task}"), ("%x", "{name}")];
             let path = placeholders.iter().fold(value.to_owned(), |path, (theirs, ours)| path.replace(theirs, ours));
-            // Each member of a gang needs a file of its own.
-            flag("--output", &if nodes > 1 && !path.contains("{task}") { format!("{path}.{{task}}") } else { path })
+            let needs_number = (shape.is_array || shape.members > 1) && !path.contains("{task}");
+            flag("--output", &if needs_number { format!("{path}.{{task}}") } else { path })
         }
         "array" | "chdir" => flag(&format!("--{name}"), value),
         "signal" => {
@@ -92,8 +120,7 @@ fn equivalent(name: &str, value: &str, nodes: u32) -> Option<Vec<String>> {
             let (signal, seconds) = signal.split_once('@').unwrap_or((signal, "60"));
             flag("--signal", &format!("{signal}@{seconds}s"))
         }
-        "nodes" | "ntasks" if value == "1" => Some(Vec::new()),
-        "nodes" if is_number => flag("--gang", value),
+        "nodes" | "ntasks" | "ntasks-per-node" if value == "1" || (is_number && !shape.is_array) => Some(Vec::new()),
         "nodelist" if !value.contains('[') => flag("--where", &format!("host={}", value.replace(',', "|"))),
         "dependency" => match value.split_once(':')? {
             ("afterok", ids) => flag("--after", &ids.replace(':', ",")),
@@ -107,12 +134,15 @@ fn equivalent(name: &str, value: &str, nodes: u32) -> Option<Vec<String>> {
 
 fn warning(name: &str, script: &str) -> Option<String> {
     let (options, mut flags, mut others) = (options(script), Vec::new(), Vec::new());
-    let nodes = options.iter().find(|(name, _)| name == "nodes").and_then(|(_, count)| count.parse().ok()).unwrap_or(1);
+    let shape = Shape::of(&options);
     for (name, value) in &options {
-        match equivalent(name, value, nodes) {
+        match equivalent(name, value, shape) {
             Some(words) => flags.extend(words),
             None => others.push(if name.starts_with('-') { name.clone() } else { format!("--{name}") }),
         }
+    }
+    if shape.members > 1 {
+        flags.extend(["--gang".into(), shape.members.to_string()]);
     }
     let mut warning = format!("the #SBATCH lines of {name} have no effect here");
     if !flags.is_empty() {
@@ -148,6 +178,9 @@ mod tests {
             ("--signal=USR1@300", "--signal USR1@300s"),
             ("--gpus=8 -N 2", "--gpus 4 --gang 2"),
             ("-N 2 -o o-%j.out", "o-{id}.out.{task}"),
+            ("-N 2 --ntasks-per-node=4 --gres=gpu:4", "--gpus 1 --gang 8"),
+            ("--array=1-4 -o %j.out", "{id}.out.{task}"),
+            ("--array=1-4 -N 2 -t 0", "--array 1-4; there is no direct equivalent of --nodes"),
             ("--gpus=3 -N 2", "no direct equivalent of --gpus"),
         ] {
             let warning = warning("job.sh", &format!("#SBATCH {directive}")).unwrap();

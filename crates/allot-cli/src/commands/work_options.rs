@@ -188,6 +188,11 @@ impl WorkOptions {
     pub(super) fn apply(&self, submission: &mut Submission, settings: &Settings) -> anyhow::Result<()> {
         self.set_variables(&mut submission.environment)?;
         submission.name = self.name.clone().or(submission.name.take());
+        if let Some(name) = submission.name.as_ref().filter(|name| name.parse::<u64>().is_ok()) {
+            console::warn(format_args!(
+                "{name} by itself means the application with that number; select this one with --name {name}"
+            ));
+        }
         submission.priority = self.priority.map_or_else(|| settings.priority(), Ok)?;
         submission.on_worker_lost = self.on_worker_lost.map(Into::into);
         submission.gpu_uuids = settings.gpu_uuids()? || self.gpu_uuids;

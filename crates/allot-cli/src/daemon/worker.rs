@@ -45,7 +45,7 @@ impl MachineArgs {
 pub(crate) struct WorkerArgs {
     /// host:port or spark://host:port, or a comma list [default: spark.master, else 127.0.0.1:7077]
     master: Option<String>,
-    /// The name to be shown under [default: the host name]
+    /// The name to be shown under; if it is given, Spark and gangs use it as an address [default: the host name]
     #[arg(short = 'h', long, num_args = 0..=1)]
     host: Option<Option<String>>,
     #[command(flatten)]

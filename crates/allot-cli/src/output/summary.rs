@@ -42,7 +42,9 @@ pub(crate) fn failures(app: &Application, count: usize) -> Vec<String> {
     shown.sort_by_key(|it| (&it.stage, it.last.as_ref().map(|last| last.task)));
     let mut lines: Vec<_> = shown.iter().copied().flat_map(failure).collect();
     if app.tasks.unwrap_or_default().failed > shown.len() as u64 {
-        for stage in job.stages.iter().filter(|stage| stage.tasks.unwrap_or_default().failed > 0) {
+        for stage in
+            job.stages.iter().filter(|stage| stage.tasks.unwrap_or_default().failed > 0 && stage.gang_size == 0)
+        {
             let numbers = stage.failed_tasks.as_deref().map_or("too many to list".into(), cut);
             let of = if stage.name.is_empty() { String::new() } else { format!(" of {}", stage.name) };
             lines.push(format!("all failed tasks{of}: {numbers}"));

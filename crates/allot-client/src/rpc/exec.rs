@@ -1,5 +1,7 @@
 //! A command that runs beside running work.
 
+use std::error::Error;
+
 use allot_proto::v1::{self, exec_request, exec_response};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -9,6 +11,7 @@ use super::{Client, ClientError};
 
 /// As many as the protocol allows.
 const INPUTS_AHEAD: usize = 8;
+const CUT_OFF: &str = "the connection to the master broke, which ends the command; run it again";
 
 /// The client's end of such a command. It is not resumed after an interruption, and dropping it hangs up.
 pub struct Exec {
@@ -31,8 +34,12 @@ impl Exec {
 
     /// The next message, of which `Exit` is the last. Safe to cancel.
     pub async fn next(&mut self) -> Result<exec_response::Message, ClientError> {
-        let message = self.responses.message().await?.and_then(|response| response.message);
-        let message = message.ok_or_else(|| ClientError::Interrupted("the master ended the stream".into()))?;
+        let response = match self.responses.message().await {
+            Err(status) if status.source().is_some() => None,
+            response => response?,
+        };
+        let message =
+            response.and_then(|response| response.message).ok_or_else(|| ClientError::Interrupted(CUT_OFF.into()))?;
         if matches!(message, exec_response::Message::StdinTaken(_)) {
             self.inputs_ahead = self.inputs_ahead.saturating_sub(1);
         }

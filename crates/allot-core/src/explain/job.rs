@@ -1,6 +1,6 @@
 //! What a job is doing, and why more of its tasks do not run.
 
-use super::{Explainer, Explanation, killed, note_on_kill};
+use super::{Explainer, Explanation, held, killed, note_on_kill};
 use crate::app::{AppState, Application};
 use crate::attempt::Exit;
 use crate::pauses::{Pause, PauseCause};
@@ -30,8 +30,11 @@ impl Explainer<'_> {
         } else {
             String::new()
         };
+        let is_one_gang = counts.total == 1 && view.is_gang(0);
         match &app.exit {
-            Some(Exit::Failed(reason)) if counts.finished + counts.failed == 0 => return reason.clone().into(),
+            Some(Exit::Failed(reason)) if counts.finished + counts.failed == 0 || is_one_gang => {
+                return reason.clone().into();
+            }
             Some(Exit::Failed(reason)) if counts.total > 1 => {
                 return format!("{reason} ({})", tally(counts, "unfinished")).into();
             }
@@ -103,7 +106,7 @@ impl Explainer<'_> {
         if view.is_gang(stage) {
             let gang = ours.gang.as_ref().and_then(|gang| self.view.apps.get(gang.app.number()));
             let Some(gang) = gang else {
-                return Some(format!("held; `allot release {}` lets it start", app.id).into());
+                return Some(held(app).into());
             };
             let why = self.explain(gang);
             return Some(Explanation { summary: format!("{}, as the gang {}", why.summary, gang.id), ..why });

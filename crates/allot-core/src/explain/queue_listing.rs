@@ -7,7 +7,7 @@ use crate::app::{AppState, Application};
 use crate::attempt::ExecutorState;
 use crate::text::first_few;
 use crate::time::Timestamp;
-use crate::workers::Availability;
+use crate::workers::{Availability, Presence};
 use crate::workload::{Blocked, Entitlement, Need};
 
 /// One application in a listing of the queue.
@@ -57,14 +57,16 @@ impl<'a> Explainer<'a> {
 
     fn brief_progress(self, app: &Application) -> String {
         let hold = if app.held_by.is_some() { "held; " } else { "" };
+        let live = || app.executors.iter().filter(|executor| executor.is_live());
         if let Some((job, progress)) = app.job() {
+            let is_lost = live().any(|it| it.is_wanted() && self.workers().presence(&it.worker) == Presence::Lost);
+            let hold = if is_lost { "worker lost; " } else { hold };
             let counts = progress.counts(job, None);
             return match app.stage_gangs().next().filter(|_| counts.running == 0) {
                 Some(gang) => format!("{hold}runs as gang {}", gang.number()),
                 None => format!("{hold}{} run, {}/{} done", counts.running, counts.finished, counts.total),
             };
         }
-        let live = || app.executors.iter().filter(|executor| executor.is_live());
         if live().next().is_some() && live().all(|executor| executor.state == ExecutorState::Stopping) {
             return format!("{hold}stopping");
         }

@@ -38,11 +38,6 @@ fn logs(request: &ReadLogsRequest, kept: &KeptOutput) -> KeptAnswers {
     let is_whole = stdout_skipped == 0 && stderr_skipped == 0 && !kept.incomplete;
     let empty = ReadLogsResponse { from_history: true, ..Default::default() };
     let mut chunks = Vec::new();
-    if request.tail_bytes.is_some() || request.tail_lines.is_some() {
-        let stdout_offset = Some(kept.stdout_offset + stdout_start as u64 - stdout_skipped);
-        let stderr_offset = Some(kept.stderr_offset + stderr_start as u64 - stderr_skipped);
-        chunks.push(ReadLogsResponse { stdout_offset, stderr_offset, ..empty.clone() });
-    }
     if stdout_skipped > 0 || stderr_skipped > 0 {
         chunks.push(ReadLogsResponse { stdout_skipped, stderr_skipped, ..empty.clone() });
     }
@@ -50,7 +45,12 @@ fn logs(request: &ReadLogsRequest, kept: &KeptOutput) -> KeptAnswers {
         (kept.stdout[stdout_start..].chunks(CHUNK_BYTES), kept.stderr[stderr_start..].chunks(CHUNK_BYTES));
     chunks.extend(stdout.map(|bytes| ReadLogsResponse { stdout: bytes.into(), ..empty.clone() }));
     chunks.extend(stderr.map(|bytes| ReadLogsResponse { stderr: bytes.into(), ..empty.clone() }));
-    chunks.extend((!is_whole).then_some(ReadLogsResponse { incomplete: true, ..empty }));
+    chunks.extend((!is_whole).then_some(ReadLogsResponse { incomplete: true, ..empty.clone() }));
+    if request.tail_bytes.is_some() || request.tail_lines.is_some() {
+        chunks.extend(chunks.is_empty().then_some(empty));
+        chunks[0].stdout_offset = Some(kept.stdout_offset + stdout_start as u64 - stdout_skipped);
+        chunks[0].stderr_offset = Some(kept.stderr_offset + stderr_start as u64 - stderr_skipped);
+    }
     KeptAnswers { messages: chunks.into_iter().map(Message::Logs).collect(), is_whole }
 }
 

@@ -20,8 +20,11 @@ impl Submission {
             done.push(format!("set its priority to {priority}"));
         }
         if let Some(most) = update.max_running {
+            let most = Some(most).filter(|most| *most < u32::MAX);
             self.set_max_running(most)?;
-            done.push(format!("limited its running tasks to {most}"));
+            done.push(most.map_or("removed its limit on running tasks".into(), |most| {
+                format!("limited its running tasks to {most}")
+            }));
         }
         self.original = Some(original);
         Ok(done.join(", and "))
@@ -60,13 +63,13 @@ impl Submission {
         })
     }
 
-    fn set_max_running(&mut self, most: u32) -> Result<(), String> {
+    fn set_max_running(&mut self, most: Option<u32>) -> Result<(), String> {
         let Work::Job(work) = &mut self.work else {
             return Err("only an array or a job has a limit on running tasks".into());
         };
         let mut stages = work.job.stages().to_vec();
         for (stage, submitted) in stages.iter_mut().zip(&mut work.submitted.stages) {
-            (stage.max_running, submitted.max_running) = (Some(most), Some(most));
+            (stage.max_running, submitted.max_running) = (most, most);
         }
         work.job = Job::new(stages, work.job.stop_after()).map_err(|error| error.to_string())?.into();
         Ok(())

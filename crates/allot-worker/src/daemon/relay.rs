@@ -185,18 +185,23 @@ async fn read_logs(
             spawn_blocking(move || (logs.iter_mut().try_for_each(|log| log.keep_to_last_lines(lines)), logs)).await?;
         moved?;
     }
-    if request.tail_bytes.is_some() || request.tail_lines.is_some() {
-        let [stdout_offset, stderr_offset] = logs.each_ref().map(|log| Some(log.offset));
-        answers
-            .send(Message::Logs(v1::ReadLogsResponse { stdout_offset, stderr_offset, ..Default::default() }))
-            .await?;
-    }
+    let is_tail = request.tail_bytes.is_some() || request.tail_lines.is_some();
+    let mut offsets = logs.each_ref().map(|log| is_tail.then_some(log.offset));
     let (mut news, mut has_skipped) = (news.filter(|_| request.follow), false);
     loop {
         let (stdout, stderr);
         ([stdout, stderr], logs) = spawn_blocking(|| (logs.each_mut().map(|log| log.next(read_chunk)), logs)).await?;
         let ((stdout_skipped, stdout), (stderr_skipped, stderr)) = (stdout?, stderr?);
-        let chunk = v1::ReadLogsResponse { stdout, stderr, stdout_skipped, stderr_skipped, ..Default::default() };
+        let [stdout_offset, stderr_offset] = std::mem::take(&mut offsets);
+        let chunk = v1::ReadLogsResponse {
+            stdout,
+            stderr,
+            stdout_skipped,
+            stderr_skipped,
+            stdout_offset,
+            stderr_offset,
+            ..Default::default()
+        };
         has_skipped |= stdout_skipped + stderr_skipped > 0;
         if chunk != v1::ReadLogsResponse::default() {
             answers.send(Message::Logs(chunk)).await?;

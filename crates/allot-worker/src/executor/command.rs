@@ -1,5 +1,6 @@
 //! An executor's work when that is a single command.
 
+use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ use crate::executor::stdio::input::Input;
 use crate::executor::stdio::output::Output;
 use crate::os::process::Process;
 use crate::os::usage;
+
+const HUNG_UP: &str = "it was stopped, because it still waited for keys after its idle limit (--idle-limit)";
 
 async fn answer(
     call: call::Kind,
@@ -80,7 +83,7 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
     if command.idle_limit_ms > 0 {
         input.patience = Duration::from_millis(command.idle_limit_ms);
     }
-    let device_memory = watch::Sender::default();
+    let (device_memory, is_hung_up) = (watch::Sender::default(), Cell::new(false));
     base.begin()?;
     // A command that saves its state and exits with 0 when its machine shuts down has not finished.
     base.tree.when_terminated = Some(base::terminated(&spec.worker_id));
@@ -109,10 +112,11 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         let overused = |overuse: &str| control.progress.send_modify(|progress| progress.overuse = overuse.into());
         let supervision = Supervision { inboxes: &control.inboxes, device_memory: &device_memory, overused: &overused };
         let ending = started.run_to_end(&mut base.tree, supervision, sink, main_ended).await;
-        Ok(ExecutorEnd { needed_kill: ending.needed_kill, used: usage::of_reaped_children(), ..ending.exit.into() })
+        let exit = if is_hung_up.get() && ending.was_stopped { Exit::Failed(HUNG_UP.into()) } else { ending.exit };
+        Ok(ExecutorEnd { needed_kill: ending.needed_kill, used: usage::of_reaped_children(), ..exit.into() })
     };
     let hang_up = || {
-        output.remark("hanging up, because it still waits for keys after its idle limit");
+        is_hung_up.set(true);
         control.inboxes.instructions.add(Instruction::TERM);
     };
     let work = async {

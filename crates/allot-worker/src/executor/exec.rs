@@ -26,6 +26,7 @@ use super::frames;
 use super::stdio::input::Input;
 use super::stdio::pipes::{Pipes, Stream};
 use super::stdio::{Streams, terminal};
+use crate::os::program::resolve;
 
 /// The `argv[0]` that makes one of our programs such a process.
 pub(crate) const PROGRAM_NAME: &str = "allot-exec";
@@ -42,15 +43,18 @@ pub(crate) fn respond(socket: &UnixStream, response: Response) {
 fn spawn(start: &ExecStart, stdin: Option<PipeReader>, pipes: &Pipes) -> io::Result<(Child, Option<PipeReader>)> {
     let argv: Vec<_> = start.argv.iter().cloned().map(OsString::from_vec).collect();
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let not_found = || io::Error::other("it was not found in the work's PATH; give its full path");
+    let file = resolve(program, &search, Path::new(".")).ok_or_else(not_found)?;
     let ([stdout, mut stderr], mut failure) = (pipes.ends(false)?, None);
-    let mut command = if pipes.is_terminal { terminal::command(Path::new(program)) } else { Command::new(program) };
+    let mut command = if pipes.is_terminal { terminal::command(&file) } else { Command::new(&file) };
     if pipes.is_terminal {
         let reader;
         (reader, stderr) = io::pipe()?;
         failure = Some(reader);
         command.arg(program).envs((!start.term.is_empty()).then_some(("TERM", &start.term)));
     } else {
-        command.process_group(0);
+        command.arg0(program).process_group(0);
     }
     command.args(arguments).stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
     Ok((tokio::process::Command::from(command).spawn()?, failure))

@@ -1,5 +1,6 @@
 //! The standard input and outputs of a command or a task.
 
+mod activity;
 pub(crate) mod input;
 pub(crate) mod output;
 pub(crate) mod pipes;

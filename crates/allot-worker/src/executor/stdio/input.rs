@@ -12,10 +12,14 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::{Mutex, Notify};
 
+use super::activity::Activity;
 use super::terminal;
+use crate::os::usage::ProcessTable;
 
 /// Without this, a command that reads its input would hold its devices for ever once its client was gone.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+/// A terminal is not abandoned until its processes have also been quiet for this long.
+const QUIET_AWAITED: Duration = Duration::from_secs(300);
 const END_AGAIN: Duration = Duration::from_millis(500);
 /// For how long a program may go on reading single keys at an abandoned terminal, where the end of input is just a key.
 const KEYS_AWAITED: Duration = Duration::from_secs(30);
@@ -47,14 +51,15 @@ pub(crate) struct Input {
     closed: Notify,
     /// Whether it is silence that has closed it.
     is_abandoned: Cell<bool>,
+    activity: Activity,
     /// How long a silence closes it.
     pub(crate) patience: Duration,
 }
 
 impl Input {
     fn new(pipe: Option<Pipe>, terminal: Option<File>) -> Self {
-        let (closed, is_abandoned) = Default::default();
-        Self { pipe: Mutex::new(pipe), terminal, closed, is_abandoned, patience: ABANDONED_AFTER }
+        let (closed, is_abandoned, activity) = Default::default();
+        Self { pipe: Mutex::new(pipe), terminal, closed, is_abandoned, activity, patience: ABANDONED_AFTER }
     }
 
     /// Also returns the task's end, if it is to have input.
@@ -129,6 +134,11 @@ impl Input {
         Ok(WriteStdinResponse { closed: slot.is_none(), ..Default::default() })
     }
 
+    fn is_computing(&self, step: Duration) -> bool {
+        let cpu_time = || Duration::from_millis(ProcessTable::read().cpu_ms_below(std::process::id() as i32));
+        self.terminal.is_some() && self.activity.note(step, cpu_time()) < QUIET_AWAITED.min(self.patience)
+    }
+
     /// Counts time in which the client could have been heard. When that is too much, calls `before_closing` and closes
     /// the input.
     pub(crate) fn note_silence(&self, time: Duration, before_closing: impl FnOnce()) {
@@ -137,7 +147,7 @@ impl Input {
             && let Some(pipe) = &mut *slot
         {
             pipe.silence = pipe.silence.saturating_add(time);
-            if pipe.silence > self.patience {
+            if !self.is_computing(time) && pipe.silence > self.patience {
                 before_closing();
                 *slot = None;
                 self.is_abandoned.set(true);

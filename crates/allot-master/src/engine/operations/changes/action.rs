@@ -6,6 +6,7 @@ use allot_core::{AppId, Application, Event, ExecutorId, ExecutorState, Presence,
 use allot_proto::store::v1::ChangeRecord;
 use allot_proto::v1::change_request::Action;
 use allot_proto::v1::link_response::Message;
+use allot_proto::v1::update::TimeLimit;
 use allot_proto::{Invalid, check_signal, signal_name, v1, words};
 
 use crate::auth::caller::Caller;
@@ -142,7 +143,7 @@ impl Engine {
             }
             // The owner's own hold must not take the place of an administrator's.
             Action::Hold(_) if is_held_for_owner || app.held_by.as_ref() == Some(&by) => {
-                return Ok(self.pass_on_to_gangs(change, &gangs));
+                return self.pass_on_to_gangs(change, &gangs);
             }
             Action::Hold(_) => {
                 self.apply(Event::Held(id.clone(), Some(by)));
@@ -154,7 +155,7 @@ impl Engine {
                     app.held_by.as_deref().unwrap_or_default().into(),
                 ));
             }
-            Action::Release(_) if app.held_by.is_none() => return Ok(self.pass_on_to_gangs(change, &gangs)),
+            Action::Release(_) if app.held_by.is_none() => return self.pass_on_to_gangs(change, &gangs),
             Action::Release(_) => {
                 self.apply(Event::Held(id.clone(), None));
                 "released it".into()
@@ -170,7 +171,8 @@ impl Engine {
             }
         };
         self.record_change(id, &change.caller, action.clone(), change.reason.clone());
-        self.pass_on_to_gangs(change, &gangs);
+        // The job has changed, even if an administrator holds one of its gangs.
+        let _ = self.pass_on_to_gangs(change, &gangs);
         Ok(Some(Done { id: id.clone(), action, signals }))
     }
 
@@ -181,39 +183,45 @@ impl Engine {
         }
         let mut submission = self.state.submission(app).into_owned();
         let done = submission.update(update).map_err(|problem| change.refusal(id, problem))?;
-        let limit = submission.app_spec(app.spec.on_worker_lost).time_limit.filter(|_| update.time_limit.is_some());
-        let is_shortened = app.spec.time_limit.is_none_or(|before| limit < Some(before));
-        let lead = Duration::from_millis(if is_shortened { submission.lead_ms() } else { 0 });
-        // `--time-limit 1h` is easily written for `+1h`, and would end a long run at once.
-        if let Some((limit, start)) = limit.zip(app.running_since())
-            && self.now.wall.since(start) >= limit.saturating_sub(lead)
-        {
-            let ran = words::duration(self.now.wall.since(start).as_secs() * 1000);
-            let problem = format!(
-                "it has run for {ran}, so that limit would stop it at once; write +TIME to add to its limit, or kill it"
-            );
-            return Err(change.refusal(id, problem));
+        if let Some(TimeLimit::TimeLimitMs(limit @ 1..)) = update.time_limit {
+            let gangs = app.stage_gangs().filter_map(|gang| self.state.cluster.application(gang.number()));
+            for app in gangs.chain([app]) {
+                self.check_not_due(app, Duration::from_millis(limit)).map_err(|problem| change.refusal(id, problem))?;
+            }
         }
         self.state.update(self.now, id, submission);
         self.state.extras.entry(id.number()).or_default().has_new_time_limit |= update.time_limit.is_some();
         Ok(done)
     }
 
+    /// `--time-limit 1h` is easily written for `+1h`, and would end a long run at once.
+    fn check_not_due(&self, app: &Application, limit: Duration) -> Result<(), String> {
+        let Some(start) = app.running_since().filter(|_| app.job().is_none()) else { return Ok(()) };
+        let is_shortened = app.spec.time_limit.is_none_or(|before| limit < before);
+        let lead = Duration::from_millis(self.state.submission(app).lead_ms());
+        let ran = self.now.wall.since(start);
+        if is_shortened && ran >= limit.saturating_sub(lead) {
+            let ran = words::duration(ran.as_secs() * 1000);
+            return Err(format!(
+                "it has run for {ran}, so that limit would stop it at once; write +TIME to add to its limit, or kill it"
+            ));
+        }
+        Ok(())
+    }
+
     /// A kill reaches them through the core, and a signal has been addressed to them already. Returns what was done to one.
-    fn pass_on_to_gangs(&mut self, change: &Change, gangs: &[AppId]) -> Option<Done> {
+    fn pass_on_to_gangs(&mut self, change: &Change, gangs: &[AppId]) -> Result<Option<Done>, Rejection> {
         let action = match change.action {
-            Action::Kill(_) | Action::KillTasks(_) | Action::Signal(_) => return None,
-            Action::Update(v1::Update { time_limit: None, priority: None, .. }) => return None,
+            Action::Kill(_) | Action::KillTasks(_) | Action::Signal(_) => return Ok(None),
+            Action::Update(v1::Update { time_limit: None, priority: None, .. }) => return Ok(None),
             Action::Update(update) => Action::Update(v1::Update { max_running: None, ..update }),
             Action::Hold(_) | Action::Release(_) | Action::Requeue(_) => change.action.clone(),
         };
         let change = Change { action, ..change.clone() };
-        let mut done = None;
-        for gang in gangs {
-            // It may have no limit to extend, where another stage has.
-            done = self.change(&change, gang).ok().flatten().or(done);
-        }
-        done
+        let results: Vec<_> = gangs.iter().map(|gang| self.change(&change, gang)).collect();
+        // One may have no limit to extend, where another stage has.
+        let results = results.into_iter().filter(|result| !matches!(result, Err(Rejection::Unchangeable(..))));
+        Ok(results.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next())
     }
 
     /// One for each executor that runs. A signal is not stored, so all of them must be within reach.
