@@ -200,10 +200,15 @@ impl World {
         self.count("requeues");
     }
 
+    /// Whether the master that is taking its step is the one that leads, and not one that has been replaced.
+    fn is_leaders_step(&self) -> bool {
+        self.judge.leader.is_some_and(|master| self.masters[master].leader.is_none())
+    }
+
     /// The script turns a lost worker's machine off.
     fn fence(&mut self, leader: &mut Leader, worker: usize) {
         let (cluster, id) = (leader.cluster(), self.machines[worker].id.clone());
-        let is_leading = self.judge.leader.is_some_and(|master| self.masters[master].leader.is_none());
+        let is_leading = self.is_leaders_step();
         if let Some(lost) =
             cluster.worker(&id).filter(|it| is_leading && self.now < STORM && it.presence() == Presence::Lost)
         {
@@ -236,7 +241,11 @@ impl World {
             self.trace(format_args!("a user asks: {request:?}"));
             let mut number = None;
             match request {
-                Request::Submit(request) => number = Some(leader.submit(*request).expect("the request is valid")),
+                Request::Submit(request) => match leader.submit(*request) {
+                    // It may not know the work that this follows. With its lease over it gives no answer, so the user asks again.
+                    Err(_) if !self.is_leaders_step() => continue,
+                    accepted => number = Some(accepted.expect("the request is valid")),
+                },
                 Request::Kill => self.users.latest.iter().for_each(|app| {
                     self.judge.killed.insert(app.to_string());
                     leader.apply(Event::Kill { app: app.clone(), by: User::default() });
