@@ -94,9 +94,9 @@ fn awaited_workers(app: &Application, view: AppView<'_>) -> BTreeSet<WorkerId> {
 }
 
 fn held(app: &Application) -> String {
-    match &app.held_by {
-        Some(holder) if *holder != app.spec.user => format!("held by {holder}, until an administrator releases it"),
-        _ => format!("held; `allot release {}` lets it start", app.id),
+    match app.held_by_other() {
+        Some(holder) => format!("held by {holder}, until an administrator releases it"),
+        None => format!("held; `allot release {}` lets it start", app.id),
     }
 }
 

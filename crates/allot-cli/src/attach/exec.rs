@@ -8,7 +8,6 @@ use allot_proto::v1::ExecStart;
 use allot_proto::v1::exec_request::Message as Request;
 use allot_proto::v1::exec_response::Message as Response;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 
 use super::events::{self, Closed};
 use super::raw_terminal::{self, Raw};
@@ -26,9 +25,7 @@ pub(crate) async fn run(client: &Client, start: ExecStart) -> anyhow::Result<u8>
         signal = stops.next() => return Ok(128 + signal),
     };
     let _raw = has_terminal.then(Raw::begin);
-    let (sender, mut chunks) = mpsc::channel(1);
-    // It ends with the input or with the process: a read cannot be interrupted.
-    std::thread::spawn(move || stdin::read_chunks(&sender));
+    let mut chunks = stdin::start_reading(1);
     let mut is_open = true;
     loop {
         let response = tokio::select! {

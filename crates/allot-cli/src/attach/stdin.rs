@@ -67,8 +67,16 @@ pub(crate) enum Detached {
     Replaced,
 }
 
+/// Starts reading stdin, up to this many chunks ahead.
+pub(super) fn start_reading(ahead: usize) -> mpsc::Receiver<io::Result<Typed>> {
+    let (sender, chunks) = mpsc::channel(ahead);
+    // It ends with the input or with the process: a read cannot be interrupted.
+    std::thread::spawn(move || read_chunks(&sender));
+    chunks
+}
+
 /// Sends chunks until the input ends or nobody takes them.
-pub(super) fn read_chunks(chunks: &mpsc::Sender<io::Result<Typed>>) {
+fn read_chunks(chunks: &mpsc::Sender<io::Result<Typed>>) {
     let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK_BYTES]);
     let mut escape = Escape::new();
     loop {
@@ -122,9 +130,7 @@ pub(crate) async fn feed(
     let app_id = updates.wait_for(|app| !app.executors.is_empty() || app.exit.is_some()).await?.id.clone();
     let resizes = has_terminal.then(|| signal(SignalKind::window_change())).transpose()?;
     let is_typed_at = has_terminal && io::stdin().is_terminal();
-    let (sender, chunks) = mpsc::channel(if is_typed_at { KEYS_AHEAD } else { 1 });
-    // It ends with the input or with the process: a read cannot be interrupted.
-    std::thread::spawn(move || read_chunks(&sender));
+    let chunks = start_reading(if is_typed_at { KEYS_AHEAD } else { 1 });
     let mut feeder = Feeder {
         client,
         is_typed_at,

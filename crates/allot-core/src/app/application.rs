@@ -118,6 +118,11 @@ impl Application {
         self.workload.is_cleared_to_start(&self.executors, index)
     }
 
+    /// Who has held it, if that is not its owner. Only an administrator can.
+    pub fn held_by_other(&self) -> Option<&User> {
+        self.held_by.as_ref().filter(|holder| **holder != self.spec.user)
+    }
+
     /// Those of a job, or of one of its stages. While the job runs, a stage's gang counts as one running task.
     pub fn task_counts(&self, stage: Option<usize>) -> TaskCounts {
         let Some((job, progress)) = self.job() else { return TaskCounts::default() };

@@ -161,13 +161,13 @@ impl Tasks<'_> {
         }
     }
 
-    fn updated_time_limit(&self) -> Option<slot_call::Kind> {
-        self.time_limits_ms.get(self.dispatcher.stage().stage as usize).copied().map(slot_call::Kind::TimeLimitMs)
+    fn updated_time_limit_ms(&self) -> Option<u64> {
+        self.time_limits_ms.get(self.dispatcher.stage().stage as usize).copied()
     }
 
     /// One that has run for longer than the new limit keeps its old one, so that a slip does not end all at once.
     async fn retime_running_tasks(&mut self) {
-        let Some(slot_call::Kind::TimeLimitMs(limit)) = self.updated_time_limit() else { return };
+        let Some(limit) = self.updated_time_limit_ms() else { return };
         for (slot, running) in &self.busy {
             if limit == 0 || running.started_at.elapsed().as_millis() < limit.into() {
                 self.slots.tell(*slot, slot_call::Kind::TimeLimitMs(limit)).await;
@@ -217,8 +217,8 @@ impl Tasks<'_> {
             match self.slots.start(self.dispatcher.stage(), order).await {
                 Ok(slot) => {
                     self.busy.insert(slot, RunningTask { task, started_at: Instant::now() });
-                    if let Some(limit) = self.updated_time_limit() {
-                        self.slots.tell(slot, limit).await;
+                    if let Some(limit) = self.updated_time_limit_ms() {
+                        self.slots.tell(slot, slot_call::Kind::TimeLimitMs(limit)).await;
                     }
                 }
                 Err(error) => self.dispatcher.give_back(task, &error),

@@ -134,7 +134,8 @@ impl Input {
         Ok(WriteStdinResponse { closed: slot.is_none(), ..Default::default() })
     }
 
-    fn is_computing(&self, step: Duration) -> bool {
+    /// Returns whether the session computes. It must be called at every step, and measures from the one before.
+    fn note_activity(&self, step: Duration) -> bool {
         let cpu_time = || Duration::from_millis(ProcessTable::read().cpu_ms_below(std::process::id() as i32));
         self.terminal.is_some() && self.activity.note(step, cpu_time()) < QUIET_AWAITED.min(self.patience)
     }
@@ -147,7 +148,8 @@ impl Input {
             && let Some(pipe) = &mut *slot
         {
             pipe.silence = pipe.silence.saturating_add(time);
-            if !self.is_computing(time) && pipe.silence > self.patience {
+            let is_computing = self.note_activity(time);
+            if pipe.silence > self.patience && !is_computing {
                 before_closing();
                 *slot = None;
                 self.is_abandoned.set(true);

@@ -120,7 +120,7 @@ impl Engine {
         let app = self.state.find(id.as_str())?;
         change.caller.check_own(Entry::Live(&self.state, app))?;
         let (by, gangs): (_, Vec<_>) = (change.caller.token.user.as_str().into(), app.stage_gangs().cloned().collect());
-        let is_held_for_owner = app.held_by.as_ref().is_some_and(|holder| *holder != app.spec.user);
+        let is_held_for_owner = app.held_by_other().is_some();
         let mut signals = Vec::new();
         let action = match &change.action {
             _ if app.state.has_ended() => return change.when_ended(id).map(|()| None),
