@@ -64,9 +64,10 @@ class Site:
         self.stack.enter_context(running(["sh", "-c", 'exec "$@" >>daemons.log 2>&1', "-", *command]))
 
     def report(self):
-        """The master's /json/."""
+        """The master's /json/, or nothing while it starts. For a moment, Spark's answers with its front page there."""
         curl = self.command(1, "curl", "-sf", *self.curl_options, f"{self.scheme}://gpu-box-1:8080/json/")
-        return json.loads(self.run(curl, check=False).stdout or "{}")
+        body = self.run(curl, check=False).stdout
+        return json.loads(body) if body.startswith("{") else {}
 
     def gpus_in_use(self):
         return sum(len(used.get("gpu", {}).get("addresses", [])) for used in self.report()["resourcesused"])
