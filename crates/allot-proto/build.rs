@@ -6,8 +6,12 @@ use prost::Message;
 
 const ROOT: &str = "../../proto";
 const PUBLIC: [&str; 2] = ["allot/v1/cluster_service.proto", "allot/v1/worker_service.proto"];
-const INTERNAL: [&str; 3] =
-    ["allot/store/v1/archive.proto", "allot/store/v1/log.proto", "allot/executor/v1/executor.proto"];
+const INTERNAL: [&str; 4] = [
+    "allot/store/v1/archive.proto",
+    "allot/store/v1/teams.proto",
+    "allot/store/v1/log.proto",
+    "allot/executor/v1/executor.proto",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={ROOT}");

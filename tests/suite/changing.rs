@@ -1,7 +1,7 @@
 //! Finding, changing, chaining and entering work that has been submitted.
 
 mod chains;
-mod event_script;
+pub(crate) mod event_script;
 mod everyday;
 mod exec;
 mod holds;
@@ -22,18 +22,18 @@ use crate::sandbox::wait_for;
 
 impl Cluster {
     #[track_caller]
-    fn wait_for_state(&self, id: &str, state: &str) {
+    pub(crate) fn wait_for_state(&self, id: &str, state: &str) {
         wait_for(&format!("{id} to be {state}"), || (self.state(id) == state).then_some(()));
     }
 
     #[track_caller]
-    fn reason(&self, id: &str) -> String {
+    pub(crate) fn reason(&self, id: &str) -> String {
         self.allot(&["why", id]).ok().stdout
     }
 
     /// Waits until the file has that many lines, and returns them sorted.
     #[track_caller]
-    fn lines_in(&self, name: &str, count: usize) -> Vec<String> {
+    pub(crate) fn lines_in(&self, name: &str, count: usize) -> Vec<String> {
         wait_for(&format!("{count} lines in {name}"), || {
             let text = fs::read_to_string(self.sandbox.path(name)).ok().filter(|text| text.ends_with('\n'))?;
             let mut lines: Vec<_> = text.lines().map(String::from).collect();
@@ -42,22 +42,22 @@ impl Cluster {
         })
     }
 
-    fn crash_and_restart_master(&mut self) {
+    pub(crate) fn crash_and_restart_master(&mut self) {
         self.master.stop(Signal::KILL);
         self.start_master();
     }
 
-    fn user(&self, name: &str) -> String {
+    pub(crate) fn user(&self, name: &str) -> String {
         self.new_token(&[name])
     }
 
     /// Submits a shell script with this token, and returns its id.
     #[track_caller]
-    fn detach_as(&self, token: &str, options: &[&str], script: &str) -> String {
+    pub(crate) fn detach_as(&self, token: &str, options: &[&str], script: &str) -> String {
         let args = [&["run", "--detach"], options, &["--", "sh", "-c", script]].concat();
         self.with(token, &args).ok().stdout.trim_end().into()
     }
 }
 
 /// The options that make a command, a gang and an array, with how many processes each then has.
-const KINDS: [(&[&str], usize); 3] = [(&[], 1), (&["--gang", "2"], 2), (&["--array", "1-2"], 2)];
+pub(crate) const KINDS: [(&[&str], usize); 3] = [(&[], 1), (&["--gang", "2"], 2), (&["--array", "1-2"], 2)];

@@ -11,6 +11,7 @@ mod enforcement;
 mod fabric;
 mod foreign_processes;
 mod health;
+mod idle;
 mod neighbours;
 mod overuse;
 mod real_gpu_check;

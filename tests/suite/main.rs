@@ -46,6 +46,7 @@ mod spares;
 mod spark;
 mod stages;
 mod store;
+mod teams;
 mod terminals;
 mod usage;
 mod used;

@@ -15,10 +15,10 @@ use crate::sandbox::assert_has;
 const ALLOWED: [(&str, &str); 4] = [
     (
         "viewer",
-        "GetCaller GetStatus GetApplication ListApplications ListQueue ListWorkers ListDevices ListUsage GetWebLink Watch",
+        "GetCaller GetStatus GetApplication ListApplications ListQueue ListWorkers ListDevices ListUsage ListTeams GetWebLink Watch",
     ),
     ("user", "viewer Submit Rerun Drive Kill Requeue Change Exec ReadLogs ReadTaskLogs WriteStdin"),
-    ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken"),
+    ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken SetTeam RemoveTeam"),
     ("worker", "GetCaller Link Relay KeepOutput"),
 ];
 
@@ -140,7 +140,7 @@ async fn a_worker_cannot_speak_for_another_even_while_that_one_is_away() {
 async fn a_user_at_a_limit_is_told_which_and_others_are_served() {
     let limits = "maxConnectionsPerUser 2,maxStreamsPerUser 3,maxWaitingPerUser 1".split(',');
     let limits: String = limits.map(|it| format!("spark.allot.master.{it}\n")).collect();
-    let cluster = Cluster::new(&format!("{limits}spark.allot.scheduler.maxUserPriority 5"));
+    let cluster = Cluster::new(&limits);
     let [ana, bo, cy] = ["ana", "bo", "cy"].map(|name| cluster.new_token(&[name]));
     let watch = async |channel| ClusterServiceClient::new(channel).watch(v1::WatchRequest::default()).await;
     let (one, two) = (cluster.channel(Some(&ana)).await, cluster.channel(Some(&ana)).await);
@@ -157,7 +157,7 @@ async fn a_user_at_a_limit_is_told_which_and_others_are_served() {
         cluster
             .with(token, &["run", "--detach", "--conf=spark.allot.waitForWorkers=true", "--priority", priority, "true"])
     };
-    submit(&bo, "6").says(125, &["a priority above 5 is for administrators"]);
+    submit(&bo, "6").ok();
     submit(&cy, "5").ok();
     submit(&cy, "0").says(125, &["you have 1 applications waiting", "maxWaitingPerUser"]);
 }

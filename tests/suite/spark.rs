@@ -39,6 +39,7 @@ on_each_spark!(
     cluster_mode::once_installed_sparks_own_commands_submit_ask_and_kill,
     losses::jobs_outlast_killed_executors_and_restarts_and_a_killed_driver_is_failed,
     losses::lost_and_drained_workers_cost_no_task_an_attempt,
+    losses::preemption_takes_the_idle_executor_first_and_costs_no_task_an_attempt,
     cluster_mode::a_python_driver_runs_on_a_worker_with_its_own_gpu_and_is_supervised,
     cluster_mode::the_real_spark_submit_creates_asks_and_kills_over_rest,
     setup::once_installed_sparks_own_programs_take_the_url,

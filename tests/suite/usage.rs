@@ -31,7 +31,7 @@ fn device_hours_outlast_their_applications_and_a_restart_and_are_shown_only_to_t
     }
     assert_has(
         &cluster.allot(&["usage"]).ok().stdout,
-        &["USER    GPU-HOURS  GPU USED  CORE-HOURS  CPU USED\nvision  0.0", "train"],
+        &["USER    PAST USE  GPU-HOURS  GPU USED  CORE-HOURS  CPU USED\nvision  ", "%     0.0", "train"],
     );
 
     wait_for("both to be forgotten", || {

@@ -11,6 +11,7 @@ mod idle;
 mod latency;
 mod load;
 mod machines;
+mod packing;
 mod pages;
 mod placement;
 mod process;
@@ -20,6 +21,8 @@ mod scale;
 mod site;
 mod spark;
 mod tasks;
+mod traces;
+mod waiting;
 
 use std::path::PathBuf;
 
@@ -57,6 +60,10 @@ enum Benchmark {
     ScaleEtcd,
     /// The cost of one placement in allot-core alone
     Placement,
+    /// How much of the GPUs is given out before requests stop fitting
+    Packing,
+    /// How long teams wait with and without borrowing
+    Waiting,
 }
 
 /// Times Allot's programs beside their peers.
@@ -70,6 +77,12 @@ struct Options {
     /// A Python that has pyspark; without it Spark is left out
     #[arg(long)]
     spark_python: Option<PathBuf>,
+    /// The folder that has the public traces; without it they are left out
+    #[arg(long)]
+    traces: Option<PathBuf>,
+    /// Where to write the chart of `waiting`, as SVG
+    #[arg(long)]
+    chart: Option<PathBuf>,
     /// How often each figure is taken
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -108,6 +121,8 @@ fn main() -> anyhow::Result<()> {
             Benchmark::ScaleSlowDisk => scale::run(&options, Setup::SlowDisk),
             Benchmark::ScaleEtcd => scale::run(&options, Setup::Etcd),
             Benchmark::Placement => placement::run(&options),
+            Benchmark::Packing => packing::run(&options),
+            Benchmark::Waiting => waiting::run(&options),
         }?;
     }
     Ok(())

@@ -34,6 +34,11 @@ fn the_benchmarks_that_need_no_other_program_run_to_their_end() {
 }
 
 #[test]
+fn packing_is_compared_with_best_fit() {
+    run(&["packing"], "with best fit", None);
+}
+
+#[test]
 fn tasks_run_on_a_slow_disk_and_on_etcd() {
     let printed = run(&["stores"], "10 ms commits, seconds", None);
     if !printed.contains("etcd, seconds") {

@@ -15,6 +15,7 @@ mod logs;
 mod manuals;
 mod plan;
 mod profile;
+mod replay;
 mod rerun;
 mod resource_options;
 mod run;
@@ -22,6 +23,7 @@ mod sbatch;
 mod selection;
 mod spark;
 mod submit;
+mod teams;
 mod tokens;
 mod usage;
 mod work_options;
@@ -78,6 +80,8 @@ enum Command {
     Discover(discover::DiscoverArgs),
     /// Work out where applications would be placed, without a cluster
     Plan(plan::PlanArgs),
+    /// Play past work through the scheduler, to try quotas and settings
+    Replay(Box<replay::ReplayArgs>),
     /// Work out how many tasks an executor runs at once
     Profile(profile::ProfileArgs),
     /// Work out the containers that Spark would ask YARN for
@@ -100,6 +104,9 @@ enum RemoteCommand {
     /// Make, list and revoke tokens
     #[command(subcommand)]
     Token(tokens::TokenCommand),
+    /// Set, list and remove teams with their quotas
+    #[command(subcommand)]
+    Team(teams::TeamCommand),
     /// List the workers
     Workers(Format),
     /// List the devices with their health, load and users
@@ -222,6 +229,7 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
         Command::Local(args) => local::local(args, &global.settings).await?,
         Command::Discover(args) => discover::discover(&args, &global.settings)?,
         Command::Plan(args) => plan::plan(&args, &global.settings)?,
+        Command::Replay(args) => replay::replay(&args, &global.settings)?,
         Command::Profile(args) => profile::profile(&args, &global)?,
         Command::Yarn(args) => yarn::yarn(&args, &global)?,
         Command::Completions(args) => manuals::print_completions(&args, ClientArgs::command())?,
@@ -245,6 +253,7 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Ps(args) => apps::ps(client, args).await?,
         RemoteCommand::Status(format) => cluster::status(client, format).await?,
         RemoteCommand::Token(command) => tokens::manage(client, command).await?,
+        RemoteCommand::Team(command) => teams::manage(client, command).await?,
         RemoteCommand::Workers(format) => workers::list(client, format).await?,
         RemoteCommand::Devices(format) => cluster::devices(client, format).await?,
         RemoteCommand::Apps(args) => apps::list(client, args).await?,

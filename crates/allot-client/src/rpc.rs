@@ -7,6 +7,7 @@ mod error;
 mod exec;
 mod retry;
 mod streams;
+mod teams;
 mod tokens;
 mod trust;
 

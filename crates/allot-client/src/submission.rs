@@ -54,6 +54,8 @@ pub struct Submission {
     pub after_any: Vec<String>,
     /// Whether it is held from the beginning.
     pub hold: bool,
+    /// Whether it may run above its team's quota, and may be stopped for other work and queued again.
+    pub preemptible: bool,
 }
 
 /// The kinds of work.
@@ -190,6 +192,7 @@ impl Submission {
             after: Vec::new(),
             after_any: Vec::new(),
             hold: false,
+            preemptible: false,
         }
     }
 
@@ -206,6 +209,7 @@ impl Submission {
             after,
             after_any,
             hold,
+            preemptible,
         } = self;
         let shared = v1::Command { gpu_uuids, ..environment.into() };
         let mut prepared = work.prepare(shared)?;
@@ -217,6 +221,7 @@ impl Submission {
             after,
             after_any,
             hold,
+            preemptible,
             ..prepared.request
         };
         Ok(prepared)

@@ -50,9 +50,15 @@ impl Settings {
         self.value(&keys::PRIORITY)
     }
 
+    /// Whether the application may be preempted.
+    pub fn preemptible(&self) -> Result<bool, ConfigError> {
+        self.value(&keys::PREEMPTIBLE)
+    }
+
     pub(crate) fn criteria(&self) -> Result<Criteria, ConfigError> {
         let mut criteria = Criteria::default();
         criteria.constraints.extend(self.optional(&keys::WHERE)?.unwrap_or_default());
+        criteria.preferences = self.optional(&keys::PREFER)?.unwrap_or_default();
         (criteria.alike, criteria.link) = (self.value(&keys::ALIKE)?, self.value(&keys::LINK)?);
         Ok(criteria)
     }

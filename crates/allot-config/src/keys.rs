@@ -65,7 +65,8 @@ table! {
         MAX_CALLS: u32 = "spark.allot.master.maxStreamsPerUser", positive, [Master],
             "Likewise for calls and streams that are open.", default: Some("20000"), reloads: true;
         MAX_PRIORITY: i32 = "spark.allot.scheduler.maxUserPriority", priority, [Master],
-            "The highest priority that anyone but an administrator may ask for.", otherwise: "no limit", reloads: true;
+            "A higher priority orders only its user's own work, unless an administrator has given it.",
+            default: Some("0"), reloads: true;
         MAX_WAITING: u32 = "spark.allot.master.maxWaiting", positive, [Master],
             "The most applications that may wait; further ones are refused.", default: Some("1000000"), reloads: true;
         MAX_WAITING_PER_USER: u32 = "spark.allot.master.maxWaitingPerUser", positive, [Master],
@@ -79,6 +80,29 @@ table! {
             "The most devices that one user may hold, of all resources together.", otherwise: "no limit", reloads: true;
         RESERVE_AFTER: Duration = "spark.allot.scheduler.reserveAfter", parse_duration, [Master],
             "The wait after which freed devices are held for the first blocked application.", default: Some("60s"),
+            reloads: true;
+        USAGE_HALF_LIFE: Duration = "spark.allot.scheduler.usageHalfLife", parse_duration, [Master],
+            "The time after which past use counts half in the fair share; 0 counts only what is held now.",
+            default: Some("7d"), reloads: true;
+        MIN_RUN_TIME: Duration = "spark.allot.scheduler.minRunTime", parse_duration, [Master],
+            "Nothing is [preempted](../user/preemption.md) before it has run for this long.",
+            default: Some("5min"), reloads: true;
+        DECOMMISSION_TIMEOUT: Duration = "spark.allot.scheduler.decommissionTimeout", parse_duration, [Master],
+            "For how long a Spark executor that is preempted may go on with its tasks.",
+            default: Some("30s"), reloads: true;
+        DEFAULT_TIME_LIMIT: Option<Duration> = "spark.allot.scheduler.defaultTimeLimit", interval, [Master],
+            "The time limit of commands, gangs and tasks that are submitted without one.",
+            otherwise: "`maxTimeLimit` if that is set, else none", reloads: true;
+        MAX_TIME_LIMIT: Option<Duration> = "spark.allot.scheduler.maxTimeLimit", interval, [Master],
+            "The longest time limit that anyone but an administrator may ask for.", otherwise: "no limit", reloads: true;
+        IDLE_WARNING: Option<Duration> = "spark.allot.scheduler.idleWarning", interval, [Master],
+            "Work whose GPUs have all been [idle](../admin/waste.md#idle-gpus) for this long is flagged; 0 for never.",
+            default: Some("30min"), reloads: true;
+        IDLE_TIMEOUT: Option<Duration> = "spark.allot.scheduler.idleTimeout", interval, [Master],
+            "Such work is killed after this long, and is flagged after half of it at the latest.",
+            otherwise: "never", reloads: true;
+        DEFAULT_PREFER: Vec<Constraint> = "spark.allot.scheduler.defaultPrefer", constraints, [Master],
+            "The [preferences](../user/devices.md#preferences) of work that states none, with commas between them.",
             reloads: true;
         WORKER_TIMEOUT: Duration = "spark.worker.timeout", timeout, [Master],
             "Silence after which a worker is lost. Workers send four heartbeats in this time.", default: Some("60s");
@@ -273,6 +297,9 @@ table! {
             "Queue a request that no known worker could ever hold, instead of refusing it.", default: Some("false");
         PRIORITY: i32 = "spark.allot.priority", priority, [Command, Driven, Driver],
             "Higher goes first in the queue; it may be negative. `--priority` wins.", default: Some("0");
+        PREEMPTIBLE: bool = "spark.allot.preemptible", flag, [Command, Driven, Driver],
+            "Let the work run above its team's quota, and be [preempted](../user/preemption.md). For Spark, this applies to \
+             the executors and never to the driver.", default: Some("false");
         MAX_FAILURES: u32 = "spark.task.maxFailures", positive, [Command],
             "How often a task may fail in all. `--retries N` is N + 1 of these, and wins.", default: Some("1");
         TASK_CPUS: Cpus = "spark.task.cpus", cpus, [Command, Profile],
@@ -289,6 +316,9 @@ table! {
         WHERE: Vec<Constraint> = "spark.allot.where", constraints, [Command, Driven, Profile],
             "[Constraints](../user/devices.md#by-attribute) on devices and workers, with commas between them.",
             flag: Some("--where");
+        PREFER: Vec<Constraint> = "spark.allot.prefer", constraints, [Command, Driven, Profile],
+            "[Preferences](../user/devices.md#preferences) in the same form, the most important first.",
+            flag: Some("--prefer");
         ALIKE: bool = "spark.allot.alike", flag, [Command, Driven, Profile],
             "Several devices must have the same model and memory.", default: Some("false"), flag: Some("--alike");
         LINK: Link = "spark.allot.link", link, [Command, Driven, Profile],

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use allot_core::{OnWorkerLost, Policy, Sharing};
+use allot_core::{IdlenessPolicy, OnWorkerLost, Policy, PreemptionPolicy, Sharing};
 
 use crate::client::is_loopback;
 use crate::values::RecoveryMode;
@@ -51,8 +51,19 @@ pub struct MasterSettings {
     pub history: HistorySettings,
     /// How to schedule.
     pub policy: Policy,
+    /// The time limits that the site gives work.
+    pub time_limits: TimeLimits,
     /// None if it speaks plain text and lets everyone do everything.
     pub access: Option<AccessSettings>,
+}
+
+/// The site's time limits for commands, gangs and tasks.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TimeLimits {
+    /// For work that is submitted without one.
+    pub default: Option<Duration>,
+    /// For all but administrators.
+    pub max: Option<Duration>,
 }
 
 /// What a master keeps of ended work.
@@ -103,8 +114,6 @@ pub struct AccessSettings {
     pub max_connections: u32,
     /// Open at once, for each user.
     pub max_calls: u32,
-    /// For all but administrators.
-    pub max_priority: Option<i32>,
 }
 
 impl MasterSettings {
@@ -157,8 +166,19 @@ impl Settings {
             },
             recovery,
             policy: self.policy()?,
+            time_limits: self.time_limits()?,
             access: wants_auth.then(|| self.access(folder)).transpose()?,
         })
+    }
+
+    fn time_limits(&self) -> Result<TimeLimits, ConfigError> {
+        let (default, max) =
+            (self.optional(&keys::DEFAULT_TIME_LIMIT)?.flatten(), self.optional(&keys::MAX_TIME_LIMIT)?.flatten());
+        match self.entry(&keys::DEFAULT_TIME_LIMIT.spec, "").filter(|_| max.is_some() && default > max) {
+            Some(entry) => Err(entry
+                .reject(&keys::DEFAULT_TIME_LIMIT.spec, "that is above spark.allot.scheduler.maxTimeLimit; lower it")),
+            None => Ok(TimeLimits { default: default.or(max), max }),
+        }
     }
 
     fn rest(&self, master_port: u16) -> Result<Option<RestSettings>, ConfigError> {
@@ -192,7 +212,6 @@ impl Settings {
             site_certificate,
             max_connections: self.value(&keys::MAX_CONNECTIONS)?,
             max_calls: self.value(&keys::MAX_CALLS)?,
-            max_priority: self.optional(&keys::MAX_PRIORITY)?,
         })
     }
 
@@ -204,9 +223,20 @@ impl Settings {
             max_devices: self.optional(&keys::MAX_DEVICES)?,
             max_waiting: self.value(&keys::MAX_WAITING_PER_USER)? as usize,
             reserve_after: self.value(&keys::RESERVE_AFTER)?,
+            usage_half_life: self.value(&keys::USAGE_HALF_LIFE)?,
+            max_user_priority: self.value(&keys::MAX_PRIORITY)?,
         };
         Ok(Policy {
             sharing,
+            preemption: PreemptionPolicy {
+                min_run_time: self.value(&keys::MIN_RUN_TIME)?,
+                decommission_timeout: self.value(&keys::DECOMMISSION_TIMEOUT)?,
+            },
+            idleness: IdlenessPolicy {
+                warn_after: self.value(&keys::IDLE_WARNING)?,
+                timeout: self.optional(&keys::IDLE_TIMEOUT)?.flatten(),
+            },
+            preferences: self.optional(&keys::DEFAULT_PREFER)?.unwrap_or_default(),
             spread_out: self.value(&keys::SPREAD_OUT)?,
             selection: self.value(&keys::SELECTION)?,
             default_cores: self.optional(&keys::DEFAULT_CORES)?,

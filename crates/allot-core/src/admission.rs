@@ -1,6 +1,6 @@
 //! Whether a submission is accepted.
 
-use crate::accounts::Accounts;
+use crate::accounts::{Accounts, Restriction};
 use crate::app::AppState;
 use crate::explain::{Explanation, never_fits, service_note};
 use crate::placement::{DrivenDemand, Members};
@@ -10,6 +10,7 @@ use crate::text::counted;
 use crate::workload::{AppSpec, Demand, MAX_GANG, Stage};
 
 const MAX_CONSTRAINTS: usize = 100;
+const MAX_PREFERENCES: usize = 10;
 
 /// Why a submission was not accepted.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +43,7 @@ pub(crate) fn admit(view: View<'_>, spec: &AppSpec) -> Result<(), Refusal> {
     } else if !spec.user.is_empty() && own >= policy.sharing.max_waiting {
         return Err(Refusal::UserQueueFull(policy.sharing.max_waiting));
     }
+    check_team(view, spec)?;
     match &spec.demand {
         Demand::Gang { request, size: size @ 1..=MAX_GANG } => {
             check(view, Members { request, size: *size }, spec.wait_for_workers)
@@ -108,6 +110,8 @@ fn check(view: View<'_>, members: Members<'_>, wait_for_workers: bool) -> Result
         Err(Refusal::Invalid(format!("no worker can have more than {max} resources; ask for fewer")))
     } else if request.criteria.constraints.len() > MAX_CONSTRAINTS {
         Err(Refusal::Invalid(format!("it has more than {MAX_CONSTRAINTS} constraints; join values with |")))
+    } else if request.criteria.preferences.len() > MAX_PREFERENCES {
+        Err(Refusal::Invalid(format!("it has more than {MAX_PREFERENCES} preferences; join values with |")))
     } else if let Some(why) = never_fits(view.workers(), members).filter(|_| !wait_for_workers) {
         Err(Refusal::NeverFits(why))
     } else if let Some(cap) = sharing.max_devices
@@ -131,4 +135,53 @@ impl Refusal {
             Self::QueueFull(_) | Self::UserQueueFull(_) => self,
         }
     }
+}
+
+/// Refuses work that its team could never be allowed, however long it waited.
+fn check_team(view: View<'_>, spec: &AppSpec) -> Result<(), Refusal> {
+    let accounts = view.turns.accounts;
+    let Some(team) = accounts.teams.of(&spec.user) else { return Ok(()) };
+    let needed_at_once = match &spec.demand {
+        Demand::Gang { request, size } => vec![accounts.vector_of(request).times(*size)],
+        Demand::Driven(driven) => vec![accounts.vector_of(&driven.smallest_executor()).times(driven.together.max(1))],
+        Demand::Job(job) => {
+            let stages = job.stages().iter().filter(|stage| !stage.tasks.is_empty());
+            stages
+                .map(|stage| accounts.vector_of(&stage.profile.smallest_executor()).times(stage.gang_size.max(1)))
+                .collect()
+        }
+    };
+    for amount in &needed_at_once {
+        let problem =
+            match accounts.lasting_team_restriction(&spec.user, amount, spec.is_preemptible, view.workers().has_lost())
+            {
+                Some((Restriction::TeamLimit(dimension), limit)) => {
+                    let (needed, limit) = (dimension.words(amount.get(&dimension)), dimension.words(limit));
+                    format!("it needs {needed} at once, and the limit of team {} is {limit}; ask for less", team.name)
+                }
+                // More workers would be open capacity, and a request that no worker holds gets a message of its own.
+                Some((Restriction::Quota(dimension), most))
+                    if !spec.wait_for_workers && accounts.has_capacity_for(amount) =>
+                {
+                    let (needed, most) = (dimension.words(amount.get(&dimension)), dimension.words(most));
+                    let whose = match &*team.name {
+                        "" => {
+                            format!(
+                                "a user who is in no team can count on {most}, which is what the teams' quotas leave"
+                            )
+                        }
+                        name => format!("team {name} can count on {most}"),
+                    };
+                    let option = if matches!(spec.demand, Demand::Driven(_)) {
+                        "spark.allot.preemptible=true"
+                    } else {
+                        "--preemptible"
+                    };
+                    format!("it needs {needed} at once, and {whose}; add {option} to borrow what others leave idle")
+                }
+                _ => continue,
+            };
+        return Err(Refusal::Invalid(problem));
+    }
+    Ok(())
 }

@@ -13,25 +13,30 @@ mod changes;
 mod dependants;
 mod event;
 mod executors;
+mod idle_work;
 mod outcome;
 mod pass;
+mod preempting;
+mod teams;
 mod workers;
 
 use self::agenda::Agenda;
 use self::dependants::Dependants;
 pub use self::event::{Event, Observation, Phase, Registration};
-pub use self::outcome::{Effect, Goal, Milestone, Outcome};
+pub use self::idle_work::SCHEDULER;
+pub use self::outcome::{Effect, Goal, Milestone, Outcome, Preemption};
 use crate::accounts::Accounts;
 use crate::admission::{Refusal, admit, admit_profile};
 use crate::app::{AppState, Application, Applications, StartConditions};
 use crate::attempt::Executor;
 use crate::explain::{Explainer, ExplanationCache};
+use crate::idleness::Idleness;
 use crate::ids::{AppId, ExecutorId, User, WorkerId};
 use crate::pauses::{Pause, Pauses, WorkKey};
-use crate::placement::{DrivenDemand, PlacementCaches, Placer};
+use crate::placement::{DrivenDemand, Mix, PlacementCaches, Placer};
 use crate::policy::Policy;
 use crate::resources::{Grant, Inventory};
-use crate::scheduler::{Queue, Reservations, Turns, View};
+use crate::scheduler::{Claims, Queue, Reservations, Turns, View};
 use crate::time::{Moment, Timestamp};
 use crate::workers::{Presence, Totals, Worker, WorkerIndex};
 use crate::workload::{AppSpec, Assignment, Need};
@@ -47,6 +52,9 @@ pub struct Cluster {
     accounts: Accounts,
     queue: Queue,
     reservations: Reservations,
+    claims: Claims,
+    idleness: Idleness,
+    mix: Mix,
     pauses: Pauses,
     agenda: Agenda,
     dependants: Dependants,
@@ -59,12 +67,15 @@ impl Cluster {
     /// A cluster with no workers and no applications.
     pub fn new(policy: Policy) -> Self {
         Self {
-            queue: Queue::new(policy.sharing.is_fifo),
+            queue: Queue::new(&policy.sharing),
+            accounts: Accounts::new(policy.sharing.usage_half_life),
             policy,
             now: Moment::default(),
             workers: WorkerIndex::default(),
             apps: Applications::default(),
-            accounts: Accounts::default(),
+            claims: Claims::default(),
+            idleness: Idleness::default(),
+            mix: Mix::default(),
             reservations: Reservations::default(),
             pauses: Pauses::default(),
             agenda: Agenda::default(),
@@ -78,16 +89,20 @@ impl Cluster {
     /// Every public function that changes anything calls this first.
     fn begin_change(&mut self, now: Moment) {
         (self.now, self.explanations) = (now, ExplanationCache::default());
+        self.accounts.set_time(now.wall);
     }
 
     fn view(&self) -> View<'_> {
         View {
             now: self.now,
             policy: &self.policy,
-            placer: Placer { workers: &self.workers, caches: &self.placement_caches },
+            placer: Placer { workers: &self.workers, caches: &self.placement_caches, mix: &self.mix },
             pauses: &self.pauses,
+            idleness: &self.idleness,
             apps: &self.apps,
             turns: Turns {
+                now: self.now.wall,
+                claims: &self.claims,
                 sharing: &self.policy.sharing,
                 accounts: &self.accounts,
                 queue: &self.queue,
@@ -110,9 +125,10 @@ impl Cluster {
             return Err(format!("its worker {} has no record", executor.worker));
         }
         app.workload.restore(&app.executors)?;
-        app.need = Need::Nothing;
+        (app.need, app.has_claim) = (Need::Nothing, false);
         self.begin_change(self.now);
         let (id, live): (_, Vec<_>) = (app.id.clone(), app.live_executors().map(|(id, _)| id).collect());
+        self.mix.note(&app.spec.demand);
         self.dependants.add(&app);
         self.apps.insert(app);
         for executor in &live {
@@ -146,6 +162,7 @@ impl Cluster {
 
     fn add(&mut self, app: Application) {
         let id = app.id.clone();
+        self.mix.note(&app.spec.demand);
         self.dependants.add(&app);
         self.apps.insert(app);
         self.outcome.applications.insert(id.clone());
@@ -156,8 +173,17 @@ impl Cluster {
     pub fn set_policy(&mut self, now: Moment, mut policy: Policy) {
         self.begin_change(now);
         policy.sharing.is_fifo = self.policy.sharing.is_fifo;
+        self.accounts.half_life = policy.sharing.usage_half_life;
+        if policy.sharing.max_user_priority != self.policy.sharing.max_user_priority {
+            self.queue.renew(now.awake, &policy.sharing, self.apps.starting_at(0));
+        }
         self.policy = policy;
+        self.try_all_again();
+    }
+
+    fn try_all_again(&mut self) {
         self.reservations.review_soon();
+        self.claims.review_soon();
         for user in self.queue.users().cloned().collect::<Vec<_>>() {
             self.queue.wake_user(&user);
         }
@@ -170,6 +196,7 @@ impl Cluster {
     pub fn apply(&mut self, now: Moment, event: Event) {
         self.begin_change(now);
         self.reservations.review_soon();
+        self.claims.review_soon();
         match event {
             Event::Registered(registration) => self.register(registration),
             Event::Observed(worker, observation) => self.observe(&worker, observation),
@@ -197,7 +224,7 @@ impl Cluster {
 
     /// Hands over what has changed.
     pub fn take_outcome(&mut self) -> Outcome {
-        std::mem::take(&mut self.outcome)
+        Outcome { past_use: self.accounts.take_unstored(), ..std::mem::take(&mut self.outcome) }
     }
 
     /// Drops the application with this number, if it [is complete](Application::is_complete).

@@ -3,10 +3,12 @@
 mod driven;
 mod forecast;
 mod gang;
+mod idleness;
 mod job;
 mod never_fits;
 mod queue_listing;
 mod shortage;
+mod teams;
 mod turn;
 
 use std::collections::BTreeSet;
@@ -58,6 +60,11 @@ impl fmt::Display for Explanation {
 /// Rounded up to whole seconds.
 fn seconds(time: Duration) -> String {
     format!("{} s", time.as_millis().div_ceil(1000))
+}
+
+/// In whole seconds below two minutes, and in whole minutes from there on.
+fn rough_time(time: Duration) -> String {
+    if time.as_secs() < 120 { seconds(time) } else { format!("{} min", time.as_secs() / 60) }
 }
 
 /// Says nothing of the work itself, so anyone may read it.
@@ -153,6 +160,7 @@ impl<'a> Explainer<'a> {
         if app.held_by.is_some() && !app.state.has_ended() {
             why.details.push(format!("it is held, so nothing more of it starts until `allot release {}`", app.id));
         }
+        why.details.extend(self.exposure_to_preemption(app).into_iter().chain(self.idle_warning(app)));
         if !awaited.is_empty() {
             self.add_way_out(&mut why, app, &awaited);
         }

@@ -9,10 +9,12 @@ mod app;
 mod attempt;
 mod cluster;
 mod explain;
+mod idleness;
 mod ids;
 mod pauses;
 mod placement;
 mod policy;
+mod replay;
 mod resources;
 mod scheduler;
 mod text;
@@ -20,21 +22,26 @@ mod time;
 mod workers;
 mod workload;
 
+pub use accounts::{Amounts, PastUse, ResourceKind, Team, TeamName, TeamReport, Teams, UserShare};
 pub use admission::Refusal;
 pub use app::{AppState, Application, Consumption, Dependency, StartConditions};
 pub use attempt::{Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Used};
-pub use cluster::{Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Registration};
+pub use cluster::{
+    Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Preemption, Registration, SCHEDULER,
+};
 pub use explain::{Explainer, Explanation, QueuePlace};
 pub use ids::{Address, AppId, ExecutorId, NameError, ResourceName, User, WorkerId};
 pub use pauses::{Pause, PauseCause, Signature, is_interpreter};
 pub use placement::{Avoid, Devices, DrivenDemand};
-pub use policy::{Policy, SelectionPolicy, Sharing};
+pub use policy::{IdlenessPolicy, Policy, PreemptionPolicy, SelectionPolicy, Sharing};
+pub use replay::{Fate, Replay, TracedWork, Waits};
 pub use resources::{
     Amount, AmountError, Attribute, Constraint, ConstraintError, Cpus, CpusError, Criteria, Device, ExecutorRequests,
     ExecutorResource, Grant, Holding, Inventory, InventoryError, Ledger, Limit, Link, Mib, Misfit, ProfileBuilder,
     ProfileDefaults, ProfileError, Quantity, Request, Resource, ResourceProfile, Share, Slots, TaskPool, TaskRequests,
     Usage, YarnAmount, YarnApplication, YarnContainer, YarnError, YarnProcess, YarnRequests, attribute,
 };
+pub use scheduler::{Claim, Grounds};
 pub use text::{plain, quoted};
 pub use time::{Moment, Timestamp, Uptime};
 pub use workers::{Condition, Conditions, Presence, Totals, Worker};

@@ -67,9 +67,13 @@ impl Verdict {
             Cause::FailedToStart | Cause::HandedBack => {
                 Some(Self::CouldNotStart { reason: ending.why_not_started(), may_wait: true })
             }
-            Cause::Lost | Cause::Superseded | Cause::Requeued | Cause::Killed | Cause::Released | Cause::Drained => {
-                None
-            }
+            Cause::Lost
+            | Cause::Superseded
+            | Cause::Requeued
+            | Cause::Preempted
+            | Cause::Killed
+            | Cause::Released
+            | Cause::Drained => None,
         }
     }
 }

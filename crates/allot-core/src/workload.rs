@@ -6,6 +6,7 @@
 mod driven;
 mod gang;
 mod job;
+mod parts;
 mod spec;
 mod step;
 
@@ -19,9 +20,11 @@ pub use self::job::{
     Assignment, Failure, Job, JobError, JobRun, Order, Progress, Stage, StageGang, StageProgress, StageState,
     TaskCounts, TaskFailure, TaskReport, TaskSet, TaskSetError,
 };
-pub(crate) use self::job::{Growth, JobView, TaskSlots};
+pub(crate) use self::job::{Growth, JobView, SHORT_TASK, TaskSlots};
+pub(crate) use self::parts::{Activity, Part, RunningPart};
 pub use self::spec::{AppSpec, Demand};
 pub(crate) use self::step::{Action, AppView, Context, Entitlement, Step};
+use crate::Cause;
 use crate::attempt::{Executor, ExecutorState, Exit};
 use crate::ids::{AppId, WorkerId};
 use crate::pauses::WorkKey;
@@ -175,6 +178,35 @@ impl Workload {
         }
     }
 
+    /// The same, with only as many executors as are sure to start if room is cleared for each.
+    pub(crate) fn want_for_claim(&self, app: AppView<'_>) -> Option<Want> {
+        match self {
+            Self::Gang(gang) => Some(gang.want_for_claim(app)),
+            Self::Job(run) => run.view(app).want_for_claim(),
+            Self::Driven(driving) => driving.want_for_claim(app),
+        }
+    }
+
+    /// What can be preempted of it now.
+    pub(crate) fn running_parts(&self, app: AppView<'_>) -> Vec<RunningPart> {
+        match self {
+            _ if app.is_killed => Vec::new(),
+            Self::Gang(gang) => Vec::from_iter(gang.running_part(app)),
+            Self::Job(run) => run.view(app).running_parts(),
+            Self::Driven(driving) => driving.running_parts(app),
+        }
+    }
+
+    /// Stops one of its [running parts](Self::running_parts), which is then queued again.
+    pub(crate) fn preempt(&mut self, step: &mut Step<'_>, part: Part) {
+        match (self, part.executor()) {
+            (Self::Gang(gang), _) => gang.stop_members(step, Cause::Preempted),
+            (Self::Job(run), _) => run.change(step).preempt(part),
+            (Self::Driven(_), Some(index)) => step.ask_to_leave(index, Cause::Preempted),
+            (Self::Driven(_), None) => unreachable!("a driven application's parts are its executors"),
+        }
+    }
+
     /// The smallest executor of each kind that it may ask for.
     pub(crate) fn requests(&self) -> Vec<Request> {
         match self {
@@ -233,7 +265,7 @@ impl Workload {
         match self {
             // A gang goes on, and a job sees for itself that it is to start no more tasks there.
             Self::Gang(_) | Self::Job(_) => {}
-            Self::Driven(_) => step.ask_to_leave(index),
+            Self::Driven(_) => step.ask_to_leave(index, Cause::Drained),
         }
     }
 

@@ -7,6 +7,7 @@
 mod archiving;
 mod events;
 mod handle;
+mod interventions;
 mod liveness;
 pub(crate) mod meters;
 mod operations;
@@ -19,8 +20,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_config::MasterSettings;
-use allot_core::{Event, Milestone, OnWorkerLost, Policy, WorkerId};
+use allot_config::{MasterSettings, TimeLimits};
+use allot_core::{Event, OnWorkerLost, Policy, WorkerId};
 
 pub(crate) use self::archiving::ArchiveNews;
 pub(crate) use self::events::EventQueue;
@@ -56,6 +57,7 @@ pub(crate) struct EngineSettings {
     pub(crate) archives: Archives,
     pub(crate) meters: Meters,
     pub(crate) policy: Policy,
+    pub(crate) time_limits: TimeLimits,
     pub(crate) worker_timeout: Duration,
     pub(crate) driver_timeout: Duration,
     pub(crate) outage_grace: Duration,
@@ -78,6 +80,7 @@ impl From<&MasterSettings> for EngineSettings {
             archives: Archives::new(settings.history.clone()),
             meters: Meters::new(),
             policy: settings.policy.clone(),
+            time_limits: settings.time_limits,
             worker_timeout,
             driver_timeout,
             outage_grace,
@@ -209,6 +212,9 @@ impl Engine {
         for number in outcome.failed_tasks.keys() {
             self.state.note_failures(*number, &mut self.blobs.over(&mut *self.store))?;
         }
+        for milestone in &outcome.milestones {
+            self.record_intervention(milestone);
+        }
         let mut changes = self.recorder.changes(&mut self.state, &outcome);
         let tokens = std::mem::take(&mut self.state.tokens.unstored);
         changes.extend(records::tokens(&self.state, &tokens));
@@ -232,9 +238,7 @@ impl Engine {
             if self.settings.event_script.is_some() {
                 self.settings.events.add(&self.state, milestone, self.now.wall);
             }
-            if let Milestone::Paused { worker, app, reason } = milestone {
-                tracing::warn!("worker {worker} is paused for work like {app}: {reason}");
-            }
+            interventions::log(milestone);
         }
         let stuck = self.workers.deliver(&self.state, &outcome, &mut self.blobs.over(&mut *self.store))?;
         self.watchers.publish(&self.state, &outcome, self.now.awake);

@@ -109,8 +109,7 @@ pub(crate) enum Rejection {
     NotYours(String),
     #[error("the token of a driver can only ask for that driver's executors; use your own")]
     OnlyADriver,
-    #[error("a priority above {0} is for administrators (spark.allot.scheduler.maxUserPriority); ask for less")]
-    PriorityTooHigh(i32),
+
     #[error(
         "the id {0} belongs to a worker with another key; if that is this one and its work directory has lost the \
          file `key`, run `allot forget {0}`"
@@ -122,6 +121,8 @@ pub(crate) enum Rejection {
     TokenExists(String),
     #[error("there is no token {}; `allot token list` lists them", allot_core::quoted(.0))]
     NoSuchToken(String),
+    #[error("there is no team {}; `allot team list` lists them, and `allot team set` makes one", allot_core::quoted(.0))]
+    NoSuchTeam(String),
     #[error("this master has spark.allot.auth=off, and takes no tokens")]
     NoTokens,
     #[error("the master is stopping or reloading")]
@@ -186,13 +187,12 @@ impl From<Rejection> for Status {
             }
             Rejection::KeyReused(_) | Rejection::Clone { .. } => Code::AlreadyExists,
             Rejection::TokenExists(_) => Code::InvalidArgument,
-            Rejection::NoSuchToken(_) => Code::NotFound,
+            Rejection::NoSuchToken(_) | Rejection::NoSuchTeam(_) => Code::NotFound,
             Rejection::NoToken | Rejection::UnknownToken | Rejection::SessionExpired | Rejection::TokenEnded(..) => {
                 Code::Unauthenticated
             }
             Rejection::WrongRole { .. }
             | Rejection::NotYours(_)
-            | Rejection::PriorityTooHigh(_)
             | Rejection::OnlyADriver
             | Rejection::HeldByAdministrator(..)
             | Rejection::WrongWorkerKey(_) => Code::PermissionDenied,

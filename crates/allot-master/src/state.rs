@@ -5,15 +5,18 @@ pub(crate) mod ended;
 pub(crate) mod entry;
 pub(crate) mod extras;
 pub(crate) mod identity;
+pub(crate) mod teams;
 pub(crate) mod tokens;
 pub(crate) mod usage;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
+use allot_config::TimeLimits;
 use allot_core::{
-    AppId, Application, Cluster, Dependency, Event, ExecutorId, Moment, OnWorkerLost, Policy, StartConditions, WorkerId,
+    AppId, Application, Cluster, Dependency, Event, ExecutorId, Moment, OnWorkerLost, Policy, StartConditions,
+    TeamName, Teams, WorkerId,
 };
 use allot_proto::store::v1::{ClusterRecord, TermRecord};
 use allot_spark::driver_id;
@@ -63,12 +66,15 @@ pub(crate) struct Uncommitted {
     pub(crate) submissions: BTreeMap<u64, Vec<u8>>,
     /// The room that those need, in a store with a quota.
     pub(crate) submitted_bytes: u64,
+    /// The teams that have changed or gone.
+    pub(crate) teams: BTreeSet<TeamName>,
 }
 
 pub(crate) struct State {
     pub(crate) header: ClusterRecord,
     pub(crate) cluster: Cluster,
     pub(crate) tokens: Tokens,
+    pub(crate) teams: Teams,
     /// There is one for every application.
     pub(crate) submissions: SubmissionTable,
     pub(crate) usage: DailyUsage,
@@ -89,6 +95,7 @@ impl State {
             header,
             cluster: Cluster::new(policy),
             tokens: Tokens::default(),
+            teams: Teams::new(),
             submissions: SubmissionTable::default(),
             usage: DailyUsage::default(),
             terms: Vec::new(),
@@ -104,9 +111,10 @@ impl State {
     pub(crate) fn submit(
         &mut self,
         now: Moment,
-        NewSubmission { submission, blobs }: NewSubmission,
+        NewSubmission { mut submission, blobs }: NewSubmission,
         dependencies: Vec<Dependency>,
         site_choice: OnWorkerLost,
+        time_limits: TimeLimits,
     ) -> Result<u64, Rejection> {
         if let Some(earlier) = self.submissions.with_key_of(&submission).and_then(|it| self.cluster.application(it)) {
             return match submission.repeats(&self.submission(earlier)) {
@@ -118,6 +126,7 @@ impl State {
         if let Some(driver) = driver.filter(|driver| *driver.spec.user != *submission.owner.user) {
             return Err(Rejection::NotYours(driver.id.to_string()));
         }
+        submission.apply_time_limits(time_limits).map_err(Rejection::Invalid)?;
         let conditions = StartConditions { is_held: submission.hold, dependencies };
         self.cluster.submit_with(now, self.next_id(now), submission.app_spec(site_choice), conditions)?;
         Ok(self.keep(NewSubmission { submission, blobs }))

@@ -10,6 +10,7 @@ mod secrets;
 mod spec;
 mod stored;
 mod table;
+mod time_limits;
 mod update;
 mod wire;
 

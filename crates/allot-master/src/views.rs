@@ -5,6 +5,7 @@ pub(crate) mod gang;
 mod job;
 pub(crate) mod paging;
 pub(crate) mod queue;
+pub(crate) mod teams;
 pub(crate) mod usage;
 
 use allot_core::{
@@ -16,7 +17,7 @@ use allot_proto::{v1, words};
 
 use crate::state::State;
 use crate::state::entry::Entry;
-use crate::state::extras::{Extras, HELD, KILLED};
+use crate::state::extras::{Extras, HELD, KILLED, PREEMPTED};
 use crate::submissions::Work;
 
 const EXECUTORS_SHOWN: usize = 2000;
@@ -57,10 +58,18 @@ fn reason_for_stop(app: &Application, extras: &Extras) -> Option<String> {
     is_news.then(|| words::change(&change(record.clone())))
 }
 
+/// For whom it was last preempted, while it has not ended.
+fn last_preemption(app: &Application, extras: &Extras) -> Option<String> {
+    let record =
+        extras.changes.iter().rfind(|record| record.action.starts_with(PREEMPTED) && !app.state.has_ended())?;
+    Some(format!("at {}, {}", words::rfc3339(record.unix_ms), words::change(&change(record.clone()))))
+}
+
 /// The cluster's explanation, with what only the master knows.
 pub(crate) fn explain(state: &State, app: &Application) -> Explanation {
     let mut why = driven::explain(state, app);
-    why.details.extend(reason_for_stop(app, state.extras_of(app.id.number())));
+    let extras = state.extras_of(app.id.number());
+    why.details.extend(reason_for_stop(app, extras).into_iter().chain(last_preemption(app, extras)));
     let is_live = |id| state.cluster.executor(id).is_some_and(|it| !matches!(it.state, ExecutorState::Ended(_)));
     let notes = state.notes_on(app.id.number()).filter(|(id, _)| is_live(id)).take(NOTES_SHOWN);
     why.details.extend(notes.map(|(id, note)| format!("executor {}: {note}", id.index)));
@@ -91,6 +100,12 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         Entry::Live(state, app) => (explain(state, app), state.cluster.now().wall),
         Entry::Archived(archived) => (archived.reason.clone(), app.ended_at.unwrap_or_default()),
     };
+    let (team, idle_warning) = match entry {
+        Entry::Live(state, app) => {
+            (state.team_of(&app.spec.user), state.cluster.explainer().idle_warning(app).unwrap_or_default())
+        }
+        Entry::Archived(_) => Default::default(),
+    };
     let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();
     let gang_size = if let Work::Gang { size, .. } = submission.work { size } else { 0 };
@@ -112,6 +127,9 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         id: app.id.to_string(),
         user: app.spec.user.to_string(),
         priority: app.spec.priority,
+        preemptible: app.spec.is_preemptible,
+        team,
+        idle_warning,
         gang_size,
         name: submission.display_name(),
         state: v1::ApplicationState::from(app.state).into(),
@@ -246,7 +264,7 @@ pub(crate) fn status(state: &State) -> v1::GetStatusResponse {
         leader: String::new(),
         unavailable_devices: unavailable.iter().map(|(word, count)| (word.to_string(), *count)).collect(),
         store_trouble: state.transient.store_trouble.clone().unwrap_or_default(),
-        warnings: state.transient.archive_trouble.iter().cloned().collect(),
+        warnings: state.transient.archive_trouble.iter().cloned().chain(state.cluster.quota_warnings()).collect(),
         history_bytes: state.ended.archive.bytes,
         outage: state.transient.outage_ends.is_some(),
         alive_workers: count(Presence::Connected) + count(Presence::Disconnected),

@@ -80,6 +80,7 @@ impl WebServer {
         let routes = Router::new()
             .route("/", get(pages::cluster))
             .route("/workers/{id}", get(pages::worker))
+            .route("/teams", get(pages::teams))
             .route("/apps", get(pages::applications))
             .route("/apps/{id}", get(pages::application))
             .route("/apps/{id}/logs", get(pages::logs))

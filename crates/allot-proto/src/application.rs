@@ -93,6 +93,7 @@ impl From<Option<Cause>> for v1::Cause {
             Some(Cause::Lost) => Self::Lost,
             Some(Cause::Superseded) => Self::Superseded,
             Some(Cause::Requeued) => Self::Requeued,
+            Some(Cause::Preempted) => Self::Preempted,
             Some(Cause::Killed) => Self::Killed,
             Some(Cause::Released) => Self::Released,
             Some(Cause::Drained) => Self::Drained,
@@ -115,7 +116,8 @@ fn dismissal(executor: &Executor) -> v1::Dismissal {
         Some(Cause::Lost) if matches!(executor.exit(), Some(Exit::Lost(_))) => v1::Dismissal::Unspecified,
         Some(Cause::Lost | Cause::Superseded) => v1::Dismissal::WorkerLost,
         Some(Cause::Requeued | Cause::Killed | Cause::Released) => v1::Dismissal::Unwanted,
-        Some(Cause::Drained) => v1::Dismissal::Drain,
+        Some(Cause::Preempted) if !executor.is_wanted() => v1::Dismissal::Unwanted,
+        Some(Cause::Drained | Cause::Preempted) => v1::Dismissal::Drain,
     }
 }
 

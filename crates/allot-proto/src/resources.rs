@@ -18,7 +18,8 @@ impl From<&Criteria> for v1::Criteria {
             Link::Any => v1::Link::Unspecified,
         };
         let constraints = criteria.constraints.iter().map(ToString::to_string).collect();
-        Self { constraints, alike: criteria.alike, link: link.into() }
+        let preferences = criteria.preferences.iter().map(ToString::to_string).collect();
+        Self { constraints, alike: criteria.alike, link: link.into(), preferences }
     }
 }
 
@@ -34,7 +35,8 @@ impl TryFrom<v1::Criteria> for Criteria {
             Ok(v1::Link::Unspecified) => Link::Any,
             Err(_) => return Err(Invalid("`link` has a value that this version does not know".into())),
         };
-        Ok(Self { constraints, alike: wire.alike, link })
+        let preferences = wire.preferences.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+        Ok(Self { constraints, alike: wire.alike, link, preferences })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Messages in words, for the tables of `allot` and the pages of the master. No part of this is kept from release to
 //! release. The words quote users' text as it is.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_core::{Grant, Holding, Request, ResourceProfile, Share};
@@ -80,6 +81,7 @@ pub fn fate(app: &v1::Application, executor: &v1::Executor) -> String {
         .map(|exit| allot_core::Exit::from(exit).to_string());
     let fate = match executor.cause() {
         v1::Cause::Requeued => Some("requeued".into()),
+        v1::Cause::Preempted => Some("preempted".into()),
         v1::Cause::Superseded => Some("its worker was lost".into()),
         v1::Cause::Lost if executor.exit.is_none() => Some("its worker was lost".into()),
         v1::Cause::Killed | v1::Cause::Released if app.gang_size > 0 => Some("stopped with the gang".into()),
@@ -153,6 +155,26 @@ pub fn change(entry: &v1::ChangeEntry) -> String {
 /// At most three decimals, and no trailing zeros.
 pub fn number(value: f64) -> String {
     format!("{value:.3}").trim_end_matches('0').trim_end_matches('.').into()
+}
+
+/// Such as `8 gpu, 64 cpu`, from a map of a [`v1::Team`].
+pub fn amounts(amounts: &BTreeMap<String, f64>) -> String {
+    let kinds =
+        amounts.iter().filter_map(|(name, amount)| Some((name.parse::<allot_core::ResourceKind>().ok()?, *amount)));
+    joined(kinds.collect::<BTreeMap<_, _>>().into_iter().map(|(kind, amount)| kind.words(amount)))
+}
+
+/// The quota that is in effect, with the one that was set if that is more.
+pub fn quota(team: &v1::Team) -> String {
+    match amounts(&team.effective_quota) {
+        effective if team.effective_quota == team.quota => effective,
+        effective => format!("{effective} (set to {})", amounts(&team.quota)),
+    }
+}
+
+/// A share of the cluster from 0 to 1.
+pub fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.001 { "<0.1%".into() } else { format!("{:.1}%", share * 100.0) }
 }
 
 pub fn gib(mib: f64) -> String {

@@ -13,6 +13,7 @@ use allot_worker::simulation::key;
 
 use crate::changes::Changes;
 use crate::machine::Machine;
+use crate::teams::{Preemptions, dissolving};
 use crate::world::{Tally, Verdict, World};
 
 const MOST_LOSSES: usize = 10;
@@ -78,6 +79,7 @@ pub(crate) struct Judge {
     /// Applications that someone has tried to kill, or whose driver has been given up.
     pub(crate) killed: BTreeSet<String>,
     pub(crate) changes: Changes,
+    pub(crate) preemptions: Preemptions,
     /// The applications that have been found in the archive alone.
     archived: BTreeSet<AppId>,
     /// The latest word on each worker's draining, unless a later request may have changed it.
@@ -308,7 +310,13 @@ impl Judge {
     pub(crate) fn tally(&self) -> Tally {
         let tasks = || self.runs.values().flat_map(BTreeMap::values);
         let again = tasks().map(|runs| runs.len() as u64 - 1).sum();
-        [("applications", self.seen.len() as u64), ("tasks", tasks().count() as u64), ("tasks run again", again)].into()
+        [
+            ("applications", self.seen.len() as u64),
+            ("tasks", tasks().count() as u64),
+            ("tasks run again", again),
+            ("preemptions", self.preemptions.count),
+        ]
+        .into()
     }
 }
 
@@ -380,6 +388,9 @@ impl World {
             return Ok(());
         };
         let (cluster, judge) = (leader.cluster(), &mut self.judge);
+        for (app, index) in judge.preemptions.check(cluster)? {
+            judge.excuse(app.as_str(), index);
+        }
         for (id, worker) in cluster.workers("") {
             if worker.presence() == Presence::Lost {
                 for (executor, _) in cluster.executors_on(worker) {
@@ -418,6 +429,9 @@ impl World {
     /// Once faults stop, all work ends and nothing stays held.
     pub(crate) fn check_all_has_ended(&self) -> Verdict {
         let cluster = self.cluster().filter(|_| self.users.are_answered()).ok_or("requests go unanswered")?;
+        if !dissolving(cluster).is_empty() {
+            return Err("there are teams still".into());
+        }
         if let Some(app) = cluster.applications(0).find(|app| !app.state.has_ended()) {
             return Err(format!("{} has not ended: {}", app.id, cluster.explainer().explain(app)));
         } else if let Some((id, _)) = cluster.workers("").find(|(_, worker)| worker.ledger().used_cores() > 0) {

@@ -8,7 +8,9 @@ mod judge;
 mod machine;
 mod masters;
 mod network;
+mod reclaim;
 mod stores;
+mod teams;
 mod users;
 mod workers;
 mod world;
@@ -92,6 +94,9 @@ mod tests {
             "requeues",
             "queues kept from a bad machine",
             "tasks run again",
+            "preemptions",
+            "quotas reclaimed",
+            "failovers during a preemption",
         ];
         for what in world::FAULTS.iter().map(|(name, _)| name).chain(&rare) {
             assert!(tally.get(what).is_some_and(|count| *count > 0), "no {what} in {tally:?}");

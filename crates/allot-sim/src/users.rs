@@ -10,6 +10,7 @@ use allot_proto::v1::{self, SubmitRequest};
 use fastrand::Rng;
 
 use crate::changes::any_change;
+use crate::teams::{any_team, dissolving};
 use crate::world::{STORM, Verdict, World};
 
 /// The program of a driven application's executors.
@@ -37,6 +38,7 @@ enum Request {
     Fence(usize),
     Drain(usize, bool),
     Forget(usize),
+    SetTeam(v1::SetTeamRequest),
 }
 
 /// A request that the engine has taken, with what it will answer if its commit goes through.
@@ -88,6 +90,7 @@ fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
     let base = SubmitRequest {
         on_worker_lost: choice.into(),
         hold: rng.u32(..20) == 0,
+        preemptible: rng.bool(),
         priority: [0, 0, 0, 1, -1][rng.usize(..5)],
         ..blank(number.to_string(), ["ana", "bo", "cy"][rng.usize(..3)])
     };
@@ -108,15 +111,17 @@ fn submission(rng: &mut Rng, number: usize) -> SubmitRequest {
 
 impl Users {
     pub(crate) fn new(rng: &mut Rng, workers: usize) -> Self {
+        let has_teams = rng.bool();
         let request = |number| {
-            let request = match rng.u32(..20) {
+            let request = match rng.u32(..if has_teams { 24 } else { 20 }) {
                 0..8 => match Box::new(submission(rng, number)) {
                     request if request.driven.is_none() && rng.u32(..4) == 0 => {
                         Request::SubmitAfter(request, rng.bool())
                     }
                     request => Request::Submit(request),
                 },
-                16.. => Request::Change(any_change(rng)),
+                20.. => Request::SetTeam(any_team(rng)),
+                16..20 => Request::Change(any_change(rng)),
                 8 => Request::Kill,
                 9 => Request::Drain(rng.usize(..workers), rng.u32(..3) > 0),
                 10 | 11 => Request::Requeue,
@@ -125,11 +130,15 @@ impl Users {
             };
             (Some(rng.u64(..STORM)), request)
         };
-        Self { requests: (0..38).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
+        Self { requests: (0..42).map(request).collect(), acknowledged: BTreeMap::new(), latest: None }
     }
 
     pub(crate) fn submit(&mut self, now: u64, request: SubmitRequest) {
         self.requests.push((Some(now), Request::Submit(Box::new(request))));
+    }
+
+    pub(crate) fn set_team(&mut self, now: u64, request: v1::SetTeamRequest) {
+        self.requests.push((Some(now), Request::SetTeam(request)));
     }
 
     /// Nothing that is still unanswered is sent again.
@@ -154,8 +163,12 @@ impl Users {
 }
 
 impl World {
-    /// After the storm, the operator releases what is held, puts back what is drained and forgets what is scrapped.
+    /// After the storm, the operator dissolves the teams, releases what is held, puts back what is drained and forgets what
+    /// is scrapped.
     fn tidy_up(&mut self, leader: &Leader) {
+        for request in dissolving(leader.cluster()).into_iter().filter(|_| !self.reclaim.is_under_way()) {
+            self.users.set_team(self.now, request);
+        }
         if leader
             .cluster()
             .applications(0)
@@ -266,6 +279,7 @@ impl World {
                     }
                 }
                 Request::SubmitAfter(..) => unreachable!("it has become a plain submission"),
+                Request::SetTeam(request) => leader.set_team(request).expect("the team is valid"),
                 Request::Fence(worker) => self.fence(leader, worker),
                 Request::Drain(worker, is_draining) => {
                     self.judge.drained.remove(&self.machines[worker].id);

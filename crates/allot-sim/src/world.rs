@@ -13,6 +13,7 @@ use crate::judge::Judge;
 use crate::machine::{GPUS, Machine};
 use crate::masters::Master;
 use crate::network::Connection;
+use crate::reclaim::{Phase, Reclaim};
 use crate::stores::{Fate, Shared};
 use crate::users::Users;
 use crate::workers::Worker;
@@ -75,6 +76,7 @@ pub(crate) struct World {
     pub(crate) workers: Vec<Worker>,
     pub(crate) machines: Vec<Machine>,
     pub(crate) users: Users,
+    pub(crate) reclaim: Reclaim,
     pub(crate) flood: Flood,
     pub(crate) trial: Trial,
     pub(crate) judge: Judge,
@@ -89,6 +91,9 @@ impl World {
             format!("spark.worker.timeout={WORKER_TIMEOUT}ms"),
             format!("spark.allot.master.outageGrace={}s", rng.u32(0..3)),
             "spark.allot.master.driverTimeout=3s".into(),
+            "spark.allot.scheduler.decommissionTimeout=300ms".into(),
+            format!("spark.allot.scheduler.minRunTime={}ms", [0, 200, 1000][rng.usize(..3)]),
+            format!("spark.allot.scheduler.usageHalfLife={}", ["0s", "5s", "7d"][rng.usize(..3)]),
             format!("spark.allot.scheduler.reserveAfter={}ms", [0, 300, 2000][rng.usize(..3)]),
             format!("spark.allot.scheduler.mode={}", if rng.u32(..4) == 0 { "FIFO" } else { "FAIR" }),
             format!("spark.allot.scheduler.weights=bo={}", rng.u32(1..4)),
@@ -110,6 +115,7 @@ impl World {
             workers: (0..workers).map(|_| Worker::default()).collect(),
             machines: (0..workers).map(Machine::new).collect(),
             users: Users::new(&mut rng, workers),
+            reclaim: Reclaim::default(),
             flood: Flood::default(),
             trial: Trial::default(),
             judge: Judge::default(),
@@ -182,6 +188,7 @@ impl World {
             self.now += self.rng.u64(..5)
                 + if self.now > CALM
                     && idle_steps > 200
+                    && !self.reclaim.is_under_way()
                     && !matches!(self.flood, Flood::Pressing(..))
                     && !matches!(self.trial, Trial::Running(_))
                 {
@@ -193,17 +200,23 @@ impl World {
             if is_fault {
                 self.strike(&kinds);
             }
-            let verdict = self.press().and_then(|()| self.step()).and_then(|happened| match happened || is_fault {
-                true => self.check_devices().map(|()| 0),
-                false => Ok(idle_steps + 1),
-            });
+            let verdict =
+                self.watch_reclaim().and_then(|()| self.press()).and_then(|()| self.step()).and_then(|happened| {
+                    match happened || is_fault {
+                        true => self.check_devices().map(|()| 0),
+                        false => Ok(idle_steps + 1),
+                    }
+                });
             idle_steps = verdict.map_err(|problem| format!("at {} ms, {problem}", self.now))?;
             if idle_steps == 0 {
                 self.count("steps");
             } else if self.now > STORM && idle_steps % 50 == 0 {
                 match self.check_all_has_ended() {
                     Ok(()) => match self.flood {
-                        Flood::NotYet if self.now > CALM => self.begin_flood(),
+                        Flood::NotYet if self.now > CALM => match self.reclaim.phase {
+                            Phase::NotYet => self.begin_reclaim(),
+                            _ => self.begin_flood(),
+                        },
                         Flood::Gone => {
                             let goes_on = self.advance_trial()?;
                             if !goes_on {

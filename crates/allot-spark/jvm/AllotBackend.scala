@@ -33,7 +33,7 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
   private val isStopping = new AtomicBoolean
   private val fixedCount = conf.getOption("spark.executor.instances")
     .filter(_ => !Utils.isDynamicAllocationEnabled(conf)).flatMap(text => Try(text.trim.toInt).toOption)
-  /** Executors on draining workers, with how long the present step of leaving may take. */
+  /** Executors that are drained or preempted, with how long the present step of leaving may take. */
   private val leaving = new ConcurrentHashMap[String, Deadline]
   /** Executors that have come all the way up, which is a moment after they register. */
   private val launched = ConcurrentHashMap.newKeySet[String]()
@@ -92,6 +92,9 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
     }
     sc.listenerBus.addToManagementQueue(barriers)
     every(200)(seeOff())
+    if (conf.get("spark.allot.preemptible", "").trim.equalsIgnoreCase("true")) every(500) {
+      sendIfNew("idle", "executors" -> launched.asScala.toList.filterNot(tasks.isExecutorBusy).sorted)
+    }
     every(1000) {
       awaitBarriers()
       services.takeUnneeded(id => placed.contains(id) || leaving.containsKey(id) || launched.contains(id)).foreach(letGo)
@@ -200,7 +203,7 @@ private[allot] class AllotBackend(tasks: TaskSchedulerImpl, sc: SparkContext, ur
         letGo(id)
       } else if (isExecutorActive(id)) {
         if (!needsHeir || patience.isOverdue()) {
-          decommissionExecutor(id, ExecutorDecommissionInfo("its Allot worker is draining", None), false, false)
+          decommissionExecutor(id, ExecutorDecommissionInfo("Allot has asked it to leave", None), false, false)
           leaving.replace(id, 10.seconds.fromNow)
         }
       } else if (exitsByItself && known(id)) {

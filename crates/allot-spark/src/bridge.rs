@@ -193,6 +193,7 @@ impl Bridge {
                 self.driver.set_target(self.first_target.clone());
             }
             FromDriver::Remark { text } if self.exit_deadline.is_none() => self.driver.remark(text),
+            FromDriver::Idle { executors } => self.driver.set_idle(executors.into_iter().filter_map(index).collect()),
             FromDriver::Ready { executor } => {
                 if let Some(index) = index(executor).filter(|index| !self.news.is_settled(*index)) {
                     self.news.ready.insert(index);

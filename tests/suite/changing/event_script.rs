@@ -10,15 +10,18 @@ use crate::cluster::Cluster;
 use crate::sandbox::{MARK, Sandbox, WORKER, repository, wait_for};
 
 fn with_script(script: &str) -> Cluster {
+    with_script_and(script, "spark.worker.timeout 1s")
+}
+
+pub(crate) fn with_script_and(script: &str, properties: &str) -> Cluster {
     let sandbox = Sandbox::new();
     let script = sandbox.executable("on-event", &format!("#!/bin/sh\n{script}\n"));
-    let properties = format!(
-        "spark.deploy.recoveryDirectory store\nspark.worker.timeout 1s\nspark.allot.master.eventScript {script}"
-    );
+    let properties =
+        format!("spark.deploy.recoveryDirectory store\n{properties}\nspark.allot.master.eventScript {script}");
     Cluster::within(sandbox, &properties)
 }
 
-fn event(cluster: &Cluster, name: &str) -> Value {
+pub(crate) fn event(cluster: &Cluster, name: &str) -> Value {
     wait_for(name, || {
         let text = std::fs::read_to_string(cluster.sandbox.path("events")).ok()?;
         text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()).find(|event| event["event"] == name)

@@ -86,11 +86,16 @@ fn a_new_priority_reorders_the_queue_and_outlasts_a_crash() {
 }
 
 #[test]
-fn an_update_cannot_pass_the_limit_on_priorities() {
-    let cluster = Cluster::new("spark.allot.scheduler.maxUserPriority 2");
-    let (_worker, ana) = (cluster.worker("w", 0, ""), cluster.user("ana"));
-    let id = cluster.detach_as(&ana, &["--hold"], "true");
-    cluster.with(&ana, &["update", &id, "--priority", "3"]).says(1, &["maxUserPriority"]);
+fn a_priority_from_an_update_passes_other_users_only_if_an_administrator_gave_it() {
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let [ana, bo] = ["ana", "bo"].map(|name| cluster.user(name));
+    cluster.detach(&["--gpus", "1"], &until("go"));
+    let [_, later] = [&bo, &ana].map(|token| cluster.detach_as(token, &["--gpus", "1"], "true"));
+    let next = || cluster.json(&["ps", "--state", "waiting"])[0]["user"].clone();
+    cluster.with(&ana, &["update", &later, "--priority", "3"]).ok();
+    assert_eq!(next(), "bo");
+    cluster.allot(&["update", &later, "--priority", "3"]).ok();
+    assert_eq!(next(), "ana");
 }
 
 #[test]

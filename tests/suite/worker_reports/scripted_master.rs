@@ -158,7 +158,7 @@ impl ScriptedMaster {
         let stage = v1::StageOrder { command: Some(command), profile, ..Default::default() };
         let kinds = [order::Kind::Begin(stage), order::Kind::Keep(1), order::Kind::Run(tasks)];
         let orders = (0..).zip(kinds).map(|(number, kind)| DesiredExecutor {
-            order: Some(v1::Order { number, kind: Some(kind) }),
+            order: Some(v1::Order { number, kind: Some(kind), is_graceful: false }),
             ..Self::entry(0, Goal::Run)
         });
         self.shared.lock().unwrap().send_desired(orders.collect(), false);

@@ -8,12 +8,12 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ("Find work", &["ps", "apps", "show", "why", "logs", "wait", "usage", "ui"]),
     ("Change or enter work", &["kill", "hold", "release", "requeue", "update", "signal", "exec", "attach"]),
     ("See the cluster", &["status", "workers", "devices"]),
-    ("For administrators", &["token", "drain", "cordon", "uncordon", "forget", "doctor", "discover", "spark"]),
-    ("Without a cluster", &["plan", "profile", "yarn", "settings", "completions"]),
+    ("For administrators", &["token", "team", "drain", "cordon", "uncordon", "forget", "doctor", "discover", "spark"]),
+    ("Without a cluster", &["plan", "replay", "profile", "yarn", "settings", "completions"]),
 ];
 
 /// Words that people bring from Slurm, Kubernetes and Docker, each after the command that they mean.
-const OTHER_WORDS: [(&str, &[&str]); 10] = [
+const OTHER_WORDS: [(&str, &[&str]); 11] = [
     ("kill", &["cancel", "scancel", "stop", "delete", "rm", "qdel"]),
     ("ps", &["queue", "squeue", "list", "ls", "jobs", "qstat", "top"]),
     ("run", &["srun", "start"]),
@@ -21,6 +21,7 @@ const OTHER_WORDS: [(&str, &[&str]); 10] = [
     ("run --pty", &["salloc", "shell"]),
     ("apps", &["sacct", "history"]),
     ("workers", &["sinfo", "nodes"]),
+    ("team list", &["teams", "quota", "quotas", "sshare"]),
     ("show", &["describe", "inspect", "info"]),
     ("hold", &["pause", "suspend"]),
     ("update", &["scontrol", "modify", "extend"]),

@@ -31,6 +31,9 @@ pub(super) struct ResourceOptions {
     /// Only such devices or workers: 'gpu.model~A100', 'gpu.memory>=40g', 'host=node3'; may repeat
     #[arg(long = "where", value_name = "EXPR", value_parser = check_constraints)]
     constraints: Vec<String>,
+    /// The same as a wish, which is granted if there is room; may repeat, the most important first
+    #[arg(long = "prefer", value_name = "EXPR", value_parser = check_constraints)]
+    preferences: Vec<String>,
     /// Several devices must have the same model and memory
     #[arg(long)]
     alike: bool,
@@ -74,6 +77,7 @@ impl ResourceOptions {
         }
         let criteria = Criteria {
             constraints: self.constraints.iter().flat_map(|text| Constraint::list(text)).flatten().collect(),
+            preferences: self.preferences.iter().flat_map(|text| Constraint::list(text)).flatten().collect(),
             alike: self.alike,
             link: self.link.as_ref().map(|text| read("--link", text)).transpose()?.unwrap_or_default(),
         };
@@ -99,6 +103,7 @@ impl ResourceOptions {
         let single = [&self.gpus, &self.gpu_memory, &self.cpus, &self.memory, &self.link];
         self.resource.is_empty()
             && self.constraints.is_empty()
+            && self.preferences.is_empty()
             && !self.alike
             && single.iter().all(|flag| flag.is_none())
     }
@@ -108,6 +113,7 @@ impl ResourceOptions {
             .flag(Role::Command, "--memory", self.memory.as_deref())
             .flag(Role::Command, "--gpu-memory", self.gpu_memory.as_deref())
             .flag(Role::Command, "--where", (!self.constraints.is_empty()).then_some(&self.constraints.join(",")))
+            .flag(Role::Command, "--prefer", (!self.preferences.is_empty()).then_some(&self.preferences.join(",")))
             .flag(Role::Command, "--alike", self.alike.then_some("true"))
             .flag(Role::Command, "--link", self.link.as_deref());
         let mut named = BTreeSet::new();

@@ -37,6 +37,9 @@ pub(super) enum TokenCommand {
         /// The Unix account under which a root worker runs that work [default: the user's name]
         #[arg(long, value_name = "NAME")]
         account: Option<String>,
+        /// A team for its user to join
+        #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        team: Option<String>,
         /// End it after this long, such as 12h or 90d [default: never]
         #[arg(long, value_name = "TIME", value_parser = allot_config::parse_duration, allow_hyphen_values = true)]
         expires: Option<Duration>,
@@ -63,6 +66,7 @@ struct TokenJson {
     name: String,
     role: String,
     user: String,
+    team: Option<String>,
     account: Option<String>,
     created_unix_ms: u64,
     created_by: Option<String>,
@@ -79,6 +83,7 @@ impl From<&v1::Token> for TokenJson {
             name: token.name.clone(),
             role: token.role().word(),
             user: token.user.clone(),
+            team: json::unless_empty(&token.team),
             account: json::unless_empty(&token.account),
             created_unix_ms: token.created_unix_ms,
             created_by: json::unless_empty(&token.created_by),
@@ -90,24 +95,28 @@ impl From<&v1::Token> for TokenJson {
 }
 
 fn table(tokens: &[v1::Token]) -> String {
+    let has_teams = tokens.iter().any(|token| !token.team.is_empty());
     let row = |token: &v1::Token| {
         let end =
             token.expires_unix_ms.map_or("never".into(), local) + if has_expired(token) { " (expired)" } else { "" };
-        vec![
+        let mut row = vec![
             token.name.clone(),
             token.role().word(),
             token.user.clone(),
             token.account.clone(),
             local(token.created_unix_ms),
             end,
-        ]
+        ];
+        row.extend(has_teams.then(|| token.team.clone()));
+        row
     };
-    tables::table(&["NAME", "ROLE", "USER", "ACCOUNT", "CREATED", "EXPIRES"], tokens.iter().map(row))
+    let header = ["NAME", "ROLE", "USER", "ACCOUNT", "CREATED", "EXPIRES", "TEAM"];
+    tables::table(&header[..header.len() - usize::from(!has_teams)], tokens.iter().map(row))
 }
 
 pub(super) async fn manage(client: &Client, command: TokenCommand) -> anyhow::Result<()> {
     match command {
-        TokenCommand::Create { name, role, user, account, expires, format } => {
+        TokenCommand::Create { name, role, user, account, team, expires, format } => {
             let role = match role {
                 TokenRole::Viewer => Role::Viewer,
                 TokenRole::User => Role::User,
@@ -116,7 +125,14 @@ pub(super) async fn manage(client: &Client, command: TokenCommand) -> anyhow::Re
             };
             let lifetime_ms = expires.map(|time| time.as_millis().try_into().unwrap_or(u64::MAX));
             let (user, account) = (user.unwrap_or_default(), account.unwrap_or_default());
-            let request = v1::CreateTokenRequest { name, role: role.into(), user, account, lifetime_ms };
+            let request = v1::CreateTokenRequest {
+                name,
+                role: role.into(),
+                user,
+                account,
+                lifetime_ms,
+                team: team.unwrap_or_default(),
+            };
             let v1::CreateTokenResponse { token, secret } = client.create_token(request).await?;
             let json = || TokenJson { token: Some(secret.clone()), ..TokenJson::from(&token.unwrap_or_default()) };
             format.print(json, || console::plain(&secret))?;

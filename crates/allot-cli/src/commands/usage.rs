@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use allot_client::{BadInput, Client};
 use allot_proto::v1::{ListUsageRequest, UsageRow};
+use allot_proto::words;
 use allot_proto::words::shortened;
 use clap::Args;
 use serde::Serialize;
@@ -40,20 +41,38 @@ fn parse_day(text: &str) -> Result<u64, String> {
     Ok(moment.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / DAY.as_secs() * DAY.as_secs() * 1000)
 }
 
-/// Each with the largest first.
+/// Teams are by name, and the others have the largest first.
 struct Report {
+    teams: Vec<UsageRow>,
     users: Vec<UsageRow>,
     applications: Vec<UsageRow>,
 }
 
 #[derive(Serialize)]
 struct ReportJson<'a> {
+    teams: Vec<TeamJson<'a>>,
     users: Vec<UserJson<'a>>,
     applications: Vec<ApplicationJson<'a>>,
 }
 
 #[derive(Serialize)]
+struct TeamJson<'a> {
+    team: &'a str,
+    device_hours: &'a BTreeMap<String, f64>,
+    core_hours: f64,
+    past_use: f64,
+}
+
+#[derive(Serialize)]
 struct UserJson<'a> {
+    #[serde(flatten)]
+    usage: UsageJson<'a>,
+    team: Option<String>,
+    past_use: f64,
+}
+
+#[derive(Serialize)]
+struct UsageJson<'a> {
     user: &'a str,
     device_hours: &'a BTreeMap<String, f64>,
     core_hours: f64,
@@ -65,20 +84,35 @@ struct ApplicationJson<'a> {
     id: &'a str,
     name: &'a str,
     #[serde(flatten)]
-    usage: UserJson<'a>,
+    usage: UsageJson<'a>,
 }
 
 fn as_json(report: &Report) -> ReportJson<'_> {
-    fn usage(row: &UsageRow) -> UserJson<'_> {
-        UserJson { user: &row.user, device_hours: &row.device_hours, core_hours: row.core_hours, used: row.used.into() }
+    fn usage(row: &UsageRow) -> UsageJson<'_> {
+        UsageJson {
+            user: &row.user,
+            device_hours: &row.device_hours,
+            core_hours: row.core_hours,
+            used: row.used.into(),
+        }
     }
-    let users = report.users.iter().map(usage);
+    let users = report.users.iter().map(|row| UserJson {
+        usage: usage(row),
+        team: json::unless_empty(&row.team),
+        past_use: row.past_use,
+    });
+    let teams = report.teams.iter().map(|row| TeamJson {
+        team: &row.team,
+        device_hours: &row.device_hours,
+        core_hours: row.core_hours,
+        past_use: row.past_use,
+    });
     let applications = report.applications.iter().map(|row| ApplicationJson {
         id: &row.app_id,
         name: &row.app_name,
         usage: usage(row),
     });
-    ReportJson { users: users.collect(), applications: applications.collect() }
+    ReportJson { teams: teams.collect(), users: users.collect(), applications: applications.collect() }
 }
 
 const USED_TITLES: [&str; 3] = ["GPU USED", "CORE-HOURS", "CPU USED"];
@@ -90,7 +124,32 @@ fn used_cells(row: &UsageRow) -> [String; 3] {
     [percent(row.used.and_then(|used| used.gpu_utilisation_percent())), format!("{:.3}", row.core_hours), percent(cpu)]
 }
 
-fn as_text(Report { users, applications }: &Report) -> String {
+fn or_dash(text: &str) -> String {
+    if text.is_empty() { "-".into() } else { text.into() }
+}
+
+/// The users' rows added up, by the teams that they are in now.
+fn by_team(users: &[UsageRow]) -> Vec<UsageRow> {
+    let mut teams = BTreeMap::<_, UsageRow>::new();
+    for user in users.iter().filter(|row| !row.team.is_empty()) {
+        let sum = teams.entry(&user.team).or_insert_with(|| UsageRow { team: user.team.clone(), ..Default::default() });
+        for (name, hours) in &user.device_hours {
+            *sum.device_hours.entry(name.clone()).or_default() += hours;
+        }
+        sum.core_hours += user.core_hours;
+        sum.past_use += user.past_use;
+        sum.used = sum
+            .used
+            .into_iter()
+            .chain(user.used)
+            .map(allot_core::Used::from)
+            .reduce(allot_core::Used::plus)
+            .map(Into::into);
+    }
+    teams.into_values().collect()
+}
+
+fn as_text(Report { teams, users, applications }: &Report) -> String {
     if users.is_empty() {
         return "no device was held".into();
     }
@@ -109,10 +168,21 @@ fn as_text(Report { users, applications }: &Report) -> String {
         )
     };
     fn user(row: &UsageRow) -> String {
-        if row.user.is_empty() { "-".into() } else { row.user.clone() }
+        or_dash(&row.user)
     }
     let (shown, rest) = applications.split_at(applications.len().min(APPLICATIONS_SHOWN));
-    let mut text = list(&["USER"], users, |row| vec![user(row)]);
+    let mut text = match users.iter().any(|row| !row.team.is_empty()) {
+        true => list(&["USER", "TEAM", "PAST USE"], users, |row| {
+            vec![user(row), or_dash(&row.team), words::percent(row.past_use)]
+        }),
+        false => list(&["USER", "PAST USE"], users, |row| vec![user(row), words::percent(row.past_use)]),
+    };
+    if !teams.is_empty() {
+        text = format!(
+            "{}\n\n{text}",
+            list(&["TEAM", "PAST USE"], teams, |row| vec![row.team.clone(), words::percent(row.past_use)])
+        );
+    }
     if !shown.is_empty() {
         let first = |row: &UsageRow| vec![row.app_id.clone(), shortened(&row.app_name, NAME_WIDTH), user(row)];
         text += &format!("\n\n{}", list(&["APPLICATION", "NAME", "USER"], shown, first));
@@ -147,6 +217,7 @@ pub(super) async fn usage(client: &Client, UsageArgs { since, until, user, forma
             allot_core::quoted(user)
         ));
     }
-    let report = Report { users, applications };
+    let sees_everyone = request.user.is_none() && client.caller().await?.role() != allot_proto::v1::Role::User;
+    let report = Report { teams: if sees_everyone { by_team(&users) } else { Vec::new() }, users, applications };
     Ok(format.print(|| as_json(&report), || as_text(&report))?)
 }

@@ -101,9 +101,12 @@ pub(super) struct WorkOptions {
     /// Stop once this many tasks have failed for good
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), allow_negative_numbers = true)]
     pub(super) stop_after: Option<u64>,
-    /// Higher goes first in the queue [default: 0]
+    /// Higher goes first among your own work, and among everyone's up to the site's limit [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
+    /// Let it run above your team's quota, and be stopped for other work and queued again
+    #[arg(long)]
+    preemptible: bool,
     /// What to do if a worker is lost [default: the site's choice, which is wait unless it was changed]
     #[arg(long, value_enum, value_name = "ACTION")]
     on_worker_lost: Option<OnWorkerLostChoice>,
@@ -119,7 +122,7 @@ pub(super) struct WorkOptions {
     /// How long it has from a stop's first signal to KILL [default: the worker's, which is 10s unless it was changed]
     #[arg(long, value_name = "TIME", value_parser = parse_grace, allow_hyphen_values = true)]
     grace: Option<Duration>,
-    /// Send this to the main process alone when it is requeued, and TIME before its time limit, as in USR1@5min
+    /// Send this to the main process alone when it is requeued or preempted, and TIME before its time limit, as in USR1@5min
     #[arg(long, value_name = "SIGNAL[@TIME]", value_parser = parse_stop_signal)]
     signal: Option<v1::StopSignal>,
     #[command(flatten)]
@@ -180,6 +183,7 @@ impl WorkOptions {
             after: self.after.clone(),
             after_any: self.after_any.clone(),
             hold: self.hold,
+            preemptible: self.preemptible,
             ..Default::default()
         })
     }
@@ -198,6 +202,7 @@ impl WorkOptions {
         submission.gpu_uuids = settings.gpu_uuids()? || self.gpu_uuids;
         (submission.after, submission.after_any) = (self.after.clone(), self.after_any.clone());
         submission.hold = self.hold;
+        submission.preemptible |= settings.preemptible()? || self.preemptible;
         for command in submission.work.commands_mut() {
             command.grace = self.grace.or(command.grace);
             command.stop_signal = self.signal.or(command.stop_signal);

@@ -51,6 +51,8 @@ pub(crate) fn app(app: &v1::Application) -> String {
     rows.extend([reason.summary].into_iter().chain(reason.details).map(|line| row("", line)));
     rows.extend((!app.argv.is_empty()).then(|| row("command", command_line(&app.argv))));
     rows.extend((!app.user.is_empty()).then(|| row("user", app.user.clone())));
+    rows.extend((!app.team.is_empty()).then(|| row("team", app.team.clone())));
+    rows.extend(app.preemptible.then(|| row("preemptible", "yes".into())));
     rows.extend((app.priority != 0).then(|| row("priority", app.priority.to_string())));
     rows.extend((app.gang_size > 0).then(|| row("gang", app.gang_size.to_string())));
     rows.extend((!app.directory.is_empty()).then(|| row("directory", app.directory.clone())));

@@ -21,6 +21,7 @@ pub(super) fn restart_notice(earlier: &Executor, next: &Executor) -> String {
     let worker = &earlier.worker_id;
     let cause = match (earlier.cause(), executors::exit(earlier)) {
         (Cause::Requeued, _) => "it was requeued".into(),
+        (Cause::Preempted, _) => "it was preempted".into(),
         (Cause::Superseded, _) | (_, None) => format!("its worker {worker} was lost"),
         (_, Some(Exit::NotStarted(reason))) => format!("it could not start on {worker} ({reason})"),
         (_, Some(Exit::Cancelled)) => format!("{worker} handed it back before it started"),
@@ -57,11 +58,15 @@ pub(super) struct Notices {
     lost_workers: BTreeSet<String>,
     /// The first executor of a gang's latest start.
     gang_start: Option<u32>,
+    is_idle: bool,
 }
 
 impl Notices {
     pub(super) fn about(&mut self, app: &Application) -> Vec<String> {
-        [self.end_of_loss(app), self.gang_restart(app), self.loss(app), self.wait(app)].into_iter().flatten().collect()
+        [self.end_of_loss(app), self.gang_restart(app), self.loss(app), self.wait(app), self.idleness(app)]
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// Only the master knows which member ended the earlier attempt, and its details say so.
@@ -76,6 +81,11 @@ impl Notices {
         let details = reason(app).details.join("; ");
         let separator = if details.is_empty() { "" } else { ": " };
         Some(format!("all members of {} start again{separator}{details}", app.id))
+    }
+
+    fn idleness(&mut self, app: &Application) -> Option<String> {
+        let was_idle = std::mem::replace(&mut self.is_idle, !app.idle_warning.is_empty());
+        (self.is_idle && !was_idle).then(|| format!("{}: {}", app.id, app.idle_warning))
     }
 
     /// The notice of a loss advises a requeue, which would do harm once the work goes on.

@@ -12,7 +12,7 @@ use tonic::{Response, Status};
 use super::{AppWatch, Backoff, Channel, ClientError, Connection, Driver, LogReader, TaskLogReader};
 
 /// How long an answer may take, and how long a change is tried again after it was cut off.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 /// Even a query waits this long for a new leader.
 const FAILOVER: Duration = Duration::from_secs(10);
 /// An interruption shorter than this is not worth a word.
@@ -91,7 +91,7 @@ impl Client {
     }
 
     /// The same for a call that the master answers by itself, so that a slow answer is worth a notice.
-    async fn promptly<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+    pub(super) async fn promptly<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
         self.noticing(Box::pin(self.in_time(call))).await
     }
 
@@ -133,7 +133,7 @@ impl Client {
         Ok(())
     }
 
-    async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
+    pub(super) async fn call<T, F: Future<Output = Result<Response<T>, Status>>>(
         &self,
         patience: Duration,
         call: impl Fn(Stub) -> F,

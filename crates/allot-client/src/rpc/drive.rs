@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use allot_proto::v1::{DriveRequest, DriveResponse, ExecutorState, ExecutorTarget, Exit};
+use allot_proto::v1::{DriveRequest, DriveResponse, ExecutorState, ExecutorTarget, Exit, IdleExecutors};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
@@ -37,6 +37,7 @@ pub struct Driver {
     stop: BTreeSet<u32>,
     end: Option<Exit>,
     remark: Option<String>,
+    idle: Option<IdleExecutors>,
     /// What this stream has yet to be told.
     unsent: Option<DriveRequest>,
     interval: Duration,
@@ -56,6 +57,7 @@ impl Driver {
             stop: BTreeSet::new(),
             end: None,
             remark: None,
+            idle: None,
             unsent: None,
             interval: LONGEST_INTERVAL,
             stream: None,
@@ -92,6 +94,11 @@ impl Driver {
     /// Says what only the driver knows about the application. Just before [`Self::end`], it says how that came about.
     pub fn remark(&mut self, text: String) {
         self.unsent.get_or_insert_default().remark = Some(self.remark.insert(text).clone());
+    }
+
+    /// Says which executors have no task. They are the first to be preempted.
+    pub fn set_idle(&mut self, indices: Vec<u32>) {
+        self.unsent.get_or_insert_default().idle = Some(self.idle.insert(IdleExecutors { indices }).clone());
     }
 
     /// Asks for a response now.
@@ -145,6 +152,7 @@ impl Driver {
             stop: self.stop.iter().copied().collect(),
             end: self.end.clone(),
             remark: self.remark.clone(),
+            idle: self.idle.clone(),
         };
         let (requests, outbox) = mpsc::channel(1);
         let _ = requests.try_send(everything);

@@ -207,6 +207,7 @@ pub fn read_job_file(
     Ok(Submission {
         name: Some(file.name.unwrap_or_else(file_name)),
         wait_for_workers: settings.wait_for_workers,
+        preemptible: file.preemptible,
         ..Submission::new(Work::Job(Job { stages, stop_after: file.stop_after }), environment)
     })
 }

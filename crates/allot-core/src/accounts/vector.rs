@@ -2,26 +2,66 @@
 
 use std::collections::BTreeMap;
 
+use super::{FULL_STANDING, ResourceKind};
 use crate::ids::ResourceName;
 use crate::resources::{Grant, Holding, Inventory, Resource, Share};
 
 pub(super) const WHOLE: u128 = Share::WHOLE.units() as u128;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Dimension {
+pub(crate) enum Dimension {
     Cores,
     Memory,
     Devices(ResourceName),
     Quantity(ResourceName),
 }
 
+impl Dimension {
+    pub(super) fn of(kind: &ResourceKind, capacity: &ResourceVector) -> Self {
+        match kind {
+            ResourceKind::Cores => Self::Cores,
+            ResourceKind::Memory => Self::Memory,
+            ResourceKind::Named(name) if capacity.0.contains_key(&Self::Quantity(name.clone())) => {
+                Self::Quantity(name.clone())
+            }
+            ResourceKind::Named(name) => Self::Devices(name.clone()),
+        }
+    }
+
+    pub(crate) fn kind(&self) -> ResourceKind {
+        match self {
+            Self::Cores => ResourceKind::Cores,
+            Self::Memory => ResourceKind::Memory,
+            Self::Devices(name) | Self::Quantity(name) => ResourceKind::Named(name.clone()),
+        }
+    }
+
+    /// What one device, unit, core or MiB counts as.
+    pub(super) fn unit(&self) -> u128 {
+        if matches!(self, Self::Devices(_)) { WHOLE } else { 1 }
+    }
+
+    /// The amount in devices, units, cores or MiB, for reports.
+    pub(crate) fn count(&self, amount: u128) -> f64 {
+        (amount as f64 / self.unit() as f64 * 1e9).round() / 1e9
+    }
+
+    pub(crate) fn words(&self, amount: u128) -> String {
+        self.kind().words(self.count(amount))
+    }
+}
+
 /// An amount of everything. Devices count in share units.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct ResourceVector(pub(super) BTreeMap<Dimension, u128>);
+pub(crate) struct ResourceVector(pub(crate) BTreeMap<Dimension, u128>);
 
 impl ResourceVector {
     pub(super) fn new(cores: u32, memory: u32, resources: impl Iterator<Item = (Dimension, u128)>) -> Self {
         let plain = [(Dimension::Cores, cores.into()), (Dimension::Memory, memory.into())];
         Self(resources.chain(plain).filter(|(_, amount)| *amount > 0).collect())
+    }
+
+    pub(crate) fn get(&self, dimension: &Dimension) -> u128 {
+        self.0.get(dimension).copied().unwrap_or(0)
     }
 
     pub(crate) fn add(&mut self, more: &Self) {
@@ -44,7 +84,14 @@ impl ResourceVector {
         self
     }
 
-    pub(super) fn device_units(&self) -> u128 {
+    /// The largest part that it is of any one thing in the whole.
+    pub(super) fn share_of(&self, whole: &Self) -> u128 {
+        let part =
+            |(dimension, amount): (_, &u128)| Some(amount.saturating_mul(FULL_STANDING) / whole.0.get(dimension)?);
+        self.0.iter().filter_map(part).max().unwrap_or(0)
+    }
+
+    pub(crate) fn device_units(&self) -> u128 {
         let devices = self.0.iter().filter(|(dimension, _)| matches!(dimension, Dimension::Devices(_)));
         devices.fold(0, |sum, (_, units)| units.saturating_add(sum))
     }
@@ -78,5 +125,15 @@ impl From<&Inventory> for ResourceVector {
             Resource::Devices(devices) => (Dimension::Devices(name.clone()), devices.len() as u128 * WHOLE),
         });
         Self::new(inventory.cores, inventory.memory.0, resources)
+    }
+}
+
+impl<'a> FromIterator<&'a Grant> for ResourceVector {
+    fn from_iter<I: IntoIterator<Item = &'a Grant>>(grants: I) -> Self {
+        let mut sum = Self::default();
+        for grant in grants {
+            sum.add(&grant.into());
+        }
+        sum
     }
 }

@@ -41,6 +41,8 @@ pub struct Application {
     pub state: AppState,
     /// As it was when the workload was last reconciled. Not stored.
     pub need: Need,
+    /// Whether room is being cleared for it. Not stored, since its claim is.
+    pub has_claim: bool,
     /// Who asked for it to end, if anyone has.
     pub killed_by: Option<User>,
     /// Who has held it, if it is held. It then starts nothing more.
@@ -65,6 +67,7 @@ impl Application {
             spec,
             state: AppState::Waiting,
             need: Need::Nothing,
+            has_claim: false,
             killed_by: None,
             held_by: None,
             dependencies: Box::default(),
@@ -142,7 +145,7 @@ impl Application {
         };
         match self.executors.get(index as usize).and_then(|executor| executor.cause) {
             _ if self.killed_by.is_some() => None,
-            Some(Cause::Requeued) => Some(Cause::Requeued),
+            cause @ Some(Cause::Requeued | Cause::Preempted) => cause,
             Some(Cause::Released) if self.gang().is_some_and(has_timed_out) => Some(Cause::TimeLimit),
             _ => None,
         }

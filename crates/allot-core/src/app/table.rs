@@ -16,6 +16,8 @@ pub(crate) struct Applications {
     by_id: BTreeMap<AppId, Box<Application>>,
     counts: BTreeMap<AppState, usize>,
     running_jobs: BTreeSet<AppId>,
+    /// The preemptible ones that have started and not ended.
+    preemptible: BTreeSet<AppId>,
     /// How many of each user's are waiting, whether for room or for anything else.
     waiting: BTreeMap<User, usize>,
 }
@@ -51,6 +53,10 @@ impl Applications {
         self.waiting.get(user).copied().unwrap_or(0)
     }
 
+    pub(crate) fn waiting_by_user(&self) -> impl Iterator<Item = (&User, usize)> {
+        self.waiting.iter().map(|(user, count)| (user, *count)).filter(|(_, count)| *count > 0)
+    }
+
     pub(crate) fn executor(&self, id: &ExecutorId) -> Option<&Executor> {
         let app = self.get(id.app.number()).filter(|app| app.id.as_str() == id.app.as_str())?;
         app.executors.get(id.index as usize)
@@ -80,6 +86,10 @@ impl Applications {
         self.running_jobs.iter().map(|id| &self[id])
     }
 
+    pub(crate) fn preemptible(&self) -> impl ExactSizeIterator<Item = &Application> {
+        self.preemptible.iter().map(|id| &self[id])
+    }
+
     pub(crate) fn insert(&mut self, mut app: Application) {
         if let Some((_, latest)) = self.by_id.last_key_value() {
             app.share_request_with(latest);
@@ -90,6 +100,9 @@ impl Applications {
         }
         if app.state == AppState::Waiting {
             *self.waiting.entry(app.spec.user.clone()).or_default() += 1;
+        }
+        if app.spec.is_preemptible && app.started_at.is_some() && !app.state.has_ended() {
+            self.preemptible.insert(app.id.clone());
         }
         assert!(self.by_id.insert(app.id.clone(), app.into()).is_none(), "application ids are never reused");
     }
@@ -106,6 +119,11 @@ impl Applications {
             self.running_jobs.insert(id.clone());
         } else {
             self.running_jobs.remove(id);
+        }
+        if app.state.has_ended() {
+            self.preemptible.remove(id);
+        } else if app.spec.is_preemptible && app.started_at.is_some() {
+            self.preemptible.insert(id.clone());
         }
     }
 

@@ -52,6 +52,8 @@ pub enum Cause {
     /// It was given up on a lost worker, so that another attempt could start.
     Superseded,
     Requeued,
+    /// It was stopped for other work, as its owner had allowed.
+    Preempted,
     Killed,
     /// Its application has no more use for it: its tasks have run out, its driver said so, or its gang has failed.
     Released,

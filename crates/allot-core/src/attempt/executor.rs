@@ -78,6 +78,11 @@ impl Executor {
         matches!(self.state, ExecutorState::Launching | ExecutorState::Running)
     }
 
+    /// Whether it is on its way out: told to stop, or preempted and left to its driver for now.
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.state == ExecutorState::Stopping || (self.is_live() && self.cause == Some(Cause::Preempted))
+    }
+
     pub fn exit(&self) -> Option<&Exit> {
         match &self.state {
             ExecutorState::Ended(exit) => Some(exit),

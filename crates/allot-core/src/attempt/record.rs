@@ -89,7 +89,7 @@ impl Attempt {
             }
             Cause::Lost | Cause::Superseded => next.losses = next.losses.saturating_add(1),
             Cause::Exited | Cause::TimeLimit => drop(next.failed_starts.0.remove(ending.worker)),
-            Cause::Requeued | Cause::Killed | Cause::Released | Cause::Drained => {}
+            Cause::Requeued | Cause::Preempted | Cause::Killed | Cause::Released | Cause::Drained => {}
         }
         next
     }

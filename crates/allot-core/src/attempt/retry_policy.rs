@@ -85,7 +85,7 @@ impl RetryPolicy {
                 _ if attempt.losses + 1 >= MOST_LOSSES => Next::Finish(ending.as_loss()),
                 _ => Next::RunAgain(RunAgain::default()),
             },
-            Cause::Superseded | Cause::Requeued | Cause::Released | Cause::Drained => {
+            Cause::Superseded | Cause::Requeued | Cause::Preempted | Cause::Released | Cause::Drained => {
                 Next::RunAgain(RunAgain::default())
             }
         }

@@ -15,6 +15,8 @@ impl Cluster {
     /// Lets the workload change its application, and does what it asks for.
     pub(super) fn step<T>(&mut self, id: &AppId, change: impl FnOnce(&mut Workload, &mut Step<'_>) -> T) -> T {
         let turns = Turns {
+            now: self.now.wall,
+            claims: &self.claims,
             sharing: &self.policy.sharing,
             accounts: &self.accounts,
             queue: &self.queue,
@@ -22,7 +24,7 @@ impl Cluster {
         };
         let app = self.apps.get_mut(id);
         let entitlement = &turns.of(app);
-        let placer = Placer { workers: &self.workers, caches: &self.placement_caches };
+        let placer = Placer { workers: &self.workers, caches: &self.placement_caches, mix: &self.mix };
         let cx = Context { now: self.now, policy: &self.policy, placer, pauses: &self.pauses, entitlement };
         let (result, actions) = app.step(cx, change);
         for action in actions {
@@ -100,6 +102,11 @@ impl Cluster {
                 self.note_move(key);
             }
             self.queue.update(self.now.awake, &self.apps[id], queued_under.as_ref());
+            if self.apps[id].need == Need::Executors {
+                self.claims.review_soon();
+            }
+            self.drop_needless_claim(id);
+            self.review_idle_flag(id);
             if state != was {
                 self.tell_dependants(id);
             }

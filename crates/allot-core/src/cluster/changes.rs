@@ -11,7 +11,7 @@ impl Cluster {
     }
 
     /// For a change after which the application may belong in another bucket of the queue.
-    fn moving_in_queue(&mut self, id: &AppId, change: impl FnOnce(&mut Self)) {
+    pub(super) fn moving_in_queue(&mut self, id: &AppId, change: impl FnOnce(&mut Self)) {
         let app = &self.apps[id];
         let queued_under = (app.need == Need::Executors).then(|| self.queue.key(app));
         change(self);
@@ -77,7 +77,8 @@ impl Cluster {
         }
         self.moving_in_queue(id, |cluster| {
             let app = cluster.apps.get_mut(id);
-            (app.spec.priority, app.spec.time_limit) = (spec.priority, spec.time_limit);
+            (app.spec.priority, app.spec.is_priority_granted) = (spec.priority, spec.is_priority_granted);
+            (app.spec.time_limit, app.spec.task_time_limit) = (spec.time_limit, spec.task_time_limit);
             if let (Workload::Job(run), Demand::Job(job)) = (&mut app.workload, &spec.demand) {
                 run.job = job.clone();
                 app.spec.demand = spec.demand;

@@ -21,13 +21,11 @@ impl Cluster {
 
     /// The one place where executors are added, and where the quota is checked. Returns whether it allowed them.
     pub(super) fn launch(&mut self, id: &AppId, Launch { executors, purpose }: Launch) -> bool {
-        let mut amount = ResourceVector::default();
-        for executor in &executors {
-            amount.add(&(&executor.grant).into());
-        }
+        let amount: ResourceVector = executors.iter().map(|executor| &executor.grant).collect();
         if !self.view().turns.of(&self.apps[id]).allows(&amount) {
             return false;
         }
+        self.claims.review_soon();
         self.note_start(id);
         let app = self.apps.get_mut(id);
         if app.executors.is_empty() {
@@ -63,7 +61,7 @@ impl Cluster {
             worker.executors.insert(id.clone());
         });
         if self.workers.presence(worker) != Presence::Lost {
-            self.accounts.charge(&app.spec.user, grant);
+            self.accounts.charge(&app.spec, &grant.into());
         }
     }
 
@@ -78,19 +76,17 @@ impl Cluster {
     /// Gives back all of the executor's grant but `kept`.
     fn give_back(&mut self, id: &ExecutorId, kept: &Grant) {
         let app = &self.apps[&id.app];
-        let (Executor { worker, grant, .. }, user) = (&app.executors[id.index as usize], &app.spec.user);
+        let (Executor { worker, grant, .. }, user) = (&app.executors[id.index as usize], app.spec.user.clone());
         self.workers.update(worker, |worker| {
             worker.ledger.release(grant);
             worker.ledger.hold(kept);
         });
         if self.workers.presence(worker) != Presence::Lost {
-            self.accounts.charge(user, kept);
-            self.accounts.refund(user, grant);
-            if self.policy.sharing.max_devices.is_some() && grant.devices().next().is_some() {
-                self.queue.wake_user(user);
-            }
+            self.accounts.charge(&app.spec, &kept.into());
+            self.accounts.refund(&app.spec, &grant.into());
         }
         self.queue.note_room(worker);
+        self.wake_restricted(&user);
     }
 
     pub(super) fn shrink(&mut self, id: &ExecutorId, kept: Grant) {
@@ -105,22 +101,21 @@ impl Cluster {
         if let Some(worker) = self.workers.get(id).filter(|worker| worker.presence != Presence::Lost) {
             self.accounts.remove_capacity(worker.ledger.inventory());
             for (id, executor) in self.apps.executors_on(worker) {
-                let user = &self.apps[&id.app].spec.user;
-                self.accounts.refund(user, &executor.grant);
-                if self.policy.sharing.max_devices.is_some() {
-                    self.queue.wake_user(user);
-                }
+                self.accounts.refund(&self.apps[&id.app].spec, &(&executor.grant).into());
             }
         }
+        // Quotas and the open capacity change with the workers too.
+        self.queue.wake_restricted(|_| true);
         change(&mut self.workers);
         let worker = self.workers.known(id);
         self.accounts.note_cards(worker.ledger.inventory());
         if worker.presence != Presence::Lost {
             self.accounts.add_capacity(worker.ledger.inventory());
             for (id, executor) in self.apps.executors_on(worker) {
-                self.accounts.charge(&self.apps[&id.app].spec.user, &executor.grant);
+                self.accounts.charge(&self.apps[&id.app].spec, &(&executor.grant).into());
             }
         }
+        self.accounts.fit_quotas();
     }
 
     pub(super) fn executor_started(&mut self, id: &ExecutorId) {
@@ -135,6 +130,7 @@ impl Cluster {
     /// Its last process is gone.
     pub(super) fn executor_ended(&mut self, id: &ExecutorId, exit: Exit) {
         self.give_back(id, &Grant::default());
+        self.idleness.forget(id);
         let app = &self.apps[&id.app];
         let executor = &app.executors[id.index as usize];
         self.workers.executors_mut(&executor.worker).remove(id);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::app::{AppState, Application};
 use crate::attempt::Exit;
 use crate::ids::{Address, AppId, ExecutorId, ResourceName, WorkerId};
+use crate::{Grounds, User};
 
 /// What the master wants of an executor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +43,12 @@ pub enum Milestone {
     TaskFailed,
     /// An application reached this final state.
     Ended(AppId, AppState),
+    /// Work was told to stop for other work.
+    Preempted(Box<Preemption>),
+    /// An application has been flagged, because its GPUs have been idle for this long.
+    Idle(AppId, Duration),
+    /// It is being killed for that.
+    IdleTimeout(AppId, Duration),
     /// A worker was given up.
     WorkerLost(WorkerId),
     /// A worker cannot start executors, for this reason.
@@ -54,6 +61,17 @@ pub enum Milestone {
     Paused { worker: WorkerId, app: AppId, reason: String },
 }
 
+/// One application's loss of room to another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Preemption {
+    pub victim: AppId,
+    pub claimant: AppId,
+    pub grounds: Grounds,
+    /// The victim's executors and tasks that are stopped. Both are empty for a command or a gang, which stops whole.
+    pub executors: Vec<u32>,
+    pub tasks: Vec<u32>,
+}
+
 /// What has changed since the last outcome was taken.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
@@ -63,6 +81,10 @@ pub struct Outcome {
     pub failed_tasks: BTreeMap<u64, Vec<(usize, u32)>>,
     /// Workers to store; those that the cluster no longer has are to be deleted.
     pub workers: BTreeSet<WorkerId>,
+    /// The applications whose claims are to be stored, or deleted if they have none.
+    pub claims: BTreeSet<AppId>,
+    /// The same for the past use of these users.
+    pub past_use: BTreeSet<User>,
     /// To be sent, in order, once the records are stored.
     pub effects: Vec<Effect>,
     /// Executors that have new orders, with the number of the first. To be sent after the effects.

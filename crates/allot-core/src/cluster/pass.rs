@@ -7,33 +7,57 @@ use crate::app::AppState;
 use crate::cluster::Cluster;
 use crate::ids::{AppId, User, WorkerId};
 use crate::pauses::WorkKey;
-use crate::scheduler::{BucketKey, Planner, Review, Search};
+use crate::resources::Mib;
+use crate::scheduler::{BucketKey, Planner, Rank, Review, Search};
 use crate::time::{Moment, Uptime};
 use crate::workers::Availability;
-use crate::workload::{Gang, Turn};
+use crate::workload::{Entitlement, Gang, Turn};
+
+/// Reviews that change claims, in one pass. Each is followed by another, and a pass must end.
+const MOST_CLAIM_REVIEWS: usize = 8;
 
 impl Cluster {
     /// Tries up to `budget` waiting applications, of which a wide one counts once for each executor that it gets.
     /// Returns whether that was all; if not, call again soon.
     pub fn schedule(&mut self, now: Moment, mut budget: usize) -> bool {
         self.begin_change(now);
+        let mut claim_reviews = 0;
         while budget > 0 {
             let effects_before = self.outcome.effects.len();
             match self.next_turn() {
                 Some((id, search)) => self.take_turn(&id, search),
-                None if self.review_reservations() => {}
+                None if self.review(&mut claim_reviews) => {}
                 None => return true,
             }
             budget = budget.saturating_sub((self.outcome.effects.len() - effects_before).max(1));
         }
-        self.next_turn().is_none() && !self.review_reservations()
+        self.next_turn().is_none() && !self.review(&mut claim_reviews)
+    }
+
+    /// To be called when every bucket is blocked. Returns whether that may have changed.
+    fn review(&mut self, claim_reviews: &mut usize) -> bool {
+        if *claim_reviews == MOST_CLAIM_REVIEWS {
+            self.claims.postpone_review(self.now.awake);
+        } else if self.review_claims() {
+            *claim_reviews += 1;
+            return true;
+        }
+        self.review_reservations()
     }
 
     /// When [`Self::schedule`] next has something to do although nothing happens.
     pub fn next_alarm(&self) -> Option<Uptime> {
         let is_contested = self.count(AppState::Waiting) > 0 || self.count(AppState::Running) > 1;
         let review = self.reservations.review_at().filter(|_| self.queue.len() > 0 && is_contested);
-        [self.agenda.next_timer(), self.pauses.next_deadline(), review].into_iter().flatten().min()
+        [
+            self.agenda.next_timer(),
+            self.pauses.next_deadline(),
+            review,
+            self.claims.review_at().filter(|_| self.may_have_claims()),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Reconciles all that has changed first.
@@ -53,12 +77,29 @@ impl Cluster {
             let Some(id) = self.agenda.take_next(self.now.awake) else { break };
             self.reconcile(&id);
         }
-        self.queue.next(|user| self.accounts.standing(&self.policy.sharing, user))
+        self.queue.next(|user, priority| Rank::of(&self.accounts, &self.policy.sharing, user, priority))
     }
 
-    /// The reserved workers that the application may use are open for as long as its turn lasts.
     fn take_turn(&mut self, id: &AppId, search: Search) {
-        let opened = Planner(self.view()).open_to(&self.apps[id]);
+        if self.with_claim_open(id, |cluster| cluster.place(id, search)) {
+            self.reconcile(id);
+        }
+    }
+
+    /// Returns whether it launched anything. The reserved workers that it may use are open for that long.
+    fn place(&mut self, id: &AppId, mut search: Search) -> bool {
+        let mut opened = Planner(self.view()).open_to(&self.apps[id]);
+        if let Some(claim) = self.claims.get(id) {
+            opened.extend(
+                claim
+                    .grants
+                    .iter()
+                    .map(|(worker, _)| worker)
+                    .filter(|it| self.reservations.bucket_on(it).is_some())
+                    .cloned(),
+            );
+            search = Search::Everywhere;
+        }
         self.set_reserved(&opened, false);
         let (mut turn, mut has_launched) = (Turn::default(), false);
         loop {
@@ -76,9 +117,7 @@ impl Cluster {
             self.block(id);
         }
         self.set_reserved(&opened, true);
-        if has_launched {
-            self.reconcile(id);
-        }
+        has_launched
     }
 
     fn set_reserved(&mut self, workers: &[WorkerId], is_reserved: bool) {
@@ -89,13 +128,23 @@ impl Cluster {
 
     fn block(&mut self, id: &AppId) {
         let app = &self.apps[id];
+        let view = self.view();
+        let has_bounds = self.policy.sharing.max_devices.is_some() || !self.accounts.teams.is_empty();
+        let want = has_bounds.then(|| view.want(app)).flatten();
+        let is_restricted = want.as_ref().is_some_and(|want| !view.turns.of(app).allows(&view.amount_of(want)));
+        let is_group_restricted = want.filter(|_| is_restricted).is_some_and(|mut want| {
+            want.request.memory = Mib(0);
+            view.turns.of(app).restriction(&view.amount_of(&want)).is_some()
+        });
+        if is_restricted {
+            self.queue.note_restricted(&app.spec.user);
+        }
         self.queue.block(app, |grown| {
-            let Some(Gang { request, .. }) = app.gang() else { return false };
+            let Some(Gang { request, .. }) = app.gang().filter(|_| !is_group_restricted) else { return false };
             let has_room = |worker: &Availability| worker.is_in_service() && worker.free.fits_but_for_memory(request);
-            if grown.len() <= self.workers.group_count(request.criteria.is_particular()) {
-                grown.iter().any(|worker| has_room(self.workers.availability(worker)))
-            } else {
-                self.workers.groups(request).any(|equals| has_room(equals.availability()))
+            match grown.filter(|grown| grown.len() <= self.workers.group_count(request.criteria.is_particular())) {
+                Some(grown) => grown.iter().any(|worker| has_room(self.workers.availability(worker))),
+                None => self.workers.groups(request).any(|equals| has_room(equals.availability())),
             }
         });
     }
@@ -109,8 +158,10 @@ impl Cluster {
     }
 
     fn note_quota_change(&mut self, user: &User) {
+        let has_teams = !self.accounts.teams.is_empty();
         self.queue.wake_user(user);
-        for job in self.apps.running_jobs().filter(|job| job.spec.user == *user) {
+        self.queue.wake_restricted(|_| has_teams);
+        for job in self.apps.running_jobs().filter(|job| has_teams || job.spec.user == *user) {
             self.agenda.add(&job.id);
         }
     }
@@ -140,6 +191,9 @@ impl Cluster {
             let is_reserved = self.reservations.bucket_on(id).is_some();
             self.workers.update(id, |worker| worker.is_reserved = is_reserved);
             self.note_worker_change(id);
+        }
+        if !workers.is_empty() {
+            self.claims.review_soon();
         }
         !(users.is_empty() && workers.is_empty())
     }

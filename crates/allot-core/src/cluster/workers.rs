@@ -109,7 +109,12 @@ impl Cluster {
             observation;
         if on_record && let Some(used) = used {
             let known = &mut self.apps.get_mut(&executor.app).executors[executor.index as usize].used;
-            *known = Some(known.as_deref().map_or(used, |known| known.max(used)).into());
+            let before = known.as_deref().copied().unwrap_or_default();
+            *known = Some(before.max(used).into());
+            if phase == Phase::Running && used.gpu_sampled_ms > 0 {
+                self.idleness.note_report(self.now.awake, &executor, before, used);
+                self.judge_idleness(&executor);
+            }
         }
         if on_record && self.assignment(&executor).is_some_and(|it| it.results_bytes < results_bytes) {
             // The worker sends the rest, and then the end again.
@@ -187,6 +192,7 @@ impl Cluster {
             return;
         }
         self.pauses.note_fewer_workers();
+        self.drop_claims_on(id);
         let (is_a_fault, now) = (!self.workers.known(id).is_stopped, self.now.wall);
         self.outcome.milestones.extend(is_a_fault.then(|| Milestone::WorkerLost(id.clone())));
         for id in self.executor_ids_on(id) {

@@ -38,7 +38,15 @@ impl Explainer<'_> {
                 let doing = if app.state == AppState::Waiting { "waiting" } else { "idle" };
                 format!("{doing} because it asks for no executors at the moment").into()
             }),
-            (_, count) => format!("running with {}", counted(count, "executor")).into(),
+            (_, count) => {
+                let idle = driving
+                    .idle
+                    .iter()
+                    .filter(|index| driving.ready.contains(index) && app.executors[**index as usize].cause.is_none())
+                    .count();
+                let idle = if idle > 0 { format!(", {idle} of them idle") } else { String::new() };
+                format!("running with {}{idle}", counted(count, "executor")).into()
+            }
         };
         if driving.ending.is_none() && driving.is_driver_connected {
             explanation.details.extend(driving.remark.lines().map(plain));
@@ -59,6 +67,9 @@ impl Explainer<'_> {
                     let why =
                         if is_draining { "which is draining" } else { "which was drained or had a faulty device" };
                     Some(format!("executor {index}: asked to leave {}, {why}", executor.worker))
+                }
+                Some(Cause::Preempted) if executor.is_wanted() => {
+                    Some(format!("executor {index}: preempted, and asked to leave {}", executor.worker))
                 }
                 _ if executor.is_wanted() && is_connected => None,
                 _ => Some(format!("executor {index}: {}", self.progress(executor))),

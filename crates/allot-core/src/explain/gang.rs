@@ -20,6 +20,7 @@ fn what_ended(members: &[Executor]) -> Option<String> {
     let (worker, exit) = (&member.worker, member.exit_or_loss());
     Some(match member.cause? {
         Cause::Requeued => "it was requeued".into(),
+        Cause::Preempted => "it was preempted".into(),
         Cause::Killed => "it was killed".into(),
         Cause::Superseded => format!("{subject} was given up on {worker}, which was lost"),
         Cause::Lost => format!("{subject} was lost on {worker}: {exit}"),
@@ -95,7 +96,10 @@ impl Explainer<'_> {
         }
         let live = || members.iter().filter(|member| member.is_live());
         let mut why = Explanation::from(match what_ended(members) {
-            Some(cause) if app.killed_by.is_some() || members.iter().any(|it| it.cause == Some(Cause::Requeued)) => {
+            Some(cause)
+                if app.killed_by.is_some()
+                    || members.iter().any(|it| matches!(it.cause, Some(Cause::Requeued | Cause::Preempted))) =>
+            {
                 format!("stopping all members, because {cause}")
             }
             Some(cause) => format!("stopping the others, because {cause}"),

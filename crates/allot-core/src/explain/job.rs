@@ -86,8 +86,12 @@ impl Explainer<'_> {
                 closing.push(format!("executor {index}: starts no more tasks, and is finishing those that run"));
             }
             if leaving.len() < EXECUTORS_SHOWN
-                && view.app.cx.entitlement.must_leave(worker)
-                && let Some((other, _)) = self.view.turns.reserved_for(worker)
+                && view.app.cx.entitlement.must_leave(*index, executor)
+                && let Some(other) = self.view.turns.claims.waiting_for(&view.app.executor_id(*index)).next().or(self
+                    .view
+                    .turns
+                    .reserved_for(worker)
+                    .map(|(other, _)| other))
             {
                 leaving.push(format!("executor {index}: makes way on {worker} for {other}, as its tasks end"));
             }

@@ -2,13 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Explainer, never_fits};
+use super::{Explainer, never_fits, rough_time};
+use crate::accounts::Restriction;
 use crate::app::{AppState, Application};
 use crate::attempt::ExecutorState;
+use crate::scheduler::{Rank, order_each_users_own};
 use crate::text::first_few;
 use crate::time::Timestamp;
 use crate::workers::{Availability, Presence};
 use crate::workload::{Blocked, Entitlement, Need};
+use crate::{AppId, Cause};
 
 /// One application in a listing of the queue.
 pub struct QueuePlace<'a> {
@@ -23,13 +26,17 @@ fn is_queued(app: &Application) -> bool {
 impl<'a> Explainer<'a> {
     /// What runs, then what waits for room in the order of its turns, then what waits for anything else.
     pub fn queue(self) -> impl Iterator<Item = QueuePlace<'a>> {
-        let (turns, mut standings) = (self.view.turns, BTreeMap::new());
+        let (turns, mut ranks) = (self.view.turns, BTreeMap::new());
         let mut apps: Vec<_> = self.view.apps.starting_at(0).filter(|app| !app.state.has_ended()).collect();
         apps.sort_by_cached_key(|app| {
-            let standing = *standings.entry(&app.spec.user).or_insert_with(|| turns.standing(&app.spec.user));
-            let turn = is_queued(app).then(|| (std::cmp::Reverse(turns.queue.priority(app)), standing));
+            let (user, priority) = (&app.spec.user, turns.queue.priority(app).shared);
+            let rank = || Rank::of(turns.accounts, turns.sharing, user, priority);
+            let turn = is_queued(app).then(|| (!app.has_claim, *ranks.entry((user, priority)).or_insert_with(rank)));
             (app.state != AppState::Running, !is_queued(app), turn)
         });
+        let running = apps.iter().take_while(|app| app.state == AppState::Running).count();
+        let queued = apps[running..].iter().take_while(|app| is_queued(app)).count();
+        order_each_users_own(&mut apps[running..][..queued], |app| (app.spec.user.clone(), turns.queue.priority(app)));
         let starts = self.estimated_starts(apps.iter().copied().filter(|app| is_queued(app)));
         apps.into_iter().map(move |app| QueuePlace { app, estimated_start: starts.get(&app.id.number()).copied() })
     }
@@ -40,7 +47,10 @@ impl<'a> Explainer<'a> {
             _ if app.killed_by.is_some() => "being killed".into(),
             Need::Blocked(Blocked::AwaitingWorker) => "worker lost".into(),
             Need::Blocked(Blocked::DriverAway) => "driver away".into(),
-            _ if app.state == AppState::Running => self.brief_progress(app),
+            _ if app.state == AppState::Running => match self.idle_time(app) {
+                Some(time) => format!("GPUs idle {}; {}", rough_time(time), self.brief_progress(app)),
+                None => self.brief_progress(app),
+            },
             _ if app.held_by.is_some() => "held".into(),
             Need::Blocked(Blocked::Held) => "held".into(),
             Need::Blocked(Blocked::BackingOff { .. }) => "pause before retry".into(),
@@ -68,7 +78,8 @@ impl<'a> Explainer<'a> {
             };
         }
         if live().next().is_some() && live().all(|executor| executor.state == ExecutorState::Stopping) {
-            return format!("{hold}stopping");
+            let is_preempted = live().any(|executor| executor.cause == Some(Cause::Preempted));
+            return format!("{hold}{}", if is_preempted { "being preempted" } else { "stopping" });
         }
         let hosts: BTreeSet<_> = live().filter_map(|it| self.workers().get(&it.worker)).map(|it| it.host()).collect();
         match (hosts.first(), hosts.len()) {
@@ -80,10 +91,19 @@ impl<'a> Explainer<'a> {
 
     fn brief_shortage(self, app: &Application) -> String {
         let Some(want) = self.view.want(app) else { return "about to start".into() };
-        if !self.view.turns.of(app).allows(&self.view.amount_of(&want)) {
-            return "user's device limit".into();
-        } else if never_fits(self.workers(), want.members()).is_some() {
-            return "no worker can hold it".into();
+        let (entitlement, amount) = (self.view.turns.of(app), self.view.amount_of(&want));
+        match (self.view.turns.claims.get(&app.id), entitlement.restriction(&amount)) {
+            (Some(claim), _) if claim.victims.is_empty() => return "room is being cleared".into(),
+            (Some(claim), _) => {
+                return format!("preempting {}", first_few(claim.victims.iter().map(AppId::number), 3, ","));
+            }
+            (_, Some(Restriction::UserCap(_))) => return "user's device limit".into(),
+            _ if never_fits(self.workers(), want.members()).is_some() => return "no worker can hold it".into(),
+            (_, Some(Restriction::TeamLimit(_))) => return "team's limit".into(),
+            (_, Some(Restriction::Quota(_))) => return "team's quota".into(),
+            _ if entitlement.allows(&amount) => {}
+            _ if self.view.turns.accounts.teams.is_empty() => return "user's device limit".into(),
+            _ => return "quota is reserved".into(),
         }
         let is_able = |worker: &&Availability| worker.is_in_service() && worker.total.fits(&want.request);
         let nearest = (self.workers().groups(&want.request).map(|equals| equals.availability()).filter(is_able))

@@ -134,7 +134,9 @@ impl Explainer<'_> {
                         true => format!("reserved for {holder}, which has waited long"),
                         false => format!("reserved for {holder}, whose turn it is"),
                     });
-                    joined(lacks.chain(has_room).chain(held))
+                    let claimants = first_few(self.view.turns.claims.on(id), HOLDERS_SHOWN, ", ");
+                    let claimed = (!claimants.is_empty()).then(|| format!("room is being cleared for {claimants}"));
+                    joined(lacks.chain(has_room).chain(held).chain(claimed))
                 }
             });
         let open = || groups.iter().filter(|equals| equals.availability().is_in_service());
@@ -158,7 +160,10 @@ impl Explainer<'_> {
     }
 
     fn with_causes(self, worker: &Worker, request: &Request, misfit: &Misfit) -> String {
-        format!("{misfit} free ({})", self.causes(worker, request, misfit))
+        match self.causes(worker, request, misfit) {
+            causes if causes.is_empty() => format!("{misfit} free"),
+            causes => format!("{misfit} free ({causes})"),
+        }
     }
 
     fn causes(self, worker: &Worker, request: &Request, misfit: &Misfit) -> String {

@@ -1,13 +1,17 @@
-//! Where a command goes: the tightest place that holds it, so that whole cards and whole workers stay free.
+//! Where a command goes. Best fit gives a short list of the tightest places that hold it, and of those it gets the one
+//! where it strands the least. So a placement costs the same in a cluster of any size.
 
 use std::collections::BTreeSet;
 
+use super::{Placer, stranding};
 use crate::ids::WorkerId;
 use crate::resources::{Distance, Mib, Request};
-use crate::workers::{Availability, Measure, Ranked, Rankings, WorkerIndex};
+use crate::workers::{Availability, Measure, Ranked};
 
 /// So few are compared in less time than it takes to find their ranking.
 const FEW: usize = 4;
+/// The length of the short list.
+const COMPARED: usize = 16;
 
 /// Lower is better; earlier fields count first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,30 +76,79 @@ impl Measure for Tightness {
     }
 }
 
+type ShortList = Vec<(Slack, WorkerId)>;
+
 /// Cores and memory count last, so those that have too little of either are jumped over in runs.
-fn first_that_fits(ranked: &Ranked<Tightness>, &Request { cores, memory, .. }: &Request) -> Option<WorkerId> {
-    let (mut slack, mut tied) = ranked.first_key_value()?;
+fn first_that_fits<'a>(
+    ranked: &'a Ranked<Tightness>,
+    from: Slack,
+    &Request { cores, memory, .. }: &Request,
+) -> Option<(&'a Slack, &'a WorkerId)> {
+    let (mut slack, mut tied) = ranked.range(from..).next()?;
     while slack.cores < cores || slack.memory < memory {
         (slack, tied) = ranked.range(Slack { cores: slack.cores.max(cores), memory, ..*slack }..).next()?;
     }
-    tied.first().cloned()
+    Some((slack, tied.first()?))
 }
 
-/// The best of all workers. If it is known that none but `these` can take the request, only they may be looked at.
-pub(super) fn tightest(
-    workers: &WorkerIndex,
-    rankings: &Rankings<Tightness>,
-    request: &Request,
-    these: Option<&BTreeSet<WorkerId>>,
-) -> Option<WorkerId> {
-    let groups = workers.group_count(request.criteria.is_particular());
+/// The tightest first. Of those that differ only in free memory, it has one.
+fn short_list(ranked: &Ranked<Tightness>, request: &Request, length: usize) -> ShortList {
+    let next = |(slack, _): &(&Slack, _)| {
+        let cores = slack.cores.checked_add(1)?;
+        first_that_fits(ranked, Slack { cores, memory: Mib(0), ..**slack }, request)
+    };
+    let first = first_that_fits(ranked, Slack::default(), request);
+    std::iter::successors(first, next).take(length).map(|(slack, id)| (*slack, id.clone())).collect()
+}
+
+/// Reads the ranking, unless looking at `otherwise` workers is cheaper.
+fn cached_short_list(placer: Placer<'_>, request: &Request, length: usize, otherwise: usize) -> Option<ShortList> {
+    let measure = (otherwise > FEW).then(|| Tightness(request.devices_only()))?;
+    placer.caches.by_tightness.read(placer.workers, (&measure, otherwise), |ranked| short_list(ranked, request, length))
+}
+
+/// Up to `length` workers that can take the request. If it is known that none but `these` can, only they may be looked at.
+fn candidates(placer: Placer<'_>, request: &Request, these: Option<&BTreeSet<WorkerId>>, length: usize) -> ShortList {
+    let (workers, groups) = (placer.workers, placer.workers.group_count(request.criteria.is_particular()));
     let these = these.filter(|these| these.len() < groups);
-    let ranked = Some(these.map_or(groups, BTreeSet::len)).filter(|count| *count > FEW).and_then(|count| {
-        let measure = Tightness(Request { cores: 0, memory: Mib(0), ..request.clone() });
-        rankings.read(workers, (&measure, count), |ranked| first_that_fits(ranked, request))
-    });
-    ranked.unwrap_or_else(|| match these {
-        Some(these) => best_fit(these.iter().map(|id| (workers.availability(id), id)), request),
-        None => best_fit(workers.groups(request).map(|equals| equals.first()), request),
+    cached_short_list(placer, request, length, these.map_or(groups, BTreeSet::len)).unwrap_or_else(|| match these {
+        Some(these) => short_list_among(these.iter().map(|id| (workers.availability(id), id)), request, length),
+        None => short_list_among(workers.groups(request).map(|equals| equals.first()), request, length),
     })
+}
+
+fn short_list_among<'a>(
+    workers: impl Iterator<Item = (&'a Availability, &'a WorkerId)>,
+    request: &Request,
+    length: usize,
+) -> ShortList {
+    let mut ranked = Ranked::<Tightness>::new();
+    for (availability, id) in workers.filter(|(availability, _)| availability.takes(request)) {
+        ranked.entry(slack(availability, request)).or_default().insert(id.clone());
+    }
+    short_list(&ranked, request, length)
+}
+
+impl Placer<'_> {
+    /// Whether some worker takes the request. If it is known that none but `these` can, only they are asked.
+    pub(crate) fn has_room(self, request: &Request, these: Option<&BTreeSet<WorkerId>>) -> bool {
+        !candidates(self, request, these, 1).is_empty()
+    }
+
+    /// The best of the workers that take the request.
+    pub(crate) fn best(self, request: &Request, these: Option<&BTreeSet<WorkerId>>) -> Option<WorkerId> {
+        let candidates = candidates(self, request, these, if self.mix.shapes().is_empty() { 1 } else { COMPARED });
+        if let [(_, only)] = &candidates[..] {
+            return Some(only.clone());
+        }
+        // Connections come first, as they do in best fit.
+        let best = candidates.into_iter().min_by_key(|(slack, id)| {
+            (
+                slack.distance,
+                slack.is_misplaced,
+                stranding::growth(&self.workers.availability(id).free, request, self.mix),
+            )
+        });
+        best.map(|(_, id)| id)
+    }
 }

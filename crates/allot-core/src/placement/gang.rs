@@ -131,7 +131,7 @@ impl Members<'_> {
     /// A worker and a grant for each rank, if all have room now.
     pub(crate) fn place(self, placer: Placer<'_>, avoid: &Avoid) -> Option<Vec<(WorkerId, Grant)>> {
         if self.size == 1 {
-            let worker = placer.tightest_avoiding(self.request, avoid)?;
+            let worker = placer.best_avoiding(self.request, avoid)?;
             let grant = placer.ledger_without(&worker, avoid)?.allocate(self.request).ok()?;
             return Some(vec![(worker, grant)]);
         }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::best_fit::{Tightness, best_fit, tightest};
+use super::Mix;
+use super::best_fit::{Tightness, best_fit};
 use super::spark::{Preference, spread};
 use crate::ids::WorkerId;
 use crate::placement::{Allowance, Avoid, DrivenDemand};
@@ -13,7 +14,7 @@ use crate::workers::{Rankings, WorkerIndex};
 /// Caches, which change no answer.
 #[derive(Debug, Default)]
 pub(crate) struct PlacementCaches {
-    by_tightness: Rankings<Tightness>,
+    pub(super) by_tightness: Rankings<Tightness>,
     by_preference: Rankings<Preference>,
 }
 
@@ -21,19 +22,15 @@ pub(crate) struct PlacementCaches {
 pub(crate) struct Placer<'a> {
     pub(crate) workers: &'a WorkerIndex,
     pub(crate) caches: &'a PlacementCaches,
+    pub(crate) mix: &'a Mix,
 }
 
 impl Placer<'_> {
-    /// The tightest worker that takes the request. If it is known that none but `these` can, only they are compared.
-    pub(crate) fn tightest(self, request: &Request, these: Option<&BTreeSet<WorkerId>>) -> Option<WorkerId> {
-        tightest(self.workers, &self.caches.by_tightness, request, these)
-    }
-
     /// The best worker that has room without what is to be avoided. Other workers come before other devices of a
     /// listed one.
-    pub(crate) fn tightest_avoiding(self, request: &Request, avoid: &Avoid) -> Option<WorkerId> {
+    pub(crate) fn best_avoiding(self, request: &Request, avoid: &Avoid) -> Option<WorkerId> {
         let is_unlisted = |id: &WorkerId| !avoid.places.contains_key(id);
-        let best = self.tightest(request, None)?;
+        let best = self.best(request, None)?;
         if is_unlisted(&best) {
             return Some(best);
         }

@@ -119,6 +119,17 @@ impl Capacity {
         Ok(Grant { cores: request.cores, memory: request.memory, resources: resources.collect() })
     }
 
+    /// Takes the grant away, as far as it is there.
+    pub(crate) fn take(&mut self, grant: &Grant) {
+        self.cores = self.cores.saturating_sub(grant.cores);
+        self.memory.0 = self.memory.0.saturating_sub(grant.memory.0);
+        for (name, holding) in &grant.resources {
+            if let Some(supply) = self.resources.get_mut(name) {
+                supply.adjust(holding, u64::saturating_sub);
+            }
+        }
+    }
+
     /// The devices that the request would get, resource by resource.
     pub(crate) fn picks<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = Pick> + 'a {
         request.wants().filter_map(|want| self.resources.get(want.name)?.pick(want))

@@ -56,6 +56,8 @@ pub struct Criteria {
     pub alike: bool,
     /// The worst connection that any two of them may have.
     pub link: Link,
+    /// Wishes, the most important first. Each is granted if there is room at the time of placement.
+    pub preferences: Vec<Constraint>,
 }
 
 impl Criteria {
@@ -78,12 +80,31 @@ impl Criteria {
     #[must_use]
     pub(crate) fn and(mut self, other: &Self) -> Self {
         self.constraints.extend(other.constraints.iter().cloned());
+        if self.preferences.is_empty() {
+            self.preferences.clone_from(&other.preferences);
+        }
         Self { alike: self.alike || other.alike, link: self.link.min(other.link), ..self }
+    }
+
+    /// What `place` gives with as many wishes as possible among the constraints. None if no wish can be granted.
+    ///
+    /// The site's wishes apply unless there are others.
+    pub(crate) fn granting_wishes<T>(&self, of_site: &[Constraint], place: impl Fn(&Self) -> Option<T>) -> Option<T> {
+        let mut best: Option<(Self, T)> = None;
+        for wish in if self.preferences.is_empty() { of_site } else { &self.preferences } {
+            let mut narrower = best.as_ref().map_or(self, |(granted, _)| granted).clone();
+            narrower.constraints.insert(wish.clone());
+            best = place(&narrower).map(|placed| (narrower, placed)).or(best);
+        }
+        best.map(|(_, placed)| placed)
     }
 
     /// A constraint on a resource that is not among these, which is likely a slip.
     pub fn idle(&self, is_asked_for: impl Fn(&ResourceName) -> bool) -> Option<(&Constraint, &ResourceName)> {
-        self.constraints.iter().find_map(|it| Some((it, it.resource().filter(|name| !is_asked_for(name))?)))
+        self.constraints
+            .iter()
+            .chain(&self.preferences)
+            .find_map(|it| Some((it, it.resource().filter(|name| !is_asked_for(name))?)))
     }
 
     /// What is asked of a set of devices, in words.
@@ -101,7 +122,13 @@ impl Criteria {
 /// Nothing, or such as ` (gpu.model~A100, of one kind)`.
 impl fmt::Display for Criteria {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts: Vec<_> = self.constraints.iter().map(ToString::to_string).chain(self.of_sets()).collect();
+        let parts: Vec<_> = self
+            .constraints
+            .iter()
+            .map(ToString::to_string)
+            .chain(self.of_sets())
+            .chain(self.preferences.iter().map(|wish| format!("preferably {wish}")))
+            .collect();
         if parts.is_empty() { Ok(()) } else { write!(f, " ({})", parts.join(", ")) }
     }
 }

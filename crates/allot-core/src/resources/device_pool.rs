@@ -46,6 +46,18 @@ pub(crate) struct Pick {
     pub(crate) harm: Harm,
 }
 
+/// How far the free part of a pool goes for one kind of request. All but `copies` are in share units.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Fit {
+    pub(crate) free: u128,
+    /// What is free of the devices that would do.
+    pub(crate) usable: u128,
+    /// How many such requests they hold, however the devices are connected.
+    pub(crate) copies: u64,
+    /// What that many would take.
+    pub(crate) packed: u128,
+}
+
 /// What banks have in common if they differ in particulars only.
 #[derive(Debug, PartialEq, Eq)]
 struct Layout {
@@ -198,6 +210,30 @@ impl DevicePool {
             return shares.fold(0, u64::saturating_add) / want.amount.count().max(1);
         }
         self.in_turn(free, want).take(most as usize).count() as u64
+    }
+
+    /// Takes as much as best fit would, without the cost of looking at connections.
+    pub(crate) fn take_tightest(&self, free: &mut [u64], want: DeviceRequest<'_>) {
+        let mut fitting: Vec<_> = self.fitting(free, want).collect();
+        fitting.sort_unstable_by_key(|(at, _)| (free[*at], *at));
+        for (at, share) in fitting.into_iter().take(want.amount.count().max(1) as usize) {
+            free[at] -= share.units();
+        }
+    }
+
+    pub(crate) fn fit(&self, free: &[u64], want: DeviceRequest<'_>) -> Fit {
+        let mut fit = Fit { free: free.iter().map(|units| u128::from(*units)).sum(), ..Fit::default() };
+        for (at, share) in self.fitting(free, want) {
+            let times = free[at] / share.units();
+            fit.usable += u128::from(free[at]);
+            fit.packed += u128::from(times * share.units());
+            fit.copies = fit.copies.saturating_add(times);
+        }
+        if let count @ 2.. = want.amount.count() {
+            fit.copies /= count;
+            fit.packed = u128::from(fit.copies * count) * u128::from(WHOLE);
+        }
+        fit
     }
 
     /// The whole devices that one request after another would get.

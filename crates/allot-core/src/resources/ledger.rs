@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::Criteria;
 use crate::ids::{Address, ResourceName};
 use crate::resources::{
     Capacity, DevicePool, Grant, Holding, Inventory, Mib, Misfit, Packing, Request, Resource, Share, Supply,
@@ -24,6 +25,8 @@ pub struct Ledger {
     used_memory_mib: u64,
     /// Share units by address, and plain quantities under `None`. Entries that fall to zero are removed.
     used: BTreeMap<(ResourceName, Option<Address>), u128>,
+    /// Room that is kept for waiting work. It is not free, and may overlap what the victims of that work still hold.
+    claimed: Vec<Grant>,
 }
 
 /// How much there is of something, and how much of it is held.
@@ -71,7 +74,7 @@ impl Ledger {
         class.extend(labels.map(|label| format!(" {label:?}")));
         let total = Capacity { cores: inventory.cores, memory: inventory.memory, resources, inventory }.into();
         let (class, barred) = (class.into(), BTreeSet::new());
-        Self { total, class, barred, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new() }
+        Self { total, class, barred, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new(), claimed: Vec::new() }
     }
 
     /// Saves memory, by keeping once what it has in common with another of its class.
@@ -97,6 +100,15 @@ impl Ledger {
     /// From now on, nothing is given out of these devices and of no others.
     pub fn bar(&mut self, devices: BTreeSet<(ResourceName, Address)>) {
         self.barred = devices;
+    }
+
+    /// Bars the devices that do not meet the constraints as well.
+    pub(crate) fn bar_unsuited(&mut self, criteria: &Criteria) {
+        for (name, device) in self.total.inventory.devices() {
+            if !criteria.about(Some(name)).all(|constraint| constraint.accepts_device(device)) {
+                self.barred.insert((name.clone(), device.address.clone()));
+            }
+        }
     }
 
     /// Whether nothing is given out of this device for now.
@@ -157,7 +169,14 @@ impl Ledger {
 
     /// A copy with nothing held and nothing barred.
     pub(crate) fn emptied(&self) -> Self {
-        Self { barred: BTreeSet::new(), used_cores: 0, used_memory_mib: 0, used: BTreeMap::new(), ..self.clone() }
+        Self {
+            barred: BTreeSet::new(),
+            used_cores: 0,
+            used_memory_mib: 0,
+            used: BTreeMap::new(),
+            claimed: Vec::new(),
+            ..self.clone()
+        }
     }
 
     /// Records a grant that was made earlier or elsewhere. It is a fact, so it cannot be refused.
@@ -186,6 +205,51 @@ impl Ledger {
         }
     }
 
+    /// For a trial with a part of a grant, which may have been given back since it was last reported.
+    pub(crate) fn release_if_held(&mut self, grant: &Grant) {
+        let is_held = |(key, amount)| self.used.get(&key).is_some_and(|used| *used >= amount);
+        if self.used_cores >= grant.cores.into()
+            && self.used_memory_mib >= grant.memory.0.into()
+            && entries(grant).all(is_held)
+        {
+            self.release(grant);
+        }
+    }
+
+    pub(crate) fn claim(&mut self, grant: Grant) {
+        self.claimed.push(grant);
+    }
+
+    pub(crate) fn drop_claim(&mut self, grant: &Grant) {
+        let position = self.claimed.iter().position(|claimed| claimed == grant);
+        self.claimed.swap_remove(position.expect("only a claim that was made is dropped"));
+    }
+
+    /// Leaves only the whole devices of the claims. Returns the claims as they were, for [`Self::restore_claims`].
+    pub(crate) fn keep_only_devices_claimed(&mut self) -> Vec<Grant> {
+        let is_whole = |holding: &Holding| matches!(holding, Holding::Devices(shares) if shares.values().all(|share| *share == Share::WHOLE));
+        let whole_devices = |grant: &Grant| {
+            let mut resources = grant.resources.clone();
+            resources.retain(|_, holding| is_whole(holding));
+            Grant { resources, ..Grant::default() }
+        };
+        let narrowed = self.claimed.iter().map(whole_devices).collect();
+        std::mem::replace(&mut self.claimed, narrowed)
+    }
+
+    pub(crate) fn restore_claims(&mut self, claimed: Vec<Grant>) {
+        self.claimed = claimed;
+    }
+
+    /// Whether this very grant is free.
+    pub(crate) fn has_room_for(&self, grant: &Grant) -> bool {
+        let free = self.free();
+        let is_free = |((name, address), amount): ((ResourceName, Option<Address>), u128)| {
+            free.resources.get(&name).is_some_and(|supply| amount <= supply.free_of(address.as_ref()).into())
+        };
+        grant.cores <= free.cores && grant.memory <= free.memory && entries(grant).all(is_free)
+    }
+
     /// How much there is of each resource and how much of that is held, with [`Share::WHOLE`] for a device or a unit.
     pub fn usage(&self) -> impl Iterator<Item = (&ResourceName, Usage)> {
         const WHOLE: u128 = Share::WHOLE.units() as u128;
@@ -211,6 +275,9 @@ impl Ledger {
             if let Some(supply) = room.resources.get_mut(name) {
                 supply.take(address, amount);
             }
+        }
+        for grant in &self.claimed {
+            room.take(grant);
         }
         room
     }

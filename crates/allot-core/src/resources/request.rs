@@ -26,6 +26,15 @@ impl Request {
         self.resources.iter().map(|(name, amount)| (name, *amount)).filter(|(_, amount)| *amount != Amount::Whole(0))
     }
 
+    /// The same with no cores and no memory.
+    pub(crate) fn devices_only(&self) -> Self {
+        Self { cores: 0, memory: Mib(0), ..self.clone() }
+    }
+
+    pub(crate) fn with(&self, criteria: &Criteria) -> Self {
+        Self { cores: self.cores, memory: self.memory, resources: self.resources.clone(), criteria: criteria.clone() }
+    }
+
     pub(crate) fn wants(&self) -> impl Iterator<Item = DeviceRequest<'_>> {
         self.amounts().map(|(name, amount)| DeviceRequest { name, amount, criteria: &self.criteria })
     }

@@ -104,6 +104,15 @@ impl Supply {
         rest
     }
 
+    /// What is free of a device, or of the quantity.
+    pub(crate) fn free_of(&self, address: Option<&Address>) -> u64 {
+        match (self, address) {
+            (Self::Quantity(free), None) => *free,
+            (Self::Devices(pool, free), Some(address)) => pool.position(address).map_or(0, |at| free[at]),
+            _ => 0,
+        }
+    }
+
     /// Takes so much of a device, or of the quantity, as far as it is there.
     pub(crate) fn take(&mut self, address: Option<&Address>, amount: u128) {
         let free = match (self, address) {

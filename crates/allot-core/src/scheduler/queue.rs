@@ -9,12 +9,14 @@
 //! device costs a check or two for each group, even if every application has a memory size of its own.
 
 use std::cmp::Reverse;
-use std::collections::btree_map::Entry;
+use std::ops::Range;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Sharing;
 use crate::app::Application;
 use crate::ids::{AppId, User, WorkerId};
 use crate::pauses::Signature;
@@ -36,7 +38,7 @@ enum Kind {
         /// Set for one that keeps away from where it has failed, and so may not fit where the others do.
         only: Option<AppId>,
     },
-    /// An application that takes executors one by one.
+    /// An application that takes executors one by one, or has a claim.
     Own(AppId),
 }
 
@@ -47,15 +49,44 @@ impl Kind {
     }
 }
 
+/// Higher goes first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Priority {
+    /// What counts against other users.
+    pub(crate) shared: i32,
+    /// What was asked for. It orders one user's own work.
+    pub(crate) own: i32,
+}
+
+impl Priority {
+    const LOWEST: Self = Self { shared: i32::MIN, own: i32::MIN };
+
+    /// Whether work of this priority comes before other work, which is the same user's or not.
+    pub(crate) fn is_above(self, other: Self, is_same_user: bool) -> bool {
+        if is_same_user { self > other } else { self.shared > other.shared }
+    }
+}
+
 /// What the members of a bucket have in common.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct BucketKey {
     pub(crate) user: User,
-    pub(crate) priority: i32,
+    pub(crate) priority: Priority,
+    pub(crate) is_preemptible: bool,
     kind: Kind,
 }
 
 impl BucketKey {
+    fn all_of(user: &User) -> Range<Self> {
+        let first = |user| Self {
+            user,
+            priority: Priority::LOWEST,
+            is_preemptible: false,
+            kind: Kind::plain(Request::default(), 0),
+        };
+        first(user.clone())..first(format!("{user}\0").into())
+    }
+
     fn group(&self) -> Self {
         let kind = match &self.kind {
             Kind::Commands { request, size, .. } => {
@@ -63,12 +94,16 @@ impl BucketKey {
             }
             Kind::Own(id) => Kind::Own(id.clone()),
         };
-        Self { user: self.user.clone(), priority: self.priority, kind }
+        Self { user: self.user.clone(), kind, ..*self }
     }
 
     /// Whether a reservation for the other bucket applies to this one at all.
     pub(crate) fn is_bound_by(&self, holder: &Self) -> bool {
-        self.priority <= holder.priority && self != holder
+        !self.outranks(holder) && self != holder
+    }
+
+    pub(crate) fn outranks(&self, other: &Self) -> bool {
+        self.priority.is_above(other.priority, self.user == other.user)
     }
 }
 
@@ -89,6 +124,11 @@ impl Bucket {
         self.members.len()
     }
 
+    /// Oldest first.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &AppId> {
+        self.members.keys()
+    }
+
     /// Since when its head has waited without the bucket moving.
     pub(crate) fn waiting_since(&self) -> Uptime {
         self.moved_at.max(self.members[self.head()])
@@ -100,15 +140,17 @@ impl Bucket {
 }
 
 /// Which workers are worth trying for the head of a bucket.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Search {
-    Everywhere,
     /// It fitted nowhere before, so only those that have gained room.
     Grown,
+    Everywhere,
+    /// Everywhere, and so for the later buckets of its group, because their user may be allowed more than before.
+    EverywhereForGroup,
 }
 
 /// A place in one user's queue; lower is earlier.
-type Place = (Reverse<i32>, AppId);
+type Place = (Reverse<Priority>, AppId);
 
 #[derive(Debug, Default)]
 struct Waiting {
@@ -120,6 +162,7 @@ struct Waiting {
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     ignores_priorities: bool,
+    max_user_priority: i32,
     buckets: BTreeMap<BucketKey, Bucket>,
     /// The heads of the buckets in each.
     groups: BTreeMap<BucketKey, BTreeSet<AppId>>,
@@ -131,31 +174,50 @@ pub(crate) struct Queue {
     wake_all: bool,
     /// Whether a worker has left service, so that a retry which waited for it may have to settle for less.
     wake_retries: bool,
+    /// The users who have a bucket that a cap, a limit or a quota has blocked.
+    restricted: BTreeSet<User>,
     /// Whether a bucket has come or gone since this was last cleared.
     has_other_buckets: bool,
 }
 
 impl Queue {
-    pub(crate) fn new(ignores_priorities: bool) -> Self {
-        Self { ignores_priorities, ..Self::default() }
+    pub(crate) fn new(sharing: &Sharing) -> Self {
+        Self { ignores_priorities: sharing.is_fifo, max_user_priority: sharing.max_user_priority, ..Self::default() }
     }
 
-    pub(crate) fn priority(&self, app: &Application) -> i32 {
-        if self.ignores_priorities { 0 } else { app.spec.priority }
+    /// Sorts the applications that want executors into buckets anew, since their priorities may count differently now.
+    pub(crate) fn renew<'a>(&mut self, now: Uptime, sharing: &Sharing, apps: impl Iterator<Item = &'a Application>) {
+        *self = Self { has_other_buckets: true, ..Self::new(sharing) };
+        for app in apps {
+            self.update(now, app, None);
+        }
+    }
+
+    pub(crate) fn priority(&self, app: &Application) -> Priority {
+        match app.spec.priority {
+            _ if self.ignores_priorities => Priority::default(),
+            own if app.spec.is_priority_granted => Priority { shared: own, own },
+            own => Priority { shared: own.min(self.max_user_priority), own },
+        }
     }
 
     pub(crate) fn key(&self, app: &Application) -> BucketKey {
         let kind = match &app.workload {
-            Workload::Gang(gang) => Kind::Commands {
+            Workload::Gang(gang) if !app.has_claim => Kind::Commands {
                 request: gang.request.clone(),
                 size: gang.size,
                 time_limit: app.spec.time_limit,
                 signature: app.spec.signature,
                 only: gang.is_particular().then(|| app.id.clone()),
             },
-            Workload::Job(_) | Workload::Driven(_) => Kind::Own(app.id.clone()),
+            Workload::Gang(_) | Workload::Job(_) | Workload::Driven(_) => Kind::Own(app.id.clone()),
         };
-        BucketKey { user: app.spec.user.clone(), priority: self.priority(app), kind }
+        BucketKey {
+            user: app.spec.user.clone(),
+            priority: self.priority(app),
+            is_preemptible: app.spec.is_preemptible,
+            kind,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -180,8 +242,7 @@ impl Queue {
 
     /// Highest priority first.
     pub(crate) fn buckets_of(&self, user: &User) -> impl Iterator<Item = (&BucketKey, &Bucket)> + use<'_> {
-        let first = |user| BucketKey { user, priority: i32::MIN, kind: Kind::plain(Request::default(), 0) };
-        self.buckets.range(first(user.clone())..first(format!("{user}\0").into())).rev()
+        self.buckets.range(BucketKey::all_of(user)).rev()
     }
 
     pub(crate) fn take_has_other_buckets(&mut self) -> bool {
@@ -230,7 +291,7 @@ impl Queue {
         } else if let Some(key) = key.filter(|key| !matches!(key.kind, Kind::Commands { only: None, .. })) {
             // It has the bucket to itself, and what it wants may have changed.
             let waiting = self.users.get_mut(&key.user).expect("the user of a bucket is waiting");
-            waiting.due.insert((Reverse(key.priority), app.id.clone()), Search::Everywhere);
+            waiting.make_due((Reverse(key.priority), app.id.clone()), Search::Everywhere);
         }
     }
 
@@ -252,20 +313,33 @@ impl Queue {
                 group.remove(&head);
                 group.insert(id.clone());
                 // The turn may have been on its way to where the bucket stood.
-                let search = waiting.due.remove(&(rank, head)).or((!self.grown.is_empty()).then_some(Search::Grown));
+                let is_turn_under_way = !self.grown.is_empty() || !waiting.due.is_empty();
+                let search = waiting.due.remove(&(rank, head)).or(is_turn_under_way.then_some(Search::Everywhere));
                 waiting.due.extend(search.map(|search| ((rank, id.clone()), search)));
             }
             Some(_) => {}
         }
     }
 
-    /// Makes all the user's buckets due again, because they may have waited under the cap.
+    /// Gives all the user's buckets another turn, because they may have waited under the cap.
     pub(crate) fn wake_user(&mut self, user: &User) {
-        let due =
-            |(key, bucket): (&BucketKey, &Bucket)| ((Reverse(key.priority), bucket.head().clone()), Search::Everywhere);
-        let heads: Vec<_> = self.buckets_of(user).map(due).collect();
-        if let Some(waiting) = self.users.get_mut(user) {
-            waiting.due.extend(heads);
+        let Some(waiting) = self.users.get_mut(user) else { return };
+        for (key, head) in
+            self.groups.range(BucketKey::all_of(user)).filter_map(|(key, heads)| Some((key, heads.first()?)))
+        {
+            waiting.make_due((Reverse(key.priority), head.clone()), Search::EverywhereForGroup);
+        }
+    }
+
+    pub(crate) fn note_restricted(&mut self, user: &User) {
+        self.restricted.insert(user.clone());
+    }
+
+    /// Makes the buckets of those restricted users due again who may be allowed more now.
+    pub(crate) fn wake_restricted(&mut self, may_have_more: impl Fn(&User) -> bool) {
+        for user in self.restricted.iter().filter(|user| may_have_more(user)).cloned().collect::<Vec<_>>() {
+            self.restricted.remove(&user);
+            self.wake_user(&user);
         }
     }
 
@@ -279,7 +353,7 @@ impl Queue {
         let group = self.groups.get_mut(&group_key).expect("every bucket is in a group");
         if group.remove(id) {
             if let Some(search) = waiting.due.remove(&(rank, id.clone())) {
-                waiting.pass_on(group, (rank, id.clone()), || true);
+                waiting.pass_on(group, (rank, id.clone()), search, |_| true);
                 waiting.due.extend(head.map(|head| ((rank, head.clone()), search)));
             }
             group.extend(head.cloned());
@@ -296,19 +370,19 @@ impl Queue {
         }
     }
 
-    /// The users who have a bucket that may fit, each with the priority of their first.
+    /// The users who have a bucket that may fit, each with the shared priority of their first.
     pub(crate) fn contenders(&self) -> impl Iterator<Item = (&User, i32)> {
-        self.users.iter().filter_map(|(user, waiting)| Some((user, waiting.due.first_key_value()?.0.0.0)))
+        self.users.iter().filter_map(|(user, waiting)| Some((user, waiting.due.first_key_value()?.0.0.0.shared)))
     }
 
-    /// The first application that may fit: by priority, then by its user's `standing`, then by age. The caller then
-    /// removes it or blocks it.
-    pub(crate) fn next(&mut self, standing: impl Fn(&str) -> u128) -> Option<(AppId, Search)> {
+    /// The first application that may fit. Each user's first is ranked by `rank`, from the user and its shared priority,
+    /// and then by age. The caller then removes it or blocks it.
+    pub(crate) fn next<R: Ord>(&mut self, rank: impl Fn(&str, i32) -> R) -> Option<(AppId, Search)> {
         if std::mem::take(&mut self.wake_retries) {
             let may_be_retry = |key: &BucketKey| !matches!(key.kind, Kind::Commands { only: None, .. });
             for (key, bucket) in self.buckets.iter().filter(|(key, _)| may_be_retry(key)) {
-                let due = &mut self.users.get_mut(&key.user).expect("the user of a bucket is waiting").due;
-                due.insert((Reverse(key.priority), bucket.head().clone()), Search::Everywhere);
+                let waiting = self.users.get_mut(&key.user).expect("the user of a bucket is waiting");
+                waiting.make_due((Reverse(key.priority), bucket.head().clone()), Search::Everywhere);
             }
         }
         if std::mem::take(&mut self.wake_all) {
@@ -318,7 +392,7 @@ impl Queue {
             }
         }
         let firsts = self.users.iter().filter_map(|(user, waiting)| Some((user, waiting.due.first_key_value()?)));
-        let first = firsts.min_by_key(|(user, ((rank, id), _))| (*rank, standing(user), id));
+        let first = firsts.min_by_key(|(user, ((Reverse(priority), id), _))| (rank(user, priority.shared), id));
         let next = first.map(|(_, ((_, id), search))| (id.clone(), *search));
         if next.is_none() {
             self.grown.clear();
@@ -326,16 +400,24 @@ impl Queue {
         next
     }
 
-    /// `others_may_fit` says whether one of the workers that have gained room may have all that the bucket asks for but
-    /// memory. It is asked only if the answer matters.
-    pub(crate) fn block(&mut self, head: &Application, others_may_fit: impl FnOnce(&BTreeSet<WorkerId>) -> bool) {
+    /// `others_may_fit` says whether the user may have all that the bucket asks for but memory, and a worker has it. It is given
+    /// the workers that have gained room if only those count, and is asked only if the answer matters.
+    pub(crate) fn block(
+        &mut self,
+        head: &Application,
+        others_may_fit: impl FnOnce(Option<&BTreeSet<WorkerId>>) -> bool,
+    ) {
         let place = (Reverse(self.priority(head)), head.id.clone());
-        let group = (!self.grown.is_empty()).then(|| self.key(head).group()).and_then(|key| self.groups.get(&key));
-        if let Some(waiting) = self.users.get_mut(&head.spec.user) {
-            waiting.due.remove(&place);
-            if let Some(group) = group {
-                waiting.pass_on(group, place, || others_may_fit(&self.grown));
-            }
+        let Some(search) = self.users.get_mut(&head.spec.user).map(|waiting| waiting.due.remove(&place)) else {
+            return;
+        };
+        let search = search.unwrap_or(Search::Grown);
+        if (search == Search::EverywhereForGroup || !self.grown.is_empty())
+            && let Some(group) = self.groups.get(&self.key(head).group())
+            && let Some(waiting) = self.users.get_mut(&head.spec.user)
+        {
+            waiting
+                .pass_on(group, place, search, |next| others_may_fit((next == Search::Grown).then_some(&self.grown)));
         }
     }
 
@@ -354,13 +436,24 @@ impl Queue {
 }
 
 impl Waiting {
-    /// Makes the next bucket of the group due.
-    fn pass_on(&mut self, group: &BTreeSet<AppId>, (rank, from): Place, may_fit: impl FnOnce() -> bool) {
-        if let Some(next) = group.range((Excluded(from), Unbounded)).next()
-            && let Entry::Vacant(turn) = self.due.entry((rank, next.clone()))
-            && may_fit()
+    fn make_due(&mut self, place: Place, search: Search) {
+        self.due.entry(place).and_modify(|due| *due = search.max(*due)).or_insert(search);
+    }
+
+    /// Makes the next bucket of the group due, after one that has had its turn with `search`.
+    fn pass_on(
+        &mut self,
+        group: &BTreeSet<AppId>,
+        (rank, from): Place,
+        search: Search,
+        may_fit: impl FnOnce(Search) -> bool,
+    ) {
+        let search = if search == Search::EverywhereForGroup { search } else { Search::Grown };
+        if let Some(next) = group.range((Excluded(from), Unbounded)).next().map(|next| (rank, next.clone()))
+            && self.due.get(&next).is_none_or(|due| *due < search)
+            && may_fit(search)
         {
-            turn.insert(Search::Grown);
+            self.due.insert(next, search);
         }
     }
 }

@@ -2,8 +2,8 @@
 //! as its task ends. Nothing is ever stopped for it.
 //!
 //! A bucket that jobs must make way for gets workers at once. Of buckets that compete for workers, one at a time gets
-//! an *exclusive* reservation, which binds everyone but higher priorities, once it has not moved for `reserve_after`.
-//! None of this is stored.
+//! an *exclusive* reservation, which can bind everyone but higher priorities, once it has not moved for `reserve_after`.
+//! Each team has one more for work within its quota. None of this is stored.
 
 mod backfill;
 mod choosing;
@@ -32,11 +32,25 @@ pub(crate) struct Reservation {
     /// Those of them that it has only in case they are clear first. They yield to other buckets.
     spare: BTreeSet<WorkerId>,
     pub(crate) is_exclusive: bool,
+    /// For an exclusive reservation, whether room has to be gathered from several executors. If not, the bucket is at no
+    /// disadvantage against smaller work, and the fair share still decides who is next.
+    gathers_room: bool,
     since: Uptime,
     /// For a gang's exclusive reservation, when time limits say that all its workers are clear.
     usable_at: Option<Timestamp>,
+    /// For an exclusive reservation, until when time limits say that each worker is of no use to it.
+    idle_until: BTreeMap<WorkerId, Timestamp>,
+    /// Whether its team has quota left for the bucket.
+    pub(crate) is_within_quota: bool,
     /// Whether the bucket has started something since.
     is_spent: bool,
+}
+
+impl Reservation {
+    /// Whether work that is known to end by this time would be out of the way on the worker.
+    pub(crate) fn has_time_until(&self, worker: &WorkerId, end: Option<Timestamp>) -> bool {
+        end.is_some() && end <= self.idle_until.get(worker).copied()
+    }
 }
 
 /// Which workers are reserved for which buckets.
@@ -88,6 +102,14 @@ impl Reservations {
 
     pub(crate) fn of_quota(&self, user: &User) -> Option<&QuotaReservation> {
         self.quotas.get(user)
+    }
+
+    pub(crate) fn quotas(&self) -> impl Iterator<Item = &QuotaReservation> {
+        self.quotas.values()
+    }
+
+    pub(crate) fn workers(&self) -> impl Iterator<Item = &WorkerId> {
+        self.plan.by_worker.keys()
     }
 
     pub(crate) fn review_at(&self) -> Option<Uptime> {
@@ -162,8 +184,9 @@ impl Reservations {
 
     /// Returns the workers for which anything has changed.
     pub(crate) fn adopt(&mut self, plan: Plan) -> BTreeSet<WorkerId> {
-        let (before, after) = (std::mem::replace(&mut self.plan, plan).by_worker, &self.plan.by_worker);
-        before.keys().chain(after.keys()).filter(|id| before.get(*id) != after.get(*id)).cloned().collect()
+        let (before, after) = (std::mem::replace(&mut self.plan, plan), &self.plan);
+        let is_changed = |id: &&WorkerId| before.by_worker.get(*id) != after.by_worker.get(*id);
+        before.by_worker.keys().chain(after.by_worker.keys()).filter(is_changed).cloned().collect()
     }
 
     /// Returns the users for whom anything has changed.

@@ -2,6 +2,7 @@
 
 use crate::accounts::ResourceVector;
 use crate::app::{Application, Applications};
+use crate::idleness::Idleness;
 use crate::ids::AppId;
 use crate::pauses::Pauses;
 use crate::placement::Placer;
@@ -17,6 +18,7 @@ pub(crate) struct View<'a> {
     pub(crate) policy: &'a Policy,
     pub(crate) placer: Placer<'a>,
     pub(crate) pauses: &'a Pauses,
+    pub(crate) idleness: &'a Idleness,
     pub(crate) apps: &'a Applications,
     pub(crate) turns: Turns<'a>,
 }
@@ -41,10 +43,10 @@ impl<'a> View<'a> {
         self.turns.accounts.vector_of(&want.request).times(want.least)
     }
 
-    /// Nothing is reserved for one that its quota would keep from using it.
+    /// Nothing is reserved for one that a quota would keep from using it, or that has a claim.
     pub(crate) fn reservable_want(self, head: &AppId) -> Option<Want> {
         let app = &self.apps[head];
-        self.want(app).filter(|want| self.turns.of(app).allows(&self.amount_of(want)))
+        self.want(app).filter(|want| !app.has_claim && self.turns.of(app).allows(&self.amount_of(want)))
     }
 
     /// Whether the workers that are in service would hold it when idle.

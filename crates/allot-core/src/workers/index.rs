@@ -174,6 +174,10 @@ impl WorkerIndex {
         self.known(id).presence
     }
 
+    pub(crate) fn has_lost(&self) -> bool {
+        self.totals.workers.get(&Presence::Lost).is_some_and(|count| *count > 0)
+    }
+
     pub(crate) fn group_count(&self, singly: bool) -> usize {
         if singly { self.workers.len() } else { self.equals.len() }
     }

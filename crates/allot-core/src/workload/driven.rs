@@ -3,6 +3,7 @@
 //! Its executors follow its driver's targets. It ends when its driver says so, is gone, or gets no executor that works.
 
 mod placing;
+mod preempting;
 mod services;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) use self::placing::Spread;
 pub(crate) use self::services::is_service;
 pub use self::services::service_of;
+use crate::Uptime;
 use crate::attempt::{Attempt, Cause, Executor, Exit, Next, Processes};
 use crate::ids::AppId;
 use crate::pauses::{Verdict, WorkKey};
@@ -30,6 +32,8 @@ pub struct Directions {
     pub end: Option<Exit>,
     /// What only the driver knows about the application, in place of the last. With `end`, it is about that.
     pub remark: Option<String>,
+    /// The executors that have no task, in place of the last such list.
+    pub idle: Option<BTreeSet<u32>>,
 }
 
 /// The state of a driven application, besides its executors.
@@ -51,6 +55,10 @@ pub struct Driving {
     pub remark: String,
     /// Executors that are started without it would only fail to reach it. Not stored.
     pub is_driver_connected: bool,
+    /// The executors that its driver last said have no task. Not stored.
+    pub idle: BTreeSet<u32>,
+    /// When each executor that has been preempted is stopped, if its driver has not given it up by then. Not stored.
+    pub decommission_deadlines: BTreeMap<u32, Uptime>,
 }
 
 fn key(id: &AppId) -> WorkKey {
@@ -93,7 +101,10 @@ impl Driving {
     }
 
     pub(crate) fn direct(&mut self, step: &mut Step<'_>, directions: Directions) {
-        let Directions { targets, ready, stop, end, remark } = directions;
+        let Directions { targets, ready, stop, end, remark, idle } = directions;
+        if let Some(idle) = idle {
+            self.idle = idle;
+        }
         self.is_driver_connected = true;
         for index in ready {
             if let Some(executor) = step.executors.get(index as usize).filter(|executor| executor.is_wanted())
@@ -127,7 +138,12 @@ impl Driving {
         let (executor, was_ready) = (&step.executors[index as usize], self.ready.remove(&index) || has_served);
         let ending = executor.ending(Processes::Gone);
         let verdict = match ending.cause {
-            Cause::Superseded | Cause::Requeued | Cause::Killed | Cause::Released | Cause::Drained => return,
+            Cause::Superseded
+            | Cause::Requeued
+            | Cause::Preempted
+            | Cause::Killed
+            | Cause::Released
+            | Cause::Drained => return,
             Cause::Lost => {
                 if let Next::Finish(exit) = Self::after_loss(step.view(), executor, Processes::Gone) {
                     self.ending.get_or_insert(exit);
@@ -213,6 +229,7 @@ impl Driving {
 
     pub(super) fn reconcile(&mut self, step: &mut Step<'_>) -> Status {
         let is_awaiting = self.watch_lost_executors(step);
+        self.stop_overdue_victims(step);
         let (app, is_exhausted) = (step.view(), self.has_failed_too_often(step.cx.policy));
         if self.ending.is_none() && app.is_killed {
             self.ending = Some(Exit::Cancelled);

@@ -9,6 +9,7 @@ mod replay;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::{Activity, Part, RunningPart};
 use crate::attempt::{
     Attempt, Cause, Ending, Executor, ExecutorState, Exit, FailedStarts, Next, Processes, RunAgain,
     WAIT_FOR_ANOTHER_PLACE,
@@ -43,7 +44,7 @@ pub fn deciding_rank(members: &[Executor]) -> Option<usize> {
     let precedence = |member: &Executor| match member.cause? {
         _ if member.has_succeeded() => None,
         Cause::Superseded => Some(0),
-        Cause::Killed | Cause::Requeued => Some(1),
+        Cause::Killed | Cause::Requeued | Cause::Preempted => Some(1),
         Cause::Lost => Some(2),
         Cause::Exited | Cause::TimeLimit | Cause::FailedToStart | Cause::HandedBack => Some(3),
         Cause::Released | Cause::Drained => Some(4),
@@ -101,7 +102,7 @@ impl Gang {
         end - if self.is_placed { self.size } else { 0 }..end
     }
 
-    fn stop_members(&self, step: &mut Step<'_>, cause: Cause) {
+    pub(super) fn stop_members(&self, step: &mut Step<'_>, cause: Cause) {
         let key = self.work_key(step.spec);
         for index in self.placed(step.executors) {
             step.stop(index, &key, cause);
@@ -169,6 +170,21 @@ impl Gang {
         if let Some(verdict) = verdict {
             step.act(Action::Judge(index, key, verdict));
         }
+    }
+
+    /// The whole attempt, unless some of it is failing or out of reach.
+    pub(super) fn running_part(&self, app: AppView<'_>) -> Option<RunningPart> {
+        let live =
+            || self.placed(app.executors).map(|index| app.executor(index)).filter(|member| !member.has_succeeded());
+        let ran_for = app.cx.now.wall.since(live().next()?.placed_at);
+        let grants =
+            live().map(|member| app.can_be_preempted(member).then(|| (member.worker.clone(), member.grant.clone())));
+        Some(RunningPart {
+            part: Part::Gang,
+            grants: grants.collect::<Option<_>>()?,
+            ran_for,
+            activity: Activity::Busy,
+        })
     }
 
     pub(super) fn requeue(&mut self, step: &mut Step<'_>) {

@@ -6,6 +6,7 @@ mod assignment;
 mod dispatch;
 mod gang_stages;
 mod killing;
+mod preempting;
 mod progress;
 mod results;
 mod retries;
@@ -13,6 +14,7 @@ mod scale_down;
 mod scale_up;
 mod stages;
 mod task_set;
+mod turnover;
 mod view;
 
 use std::sync::Arc;
@@ -22,6 +24,7 @@ pub use self::progress::{Failure, Progress, StageGang, StageProgress, StageState
 pub(crate) use self::scale_up::{Growth, TaskSlots};
 pub use self::stages::{Job, JobError, Stage};
 pub use self::task_set::{TaskSet, TaskSetError};
+pub(crate) use self::turnover::SHORT_TASK;
 pub(crate) use self::view::JobView;
 use crate::attempt::{Cause, Executor, Exit};
 use crate::time::Uptime;
@@ -79,6 +82,7 @@ impl JobChange<'_, '_> {
             Order::Begin(stage) => (assignment.stage, assignment.pace) = (*stage, 0),
             Order::Keep(slots) => assignment.slots = *slots,
             Order::Run(tasks, attempt) => assignment.tasks.entry(attempt.clone()).or_default().add(tasks),
+            Order::Preempt(tasks) => assignment.preempted.add(tasks),
             Order::Recall(_) | Order::Kill(_) => {}
         }
         let first = assignment.heard + assignment.orders.len() as u64;

@@ -44,6 +44,12 @@ pub struct AppSpec {
     pub user: User,
     /// Higher goes first.
     pub priority: i32,
+    /// Whether an administrator has given it that priority, which then counts against other users however high it is.
+    pub is_priority_granted: bool,
+    /// Whether it may run above its team's quota, and may be stopped for other work.
+    pub is_preemptible: bool,
+    /// For a job, how long a task runs at most, if every stage has a limit.
+    pub task_time_limit: Option<Duration>,
     /// For a command or a gang, how long an attempt runs at most.
     pub time_limit: Option<Duration>,
     /// For a command or a gang, how often it is run again if it fails.
@@ -61,6 +67,9 @@ impl From<Demand> for AppSpec {
             demand,
             user: User::default(),
             priority: 0,
+            is_priority_granted: false,
+            is_preemptible: false,
+            task_time_limit: None,
             time_limit: None,
             retries: 0,
             signature: Signature::default(),

@@ -13,10 +13,12 @@ use crate::workload::AppSpec;
 
 /// What the scheduler allows one application at the moment.
 pub(crate) trait Entitlement {
-    /// Whether a job is to give up its slots on this worker as their tasks end.
-    fn must_leave(&self, worker: &WorkerId) -> bool;
+    /// Whether a job is to give up the slots of its executor with this index as their tasks end.
+    fn must_leave(&self, index: u32, executor: &Executor) -> bool;
+    /// Whether the worker is kept for other work. A job that may go on there starts only tasks that end in time.
+    fn is_reserved_for_other(&self, worker: &WorkerId) -> bool;
 
-    /// Whether its user's quota has room for this as well.
+    /// Whether its user's cap and its team's quota and limit have room for this as well.
     fn allows(&self, more: &ResourceVector) -> bool;
 
     /// How many of `room` slots a job may take in one go, if another user waits too.
@@ -105,6 +107,13 @@ impl<'a> AppView<'a> {
         (worker.presence == Presence::Lost).then_some(processes)
     }
 
+    /// Whether the executor is meant to go on, and a stop would reach it now.
+    pub(crate) fn can_be_preempted(self, executor: &Executor) -> bool {
+        executor.is_wanted()
+            && executor.cause.is_none()
+            && self.workers().presence(&executor.worker) == Presence::Connected
+    }
+
     /// Whether the workers in service would hold the members when idle, without these places.
     pub(crate) fn has_room_when_idle(self, members: Members<'_>, avoid: &Avoid) -> bool {
         members.idle_capacity(self.workers(), avoid, Availability::is_in_service).0 == members.size.into()
@@ -173,10 +182,10 @@ impl Step<'_> {
     }
 
     /// The executor goes on until it exits or its driver has it stopped.
-    pub(crate) fn ask_to_leave(&mut self, index: u32) {
+    pub(crate) fn ask_to_leave(&mut self, index: u32, cause: Cause) {
         let executor = &mut self.executors[index as usize];
         if executor.is_wanted() {
-            executor.cause.get_or_insert(Cause::Drained);
+            executor.cause.get_or_insert(cause);
         }
     }
 }

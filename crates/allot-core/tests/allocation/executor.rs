@@ -54,7 +54,7 @@ impl FakeExecutor {
                 Order::Run(tasks, past) => {
                     self.backlog.extend(tasks.iter().map(|it| ((past.avoid.places.is_empty(), it), past.clone())))
                 }
-                Order::Kill(_) => unreachable!("only the simulator kills tasks"),
+                Order::Preempt(_) | Order::Kill(_) => unreachable!("only the simulator stops single tasks"),
                 Order::Recall(tasks) => {
                     news.returned =
                         self.backlog.keys().map(|(_, task)| *task).filter(|task| tasks.contains(*task)).collect();

@@ -57,9 +57,11 @@ fn restored(sim: &Sim) -> Cluster {
     for (id, worker) in sim.cluster.workers("") {
         cluster.restore_worker(id, worker.host().into(), worker.ledger().inventory().clone(), None);
     }
-    // Without those that wait, whose turns would have it rank the workers too.
-    let apps = sim.cluster.applications(0).filter(|app| app.state != AppState::Waiting);
-    apps.for_each(|app| cluster.restore_application(app.clone()).unwrap());
+    // Those that wait are held, since their turns would have it rank the workers too.
+    for app in sim.cluster.applications(0) {
+        let held_by = (app.state == AppState::Waiting).then(User::default);
+        cluster.restore_application(Application { held_by, ..app.clone() }).unwrap();
+    }
     for (id, _) in connected(&sim.cluster) {
         cluster.apply(moment(NOW), registration(sim, id.as_str()[1..].parse().unwrap()));
     }

@@ -1,6 +1,7 @@
 //! A cluster with pretend workers, and short ways to say what happens to it.
 
 use allot_core::*;
+use allot_core::{IdlenessPolicy, PreemptionPolicy};
 
 pub(crate) const NOW: Timestamp = Timestamp(1);
 
@@ -31,6 +32,9 @@ pub(crate) fn policy() -> Policy {
         max_executor_retries: Some(3),
         max_waiting: 1000,
         sharing: Sharing::default(),
+        preemption: PreemptionPolicy::default(),
+        idleness: IdlenessPolicy::default(),
+        preferences: Vec::new(),
     }
 }
 
@@ -149,6 +153,32 @@ impl Sim {
 
     pub(crate) fn exit(&mut self, id: &AppId, code: i32) {
         self.report(id, self.app(id).executors.len() as u32 - 1, Phase::Ended(Exit::Code(code)));
+    }
+
+    /// A new master takes over from what is stored, and the workers connect to it. It knows of no teams.
+    pub(crate) fn restart(&mut self) {
+        let former = std::mem::replace(&mut self.cluster, Cluster::new(policy()));
+        for (id, worker) in former.workers("") {
+            self.cluster.restore_worker(id, worker.host().into(), worker.ledger().inventory().clone(), None);
+        }
+        for app in former.applications(0) {
+            self.cluster.restore_application(app.clone()).unwrap();
+        }
+        for app in former.applications(0) {
+            former
+                .stored_claim(&app.id)
+                .into_iter()
+                .for_each(|claim| self.cluster.restore_claim(&app.id, claim.clone()));
+            former
+                .past_use(&app.spec.user)
+                .into_iter()
+                .for_each(|past| self.cluster.restore_past_use(app.spec.user.clone(), past));
+        }
+        for (id, worker) in former.workers("") {
+            let executors =
+                former.executors_on(worker).map(|(it, _)| self.seen(&it.app, it.index, Phase::Running)).collect();
+            self.register(id.as_str(), worker.ledger().inventory().devices().count() as u32, executors);
+        }
     }
 
     pub(crate) fn lose(&mut self, worker: &str) {

@@ -7,28 +7,29 @@ use allot_core::*;
 
 use crate::sim::{Sim, gpus, kill, policy, spec};
 
-fn sharing(workers: &[u32], change: impl FnOnce(&mut Sharing)) -> Sim {
+pub(crate) fn sharing(workers: &[u32], change: impl FnOnce(&mut Sharing)) -> Sim {
     let mut policy = policy();
     change(&mut policy.sharing);
     Sim::with_policy(policy, workers)
 }
 
-fn spec_of(user: &str, priority: i32) -> AppSpec {
-    AppSpec { user: user.into(), priority, ..spec() }
+/// With a priority that an administrator has given.
+pub(crate) fn spec_of(user: &str, priority: i32) -> AppSpec {
+    AppSpec { user: user.into(), priority, is_priority_granted: true, ..spec() }
 }
 
-fn sweep() -> Demand {
+pub(crate) fn sweep() -> Demand {
     let profile = ResourceProfile::builder().task_resource(ResourceName::gpu(), Amount::Whole(1)).build().unwrap();
     let stage = Stage { tasks: TaskSet::range(0, 999_999), profile, ..Stage::default() };
     Demand::Job(Job::new(vec![stage], None).unwrap().into())
 }
 
 impl Sim {
-    fn by(&mut self, user: &str, amount: &str) -> AppId {
+    pub(crate) fn by(&mut self, user: &str, amount: &str) -> AppId {
         self.try_spec(Demand::command(gpus(amount)), spec_of(user, 0)).unwrap()
     }
 
-    fn limited(&mut self, amount: &str, seconds: u64) -> AppId {
+    pub(crate) fn limited(&mut self, amount: &str, seconds: u64) -> AppId {
         let time_limit = Some(Duration::from_secs(seconds));
         self.try_spec(Demand::command(gpus(amount)), AppSpec { time_limit, ..spec_of("ana", 0) }).unwrap()
     }
@@ -37,7 +38,13 @@ impl Sim {
         self.try_spec(Demand::Gang { request: gpus("1").into(), size }, AppSpec { retries, ..spec() }).unwrap()
     }
 
-    fn cards(&self, id: &AppId) -> usize {
+    /// Whether a job has asked for tasks back, which is how it begins to make way.
+    pub(crate) fn is_recalling(&self, id: &AppId) -> bool {
+        let mut orders = self.app(id).job().unwrap().1.assignments.values().flat_map(|it| &it.orders);
+        orders.any(|order| matches!(order, Order::Recall(_)))
+    }
+
+    pub(crate) fn cards(&self, id: &AppId) -> usize {
         self.app(id).executors.iter().filter(|it| it.is_wanted()).flat_map(|it| it.grant.devices()).count()
     }
 }
@@ -217,9 +224,11 @@ fn a_gang_that_loses_a_worker_starts_again_elsewhere() {
 fn reasons_stay_short_on_ten_thousand_workers() {
     let mut sim = Sim::with_gpus(&[1; 10_000]);
     let _ = [1000; 10].map(|size| sim.gang(size, 0));
-    let (gang, single) = (sim.gang(1000, 0), sim.by("bo", "1"));
+    let gang = sim.gang(1000, 0);
     sim.pass(61);
-    assert!(sim.why(&gang).contains("reserved for it on w0, w1, w10 and 997 more"), "{}", sim.why(&gang));
+    let single = sim.by("bo", "1");
+    sim.pass(61);
+    assert!(sim.why(&gang).contains("reserved for it on w0, w1, w10 and 998 more"), "{}", sim.why(&gang));
     assert!([gang, single].iter().all(|id| sim.why(id).lines().count() <= 8 && sim.why(id).len() < 1000));
 }
 
@@ -311,4 +320,46 @@ fn a_sweep_makes_way_on_every_worker_when_the_end_of_any_one_task_is_enough() {
     for worker in ["w0", "w1", "w2"] {
         assert_eq!(sim.cluster.reserved_for(&worker.parse().unwrap()), Some((&colleague, false)), "{worker}");
     }
+}
+
+/// A worker with one free GPU is reserved for a command that needs two, and the other is busy for another 900 s.
+fn array_beside_a_reservation(task_seconds: u64) -> (Sim, AppId) {
+    let mut sim = Sim::with_gpus(&[2]);
+    sim.limited("1", 1000);
+    sim.by("bo", "2");
+    sim.pass(100);
+    let task_time_limit = Some(Duration::from_secs(task_seconds));
+    let array = sim.try_spec(sweep(), AppSpec { task_time_limit, ..spec_of("cy", 0) }).unwrap();
+    (sim, array)
+}
+
+#[test]
+fn an_array_backfills_one_task_at_a_time_if_its_time_limit_ends_before_the_reservation_could_be_used() {
+    let (sim, array) = array_beside_a_reservation(800);
+    let assignment = &sim.app(&array).job().unwrap().1.assignments[&0];
+    assert_eq!(assignment.tasks.values().map(TaskSet::len).sum::<u64>(), 1);
+}
+
+#[test]
+fn an_array_with_a_longer_time_limit_stays_off_a_reserved_worker() {
+    let (sim, array) = array_beside_a_reservation(901);
+    assert_eq!(sim.state(&array), Waiting);
+}
+
+#[test]
+fn an_array_stops_backfilling_once_its_next_task_could_end_too_late() {
+    let (mut sim, array) = array_beside_a_reservation(800);
+    let finish = |sim: &mut Sim, task: u32| {
+        let report = TaskReport {
+            bytes: task.into()..u64::from(task) + 1,
+            finished: TaskSet::range(task, task),
+            ..TaskReport::default()
+        };
+        sim.apply(Event::Reported("w0".parse().unwrap(), ExecutorId { app: array.clone(), index: 0 }, report));
+        sim.cards(&array)
+    };
+    sim.pass(50);
+    assert_eq!(finish(&mut sim, 0), 1);
+    sim.pass(60);
+    assert_eq!(finish(&mut sim, 1), 0);
 }

@@ -142,7 +142,9 @@ impl ClusterService for ClusterApi {
     async fn list_tokens(&self, request: Request<v1::ListTokensRequest>) -> Reply<v1::ListTokensResponse> {
         self.query(request, |state, (_, request)| {
             let records = state.tokens.records.range(request.page_token..);
-            let items = records.map(|(name, record)| (name, record.token.clone()));
+            let items = records.map(|(name, record)| {
+                (name, v1::Token { team: state.team_of(&record.token.user), ..record.token.clone() })
+            });
             let (tokens, next_page_token) = page(request.page_size, items);
             Ok(v1::ListTokensResponse { tokens, next_page_token })
         })
@@ -152,6 +154,20 @@ impl ClusterService for ClusterApi {
     async fn revoke_token(&self, request: Request<v1::RevokeTokenRequest>) -> Reply<v1::RevokeTokenResponse> {
         let (caller, v1::RevokeTokenRequest { name }) = open(request)?;
         Ok(Response::new(self.engine.revoke_token(caller, name).await?))
+    }
+
+    async fn list_teams(&self, request: Request<v1::ListTeamsRequest>) -> Reply<v1::ListTeamsResponse> {
+        self.query(request, |state, _| Ok(views::teams::list(state))).await
+    }
+
+    async fn set_team(&self, request: Request<v1::SetTeamRequest>) -> Reply<v1::SetTeamResponse> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(self.engine.set_team(caller, request).await?))
+    }
+
+    async fn remove_team(&self, request: Request<v1::RemoveTeamRequest>) -> Reply<v1::RemoveTeamResponse> {
+        let (caller, v1::RemoveTeamRequest { name }) = open(request)?;
+        Ok(Response::new(self.engine.remove_team(caller, name).await?))
     }
 
     async fn get_leader(&self, _: Request<v1::GetLeaderRequest>) -> Reply<v1::GetLeaderResponse> {

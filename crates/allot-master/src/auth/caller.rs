@@ -22,7 +22,8 @@ pub(super) const STANDBY: &str = "standby master";
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub(crate) token: Arc<v1::Token>,
-    /// Set for a Spark driver, whose token is named after its application: the priority that it has.
+    /// Set for a Spark driver, whose token is named after its application: the highest priority that it may pass on to its
+    /// executors as an administrator's.
     pub(crate) driver_priority: Option<i32>,
     revoked: CancellationToken,
 }
@@ -101,6 +102,11 @@ impl Caller {
 
     pub(crate) fn is_admin(&self) -> bool {
         self.token.role() == Role::Admin
+    }
+
+    /// Whether a priority that it gives counts against other users however high it is.
+    pub(crate) fn may_grant(&self, priority: i32) -> bool {
+        self.is_admin() || self.driver_priority.is_some_and(|granted| priority <= granted)
     }
 
     pub(crate) fn controls(&self, user: &str) -> bool {

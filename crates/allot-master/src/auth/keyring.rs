@@ -223,7 +223,8 @@ impl Keyring {
                     account,
                     ..Default::default()
                 };
-                Some((hash(&driver_token(state, app)?.reveal()), Caller::new(token, Some(app.spec.priority))))
+                let granted = if app.spec.is_priority_granted { app.spec.priority } else { i32::MIN };
+                Some((hash(&driver_token(state, app)?.reveal()), Caller::new(token, Some(granted))))
             });
             entries.set(Holder::Driver(number), entry);
         }

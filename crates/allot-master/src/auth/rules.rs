@@ -34,11 +34,13 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
         ("allot.v1.ClusterService", method) => match method {
             "GetLeader" => Rule::OpenOnStandby,
             "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),
-            "GetStatus" | "ListWorkers" | "ListDevices" | "ListUsage" | "GetWebLink" => Rule::For(READERS),
+            "GetStatus" | "ListWorkers" | "ListDevices" | "ListUsage" | "ListTeams" | "GetWebLink" => {
+                Rule::For(READERS)
+            }
             "GetApplication" | "ListApplications" | "ListQueue" | "Watch" => Rule::For(READERS),
             "Submit" | "Rerun" | "Drive" | "Kill" | "Requeue" | "Change" | "Exec" | "ReadLogs" | "ReadTaskLogs"
             | "WriteStdin" => Rule::For(OWNERS),
-            "Drain" | "Cordon" | "Uncordon" | "Forget" => Rule::For(ADMINS),
+            "Drain" | "Cordon" | "Uncordon" | "Forget" | "SetTeam" | "RemoveTeam" => Rule::For(ADMINS),
             "CreateToken" | "ListTokens" | "RevokeToken" => Rule::For(ADMINS),
             _ => NOBODY,
         },

@@ -122,7 +122,7 @@ pub(crate) fn orders(
     let mut entries = Vec::new();
     for (number, order) in (assignment.heard..).zip(&assignment.orders).filter(|(number, _)| *number >= first) {
         let kind = match order {
-            Order::Kill(tasks) => Kind::Kill(tasks.to_string()),
+            Order::Kill(tasks) | Order::Preempt(tasks) => Kind::Kill(tasks.to_string()),
             Order::Begin(stage) => Kind::Begin(v1::StageOrder {
                 stage: *stage as u32,
                 name: job.stages()[*stage].name.clone(),
@@ -145,7 +145,7 @@ pub(crate) fn orders(
             }),
             Order::Recall(tasks) => Kind::Recall(tasks.to_string()),
         };
-        let order = Some(v1::Order { number, kind: Some(kind) });
+        let order = Some(v1::Order { number, kind: Some(kind), is_graceful: matches!(order, Order::Preempt(_)) });
         entries.push(DesiredExecutor { order, time_limits_ms: Vec::new(), ..entry(state, id, Goal::Run) });
     }
     Ok(entries)

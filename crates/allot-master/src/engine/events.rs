@@ -36,6 +36,7 @@ fn of_application(state: &State, id: &AppId) -> Option<Value> {
         "id": id.as_str(),
         "name": state.submission(app).display_name(),
         "user": Some(&*app.spec.user).filter(|user| !user.is_empty()),
+        "team": state.cluster.team_of(&app.spec.user).map(|team| &**team),
         "state": v1::ApplicationState::from(app.state).word(),
         "reason": views::explain(state, app).summary,
         "exit": exit,
@@ -55,6 +56,20 @@ fn describe(state: &State, milestone: &Milestone) -> Option<(&'static str, Value
     Some(match milestone {
         Milestone::Placed(id, _) => ("application_started", of_application(state, id)?),
         Milestone::Ended(id, _) => ("application_ended", of_application(state, id)?),
+        Milestone::Preempted(preemption) => {
+            let mut event = of_application(state, &preemption.victim)?;
+            let claimant = state.cluster.application(preemption.claimant.number())?;
+            event["for_id"] = claimant.id.as_str().into();
+            event["for_user"] = Some(&*claimant.spec.user).filter(|user| !user.is_empty()).into();
+            event["grounds"] = preemption.grounds.word().into();
+            ("application_preempted", event)
+        }
+        Milestone::Idle(id, time) => {
+            let mut event = of_application(state, id)?;
+            event["idle_ms"] = (time.as_millis() as u64).into();
+            event["reason"] = state.cluster.explainer().idle_warning(state.cluster.application(id.number())?).into();
+            ("application_idle", event)
+        }
         Milestone::WorkerLost(id) => ("worker_lost", of_worker(state, id, json!({}))),
         Milestone::WorkerFaulty(id, reason) => ("worker_faulty", of_worker(state, id, json!({"reason": reason}))),
         Milestone::Paused { worker, app, reason } => {
@@ -67,7 +82,9 @@ fn describe(state: &State, milestone: &Milestone) -> Option<(&'static str, Value
             let device = json!({"resource": resource.as_str(), "address": address.as_str(), "reason": reason});
             ("device_faulty", of_worker(state, worker, device))
         }
-        Milestone::Launched(_) | Milestone::ExecutorFailed(_) | Milestone::TaskFailed => return None,
+        Milestone::Launched(_) | Milestone::ExecutorFailed(_) | Milestone::TaskFailed | Milestone::IdleTimeout(..) => {
+            return None;
+        }
     })
 }
 

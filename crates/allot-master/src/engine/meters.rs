@@ -27,6 +27,8 @@ pub(crate) struct Meters {
     failed_executors: Counters,
     failed_tasks: Counter,
     lost_workers: Counter,
+    preemptions: Counters,
+    idle_kills: Counter,
 }
 
 impl Meters {
@@ -41,6 +43,8 @@ impl Meters {
             failed_executors: Counters::default(),
             failed_tasks: Counter::default(),
             lost_workers: Counter::default(),
+            preemptions: Counters::default(),
+            idle_kills: Counter::default(),
         };
         // Prometheus would miss the first increase of a series that appears with it.
         for state in [AppState::Finished, AppState::Failed, AppState::Killed] {
@@ -49,11 +53,18 @@ impl Meters {
         for cause in ["command", "allot", "lost"] {
             meters.failed_by(cause);
         }
+        for grounds in ["quota", "priority"] {
+            meters.preempted_on(grounds);
+        }
         meters
     }
 
     fn ended_as(&self, state: AppState) -> Counter {
         self.ended.get_or_create(&[("state", v1::ApplicationState::from(state).word())]).clone()
+    }
+
+    fn preempted_on(&self, grounds: &str) -> Counter {
+        self.preemptions.get_or_create(&[("grounds", grounds.into())]).clone()
     }
 
     fn failed_by(&self, cause: &str) -> Counter {
@@ -69,7 +80,10 @@ impl Meters {
             Milestone::ExecutorFailed(_) => _ = self.failed_by("command").inc(),
             Milestone::TaskFailed => _ = self.failed_tasks.inc(),
             Milestone::Ended(_, state) => _ = self.ended_as(*state).inc(),
-            Milestone::Paused { .. }
+            Milestone::Preempted(preemption) => _ = self.preempted_on(preemption.grounds.word()).inc(),
+            Milestone::IdleTimeout(..) => _ = self.idle_kills.inc(),
+            Milestone::Idle(..)
+            | Milestone::Paused { .. }
             | Milestone::WorkerFaulty(..)
             | Milestone::DeviceLost(..)
             | Milestone::DeviceFaulty { .. } => {}
@@ -90,6 +104,8 @@ impl Meters {
         into.register("applications_ended", "Applications that have ended", self.ended);
         into.register("executor_failures", "Executors that ended badly and were not told to", self.failed_executors);
         into.register("task_failures", "Failed attempts at the tasks of arrays and jobs", self.failed_tasks);
+        into.register("preemptions", "Times that an application was told to stop for another", self.preemptions);
+        into.register("idle_kills", "Applications that were killed for leaving their GPUs idle", self.idle_kills);
         into.register("worker_losses", "Workers that were given up for lost", self.lost_workers);
     }
 

@@ -7,6 +7,7 @@
 //! | `changes` | `change`, `kill`, `requeue`, `note_entry` |
 //! | `maintenance` | `drain`, `cordon`, `uncordon`, `forget` |
 //! | `fencing` | `fenced` |
+//! | `teams` | `set_team`, `remove_team` |
 //! | `tokens` | `create_token`, `revoke_token` |
 //! | `workers` | `register`, `report`, `set_quiet`, `disconnect` |
 //! | `outputs` | `keep_output` |
@@ -21,6 +22,7 @@ mod drivers;
 mod fencing;
 mod maintenance;
 mod outputs;
+mod teams;
 mod tokens;
 mod workers;
 

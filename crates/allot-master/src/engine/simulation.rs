@@ -65,7 +65,8 @@ impl Leader {
     pub fn submit(&mut self, request: v1::SubmitRequest) -> Result<u64, String> {
         request
             .try_into()
-            .and_then(|new: NewSubmission| {
+            .and_then(|mut new: NewSubmission| {
+                new.submission.is_priority_granted = true;
                 let after = new.submission.after.clone();
                 self.0.accept(&Caller::anyone(), new, &after)
             })
@@ -91,6 +92,10 @@ impl Leader {
     pub fn change(&mut self, id: &AppId, action: v1::change_request::Action) -> bool {
         let change = operations::Change::new(Caller::anyone(), action, String::new());
         change.and_then(|change| self.0.change(&change, id)).is_ok_and(|done| done.is_some())
+    }
+
+    pub fn set_team(&mut self, request: v1::SetTeamRequest) -> Result<(), String> {
+        self.0.state.set_team(self.0.now, request).map_err(|rejection| rejection.to_string())
     }
 
     pub fn apply(&mut self, event: Event) {

@@ -29,6 +29,7 @@ impl Controls {
         self.engine_settings.send_modify(|engine_settings| {
             engine_settings.archives.reconfigure(settings.history);
             engine_settings.policy = settings.policy;
+            engine_settings.time_limits = settings.time_limits;
             engine_settings.forget_after = settings.forget_after;
             engine_settings.outage_grace = settings.outage_grace;
             engine_settings.on_worker_lost = settings.on_worker_lost;

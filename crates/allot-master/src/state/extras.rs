@@ -7,9 +7,11 @@ use crate::submissions::{BlobError, BlobSource, Submission};
 
 const ENTRY_BYTES: usize = 200;
 const CHANGES_KEPT: usize = 20;
-/// The words for two changes whose reasons an explanation repeats.
+/// The words for the changes whose reasons an explanation repeats.
 pub(crate) const KILLED: &str = "killed it";
 pub(crate) const HELD: &str = "held it";
+/// This one is followed by what was preempted, and for whom.
+pub(crate) const PREEMPTED: &str = "preempted";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Extras {
@@ -17,7 +19,7 @@ pub(crate) struct Extras {
     pub(crate) inherited: Vec<Inheritance>,
     /// For each failure on record of a job, the beginning of its line if it has one.
     pub(crate) failed_entries: Vec<Option<String>>,
-    /// What users have done to it, oldest first.
+    /// What users and the scheduler have done to it, oldest first.
     pub(crate) changes: Vec<ChangeRecord>,
     /// Whether a time limit differs from what its executors were launched with.
     pub(crate) has_new_time_limit: bool,

@@ -32,7 +32,7 @@ pub(crate) struct Tokens {
     pub(crate) unstored: BTreeSet<String>,
 }
 
-fn checked(what: &str, name: String) -> Result<String, Rejection> {
+pub(super) fn checked(what: &str, name: String) -> Result<String, Rejection> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "._@-".contains(c);
     match (1..=MAX_NAME_BYTES).contains(&name.len()) && name.chars().all(is_plain) && !name.starts_with(['-', '.']) {
         true => Ok(name),
@@ -102,6 +102,7 @@ impl Tokens {
             created_unix_ms: now.0,
             expires_unix_ms,
             created_by,
+            team: String::new(),
         };
         self.records.insert(name.clone(), IssuedToken { token: token.clone(), hash: hash(&secret), renewals: 0 });
         self.unstored.insert(name);

@@ -10,6 +10,7 @@ mod job_progress;
 mod parts;
 mod resources;
 mod revision_0;
+mod teams;
 mod token;
 mod usage;
 mod worker;
@@ -39,6 +40,9 @@ const TERM: &str = "term/";
 const APP: &str = "app/";
 const SUBMISSION: &str = "submission/";
 const USAGE: &str = "usage/";
+const TEAM: &str = "team/";
+const PAST_USE: &str = "past-use/";
+const CLAIM: &str = "claim/";
 
 const TERMS_KEPT: usize = 100;
 
@@ -71,6 +75,10 @@ pub(crate) fn next_generation(state: &mut State) -> Change {
     let term = state.terms.last_mut().expect("a term has begun");
     term.last += 1;
     (format!("{TERM}{}", term.epoch), Some(term.encode_to_vec()))
+}
+
+fn put_or_delete<T: Stored<Record: Message>>(key: String, value: Option<&T>) -> Change {
+    (key, value.map(|value| value.to_record().encode_to_vec()))
 }
 
 fn whole_application(app: &Application, extras: &Extras) -> impl Iterator<Item = Change> {
@@ -123,6 +131,15 @@ impl Recorder {
         for key in state.usage.add_forgotten(&outcome.forgotten) {
             let record = state.usage.0.get(&key).map(|day| usage::to_record(key.clone(), day).encode_to_vec());
             changes.push((format!("{USAGE}{}/{}", key.0, key.1), record));
+        }
+        for name in std::mem::take(&mut state.uncommitted.teams) {
+            changes.push(put_or_delete(format!("{TEAM}{name}"), state.teams.get(&name)));
+        }
+        for user in &outcome.past_use {
+            changes.push(put_or_delete(format!("{PAST_USE}{user}"), state.cluster.past_use(user).as_ref()));
+        }
+        for id in &outcome.claims {
+            changes.push(put_or_delete(format!("{CLAIM}{id}"), state.cluster.stored_claim(id)));
         }
         let blobs = state.submissions.take_blob_changes().into_iter();
         changes.extend(blobs.map(|(digest, blob)| (blobs::key(&digest), blob.map(|blob| blob.to_vec()))));
@@ -203,7 +220,13 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<(State, Re
         state.usage.0.extend([usage::from_record(record)?]);
         Ok(())
     })?;
+    read_each(take_under(&mut records, TEAM), |key, record| {
+        state.teams.insert(key[TEAM.len()..].into(), Stored::from_record(record)?);
+        Ok(())
+    })?;
+
     read_each(take_under(&mut records, WORKER), |_, record| worker::restore(&mut state, record))?;
+    state.cluster.set_teams(state.cluster.now(), &state.teams);
     let mut parts = BTreeMap::<u64, Vec<PartRecord>>::new();
     read_each(take_under(&mut records, PART), |key, part| {
         parts.entry(key[PART.len()..].split('/').next().unwrap_or_default().parse()?).or_default().push(part);
@@ -217,6 +240,14 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<(State, Re
         }
         let submission = records.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
         recorder.restore_application(&mut state, record, parts.remove(&number).unwrap_or_default(), &submission)
+    })?;
+    read_each(take_under(&mut records, CLAIM), |key, record| {
+        state.cluster.restore_claim(&key[CLAIM.len()..].parse()?, Stored::from_record(record)?);
+        Ok(())
+    })?;
+    read_each(take_under(&mut records, PAST_USE), |key, record| {
+        state.cluster.restore_past_use(key[PAST_USE.len()..].into(), Stored::from_record(record)?);
+        Ok(())
     })?;
     let digest = |key: String| Digest::from_bytes(&hex::decode(&key[BLOB.len()..]).ok()?);
     let blobs = take_under(&mut records, BLOB).into_keys().filter_map(digest).collect();

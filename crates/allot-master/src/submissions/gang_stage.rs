@@ -32,6 +32,8 @@ impl Submission {
             name: format!("{name}/{}", stage.name),
             owner: self.owner.clone(),
             priority: self.priority,
+            is_priority_granted: self.is_priority_granted,
+            preemptible: self.preemptible,
             on_worker_lost: Some(app.spec.on_worker_lost),
             wait_for_workers: self.wait_for_workers,
             after: Vec::new(),

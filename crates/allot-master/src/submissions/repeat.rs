@@ -13,12 +13,13 @@ impl Submission {
         }
         self.secrets.environments.clone_from(&earlier.secrets.environments);
         self.secrets.spark_settings = earlier.secrets.spark_settings.and(self.secrets.spark_settings);
+        self.is_priority_granted = earlier.is_priority_granted;
         self == *earlier
     }
 
     /// Stands for all of it but its secrets.
     pub(super) fn fingerprint(&self) -> Digest {
-        Digest::of(&Self { secrets: Secrets::default(), ..self.clone() }.encode())
+        Digest::of(&Self { secrets: Secrets::default(), is_priority_granted: false, ..self.clone() }.encode())
     }
 }
 
@@ -74,7 +75,8 @@ mod tests {
 
     #[test]
     fn any_other_difference_is_no_repeat() {
-        let edits: [(&str, Edit); 9] = [
+        let edits: [(&str, Edit); 10] = [
+            ("preemptible", |it| it.preemptible = true),
             ("arguments", |it| command(it).argv.push("--fast".into())),
             ("directory", |it| command(it).directory = "/other".into()),
             ("output", |it| command(it).output = Some(Output::DiscardOutput(true))),

@@ -64,6 +64,7 @@ impl Submission {
             after: changes.after,
             after_any: changes.after_any,
             hold: changes.hold,
+            preemptible: changes.preemptible || request.preemptible,
             ..request
         };
         Ok(Rerun { request, has_new_environment })
@@ -129,6 +130,9 @@ fn change_criteria(criteria: &mut Option<v1::Criteria>, changes: &v1::ResourceCh
     }
     if !given.constraints.is_empty() {
         criteria.constraints = given.constraints;
+    }
+    if !given.preferences.is_empty() {
+        criteria.preferences = given.preferences;
     }
 }
 

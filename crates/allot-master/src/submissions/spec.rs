@@ -26,6 +26,9 @@ pub(crate) struct Submission {
     pub(crate) name: String,
     pub(crate) owner: Owner,
     pub(crate) priority: i32,
+    /// Whether an administrator has given it that priority. A request cannot say so.
+    pub(crate) is_priority_granted: bool,
+    pub(crate) preemptible: bool,
     /// None if its submitter has not chosen.
     pub(crate) on_worker_lost: Option<OnWorkerLost>,
     pub(crate) wait_for_workers: bool,
@@ -35,7 +38,7 @@ pub(crate) struct Submission {
     pub(crate) hold: bool,
     pub(crate) work: Work,
     pub(crate) secrets: Secrets,
-    /// Set once it has been updated: the fingerprint that it had at first.
+    /// Set once it has been updated, or given the site's time limit: the fingerprint that it had at first.
     pub(super) original: Option<Digest>,
     /// The job whose stage it runs; empty unless it is such a gang.
     pub(crate) job_app_id: String,
@@ -116,12 +119,19 @@ impl Submission {
         let (of_its_kind, default_choice) = match &self.work {
             Work::Command(work) => (gang(work, 1), site_choice),
             Work::Gang { member, size } => (gang(member, *size), site_choice),
-            Work::Job(work) => (Demand::Job(work.job.clone()).into(), site_choice),
+            Work::Job(work) => {
+                let limits = self.time_limits_ms();
+                let task_time_limit =
+                    limits.iter().max().filter(|_| !limits.contains(&0)).map(|longest| Duration::from_millis(*longest));
+                (AppSpec { task_time_limit, ..Demand::Job(work.job.clone()).into() }, site_choice)
+            }
             Work::Driven(work) => (Demand::Driven(work.demand.clone().into()).into(), OnWorkerLost::Rerun),
         };
         AppSpec {
             user: self.owner.user.as_str().into(),
             priority: self.priority,
+            is_priority_granted: self.is_priority_granted,
+            is_preemptible: self.preemptible,
             on_worker_lost: self.on_worker_lost.unwrap_or(default_choice),
             wait_for_workers: self.wait_for_workers,
             ..of_its_kind

@@ -26,18 +26,27 @@ impl Submission {
             spark_settings: digest_to_bytes(&self.secrets.spark_settings),
             original: digest_to_bytes(&self.original),
             job_app_id: self.job_app_id.clone(),
+            is_priority_granted: self.is_priority_granted,
             request: v1::SubmitRequest::from(self).encode_to_vec(),
         };
         record.encode_to_vec()
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
-        let SubmissionRecord { request, environments, spark_settings, lines, original, job_app_id } =
-            Message::decode(bytes)?;
+        let SubmissionRecord {
+            request,
+            environments,
+            spark_settings,
+            lines,
+            original,
+            job_app_id,
+            is_priority_granted,
+        } = Message::decode(bytes)?;
         let mut submission = Self::read(v1::SubmitRequest::decode(&*request)?, |job, _| {
             read_job_without_lines(job, lines.iter().map(|lines| lines.longest_bytes))
         })?;
         (submission.original, submission.job_app_id) = (Digest::from_bytes(&original), job_app_id);
+        submission.is_priority_granted = is_priority_granted;
         submission.secrets = Secrets {
             environments: environments.iter().map(|bytes| Digest::from_bytes(bytes)).collect(),
             spark_settings: Digest::from_bytes(&spark_settings),

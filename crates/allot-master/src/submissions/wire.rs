@@ -123,6 +123,7 @@ impl Submission {
             after,
             after_any,
             hold,
+            preemptible,
         } = wire;
         let Ok(on_worker_lost) = v1::OnWorkerLost::try_from(on_worker_lost) else {
             return refuse("`on_worker_lost` has a value that this master does not know");
@@ -164,6 +165,8 @@ impl Submission {
             hold,
             work,
             secrets: Secrets::default(),
+            preemptible,
+            is_priority_granted: false,
             original: None,
             job_app_id: String::new(),
         })
@@ -184,6 +187,8 @@ impl From<Submission> for v1::SubmitRequest {
             hold,
             work,
             secrets: _,
+            preemptible,
+            is_priority_granted: _,
             original: _,
             job_app_id: _,
         } = submission;
@@ -215,6 +220,7 @@ impl From<Submission> for v1::SubmitRequest {
             after: following(true),
             after_any: following(false),
             hold,
+            preemptible,
             ..work
         }
     }

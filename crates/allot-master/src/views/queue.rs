@@ -64,6 +64,9 @@ pub(crate) fn list(
         deadline_unix_ms: app.deadline().map(|time| time.0),
         estimated_start_unix_ms: estimated_start.map(|time| time.0),
         held: app.held_by.is_some(),
+        team: state.team_of(&app.spec.user),
+        preemptible: app.spec.is_preemptible,
+        idle_ms: explainer.idle_time(app).map(|time| time.as_millis() as u64),
     };
     let limit = if limit == 0 { MOST_LISTED } else { limit.min(MOST_LISTED) };
     let entries = places.by_ref().take(limit as usize).map(entry).collect();

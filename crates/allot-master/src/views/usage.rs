@@ -57,7 +57,18 @@ pub(crate) fn by_user(
         users.entry(user).or_default().add(held);
     }
     let users = users.split_off(request.page_token.as_str());
-    let (rows, next_page_token) =
-        page(request.page_size, users.into_iter().map(|(user, held)| (user, row(user, held))));
+    let (rows, next_page_token) = page(
+        request.page_size,
+        users.into_iter().map(|(user, held)| {
+            (
+                user,
+                v1::UsageRow {
+                    team: state.team_of(user),
+                    past_use: state.cluster.share_of(user).past_use,
+                    ..row(user, held)
+                },
+            )
+        }),
+    );
     v1::ListUsageResponse { rows, next_page_token }
 }

@@ -1,9 +1,10 @@
 //! `/metrics`, for Prometheus. No label names a worker, a user or an application, so the size does not grow with them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use allot_core::{AppState, Timestamp};
+use allot_core::{AppState, Application, Share, Timestamp};
 use allot_proto::v1;
 use axum::extract::State as Shared;
 use axum::http::header;
@@ -14,10 +15,11 @@ use prometheus_client::registry::Registry;
 
 use super::device_counts::{CountsByResource, DeviceStatus};
 use super::{WebServer, sign_in};
-use crate::clock;
 use crate::engine::walk;
 use crate::rejection::Rejection;
+use crate::state::State;
 use crate::store::StoreHealth;
+use crate::{clock, views};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -56,6 +58,35 @@ impl Readings {
         self.several("devices_allocated", "The sum of the shares that are held on connected workers", allocated);
         let busy = resources().filter_map(|(name, counts)| Some((vec![name], counts.busy?)));
         self.several("devices_busy", "The sum of the utilisations that drivers report", busy);
+    }
+
+    fn teams(&mut self, teams: &[v1::Team]) {
+        let with_quota: &BTreeSet<_> = &teams.iter().flat_map(|team| team.quota.keys()).collect();
+        let by_resource = |amounts: fn(&v1::Team) -> &BTreeMap<String, f64>| {
+            teams.iter().flat_map(move |team| {
+                let mut names = with_quota.clone();
+                names.extend(amounts(team).keys());
+                names.into_iter().map(move |name| {
+                    let unit = if name == "memory" { f64::from(1 << 20) } else { 1. };
+                    (
+                        vec![("team", team.name.clone()), ("resource", name.clone())],
+                        amounts(team).get(name).unwrap_or(&0.) * unit,
+                    )
+                })
+            })
+        };
+        self.several(
+            "team_quota",
+            "Each team's quota as it is in effect, with memory in bytes",
+            by_resource(|team| &team.effective_quota),
+        );
+        self.several("team_used", "What it holds", by_resource(|team| &team.used));
+        self.several("team_borrowed", "What it holds above its quota", by_resource(|team| &team.borrowed));
+        let by_team = |value: fn(&v1::Team) -> f64| {
+            teams.iter().map(move |team| (vec![("team", team.name.clone())], value(team)))
+        };
+        self.several("team_past_use_ratio", "Its past use, as a share of the cluster", by_team(|team| team.past_use));
+        self.several("team_waiting", "Its applications that are waiting", by_team(|team| team.waiting as f64));
     }
 
     fn store(&mut self, health: StoreHealth) {
@@ -106,11 +137,28 @@ pub(super) fn standby() -> Response {
     Readings::new(false).into_response()
 }
 
+/// How many GPUs each application holds that is flagged as idle.
+fn idle_work(state: &State) -> Vec<f64> {
+    let gpus = |app: &Application| {
+        let devices =
+            app.executors.iter().filter(|executor| executor.is_live()).flat_map(|executor| executor.grant.devices());
+        devices
+            .filter(|(name, ..)| name.as_str() == "gpu")
+            .map(|(.., share)| share.units() as f64 / Share::WHOLE.units() as f64)
+            .sum()
+    };
+    state.cluster.idle_applications().map(|(app, _)| gpus(app)).collect()
+}
+
 async fn read(server: &WebServer) -> Result<Readings, Rejection> {
     let mut readings = Readings::new(true);
     readings.status(&server.engine.status().await?);
     readings.store(server.engine.store_health().await?);
     readings.devices(&*server.device_counts.latest(&server.engine).await?);
+    let (teams, idle) = server.engine.query(|state| Ok((views::teams::list(state).teams, idle_work(state)))).await?;
+    readings.teams(&teams);
+    readings.one("idle_applications", "Applications that are flagged for leaving their GPUs idle", idle.len() as f64);
+    readings.one("idle_gpus", "The GPUs that they hold", idle.iter().fold(0., |sum, gpus| sum + gpus));
     let now = clock::wall();
     let oldest = walk::applications(&server.engine, now, |oldest: &mut Timestamp, _, app| {
         if app.state == AppState::Waiting {

@@ -10,6 +10,7 @@ mod cluster;
 mod listing;
 mod logs;
 mod palette;
+mod teams;
 mod tiles;
 mod worker;
 
@@ -26,6 +27,7 @@ pub(super) use self::applications::applications;
 pub(super) use self::cluster::cluster;
 pub(super) use self::logs::logs;
 pub(super) use self::palette::Colours;
+pub(super) use self::teams::teams;
 pub(super) use self::worker::worker;
 use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
@@ -121,7 +123,7 @@ fn frame(title: &str, caller: Option<&Caller>, content: Markup) -> Html<String> 
             body {
                 header {
                     a.brand href="/" { img src="/static/icon.svg" alt="" width="20" height="20"; "Allot" }
-                    nav { a href="/" { "Cluster" } a href="/apps" { "Applications" } }
+                    nav { a href="/" { "Cluster" } a href="/apps" { "Applications" } a href="/teams" { "Teams" } }
                     button #pause type="button" hidden { "Pause" }
                     @if let Some(user) = user {
                         button #sign-out type="button" { "Sign out " (plain(user)) }

@@ -75,6 +75,10 @@ pub(super) enum FromDriver {
     Remark {
         text: String,
     },
+    /// Which executors have no task. Only a preemptible application says so.
+    Idle {
+        executors: Vec<String>,
+    },
 }
 
 /// How the driver's program has ended.

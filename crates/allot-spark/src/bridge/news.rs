@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allot_core::{Exit, Explanation};
-use allot_proto::v1::{Dismissal, DriveResponse, Executor, ExecutorState};
+use allot_proto::v1::{Cause, Dismissal, DriveResponse, Executor, ExecutorState};
 
 use super::messages::{Placed, ToDriver};
 
@@ -71,6 +71,7 @@ impl News {
             _ => None,
         };
         let (status, how) = match executor.dismissal() {
+            _ if executor.cause() == Cause::Preempted => (None, "it was preempted".into()),
             Dismissal::Unspecified => (status, exit.to_string()),
             Dismissal::Unwanted => (None, "stopped on request".into()),
             Dismissal::WorkerLost => (None, "its worker was lost".into()),
@@ -114,7 +115,13 @@ impl News {
             if executor.is_service() {
                 return told.push(ToDriver::ServiceLeave { executor: index });
             }
-            let text = format!("{worker} is draining, so executor {index} finishes its tasks and is replaced");
+            let text = match executor.cause() {
+                Cause::Preempted => format!(
+                    "executor {index} on {worker} is preempted, so it gets no more tasks; see `allot show {}`",
+                    self.app_id
+                ),
+                _ => format!("{worker} is draining, so executor {index} finishes its tasks and is replaced"),
+            };
             told.push(ToDriver::Leave { executor: index, text });
         }
     }

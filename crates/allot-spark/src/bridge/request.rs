@@ -97,6 +97,7 @@ impl Application {
             driven: Some(driven),
             wait_for_workers: settings.wait_for_workers,
             priority: all.priority()?,
+            preemptible: all.preemptible()?,
             ..Default::default()
         };
         Ok(Self { masters, submission, first_target, warnings, settings })

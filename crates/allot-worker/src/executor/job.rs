@@ -178,9 +178,10 @@ impl Tasks<'_> {
     async fn take_call(&mut self, call: call::Kind) {
         match call {
             call::Kind::Order(order) => {
+                let kind = if order.is_graceful { StopKind::Graceful } else { StopKind::Term };
                 self.dispatcher.apply_order(order, note_kept(&mut self.base.journal));
                 let killed = self.dispatcher.take_killed();
-                self.tell_tasks(|task| killed.contains(&task), slot_call::Kind::Stop(StopKind::Term.into())).await;
+                self.tell_tasks(|task| killed.contains(&task), slot_call::Kind::Stop(kind.into())).await;
             }
             call::Kind::Retire(_) => self.dispatcher.retire(),
             call::Kind::DeviceMemory(report) => self.tell_tasks(|_| true, slot_call::Kind::DeviceMemory(report)).await,

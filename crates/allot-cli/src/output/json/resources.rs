@@ -82,19 +82,21 @@ impl From<v1::Grant> for Holdings {
     }
 }
 
-/// These three fields appear only if any of them is set.
+/// These fields appear only if any of them is set.
 #[derive(Serialize)]
 pub(super) struct Criteria {
     #[serde(rename = "where")]
     constraints: Vec<String>,
     alike: bool,
     link: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    prefer: Vec<String>,
 }
 
 impl From<v1::Criteria> for Criteria {
     fn from(criteria: v1::Criteria) -> Self {
         let link = (criteria.link() != v1::Link::Unspecified).then(|| word(criteria.link().as_str_name()));
-        Self { constraints: criteria.constraints, alike: criteria.alike, link }
+        Self { constraints: criteria.constraints, alike: criteria.alike, link, prefer: criteria.preferences }
     }
 }
 

@@ -13,6 +13,8 @@ pub(super) struct JobFile {
     pub(super) name: Option<String>,
     pub(super) stop_after: Option<u64>,
     #[serde(default)]
+    pub(super) preemptible: bool,
+    #[serde(default)]
     pub(super) env: Table<Scalar>,
     /// For the stages that have no executor of their own.
     pub(super) executor: Option<Executor>,
@@ -54,6 +56,7 @@ pub(super) struct Task {
     pub(super) gpu_memory: Option<Scalar>,
     #[serde(rename = "where")]
     pub(super) constraints: Option<Either<Vec<String>>>,
+    pub(super) prefer: Option<Either<Vec<String>>>,
     #[serde(default)]
     pub(super) alike: bool,
     pub(super) link: Option<Scalar>,

@@ -13,6 +13,9 @@ fn criteria(task: &Task) -> Result<Criteria, String> {
     for text in Either::texts(task.constraints.as_ref()) {
         criteria.constraints.extend(Constraint::list(&text).map_err(|error| format!("in task.where, {error}"))?);
     }
+    for text in Either::texts(task.prefer.as_ref()) {
+        criteria.preferences.extend(Constraint::list(&text).map_err(|error| format!("in task.prefer, {error}"))?);
+    }
     (criteria.alike, criteria.link) = (task.alike, optional("task.link", &task.link, str::parse)?.unwrap_or_default());
     Ok(criteria)
 }

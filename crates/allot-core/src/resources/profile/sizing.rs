@@ -23,6 +23,16 @@ impl ResourceProfile {
         self.executor.cores.is_some() && self.fixes_all_but_cores()
     }
 
+    /// Whether each slot that an executor gives up frees exactly what one task needs.
+    pub(crate) fn is_sum_of_slots(&self) -> bool {
+        let has_whole_cores =
+            self.cpus().cores_for(MOST_SLOTS as u32) == self.cpus().cores_for(1).saturating_mul(MOST_SLOTS as u32);
+        has_whole_cores
+            && self.executor.cores.is_none()
+            && self.executor.memory.is_none()
+            && self.executor.resources.is_empty()
+    }
+
     /// The cores, memory and fixed resources of an executor with this many slots.
     fn frame(&self, slots: u32) -> Request {
         let memory =

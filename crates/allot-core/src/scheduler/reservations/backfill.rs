@@ -27,11 +27,14 @@ impl Planner<'_> {
         };
         if !ours.is_bound_by(key) {
             // An exclusive reservation is for one start.
-            return !(reservation.is_spent && reservation.is_exclusive) || ours.priority > key.priority;
+            return !(reservation.is_spent && reservation.is_exclusive) || ours.outranks(key);
         }
-        let Some(Gang { request, size, .. }) = app.gang() else { return false };
+        let Some(Gang { request, size, .. }) = app.gang() else {
+            return reservation
+                .has_time_until(worker, app.spec.task_time_limit.map(|limit| self.0.now.wall.after(limit)));
+        };
         let Some(want) = self.0.want(head) else { return false };
-        if !reservation.is_exclusive && self.0.turns.rank(&ours, &app.id) < self.0.turns.rank(key, &head.id) {
+        if !reservation.gathers_room && self.0.turns.rank(&ours, &app.id) < self.0.turns.rank(key, &head.id) {
             return true;
         }
         let (claimant, free) = (Claimant { key, want: &want }, &self.0.workers().availability(worker).free);

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::Reservation;
 use super::planner::Claimant;
+use super::{Plan, Reservation};
 use crate::app::Application;
 use crate::attempt::Executor;
 use crate::ids::WorkerId;
@@ -59,6 +59,25 @@ impl Planner<'_> {
         })
     }
 
+    /// Whether it would fit on the worker as soon as any one executor there has gone, and takes no room that is free now.
+    pub(super) fn is_any_departure_enough(self, id: &WorkerId, want: &Want) -> bool {
+        let worker = self.0.workers().known(id);
+        let is_in_the_way = |executor: &&Executor| {
+            want.request.amounts().next().is_none()
+                || want.request.amounts().any(|(name, _)| executor.grant.resources.contains_key(name))
+        };
+        let is_enough = |executor: &Executor| {
+            let mut ledger = worker.ledger.clone();
+            ledger.release(&executor.grant);
+            ledger.free().fits(&want.request)
+        };
+        let mut in_the_way =
+            self.0.apps.executors_on(worker).map(|(_, executor)| executor).filter(is_in_the_way).peekable();
+        let is_any_device_free =
+            worker.ledger.usage().any(|(name, it)| it.used < it.total && want.request.resources.contains_key(name));
+        want.least == 1 && !is_any_device_free && in_the_way.peek().is_some() && in_the_way.all(is_enough)
+    }
+
     /// When the worker has all the room that it can have for the bucket, if the time limits of what runs there tell.
     /// Jobs and what is being stopped are taken to leave at once.
     pub(super) fn clear_at(self, id: &WorkerId, claimant: Claimant<'_>) -> Option<Timestamp> {
@@ -76,12 +95,15 @@ impl Planner<'_> {
     }
 
     /// Workers that could serve: first those that are known to be clear soonest, then those with the least in the way.
-    fn candidates(self, claimant: Claimant<'_>, spare: usize) -> Vec<WorkerId> {
+    fn candidates(self, claimant: Claimant<'_>, spare: usize, plan: &Plan) -> Vec<WorkerId> {
         let (workers, want) = (self.0.workers(), claimant.want);
         let mut candidates = Vec::new();
         for equals in workers.groups(&want.request) {
             if equals.availability().is_in_service() && equals.availability().total.fits(&want.request) {
-                let open = equals.iter().map(|(_, id)| id).filter(|id| !want.closed.covers_all_of(id));
+                let open = equals
+                    .iter()
+                    .map(|(_, id)| id)
+                    .filter(|id| !want.closed.covers_all_of(id) && !plan.by_worker.contains_key(*id));
                 candidates.extend(open.take(want.least as usize + spare + EQUALS_COMPARED).cloned());
             }
         }
@@ -101,10 +123,12 @@ impl Planner<'_> {
         claimant: Claimant<'_>,
         present: Option<&Reservation>,
         spare: usize,
+        plan: &Plan,
     ) -> Option<(BTreeSet<WorkerId>, bool)> {
-        let kept = present.map(|reservation| reservation.workers.clone()).unwrap_or_default();
+        let mut kept = present.map(|reservation| reservation.workers.clone()).unwrap_or_default();
+        kept.retain(|id| !plan.by_worker.contains_key(id));
         let others =
-            std::iter::once_with(|| self.candidates(claimant, spare)).flatten().filter(|id| !kept.contains(id));
+            std::iter::once_with(|| self.candidates(claimant, spare, plan)).flatten().filter(|id| !kept.contains(id));
         let all = kept.iter().cloned().chain(others).map(|id| (self.capacity_for(&id, claimant), id));
         let mut able = all.filter(|(room, _)| *room > 0);
         let (mut workers, mut room) = (BTreeSet::new(), 0);
@@ -118,7 +142,7 @@ impl Planner<'_> {
         let is_all = workers.len() < needed + spare;
         // Room that it has just been offered in vain is of no use to it.
         let was_offered =
-            |id: &&WorkerId| self.present().bucket_on(id).is_none_or(|it| it.priority < claimant.key.priority);
+            |id: &&WorkerId| self.present().bucket_on(id).is_none_or(|holder| claimant.key.outranks(holder));
         let is_useless = self.is_enough_without(workers.iter().filter(was_offered), claimant.want, |_, _| false);
         (!is_useless).then_some((workers, is_all))
     }

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::planner::Claimant;
 use super::{Plan, Reservation};
+use crate::User;
 use crate::accounts::ResourceVector;
 use crate::app::Application;
 use crate::attempt::Executor;
 use crate::ids::WorkerId;
 use crate::resources::Mib;
-use crate::scheduler::{Bucket, BucketKey, Planner, Turns};
+use crate::scheduler::{Bucket, BucketKey, Planner, Turns, order_each_users_own};
 use crate::workload::{Assignment, Want};
 
 /// For how many of one user's buckets jobs are asked to make way at one time.
@@ -30,8 +31,9 @@ impl<'a> Planner<'a> {
         let mut buckets: Vec<_> = open.filter(|(key, _)| !plan.by_bucket.contains_key(*key)).collect();
         // Those that have workers come first, or a job that has just made way would rank first and take them over.
         buckets.sort_by_cached_key(|(key, bucket)| {
-            (Reverse(key.priority), self.unspent(key, false).is_none(), self.0.turns.rank(key, bucket.head()))
+            (Reverse(key.priority.shared), self.unspent(key, false).is_none(), self.0.turns.rank(key, bucket.head()))
         });
+        order_each_users_own(&mut buckets, |(key, _)| (key.user.clone(), key.priority));
         let (mut tried, mut served) = (BTreeMap::<_, usize>::new(), Vec::new());
         for (key, bucket) in buckets {
             let tried = tried.entry(&key.user).or_default();
@@ -43,15 +45,7 @@ impl<'a> Planner<'a> {
             let workers = kept.unwrap_or_else(|| self.workers_to_clear(claimant, bucket, plan));
             if !workers.is_empty() {
                 let since = present.map_or(self.now(), |reservation| reservation.since);
-                let reservation = Reservation {
-                    workers,
-                    spare: BTreeSet::new(),
-                    is_exclusive: false,
-                    since,
-                    usable_at: None,
-                    is_spent: false,
-                };
-                plan.insert(key, reservation);
+                plan.insert(key, self.reservation(claimant, workers, since));
                 served.push((key, want));
             }
         }
@@ -71,16 +65,24 @@ impl<'a> Planner<'a> {
 
     /// Whether a job is to give devices up for a bucket that would take this much.
     ///
-    /// A user who holds something must still be the poorer one afterwards, or two would take turns for ever.
-    fn must_make_way(self, job: &Application, key: &BucketKey, more: &ResourceVector) -> bool {
-        let (priority, turns) = (self.queue().priority(job), self.0.turns);
-        if priority != key.priority || job.spec.user == key.user {
-            return priority < key.priority;
+    /// Whoever holds something must still be the poorer one afterwards, or two would take turns for ever.
+    pub(super) fn must_make_way(self, job: &Application, key: &BucketKey, more: &ResourceVector) -> bool {
+        let (Turns { accounts, sharing, .. }, jobs_key, user) = (self.0.turns, self.queue().key(job), &job.spec.user);
+        if !accounts.teams.are_teammates(user, &key.user) {
+            let held = job.executors_with_tasks().next().map(|(executor, _)| ResourceVector::from(&executor.grant));
+            if held.is_some_and(|held| accounts.teams.guarantees(user, &held)) {
+                return false;
+            } else if accounts.teams.has_quota_for(&key.user, more) {
+                return !jobs_key.outranks(key);
+            }
         }
-        let (theirs, mut ours) = (turns.standing(&job.spec.user), turns.accounts.held(&key.user));
-        let has_nothing = turns.accounts.dominant(&ours) == 0;
-        ours.add(more);
-        theirs > 0 && (has_nothing || turns.accounts.weighted(turns.sharing, &key.user, &ours) < theirs)
+        if key.outranks(&jobs_key) || jobs_key.outranks(key) || *user == key.user {
+            return key.outranks(&jobs_key);
+        }
+        let (theirs, mut ours) = (accounts.party(sharing, user, &key.user), accounts.party(sharing, &key.user, user));
+        let has_nothing = accounts.dominant(&ours.held) == 0;
+        ours.held.add(more);
+        !sharing.is_fifo && theirs.standing() > 0 && (has_nothing || ours.standing() < theirs.standing())
     }
 
     /// The jobs that must make way for the bucket, the first to do so first.
@@ -88,7 +90,9 @@ impl<'a> Planner<'a> {
         let least = self.0.amount_of(claimant.want);
         let mut jobs: Vec<_> =
             self.0.apps.running_jobs().filter(|job| self.must_make_way(job, claimant.key, &least)).collect();
-        jobs.sort_by_cached_key(|job| (self.queue().priority(job), Reverse(self.0.turns.standing(&job.spec.user))));
+        jobs.sort_by_cached_key(|job| {
+            (self.queue().priority(job).shared, Reverse(self.0.turns.standing(&job.spec.user)))
+        });
         jobs
     }
 
@@ -114,13 +118,21 @@ impl<'a> Planner<'a> {
             }
         }
 
-        let (mut ours, mut theirs) = (accounts.held(&key.user), BTreeMap::<_, ResourceVector>::new());
+        // What each user has been asked to give up so far.
+        let mut given = BTreeMap::<&User, ResourceVector>::new();
         for job in jobs {
             let user = &job.spec.user;
-            let theirs = theirs.entry(user).or_insert_with(|| accounts.held(user));
+            let (mut ours, mut theirs) =
+                (accounts.party(sharing, &key.user, user), accounts.party(sharing, user, &key.user));
+            let is_team_against_team = !accounts.teams.are_teammates(user, &key.user);
+            for (giver, amount) in &given {
+                ours.held.add(amount);
+                if *giver == user || (is_team_against_team && accounts.teams.are_teammates(giver, user)) {
+                    theirs.held.subtract(amount);
+                }
+            }
             for (Executor { worker: id, grant, .. }, _) in job.executors_with_tasks() {
-                let is_level = self.queue().priority(job) == key.priority
-                    && accounts.weighted(sharing, &key.user, &ours) >= accounts.weighted(sharing, user, theirs);
+                let is_level = !key.outranks(&self.queue().key(job)) && ours.standing() >= theirs.standing();
                 if room >= most || (room >= least && (is_level || workers.len() >= MOST_CLEARED)) {
                     break;
                 } else if workers.contains(id) || plan.by_worker.contains_key(id) {
@@ -130,8 +142,9 @@ impl<'a> Planner<'a> {
                 if more > 0 && (least > 1 || !self.0.workers().availability(id).takes(&want.request)) {
                     room += more;
                     workers.insert(id.clone());
-                    ours.add(&grant.into());
-                    theirs.subtract(&grant.into());
+                    ours.held.add(&grant.into());
+                    theirs.held.subtract(&grant.into());
+                    given.entry(user).or_default().add(&grant.into());
                 }
             }
         }

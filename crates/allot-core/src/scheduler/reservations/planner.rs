@@ -1,11 +1,11 @@
 //! Planning the reservations anew, from a view of the cluster.
 
-use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Plan, REVIEW_EVERY, Reservation, Reservations};
+use crate::WorkerId;
 use crate::app::AppState;
-use crate::scheduler::{Bucket, BucketKey, Queue, View};
+use crate::scheduler::{Bucket, BucketKey, Queue, View, order_each_users_own};
 use crate::time::Uptime;
 use crate::workload::Want;
 
@@ -59,6 +59,26 @@ impl<'a> Planner<'a> {
         unspent.filter(passes_up).map(|(key, _)| key.clone()).collect()
     }
 
+    /// One that is not exclusive.
+    pub(super) fn reservation(self, claimant: Claimant<'_>, workers: BTreeSet<WorkerId>, since: Uptime) -> Reservation {
+        Reservation {
+            workers,
+            spare: BTreeSet::new(),
+            is_exclusive: false,
+            gathers_room: false,
+            since,
+            usable_at: None,
+            idle_until: BTreeMap::new(),
+            is_within_quota: self
+                .0
+                .turns
+                .accounts
+                .teams
+                .has_quota_for(&claimant.key.user, &self.0.amount_of(claimant.want)),
+            is_spent: false,
+        }
+    }
+
     pub(crate) fn plan(self) -> Plan {
         let mut plan = Plan::default();
         self.plan_exclusive(&mut plan);
@@ -72,27 +92,52 @@ impl<'a> Planner<'a> {
             let has_one = self.unspent(key, true).is_some();
             match self.overdue_at(key, bucket) {
                 Some(at) if at <= now || (has_one && bucket.cooldown_until() <= now) => {
-                    overdue.push(((Reverse(key.priority), !has_one, at, bucket.head()), key));
+                    let is_gathering = self.unspent(key, true).is_some_and(|reservation| reservation.gathers_room);
+                    let (rank, head) = self.0.turns.rank(key, bucket.head());
+                    overdue.push(((rank.priority, !is_gathering, rank, at, head), key));
                 }
                 Some(at) => plan.review_by(at),
                 None => {}
             }
         }
         overdue.sort_unstable();
+        order_each_users_own(&mut overdue, |(_, key)| (key.user.clone(), key.priority));
+        let teams = &self.0.turns.accounts.teams;
         for ((.., head), key) in overdue {
             let Some(want) = self.0.reservable_want(head) else { continue };
-            if plan.by_worker.keys().any(|worker| self.0.workers().availability(worker).total.fits(&want.request)) {
+            // Each reservation leaves devices idle, so all borrowers together have one, as a cluster without teams has.
+            let is_within_quota = teams.has_quota_for(&key.user, &self.0.amount_of(&want));
+            let is_rival = |holder: &BucketKey| {
+                !is_within_quota
+                    || (teams.are_teammates(&holder.user, &key.user) && plan.by_bucket[holder].is_within_quota)
+            };
+            let mut rivals = plan.by_worker.iter().filter(|(_, holder)| is_rival(holder));
+            if rivals.any(|(worker, _)| self.0.workers().availability(worker).total.fits(&want.request)) {
                 continue;
             }
             let (claimant, present) = (Claimant { key, want: &want }, self.unspent(key, true));
             let since = present.map_or(now, |reservation| reservation.since);
             let (spare, widens_at) = self.widening(since, self.0.turns.sharing.reserve_after);
-            let Some((workers, is_all)) = self.workers_to_reserve(claimant, present, spare) else { continue };
-            let mut times = workers.iter().filter(|_| want.least > 1).map(|id| self.clear_at(id, claimant));
-            let usable_at = times.try_fold(self.0.now.wall, |latest, time| Some(time?.max(latest)));
+            let Some((workers, is_all)) = self.workers_to_reserve(claimant, present, spare, plan) else { continue };
+            let gathers_room = present.is_some_and(|it| it.gathers_room)
+                || !workers.iter().all(|id| self.is_any_departure_enough(id, &want));
+            let clear_times: Vec<_> = workers.iter().map(|id| self.clear_at(id, claimant)).collect();
+            let mut needed_together = clear_times.iter().filter(|_| want.least > 1);
+            let usable_at = needed_together.try_fold(self.0.now.wall, |latest, time| Some((*time)?.max(latest)));
+            let idle_until = workers
+                .iter()
+                .zip(clear_times)
+                .filter_map(|(id, time)| Some((id.clone(), time.max(usable_at)?)))
+                .collect();
             plan.insert(
                 key,
-                Reservation { workers, spare: BTreeSet::new(), is_exclusive: true, since, usable_at, is_spent: false },
+                Reservation {
+                    is_exclusive: true,
+                    gathers_room,
+                    usable_at,
+                    idle_until,
+                    ..self.reservation(claimant, workers, since)
+                },
             );
             if !is_all {
                 plan.review_by(widens_at);

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::services::{is_service, served_workers};
 use super::{Driving, key, serving};
+use crate::Criteria;
 use crate::attempt::Executor;
 use crate::ids::WorkerId;
 use crate::pauses::PausesOfWork;
 use crate::placement::{Allowance, Avoid, DeviceKinds, DrivenDemand, left_under};
-use crate::resources::{Packing, Request};
+use crate::resources::{Grant, Packing, Request};
 use crate::workload::{Action, AppView, Launch, Purpose, Step, Turn, Want};
 
 const HAS_ROOM: &str = "placement chose a worker with room";
@@ -16,6 +17,8 @@ const HAS_ROOM: &str = "placement chose a worker with room";
 /// The executors of one profile that are still to be launched in this turn.
 pub(crate) struct Spread {
     profile: u32,
+    /// With the wishes that can be granted among its constraints.
+    demand: DrivenDemand,
     avoid: Avoid,
     /// The worker and the cores of each.
     planned: VecDeque<(WorkerId, u32)>,
@@ -25,25 +28,41 @@ pub(crate) struct Spread {
     served: BTreeSet<WorkerId>,
 }
 
+fn most_cores_allowed(app: AppView<'_>) -> u64 {
+    let allows = |cores| app.cx.entitlement.allows(&(&Grant { cores, ..Grant::default() }).into());
+    if allows(u32::MAX) {
+        return u64::MAX;
+    }
+    (0..u32::BITS)
+        .rev()
+        .fold(0, |cores: u32, bit| if allows(cores | 1 << bit) { cores | 1 << bit } else { cores })
+        .into()
+}
+
 impl Spread {
     fn new(app: AppView<'_>, profile: u32, demand: &DrivenDemand) -> Self {
-        let mut avoid = Driving::pauses(app).closed();
-        if demand.takes_one_share_of_each_device() {
-            for executor in serving(app.executors) {
-                avoid.add_devices(&executor.worker, &executor.grant);
-            }
-        }
-        let (allowance, served) = (Driving::allowance(app, profile, demand), served_workers(app.executors));
-        let mut planned = app.cx.placer.spread(demand, app.cx.policy, allowance, &avoid, &served);
+        let avoid = Driving::closed(app, demand);
+        let (mut allowance, served) = (Driving::allowance(app, profile, demand), served_workers(app.executors));
         let at_once = Driving::needed_at_once(app, profile, demand, allowance).1 as usize;
-        if planned.len() < at_once {
-            planned.clear();
+        if demand.executor_cores.is_none() {
+            // Its executors would take all the cores that they find, and so be larger than a quota of cores allows.
+            allowance.cores = allowance.cores.min(most_cores_allowed(app));
         }
-        Self { profile, avoid, planned: planned.into(), at_once, served: served.into_iter().cloned().collect() }
+        let plan = |criteria: &Criteria| {
+            let demand = DrivenDemand { criteria: criteria.clone(), ..demand.clone() };
+            let planned = app.cx.placer.spread(&demand, app.cx.policy, allowance, &avoid, &served);
+            (planned.len() >= at_once).then_some((demand, planned))
+        };
+        // If the places that it prefers hold only some of its executors, the rest follow in its next turn.
+        let planned =
+            demand.criteria.granting_wishes(&app.cx.policy.preferences, plan).or_else(|| plan(&demand.criteria));
+        let (demand, planned) = planned.unwrap_or_default();
+        Self { profile, demand, avoid, planned: planned.into(), at_once, served: served.into_iter().cloned().collect() }
     }
 
     /// The executors of the next launch, each after its service if that is new.
-    fn next(&mut self, app: AppView<'_>, demand: &DrivenDemand) -> Vec<Executor> {
+    fn next(&mut self, app: AppView<'_>) -> Vec<Executor> {
+        let demand = &self.demand;
         let (mut executors, mut ledgers) = (Vec::new(), BTreeMap::new());
         for (worker, cores) in self.planned.drain(..std::mem::replace(&mut self.at_once, 1)) {
             let ledger = ledgers.remove(&worker).unwrap_or_else(|| app.workers().known(&worker).ledger.clone());
@@ -106,11 +125,31 @@ impl Driving {
         })
     }
 
+    fn closed(app: AppView<'_>, demand: &DrivenDemand) -> Avoid {
+        let mut avoid = Self::pauses(app).closed();
+        if demand.takes_one_share_of_each_device() {
+            for executor in serving(app.executors) {
+                avoid.add_devices(&executor.worker, &executor.grant);
+            }
+        }
+        avoid
+    }
+
+    pub(in crate::workload) fn want_for_claim(&self, app: AppView<'_>) -> Option<Want> {
+        let is_short =
+            |(profile, demand): &(&u32, &DrivenDemand)| Self::allowance(app, **profile, demand).allows(demand);
+        let (want, (_, demand)) = (self.want(app)?, self.targets.iter().find(is_short)?);
+        // Where one executor changes what the next can have, room is cleared for as few as possible at a time.
+        let are_independent = demand.executor_cores.is_some() && !demand.takes_one_share_of_each_device();
+        let most = if are_independent { want.most } else { want.least.into() };
+        Some(Want { request: demand.first_executor(), most, closed: Self::closed(app, demand), ..want })
+    }
+
     /// The lowest profile comes first, as in Spark.
     pub(in crate::workload) fn plan(&self, app: AppView<'_>, turn: &mut Turn) -> Option<Launch> {
         loop {
             if let Some(spread) = turn.spread.as_mut().filter(|spread| !spread.planned.is_empty()) {
-                let executors = spread.next(app, &self.targets[&spread.profile]);
+                let executors = spread.next(app);
                 return Some(Launch { executors, purpose: Purpose::Plain });
             }
             let (profile, demand) = self.targets.iter().nth(turn.position)?;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::Gang;
+use crate::Criteria;
 use crate::attempt::Executor;
 use crate::ids::WorkerId;
-use crate::placement::{Avoid, DeviceKinds};
+use crate::placement::{Avoid, DeviceKinds, Members};
 use crate::resources::Packing;
 use crate::resources::{Grant, Request};
 use crate::workers::Availability;
@@ -38,21 +39,41 @@ impl Gang {
         Want { request: Request::clone(&self.request), least: self.size, most: self.size.into(), closed, kinds }
     }
 
+    pub(crate) fn want_for_claim(&self, app: AppView<'_>) -> Want {
+        let mut want = self.want(app);
+        let choices = self.attempt.avoid.choices().into_iter().map(|failed| want.closed.union(&failed));
+        if let Some(avoid) = choices.into_iter().find(|avoid| self.waits_to_avoid(app, avoid)) {
+            want.closed = avoid;
+        }
+        want
+    }
+
     /// Whether a retry waits for room in another place, rather than go back to this one.
     pub(crate) fn waits_to_avoid(&self, app: AppView<'_>, avoid: &Avoid) -> bool {
         app.cx.now.awake < self.avoids_until && app.has_room_when_idle(self.members(), avoid)
     }
 
-    fn place(&self, app: AppView<'_>, tightest: WorkerId) -> Option<Vec<(WorkerId, Grant)>> {
+    fn place(
+        &self,
+        app: AppView<'_>,
+        request: &Request,
+        grown: Option<&BTreeSet<WorkerId>>,
+    ) -> Option<Vec<(WorkerId, Grant)>> {
         let suspected = app.cx.pauses.of(&self.work_key(app.spec)).suspected();
         if self.size == 1 && suspected.is_empty() && !self.is_particular() {
-            let grant = app.workers().availability(&tightest).free.choose(&self.request, Packing::BestFit).ok()?;
-            return Some(vec![(tightest, grant)]);
+            let worker = app.cx.placer.best(request, grown)?;
+            let grant = app.workers().availability(&worker).free.choose(request, Packing::BestFit).ok()?;
+            return Some(vec![(worker, grant)]);
+        } else if !app.cx.placer.has_room(request, grown) {
+            return None;
         }
         let (closed, doubted) = (self.closed(app), suspected.union(&self.attempt.failed_starts.all()));
         let place = |avoid: &Avoid| {
             let undoubted = Some(avoid.union(&doubted)).filter(|wider| wider != avoid);
-            undoubted.iter().chain([avoid]).find_map(|avoid| self.members().place(app.cx.placer, avoid))
+            undoubted
+                .iter()
+                .chain([avoid])
+                .find_map(|avoid| Members { request, size: self.size }.place(app.cx.placer, avoid))
         };
         for failed in self.attempt.avoid.choices().iter().filter(|failed| !failed.is_empty()) {
             let avoid = closed.union(failed);
@@ -68,7 +89,12 @@ impl Gang {
         if std::mem::replace(&mut turn.position, 1) > 0 {
             return None;
         }
-        let members = self.place(app, app.cx.placer.tightest(&self.request, grown)?)?;
+        let place = |criteria: &Criteria| self.place(app, &self.request.with(criteria), grown);
+        let members = self
+            .request
+            .criteria
+            .granting_wishes(&app.cx.policy.preferences, place)
+            .or_else(|| self.place(app, &self.request, grown))?;
         let executors = members.into_iter().map(|(worker, grant)| Executor::new(worker, grant, app.cx.now.wall));
         Some(Launch { executors: executors.collect(), purpose: Purpose::Plain })
     }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use super::turnover::Turnover;
 use crate::attempt::{Attempt, Exit};
 use crate::placement::Devices;
 use crate::resources::Grant;
@@ -25,6 +26,8 @@ pub enum Order {
     Recall(TaskSet),
     /// Give these tasks back, after stopping those that run.
     Kill(TaskSet),
+    /// The same, but with their command's stop signal.
+    Preempt(TaskSet),
 }
 
 /// One attempt that failed.
@@ -95,8 +98,14 @@ pub struct Assignment {
     pub results_bytes: u64,
     /// Whether it starts no more tasks.
     pub closing: bool,
+    /// The running tasks that it has been told to stop for other work.
+    pub preempted: TaskSet,
+    /// When it was last known to start a task. Need not be stored.
+    pub last_start: Uptime,
     /// About how many results a report brings. Need not be stored.
     pub pace: u64,
+    /// Need not be stored.
+    pub turnover: Turnover,
     /// Until when it keeps idle slots for a later stage. Need not be stored.
     pub lingers_until: Option<Uptime>,
     /// Whether it has slots beyond a limit on running tasks that was lowered. Need not be stored.
@@ -127,6 +136,7 @@ impl Assignment {
         let taken = taken.filter(|(_, tasks)| !tasks.is_empty()).map(|(it, tasks)| (it.clone(), tasks)).collect();
         self.tasks.retain(|_, ours| !ours.is_empty());
         self.running.retain(|task, _| !tasks.contains(*task));
+        self.preempted.extract(tasks);
         taken
     }
 

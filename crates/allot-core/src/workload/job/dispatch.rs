@@ -66,7 +66,10 @@ impl JobChange<'_, '_> {
         let most = MOST_AHEAD.min(4 * self.largest_order(stage));
         for &index in open {
             let view = self.view();
-            if view.pauses(stage).is_in_doubt(view.app.workers(), &view.executor(index).worker) {
+            let worker = &view.executor(index).worker;
+            if view.pauses(stage).is_in_doubt(view.app.workers(), worker)
+                || view.app.cx.entitlement.is_reserved_for_other(worker)
+            {
                 continue;
             }
             let it = self.assignment(index);

@@ -24,10 +24,19 @@ impl JobChange<'_, '_> {
         assignment.closing |= report.closing;
         if let results @ 1.. = report.finished.len() + report.failures.len() as u64 {
             assignment.pace = results.max(assignment.pace * 3 / 4);
+            assignment.turnover.note_ends(self.step.cx.now.awake, results, assignment.slots);
             ours.failed_starts.0.remove(&self.step.executors[index as usize].worker);
         }
         ours.finished += assignment.remove(&report.finished).iter().map(|(_, tasks)| tasks.len()).sum::<u64>();
+        let mut preempted = assignment.remove(&assignment.preempted.clone().extract(&report.returned));
+        for (attempt, _) in &mut preempted {
+            attempt.starts = attempt.starts.saturating_add(1);
+        }
+        ours.put_back(preempted);
         ours.put_back(assignment.remove(&report.returned));
+        if !report.started.is_empty() {
+            assignment.last_start = self.step.cx.now.awake;
+        }
         let is_ours = |task: &u32| assignment.tasks.values().any(|tasks| tasks.contains(*task));
         assignment.running.extend(report.started.into_iter().filter(|(task, _)| is_ours(task)));
         for failure in report.failures {

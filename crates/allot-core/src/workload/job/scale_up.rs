@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::JobChange;
+use super::turnover::Turnover;
+use crate::Criteria;
 use crate::attempt::{Attempt, Executor};
 use crate::ids::WorkerId;
 use crate::placement::{Avoid, DeviceKinds, left_under};
@@ -136,11 +138,29 @@ impl JobView<'_> {
         Some(Want { request, least: 1, most, closed: self.closed(stage), kinds: DeviceKinds::default() })
     }
 
+    pub(crate) fn want_for_claim(self) -> Option<Want> {
+        let (mut want, (stage, slots)) = (self.want()?, self.progress.wanted?);
+        let (headroom, slots_each) = (self.headroom(stage), self.job.stages()[stage].profile.slots_kept_for(1).max(1));
+        want.most = slots
+            .div_ceil(slots_each.into())
+            .min(headroom.executors)
+            .min(headroom.cores / u64::from(want.request.cores));
+        if let Some(attempt) = self.need(stage)?.retries {
+            let mildest = if self.has_other_place(stage, &attempt.avoid) {
+                Some(attempt.avoid)
+            } else {
+                self.acceptable_choices(stage, &attempt).pop()
+            };
+            want.closed = want.closed.union(&mildest.unwrap_or_default());
+        }
+        Some(want)
+    }
+
     /// A worker with room for the request. One that has failed the stage of late comes last.
     pub(super) fn place(self, stage: usize, request: &Request, avoid: &Avoid) -> Option<WorkerId> {
         let (placer, avoid) = (self.app.cx.placer, self.closed(stage).union(avoid));
         let undoubted = Some(avoid.union(&self.pauses(stage).suspected())).filter(|wider| *wider != avoid);
-        undoubted.iter().chain([&avoid]).find_map(|avoid| placer.tightest_avoiding(request, avoid))
+        undoubted.iter().chain([&avoid]).find_map(|avoid| placer.best_avoiding(request, avoid))
     }
 
     pub(crate) fn plan(self, turn: &mut Turn, grown: Option<&BTreeSet<WorkerId>>) -> Option<Launch> {
@@ -152,7 +172,7 @@ impl JobView<'_> {
             let (stage, profile) = (turn.position, &self.job.stages().get(turn.position)?.profile);
             turn.position += 1;
             let is_active = states.get_or_insert_with(|| self.progress.states(self.job))[stage] == StageState::Active;
-            let has_room = is_active && self.app.cx.placer.tightest(&profile.smallest_executor(), grown).is_some();
+            let has_room = is_active && self.app.cx.placer.has_room(&profile.smallest_executor(), grown);
             turn.growth = has_room.then(|| self.growth(stage)).flatten();
         }
     }
@@ -186,8 +206,15 @@ impl JobView<'_> {
         if growth.wanted == 0 || growth.headroom.executors == 0 {
             return None;
         }
-        let worker = self.place(stage, &profile.smallest_executor(), &growth.avoid)?;
-        let ledger = cx.placer.ledger_without(&worker, &self.closed(stage).union(&growth.avoid))?;
+        let smallest = profile.smallest_executor();
+        let place =
+            |criteria: &Criteria| Some((self.place(stage, &smallest.with(criteria), &growth.avoid)?, criteria.clone()));
+        let (worker, criteria) =
+            smallest.criteria.granting_wishes(&cx.policy.preferences, place).or_else(|| place(&smallest.criteria))?;
+        let mut ledger = cx.placer.ledger_without(&worker, &self.closed(stage).union(&growth.avoid))?;
+        if criteria != smallest.criteria {
+            ledger.bar_unsuited(&criteria);
+        }
         let mut room = ledger.free();
         room.cores = growth.headroom.cores.min(room.cores.into()) as u32;
         // Another worker may have better devices for the rest, if there may be another executor.
@@ -219,7 +246,8 @@ impl JobView<'_> {
 impl JobChange<'_, '_> {
     pub(crate) fn launched(&mut self, index: u32, TaskSlots { stage, slots, relaxed }: TaskSlots) {
         self.step.act(Action::Start(index));
-        self.progress.assignments.insert(index, Assignment::default());
+        let (last_start, turnover) = (self.now(), Turnover::starting_at(self.now()));
+        self.progress.assignments.insert(index, Assignment { last_start, turnover, ..Assignment::default() });
         self.order(index, Order::Begin(stage));
         self.order(index, Order::Keep(slots));
         if let Some((attempt, avoid)) = relaxed {

@@ -57,8 +57,16 @@ impl<'a> JobView<'a> {
         self.app.workers().known(&executor.worker).may_go_on(&executor.grant)
             && !self.app.is_held
             && !self.progress.assignments[&index].is_excess
-            && !self.app.cx.entitlement.must_leave(&executor.worker)
+            && !self.app.cx.entitlement.must_leave(index, executor)
+            && !self.could_outstay_reservation(index)
             && !self.app.cx.pauses.of(&self.key_of(index)).turns_out(&self.app.executor_id(index), executor)
+    }
+
+    /// A task that waits inside an executor would start later than its time limit was reckoned from.
+    fn could_outstay_reservation(self, index: u32) -> bool {
+        self.app.spec.task_time_limit.is_some()
+            && self.progress.assignments[&index].surplus() > 0
+            && self.app.cx.entitlement.is_reserved_for_other(&self.executor(index).worker)
     }
 
     pub(super) fn serving(self, stage: usize) -> impl Iterator<Item = (u32, &'a Assignment)> {

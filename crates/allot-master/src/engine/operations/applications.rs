@@ -1,5 +1,6 @@
 //! What users do with applications.
 
+use allot_config::TimeLimits;
 use allot_core::{AppId, Dependency, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::link_response::Message::RelayTicket;
@@ -51,7 +52,7 @@ impl Engine {
     ) -> Result<Accepted, Rejection> {
         caller.require(OWNERS, "Submit")?;
         let submission = &new.submission;
-        self.check_priority(caller, submission.priority)?;
+
         if !caller.may_handle(submission) {
             return Err(Rejection::OnlyADriver);
         }
@@ -68,17 +69,14 @@ impl Engine {
             self.reserve_space(&new)?;
         }
         self.cache_secrets(&new);
-        self.state.submit(self.now, new, dependencies, self.settings.on_worker_lost).map(Accepted::Stored)
+        self.state
+            .submit(self.now, new, dependencies, self.settings.on_worker_lost, self.time_limits_for(caller))
+            .map(Accepted::Stored)
     }
 
-    pub(super) fn check_priority(&self, caller: &Caller, priority: i32) -> Result<(), Rejection> {
-        let limit = self.settings.keyring.as_ref().and_then(|keyring| keyring.settings().max_priority);
-        match limit.filter(|_| !caller.is_admin()) {
-            Some(limit) if priority > caller.driver_priority.map_or(limit, |own| own.max(limit)) => {
-                Err(Rejection::PriorityTooHigh(limit))
-            }
-            _ => Ok(()),
-        }
+    /// Those that the caller's submissions and updates are held to.
+    pub(super) fn time_limits_for(&self, caller: &Caller) -> TimeLimits {
+        TimeLimits { max: self.settings.time_limits.max.filter(|_| !caller.is_admin()), ..self.settings.time_limits }
     }
 
     /// It may well be started in this very batch.
@@ -144,6 +142,7 @@ impl Handle {
     /// The application is the caller's, whatever owner the submission names.
     pub(crate) async fn submit(&self, caller: Caller, mut new: NewSubmission) -> Result<v1::Application, Rejection> {
         new.submission.owner = caller.owner();
+        new.submission.is_priority_granted = caller.may_grant(new.submission.priority);
         self.accept(caller, new).await
     }
 
@@ -196,9 +195,11 @@ impl Handle {
         caller: Caller,
         request: v1::RerunRequest,
     ) -> Result<v1::RerunResponse, Rejection> {
-        let app_id = request.app_id.clone();
+        let (app_id, has_new_priority) = (request.app_id.clone(), request.priority.is_some());
         let Rerun { request, has_new_environment } = self.request_for_rerun(caller.clone(), request).await?;
         let mut new = NewSubmission::validate(request).await?;
+        let is_callers_priority = has_new_priority || new.submission.owner.user == caller.token.user;
+        new.submission.is_priority_granted = is_callers_priority && caller.may_grant(new.submission.priority);
         // It runs under the caller's account, unless an administrator has it run again for someone else.
         if new.submission.owner.user == caller.token.user {
             new.submission.owner = caller.owner();

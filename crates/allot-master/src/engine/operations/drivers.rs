@@ -25,8 +25,11 @@ fn directions(app: &Application, request: DriveRequest) -> Result<Directions, Re
     let first = driving.targets.get(&0).cloned().unwrap_or_default();
     let targets = request.targets.into_iter().map(|target| target.read(&first));
     let (ready, stop, end) = (request.ready, request.stop, request.end.map(Exit::from));
+    let idle = request
+        .idle
+        .map(|idle| idle.indices.into_iter().filter(|index| (*index as usize) < app.executors.len()).collect());
     let directions =
-        Directions { targets: targets.collect::<Result<_, _>>()?, ready, stop, end, remark: request.remark };
+        Directions { targets: targets.collect::<Result<_, _>>()?, ready, stop, end, remark: request.remark, idle };
     let kept = driving.targets.iter().filter(|(id, _)| !directions.targets.contains_key(id));
     if kept.chain(&directions.targets).filter(|(_, it)| it.max_executors != Some(0)).count() > MAX_PROFILES {
         let problem = format!("executors of more than {MAX_PROFILES} profiles are wanted at once; use fewer profiles");

@@ -66,7 +66,7 @@ impl Stored for Driving {
             ending: optional(record.ending)?,
             ending_remark: record.ending_remark,
             remark: String::new(),
-            is_driver_connected: false,
+            ..Self::default()
         })
     }
 }

@@ -31,6 +31,7 @@ impl Stored for Order {
             Self::Run(tasks, attempt) => Kind::Run(batch_to_record(attempt, tasks)),
             Self::Recall(tasks) => Kind::Recall(tasks.to_string()),
             Self::Kill(tasks) => Kind::Kill(tasks.to_string()),
+            Self::Preempt(tasks) => Kind::Preempt(tasks.to_string()),
         };
         OrderRecord { kind: Some(kind) }
     }
@@ -42,6 +43,7 @@ impl Stored for Order {
             Kind::Run(batch) => batch_from_record(batch).map(|(attempt, tasks)| Self::Run(tasks, attempt))?,
             Kind::Recall(tasks) => Self::Recall(tasks.parse()?),
             Kind::Kill(tasks) => Self::Kill(tasks.parse()?),
+            Kind::Preempt(tasks) => Self::Preempt(tasks.parse()?),
         })
     }
 }
@@ -59,6 +61,7 @@ impl Stored for Assignment {
             orders: self.orders.iter().map(Stored::to_record).collect(),
             results_bytes: self.results_bytes,
             closing: self.closing,
+            preempted: self.preempted.to_string(),
         }
     }
 
@@ -72,6 +75,7 @@ impl Stored for Assignment {
             orders: list::<Order, _>(record.orders)?,
             results_bytes: record.results_bytes,
             closing: record.closing,
+            preempted: record.preempted.parse()?,
             ..Self::default()
         })
     }

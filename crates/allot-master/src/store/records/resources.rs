@@ -156,7 +156,8 @@ impl Stored for Criteria {
             Link::Numa => stored::Link::Numa,
         };
         let constraints = self.constraints.iter().map(ToString::to_string).collect();
-        CriteriaRecord { constraints, alike: self.alike, link: link.into() }
+        let preferences = self.preferences.iter().map(ToString::to_string).collect();
+        CriteriaRecord { constraints, alike: self.alike, link: link.into(), preferences }
     }
 
     fn from_record(record: CriteriaRecord) -> Result<Self, Damage> {
@@ -167,6 +168,7 @@ impl Stored for Criteria {
             stored::Link::Switch => Link::Switch,
             stored::Link::Numa => Link::Numa,
         };
-        Ok(Self { constraints, alike: record.alike, link })
+        let preferences = record.preferences.iter().map(|text| text.parse()).collect::<Result<_, _>>()?;
+        Ok(Self { constraints, alike: record.alike, link, preferences })
     }
 }

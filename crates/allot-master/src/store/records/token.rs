@@ -17,7 +17,8 @@ impl Stored for IssuedToken {
             Role::Admin => stored::Role::Admin,
             Role::Worker => stored::Role::Worker,
         };
-        let Token { name, role: _, user, account, created_unix_ms, expires_unix_ms, created_by } = self.token.clone();
+        let Token { name, role: _, user, account, created_unix_ms, expires_unix_ms, created_by, team: _ } =
+            self.token.clone();
         let token =
             TokenDetails { name, role: role.into(), user, account, created_unix_ms, expires_unix_ms, created_by };
         TokenRecord { token: Some(token), hash: self.hash.clone(), renewals: self.renewals }
@@ -33,7 +34,16 @@ impl Stored for IssuedToken {
             stored::Role::Admin => Role::Admin,
             stored::Role::Worker => Role::Worker,
         };
-        let token = Token { name, role: role.into(), user, account, created_unix_ms, expires_unix_ms, created_by };
+        let token = Token {
+            name,
+            role: role.into(),
+            user,
+            account,
+            created_unix_ms,
+            expires_unix_ms,
+            created_by,
+            team: String::new(),
+        };
         Ok(Self { token, hash, renewals })
     }
 }

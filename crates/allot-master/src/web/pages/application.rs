@@ -54,7 +54,9 @@ impl Shown {
         facts([
             ("Id", app.id.clone()),
             ("User", app.user.clone()),
+            ("Team", app.team.clone()),
             ("Request", words::request(app)),
+            ("Preemptible", if app.preemptible { "yes".into() } else { String::new() }),
             ("Priority", if app.priority == 0 { String::new() } else { app.priority.to_string() }),
             ("Submitted", rfc3339(app.submitted_unix_ms)),
             ("Started", time(app.started_unix_ms)),
@@ -159,6 +161,11 @@ impl Shown {
         }
     }
 
+    fn changes(&self) -> Markup {
+        let row = |entry: &v1::ChangeEntry| [text(rfc3339(entry.unix_ms)), text(words::change(entry))];
+        html! { section #changes { h2 { "Changes" } (table(["When", "What"], self.app.changes.iter().map(row))) } }
+    }
+
     fn render(&self) -> Markup {
         let (app, driven) = (&self.app, self.app.driven.as_ref());
         html! {
@@ -179,6 +186,7 @@ impl Shown {
                 @if !app.argv.is_empty() { pre #command { (plain(&words::shortened(&words::command_line(&app.argv), 10_000))) } }
                 @if let Some(job) = &app.job { (self.job(job)) }
                 @if !app.executors.is_empty() { (self.timeline()) }
+                @if !app.changes.is_empty() { (self.changes()) }
             }
         }
     }

@@ -178,11 +178,16 @@ impl Engine {
 
     fn update(&mut self, change: &Change, id: &AppId, update: &v1::Update) -> Result<String, Rejection> {
         let app = self.state.find(id.as_str())?;
-        if let Some(priority) = update.priority.filter(|priority| *priority > app.spec.priority) {
-            self.check_priority(&change.caller, priority)?;
-        }
         let mut submission = self.state.submission(app).into_owned();
         let done = submission.update(update).map_err(|problem| change.refusal(id, problem))?;
+        if let Some(priority) = update.priority {
+            submission.is_priority_granted =
+                change.caller.may_grant(priority) || (app.spec.is_priority_granted && priority <= app.spec.priority);
+        }
+        let limits_before = self.state.submission(app).time_limits_ms();
+        submission
+            .check_longer_limits(&limits_before, self.time_limits_for(&change.caller))
+            .map_err(|problem| change.refusal(id, problem))?;
         if let Some(TimeLimit::TimeLimitMs(limit @ 1..)) = update.time_limit {
             let gangs = app.stage_gangs().filter_map(|gang| self.state.cluster.application(gang.number()));
             for app in gangs.chain([app]) {
