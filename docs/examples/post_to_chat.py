@@ -19,9 +19,15 @@ URL_FILE = Path("/etc/allot/webhook.url")
 LONG_RUN_MS = 10 * 60 * 1000
 
 
-def about_application(event: dict[str, Any]) -> str | None:
+def is_worth_posting(event: dict[str, Any]) -> bool:
+    if event["event"] != "application_ended":
+        return bool(event["event"] == "application_idle")
     ran_ms = event["ended_unix_ms"] - (event["started_unix_ms"] or event["ended_unix_ms"])
-    if event["state"] == "killed" or (event["state"] == "finished" and ran_ms < LONG_RUN_MS):
+    return bool(event["state"] == "failed" or (event["state"] == "finished" and ran_ms >= LONG_RUN_MS))
+
+
+def about_application(event: dict[str, Any]) -> str | None:
+    if not is_worth_posting(event):
         return None
     owner = f" of {event['user']}" if event["user"] else ""
     return f"{event['name']} ({event['id']}){owner}: {event['state']}, {event['reason']}"
@@ -35,9 +41,7 @@ def about_machine(event: dict[str, Any]) -> str:
 
 def main() -> None:
     event = json.load(sys.stdin)
-    if event["event"] == "application_started":
-        return
-    text = about_application(event) if event["event"] == "application_ended" else about_machine(event)
+    text = about_application(event) if event["event"].startswith("application_") else about_machine(event)
     if text is None:
         return
     url = os.environ.get("ALLOT_WEBHOOK_URL") or URL_FILE.read_text().strip()
