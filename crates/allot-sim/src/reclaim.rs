@@ -37,6 +37,8 @@ pub(crate) struct Reclaim {
     pub(crate) phase: Phase,
     /// How many victims there may have been by now, in all.
     most_victims: u64,
+    /// How many GPUs the owner asks for.
+    needed: u64,
 }
 
 impl Reclaim {
@@ -47,6 +49,10 @@ impl Reclaim {
 
 fn is_full(cluster: &Cluster) -> bool {
     cluster.totals().resources.get(&ResourceName::gpu()).is_some_and(|(gpus, _)| gpus.used == gpus.total)
+}
+
+fn has_lost_worker(cluster: &Cluster) -> bool {
+    cluster.workers("").any(|(_, worker)| worker.presence() == Presence::Lost)
 }
 
 fn endless(mut request: SubmitRequest) -> SubmitRequest {
@@ -71,7 +77,7 @@ impl World {
             };
             self.users.submit(self.now, endless(request));
         }
-        self.reclaim = Reclaim { phase: Phase::Filling, most_victims: self.judge.preemptions.count };
+        self.reclaim = Reclaim { phase: Phase::Filling, most_victims: self.judge.preemptions.count, needed: 0 };
     }
 
     fn submit_owners_work(&mut self) {
@@ -80,7 +86,8 @@ impl World {
             self.now,
             endless(SubmitRequest { gang_size, ..flood::command(OWNER.into(), OWNER, &gpus.to_string()) }),
         );
-        self.reclaim.most_victims += u64::from(gpus * gang_size.max(1));
+        self.reclaim.needed = u64::from(gpus * gang_size.max(1));
+        self.reclaim.most_victims += self.reclaim.needed;
         self.reclaim.phase = Phase::Claiming { since: self.now, crashes: self.rng.bool() };
     }
 
@@ -89,6 +96,10 @@ impl World {
             return Ok(());
         }
         let (now, victims) = (self.now, self.judge.preemptions.count);
+        // A claim ends with any of its workers, and one that is slow to find the new leader is lost.
+        if matches!(self.reclaim.phase, Phase::Claiming { .. }) && self.cluster().is_some_and(has_lost_worker) {
+            self.reclaim.most_victims = victims + self.reclaim.needed;
+        }
         if victims > self.reclaim.most_victims {
             return Err(match self.reclaim.phase {
                 Phase::Claiming { .. } => "there are more victims than the owner of the quota needs".into(),
@@ -108,7 +119,7 @@ impl World {
         match (self.reclaim.phase, owners_work) {
             (Phase::Filling, _) if is_full(cluster) && self.users.are_answered() => self.submit_owners_work(),
             (Phase::Claiming { .. }, Some(app)) if app.started_at.is_some() => {
-                self.reclaim = Reclaim { phase: Phase::Watching { until: now + WATCH }, most_victims: victims };
+                (self.reclaim.phase, self.reclaim.most_victims) = (Phase::Watching { until: now + WATCH }, victims);
             }
             (Phase::Claiming { since, .. }, Some(app)) if now > since + BOUND => {
                 return Err(format!(
