@@ -265,17 +265,7 @@ impl Work {
 }
 
 impl Command {
-    fn check_stop_signal(&self) -> Result<(), BadInput> {
-        if self.time_limit.is_none() && self.stop_signal.is_some_and(|stop| stop.lead_ms > 0) {
-            return Err(BadInput(
-                "the signal is to come ahead of a time limit, and there is none; give one, or leave the @ out".into(),
-            ));
-        }
-        Ok(())
-    }
-
     fn prepare(self, shared: &v1::Command, request: Request) -> Result<Prepared, BadInput> {
-        self.check_stop_signal()?;
         let retries = self.retries;
         let command = v1::Command::from(self).on_top_of(Some(shared));
         Invocation::try_from(&command)?;
@@ -294,7 +284,6 @@ impl Command {
 
 impl Job {
     fn prepare(self, shared: v1::Command) -> Result<Prepared, BadInput> {
-        self.stages.iter().try_for_each(|stage| stage.command.check_stop_signal())?;
         let job = v1::Job::from(self);
         if job.encoded_len() + shared.encoded_len() + SPARE_BYTES > MAX_SUBMISSION_BYTES {
             let limit_mib = MAX_SUBMISSION_BYTES >> 20;

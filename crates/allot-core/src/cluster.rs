@@ -252,6 +252,10 @@ impl Cluster {
         self.apps.before(end)
     }
 
+    pub fn max_user_priority(&self) -> i32 {
+        self.policy.sharing.max_user_priority
+    }
+
     pub fn count(&self, state: AppState) -> usize {
         self.apps.count(state)
     }

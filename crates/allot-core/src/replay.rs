@@ -183,7 +183,8 @@ impl Run<'_> {
             }
             (Goal::Stop, Some(end)) => {
                 self.ends.remove(&(end, executor.app.clone()));
-                (progress.remaining, progress.ends_at) = (end - self.now + self.replay.preemption_cost, None);
+                let remaining = (end - self.now).saturating_add(self.replay.preemption_cost);
+                (progress.remaining, progress.ends_at) = (remaining.min(self.trace[progress.position].duration), None);
                 progress.preemptions += 1;
             }
             _ => {}

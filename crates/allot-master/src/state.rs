@@ -127,6 +127,7 @@ impl State {
             return Err(Rejection::NotYours(driver.id.to_string()));
         }
         submission.apply_time_limits(time_limits).map_err(Rejection::Invalid)?;
+        submission.check_stop_signals().map_err(Rejection::Invalid)?;
         let conditions = StartConditions { is_held: submission.hold, dependencies };
         self.cluster.submit_with(now, self.next_id(now), submission.app_spec(site_choice), conditions)?;
         Ok(self.keep(NewSubmission { submission, blobs }))

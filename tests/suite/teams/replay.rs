@@ -38,7 +38,15 @@ fn with_quotas_the_borrower_waits_instead_and_pays_for_the_preemption() {
 fn work_that_cannot_run_is_counted_and_explained() {
     let ended = replay(TRACE, "--machines 1:gpu=8 --limit bo:gpu=2");
     ended.says(0, &["the limit of team bo is 2 gpu"]);
-    assert_eq!(column(&ended.json(), "never_ran"), json!([0, 1]));
+    let report = ended.json();
+    assert_eq!(column(&report, "never_ran"), json!([0, 1]));
+    assert_eq!(column(&report, "mean_wait_ms"), json!([0, null]));
+}
+
+#[test]
+fn a_preemption_loses_no_more_work_than_was_done() {
+    let report = replay(TRACE, "--machines 1:gpu=8 --quota bo:gpu=4 --preemptible --preemption-cost 10h").json();
+    assert_eq!(report["all"]["longest_wait_ms"], 1_200_000);
 }
 
 #[test]

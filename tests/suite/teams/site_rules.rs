@@ -57,3 +57,23 @@ fn a_preference_of_the_user_replaces_that_of_the_site_for_every_kind() {
         assert_eq!([place(&[]), place(&["--prefer", "rack=c"])], [&*workers[1].id, &*workers[2].id], "{kind:?}");
     }
 }
+
+#[test]
+fn a_signal_can_come_ahead_of_the_default_time_limit() {
+    let cluster = Cluster::new(LIMITS);
+    let _worker = cluster.worker("w", 0, "");
+    for (kind, _) in KINDS {
+        let run = |signal| cluster.allot(&[&["run"], kind, &["--signal", signal, "true"]].concat());
+        run("USR1@5min").ok();
+        run("USR1@1h").says(125, &["shorter than the time limit of 1h"]);
+    }
+}
+
+#[test]
+fn a_user_cannot_lose_an_administrators_priority_by_raising_it() {
+    let cluster = Cluster::new("");
+    let (_worker, ana) = (cluster.worker("w", 0, ""), cluster.user("ana"));
+    let id = cluster.detach_as(&ana, &["--hold"], "true");
+    cluster.allot(&["update", &id, "--priority", "10"]).ok();
+    cluster.with(&ana, &["update", &id, "--priority", "11"]).says(2, &["an administrator gave it priority 10"]);
+}

@@ -127,8 +127,16 @@ impl ChangeArgs {
     }
 }
 
+fn is_being_stopped(app: &Application) -> bool {
+    let mut live = app.executors.iter().filter(|executor| executor.exit.is_none()).peekable();
+    live.peek().is_some() && live.all(|executor| executor.cause() == v1::Cause::Preempted)
+}
+
 pub(super) async fn hold(client: &Client, args: ChangeArgs) -> anyhow::Result<u8> {
     args.report(&args.send(client, Action::Hold(true)).await?, "held", |app| match app.state() {
+        v1::ApplicationState::Running if is_being_stopped(app) => {
+            format!("{0} is held, and was already told to stop; `allot release {0}` lets it start again", app.id)
+        }
         v1::ApplicationState::Running if app.job.is_none() && app.driven.is_none() => {
             format!("{0} is held and goes on running; `allot requeue {0}` stops it until it is released", app.id)
         }
@@ -148,7 +156,8 @@ pub(super) async fn requeue(client: &Client, args: ChangeArgs) -> anyhow::Result
 }
 
 fn last_change(app: &Application) -> String {
-    format!("{}: {}", app.id, app.changes.last().map_or("nothing has changed", |change| &change.action))
+    let by_a_user = app.changes.iter().rfind(|change| change.user != allot_core::SCHEDULER);
+    format!("{}: {}", app.id, by_a_user.map_or("nothing has changed", |change| &change.action))
 }
 
 pub(super) async fn update(client: &Client, args: UpdateArgs) -> anyhow::Result<u8> {

@@ -118,16 +118,17 @@ struct Row {
     name: Option<String>,
     finished: usize,
     never_ran: usize,
-    mean_wait_ms: u128,
-    p95_wait_ms: u128,
-    longest_wait_ms: u128,
+    mean_wait_ms: Option<u128>,
+    p95_wait_ms: Option<u128>,
+    longest_wait_ms: Option<u128>,
     preemptions: u64,
 }
 
 impl Row {
     fn new(name: Option<String>, fates: &[&Fate]) -> Self {
         let Waits { count, mean, high, longest, preemptions } = fates.iter().copied().collect();
-        let [mean_wait_ms, p95_wait_ms, longest_wait_ms] = [mean, high, longest].map(|wait| wait.as_millis());
+        let [mean_wait_ms, p95_wait_ms, longest_wait_ms] =
+            [mean, high, longest].map(|wait| (count > 0).then_some(wait.as_millis()));
         Self {
             name,
             finished: count,
@@ -165,7 +166,8 @@ impl Report {
     fn table(&self) -> String {
         let row = |row: &Row| {
             let name = row.name.as_deref().map_or("(all)", |name| if name.is_empty() { "-" } else { name });
-            let waits = [row.mean_wait_ms, row.p95_wait_ms, row.longest_wait_ms].map(|ms| clock((ms / 1000) as u64));
+            let waits = [row.mean_wait_ms, row.p95_wait_ms, row.longest_wait_ms]
+                .map(|ms| ms.map_or("-".into(), |ms| clock((ms / 1000) as u64)));
             [name.into(), row.finished.to_string(), row.never_ran.to_string()]
                 .into_iter()
                 .chain(waits)

@@ -6,8 +6,8 @@ use allot_client::Client;
 use allot_core::Amounts;
 use allot_proto::v1;
 use allot_proto::words::{amounts, joined, percent, quota, shortened};
+use clap::Subcommand;
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Subcommand, value_parser};
 use serde::Serialize;
 
 use crate::output::{Format, console, json, tables};
@@ -27,7 +27,7 @@ pub(super) enum TeamCommand {
         #[arg(long, value_name = "NAME=N,...")]
         limit: Option<Amounts>,
         /// Its weight in the fair share of what is above the quotas [default for a new team: 1]
-        #[arg(long, value_name = "W", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+        #[arg(long, value_name = "W", value_parser = weight, allow_negative_numbers = true)]
         weight: Option<u32>,
         /// Users who join it with their running work, and so leave any other team
         #[arg(long, value_name = "USER,...", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
@@ -47,6 +47,10 @@ pub(super) enum TeamCommand {
         #[command(flatten)]
         format: Format,
     },
+}
+
+fn weight(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|weight| *weight > 0).ok_or("write a whole number of 1 or more")
 }
 
 #[derive(Serialize)]

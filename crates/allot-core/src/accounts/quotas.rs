@@ -217,6 +217,16 @@ impl TeamAccounts {
         self.is_within_quota(user, more, |more| more)
     }
 
+    /// Whether the firm work of the user's team would be within its quota with this as well.
+    pub(crate) fn has_quota_for_firm(&self, user: &str, more: &ResourceVector) -> bool {
+        let Some(account) = self.of(user) else { return false };
+        let mut parts = self.counted(account, more).peekable();
+        parts.peek().is_some()
+            && parts.all(|(dimension, part)| {
+                account.firm.get(dimension).saturating_add(part) <= account.quota_of(dimension)
+            })
+    }
+
     /// Whether this, which the user holds, is guaranteed because their team is within its quota.
     pub(crate) fn guarantees(&self, user: &str, held: &ResourceVector) -> bool {
         self.is_within_quota(user, held, |_| 0)

@@ -16,7 +16,7 @@ pub(crate) struct Party<'a> {
     pub(crate) held: ResourceVector,
     pub(crate) past_use: u128,
     /// Its quota as a share of the cluster. Only use above that counts.
-    quota: u128,
+    pub(crate) quota: u128,
     pub(crate) weight: u32,
 }
 

@@ -107,8 +107,11 @@ impl FromStr for Amounts {
                     .0
                     .into(),
                 _ => amount
-                    .parse()
-                    .map_err(|_| format!("{kind} is {}; write a whole number, such as 8", quoted(amount)))?,
+                    .parse::<u32>()
+                    .map_err(|_| {
+                        format!("{kind} is {}; write a whole number up to {}, such as 8", quoted(amount), u32::MAX)
+                    })?
+                    .into(),
             };
             if amounts.insert(kind.clone(), amount).is_some() {
                 return Err(format!("{kind} is named twice; give one amount"));

@@ -121,7 +121,7 @@ impl Explainer<'_> {
                 _ => {}
             }
         }
-        if priority.shared < priority.own && self.view.turns.queue.has_several_users() {
+        if priority.shared < priority.own {
             lines.push(format!(
                 "its priority counts as {} against other users (spark.allot.scheduler.maxUserPriority)",
                 priority.shared

@@ -115,6 +115,9 @@ impl<'a> Explainer<'a> {
                     fine_percent(us.past_use)
                 );
             }
+            if them.quota > 0 || us.quota > 0 {
+                cause += "; only use above a team's quota counts";
+            }
             cause
         } else {
             "which came first".into()

@@ -384,3 +384,13 @@ fn a_user_cannot_keep_a_card_from_others_by_preempting_their_own_work() {
     sim.try_spec(Demand::command(gpus("1")), AppSpec { is_priority_granted: false, ..preemptible("hog", 1) }).unwrap();
     assert_eq!(sim.victims(), []);
 }
+
+#[test]
+fn firm_work_within_the_quota_takes_the_place_of_what_its_own_team_has_borrowed_and_of_no_more() {
+    let mut sim = halves(&[4]);
+    let _ = [sim.borrow("a", "1"), sim.borrow("a", "1"), sim.borrow("a", "1"), sim.by("b", "1")];
+    let [first, second] = ["a2"; 2].map(|user| sim.by(user, "1"));
+    sim.pass(3600);
+    assert!(sim.why(&first).contains("preempted to make room for it"), "{}", sim.why(&first));
+    assert_eq!(sim.victims().len(), 1, "{}", sim.why(&second));
+}

@@ -1,5 +1,7 @@
 //! Changes to the teams.
 
+use std::collections::BTreeSet;
+
 use allot_core::{Amounts, Moment, TeamName, User, quoted};
 use allot_proto::v1;
 
@@ -28,6 +30,10 @@ impl State {
         }
         team.weight = request.weight.unwrap_or(team.weight);
         team.check().map_err(Rejection::Invalid)?;
+        let leaving: BTreeSet<_> = request.remove_members.iter().collect();
+        if let Some(user) = request.add_members.iter().find(|user| leaving.contains(user)) {
+            return Err(Rejection::Invalid(format!("{} is both added and removed; name the user once", quoted(user))));
+        }
         for user in request.add_members {
             team.members.insert(checked("a user", user)?.into());
         }

@@ -223,9 +223,16 @@ impl Submission {
 
     /// The longest time by which a signal comes ahead of a time limit.
     pub(crate) fn lead_ms(&self) -> u64 {
-        let Some(work) = self.job() else { return self.executor_command().map_or(0, v1::Command::lead_ms) };
+        self.leads_ms().into_iter().max().unwrap_or(0)
+    }
+
+    /// In the order of [`Self::time_limits_ms`].
+    pub(super) fn leads_ms(&self) -> Vec<u64> {
+        let Some(work) = self.job() else {
+            return self.executor_command().into_iter().map(v1::Command::lead_ms).collect();
+        };
         let signal_of = |stage| work.commands_of(stage).find_map(|command| command.stop_signal);
-        (0..work.submitted.stages.len()).filter_map(signal_of).map(|stop| stop.lead_ms).max().unwrap_or(0)
+        (0..work.submitted.stages.len()).map(|stage| signal_of(stage).map_or(0, |stop| stop.lead_ms)).collect()
     }
 
     /// That of its command, or of each stage. 0 is none.

@@ -33,6 +33,21 @@ impl Submission {
         self.time_limits_ms().into_iter().try_for_each(|limit| check(limit, site))
     }
 
+    /// To be called once it has the site's default.
+    pub(crate) fn check_stop_signals(&self) -> Result<(), String> {
+        match self.leads_ms().into_iter().zip(self.time_limits_ms()).find(|(lead, limit)| *lead > 0 && lead >= limit) {
+            None => Ok(()),
+            Some((_, 0)) => {
+                Err("the signal is to come ahead of a time limit, and there is none; give one, or leave the @ out"
+                    .into())
+            }
+            Some((_, limit)) => Err(format!(
+                "the signal would be sent at the start; make the time after @ shorter than the time limit of {}",
+                words::duration(limit)
+            )),
+        }
+    }
+
     /// For an update. A limit that is above the maximum already may still be shortened.
     pub(crate) fn check_longer_limits(&self, before: &[u64], site: TimeLimits) -> Result<(), String> {
         let endless = |limit: u64| if limit == 0 { u64::MAX } else { limit };

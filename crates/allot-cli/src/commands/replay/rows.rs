@@ -62,7 +62,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub(super) fn read(text: &str) -> Result<Vec<TracedWork>, String> {
-    let mut reader = ReaderBuilder::new().trim(Trim::All).from_reader(text.as_bytes());
+    let mut reader = ReaderBuilder::new().trim(Trim::All).flexible(true).from_reader(text.as_bytes());
     let header: Vec<_> = reader.headers().map_err(|error| error.to_string())?.iter().map(str::to_lowercase).collect();
     if let Some(missing) = REQUIRED.iter().find(|column| !header.iter().any(|name| name == *column)) {
         let found = quoted(&header.join(","));
@@ -76,6 +76,13 @@ pub(super) fn read(text: &str) -> Result<Vec<TracedWork>, String> {
         let cells = &cells.map_err(|error| error.to_string())?;
         if cells.iter().any(|cell| !cell.is_empty()) {
             let line = cells.position().map_or(0, csv::Position::line);
+            if cells.len() != header.len() {
+                return Err(format!(
+                    "line {line} has {} cells and the header has {}; correct it",
+                    cells.len(),
+                    header.len()
+                ));
+            }
             trace.push(Row { header: &header, cells }.work().map_err(|problem| format!("line {line}: {problem}"))?);
         }
     }

@@ -62,7 +62,7 @@ struct Prospects {
 }
 
 /// What claimants have in common if the same room suits them.
-type Likeness = (User, Priority, [bool; 2], Request, u32, Avoid);
+type Likeness = (User, Priority, [bool; 3], Request, u32, Avoid);
 
 pub(crate) struct Preemptor<'a> {
     view: View<'a>,
@@ -90,7 +90,14 @@ fn entitled_buckets<'a>(view: View<'a>) -> Vec<(&'a BucketKey, &'a Bucket)> {
         }
         let has_quota = turns.accounts.teams.of(&key.user).is_some_and(|team| !team.quota.is_empty());
         let is_within_quota = || {
-            view.want(head).is_some_and(|want| turns.accounts.teams.has_quota_for(&key.user, &view.amount_of(&want)))
+            let teams = &turns.accounts.teams;
+            view.want(head).map(|want| view.amount_of(&want)).is_some_and(|amount| {
+                if key.is_preemptible {
+                    teams.has_quota_for(&key.user, &amount)
+                } else {
+                    teams.has_quota_for_firm(&key.user, &amount)
+                }
+            })
         };
         lowest.is_some_and(|lowest| key.priority.is_above(lowest, false))
             || lowest_of_user.get(&key.user).is_some_and(|lowest| key.priority.is_above(*lowest, true))
@@ -188,9 +195,18 @@ impl<'a> Preemptor<'a> {
 
     fn claimant(&self, app: &'a Application) -> Option<Claimant<'a>> {
         let want = self.view.ask(app, |own| app.workload.want_for_claim(own))?;
-        let is_within_quota = self.outlook.accounts.teams.has_quota_for(&app.spec.user, &self.view.amount_of(&want));
-        let key = self.view.turns.queue.key(app);
-        Some(Claimant { app, priority: key.priority, key, want, is_within_quota, awaits_short_tasks: true })
+        let (key, amount) = (self.view.turns.queue.key(app), self.view.amount_of(&want));
+        let mut claimant = Claimant {
+            app,
+            priority: key.priority,
+            key,
+            want,
+            is_within_quota: false,
+            replaces_borrowing: false,
+            awaits_short_tasks: true,
+        };
+        claimant.weigh(&self.outlook.accounts, &amount);
+        Some(claimant)
     }
 
     /// Whether the room would go to another user if the claimant's own work ended by itself.
@@ -288,8 +304,7 @@ impl<'a> Preemptor<'a> {
         while (draft.claim.grants.len() as u64) < claimant.want.most.min(MOST_EXECUTORS)
             && self.restriction(claimant, &amount).is_none()
         {
-            claimant.is_within_quota = self.outlook.accounts.teams.has_quota_for(&claimant.key.user, &amount);
-
+            claimant.weigh(&self.outlook.accounts, &amount);
             let Some((worker, choice)) =
                 self.cheapest(claimant, 1).filter(|(_, choice)| choice.cost.available_at <= draft.due)
             else {
@@ -340,7 +355,7 @@ impl<'a> Preemptor<'a> {
     /// The best worker for the next executors. Only workers that could beat it are tried.
     fn cheapest(&mut self, claimant: &Claimant<'a>, most: u64) -> Option<(WorkerId, Choice)> {
         let Claimant { key, want, priority, .. } = claimant;
-        let flags = [claimant.is_within_quota, claimant.awaits_short_tasks];
+        let flags = [claimant.is_within_quota, claimant.replaces_borrowing, claimant.awaits_short_tasks];
         let likeness = (key.user.clone(), *priority, flags, want.request.clone(), want.least, want.closed.clone());
         let mut prospects = self.prospects.remove(&likeness).unwrap_or_else(|| self.first_prospects(claimant));
         let own =
@@ -370,8 +385,12 @@ impl<'a> Preemptor<'a> {
         draft.claim.victims.insert(victim.app.clone());
         draft.claim.yielding.extend(victim.yielding.clone());
         let is_teammate = self.outlook.accounts.teams.are_teammates(&claimant.key.user, &victim.user);
-        let team =
-            self.outlook.accounts.teams.of(&claimant.key.user).filter(|_| claimant.is_within_quota && !is_teammate);
+        let is_for_quota = if is_teammate {
+            !claimant.priority.is_above(victim.priority, claimant.key.user == victim.user)
+        } else {
+            claimant.is_within_quota
+        };
+        let team = self.outlook.accounts.teams.of(&claimant.key.user).filter(|_| is_for_quota);
         draft.stops.push((victim.clone(), team.map_or(Grounds::Priority, |team| Grounds::Quota(team.name.clone()))));
         self.outlook.remove(position, victim);
     }

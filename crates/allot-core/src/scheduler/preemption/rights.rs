@@ -1,12 +1,13 @@
 //! Who may preempt whom.
 //!
-//! Within a team, only a higher priority does. Between teams, only what is above the victim's quota can be taken. A victim
-//! that lies partly within its quota yields only to work that is within its own, and so cannot be preempted back by the
-//! victim's team. That is why preemption never goes round in a circle.
+//! Within a team, a higher priority does, and firm work within the quota takes the place of what the team has borrowed.
+//! Between teams, only what is above the victim's quota can be taken. A victim that lies partly within its quota yields
+//! only to work that is within its own, and so cannot be preempted back by the victim's team. That is why preemption never
+//! goes round in a circle.
 
 use super::outlook::Outlook;
 use super::victims::Victim;
-use crate::accounts::ResourceVector;
+use crate::accounts::{Accounts, ResourceVector};
 use crate::scheduler::{BucketKey, Priority};
 use crate::workload::Want;
 use crate::{Application, TeamName};
@@ -40,6 +41,18 @@ pub(super) struct Claimant<'a> {
     pub(super) awaits_short_tasks: bool,
     /// Whether its team has quota left for the executors that are being sought.
     pub(super) is_within_quota: bool,
+    /// Whether it is firm, and only its team's preemptible work keeps it from being within the quota.
+    pub(super) replaces_borrowing: bool,
+}
+
+impl Claimant<'_> {
+    /// Works out what its team's quota does for `amount` more.
+    pub(super) fn weigh(&mut self, accounts: &Accounts, amount: &ResourceVector) {
+        self.is_within_quota = accounts.teams.has_quota_for(&self.key.user, amount);
+        self.replaces_borrowing = !self.is_within_quota
+            && !self.key.is_preemptible
+            && accounts.teams.has_quota_for_firm(&self.key.user, amount);
+    }
 }
 
 impl Outlook<'_> {
@@ -47,9 +60,7 @@ impl Outlook<'_> {
     pub(super) fn permits(&self, claimant: &Claimant<'_>, victim: &Victim, besides: &ResourceVector) -> bool {
         let (teams, key) = (&self.accounts.teams, &claimant.key);
         let outranks = claimant.priority.is_above(victim.priority, key.user == victim.user);
-        let Some(theirs) = teams.of(&victim.user).filter(|_| !teams.are_teammates(&key.user, &victim.user)) else {
-            return outranks;
-        };
+        let Some(theirs) = teams.of(&victim.user) else { return outranks };
         let excess = |dimension| {
             let running = theirs.held.get(dimension).saturating_sub(self.claimed_by_team(&victim.user, dimension));
             running.saturating_sub(besides.get(dimension) + theirs.quota_of(dimension))
@@ -59,6 +70,10 @@ impl Outlook<'_> {
         // It is safe for as long as giving up smaller work would bring its team down to the quota.
         let is_partly_above =
             || parts().any(|(dimension, size)| excess(dimension) > self.held_by_smaller(&victim.user, dimension, size));
+        if teams.are_teammates(&key.user, &victim.user) {
+            let is_outranked = victim.priority.is_above(key.priority, key.user == victim.user);
+            return outranks || (claimant.replaces_borrowing && !is_outranked && (is_above_quota || is_partly_above()));
+        }
         (outranks && is_above_quota) || (claimant.is_within_quota && (is_above_quota || is_partly_above()))
     }
 

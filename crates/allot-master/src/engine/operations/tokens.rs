@@ -16,6 +16,11 @@ impl Engine {
         let (user, team) =
             (if request.user.is_empty() { request.name.clone() } else { request.user.clone() }, request.team.clone());
         if !team.is_empty() {
+            if request.role() == v1::Role::Worker {
+                return Err(Rejection::Invalid(
+                    "a worker's token submits no work, so it has no team; leave the team out".into(),
+                ));
+            }
             self.state.check_may_join(&user.as_str().into(), &team)?;
         }
         let mut response = self.state.tokens.create(self.now.wall, request, created_by)?;

@@ -183,6 +183,14 @@ impl Engine {
         if let Some(priority) = update.priority {
             submission.is_priority_granted =
                 change.caller.may_grant(priority) || (app.spec.is_priority_granted && priority <= app.spec.priority);
+            let is_losing_grant = app.spec.is_priority_granted && !submission.is_priority_granted;
+            if is_losing_grant && app.spec.priority > self.state.cluster.max_user_priority() {
+                let problem = format!(
+                    "an administrator gave it priority {}, and a higher one of yours would count for less; ask an administrator to raise it",
+                    app.spec.priority
+                );
+                return Err(change.refusal(id, problem));
+            }
         }
         let limits_before = self.state.submission(app).time_limits_ms();
         submission
