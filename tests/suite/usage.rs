@@ -6,6 +6,14 @@ use serde_json::{Value, json};
 use crate::cluster::Cluster;
 use crate::sandbox::{assert_has, wait_for};
 
+/// Past use decays from one report to the next.
+fn without_past_use(mut report: Value) -> Value {
+    for user in report["users"].as_array_mut().unwrap() {
+        user["past_use"].take();
+    }
+    report
+}
+
 #[test]
 fn device_hours_outlast_their_applications_and_a_restart_and_are_shown_only_to_those_who_may_see_them() {
     let mut cluster = Cluster::new("spark.deploy.retainedApplications 2");
@@ -38,15 +46,18 @@ fn device_hours_outlast_their_applications_and_a_restart_and_are_shown_only_to_t
         cluster.allot(&["run", "true"]).ok();
         (cluster.json(&["usage"])["applications"] == json!([])).then_some(())
     });
-    let after = cluster.json(&["usage", "--since", "1d"]);
+    let after = without_past_use(cluster.json(&["usage", "--since", "1d"]));
     let ms = |report: &Value, row: usize| report["users"][row]["device_hours"]["gpu"].as_f64().unwrap() * 3.6e6;
     assert!((0..2).all(|row| (ms(&before, row) - ms(&after, row)).abs() < 3.0), "{before} {after}");
     cluster.master.stop(Signal::KILL);
     cluster.start_master();
-    assert_eq!(cluster.json(&["usage"]), after);
+    assert_eq!(without_past_use(cluster.json(&["usage"])), after);
 
-    assert_eq!(cluster.with(&speech, &["usage", "--json"]).json()["users"], json!([after["users"][1]]));
-    assert_eq!(cluster.json(&["usage", "--user", "vision"])["users"], json!([after["users"][0]]));
+    assert_eq!(
+        without_past_use(cluster.with(&speech, &["usage", "--json"]).json())["users"],
+        json!([after["users"][1]])
+    );
+    assert_eq!(without_past_use(cluster.json(&["usage", "--user", "vision"]))["users"], json!([after["users"][0]]));
     cluster.with(&speech, &["usage", "--user", "vision"]).says(2, &["only the usage of speech"]);
     for period in ["--until=2d", "--since=9999-12-31"] {
         assert_eq!(cluster.json(&["usage", period])["users"], json!([]));

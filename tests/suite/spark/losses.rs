@@ -101,20 +101,23 @@ pub(super) fn lost_and_drained_workers_cost_no_task_an_attempt(spark: Spark) {
 pub(super) fn preemption_takes_the_idle_executor_first_and_costs_no_task_an_attempt(spark: Spark) {
     let site = Site::new(spark, "spark.allot.scheduler.minRunTime 0s\nspark.allot.scheduler.decommissionTimeout 5s");
     let _worker = site.worker("w", 2, "");
-    let mut driver =
-        site.driver(&format!("{ONE_GPU} spark.executor.cores=1 spark.task.maxFailures=1 spark.allot.preemptible=true"));
+    let mut driver = site
+        .driver(&format!("{ONE_GPU} spark.executor.instances=2 spark.task.maxFailures=1 spark.allot.preemptible=true"));
     let busy = hold(&site, &mut driver, "work");
     let executors = || site.cluster.json(&["show", &driver.id])["executors"].clone();
-    let why = || site.cluster.reason(&driver.id);
-    wait_for("an idle executor", || why().contains("1 of them idle").then_some(()));
+    let index = busy["index"].as_u64().unwrap() as usize;
+    let other_is_idle = format!("(idle: {})", 1 - index);
+    wait_for("the other executor to be idle", || {
+        site.cluster.reason(&driver.id).contains(&other_is_idle).then_some(())
+    });
 
     let first = site.cluster.detach(&["--gpus", "1", "--priority", "1"], &crate::cluster::until("go"));
     site.cluster.wait_for_state(&first, "running");
-    let index = busy["index"].as_u64().unwrap() as usize;
+
     assert_eq!([&executors()[index]["cause"], &executors()[1 - index]["cause"]], [&Value::Null, &json!("preempted")]);
 
     // The task outlasts the timeout.
     site.cluster.allot(&["run", "--gpus", "1", "--priority", "1", "true"]).ok();
-    driver.process.wait_for_stderr("it was preempted");
+    driver.process.wait_for_stderr("is preempted, so it gets no more tasks");
     release(&site, &mut driver, "work");
 }

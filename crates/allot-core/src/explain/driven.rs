@@ -8,7 +8,7 @@ use crate::attempt::{Cause, Executor, Exit};
 use crate::ids::WorkerId;
 use crate::placement::{DrivenDemand, Members};
 use crate::resources::{Capacity, Mib};
-use crate::text::{counted, plain};
+use crate::text::{counted, first_few, plain};
 use crate::workers::{Availability, Presence};
 use crate::workload::{AppView, Driving, is_service, serving};
 
@@ -17,6 +17,8 @@ const SHOWN: usize = 3;
 pub(crate) fn service_note(memory: Mib) -> String {
     format!("each worker must also hold its shuffle service, which takes {memory} (spark.allot.shuffle.service.memory)")
 }
+
+const IDLE_SHOWN: usize = 5;
 
 impl Explainer<'_> {
     pub(super) fn explain_driven(self, app: &Application, driving: &Driving, view: AppView<'_>) -> Explanation {
@@ -39,12 +41,14 @@ impl Explainer<'_> {
                 format!("{doing} because it asks for no executors at the moment").into()
             }),
             (_, count) => {
-                let idle = driving
-                    .idle
-                    .iter()
-                    .filter(|index| driving.ready.contains(index) && app.executors[**index as usize].cause.is_none())
-                    .count();
-                let idle = if idle > 0 { format!(", {idle} of them idle") } else { String::new() };
+                let is_serving =
+                    |index: &&u32| driving.ready.contains(index) && app.executors[**index as usize].cause.is_none();
+                let idle: Vec<_> = driving.idle.iter().filter(is_serving).collect();
+                let idle = if idle.is_empty() {
+                    String::new()
+                } else {
+                    format!(" (idle: {})", first_few(idle, IDLE_SHOWN, ", "))
+                };
                 format!("running with {}{idle}", counted(count, "executor")).into()
             }
         };
