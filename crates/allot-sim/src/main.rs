@@ -88,6 +88,7 @@ mod tests {
         let rare = [
             "late writes fenced",
             "snapshots",
+            "blobs deleted",
             "registrations refused",
             "workers forgotten",
             "workers fenced",

@@ -52,8 +52,10 @@ pub(crate) struct Users {
     latest: Option<AppId>,
 }
 
+/// Commands with the same program have the same environment, and so share a blob in the store.
 pub(crate) fn command(program: &str) -> Option<v1::Command> {
-    Some(v1::Command { argv: vec![program.into()], ..Default::default() })
+    let env = [("PROGRAM".into(), program.into())].into();
+    Some(v1::Command { argv: vec![program.into()], env, ..Default::default() })
 }
 
 pub(crate) fn blank(idempotency_key: String, user: &str) -> SubmitRequest {
