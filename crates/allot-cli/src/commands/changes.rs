@@ -127,14 +127,14 @@ impl ChangeArgs {
     }
 }
 
-fn is_being_stopped(app: &Application) -> bool {
+fn is_being_preempted(app: &Application) -> bool {
     let mut live = app.executors.iter().filter(|executor| executor.exit.is_none()).peekable();
     live.peek().is_some() && live.all(|executor| executor.cause() == v1::Cause::Preempted)
 }
 
 pub(super) async fn hold(client: &Client, args: ChangeArgs) -> anyhow::Result<u8> {
     args.report(&args.send(client, Action::Hold(true)).await?, "held", |app| match app.state() {
-        v1::ApplicationState::Running if is_being_stopped(app) => {
+        v1::ApplicationState::Running if is_being_preempted(app) => {
             format!("{0} is held, and was already told to stop; `allot release {0}` lets it start again", app.id)
         }
         v1::ApplicationState::Running if app.job.is_none() && app.driven.is_none() => {

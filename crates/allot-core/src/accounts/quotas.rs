@@ -214,30 +214,31 @@ impl TeamAccounts {
 
     /// Whether the user's team would be within its quota with this as well.
     pub(crate) fn has_quota_for(&self, user: &str, more: &ResourceVector) -> bool {
-        self.is_within_quota(user, more, |more| more)
+        self.is_within_quota(user, more, |account| &account.held, |more| more)
     }
 
     /// Whether the firm work of the user's team would be within its quota with this as well.
     pub(crate) fn has_quota_for_firm(&self, user: &str, more: &ResourceVector) -> bool {
-        let Some(account) = self.of(user) else { return false };
-        let mut parts = self.counted(account, more).peekable();
-        parts.peek().is_some()
-            && parts.all(|(dimension, part)| {
-                account.firm.get(dimension).saturating_add(part) <= account.quota_of(dimension)
-            })
+        self.is_within_quota(user, more, |account| &account.firm, |more| more)
     }
 
     /// Whether this, which the user holds, is guaranteed because their team is within its quota.
     pub(crate) fn guarantees(&self, user: &str, held: &ResourceVector) -> bool {
-        self.is_within_quota(user, held, |_| 0)
+        self.is_within_quota(user, held, |account| &account.held, |_| 0)
     }
 
-    fn is_within_quota(&self, user: &str, amount: &ResourceVector, addition: fn(u128) -> u128) -> bool {
+    fn is_within_quota(
+        &self,
+        user: &str,
+        amount: &ResourceVector,
+        used: fn(&TeamAccount) -> &ResourceVector,
+        addition: fn(u128) -> u128,
+    ) -> bool {
         let Some(account) = self.of(user) else { return false };
         let mut parts = self.counted(account, amount).peekable();
         parts.peek().is_some()
             && parts.all(|(dimension, part)| {
-                account.held.get(dimension).saturating_add(addition(part)) <= account.quota_of(dimension)
+                used(account).get(dimension).saturating_add(addition(part)) <= account.quota_of(dimension)
             })
     }
 }

@@ -179,6 +179,7 @@ impl Engine {
     fn update(&mut self, change: &Change, id: &AppId, update: &v1::Update) -> Result<String, Rejection> {
         let app = self.state.find(id.as_str())?;
         let mut submission = self.state.submission(app).into_owned();
+        let limits_before = submission.time_limits_ms();
         let done = submission.update(update).map_err(|problem| change.refusal(id, problem))?;
         if let Some(priority) = update.priority {
             submission.is_priority_granted =
@@ -192,7 +193,6 @@ impl Engine {
                 return Err(change.refusal(id, problem));
             }
         }
-        let limits_before = self.state.submission(app).time_limits_ms();
         submission
             .check_longer_limits(&limits_before, self.time_limits_for(&change.caller))
             .map_err(|problem| change.refusal(id, problem))?;
