@@ -57,14 +57,14 @@ fn when_one_fails_all_stop_and_a_retry_restarts_all_even_across_a_restart() {
 
 #[test]
 fn a_port_that_is_in_use_is_passed_over_before_any_member_starts() {
-    let (cluster, _worker) = Cluster::with_gpus(2);
-    let port = || cluster.attach(&["--gang", "2"], "echo $MASTER_PORT $ALLOT_ATTEMPT").finish().ok().stdout;
-    let first: u16 = port()[..5].parse().unwrap();
-    // If this fails, something else is in the way already.
-    let next = 20_000 + (first + 1) % 10_000;
-    let _in_the_way = std::net::TcpListener::bind(("127.0.0.1", next));
-    let told = port();
-    assert!(!told.contains(&next.to_string()) && told.lines().count() == 2 && told.ends_with(" 1\n"), "{told}");
+    let cluster = Cluster::new("spark.allot.master.ports 19010-19011");
+    let _worker = cluster.worker("w", 2, "");
+    let _in_the_way = std::net::TcpListener::bind(("127.0.0.1", 19010));
+    // One of the two is offered the port that is in use.
+    for _ in 0..2 {
+        let told = cluster.attach(&["--gang", "2"], "echo $MASTER_PORT $ALLOT_ATTEMPT").finish().ok().stdout;
+        assert_eq!(told, "19011 1\n19011 1\n");
+    }
 }
 
 /// `scripts/test-torch` runs PyTorch and Lightning on the same machines.

@@ -7,6 +7,7 @@ mod cluster;
 mod discover;
 mod doctor;
 mod enter;
+mod forward;
 mod global_options;
 mod help;
 mod local;
@@ -21,6 +22,7 @@ mod resource_options;
 mod run;
 mod sbatch;
 mod selection;
+mod server_options;
 mod spark;
 mod submit;
 mod teams;
@@ -143,6 +145,8 @@ enum RemoteCommand {
     Exec(enter::ExecArgs),
     /// Return to a command that was started with --pty
     Attach(enter::AttachArgs),
+    /// Carry connections from this machine to a port of running work
+    Forward(forward::ForwardArgs),
     /// Empty a worker without losing work, and wait for that
     Drain(workers::DrainArgs),
     /// Give a worker or a device no new work; what runs goes on
@@ -250,6 +254,7 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Signal(args) => return changes::signal(client, args).await,
         RemoteCommand::Exec(args) => return enter::exec(client, args).await,
         RemoteCommand::Attach(args) => return enter::attach(client, args).await,
+        RemoteCommand::Forward(args) => forward::forward(client, args).await?,
         RemoteCommand::Ps(args) => apps::ps(client, args).await?,
         RemoteCommand::Status(format) => cluster::status(client, format).await?,
         RemoteCommand::Token(command) => tokens::manage(client, command).await?,

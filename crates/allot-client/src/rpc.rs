@@ -5,6 +5,7 @@ mod connection;
 mod drive;
 mod error;
 mod exec;
+mod forward;
 mod retry;
 mod streams;
 mod teams;

@@ -6,6 +6,7 @@ mod job_file;
 mod limits;
 mod lines_file;
 mod rows_file;
+mod server;
 mod values;
 mod variables;
 
@@ -24,6 +25,7 @@ pub use self::job_file::read_job_file;
 pub use self::limits::INHERITED_LIMITS;
 pub use self::lines_file::read_lines;
 pub use self::rows_file::{Rows, read_rows};
+pub use self::server::Server;
 pub use self::values::{parse_stop_signal, parse_time_limit};
 pub use self::variables::{DEFAULTS_VARIABLE, is_reserved_variable};
 use crate::bad_input::BadInput;
@@ -108,6 +110,8 @@ pub struct Command {
     pub idle_limit: Option<Duration>,
     /// For a stage with rows: the names of the columns.
     pub columns: Vec<String>,
+    /// Its ports, its restarts and its health check.
+    pub server: Server,
 }
 
 /// Where stdout and stderr go.
@@ -199,7 +203,7 @@ impl Submission {
     /// Makes the request, and those of the master's checks that need no workers.
     pub fn prepare(self) -> Result<Prepared, BadInput> {
         let Self {
-            work,
+            mut work,
             environment,
             name,
             priority,
@@ -211,8 +215,10 @@ impl Submission {
             hold,
             preemptible,
         } = self;
+        let warnings: Vec<_> = work.commands_mut().iter().flat_map(|command| command.port_warnings()).collect();
         let shared = v1::Command { gpu_uuids, ..environment.into() };
         let mut prepared = work.prepare(shared)?;
+        prepared.warnings.extend(warnings);
         prepared.request = v1::SubmitRequest {
             name: name.unwrap_or_default(),
             priority,
@@ -352,6 +358,7 @@ impl From<Command> for v1::Command {
             stop_signal,
             idle_limit,
             columns,
+            server,
             retries: _,
         } = command;
         Self {
@@ -361,6 +368,10 @@ impl From<Command> for v1::Command {
             stop_signal,
             idle_limit_ms: idle_limit.map_or(0, |limit| limit.as_millis() as u64),
             columns,
+            ports: server.ports,
+            restart: server.restart,
+            health_path: server.health_path.unwrap_or_default(),
+            health_timeout_ms: server.health_timeout.map_or(0, |timeout| timeout.as_millis() as u64),
             named_variables: variables.keys().map(|name| name.to_string_lossy().into()).collect(),
             ..Invocation { argv, env: variables, directory }.into()
         }
@@ -387,6 +398,9 @@ impl From<Stage> for v1::Stage {
     fn from(stage: Stage) -> Self {
         let Stage { name, command, tasks, lines, profile, after, max_running, max_executors, max_cores, gang_size } =
             stage;
+        // A task is never restarted, but a gang is.
+        let is_server = command.server.restart || command.server.health_path.is_some();
+        let gang_size = gang_size.max(u32::from(is_server && matches!(tasks, Tasks::Count(1))));
         Self {
             name,
             retries: command.retries,

@@ -3,6 +3,7 @@
 mod spec;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -151,6 +152,9 @@ table! {
         HISTORY_OUTPUT: u64 = "spark.allot.history.outputSize", kept_output, [Master],
             "How much of the end of each executor's output the history keeps, such as `64k`, up to `16m`; 0 for none.",
             default: Some("1m");
+        PORTS: RangeInclusive<u16> = "spark.allot.master.ports", port_range, [Master],
+            "The TCP ports that are granted on each worker, for `--port` and for gangs. Keep them below those that Linux hands out by itself.",
+            default: Some("20000-29999"), reloads: true;
         FORGET_AFTER: Option<Duration> = "spark.allot.master.forgetWorkersAfter", interval, [Master],
             "A worker that has been lost or stopped for this long, and for which no work waits, is forgotten; 0 for never.",
             default: Some("7d"), reloads: true;

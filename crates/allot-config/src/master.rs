@@ -237,6 +237,7 @@ impl Settings {
                 timeout: self.optional(&keys::IDLE_TIMEOUT)?.flatten(),
             },
             preferences: self.optional(&keys::DEFAULT_PREFER)?.unwrap_or_default(),
+            ports: self.value(&keys::PORTS)?,
             spread_out: self.value(&keys::SPREAD_OUT)?,
             selection: self.value(&keys::SELECTION)?,
             default_cores: self.optional(&keys::DEFAULT_CORES)?,

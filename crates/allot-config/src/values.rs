@@ -1,6 +1,7 @@
 //! The kinds of value that keys take. Each parser fails with the way out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -140,6 +141,14 @@ pub(crate) fn deploy_mode(text: &str) -> Result<bool, String> {
 
 pub(crate) fn port(text: &str) -> Result<u16, String> {
     text.trim().parse().map_err(|_| "write a port from 1 to 65535, or 0 for any free one".into())
+}
+
+pub(crate) fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let range =
+        text.split_once('-').and_then(|(first, last)| Some(first.trim().parse().ok()?..=last.trim().parse().ok()?));
+    range
+        .filter(|range| *range.start() >= 1024 && !range.is_empty())
+        .ok_or("write a range from 1024 up, such as 20000-29999".into())
 }
 
 pub(crate) fn host(text: &str) -> Result<String, String> {

@@ -8,8 +8,8 @@ mod used;
 
 pub use self::ending::{Cause, Exit};
 pub(crate) use self::ending::{Ending, Processes, QUICK};
-pub use self::executor::{Executor, ExecutorState};
+pub use self::executor::{Executor, ExecutorState, Readiness};
 pub use self::record::{Attempt, FailedStart, FailedStarts};
-pub use self::retry_policy::OnWorkerLost;
 pub(crate) use self::retry_policy::{Next, RetryPolicy, RunAgain, WAIT_FOR_ANOTHER_PLACE};
+pub use self::retry_policy::{OnWorkerLost, Restart};
 pub use self::used::Used;

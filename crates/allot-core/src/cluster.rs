@@ -16,6 +16,7 @@ mod executors;
 mod idle_work;
 mod outcome;
 mod pass;
+mod ports;
 mod preempting;
 mod teams;
 mod workers;
@@ -25,6 +26,7 @@ use self::dependants::Dependants;
 pub use self::event::{Event, Observation, Phase, Registration};
 pub use self::idle_work::SCHEDULER;
 pub use self::outcome::{Effect, Goal, Milestone, Outcome, Preemption};
+pub(crate) use self::ports::PortNeed;
 use crate::accounts::Accounts;
 use crate::admission::{Refusal, admit, admit_profile};
 use crate::app::{AppState, Application, Applications, StartConditions};
@@ -58,6 +60,8 @@ pub struct Cluster {
     pauses: Pauses,
     agenda: Agenda,
     dependants: Dependants,
+    /// The place in the range of ports at which the last search ended.
+    next_port: Option<usize>,
     placement_caches: PlacementCaches,
     explanations: ExplanationCache,
     outcome: Outcome,
@@ -80,6 +84,7 @@ impl Cluster {
             pauses: Pauses::default(),
             agenda: Agenda::default(),
             dependants: Dependants::default(),
+            next_port: None,
             placement_caches: PlacementCaches::default(),
             explanations: ExplanationCache::default(),
             outcome: Outcome::default(),
@@ -200,6 +205,7 @@ impl Cluster {
         match event {
             Event::Registered(registration) => self.register(registration),
             Event::Observed(worker, observation) => self.observe(&worker, observation),
+            Event::Readied(worker, executor, readiness) => self.note_readiness(&worker, &executor, readiness),
             Event::Reported(worker, executor, report) => self.take_report(&worker, &executor, report),
             Event::Disconnected(worker) => self.disconnect(&worker),
             Event::Stopped(worker) => self.note_stop(&worker),

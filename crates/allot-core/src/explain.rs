@@ -160,6 +160,9 @@ impl<'a> Explainer<'a> {
         if app.held_by.is_some() && !app.state.has_ended() {
             why.details.push(format!("it is held, so nothing more of it starts until `allot release {}`", app.id));
         }
+        if let Some(step) = app.preparing().filter(|_| app.job().is_some()) {
+            why.summary = format!("preparing: {step}");
+        }
         why.details.extend(self.exposure_to_preemption(app).into_iter().chain(self.idle_warning(app)));
         if !awaited.is_empty() {
             self.add_way_out(&mut why, app, &awaited);
@@ -198,7 +201,10 @@ impl<'a> Explainer<'a> {
             ExecutorState::Launching => format!("starting on {worker}"),
             ExecutorState::Stopping if executor.cause == Some(Cause::Superseded) => format!("given up on {worker}"),
             ExecutorState::Stopping => format!("waiting for its last process on {worker} to end"),
-            ExecutorState::Running | ExecutorState::Ended(_) => format!("running on {worker}"),
+            ExecutorState::Running | ExecutorState::Ended(_) => match executor.preparing() {
+                Some(step) => format!("preparing on {worker}: {step}"),
+                None => format!("running on {worker}"),
+            },
         };
         match self.workers().get(worker).map(|it| (it.presence, it.is_stopped)) {
             Some((Presence::Connected, _)) | None => doing,

@@ -24,8 +24,10 @@ mod workload;
 
 pub use accounts::{Amounts, PastUse, ResourceKind, Team, TeamName, TeamReport, Teams, UserShare};
 pub use admission::Refusal;
-pub use app::{AppState, Application, Consumption, Dependency, StartConditions};
-pub use attempt::{Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Used};
+pub use app::{AppState, Application, Consumption, Dependency, DroppedAttempts, StartConditions};
+pub use attempt::{
+    Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Readiness, Restart, Used,
+};
 pub use cluster::{
     Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Preemption, Registration, SCHEDULER,
 };

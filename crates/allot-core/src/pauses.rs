@@ -63,7 +63,7 @@ impl Verdict {
                 exit: ending.exit.clone(),
                 has_other_worker: has_other_worker(),
             }),
-            Cause::Exited | Cause::TimeLimit => Some(Self::Worked(devices_in(ending.grant))),
+            Cause::Exited | Cause::TimeLimit | Cause::Unhealthy => Some(Self::Worked(devices_in(ending.grant))),
             Cause::FailedToStart | Cause::HandedBack => {
                 Some(Self::CouldNotStart { reason: ending.why_not_started(), may_wait: true })
             }

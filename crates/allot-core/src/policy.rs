@@ -1,6 +1,7 @@
 //! The settings that shape scheduling.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::Constraint;
@@ -27,6 +28,8 @@ pub struct Policy {
     pub idleness: IdlenessPolicy,
     /// The wishes of work that states none of its own, the most important first.
     pub preferences: Vec<Constraint>,
+    /// The TCP ports that are granted on each worker.
+    pub ports: RangeInclusive<u16>,
 }
 
 /// The order in which workers are offered to a driven application: `spark.deploy.workerSelectionPolicy`.

@@ -4,13 +4,14 @@ pub(crate) mod driven;
 pub(crate) mod gang;
 mod job;
 pub(crate) mod paging;
+pub(crate) mod ports;
 pub(crate) mod queue;
 pub(crate) mod teams;
 pub(crate) mod usage;
 
 use allot_core::{
     AppState, Application, Condition, Device, ExecutorState, Explanation, Holding, Pause, Presence, ResourceName,
-    Share, Timestamp, Totals, Usage, User, Worker, WorkerId, Workload,
+    Share, Totals, Usage, User, Worker, WorkerId, Workload,
 };
 use allot_proto::store::v1::ChangeRecord;
 use allot_proto::{v1, words};
@@ -115,15 +116,22 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         Workload::Job(_) => (app.task_counts(None).into(), Vec::new()),
         Workload::Driven(_) => (v1::TaskCounts::default(), Vec::new()),
     };
-    let mut executors: Vec<v1::Executor> = (0..).zip(&app.executors).skip(first_shown).map(Into::into).collect();
+    let mut executors: Vec<v1::Executor> = app.indexed_executors().skip(first_shown).map(Into::into).collect();
     if gang_size == 0 && app.driving().is_none() {
         for executor in &mut executors {
             executor.set_dismissal(v1::Dismissal::Unspecified);
         }
     }
-    v1::Application {
+    let has_health_check = app.gang().is_some() && command.is_some_and(|command| !command.health_path.is_empty());
+    let mut view = v1::Application {
         executors,
         attempts,
+        port_names: submission.all_port_names(),
+        ports: Vec::new(),
+        ready: has_health_check.then(|| app.executors.iter().any(|it| it.is_wanted() && it.readiness.is_ready)),
+        restarts: command.is_some_and(|command| command.restart),
+        preparing: app.preparing().unwrap_or_default().into(),
+        deadline_unix_ms: app.deadline().map(|time| time.0),
         id: app.id.to_string(),
         user: app.spec.user.to_string(),
         priority: app.spec.priority,
@@ -156,12 +164,18 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         changes: entry.extras().changes.iter().cloned().map(change).collect(),
         has_terminal: command.is_some_and(|command| command.terminal.is_some()),
         job_app_id: submission.job_app_id.clone(),
-        usage: Some(app.consumption(&(Timestamp(0)..Timestamp(u64::MAX)), now).into()),
+        usage: Some(app.total_consumption(now).into()),
         reason: Some(reason.into()),
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),
         ended_unix_ms: app.ended_at.map(|time| time.0),
+    };
+    if let Entry::Live(state, _) = entry
+        && !view.port_names.is_empty()
+    {
+        ports::fill_in(state, app, submission, &mut view);
     }
+    view
 }
 
 /// Devices that are in use and that no list of the worker's devices shows.

@@ -7,16 +7,16 @@ use crate::{Invalid, v1};
 
 impl From<Exit> for v1::Exit {
     fn from(exit: Exit) -> Self {
-        let never_started = matches!(exit, Exit::NotStarted(_));
+        let (never_started, unhealthy) = (matches!(exit, Exit::NotStarted(_)), matches!(exit, Exit::Unhealthy(_)));
         let kind = match exit {
             Exit::Code(code) => Kind::Code(code),
             Exit::Signal(signal) => Kind::Signal(signal),
             Exit::TimedOut(limit) => Kind::TimedOutMs(limit.as_millis() as u64),
             Exit::Cancelled => Kind::Cancelled(true),
-            Exit::NotStarted(reason) | Exit::Failed(reason) => Kind::Failure(reason),
+            Exit::NotStarted(reason) | Exit::Failed(reason) | Exit::Unhealthy(reason) => Kind::Failure(reason),
             Exit::Lost(reason) => Kind::Lost(reason),
         };
-        Self { kind: Some(kind), never_started }
+        Self { kind: Some(kind), never_started, unhealthy }
     }
 }
 
@@ -29,6 +29,7 @@ impl From<v1::Exit> for Exit {
             Some(Kind::TimedOutMs(limit)) => Self::TimedOut(std::time::Duration::from_millis(limit)),
             Some(Kind::Cancelled(_)) => Self::Cancelled,
             Some(Kind::Failure(reason)) if exit.never_started => Self::NotStarted(reason),
+            Some(Kind::Failure(reason)) if exit.unhealthy => Self::Unhealthy(reason),
             Some(Kind::Failure(reason)) => Self::Failed(reason),
             Some(Kind::Lost(reason)) => Self::Lost(reason),
             None => Self::Failed("ended in a way that this version does not know".into()),
@@ -90,6 +91,7 @@ impl From<Option<Cause>> for v1::Cause {
             Some(Cause::FailedToStart) => Self::FailedToStart,
             Some(Cause::HandedBack) => Self::HandedBack,
             Some(Cause::TimeLimit) => Self::TimeLimit,
+            Some(Cause::Unhealthy) => Self::Unhealthy,
             Some(Cause::Lost) => Self::Lost,
             Some(Cause::Superseded) => Self::Superseded,
             Some(Cause::Requeued) => Self::Requeued,
@@ -110,7 +112,7 @@ impl v1::Cause {
 
 fn dismissal(executor: &Executor) -> v1::Dismissal {
     match executor.cause {
-        None | Some(Cause::Exited | Cause::FailedToStart | Cause::HandedBack | Cause::TimeLimit) => {
+        None | Some(Cause::Exited | Cause::FailedToStart | Cause::HandedBack | Cause::TimeLimit | Cause::Unhealthy) => {
             v1::Dismissal::Unspecified
         }
         Some(Cause::Lost) if matches!(executor.exit(), Some(Exit::Lost(_))) => v1::Dismissal::Unspecified,
@@ -125,6 +127,7 @@ impl From<(u32, &Executor)> for v1::Executor {
     fn from((index, executor): (u32, &Executor)) -> Self {
         let (state, exit) = match &executor.state {
             ExecutorState::Launching => (v1::ExecutorState::Launching, None),
+            ExecutorState::Running if executor.preparing().is_some() => (v1::ExecutorState::Launching, None),
             ExecutorState::Running => (v1::ExecutorState::Running, None),
             ExecutorState::Stopping => (v1::ExecutorState::Stopping, None),
             ExecutorState::Ended(exit) => (v1::ExecutorState::Ended, Some(exit.clone().into())),
@@ -138,6 +141,7 @@ impl From<(u32, &Executor)> for v1::Executor {
             exit,
             output_bytes: executor.output_bytes,
             profile_id: executor.profile,
+            ports: Vec::new(),
             placed_unix_ms: executor.placed_at.0,
             ended_unix_ms: executor.ended_at.map(|time| time.0),
             given_back_ms: executor.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),

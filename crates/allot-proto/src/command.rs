@@ -106,6 +106,14 @@ impl v1::Command {
             named_variables: base.named_variables.iter().chain(&self.named_variables).cloned().collect(),
             time_limit_ms: if self.time_limit_ms == 0 { base.time_limit_ms } else { self.time_limit_ms },
             output: self.output.clone().or_else(|| base.output.clone()),
+            ports: if self.ports.is_empty() { &base.ports } else { &self.ports }.clone(),
+            restart: self.restart || base.restart,
+            health_path: if self.health_path.is_empty() { &base.health_path } else { &self.health_path }.clone(),
+            health_timeout_ms: if self.health_timeout_ms == 0 {
+                base.health_timeout_ms
+            } else {
+                self.health_timeout_ms
+            },
             ..self.clone()
         }
     }
@@ -139,6 +147,7 @@ impl TryFrom<&v1::Command> for Invocation {
         let directory = command.start_directory();
         let texts = argv.iter().chain(env.keys()).chain(env.values()).map(OsString::as_os_str);
         command.stop_signal.iter().try_for_each(|stop| check_signal(stop.signal))?;
+        command.check_server()?;
         if argv.first().is_none_or(|program| program.is_empty()) {
             invalid("the command has no program; give one as its first word")
         } else if texts

@@ -2,6 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use allot_core::Restart;
 use allot_core::{Job, Stage, TaskCounts, TaskFailure, TaskReport, TaskSet};
 use prost::Message;
 
@@ -55,6 +56,11 @@ pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<Job, Inval
     if base.is_some_and(|base| !base.words().is_empty()) {
         return Err(Invalid("a job's own `command` has arguments; give those in its stages".into()));
     }
+    if base.is_some_and(|base| !base.ports.is_empty() || base.restart_policy() != Restart::Never) {
+        return Err(Invalid(
+            "a job's own `command` has `ports`, `restart` or `health_path`; give those in its stages".into(),
+        ));
+    }
     if wire.stages.iter().filter_map(|stage| stage.profile.as_ref()).map(Message::encoded_len).sum::<usize>()
         > MAX_PROFILE_BYTES
     {
@@ -94,6 +100,7 @@ fn stage_without_lines(wire: &v1::Stage) -> Result<Stage, Invalid> {
         max_cores: wire.max_cores,
         entry_bytes: 0,
         gang_size: wire.gang_size,
+        ports: wire.command.as_ref().map_or(0, |command| command.ports.len() as u8),
     })
 }
 
@@ -102,6 +109,9 @@ fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, files: &mut OutputFi
     Invocation::try_from(&command)?;
     if command.open_stdin || base.is_some_and(|base| base.open_stdin) {
         return Err(Invalid("the tasks of a job read /dev/null; leave `open_stdin` out".into()));
+    }
+    if command.restart_policy() != Restart::Never && wire.gang_size == 0 {
+        return Err(Invalid("only a single command or a gang restarts and has a health check; for several servers, submit each by itself".into()));
     }
     let mut stage = stage_without_lines(wire)?;
     let lines = Lines::index(&wire.lines);

@@ -8,6 +8,7 @@ mod job;
 mod output_files;
 mod profile;
 mod resources;
+mod server;
 mod tail;
 mod template;
 mod usage;
@@ -17,6 +18,7 @@ pub mod words;
 pub use command::{Invocation, check_signal, signal_name, signal_number};
 pub use job::{check_steps, read_job, read_job_without_lines};
 pub use resources::{addresses_from_wire, addresses_to_wire};
+pub use server::{port_placeholder, port_variable};
 pub use tail::{keep_last_lines, start_of_last_lines};
 pub use template::{TaskValues, fill_application, has_placeholder, uses_entry};
 

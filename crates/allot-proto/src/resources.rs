@@ -85,7 +85,8 @@ impl TryFrom<v1::Request> for Request {
 
 impl From<&Grant> for v1::Grant {
     fn from(grant: &Grant) -> Self {
-        let mut wire = Self { cores: grant.cores, memory_mib: grant.memory.0, ..Self::default() };
+        let ports = grant.ports.iter().copied().map(Into::into).collect();
+        let mut wire = Self { cores: grant.cores, memory_mib: grant.memory.0, ports, ..Self::default() };
         for (name, holding) in &grant.resources {
             match holding {
                 Holding::Devices(shares) => {
@@ -126,7 +127,9 @@ impl TryFrom<v1::Grant> for Grant {
             }
             resources.insert(name.parse()?, Holding::Devices(shares));
         }
-        Ok(Self { cores: grant.cores, memory: Mib(grant.memory_mib), resources })
+        let port = |port: u32| port.try_into().map_err(|_| Invalid(format!("{port} is no port")));
+        let ports = grant.ports.into_iter().map(port).collect::<Result<_, _>>()?;
+        Ok(Self { cores: grant.cores, memory: Mib(grant.memory_mib), resources, ports })
     }
 }
 

@@ -8,6 +8,9 @@ use allot_core::{Grant, Holding, Request, ResourceProfile, Share};
 
 use crate::v1;
 
+/// How the words begin for the one step of preparation that often takes long, and so is announced.
+pub const PULLING: &str = "pulling the image";
+
 pub fn joined(parts: impl IntoIterator<Item = String>) -> String {
     Some(parts.into_iter().collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or("-".into())
 }
@@ -101,6 +104,20 @@ pub fn remarks(worker: &v1::Worker) -> impl Iterator<Item = String> {
         format!("paused for work like {}{user}: {}", pause.app_id, pause.reason)
     };
     worker.warnings.iter().cloned().chain(worker.pauses.iter().map(pause))
+}
+
+/// Its state, or `preparing` while it holds its grant and has yet to start.
+pub fn state(app: &v1::Application) -> String {
+    if app.preparing.is_empty() { app.state().word() } else { "preparing".into() }
+}
+
+/// Such as `web at node1:20000`.
+pub fn ports(ports: &[v1::Port]) -> String {
+    let describe = |v1::Port { name, host, port }: &v1::Port| match host.contains(':') {
+        true => format!("{name} at [{host}]:{port}"),
+        false => format!("{name} at {host}:{port}"),
+    };
+    ports.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
 pub fn task_name(stage: &str, task: u32) -> String {

@@ -9,6 +9,7 @@ mod command;
 mod control;
 pub(crate) mod exec;
 pub(crate) mod frames;
+mod health_check;
 mod instructions;
 pub(crate) mod job;
 pub(crate) mod launch;

@@ -6,14 +6,14 @@ use clap::Command;
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Start work", &["run", "submit", "rerun", "spark-submit", "local", "login"]),
     ("Find work", &["ps", "apps", "show", "why", "logs", "wait", "usage", "ui"]),
-    ("Change or enter work", &["kill", "hold", "release", "requeue", "update", "signal", "exec", "attach"]),
+    ("Change or enter work", &["kill", "hold", "release", "requeue", "update", "signal", "exec", "attach", "forward"]),
     ("See the cluster", &["status", "workers", "devices"]),
     ("For administrators", &["token", "team", "drain", "cordon", "uncordon", "forget", "doctor", "discover", "spark"]),
     ("Without a cluster", &["plan", "replay", "profile", "yarn", "settings", "completions"]),
 ];
 
 /// Words that people bring from Slurm, Kubernetes and Docker, each after the command that they mean.
-const OTHER_WORDS: [(&str, &[&str]); 11] = [
+const OTHER_WORDS: [(&str, &[&str]); 12] = [
     ("kill", &["cancel", "scancel", "stop", "delete", "rm", "qdel"]),
     ("ps", &["queue", "squeue", "list", "ls", "jobs", "qstat", "top"]),
     ("run", &["srun", "start"]),
@@ -23,6 +23,7 @@ const OTHER_WORDS: [(&str, &[&str]); 11] = [
     ("workers", &["sinfo", "nodes"]),
     ("team list", &["teams", "quota", "quotas", "sshare"]),
     ("show", &["describe", "inspect", "info"]),
+    ("forward", &["port-forward", "tunnel"]),
     ("hold", &["pause", "suspend"]),
     ("update", &["scontrol", "modify", "extend"]),
 ];

@@ -13,6 +13,7 @@ use clap::{ArgGroup, Args, value_parser};
 use super::global_options::GlobalOptions;
 use super::resource_options::ResourceOptions;
 use super::sbatch;
+use super::server_options::ServerOptions;
 use super::work_options::{WorkOptions, parse_time_limit};
 use crate::attach::{StatusForm, raw_terminal, stdin};
 use crate::output::console;
@@ -73,6 +74,8 @@ pub(super) struct RunArgs {
     pub(super) options: WorkOptions,
     #[command(flatten)]
     resources: ResourceOptions,
+    #[command(flatten)]
+    server: ServerOptions,
 }
 
 impl RunArgs {
@@ -82,6 +85,7 @@ impl RunArgs {
             time_limit: self.time_limit,
             retries: self.retries.unwrap_or(default_retries),
             output: self.output.clone().unwrap_or_default(),
+            server: self.server.server(),
             idle_limit: self.pty.then(|| self.idle_limit.unwrap_or(USUAL_IDLE_LIMIT)),
             ..Command::default()
         }
@@ -120,6 +124,13 @@ impl RunArgs {
 
     fn array(&self, settings: &Settings, environment: Environment) -> anyhow::Result<Submission> {
         let wanted = settings.array()?;
+        let server = self.server.server();
+        if server.restart || server.health_path.is_some() {
+            return Err(BadInput(
+                "--restart and --health are for a single command or a gang; use --retries for tasks".into(),
+            )
+            .into());
+        }
         if self.command.iter().any(|word| word == "{}") {
             console::warn("{} is passed on as it is; {entry} is the line, and {task} the number");
         }

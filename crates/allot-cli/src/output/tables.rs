@@ -5,6 +5,7 @@ mod lists;
 
 use allot_client::reason;
 use allot_proto::v1;
+use allot_proto::words;
 use allot_proto::words::{
     change, command_line, duration, executor_shape, fate, joined, needs, place, request, task_name, used, word,
 };
@@ -47,7 +48,7 @@ pub(crate) fn app(app: &v1::Application) -> String {
     let row = |name: &str, text: String| vec![name.to_owned(), text];
     let time = |name, unix_ms: Option<u64>| unix_ms.map(|it| row(name, local(it)));
     let reason = reason(app);
-    let mut rows = vec![row("id", app.id.clone()), row("name", app.name.clone()), row("state", app.state().word())];
+    let mut rows = vec![row("id", app.id.clone()), row("name", app.name.clone()), row("state", words::state(app))];
     rows.extend([reason.summary].into_iter().chain(reason.details).map(|line| row("", line)));
     rows.extend((!app.argv.is_empty()).then(|| row("command", command_line(&app.argv))));
     rows.extend((!app.user.is_empty()).then(|| row("user", app.user.clone())));
@@ -58,14 +59,15 @@ pub(crate) fn app(app: &v1::Application) -> String {
     rows.extend((!app.directory.is_empty()).then(|| row("directory", app.directory.clone())));
     rows.extend(app.driven.as_ref().map_or_else(|| vec![row("request", request(app))], driven_rows));
     if app.time_limit_ms > 0 {
-        let start = app
-            .attempts
-            .last()
-            .filter(|it| it.ended_unix_ms.is_none() && app.exit.is_none())
-            .map(|it| it.started_unix_ms);
-        let left = start.map(|start| format!(" ({} left)", span((start + app.time_limit_ms).saturating_sub(now_ms()))));
+        let left = app.deadline_unix_ms.map(|end| format!(" ({} left)", span(end.saturating_sub(now_ms()))));
         rows.push(row("time limit", duration(app.time_limit_ms) + &left.unwrap_or_default()));
     }
+    let ports = if app.ports.is_empty() { app.port_names.join(", ") } else { words::ports(&app.ports) };
+    rows.extend((!ports.is_empty()).then(|| row("ports", ports)));
+    rows.extend(
+        app.ready.filter(|_| app.exit.is_none()).map(|ready| row("ready", if ready { "yes" } else { "no" }.into())),
+    );
+    rows.extend(app.restarts.then(|| row("restarts", "whenever it ends".into())));
     rows.extend(app.output.clone().map(|output| row("output", output)));
     rows.extend((!app.job_app_id.is_empty()).then(|| row("stage of", app.job_app_id.clone())));
     rows.extend(time("submitted", Some(app.submitted_unix_ms)));

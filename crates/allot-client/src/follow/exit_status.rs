@@ -15,7 +15,7 @@ pub fn exit_status(app: &Application) -> u8 {
         Exit::Code(code) => code as u8,
         Exit::Signal(signal) => 128 | signal as u8,
         Exit::Cancelled | Exit::TimedOut(_) => TERMINATED,
-        Exit::NotStarted(_) | Exit::Failed(_) | Exit::Lost(_) => OWN_FAILURE,
+        Exit::NotStarted(_) | Exit::Failed(_) | Exit::Unhealthy(_) | Exit::Lost(_) => OWN_FAILURE,
     };
     match (status, app.state()) {
         (1.., _) | (0, ApplicationState::Finished) => status,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use allot_core::Exit;
 use allot_proto::v1::{Application, ApplicationState, Cause, Executor};
+use allot_proto::words;
 use allot_proto::words::place;
 
 use super::executors::{self, Kind};
@@ -59,14 +60,24 @@ pub(super) struct Notices {
     /// The first executor of a gang's latest start.
     gang_start: Option<u32>,
     is_idle: bool,
+    preparing: String,
+    is_ready: bool,
 }
 
 impl Notices {
     pub(super) fn about(&mut self, app: &Application) -> Vec<String> {
-        [self.end_of_loss(app), self.gang_restart(app), self.loss(app), self.wait(app), self.idleness(app)]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            self.end_of_loss(app),
+            self.gang_restart(app),
+            self.loss(app),
+            self.wait(app),
+            self.preparation(app),
+            self.readiness(app),
+            self.idleness(app),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// Only the master knows which member ended the earlier attempt, and its details say so.
@@ -81,6 +92,16 @@ impl Notices {
         let details = reason(app).details.join("; ");
         let separator = if details.is_empty() { "" } else { ": " };
         Some(format!("all members of {} start again{separator}{details}", app.id))
+    }
+
+    fn preparation(&mut self, app: &Application) -> Option<String> {
+        let is_news = std::mem::replace(&mut self.preparing, app.preparing.clone()) != app.preparing;
+        (is_news && app.preparing.starts_with(words::PULLING)).then(|| format!("{} is {}", app.id, app.preparing))
+    }
+
+    fn readiness(&mut self, app: &Application) -> Option<String> {
+        let was_ready = std::mem::replace(&mut self.is_ready, app.ready());
+        (self.is_ready && !was_ready).then(|| format!("{} is ready, with {}", app.id, words::ports(&app.ports)))
     }
 
     fn idleness(&mut self, app: &Application) -> Option<String> {
@@ -115,7 +136,7 @@ impl Notices {
             ApplicationState::Running => {
                 let executor = app.executors.last()?;
                 self.waits_for.take()?;
-                Some(format!("{} is running on {}", app.id, executor.worker_id))
+                Some(format!("{} is {} on {}", app.id, words::state(app), executor.worker_id))
             }
             _ => None,
         }

@@ -12,6 +12,7 @@ use allot_config::{JobSettings, read_text};
 use allot_core::{ProfileDefaults, quoted};
 
 use self::format::{Either, JobFile, Scalar, Table};
+use super::Server;
 use super::environment::check_variable;
 use super::{
     Command, Environment, Job, Stage, Submission, Tasks, Work, parse_stop_signal, parse_time_limit, read_lines,
@@ -105,6 +106,14 @@ impl StageReader<'_> {
             stop_signal: optional("signal", &given.signal, |text| parse_stop_signal(text, self.warnings))?,
             idle_limit: None,
             columns: Vec::new(),
+            server: Server {
+                ports: Either::texts(given.port.as_ref()),
+                restart: given.restart,
+                health_path: given.health.clone(),
+                health_timeout: optional("health_timeout", &given.health_timeout, |text| {
+                    parse_time_limit(text, self.warnings)
+                })?,
+            },
             output: given
                 .output
                 .as_ref()

@@ -23,6 +23,7 @@ const RESERVED: &[&str] = &[
     "ALLOT_MEMORY_MIB",
     "ALLOT_RESOURCES",
     "ALLOT_RESOURCE_*",
+    "ALLOT_PORT_*",
     "ALLOT_TOKEN",
     "ALLOT_TOKEN_FILE",
     "ALLOT_EXECUTOR",

@@ -1,10 +1,13 @@
 //! One application: the unit that the master stores.
 
 use super::Dependency;
+use super::DroppedAttempts;
 use crate::attempt::{Cause, Executor, Exit};
+use crate::cluster::PortNeed;
 use crate::ids::{AppId, ExecutorId, User};
 use crate::pauses::WorkKey;
 use crate::time::Timestamp;
+use crate::workload::Purpose;
 use crate::workload::{
     Action, AppSpec, AppView, Assignment, Context, Demand, Driving, Gang, Job, Need, Progress, Status, Step,
     TaskCounts, Workload,
@@ -49,8 +52,10 @@ pub struct Application {
     pub held_by: Option<User>,
     /// Those that are not met yet.
     pub dependencies: Box<[Dependency]>,
-    /// Every executor that it has had, by index.
+    /// Every executor that it has had, in the order of their indexes, less those that are `dropped`.
     pub executors: Vec<Executor>,
+    /// Only a server has any.
+    pub dropped: Option<Box<DroppedAttempts>>,
     pub submitted_at: Timestamp,
     /// When its first executor was placed.
     pub started_at: Option<Timestamp>,
@@ -72,6 +77,7 @@ impl Application {
             held_by: None,
             dependencies: Box::default(),
             executors: Vec::new(),
+            dropped: None,
             submitted_at,
             started_at: None,
             ended_at: None,
@@ -118,7 +124,7 @@ impl Application {
 
     /// Whether the executor's command may be started. Only members of a gang have to wait, for rank 0.
     pub fn is_cleared_to_start(&self, index: u32) -> bool {
-        self.workload.is_cleared_to_start(&self.executors, index)
+        self.workload.is_cleared_to_start(&self.executors, index - self.first_index())
     }
 
     /// Who has held it, if that is not its owner. Only an administrator can.
@@ -138,12 +144,13 @@ impl Application {
 
     /// Why this executor, which is to stop, gets its command's stop signal in place of TERM, if it does.
     pub fn graceful_stop(&self, index: u32) -> Option<Cause> {
+        let position = self.position(index)?;
         // The members of a gang reach their time limit together, and the slowest may be the one that saves.
         let has_timed_out = |gang: &Gang| {
-            let members = gang.attempts(&self.executors).nth((index / gang.size) as usize).unwrap_or_default();
+            let members = gang.attempts(&self.executors).nth((position / gang.size) as usize).unwrap_or_default();
             members.iter().any(|member| member.cause == Some(Cause::TimeLimit))
         };
-        match self.executors.get(index as usize).and_then(|executor| executor.cause) {
+        match self.executors[position as usize].cause {
             _ if self.killed_by.is_some() => None,
             cause @ Some(Cause::Requeued | Cause::Preempted) => cause,
             Some(Cause::Released) if self.gang().is_some_and(has_timed_out) => Some(Cause::TimeLimit),
@@ -151,18 +158,38 @@ impl Application {
         }
     }
 
-    /// When the present attempt of a command or a gang was placed, or else its first executor. None unless it runs.
+    /// When the present attempt of a command or a gang began to run, or else its first executor. None unless it runs.
     pub fn running_since(&self) -> Option<Timestamp> {
         match self.gang() {
             _ if self.state != AppState::Running => None,
-            Some(_) => self.executors.last().map(|executor| executor.placed_at),
+            Some(gang) => gang.attempts(&self.executors).next_back()?.iter().map(Executor::running_since).max(),
             None => self.started_at,
         }
     }
 
     /// When the time limit of a running command or gang runs out.
     pub fn deadline(&self) -> Option<Timestamp> {
-        Some(self.running_since()?.after(self.spec.time_limit?))
+        Some(self.running_since()?.after(self.spec.time_limit?)).filter(|_| self.preparing().is_none())
+    }
+
+    /// What a worker is doing for it, if it holds a grant and its work has yet to start.
+    pub fn preparing(&self) -> Option<&str> {
+        match &self.workload {
+            Workload::Gang(gang) => gang.attempts(&self.executors).next_back()?.iter().find_map(Executor::preparing),
+            Workload::Job(_) if self.executors_with_tasks().any(|(_, tasks)| !tasks.running.is_empty()) => None,
+            Workload::Job(_) => self.executors_with_tasks().find_map(|(executor, _)| executor.preparing()),
+            Workload::Driven(_) => None,
+        }
+    }
+
+    /// `rank` is the executor's place among those that are launched together.
+    pub(crate) fn port_need(&self, rank: usize, purpose: &Purpose) -> PortNeed {
+        match (purpose, self.job()) {
+            (Purpose::Tasks(slots), Some((job, _))) => slots.port_need(job),
+            _ => PortNeed::exactly(
+                usize::from(self.spec.ports) + usize::from(rank == 0 && self.spec.has_rendezvous_port),
+            ),
+        }
     }
 
     /// The applications that run the gangs of its stages, and have not ended.
@@ -176,7 +203,7 @@ impl Application {
 
     /// The executors that hold a grant, with their ids.
     pub(crate) fn live_executors(&self) -> impl Iterator<Item = (ExecutorId, &Executor)> {
-        let live = (0..).zip(&self.executors).filter(|(_, executor)| executor.is_live());
+        let live = self.indexed_executors().filter(|(_, executor)| executor.is_live());
         live.map(|(index, executor)| (ExecutorId { app: self.id.clone(), index }, executor))
     }
 

@@ -59,7 +59,11 @@ impl Applications {
 
     pub(crate) fn executor(&self, id: &ExecutorId) -> Option<&Executor> {
         let app = self.get(id.app.number()).filter(|app| app.id.as_str() == id.app.as_str())?;
-        app.executors.get(id.index as usize)
+        app.executor(id.index)
+    }
+
+    pub(crate) fn on_record(&self, id: &ExecutorId) -> &Executor {
+        self[&id.app].executor(id.index).expect("the executor is on record")
     }
 
     /// The executors that hold a grant on the worker.
@@ -67,7 +71,7 @@ impl Applications {
         &'a self,
         worker: &'a Worker,
     ) -> impl Iterator<Item = (&'a ExecutorId, &'a Executor)> {
-        worker.executors.iter().map(|id| (id, &self[&id.app].executors[id.index as usize]))
+        worker.executors.iter().map(|id| (id, self.on_record(id)))
     }
 
     /// Who holds what on a worker, by application id. This includes work that the cluster has no record of.

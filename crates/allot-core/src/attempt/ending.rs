@@ -21,6 +21,8 @@ pub enum Exit {
     NotStarted(String),
     /// Allot could not see the command through.
     Failed(String),
+    /// It was stopped because it had stopped passing its health check.
+    Unhealthy(String),
     /// It vanished with its worker or its machine.
     Lost(String),
 }
@@ -32,7 +34,9 @@ impl fmt::Display for Exit {
             Self::Signal(signal) => write!(f, "ended by signal {signal}"),
             Self::TimedOut(limit) => write!(f, "stopped at its time limit of {limit:?}"),
             Self::Cancelled => f.write_str("stopped before it started"),
-            Self::NotStarted(reason) | Self::Failed(reason) | Self::Lost(reason) => f.write_str(reason),
+            Self::NotStarted(reason) | Self::Failed(reason) | Self::Unhealthy(reason) | Self::Lost(reason) => {
+                f.write_str(reason)
+            }
         }
     }
 }
@@ -47,6 +51,8 @@ pub enum Cause {
     /// Its worker gave it back unstarted, as on a full disk.
     HandedBack,
     TimeLimit,
+    /// It had stopped passing its health check.
+    Unhealthy,
     /// It vanished with its worker or its machine.
     Lost,
     /// It was given up on a lost worker, so that another attempt could start.
@@ -69,6 +75,7 @@ impl Cause {
             Exit::TimedOut(_) => Self::TimeLimit,
             Exit::Cancelled => Self::HandedBack,
             Exit::NotStarted(_) => Self::FailedToStart,
+            Exit::Unhealthy(_) => Self::Unhealthy,
             Exit::Lost(_) => Self::Lost,
         }
     }

@@ -20,6 +20,15 @@ pub enum ExecutorState {
     Ended(Exit),
 }
 
+/// How near a running executor is to doing its work.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Readiness {
+    /// What its worker is doing before the work can start, such as pulling its image.
+    pub preparing: Option<Box<str>>,
+    /// Whether it passes its health check.
+    pub is_ready: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Executor {
     pub worker: WorkerId,
@@ -36,6 +45,10 @@ pub struct Executor {
     /// For a driven application, the id of its profile.
     pub profile: u32,
     pub placed_at: Timestamp,
+    /// When its worker had finished preparing it, if there was anything to prepare.
+    pub prepared_at: Option<Timestamp>,
+    /// As its worker last said. Not stored.
+    pub readiness: Readiness,
     /// When it ended, or when its worker was lost unless it has been found running since.
     pub ended_at: Option<Timestamp>,
     /// For a job, the device-milliseconds of what it has given back ahead of its end.
@@ -60,6 +73,8 @@ impl Executor {
             output_bytes: 0,
             profile: 0,
             placed_at,
+            prepared_at: None,
+            readiness: Readiness::default(),
             ended_at: None,
             given_back_ms: Box::default(),
             given_back_core_ms: 0,
@@ -71,6 +86,16 @@ impl Executor {
     /// Whether it still holds its grant.
     pub fn is_live(&self) -> bool {
         self.exit().is_none()
+    }
+
+    /// What its worker is doing before its work can start, while it is meant to.
+    pub fn preparing(&self) -> Option<&str> {
+        self.readiness.preparing.as_deref().filter(|_| self.is_wanted())
+    }
+
+    /// When it was placed, or else when its preparation was over.
+    pub fn running_since(&self) -> Timestamp {
+        self.prepared_at.unwrap_or(self.placed_at)
     }
 
     /// Whether it is meant to go on.
@@ -113,7 +138,10 @@ impl Executor {
             processes,
             worker: &self.worker,
             grant: &self.grant,
-            ran_for: self.ended_at.map_or(Duration::ZERO, |end| end.since(self.placed_at)),
+            ran_for: self
+                .ended_at
+                .filter(|_| self.may_have_started())
+                .map_or(Duration::ZERO, |end| end.since(self.running_since())),
             has_started: self.may_have_started(),
         }
     }

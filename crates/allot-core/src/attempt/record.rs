@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::ending::QUICK;
 use crate::attempt::{Cause, Ending, RunAgain};
 use crate::ids::WorkerId;
 use crate::placement::Avoid;
@@ -62,6 +63,8 @@ pub struct Attempt {
     pub failures: u32,
     /// How many have vanished with a worker, which is no failure of theirs.
     pub losses: u32,
+    /// For a server, how many in a row have ended soon after their start.
+    pub quick_endings: u32,
     /// Where they failed.
     pub avoid: Avoid,
     pub failed_starts: FailedStarts,
@@ -77,6 +80,16 @@ impl Attempt {
     pub(crate) fn followed_by(&self, ending: &Ending<'_>, again: &RunAgain) -> Self {
         let mut next = self.clone();
         next.starts = next.starts.saturating_add(ending.has_started.into());
+        if again.is_restart {
+            let quick_endings = if ending.ran_for < QUICK { self.quick_endings.saturating_add(1) } else { 0 };
+            return Self {
+                starts: next.starts,
+                failures: self.failures,
+                quick_endings,
+                avoid: again.avoid.clone(),
+                ..Self::default()
+            };
+        }
         next.failures = next.failures.saturating_add(again.uses_retry.into());
         next.avoid.merge(&again.avoid);
         if again.uses_retry && next.avoid == self.avoid {
@@ -88,7 +101,7 @@ impl Attempt {
                 next.failed_starts.add(ending.worker, ending.cause, self.failures + self.losses > 0)
             }
             Cause::Lost | Cause::Superseded => next.losses = next.losses.saturating_add(1),
-            Cause::Exited | Cause::TimeLimit => drop(next.failed_starts.0.remove(ending.worker)),
+            Cause::Exited | Cause::TimeLimit | Cause::Unhealthy => drop(next.failed_starts.0.remove(ending.worker)),
             Cause::Requeued | Cause::Preempted | Cause::Killed | Cause::Released | Cause::Drained => {}
         }
         next

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::ending::QUICK;
 use super::record::MOST_TRIES;
 use crate::attempt::{Attempt, Cause, Ending, Exit, Processes};
 use crate::placement::Avoid;
@@ -9,6 +10,8 @@ use crate::time::doubled;
 
 /// Work that has been lost this often is not run again: it may be what brings its machines down.
 const MOST_LOSSES: u32 = 10;
+/// A server that has run for this long is not.
+const STEADY: Duration = Duration::from_secs(3600);
 /// After this many failures, work that fails at once is run again only after a pause, which doubles each time.
 const RETRIES_WITHOUT_PAUSE: u32 = 2;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -28,9 +31,22 @@ pub enum OnWorkerLost {
     Fail,
 }
 
+/// When a command or a gang starts again without using a retry. Work for which that can happen is a *server*.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Restart {
+    #[default]
+    Never,
+    /// When it has stopped passing its health check.
+    WhenUnhealthy,
+    /// However it ends, until it is killed.
+    Always,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct RunAgain {
     pub(crate) uses_retry: bool,
+    /// Whether a server starts again. What it has been through before is then no longer held against it.
+    pub(crate) is_restart: bool,
     pub(crate) after: Duration,
     pub(crate) avoid: Avoid,
 }
@@ -46,7 +62,20 @@ pub(crate) enum Next {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RetryPolicy {
     pub(crate) retries: u32,
+    pub(crate) restart: Restart,
     pub(crate) on_worker_lost: OnWorkerLost,
+}
+
+/// A server that keeps ending soon pauses for longer each time, and goes elsewhere if it fails and there is room.
+fn restart(attempt: &Attempt, ending: &Ending<'_>) -> Next {
+    let is_quick = ending.ran_for < QUICK;
+    let after = if is_quick { doubled(FIRST_BACKOFF, attempt.quick_endings, LONGEST_BACKOFF) } else { Duration::ZERO };
+    let avoid = match ending.cause {
+        Cause::FailedToStart | Cause::HandedBack => Avoid::workers([ending.worker.clone()]),
+        _ if ending.is_quick_failure() => Avoid::place(ending.worker, ending.grant),
+        _ => Avoid::default(),
+    };
+    Next::RunAgain(RunAgain { uses_retry: false, is_restart: true, after, avoid })
 }
 
 impl RetryPolicy {
@@ -60,6 +89,12 @@ impl RetryPolicy {
         let finish = || Next::Finish(ending.exit.clone());
         match ending.cause {
             Cause::Killed => finish(),
+            Cause::Unhealthy => restart(attempt, ending),
+            Cause::Exited | Cause::TimeLimit if self.restart == Restart::Always => restart(attempt, ending),
+            // One that has never started may be mistyped, and fails like any other command.
+            Cause::FailedToStart | Cause::HandedBack if self.restart == Restart::Always && attempt.starts > 0 => {
+                restart(attempt, ending)
+            }
             Cause::Exited if ending.exit == Exit::Code(0) => finish(),
             Cause::Exited | Cause::TimeLimit if attempt.failures >= self.retries => finish(),
             Cause::Exited | Cause::TimeLimit => {
@@ -67,7 +102,12 @@ impl RetryPolicy {
                     Some(pauses) if ending.is_quick_failure() => doubled(FIRST_BACKOFF, pauses, LONGEST_BACKOFF),
                     _ => Duration::ZERO,
                 };
-                Next::RunAgain(RunAgain { uses_retry: true, after, avoid: Avoid::place(ending.worker, ending.grant) })
+                Next::RunAgain(RunAgain {
+                    uses_retry: true,
+                    is_restart: false,
+                    after,
+                    avoid: Avoid::place(ending.worker, ending.grant),
+                })
             }
             Cause::FailedToStart | Cause::HandedBack => {
                 let failed_starts = attempt.followed_by(ending, &RunAgain::default()).failed_starts;
@@ -82,6 +122,7 @@ impl RetryPolicy {
             Cause::Lost => match (ending.processes, self.on_worker_lost) {
                 (Processes::OnStoppedWorker, _) | (Processes::OnLostWorker, OnWorkerLost::Wait) => Next::AwaitWorker,
                 (_, OnWorkerLost::Fail) => Next::Finish(ending.as_loss()),
+                _ if self.restart == Restart::Always && ending.ran_for >= STEADY => restart(attempt, ending),
                 _ if attempt.losses + 1 >= MOST_LOSSES => Next::Finish(ending.as_loss()),
                 _ => Next::RunAgain(RunAgain::default()),
             },

@@ -41,7 +41,8 @@ impl Cluster {
     }
 
     fn perform(&mut self, app: &AppId, action: Action) {
-        let (id_of, now) = (|index| ExecutorId { app: app.clone(), index }, self.now.awake);
+        let (first_index, now) = (self.apps[app].first_index(), self.now.awake);
+        let id_of = |position: u32| ExecutorId { app: app.clone(), index: first_index + position };
         let executor = |index: u32| &self.apps[app].executors[index as usize];
         match action {
             Action::Start(index) => self.outcome.tell(executor(index).worker.clone(), id_of(index), Goal::Run),

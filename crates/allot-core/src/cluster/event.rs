@@ -1,5 +1,6 @@
 //! What a cluster is told.
 
+use crate::Readiness;
 use crate::attempt::{Exit, Used};
 use crate::ids::{AppId, ExecutorId, ResourceName, User, WorkerId};
 use crate::resources::{Grant, Inventory};
@@ -50,6 +51,8 @@ pub enum Event {
     Registered(Registration),
     /// A worker reported a change.
     Observed(WorkerId, Observation),
+    /// A worker has said how near a running executor is to doing its work.
+    Readied(WorkerId, ExecutorId, Readiness),
     /// A worker reported on an executor's tasks.
     Reported(WorkerId, ExecutorId, TaskReport),
     /// A worker's connection ended.

@@ -1,5 +1,6 @@
 //! The books: when an executor's grant is held and given back, in its worker's ledger and in its user's account.
 
+use crate::Readiness;
 use crate::accounts::ResourceVector;
 use crate::attempt::{Cause, Executor, ExecutorState, Exit};
 use crate::cluster::{Cluster, Milestone};
@@ -9,33 +10,31 @@ use crate::workers::{Presence, WorkerIndex};
 use crate::workload::{Entitlement, Launch};
 
 impl Cluster {
-    fn on_record(&self, id: &ExecutorId) -> &Executor {
-        &self.apps[&id.app].executors[id.index as usize]
-    }
-
     /// The change is stored.
     pub(super) fn executor_mut(&mut self, id: &ExecutorId) -> &mut Executor {
         self.outcome.applications.insert(id.app.clone());
-        &mut self.apps.get_mut(&id.app).executors[id.index as usize]
+        self.apps.get_mut(&id.app).executor_mut(id.index).expect("the executor is on record")
     }
 
     /// The one place where executors are added, and where the quota is checked. Returns whether it allowed them.
-    pub(super) fn launch(&mut self, id: &AppId, Launch { executors, purpose }: Launch) -> bool {
+    pub(super) fn launch(&mut self, id: &AppId, Launch { mut executors, purpose }: Launch) -> bool {
         let amount: ResourceVector = executors.iter().map(|executor| &executor.grant).collect();
         if !self.view().turns.of(&self.apps[id]).allows(&amount) {
             return false;
         }
         self.claims.review_soon();
         self.note_start(id);
+        self.grant_ports(id, &mut executors, &purpose);
         let app = self.apps.get_mut(id);
+        self.outcome.dropped_attempts.extend(app.drop_old_attempts(self.now.wall));
         if app.executors.is_empty() {
             // Most applications never have more.
             app.executors.reserve_exact(executors.len());
         }
-        let first = app.executors.len() as u32;
+        let (position, first) = (app.executors.len() as u32, app.executor_count());
         app.executors.extend(executors);
-        let added = (first..app.executors.len() as u32).map(|index| ExecutorId { app: id.clone(), index });
-        self.step(id, |workload, step| workload.launched(step, first, purpose));
+        let added = (first..app.executor_count()).map(|index| ExecutorId { app: id.clone(), index });
+        self.step(id, |workload, step| workload.launched(step, position, purpose));
         for executor in added {
             self.hold(&executor);
             self.note_arrival(&executor);
@@ -55,7 +54,7 @@ impl Cluster {
 
     pub(super) fn hold(&mut self, id: &ExecutorId) {
         let app = &self.apps[&id.app];
-        let Executor { worker, grant, .. } = &app.executors[id.index as usize];
+        let Executor { worker, grant, .. } = self.apps.on_record(id);
         self.workers.update(worker, |worker| {
             worker.ledger.hold(grant);
             worker.executors.insert(id.clone());
@@ -67,7 +66,7 @@ impl Cluster {
 
     pub(super) fn note_arrival(&mut self, id: &ExecutorId) {
         let app = &self.apps[&id.app];
-        if let Some(executor) = app.executors.get(id.index as usize).filter(|executor| executor.is_wanted()) {
+        if let Some(executor) = app.executor(id.index).filter(|executor| executor.is_wanted()) {
             let age = self.now.wall.since(app.submitted_at);
             self.pauses.note_arrival(self.now.awake, &app.work_key(id.index), id, executor, age);
         }
@@ -76,7 +75,7 @@ impl Cluster {
     /// Gives back all of the executor's grant but `kept`.
     fn give_back(&mut self, id: &ExecutorId, kept: &Grant) {
         let app = &self.apps[&id.app];
-        let (Executor { worker, grant, .. }, user) = (&app.executors[id.index as usize], app.spec.user.clone());
+        let (Executor { worker, grant, .. }, user) = (self.apps.on_record(id), app.spec.user.clone());
         self.workers.update(worker, |worker| {
             worker.ledger.release(grant);
             worker.ledger.hold(kept);
@@ -119,11 +118,23 @@ impl Cluster {
     }
 
     pub(super) fn executor_started(&mut self, id: &ExecutorId) {
-        let executor = self.on_record(id);
+        let executor = self.apps.on_record(id);
         if executor.state == ExecutorState::Launching {
             self.outcome.milestones.push(Milestone::Launched(self.now.wall.since(executor.placed_at)));
             self.executor_mut(id).state = ExecutorState::Running;
-            self.step(&id.app, |workload, step| workload.executor_started(step, id.index));
+            let position = id.index - self.apps[&id.app].first_index();
+            self.step(&id.app, |workload, step| workload.executor_started(step, position));
+        }
+    }
+
+    pub(super) fn note_readiness(&mut self, worker: &WorkerId, id: &ExecutorId, readiness: Readiness) {
+        if self.executor(id).is_some_and(|it| it.is_live() && it.worker == *worker && it.readiness != readiness) {
+            let now = self.now.wall;
+            let executor = self.executor_mut(id);
+            if executor.readiness.preparing.is_some() && readiness.preparing.is_none() {
+                executor.prepared_at.get_or_insert(now);
+            }
+            executor.readiness = readiness;
         }
     }
 
@@ -132,7 +143,7 @@ impl Cluster {
         self.give_back(id, &Grant::default());
         self.idleness.forget(id);
         let app = &self.apps[&id.app];
-        let executor = &app.executors[id.index as usize];
+        let executor = self.apps.on_record(id);
         self.workers.executors_mut(&executor.worker).remove(id);
         if executor.is_wanted() {
             self.pauses.note_departure(self.now.awake, &app.work_key(id.index), id, &executor.worker);
@@ -146,6 +157,7 @@ impl Cluster {
         executor.cause.get_or_insert(Cause::of(&exit));
         executor.ended_at.get_or_insert(now);
         let was = std::mem::replace(&mut executor.state, ExecutorState::Ended(exit));
-        self.notify(&id.app, |workload, step| workload.executor_ended(step, id.index, &was));
+        let position = id.index - self.apps[&id.app].first_index();
+        self.notify(&id.app, |workload, step| workload.executor_ended(step, position, &was));
     }
 }

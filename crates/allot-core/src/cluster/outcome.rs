@@ -93,6 +93,8 @@ pub struct Outcome {
     pub amended: BTreeSet<ExecutorId>,
     /// The applications that the cluster no longer has.
     pub forgotten: Vec<Application>,
+    /// The attempts that servers no longer have on record, each lot as an application of its own.
+    pub dropped_attempts: Vec<Application>,
     /// To be counted, once the records are stored.
     pub milestones: Vec<Milestone>,
 }

@@ -107,8 +107,11 @@ impl Cluster {
         let on_record = self.is_on_record(id, &observation);
         let Observation { executor, foreign, grant, mut phase, results_bytes, needed_kill, used, has_no_output } =
             observation;
-        if on_record && let Some(used) = used {
-            let known = &mut self.apps.get_mut(&executor.app).executors[executor.index as usize].used;
+        if on_record
+            && let Some(used) = used
+            && let Some(measured) = self.apps.get_mut(&executor.app).executor_mut(executor.index)
+        {
+            let known = &mut measured.used;
             let before = known.as_deref().copied().unwrap_or_default();
             *known = Some(before.max(used).into());
             if phase == Phase::Running && used.gpu_sampled_ms > 0 {
@@ -239,7 +242,8 @@ impl Cluster {
 
     fn ask_to_leave(&mut self, executors: Vec<ExecutorId>) {
         for id in executors {
-            self.notify(&id.app, |workload, step| workload.executor_unfit(step, id.index));
+            let position = id.index - self.apps[&id.app].first_index();
+            self.notify(&id.app, |workload, step| workload.executor_unfit(step, position));
         }
     }
 

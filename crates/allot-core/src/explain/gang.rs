@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::seconds;
 use super::{Explainer, Explanation, killed, note_on_kill};
+use crate::Restart;
 use crate::app::{AppState, Application};
 use crate::attempt::{Cause, Executor, ExecutorState, Exit};
 use crate::ids::WorkerId;
@@ -26,11 +28,16 @@ fn what_ended(members: &[Executor]) -> Option<String> {
         Cause::Lost => format!("{subject} was lost on {worker}: {exit}"),
         Cause::HandedBack => format!("{subject} could not start on {worker}"),
         Cause::FailedToStart => format!("{subject} could not start on {worker}: {exit}"),
-        Cause::Exited | Cause::TimeLimit | Cause::Released | Cause::Drained => match exit {
-            Exit::Failed(reason) => format!("{subject} failed on {worker}: {reason}"),
+        Cause::Exited | Cause::TimeLimit | Cause::Unhealthy | Cause::Released | Cause::Drained => match exit {
+            Exit::Failed(reason) | Exit::Unhealthy(reason) => format!("{subject} failed on {worker}: {reason}"),
             exit => format!("{subject} {exit} on {worker}"),
         },
     })
+}
+
+/// Only a server starts again after this.
+fn success(members: &[Executor]) -> Option<String> {
+    members.iter().all(Executor::has_succeeded).then(|| format!("it exited with status 0 on {}", members[0].worker))
 }
 
 impl Explainer<'_> {
@@ -46,6 +53,10 @@ impl Explainer<'_> {
     fn why_gang_waits(self, app: &Application, gang: &Gang, view: AppView<'_>) -> Explanation {
         let (closed, members) = (gang.closed(view), Members { request: &gang.request, size: gang.size });
         let mut why: Explanation = match app.need {
+            Need::Blocked(Blocked::BackingOff { until }) if app.spec.restart == Restart::Always => {
+                let pause = seconds(until.saturating_sub(self.view.now.awake));
+                format!("waiting {pause} before it starts again, because it ended soon after its start").into()
+            }
             Need::Blocked(Blocked::BackingOff { until }) => self.why_backing_off(until).into(),
             _ if self.has_room_only_in(&closed, members) => {
                 let id = &app.id;
@@ -66,7 +77,9 @@ impl Explainer<'_> {
         why.details.extend(self.pause_lines(view.cx.pauses.of(&gang.work_key(&app.spec))));
         why.details.extend(self.expected_back(gang, view));
         if let Some(last) = gang.attempts(&app.executors).next_back() {
-            let cause = what_ended(last).unwrap_or_else(|| format!("it was lost on {}", last[0].worker));
+            let cause = what_ended(last)
+                .or_else(|| success(last))
+                .unwrap_or_else(|| format!("it was lost on {}", last[0].worker));
             let subject = if gang.size == 1 { "it is" } else { "all are" };
             why.details.push(format!("{subject} to start again, because {cause}"));
         }
@@ -89,12 +102,16 @@ impl Explainer<'_> {
     }
 
     fn what_gang_does(self, app: &Application, gang: &Gang, members: &[Executor]) -> Explanation {
-        let earlier = gang.attempts(&app.executors).nth_back(1).and_then(what_ended);
+        let earlier = gang
+            .attempts(&app.executors)
+            .nth_back(1)
+            .and_then(|members| what_ended(members).or_else(|| success(members)));
         let earlier = earlier.map(|cause| format!("this is attempt {}; before, {cause}", gang.attempt.number()));
         if let [only] = members {
             return Explanation { summary: self.progress(only), details: earlier.into_iter().collect() };
         }
         let live = || members.iter().filter(|member| member.is_live());
+        let preparing: Vec<_> = live().filter(|member| member.preparing().is_some()).collect();
         let mut why = Explanation::from(match what_ended(members) {
             Some(cause)
                 if app.killed_by.is_some()
@@ -103,6 +120,7 @@ impl Explainer<'_> {
                 format!("stopping all members, because {cause}")
             }
             Some(cause) => format!("stopping the others, because {cause}"),
+            None if !preparing.is_empty() => self.progress(preparing[0]),
             None => {
                 let workers = first_few(live().map(|member| &member.worker).collect::<BTreeSet<_>>(), SHOWN, ", ");
                 format!("running with {} of {} on {workers}", live().count(), counted(gang.size, "member"))

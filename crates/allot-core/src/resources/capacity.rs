@@ -116,7 +116,7 @@ impl Capacity {
         let resources = request.wants().map(|want| {
             (want.name.clone(), self.resources[want.name].choose(want, packing).expect("it has no misfit"))
         });
-        Ok(Grant { cores: request.cores, memory: request.memory, resources: resources.collect() })
+        Ok(Grant { cores: request.cores, memory: request.memory, resources: resources.collect(), ports: Vec::new() })
     }
 
     /// Takes the grant away, as far as it is there.

@@ -27,6 +27,7 @@ pub struct Ledger {
     used: BTreeMap<(ResourceName, Option<Address>), u128>,
     /// Room that is kept for waiting work. It is not free, and may overlap what the victims of that work still hold.
     claimed: Vec<Grant>,
+    ports: BTreeSet<u16>,
 }
 
 /// How much there is of something, and how much of it is held.
@@ -74,7 +75,16 @@ impl Ledger {
         class.extend(labels.map(|label| format!(" {label:?}")));
         let total = Capacity { cores: inventory.cores, memory: inventory.memory, resources, inventory }.into();
         let (class, barred) = (class.into(), BTreeSet::new());
-        Self { total, class, barred, used_cores: 0, used_memory_mib: 0, used: BTreeMap::new(), claimed: Vec::new() }
+        Self {
+            total,
+            class,
+            barred,
+            used_cores: 0,
+            used_memory_mib: 0,
+            used: BTreeMap::new(),
+            claimed: Vec::new(),
+            ports: BTreeSet::new(),
+        }
     }
 
     /// Saves memory, by keeping once what it has in common with another of its class.
@@ -135,6 +145,11 @@ impl Ledger {
         self.used_of(name, None).try_into().unwrap_or(u64::MAX)
     }
 
+    /// Whether a grant has this port.
+    pub fn holds_port(&self, port: u16) -> bool {
+        self.ports.contains(&port)
+    }
+
     /// What is left of a device, if anything.
     pub fn free_share(&self, name: &ResourceName, address: &Address) -> Option<Share> {
         Share::from_units(left(Share::WHOLE.units(), self.used_of(name, Some(address))))
@@ -175,12 +190,14 @@ impl Ledger {
             used_memory_mib: 0,
             used: BTreeMap::new(),
             claimed: Vec::new(),
+            ports: BTreeSet::new(),
             ..self.clone()
         }
     }
 
     /// Records a grant that was made earlier or elsewhere. It is a fact, so it cannot be refused.
     pub fn hold(&mut self, grant: &Grant) {
+        self.ports.extend(&grant.ports);
         self.used_cores += u64::from(grant.cores);
         self.used_memory_mib += u64::from(grant.memory.0);
         for (key, amount) in entries(grant) {
@@ -195,6 +212,9 @@ impl Ledger {
     /// If more is given back than is held: the ledger would be wrong from then on.
     pub fn release(&mut self, grant: &Grant) {
         const DAMAGED: &str = "a grant was released that the ledger does not hold";
+        for port in &grant.ports {
+            self.ports.remove(port);
+        }
         self.used_cores = self.used_cores.checked_sub(grant.cores.into()).expect(DAMAGED);
         self.used_memory_mib = self.used_memory_mib.checked_sub(grant.memory.0.into()).expect(DAMAGED);
         for (key, amount) in entries(grant) {

@@ -62,7 +62,7 @@ pub enum Holding {
     Quantity(u64),
 }
 
-/// The cores, memory and addresses that one executor or task holds.
+/// The cores, memory, addresses and ports that one executor or task holds.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Grant {
     /// Cores reserved.
@@ -71,6 +71,8 @@ pub struct Grant {
     pub memory: Mib,
     /// Devices and quantities.
     pub resources: BTreeMap<ResourceName, Holding>,
+    /// TCP ports, in the order of their names. 0 stands for one that could not be found.
+    pub ports: Vec<u16>,
 }
 
 impl Grant {

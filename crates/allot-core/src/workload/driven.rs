@@ -151,7 +151,7 @@ impl Driving {
                 None
             }
             Cause::HandedBack => Verdict::of(&ending, || false),
-            Cause::Exited | Cause::TimeLimit | Cause::FailedToStart => {
+            Cause::Exited | Cause::TimeLimit | Cause::Unhealthy | Cause::FailedToStart => {
                 // What fails beside executors that work must not be held against it when those leave.
                 let counts = self.ready.is_empty() && !(was_ready && executor.has_succeeded());
                 self.failures = self.failures.saturating_add(counts.into());
@@ -186,7 +186,7 @@ impl Driving {
 
     fn why_executors_fail(app: AppView<'_>) -> Option<Exit> {
         let has_failed = |executor: &Executor| {
-            matches!(executor.cause, Some(Cause::Exited | Cause::TimeLimit | Cause::FailedToStart))
+            matches!(executor.cause, Some(Cause::Exited | Cause::TimeLimit | Cause::Unhealthy | Cause::FailedToStart))
         };
         let index = app.executors.iter().rposition(has_failed)?;
         let (worker, exit) = (&app.executors[index].worker, app.executors[index].exit()?);

@@ -46,7 +46,7 @@ pub fn deciding_rank(members: &[Executor]) -> Option<usize> {
         Cause::Superseded => Some(0),
         Cause::Killed | Cause::Requeued | Cause::Preempted => Some(1),
         Cause::Lost => Some(2),
-        Cause::Exited | Cause::TimeLimit | Cause::FailedToStart | Cause::HandedBack => Some(3),
+        Cause::Exited | Cause::TimeLimit | Cause::Unhealthy | Cause::FailedToStart | Cause::HandedBack => Some(3),
         Cause::Released | Cause::Drained => Some(4),
     };
     let ranked = members.iter().enumerate().filter_map(|(rank, member)| Some((precedence(member)?, rank)));
@@ -176,7 +176,7 @@ impl Gang {
     pub(super) fn running_part(&self, app: AppView<'_>) -> Option<RunningPart> {
         let live =
             || self.placed(app.executors).map(|index| app.executor(index)).filter(|member| !member.has_succeeded());
-        let ran_for = app.cx.now.wall.since(live().next()?.placed_at);
+        let ran_for = app.cx.now.wall.since(live().next()?.running_since());
         let grants =
             live().map(|member| app.can_be_preempted(member).then(|| (member.worker.clone(), member.grant.clone())));
         Some(RunningPart {

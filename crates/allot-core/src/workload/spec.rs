@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Restart;
 use crate::attempt::OnWorkerLost;
 use crate::ids::User;
 use crate::pauses::Signature;
@@ -54,6 +55,12 @@ pub struct AppSpec {
     pub time_limit: Option<Duration>,
     /// For a command or a gang, how often it is run again if it fails.
     pub retries: u32,
+    /// For a command or a gang, when it starts again without using a retry.
+    pub restart: Restart,
+    /// How many ports each executor gets. A job has that in its stages.
+    pub ports: u8,
+    /// Whether rank 0 gets one more, at which the members of its gang meet.
+    pub has_rendezvous_port: bool,
     /// For a command or a gang, which other commands are the same work.
     pub signature: Signature,
     pub on_worker_lost: OnWorkerLost,
@@ -72,6 +79,9 @@ impl From<Demand> for AppSpec {
             task_time_limit: None,
             time_limit: None,
             retries: 0,
+            restart: Restart::Never,
+            ports: 0,
+            has_rendezvous_port: false,
             signature: Signature::default(),
             on_worker_lost: OnWorkerLost::default(),
             wait_for_workers: false,

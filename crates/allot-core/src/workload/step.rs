@@ -36,6 +36,8 @@ pub(crate) struct Context<'a> {
 }
 
 /// What a workload wants done outside its own application. The cluster does these in order.
+///
+/// A workload knows its executors by their positions in [`Application::executors`](crate::Application::executors).
 #[derive(Debug)]
 pub(crate) enum Action {
     /// Tell the worker to start this executor.
@@ -96,6 +98,7 @@ impl<'a> AppView<'a> {
         &self.executors[index as usize]
     }
 
+    /// Not for a server, whose executors have other positions than their indexes.
     pub(crate) fn executor_id(self, index: u32) -> ExecutorId {
         ExecutorId { app: self.id.clone(), index }
     }
@@ -133,7 +136,7 @@ impl<'a> AppView<'a> {
     }
 
     pub(crate) fn retry_policy(self, retries: u32) -> RetryPolicy {
-        RetryPolicy { retries, on_worker_lost: self.spec.on_worker_lost }
+        RetryPolicy { retries, restart: self.spec.restart, on_worker_lost: self.spec.on_worker_lost }
     }
 }
 

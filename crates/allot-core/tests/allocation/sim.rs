@@ -25,6 +25,7 @@ pub(crate) fn kill(app: AppId) -> Event {
 
 pub(crate) fn policy() -> Policy {
     Policy {
+        ports: 20_000..=29_999,
         spread_out: true,
         selection: SelectionPolicy::default(),
         default_cores: None,

@@ -9,6 +9,7 @@ use allot_proto::v1::relay_response::Call;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
+use super::forward;
 use super::{drive_stream, lists, worker_service};
 use crate::api::relay::Relays;
 use crate::auth::caller::Caller;
@@ -23,6 +24,7 @@ use crate::views;
 use crate::views::paging::{self, page};
 
 const MAX_STDIN_BYTES: usize = 2 << 20;
+const NO_START: &str = "the stream does not begin with `start`; send that first";
 
 pub(crate) struct ClusterApi {
     pub(crate) engine: Handle,
@@ -54,6 +56,7 @@ fn open<T>(request: Request<T>) -> Result<(Caller, T), Rejection> {
 #[tonic::async_trait]
 impl ClusterService for ClusterApi {
     type DriveStream = Replies<v1::DriveResponse>;
+    type ForwardStream = Replies<v1::ForwardResponse>;
     type ExecStream = Replies<v1::ExecResponse>;
     type WatchStream = Replies<v1::WatchResponse>;
     type ReadTaskLogsStream = Replies<v1::ReadTaskLogsResponse>;
@@ -93,9 +96,18 @@ impl ClusterService for ClusterApi {
     async fn exec(&self, request: Request<Streaming<v1::ExecRequest>>) -> Reply<Self::ExecStream> {
         let (caller, mut requests) = open(request)?;
         let Some(v1::exec_request::Message::Start(start)) = worker_service::first(&mut requests).await?.message else {
-            return Err(Rejection::Invalid("the stream does not begin with `start`; send that first".into()).into());
+            return Err(Rejection::Invalid(NO_START.into()).into());
         };
         Ok(Response::new(self.relays.exec(&self.engine, caller, start, requests).await?.err_into().boxed()))
+    }
+
+    async fn forward(&self, request: Request<Streaming<v1::ForwardRequest>>) -> Reply<Self::ForwardStream> {
+        let (caller, mut requests) = open(request)?;
+        let Some(v1::forward_request::Message::Start(start)) = worker_service::first(&mut requests).await?.message
+        else {
+            return Err(Rejection::Invalid(NO_START.into()).into());
+        };
+        Ok(Response::new(forward::open(&self.engine, &self.relays, caller, start, requests).await?.err_into().boxed()))
     }
 
     async fn list_queue(&self, request: Request<v1::ListQueueRequest>) -> Reply<v1::ListQueueResponse> {

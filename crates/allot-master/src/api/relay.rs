@@ -96,7 +96,7 @@ impl Relays {
         let is_following = match &call {
             Call::ReadLogs(request) => request.follow,
             Call::ReadTaskLogs(request) => request.follow,
-            Call::WriteStdin(_) | Call::Exec(_) => return Ok(self.ask_worker(engine, &executor, call).await?.boxed()),
+            _ => return Ok(self.ask_worker(engine, &executor, call).await?.boxed()),
         };
         if executor.has_no_output {
             return Ok(stream::empty().boxed());
@@ -131,7 +131,7 @@ impl Relays {
         engine: &Handle,
         caller: Caller,
         start: v1::ExecStart,
-        mut requests: Streaming<v1::ExecRequest>,
+        requests: Streaming<v1::ExecRequest>,
     ) -> Result<BoxStream<'static, Result<v1::ExecResponse, Rejection>>, Rejection> {
         if start.argv.is_empty() || start.argv.iter().any(|word| word.contains(&0)) || start.term.contains('\0') {
             return Err(Rejection::Invalid(
@@ -144,22 +144,33 @@ impl Relays {
             return Err(Rejection::Unchangeable(executor.name.app_id, "entered", "that executor has ended".into()));
         }
         engine.note_entry(caller, executor.number, "ran a command beside it").await?;
-        let call = |message| Call::Exec(v1::ExecRequest { message });
-        let answers = self.ask_worker(engine, &executor, call(Some(ExecMessage::Start(start)))).await?;
+        let request = |message| v1::ExecRequest { message: Some(message) };
+        let calls = requests.chain(stream::iter([Ok(request(ExecMessage::CloseStdin(true)))])).map_ok(Call::Exec);
+        let answers = self.join(engine, &executor, Call::Exec(request(ExecMessage::Start(start))), calls).await?;
+        Ok(answers
+            .try_filter_map(async |answer| Ok(if let Message::Exec(it) = answer { Some(it) } else { None }))
+            .boxed())
+    }
+
+    /// Passes `first` to the worker, and then the client's further calls. The answers end early if the client's stream
+    /// breaks.
+    pub(super) async fn join(
+        &self,
+        engine: &Handle,
+        executor: &Located,
+        first: Call,
+        further: impl Stream<Item = Result<Call, Status>> + Send + 'static,
+    ) -> Result<Answers, Rejection> {
+        let answers = self.ask_worker(engine, executor, first).await?;
         let calls = answers.stream.as_ref().expect("it has not been read").calls.clone();
-        // This ends only if the client's stream breaks.
-        let forward = async move {
-            let send =
-                async |message| calls.send(Ok(RelayResponse { executor: None, call: Some(call(message)) })).await;
-            while let Some(request) = requests.message().await? {
-                let _ = send(request.message).await;
+        let pass_on = async move {
+            let mut further = std::pin::pin!(further);
+            while let Some(call) = further.try_next().await? {
+                let _ = calls.send(Ok(RelayResponse { executor: None, call: Some(call) })).await;
             }
-            let _ = send(Some(ExecMessage::CloseStdin(true))).await;
             std::future::pending::<Result<(), Status>>().await
         };
-        let responses =
-            answers.try_filter_map(|answer| async { Ok(if let Message::Exec(it) = answer { Some(it) } else { None }) });
-        Ok(responses.take_until(forward).boxed())
+        Ok(answers.take_until(pass_on).boxed())
     }
 
     async fn ask_worker(&self, engine: &Handle, executor: &Located, call: Call) -> Result<WorkerAnswers, Rejection> {

@@ -128,7 +128,7 @@ impl Archive {
         transaction.execute("DELETE FROM applications WHERE number >= ?", [signed(next_number)])?;
         transaction.execute("DELETE FROM outputs WHERE number >= ?", [signed(next_number)])?;
         for app in stored.filter(|app| !app.state.has_ended()) {
-            let (number, executors) = (signed(app.id.number()), app.executors.len() as u32);
+            let (number, executors) = (signed(app.id.number()), app.executor_count());
             transaction.prepare_cached("DELETE FROM applications WHERE number = ?")?.execute([number])?;
             transaction
                 .prepare_cached("DELETE FROM outputs WHERE number = ? AND executor >= ?")?

@@ -40,6 +40,7 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "GetApplication" | "ListApplications" | "ListQueue" | "Watch" => Rule::For(READERS),
             "Submit" | "Rerun" | "Drive" | "Kill" | "Requeue" | "Change" | "Exec" | "ReadLogs" | "ReadTaskLogs"
             | "WriteStdin" => Rule::For(OWNERS),
+            "Forward" => Rule::For(OWNERS),
             "Drain" | "Cordon" | "Uncordon" | "Forget" | "SetTeam" | "RemoveTeam" => Rule::For(ADMINS),
             "CreateToken" | "ListTokens" | "RevokeToken" => Rule::For(ADMINS),
             _ => NOBODY,

@@ -23,7 +23,7 @@ pub(crate) fn period(days: Range<u64>) -> Range<Timestamp> {
 
 impl DailyUsage {
     /// Returns the days that have changed.
-    pub(crate) fn add_forgotten(&mut self, apps: &[Application]) -> BTreeSet<Key> {
+    pub(crate) fn add_forgotten<'a>(&mut self, apps: impl IntoIterator<Item = &'a Application>) -> BTreeSet<Key> {
         let mut changed = BTreeSet::new();
         for app in apps {
             // None of its executors lives, so the present does not matter.

@@ -128,7 +128,7 @@ impl Recorder {
             changes.extend([APP, SUBMISSION].map(|prefix| (format!("{prefix}{number}"), None)));
             changes.extend(parts::delete_all(app));
         }
-        for key in state.usage.add_forgotten(&outcome.forgotten) {
+        for key in state.usage.add_forgotten(outcome.forgotten.iter().chain(&outcome.dropped_attempts)) {
             let record = state.usage.0.get(&key).map(|day| usage::to_record(key.clone(), day).encode_to_vec());
             changes.push((format!("{USAGE}{}/{}", key.0, key.1), record));
         }
@@ -171,7 +171,7 @@ pub(crate) fn renew(mut records: Records, policy: Policy) -> Result<(Records, St
     records.insert(CLUSTER.into(), state.header.encode_to_vec());
     for mut app in state.cluster.applications(0).filter(|app| !app.executors.is_empty()).cloned() {
         let mut extras = state.extras_of(app.id.number()).clone();
-        extras.inherited.push(Inheritance { cluster_id: cluster_id.clone(), executors: app.executors.len() as u32 });
+        extras.inherited.push(Inheritance { cluster_id: cluster_id.clone(), executors: app.executor_count() });
         if app.job().is_some() {
             for executor in app.executors.iter_mut().filter(|executor| executor.is_wanted()) {
                 (executor.state, executor.cause) = (ExecutorState::Stopping, Some(Cause::Requeued));

@@ -3,6 +3,7 @@
 //! Commands and a job's stages stay in the form in which workers are sent them, so an option that only a worker acts on
 //! needs no code in the master. Their environments, Spark's settings and the lines are in blobs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -112,20 +113,25 @@ impl Submission {
             AppSpec {
                 time_limit: Some(Duration::from_millis(work.command.time_limit_ms)).filter(|limit| !limit.is_zero()),
                 retries: work.retries,
+                restart: work.command.restart_policy(),
+                ports: work.command.ports.len() as u8,
                 signature: Signature::of(&argv, &self.directory()),
                 ..Demand::Gang { request: work.request.clone().into(), size }.into()
             }
         };
         let (of_its_kind, default_choice) = match &self.work {
             Work::Command(work) => (gang(work, 1), site_choice),
-            Work::Gang { member, size } => (gang(member, *size), site_choice),
+            Work::Gang { member, size } => (AppSpec { has_rendezvous_port: true, ..gang(member, *size) }, site_choice),
             Work::Job(work) => {
                 let limits = self.time_limits_ms();
                 let task_time_limit =
                     limits.iter().max().filter(|_| !limits.contains(&0)).map(|longest| Duration::from_millis(*longest));
                 (AppSpec { task_time_limit, ..Demand::Job(work.job.clone()).into() }, site_choice)
             }
-            Work::Driven(work) => (Demand::Driven(work.demand.clone().into()).into(), OnWorkerLost::Rerun),
+            Work::Driven(work) => {
+                let ports = work.command.ports.len() as u8;
+                (AppSpec { ports, ..Demand::Driven(work.demand.clone().into()).into() }, OnWorkerLost::Rerun)
+            }
         };
         AppSpec {
             user: self.owner.user.as_str().into(),
@@ -168,6 +174,18 @@ impl Submission {
             self.secrets.fill_in(submitted.stages.len(), defaults, source)?;
         }
         Ok(Some(command.on_top_of(defaults.as_ref())))
+    }
+
+    /// Those of its command, or of the stage at this position.
+    pub(crate) fn port_names(&self, stage: usize) -> &[String] {
+        let command = self.job().map_or(self.executor_command(), |work| work.submitted.stages[stage].command.as_ref());
+        command.map_or(&[], |command| &command.ports)
+    }
+
+    /// Those of all its stages, each once.
+    pub(crate) fn all_port_names(&self) -> Vec<String> {
+        let (stages, mut seen) = (self.job().map_or(1, |work| work.submitted.stages.len()), BTreeSet::new());
+        (0..stages).flat_map(|stage| self.port_names(stage)).filter(|name| seen.insert(*name)).cloned().collect()
     }
 
     /// None for a job of several stages.

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use allot_core::Job;
+use allot_core::Restart;
 use allot_proto::{Invalid, Invocation, check_steps, read_job, v1};
 
 use super::Prerequisite;
@@ -54,6 +55,8 @@ fn read_driven(driven: v1::Driven, command: Option<v1::Command>) -> Result<Drive
     let command = read_command(command)?;
     if command.open_stdin {
         return refuse(NOT_DRIVEN);
+    } else if command.restart_policy() != Restart::Never {
+        return refuse("a driver replaces its own executors; leave `restart` and `health_path` out");
     } else if driven.ui_url.len() > MAX_URL_BYTES || driven.driver_app_id.len() > MAX_LABEL_BYTES {
         return refuse("`ui_url` or `driver_app_id` is too long; shorten it or leave it out");
     }

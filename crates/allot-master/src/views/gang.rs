@@ -1,14 +1,9 @@
 //! What the members of a gang are told, and a command's or a gang's attempts as clients see them.
 
-use std::ops::Range;
-
 use allot_core::{AppState, Application, Cause, Executor, Gang, Used, WorkerId, deciding_rank};
 use allot_proto::v1;
 
 use crate::state::State;
-
-/// Below the ports that Linux hands out by itself.
-const PORTS: Range<u32> = 20_000..30_000;
 
 fn known(address: &str) -> Option<&str> {
     Some(address).filter(|address| !address.is_empty())
@@ -24,7 +19,7 @@ fn ip_address<'a>(state: &'a State, worker: &WorkerId, all: &[&WorkerId]) -> Opt
 
 /// A bare host name comes last, because other machines often cannot resolve it. Rank 0 may have finished and its worker
 /// been forgotten, and the others must still be told of their gang.
-fn address_of_first<'a>(state: &'a State, all: &[&'a WorkerId]) -> &'a str {
+pub(super) fn address_of_first<'a>(state: &'a State, all: &[&'a WorkerId]) -> &'a str {
     let configured = state.origins.get(all[0]).and_then(|origin| known(&origin.addresses.configured));
     let host = || state.cluster.worker(all[0]).map_or(all[0].as_str(), |worker| worker.host());
     configured.or_else(|| ip_address(state, all[0], all)).unwrap_or_else(host)
@@ -32,7 +27,7 @@ fn address_of_first<'a>(state: &'a State, all: &[&'a WorkerId]) -> &'a str {
 
 pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1::GangMember> {
     let (gang, size) = app.gang().map(|gang| (gang, gang.size))?;
-    let (attempt, rank) = ((index / size) as usize, index % size);
+    let (attempt, rank) = ((app.position(index)? / size) as usize, index % size);
     let members = gang.attempts(&app.executors).nth(attempt)?;
     let is_local = |member: &&Executor| member.worker == members[rank as usize].worker;
     let mut workers: Vec<_> = members.iter().map(|member| &member.worker).collect();
@@ -42,10 +37,6 @@ pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1:
         [_] => ("127.0.0.1", None),
         _ => (address_of_first(state, &workers), ip_address(state, own, &workers)),
     };
-    // Gangs that start at about the same time get different ports, and so does each attempt.
-    let cluster =
-        crc32fast::hash(state.cluster_id_of(&allot_core::ExecutorId { app: app.id.clone(), index }).as_bytes());
-    let offset = (u64::from(cluster) + app.id.number() + 997 * attempt as u64) % PORTS.len() as u64;
     Some(v1::GangMember {
         rank,
         size,
@@ -55,7 +46,7 @@ pub(crate) fn member(state: &State, app: &Application, index: u32) -> Option<v1:
         group_rank: workers.iter().position(|worker| *worker == own)? as u32,
         group_size: workers.len() as u32,
         retries: app.spec.retries,
-        port: PORTS.start + offset as u32,
+        port: members[0].grant.ports.last().copied().unwrap_or(0).into(),
         local_grants: members.iter().filter(is_local).map(|member| (&member.grant).into()).collect(),
         local_rank: members[..rank as usize].iter().filter(is_local).count() as u32,
     })
@@ -70,7 +61,7 @@ pub(super) fn counts(app: &Application, gang: &Gang) -> v1::TaskCounts {
             total,
             finished: is(AppState::Finished),
             failed: is(AppState::Failed),
-            running: is(AppState::Running),
+            running: u64::from(app.state == AppState::Running && app.preparing().is_none()),
             killed: 0,
             retried,
         };
@@ -79,19 +70,22 @@ pub(super) fn counts(app: &Application, gang: &Gang) -> v1::TaskCounts {
     let count = |is_meant: fn(&Executor) -> bool| members.iter().filter(|it| is_meant(it)).count() as u64;
     let has_failed = |member: &Executor| {
         !member.has_succeeded()
-            && matches!(member.cause, Some(Cause::Exited | Cause::TimeLimit | Cause::FailedToStart | Cause::Lost))
+            && matches!(
+                member.cause,
+                Some(Cause::Exited | Cause::TimeLimit | Cause::Unhealthy | Cause::FailedToStart | Cause::Lost)
+            )
     };
     v1::TaskCounts {
         total,
         finished: count(Executor::has_succeeded),
         failed: count(has_failed),
-        running: count(Executor::is_wanted),
+        running: count(|member| member.is_wanted() && member.preparing().is_none()),
         killed: 0,
         retried,
     }
 }
 
-/// Those that begin at the executor `first_shown` or later.
+/// Those that begin at the position `first_shown` or later.
 pub(super) fn attempts(app: &Application, gang: &Gang, first_shown: usize) -> Vec<v1::Attempt> {
     let all = (0..).step_by(gang.size as usize).zip(gang.attempts(&app.executors));
     let attempt = |(first, members): (usize, &[Executor])| {
@@ -100,7 +94,7 @@ pub(super) fn attempts(app: &Application, gang: &Gang, first_shown: usize) -> Ve
         let ends: Option<Vec<_>> = members.iter().map(|member| member.ended_at).collect();
         v1::Attempt {
             number: members[0].attempt,
-            first_executor: first as u32,
+            first_executor: app.first_index() + first as u32,
             cause: v1::Cause::from(deciding.and_then(|member| member.cause)).into(),
             exit: deciding.and_then(Executor::exit).cloned().map(Into::into),
             started_unix_ms: members[0].placed_at.0,

@@ -38,6 +38,7 @@ pub(super) fn status(
             worker_id: app.executors[*index as usize].worker.to_string(),
             executor_index: *index,
             grant: Some(grant.into()),
+            ports: Vec::new(),
         })
     });
     let failure = |(position, it): (usize, &Failure)| v1::FailedTask {

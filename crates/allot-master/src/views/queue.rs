@@ -64,6 +64,7 @@ pub(crate) fn list(
         deadline_unix_ms: app.deadline().map(|time| time.0),
         estimated_start_unix_ms: estimated_start.map(|time| time.0),
         held: app.held_by.is_some(),
+        preparing: app.preparing().is_some(),
         team: state.team_of(&app.spec.user),
         preemptible: app.spec.is_preemptible,
         idle_ms: explainer.idle_time(app).map(|time| time.as_millis() as u64),

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use allot_core::Readiness;
 use allot_core::{Address, Exit, Grant, Inventory, Ledger, ResourceName, TaskReport, Used, WorkerId};
 use allot_proto::executor::v1::{StopKind, TimeLimits, call};
 use allot_proto::v1::link_request::Message as Up;
@@ -51,7 +52,7 @@ pub trait ExecutorRuntime {
 }
 
 enum Life {
-    Running { grant: Grant, note: String, used: Option<Used> },
+    Running { grant: Grant, note: String, used: Option<Used>, readiness: Readiness },
     Ended(ExecutorEnd),
 }
 
@@ -66,7 +67,9 @@ impl Entry {
     fn observed(&self, results_bytes: u64) -> ObservedExecutor {
         let observed = ObservedExecutor { name: Some(self.name.clone()), results_bytes, ..Default::default() };
         match &self.life {
-            Life::Running { grant, note, used } => ObservedExecutor {
+            Life::Running { grant, note, used, readiness } => ObservedExecutor {
+                preparing: readiness.preparing.as_deref().unwrap_or_default().into(),
+                ready: readiness.is_ready,
                 grant: Some(grant.into()),
                 note: note.clone(),
                 used: used.map(Into::into),
@@ -144,7 +147,7 @@ impl ExecutorTable {
     /// Enters an executor that may have processes.
     pub fn add_running(&mut self, name: ExecutorName, grant: Grant) {
         self.ledger.hold(&grant);
-        let life = Life::Running { grant, note: String::new(), used: None };
+        let life = Life::Running { grant, note: String::new(), used: None, readiness: Readiness::default() };
         self.table.insert(executor_dir::key(&name), Entry { name, life, sent_bytes: None });
     }
 
@@ -233,6 +236,22 @@ impl ExecutorTable {
         Ok(grant)
     }
 
+    /// A port that is in use is no failure of the work, which gets others next time.
+    fn check_ports(&self, runtime: &impl ExecutorRuntime, grant: &Grant, work: &Work) -> Result<(), Exit> {
+        let has_no_rendezvous = work.command.iter().flat_map(|it| &it.gang).any(|member| member.port == 0);
+        if has_no_rendezvous || grant.ports.contains(&0) {
+            tracing::warn!("handing an executor back that was given no port; spark.allot.master.ports may be too few");
+            return Err(Exit::Cancelled);
+        }
+        match grant.ports.iter().find(|port| self.ledger.holds_port(**port) || !runtime.is_free(**port)) {
+            Some(port) => {
+                tracing::info!("handing an executor back, because port {port} is in use");
+                Err(Exit::Cancelled)
+            }
+            None => Ok(()),
+        }
+    }
+
     /// A machine that cannot start anything gives the work back and asks for no more. Otherwise it would always be the
     /// one with room, and would fail the whole queue.
     fn start(
@@ -243,9 +262,8 @@ impl ExecutorTable {
         work: Work,
     ) -> Option<Up> {
         let runs_tasks = work.command.is_none();
-        let first = work.command.as_ref().and_then(|it| it.gang.as_ref()).filter(|member| member.rank == 0);
-        let is_in_the_way = first.is_some_and(|member| !runtime.is_free(member.port as u16));
-        let checked = if self.is_closed || is_in_the_way { Err(Exit::Cancelled) } else { self.check(grant) };
+        let checked = if self.is_closed { Err(Exit::Cancelled) } else { self.check(grant) };
+        let checked = checked.and_then(|grant| self.check_ports(runtime, &grant, &work).map(|()| grant));
         let launched = checked.map(|grant| runtime.launch(&name, &grant, work).map(|()| grant));
         if !matches!(launched, Ok(Ok(_))) {
             let _ = runtime.prepare(&executor_dir::key(&name), runs_tasks);
@@ -318,6 +336,13 @@ impl ExecutorTable {
         let Life::Running { note, .. } = &mut entry.life else { return None };
         *note = text;
         Some(Up::Observed(entry.observed(0)))
+    }
+
+    /// Notes how near a running executor is to doing its work.
+    pub(crate) fn note_readiness(&mut self, key: &str, now: Readiness) -> Option<Up> {
+        let entry = self.table.get_mut(key)?;
+        let Life::Running { readiness, .. } = &mut entry.life else { return None };
+        (std::mem::replace(readiness, now) != *readiness).then(|| Up::Observed(entry.observed(0)))
     }
 
     /// Notes what a running executor has used so far.

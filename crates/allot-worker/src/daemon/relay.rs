@@ -1,6 +1,7 @@
 //! Serves clients' calls for an executor's output and input, which the master passes on.
 
 mod exec;
+mod forward;
 
 use std::fs::File;
 use std::io;
@@ -63,27 +64,32 @@ pub(crate) async fn dial(connection: Connection, ticket: String) -> Option<Relay
 impl Relayed {
     pub(crate) async fn serve(self, folder: ExecutorDir, news: Option<watch::Receiver<()>>) {
         let Self { call, answers, mut master, .. } = self;
-        if let Some(Call::Exec(start)) = call {
-            let result = exec::serve(&folder, start, &mut master, &answers).await;
-            answers.end(result).await;
-            while let Ok(Some(_)) = master.message().await {}
-            return;
-        }
-        let answer = async {
-            let result = match call {
-                Some(Call::ReadLogs(request)) => read_logs(&folder, &request, news, &answers).await,
-                Some(Call::ReadTaskLogs(request)) => read_task_logs(&folder, request, news, &answers).await,
-                Some(Call::WriteStdin(request)) => write_stdin(&folder, request, &answers).await,
-                Some(Call::Exec(_)) | None => Err(io::Error::other("this worker is too old for that call")),
-            };
-            answers.end(result).await;
-            // Leaving now would reset the stream under the answers that are still on their way.
-            std::future::pending().await
+        let result = match call {
+            Some(Call::Exec(start)) => exec::serve(&folder, start, &mut master, &answers).await,
+            Some(Call::Connect(port)) => forward::serve(port as u16, &mut master, &answers).await,
+            call => tokio::select! {
+                result = answer(call, &folder, news, &answers) => result,
+                _ = master.message() => return,
+            },
         };
-        tokio::select! {
-            () = answer => {}
-            _ = master.message() => {}
-        }
+        answers.end(result).await;
+        // Leaving now would reset the stream under the answers that are still on their way.
+        while let Ok(Some(_)) = master.message().await {}
+    }
+}
+
+/// For the calls that are a single message.
+async fn answer(
+    call: Option<Call>,
+    folder: &ExecutorDir,
+    news: Option<watch::Receiver<()>>,
+    answers: &Answers,
+) -> io::Result<()> {
+    match call {
+        Some(Call::ReadLogs(request)) => read_logs(folder, &request, news, answers).await,
+        Some(Call::ReadTaskLogs(request)) => read_task_logs(folder, request, news, answers).await,
+        Some(Call::WriteStdin(request)) => write_stdin(folder, request, answers).await,
+        _ => Err(io::Error::other("this worker is too old for that call")),
     }
 }
 

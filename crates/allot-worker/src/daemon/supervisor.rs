@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use allot_core::Exit;
+use allot_core::Readiness;
 use allot_proto::executor::v1::{Call, Reply, StopKind, call, reply};
 use rustix::process::Signal;
 use tokio::net::UnixStream;
@@ -52,6 +53,7 @@ pub(crate) enum News {
     Results(String),
     /// Why the executor keeps its grant although its work is over, or that a task holds more than its share.
     Note(String, String),
+    Readiness(String, Readiness),
 }
 
 pub(crate) struct Supervisor {
@@ -162,7 +164,7 @@ impl Supervisor {
 
     /// The result, if the executor lives to report it. Only a socket that nobody listens on proves it dead.
     async fn follow(&self, seen_alive: &mut bool) -> Option<ExecutorEnd> {
-        let mut overuse = String::new();
+        let (mut overuse, mut told) = (String::new(), Readiness::default());
         while let Some(mut frames) = call(&self.folder, call::Kind::Attach(true)).await {
             *seen_alive = true;
             while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) = frames.receive().await {
@@ -170,6 +172,12 @@ impl Supervisor {
                 if let Some(exit) = progress.exit {
                     let (needed_kill, used) = (progress.needed_kill, progress.used.map(Into::into));
                     return Some(ExecutorEnd { needed_kill, used, ..Exit::from(exit).into() });
+                }
+                let preparing = Some(progress.preparing.into()).filter(|step: &Box<str>| !step.is_empty());
+                let readiness = Readiness { preparing, is_ready: progress.ready };
+                if told != readiness {
+                    told = readiness.clone();
+                    let _ = self.news.send(News::Readiness(self.folder.key.clone(), readiness)).await;
                 }
                 if overuse != progress.overuse {
                     overuse = progress.overuse;

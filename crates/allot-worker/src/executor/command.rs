@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use super::base::{self, Base};
 use super::control::Control;
+use super::health_check::HealthCheck;
 use super::instructions::{Inboxes, Instruction};
 use super::launch::{Launcher, Supervision};
 use super::stdio::Streams;
@@ -83,7 +84,24 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
     if command.idle_limit_ms > 0 {
         input.patience = Duration::from_millis(command.idle_limit_ms);
     }
-    let (device_memory, is_hung_up) = (watch::Sender::default(), Cell::new(false));
+    let (device_memory, stopped_for) = (watch::Sender::default(), Cell::new(None));
+    let stop = |exit: Exit| {
+        stopped_for.set(Some(exit));
+        control.inboxes.instructions.add(Instruction::TERM);
+    };
+    let check_health = async || {
+        if let Some(check) = HealthCheck::of(spec, command) {
+            let note_ready =
+                |ready| _ = control.progress.send_if_modified(|it| std::mem::replace(&mut it.ready, ready) != ready);
+            let problem = check.watch(note_ready).await;
+            // One that is saving its state may have stopped answering, and keeps its grace period.
+            if !control.is_stopping() {
+                output.remark(&format!("stopping it, because {problem}"));
+                stop(Exit::Unhealthy(problem));
+            }
+        }
+        std::future::pending().await
+    };
     base.begin()?;
     // A command that saves its state and exits with 0 when its machine shuts down has not finished.
     base.tree.when_terminated = Some(base::terminated(&spec.worker_id));
@@ -111,14 +129,15 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         let main_ended = |exit: &Exit| base.journal.note(Event::TaskEnded(exit.clone().into()));
         let overused = |overuse: &str| control.progress.send_modify(|progress| progress.overuse = overuse.into());
         let supervision = Supervision { inboxes: &control.inboxes, device_memory: &device_memory, overused: &overused };
-        let ending = started.run_to_end(&mut base.tree, supervision, sink, main_ended).await;
-        let exit = if is_hung_up.get() && ending.was_stopped { Exit::Failed(HUNG_UP.into()) } else { ending.exit };
+        let ending = tokio::select! {
+            biased;
+            ending = started.run_to_end(&mut base.tree, supervision, sink, main_ended) => ending,
+            never = check_health() => never,
+        };
+        let exit = stopped_for.take().filter(|_| ending.was_stopped).unwrap_or(ending.exit);
         Ok(ExecutorEnd { needed_kill: ending.needed_kill, used: usage::of_reaped_children(), ..exit.into() })
     };
-    let hang_up = || {
-        is_hung_up.set(true);
-        control.inboxes.instructions.add(Instruction::TERM);
-    };
+    let hang_up = || stop(Exit::Failed(HUNG_UP.into()));
     let work = async {
         let end = tokio::select! {
             ended = run(&mut base) => ended.unwrap_or_else(|exit: Exit| exit.into()),

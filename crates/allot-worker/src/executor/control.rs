@@ -1,5 +1,6 @@
 //! The executor's socket, on which a worker attaches, asks for a stop, or passes on what is meant for the work.
 
+use std::cell::Cell;
 use std::io;
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ pub(crate) struct Control {
     /// The least time between two reports of progress, short of the last.
     pause: Duration,
     stop_with_worker: bool,
+    was_asked_to_stop: Cell<bool>,
     term: Mutex<Signal>,
 }
 
@@ -38,8 +40,13 @@ impl Control {
             progress: watch::Sender::new(Progress::default()),
             pause: if spec.command.is_some() { Duration::ZERO } else { TASK_REPORT_PAUSE },
             stop_with_worker: spec.stop_with_worker,
+            was_asked_to_stop: Cell::new(false),
             term: Mutex::new(signal(SignalKind::terminate())?),
         })
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.was_asked_to_stop.get() || self.progress.borrow().got_term
     }
 
     /// Completes once this process has been sent TERM, while [`Self::serve_during`] runs.
@@ -88,6 +95,7 @@ impl Control {
                 return self.stop_with_worker.then(|| self.inboxes.instructions.add(Instruction::TERM));
             }
             Some(call::Kind::Stop(kind)) => {
+                self.was_asked_to_stop.set(true);
                 self.inboxes.instructions.add(Instruction::stop(kind));
                 return None;
             }

@@ -6,6 +6,7 @@ mod grant_cache;
 mod limits;
 mod overuse;
 mod plan;
+mod ports;
 mod spark;
 pub(crate) mod steps;
 pub(crate) mod task_cgroup;
@@ -35,6 +36,7 @@ use self::environment::Variables;
 use self::grant_cache::{GrantCache, GrantDetails};
 use self::limits::Limits;
 use self::plan::Plan;
+use self::ports::Ports;
 use self::task_cgroup::{Confinement, TaskCgroups};
 use self::visibility::Visibility;
 use super::process_tree::{Ending, ProcessTree};
@@ -64,6 +66,7 @@ pub(crate) struct Launcher {
     fills_arguments: bool,
     output: Option<Output>,
     columns: Vec<String>,
+    ports: Ports,
     stop_terms: StopTerms,
     worker: String,
     spec: Spec,
@@ -146,6 +149,7 @@ impl Launcher {
         let executors_memory = Mib(spec.grant.as_ref().map_or(0, |grant| grant.memory_mib));
         let reserved = if each.memory > Mib(0) { each.memory } else { executors_memory };
         Ok(Self {
+            ports: Ports::new(&command, &invocation.env),
             invocation,
             directory,
             warnings,
@@ -218,7 +222,7 @@ impl Launcher {
     /// Gives the process the task's directory and variables.
     fn surround(&self, process: &mut Command, task: &SlotTask, details: &GrantDetails) {
         process.current_dir(&self.directory).env_clear().envs(&self.invocation.env).envs(environment::of_task(task));
-        process.envs(details.variables.iter().map(|(name, value)| (name, value)));
+        process.envs(details.variables.iter().map(|(name, value)| (name, value))).envs(self.ports.variables(task));
     }
 
     /// Starts the process under the task's account and limits.
@@ -247,8 +251,8 @@ impl Launcher {
         }
         let values = TaskValues::new(task.task, task.entry.as_deref(), &self.columns);
         let filled = |word: &OsString| match self.fills_arguments {
-            true => OsString::from_vec(values.fill(word.as_bytes())),
-            false => word.clone(),
+            true => OsString::from_vec(values.fill(self.ports.fill(word, task).as_bytes())),
+            false => self.ports.fill(word, task),
         };
         let argv: Vec<_> = self.invocation.argv.iter().map(filled).collect();
         let is_common = argv[0] == self.invocation.argv[0];

@@ -1,10 +1,11 @@
-//! This machine's place on the network, as its routes tell it. Nothing here sends a packet, other than to resolve a name.
+//! This machine's place on the network, as its routes tell it. No packet leaves it here, other than to resolve a name.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use allot_config::MasterAddress;
 use allot_proto::v1::WorkerAddresses;
 use nix::sys::socket::SockaddrStorage;
+use tokio::net::TcpStream;
 
 /// Any will do for choosing a route.
 const SOME_PORT: u16 = 9;
@@ -34,4 +35,13 @@ pub(crate) async fn addresses(configured: Option<&str>, master: &MasterAddress) 
     let route = route.or_else(|| Some((String::new(), candidates.iter().find(|master| master.is_loopback())?)));
     let (source, master) = route.map(|(source, master)| (source, master.to_string())).unwrap_or_default();
     WorkerAddresses { configured: configured.unwrap_or_default().into(), source, master }
+}
+
+/// Connects to a server on this machine, which may listen on IPv4 or on IPv6.
+pub(crate) async fn connect_to_loopback(port: u16) -> std::io::Result<TcpStream> {
+    let socket = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
+        Ok(socket) => socket,
+        Err(error) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await.map_err(|_| error)?,
+    };
+    socket.set_nodelay(true).map(|()| socket)
 }

@@ -42,6 +42,10 @@ pub(crate) struct Application {
     waits_for: Vec<String>,
     changes: Vec<Change>,
     stage_of: Option<String>,
+    ports: Ports,
+    restart: bool,
+    ready: Option<bool>,
+    preparing: Option<String>,
     #[serde(flatten)]
     job: Option<Job>,
     #[serde(flatten)]
@@ -80,10 +84,27 @@ impl From<&v1::Application> for Application {
             waits_for: app.awaited_app_ids.clone(),
             changes: list(&app.changes),
             stage_of: unless_empty(&app.job_app_id),
+            ports: ports(&app.ports),
+            restart: app.restarts,
+            ready: app.ready,
+            preparing: unless_empty(&app.preparing),
             job: app.job.as_ref().map(Into::into),
             driven: app.driven.as_ref().map(Into::into),
         }
     }
+}
+
+#[derive(Serialize)]
+struct Port {
+    host: String,
+    port: u32,
+}
+
+/// By name.
+type Ports = BTreeMap<String, Port>;
+
+fn ports(ports: &[v1::Port]) -> Ports {
+    ports.iter().cloned().map(|v1::Port { name, host, port }| (name, Port { host, port })).collect()
 }
 
 #[derive(Serialize)]
@@ -209,6 +230,8 @@ struct Executor {
     state: String,
     cause: Option<String>,
     exit: Option<Exit>,
+    #[serde(skip_serializing_if = "Ports::is_empty")]
+    ports: Ports,
     #[serde(flatten)]
     grant: Grant,
     #[serde(flatten)]
@@ -236,6 +259,7 @@ impl Executor {
             state: word(executor.state().as_str_name()),
             cause: executor.cause().word(),
             exit: executor.exit.clone().map(Into::into),
+            ports: ports(&executor.ports),
             grant: executor.grant.clone().unwrap_or_default().into(),
             driven: app.driven.is_some().then_some(DrivenExecutor {
                 profile: executor.profile_id,
@@ -302,6 +326,8 @@ struct RunningTask {
     task: u32,
     worker: String,
     executor: u32,
+    #[serde(skip_serializing_if = "Ports::is_empty")]
+    ports: Ports,
     #[serde(flatten)]
     holdings: Holdings,
 }
@@ -313,6 +339,7 @@ impl From<&v1::RunningTask> for RunningTask {
             task: running.task,
             worker: running.worker_id.clone(),
             executor: running.executor_index,
+            ports: ports(&running.ports),
             holdings: running.grant.clone().unwrap_or_default().into(),
         }
     }

@@ -49,7 +49,15 @@ pub(crate) fn apps(apps: &[v1::Application], width: Option<usize>) -> String {
     let row = |app: &v1::Application| {
         let id = if width.is_some() { number(&app.id) } else { app.id.clone() };
         let name = shortened(&app.name, NAME_WIDTH);
-        vec![id, name, app.state().word(), elapsed(app), app.user.clone(), request(app), reason(app).summary]
+        vec![
+            id,
+            name,
+            allot_proto::words::state(app),
+            elapsed(app),
+            app.user.clone(),
+            request(app),
+            reason(app).summary,
+        ]
     };
     let header = ["ID", "NAME", "STATE", "TIME", "USER", "REQUEST", "DETAIL"];
     fitted(&header, &["NAME", "USER", "REQUEST", "DETAIL"], apps.iter().map(row).collect(), width.unwrap_or(usize::MAX))
@@ -70,7 +78,7 @@ pub(crate) fn queue(queue: &v1::ListQueueResponse) -> String {
             number(&entry.id),
             entry.name.clone().unwrap_or_else(none),
             if entry.user.is_empty() { none() } else { entry.user.clone() },
-            entry.state().word(),
+            if entry.preparing { "preparing".into() } else { entry.state().word() },
             entry.request.clone(),
             span(now.saturating_sub(entry.started_unix_ms.unwrap_or(entry.submitted_unix_ms))),
             left.map_or_else(none, span),

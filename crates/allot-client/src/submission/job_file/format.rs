@@ -41,6 +41,12 @@ pub(super) struct Stage {
     pub(super) time_limit: Option<Scalar>,
     pub(super) output: Option<String>,
     pub(super) directory: Option<String>,
+    #[serde(alias = "ports")]
+    pub(super) port: Option<Either<Vec<String>>>,
+    #[serde(default)]
+    pub(super) restart: bool,
+    pub(super) health: Option<String>,
+    pub(super) health_timeout: Option<Scalar>,
     #[serde(default)]
     pub(super) env: Table<Scalar>,
 }

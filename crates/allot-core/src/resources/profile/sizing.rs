@@ -149,6 +149,11 @@ impl ResourceProfile {
         let fixed = grant.resources.iter().filter(|(name, _)| self.is_fixed(name));
         kept.resources.extend(fixed.map(|(name, holding)| (name.clone(), holding.clone())));
         let frame = self.frame(slots.max(used));
-        Grant { cores: frame.cores.min(grant.cores), memory: frame.memory.min(grant.memory), ..kept }
+        Grant {
+            cores: frame.cores.min(grant.cores),
+            memory: frame.memory.min(grant.memory),
+            ports: grant.ports.clone(),
+            ..kept
+        }
     }
 }

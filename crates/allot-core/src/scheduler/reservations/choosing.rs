@@ -84,7 +84,7 @@ impl Planner<'_> {
         let (now, apps) = (self.0.now.wall, self.0.apps);
         let end = |app: &Application, executor: &Executor| match app.spec.time_limit {
             _ if self.leaves_for(app, claimant.key) || !executor.is_wanted() => Some(now),
-            limit => Some(executor.placed_at.after(limit?).max(now)),
+            limit => Some(executor.running_since().after(limit?).max(now)),
         };
         let needed = self.capacity_for(id, claimant);
         let ends = apps.executors_on(self.0.workers().get(id)?).filter_map(|(id, it)| end(&apps[&id.app], it));

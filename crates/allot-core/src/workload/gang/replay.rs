@@ -20,7 +20,9 @@ impl Gang {
             let ending = ending_of(members);
             let uses_retry = matches!(ending.cause, Cause::Exited | Cause::TimeLimit);
             let avoid = if uses_retry { Avoid::place(ending.worker, ending.grant) } else { Avoid::default() };
-            self.attempt = self.attempt.followed_by(&ending, &RunAgain { uses_retry, after: Duration::ZERO, avoid });
+            self.attempt = self
+                .attempt
+                .followed_by(&ending, &RunAgain { is_restart: false, uses_retry, after: Duration::ZERO, avoid });
         }
         self.is_placed = is_placed;
     }

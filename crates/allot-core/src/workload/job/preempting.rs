@@ -28,7 +28,12 @@ impl JobView<'_> {
             }
             let needs = profile.task_request();
             let slot = |task, devices: &Grant, activity| {
-                let grant = Grant { cores: needs.cores, memory: needs.memory, resources: devices.resources.clone() };
+                let grant = Grant {
+                    cores: needs.cores,
+                    memory: needs.memory,
+                    resources: devices.resources.clone(),
+                    ports: Vec::new(),
+                };
                 part(Part::Slot { executor: index, task }, grant, activity)
             };
             let running = assignment.running.iter().filter(|(task, _)| !assignment.preempted.contains(**task));

@@ -50,6 +50,8 @@ impl JobChange<'_, '_> {
         let worker = &self.view().executor(index).worker;
         let successors: Vec<_> = (0..stages.len())
             .filter(|it| !self.view().is_gang(*it))
+            // An executor gets its ports when it is placed.
+            .filter(|it| stages[*it].ports == 0)
             .filter(|it| *it != stage && matches!(states[*it], StageState::Active | StageState::Blocked))
             .filter(|it| {
                 stages[*it].profile.can_follow(&stages[stage].profile) && stages[*it].profile.slots_in(&room) > 0

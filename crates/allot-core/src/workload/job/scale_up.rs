@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use super::JobChange;
 use super::turnover::Turnover;
 use crate::Criteria;
+use crate::Job;
 use crate::attempt::{Attempt, Executor};
+use crate::cluster::PortNeed;
 use crate::ids::WorkerId;
 use crate::placement::{Avoid, DeviceKinds, left_under};
 use crate::resources::Request;
@@ -13,6 +15,7 @@ use crate::workload::{Action, Assignment, JobView, Launch, Order, Purpose, Stage
 
 /// Retries with different pasts that are tried in one pass.
 const RETRIES_TRIED: usize = 16;
+const PORT_SETS_PER_SLOT: u64 = 4;
 
 /// What a stage may still take under its own limits.
 #[derive(Debug, Clone, Copy)]
@@ -61,6 +64,16 @@ pub(crate) struct TaskSlots {
     stage: usize,
     slots: u32,
     relaxed: Option<(Attempt, Avoid)>,
+}
+
+impl TaskSlots {
+    /// With ports to spare, a task does not get the one that the task before it has just closed, which only a program
+    /// that asks for `SO_REUSEADDR` could listen on.
+    pub(crate) fn port_need(&self, job: &Job) -> PortNeed {
+        let (stage, slots) = (&job.stages()[self.stage], u64::from(self.slots));
+        let sets = (slots * PORT_SETS_PER_SLOT).min(stage.tasks.len()).max(slots);
+        PortNeed { least: stage.ports.into(), most: usize::from(stage.ports) * sets as usize }
+    }
 }
 
 impl JobView<'_> {

@@ -26,6 +26,8 @@ pub struct Stage {
     pub entry_bytes: u32,
     /// If above 0, its one task is a gang of this many members.
     pub gang_size: u32,
+    /// How many ports each task gets.
+    pub ports: u8,
 }
 
 /// Stages that are known to be in order.

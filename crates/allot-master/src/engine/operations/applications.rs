@@ -258,8 +258,8 @@ impl Handle {
                 let way = if is_for_job { "not a job; use ReadLogs" } else { "a job; use ReadTaskLogs" };
                 return Err(Rejection::Invalid(format!("{} is {way}", app.id)));
             }
-            let index = target.index.unwrap_or((app.executors.len() as u32).saturating_sub(1));
-            let executor = app.executors.get(index as usize).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
+            let index = target.index.unwrap_or(app.executor_count().saturating_sub(1));
+            let executor = app.executor(index).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
             let name =
                 v1::ExecutorName { cluster_id: entry.cluster_id_of(index).into(), app_id: app.id.to_string(), index };
             Ok(Located {

@@ -25,7 +25,7 @@ fn placed_on(worker: &WorkerId, entry: Entry<'_>, names: &ByApplication) -> Vec<
     let is_there = |name: &&v1::ExecutorName| {
         name.app_id == app.id.as_str()
             && name.cluster_id == entry.cluster_id_of(name.index)
-            && app.executors.get(name.index as usize).is_some_and(|executor| executor.worker == *worker)
+            && app.executor(name.index).is_some_and(|executor| executor.worker == *worker)
     };
     names[&app.id.number()].iter().filter(is_there).cloned().collect()
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use allot_core::Readiness;
 use allot_core::{Event, Observation, Phase, Registration, WorkerId};
 use allot_proto::Invalid;
 use allot_proto::v1::{self, link_request::Message};
@@ -45,6 +46,16 @@ impl Engine {
         })
     }
 
+    /// None unless that is news.
+    fn readied(&self, worker: &WorkerId, observed: &v1::ObservedExecutor) -> Option<Event> {
+        let name = observed.name.as_ref().filter(|_| observed.exit.is_none())?;
+        let (id, preparing) = (name.try_into().ok()?, note(&observed.preparing).map(Into::into));
+        let readiness = Readiness { preparing, is_ready: observed.ready };
+        let is_news = self.state.cluster.executor(&id)?.readiness != readiness
+            && name.cluster_id == self.state.cluster_id_of(&id);
+        is_news.then(|| Event::Readied(worker.clone(), id, readiness))
+    }
+
     /// A worker locks its work directory, so a later link from the same seat proves the earlier one dead, and
     /// replaces it. An earlier one can still arrive after a partition, and would report running work as gone.
     fn check_origin(&mut self, worker: &WorkerId, origin: &Origin) -> Result<(), Rejection> {
@@ -81,6 +92,7 @@ impl Engine {
         let inventory = register.inventory.ok_or(Invalid::missing("inventory"))?.try_into()?;
         let reports = Reports::try_from(register.devices)?;
         self.check_origin(&worker, &origin)?;
+        let readied: Vec<_> = register.executors.iter().filter_map(|it| self.readied(&worker, it)).collect();
         let executors: Vec<_> =
             register.executors.into_iter().map(|it| self.observation(&worker, it)).collect::<Result<_, _>>()?;
         self.warn_of_swaps(&worker, &inventory);
@@ -89,6 +101,9 @@ impl Engine {
         let inherited = executors.iter().filter(|it| !it.foreign && self.state.inherited_id(&it.executor).is_some());
         let link = self.workers.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
         self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
+        for event in readied {
+            self.apply(event);
+        }
         self.apply(Event::Troubled(link.worker.clone(), note(&register.trouble)));
         let assessed = self.assessment(link.worker.clone(), reports);
         self.apply(assessed);
@@ -102,7 +117,12 @@ impl Engine {
         }
         let worker = link.worker.clone();
         let event = match message {
-            Message::Observed(it) => self.observation(&link.worker, it).map(|it| Event::Observed(worker, it)),
+            Message::Observed(it) => {
+                if let Some(event) = self.readied(&worker, &it) {
+                    self.apply(event);
+                }
+                self.observation(&link.worker, it).map(|it| Event::Observed(worker, it))
+            }
             Message::Tasks(tasks) => task_report(worker, tasks),
             Message::Trouble(text) => Ok(Event::Troubled(worker, note(&text))),
             Message::Hardware(hardware) => self.take_hardware(worker, hardware),

@@ -1,9 +1,11 @@
 //! An application as it is stored: what changes. The rest comes from its submission.
 
+use allot_core::DroppedAttempts;
 use allot_core::{AppSpec, AppState, Application, Dependency, Executor, OnWorkerLost, Timestamp, Workload};
 use allot_proto::store::v1::{self as stored, ApplicationRecord, GangRecord};
 
 use super::convert::{Damage, Stored, list, optional, required};
+use super::usage;
 use super::{job_progress, revision_0};
 use crate::state::extras::Extras;
 use crate::submissions::Submission;
@@ -61,7 +63,9 @@ pub(super) fn outline(app: &Application, extras: &Extras) -> ApplicationRecord {
         kill_requested: app.killed_by.is_some(),
         killed_by: app.killed_by.as_deref().unwrap_or_default().into(),
         executors: Vec::new(),
-        executor_count: app.executors.len() as u32,
+        executor_count: app.executor_count(),
+        dropped_executors: app.first_index(),
+        dropped_usage: app.dropped.as_ref().map(|dropped| usage::to_record(Default::default(), &dropped.consumption)),
         submitted_unix_ms: app.submitted_at.0,
         started_unix_ms: app.started_at.map(|time| time.0),
         ended_unix_ms: app.ended_at.map(|time| time.0),
@@ -87,8 +91,12 @@ pub(super) fn from_record(record: ApplicationRecord, submission: &Submission) ->
     let state = state_from_record(record.state.try_into()?).ok_or("`state` is missing")?;
     let spec = AppSpec { on_worker_lost, ..submission.app_spec(on_worker_lost) };
     let dismissals: Vec<_> = record.executors.iter().map(|executor| executor.dismissal()).collect();
+    let dropped_usage = record.dropped_usage.map(usage::from_record).transpose()?;
+    let dropped = dropped_usage
+        .map(|(_, consumption)| DroppedAttempts { executors: record.dropped_executors, consumption }.into());
     let mut app = Application {
         state,
+        dropped,
         killed_by: record.kill_requested.then(|| record.killed_by.into()),
         held_by: record.held_by.map(Into::into),
         dependencies: list::<Dependency, _>(record.dependencies)?,

@@ -64,6 +64,7 @@ impl Stored for Attempt {
             starts: self.starts,
             failures: self.failures,
             losses: self.losses,
+            quick_endings: self.quick_endings,
             avoid: self.avoid.to_record(),
             avoids_whole_workers: self.avoid.whole_workers,
             failed_starts: self.failed_starts.to_record(),
@@ -75,6 +76,7 @@ impl Stored for Attempt {
             starts: record.starts,
             failures: record.failures,
             losses: record.losses,
+            quick_endings: record.quick_endings,
             avoid: Avoid { whole_workers: record.avoids_whole_workers, ..Avoid::from_record(record.avoid)? },
             failed_starts: FailedStarts::from_record(record.failed_starts)?,
         })

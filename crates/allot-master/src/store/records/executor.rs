@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use allot_core::Readiness;
 use allot_core::{Cause, Executor, ExecutorState, Exit, Mib, Timestamp, Used};
 use allot_proto::store::v1::exit_record::Kind;
 use allot_proto::store::v1::{self as stored, ExecutorRecord, ExitRecord, UsedRecord};
@@ -17,10 +18,14 @@ impl Stored for Exit {
             Self::Signal(signal) => Kind::Signal(*signal),
             Self::TimedOut(limit) => Kind::TimedOutMs(limit.as_millis() as u64),
             Self::Cancelled => Kind::Cancelled(true),
-            Self::NotStarted(reason) | Self::Failed(reason) => Kind::Failure(reason.clone()),
+            Self::NotStarted(reason) | Self::Failed(reason) | Self::Unhealthy(reason) => Kind::Failure(reason.clone()),
             Self::Lost(reason) => Kind::Lost(reason.clone()),
         };
-        ExitRecord { kind: Some(kind), never_started: matches!(self, Self::NotStarted(_)) }
+        ExitRecord {
+            kind: Some(kind),
+            never_started: matches!(self, Self::NotStarted(_)),
+            unhealthy: matches!(self, Self::Unhealthy(_)),
+        }
     }
 
     fn from_record(record: ExitRecord) -> Result<Self, Damage> {
@@ -30,6 +35,7 @@ impl Stored for Exit {
             Kind::TimedOutMs(limit) => Self::TimedOut(Duration::from_millis(limit)),
             Kind::Cancelled(_) => Self::Cancelled,
             Kind::Failure(reason) if record.never_started => Self::NotStarted(reason),
+            Kind::Failure(reason) if record.unhealthy => Self::Unhealthy(reason),
             Kind::Failure(reason) => Self::Failed(reason),
             Kind::Lost(reason) => Self::Lost(reason),
         })
@@ -68,6 +74,7 @@ impl Stored for Executor {
             Some(Cause::FailedToStart) => stored::Cause::FailedToStart,
             Some(Cause::HandedBack) => stored::Cause::HandedBack,
             Some(Cause::TimeLimit) => stored::Cause::TimeLimit,
+            Some(Cause::Unhealthy) => stored::Cause::Unhealthy,
             Some(Cause::Lost) => stored::Cause::Lost,
             Some(Cause::Superseded) => stored::Cause::Superseded,
             Some(Cause::Requeued) => stored::Cause::Requeued,
@@ -88,6 +95,7 @@ impl Stored for Executor {
             attempt: self.attempt,
             needed_kill: self.needed_kill,
             placed_unix_ms: self.placed_at.0,
+            prepared_unix_ms: self.prepared_at.map(|time| time.0),
             ended_unix_ms: self.ended_at.map(|time| time.0),
             given_back_ms: self.given_back_ms.iter().map(|(name, ms)| (name.to_string(), *ms)).collect(),
             given_back_core_ms: self.given_back_core_ms,
@@ -110,6 +118,7 @@ impl Stored for Executor {
             stored::Cause::FailedToStart => Some(Cause::FailedToStart),
             stored::Cause::HandedBack => Some(Cause::HandedBack),
             stored::Cause::TimeLimit => Some(Cause::TimeLimit),
+            stored::Cause::Unhealthy => Some(Cause::Unhealthy),
             stored::Cause::Lost => Some(Cause::Lost),
             stored::Cause::Superseded => Some(Cause::Superseded),
             stored::Cause::Requeued => Some(Cause::Requeued),
@@ -129,6 +138,8 @@ impl Stored for Executor {
             attempt: record.attempt,
             needed_kill: record.needed_kill,
             placed_at: Timestamp(record.placed_unix_ms),
+            prepared_at: record.prepared_unix_ms.map(Timestamp),
+            readiness: Readiness::default(),
             ended_at: record.ended_unix_ms.map(Timestamp),
             given_back_ms: given_back_ms.collect::<Result<_, Damage>>()?,
             given_back_core_ms: record.given_back_core_ms,

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use allot_core::Executor;
 use allot_core::{Application, StageProgress};
 use allot_proto::store::v1::{ApplicationRecord, PartRecord, ProgressRecord, StageRecord};
 use prost::Message;
@@ -51,7 +52,7 @@ impl Part {
         let record = match *self {
             Self::Executor(index) => PartRecord {
                 index,
-                executor: Some(app.executors[index as usize].to_record()),
+                executor: app.executor(index).map(Stored::to_record),
                 assignment: progress.and_then(|progress| progress.assignments.get(&index)).map(Stored::to_record),
                 ..Default::default()
             },
@@ -73,7 +74,7 @@ impl Part {
 
     /// Every part that the application has.
     fn all(app: &Application) -> Vec<Self> {
-        let mut parts: Vec<_> = (1..app.executors.len() as u32).map(Self::Executor).collect();
+        let mut parts: Vec<_> = (app.first_index() + 1..app.executor_count()).map(Self::Executor).collect();
         if let Some((_, progress)) = app.job() {
             parts.extend((1..progress.stages.len() as u32).map(Self::Stage));
             parts.extend((0..progress.failures.len() as u32).map(Self::Failure));
@@ -116,7 +117,7 @@ pub(super) fn join(record: &mut ApplicationRecord, mut parts: Vec<PartRecord>) -
     }
     parts.sort_by_key(|part| (part.failed.is_some(), part.index));
     for PartRecord { index, executor, assignment, stage, failed, failure } in parts {
-        push(&mut record.executors, index, executor)?;
+        push(&mut record.executors, index.wrapping_sub(record.dropped_executors), executor)?;
         let Some(progress) = &mut record.progress else { continue };
         progress.assignments.extend(assignment.map(|assignment| (index, assignment)));
         push(&mut progress.stages, index, stage)?;
@@ -127,7 +128,7 @@ pub(super) fn join(record: &mut ApplicationRecord, mut parts: Vec<PartRecord>) -
             failed.push_str(&more);
         }
     }
-    if record.executors.len() != record.executor_count as usize {
+    if record.dropped_executors as usize + record.executors.len() != record.executor_count as usize {
         return Err("an executor of it is missing".into());
     }
     Ok(())
@@ -136,8 +137,10 @@ pub(super) fn join(record: &mut ApplicationRecord, mut parts: Vec<PartRecord>) -
 /// What the store has of one application's parts, as far as they can still change.
 #[derive(Default, PartialEq)]
 pub(super) struct StoredParts {
-    /// How many executors it has, without the first. One that has ended does not change.
-    executors: u32,
+    /// The index of the executor that is in the record itself.
+    first_executor: u32,
+    /// That of the last. One that has ended does not change.
+    last_executor: u32,
     live_executors: BTreeMap<u32, Vec<u8>>,
     /// By their position.
     stages: BTreeMap<u32, StageRecord>,
@@ -155,18 +158,22 @@ impl StoredParts {
     /// The changes that bring the parts up to date. `failed_tasks` are those that have failed since the last time.
     pub(super) fn update(&mut self, app: &Application, extras: &Extras, failed_tasks: &[(usize, u32)]) -> Vec<Change> {
         let mut changes = Vec::new();
-        let were_live = std::mem::take(&mut self.live_executors);
-        for index in were_live.keys().copied().chain(self.executors + 1..app.executors.len() as u32) {
+        let first = app.first_index();
+        let dropped = self.first_executor + 1..=first.min(self.last_executor);
+        changes.extend(dropped.map(|index| (Part::Executor(index).key(app), None)));
+        let were_live = self.live_executors.split_off(&(first + 1));
+        self.live_executors.clear();
+        for index in were_live.keys().copied().chain(self.last_executor.max(first) + 1..app.executor_count()) {
             let part = Part::Executor(index);
             let encoded = part.encode(app, extras);
             if were_live.get(&index) != Some(&encoded) {
                 changes.push((part.key(app), Some(encoded.clone())));
             }
-            if app.executors[index as usize].is_live() {
+            if app.executor(index).is_some_and(Executor::is_live) {
                 self.live_executors.insert(index, encoded);
             }
         }
-        self.executors = app.executors.len().saturating_sub(1) as u32;
+        (self.first_executor, self.last_executor) = (first, app.executor_count().saturating_sub(1));
         let Some((_, progress)) = app.job() else { return changes };
         let mut changed: Vec<_> = (self.failures..progress.failures.len() as u32).map(Part::Failure).collect();
         self.failures = progress.failures.len() as u32;

@@ -110,7 +110,8 @@ impl Stored for Grant {
                 }
             }
         }
-        GrantRecord { cores: self.cores, memory_mib: self.memory.0, resources, quantities }
+        let ports = self.ports.iter().copied().map(Into::into).collect();
+        GrantRecord { cores: self.cores, memory_mib: self.memory.0, resources, quantities, ports }
     }
 
     fn from_record(record: GrantRecord) -> Result<Self, Damage> {
@@ -126,7 +127,8 @@ impl Stored for Grant {
             }
             resources.insert(name.parse()?, Holding::Devices(shares));
         }
-        Ok(Self { cores: record.cores, memory: Mib(record.memory_mib), resources })
+        let ports = record.ports.into_iter().map(u16::try_from).collect::<Result<_, _>>()?;
+        Ok(Self { cores: record.cores, memory: Mib(record.memory_mib), resources, ports })
     }
 }
 

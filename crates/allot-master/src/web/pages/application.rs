@@ -65,6 +65,7 @@ impl Shown {
             ("Device-hours", self.device_hours.clone()),
             ("Used", words::used(app).join("; ")),
             ("Directory", app.directory.clone()),
+            ("Ports", words::ports(&app.ports)),
         ])
     }
 
@@ -204,7 +205,7 @@ pub(crate) async fn application(
         let mut app = who.screen(views::entry(entry));
         app.executors.drain(..app.executors.len().saturating_sub(EXECUTORS_SHOWN));
         let left_out = record.executors.len() - app.executors.len();
-        let held = record.consumption(&(Timestamp(0)..now), now).device_ms.into_iter();
+        let held = record.total_consumption(now).device_ms.into_iter();
         let held: Vec<_> = held.map(|(name, ms)| format!("{} {name}", number(ms as f64 / 3.6e6))).collect();
         let holding_periods = record.executors[left_out..].iter().map(|it| record.holding_period(it, now)).collect();
         let is_spark = entry.submission().driven().is_some_and(|work| work.command.spark.is_some());

@@ -125,7 +125,7 @@ pub(crate) async fn logs(
     let look = move |entry: Entry<'_>| {
         who.check_own(entry)?;
         let app = entry.app();
-        Ok((app.id.to_string(), app.job().is_some(), app.executors.len().saturating_sub(1) as u32))
+        Ok((app.id.to_string(), app.job().is_some(), app.executor_count().saturating_sub(1)))
     };
     let (id, is_job, latest) = server.engine.look_up(&id, look).await?;
     let executor = executor.unwrap_or(latest);

@@ -4,6 +4,7 @@
 //! Processes and files are the caller's business, so the simulator runs this as it is.
 
 use std::collections::BTreeMap;
+use std::collections::VecDeque;
 use std::error::Error;
 use std::io;
 use std::time::Duration;
@@ -28,6 +29,8 @@ pub struct TaskDispatcher {
     /// Describes the devices of the grant.
     known: Inventory,
     pool: TaskPool,
+    /// Those of the grant that no task has, with the longest unused first.
+    free_ports: VecDeque<u16>,
     stage: (StageOrder, ResourceProfile),
     slots: u32,
     heard: u64,
@@ -56,6 +59,7 @@ impl TaskDispatcher {
         Self {
             worker: worker.into(),
             pool: TaskPool::new(&grant),
+            free_ports: grant.ports.iter().copied().collect(),
             grant,
             known,
             stage: Default::default(),
@@ -216,6 +220,10 @@ impl TaskDispatcher {
             return None;
         }
         let next = self.backlog.first()?;
+        let ports = self.stage.0.command.as_ref().map_or(0, |command| command.ports.len());
+        if self.free_ports.len() < ports && !self.running.is_empty() {
+            return None;
+        }
         let grant = self.pool.acquire_preferring(&self.stage.1.task().resources, |name, address| {
             next.avoid.iter().any(|it| (&it.0, &it.1) == (name, address))
         });
@@ -223,7 +231,7 @@ impl TaskDispatcher {
             // Its devices are not what the master took them for.
             self.retire();
         }
-        let grant = grant?;
+        let grant = Grant { ports: self.free_ports.drain(..ports.min(self.free_ports.len())).collect(), ..grant? };
         let (task, waiting) = self.backlog.pop()?;
         let order = SlotTask { task, entry: waiting.entry, attempt: waiting.attempt, grant: Some((&grant).into()) };
         self.news.started.insert(task, grant.clone());
@@ -258,6 +266,7 @@ impl TaskDispatcher {
     pub fn conclude(&mut self, task: u32, result: SlotResult) {
         let Some(Running { failures, grant, is_killed }) = self.running.remove(&task) else { return };
         self.pool.release(&grant);
+        self.free_ports.extend(&grant.ports);
         match Exit::from(result.exit.unwrap_or_default()) {
             // The master knows from the executor's own end what becomes of it.
             _ if self.is_stopping && result.was_stopped => self.needed_kill |= result.needed_kill,

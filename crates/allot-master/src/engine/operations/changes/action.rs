@@ -241,7 +241,7 @@ impl Engine {
     fn signals(&self, app: &Application, signal: i32) -> Result<Vec<(WorkerId, v1::SignalOrder)>, String> {
         let (cluster, mut signals) = (&self.state.cluster, Vec::new());
         for app in app.stage_gangs().filter_map(|gang| cluster.application(gang.number())).chain([app]) {
-            for (index, executor) in (0..).zip(&app.executors) {
+            for (index, executor) in app.indexed_executors() {
                 if executor.state != ExecutorState::Running || v1::Executor::from((index, executor)).is_service() {
                     continue;
                 } else if cluster.worker(&executor.worker).is_none_or(|it| it.presence() != Presence::Connected) {
