@@ -133,3 +133,20 @@ fn a_root_worker_refuses_a_work_directory_of_another_account() {
     let ended = cluster.spawn_worker("theirs", 0, "spark.allot.worker.allowRoot=false").finish();
     ended.says(1, &["is not root's", "a new folder"]);
 }
+
+#[test]
+fn a_snapshot_is_unpacked_as_its_user_and_closed_to_other_accounts() {
+    let Some((cluster, _worker)) = as_root("") else { return };
+    cluster.project(&[("sub/x", "secret")]);
+    let script = "find . -printf '%u\\n' | uniq; pwd -P; echo >written";
+    let told =
+        cluster.with(&cluster.new_token(&["daemon"]), &["run", "--snapshot=project", "sh", "-c", script]).ok().stdout;
+    let (owners, copy) = told.trim().split_once('\n').unwrap();
+    assert_eq!(owners, "daemon");
+    let script = format!("cat {copy}/sub/x || ls w/cache");
+    assert_eq!(
+        cluster.with(&cluster.new_token(&["bin"]), &["run", "sh", "-c", &script]).stderr.matches("denied").count(),
+        2
+    );
+    cluster.allot(&["cp", "0:written", "."]).ok();
+}

@@ -2,7 +2,7 @@
 
 mod limits;
 mod output;
-mod standbys;
+pub(crate) mod standbys;
 
 use std::fs;
 use std::path::PathBuf;

@@ -24,3 +24,9 @@ fn jupyterlab_and_its_kernels_are_reached_through_the_master_across_a_restart() 
     let Some(printed) = printed_by("notebook.py", &["python3", "-c", "import jupyterlab, websocket"]) else { return };
     assert_eq!(printed, "attempt 1\nattempt 2\n");
 }
+
+#[test]
+fn a_uv_project_runs_on_a_worker_that_cannot_see_it_and_its_results_come_back() {
+    let Some(printed) = printed_by("train_with_uv.py", &["uv", "--version"]) else { return };
+    assert_eq!(printed, ".venv has the laptop's files: False\ntrained\n");
+}

@@ -44,6 +44,7 @@ mod services;
 mod settings;
 mod sharing;
 mod shutdown;
+mod snapshots;
 mod spares;
 mod spark;
 mod stages;

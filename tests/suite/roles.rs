@@ -17,9 +17,12 @@ const ALLOWED: [(&str, &str); 4] = [
         "viewer",
         "GetCaller GetStatus GetApplication ListApplications ListQueue ListWorkers ListDevices ListUsage ListTeams GetWebLink Watch",
     ),
-    ("user", "viewer Submit Rerun Drive Kill Requeue Change Exec ReadLogs ReadTaskLogs WriteStdin"),
+    (
+        "user",
+        "viewer Submit Rerun Drive Kill Requeue Change Exec ReadLogs ReadTaskLogs WriteStdin Forward GetSnapshotLimits PutSnapshot ReadFiles",
+    ),
     ("admin", "user Drain Cordon Uncordon Forget CreateToken ListTokens RevokeToken SetTeam RemoveTeam"),
-    ("worker", "GetCaller Link Relay KeepOutput"),
+    ("worker", "GetCaller Link Relay KeepOutput FetchSnapshot"),
 ];
 
 fn allowed(word: &'static str) -> BTreeSet<&'static str> {

@@ -12,6 +12,7 @@ mod shuffle_service;
 mod site;
 mod standalone;
 mod submitting;
+mod uploads;
 
 macro_rules! on_each_spark {
     ($($module:ident::$story:ident),* $(,)?) => {

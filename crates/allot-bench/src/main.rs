@@ -19,6 +19,7 @@ mod queue;
 mod report;
 mod scale;
 mod site;
+mod snapshots;
 mod spark;
 mod tasks;
 mod traces;
@@ -40,6 +41,8 @@ enum Benchmark {
     Latency,
     /// From a Spark application's registration to its executor's process
     Spark,
+    /// Submitting a snapshot again, and `status` while many workers fetch one
+    Snapshots,
     /// Start-up time, and memory and CPU at rest
     Idle,
     /// A master with a long queue
@@ -111,6 +114,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::Stores => tasks::on_other_stores(&options),
             Benchmark::Latency => latency::run(&options),
             Benchmark::Spark => spark::executor_latency(&options),
+            Benchmark::Snapshots => snapshots::run(&options),
             Benchmark::Idle => idle::run(&options),
             Benchmark::Queue => queue::run(&options),
             Benchmark::Changes => changes::run(&options),

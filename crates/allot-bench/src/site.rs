@@ -114,6 +114,18 @@ impl Site {
         Ok(site)
     }
 
+    /// Another worker with one core and no devices, at the lowest priority.
+    pub(crate) fn small_worker(&self, number: usize) -> anyhow::Result<Daemon> {
+        let line = format!(
+            "--cores 1 --work-dir work-{number} --properties-file client.conf --conf spark.allot.worker.lockDir=locks \
+             --conf spark.allot.worker.allowRoot=true --conf spark.allot.worker.detect=false"
+        );
+        let mut command = process::command("nice", self.home());
+        command.arg("-n19").arg(self.bin.join("allot-worker")).args(line.split(' '));
+        let mut worker = Daemon::start(&mut command, &format!("worker-{number}"))?;
+        worker.word_after("registered as ").map(|_| worker)
+    }
+
     pub(crate) fn home(&self) -> &Path {
         self.folder.path()
     }

@@ -30,7 +30,11 @@ fn skip(notice: &str) {
 
 #[test]
 fn the_benchmarks_that_need_no_other_program_run_to_their_end() {
-    run(&["tasks", "latency", "idle", "queue", "changes", "growth", "history", "scale", "placement"], VERDICT, None);
+    run(
+        &["tasks", "latency", "idle", "queue", "changes", "growth", "history", "scale", "placement", "snapshots"],
+        VERDICT,
+        None,
+    );
 }
 
 #[test]

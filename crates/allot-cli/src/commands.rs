@@ -4,6 +4,8 @@ mod applications;
 mod apps;
 mod changes;
 mod cluster;
+mod code_options;
+mod cp;
 mod discover;
 mod doctor;
 mod enter;
@@ -127,6 +129,8 @@ enum RemoteCommand {
     Why(OneApp),
     /// Print an application's stdout and stderr
     Logs(logs::LogsArgs),
+    /// Fetch files that work has written in its copy of a snapshot
+    Cp(cp::CpArgs),
     /// Wait for applications to end, and exit with their status
     Wait(applications::WaitArgs),
     /// End applications or tasks, and wait for their last process
@@ -255,6 +259,7 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Exec(args) => return enter::exec(client, args).await,
         RemoteCommand::Attach(args) => return enter::attach(client, args).await,
         RemoteCommand::Forward(args) => forward::forward(client, args).await?,
+        RemoteCommand::Cp(args) => cp::cp(client, args).await?,
         RemoteCommand::Ps(args) => apps::ps(client, args).await?,
         RemoteCommand::Status(format) => cluster::status(client, format).await?,
         RemoteCommand::Token(command) => tokens::manage(client, command).await?,

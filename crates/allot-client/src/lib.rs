@@ -27,11 +27,13 @@
 //! ```
 
 mod bad_input;
+mod download;
 mod follow;
 mod rpc;
 mod submission;
 
 pub use bad_input::BadInput;
+pub use download::Download;
 pub use follow::{
     Chunk, Event, FollowError, Following, OWN_FAILURE, OutputFilter, OutputPosition, exit_status, never_started,
     reason, waiting_notice,
@@ -39,5 +41,6 @@ pub use follow::{
 pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, Exec, LogReader};
 pub use submission::{
     Command, DEFAULTS_VARIABLE, Environment, INHERITED_LIMITS, Job, Output, Prepared, Rows, Server, Stage, Submission,
-    Tasks, Work, is_reserved_variable, parse_stop_signal, parse_time_limit, read_job_file, read_lines, read_rows,
+    Tasks, Work, drop_machine_variables, is_reserved_variable, parse_stop_signal, parse_time_limit, read_job_file,
+    read_lines, read_rows,
 };

@@ -11,6 +11,7 @@ mod streams;
 mod teams;
 mod tokens;
 mod trust;
+mod upload;
 
 pub use self::client::Client;
 pub use self::connection::{Channel, Connection};

@@ -12,12 +12,14 @@ mod variables;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use allot_config::JobSettings;
 use allot_core::{OnWorkerLost, Request, ResourceProfile};
 use allot_proto::{Invocation, MAX_SUBMISSION_BYTES, read_job, v1};
+use allot_snapshot::shown;
 use prost::Message;
 
 pub use self::environment::Environment;
@@ -27,7 +29,7 @@ pub use self::lines_file::read_lines;
 pub use self::rows_file::{Rows, read_rows};
 pub use self::server::Server;
 pub use self::values::{parse_stop_signal, parse_time_limit};
-pub use self::variables::{DEFAULTS_VARIABLE, is_reserved_variable};
+pub use self::variables::{DEFAULTS_VARIABLE, drop_machine_variables, is_reserved_variable};
 use crate::bad_input::BadInput;
 
 /// Room for the idempotency key and the other small fields of a request.
@@ -58,6 +60,9 @@ pub struct Submission {
     pub hold: bool,
     /// Whether it may run above its team's quota, and may be stopped for other work and queued again.
     pub preemptible: bool,
+    /// The directory to send with it, which must be an absolute path without links. Work whose directory is in there
+    /// starts at that place in a private copy.
+    pub snapshot: Option<PathBuf>,
 }
 
 /// The kinds of work.
@@ -197,7 +202,27 @@ impl Submission {
             after_any: Vec::new(),
             hold: false,
             preemptible: false,
+            snapshot: None,
         }
+    }
+
+    /// Sends this directory with the work. Work that would start outside it starts at its top, unless `stays` is set.
+    pub fn set_snapshot(&mut self, directory: &Path, stays: bool) -> Result<(), BadInput> {
+        let root = directory.join("").canonicalize().map_err(|error| {
+            BadInput(format!("cannot take a snapshot of {}: {error}; name a directory", shown(directory)))
+        })?;
+        match self.environment.directory().canonicalize() {
+            Ok(start) if start.starts_with(&root) => self.environment.set_directory(start),
+            _ if stays => {}
+            _ => self.environment.set_directory(root.clone()),
+        }
+        for directory in self.work.commands_mut().into_iter().flat_map(|command| &mut command.directory) {
+            if let Some(resolved) = directory.canonicalize().ok().filter(|it| it.starts_with(&root)) {
+                *directory = resolved;
+            }
+        }
+        self.snapshot = Some(root);
+        Ok(())
     }
 
     /// Makes the request, and those of the master's checks that need no workers.
@@ -214,11 +239,15 @@ impl Submission {
             after_any,
             hold,
             preemptible,
+            snapshot,
         } = self;
         let warnings: Vec<_> = work.commands_mut().iter().flat_map(|command| command.port_warnings()).collect();
-        let shared = v1::Command { gpu_uuids, ..environment.into() };
+        let snapshot =
+            snapshot.map(|root| v1::Snapshot { root: root.into_os_string().into_vec(), ..Default::default() });
+        let shared = v1::Command { gpu_uuids, snapshot, ..environment.into() };
         let mut prepared = work.prepare(shared)?;
         prepared.warnings.extend(warnings);
+
         prepared.request = v1::SubmitRequest {
             name: name.unwrap_or_default(),
             priority,

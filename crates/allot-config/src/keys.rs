@@ -152,6 +152,16 @@ table! {
         HISTORY_OUTPUT: u64 = "spark.allot.history.outputSize", kept_output, [Master],
             "How much of the end of each executor's output the history keeps, such as `64k`, up to `16m`; 0 for none.",
             default: Some("1m");
+        SNAPSHOT_DIR: PathBuf = "spark.allot.snapshot.dir", path, [Master],
+            "Where [snapshots](../user/snapshots.md) are kept. Several masters may share it.",
+            otherwise: "`snapshots` in the master's folder";
+        SNAPSHOT_SIZE: Mib = "spark.allot.snapshot.maxSize", some_memory, [Master],
+            "The most that the files of one snapshot may take.", default: Some("1g");
+        SNAPSHOT_USER_SIZE: Mib = "spark.allot.snapshot.maxSizePerUser", some_memory, [Master],
+            "The most that one user's snapshots take together. Those that have gone unused for longest are deleted first.",
+            default: Some("10g");
+        SNAPSHOT_AGE: Duration = "spark.allot.snapshot.maxAge", age, [Master],
+            "For how long a snapshot is kept for `allot rerun` after its last use.", default: Some("30d");
         PORTS: RangeInclusive<u16> = "spark.allot.master.ports", port_range, [Master],
             "The TCP ports that are granted on each worker, for `--port` and for gangs. Keep them below those that Linux hands out by itself.",
             default: Some("20000-29999"), reloads: true;
@@ -254,6 +264,8 @@ table! {
             "Put each executor in a cgroup below the worker's own, where that is permitted.", default: Some("true");
         MAX_LOG: Mib = "spark.allot.worker.maxLogSize", some_memory, [Worker],
             "The most that is kept of one log. Beyond that, the oldest half is dropped.", default: Some("1g");
+        SNAPSHOT_CACHE: Mib = "spark.allot.worker.snapshotCacheSize", some_memory, [Worker],
+            "The most that its cache of snapshots takes, besides those used in the last minute.", default: Some("5g");
         CLEANUP: bool = "spark.worker.cleanup.enabled", flag, [Worker],
             "Delete the logs and files of executors that have ended, by the next four keys and when the disk runs short.", default: Some("true");
         CLEANUP_TTL: Duration = "spark.worker.cleanup.appDataTtl", parse_duration, [Worker],

@@ -36,7 +36,9 @@ pub use error::{ConfigError, Problem};
 pub use etcd::{EtcdSettings, Secret};
 pub use keys::Role;
 pub use lock_file::LockFile;
-pub use master::{AccessSettings, HistorySettings, MasterSettings, Recovery, RestSettings, TimeLimits, WebSettings};
+pub use master::{
+    AccessSettings, HistorySettings, MasterSettings, Recovery, RestSettings, SnapshotSettings, TimeLimits, WebSettings,
+};
 pub use node_manager::NodeManager;
 pub use reference::reference_page;
 pub use settings::{Located, Settings};

@@ -49,6 +49,8 @@ pub struct MasterSettings {
     pub recovery: Recovery,
     /// What is kept of ended work.
     pub history: HistorySettings,
+    /// Where snapshots are kept, and how much of them.
+    pub snapshots: SnapshotSettings,
     /// How to schedule.
     pub policy: Policy,
     /// The time limits that the site gives work.
@@ -79,6 +81,19 @@ pub struct HistorySettings {
     pub retained: Option<usize>,
     /// How much of each executor's output.
     pub output_bytes: u64,
+}
+
+/// What a master keeps of snapshots.
+#[derive(Debug, Clone)]
+pub struct SnapshotSettings {
+    /// Where, unless they go with the process.
+    pub folder: Option<PathBuf>,
+    /// For the files of one snapshot.
+    pub max_bytes: u64,
+    /// For all of one user's.
+    pub max_bytes_per_user: u64,
+    /// Counted from the last use.
+    pub max_age: Duration,
 }
 
 /// Where a master takes Spark's REST submissions.
@@ -117,9 +132,9 @@ pub struct AccessSettings {
 }
 
 impl MasterSettings {
-    /// Has it keep neither its state nor its history on disk.
+    /// Has it keep neither its state, its history nor its snapshots.
     pub fn keep_nothing(&mut self) {
-        (self.recovery, self.history.folder) = (Recovery::None, None);
+        (self.recovery, self.history.folder, self.snapshots.folder) = (Recovery::None, None, None);
     }
 }
 
@@ -157,6 +172,14 @@ impl Settings {
             fence_script: self.located(&keys::FENCE_SCRIPT)?,
             event_script: self.located(&keys::EVENT_SCRIPT)?,
             rest: self.rest(port)?,
+            snapshots: SnapshotSettings {
+                folder: self
+                    .optional(&keys::SNAPSHOT_DIR)?
+                    .or((recovery != Recovery::None).then(|| folder.join("snapshots"))),
+                max_bytes: u64::from(self.value(&keys::SNAPSHOT_SIZE)?.0) << 20,
+                max_bytes_per_user: u64::from(self.value(&keys::SNAPSHOT_USER_SIZE)?.0) << 20,
+                max_age: self.value(&keys::SNAPSHOT_AGE)?,
+            },
             history: HistorySettings {
                 folder: (recovery != Recovery::None).then(|| folder.join("history")),
                 max_age: self.value(&keys::HISTORY_AGE)?,

@@ -121,6 +121,8 @@ pub struct WorkerSettings {
     pub health: HealthSettings,
     /// The most that is kept of one log.
     pub max_log: Mib,
+    /// The most that its cache of snapshots takes.
+    pub snapshot_cache: Mib,
     /// Set unless everything is kept.
     pub cleanup: Option<Cleanup>,
     /// Whether work may run as root.
@@ -213,6 +215,7 @@ impl Settings {
             max_grace: self.value(&keys::MAX_GRACE)?,
             cgroups: self.value(&keys::CGROUPS)?,
             max_log: self.value(&keys::MAX_LOG)?,
+            snapshot_cache: self.value(&keys::SNAPSHOT_CACHE)?,
             cleanup: self.value(&keys::CLEANUP)?.then_some(cleanup),
             allow_root: self.value(&keys::ALLOW_ROOT)?,
             default_account: self.optional(&keys::DEFAULT_ACCOUNT)?.filter(|name| !name.is_empty()),

@@ -7,5 +7,6 @@ mod forward;
 mod kept_output;
 mod lists;
 pub(crate) mod relay;
+mod snapshots;
 pub(crate) mod spark_rest;
 pub(crate) mod worker_service;

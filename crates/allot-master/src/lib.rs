@@ -12,6 +12,7 @@ mod key_replacement;
 mod offline;
 mod rejection;
 mod server;
+mod snapshots;
 mod state;
 mod store;
 mod submissions;

@@ -93,6 +93,18 @@ pub(crate) enum Rejection {
     StoreFull(String),
     #[error("the master could not read its files ({0}); its disk needs attention")]
     Unreadable(String),
+    #[error(
+        "the master does not have the snapshot, which may have expired (spark.allot.snapshot.maxAge); submit the work anew"
+    )]
+    NoSuchSnapshot,
+    #[error("{0}")]
+    WrongHash(String),
+    #[error(
+        "your snapshots that are in use would take more than {0} (spark.allot.snapshot.maxSizePerUser); wait until a minute after some of that work has ended"
+    )]
+    SnapshotsFull(String),
+    #[error("the master could not store the snapshot ({0}); its disk needs attention")]
+    SnapshotNotStored(String),
     #[error("this call needs a token; send `authorization: Bearer TOKEN`")]
     NoToken,
     #[error("the master does not know this token, which may have been revoked; get a new one from an administrator")]
@@ -187,7 +199,7 @@ impl From<Rejection> for Status {
             }
             Rejection::KeyReused(_) | Rejection::Clone { .. } => Code::AlreadyExists,
             Rejection::TokenExists(_) => Code::InvalidArgument,
-            Rejection::NoSuchToken(_) | Rejection::NoSuchTeam(_) => Code::NotFound,
+            Rejection::NoSuchToken(_) | Rejection::NoSuchSnapshot | Rejection::NoSuchTeam(_) => Code::NotFound,
             Rejection::NoToken | Rejection::UnknownToken | Rejection::SessionExpired | Rejection::TokenEnded(..) => {
                 Code::Unauthenticated
             }
@@ -196,9 +208,12 @@ impl From<Rejection> for Status {
             | Rejection::OnlyADriver
             | Rejection::HeldByAdministrator(..)
             | Rejection::WrongWorkerKey(_) => Code::PermissionDenied,
-            Rejection::OverLimit { .. } | Rejection::StoreFull(_) => Code::ResourceExhausted,
+            Rejection::OverLimit { .. }
+            | Rejection::StoreFull(_)
+            | Rejection::SnapshotsFull(_)
+            | Rejection::SnapshotNotStored(_) => Code::ResourceExhausted,
             Rejection::WorkerFailed(_) | Rejection::Unreadable(_) => Code::DataLoss,
-            Rejection::FellBehind | Rejection::Overtaken => Code::Aborted,
+            Rejection::FellBehind | Rejection::Overtaken | Rejection::WrongHash(_) => Code::Aborted,
             Rejection::Standby(_)
             | Rejection::WorkerAway(_)
             | Rejection::NotStored(_)

@@ -36,6 +36,7 @@ use crate::rejection::Standby;
 use crate::server::controls::Controls;
 use crate::server::election::Candidate;
 use crate::server::ports::{Port, Ports, public_address};
+use crate::snapshots::Snapshots;
 use crate::store::StoreError;
 use crate::store::etcd::{Etcd, EtcdError};
 use crate::store::sqlite::Sqlite;
@@ -99,6 +100,7 @@ pub struct Master {
     election_mode: ElectionMode,
     leadership: watch::Sender<Leadership>,
     controls: Controls,
+    snapshots: Snapshots,
 }
 
 impl Master {
@@ -114,7 +116,7 @@ impl Master {
             ports.web.as_ref().map(|web| format!("{scheme}://{}", public_address(&settings.host, web.address)));
         let engine_settings =
             EngineSettings { keyring: keyring.clone(), elected_as, web_origin, ..EngineSettings::from(&settings) };
-        let MasterSettings { recovery, web, .. } = settings;
+        let MasterSettings { recovery, web, snapshots, .. } = settings;
         let (leadership, leadership_changes) =
             watch::channel(Leadership::Standby(Standby::Leaderless("this one is starting".into())));
         let controls = Controls {
@@ -152,7 +154,7 @@ impl Master {
             let folder = keyring.settings().folder.clone().unwrap_or_default();
             keyring.write_files(&engine.state().tokens).map_err(|error| StoreError::Folder(folder, error))?;
         }
-        Ok(Self { ports, election_mode, leadership, controls })
+        Ok(Self { ports, election_mode, leadership, controls, snapshots: Snapshots::new(snapshots) })
     }
 
     /// What it has written to `admin.token` and `worker.token`. A master on etcd has none until it runs.
@@ -177,7 +179,7 @@ impl Master {
 
     /// Serves until `stop` completes. Running work is not touched.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), MasterError> {
-        let Self { ports: Ports { grpc, rest, web }, election_mode, leadership, controls } = self;
+        let Self { ports: Ports { grpc, rest, web }, election_mode, leadership, controls, snapshots } = self;
         let EngineSettings { keyring, meters, archives, worker_timeout: timeout, .. } =
             controls.engine_settings.borrow().clone();
         let (engine, relays) = (controls.engine.clone(), Relays::default());
@@ -187,9 +189,16 @@ impl Master {
             String::new()
         };
         let web_port = web.as_ref().map(|port| port.address.port());
-        let clients =
-            ClusterApi { engine: engine.clone(), relays: relays.clone(), address, web_port, keyring: keyring.clone() };
-        let workers = WorkerApi { engine: engine.clone(), relays: relays.clone(), timeout };
+        let clients = ClusterApi {
+            engine: engine.clone(),
+            relays: relays.clone(),
+            snapshots: snapshots.clone(),
+            address,
+            web_port,
+            keyring: keyring.clone(),
+        };
+        let workers =
+            WorkerApi { engine: engine.clone(), relays: relays.clone(), snapshots: snapshots.clone(), timeout };
         let authoriser = Authoriser::new(engine.clone(), keyring.clone());
         let grpc_address = grpc.address;
         let acceptor =
@@ -235,7 +244,8 @@ impl Master {
             () = fencing::run(controls.engine.clone(), controls.engine_settings.subscribe()) => Ok(()),
             () = event_script::run(controls.engine_settings.subscribe()) => Ok(()),
             never = archiving::run(controls.engine.clone()) => match never {},
-            never = replication::run(controls.engine.clone(), archives, keyring.clone()) => match never {},
+            never = replication::run(controls.engine.clone(), archives, &snapshots, keyring.clone()) => match never {},
+            never = snapshots.keep_expiring(controls.engine.clone()) => match never {},
             served = serve_web => served.map_err(|error| MasterError::Serve(error.to_string())),
             served = serve_rest => served.map_err(|error| MasterError::Serve(error.to_string())),
         }
@@ -270,6 +280,7 @@ async fn serve(
         (Reflection::configure().register_encoded_file_descriptor_set(DESCRIPTOR))
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let for_standbys = ArchiveApi { engine: clients.engine.clone(), snapshots: clients.snapshots.clone() };
     let serving = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
@@ -277,9 +288,7 @@ async fn serve(
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .add_service(
-            ArchiveServiceServer::new(ArchiveApi(clients.engine.clone())).max_decoding_message_size(MAX_EXCHANGE_BYTES),
-        )
+        .add_service(ArchiveServiceServer::new(for_standbys).max_decoding_message_size(MAX_EXCHANGE_BYTES))
         .add_service(ClusterServiceServer::new(clients).max_decoding_message_size(allot_proto::MAX_SUBMISSION_BYTES))
         .add_service(WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
         .serve_with_incoming(acceptor.0.map(Ok::<_, io::Error>));

@@ -130,6 +130,7 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         ports: Vec::new(),
         ready: has_health_check.then(|| app.executors.iter().any(|it| it.is_wanted() && it.readiness.is_ready)),
         restarts: command.is_some_and(|command| command.restart),
+        snapshot: submission.snapshot().cloned(),
         preparing: app.preparing().unwrap_or_default().into(),
         deadline_unix_ms: app.deadline().map(|time| time.0),
         id: app.id.to_string(),

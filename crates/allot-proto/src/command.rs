@@ -13,6 +13,7 @@ use crate::{Invalid, v1};
 /// The most that a command may take, environment included. It is what Linux itself usually allows.
 const MAX_COMMAND_BYTES: usize = 2 << 20;
 const MAX_PATH_BYTES: usize = 4096;
+const MAX_COMMIT_BYTES: usize = 64;
 
 /// A program, its arguments and its surroundings, as the operating system has them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -80,6 +81,11 @@ impl v1::Command {
         if let Some(v1::command::Output::OutputPath(path)) = &self.output { Some(path) } else { None }
     }
 
+    /// Whether its worker has something to fetch before it can start.
+    pub fn needs_preparation(&self) -> bool {
+        self.snapshot.is_some()
+    }
+
     /// How long before its time limit it gets its stop signal.
     pub fn lead_ms(&self) -> u64 {
         self.stop_signal.map_or(0, |stop| stop.lead_ms)
@@ -108,6 +114,7 @@ impl v1::Command {
             output: self.output.clone().or_else(|| base.output.clone()),
             ports: if self.ports.is_empty() { &base.ports } else { &self.ports }.clone(),
             restart: self.restart || base.restart,
+            snapshot: self.snapshot.clone().or_else(|| base.snapshot.clone()),
             health_path: if self.health_path.is_empty() { &base.health_path } else { &self.health_path }.clone(),
             health_timeout_ms: if self.health_timeout_ms == 0 {
                 base.health_timeout_ms
@@ -166,6 +173,10 @@ impl TryFrom<&v1::Command> for Invocation {
             invalid("the signal would be sent at the start; make the time after @ shorter than the time limit")
         } else if command.spark.as_ref().is_some_and(|spark| spark.role.is_none()) {
             invalid("`spark` has no role; set `executor` or `driver`")
+        } else if command.snapshot.as_ref().is_some_and(|it| {
+            !it.root.starts_with(b"/") || it.root.len() > MAX_PATH_BYTES || it.git_commit.len() > MAX_COMMIT_BYTES
+        }) {
+            invalid("the snapshot's `root` is no absolute path, or its `git_commit` is no commit; correct that")
         } else if !directory.is_empty() && !directory.as_bytes().starts_with(b"/") {
             invalid("the command's directory is relative; give an absolute path")
         } else {

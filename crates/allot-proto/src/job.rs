@@ -66,6 +66,9 @@ pub fn read_job(wire: &v1::Job, base: Option<&v1::Command>) -> Result<Job, Inval
     {
         return Err(Invalid(format!("the profiles take more than {MAX_PROFILE_BYTES} bytes; name fewer resources")));
     }
+    if wire.stages.iter().flat_map(|stage| &stage.command).any(|command| command.snapshot.is_some()) {
+        return Err(Invalid("a stage has a `snapshot`; give that in the job's own `command`".into()));
+    }
     let (mut stages, mut files) = (Vec::new(), OutputFiles::default());
     for wire in &wire.stages {
         let in_stage = |error| Invalid(Stage { name: wire.name.clone(), ..Stage::default() }.about(error));

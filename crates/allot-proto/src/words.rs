@@ -111,6 +111,22 @@ pub fn state(app: &v1::Application) -> String {
     if app.preparing.is_empty() { app.state().word() } else { "preparing".into() }
 }
 
+/// Such as `1a2b3c4d5e6f, 12 files, 1 MiB; git commit 0123456789ab, dirty`.
+pub fn snapshot(snapshot: &v1::Snapshot) -> String {
+    let v1::Snapshot { id, files, bytes, git_commit, git_dirty, .. } = snapshot;
+    let size = if *bytes < 1 << 20 {
+        format!("{} KiB", bytes.div_ceil(1 << 10))
+    } else {
+        format!("{} MiB", bytes.div_ceil(1 << 20))
+    };
+    let git = match (git_commit.as_str(), git_dirty) {
+        ("", _) => String::new(),
+        (commit, true) => format!("; git commit {commit:.12}, dirty"),
+        (commit, false) => format!("; git commit {commit:.12}, clean"),
+    };
+    format!("{id:.12}, {files} {}, {size}{git}", if *files == 1 { "file" } else { "files" })
+}
+
 /// Such as `web at node1:20000`.
 pub fn ports(ports: &[v1::Port]) -> String {
     let describe = |v1::Port { name, host, port }: &v1::Port| match host.contains(':') {

@@ -131,7 +131,7 @@ impl ClusterDriver {
         let class = self.main_class.into_iter().flat_map(|class| ["--class".into(), class]);
         let argv = ["spark-submit".into()].into_iter().chain(class).chain([self.resource]).chain(self.arguments);
         let Self { properties, reads_defaults, .. } = self;
-        let role = v1::spark_launch::Role::Driver(v1::SparkDriver { properties, reads_defaults, token: String::new() });
+        let role = v1::spark_launch::Role::Driver(v1::SparkDriver { properties, reads_defaults, ..Default::default() });
         let spark = v1::SparkLaunch { narrow_gpus: settings.narrow_gpus, role: Some(role), ..launch };
         // For a supervised driver, the site decides whether a lost worker is waited for.
         let on_worker_lost = if settings.supervise { v1::OnWorkerLost::Unspecified } else { v1::OnWorkerLost::Fail };

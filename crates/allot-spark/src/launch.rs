@@ -42,7 +42,9 @@ pub struct Place<'a> {
     pub grant: &'a Grant,
     /// Where its files go; an absolute path.
     pub folder: &'a Path,
-    /// The same for the shuffle service that it uses.
+    /// Its copy of the files that were uploaded with it.
+    pub copy: Option<&'a Path>,
+    /// The folder of the shuffle service that it uses.
     pub service_folder: Option<PathBuf>,
     /// `HOME` and its kin, if it runs under another account than the worker.
     pub account_variables: &'a [(&'static str, PathBuf)],
@@ -165,7 +167,11 @@ fn driver_words(
 
 /// Fails with the cause and the way out. It may be dropped half-way. Whatever happens, [`clean_up`] must follow.
 pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepared, String> {
-    let Invocation { argv, env, directory } = Invocation::try_from(command).map_err(|error| error.to_string())?;
+    let mut command = command.clone();
+    if let Some(copy) = place.copy {
+        crate::uploads::use_copy(&mut command, copy);
+    }
+    let Invocation { argv, env, directory } = Invocation::try_from(&command).map_err(|error| error.to_string())?;
     let mut launch = command.spark.clone().unwrap_or_default();
     // An application that names GPUs expects to see no others.
     let names_gpus = GPU_VARIABLES.iter().any(|name| env.contains_key(OsStr::new(name)));
@@ -202,9 +208,9 @@ pub async fn prepare(command: &v1::Command, place: &Place<'_>) -> Result<Prepare
     // An address such as a MIG instance's is of use only in the variable.
     let are_numbers = gpus.peek().is_some() && gpus.all(|(_, address, _)| address.as_str().parse::<u32>().is_ok());
     let plain = v1::Command::from(Invocation { argv, env: site.env, directory });
-    let v1::Command { umask, soft_limits, time_limit_ms, output, gpu_uuids, .. } = command.clone();
+    let v1::Command { umask, soft_limits, time_limit_ms, output, gpu_uuids, ports, .. } = command;
     Ok(Prepared {
-        command: v1::Command { umask, soft_limits, time_limit_ms, output, gpu_uuids, ..plain },
+        command: v1::Command { umask, soft_limits, time_limit_ms, output, gpu_uuids, ports, ..plain },
         sees_all_gpus: are_numbers && !launch.narrow_gpus,
         warnings: site.complaints,
     })

@@ -16,6 +16,7 @@ pub mod probe;
 mod properties;
 pub mod reply;
 mod submit;
+mod uploads;
 
 pub use arguments::Arguments;
 pub use bridge::bridge;
@@ -26,3 +27,4 @@ pub use installation::Spark;
 pub use launch::{Place, Prepared, clean_up, has_leftovers, prepare};
 pub use plugin::{PLUGIN_CLASS, build_plugin, install_plugin, installed_plugin, uninstall_plugin};
 pub use submit::{Submit, master_url, resume_spark_class};
+pub use uploads::mark_uploads;

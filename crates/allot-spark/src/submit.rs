@@ -40,16 +40,21 @@ fn absolute(path: &str) -> String {
 
 /// The same for an item of a list, which may end in `#NAME`. Spark sees that only in a well-formed URI.
 fn listed(item: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'*');
     let (path, name) = item.split_at(item.find('#').unwrap_or(item.len()));
     match absolute(path) {
         _ if has_scheme(item) => item.into(),
         whole if name.is_empty() && !whole.contains([',', '#']) => whole,
-        whole => format!("file://{}{name}", utf8_percent_encode(&whole, ESCAPED)),
+        whole => uri(&whole, name),
     }
 }
 
-fn items(list: &str) -> impl Iterator<Item = &str> {
+/// `name` is empty, or begins with `#`.
+pub(crate) fn uri(path: &str, name: &str) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'*');
+    format!("file://{}{name}", utf8_percent_encode(path, ESCAPED))
+}
+
+pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

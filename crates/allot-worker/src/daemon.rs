@@ -6,6 +6,7 @@ pub(crate) mod executor_table;
 mod metering;
 mod orphans;
 mod output_upload;
+mod preparation;
 mod process_runtime;
 mod recovery;
 mod relay;

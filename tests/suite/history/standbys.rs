@@ -9,10 +9,10 @@ use crate::cluster::{Cluster, own_host};
 use crate::masters::on_etcd_with;
 use crate::sandbox::{MASTER, Process};
 
-const STORE: &str = "spark.deploy.recoveryDirectory store\n";
+pub(crate) const STORE: &str = "spark.deploy.recoveryDirectory store\n";
 
 /// Starts another master with a folder of its own. Workers and clients get its address too.
-fn add_master(cluster: &mut Cluster, folder: &str) -> Process {
+pub(crate) fn add_master(cluster: &mut Cluster, folder: &str) -> Process {
     let folder = format!("spark.deploy.recoveryDirectory={folder}");
     let args = ["-h", &own_host(), "-p", "0", "--properties-file", "master.conf", "--conf", &folder];
     let master = cluster.sandbox.spawn(&mut cluster.sandbox.command(MASTER, &args));

@@ -31,7 +31,7 @@ fn a_first_attempt_empties_the_output_file_whatever_its_executor() {
 fn a_later_attempt_of_a_gang_member_appends_to_the_output_file() {
     let master = ScriptedMaster::new();
     let _worker = master.worker("10s");
-    let gang = Some(v1::GangMember { rank: 1, size: 2, ..Default::default() });
+    let gang = Some(v1::GangMember { port: 20_000, rank: 1, size: 2, ..Default::default() });
     master.run_command(0, 3, v1::Command { gang, ..appending(&master) });
     master.wait_for_end(0);
     assert_eq!(out(&master), "earlier\n3\n");

@@ -48,6 +48,14 @@ struct Service(Arc<Mutex<Shared>>);
 impl WorkerService for Service {
     type LinkStream = ReceiverStream<Result<LinkResponse, Status>>;
     type RelayStream = ReceiverStream<Result<v1::RelayResponse, Status>>;
+    type FetchSnapshotStream = ReceiverStream<Result<v1::FetchSnapshotResponse, Status>>;
+
+    async fn fetch_snapshot(
+        &self,
+        _: Request<v1::FetchSnapshotRequest>,
+    ) -> Result<Response<Self::FetchSnapshotStream>, Status> {
+        Err(Status::unimplemented("this master has no snapshots"))
+    }
 
     async fn keep_output(&self, _: Request<v1::KeepOutputRequest>) -> Result<Response<v1::KeepOutputResponse>, Status> {
         Err(Status::unimplemented("its welcome asks for no output"))

@@ -10,6 +10,7 @@ use allot_config::Settings;
 use allot_core::quoted;
 use clap::{ArgGroup, Args, value_parser};
 
+use super::code_options::CodeOptions;
 use super::global_options::GlobalOptions;
 use super::resource_options::ResourceOptions;
 use super::sbatch;
@@ -74,6 +75,8 @@ pub(super) struct RunArgs {
     pub(super) options: WorkOptions,
     #[command(flatten)]
     resources: ResourceOptions,
+    #[command(flatten)]
+    code: CodeOptions,
     #[command(flatten)]
     server: ServerOptions,
 }
@@ -167,5 +170,6 @@ pub(super) async fn run(args: RunArgs, global: &GlobalOptions) -> anyhow::Result
     };
     args.options.apply(&mut submission, &settings)?;
     sbatch::warn_of_directives(&args.command, submission.environment.directory());
+    args.code.apply(&mut submission, args.options.chdir.is_some())?;
     args.options.send(submission.prepare()?, &settings, StatusForm::PassedOn).await
 }

@@ -6,7 +6,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use allot_client::BadInput;
+use allot_client::{Client, ClientError};
 use allot_config::Role;
+use allot_proto::v1::SubmitRequest;
 use allot_spark::{
     Arguments, PLUGIN_CLASS, Spark, Submit, build_plugin, install_plugin, installed_plugin, probe, set_hooks,
     uninstall_plugin,
@@ -62,6 +64,21 @@ fn own_program() -> anyhow::Result<PathBuf> {
     std::env::current_exe().context("cannot tell where this program is; is /proc mounted?")
 }
 
+/// Sends a driver's local files with it. If they are too large for that, the workers may still have them.
+async fn upload(client: &Client, request: &mut SubmitRequest) -> Result<(), ClientError> {
+    let command = request.command.get_or_insert_default();
+    let files = allot_spark::mark_uploads(command);
+    if !files.is_empty() {
+        match client.send_files(files).await {
+            Err(ClientError::Refused(excess)) => console::warn(format_args!(
+                "the application's files must exist on the workers, since they take {excess}"
+            )),
+            sent => command.snapshot = Some(sent?),
+        }
+    }
+    Ok(())
+}
+
 pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyhow::Result<u8> {
     if !global.settings.conf.is_empty() || global.settings.properties_file.is_some() {
         return Err(
@@ -94,9 +111,10 @@ pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyh
     submit.hide_secrets(&masters.addresses, &program)?;
     console::warn_all(&submit.warnings(&masters.addresses));
     if submit.is_cluster_mode()? {
-        let (submission, stays) = submit.for_cluster()?;
+        let (client, (mut submission, stays)) = (connect(&masters).await?, submit.for_cluster()?);
+        upload(&client, &mut submission).await?;
         let follow = FollowOptions { detach: !stays, tag: false };
-        return follow.send(&connect(&masters).await?, NewWork::Submit(submission.into()), StatusForm::PassedOn).await;
+        return follow.send(&client, NewWork::Submit(submission.into()), StatusForm::PassedOn).await;
     }
     let spark = submit.spark()?;
     let plugin = installed_plugin(spark).map_or_else(|| build_plugin(spark, |news| console::say(news)), Ok)?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use allot_client::{BadInput, read_job_file};
 use clap::Args;
 
+use super::code_options::CodeOptions;
 use super::global_options::GlobalOptions;
 use super::work_options::WorkOptions;
 use crate::attach::StatusForm;
@@ -17,15 +18,21 @@ pub(super) struct SubmitArgs {
     file: PathBuf,
     #[command(flatten)]
     pub(super) options: WorkOptions,
+    #[command(flatten)]
+    code: CodeOptions,
 }
 
-pub(super) async fn submit(SubmitArgs { file, options }: SubmitArgs, global: &GlobalOptions) -> anyhow::Result<u8> {
+pub(super) async fn submit(
+    SubmitArgs { file, options, code }: SubmitArgs,
+    global: &GlobalOptions,
+) -> anyhow::Result<u8> {
     let settings = settings::load(&global.sources(options.roles()))?;
     let wanted = settings.job()?;
     let mut warnings = wanted.warnings.clone();
     let mut submission = read_job_file(&file, &wanted, options.environment()?, &mut warnings)?;
     console::warn_all(&warnings);
     options.apply(&mut submission, &settings)?;
+    code.apply(&mut submission, options.chdir.is_some())?;
     let prepared = submission.prepare().map_err(|error| BadInput(format!("{}: {error}", file.display())))?;
     let criteria = &wanted.profile.task().criteria;
     if let Some((constraint, name)) =

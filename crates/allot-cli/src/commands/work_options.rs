@@ -97,7 +97,7 @@ pub(super) struct WorkOptions {
     gpu_uuids: bool,
     /// Start here instead of in the current directory
     #[arg(long, value_name = "DIR")]
-    chdir: Option<PathBuf>,
+    pub(super) chdir: Option<PathBuf>,
     /// Stop once this many tasks have failed for good
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), allow_negative_numbers = true)]
     pub(super) stop_after: Option<u64>,
@@ -220,15 +220,20 @@ impl WorkOptions {
         settings: &Settings,
         status_form: StatusForm,
     ) -> anyhow::Result<u8> {
-        let Prepared { request, smallest_executors, warnings } = prepared;
+        let Prepared { mut request, smallest_executors, warnings } = prepared;
         console::warn_all(&warnings);
         if !self.local {
             let client = connect(&settings.masters()?).await?;
+            // Before Ctrl-C is taken to mean a kill, since there is nothing to kill yet.
+            client.send_snapshot(&mut request).await?;
             return self.follow.send(&client, NewWork::Submit(request.into()), status_form).await;
         }
         logging::log_warnings();
         if request.wait_for_workers {
             console::warn("spark.allot.waitForWorkers has no effect: no worker joins a private cluster");
+        }
+        if request.command.as_ref().is_some_and(|command| command.snapshot.is_some()) {
+            console::warn("with --local, what it writes in its copy of the snapshot is deleted when it ends");
         }
         let has_several_executors = request.job.is_some() || request.gang_size > 1;
         let cluster =

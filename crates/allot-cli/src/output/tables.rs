@@ -57,6 +57,7 @@ pub(crate) fn app(app: &v1::Application) -> String {
     rows.extend((app.priority != 0).then(|| row("priority", app.priority.to_string())));
     rows.extend((app.gang_size > 0).then(|| row("gang", app.gang_size.to_string())));
     rows.extend((!app.directory.is_empty()).then(|| row("directory", app.directory.clone())));
+    rows.extend(app.snapshot.as_ref().map(|snapshot| row("snapshot", words::snapshot(snapshot))));
     rows.extend(app.driven.as_ref().map_or_else(|| vec![row("request", request(app))], driven_rows));
     if app.time_limit_ms > 0 {
         let left = app.deadline_unix_ms.map(|end| format!(" ({} left)", span(end.saturating_sub(now_ms()))));

@@ -78,6 +78,10 @@ impl Client {
         Ok(())
     }
 
+    pub(crate) fn say(&self, notice: &str) {
+        (self.notice)(notice);
+    }
+
     pub(crate) async fn stub(&self) -> Result<Stub, ClientError> {
         Ok(Stub::new(self.noticing(Box::pin(self.connection.channel())).await?))
     }
@@ -179,6 +183,7 @@ impl Client {
 
     /// The same, with all that the master answers.
     pub async fn submit_for_response(&self, mut request: v1::SubmitRequest) -> Result<v1::SubmitResponse, ClientError> {
+        self.send_snapshot(&mut request).await?;
         ensure_key(&mut request.idempotency_key);
         let request = &request;
         let call = |mut stub: Stub| self.promptly(async move { stub.submit(request.clone()).await });

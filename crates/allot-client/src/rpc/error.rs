@@ -38,7 +38,8 @@ pub enum ClientError {
 }
 
 impl ClientError {
-    pub(crate) fn is_transient(&self) -> bool {
+    /// Whether the call may succeed if it is repeated.
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Interrupted(_) | Self::NoLeader(_))
     }
 }

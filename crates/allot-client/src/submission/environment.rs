@@ -62,6 +62,10 @@ impl Environment {
         &self.directory
     }
 
+    pub(super) fn set_directory(&mut self, directory: PathBuf) {
+        self.directory = directory;
+    }
+
     /// Sets a variable. The error is to follow the name of the option or the key that gave it.
     pub fn set(&mut self, name: &OsStr, value: &OsStr) -> Result<(), String> {
         check_variable(name)?;

@@ -213,10 +213,23 @@ pub fn read_job_file(
         environment.set(name.as_ref(), &value).map_err(|problem| mistake(format!("env {problem}")))?;
     }
     let file_name = || path.file_stem().unwrap_or_default().to_string_lossy().chars().take(NAME_CHARS).collect();
-    Ok(Submission {
+    let snapshot = match file.snapshot {
+        Some(Scalar { text, is_quoted: true, .. }) => Some(environment.directory().join(text)),
+        Some(Scalar { text, .. }) => {
+            value("snapshot", &text, |text| text.parse::<bool>().map_err(|_| "write true, or a directory in quotes"))
+                .map_err(mistake)?
+                .then(|| environment.directory().into())
+        }
+        None => None,
+    };
+    let mut submission = Submission {
         name: Some(file.name.unwrap_or_else(file_name)),
         wait_for_workers: settings.wait_for_workers,
         preemptible: file.preemptible,
         ..Submission::new(Work::Job(Job { stages, stop_after: file.stop_after }), environment)
-    })
+    };
+    if let Some(directory) = snapshot {
+        submission.set_snapshot(&directory, false).map_err(|error| mistake(error.0))?;
+    }
+    Ok(submission)
 }

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use allot_proto::v1;
+use allot_snapshot::path_of;
 
 /// Lists the variables that a worker has set for want of a value from the submitter, as a JSON object.
 pub const DEFAULTS_VARIABLE: &str = "ALLOT_DEFAULTS";
@@ -24,6 +28,7 @@ const RESERVED: &[&str] = &[
     "ALLOT_RESOURCES",
     "ALLOT_RESOURCE_*",
     "ALLOT_PORT_*",
+    "ALLOT_SNAPSHOT_DIR",
     "ALLOT_TOKEN",
     "ALLOT_TOKEN_FILE",
     "ALLOT_EXECUTOR",
@@ -118,6 +123,39 @@ const OF_A_MACHINE: &[&str] = &[
     "XDG_VTNR",
 ];
 
+/// Who the submitter is on their machine, and what is installed there.
+const OF_A_LOGIN: &[&str] = &[
+    "HOME",
+    "LOGNAME",
+    "MAIL",
+    "OLDPWD",
+    "PATH",
+    "PWD",
+    "SHELL",
+    "USER",
+    "XDG_*",
+    "_",
+    "CONDA_*",
+    "CPATH",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CURL_CA_BUNDLE",
+    "DYLD_*",
+    "JAVA_HOME",
+    "LD_*",
+    "LIBRARY_PATH",
+    "MAMBA_*",
+    "MANPATH",
+    "PKG_CONFIG_PATH",
+    "PYENV_*",
+    "PYTHONHOME",
+    "PYTHONPATH",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "VIRTUAL_ENV*",
+];
+
 fn is_among(patterns: &[&str], name: &OsStr) -> bool {
     let name = name.as_encoded_bytes();
     patterns.iter().any(|pattern| match pattern.as_bytes() {
@@ -140,4 +178,18 @@ pub(super) fn describes_the_submitter(name: &OsStr, value: &OsStr) -> bool {
     };
     [OF_DEVICES, OF_A_JOB, OF_A_MACHINE].iter().any(|patterns| is_among(patterns, name))
         || std::env::var(DEFAULTS_VARIABLE).is_ok_and(is_default)
+}
+
+/// For a command that brings its own code: drops the inherited variables that hold only on the submitter's machine.
+/// Those are the ones about its login and its tools, and any that names a place in its home or in the snapshot.
+pub fn drop_machine_variables(command: &mut v1::Command) {
+    if !command.needs_preparation() || command.spark.is_some() {
+        return;
+    }
+    let home = command.env.get("HOME").map(PathBuf::from);
+    let root = command.snapshot.as_ref().map(|snapshot| path_of(&snapshot.root).to_owned());
+    let places: Vec<_> = home.into_iter().chain(root).filter(|place| place.parent().is_some()).collect();
+    let is_local = |value: &str| std::env::split_paths(value).any(|path| places.iter().any(|it| path.starts_with(it)));
+    let named = &command.named_variables;
+    command.env.retain(|name, value| named.contains(name) || !(is_among(OF_A_LOGIN, name.as_ref()) || is_local(value)));
 }

@@ -10,6 +10,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::forward;
+use super::snapshots;
 use super::{drive_stream, lists, worker_service};
 use crate::api::relay::Relays;
 use crate::auth::caller::Caller;
@@ -17,6 +18,7 @@ use crate::auth::keyring::{Keyring, secret_driver_id};
 use crate::auth::sessions::sign_in_path;
 use crate::engine::{Handle, RelayTarget};
 use crate::rejection::Rejection;
+use crate::snapshots::Snapshots;
 use crate::state::State;
 use crate::state::entry::Entry;
 use crate::submissions::NewSubmission;
@@ -29,6 +31,7 @@ const NO_START: &str = "the stream does not begin with `start`; send that first"
 pub(crate) struct ClusterApi {
     pub(crate) engine: Handle,
     pub(crate) relays: Relays,
+    pub(crate) snapshots: Snapshots,
     /// What other masters know this one by, if there can be others.
     pub(crate) address: String,
     pub(crate) web_port: Option<u16>,
@@ -57,6 +60,8 @@ fn open<T>(request: Request<T>) -> Result<(Caller, T), Rejection> {
 impl ClusterService for ClusterApi {
     type DriveStream = Replies<v1::DriveResponse>;
     type ForwardStream = Replies<v1::ForwardResponse>;
+    type PutSnapshotStream = Replies<v1::PutSnapshotResponse>;
+    type ReadFilesStream = Replies<v1::ReadFilesResponse>;
     type ExecStream = Replies<v1::ExecResponse>;
     type WatchStream = Replies<v1::WatchResponse>;
     type ReadTaskLogsStream = Replies<v1::ReadTaskLogsResponse>;
@@ -65,6 +70,10 @@ impl ClusterService for ClusterApi {
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
         let (caller, request) = open(request)?;
         let new = NewSubmission::validate(request).await?;
+        if let Some(snapshot) = new.submission.snapshot() {
+            self.engine.check()?;
+            self.snapshots.claim(&caller.token.user, &snapshot.id).await?;
+        }
         let is_spark_driver = new.submission.is_spark_driver();
         let application = self.engine.submit(caller, new).await?;
         let spark_driver_id =
@@ -74,7 +83,7 @@ impl ClusterService for ClusterApi {
 
     async fn rerun(&self, request: Request<v1::RerunRequest>) -> Reply<v1::RerunResponse> {
         let (caller, request) = open(request)?;
-        Ok(Response::new(self.engine.rerun(caller, request).await?))
+        Ok(Response::new(self.engine.rerun(caller, request, &self.snapshots).await?))
     }
 
     async fn kill(&self, request: Request<v1::KillRequest>) -> Reply<v1::KillResponse> {
@@ -108,6 +117,28 @@ impl ClusterService for ClusterApi {
             return Err(Rejection::Invalid(NO_START.into()).into());
         };
         Ok(Response::new(forward::open(&self.engine, &self.relays, caller, start, requests).await?.err_into().boxed()))
+    }
+
+    async fn get_snapshot_limits(
+        &self,
+        _: Request<v1::GetSnapshotLimitsRequest>,
+    ) -> Reply<v1::GetSnapshotLimitsResponse> {
+        self.engine.check()?;
+        let (max_bytes, max_entries) = (self.snapshots.max_bytes(), allot_snapshot::MAX_ENTRIES as u64);
+        Ok(Response::new(v1::GetSnapshotLimitsResponse { max_bytes, max_entries }))
+    }
+
+    async fn put_snapshot(
+        &self,
+        request: Request<Streaming<v1::PutSnapshotRequest>>,
+    ) -> Reply<Self::PutSnapshotStream> {
+        let (caller, requests) = open(request)?;
+        Ok(Response::new(snapshots::put(&self.engine, self.snapshots.clone(), caller, requests).await?))
+    }
+
+    async fn read_files(&self, request: Request<v1::ReadFilesRequest>) -> Reply<Self::ReadFilesStream> {
+        let (caller, request) = open(request)?;
+        Ok(Response::new(snapshots::read_files(&self.engine, &self.relays, caller, request).await?.err_into().boxed()))
     }
 
     async fn list_queue(&self, request: Request<v1::ListQueueRequest>) -> Reply<v1::ListQueueResponse> {

@@ -19,7 +19,7 @@ pub(super) fn answer(call: &Call, kept: KeptOutput) -> Option<KeptAnswers> {
     match call {
         Call::ReadLogs(request) => Some(logs(request, &kept)),
         Call::ReadTaskLogs(request) => task_logs(request, kept),
-        Call::WriteStdin(_) | Call::Exec(_) | Call::Connect(_) | Call::Forward(_) => None,
+        Call::WriteStdin(_) | Call::Exec(_) | Call::Connect(_) | Call::Forward(_) | Call::ReadFiles(_) => None,
     }
 }
 

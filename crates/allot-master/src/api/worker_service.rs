@@ -5,16 +5,20 @@ use std::time::Duration;
 use allot_proto::Invalid;
 use allot_proto::v1::worker_service_server::WorkerService;
 use allot_proto::v1::{self, LinkRequest, LinkResponse, link_request, link_response, relay_request};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::snapshots;
 use crate::api::relay::{DialBack, Relays};
 use crate::auth::caller::Caller;
 use crate::connections::workers::{ConnectionId, HEARTBEATS_PER_TIMEOUT, QUEUE};
 use crate::engine::Handle;
 use crate::rejection::Rejection;
+use crate::snapshots::Snapshots;
 
 const FIRST_MESSAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// From this many missed heartbeats on, a worker counts towards an outage.
@@ -24,6 +28,7 @@ const QUIET_AFTER: u32 = 2;
 pub(crate) struct WorkerApi {
     pub(crate) engine: Handle,
     pub(crate) relays: Relays,
+    pub(crate) snapshots: Snapshots,
     pub(crate) timeout: Duration,
 }
 
@@ -100,6 +105,7 @@ impl WorkerApi {
 #[tonic::async_trait]
 impl WorkerService for WorkerApi {
     type LinkStream = ReceiverStream<Result<LinkResponse, Status>>;
+    type FetchSnapshotStream = BoxStream<'static, Result<v1::FetchSnapshotResponse, Status>>;
     type RelayStream = ReceiverStream<Result<v1::RelayResponse, Status>>;
 
     async fn link(&self, request: Request<Streaming<LinkRequest>>) -> Result<Response<Self::LinkStream>, Status> {
@@ -122,6 +128,15 @@ impl WorkerService for WorkerApi {
     ) -> Result<Response<v1::KeepOutputResponse>, Status> {
         self.engine.keep_output(Caller::of(&request)?, request.into_inner()).await?;
         Ok(Response::new(v1::KeepOutputResponse {}))
+    }
+
+    async fn fetch_snapshot(
+        &self,
+        request: Request<v1::FetchSnapshotRequest>,
+    ) -> Result<Response<Self::FetchSnapshotStream>, Status> {
+        Ok(Response::new(
+            snapshots::fetch(&self.engine, &self.snapshots, request.into_inner()).await?.err_into().boxed(),
+        ))
     }
 
     async fn relay(

@@ -28,9 +28,9 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection",
             "ServerReflectionInfo",
         ) => Rule::Open,
-        ("allot.v1.WorkerService", "Link" | "Relay" | "KeepOutput") => Rule::For(WORKERS),
+        ("allot.v1.WorkerService", "Link" | "Relay" | "KeepOutput" | "FetchSnapshot") => Rule::For(WORKERS),
         // The call itself checks that the token is a master's.
-        ("allot.store.v1.ArchiveService", "Exchange") => Rule::For(WORKERS),
+        ("allot.store.v1.ArchiveService", "Exchange" | "ListSnapshots" | "CopySnapshot") => Rule::For(WORKERS),
         ("allot.v1.ClusterService", method) => match method {
             "GetLeader" => Rule::OpenOnStandby,
             "GetCaller" => Rule::For(&[Viewer, User, Admin, Worker]),
@@ -40,7 +40,7 @@ pub(crate) fn for_grpc(path: &str) -> Rule {
             "GetApplication" | "ListApplications" | "ListQueue" | "Watch" => Rule::For(READERS),
             "Submit" | "Rerun" | "Drive" | "Kill" | "Requeue" | "Change" | "Exec" | "ReadLogs" | "ReadTaskLogs"
             | "WriteStdin" => Rule::For(OWNERS),
-            "Forward" => Rule::For(OWNERS),
+            "Forward" | "GetSnapshotLimits" | "PutSnapshot" | "ReadFiles" => Rule::For(OWNERS),
             "Drain" | "Cordon" | "Uncordon" | "Forget" | "SetTeam" | "RemoveTeam" => Rule::For(ADMINS),
             "CreateToken" | "ListTokens" | "RevokeToken" => Rule::For(ADMINS),
             _ => NOBODY,

@@ -95,7 +95,7 @@ pub(crate) fn launch(
         command.env.extend(service(app, id.index).map(|index| ("ALLOT_SERVICE_ID".into(), index.to_string())));
     }
     if let Some(command) = &mut command {
-        submission.fill_output_path(&app.id, command);
+        submission.complete_for_worker(&app.id, command);
         complete_for_spark(state, app, id.index, command);
     }
     Ok(Some(DesiredExecutor {
@@ -127,7 +127,7 @@ pub(crate) fn orders(
                 stage: *stage as u32,
                 name: job.stages()[*stage].name.clone(),
                 command: submission.whole_stage_command(*stage, blobs)?.map(|mut command| {
-                    submission.fill_output_path(&app.id, &mut command);
+                    submission.complete_for_worker(&app.id, &mut command);
                     command
                 }),
                 profile: Some((&job.stages()[*stage].profile).into()),

@@ -1,4 +1,4 @@
-//! While this master stands by: keeps its archive and the leader's alike.
+//! While this master stands by: keeps its archive and the leader's alike, and has the leader's snapshots copied.
 //!
 //! It copies both ways, because a former leader may have archived applications that no other master had copied yet.
 
@@ -19,6 +19,7 @@ use crate::auth::keyring::Keyring;
 use crate::clock;
 use crate::engine::Handle;
 use crate::rejection::{Rejection, Standby};
+use crate::snapshots::Snapshots;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -56,6 +57,7 @@ async fn exchange(
 async fn follow(
     leader: &str,
     archives: &Archives,
+    snapshots: &Snapshots,
     keyring: Option<&Keyring>,
     failures: &mut u32,
 ) -> Result<Infallible, Failure> {
@@ -67,12 +69,19 @@ async fn follow(
     let ExchangeResponse { cluster_id, mut marks, .. } = hello;
     let (archives, id) = (archives.clone(), cluster_id.clone());
     let archive = tokio::task::spawn_blocking(move || archives.open(&id)).await??;
-    loop {
-        let has_more = exchange(&mut stub, &archive, &cluster_id, &mut marks).await?;
-        *failures = 0;
-        if !has_more {
-            sleep(INTERVAL).await;
+    let copy_snapshots = snapshots.follow(stub.clone());
+    let copy_archive = async {
+        loop {
+            let has_more = exchange(&mut stub, &archive, &cluster_id, &mut marks).await?;
+            *failures = 0;
+            if !has_more {
+                sleep(INTERVAL).await;
+            }
         }
+    };
+    tokio::select! {
+        failure = copy_archive => failure,
+        failure = copy_snapshots => failure,
     }
 }
 
@@ -89,17 +98,22 @@ async fn change_from(engine: &mut Handle, leader: &Option<String>) {
     }
 }
 
-pub(super) async fn run(mut engine: Handle, archives: Archives, keyring: Option<Keyring>) -> Infallible {
+pub(super) async fn run(
+    mut engine: Handle,
+    archives: Archives,
+    snapshots: &Snapshots,
+    keyring: Option<Keyring>,
+) -> Infallible {
     loop {
         let leader = leader_of(&engine);
         let keep_following = async {
             let Some(leader) = &leader else { return std::future::pending().await };
             let mut failures = 0;
             loop {
-                let Err(failure) = follow(leader, &archives, keyring.as_ref(), &mut failures).await;
+                let Err(failure) = follow(leader, &archives, snapshots, keyring.as_ref(), &mut failures).await;
                 failures += 1;
                 if failures == FAILURES_BEFORE_WARNING {
-                    tracing::warn!("cannot copy the history from the leader {leader}: {failure}");
+                    tracing::warn!("cannot copy the history and the snapshots from the leader {leader}: {failure}");
                 }
                 sleep(INTERVAL).await;
             }

@@ -38,6 +38,9 @@ impl Submission {
         if !overrides.words().is_empty() {
             return Err(Rejection::Invalid("`command` has arguments; submit other arguments anew".into()));
         }
+        if overrides.snapshot.is_some() {
+            return Err(Rejection::Invalid("`command` has a snapshot; submit other code anew".into()));
+        }
         let mut has_new_environment = false;
         if let Some(command) = request.command.as_mut().filter(|_| lacks_environment) {
             check_named_variables(command, &overrides).map_err(refusal)?;
@@ -104,6 +107,7 @@ fn check_named_variables(command: &v1::Command, overrides: &v1::Command) -> Resu
 fn take_environment(command: &mut v1::Command, given: Option<v1::Command>) -> Result<(), String> {
     let given = given.ok_or_else(|| format!("{DROPPED}; send one in `environment`"))?;
     (command.env, command.raw_env, command.soft_limits) = (given.env, given.raw_env, given.soft_limits);
+
     if !command.directory.is_empty() {
         command.env.insert("PWD".into(), command.directory.clone());
     }

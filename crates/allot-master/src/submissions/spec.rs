@@ -261,6 +261,23 @@ impl Submission {
         }
     }
 
+    pub(crate) fn snapshot(&self) -> Option<&v1::Snapshot> {
+        self.job().map_or(self.executor_command(), |work| work.defaults.as_ref())?.snapshot.as_ref()
+    }
+
+    /// The application whose copy of the snapshot it runs in. The gang of a stage shares that of its job.
+    pub(crate) fn copy_of(&self, id: &AppId) -> String {
+        if self.job_app_id.is_empty() { id.to_string() } else { self.job_app_id.clone() }
+    }
+
+    /// Adds to one of its commands what follows from the application's id.
+    pub(crate) fn complete_for_worker(&self, id: &AppId, command: &mut v1::Command) {
+        self.fill_output_path(id, command);
+        if let Some(snapshot) = &mut command.snapshot {
+            snapshot.copy_of = self.copy_of(id);
+        }
+    }
+
     /// Fills `{id}` and `{name}` into the output path of one of its commands.
     pub(crate) fn fill_output_path(&self, id: &AppId, command: &mut v1::Command) {
         if let Some(Output::OutputPath(path)) = &mut command.output {

@@ -3,11 +3,13 @@
 //! Decoded, a command takes several times as much memory. So a plain command is *packed*: it is kept encoded.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::blobs::{Blob, Blobs, Digest};
 use super::secrets::Secrets;
 use super::spec::{Submission, Work};
+use crate::snapshots::{Pins, folder_of};
 
 enum Form {
     Whole(Box<Submission>),
@@ -31,6 +33,8 @@ pub(crate) struct SubmissionTable {
     by_key: HashMap<Box<str>, u64>,
     /// The latest driven application of each driver that the cluster runs itself.
     by_driver: HashMap<String, u64>,
+    /// How many name each snapshot, by the folder of its user and its id.
+    snapshot_uses: HashMap<String, HashMap<String, u32>>,
 }
 
 impl Submission {
@@ -73,6 +77,14 @@ impl SubmissionTable {
             let latest = self.by_driver.entry(driver.into()).or_default();
             *latest = number.max(*latest);
         }
+        if let Some(snapshot) = submission.snapshot() {
+            *self
+                .snapshot_uses
+                .entry(folder_of(&submission.owner.user))
+                .or_default()
+                .entry(snapshot.id.clone())
+                .or_default() += 1;
+        }
         for (digest, blob) in new_blobs.0 {
             if !self.needs_blob(&digest) {
                 self.blob_changes.insert(digest, Some(blob));
@@ -106,6 +118,12 @@ impl SubmissionTable {
         if let Some(key) = submission.key() {
             self.by_key.remove(&key);
         }
+        if let Some(snapshot) = submission.snapshot()
+            && let Some(uses) = self.snapshot_uses.get_mut(&folder_of(&submission.owner.user))
+            && let Some(rest @ 1..) = uses.remove(&snapshot.id).map(|count| count - 1)
+        {
+            uses.insert(snapshot.id.clone(), rest);
+        }
         if let Some(driver) = submission.driver().filter(|driver| self.by_driver.get(*driver) == Some(&number)) {
             self.by_driver.remove(driver);
         }
@@ -126,6 +144,15 @@ impl SubmissionTable {
             Form::Whole(submission) => submission.clone().encode(),
             Form::Packed(encoded) => encoded.to_vec(),
         })
+    }
+
+    /// The snapshots in this folder that are needed.
+    pub(crate) fn snapshots_in(&self, folder: &str) -> HashSet<String> {
+        self.snapshot_uses.get(folder).into_iter().flat_map(HashMap::keys).cloned().collect()
+    }
+
+    pub(crate) fn snapshot_pins(&self) -> Pins {
+        self.snapshot_uses.keys().map(|folder| (folder.clone(), self.snapshots_in(folder))).collect()
     }
 
     pub(crate) fn needs_blob(&self, digest: &Digest) -> bool {

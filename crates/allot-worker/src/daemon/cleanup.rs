@@ -1,5 +1,5 @@
-//! Deletes the folders of ended executors when they are too old, too many or too large, or when the disk runs short. It
-//! has a thread of its own.
+//! Deletes the folders of ended executors when they are too old, too many or too large, or when the disk runs short, and
+//! likewise the copies of snapshots. It has a thread of its own.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use std::{fs, io};
 use allot_config::Cleanup;
 
 use crate::disk::executor_dir::ExecutorDir;
+use crate::disk::private_copy::PrivateCopy;
 use crate::disk::space::Space;
 use crate::disk::work_dir::ENDED;
 use crate::executor::launch::steps;
@@ -117,11 +118,7 @@ pub(crate) fn clean_up_in_background(dir: ExecutorDir) {
     }
 }
 
-fn delete(dir: &ExecutorDir) -> io::Result<()> {
-    clean_up(dir);
-    // This follows no link, whatever the work has put there.
-    let _ = fs::remove_dir_all(&dir.home);
-    let folder = &dir.ended;
+fn remove_folder(folder: &Path) -> io::Result<()> {
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -130,6 +127,39 @@ fn delete(dir: &ExecutorDir) -> io::Result<()> {
         }
         result => result,
     }
+}
+
+/// Copies of snapshots hold results that nothing else has, so they go only for their age or when the disk runs short.
+/// Then those go that are older than `before`, which are the oldest logs.
+fn delete_excess_copies(work_dir: &Path, rules: &Cleanup, checks_age: bool, before: Option<SystemTime>) {
+    let is_short = || Space::of(work_dir).is_some_and(|space| space.is_short());
+    if !checks_age && !is_short() {
+        return;
+    }
+    for (last_use, copy) in PrivateCopy::unused(work_dir).into_iter().rev() {
+        let age = last_use.elapsed().unwrap_or_default();
+        let makes_room = age >= YOUNG && before.is_none_or(|before| last_use <= before) && is_short();
+        if age < rules.lifetime && !makes_room {
+            break;
+        }
+        let Some(_lock) = copy.lock_for_deletion() else { continue };
+        // Renamed first, so that half a copy is never taken for a whole one.
+        let _ = fs::rename(copy.files(), copy.draft());
+        match remove_folder(&copy.draft()).and_then(|()| remove_folder(&copy.0)) {
+            Ok(()) if age < rules.lifetime => {
+                tracing::warn!("deleted {}, because the disk runs short", copy.0.display())
+            }
+            Ok(()) => {}
+            Err(error) => tracing::warn!("cannot delete {}: {error}", copy.0.display()),
+        }
+    }
+}
+
+fn delete(dir: &ExecutorDir) -> io::Result<()> {
+    clean_up(dir);
+    // This follows no link, whatever the work has put there.
+    let _ = fs::remove_dir_all(&dir.home);
+    remove_folder(&dir.ended)
 }
 
 fn run(
@@ -150,11 +180,14 @@ fn run(
         if checks_age {
             age_check_at = Instant::now() + rules.interval;
         }
+        let oldest_logs = |folders: &Folders| folders.list.front().map(|folder| folder.since);
+        delete_excess_copies(&work_dir, &rules, checks_age, oldest_logs(&folders));
         while let Some(key) = folders.take_excess(&work_dir, &rules, checks_age) {
             let dir = ExecutorDir::new(&work_dir, key);
             if let Err(error) = delete(&dir) {
                 tracing::warn!("cannot delete {}: {error}", dir.ended.display());
             }
+            delete_excess_copies(&work_dir, &rules, false, oldest_logs(&folders));
         }
         match added.recv_timeout(rules.interval.min(DISK_CHECK_INTERVAL)) {
             Ok(key) => folders.add(&work_dir, SystemTime::now(), key),

@@ -1,5 +1,6 @@
 //! One link to a master: registers, then carries observed state up and desired state down until either side ends it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use allot_client::{ClientError, Connection};
@@ -7,7 +8,9 @@ use allot_proto::executor::v1::call;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
-use allot_proto::v1::{Heartbeat, KeepOutputRequest, LinkRequest, LinkResponse, Register, Stopping};
+use allot_proto::v1::{
+    FetchSnapshotRequest, Heartbeat, KeepOutputRequest, LinkRequest, LinkResponse, Register, Stopping,
+};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
@@ -15,6 +18,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
 use super::output_upload::UnsentOutputs;
+use super::preparation::PreparationService;
 use super::relay;
 use super::state::WorkerState;
 use super::supervisor;
@@ -45,7 +49,7 @@ pub(crate) struct MasterConnection {
     up: mpsc::Sender<LinkRequest>,
     down: Streaming<LinkResponse>,
     pub(crate) cluster_id: String,
-    /// For relayed calls and for output.
+    /// For relayed calls, output and snapshots.
     second: Connection,
     heartbeat: Interval,
     /// Heartbeats sent since the master was last heard.
@@ -62,6 +66,7 @@ impl MasterConnection {
         register: Register,
         work_dir: &mut WorkDir,
         unsent: UnsentOutputs,
+        preparation: Arc<PreparationService>,
     ) -> Result<Self, ClientError> {
         let identity =
             KeepOutputRequest { worker_id: register.worker_id.clone(), key: register.key.clone(), outputs: Vec::new() };
@@ -84,6 +89,8 @@ impl MasterConnection {
         let mut heartbeat = interval_at(Instant::now() + period, period);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut calls = JoinSet::new();
+        let (worker_id, key) = (identity.worker_id.clone(), identity.key.clone());
+        calls.spawn(preparation.serve(second.clone(), FetchSnapshotRequest { worker_id, key, ..Default::default() }));
         calls.spawn(unsent.send_forever(second.clone(), identity, welcome.kept_output_bytes));
         Ok(Self {
             up,

@@ -14,6 +14,7 @@ use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecut
 
 use crate::disk::executor_dir;
 use crate::disk::journal::ExecutorEnd;
+use crate::executor::launch::steps::first_step;
 
 /// What an executor is to run.
 pub struct Work {
@@ -144,6 +145,13 @@ impl ExecutorTable {
         self.table.get(key).map(|entry| &entry.name)
     }
 
+    pub(crate) fn is_preparing(&self, key: &str) -> bool {
+        matches!(
+            self.table.get(key),
+            Some(Entry { life: Life::Running { readiness: Readiness { preparing: Some(_), .. }, .. }, .. })
+        )
+    }
+
     /// Enters an executor that may have processes.
     pub fn add_running(&mut self, name: ExecutorName, grant: Grant) {
         self.ledger.hold(&grant);
@@ -261,7 +269,7 @@ impl ExecutorTable {
         grant: v1::Grant,
         work: Work,
     ) -> Option<Up> {
-        let runs_tasks = work.command.is_none();
+        let (runs_tasks, preparing) = (work.command.is_none(), first_step(work.command.as_ref()).map(Into::into));
         let checked = if self.is_closed { Err(Exit::Cancelled) } else { self.check(grant) };
         let checked = checked.and_then(|grant| self.check_ports(runtime, &grant, &work).map(|()| grant));
         let launched = checked.map(|grant| runtime.launch(&name, &grant, work).map(|()| grant));
@@ -269,7 +277,12 @@ impl ExecutorTable {
             let _ = runtime.prepare(&executor_dir::key(&name), runs_tasks);
         }
         match launched {
-            Ok(Ok(grant)) => self.add_running(name, grant),
+            Ok(Ok(grant)) => {
+                let key = executor_dir::key(&name);
+                self.add_running(name, grant);
+                // The caller reports it.
+                self.note_readiness(&key, Readiness { preparing, is_ready: false });
+            }
             Err(exit) => self.add_ended(name, exit),
             Ok(Err(error)) => {
                 self.add_ended(name, Exit::Cancelled);

@@ -1,6 +1,7 @@
 //! Serves clients' calls for an executor's output and input, which the master passes on.
 
 mod exec;
+mod files;
 mod forward;
 
 use std::fs::File;
@@ -21,6 +22,7 @@ use tonic::Streaming;
 use super::supervisor;
 use crate::disk::capped_log::LogCursor;
 use crate::disk::executor_dir::{ABANDONED, ExecutorDir, INCOMPLETE, STDERR, STDOUT, TASK_LOG};
+use crate::disk::private_copy::PrivateCopy;
 use crate::disk::records;
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -63,12 +65,12 @@ pub(crate) async fn dial(connection: Connection, ticket: String) -> Option<Relay
 
 impl Relayed {
     pub(crate) async fn serve(self, folder: ExecutorDir, news: Option<watch::Receiver<()>>) {
-        let Self { call, answers, mut master, .. } = self;
+        let Self { executor, call, answers, mut master } = self;
         let result = match call {
             Some(Call::Exec(start)) => exec::serve(&folder, start, &mut master, &answers).await,
             Some(Call::Connect(port)) => forward::serve(port as u16, &mut master, &answers).await,
             call => tokio::select! {
-                result = answer(call, &folder, news, &answers) => result,
+                result = answer(call, &executor, &folder, news, &answers) => result,
                 _ = master.message() => return,
             },
         };
@@ -81,6 +83,7 @@ impl Relayed {
 /// For the calls that are a single message.
 async fn answer(
     call: Option<Call>,
+    executor: &ExecutorName,
     folder: &ExecutorDir,
     news: Option<watch::Receiver<()>>,
     answers: &Answers,
@@ -88,6 +91,10 @@ async fn answer(
     match call {
         Some(Call::ReadLogs(request)) => read_logs(folder, &request, news, answers).await,
         Some(Call::ReadTaskLogs(request)) => read_task_logs(folder, request, news, answers).await,
+        Some(Call::ReadFiles(request)) => {
+            let copy = PrivateCopy::of(folder.work_dir(), &executor.cluster_id, &request.app_id);
+            files::serve(copy, request.path, answers).await
+        }
         Some(Call::WriteStdin(request)) => write_stdin(folder, request, answers).await,
         _ => Err(io::Error::other("this worker is too old for that call")),
     }

@@ -1,5 +1,6 @@
 //! Keeps a started worker connected to a master, and takes it out of service when it is told to stop.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use allot_client::{Backoff, ClientError, Connection};
@@ -8,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::connection::MasterConnection;
+use super::preparation::PreparationService;
 use super::state::WorkerState;
 use crate::disk::work_dir::{SeenEpoch, WorkDir};
 use crate::error::WorkerError;
@@ -28,6 +30,7 @@ pub(crate) struct Service {
     pub(crate) configured_host: Option<String>,
     pub(crate) work_dir: WorkDir,
     pub(crate) state: WorkerState,
+    pub(crate) preparation: Arc<PreparationService>,
     pub(crate) registered: watch::Sender<bool>,
     /// Present while it is registered.
     pub(crate) master: Option<MasterConnection>,
@@ -93,8 +96,8 @@ impl Service {
             addresses: Some(addresses),
             ..self.state.begin_link()
         };
-        let master =
-            MasterConnection::open(client, register, &mut self.work_dir, self.state.unsent_outputs().clone()).await?;
+        let (unsent, preparation) = (self.state.unsent_outputs().clone(), self.preparation.clone());
+        let master = MasterConnection::open(client, register, &mut self.work_dir, unsent, preparation).await?;
         tracing::info!("registered as {} with cluster {}", self.work_dir.id, master.cluster_id.escape_debug());
         self.master = Some(master);
         self.registered.send_replace(true);

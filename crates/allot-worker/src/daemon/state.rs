@@ -155,7 +155,8 @@ impl WorkerState {
             Subject {
                 folder: self.runtime.folder(key),
                 runs_tasks: self.runtime.running.get(key).is_some_and(|it| it.kind == Kind::Tasks),
-                gpus: gpus.filter_map(busy).collect(),
+                // Work that has yet to start does not leave them idle.
+                gpus: gpus.filter_map(busy).filter(|_| !self.table.is_preparing(key)).collect(),
                 gpu_memory: self.monitor.memory_of(rlimit_marker::number(key)).unwrap_or_default().processes,
             }
         };

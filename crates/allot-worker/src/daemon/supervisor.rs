@@ -164,7 +164,7 @@ impl Supervisor {
 
     /// The result, if the executor lives to report it. Only a socket that nobody listens on proves it dead.
     async fn follow(&self, seen_alive: &mut bool) -> Option<ExecutorEnd> {
-        let (mut overuse, mut told) = (String::new(), Readiness::default());
+        let (mut overuse, mut told) = (String::new(), None);
         while let Some(mut frames) = call(&self.folder, call::Kind::Attach(true)).await {
             *seen_alive = true;
             while let Some(Reply { kind: Some(reply::Kind::Progress(progress)) }) = frames.receive().await {
@@ -175,8 +175,8 @@ impl Supervisor {
                 }
                 let preparing = Some(progress.preparing.into()).filter(|step: &Box<str>| !step.is_empty());
                 let readiness = Readiness { preparing, is_ready: progress.ready };
-                if told != readiness {
-                    told = readiness.clone();
+                if told.as_ref() != Some(&readiness) {
+                    told = Some(readiness.clone());
                     let _ = self.news.send(News::Readiness(self.folder.key.clone(), readiness)).await;
                 }
                 if overuse != progress.overuse {

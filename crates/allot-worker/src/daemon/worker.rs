@@ -8,6 +8,7 @@ use allot_proto::executor::v1::SparkSite;
 use tokio::sync::watch;
 
 use super::cleanup::Cleaner;
+use super::preparation::PreparationService;
 use super::process_runtime::LaunchSettings;
 use super::recovery;
 use super::service::Service;
@@ -130,12 +131,15 @@ impl Worker {
                 .transpose()
                 .map_err(unusable)?,
         };
+        let preparation =
+            PreparationService::bind(&work_dir.path, u64::from(settings.snapshot_cache.0) << 20).map_err(unusable)?;
         let state = WorkerState::recover(launch_settings, monitor, recovered, machine_warnings);
         Ok(Self(Service {
             host,
             configured_host: settings.host.clone(),
             work_dir,
             state,
+            preparation,
             registered: watch::Sender::new(false),
             master: None,
         }))

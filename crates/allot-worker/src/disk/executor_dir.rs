@@ -60,6 +60,11 @@ pub fn key(name: &ExecutorName) -> String {
     file_name(&[&name.cluster_id, &name.app_id, &name.index.to_string()])
 }
 
+/// For an executor process, which runs in its own folder.
+pub(crate) fn own_work_dir() -> io::Result<PathBuf> {
+    Path::new("../..").canonicalize()
+}
+
 pub(crate) fn read_spec(folder: &Path) -> io::Result<Spec> {
     Ok(Spec::decode(&*fs::read(folder.join(SPEC))?)?)
 }
@@ -86,6 +91,10 @@ impl ExecutorDir {
     /// That of a process which has no work yet.
     pub(crate) fn of_spare(work_dir: &Path, name: String) -> Self {
         Self { live: work_dir.join(SPARE).join(&name), ..Self::new(work_dir, name) }
+    }
+
+    pub(crate) fn work_dir(&self) -> &Path {
+        self.live.ancestors().nth(2).expect("it is two levels down")
     }
 
     /// After a restore from a backup, the same name may have been another user's.

@@ -10,6 +10,8 @@
 //! live/NAME/     an executor whose end the master has not yet acknowledged
 //! ended/NAME/    the output of one whose end it has
 //! homes/NAME/    for a root worker, the one folder that an executor's work may write in
+//! cache/         snapshots by hash, and the socket on which executors ask for them
+//! copies/NAME/   an application's private copy of its snapshot, with what it has written there
 //! ```
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -32,6 +34,8 @@ pub(crate) const SPARE: &str = "spare";
 pub(crate) const LIVE: &str = "live";
 pub(crate) const ENDED: &str = "ended";
 pub(crate) const HOMES: &str = "homes";
+pub(crate) const CACHE: &str = "cache";
+pub(crate) const COPIES: &str = "copies";
 const KEY: &str = "key";
 const SAME_MACHINE: &str = "same-machine";
 
@@ -195,7 +199,7 @@ impl WorkDir {
                 let _ = fs::set_permissions(folder, PermissionsExt::from_mode(mode | 0o011));
             }
         }
-        for part in [LIVE, ENDED] {
+        for part in [LIVE, ENDED, CACHE] {
             // Executors' records hold users' environments.
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(part))?;
         }

@@ -70,9 +70,12 @@ async fn answer(
 async fn prepare(spec: &Spec, command: &Command, control: &Control) -> Result<Launcher, Exit> {
     let grant = spec.grant.clone().unwrap_or_default();
     let reserved = Request { cores: grant.cores, memory: Mib(grant.memory_mib), ..Request::default() };
+    let report = |step: &str| control.note_preparing(step);
     tokio::select! {
         biased;
-        launcher = Launcher::prepare(spec, command.clone(), None, &reserved) => launcher.map_err(Exit::NotStarted),
+        launcher = Launcher::prepare(spec, command.clone(), None, &reserved, &report) => {
+            launcher.inspect(|_| report("")).map_err(Exit::NotStarted)
+        }
         () = control.inboxes.instructions.has_stop() => Err(Exit::Cancelled),
         () = control.got_term() => Err(Exit::Cancelled),
     }

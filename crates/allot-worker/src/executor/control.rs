@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, watch};
 
 use super::frames::{Frames, PROTOCOL_VERSION};
 use super::instructions::{Inboxes, Instruction};
+use super::launch::steps::first_step;
 use crate::disk::journal::ExecutorEnd;
 
 /// How long open connections get to take the result. A worker that misses it reads the journal.
@@ -37,12 +38,20 @@ impl Control {
         Ok(Self {
             listener,
             inboxes: Inboxes::default(),
-            progress: watch::Sender::new(Progress::default()),
+            progress: watch::Sender::new(Progress {
+                preparing: first_step(spec.command.as_ref()).unwrap_or_default().into(),
+                ..Progress::default()
+            }),
             pause: if spec.command.is_some() { Duration::ZERO } else { TASK_REPORT_PAUSE },
             stop_with_worker: spec.stop_with_worker,
             was_asked_to_stop: Cell::new(false),
             term: Mutex::new(signal(SignalKind::terminate())?),
         })
+    }
+
+    /// An empty step says that the work can start.
+    pub(crate) fn note_preparing(&self, step: &str) {
+        self.progress.send_if_modified(|progress| std::mem::replace(&mut progress.preparing, step.into()) != step);
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

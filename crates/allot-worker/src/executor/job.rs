@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use allot_core::{Exit, Grant};
 use allot_proto::executor::v1::journal_entry::Event;
-use allot_proto::executor::v1::{Spec, StopKind, call, reply, slot_call, slot_reply};
+use allot_proto::executor::v1::{SlotResult, Spec, StopKind, call, reply, slot_call, slot_reply};
 use allot_proto::v1;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
@@ -24,6 +24,7 @@ use self::slots::{SlotId, Slots};
 use super::base::{self, Base};
 use super::control::Control;
 use super::instructions::Instruction;
+use super::launch::steps::first_step;
 use super::process_tree;
 use crate::disk::capped_log::CappedLog;
 use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
@@ -51,6 +52,10 @@ struct Tasks<'a> {
     slots: Slots,
     /// The task that each busy slot process has.
     busy: BTreeMap<SlotId, RunningTask>,
+    /// The slot process that is preparing a stage, with that stage.
+    preparing: Option<(SlotId, u32)>,
+    /// The stage whose tasks can start at once.
+    prepared: Option<u32>,
     results: CappedLog,
     log: CappedLog,
     /// Until then, only pressing news is announced.
@@ -85,6 +90,8 @@ pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::
         control: &control,
         slots: Slots::default(),
         busy: BTreeMap::new(),
+        preparing: None,
+        prepared: None,
         results,
         log,
         quiet_until: Instant::now(),
@@ -207,15 +214,45 @@ impl Tasks<'_> {
         self.results.reserve(RESULT_BYTES * (u64::from(slots) + 1))
     }
 
+    /// Returns whether tasks can start. Fetching a snapshot or pulling an image is done once, and is no task's time.
+    async fn prepare_stage(&mut self) -> bool {
+        let stage = self.dispatcher.stage();
+        let Some(step) = first_step(stage.command.as_ref()).filter(|_| self.prepared != Some(stage.stage)) else {
+            return true;
+        };
+        if self.preparing.is_none() && self.dispatcher.open_slots().is_some() {
+            self.control.note_preparing(step);
+            match self.slots.start(stage, slot_call::Kind::Prepare(true)).await {
+                Ok(slot) => self.preparing = Some((slot, stage.stage)),
+                Err(error) => self.dispatcher.close_for_want_of_processes(&error),
+            }
+        }
+        false
+    }
+
+    /// Without a result, the slot process has died.
+    fn end_preparation(&mut self, result: Option<SlotResult>) {
+        let stage = self.preparing.take().map(|(_, stage)| stage);
+        self.control.note_preparing("");
+        match result.and_then(|result| result.exit).map(Exit::from) {
+            Some(Exit::Code(0)) => self.prepared = stage,
+            Some(exit) => self.dispatcher.close(exit),
+            None => self.dispatcher.close(Exit::NotStarted("the process that prepared it died; run it again".into())),
+        }
+    }
+
     async fn start_tasks(&mut self) {
         if let Some(slots) = self.dispatcher.open_slots()
             && let Err(error) = self.check_space(slots)
         {
             self.dispatcher.close_for_want_of_space(&error);
         }
+        if !self.prepare_stage().await {
+            return;
+        }
         while let Some(order) = self.dispatcher.next_task() {
             let task = order.task;
-            match self.slots.start(self.dispatcher.stage(), order).await {
+            match self.slots.start(self.dispatcher.stage(), slot_call::Kind::Start(order)).await {
                 Ok(slot) => {
                     self.busy.insert(slot, RunningTask { task, started_at: Instant::now() });
                     if let Some(limit) = self.updated_time_limit_ms() {
@@ -228,7 +265,11 @@ impl Tasks<'_> {
     }
 
     fn hear(&mut self, (slot, reply): (SlotId, Option<slot_reply::Kind>)) {
+        let is_preparing = self.preparing.is_some_and(|(preparing, _)| preparing == slot);
         match reply {
+            Some(slot_reply::Kind::Preparing(step)) => self.control.note_preparing(&step),
+            Some(slot_reply::Kind::Ended(result)) if is_preparing => self.end_preparation(Some(result)),
+            None if is_preparing => self.end_preparation(None),
             // On a full disk the output is dropped and the task goes on, and readers are told.
             Some(slot_reply::Kind::Output(output)) => {
                 _ = self.log.append_record(&output).or_else(|_| std::fs::write(INCOMPLETE, ""))

@@ -1,5 +1,6 @@
 //! Runs one task, with no shell and nothing between fork and exec, so that `posix_spawn` is used.
 
+mod ask_worker;
 mod beside;
 pub(crate) mod environment;
 mod grant_cache;
@@ -7,6 +8,7 @@ mod limits;
 mod overuse;
 mod plan;
 mod ports;
+mod snapshot;
 mod spark;
 pub(crate) mod steps;
 pub(crate) mod task_cgroup;
@@ -35,7 +37,7 @@ use tokio::sync::watch;
 use self::environment::Variables;
 use self::grant_cache::{GrantCache, GrantDetails};
 use self::limits::Limits;
-use self::plan::Plan;
+use self::plan::{CopyInUse, Plan, Report};
 use self::ports::Ports;
 use self::task_cgroup::{Confinement, TaskCgroups};
 use self::visibility::Visibility;
@@ -67,6 +69,7 @@ pub(crate) struct Launcher {
     output: Option<Output>,
     columns: Vec<String>,
     ports: Ports,
+    _copy: Option<CopyInUse>,
     stop_terms: StopTerms,
     worker: String,
     spec: Spec,
@@ -117,14 +120,20 @@ impl Launcher {
         command: v1::Command,
         stage: Option<&str>,
         each: &Request,
+        report: Report<'_>,
     ) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut account = Account::of(spec)?;
-        let Plan { command, sees_all_gpus, mut warnings } = steps::prepare(spec, &account, command).await?;
+        let Plan { command, sees_all_gpus, mut warnings, copy } =
+            steps::prepare(spec, &account, command, report).await?;
         let stop_terms = StopTerms::new(spec, &command, &mut warnings);
         let mut invocation = Invocation::try_from(&command).map_err(|error| error.to_string())?;
         let (mut variables, name) = (Variables(&mut invocation.env), spec.name.clone().unwrap_or_default());
+        let brings_no_path = !variables.0.contains_key(OsStr::new("PATH"));
         variables.describe_machine(&account);
+        if let Some(copy) = copy.as_ref().filter(|_| spec.spark.is_none()) {
+            variables.describe_copy(&account, &copy.files, invocation.directory.as_deref(), brings_no_path);
+        }
         variables.describe_work(&name, stage, each);
         let mut visibility = Visibility::new(spec, command.gpu_uuids)?;
         visibility.sees_all = sees_all_gpus;
@@ -149,6 +158,7 @@ impl Launcher {
         let executors_memory = Mib(spec.grant.as_ref().map_or(0, |grant| grant.memory_mib));
         let reserved = if each.memory > Mib(0) { each.memory } else { executors_memory };
         Ok(Self {
+            _copy: copy,
             ports: Ports::new(&command, &invocation.env),
             invocation,
             directory,

@@ -159,4 +159,10 @@ impl Account {
         DirBuilder::new().recursive(true).mode(0o700).create(home)?;
         self.give(fs::File::open(home)?).map(|()| home.clone())
     }
+
+    /// A folder in that one, for work that has no home of its own.
+    pub(crate) fn stand_in_home(&self) -> io::Result<PathBuf> {
+        let home = self.folder()?.join("home");
+        self.act(|| fs::create_dir_all(&home))?.map(|()| home)
+    }
 }

@@ -74,6 +74,7 @@ async fn call_master(submit: &Submit, addresses: Vec<MasterAddress>, global: &Gl
         return print(KILL, id, kill(&client, id).await);
     }
     let (mut request, stays) = submit.for_cluster()?;
+    super::upload(&client, &mut request).await?;
     request.idempotency_key = uuid::Uuid::new_v4().to_string();
     let response = client.submit_for_response(request.clone()).await?;
     // First, since Airflow takes the first thing that looks like a driver's id.

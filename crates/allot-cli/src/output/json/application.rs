@@ -43,6 +43,7 @@ pub(crate) struct Application {
     changes: Vec<Change>,
     stage_of: Option<String>,
     ports: Ports,
+    snapshot: Option<Snapshot>,
     restart: bool,
     ready: Option<bool>,
     preparing: Option<String>,
@@ -85,12 +86,30 @@ impl From<&v1::Application> for Application {
             changes: list(&app.changes),
             stage_of: unless_empty(&app.job_app_id),
             ports: ports(&app.ports),
+            snapshot: app.snapshot.as_ref().map(Into::into),
             restart: app.restarts,
             ready: app.ready,
             preparing: unless_empty(&app.preparing),
             job: app.job.as_ref().map(Into::into),
             driven: app.driven.as_ref().map(Into::into),
         }
+    }
+}
+
+#[derive(Serialize)]
+struct Snapshot {
+    id: String,
+    files: u64,
+    bytes: u64,
+    git_commit: Option<String>,
+    git_dirty: Option<bool>,
+}
+
+impl From<&v1::Snapshot> for Snapshot {
+    fn from(snapshot: &v1::Snapshot) -> Self {
+        let git_commit = unless_empty(&snapshot.git_commit);
+        let git_dirty = git_commit.is_some().then_some(snapshot.git_dirty);
+        Self { id: snapshot.id.clone(), files: snapshot.files, bytes: snapshot.bytes, git_commit, git_dirty }
     }
 }
 

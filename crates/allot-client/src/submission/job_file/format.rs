@@ -14,6 +14,8 @@ pub(super) struct JobFile {
     pub(super) stop_after: Option<u64>,
     #[serde(default)]
     pub(super) preemptible: bool,
+    /// True for the directory that the job starts in, or else a directory.
+    pub(super) snapshot: Option<Scalar>,
     #[serde(default)]
     pub(super) env: Table<Scalar>,
     /// For the stages that have no executor of their own.

@@ -14,6 +14,7 @@ use crate::auth::rules::OWNERS;
 use crate::engine::queries::find_archived;
 use crate::engine::{Engine, Handle};
 use crate::rejection::Rejection;
+use crate::snapshots::Snapshots;
 use crate::state::entry::{Entry, is_named};
 use crate::submissions::{BlobError, NewSubmission, Prerequisite, Rerun, Submission};
 use crate::views;
@@ -194,6 +195,7 @@ impl Handle {
         &self,
         caller: Caller,
         request: v1::RerunRequest,
+        snapshots: &Snapshots,
     ) -> Result<v1::RerunResponse, Rejection> {
         let (app_id, has_new_priority) = (request.app_id.clone(), request.priority.is_some());
         let Rerun { request, has_new_environment } = self.request_for_rerun(caller.clone(), request).await?;
@@ -206,6 +208,9 @@ impl Handle {
         } else if has_new_environment {
             let problem = "its environment is no longer kept, and yours must not go to another user; ask its owner";
             return Err(Rejection::NotRerunnable(app_id, problem.into()));
+        }
+        if let Some(snapshot) = new.submission.snapshot() {
+            snapshots.claim(&new.submission.owner.user, &snapshot.id).await?;
         }
         Ok(v1::RerunResponse { application: Some(self.accept(caller, new).await?), has_new_environment })
     }

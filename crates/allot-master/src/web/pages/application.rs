@@ -65,6 +65,7 @@ impl Shown {
             ("Device-hours", self.device_hours.clone()),
             ("Used", words::used(app).join("; ")),
             ("Directory", app.directory.clone()),
+            ("Snapshot", app.snapshot.as_ref().map(words::snapshot).unwrap_or_default()),
             ("Ports", words::ports(&app.ports)),
         ])
     }

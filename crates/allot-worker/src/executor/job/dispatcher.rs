@@ -124,7 +124,7 @@ impl TaskDispatcher {
     }
 
     /// Lets the running tasks finish, and then ends in this way.
-    fn close(&mut self, exit: Exit) {
+    pub(crate) fn close(&mut self, exit: Exit) {
         self.news.closing |= self.exit.is_none();
         self.exit.get_or_insert(exit);
     }
@@ -245,6 +245,10 @@ impl TaskDispatcher {
             self.pool.release(&running.grant);
         }
         self.news.started.remove(&task);
+        self.close_for_want_of_processes(error);
+    }
+
+    pub(crate) fn close_for_want_of_processes(&mut self, error: &io::Error) {
         let way_out = "raise its limits, or run fewer tasks at a time";
         self.close(Exit::NotStarted(format!(
             "worker {} cannot start another process: {error}; {way_out}",

@@ -46,7 +46,8 @@ pub(crate) fn run() -> io::Result<()> {
         let device_memory = watch::Sender::default();
         while let Some(SlotCall { kind: Some(call) }) = calls.receive().await {
             let task = match call {
-                slot_call::Kind::Start(task) => task,
+                slot_call::Kind::Start(task) => Some(task),
+                slot_call::Kind::Prepare(_) => None,
                 slot_call::Kind::Begin(order) => {
                     stage = Stage { order, launcher: None };
                     continue;
@@ -64,7 +65,7 @@ pub(crate) fn run() -> io::Result<()> {
                         slot_call::Kind::Signal(signal) => inboxes.instructions.add(Instruction::Signal(signal)),
                         slot_call::Kind::TimeLimitMs(limit) => inboxes.instructions.add(Instruction::time_limit(limit)),
                         slot_call::Kind::Exec(exec) => inboxes.execs.add(exec),
-                        slot_call::Kind::Begin(_) | slot_call::Kind::Start(_) => {
+                        slot_call::Kind::Begin(_) | slot_call::Kind::Start(_) | slot_call::Kind::Prepare(_) => {
                             unreachable!("a busy slot gets no task")
                         }
                     }
@@ -75,7 +76,7 @@ pub(crate) fn run() -> io::Result<()> {
             let overused = |overuse: &str| send(&replies, slot_reply::Kind::Overuse(overuse.into()));
             let supervision = Supervision { inboxes: &inboxes, device_memory: &device_memory, overused: &overused };
             let result = tokio::select! {
-                result = stage.run_task(&spec, &task, &mut tree, supervision, &replies) => result,
+                result = stage.run_task(&spec, task.as_ref(), &mut tree, supervision, &replies) => result,
                 never = hang_up => never,
             };
             let refusal = |NotStarted { reason, affects_all_tasks }| SlotResult {
@@ -98,10 +99,11 @@ struct Stage {
 }
 
 impl Stage {
+    /// Without a task, it only prepares.
     async fn run_task(
         &mut self,
         spec: &Spec,
-        task: &SlotTask,
+        task: Option<&SlotTask>,
         tree: &mut ProcessTree,
         supervision: Supervision<'_>,
         replies: &UnixStream,
@@ -113,9 +115,14 @@ impl Stage {
                 let profile = ResourceProfile::try_from(order.profile.clone().unwrap_or_default());
                 let each = profile.map(|profile| profile.task_request()).unwrap_or_default();
                 let command = order.command.clone().unwrap_or_default();
+                let report = |step: &str| {
+                    if task.is_none() {
+                        send(replies, slot_reply::Kind::Preparing(step.into()))
+                    }
+                };
                 let prepared = tokio::select! {
                     biased;
-                    prepared = Launcher::prepare(spec, command, Some(&order.name), &each) => prepared,
+                    prepared = Launcher::prepare(spec, command, Some(&order.name), &each, &report) => prepared,
                     () = supervision.inboxes.instructions.has_stop() => {
                         return Ok(SlotResult { exit: Some(Exit::Cancelled.into()), was_stopped: true, ..Default::default() });
                     }
@@ -123,6 +130,7 @@ impl Stage {
                 unprepared.insert(prepared.map_err(|reason| NotStarted { reason, affects_all_tasks: true })?)
             }
         };
+        let Some(task) = task else { return Ok(SlotResult { exit: Some(Exit::Code(0).into()), ..Default::default() }) };
         let started = launcher.start(task, None)?;
         let earlier_attempts = task.attempt.saturating_sub(1);
         let keep = |is_stderr, data: &[u8]| {

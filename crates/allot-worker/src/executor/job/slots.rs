@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use allot_proto::executor::v1::{SlotCall, SlotReply, SlotTask, slot_call, slot_reply};
+use allot_proto::executor::v1::{SlotCall, SlotReply, slot_call, slot_reply};
 use allot_proto::v1::StageOrder;
 use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream, SelectAll};
@@ -59,13 +59,13 @@ impl Slots {
         Ok(id)
     }
 
-    /// Gives the task to an idle slot process or a new one. If that slot process has just died, its end says so.
-    pub(crate) async fn start(&mut self, stage: &StageOrder, task: SlotTask) -> io::Result<SlotId> {
+    /// Gives a task or a preparation to an idle slot process or a new one. If that has just died, its end says so.
+    pub(crate) async fn start(&mut self, stage: &StageOrder, call: slot_call::Kind) -> io::Result<SlotId> {
         let id = self.idle.pop().map_or_else(|| self.spawn(), Ok)?;
         let slot = self.all.get_mut(&id).expect("idle slots are known");
         let begin =
             (slot.stage.replace(stage.stage) != Some(stage.stage)).then(|| slot_call::Kind::Begin(stage.clone()));
-        for kind in begin.into_iter().chain([slot_call::Kind::Start(task)]) {
+        for kind in begin.into_iter().chain([call]) {
             self.tell(id, kind).await;
         }
         Ok(id)
@@ -81,7 +81,7 @@ impl Slots {
     pub(crate) async fn next(&mut self) -> (SlotId, Option<slot_reply::Kind>) {
         let Some((id, reply)) = self.replies.next().await else { return std::future::pending().await };
         match reply {
-            Some(slot_reply::Kind::Output(_) | slot_reply::Kind::Overuse(_)) => {}
+            Some(slot_reply::Kind::Output(_) | slot_reply::Kind::Overuse(_) | slot_reply::Kind::Preparing(_)) => {}
             Some(slot_reply::Kind::Ended(_)) => self.idle.extend(self.all[&id].calls.is_some().then_some(id)),
             None => {
                 self.all.remove(&id);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use allot_client::{DEFAULTS_VARIABLE, is_reserved_variable};
 use allot_core::{Grant, Holding, Request};
@@ -70,6 +71,23 @@ impl Variables<'_> {
             if let Ok(value) = std::env::var(name) {
                 self.set_default(name, value);
             }
+        }
+    }
+
+    /// For work that has left its submitter's machine behind. It follows [`Self::describe_machine`].
+    pub(crate) fn describe_copy(&mut self, account: &Account, top: &Path, start: Option<&Path>, brings_no_path: bool) {
+        self.0.insert("ALLOT_SNAPSHOT_DIR".into(), top.into());
+        self.0.extend(start.map(|start| ("PWD".into(), start.into())));
+        let home = PathBuf::from(self.0.get(OsStr::new("HOME")).cloned().unwrap_or_default());
+        if brings_no_path && home.is_absolute() {
+            // That is where uv and `pip install --user` put their programs.
+            let workers = std::env::split_paths(&self.0[OsStr::new("PATH")]);
+            let path = std::env::join_paths([home.join(".local/bin")].into_iter().chain(workers));
+            self.0.extend(path.map(|path| ("PATH".into(), path)));
+        }
+        // An account such as `nobody` has no home, and most tools want one for their caches.
+        if !matches!(account.act(|| access(&home, Access::WRITE_OK)), Ok(Ok(()))) {
+            self.0.extend(account.stand_in_home().map(|home| ("HOME".into(), home.into())));
         }
     }
 

@@ -31,6 +31,7 @@ pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan) -> 
         grant: &grant,
         folder,
         account_variables: &account.variables,
+        copy: plan.copy.as_ref().map(|copy| copy.files.as_path()),
         service_folder,
         gpu_variables,
     };

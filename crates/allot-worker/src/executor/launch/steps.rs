@@ -11,29 +11,33 @@ use std::path::Path;
 use allot_proto::executor::v1::Spec;
 use allot_proto::v1::Command;
 
-use super::plan::Plan;
+use super::plan::{Plan, Report};
+use super::snapshot;
 use super::spark;
 use crate::disk::executor_dir::ExecutorDir;
 use crate::os::account::Account;
 
 #[derive(Clone, Copy)]
 enum Step {
+    Snapshot,
     Spark,
 }
 
 /// In the order of preparing. Cleaning up goes backwards.
-const STEPS: [Step; 1] = [Step::Spark];
+const STEPS: [Step; 2] = [Step::Snapshot, Step::Spark];
 
 impl Step {
     /// Does nothing for work that has no need of this step. It may be cancelled at any point.
-    async fn prepare(self, spec: &Spec, account: &Account, plan: &mut Plan) -> Result<(), String> {
+    async fn prepare(self, spec: &Spec, account: &Account, plan: &mut Plan, report: Report<'_>) -> Result<(), String> {
         match self {
+            Self::Snapshot => snapshot::prepare(spec, account, plan, report).await,
             Self::Spark => spark::prepare(spec, account, plan).await,
         }
     }
 
     fn has_leftovers(self, folder: &Path) -> bool {
         match self {
+            Self::Snapshot => false,
             Self::Spark => spark::has_leftovers(folder),
         }
     }
@@ -41,18 +45,30 @@ impl Step {
     /// Runs as the work's account, and may run more than once.
     fn clean_up(self, folder: &Path, key: &str) {
         match self {
+            Self::Snapshot => {}
             Self::Spark => spark::clean_up(folder, key),
         }
     }
 }
 
 /// Fails with the cause and the way out.
-pub(super) async fn prepare(spec: &Spec, account: &Account, command: Command) -> Result<Plan, String> {
-    let mut plan = Plan { command, sees_all_gpus: false, warnings: Vec::new() };
+pub(super) async fn prepare(
+    spec: &Spec,
+    account: &Account,
+    command: Command,
+    report: Report<'_>,
+) -> Result<Plan, String> {
+    let mut plan = Plan { command, sees_all_gpus: false, warnings: Vec::new(), copy: None };
+    allot_client::drop_machine_variables(&mut plan.command);
     for step in STEPS {
-        step.prepare(spec, account, &mut plan).await?;
+        step.prepare(spec, account, &mut plan, report).await?;
     }
     Ok(plan)
+}
+
+/// What an executor is said to do from its first moment, if its command has anything to be prepared.
+pub(crate) fn first_step(command: Option<&Command>) -> Option<&'static str> {
+    command.filter(|command| command.needs_preparation()).map(|_| "starting")
 }
 
 fn has_leftovers_in(folder: &Path) -> bool {

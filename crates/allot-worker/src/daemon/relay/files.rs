@@ -1,0 +1,131 @@
+//! Reads files from an application's copy of its snapshot, for `allot cp`.
+//!
+//! It reads as the work's account, so whatever the work does to its links meanwhile, it gets nothing that it could not
+//! read itself.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Take};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use allot_proto::v1::relay_request::Message;
+use allot_proto::v1::{FileEntry, FileKind, FilePiece, ReadFilesResponse};
+use allot_snapshot::{Manifest, blocking, entry_of, is_virtual_environment, path_of, shown};
+use prost::Message as _;
+use rustix::fs::OFlags;
+
+use super::Answers;
+use crate::disk::private_copy::PrivateCopy;
+use crate::os::account::Account;
+
+const BATCH_BYTES: usize = 256 << 10;
+
+struct Reader {
+    account: Account,
+    /// The top of the copy, and what was asked for. Neither has a link in it.
+    top: PathBuf,
+    asked: PathBuf,
+    /// The length and the time of each file in the snapshot.
+    original: HashMap<PathBuf, (u64, u64)>,
+    /// The next comes last.
+    waiting: Vec<PathBuf>,
+    open: Option<Take<File>>,
+}
+
+impl Reader {
+    /// None if there is nothing at that path.
+    fn new(copy: &PrivateCopy, path: &Path) -> io::Result<Option<Self>> {
+        let gone = |_| {
+            io::Error::other(
+                "its worker has no copy for it: it did not start there, or the copy has been deleted for its age or for want of space",
+            )
+        };
+        let top = copy.files().canonicalize().map_err(gone)?;
+        let account = if rustix::process::geteuid().is_root() { Account::owning(&top)? } else { Account::default() };
+        let asked = match account.act(|| top.join(path).canonicalize())? {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(io::Error::other(format!("cannot read {}: {error}", shown(path)))),
+            Ok(asked) if asked.starts_with(&top) => asked,
+            Ok(_) => return Err(io::Error::other(format!("{} leads out of its copy of the snapshot", shown(path)))),
+        };
+        let manifest = Manifest::decode(fs::read(copy.manifest())?)?;
+        let describe = |entry: &FileEntry| (top.join(path_of(&entry.path)), (entry.size, entry.modified_unix_ns));
+        let original = manifest.entries().iter().map(describe).collect();
+        Ok(Some(Self { account, top, waiting: vec![asked.clone()], asked, original, open: None }))
+    }
+
+    /// Opens a file, or lists a directory.
+    fn begin(&mut self, path: &Path) -> io::Result<FilePiece> {
+        let relative = path.strip_prefix(&self.asked).expect("it was found below that");
+        let describe =
+            |metadata| entry_of(relative, &metadata).ok_or(io::Error::other("it is no file, directory or link"));
+        let mut entry = describe(path.symlink_metadata()?)?;
+        match entry.kind() {
+            FileKind::Directory if *path != self.asked && is_virtual_environment(path) => {
+                return Err(io::Error::other("it is a virtual environment"));
+            }
+            FileKind::Directory => {
+                let listing = fs::read_dir(path)?.map(|found| Ok(found?.path())).collect::<io::Result<Vec<_>>>()?;
+                self.waiting.extend(listing);
+            }
+            FileKind::Link => entry.target = fs::read_link(path)?.into_os_string().into_vec(),
+            _ => {
+                let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
+                let file = File::options().read(true).custom_flags(flags).open(path)?;
+                // It may have been replaced since, as checkpoints are.
+                entry = describe(file.metadata()?)?;
+                self.open = Some(file.take(entry.size));
+            }
+        }
+        let unchanged = self.original.get(path) == Some(&(entry.size, entry.modified_unix_ns));
+        Ok(FilePiece { entry: Some(entry), unchanged, data: Vec::new() })
+    }
+
+    /// Empty at the end.
+    fn next_batch(&mut self) -> io::Result<ReadFilesResponse> {
+        let (mut batch, mut bytes) = (ReadFilesResponse::default(), 0);
+        while bytes < BATCH_BYTES {
+            let mut piece = FilePiece::default();
+            if let Some(mut file) = self.open.take() {
+                if (&mut file).take(BATCH_BYTES as u64).read_to_end(&mut piece.data)? == 0 {
+                    continue;
+                }
+                self.open = Some(file);
+            } else if let Some(path) = self.waiting.pop() {
+                match self.begin(&path) {
+                    Ok(first) => piece = first,
+                    // The work has deleted it since it was listed.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    Err(error) => {
+                        let problem = format!("{}: {error}", shown(path.strip_prefix(&self.top).unwrap_or(&path)));
+                        if error.raw_os_error().is_some() || path == self.asked {
+                            return Err(io::Error::other(format!("cannot read {problem}")));
+                        }
+                        bytes += problem.len();
+                        batch.left_out.push(problem);
+                        continue;
+                    }
+                }
+            } else {
+                break;
+            }
+            bytes += piece.encoded_len();
+            batch.pieces.push(piece);
+        }
+        Ok(batch)
+    }
+}
+
+pub(super) async fn serve(copy: PrivateCopy, path: Vec<u8>, answers: &Answers) -> io::Result<()> {
+    let Some(mut reader) = blocking(move || Reader::new(&copy, path_of(&path))).await? else { return Ok(()) };
+    loop {
+        let batch;
+        (batch, reader) = blocking(move || Ok((reader.account.clone().act(|| reader.next_batch())??, reader))).await?;
+        if batch == ReadFilesResponse::default() {
+            return Ok(());
+        }
+        answers.send(Message::Files(batch)).await?;
+    }
+}

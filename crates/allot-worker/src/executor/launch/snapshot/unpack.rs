@@ -1,0 +1,87 @@
+//! Writes a snapshot's files from the cache into a private copy. Only reading the cache is done as the worker; whatever
+//! is written is written as the work's account.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use allot_config::LockFile;
+use allot_proto::v1::{FileEntry, FileKind};
+use allot_snapshot::{Manifest, Store, blocking, modified, path_of, shown};
+
+use crate::disk::private_copy::PrivateCopy;
+use crate::os::account::Account;
+
+const MOST_THREADS: usize = 8;
+/// Changing accounts costs as much as a small file, so it is done once for this many.
+const FILES_PER_TURN: usize = 64;
+
+fn write_entry(folder: &Path, entry: &FileEntry, content: Option<File>) -> io::Result<()> {
+    let path = folder.join(path_of(&entry.path));
+    let write = || match entry.kind() {
+        FileKind::Directory => fs::create_dir(&path),
+        FileKind::Link => symlink(path_of(&entry.target), &path),
+        _ => {
+            let mut file = File::options().write(true).create_new(true).mode(entry.mode).open(&path)?;
+            content.map(|mut content| io::copy(&mut content, &mut file)).transpose()?;
+            file.set_modified(modified(entry))
+        }
+    };
+    write().map_err(|error| io::Error::other(format!("{}: {error}", shown(path_of(&entry.path)))))
+}
+
+fn write_all(
+    cache: &Store,
+    manifest: &Manifest,
+    account: &Account,
+    folder: &Path,
+    is_wanted: impl Fn() -> bool + Sync,
+) -> io::Result<()> {
+    let (directories, files): (Vec<_>, Vec<_>) =
+        manifest.entries().iter().partition(|it| it.kind() == FileKind::Directory);
+    account.act(|| directories.iter().try_for_each(|entry| write_entry(folder, entry, None)))??;
+    let turns = Mutex::new(files.chunks(FILES_PER_TURN));
+    let work = || {
+        while let Some(turn) = turns.lock().ok().and_then(|mut turns| turns.next()) {
+            if !is_wanted() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            let has_content = |entry: &FileEntry| entry.kind() == FileKind::File && entry.size > 0;
+            let open = |entry: &&FileEntry| has_content(entry).then(|| File::open(cache.content(entry))).transpose();
+            let contents = turn.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+            account.act(|| turn.iter().zip(contents).try_for_each(|(entry, it)| write_entry(folder, entry, it)))??;
+        }
+        io::Result::Ok(())
+    };
+    let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..count).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, work)).collect();
+        work().and(helpers.into_iter().try_for_each(|thread| thread.join().expect("unpacking does not panic")))
+    })
+}
+
+/// The copy appears whole or not at all. If this is dropped, the threads stop soon.
+pub(super) async fn run(
+    cache: Store,
+    id: &str,
+    account: &Account,
+    copy: &PrivateCopy,
+    lock: LockFile,
+) -> io::Result<()> {
+    let (id, account, copy) = (id.to_owned(), account.clone(), copy.clone());
+    let awaited = Arc::new(());
+    let caller = Arc::downgrade(&awaited);
+    blocking(move || {
+        let (_lock, manifest, draft) = (lock, cache.manifest(&id)?, copy.draft());
+        let _ = fs::remove_dir_all(&draft);
+        DirBuilder::new().mode(0o700).create(&draft)?;
+        account.give(File::open(&draft)?)?;
+        let mut list = File::options().write(true).create(true).truncate(true).mode(0o600).open(copy.manifest())?;
+        list.write_all(manifest.encoded())?;
+        let written = write_all(&cache, &manifest, &account, &draft, || caller.strong_count() > 0);
+        written.and_then(|()| fs::rename(&draft, copy.files())).inspect_err(|_| drop(fs::remove_dir_all(&draft)))
+    })
+    .await
+}
