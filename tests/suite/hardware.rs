@@ -106,7 +106,7 @@ impl Machine {
     }
 
     /// The arguments of a worker that detects, and checks often.
-    fn worker_args(&self, cluster: &Cluster, properties: &str) -> Vec<String> {
+    pub(crate) fn worker_args(&self, cluster: &Cluster, properties: &str) -> Vec<String> {
         let often = "spark.allot.worker.detect=true\nspark.allot.worker.health.interval=100ms";
         let mut args = cluster.worker_args(&self.name, 0, &format!("{often}\n{properties}"));
         cluster.sandbox.write(&format!("{}.json", self.name), "[]");
@@ -114,7 +114,7 @@ impl Machine {
         args
     }
 
-    fn start(&self, cluster: &Cluster, command: &mut Command) -> Worker {
+    pub(crate) fn start(&self, cluster: &Cluster, command: &mut Command) -> Worker {
         let process = cluster.sandbox.spawn(self.under(command));
         Worker { id: process.word_after("registered as "), process }
     }

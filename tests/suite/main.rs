@@ -8,6 +8,7 @@ mod changing;
 mod clones;
 mod cluster;
 mod conformance;
+mod containers;
 mod discovery;
 mod driven;
 mod environment;

@@ -41,6 +41,6 @@ pub use follow::{
 pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, Exec, LogReader};
 pub use submission::{
     Command, DEFAULTS_VARIABLE, Environment, INHERITED_LIMITS, Job, Output, Prepared, Rows, Server, Stage, Submission,
-    Tasks, Work, drop_machine_variables, is_reserved_variable, parse_stop_signal, parse_time_limit, read_job_file,
-    read_lines, read_rows,
+    Tasks, Work, drop_machine_variables, is_reserved_variable, parse_image, parse_mount, parse_stop_signal,
+    parse_time_limit, read_job_file, read_lines, read_rows,
 };

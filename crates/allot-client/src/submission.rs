@@ -1,6 +1,7 @@
 //! The description of work to submit, and its one conversion to the request that a master takes. Command lines and
 //! job files both produce a [`Submission`], so a new option is a field here and a line in its conversion.
 
+mod container;
 mod environment;
 mod job_file;
 mod limits;
@@ -22,6 +23,7 @@ use allot_proto::{Invocation, MAX_SUBMISSION_BYTES, read_job, v1};
 use allot_snapshot::shown;
 use prost::Message;
 
+pub use self::container::{parse_image, parse_mount};
 pub use self::environment::Environment;
 pub use self::job_file::read_job_file;
 pub use self::limits::INHERITED_LIMITS;
@@ -117,6 +119,8 @@ pub struct Command {
     pub columns: Vec<String>,
     /// Its ports, its restarts and its health check.
     pub server: Server,
+    /// The container that it runs in.
+    pub container: Option<v1::Container>,
 }
 
 /// Where stdout and stderr go.
@@ -241,7 +245,9 @@ impl Submission {
             preemptible,
             snapshot,
         } = self;
-        let warnings: Vec<_> = work.commands_mut().iter().flat_map(|command| command.port_warnings()).collect();
+        let commands = work.commands_mut();
+        let mut warnings: Vec<_> = commands.iter().flat_map(|command| command.port_warnings()).collect();
+        warnings.extend(commands.iter().find_map(|command| command.docker_warning()));
         let snapshot =
             snapshot.map(|root| v1::Snapshot { root: root.into_os_string().into_vec(), ..Default::default() });
         let shared = v1::Command { gpu_uuids, snapshot, ..environment.into() };
@@ -388,6 +394,7 @@ impl From<Command> for v1::Command {
             idle_limit,
             columns,
             server,
+            container,
             retries: _,
         } = command;
         Self {
@@ -397,6 +404,7 @@ impl From<Command> for v1::Command {
             stop_signal,
             idle_limit_ms: idle_limit.map_or(0, |limit| limit.as_millis() as u64),
             columns,
+            container,
             ports: server.ports,
             restart: server.restart,
             health_path: server.health_path.unwrap_or_default(),

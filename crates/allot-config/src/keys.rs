@@ -264,6 +264,11 @@ table! {
             "Put each executor in a cgroup below the worker's own, where that is permitted.", default: Some("true");
         MAX_LOG: Mib = "spark.allot.worker.maxLogSize", some_memory, [Worker],
             "The most that is kept of one log. Beyond that, the oldest half is dropped.", default: Some("1g");
+        CONTAINER_RUNTIME: Vec<String> = "spark.allot.worker.containerRuntime", container_runtime, [Worker],
+            "The program that runs [containers](../admin/containers.md), with options for all its commands, as in `podman --runtime runc`.",
+            otherwise: "`podman` or else `apptainer`, from the worker's PATH";
+        CONTAINER_OPTIONS: Vec<String> = "spark.allot.worker.containerOptions", shell_words, [Worker],
+            "Further options for each `podman run` or `apptainer exec`, as in `--device /dev/infiniband`.";
         SNAPSHOT_CACHE: Mib = "spark.allot.worker.snapshotCacheSize", some_memory, [Worker],
             "The most that its cache of snapshots takes, besides those used in the last minute.", default: Some("5g");
         CLEANUP: bool = "spark.worker.cleanup.enabled", flag, [Worker],

@@ -181,6 +181,20 @@ pub(crate) fn words(text: &str) -> Result<Vec<String>, String> {
 }
 
 /// Such as `8,13-14`.
+pub(crate) fn shell_words(text: &str) -> Result<Vec<String>, String> {
+    shlex::split(text).ok_or("a quote in it is not closed".into())
+}
+
+pub(crate) fn container_runtime(text: &str) -> Result<Vec<String>, String> {
+    let words = shell_words(text)?;
+    let name = words.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
+    if ["podman", "apptainer"].contains(&name) {
+        Ok(words)
+    } else {
+        Err("begin with podman or apptainer, or with the path of one".into())
+    }
+}
+
 pub(crate) fn numbers(text: &str) -> Result<BTreeSet<u64>, String> {
     const LONGEST_RANGE: u64 = 1000;
     let mut numbers = BTreeSet::new();

@@ -123,6 +123,10 @@ pub struct WorkerSettings {
     pub max_log: Mib,
     /// The most that its cache of snapshots takes.
     pub snapshot_cache: Mib,
+    /// The program that runs containers, with its options. Empty if it is to be looked for.
+    pub container_runtime: Vec<String>,
+    /// Further options for each container.
+    pub container_options: Vec<String>,
     /// Set unless everything is kept.
     pub cleanup: Option<Cleanup>,
     /// Whether work may run as root.
@@ -216,6 +220,8 @@ impl Settings {
             cgroups: self.value(&keys::CGROUPS)?,
             max_log: self.value(&keys::MAX_LOG)?,
             snapshot_cache: self.value(&keys::SNAPSHOT_CACHE)?,
+            container_runtime: self.optional(&keys::CONTAINER_RUNTIME)?.unwrap_or_default(),
+            container_options: self.optional(&keys::CONTAINER_OPTIONS)?.unwrap_or_default(),
             cleanup: self.value(&keys::CLEANUP)?.then_some(cleanup),
             allow_root: self.value(&keys::ALLOW_ROOT)?,
             default_account: self.optional(&keys::DEFAULT_ACCOUNT)?.filter(|name| !name.is_empty()),

@@ -131,6 +131,7 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         ready: has_health_check.then(|| app.executors.iter().any(|it| it.is_wanted() && it.readiness.is_ready)),
         restarts: command.is_some_and(|command| command.restart),
         snapshot: submission.snapshot().cloned(),
+        image: command.and_then(|_| submission.image(0)).unwrap_or_default().into(),
         preparing: app.preparing().unwrap_or_default().into(),
         deadline_unix_ms: app.deadline().map(|time| time.0),
         id: app.id.to_string(),

@@ -83,7 +83,7 @@ impl v1::Command {
 
     /// Whether its worker has something to fetch before it can start.
     pub fn needs_preparation(&self) -> bool {
-        self.snapshot.is_some()
+        self.snapshot.is_some() || self.container.is_some()
     }
 
     /// How long before its time limit it gets its stop signal.
@@ -114,6 +114,7 @@ impl v1::Command {
             output: self.output.clone().or_else(|| base.output.clone()),
             ports: if self.ports.is_empty() { &base.ports } else { &self.ports }.clone(),
             restart: self.restart || base.restart,
+            container: self.container.clone().or_else(|| base.container.clone()),
             snapshot: self.snapshot.clone().or_else(|| base.snapshot.clone()),
             health_path: if self.health_path.is_empty() { &base.health_path } else { &self.health_path }.clone(),
             health_timeout_ms: if self.health_timeout_ms == 0 {
@@ -155,6 +156,7 @@ impl TryFrom<&v1::Command> for Invocation {
         let texts = argv.iter().chain(env.keys()).chain(env.values()).map(OsString::as_os_str);
         command.stop_signal.iter().try_for_each(|stop| check_signal(stop.signal))?;
         command.check_server()?;
+        command.container.iter().try_for_each(v1::Container::check)?;
         if argv.first().is_none_or(|program| program.is_empty()) {
             invalid("the command has no program; give one as its first word")
         } else if texts
@@ -171,6 +173,8 @@ impl TryFrom<&v1::Command> for Invocation {
             invalid("the output path is longer than any that Linux takes; shorten it")
         } else if (1..=command.lead_ms()).contains(&command.time_limit_ms) {
             invalid("the signal would be sent at the start; make the time after @ shorter than the time limit")
+        } else if command.spark.is_some() && command.container.is_some() {
+            invalid("a Spark process runs from its worker's own Spark; leave `container` out")
         } else if command.spark.as_ref().is_some_and(|spark| spark.role.is_none()) {
             invalid("`spark` has no role; set `executor` or `driver`")
         } else if command.snapshot.as_ref().is_some_and(|it| {

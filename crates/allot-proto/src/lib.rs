@@ -3,6 +3,7 @@
 mod application;
 mod codec;
 mod command;
+mod container;
 mod driven;
 mod job;
 mod output_files;

@@ -29,6 +29,7 @@ use tokio::net::UnixListener;
 
 use self::base::{Base, inheritable_copy};
 use self::control::Control;
+use self::launch::container;
 use self::launch::steps;
 use self::launch::task_cgroup::TaskCgroups;
 use self::process_tree::ProcessTree;
@@ -93,6 +94,7 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
         serve(&spec, base, UnixListener::from_std(listener)?).await
     });
     TaskCgroups::remove_all(&spec);
+    container::cgroups::remove(&spec, Path::new("."));
     // Only after the end has been reported, so that a disk full of shuffle files does not keep the devices.
     served.and(steps::clean_up_own(&spec, &key))
 }

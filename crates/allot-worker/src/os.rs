@@ -6,7 +6,7 @@ pub(crate) mod device_filter;
 pub(crate) mod machine;
 pub(crate) mod network;
 pub(crate) mod oom;
-mod proc_file;
+pub(crate) mod proc_file;
 pub(crate) mod process;
 pub(crate) mod program;
 pub(crate) mod rlimit_marker;

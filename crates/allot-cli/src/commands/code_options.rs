@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use allot_client::{BadInput, Submission};
+use allot_client::{BadInput, Submission, parse_image, parse_mount};
 use clap::Args;
 
 #[derive(Debug, Args)]
@@ -11,6 +11,12 @@ pub(super) struct CodeOptions {
     /// Send the directory as it is now, less what .gitignore and .allotignore exclude, and start in a private copy
     #[arg(long, value_name = "DIR", require_equals = true)]
     snapshot: Option<Option<PathBuf>>,
+    /// Run it in this container image, through the worker's podman or Apptainer
+    #[arg(long)]
+    image: Option<String>,
+    /// With an image: let the container see this path of the worker's; may repeat
+    #[arg(long, value_name = "SRC[:DST][:ro]")]
+    mount: Vec<String>,
 }
 
 impl CodeOptions {
@@ -19,6 +25,23 @@ impl CodeOptions {
         if let Some(directory) = &self.snapshot {
             let directory = directory.clone().unwrap_or_else(|| submission.environment.directory().into());
             submission.set_snapshot(&directory, has_chdir)?;
+        }
+        let here = std::env::current_dir().unwrap_or_default();
+        let mounts =
+            self.mount.iter().map(|text| parse_mount(text, &here)).collect::<Result<Vec<_>, _>>().map_err(BadInput)?;
+        let mut has_container = false;
+        for command in submission.work.commands_mut() {
+            if let Some(image) = &self.image {
+                command.container.get_or_insert_default().image = parse_image(image, &here);
+            }
+            if let Some(container) = &mut command.container {
+                container.mounts.extend(mounts.clone());
+                container.has_chosen_directory = has_chdir || command.directory.is_some();
+                has_container = true;
+            }
+        }
+        if !mounts.is_empty() && !has_container {
+            return Err(BadInput("--mount is for a container; add --image, or leave it out".into()));
         }
         Ok(())
     }

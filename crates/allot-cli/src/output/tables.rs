@@ -58,6 +58,7 @@ pub(crate) fn app(app: &v1::Application) -> String {
     rows.extend((app.gang_size > 0).then(|| row("gang", app.gang_size.to_string())));
     rows.extend((!app.directory.is_empty()).then(|| row("directory", app.directory.clone())));
     rows.extend(app.snapshot.as_ref().map(|snapshot| row("snapshot", words::snapshot(snapshot))));
+    rows.extend((!app.image.is_empty()).then(|| row("image", app.image.clone())));
     rows.extend(app.driven.as_ref().map_or_else(|| vec![row("request", request(app))], driven_rows));
     if app.time_limit_ms > 0 {
         let left = app.deadline_unix_ms.map(|end| format!(" ({} left)", span(end.saturating_sub(now_ms()))));
@@ -111,8 +112,9 @@ fn stage_commands(job: &v1::JobStatus) -> String {
     let row = |stage: &v1::StageStatus| {
         let limit = (stage.time_limit_ms > 0).then(|| format!("time limit {}", duration(stage.time_limit_ms)));
         let output = stage.output.as_ref().map(|output| format!("output {output}"));
+        let image = (!stage.image.is_empty()).then(|| format!("image {}", stage.image));
         let gang = (!stage.gang_app_id.is_empty()).then(|| format!("runs as {}", stage.gang_app_id));
-        vec![stage.name.clone(), command_line(&stage.argv), joined([limit, output, gang].into_iter().flatten())]
+        vec![stage.name.clone(), command_line(&stage.argv), joined([image, limit, output, gang].into_iter().flatten())]
     };
     table(&["STAGE", "COMMAND", "NOTE"], job.stages.iter().map(row))
 }

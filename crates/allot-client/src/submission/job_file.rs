@@ -10,6 +10,7 @@ use std::path::Path;
 
 use allot_config::{JobSettings, read_text};
 use allot_core::{ProfileDefaults, quoted};
+use allot_proto::v1;
 
 use self::format::{Either, JobFile, Scalar, Table};
 use super::Server;
@@ -18,6 +19,7 @@ use super::{
     Command, Environment, Job, Stage, Submission, Tasks, Work, parse_stop_signal, parse_time_limit, read_lines,
     read_rows,
 };
+use super::{parse_image, parse_mount};
 use crate::bad_input::BadInput;
 
 const NAME_CHARS: usize = 50;
@@ -79,12 +81,30 @@ struct StageReader<'a> {
     settings: &'a JobSettings,
     defaults: ProfileDefaults,
     max_executors: Option<u32>,
+    image: Option<&'a String>,
+    mounts: Vec<String>,
     /// Where relative paths start.
     directory: &'a Path,
     warnings: &'a mut Vec<String>,
 }
 
 impl StageReader<'_> {
+    fn container(&self, given: &format::Stage) -> Result<Option<v1::Container>, String> {
+        let Some(image) = given.image.as_ref().or(self.image) else {
+            return if given.mount.is_some() {
+                Err("it has a mount and no image; give it one".into())
+            } else {
+                Ok(None)
+            };
+        };
+        let mounts = self.mounts.iter().cloned().chain(Either::texts(given.mount.as_ref()));
+        Ok(Some(v1::Container {
+            image: parse_image(image, self.directory),
+            mounts: mounts.map(|text| parse_mount(&text, self.directory)).collect::<Result<_, _>>()?,
+            has_chosen_directory: given.directory.is_some(),
+        }))
+    }
+
     fn command(&mut self, given: &format::Stage) -> Result<Command, String> {
         let Either::Long(words) = &given.command else {
             let problem =
@@ -106,6 +126,7 @@ impl StageReader<'_> {
             stop_signal: optional("signal", &given.signal, |text| parse_stop_signal(text, self.warnings))?,
             idle_limit: None,
             columns: Vec::new(),
+            container: self.container(given)?,
             server: Server {
                 ports: Either::texts(given.port.as_ref()),
                 restart: given.restart,
@@ -201,12 +222,17 @@ pub fn read_job_file(
         settings,
         defaults: profiles::defaults(file.executor.as_ref(), settings).map_err(mistake)?,
         max_executors: settings.max_executors.or(file.executor.and_then(|executor| executor.instances)),
+        image: file.image.as_ref(),
+        mounts: Either::texts(file.mount.as_ref()),
         directory: environment.directory(),
         warnings,
     };
     let mut stages = Vec::new();
     for given in &file.stage {
         stages.push(reader.stage(given).map_err(|problem| mistake(format!("stage {}: {problem}", given.name)))?);
+    }
+    if file.mount.is_some() && stages.iter().all(|stage| stage.command.container.is_none()) {
+        return Err(mistake("it has a mount and no image; give it one".into()));
     }
     for (name, given) in &file.env.0 {
         let value = word("env", given).map_err(mistake)?;

@@ -154,10 +154,10 @@ impl Caller {
     /// Takes out what a viewer may not see: command lines and output can hold secrets.
     pub(crate) fn screen(&self, mut app: v1::Application) -> v1::Application {
         if !self.controls(&app.user) {
-            (app.argv, app.directory, app.output, app.snapshot) = Default::default();
+            (app.argv, app.directory, app.output, app.snapshot, app.image) = Default::default();
             if let Some(job) = &mut app.job {
                 for stage in &mut job.stages {
-                    (stage.output, stage.argv) = Default::default();
+                    (stage.output, stage.argv, stage.image) = Default::default();
                 }
                 for failure in &mut job.failures {
                     failure.entry = None;

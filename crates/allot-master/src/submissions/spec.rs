@@ -115,7 +115,7 @@ impl Submission {
                 retries: work.retries,
                 restart: work.command.restart_policy(),
                 ports: work.command.ports.len() as u8,
-                signature: Signature::of(&argv, &self.directory()),
+                signature: Signature::of(&argv, &self.origin()),
                 ..Demand::Gang { request: work.request.clone().into(), size }.into()
             }
         };
@@ -261,6 +261,15 @@ impl Submission {
         }
     }
 
+    /// That of its command or of this stage, if that runs in a container.
+    pub(crate) fn image(&self, stage: usize) -> Option<&str> {
+        let container = match self.job() {
+            Some(work) => work.commands_of(stage).find_map(|command| command.container.as_ref()),
+            None => self.executor_command()?.container.as_ref(),
+        };
+        container.map(|container| container.image.as_str())
+    }
+
     pub(crate) fn snapshot(&self) -> Option<&v1::Snapshot> {
         self.job().map_or(self.executor_command(), |work| work.defaults.as_ref())?.snapshot.as_ref()
     }
@@ -317,6 +326,11 @@ impl Submission {
         let defaults = self.job().and_then(|work| work.defaults.as_ref());
         let mut directories = self.only_command().into_iter().chain(defaults).map(v1::Command::start_directory);
         directories.find(|directory| !directory.is_empty()).unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// What tells it from other work with the same words: its directory, its snapshot and its image.
+    fn origin(&self) -> String {
+        self.directory() + self.snapshot().map_or("", |snapshot| &snapshot.id) + self.image(0).unwrap_or_default()
     }
 
     /// The blobs that it names, some of them perhaps twice.

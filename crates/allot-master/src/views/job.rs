@@ -95,6 +95,7 @@ fn stages(
             gang_app_id: ours.gang.as_ref().map(|gang| gang.app.to_string()).unwrap_or_default(),
             max_running: stage.max_running,
             retries: stage.retries,
+            image: words::shortened(submission.image(index).unwrap_or_default(), PATH_CHARS),
         }
     };
     progress.states(job).into_iter().enumerate().map(status).collect()

@@ -1,5 +1,6 @@
 //! Does for executors that are preparing what they cannot do themselves: they have no token with which to fetch a
-//! snapshot. An executor asks again until it is answered, so nothing is lost when the link or the worker goes.
+//! snapshot, and nothing that they start outlasts them. An executor asks again until it is answered, so nothing is lost
+//! when the link or the worker goes.
 
 use std::collections::HashSet;
 use std::io;
@@ -10,16 +11,18 @@ use std::time::Duration;
 use allot_client::{ClientError, Connection};
 use allot_proto::executor::v1::preparation_request::Kind;
 use allot_proto::executor::v1::{PreparationReply, PreparationRequest};
-use allot_proto::v1::FetchSnapshotRequest;
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
-use allot_snapshot::{Manifest, Receiver, Retention, download};
+use allot_proto::v1::{ExecutorName, FetchSnapshotRequest};
+use allot_snapshot::{Manifest, Receiver, Retention, blocking, download};
 use futures_util::TryStreamExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use crate::disk::cache;
+use crate::disk::executor_dir::{self, ExecutorDir};
 use crate::executor::frames::Frames;
+use crate::executor::launch::container::podman;
 
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(200);
 
@@ -87,6 +90,11 @@ impl PreparationService {
         Ok(())
     }
 
+    async fn start_podman(&self, name: &ExecutorName) -> io::Result<()> {
+        let folder = ExecutorDir::new(&self.work_dir, executor_dir::key(name));
+        blocking(move || podman::start_pause_process(&executor_dir::read_spec(&folder.live)?)).await
+    }
+
     async fn answer(
         self: Arc<Self>,
         stream: UnixStream,
@@ -100,6 +108,7 @@ impl PreparationService {
                 Some(Kind::FetchSnapshot(id)) => {
                     self.fetch(&master, FetchSnapshotRequest { executor: name, ..identity }, &id).await
                 }
+                Some(Kind::StartPodman(_)) => Ok(self.start_podman(&name.unwrap_or_default()).await?),
                 None => Err(Failure::Lasting("the worker is older than its executor; restart it".into())),
             }
         };

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use allot_core::{Address, Device, Grant, Inventory, Resource, ResourceName, TaskReport, Used, WorkerId, attribute};
-use allot_proto::executor::v1::{Accounts, SparkSite, Spec, StopKind, call};
+use allot_proto::executor::v1::{Accounts, ContainerSite, SparkSite, Spec, StopKind, call};
 use allot_proto::v1::{self, Command, ExecutorName};
 use tokio::process::Child;
 use tokio::sync::mpsc::error::TrySendError;
@@ -47,6 +47,7 @@ pub(crate) struct LaunchSettings {
     pub(crate) stop_with_worker: bool,
     pub(crate) open_files_limit: Option<u64>,
     pub(crate) spark: SparkSite,
+    pub(crate) containers: ContainerSite,
     /// For a root worker.
     pub(crate) accounts: Option<Accounts>,
     pub(crate) lock_dir: PathBuf,
@@ -253,6 +254,7 @@ impl ExecutorRuntime for ProcessRuntime {
             max_log_bytes: launch_settings.max_log_bytes,
             devices: Some((&granted(&offer.inventory, &shown)).into()),
             gpu_uuids: launch_settings.gpu_uuids,
+            containers: Some(launch_settings.containers.clone()),
             has_amd_gpus: offer.has_amd_gpus,
             guarded_nodes: device_controller.iter().flat_map(|_| offer.nodes.clone()).collect(),
             device_controller,

@@ -16,6 +16,7 @@ use super::orphans;
 use crate::disk::executor_dir::{self, EXECUTOR_LOG, ExecutorDir};
 use crate::disk::journal::{ExecutorEnd, History, Journal};
 use crate::executor::frames::{Frames, PROTOCOL_VERSION};
+use crate::executor::launch::container;
 use crate::executor::launch::task_cgroup::TaskCgroups;
 use crate::os::cgroup::Cgroup;
 use crate::os::process::Process;
@@ -173,7 +174,7 @@ impl Supervisor {
                     let (needed_kill, used) = (progress.needed_kill, progress.used.map(Into::into));
                     return Some(ExecutorEnd { needed_kill, used, ..Exit::from(exit).into() });
                 }
-                let preparing = Some(progress.preparing.into()).filter(|step: &Box<str>| !step.is_empty());
+                let preparing = (!progress.preparing.is_empty()).then(|| progress.preparing.into());
                 let readiness = Readiness { preparing, is_ready: progress.ready };
                 if told.as_ref() != Some(&readiness) {
                     told = Some(readiness.clone());
@@ -214,6 +215,7 @@ impl Supervisor {
         orphans::sweep(&self.folder, &history, just_died, self.grace, &self.news).await;
         if let Ok(spec) = executor_dir::read_spec(&self.folder.live) {
             TaskCgroups::remove_all(&spec);
+            container::cgroups::remove(&spec, &self.folder.live);
             // It may have died before its journal named this.
             if let Some(cgroup) = Cgroup::at(&spec.cgroup) {
                 cgroup.remove();

@@ -4,6 +4,7 @@ use allot_client::Connection;
 use allot_config::{Masters, WorkerSettings};
 use allot_core::{Inventory, Ledger, Request, Resource, WorkerId};
 use allot_devices::{Discovered, Listed};
+use allot_proto::executor::v1::ContainerSite;
 use allot_proto::executor::v1::SparkSite;
 use tokio::sync::watch;
 
@@ -111,6 +112,10 @@ impl Worker {
                 local_dirs: texts(&settings.local_dirs),
                 host: settings.host.clone().unwrap_or_default(),
                 master_url: String::new(),
+            },
+            containers: ContainerSite {
+                runtime: settings.container_runtime.clone(),
+                options: settings.container_options.clone(),
             },
             accounts,
             worker: work_dir.id.clone(),

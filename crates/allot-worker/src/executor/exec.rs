@@ -23,6 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::frames;
+use super::process_tree::descendants;
 use super::stdio::input::Input;
 use super::stdio::pipes::{Pipes, Stream};
 use super::stdio::{Streams, terminal};
@@ -39,9 +40,27 @@ pub(crate) fn respond(socket: &UnixStream, response: Response) {
     let _ = frames::send_blocking(socket, &ExecResponse { message: Some(response) });
 }
 
+/// For work in a container, this process is given the command that enters it, up to the user's words.
+fn runtime_words(start: &ExecStart) -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
+    if start.terminal.is_some() && words.first().is_some_and(|program| Path::new(program).ends_with("podman")) {
+        words.splice(words.len() - 1..words.len() - 1, ["--tty".into(), format!("--env=TERM={}", start.term).into()]);
+    }
+    words
+}
+
+/// Signals the command's process group, and all below this process that is in a container.
+fn signal_command(group: Pid, signal: Signal) {
+    for process in descendants().into_iter().filter(|process| process.is_in_container()) {
+        process.signal(signal);
+    }
+    let _ = kill_process_group(group, signal);
+}
+
 /// Also returns where a command with a terminal says that it could not be started.
 fn spawn(start: &ExecStart, stdin: Option<PipeReader>, pipes: &Pipes) -> io::Result<(Child, Option<PipeReader>)> {
-    let argv: Vec<_> = start.argv.iter().cloned().map(OsString::from_vec).collect();
+    let argv: Vec<_> =
+        runtime_words(start).into_iter().chain(start.argv.iter().cloned().map(OsString::from_vec)).collect();
     let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let search = std::env::var_os("PATH").unwrap_or_default();
     let not_found = || io::Error::other("it was not found in the work's PATH; give its full path");
@@ -102,9 +121,9 @@ async fn serve(start: &ExecStart, socket: &UnixStream) -> io::Result<Exit> {
             _ = client_gone => {}
             _ = terminated.recv() => {}
         }
-        let _ = kill_process_group(group, Signal::HUP);
+        signal_command(group, Signal::HUP);
         tokio::time::sleep(HANG_UP_GRACE).await;
-        let _ = kill_process_group(group, Signal::KILL);
+        signal_command(group, Signal::KILL);
     };
     let ending = async {
         let serve_client =
@@ -129,6 +148,10 @@ async fn serve(start: &ExecStart, socket: &UnixStream) -> io::Result<Exit> {
 
 pub(crate) fn run() -> io::Result<()> {
     rustix::thread::set_name(c"allot-exec")?;
+    if std::env::args_os().len() > 1 {
+        // The runtime leaves the command to a monitor that it does not wait for.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    }
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let Some(ExecRequest { message: Some(Request::Start(start)) }) = frames::receive_blocking(&socket) else {
         return Ok(());

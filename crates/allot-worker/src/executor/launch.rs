@@ -2,6 +2,7 @@
 
 mod ask_worker;
 mod beside;
+pub(crate) mod container;
 pub(crate) mod environment;
 mod grant_cache;
 mod limits;
@@ -15,6 +16,7 @@ pub(crate) mod task_cgroup;
 mod visibility;
 
 use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader, Write};
@@ -34,6 +36,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
 use tokio::sync::watch;
 
+use self::container::Container;
 use self::environment::Variables;
 use self::grant_cache::{GrantCache, GrantDetails};
 use self::limits::Limits;
@@ -42,6 +45,7 @@ use self::ports::Ports;
 use self::task_cgroup::{Confinement, TaskCgroups};
 use self::visibility::Visibility;
 use super::process_tree::{Ending, ProcessTree};
+use crate::disk::executor_dir;
 use crate::disk::executor_dir::SCRATCH;
 use crate::executor::instructions::{Inboxes, Instruction};
 use crate::executor::stdio::pipes::{Pipes, Stream};
@@ -69,6 +73,7 @@ pub(crate) struct Launcher {
     output: Option<Output>,
     columns: Vec<String>,
     ports: Ports,
+    container: Option<Container>,
     _copy: Option<CopyInUse>,
     stop_terms: StopTerms,
     worker: String,
@@ -112,6 +117,12 @@ pub(crate) struct Supervision<'a> {
     pub(crate) overused: &'a dyn Fn(&str),
 }
 
+/// Gives `process` the arguments and the variables of a runtime's command.
+fn pass_on<'a>(runtime: &Command, process: &'a mut Command) -> &'a mut Command {
+    let variables = runtime.get_envs().filter_map(|(name, value)| Some((name, value?)));
+    process.args(runtime.get_args()).env_clear().envs(variables)
+}
+
 impl Launcher {
     /// Runs the launch steps. `stage` is the name of the command's stage, if it has one, and `each` what each task
     /// has reserved. Fails with the cause and the way out.
@@ -124,7 +135,7 @@ impl Launcher {
     ) -> Result<Self, String> {
         let worker = spec.worker_id.clone();
         let mut account = Account::of(spec)?;
-        let Plan { command, sees_all_gpus, mut warnings, copy } =
+        let Plan { command, sees_all_gpus, mut warnings, copy, container } =
             steps::prepare(spec, &account, command, report).await?;
         let stop_terms = StopTerms::new(spec, &command, &mut warnings);
         let mut invocation = Invocation::try_from(&command).map_err(|error| error.to_string())?;
@@ -134,13 +145,21 @@ impl Launcher {
         if let Some(copy) = copy.as_ref().filter(|_| spec.spark.is_none()) {
             variables.describe_copy(&account, &copy.files, invocation.directory.as_deref(), brings_no_path);
         }
+        if let Some(container) = &container {
+            variables.describe_container(container.home(), &command.named_variables);
+        }
         variables.describe_work(&name, stage, each);
         let mut visibility = Visibility::new(spec, command.gpu_uuids)?;
         visibility.sees_all = sees_all_gpus;
+        if let Some(container) = &container {
+            visibility.enter_container(container.hides_other_devices());
+        }
         if let Some(member) = command.gang.as_ref().filter(|_| stage.is_none()) {
             variables.describe_member(&name.app_id, member, visibility.join(member));
         }
-        let directory = match invocation.directory.take() {
+        let directory =
+            container.as_ref().map_or(invocation.directory.take(), |it| it.directory_on_worker().map(Into::into));
+        let directory = match directory {
             Some(directory) => directory,
             None => (account.folder().map(|folder| folder.join(SCRATCH)))
                 .and_then(|scratch| account.act(|| std::fs::create_dir_all(&scratch))?.map(|()| scratch))
@@ -159,6 +178,7 @@ impl Launcher {
         let reserved = if each.memory > Mib(0) { each.memory } else { executors_memory };
         Ok(Self {
             _copy: copy,
+            container,
             ports: Ports::new(&command, &invocation.env),
             invocation,
             directory,
@@ -188,6 +208,10 @@ impl Launcher {
     }
 
     fn find_program(&self, name: &OsStr, is_common: bool) -> Result<PathBuf, String> {
+        if self.container.is_some() {
+            // The runtime looks for it in the image.
+            return Ok(name.into());
+        }
         let found = || resolve(name, &self.invocation.env[OsStr::new("PATH")], &self.directory);
         let program = self.program.get().cloned().or_else(found).ok_or_else(|| {
             let name = quoted(&name.to_string_lossy());
@@ -229,10 +253,58 @@ impl Launcher {
         Ok(Some((path, file)))
     }
 
+    fn variables<'a>(
+        &'a self,
+        task: &'a SlotTask,
+        details: &'a GrantDetails,
+    ) -> impl Iterator<Item = (OsString, OsString)> + 'a {
+        let of_task = environment::of_task(task).map(|(name, value)| (name.into(), value));
+        let of_grant = details.variables.iter().map(|(name, value)| (name.into(), value.into()));
+        self.invocation.env.clone().into_iter().chain(of_task).chain(of_grant).chain(self.ports.variables(task))
+    }
+
     /// Gives the process the task's directory and variables.
     fn surround(&self, process: &mut Command, task: &SlotTask, details: &GrantDetails) {
-        process.current_dir(&self.directory).env_clear().envs(&self.invocation.env).envs(environment::of_task(task));
-        process.envs(details.variables.iter().map(|(name, value)| (name, value))).envs(self.ports.variables(task));
+        process.current_dir(&self.directory).env_clear().envs(self.variables(task, details));
+    }
+
+    fn in_container<'a>(&self, task: &SlotTask, details: &'a GrantDetails) -> container::Task<'a> {
+        let key = executor_dir::key(&self.spec.name.clone().unwrap_or_default());
+        container::Task {
+            name: format!("allot-{key}-{}", task.task),
+            variables: BTreeMap::from_iter(self.variables(task, details)),
+            devices: &details.container_devices,
+        }
+    }
+
+    /// The task's main process, but for its standard streams. To be made within its cgroups.
+    fn main_process(
+        &self,
+        program: &Path,
+        argv: &[OsString],
+        task: &SlotTask,
+        details: &GrantDetails,
+        has_terminal: bool,
+    ) -> Command {
+        let runtime =
+            self.container.as_ref().map(|it| self.limits.around(|| it.start(self.in_container(task, details))));
+        let (program, name) =
+            runtime.as_ref().map_or((program, &*argv[0]), |it| (it.get_program().as_ref(), it.get_program()));
+        let mut process = if has_terminal { terminal::command(program) } else { Command::new(program) };
+        // Its own group, so that a script's `kill 0` does not take the executor with it. A terminal brings a session.
+        if has_terminal {
+            process.arg(name)
+        } else {
+            process.arg0(name).process_group(0)
+        };
+        match &runtime {
+            Some(runtime) => pass_on(runtime, &mut process).args(argv).current_dir(&self.directory),
+            None => {
+                self.surround(&mut process, task, details);
+                process.args(&argv[1..])
+            }
+        };
+        process
     }
 
     /// Starts the process under the task's account and limits.
@@ -293,20 +365,14 @@ impl Launcher {
             (reader, stderr) = io::pipe().map_err(refusal)?;
             exec_failure = Some((quoted(&argv[0].to_string_lossy()), reader));
         }
-        let mut process = if pipes.is_terminal { terminal::command(&program) } else { Command::new(&program) };
-        // Its own group, so that a script's `kill 0` does not take the executor with it. A terminal brings a session.
-        if pipes.is_terminal {
-            process.arg(&argv[0])
-        } else {
-            process.arg0(&argv[0]).process_group(0)
-        };
-        self.surround(process.args(&argv[1..]), task, &details);
-        process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
         let unconfined = |error: io::Error| NotStarted {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
             affects_all_tasks: true,
         };
-        let spawn = || self.spawn(&mut process);
+        let spawn = || {
+            let mut process = self.main_process(&program, &argv, task, &details, pipes.is_terminal);
+            self.spawn(process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr))
+        };
         let (spawned, cgroups) =
             self.confinement.around(&self.spec, &details.rules, task.task, spawn).map_err(unconfined)?;
         let pid = Pid::from_child(&spawned.map_err(refusal)?);
@@ -350,7 +416,8 @@ impl Started<'_> {
             sink(stream, bytes);
         };
         let remark = |text: &str| copy(Stream::Stderr, format!("allot: {text}\n").as_bytes());
-        for warning in self.launcher.warnings.iter().chain(&self.details.warnings) {
+        let of_container = self.launcher.container.as_ref().and_then(|it| it.warnings(&self.details.container_devices));
+        for warning in self.launcher.warnings.iter().chain(&self.details.warnings).chain(&of_container) {
             remark(&format!("warning: {warning}"));
         }
         let (Inboxes { instructions, execs }, stopped_for) = (supervision.inboxes, OnceCell::new());

@@ -23,6 +23,8 @@ const LINGER: Duration = Duration::from_millis(500);
 /// KILL is repeated, because a process can fork between being seen and being signalled.
 const FIRST_KILL_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_KILL_PAUSE: Duration = Duration::from_secs(5);
+/// A container's runtime gets KILL only once the pause has grown to this, since it has the container to remove.
+const RUNTIME_KILL_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -81,9 +83,24 @@ impl Run {
         }
     }
 
-    /// Until it is reaped, no other process can have its number.
+    /// The processes in its container, while its runtime lives. A runtime that got a signal would pass it on a second
+    /// time, or die of it.
+    fn contained(&self) -> BTreeSet<Process> {
+        let mut all = if self.terms.is_contained && self.exit.is_none() { descendants() } else { BTreeSet::new() };
+        all.retain(|process| process.is_in_container());
+        all
+    }
+
+    /// Those that a stop is meant for.
+    fn processes(&self) -> BTreeSet<Process> {
+        Some(self.contained()).filter(|contained| !contained.is_empty()).unwrap_or_else(descendants)
+    }
+
     fn signal_main(&self, signal: Signal) {
-        if self.exit.is_none() {
+        if let Some(first) = self.contained().into_iter().min_by_key(|process| (process.start_ticks, process.pid)) {
+            first.signal(signal);
+        } else if self.exit.is_none() {
+            // Until it is reaped, no other process can have its number.
             let _ = kill_process(self.task, signal);
         }
     }
@@ -105,11 +122,12 @@ impl Run {
     }
 
     fn kill_all(&mut self) {
-        for process in descendants() {
+        let pause = if let Stage::Killing(pause) = self.stage { pause * 2 } else { FIRST_KILL_PAUSE };
+        let spares_runtime = self.terms.is_contained && self.exit.is_none() && pause < RUNTIME_KILL_PAUSE;
+        for process in if spares_runtime { self.contained() } else { descendants() } {
             process.signal(Signal::KILL);
             self.sent_kill = true;
         }
-        let pause = if let Stage::Killing(pause) = self.stage { pause * 2 } else { FIRST_KILL_PAUSE };
         (self.stage, self.deadline) = (Stage::Killing(pause.min(LONGEST_KILL_PAUSE)), Instant::now() + pause);
     }
 
@@ -162,7 +180,7 @@ pub(crate) struct ProcessTree {
     pub(crate) hangs_up: bool,
 }
 
-fn descendants() -> BTreeSet<Process> {
+pub(super) fn descendants() -> BTreeSet<Process> {
     trees(|process| process.pid as u32 == std::process::id())
 }
 
@@ -184,8 +202,8 @@ impl ProcessTree {
     }
 
     /// Sends TERM once to each process.
-    fn ask_all_to_end(&mut self) {
-        for process in descendants().into_iter().filter(|process| self.asked.insert(*process)) {
+    fn ask_all_to_end(&mut self, run: &Run) {
+        for process in run.processes().into_iter().filter(|process| self.asked.insert(*process)) {
             process.ask_to_end();
             if self.hangs_up {
                 process.signal(Signal::HUP);
@@ -210,13 +228,13 @@ impl ProcessTree {
                 (run.stage, run.deadline) = (Stage::Saving, deadline);
             }
             Stage::Running | Stage::Lingering => {
-                self.ask_all_to_end();
+                self.ask_all_to_end(run);
                 (run.stage, run.deadline) = (Stage::Terminating, deadline);
             }
             Stage::Saving if is_graceful => {}
             Stage::Saving | Stage::Terminating => {
                 if run.stage == Stage::Saving {
-                    self.ask_all_to_end();
+                    self.ask_all_to_end(run);
                 }
                 (run.stage, run.deadline) = (Stage::Terminating, run.deadline.min(deadline));
             }
@@ -292,7 +310,7 @@ impl ProcessTree {
                     (run.stage, run.deadline) = (Stage::Lingering, Instant::now() + LINGER)
                 }
                 // While the task lives, what it starts after TERM is its cleaning up. After that it is a leftover.
-                (Stage::Terminating, _, Some(_)) => self.ask_all_to_end(),
+                (Stage::Terminating, _, Some(_)) => self.ask_all_to_end(&run),
                 (Stage::Saving, _, Some(_)) => self.begin_stop(&mut run, StopKind::Term, grace),
                 (_, Some(_), Some(_)) => self.begin_stop(&mut run, StopKind::Term, self.grace),
                 (_, Some(kind), None) => self.begin_stop(&mut run, kind, grace),

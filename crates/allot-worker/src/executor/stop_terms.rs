@@ -15,6 +15,8 @@ pub(crate) struct StopTerms {
     pub(crate) signal: Option<Signal>,
     /// How long before the time limit that is sent.
     pub(crate) lead: Duration,
+    /// Whether the process that was started is a container's runtime, and not the task itself.
+    pub(crate) is_contained: bool,
 }
 
 impl StopTerms {
@@ -31,6 +33,7 @@ impl StopTerms {
             grace: Duration::from_millis(command.grace_ms.map_or(spec.kill_grace_ms, |grace| grace.min(most_ms))),
             signal: command.stop_signal.and_then(|stop| Signal::from_named_raw(stop.signal)),
             lead: Duration::from_millis(command.lead_ms()),
+            is_contained: command.container.is_some(),
         }
     }
 

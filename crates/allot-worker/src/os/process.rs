@@ -74,6 +74,12 @@ impl Process {
         targets.any(|target| target.contains("/dev/nvidia") || target.ends_with("/dev/kfd"))
     }
 
+    /// Whether it has another root directory than this process. False if that may not be looked at.
+    pub(crate) fn is_in_container(self) -> bool {
+        let root = |path: String| std::fs::metadata(path).ok().map(|root| (root.dev(), root.ino()));
+        root(format!("/proc/{}/root", self.pid)).is_some_and(|theirs| Some(theirs) != root("/".into()))
+    }
+
     pub(crate) fn real_uid(self) -> Option<u32> {
         proc_file::read::<Status>(self.pid, "status").map(|status| status.ruid)
     }

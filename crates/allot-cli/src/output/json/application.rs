@@ -44,6 +44,7 @@ pub(crate) struct Application {
     stage_of: Option<String>,
     ports: Ports,
     snapshot: Option<Snapshot>,
+    image: Option<String>,
     restart: bool,
     ready: Option<bool>,
     preparing: Option<String>,
@@ -87,6 +88,7 @@ impl From<&v1::Application> for Application {
             stage_of: unless_empty(&app.job_app_id),
             ports: ports(&app.ports),
             snapshot: app.snapshot.as_ref().map(Into::into),
+            image: unless_empty(&app.image),
             restart: app.restarts,
             ready: app.ready,
             preparing: unless_empty(&app.preparing),
@@ -317,6 +319,7 @@ struct Stage {
     max_running: Option<u32>,
     gang: Option<u32>,
     gang_app: Option<String>,
+    image: Option<String>,
 }
 
 impl From<&v1::StageStatus> for Stage {
@@ -335,6 +338,7 @@ impl From<&v1::StageStatus> for Stage {
             max_running: stage.max_running,
             gang: (stage.gang_size > 0).then_some(stage.gang_size),
             gang_app: unless_empty(&stage.gang_app_id),
+            image: unless_empty(&stage.image),
         }
     }
 }

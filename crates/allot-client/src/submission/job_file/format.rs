@@ -16,6 +16,11 @@ pub(super) struct JobFile {
     pub(super) preemptible: bool,
     /// True for the directory that the job starts in, or else a directory.
     pub(super) snapshot: Option<Scalar>,
+    /// For the stages that have none of their own.
+    pub(super) image: Option<String>,
+    /// For every stage that has an image.
+    #[serde(alias = "mounts")]
+    pub(super) mount: Option<Either<Vec<String>>>,
     #[serde(default)]
     pub(super) env: Table<Scalar>,
     /// For the stages that have no executor of their own.
@@ -47,6 +52,9 @@ pub(super) struct Stage {
     pub(super) port: Option<Either<Vec<String>>>,
     #[serde(default)]
     pub(super) restart: bool,
+    pub(super) image: Option<String>,
+    #[serde(alias = "mounts")]
+    pub(super) mount: Option<Either<Vec<String>>>,
     pub(super) health: Option<String>,
     pub(super) health_timeout: Option<Scalar>,
     #[serde(default)]

@@ -66,6 +66,7 @@ impl Shown {
             ("Used", words::used(app).join("; ")),
             ("Directory", app.directory.clone()),
             ("Snapshot", app.snapshot.as_ref().map(words::snapshot).unwrap_or_default()),
+            ("Image", app.image.clone()),
             ("Ports", words::ports(&app.ports)),
         ])
     }

@@ -12,6 +12,7 @@ use allot_proto::v1::exec_response::Message;
 
 use super::Launcher;
 use super::grant_cache::GrantDetails;
+use super::pass_on;
 use super::task_cgroup::TaskCgroups;
 use crate::executor::exec;
 
@@ -23,7 +24,13 @@ impl Launcher {
             let mut process = Command::new("/proc/self/exe");
             process.arg0(exec::PROGRAM_NAME).process_group(0);
             process.stdin(OwnedFd::from(socket.try_clone()?)).stdout(Stdio::null()).stderr(Stdio::null());
-            self.surround(&mut process, task, details);
+            match &self.container {
+                Some(container) => {
+                    let runtime = container.enter(self.in_container(task, details));
+                    pass_on(&runtime, process.arg(runtime.get_program())).current_dir(&self.directory);
+                }
+                None => self.surround(&mut process, task, details),
+            }
             cgroups.enter()?;
             let started = self.spawn(&mut process);
             cgroups.leave();

@@ -91,6 +91,17 @@ impl Variables<'_> {
         }
     }
 
+    /// Takes back what [`Self::describe_machine`] has added and only holds outside a container. `named` were set for the
+    /// command.
+    pub(crate) fn describe_container(&mut self, home: &Path, named: &[String]) {
+        let is_named = |name: &str| named.iter().any(|it| it == name);
+        for name in ["HOME", "PATH", "TMPDIR"].into_iter().filter(|name| !is_named(name)) {
+            self.0.remove(OsStr::new(name));
+        }
+        self.0.remove(OsStr::new("PWD"));
+        self.set_unless_given("HOME", Some(home));
+    }
+
     /// `each` is what one task has reserved.
     pub(crate) fn describe_work(&mut self, name: &ExecutorName, stage: Option<&str>, each: &Request) {
         self.set("ALLOT_APP_ID", &name.app_id);

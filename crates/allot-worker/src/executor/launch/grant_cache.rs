@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
+use allot_core::Device;
 use allot_core::{Grant, Mib};
 use allot_devices::is_gpu;
 use allot_proto::executor::v1::Spec;
@@ -25,6 +26,8 @@ pub(crate) struct GrantDetails {
     /// What its account must be able to open to use its GPUs.
     pub(crate) device_files: Vec<String>,
     pub(crate) allowances: Vec<Allowance>,
+    /// Empty unless it runs in a container.
+    pub(crate) container_devices: Vec<(Device, bool)>,
 }
 
 /// For the tasks of one command; the latest first.
@@ -56,6 +59,7 @@ impl GrantCache {
                     rules: Rules::new(spec, visibility.open_files(&grant).as_deref(), memory),
                     device_files: gpus.flat_map(|device| files_to_open(&device)).collect(),
                     allowances: overuse::allowances(&grant, visibility),
+                    container_devices: visibility.devices_for_container(&grant),
                 })
             }
         };

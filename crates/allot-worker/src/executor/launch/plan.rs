@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use allot_proto::v1::Command;
 
+use super::container::Container;
 use crate::disk::private_copy::Use;
 
 /// What is to be started. Each step may change it.
@@ -14,6 +15,7 @@ pub(super) struct Plan {
     /// For the work's stderr.
     pub(super) warnings: Vec<String>,
     pub(super) copy: Option<CopyInUse>,
+    pub(super) container: Option<Container>,
 }
 
 /// The work's private copy of its snapshot.

@@ -12,8 +12,8 @@ use allot_proto::executor::v1::Spec;
 use allot_proto::v1::Command;
 
 use super::plan::{Plan, Report};
-use super::snapshot;
 use super::spark;
+use super::{container, snapshot};
 use crate::disk::executor_dir::ExecutorDir;
 use crate::os::account::Account;
 
@@ -21,10 +21,11 @@ use crate::os::account::Account;
 enum Step {
     Snapshot,
     Spark,
+    Container,
 }
 
 /// In the order of preparing. Cleaning up goes backwards.
-const STEPS: [Step; 2] = [Step::Snapshot, Step::Spark];
+const STEPS: [Step; 3] = [Step::Snapshot, Step::Spark, Step::Container];
 
 impl Step {
     /// Does nothing for work that has no need of this step. It may be cancelled at any point.
@@ -32,6 +33,7 @@ impl Step {
         match self {
             Self::Snapshot => snapshot::prepare(spec, account, plan, report).await,
             Self::Spark => spark::prepare(spec, account, plan).await,
+            Self::Container => container::prepare(spec, account, plan, report).await,
         }
     }
 
@@ -39,6 +41,7 @@ impl Step {
         match self {
             Self::Snapshot => false,
             Self::Spark => spark::has_leftovers(folder),
+            Self::Container => container::has_leftovers(folder),
         }
     }
 
@@ -47,6 +50,7 @@ impl Step {
         match self {
             Self::Snapshot => {}
             Self::Spark => spark::clean_up(folder, key),
+            Self::Container => container::clean_up(folder),
         }
     }
 }
@@ -58,7 +62,7 @@ pub(super) async fn prepare(
     command: Command,
     report: Report<'_>,
 ) -> Result<Plan, String> {
-    let mut plan = Plan { command, sees_all_gpus: false, warnings: Vec::new(), copy: None };
+    let mut plan = Plan { command, sees_all_gpus: false, warnings: Vec::new(), copy: None, container: None };
     allot_client::drop_machine_variables(&mut plan.command);
     for step in STEPS {
         step.prepare(spec, account, &mut plan, report).await?;

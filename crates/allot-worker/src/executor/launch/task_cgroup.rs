@@ -32,8 +32,9 @@ fn close(cgroup: &Cgroup, is_v2: bool, nodes: BTreeSet<Node>) -> io::Result<()> 
         let attached = device_filter::deny(&cgroup.0, &nodes);
         return attached.map_err(|error| io::Error::other(format!("cannot attach a device filter: {error}")));
     }
+    // Making such a file is left open, since runc insists on that and the file could not be opened.
     for Node { is_block, major, minor } in nodes {
-        cgroup.write("devices.deny", &format!("{} {major}:{minor} rwm", if is_block { 'b' } else { 'c' }))?;
+        cgroup.write("devices.deny", &format!("{} {major}:{minor} rw", if is_block { 'b' } else { 'c' }))?;
     }
     Ok(())
 }

@@ -30,6 +30,7 @@ pub(crate) struct Visibility {
     by_uuid: bool,
     has_amd_gpus: bool,
     is_enforced: bool,
+    is_in_container: bool,
     /// Whether its tasks go by the real numbers of their GPUs, so that none may be hidden.
     pub(crate) sees_all: bool,
     /// For a member of a gang: the grants of all members on its worker. NCCL finds NVLink only between cards that each
@@ -46,10 +47,28 @@ impl Visibility {
             by_uuid: by_uuid || spec.gpu_uuids,
             has_amd_gpus: spec.has_amd_gpus,
             is_enforced: spec.device_controller.is_some(),
+            is_in_container: false,
             sees_all: false,
             members: Vec::new(),
             row: None,
         })
+    }
+
+    /// For tasks in containers, whose GPUs go by UUID.
+    pub(crate) fn enter_container(&mut self, hides_other_devices: bool) {
+        (self.by_uuid, self.is_in_container) = (true, true);
+        self.is_enforced |= hides_other_devices;
+    }
+
+    /// The devices that a container needs, each with whether it is a GPU that is not known to be AMD's.
+    pub(crate) fn devices_for_container(&self, grant: &Grant) -> Vec<(Device, bool)> {
+        let reach = self.reach(grant);
+        let [nvidia, _] = self.gpus(&reach);
+        let devices = reach
+            .devices()
+            .filter(|_| self.is_in_container)
+            .map(|(name, address, _)| (is_gpu(name), self.device(name, address)));
+        devices.map(|(is_gpu, device)| (device.clone(), is_gpu && nvidia.contains(&device))).collect()
     }
 
     /// Returns whether the member's local rank is the number of its own card.
@@ -168,11 +187,14 @@ impl Visibility {
             }
         }
         // A container that a daemon starts for the task is outside its cgroups, where its numbers may mean other cards.
-        let [own, _] = self.gpus(grant);
+        let [own, _] = self.gpus(&if self.is_in_container { self.reach(grant) } else { grant.clone() });
         let uuids: Option<Vec<_>> =
             own.iter().map(|gpu| gpu.text(attribute::UUID).filter(|uuid| is_gpu_uuid(uuid))).collect();
         if let Some(uuids) = uuids.filter(|uuids| !uuids.is_empty()) {
             variables.push((CONTAINERS, uuids.join(",")));
+        } else if self.is_in_container {
+            // CUDA's images ask for all of them.
+            variables.push((CONTAINERS, "void".into()));
         }
         variables
     }
