@@ -28,6 +28,7 @@ on_each_runtime!(
     a_stop_signals_the_work_once_and_ends_all_that_it_has_started,
     it_outlasts_both_daemons_and_can_be_entered,
     input_and_a_terminal_pass_through,
+    no_secret_is_on_a_command_line,
     pulling_is_shown_and_does_not_count_as_running,
     an_image_that_cannot_be_had_fails_with_the_runtimes_words,
 );

@@ -6,6 +6,7 @@ use crate::enforcement::trial;
 use crate::executor;
 use crate::executor::exec;
 use crate::executor::job::slot_process;
+use crate::executor::launch::container::pause_process;
 use crate::executor::stdio::terminal;
 
 /// If a worker or one of its executors started this process for a job of theirs, does that and returns its status. A
@@ -16,6 +17,7 @@ pub fn become_executor_if_asked() -> Option<ExitCode> {
         slot_process::PROGRAM_NAME => slot_process::run(),
         terminal::PROGRAM_NAME => terminal::run(),
         exec::PROGRAM_NAME => exec::run(),
+        pause_process::PROGRAM_NAME => pause_process::run(),
         trial::PROGRAM_NAME => trial::run(),
         allot_devices::DRIVER_CHECK_NAME => {
             allot_devices::run_driver_check();

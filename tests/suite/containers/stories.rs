@@ -118,3 +118,16 @@ pub(super) fn an_image_that_cannot_be_had_fails_with_the_runtimes_words(mut site
     site.run(&[], "true").says(125, &["cannot get its image", "absent.tar"]);
     site.run(&["--array", "1-2"], "true").says(125, &["cannot get its image"]);
 }
+
+pub(super) fn no_secret_is_on_a_command_line(site: Site) {
+    let names = ["STORAGE_KEY", "LD_API_KEY", "CONTAINER_PASSWORD", "https_proxy"];
+    let variables = names.map(|name| format!("--env={name}=hidden-{}", std::process::id()));
+    let script = "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' >commands; env | grep -c =hidden-";
+    let id = site.detach(&[&["--hold"], &variables.each_ref().map(String::as_str)[..]].concat(), script);
+    site.cluster.allot(&["release", &id]).ok();
+    site.cluster.allot(&["wait", &id]).ok();
+    assert_eq!(site.cluster.allot(&["logs", &id]).ok().stdout, "4\n");
+    let commands = fs::read(site.cluster.sandbox.path("project/commands")).unwrap();
+    let commands = String::from_utf8_lossy(&commands);
+    assert!(commands.contains("allot-executor") && !commands.contains(&variables[0]["--env=".len()..]));
+}

@@ -13,7 +13,7 @@ use allot_proto::executor::v1::preparation_request::Kind;
 use allot_proto::executor::v1::{PreparationReply, PreparationRequest};
 use allot_proto::v1::worker_service_client::WorkerServiceClient;
 use allot_proto::v1::{ExecutorName, FetchSnapshotRequest};
-use allot_snapshot::{Manifest, Receiver, Retention, blocking, download};
+use allot_snapshot::{Manifest, Receiver, Retention, download};
 use futures_util::TryStreamExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Mutex;
@@ -22,7 +22,7 @@ use tokio::task::JoinSet;
 use crate::disk::cache;
 use crate::disk::executor_dir::{self, ExecutorDir};
 use crate::executor::frames::Frames;
-use crate::executor::launch::container::podman;
+use crate::executor::launch::container::pause_process;
 
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(200);
 
@@ -92,7 +92,7 @@ impl PreparationService {
 
     async fn start_podman(&self, name: &ExecutorName) -> io::Result<()> {
         let folder = ExecutorDir::new(&self.work_dir, executor_dir::key(name));
-        blocking(move || podman::start_pause_process(&executor_dir::read_spec(&folder.live)?)).await
+        pause_process::start(&folder.live).await
     }
 
     async fn answer(

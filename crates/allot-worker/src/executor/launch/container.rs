@@ -6,7 +6,8 @@
 mod apptainer;
 pub(crate) mod cgroups;
 mod mounts;
-pub(crate) mod podman;
+pub(crate) mod pause_process;
+mod podman;
 mod runtime;
 
 use std::collections::BTreeMap;

@@ -4,18 +4,17 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::unix::process::CommandExt;
+
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use allot_core::{Device, attribute};
-use allot_proto::words;
-
 use allot_proto::executor::v1::Spec;
 use allot_proto::executor::v1::preparation_request::Kind;
+use allot_proto::words;
 use rustix::process::{Resource, getrlimit};
 
-use super::runtime::{Runtime, is_for_runtime, printed};
+use super::runtime::Runtime;
 use super::{Container, Task, cgroups, fully_qualified};
 use crate::devices::inventory::files_to_open;
 use crate::disk::executor_dir;
@@ -24,27 +23,39 @@ use crate::executor::launch::plan::Report;
 use crate::os::account::Account;
 
 const LABEL: &str = "allot.executor";
-/// How the names begin of further variables that podman, or the loader on its behalf, would act on.
-const OWN_PREFIXES: [&str; 6] = ["_CONTAINERS_", "CONTAINER_", "DBUS_", "LD_", "PODMAN_", "STORAGE_"];
+/// The variables that would change what `podman run` itself does. None of them holds a secret.
+const OWN_VARIABLES: [&str; 25] = [
+    "CONTAINERS_CONF",
+    "CONTAINERS_CONF_OVERRIDE",
+    "CONTAINERS_HELPER_BINARY_DIR",
+    "CONTAINERS_REGISTRIES_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "HOME",
+    "LD_AUDIT",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "LOGNAME",
+    "PATH",
+    "PODMAN_NO_PAUSE_PROCESS",
+    "PODMAN_USERNS",
+    "REGISTRY_AUTH_FILE",
+    "STORAGE_DRIVER",
+    "STORAGE_OPTS",
+    "TMPDIR",
+    "USER",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+];
 /// Where podman looks for descriptions of devices, by the Container Device Interface.
 const CDI_FOLDERS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 const CDI_KIND: &str = "nvidia.com/gpu";
 /// Where the hook is that older versions of NVIDIA's toolkit use instead.
 const HOOK_FOLDERS: [&str; 2] = ["/etc/containers/oci/hooks.d", "/usr/share/containers/oci/hooks.d"];
-
-/// For the worker. An account's first podman command leaves a process that all its containers need for as long as they
-/// run, so no executor may be the one to start it.
-pub(crate) fn start_pause_process(spec: &Spec) -> io::Result<()> {
-    let account = Account::of(spec).map_err(io::Error::other)?;
-    let mut command = Runtime::find(spec, &account, false).map_err(io::Error::other)?.command();
-    command
-        .args(["unshare", "true"])
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .process_group(0);
-    printed(account.act(|| command.spawn())??.wait_with_output()?).map(drop)
-}
 
 /// Returns the image's id, and writes that into `record`. An image that the account has already is not pulled again.
 pub(super) async fn pull(
@@ -149,12 +160,11 @@ pub(super) fn run(container: &Container, task: Task<'_>) -> Command {
     }
     for (name, value) in task.variables {
         // A value is kept off the command line, which every account can read, unless podman would act on it itself.
-        match name.to_str() {
-            Some(text) if is_for_runtime(text) || OWN_PREFIXES.iter().any(|it| text.starts_with(it)) => {
-                command.arg("--env").arg([name, value].join("=".as_ref()))
-            }
-            _ => command.arg("--env").arg(&name).env(name, value),
-        };
+        if OWN_VARIABLES.iter().any(|own| name == *own) {
+            command.arg("--env").arg([name, value].join("=".as_ref()));
+        } else {
+            command.arg("--env").arg(&name).env(name, value);
+        }
     }
     command.args(&runtime.options).arg(&container.image);
     command

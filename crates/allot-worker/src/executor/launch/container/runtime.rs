@@ -31,8 +31,8 @@ pub(super) struct Runtime {
     variables: Vec<(OsString, OsString)>,
 }
 
-/// Whether the runtime itself goes by this variable. It has those from the worker, and never from the work.
-pub(super) fn is_for_runtime(name: &str) -> bool {
+/// Whether the runtime gets this variable from the worker.
+fn is_for_runtime(name: &str) -> bool {
     let is_of_a_family = ["CONTAINERS_", "APPTAINER_", "XDG_", "SSL_CERT_"].iter().any(|it| name.starts_with(it));
     is_of_a_family
         || name.to_ascii_lowercase().ends_with("_proxy")
