@@ -55,12 +55,13 @@ fn commits_that_a_damaged_write_ahead_log_has_lost_are_missed() {
     cluster.run_master(&["--backup", "rest"]).ok();
 }
 
-#[test]
-fn a_full_disk_refuses_new_work_and_loses_none() {
+/// A cluster whose master has a disk of 2 MiB, as `disk` in its own mount namespace.
+pub(crate) fn on_small_disk() -> Option<Cluster> {
     let mut cluster = Cluster::new("");
     let mount = "mkdir -p disk && mount -t tmpfs -o size=2m none disk";
     if cluster.sandbox.run("unshare", &["-rm", "sh", "-c", mount]).status != 0 {
-        return skip_where_not_permitted("a mount namespace");
+        skip_where_not_permitted("a mount namespace");
+        return None;
     }
     let serve = format!("{mount} && exec {MASTER} -h {} -p 0 --conf spark.deploy.recoveryDirectory=disk", own_host());
     cluster.master = cluster.sandbox.spawn(&mut cluster.sandbox.command("unshare", &["-rm", "sh", "-c", &serve]));
@@ -69,6 +70,12 @@ fn a_full_disk_refuses_new_work_and_loses_none() {
         let hidden = format!("/proc/{}/cwd/disk/{name}", cluster.master.child.id());
         fs::copy(hidden, cluster.sandbox.path(&format!("store/{name}"))).unwrap();
     }
+    Some(cluster)
+}
+
+#[test]
+fn a_full_disk_refuses_new_work_and_loses_none() {
+    let Some(cluster) = on_small_disk() else { return };
     let _worker = cluster.worker("w", 1, "");
     let mut running = cluster.attach(&["--gpus", "1"], &format!("echo $PPID >executor; {}; echo done", until("go")));
     let (executor, queued) = (cluster.sandbox.pid_in("executor"), cluster.detach(&["--gpus", "1"], "true"));

@@ -107,7 +107,10 @@ impl Client {
             writer.discard_unfinished_file();
         }
         let has_found_something = writer.has_found_something();
-        let warnings = writer.finish().map_err(|error| ClientError::BadRequest(error.to_string()))?;
+        let mut warnings = writer.finish().map_err(|error| ClientError::BadRequest(error.to_string()))?;
+        if app.attempts.is_empty() && app.executors.first().is_some_and(|first| first.index > 0) {
+            warnings.push(format!("only the workers of its latest {} executors were asked", app.executors.len()));
+        }
         match (failures.first(), has_found_something) {
             (Some(first), _) => {
                 let more =

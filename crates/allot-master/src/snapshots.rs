@@ -2,6 +2,7 @@
 //! file nor puts one in its place. None of their bytes passes through the engine.
 
 pub(crate) mod replication;
+mod usage;
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -19,6 +20,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tempfile::TempDir;
 
+use self::usage::{Reservation, Usage};
 use crate::engine::Handle;
 use crate::rejection::Rejection;
 use crate::state::identity::hash;
@@ -37,8 +39,8 @@ struct Shared {
     settings: SnapshotSettings,
     /// For a master that keeps nothing; made when it is first needed.
     temporary: Mutex<Option<TempDir>>,
-    /// By folder: at least what it takes, with what is on its way there.
-    usage: Mutex<HashMap<String, u64>>,
+    /// By folder.
+    usage: Mutex<HashMap<String, Usage>>,
     /// Changes whenever a snapshot comes or goes.
     version: AtomicU64,
 }
@@ -82,7 +84,7 @@ impl Snapshots {
         self.0.version.fetch_add(1, Ordering::Relaxed);
     }
 
-    fn usage(&self) -> MutexGuard<'_, HashMap<String, u64>> {
+    fn usage(&self) -> MutexGuard<'_, HashMap<String, Usage>> {
         self.0.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -105,32 +107,33 @@ impl Snapshots {
     }
 
     /// Counts the snapshot against its user, unless there is no room for it.
-    fn reserve(&self, folder: &str, store: &Store, manifest: &Manifest) -> io::Result<bool> {
+    fn reserve(&self, folder: &str, store: &Store, manifest: &Manifest) -> io::Result<Option<Reservation>> {
         let (_lock, growth) = (store.lock_shared()?, store.growth(manifest));
-        let known = self.usage().get(folder).copied();
-        let counted = known.map_or_else(|| store.usage(), Ok)?;
-        let mut usage = self.usage();
-        let bytes = usage.entry(folder.into()).or_insert(counted);
-        let has_room = growth == 0 || *bytes + growth <= self.0.settings.max_bytes_per_user;
-        *bytes += if has_room { growth } else { 0 };
-        Ok(has_room)
+        let limit = self.0.settings.max_bytes_per_user;
+        let reserve =
+            |stored| self.usage().entry(folder.into()).or_default().reserve(stored, manifest.id(), growth, limit);
+        reserve(None).map_or_else(|| Ok(reserve(Some(store.usage()?))), |reservation| Ok(Some(reservation)))
     }
 
     /// Makes room for the snapshot if it can. It may block.
-    fn make_room(&self, folder: &str, manifest: &Manifest, pinned: HashSet<String>) -> io::Result<bool> {
+    fn make_room(&self, folder: &str, manifest: &Manifest, pinned: HashSet<String>) -> io::Result<Option<Reservation>> {
         let store = self.store(folder)?;
-        if self.reserve(folder, &store, manifest)? {
-            return Ok(true);
+        if let Some(reservation) = self.reserve(folder, &store, manifest)? {
+            return Ok(Some(reservation));
         }
         if store.sweep(&self.retention(pinned), Some(manifest))? {
-            self.usage().remove(folder);
             self.note_change();
         }
         self.reserve(folder, &store, manifest)
     }
 
     /// Begins to take a user's snapshot. `pinned` are those of the user's work that has not ended. It may block.
-    pub(crate) fn receive(&self, user: &str, encoded: Vec<u8>, pinned: HashSet<String>) -> io::Result<Receiver> {
+    pub(crate) fn receive(
+        &self,
+        user: &str,
+        encoded: Vec<u8>,
+        pinned: HashSet<String>,
+    ) -> io::Result<(Receiver, Reservation)> {
         let (manifest, folder, settings) = (Manifest::decode(encoded)?, folder_of(user), &self.0.settings);
         if manifest.bytes() > settings.max_bytes {
             let problem = format!(
@@ -138,11 +141,11 @@ impl Snapshots {
                 settings.max_bytes >> 20
             );
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
-        } else if !self.make_room(&folder, &manifest, pinned)? {
-            let limit = format!("{} MiB", settings.max_bytes_per_user >> 20);
-            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, limit));
         }
-        Receiver::new(self.store(&folder)?, manifest)
+        let is_full =
+            || io::Error::new(io::ErrorKind::QuotaExceeded, format!("{} MiB", settings.max_bytes_per_user >> 20));
+        let reservation = self.make_room(&folder, &manifest, pinned)?.ok_or_else(is_full)?;
+        Ok((Receiver::new(self.store(&folder)?, manifest)?, reservation))
     }
 
     /// Fails unless the user has the snapshot, which is then safe from deletion for a while.
@@ -185,9 +188,21 @@ impl Snapshots {
         loop {
             tokio::time::sleep(EXPIRY_INTERVAL).await;
             if let Ok(pins) = engine.query(|state| Ok(state.submissions.snapshot_pins())).await {
+                self.touch(pins.clone()).await;
                 self.expire(pins).await;
             }
         }
+    }
+
+    /// A snapshot is in use for as long as its work waits or runs.
+    async fn touch(&self, pins: Pins) {
+        let snapshots = self.clone();
+        let touch_all = move || {
+            for (folder, id) in pins.iter().flat_map(|(folder, ids)| ids.iter().map(move |id| (folder, id))) {
+                let _ = snapshots.store(folder).and_then(|store| store.touch(id));
+            }
+        };
+        let _ = tokio::task::spawn_blocking(touch_all).await;
     }
 
     async fn expire(&self, mut pins: Pins) {
@@ -201,7 +216,6 @@ impl Snapshots {
                         tracing::warn!("cannot delete old snapshots in {}: {error}", store.folder().display())
                     }
                 }
-                snapshots.usage().remove(&folder);
             }
         };
         let _ = tokio::task::spawn_blocking(expire_all).await;

@@ -18,6 +18,18 @@ const BATCH_BYTES: u64 = 32 << 20;
 /// For more files than this, syncing the whole file system is quicker.
 const MOST_SYNCED_SINGLY: usize = 16;
 
+/// What is left free on the disk for the daemon's other files, or an eighth of a small one.
+const SPARED_BYTES: u64 = 512 << 20;
+
+fn check_room(store: &Store, bytes: u64) -> io::Result<()> {
+    let disk = rustix::fs::statvfs(&store.folder)?;
+    let [size, free] = [disk.f_blocks, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+    if bytes == 0 || size == 0 || free >= bytes + SPARED_BYTES.min(size / 8) {
+        return Ok(());
+    }
+    Err(io::Error::new(io::ErrorKind::StorageFull, format!("only {} MiB are free", free >> 20)))
+}
+
 struct Draft {
     file: NamedTempFile,
     hash: Context,
@@ -38,10 +50,11 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// Finds out what the store lacks.
+    /// Finds out what the store lacks. Fails with `StorageFull` if that would nearly fill the disk.
     pub fn new(store: Store, manifest: Manifest) -> io::Result<Self> {
         let _lock = store.lock_shared()?;
-        let awaited = store.missing(&manifest).into();
+        let awaited = VecDeque::from(store.missing(&manifest));
+        check_room(&store, awaited.iter().map(|position| manifest.entries()[*position as usize].size).sum())?;
         Ok(Self { store, manifest, awaited, draft: None, batch: Vec::new(), batch_bytes: 0, _lock })
     }
 
@@ -62,6 +75,8 @@ impl Receiver {
 
     /// Fails with `InvalidData` if a file does not match its hash.
     pub fn write(&mut self, mut data: &[u8]) -> io::Result<()> {
+        // Others may be writing to the same disk.
+        check_room(&self.store, data.len() as u64)?;
         while !data.is_empty() {
             let size = self.current()?.size;
             let mut draft = match self.draft.take() {

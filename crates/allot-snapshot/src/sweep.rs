@@ -78,11 +78,10 @@ impl Store {
 
     /// Deletes the snapshots that are too old, if there are any. Returns whether there were.
     pub fn expire(&self, retention: &Retention) -> io::Result<bool> {
-        for id in &retention.pinned {
-            let _ = self.touch(id);
-        }
-        let has_expired = self.list()?.last().is_some_and(|(last_use, _)| age(*last_use) > retention.max_age);
-        if has_expired { self.sweep(retention, None) } else { Ok(false) }
+        let has_expired = |(last_use, id): &(SystemTime, String)| {
+            age(*last_use) > retention.max_age && !retention.pinned.contains(id)
+        };
+        if self.list()?.iter().any(has_expired) { self.sweep(retention, None) } else { Ok(false) }
     }
 
     /// Deletes snapshots until a quarter of the room is free with `coming` in it, so that this is seldom needed. Returns
@@ -178,5 +177,9 @@ mod tests {
         let pinned = [all[0].id().into()].into();
         store.expire(&Retention { max_bytes: u64::MAX, max_age: Duration::from_secs(3 * 3600), pinned }).unwrap();
         assert_eq!(all.each_ref().map(|manifest| is_whole(&store, manifest)), [true, false, true]);
+        store
+            .expire(&Retention { max_bytes: u64::MAX, max_age: Duration::from_secs(3 * 3600), pinned: [].into() })
+            .unwrap();
+        assert!(!store.has(all[0].id()), "a standby's pin is no use of it");
     }
 }

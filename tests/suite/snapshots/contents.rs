@@ -30,7 +30,8 @@ fn either_ignore_file_excludes_and_so_do_git_and_virtual_environments() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     cluster.project(&[
         (".gitignore", "\u{feff}*.log\r\n/data/\r\n"),
-        (".allotignore", "secret\n!a.log\n"),
+        (".allotignore", "secret\n!a.log\n{{name}}\n*.{log,x}\n"),
+        ("{{name}}", ""),
         ("sub/.gitignore", "!kept.log"),
         ("a.log", ""),
         ("secret", ""),
@@ -70,7 +71,7 @@ fn links_within_it_are_kept_and_those_that_lead_out_are_named() {
 fn modes_and_times_are_kept() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     cluster.project(&[("key", "k"), ("run", "")]);
-    for (name, mode) in [("project/key", 0o600), ("project/run", 0o700)] {
+    for (name, mode) in [("project/key", 0o600), ("project/run", 0o777)] {
         fs::set_permissions(cluster.sandbox.path(name), PermissionsExt::from_mode(mode)).unwrap();
     }
     let here = cluster.sandbox.run("sh", &["-c", "cd project; stat -c '%a %y' key run"]).ok().stdout;
@@ -158,4 +159,11 @@ fn the_stages_of_a_job_file_share_one_copy_on_a_worker() {
     cluster.allot(&["cp", "0:sub/out-1", "."]).ok();
     assert_eq!(cluster.read("out-1"), "data");
     assert!(!cluster.sandbox.root.join("project/sub/between").exists());
+}
+
+#[test]
+fn a_snapshot_without_files_is_warned_of() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.project(&[(".gitignore", "*"), ("main.py", "")]);
+    cluster.in_snapshot(&[], "true").says(0, &["has no files", ".gitignore"]);
 }

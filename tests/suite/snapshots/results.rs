@@ -1,5 +1,7 @@
 //! `allot cp`, and what becomes of a copy.
 
+use std::os::unix::fs::symlink;
+
 use rustix::process::Signal;
 
 use crate::cluster::{Cluster, Worker};
@@ -103,4 +105,28 @@ fn a_copy_outlasts_the_limit_on_logs_and_goes_with_its_age() {
     let _worker = cluster.worker("w", 0, "spark.worker.cleanup.appDataTtl=1s\nspark.worker.cleanup.interval=1s");
     wait_for("the copy to go", || (count("w/copies") == 0).then_some(()));
     cluster.allot(&["cp", "0:main.py", "."]).says(1, &["has been deleted"]);
+}
+
+#[test]
+fn links_at_the_destination_are_neither_written_through_nor_reset() {
+    let (cluster, _worker) = with_project();
+    let link = |target: &str, name: &str| symlink(target, cluster.sandbox.path(name)).unwrap();
+    cluster.project(&[("../elsewhere/model", "mine")]);
+    link("../elsewhere", "project/out");
+    link("main.py", "project/latest");
+    cluster.in_snapshot(&[], "mkdir -p out/deep; echo theirs | tee out/model out/deep/n").ok();
+    std::fs::remove_file(cluster.sandbox.path("project/latest")).unwrap();
+    link("out/model", "project/latest");
+    cluster.allot(&["cp", "0:", "project"]).says(0, &["out\": it is a link here"]);
+    assert_eq!(cluster.read("project/latest"), "mine");
+    cluster.allot(&["cp", "0:out", "project"]).ok();
+    assert_eq!(cluster.read("elsewhere/model"), "theirs\n");
+}
+
+#[test]
+fn after_a_power_cut_an_attempt_finds_the_snapshots_files_whole_beside_its_own() {
+    let (cluster, _worker) = with_project();
+    let power_cut = "touch -r main.py checkpoint; : >main.py; touch -r checkpoint main.py; echo earlier >../boot";
+    let script = format!("if [ -e checkpoint ]; then cat main.py; else {power_cut}; exit 1; fi");
+    assert_eq!(cluster.in_snapshot(&["--retries", "1"], &script).ok().stdout, "first");
 }

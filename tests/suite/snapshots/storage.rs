@@ -9,6 +9,7 @@ use crate::cluster::Cluster;
 use crate::history::standbys::{STORE, add_master};
 use crate::masters::on_etcd_with;
 use crate::sandbox::wait_for;
+use crate::store::on_small_disk;
 
 impl Cluster {
     /// Makes the snapshots in a folder look as if they had not been used for an hour.
@@ -87,4 +88,12 @@ fn a_snapshot_survives_a_failover_once_the_standby_has_copied_it() {
     cluster.master.stop(Signal::KILL);
     cluster.allot(&["release", "0"]).ok();
     assert_eq!(cluster.allot(&["logs", "-f", "0"]).ok().stdout, "kept");
+}
+
+#[test]
+fn a_snapshot_cannot_fill_the_disk_of_the_masters_store() {
+    let Some(cluster) = on_small_disk() else { return }; let _worker = cluster.worker("w", 0, "");
+    cluster.project(&[("data", &"a".repeat(2 << 20))]);
+    cluster.in_snapshot(&["--detach"], "true").says(125, &["MiB are free"]);
+    cluster.allot(&["run", "true"]).ok();
 }

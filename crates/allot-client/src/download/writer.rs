@@ -23,6 +23,8 @@ pub(super) struct Writer {
     target: PathBuf,
     draft: Option<Draft>,
     directories: HashSet<PathBuf>,
+    /// What is below these is left out.
+    skipped: HashSet<PathBuf>,
     /// For each file that has come: whether the work has changed it, and when. Of several, the greatest is kept.
     versions: HashMap<PathBuf, (bool, u64)>,
     /// They are made last, so that nothing is written through one.
@@ -38,8 +40,8 @@ fn unwritable(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 impl Writer {
     pub(super) fn new(target: PathBuf) -> Self {
-        let (directories, versions, links, conflicts, left_out) = Default::default();
-        Self { target, draft: None, directories, versions, links, conflicts, left_out }
+        let (directories, skipped, versions, links, conflicts, left_out) = Default::default();
+        Self { target, draft: None, directories, skipped, versions, links, conflicts, left_out }
     }
 
     fn place(&self, entry: &FileEntry) -> PathBuf {
@@ -52,19 +54,29 @@ impl Writer {
 
     fn begin(&mut self, entry: FileEntry, is_unchanged: bool) -> io::Result<()> {
         let place = self.place(&entry);
+        if place.parent().is_some_and(|parent| self.skipped.contains(parent)) {
+            self.skipped.insert(place);
+            return Ok(());
+        }
         let is_in_known_directory = || place.parent().is_some_and(|parent| self.directories.contains(parent));
         if !(entry.path.is_empty() || (is_plain_path(&entry.path) && is_in_known_directory())) {
             return Err(io::Error::other(format!(
                 "the worker has sent {}, which is not below what was asked for",
                 shown(path_of(&entry.path))
             )));
-        } else if entry.path.split(|byte| *byte == b'/').any(|part| part == b".git") {
+        } else if path_of(&entry.path).ends_with(".git") {
             // Hooks and settings in there would be run here.
             self.left_out.insert("\".git\", which is copied only if it is named".into());
-            self.directories.insert(place);
+            self.skipped.insert(place);
             return Ok(());
         }
         match entry.kind() {
+            FileKind::Directory if !entry.path.is_empty() && place.is_symlink() => {
+                self.left_out
+                    .insert(format!("{}: it is a link here; name that folder to copy through it", shown(&place)));
+                self.skipped.insert(place);
+            }
+            FileKind::Link if is_unchanged && place.symlink_metadata().is_ok() => {}
             FileKind::Directory => {
                 fs::create_dir_all(&place).map_err(unwritable(&place))?;
                 self.directories.insert(place);

@@ -145,6 +145,12 @@ impl Client {
             )),
             error => error,
         })?;
+        if sent.files == 0 {
+            self.say(&format!(
+                "warning: the snapshot of {} has no files; check each .gitignore in and above it",
+                shown(&root)
+            ));
+        }
         let (git_commit, git_dirty) = git.await.ok().flatten().unwrap_or_default();
         *snapshot = v1::Snapshot { git_commit, git_dirty, ..sent };
         Ok(())

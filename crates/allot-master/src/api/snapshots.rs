@@ -49,10 +49,12 @@ pub(super) async fn put(
     let (user, folder) = (caller.token.user.clone(), folder_of(&caller.token.user));
     let pinned = engine.query(move |state| Ok(state.submissions.snapshots_in(&folder))).await?;
     let store = snapshots.clone();
-    let receiver = blocking(move || store.receive(&user, manifest, pinned)).await.map_err(snapshots::rejection)?;
+    let (receiver, reservation) =
+        blocking(move || store.receive(&user, manifest, pinned)).await.map_err(snapshots::rejection)?;
     let missing = Response::Missing(v1::FilePositions { positions: receiver.awaited() });
     let stored = async move {
         let id = take_files(receiver, requests).await?;
+        drop(reservation);
         snapshots.note_change();
         Ok(Response::Id(id))
     };

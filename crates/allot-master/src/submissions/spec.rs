@@ -328,9 +328,9 @@ impl Submission {
         directories.find(|directory| !directory.is_empty()).unwrap_or_default().to_string_lossy().into()
     }
 
-    /// What tells it from other work with the same words: its directory, its snapshot and its image.
+    /// What tells it from other work with the same words: its directory, taken as one within its image.
     fn origin(&self) -> String {
-        self.directory() + self.snapshot().map_or("", |snapshot| &snapshot.id) + self.image(0).unwrap_or_default()
+        format!("{}{}", self.image(0).unwrap_or_default(), self.directory())
     }
 
     /// The blobs that it names, some of them perhaps twice.

@@ -14,13 +14,26 @@ const FILE_NAMES: [&str; 2] = [".gitignore", ".allotignore"];
 #[derive(Clone, Default)]
 pub(super) struct Exclusions([Vec<Rc<Gitignore>>; 2]);
 
+/// To git a brace is a character like any other, and to the library it begins a list of alternatives.
+fn with_plain_braces(pattern: &str) -> String {
+    let (mut plain, mut is_escaped) = (String::new(), false);
+    for character in pattern.chars() {
+        if matches!(character, '{' | '}') && !is_escaped {
+            plain.push('\\');
+        }
+        plain.push(character);
+        is_escaped = character == '\\' && !is_escaped;
+    }
+    plain
+}
+
 fn read(directory: &Path, file: &Path) -> io::Result<Gitignore> {
     let mut builder = GitignoreBuilder::new(directory);
     for (number, line) in
         (1..).zip(read_text(file).map_err(io::Error::other)?.replace("\r\n", "\n").split(['\n', '\r']))
     {
         let unusable = |error| io::Error::other(format!("{}:{number}: {error}; correct that line", file.display()));
-        builder.add_line(None, line).map_err(unusable)?;
+        builder.add_line(None, &with_plain_braces(line)).map_err(unusable)?;
     }
     builder.build().map_err(io::Error::other)
 }

@@ -26,6 +26,9 @@ const YOUNG: Duration = Duration::from_secs(3);
 /// Nor this soon if the history has yet to get its output, unless the disk is full.
 const PATIENCE_WITH_MASTER: Duration = Duration::from_secs(3600);
 
+/// A copy that has gone unused for this long makes way well before the disk is full.
+const STALE: Duration = Duration::from_secs(24 * 3600);
+
 struct Folder {
     /// When it was put away.
     since: SystemTime,
@@ -138,7 +141,8 @@ fn delete_excess_copies(work_dir: &Path, rules: &Cleanup, checks_age: bool, befo
     }
     for (last_use, copy) in PrivateCopy::unused(work_dir).into_iter().rev() {
         let age = last_use.elapsed().unwrap_or_default();
-        let makes_room = age >= YOUNG && before.is_none_or(|before| last_use <= before) && is_short();
+        let makes_room = (age >= YOUNG && before.is_none_or(|before| last_use <= before) && is_short())
+            || (age >= STALE && Space::of(work_dir).is_some_and(|space| space.is_getting_short()));
         if age < rules.lifetime && !makes_room {
             break;
         }

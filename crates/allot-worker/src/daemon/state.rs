@@ -265,46 +265,46 @@ impl WorkerState {
     pub(crate) async fn next_news(&mut self) -> Vec<Up> {
         let deadline = self.waiting.as_ref().map(|(_, since)| self.monitor.is_worth_waiting(*since).unwrap_or(*since));
         let reports = tokio::select! {
-                    () = self.monitor.changed(|| holders(&self.table)) => {
-                        self.apply_device_changes();
-                        self.report_device_memory();
-                        Vec::new()
-                    }
-                    Some(()) = async { sleep_until(deadline?).await; Some(()) } => Vec::new(),
-                    Some(joined) = self.runtime.supervisors.join_next() => {
-                        let (key, end) = joined.expect("supervisors are not cancelled and do not panic");
-                        self.runtime.running.remove(&key);
-                        let name = self.table.name(&key).expect("a running executor stays in the table");
-                        let end = self.runtime.conclude(name, end);
-                        let reports = self.table.end(&self.runtime, &key, end);
-                        if self.keeps_addresses {
-                            self.apply_device_changes();
-                        }
-                        reports
-                    }
-                    Some(news) = self.runtime.news.1.recv() => match news {
-                        News::Results(key) => self.table.catch_up(&self.runtime, &key),
-                        News::Readiness(key, readiness) => self.table.note_readiness(&key, readiness).into_iter().collect(),
-        News::Note(key, note) => self.table.annotate(&key, note).into_iter().collect(),
-                    },
-                    sampled = self.runtime.metering.next() => match sampled {
-                        Some(sampled) => sampled.into_iter().filter_map(|(key, used)| self.table.note_used(&key, used)).collect(),
-                        None => {
-                            self.start_sampling();
-                            Vec::new()
-                        }
-                    },
-                    () = self.runtime.spares.replace() => Vec::new(),
-                    () = sleep_until(self.probe_at), if self.table.trouble().is_empty() => {
-                        self.probe_at = Instant::now() + PROBE_PAUSE;
-                        let full = Space::check(&self.runtime.launch_settings.work_dir).err();
-                        full.map(|error| self.table.begin_trouble(&error)).into_iter().collect()
-                    }
-                    () = sleep_until(self.probe_at), if self.table.may_recover() => {
-                        self.probe_at = Instant::now() + PROBE_PAUSE;
-                        self.runtime.probe().ok().map(|()| self.table.end_trouble()).into_iter().collect()
-                    }
-                };
+            () = self.monitor.changed(|| holders(&self.table)) => {
+                self.apply_device_changes();
+                self.report_device_memory();
+                Vec::new()
+            }
+            Some(()) = async { sleep_until(deadline?).await; Some(()) } => Vec::new(),
+            Some(joined) = self.runtime.supervisors.join_next() => {
+                let (key, end) = joined.expect("supervisors are not cancelled and do not panic");
+                self.runtime.running.remove(&key);
+                let name = self.table.name(&key).expect("a running executor stays in the table");
+                let end = self.runtime.conclude(name, end);
+                let reports = self.table.end(&self.runtime, &key, end);
+                if self.keeps_addresses {
+                    self.apply_device_changes();
+                }
+                reports
+            }
+            Some(news) = self.runtime.news.1.recv() => match news {
+                News::Results(key) => self.table.catch_up(&self.runtime, &key),
+                News::Readiness(key, readiness) => self.table.note_readiness(&key, readiness).into_iter().collect(),
+                News::Note(key, note) => self.table.annotate(&key, note).into_iter().collect(),
+            },
+            sampled = self.runtime.metering.next() => match sampled {
+                Some(sampled) => sampled.into_iter().filter_map(|(key, used)| self.table.note_used(&key, used)).collect(),
+                None => {
+                    self.start_sampling();
+                    Vec::new()
+                }
+            },
+            () = self.runtime.spares.replace() => Vec::new(),
+            () = sleep_until(self.probe_at), if self.table.trouble().is_empty() => {
+                self.probe_at = Instant::now() + PROBE_PAUSE;
+                let full = Space::check(&self.runtime.launch_settings.work_dir).err();
+                full.map(|error| self.table.begin_trouble(&error)).into_iter().collect()
+            }
+            () = sleep_until(self.probe_at), if self.table.may_recover() => {
+                self.probe_at = Instant::now() + PROBE_PAUSE;
+                self.runtime.probe().ok().map(|()| self.table.end_trouble()).into_iter().collect()
+            }
+        };
         self.outgoing(reports)
     }
 

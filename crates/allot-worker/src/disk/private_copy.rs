@@ -4,12 +4,13 @@
 //! in-use       locked by each process that starts work in the copy; it was last used when this was last modified
 //! unpacking    locked by the one that makes the copy
 //! manifest     what the snapshot had
+//! boot         the boot in which the copy was made or last checked, since nothing here is synced
 //! draft/       the copy while it is being made
 //! files/       the copy, which is all that belongs to the work's account
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -18,8 +19,10 @@ use allot_config::LockFile;
 
 use super::executor_dir::file_name;
 use super::work_dir::COPIES;
+use crate::os::machine::boot_id;
 
 const IN_USE: &str = "in-use";
+const BOOT: &str = "boot";
 
 #[derive(Debug, Clone)]
 pub(crate) struct PrivateCopy(pub(crate) PathBuf);
@@ -52,6 +55,20 @@ impl PrivateCopy {
 
     pub(crate) fn manifest(&self) -> PathBuf {
         self.0.join("manifest")
+    }
+
+    pub(crate) fn is_whole(&self) -> bool {
+        self.files().exists() && fs::read_to_string(self.0.join(BOOT)).is_ok_and(|boot| boot == boot_id())
+    }
+
+    pub(crate) fn note_whole(&self) -> io::Result<()> {
+        File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(self.0.join(BOOT))?
+            .write_all(boot_id().as_bytes())
     }
 
     /// Makes its folder if need be. It blocks while the copy is being deleted.

@@ -25,6 +25,11 @@ impl Space {
         self.is_out_of_files || self.free_bytes < (self.total_bytes / 4).min(1 << 30)
     }
 
+    /// Whether old copies of snapshots should go, so that new work has room for its results.
+    pub(crate) fn is_getting_short(&self) -> bool {
+        self.free_bytes < (self.total_bytes / 10).min(20 << 30)
+    }
+
     /// Fails if work that started now would soon lose its output.
     pub(crate) fn check(path: &Path) -> io::Result<()> {
         let Some(space) = Self::of(path) else { return Ok(()) };

@@ -27,8 +27,8 @@ struct Reader {
     /// The top of the copy, and what was asked for. Neither has a link in it.
     top: PathBuf,
     asked: PathBuf,
-    /// The length and the time of each file in the snapshot.
-    original: HashMap<PathBuf, (u64, u64)>,
+    /// What the snapshot had at each path.
+    original: HashMap<PathBuf, FileEntry>,
     /// The next comes last.
     waiting: Vec<PathBuf>,
     open: Option<Take<File>>,
@@ -51,7 +51,7 @@ impl Reader {
             Ok(_) => return Err(io::Error::other(format!("{} leads out of its copy of the snapshot", shown(path)))),
         };
         let manifest = Manifest::decode(fs::read(copy.manifest())?)?;
-        let describe = |entry: &FileEntry| (top.join(path_of(&entry.path)), (entry.size, entry.modified_unix_ns));
+        let describe = |entry: &FileEntry| (top.join(path_of(&entry.path)), entry.clone());
         let original = manifest.entries().iter().map(describe).collect();
         Ok(Some(Self { account, top, waiting: vec![asked.clone()], asked, original, open: None }))
     }
@@ -79,7 +79,10 @@ impl Reader {
                 self.open = Some(file.take(entry.size));
             }
         }
-        let unchanged = self.original.get(path) == Some(&(entry.size, entry.modified_unix_ns));
+        let unchanged = self.original.get(path).is_some_and(|original| {
+            (original.size, original.modified_unix_ns, &original.target)
+                == (entry.size, entry.modified_unix_ns, &entry.target)
+        });
         Ok(FilePiece { entry: Some(entry), unchanged, data: Vec::new() })
     }
 

@@ -34,7 +34,7 @@ async fn make_copy(spec: &Spec, account: &Account, id: &str, copy: &PrivateCopy,
     report("unpacking the snapshot");
     loop {
         match copy.try_begin_unpacking()? {
-            _ if copy.files().exists() => return Ok(()),
+            _ if copy.is_whole() => return Ok(()),
             Some(lock) => return unpack::run(cache, id, account, copy, lock).await,
             None => tokio::time::sleep(PAUSE_WHILE_ANOTHER_UNPACKS).await,
         }
@@ -52,7 +52,7 @@ async fn enter(
     let copy = PrivateCopy::of(&executor_dir::own_work_dir()?, cluster_id, &snapshot.copy_of);
     let (files, wanted) = (copy.files(), copy.clone());
     let _use = blocking(move || wanted.begin_use()).await?;
-    if !files.exists() {
+    if !copy.is_whole() {
         make_copy(spec, account, &snapshot.id, &copy, report).await?;
     }
     let within = Path::new(plan.command.start_directory()).strip_prefix(path_of(&snapshot.root)).ok();
