@@ -3,6 +3,7 @@
 use super::site::{Runtime, Site};
 use crate::cluster::Cluster;
 use crate::sandbox::WORKER;
+use crate::sandbox::wait_for;
 
 #[test]
 fn a_worker_without_a_runtime_says_what_to_install() {
@@ -65,4 +66,31 @@ fn apptainer_runs_an_image_file() {
     site.cluster.sandbox.run("apptainer", &["build", "project/image.sif", &site.image]).ok();
     site.image = "image.sif".into();
     assert_eq!(site.run(&[], "cat /etc/marker").ok().stdout, "in the image\n");
+}
+
+#[test]
+fn an_archive_in_the_snapshot_is_run_from_the_copy() {
+    let Some(mut site) = Site::new(Runtime::PodmanAsRoot) else { return };
+    site.cluster.sandbox.run("mv", &["image.tar", "project"]).ok();
+    site.image = "docker-archive:image.tar".into();
+    let id = site.detach(&["--snapshot", "--hold"], "test -e /etc/marker");
+    site.cluster.sandbox.run("rm", &["project/image.tar"]).ok();
+    site.cluster.allot(&["release", &id]).ok();
+    site.cluster.allot(&["wait", &id]).ok();
+}
+
+#[test]
+fn a_container_that_is_starting_can_be_entered_and_leaves_nothing_when_killed() {
+    let Some(site) = Site::new(Runtime::PodmanAsRoot) else { return };
+    for enters in [true, false, false, false] {
+        let id = site.detach(&[], "exec sleep 600");
+        let runs = |app: &serde_json::Value| app["state"] == "running" && app["preparing"].is_null();
+        wait_for("it to run", || Some(site.cluster.json(&["show", &id])).filter(runs));
+        if enters {
+            assert_eq!(site.cluster.allot(&["exec", &id, "--", "cat", "/etc/marker"]).ok().stdout, "in the image\n");
+        }
+        site.cluster.allot(&["kill", &id]).ok();
+    }
+    let containers = std::fs::read_dir(site.on_machine("/var/lib/containers/storage/vfs-containers")).unwrap();
+    assert_eq!(containers.flatten().filter(|entry| entry.path().is_dir()).count(), 0);
 }

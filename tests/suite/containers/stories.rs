@@ -14,7 +14,30 @@ use crate::sandbox::{assert_has, is_alive, wait_for};
 pub(super) fn every_kind_of_work_runs_in_the_image_with_its_variables_and_its_status(site: Site) {
     let script = r#"echo $(cat /etc/marker) $FROM_IMAGE $NVIDIA_VISIBLE_DEVICES "$TEXT" $((ALLOT_PORT_A - {port.a})) ${PATH%%:*}"#;
     for (kind, processes) in KINDS {
-        let told = site.run(&[kind, &["--port", "a", "--env", "TEXT=a,'b' $(c)"]].concat(), script).ok().stdout;
+        let told = site
+            .run(
+                &[
+                    kind,
+                    &[
+                        "--port",
+                        "a",
+                        "--env",
+                        "TEXT=a,'b' $(c)",
+                        "--env",
+                        "BASH_FUNC_m%%=() { :; }",
+                        "--env",
+                        "a.b=1",
+                        "--env",
+                        "UID=7",
+                        "--env",
+                        "ODD=\\\"`\n\\",
+                    ],
+                ]
+                .concat(),
+                script,
+            )
+            .ok()
+            .stdout;
         assert_eq!(told, "in the image yes void a,'b' $(c) 0 /bin\n".repeat(processes));
     }
     site.run(&[], "echo complaint >&2; exit 7").says(7, &["complaint"]);
@@ -37,9 +60,8 @@ pub(super) fn it_runs_as_its_user_in_its_executors_cgroup_with_the_machines_netw
 
 pub(super) fn it_sees_its_snapshot_and_its_mounts_and_no_more(site: Site) {
     site.cluster.project(&[("code", "sent\n"), ("odd, \"name\"/data", "mounted\n")]);
-    let script =
-        "cat code /input/data >result; touch /input/x 2>/dev/null || echo read-only >>result; test ! -e /usr/bin/env";
-    site.run(&["--snapshot", "--mount", "odd, \"name\":/input:ro"], script).ok();
+    let script = "cat code /input/data >result; touch /input/x 2>/dev/null || echo read-only >>/app/result; test ! -e /usr/bin/env";
+    site.run(&["--snapshot", "--mount", "odd, \"name\":/input:ro", "--mount", ".:/app"], script).ok();
     site.cluster.allot(&["cp", "0:result", "."]).ok();
     assert_eq!(fs::read_to_string(site.cluster.sandbox.path("result")).unwrap(), "sent\nmounted\nread-only\n");
 }

@@ -14,7 +14,11 @@ fn absolute(path: &str, from: &Path) -> String {
 /// Reads a name or a path. A relative path begins at `from`.
 pub fn parse_image(text: &str, from: &Path) -> String {
     let is_path = text.starts_with(['.', '/']) || (text.ends_with(".sif") && !text.contains(':'));
-    if is_path { absolute(text, from) } else { text.into() }
+    match text.split_once(':') {
+        _ if is_path => absolute(text, from),
+        Some((transport @ ("docker-archive" | "oci-archive"), path)) => format!("{transport}:{}", absolute(path, from)),
+        _ => text.into(),
+    }
 }
 
 /// Reads `SRC[:DST][:ro]`. A relative source begins at `from`. Fails with the way out.

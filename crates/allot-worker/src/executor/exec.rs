@@ -35,18 +35,42 @@ pub(crate) const PROGRAM_NAME: &str = "allot-exec";
 const REQUESTS_AHEAD: usize = 64;
 /// From HUP to KILL.
 const HANG_UP_GRACE: Duration = Duration::from_secs(2);
+const PAUSE_WHILE_CONTAINER_STARTS: Duration = Duration::from_millis(100);
+const PATIENCE_WITH_CONTAINER: Duration = Duration::from_secs(30);
 
 pub(crate) fn respond(socket: &UnixStream, response: Response) {
     let _ = frames::send_blocking(socket, &ExecResponse { message: Some(response) });
 }
 
+fn enters_podman() -> bool {
+    std::env::args_os().nth(1).is_some_and(|program| Path::new(&program).ends_with("podman"))
+}
+
 /// For work in a container, this process is given the command that enters it, up to the user's words.
 fn runtime_words(start: &ExecStart) -> Vec<OsString> {
     let mut words: Vec<_> = std::env::args_os().skip(1).collect();
-    if start.terminal.is_some() && words.first().is_some_and(|program| Path::new(program).ends_with("podman")) {
+    if start.terminal.is_some() && enters_podman() {
         words.splice(words.len() - 1..words.len() - 1, ["--tty".into(), format!("--env=TERM={}", start.term).into()]);
     }
     words
+}
+
+/// Work counts as running a moment before podman has started its container.
+async fn await_container() {
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let (Some(exec), [program, .., name]) = (words.iter().rposition(|word| word == "exec"), &words[..]) else { return };
+    let mut inspect = tokio::process::Command::new(program);
+    inspect
+        .args(&words[1..exec])
+        .args(["container", "inspect", "--format={{.State.Running}}"])
+        .arg(name)
+        .kill_on_drop(true);
+    let started = async {
+        while inspect.stdin(Stdio::null()).output().await.is_ok_and(|answer| !answer.stdout.starts_with(b"true")) {
+            tokio::time::sleep(PAUSE_WHILE_CONTAINER_STARTS).await;
+        }
+    };
+    let _ = tokio::time::timeout(PATIENCE_WITH_CONTAINER, started).await;
 }
 
 /// Signals the command's process group, and all below this process that is in a container.
@@ -99,6 +123,9 @@ async fn feed(input: &Input, requests: &mut mpsc::Receiver<Request>, socket: &Un
 }
 
 async fn serve(start: &ExecStart, socket: &UnixStream) -> io::Result<Exit> {
+    if enters_podman() {
+        await_container().await;
+    }
     let mut terminated = signal(SignalKind::terminate())?;
     // The work's own terminal may be hung up on.
     let _ignored = signal(SignalKind::hangup())?;

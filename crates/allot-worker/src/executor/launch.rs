@@ -74,7 +74,7 @@ pub(crate) struct Launcher {
     columns: Vec<String>,
     ports: Ports,
     container: Option<Container>,
-    _copy: Option<CopyInUse>,
+    copy: Option<CopyInUse>,
     stop_terms: StopTerms,
     worker: String,
     spec: Spec,
@@ -154,7 +154,7 @@ impl Launcher {
         let executors_memory = Mib(spec.grant.as_ref().map_or(0, |grant| grant.memory_mib));
         let reserved = if each.memory > Mib(0) { each.memory } else { executors_memory };
         Ok(Self {
-            _copy: copy,
+            copy,
             container,
             ports: Ports::new(&command, &invocation.env),
             invocation,
@@ -245,10 +245,13 @@ impl Launcher {
         process.current_dir(&self.directory).env_clear().envs(self.variables(task, details));
     }
 
+    fn container_name(&self, task: &SlotTask) -> String {
+        format!("allot-{}-{}", executor_dir::key(&self.spec.name.clone().unwrap_or_default()), task.task)
+    }
+
     fn in_container<'a>(&self, task: &SlotTask, details: &'a GrantDetails) -> container::Task<'a> {
-        let key = executor_dir::key(&self.spec.name.clone().unwrap_or_default());
         container::Task {
-            name: format!("allot-{key}-{}", task.task),
+            name: self.container_name(task),
             variables: BTreeMap::from_iter(self.variables(task, details)),
             devices: &details.container_devices,
         }
@@ -328,9 +331,12 @@ impl Launcher {
             prepared.map_err(|error| only_this(format!("cannot change accounts: {error}")))??;
         let refusal = |error: io::Error| {
             let (name, advice) = (quoted(&argv[0].to_string_lossy()), advice(&error, &program));
+            let may_be_excluded = self.copy.is_some() && argv[0].as_bytes().starts_with(b".") && !program.exists();
             let is_long = Errno::from_io_error(&error) == Some(Errno::TOOBIG);
-            let way =
-                advice.unwrap_or(if is_long { "pass long lists in a file" } else { "try it by hand on that worker" });
+            let way = may_be_excluded
+                .then_some("check the path, and that no .gitignore or .allotignore excludes it")
+                .or(advice)
+                .unwrap_or(if is_long { "pass long lists in a file" } else { "try it by hand on that worker" });
             let reason = format!("cannot run {name} on worker {}: {error}; {way}", self.worker);
             NotStarted { reason, affects_all_tasks: is_common && advice.is_some() }
         };

@@ -15,10 +15,11 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use allot_core::Device;
 use allot_proto::executor::v1::Spec;
-use allot_proto::{v1, words};
+use allot_proto::words;
 
 use self::mounts::Mounts;
 use self::runtime::{Kind, Runtime};
@@ -27,6 +28,7 @@ use crate::os::account::Account;
 
 /// In the folder that the work may write in: what this executor has pulled.
 const PULLED: &str = "images";
+const PATIENCE_WITH_REMOVAL: Duration = Duration::from_secs(5);
 
 /// What all tasks of a command that runs in a container have in common.
 pub(super) struct Container {
@@ -79,6 +81,17 @@ impl Container {
         }
     }
 
+    /// For a task that was stopped. Podman leaves its container behind if that came while it was starting.
+    pub(super) async fn remove(&self, name: &str, account: &Account) {
+        if self.runtime.kind == Kind::Podman {
+            let _ = tokio::time::timeout(
+                PATIENCE_WITH_REMOVAL,
+                self.runtime.ask(account, &["rm", "--force", "--ignore", name]),
+            )
+            .await;
+        }
+    }
+
     pub(super) fn warnings(&self, devices: &[(Device, bool)]) -> Option<String> {
         podman::lack_of_driver(devices).filter(|_| self.runtime.kind == Kind::Podman)
     }
@@ -102,26 +115,36 @@ async fn image(
     spec: &Spec,
     runtime: &Runtime,
     account: &Account,
-    wanted: &v1::Container,
+    name: &str,
     report: Report<'_>,
 ) -> io::Result<OsString> {
     let folder = account.folder()?.join(PULLED);
     account.act(|| std::fs::create_dir_all(&folder))??;
-    let record = folder.join(uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, wanted.image.as_bytes()).to_string());
+    let record = folder.join(uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, name.as_bytes()).to_string());
     report(if runtime.kind == Kind::Podman { "looking for the image" } else { words::PULLING });
     match runtime.kind {
-        Kind::Podman => podman::pull(spec, runtime, account, &wanted.image, &record, report).await,
-        Kind::Apptainer => apptainer::pull(runtime, account, &wanted.image, &record).await,
+        Kind::Podman => podman::pull(spec, runtime, account, name, &record, report).await,
+        Kind::Apptainer => apptainer::pull(runtime, account, name, &record).await,
     }
 }
 
-/// An image that was sent in the snapshot is run from the copy.
-fn image_file(wanted: &v1::Container, account: &Account, plan: &Plan) -> io::Result<OsString> {
+/// What was sent in the snapshot is taken from the copy, and anything else from the worker.
+fn on_worker(path: &Path, account: &Account, plan: &Plan) -> io::Result<PathBuf> {
     let root = plan.command.snapshot.as_ref().map(|snapshot| allot_snapshot::path_of(&snapshot.root));
-    let within = root.and_then(|root| Path::new(&wanted.image).strip_prefix(root).ok());
+    let within = root.and_then(|root| path.strip_prefix(root).ok());
     let copied = plan.copy.as_ref().zip(within).map(|(copy, within)| copy.files.join(within));
-    let file = account.act(|| copied.filter(|file| file.exists()))?.unwrap_or(PathBuf::from(&wanted.image));
-    account.act(|| file.metadata())?.map(|_| file.into())
+    let found = account.act(|| copied.filter(|file| file.exists()))?.unwrap_or(path.into());
+    let missing = |error| io::Error::other(format!("{}: {error}", allot_snapshot::shown(path)));
+    account.act(|| found.metadata())?.map(|_| found.components().collect()).map_err(missing)
+}
+
+/// The image's name, in which the path of an archive is that on the worker.
+fn name_on_worker(image: &str, account: &Account, plan: &Plan) -> String {
+    let archive = image.split_once(':').filter(|(transport, _)| transport.ends_with("-archive"));
+    let moved = |(transport, path): (&str, &str)| {
+        Some(format!("{transport}:{}", on_worker(path.as_ref(), account, plan).ok()?.to_str()?))
+    };
+    archive.and_then(moved).unwrap_or(image.into())
 }
 
 pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan, report: Report<'_>) -> Result<(), String> {
@@ -130,9 +153,9 @@ pub(super) async fn prepare(spec: &Spec, account: &Account, plan: &mut Plan, rep
     let runtime = Runtime::find(spec, account, wanted.is_path())?;
     let mounts = Mounts::choose(&wanted, account, plan).map_err(|problem| format!("on worker {worker}, {problem}"))?;
     let image = if wanted.is_path() {
-        image_file(&wanted, account, plan)
+        on_worker(wanted.image.as_ref(), account, plan).map(Into::into)
     } else {
-        image(spec, &runtime, account, &wanted, report).await
+        image(spec, &runtime, account, &name_on_worker(&wanted.image, account, plan), report).await
     };
     let image = image.map_err(|error| format!("cannot get its image on worker {worker}: {error}"))?;
     let command = &plan.command;

@@ -109,6 +109,9 @@ impl Started<'_> {
         };
         let (ending, pipes) = self.pipes.copy_during(ending, &copy).await;
         self.launcher.pipes.set(pipes);
+        if let Some(container) = self.launcher.container.as_ref().filter(|_| ending.was_stopped) {
+            container.remove(&self.launcher.container_name(self.task), &self.launcher.account).await;
+        }
         if let Some(text) = self.launcher.memory_remark(&self.cgroups, &ending) {
             remark(&text);
         }

@@ -1,6 +1,6 @@
 //! Apptainer's command lines.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::Path;
 use std::process::Command;
@@ -24,6 +24,13 @@ pub(super) async fn pull(runtime: &Runtime, account: &Account, image: &str, reco
     Ok(record.into())
 }
 
+/// Apptainer sets variables through a shell script, and sets none if that cannot take one of them.
+fn is_shell_name(name: &OsStr) -> bool {
+    let name = name.as_encoded_bytes();
+    name.first().is_some_and(|first| !first.is_ascii_digit())
+        && name.iter().all(|it| it.is_ascii_alphanumeric() || *it == b'_')
+}
+
 /// It shares the machine's network, processes, `/dev` and `/tmp`, so a second container serves for `allot exec`.
 pub(super) fn exec(container: &Container, mut task: Task<'_>) -> Command {
     let Container { runtime, mounts, .. } = container;
@@ -37,7 +44,10 @@ pub(super) fn exec(container: &Container, mut task: Task<'_>) -> Command {
         command.arg("--nv");
     }
     command.envs(
-        task.variables.into_iter().map(|(name, value)| (["APPTAINERENV_".into(), name].join("".as_ref()), value)),
+        task.variables
+            .into_iter()
+            .filter(|(name, _)| is_shell_name(name))
+            .map(|(name, value)| (["APPTAINERENV_".into(), name].join("".as_ref()), value)),
     );
     command.args(&runtime.options).arg(&container.image);
     command

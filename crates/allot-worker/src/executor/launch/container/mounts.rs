@@ -8,6 +8,7 @@ use allot_proto::v1;
 use allot_snapshot::shown;
 use rustix::fs::{Access, access};
 
+use super::on_worker;
 use crate::executor::launch::plan::Plan;
 use crate::os::account::Account;
 
@@ -58,9 +59,9 @@ impl Mounts {
     pub(super) fn choose(wanted: &v1::Container, account: &Account, plan: &mut Plan) -> Result<Self, String> {
         let mut all = Vec::new();
         for v1::Mount { source, destination, read_only } in &wanted.mounts {
-            let found = account.act(|| Path::new(source).metadata()).and_then(|found| found);
-            found.map_err(|error| format!("{} cannot be mounted: {error}; check the path", shown(source)))?;
-            all.push(Mount { source: source.into(), destination: destination.into(), is_read_only: *read_only });
+            let source = on_worker(source.as_ref(), account, plan)
+                .map_err(|error| format!("it cannot mount {error}; check the path"))?;
+            all.push(Mount { source, destination: destination.into(), is_read_only: *read_only });
         }
         let home = account.stand_in_home().map_err(|error| format!("its home cannot be made: {error}"))?;
         all.extend(
