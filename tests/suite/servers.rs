@@ -223,3 +223,19 @@ fn only_the_owner_and_administrators_reach_a_port() {
     let _connection = TcpStream::connect(viewer.wait_for_stdout("\n").trim()).unwrap();
     assert_has(&viewer.finish().stderr, &["viewer"]);
 }
+
+#[test]
+fn forward_ends_if_an_array_has_no_such_task() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (mut forward, address) = cluster.forward(&[&cluster.serve(&["--array", "5-6"]), "--task", "1"]);
+    let _socket = TcpStream::connect(address).unwrap();
+    forward.finish().says(2, &["no such task"]);
+}
+
+#[test]
+fn a_health_path_that_the_server_does_not_know_is_warned_of() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let server = cluster
+        .attach(&["--port", "web", "--health", "/absent"], "exec python3 -m http.server -b 127.0.0.1 {port.web}");
+    server.wait_for_stderr("for /absent the status was 404");
+}

@@ -259,7 +259,7 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Exec(args) => return enter::exec(client, args).await,
         RemoteCommand::Attach(args) => return enter::attach(client, args).await,
         RemoteCommand::Forward(args) => forward::forward(client, args).await?,
-        RemoteCommand::Cp(args) => cp::cp(client, args).await?,
+        RemoteCommand::Cp(args) => return cp::cp(client, args).await,
         RemoteCommand::Ps(args) => apps::ps(client, args).await?,
         RemoteCommand::Status(format) => cluster::status(client, format).await?,
         RemoteCommand::Token(command) => tokens::manage(client, command).await?,

@@ -68,6 +68,19 @@ impl Download {
 }
 
 impl Client {
+    async fn find_sources(
+        &self,
+        sources: &mut Sources,
+        app: &Application,
+        attempt: Option<u32>,
+    ) -> Result<(), ClientError> {
+        add_sources(sources, app, attempt);
+        for stage in app.job.iter().flat_map(|job| &job.stages).filter(|stage| !stage.gang_app_id.is_empty()) {
+            add_sources(sources, &self.application(&stage.gang_app_id).await?, None);
+        }
+        Ok(())
+    }
+
     async fn read_files(&self, source: (String, u32), path: &Path, writer: &mut Writer) -> Result<(), ClientError> {
         let request = v1::ReadFilesRequest {
             app_id: source.0,
@@ -90,10 +103,15 @@ impl Client {
         let app = self.application(&download.app_id).await?;
         download.check(&app).map_err(ClientError::BadRequest)?;
         let mut sources = Sources::new();
-        add_sources(&mut sources, &app, download.attempt);
-        for stage in app.job.iter().flat_map(|job| &job.stages).filter(|stage| !stage.gang_app_id.is_empty()) {
-            add_sources(&mut sources, &self.application(&stage.gang_app_id).await?, None);
+        for id in &app.resumed_app_ids {
+            match self.application(id).await {
+                Ok(earlier) => self.find_sources(&mut sources, &earlier, None).await?,
+                Err(error) if error.is_transient() => return Err(error),
+                // The history has dropped it, long after its workers have dropped their copies.
+                Err(_) => {}
+            }
         }
+        self.find_sources(&mut sources, &app, download.attempt).await?;
         if sources.is_empty() {
             return Err(ClientError::Refused(format!("{} has not started anywhere: {}", app.id, reason(&app).summary)));
         }

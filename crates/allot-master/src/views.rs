@@ -166,6 +166,7 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         changes: entry.extras().changes.iter().cloned().map(change).collect(),
         has_terminal: command.is_some_and(|command| command.terminal.is_some()),
         job_app_id: submission.job_app_id.clone(),
+        resumed_app_ids: submission.resumed_app_ids.clone(),
         usage: Some(app.total_consumption(now).into()),
         reason: Some(reason.into()),
         submitted_unix_ms: app.submitted_at.0,

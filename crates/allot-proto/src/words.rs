@@ -35,7 +35,7 @@ pub fn holdings(grant: &Grant) -> String {
 pub fn needs(stage: &v1::StageStatus) -> String {
     let each =
         joined(stage.profile.clone().and_then(|it| ResourceProfile::try_from(it).ok()).map(|it| it.task().to_string()));
-    if stage.gang_size > 0 { format!("{} members of {each}", stage.gang_size) } else { each }
+    members(stage.gang_size, each)
 }
 
 pub fn executor_shape(target: &v1::ExecutorTarget) -> String {
@@ -53,7 +53,7 @@ pub fn request(app: &v1::Application) -> String {
         Some(stages) => format!("{} stages", stages.len()),
         None => {
             let each = joined(app.request.clone().and_then(|it| Request::try_from(it).ok()).map(|it| it.to_string()));
-            if app.gang_size > 0 { format!("{} members of {each}", app.gang_size) } else { each }
+            members(app.gang_size, each)
         }
     }
 }
@@ -250,4 +250,12 @@ pub fn reserved_memory(app: &v1::Application) -> Option<allot_core::Mib> {
         None => app.executors.iter().filter_map(|executor| Some(executor.grant.as_ref()?.memory_mib)).max(),
     };
     mib.filter(|mib| *mib > 0).map(allot_core::Mib)
+}
+
+fn members(count: u32, each: String) -> String {
+    match count {
+        0 => each,
+        1 => format!("1 member of {each}"),
+        _ => format!("{count} members of {each}"),
+    }
 }

@@ -2,6 +2,7 @@
 //! No part of this is kept from release to release, except for the layout of a [`Store`].
 
 mod entry;
+mod hashing;
 mod manifest;
 mod receiver;
 mod scan;
@@ -11,6 +12,7 @@ mod sweep;
 mod transfer;
 
 pub use entry::{entry_of, is_plain_path, is_virtual_environment, link_stays_within, modified, path_of, shown};
+pub use hashing::Hashing;
 pub use manifest::{MAX_ENTRIES, MAX_MANIFEST_BYTES, Manifest, is_id};
 pub use receiver::Receiver;
 pub use scan::{Limits, Tree};

@@ -157,7 +157,10 @@ impl Tree {
     pub fn excess(&self, limits: Limits) -> Option<String> {
         let (bytes, count) = (self.entries.iter().map(|entry| entry.size).sum::<u64>(), self.entries.len());
         if count as u64 > limits.entries {
-            let largest = self.largest(|_| 1, |count| count.to_string());
+            let is_at_top = |entry: &&FileEntry| !entry.path.contains(&b'/');
+            let is_flat = self.entries.iter().filter(is_at_top).count() > count / 2;
+            let largest =
+                if is_flat { "the directory itself".into() } else { self.largest(|_| 1, |count| count.to_string()) };
             Some(format!("more than the limit of {} files and folders; most are in {largest}", limits.entries))
         } else if bytes > limits.bytes {
             let (size, limit) = (size_in_words(bytes), size_in_words(limits.bytes));

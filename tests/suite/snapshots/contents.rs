@@ -167,3 +167,11 @@ fn a_snapshot_without_files_is_warned_of() {
     cluster.project(&[(".gitignore", "*"), ("main.py", "")]);
     cluster.in_snapshot(&[], "true").says(0, &["has no files", ".gitignore"]);
 }
+
+#[test]
+fn nothing_is_sent_if_another_directory_may_have_been_meant() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.project(&[("sub/main.py", "")]);
+    cluster.in_snapshot(&["--image", "x", "--chdir", &cluster.sandbox.path("w")], "true").says(125, &["--snapshot=."]);
+    cluster.spawn_in_project(&["run", "--snapshot", "sub", "--", "ls"]).finish().says(125, &["--snapshot=sub"]);
+}

@@ -130,3 +130,40 @@ fn after_a_power_cut_an_attempt_finds_the_snapshots_files_whole_beside_its_own()
     let script = format!("if [ -e checkpoint ]; then cat main.py; else {power_cut}; exit 1; fi");
     assert_eq!(cluster.in_snapshot(&["--retries", "1"], &script).ok().stdout, "first");
 }
+
+#[test]
+fn the_rerun_of_an_array_goes_on_in_its_copy_across_a_restart() {
+    let (mut cluster, _worker) = with_project();
+    let script = "mkdir -p out; echo >>out/{task}; test $(wc -l <out/{task}) = {task}";
+    assert_ne!(cluster.in_snapshot(&["--array", "1-3"], script).status, 0);
+    assert_ne!(cluster.allot(&["rerun", "0"]).status, 0);
+    cluster.allot(&["rerun", "--detach", "--hold", "1"]).ok();
+    cluster.crash_and_restart_master();
+    cluster.allot(&["release", "2"]).ok();
+    cluster.allot(&["wait", "2"]).ok();
+    cluster.allot(&["cp", "2:out", "."]).ok();
+    assert_eq!(["out/1", "out/2", "out/3"].map(|name| cluster.read(name).len()), [1, 2, 3]);
+}
+
+#[test]
+fn a_half_written_file_does_not_replace_a_whole_one() {
+    let (cluster, _worker) = with_project();
+    let script =
+        format!("printf half >model; echo >{}; while touch model; do sleep 0.1; done", cluster.sandbox.path("written"));
+    cluster.in_snapshot(&["--detach"], &script).ok();
+    cluster.lines_in("written", 1);
+    cluster.sandbox.write("model", "a whole one");
+    cluster.allot(&["cp", "0:model", "."]).says(0, &["is being written"]);
+    assert_eq!(cluster.read("model"), "a whole one");
+    cluster.allot(&["cp", "0:model", "other"]).says(0, &["may be unfinished"]);
+}
+
+#[test]
+fn a_change_that_keeps_length_and_time_comes_back_and_so_does_an_absolute_link() {
+    let (cluster, _worker) = with_project();
+    cluster
+        .in_snapshot(&[], "printf other >x; touch -r main.py x; cp -p x main.py; mkdir d; ln -s $PWD/main.py d/link")
+        .ok();
+    cluster.allot(&["cp", "0:", "project"]).ok();
+    assert_eq!(cluster.read("project/d/link"), "other");
+}

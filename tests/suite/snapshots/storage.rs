@@ -92,7 +92,8 @@ fn a_snapshot_survives_a_failover_once_the_standby_has_copied_it() {
 
 #[test]
 fn a_snapshot_cannot_fill_the_disk_of_the_masters_store() {
-    let Some(cluster) = on_small_disk() else { return }; let _worker = cluster.worker("w", 0, "");
+    let Some(cluster) = on_small_disk() else { return };
+    let _worker = cluster.worker("w", 0, "");
     cluster.project(&[("data", &"a".repeat(2 << 20))]);
     cluster.in_snapshot(&["--detach"], "true").says(125, &["MiB are free"]);
     cluster.allot(&["run", "true"]).ok();

@@ -104,7 +104,7 @@ pub(super) async fn forward(client: &Client, args: ForwardArgs) -> anyhow::Resul
             },
             Some(result) = connections.join_next() => match result? {
                 Ok(()) => {}
-                Err(error @ ClientError::Denied(_)) => return Err(error.into()),
+                Err(error @ (ClientError::Denied(_) | ClientError::BadRequest(_))) => return Err(error.into()),
                 Err(error) => console::warn(format_args!("a connection was dropped: {error}")),
             },
             app = &mut ended => {

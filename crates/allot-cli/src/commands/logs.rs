@@ -1,6 +1,8 @@
 //! `allot logs`.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use allot_client::{Chunk, Client, OutputFilter};
@@ -45,6 +47,15 @@ struct LogsJson<'a> {
     stderr: Cow<'a, str>,
 }
 
+fn place_of(app: &Application, output: &str) -> String {
+    let path = Path::new(&app.directory).join(output);
+    let root = app.snapshot.as_ref().filter(|_| Path::new(output).is_relative()).map(|it| OsStr::from_bytes(&it.root));
+    match root.and_then(|root| path.strip_prefix(root).ok()) {
+        Some(within) => format!("{} in its copy of the snapshot, which `allot cp` reads", within.display()),
+        None => path.display().to_string(),
+    }
+}
+
 /// Says so where the output of a job's stage is not kept for us to read.
 fn say_where_output_goes(app: &Application, only_stage: Option<&str>) {
     let stages = app.job.iter().flat_map(|job| &job.stages);
@@ -52,6 +63,9 @@ fn say_where_output_goes(app: &Application, only_stage: Option<&str>) {
         let of = if stage.name.is_empty() { &app.id } else { &stage.name };
         match stage.output.as_deref() {
             Some("none") => console::say(format_args!("the output of {of} is discarded")),
+            Some(path) if app.snapshot.is_some() => {
+                console::say(format_args!("the output of {of} goes to {}", place_of(app, path)))
+            }
             Some(path) => console::say(format_args!("the output of {of} goes to {path}")),
             None => {}
         }
@@ -67,11 +81,8 @@ pub(super) async fn logs(client: &Client, args: LogsArgs) -> anyhow::Result<()> 
     say_where_output_goes(&app, filter.stage.as_deref());
     // Printing nothing and succeeding would say that the command has written nothing.
     if let Some(output) = app.output.as_deref().filter(|_| app.job.is_none()) {
-        let place = if output == "none" {
-            "is discarded".into()
-        } else {
-            format!("goes to {}", Path::new(&app.directory).join(output).display())
-        };
+        let place =
+            if output == "none" { "is discarded".into() } else { format!("goes to {}", place_of(&app, output)) };
         anyhow::ensure!(follow, "the output of {} {place}, so none is kept to be read", app.id);
         console::say(format_args!("the output of {} {place}", app.id));
     }

@@ -31,6 +31,8 @@ pub(super) struct Writer {
     links: BTreeMap<PathBuf, PathBuf>,
     /// The files that the work has written on several workers.
     conflicts: BTreeSet<PathBuf>,
+    /// The files that the work may still have been writing.
+    fresh: BTreeSet<PathBuf>,
     pub(super) left_out: BTreeSet<String>,
 }
 
@@ -40,8 +42,8 @@ fn unwritable(path: &Path) -> impl Fn(io::Error) -> io::Error {
 
 impl Writer {
     pub(super) fn new(target: PathBuf) -> Self {
-        let (directories, skipped, versions, links, conflicts, left_out) = Default::default();
-        Self { target, draft: None, directories, skipped, versions, links, conflicts, left_out }
+        let (directories, skipped, versions, links, conflicts, fresh, left_out) = Default::default();
+        Self { target, draft: None, directories, skipped, versions, links, conflicts, fresh, left_out }
     }
 
     fn place(&self, entry: &FileEntry) -> PathBuf {
@@ -115,10 +117,26 @@ impl Writer {
         Ok(())
     }
 
-    pub(super) fn write(&mut self, FilePiece { entry, unchanged, data }: FilePiece) -> io::Result<()> {
+    /// The file that has just begun may be half written. A longer one that is here may be the only whole one.
+    fn doubt_file(&mut self) {
+        let Some(Draft { entry, .. }) = &self.draft else { return };
+        let place = self.place(entry);
+        if place.metadata().is_ok_and(|here| here.len() > entry.size) {
+            self.left_out
+                .insert(format!("{}: it is being written, and is shorter than yours; try again", shown(&place)));
+            self.draft = None;
+        } else {
+            self.fresh.insert(place);
+        }
+    }
+
+    pub(super) fn write(&mut self, FilePiece { entry, unchanged, fresh, data }: FilePiece) -> io::Result<()> {
         if let Some(entry) = entry {
             self.end_file()?;
             self.begin(entry, unchanged)?;
+            if fresh {
+                self.doubt_file();
+            }
         }
         if let Some(draft) = &mut self.draft {
             draft.file.write_all(&data).map_err(unwritable(&self.target))?;
@@ -161,7 +179,9 @@ impl Writer {
         }
         let conflicts =
             self.conflicts.iter().map(|it| format!("{} was written on several workers; this is the newest", shown(it)));
-        let mut warnings: Vec<_> = conflicts.chain(self.left_out.iter().map(|it| format!("left out {it}"))).collect();
+        let fresh = self.fresh.iter().map(|it| format!("{} was written moments ago, and may be unfinished", shown(it)));
+        let mut warnings: Vec<_> =
+            conflicts.chain(self.left_out.iter().map(|it| format!("left out {it}"))).chain(fresh).collect();
         if let more @ 1.. = warnings.len().saturating_sub(WARNINGS_SHOWN) {
             warnings.splice(WARNINGS_SHOWN.., [format!("and {more} more like those")]);
         }

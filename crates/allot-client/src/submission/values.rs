@@ -39,7 +39,7 @@ pub fn parse_time_limit(text: &str, warnings: &mut Vec<String>) -> Result<Durati
         return Err(FORM.into());
     }
     match humantime::parse_duration(&text).map_err(|_| FORM)? {
-        limit if limit.as_millis() == 0 => Err("give at least 1ms, or no limit at all".into()),
+        limit if limit.as_millis() == 0 => Err("give at least 1ms, or leave it out".into()),
         limit if limit > LONGEST => Err("that is too long; the most is 3650d".into()),
         limit => Ok(limit),
     }

@@ -191,5 +191,9 @@ pub fn drop_machine_variables(command: &mut v1::Command) {
     let places: Vec<_> = home.into_iter().chain(root).filter(|place| place.parent().is_some()).collect();
     let is_local = |value: &str| std::env::split_paths(value).any(|path| places.iter().any(|it| path.starts_with(it)));
     let named = &command.named_variables;
-    command.env.retain(|name, value| named.contains(name) || !(is_among(OF_A_LOGIN, name.as_ref()) || is_local(value)));
+    let holds_in_copy =
+        |name: &str, value: &str| name == "PYTHONPATH" && std::env::split_paths(value).all(|path| path.is_relative());
+    command.env.retain(|name, value| {
+        named.contains(name) || holds_in_copy(name, value) || !(is_among(OF_A_LOGIN, name.as_ref()) || is_local(value))
+    });
 }

@@ -1,6 +1,6 @@
 //! Carries one TCP connection between a client and a named port of its work.
 
-use allot_core::quoted;
+use allot_core::{Stage, quoted};
 use allot_proto::v1::forward_request::Message as Request;
 use allot_proto::v1::forward_response::Message as Response;
 use allot_proto::v1::relay_request::Message as Answer;
@@ -33,6 +33,19 @@ fn find(
         Entry::Live(state, app) if !app.state.has_ended() => state,
         _ => return Err(Rejection::Unchangeable(app.id.to_string(), "reached", "it has ended".into())),
     };
+    if let Some((job, _)) = app.job() {
+        let has_it = |(index, stage): (usize, &Stage)| {
+            (start.stage.is_empty() || start.stage == stage.name)
+                && start.task.is_none_or(|task| stage.tasks.contains(task) || task < stage.gang_size)
+                && submission.port_names(index).contains(&start.port)
+        };
+        if !job.stages().iter().enumerate().any(has_it) {
+            let (id, name) = (&app.id, quoted(&start.port));
+            return Err(Rejection::Invalid(format!(
+                "{id} has no such task with the port {name}; check --task and --stage"
+            )));
+        }
+    }
     let is_chosen = |listener: &ports::Listener<'_>| {
         start.task.is_none_or(|task| task == listener.task) && (start.stage.is_empty() || start.stage == listener.stage)
     };

@@ -96,8 +96,9 @@ pub(super) async fn read_files(
     let executor = engine.locate(caller, target, None).await?;
     let copy_of = |entry: Entry<'_>| {
         let (id, submission) = (&entry.app().id, entry.submission());
-        let lack = || Rejection::Invalid(format!("{id} has no snapshot, so its files are where it wrote them"));
-        submission.snapshot().map(|_| submission.copy_of(id)).ok_or_else(lack)
+        let lack =
+            || Rejection::Invalid(format!("{id} does not run in a snapshot, so its files are where it wrote them"));
+        submission.snapshot().filter(|_| !submission.runs_spark()).map(|_| submission.copy_of(id)).ok_or_else(lack)
     };
     let app_id = engine.look_up_for_follower(&executor.name.app_id, copy_of).await?;
     let answers = relays

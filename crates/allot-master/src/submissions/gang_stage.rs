@@ -42,6 +42,7 @@ impl Submission {
             secrets,
             original: None,
             job_app_id: app.id.to_string(),
+            resumed_app_ids: self.resumed_app_ids.clone(),
         };
         Ok(NewSubmission { submission, blobs })
     }

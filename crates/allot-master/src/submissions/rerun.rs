@@ -13,6 +13,8 @@ pub(crate) struct Rerun {
     pub(crate) request: v1::SubmitRequest,
     /// Whether it has the caller's environment, because its own is no longer kept.
     pub(crate) has_new_environment: bool,
+    /// The runs whose files it needs, since it leaves out the tasks that have succeeded in them.
+    pub(crate) resumed_app_ids: Vec<String>,
 }
 
 impl Submission {
@@ -70,7 +72,11 @@ impl Submission {
             preemptible: changes.preemptible || request.preemptible,
             ..request
         };
-        Ok(Rerun { request, has_new_environment })
+        let resumed_app_ids = match self.job().and(self.snapshot()) {
+            Some(_) => [&self.resumed_app_ids[..], &[app.id.to_string()]].concat(),
+            None => Vec::new(),
+        };
+        Ok(Rerun { request, has_new_environment, resumed_app_ids })
     }
 
     fn check_rerun(&self, app: &Application) -> Result<(), &'static str> {

@@ -43,6 +43,8 @@ pub(crate) struct Submission {
     pub(super) original: Option<Digest>,
     /// The job whose stage it runs; empty unless it is such a gang.
     pub(crate) job_app_id: String,
+    /// For the rerun of a job with a snapshot: the earlier runs in whose copy it goes on, the first one first.
+    pub(crate) resumed_app_ids: Vec<String>,
 }
 
 /// An application that a submission is to follow.
@@ -276,7 +278,8 @@ impl Submission {
 
     /// The application whose copy of the snapshot it runs in. The gang of a stage shares that of its job.
     pub(crate) fn copy_of(&self, id: &AppId) -> String {
-        if self.job_app_id.is_empty() { id.to_string() } else { self.job_app_id.clone() }
+        let job = Some(&self.job_app_id).filter(|id| !id.is_empty());
+        self.resumed_app_ids.first().or(job).map_or_else(|| id.to_string(), String::clone)
     }
 
     /// Adds to one of its commands what follows from the application's id.

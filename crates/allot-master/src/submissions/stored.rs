@@ -26,6 +26,7 @@ impl Submission {
             spark_settings: digest_to_bytes(&self.secrets.spark_settings),
             original: digest_to_bytes(&self.original),
             job_app_id: self.job_app_id.clone(),
+            resumed_app_ids: self.resumed_app_ids.clone(),
             is_priority_granted: self.is_priority_granted,
             request: v1::SubmitRequest::from(self).encode_to_vec(),
         };
@@ -40,6 +41,7 @@ impl Submission {
             lines,
             original,
             job_app_id,
+            resumed_app_ids,
             is_priority_granted,
         } = Message::decode(bytes)?;
         let mut submission = Self::read(v1::SubmitRequest::decode(&*request)?, |job, _| {
@@ -47,6 +49,7 @@ impl Submission {
         })?;
         (submission.original, submission.job_app_id) = (Digest::from_bytes(&original), job_app_id);
         submission.is_priority_granted = is_priority_granted;
+        submission.resumed_app_ids = resumed_app_ids;
         submission.secrets = Secrets {
             environments: environments.iter().map(|bytes| Digest::from_bytes(bytes)).collect(),
             spark_settings: Digest::from_bytes(&spark_settings),

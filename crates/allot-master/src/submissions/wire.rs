@@ -172,6 +172,7 @@ impl Submission {
             is_priority_granted: false,
             original: None,
             job_app_id: String::new(),
+            resumed_app_ids: Vec::new(),
         })
     }
 }
@@ -194,6 +195,7 @@ impl From<Submission> for v1::SubmitRequest {
             is_priority_granted: _,
             original: _,
             job_app_id: _,
+            resumed_app_ids: _,
         } = submission;
         let following = |needs_success| {
             after.iter().filter(|it| it.needs_success == needs_success).map(|it| it.app.clone()).collect()

@@ -96,7 +96,7 @@ pub(crate) async fn serve(spec: &Spec, command: &Command, mut base: Base, contro
         if let Some(check) = HealthCheck::of(spec, command) {
             let note_ready =
                 |ready| _ = control.progress.send_if_modified(|it| std::mem::replace(&mut it.ready, ready) != ready);
-            let problem = check.watch(note_ready).await;
+            let problem = check.watch(note_ready, |warning| output.remark(warning)).await;
             // One that is saving its state may have stopped answering, and keeps its grace period.
             if !control.is_stopping() {
                 output.remark(&format!("stopping it, because {problem}"));

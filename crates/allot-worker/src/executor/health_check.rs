@@ -15,6 +15,10 @@ const PAUSE_WHILE_STARTING: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const CHECKS_PER_TIMEOUT: u32 = 4;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the status was {0}")]
+struct BadStatus(http::StatusCode);
+
 pub(crate) struct HealthCheck<'a> {
     port: u16,
     path: &'a str,
@@ -39,7 +43,7 @@ impl<'a> HealthCheck<'a> {
             tokio::join!(async move { sender.send_request(request).await.map(|it| it.status()) }, connection);
         match status? {
             status if status.is_success() => Ok(()),
-            status => Err(format!("the status was {status}").into()),
+            status => Err(BadStatus(status).into()),
         }
     }
 
@@ -49,8 +53,14 @@ impl<'a> HealthCheck<'a> {
 
     /// Says whether the server is ready after each check. Returns what is wrong once it has been ready, and then has
     /// failed for the whole timeout. A server may take any time to get ready, as a large model does.
-    pub(crate) async fn watch(&self, note_ready: impl Fn(bool)) -> String {
-        while self.check_by(Instant::now() + self.timeout).await.is_err() {
+    pub(crate) async fn watch(&self, note_ready: impl Fn(bool), warn: impl FnOnce(&str)) -> String {
+        let mut warn = Some(warn);
+        while let Err(error) = self.check_by(Instant::now() + self.timeout).await {
+            // A server that is still loading says so with a status of 5xx.
+            let is_refused = error.downcast_ref::<BadStatus>().is_some_and(|it| !it.0.is_server_error());
+            if let Some(warn) = warn.take_if(|_| is_refused) {
+                warn(&format!("warning: it is not ready, because for {} {error}; check --health", self.path));
+            }
             sleep(PAUSE_WHILE_STARTING).await;
         }
         note_ready(true);

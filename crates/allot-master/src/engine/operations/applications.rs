@@ -198,16 +198,22 @@ impl Handle {
         snapshots: &Snapshots,
     ) -> Result<v1::RerunResponse, Rejection> {
         let (app_id, has_new_priority) = (request.app_id.clone(), request.priority.is_some());
-        let Rerun { request, has_new_environment } = self.request_for_rerun(caller.clone(), request).await?;
+        let Rerun { request, has_new_environment, resumed_app_ids } =
+            self.request_for_rerun(caller.clone(), request).await?;
         let mut new = NewSubmission::validate(request).await?;
         let is_callers_priority = has_new_priority || new.submission.owner.user == caller.token.user;
         new.submission.is_priority_granted = is_callers_priority && caller.may_grant(new.submission.priority);
+        let earlier_owner = new.submission.owner.clone();
         // It runs under the caller's account, unless an administrator has it run again for someone else.
         if new.submission.owner.user == caller.token.user {
             new.submission.owner = caller.owner();
         } else if has_new_environment {
             let problem = "its environment is no longer kept, and yours must not go to another user; ask its owner";
             return Err(Rejection::NotRerunnable(app_id, problem.into()));
+        }
+        // A copy belongs to one account.
+        if new.submission.owner == earlier_owner {
+            new.submission.resumed_app_ids = resumed_app_ids;
         }
         if let Some(snapshot) = new.submission.snapshot() {
             snapshots.claim(&new.submission.owner.user, &snapshot.id).await?;

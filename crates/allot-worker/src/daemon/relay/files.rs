@@ -5,14 +5,15 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Take};
+use std::io::{self, Read, Seek, Take};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::{FileEntry, FileKind, FilePiece, ReadFilesResponse};
-use allot_snapshot::{Manifest, blocking, entry_of, is_virtual_environment, path_of, shown};
+use allot_snapshot::{Hashing, Manifest, blocking, entry_of, is_virtual_environment, modified, path_of, shown};
 use prost::Message as _;
 use rustix::fs::OFlags;
 
@@ -21,6 +22,8 @@ use crate::disk::private_copy::PrivateCopy;
 use crate::os::account::Account;
 
 const BATCH_BYTES: usize = 256 << 10;
+/// A file that was written this recently may be unfinished.
+const FRESH: Duration = Duration::from_secs(5);
 
 struct Reader {
     account: Account,
@@ -31,7 +34,33 @@ struct Reader {
     original: HashMap<PathBuf, FileEntry>,
     /// The next comes last.
     waiting: Vec<PathBuf>,
-    open: Option<Take<File>>,
+    open: Option<OpenFile>,
+    /// Whether work runs in the copy.
+    is_in_use: bool,
+}
+
+struct OpenFile {
+    path: PathBuf,
+    entry: FileEntry,
+    content: Hashing<Take<File>>,
+}
+
+fn hash_of(mut file: &File, length: u64) -> io::Result<Vec<u8>> {
+    file.rewind()?;
+    let (hash, _) = Hashing::new(file.take(length)).finish()?;
+    file.rewind().map(|()| hash)
+}
+
+impl OpenFile {
+    /// A file may grow while it is read, as a log does. One that is written anew would arrive as a mixture.
+    fn check_whole(self, top: &Path) -> io::Result<()> {
+        let (sent, file) = self.content.finish().map(|(hash, content)| (hash, content.into_inner()))?;
+        if file.metadata()?.modified()? == modified(&self.entry) || hash_of(&file, self.entry.size)? == sent {
+            return Ok(());
+        }
+        let path = shown(self.path.strip_prefix(top).unwrap_or(&self.path));
+        Err(io::Error::other(format!("{path} was rewritten while it was being copied; try again")))
+    }
 }
 
 impl Reader {
@@ -52,8 +81,17 @@ impl Reader {
         };
         let manifest = Manifest::decode(fs::read(copy.manifest())?)?;
         let describe = |entry: &FileEntry| (top.join(path_of(&entry.path)), entry.clone());
+        let is_in_use = copy.lock_for_deletion().is_none();
         let original = manifest.entries().iter().map(describe).collect();
-        Ok(Some(Self { account, top, waiting: vec![asked.clone()], asked, original, open: None }))
+        Ok(Some(Self { account, top, waiting: vec![asked.clone()], asked, original, open: None, is_in_use }))
+    }
+
+    /// An absolute link to a place in the copy is made relative, so that it holds wherever the files go.
+    fn link_target(&self, link: &Path) -> io::Result<PathBuf> {
+        let target = fs::read_link(link)?;
+        let Ok(within) = target.strip_prefix(&self.asked) else { return Ok(target) };
+        let up = link.ancestors().skip(1).take_while(|folder| *folder != self.asked).map(|_| "..");
+        Ok(PathBuf::from_iter(["."].into_iter().chain(up)).join(within))
     }
 
     /// Opens a file, or lists a directory.
@@ -62,6 +100,7 @@ impl Reader {
         let describe =
             |metadata| entry_of(relative, &metadata).ok_or(io::Error::other("it is no file, directory or link"));
         let mut entry = describe(path.symlink_metadata()?)?;
+        let (original, mut unchanged) = (self.original.get(path), false);
         match entry.kind() {
             FileKind::Directory if *path != self.asked && is_virtual_environment(path) => {
                 return Err(io::Error::other("it is a virtual environment"));
@@ -70,20 +109,25 @@ impl Reader {
                 let listing = fs::read_dir(path)?.map(|found| Ok(found?.path())).collect::<io::Result<Vec<_>>>()?;
                 self.waiting.extend(listing);
             }
-            FileKind::Link => entry.target = fs::read_link(path)?.into_os_string().into_vec(),
+            FileKind::Link => {
+                entry.target = self.link_target(path)?.into_os_string().into_vec();
+                unchanged = original.is_some_and(|original| original.target == entry.target);
+            }
             _ => {
                 let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32;
                 let file = File::options().read(true).custom_flags(flags).open(path)?;
                 // It may have been replaced since, as checkpoints are.
                 entry = describe(file.metadata()?)?;
-                self.open = Some(file.take(entry.size));
+                let looks = |entry: &FileEntry| (entry.size, entry.mode, entry.modified_unix_ns);
+                if let Some(original) = original.filter(|original| looks(original) == looks(&entry)) {
+                    unchanged = hash_of(&file, entry.size)? == original.sha256;
+                }
+                let content = Hashing::new(file.take(entry.size));
+                self.open = Some(OpenFile { path: path.into(), entry: entry.clone(), content });
             }
         }
-        let unchanged = self.original.get(path).is_some_and(|original| {
-            (original.size, original.modified_unix_ns, &original.target)
-                == (entry.size, entry.modified_unix_ns, &entry.target)
-        });
-        Ok(FilePiece { entry: Some(entry), unchanged, data: Vec::new() })
+        let fresh = self.is_in_use && !unchanged && modified(&entry).elapsed().is_ok_and(|age| age < FRESH);
+        Ok(FilePiece { entry: Some(entry), unchanged, fresh, data: Vec::new() })
     }
 
     /// Empty at the end.
@@ -92,7 +136,8 @@ impl Reader {
         while bytes < BATCH_BYTES {
             let mut piece = FilePiece::default();
             if let Some(mut file) = self.open.take() {
-                if (&mut file).take(BATCH_BYTES as u64).read_to_end(&mut piece.data)? == 0 {
+                if (&mut file.content).take(BATCH_BYTES as u64).read_to_end(&mut piece.data)? == 0 {
+                    file.check_whole(&self.top)?;
                     continue;
                 }
                 self.open = Some(file);
