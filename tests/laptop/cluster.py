@@ -16,8 +16,10 @@ from namespaces import machine, make_network, running, wait_for
 MASTER, WORKER = "10.78.0.1:7077", "10.78.0.2"
 
 
-def allot(*arguments, **options):
-    return subprocess.run(["allot", *arguments], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, **options)
+def allot(*arguments, check=False, **options):
+    return subprocess.run(
+        ["allot", *arguments], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, check=check, **options
+    )
 
 
 def show(app):
