@@ -33,16 +33,16 @@ pub fn login_masters_file() -> PathBuf {
     state_dir().join("master.address")
 }
 
-/// Writes a token or a key so that it appears whole, and only its owner can read it or the folders that are made for
-/// it. A file that is right already keeps the mode that it has been given.
-pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
-    if std::fs::read(path).is_ok_and(|found| found == text.as_bytes()) {
+/// Writes a file, such as a token, so that it appears whole, and only its owner can read it or the folders that are
+/// made for it. A file that is right already keeps the mode that it has been given.
+pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    if std::fs::read(path).is_ok_and(|found| found == content.as_ref()) {
         return Ok(());
     }
     let folder = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let mut draft = tempfile::Builder::new().prefix(".allot-draft-").tempfile_in(folder).map_err(|it| it.kind())?;
-    draft.write_all(text.as_bytes())?;
+    draft.write_all(content.as_ref())?;
     Ok(draft.persist(path).map(drop)?)
 }
 

@@ -44,7 +44,7 @@ pub use reference::reference_page;
 pub use settings::{Located, Settings};
 pub use sources::{SITE_FILE, Sources};
 pub use spark::{DriverSettings, SparkSettings};
-pub use text::{TextError, decode_text, read_text};
+pub use text::{TextError, decode_text, lines, read_text};
 pub use token::{Token, TokenError};
 pub use values::{parse_duration, parse_memory};
 pub use worker::{Cleanup, Demand, DiscoverySettings, Enforce, HealthSettings, ResourceSettings, WorkerSettings};

@@ -44,6 +44,6 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, usize> {
 }
 
 /// Splits at LF, CRLF and CR. Text that ends in one of them has an empty last line.
-pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split("\r\n").flat_map(|part| part.split(['\n', '\r']))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use allot_proto::v1::{FileEntry, FileKind};
@@ -60,6 +60,12 @@ pub fn entry_of(path: &Path, metadata: &Metadata) -> Option<FileEntry> {
     } else {
         metadata.is_symlink().then(|| FileEntry { kind: FileKind::Link.into(), ..entry })
     }
+}
+
+/// What a link must say to lead to `place`. Both paths begin at the top of one tree.
+pub fn relative_target(link: &Path, place: &Path) -> PathBuf {
+    let up = link.components().skip(1).map(|_| "..");
+    PathBuf::from_iter(["."].into_iter().chain(up)).join(place)
 }
 
 /// When the file was last modified.

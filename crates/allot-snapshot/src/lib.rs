@@ -4,6 +4,7 @@
 mod entry;
 mod hashing;
 mod manifest;
+mod parallel;
 mod receiver;
 mod scan;
 mod sender;
@@ -11,9 +12,12 @@ mod store;
 mod sweep;
 mod transfer;
 
-pub use entry::{entry_of, is_plain_path, is_virtual_environment, link_stays_within, modified, path_of, shown};
+pub use entry::{
+    entry_of, is_plain_path, is_virtual_environment, link_stays_within, modified, path_of, relative_target, shown,
+};
 pub use hashing::Hashing;
 pub use manifest::{MAX_ENTRIES, MAX_MANIFEST_BYTES, Manifest, is_id};
+pub use parallel::in_parallel;
 pub use receiver::Receiver;
 pub use scan::{Limits, Tree};
 pub use sender::Sender;

@@ -7,22 +7,21 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use allot_core::Mib;
 use allot_proto::v1::{FileEntry, FileKind};
-use ring::digest::{Context, SHA256};
 
 use self::exclusions::Exclusions;
-use crate::entry::{entry_of, is_virtual_environment, link_stays_within, path_of, shown};
+use crate::entry::{entry_of, is_virtual_environment, link_stays_within, path_of, relative_target, shown};
+use crate::hashing::Hashing;
 use crate::manifest::{MAX_ENTRIES, Manifest};
+use crate::parallel::in_parallel;
 
 /// Far beyond the limit, the search ends without having seen everything.
 const MOST_ENTRIES_SEEN: usize = 3 * MAX_ENTRIES;
 const LARGEST_SHOWN: usize = 5;
-const MOST_THREADS: usize = 8;
+
 const FILES_PER_TURN: usize = 32;
-const BUFFER_BYTES: usize = 128 << 10;
 
 /// The most that a snapshot may have.
 #[derive(Debug, Clone, Copy)]
@@ -53,14 +52,11 @@ fn size_in_words(bytes: u64) -> String {
 }
 
 /// The length goes by what was read, so the two agree even for a file that is being written.
-fn hash(root: &Path, entry: &mut FileEntry, buffer: &mut [u8]) -> io::Result<()> {
+fn hash(root: &Path, entry: &mut FileEntry) -> io::Result<()> {
     let path = root.join(path_of(&entry.path));
-    let mut file = File::open(&path).map_err(unreadable(&path))?.take(entry.size);
-    let mut context = Context::new(&SHA256);
-    while let length @ 1.. = file.read(buffer).map_err(unreadable(&path))? {
-        context.update(&buffer[..length]);
-    }
-    (entry.size, entry.sha256) = (entry.size - file.limit(), context.finish().as_ref().into());
+    let hashed = File::open(&path).and_then(|file| Hashing::new(file.take(entry.size)).finish());
+    let (sha256, rest) = hashed.map_err(unreadable(&path))?;
+    (entry.size, entry.sha256) = (entry.size - rest.limit(), sha256);
     Ok(())
 }
 
@@ -112,11 +108,8 @@ impl Tree {
     /// One that leads to a place in the tree is made relative, if it is not.
     fn add_link(&mut self, link: FileEntry, path: &Path) -> io::Result<()> {
         let written = fs::read_link(path).map_err(unreadable(path))?;
-        let made_relative = || {
-            let up = path_of(&link.path).components().skip(1).map(|_| "..");
-            let place = path.canonicalize().ok()?;
-            Some(PathBuf::from_iter(["."].into_iter().chain(up)).join(place.strip_prefix(&self.root).ok()?))
-        };
+        let made_relative =
+            || Some(relative_target(path_of(&link.path), path.canonicalize().ok()?.strip_prefix(&self.root).ok()?));
         let is_safe = |target: &PathBuf| link_stays_within(&link.path, target.as_os_str().as_bytes());
         match Some(written.clone()).filter(is_safe).or_else(made_relative) {
             Some(target) => self.entries.push(FileEntry { target: target.into_os_string().into_vec(), ..link }),
@@ -176,18 +169,8 @@ impl Tree {
     /// Reads every file.
     pub fn into_manifest(mut self) -> io::Result<Manifest> {
         let mut files: Vec<_> = self.entries.iter_mut().filter(|entry| entry.kind() == FileKind::File).collect();
-        let turns = Mutex::new(files.chunks_mut(FILES_PER_TURN));
-        let work = || {
-            let mut buffer = vec![0; BUFFER_BYTES];
-            while let Some(turn) = turns.lock().ok().and_then(|mut turns| turns.next()) {
-                turn.iter_mut().try_for_each(|entry| hash(&self.root, entry, &mut buffer))?;
-            }
-            io::Result::Ok(())
-        };
-        let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..count).map(|_| scope.spawn(work)).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().expect("hashing does not panic"))
+        in_parallel(files.chunks_mut(FILES_PER_TURN), |turn| {
+            turn.iter_mut().try_for_each(|entry| hash(&self.root, entry))
         })?;
         Manifest::new(self.entries)
     }

@@ -68,7 +68,7 @@ pub(super) async fn login(args: LoginArgs, global: &GlobalOptions) -> anyhow::Re
     let all: Vec<_> = masters.addresses.iter().map(ToString::to_string).collect();
     let (user, role, all) = (&caller.user, caller.role().word(), all.join(","));
     let path = login_masters_file();
-    write_private(&path, &format!("{all}\n"))
+    write_private(&path, format!("{all}\n"))
         .map_err(|error| anyhow::anyhow!("cannot write {}: {error}; set ALLOT_MASTER={all} instead", path.display()))?;
     let usual =
         Settings::load(&Sources::new(&[Role::Client]).environment(None)).and_then(|settings| settings.masters());

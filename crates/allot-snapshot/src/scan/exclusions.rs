@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 use std::rc::Rc;
 
-use allot_config::read_text;
+use allot_config::{lines, read_text};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 const FILE_NAMES: [&str; 2] = [".gitignore", ".allotignore"];
@@ -29,9 +29,7 @@ fn with_plain_braces(pattern: &str) -> String {
 
 fn read(directory: &Path, file: &Path) -> io::Result<Gitignore> {
     let mut builder = GitignoreBuilder::new(directory);
-    for (number, line) in
-        (1..).zip(read_text(file).map_err(io::Error::other)?.replace("\r\n", "\n").split(['\n', '\r']))
-    {
+    for (number, line) in (1..).zip(lines(&read_text(file).map_err(io::Error::other)?)) {
         let unusable = |error| io::Error::other(format!("{}:{number}: {error}; correct that line", file.display()));
         builder.add_line(None, &with_plain_braces(line)).map_err(unusable)?;
     }

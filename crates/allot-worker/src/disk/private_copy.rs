@@ -10,12 +10,12 @@
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use allot_config::LockFile;
+use allot_config::{LockFile, write_private};
 
 use super::executor_dir::file_name;
 use super::work_dir::COPIES;
@@ -62,13 +62,7 @@ impl PrivateCopy {
     }
 
     pub(crate) fn note_whole(&self) -> io::Result<()> {
-        File::options()
-            .write(true)
-            .create(true)
-            .truncate(true)
-            .mode(0o600)
-            .open(self.0.join(BOOT))?
-            .write_all(boot_id().as_bytes())
+        write_private(&self.0.join(BOOT), boot_id())
     }
 
     /// Makes its folder if need be. It blocks while the copy is being deleted.

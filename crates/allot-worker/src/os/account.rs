@@ -123,7 +123,12 @@ impl Account {
         Ids { real: Uid::ROOT, user: Uid::ROOT, group: Gid::ROOT, groups: Vec::new() }.assume().and(result)
     }
 
-    /// The same for every step of something that waits.
+    /// Whether the account has this kind of access to the path.
+    pub(crate) fn may(&self, kind: Access, path: &Path) -> bool {
+        matches!(self.act(|| access(path, kind)), Ok(Ok(())))
+    }
+
+    /// As [`Self::act`], for every step of something that waits.
     pub(crate) async fn act_throughout<T>(&self, work: impl Future<Output = T>) -> io::Result<T> {
         let mut work = std::pin::pin!(work);
         std::future::poll_fn(|context| match self.act(|| work.as_mut().poll(context)) {

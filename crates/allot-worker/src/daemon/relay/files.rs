@@ -13,7 +13,9 @@ use std::time::Duration;
 
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::{FileEntry, FileKind, FilePiece, ReadFilesResponse};
-use allot_snapshot::{Hashing, Manifest, blocking, entry_of, is_virtual_environment, modified, path_of, shown};
+use allot_snapshot::{
+    Hashing, Manifest, blocking, entry_of, is_virtual_environment, modified, path_of, relative_target, shown,
+};
 use prost::Message as _;
 use rustix::fs::OFlags;
 
@@ -86,14 +88,6 @@ impl Reader {
         Ok(Some(Self { account, top, waiting: vec![asked.clone()], asked, original, open: None, is_in_use }))
     }
 
-    /// An absolute link to a place in the copy is made relative, so that it holds wherever the files go.
-    fn link_target(&self, link: &Path) -> io::Result<PathBuf> {
-        let target = fs::read_link(link)?;
-        let Ok(within) = target.strip_prefix(&self.asked) else { return Ok(target) };
-        let up = link.ancestors().skip(1).take_while(|folder| *folder != self.asked).map(|_| "..");
-        Ok(PathBuf::from_iter(["."].into_iter().chain(up)).join(within))
-    }
-
     /// Opens a file, or lists a directory.
     fn begin(&mut self, path: &Path) -> io::Result<FilePiece> {
         let relative = path.strip_prefix(&self.asked).expect("it was found below that");
@@ -110,7 +104,10 @@ impl Reader {
                 self.waiting.extend(listing);
             }
             FileKind::Link => {
-                entry.target = self.link_target(path)?.into_os_string().into_vec();
+                // An absolute link to a place in the copy is made relative, so that it holds wherever the files go.
+                let written = fs::read_link(path)?;
+                let moved = written.strip_prefix(&self.asked).ok().map(|place| relative_target(relative, place));
+                entry.target = moved.unwrap_or(written).into_os_string().into_vec();
                 unchanged = original.is_some_and(|original| original.target == entry.target);
             }
             _ => {

@@ -65,7 +65,7 @@ impl Variables<'_> {
         self.set_unless_given("PATH", Some(std::env::var_os("PATH").unwrap_or(DEFAULT_PATH.into())));
         self.set_unless_given("HOME", std::env::var_os("HOME"));
         self.set_unless_given("HOSTNAME", Some(machine::host_name()));
-        let is_writable = |folder: &OsString| matches!(account.act(|| access(folder, Access::WRITE_OK)), Ok(Ok(())));
+        let is_writable = |folder: &OsString| account.may(Access::WRITE_OK, folder.as_ref());
         self.set_unless_given("TMPDIR", std::env::var_os("TMPDIR").filter(is_writable));
         for name in FROM_THE_WORKER {
             if let Ok(value) = std::env::var(name) {
@@ -86,7 +86,7 @@ impl Variables<'_> {
             self.0.extend(path.map(|path| ("PATH".into(), path)));
         }
         // An account such as `nobody` has no home, and most tools want one for their caches.
-        if !matches!(account.act(|| access(&home, Access::WRITE_OK)), Ok(Ok(()))) {
+        if !account.may(Access::WRITE_OK, &home) {
             self.0.extend(account.stand_in_home().map(|home| ("HOME".into(), home.into())));
         }
     }

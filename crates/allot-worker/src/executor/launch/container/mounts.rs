@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use allot_proto::v1;
 use allot_snapshot::shown;
-use rustix::fs::{Access, access};
+use rustix::fs::Access;
 
 use super::on_worker;
 use crate::executor::launch::plan::Plan;
@@ -69,7 +69,7 @@ impl Mounts {
         );
 
         let start = Path::new(plan.command.start_directory());
-        let is_open = |path: &Path| matches!(account.act(|| access(path.join(""), Access::EXEC_OK)), Ok(Ok(())));
+        let is_open = |path: &Path| account.may(Access::EXEC_OK, &path.join(""));
         let covering = all.iter().filter(|mount| start.starts_with(&mount.destination));
         let (directory, directory_on_worker) = match covering.max_by_key(|mount| &mount.destination) {
             Some(mount) => {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use allot_proto::executor::v1::{ContainerSite, Spec};
-use rustix::fs::{Access, access};
+use rustix::fs::Access;
 
 use crate::os::account::Account;
 use crate::os::program::resolve;
@@ -41,7 +41,7 @@ fn is_for_runtime(name: &str) -> bool {
 
 fn variables(account: &Account) -> Vec<(OsString, OsString)> {
     let is_workers_own = account.variables.is_empty();
-    let is_writable = |folder: &OsString| matches!(account.act(|| access(folder, Access::WRITE_OK)), Ok(Ok(())));
+    let is_writable = |folder: &OsString| account.may(Access::WRITE_OK, folder.as_ref());
     let applies = |(name, value): &(OsString, OsString)| match name.to_str().unwrap_or_default() {
         "TMPDIR" => is_writable(value),
         name if name.starts_with("XDG_") => is_workers_own,

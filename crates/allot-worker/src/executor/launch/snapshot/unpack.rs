@@ -2,19 +2,18 @@
 //! is written is written as the work's account.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use allot_config::LockFile;
+use allot_config::{LockFile, write_private};
 use allot_proto::v1::{FileEntry, FileKind};
-use allot_snapshot::{Store, blocking, modified, path_of, shown};
+use allot_snapshot::{Store, blocking, in_parallel, modified, path_of, shown};
 
 use crate::disk::private_copy::PrivateCopy;
 use crate::os::account::Account;
 
-const MOST_THREADS: usize = 8;
 /// Changing accounts costs as much as a small file, so it is done once for this many.
 const FILES_PER_TURN: usize = 64;
 
@@ -42,23 +41,14 @@ fn write_all(
 ) -> io::Result<()> {
     let (directories, files): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.kind() == FileKind::Directory);
     account.act(|| directories.iter().try_for_each(|entry| write_entry(folder, entry, None)))??;
-    let turns = Mutex::new(files.chunks(FILES_PER_TURN));
-    let work = || {
-        while let Some(turn) = turns.lock().ok().and_then(|mut turns| turns.next()) {
-            if !is_wanted() {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
-            let has_content = |entry: &FileEntry| entry.kind() == FileKind::File && entry.size > 0;
-            let open = |entry: &&FileEntry| has_content(entry).then(|| File::open(cache.content(entry))).transpose();
-            let contents = turn.iter().map(open).collect::<io::Result<Vec<_>>>()?;
-            account.act(|| turn.iter().zip(contents).try_for_each(|(entry, it)| write_entry(folder, entry, it)))??;
+    in_parallel(files.chunks(FILES_PER_TURN), |turn| {
+        if !is_wanted() {
+            return Err(io::ErrorKind::Interrupted.into());
         }
-        io::Result::Ok(())
-    };
-    let count = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
-    std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..count).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, work)).collect();
-        work().and(helpers.into_iter().try_for_each(|thread| thread.join().expect("unpacking does not panic")))
+        let has_content = |entry: &FileEntry| entry.kind() == FileKind::File && entry.size > 0;
+        let open = |entry: &&FileEntry| has_content(entry).then(|| File::open(cache.content(entry))).transpose();
+        let contents = turn.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+        account.act(|| turn.iter().zip(contents).try_for_each(|(entry, it)| write_entry(folder, entry, it)))?
     })
 }
 
@@ -89,8 +79,7 @@ pub(super) async fn run(
     let caller = Arc::downgrade(&awaited);
     blocking(move || {
         let (_lock, manifest, draft) = (lock, cache.manifest(&id)?, copy.draft());
-        let mut list = File::options().write(true).create(true).truncate(true).mode(0o600).open(copy.manifest())?;
-        list.write_all(manifest.encoded())?;
+        write_private(&copy.manifest(), manifest.encoded())?;
         if copy.files().exists() {
             repair(&cache, manifest.entries(), &account, &copy.files())?;
         } else {
