@@ -4,7 +4,6 @@ mod applications;
 mod apps;
 mod changes;
 mod cluster;
-mod code_options;
 mod cp;
 mod discover;
 mod doctor;
@@ -20,17 +19,13 @@ mod plan;
 mod profile;
 mod replay;
 mod rerun;
-mod resource_options;
 mod run;
-mod sbatch;
-mod selection;
-mod server_options;
+mod sending;
 mod spark;
 mod submit;
 mod teams;
 mod tokens;
 mod usage;
-mod work_options;
 mod workers;
 mod yarn;
 
@@ -164,8 +159,8 @@ enum RemoteCommand {
 impl Command {
     fn uses_master(&self) -> bool {
         match self {
-            Self::Run(args) => !args.options.local,
-            Self::Submit(args) => !args.options.local,
+            Self::Run(args) => !args.sending.local,
+            Self::Submit(args) => !args.sending.local,
             Self::Remote(_) | Self::Rerun(_) | Self::SparkSubmit | Self::Login(_) | Self::Doctor(_) => true,
             _ => false,
         }

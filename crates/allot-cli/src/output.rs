@@ -1,13 +1,14 @@
 //! What the programs print: results as tables or JSON on stdout, and messages on stderr.
 
 pub(crate) mod console;
-pub(crate) mod json;
+
 pub(crate) mod summary;
 pub(crate) mod tables;
 pub(crate) mod times;
 
 use std::io;
 
+pub(crate) use allot_client::json;
 use clap::Args;
 use serde::Serialize;
 

@@ -10,3 +10,9 @@ impl From<allot_proto::Invalid> for BadInput {
         Self(error.to_string())
     }
 }
+
+impl From<allot_config::ConfigError> for BadInput {
+    fn from(error: allot_config::ConfigError) -> Self {
+        Self(error.to_string())
+    }
+}

@@ -1,5 +1,5 @@
 //! The client library of Allot: it describes work, submits it, and follows it to its end. It prints nothing and
-//! knows no terminal. The `allot` program is a thin layer on it.
+//! knows no terminal. The `allot` program and the Python package are thin layers on it.
 //!
 //! ```no_run
 //! use allot_client::{Client, Command, Environment, Event, OutputFilter, Submission, Work, exit_status};
@@ -28,9 +28,15 @@
 
 mod bad_input;
 mod download;
+mod drain;
 mod follow;
+mod forwarder;
+pub mod json;
+mod part;
 mod rpc;
+mod selection;
 mod submission;
+mod usage;
 
 pub use bad_input::BadInput;
 pub use download::Download;
@@ -38,9 +44,13 @@ pub use follow::{
     Chunk, Event, FollowError, Following, OWN_FAILURE, OutputFilter, OutputPosition, exit_status, never_started,
     reason, waiting_notice,
 };
+pub use forwarder::Forwarder;
+pub use part::{Part, not_running};
 pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, Exec, LogReader};
+pub use selection::Listing;
 pub use submission::{
     Command, DEFAULTS_VARIABLE, Environment, INHERITED_LIMITS, Job, Output, Prepared, Rows, Server, Stage, Submission,
     Tasks, Work, drop_machine_variables, is_reserved_variable, parse_image, parse_mount, parse_stop_signal,
     parse_time_limit, read_job_file, read_lines, read_rows,
 };
+pub use usage::UsageReport;

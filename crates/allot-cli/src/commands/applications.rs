@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use allot_client::{BadInput, Client, exit_status, reason};
+use allot_client::{BadInput, Client, Listing, exit_status, reason};
 use allot_core::quoted;
+use allot_options::{SelectionOptions, Span};
 use allot_proto::v1::{self, ApplicationState};
 use clap::Args;
 
-use super::selection::{self, SelectionArgs};
-use super::work_options::parse_time_limit;
 use crate::attach::{events, progress};
 use crate::output::{Format, console, json, summary, tables};
 
@@ -27,10 +26,10 @@ pub(super) struct OneApp {
 #[derive(Debug, Args)]
 pub(super) struct WaitArgs {
     #[command(flatten)]
-    selection: SelectionArgs,
+    selection: SelectionOptions,
     /// Give up after this long, with status 124; the work goes on
-    #[arg(long, value_name = "TIME", value_parser = parse_time_limit, allow_hyphen_values = true)]
-    timeout: Option<Duration>,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    timeout: Option<Span>,
     #[command(flatten)]
     format: Format,
 }
@@ -47,11 +46,11 @@ pub(super) async fn why(client: &Client, OneApp { id, format }: OneApp) -> anyho
 
 /// Work that has ended counts if it is named or filtered for, so that a quick failure is not missed. It does not for
 /// `--mine` alone, or any failure in the history would.
-async fn awaited(client: &Client, args: &SelectionArgs) -> anyhow::Result<Vec<v1::Application>> {
+async fn awaited(client: &Client, args: &SelectionOptions) -> anyhow::Result<Vec<v1::Application>> {
     args.require_any()?;
     let mut selection = args.resolve(client).await?;
     if !selection.apps.is_empty() {
-        return selection::named(client, &selection).await;
+        return Ok(client.find(&selection, &Listing::default()).await?);
     }
     if selection.user.is_none() {
         selection.user = Some(client.caller().await?.user);
@@ -59,7 +58,7 @@ async fn awaited(client: &Client, args: &SelectionArgs) -> anyhow::Result<Vec<v1
     if !args.has_filter() {
         selection.states = vec![ApplicationState::Waiting.into(), ApplicationState::Running.into()];
     }
-    let apps = client.select(&selection::list_request(&selection)).await?;
+    let apps = client.find(&selection, &Listing::default()).await?;
     match &selection.name {
         Some(name) if apps.is_empty() && selection.states.is_empty() => {
             Err(BadInput(format!("no application named {} matches; `allot apps` lists the names", quoted(name))).into())
@@ -70,6 +69,7 @@ async fn awaited(client: &Client, args: &SelectionArgs) -> anyhow::Result<Vec<v1
 
 /// Returns the status of the first application that did not finish, or 0.
 pub(super) async fn wait(client: &Client, WaitArgs { selection, timeout, format }: WaitArgs) -> anyhow::Result<u8> {
+    let timeout = console::with_warnings(|warnings| timeout.map(|span| span.duration(warnings)));
     let (mut apps, is_for_one) = (awaited(client, &selection).await?, selection.only().is_some());
     if apps.is_empty() {
         console::say("no application matches, so there is nothing to wait for");

@@ -5,15 +5,15 @@ use std::pin::pin;
 use std::time::Duration;
 
 use allot_client::{Client, reason};
+use allot_options::{SelectionOptions, UpdateOptions};
 use allot_proto::v1::change_request::Action;
 use allot_proto::v1::update::TimeLimit;
 use allot_proto::v1::{self, Application};
 use allot_proto::{signal_name, signal_number};
-use clap::{ArgGroup, Args};
+use clap::Args;
 
 use super::applications::OneApp;
-use super::selection::SelectionArgs;
-use super::work_options::parse_time_limit;
+
 use crate::attach::events;
 use crate::output::{Format, console, json};
 
@@ -24,7 +24,7 @@ const IDS_SHOWN: usize = 5;
 #[derive(Debug, Args)]
 pub(super) struct ChangeArgs {
     #[command(flatten)]
-    selection: SelectionArgs,
+    selection: SelectionOptions,
     /// Why; the owner can read it in `allot show`
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -48,19 +48,11 @@ pub(super) struct KillArgs {
 }
 
 #[derive(Debug, Args)]
-#[command(group(ArgGroup::new("terms").args(["time_limit", "priority", "max_running"]).multiple(true).required(true)))]
 pub(super) struct UpdateArgs {
     #[command(flatten)]
     change: ChangeArgs,
-    /// A new limit such as 8h, counted from the start; +2h for that much more; or none
-    #[arg(long, value_name = "TIME|+TIME", value_parser = parse_new_limit, allow_hyphen_values = true)]
-    time_limit: Option<TimeLimit>,
-    /// Higher goes first in the queue
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i32>,
-    /// Run at most this many tasks at a time; those that run finish
-    #[arg(long, value_name = "N|none", value_parser = parse_max_running, allow_negative_numbers = true)]
-    max_running: Option<u32>,
+    #[command(flatten)]
+    options: UpdateOptions,
 }
 
 #[derive(Debug, Args)]
@@ -73,20 +65,6 @@ pub(super) struct SignalArgs {
     /// Why; the owner can read it in `allot show`
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
-}
-
-fn parse_new_limit(text: &str) -> Result<TimeLimit, String> {
-    let ms = |text| parse_time_limit(text).map(|time| time.as_millis() as u64);
-    match text.strip_prefix('+') {
-        Some(more) => ms(more).map(TimeLimit::ExtraTimeMs),
-        None if text == "none" => Ok(TimeLimit::TimeLimitMs(0)),
-        None => ms(text).map(TimeLimit::TimeLimitMs),
-    }
-}
-
-fn parse_max_running(text: &str) -> Result<u32, &'static str> {
-    let most = if text == "none" { Some(u32::MAX) } else { text.parse().ok() };
-    most.filter(|most| *most > 0).ok_or("write a number from 1, or none")
 }
 
 impl ChangeArgs {
@@ -160,9 +138,10 @@ fn last_change(app: &Application) -> String {
     format!("{}: {}", app.id, by_a_user.map_or("nothing has changed", |change| &change.action))
 }
 
-pub(super) async fn update(client: &Client, args: UpdateArgs) -> anyhow::Result<u8> {
-    let UpdateArgs { change, time_limit, priority, max_running } = args;
-    let response = change.send(client, Action::Update(v1::Update { time_limit, priority, max_running })).await?;
+pub(super) async fn update(client: &Client, UpdateArgs { change, options }: UpdateArgs) -> anyhow::Result<u8> {
+    let update = console::with_warnings(|warnings| options.update(warnings));
+    let time_limit = update.time_limit;
+    let response = change.send(client, Action::Update(update)).await?;
     if time_limit.is_some() && !response.running_ids.is_empty() {
         warn_of_absent_workers(client, &response.applications).await?;
     }
@@ -221,7 +200,7 @@ pub(super) async fn kill(client: &Client, KillArgs { change, task, stage, no_wai
 
 /// As `allot kill ID` does.
 pub(super) async fn kill_one(client: &Client, id: &str) -> anyhow::Result<u8> {
-    let change = ChangeArgs { selection: SelectionArgs::of(id), reason: None, format: Format { json: false } };
+    let change = ChangeArgs { selection: SelectionOptions::of(id), reason: None, format: Format { json: false } };
     kill(client, KillArgs { change, task: None, stage: None, no_wait: false }).await
 }
 

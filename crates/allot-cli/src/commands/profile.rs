@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use allot_client::{BadInput, Environment, Work, read_job_file};
 use allot_config::{ConfigError, Role};
 use allot_core::{ResourceProfile, Slots, Stage};
+use allot_options::ResourceOptions;
 use allot_proto::v1;
 use clap::Args;
 use serde::Serialize;
 
 use super::global_options::GlobalOptions;
-use super::resource_options::ResourceOptions;
+
 use crate::output::{Format, console, json, tables};
 use crate::settings;
 

@@ -19,7 +19,7 @@ use clap::{Args, Subcommand};
 use super::applications::{self, OneApp};
 use super::changes;
 use super::global_options::{GlobalOptions, connect};
-use super::work_options::FollowOptions;
+use super::sending::FollowOptions;
 use crate::attach::{NewWork, StatusForm};
 use crate::output::{Format, console};
 

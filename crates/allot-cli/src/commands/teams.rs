@@ -1,14 +1,11 @@
 //! `allot team`.
 
-use std::collections::BTreeMap;
-
 use allot_client::Client;
 use allot_core::Amounts;
 use allot_proto::v1;
 use allot_proto::words::{amounts, joined, percent, quota, shortened};
 use clap::Subcommand;
 use clap::builder::NonEmptyStringValueParser;
-use serde::Serialize;
 
 use crate::output::{Format, console, json, tables};
 
@@ -53,40 +50,6 @@ fn weight(text: &str) -> Result<u32, &'static str> {
     text.parse().ok().filter(|weight| *weight > 0).ok_or("write a whole number of 1 or more")
 }
 
-#[derive(Serialize)]
-struct TeamJson {
-    /// Null for the users who are in no team.
-    name: Option<String>,
-    quota: BTreeMap<String, f64>,
-    effective_quota: BTreeMap<String, f64>,
-    limit: BTreeMap<String, f64>,
-    weight: u32,
-    members: Vec<String>,
-    used: BTreeMap<String, f64>,
-    borrowed: BTreeMap<String, f64>,
-    past_use: f64,
-    waiting: u64,
-}
-
-impl From<&v1::Team> for TeamJson {
-    fn from(team: &v1::Team) -> Self {
-        let v1::Team { name, quota, effective_quota, limit, weight, members, used, borrowed, past_use, waiting } =
-            team.clone();
-        Self {
-            name: json::unless_empty(&name),
-            quota,
-            effective_quota,
-            limit,
-            weight,
-            members,
-            used,
-            borrowed,
-            past_use,
-            waiting,
-        }
-    }
-}
-
 fn table(teams: &[v1::Team]) -> String {
     let row = |team: &v1::Team| {
         vec![
@@ -108,11 +71,8 @@ fn table(teams: &[v1::Team]) -> String {
 }
 
 async fn list(client: &Client, format: Format) -> anyhow::Result<()> {
-    let v1::ListTeamsResponse { mut teams, open_capacity, warnings } = client.teams().await?;
+    let v1::ListTeamsResponse { teams, open_capacity, warnings } = client.teams().await?;
     console::warn_all(&warnings);
-    // The users who are in no team are listed last, and only if they use the cluster.
-    teams.retain(|team| !team.name.is_empty() || !team.used.is_empty() || team.waiting > 0);
-    teams.sort_by_key(|team| team.name.is_empty());
     let text = || match (teams.is_empty(), open_capacity.is_empty()) {
         (true, _) => "there are no teams, so all users share the cluster".into(),
         (_, true) => table(&teams),
@@ -122,7 +82,7 @@ async fn list(client: &Client, format: Format) -> anyhow::Result<()> {
             console::plain(&amounts(&open_capacity))
         ),
     };
-    Ok(format.print(|| json::list::<_, TeamJson>(&teams), text)?)
+    Ok(format.print(|| json::list::<_, json::Team>(&teams), text)?)
 }
 
 pub(super) async fn manage(client: &Client, command: TeamCommand) -> anyhow::Result<()> {
@@ -134,14 +94,14 @@ pub(super) async fn manage(client: &Client, command: TeamCommand) -> anyhow::Res
             let v1::SetTeamResponse { team, warnings } = client.set_team(request).await?;
             let team = team.unwrap_or_default();
             console::warn_all(&warnings);
-            format.print(|| TeamJson::from(&team), || table(std::slice::from_ref(&team)))?;
+            format.print(|| json::Team::from(&team), || table(std::slice::from_ref(&team)))?;
         }
         TeamCommand::Remove { name, format } => {
             let team = client.remove_team(&name).await?.team.unwrap_or_default();
             let text = || {
                 format!("{} is removed; its members are in no team, and their work goes on", console::plain(&team.name))
             };
-            format.print(|| TeamJson::from(&team), text)?;
+            format.print(|| json::Team::from(&team), text)?;
         }
     }
     Ok(())

@@ -1,11 +1,10 @@
 //! `allot token`.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use allot_client::Client;
 use allot_proto::v1::{self, Role};
 use clap::{Subcommand, ValueEnum};
-use serde::Serialize;
 
 use crate::output::times::local;
 use crate::output::{Format, console, json, tables};
@@ -57,48 +56,11 @@ pub(super) enum TokenCommand {
     },
 }
 
-fn has_expired(token: &v1::Token) -> bool {
-    token.expires_unix_ms.is_some_and(|end| UNIX_EPOCH + Duration::from_millis(end) <= SystemTime::now())
-}
-
-#[derive(Serialize)]
-struct TokenJson {
-    name: String,
-    role: String,
-    user: String,
-    team: Option<String>,
-    account: Option<String>,
-    created_unix_ms: u64,
-    created_by: Option<String>,
-    expires_unix_ms: Option<u64>,
-    expired: bool,
-    /// The secret, of a token that has just been made.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    token: Option<String>,
-}
-
-impl From<&v1::Token> for TokenJson {
-    fn from(token: &v1::Token) -> Self {
-        Self {
-            name: token.name.clone(),
-            role: token.role().word(),
-            user: token.user.clone(),
-            team: json::unless_empty(&token.team),
-            account: json::unless_empty(&token.account),
-            created_unix_ms: token.created_unix_ms,
-            created_by: json::unless_empty(&token.created_by),
-            expires_unix_ms: token.expires_unix_ms,
-            expired: has_expired(token),
-            token: None,
-        }
-    }
-}
-
 fn table(tokens: &[v1::Token]) -> String {
     let has_teams = tokens.iter().any(|token| !token.team.is_empty());
     let row = |token: &v1::Token| {
-        let end =
-            token.expires_unix_ms.map_or("never".into(), local) + if has_expired(token) { " (expired)" } else { "" };
+        let end = token.expires_unix_ms.map_or("never".into(), local)
+            + if json::has_expired(token) { " (expired)" } else { "" };
         let mut row = vec![
             token.name.clone(),
             token.role().word(),
@@ -133,13 +95,12 @@ pub(super) async fn manage(client: &Client, command: TokenCommand) -> anyhow::Re
                 lifetime_ms,
                 team: team.unwrap_or_default(),
             };
-            let v1::CreateTokenResponse { token, secret } = client.create_token(request).await?;
-            let json = || TokenJson { token: Some(secret.clone()), ..TokenJson::from(&token.unwrap_or_default()) };
-            format.print(json, || console::plain(&secret))?;
+            let created = client.create_token(request).await?;
+            format.print(|| json::Token::from(&created), || console::plain(&created.secret))?;
         }
         TokenCommand::List(format) => {
             let tokens = client.tokens().await?;
-            format.print(|| json::list::<_, TokenJson>(&tokens), || table(&tokens))?;
+            format.print(|| json::list::<_, json::Token>(&tokens), || table(&tokens))?;
         }
         TokenCommand::Revoke { name, format } => {
             let revoked = client.revoke_token(&name).await?;
@@ -150,7 +111,7 @@ pub(super) async fn manage(client: &Client, command: TokenCommand) -> anyhow::Re
             } else {
                 format!("{name} is revoked; work that was submitted with it goes on")
             };
-            format.print(|| TokenJson::from(&token), || text)?;
+            format.print(|| json::Token::from(&token), || text)?;
         }
     }
     Ok(())

@@ -1,14 +1,10 @@
 //! `allot workers`, `drain`, `cordon`, `uncordon` and `forget`.
 
-use std::time::Duration;
-
 use allot_client::Client;
-use allot_proto::v1::{CordonRequest, DeviceUsage, UncordonRequest, Worker, WorkerState};
+use allot_proto::v1::{CordonRequest, DeviceUsage, UncordonRequest, Worker};
 use clap::Args;
 
 use crate::output::{Format, console, json, tables};
-
-const LOOK_AGAIN: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Args)]
 struct OneWorker {
@@ -81,39 +77,9 @@ pub(super) async fn list(client: &Client, format: Format) -> anyhow::Result<()> 
 pub(super) async fn drain(client: &Client, args: DrainArgs) -> anyhow::Result<()> {
     let mut worker = client.drain(&args.worker.worker).await?;
     if !args.no_wait {
-        worker = wait_until_empty(client, worker).await?;
+        worker = client.wait_until_empty(worker).await?;
     }
     print_worker(&args.worker.format, &worker)
-}
-
-async fn wait_until_empty(client: &Client, mut worker: Worker) -> anyhow::Result<Worker> {
-    let id = worker.id.clone();
-    // A shuffle service holds only memory.
-    let has_work = |worker: &Worker| worker.used_cores > 0 || worker.used_memory_mib > 0;
-    if has_work(&worker) {
-        console::say(format_args!("waiting for the work on {id} to end or move; Ctrl-C leaves it draining"));
-    }
-    let mut has_named_services = false;
-    while has_work(&worker) {
-        if worker.used_cores == 0 && !std::mem::replace(&mut has_named_services, true) {
-            console::say("only Spark's shuffle services are left, until their files are no longer needed");
-        }
-        match worker.state() {
-            WorkerState::Draining => tokio::time::sleep(LOOK_AGAIN).await,
-            WorkerState::Lost => {
-                anyhow::bail!(
-                    "{id} is lost, so its work cannot be seen to end; it stays out of service, and `allot forget` drops it"
-                )
-            }
-            _ => anyhow::bail!("{id} was put back in service before it was empty"),
-        }
-        // A master that is away for a moment changes nothing.
-        if let Ok(workers) = client.workers().await {
-            let found = workers.into_iter().find(|worker| worker.id == id);
-            worker = found.ok_or_else(|| anyhow::anyhow!("the master no longer knows {id}"))?;
-        }
-    }
-    Ok(worker)
 }
 
 pub(super) async fn cordon(client: &Client, CordonArgs { target, reason }: CordonArgs) -> anyhow::Result<()> {

@@ -132,3 +132,11 @@ pub(crate) fn warn_all(warnings: &[String]) {
         warn(warning);
     }
 }
+
+/// Shows the warnings that `work` adds, whether or not it succeeds.
+pub(crate) fn with_warnings<T>(work: impl FnOnce(&mut Vec<String>) -> T) -> T {
+    let mut warnings = Vec::new();
+    let result = work(&mut warnings);
+    warn_all(&warnings);
+    result
+}

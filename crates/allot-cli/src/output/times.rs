@@ -1,10 +1,9 @@
-//! Times as people here read and write them, in this machine's time zone.
+//! Times as people here read them, in this machine's time zone.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
 
-use allot_config::parse_duration;
 use allot_proto::words::moment;
-use jiff::civil::{Date, DateTime};
+
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
@@ -27,30 +26,4 @@ pub(crate) fn span(ms: u64) -> String {
         seconds @ ..86_400 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
         seconds => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
     }
-}
-
-fn unix_ms(time: Timestamp) -> u64 {
-    time.as_millisecond().try_into().unwrap_or(0)
-}
-
-fn in_zone(time: DateTime) -> Option<ZonedDateTime> {
-    TimeZone::system().to_zoned_datetime(time).ok()
-}
-
-/// In milliseconds since 1970.
-pub(crate) fn parse_time(text: &str) -> Result<u64, String> {
-    let ago = |time: Duration| Timestamp::try_from(SystemTime::now().checked_sub(time)?).ok();
-    // A bare number could as well be a year.
-    let time = (parse_duration(text).ok().filter(|_| text.ends_with(char::is_alphabetic)))
-        .map(|time| ago(time).unwrap_or(Timestamp::UNIX_EPOCH))
-        .or_else(|| text.parse().ok())
-        .or_else(|| Some(in_zone(text.parse().ok().filter(|_| text.contains('-'))?)?.timestamp()))
-        .ok_or("write a date such as 2026-01-31, a time such as 2026-01-31T14:00, or one such as 12h or 30d ago")?;
-    Ok(unix_ms(time))
-}
-
-/// The same, but a date stands for the end of that day.
-pub(crate) fn parse_end(text: &str) -> Result<u64, String> {
-    let next_day = Date::strptime("%Y-%m-%d", text).and_then(Date::tomorrow).ok();
-    next_day.and_then(|day| in_zone(day.into())).map_or_else(|| parse_time(text), |end| Ok(unix_ms(end.timestamp())))
 }

@@ -335,6 +335,17 @@ impl Client {
         AppWatch::new(self.clone(), app_id.into())
     }
 
+    /// Returns the application once it has ended. It waits for as long as the master is away.
+    pub async fn wait(&self, app_id: &str) -> Result<Application, ClientError> {
+        let mut watch = self.watch(app_id);
+        loop {
+            let app = watch.next().await?;
+            if app.exit.is_some() {
+                return Ok(app);
+            }
+        }
+    }
+
     /// Reads the output of the tasks that ran in one executor of a job.
     pub(crate) fn task_logs(&self, request: v1::ReadTaskLogsRequest) -> TaskLogReader {
         TaskLogReader::new(self.clone(), request)

@@ -4,6 +4,8 @@ use std::error::Error;
 
 use tonic::{Code, Status};
 
+use crate::bad_input::BadInput;
+
 pub(crate) const BROKE: &str = "the connection to the master broke";
 
 /// A call that did not succeed.
@@ -47,6 +49,12 @@ impl ClientError {
 /// The innermost cause, which is the one that says something: "Connection refused", not "transport error".
 pub(crate) fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+}
+
+impl From<BadInput> for ClientError {
+    fn from(BadInput(problem): BadInput) -> Self {
+        Self::BadRequest(problem)
+    }
 }
 
 impl From<Status> for ClientError {

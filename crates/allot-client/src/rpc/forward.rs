@@ -1,10 +1,11 @@
 //! Carries a TCP connection to a named port of running work.
 
+use std::os::fd::AsFd;
+
 use allot_proto::v1::forward_request::Message as Request;
 use allot_proto::v1::forward_response::Message as Response;
 use allot_proto::v1::{ForwardRequest, ForwardResponse, ForwardStart};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::{Duration, Instant, sleep};
 use tokio_stream::wrappers::ReceiverStream;
@@ -14,7 +15,10 @@ use super::client::{Outage, PATIENCE};
 use super::{Client, ClientError};
 
 const CHUNK_BYTES: usize = 64 << 10;
-const PAUSE_WHILE_NOT_LISTENING: Duration = Duration::from_millis(250);
+/// While nothing listens, each pause is this part of the time so far, so a server that starts quickly is soon reached.
+const PAUSE_DIVISOR: u32 = 8;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(4);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// The client's end of a connection that has been made.
 struct Tunnel {
@@ -23,9 +27,9 @@ struct Tunnel {
 }
 
 impl Tunnel {
-    /// Returns once both sides have closed, or either has broken.
-    async fn carry(mut self, socket: &mut TcpStream) {
-        let (mut reader, mut writer) = socket.split();
+    /// Returns once both sides have closed, or either has broken. Says whether all that the server sent has arrived.
+    async fn carry(mut self, socket: &mut (impl AsyncRead + AsyncWrite + AsFd + Unpin)) -> bool {
+        let (mut reader, mut writer) = tokio::io::split(&mut *socket);
         let send = |message| self.requests.send(ForwardRequest { message: Some(message) });
         let up = async {
             let mut buffer = vec![0; CHUNK_BYTES];
@@ -54,6 +58,7 @@ impl Tunnel {
             // A reset, so that an answer which was cut short does not pass for a whole one.
             let _ = rustix::net::sockopt::set_socket_linger(&*socket, Some(Duration::ZERO));
         }
+        ended.is_some()
     }
 }
 
@@ -71,19 +76,23 @@ impl Client {
     }
 
     /// Joins the socket to the port until the connection ends. Making that is tried for half a minute, so that it
-    /// outlasts a restart of the work or of a daemon.
-    pub async fn forward(&self, start: &ForwardStart, mut socket: TcpStream) -> Result<(), ClientError> {
-        let (deadline, mut outage) = (Instant::now() + PATIENCE, Outage::default());
+    /// outlasts a restart of the work or of a daemon. Returns whether the server closed the connection in good order.
+    pub async fn forward(
+        &self,
+        start: &ForwardStart,
+        mut socket: impl AsyncRead + AsyncWrite + AsFd + Unpin,
+    ) -> Result<bool, ClientError> {
+        let (began, mut outage) = (Instant::now(), Outage::default());
         let tunnel = loop {
             match self.open_tunnel(start).await {
                 Ok(Ok(tunnel)) => break tunnel,
-                Ok(Err(_)) if Instant::now() < deadline => sleep(PAUSE_WHILE_NOT_LISTENING).await,
+                Ok(Err(_)) if began.elapsed() < PATIENCE => {
+                    sleep((began.elapsed() / PAUSE_DIVISOR).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+                }
                 Ok(Err(why)) => return Err(ClientError::Refused(why)),
                 Err(error) => self.endure(&mut outage, error, PATIENCE).await?,
             }
         };
-        let _ = socket.set_nodelay(true);
-        tunnel.carry(&mut socket).await;
-        Ok(())
+        Ok(tunnel.carry(&mut socket).await)
     }
 }

@@ -6,9 +6,12 @@ use super::client::{PATIENCE, Stub};
 use crate::{Client, ClientError};
 
 impl Client {
-    /// All teams, with their quotas and what they use.
+    /// All teams, with their quotas and what they use. The users who are in no team come last, if they use the cluster.
     pub async fn teams(&self) -> Result<v1::ListTeamsResponse, ClientError> {
-        self.query(|mut stub| async move { stub.list_teams(v1::ListTeamsRequest {}).await }).await
+        let mut list = self.query(|mut stub| async move { stub.list_teams(v1::ListTeamsRequest {}).await }).await?;
+        list.teams.retain(|team| !team.name.is_empty() || !team.used.is_empty() || team.waiting > 0);
+        list.teams.sort_by_key(|team| team.name.is_empty());
+        Ok(list)
     }
 
     /// Makes a team, or changes it.

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use allot_proto::{Invocation, v1};
-use rustix::fs::Mode;
+use procfs::process::Process;
 
 use super::limits::own_soft_limits;
 use super::variables::{describes_the_submitter, is_reserved_variable};
@@ -16,7 +16,7 @@ use crate::bad_input::BadInput;
 #[derive(Debug, Clone)]
 pub struct Environment {
     directory: PathBuf,
-    umask: u32,
+    umask: Option<u32>,
     soft_limits: BTreeMap<String, u64>,
     variables: BTreeMap<OsString, OsString>,
     /// Those of the variables that were set, and not inherited.
@@ -30,12 +30,12 @@ impl Environment {
         let directory = directory
             .map_or_else(std::env::current_dir, std::path::absolute)
             .map_err(|error| BadInput(format!("no directory to start in: {error}; name one with --chdir")))?;
-        // The mask can be read only by setting it.
-        let umask = rustix::process::umask(Mode::from_raw_mode(0o077));
-        rustix::process::umask(umask);
+        // The system call would change the mask for a moment, under the other threads of a program that embeds this.
+        let status = Process::myself().and_then(|process| process.status());
+        let status = status.map_err(|error| BadInput(format!("cannot read the umask: {error}; mount /proc")))?;
         Ok(Self {
             directory,
-            umask: umask.as_raw_mode(),
+            umask: status.umask,
             soft_limits: BTreeMap::new(),
             variables: BTreeMap::new(),
             named: BTreeSet::new(),
@@ -78,7 +78,7 @@ impl Environment {
 impl From<Environment> for v1::Command {
     fn from(Environment { directory, umask, soft_limits, variables, named, is_clean }: Environment) -> Self {
         Self {
-            umask: Some(umask),
+            umask,
             named_variables: named.into_iter().collect(),
             has_clean_env: is_clean,
             soft_limits,

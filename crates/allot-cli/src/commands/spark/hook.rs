@@ -10,7 +10,7 @@ use allot_spark::{Arguments, PLUGIN_CLASS, Submit, probe, resume_spark_class};
 
 use crate::attach::{NewWork, StatusForm};
 use crate::commands::global_options::{GlobalOptions, connect};
-use crate::commands::work_options::FollowOptions;
+use crate::commands::sending::FollowOptions;
 use crate::output::console;
 
 const SUBMIT_CLASS: &str = "org.apache.spark.deploy.SparkSubmit";

@@ -7,8 +7,6 @@ use std::path::Path;
 
 use allot_core::is_interpreter;
 
-use crate::output::console;
-
 /// Slurm reads its lines only before the first command.
 const HEAD_BYTES: u64 = 64 << 10;
 const SHORT_OPTIONS: [(&str, &str); 12] = [
@@ -154,17 +152,15 @@ fn warning(name: &str, script: &str) -> Option<String> {
     (!options.is_empty()).then_some(warning)
 }
 
-pub(super) fn warn_of_directives(argv: &[OsString], directory: &Path) {
+pub(crate) fn warning_of_directives(argv: &[OsString], directory: &Path) -> Option<String> {
     let is_script =
         |word: &&OsString| !is_interpreter(&word.to_string_lossy()) && !word.as_encoded_bytes().starts_with(b"-");
-    let Some(script) = argv.iter().find(is_script) else { return };
+    let script = argv.iter().find(is_script)?;
     let (path, mut head) = (directory.join(script), Vec::new());
-    if path.is_file()
+    let is_text = path.is_file()
         && File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).is_ok()
-        && !head.contains(&0)
-    {
-        warning(&script.to_string_lossy(), &String::from_utf8_lossy(&head)).into_iter().for_each(console::warn);
-    }
+        && !head.contains(&0);
+    if is_text { warning(&script.to_string_lossy(), &String::from_utf8_lossy(&head)) } else { None }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::unless_empty;
 
 #[derive(Serialize)]
-pub(crate) struct QueueEntry {
+pub struct QueueEntry {
     id: String,
     name: Option<String>,
     user: Option<String>,
@@ -49,7 +49,7 @@ impl From<&v1::QueueEntry> for QueueEntry {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Changed {
+pub struct Changed {
     changed: u64,
     /// Those of the first hundred.
     ids: Vec<String>,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Inventory, list, unless_empty};
 
 #[derive(Serialize)]
-pub(crate) struct Status {
+pub struct Status {
     cluster_id: String,
     version: String,
     leader: Option<String>,
@@ -65,7 +65,7 @@ impl From<&v1::GetStatusResponse> for Status {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Worker {
+pub struct Worker {
     id: String,
     host: String,
     state: String,
@@ -131,7 +131,7 @@ impl From<&v1::Worker> for Worker {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Device {
+pub struct Device {
     worker: String,
     resource: String,
     address: String,

@@ -8,7 +8,7 @@ use allot_proto::words::word;
 use serde::Serialize;
 
 #[derive(Serialize)]
-pub(crate) struct Inventory {
+pub struct Inventory {
     cores: u32,
     memory_mib: u32,
     /// The addresses of each resource.
@@ -38,7 +38,7 @@ impl From<v1::Inventory> for Inventory {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Grant {
+pub struct Grant {
     cores: u32,
     memory_mib: u32,
     #[serde(flatten)]
@@ -116,7 +116,7 @@ impl From<v1::Request> for Request {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Profile {
+pub struct Profile {
     executor: ExecutorNeeds,
     task: TaskNeeds,
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use allot_client::reason;
 use allot_proto::v1;
 use allot_proto::words::word;
 use serde::Serialize;
@@ -11,9 +10,10 @@ use serde::Serialize;
 use super::resources::{Criteria, Holdings, Request};
 use super::usage::{Usage, Used};
 use super::{Grant, Profile, list, unless_empty};
+use crate::follow::reason;
 
 #[derive(Serialize)]
-pub(crate) struct Application {
+pub struct Application {
     id: String,
     name: String,
     user: Option<String>,
@@ -148,7 +148,7 @@ impl From<&v1::ChangeEntry> for Change {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Why {
+pub struct Why {
     id: String,
     state: String,
     reason: String,

@@ -1,11 +1,11 @@
 //! The options that pick applications.
 
-use allot_client::{BadInput, Client};
+use allot_client::{BadInput, Client, ClientError, Listing};
 use allot_proto::v1::{self, ApplicationState};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum};
 
-use crate::output::times::parse_time;
+use crate::times::{parse_end, parse_time};
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum State {
@@ -29,7 +29,7 @@ impl From<State> for ApplicationState {
 }
 
 #[derive(Debug, Default, Args)]
-pub(super) struct SelectionArgs {
+pub struct SelectionOptions {
     /// Ids, the numbers at their ends, or names; a name is your latest application of that name
     #[arg(value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     apps: Vec<String>,
@@ -51,13 +51,13 @@ pub(super) struct SelectionArgs {
     since: Option<u64>,
 }
 
-impl SelectionArgs {
-    pub(super) fn of(id: &str) -> Self {
+impl SelectionOptions {
+    pub fn of(id: &str) -> Self {
         Self { apps: vec![id.into()], ..Self::default() }
     }
 
     /// Whether it narrows by more than whose they are.
-    pub(super) fn has_filter(&self) -> bool {
+    pub fn has_filter(&self) -> bool {
         !self.state.is_empty() || self.name.is_some() || self.since.is_some()
     }
 
@@ -66,12 +66,12 @@ impl SelectionArgs {
     }
 
     /// The one application that it names, if that is all that it says.
-    pub(super) fn only(&self) -> Option<&str> {
+    pub fn only(&self) -> Option<&str> {
         if let ([only], false) = (self.apps.as_slice(), self.has_options()) { Some(only) } else { None }
     }
 
     /// A forgotten argument, or a variable that is empty, must not stand for everything.
-    pub(super) fn require_any(&self) -> Result<(), BadInput> {
+    pub fn require_any(&self) -> Result<(), BadInput> {
         if self.apps.is_empty() && !self.has_options() {
             return Err(BadInput(
                 "no application is selected; give an id or a name, or --mine for all of yours".into(),
@@ -80,7 +80,7 @@ impl SelectionArgs {
         Ok(())
     }
 
-    pub(super) async fn resolve(&self, client: &Client) -> anyhow::Result<v1::Selection> {
+    pub async fn resolve(&self, client: &Client) -> Result<v1::Selection, ClientError> {
         Ok(v1::Selection {
             apps: self.apps.clone(),
             user: if self.mine { Some(client.caller().await?.user) } else { self.user.clone() },
@@ -91,24 +91,36 @@ impl SelectionArgs {
     }
 }
 
-/// The applications that it names, as far as they match the rest of it.
-pub(super) async fn named(client: &Client, selection: &v1::Selection) -> anyhow::Result<Vec<v1::Application>> {
-    let mut apps = Vec::new();
-    for id in &selection.apps {
-        apps.push(client.awaited_application(id).await?);
+#[derive(Debug, Args)]
+pub struct ListOptions {
+    #[command(flatten)]
+    selection: SelectionOptions,
+
+    /// Leave out those that were submitted after this day, or from this time on
+    #[arg(long, value_name = "TIME", value_parser = parse_end, help_heading = "Selection")]
+    until: Option<u64>,
+    /// Only the latest N, up to 100000 [default: 30 at a terminal; otherwise all that have not ended, and the latest
+    /// 10000 that have]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=100_000), allow_negative_numbers = true)]
+    pub limit: Option<u32>,
+}
+
+impl ListOptions {
+    /// The latest `limit` that match, or all that the master lists without one. The oldest comes first.
+    pub async fn list(
+        &self,
+        client: &Client,
+        limit: Option<u32>,
+        is_brief: bool,
+    ) -> Result<Vec<v1::Application>, ClientError> {
+        let selection = self.selection.resolve(client).await?;
+        if self.until.is_some_and(|until| until < selection.since_unix_ms) {
+            return Err(ClientError::BadRequest("--until is before --since; swap them".into()));
+        }
+        client.check_visible(&selection).await?;
+        let listing = Listing { until_unix_ms: self.until, ended_limit: limit.unwrap_or(0), is_brief };
+        let mut apps = client.find(&selection, &listing).await?;
+        apps.drain(..limit.map_or(0, |limit| apps.len().saturating_sub(limit as usize)));
+        Ok(apps)
     }
-    apps.retain(|app| matches(selection, app));
-    Ok(apps)
-}
-
-pub(super) fn matches(selection: &v1::Selection, app: &v1::Application) -> bool {
-    (selection.states.is_empty() || selection.states.contains(&app.state))
-        && selection.user.as_ref().is_none_or(|user| *user == app.user)
-        && selection.name.as_ref().is_none_or(|name| *name == app.name)
-        && app.ended_unix_ms.is_none_or(|end| end >= selection.since_unix_ms)
-}
-
-pub(super) fn list_request(selection: &v1::Selection) -> v1::ListApplicationsRequest {
-    let v1::Selection { user, states, name, since_unix_ms, apps: _ } = selection.clone();
-    v1::ListApplicationsRequest { user, states, name, since_unix_ms, ..Default::default() }
 }

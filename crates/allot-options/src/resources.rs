@@ -12,7 +12,7 @@ use clap::Args;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "What a task needs")]
-pub(super) struct ResourceOptions {
+pub struct ResourceOptions {
     /// GPUs: whole ones such as 2, or a share of one such as 0.25 or 1/3
     #[arg(long, value_name = "X", allow_negative_numbers = true)]
     gpus: Option<String>,
@@ -58,7 +58,7 @@ fn read<T: FromStr<Err: Display>>(flag: &str, text: &str) -> Result<T, BadInput>
 
 impl ResourceOptions {
     /// These options as changes to what an earlier application asked for. Settings play no part in that.
-    pub(super) fn changes(&self) -> Result<Option<v1::ResourceChanges>, BadInput> {
+    pub fn changes(&self) -> Result<Option<v1::ResourceChanges>, BadInput> {
         if self.is_empty() {
             return Ok(None);
         }
@@ -99,7 +99,7 @@ impl ResourceOptions {
         }))
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         let single = [&self.gpus, &self.gpu_memory, &self.cpus, &self.memory, &self.link];
         self.resource.is_empty()
             && self.constraints.is_empty()
@@ -108,7 +108,7 @@ impl ResourceOptions {
             && single.iter().all(|flag| flag.is_none())
     }
 
-    pub(super) fn add_to(&self, sources: Sources) -> Result<Sources, BadInput> {
+    pub fn add_to(&self, sources: Sources) -> Result<Sources, BadInput> {
         let mut sources = (sources.flag(Role::Command, "--cpus", self.cpus.as_deref()))
             .flag(Role::Command, "--memory", self.memory.as_deref())
             .flag(Role::Command, "--gpu-memory", self.gpu_memory.as_deref())

@@ -1,16 +1,14 @@
 //! The options for work that serves.
 
-use std::time::Duration;
-
 use allot_client::Server;
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
-use super::work_options::parse_time_limit;
+use crate::times::Span;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Servers")]
-pub(super) struct ServerOptions {
+pub(crate) struct ServerOptions {
     /// Grant a free port, in ALLOT_PORT_<NAME> and in place of {port.NAME}; may repeat
     #[arg(long, value_name = "NAME")]
     port: Vec<String>,
@@ -21,17 +19,17 @@ pub(super) struct ServerOptions {
     #[arg(long, value_name = "PATH", value_parser = NonEmptyStringValueParser::new())]
     health: Option<String>,
     /// With --health: for how long it may fail to answer [default: 30s]
-    #[arg(long, value_name = "TIME", requires = "health", value_parser = parse_time_limit, allow_hyphen_values = true)]
-    health_timeout: Option<Duration>,
+    #[arg(long, value_name = "TIME", requires = "health", allow_hyphen_values = true)]
+    health_timeout: Option<Span>,
 }
 
 impl ServerOptions {
-    pub(super) fn server(&self) -> Server {
+    pub(crate) fn server(&self, warnings: &mut Vec<String>) -> Server {
         Server {
             ports: self.port.clone(),
             restart: self.restart,
             health_path: self.health.clone(),
-            health_timeout: self.health_timeout,
+            health_timeout: self.health_timeout.as_ref().map(|span| span.duration(warnings)),
         }
     }
 }

@@ -8,7 +8,7 @@ use clap::Args;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Code")]
-pub(super) struct CodeOptions {
+pub(crate) struct CodeOptions {
     /// Send the directory as it is now, less what .gitignore and .allotignore exclude, and start in a private copy
     #[arg(long, value_name = "DIR", require_equals = true)]
     snapshot: Option<Option<PathBuf>>,
@@ -43,7 +43,7 @@ impl CodeOptions {
     }
 
     /// They win over what a job file has said. `has_chdir` says whether the directory to start in was chosen.
-    pub(super) fn apply(&self, submission: &mut Submission, has_chdir: bool) -> Result<(), BadInput> {
+    pub(crate) fn apply(&self, submission: &mut Submission, has_chdir: bool) -> Result<(), BadInput> {
         let here = std::env::current_dir().unwrap_or_default();
         if let Some(named) = &self.snapshot {
             let directory = named.clone().map_or_else(|| self.unnamed_snapshot(submission, &here, has_chdir), Ok)?;
