@@ -12,6 +12,7 @@ mod rows;
 mod selections;
 mod stops;
 mod updates;
+mod workflows;
 
 use std::fs;
 

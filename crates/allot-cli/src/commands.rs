@@ -71,6 +71,8 @@ enum Command {
     Local(local::LocalArgs),
     #[command(flatten)]
     Remote(RemoteCommand),
+    /// Print running, success or failed, for a workflow engine
+    Outcome(applications::OutcomeArgs),
     /// Check a token, from stdin or typed, and keep it and the master
     Login(login::LoginArgs),
     /// Check this machine as a worker, and say how to fix what is wrong
@@ -161,7 +163,12 @@ impl Command {
         match self {
             Self::Run(args) => !args.sending.local,
             Self::Submit(args) => !args.sending.local,
-            Self::Remote(_) | Self::Rerun(_) | Self::SparkSubmit | Self::Login(_) | Self::Doctor(_) => true,
+            Self::Outcome(_)
+            | Self::Remote(_)
+            | Self::Rerun(_)
+            | Self::SparkSubmit
+            | Self::Login(_)
+            | Self::Doctor(_) => true,
             _ => false,
         }
     }
@@ -227,6 +234,7 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
         Command::SparkSubmit => return spark::submit(for_spark, &global).await,
         Command::Remote(command) => return dispatch_remote(&global.connect().await?, command).await,
         Command::Doctor(format) => return doctor::doctor(format, &global).await,
+        Command::Outcome(args) => applications::outcome(args, &global).await?,
         Command::Login(args) => login::login(args, &global).await?,
         Command::Spark(command) => return spark::manage(command, &global).await,
         Command::Local(args) => local::local(args, &global.settings).await?,

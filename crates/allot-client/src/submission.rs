@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use allot_config::JobSettings;
-use allot_core::{OnWorkerLost, Request, ResourceProfile};
+use allot_core::{OnWorkerLost, Request, ResourceProfile, RetryOn};
 use allot_proto::{Invocation, MAX_SUBMISSION_BYTES, read_job, v1};
 use allot_snapshot::shown;
 use prost::Message;
@@ -50,6 +50,8 @@ pub struct Submission {
     pub priority: i32,
     /// Without a choice, the master applies the site's default.
     pub on_worker_lost: Option<OnWorkerLost>,
+    /// Which failures are followed by a retry.
+    pub retry_on: RetryOn,
     /// Whether to queue it even if no known worker could ever hold it.
     pub wait_for_workers: bool,
     /// Whether the visibility variable names GPUs by UUID.
@@ -113,7 +115,7 @@ pub struct Command {
     pub grace: Option<Duration>,
     /// What its main process is sent when it is requeued, and ahead of its time limit.
     pub stop_signal: Option<v1::StopSignal>,
-    /// With a terminal: for how long its input stays open while no client is attached.
+    /// With input or a terminal: for how long that stays open while no client is heard from.
     pub idle_limit: Option<Duration>,
     /// For a stage with rows: the names of the columns.
     pub columns: Vec<String>,
@@ -200,6 +202,7 @@ impl Submission {
             name: None,
             priority: 0,
             on_worker_lost: None,
+            retry_on: RetryOn::default(),
             wait_for_workers: false,
             gpu_uuids: false,
             after: Vec::new(),
@@ -236,6 +239,7 @@ impl Submission {
             environment,
             name,
             priority,
+            retry_on,
             on_worker_lost,
             wait_for_workers,
             gpu_uuids,
@@ -259,6 +263,7 @@ impl Submission {
             priority,
             on_worker_lost: on_worker_lost.map_or(v1::OnWorkerLost::Unspecified, Into::into).into(),
             wait_for_workers,
+            retry_on: v1::RetryOn::from(retry_on).into(),
             after,
             after_any,
             hold,

@@ -11,5 +11,5 @@ pub(crate) use self::ending::{Ending, Processes, QUICK};
 pub use self::executor::{Executor, ExecutorState, Readiness};
 pub use self::record::{Attempt, FailedStart, FailedStarts};
 pub(crate) use self::retry_policy::{Next, RetryPolicy, RunAgain, WAIT_FOR_ANOTHER_PLACE};
-pub use self::retry_policy::{OnWorkerLost, Restart};
+pub use self::retry_policy::{OnWorkerLost, Restart, RetryOn};
 pub use self::used::Used;

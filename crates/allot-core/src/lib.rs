@@ -26,7 +26,8 @@ pub use accounts::{Amounts, PastUse, ResourceKind, Team, TeamName, TeamReport, T
 pub use admission::Refusal;
 pub use app::{AppState, Application, Consumption, Dependency, DroppedAttempts, StartConditions};
 pub use attempt::{
-    Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Readiness, Restart, Used,
+    Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Readiness, Restart,
+    RetryOn, Used,
 };
 pub use cluster::{
     Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Preemption, Registration, SCHEDULER,

@@ -33,6 +33,14 @@ impl From<OnWorkerLostChoice> for OnWorkerLost {
     }
 }
 
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum RetryOnChoice {
+    /// Every failure
+    AnyFailure,
+    /// Only a stop at the time limit, for work that goes on from a checkpoint
+    TimeLimit,
+}
+
 fn parse_grace(text: &str) -> Result<Span, String> {
     if ["0", "0s"].contains(&text) { Ok(Span::default()) } else { text.parse() }
 }
@@ -70,6 +78,9 @@ pub(crate) struct WorkOptions {
     /// What to do if a worker is lost [default: the site's choice, which is wait unless it was changed]
     #[arg(long, value_enum, value_name = "ACTION")]
     on_worker_lost: Option<OnWorkerLostChoice>,
+    /// Which failures are retried [default: any-failure]
+    #[arg(long, value_enum, value_name = "CAUSE")]
+    retry_on: Option<RetryOnChoice>,
     /// Start once these have finished, and fail if one ends in another way; ids or names
     #[arg(long, value_name = "ID,...", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
     after: Vec<String>,
@@ -92,6 +103,14 @@ impl WorkOptions {
     pub(crate) fn environment(&self) -> Result<Environment, BadInput> {
         let directory = self.chdir.as_deref();
         if self.clean_env { Environment::clean(directory) } else { Environment::inherited(directory) }
+    }
+
+    fn retry_on(&self) -> v1::RetryOn {
+        match self.retry_on {
+            None => v1::RetryOn::Unspecified,
+            Some(RetryOnChoice::AnyFailure) => v1::RetryOn::AnyFailure,
+            Some(RetryOnChoice::TimeLimit) => v1::RetryOn::TimeLimit,
+        }
     }
 
     fn set_variables(&self, environment: &mut Environment) -> Result<(), BadInput> {
@@ -123,6 +142,7 @@ impl WorkOptions {
             name: self.name.clone(),
             priority: self.priority,
             on_worker_lost: on_worker_lost.unwrap_or_default().into(),
+            retry_on: self.retry_on().into(),
             stop_after: self.stop_after,
             after: self.after.clone(),
             after_any: self.after_any.clone(),
@@ -151,6 +171,7 @@ impl WorkOptions {
         submission.gpu_uuids = settings.gpu_uuids()? || self.gpu_uuids;
         (submission.after, submission.after_any) = (self.after.clone(), self.after_any.clone());
         submission.hold = self.hold;
+        submission.retry_on = self.retry_on().into();
         submission.preemptible |= settings.preemptible()? || self.preemptible;
         let grace = self.grace.as_ref().map(|grace| grace.duration(warnings));
         for command in submission.work.commands_mut() {

@@ -1,6 +1,6 @@
 //! Applications and executors on the wire.
 
-use allot_core::{AppState, Cause, Executor, ExecutorId, ExecutorState, Exit, Explanation, OnWorkerLost};
+use allot_core::{AppState, Cause, Executor, ExecutorId, ExecutorState, Exit, Explanation, OnWorkerLost, RetryOn};
 
 use crate::v1::exit::Kind;
 use crate::{Invalid, v1};
@@ -69,6 +69,25 @@ impl From<OnWorkerLost> for v1::OnWorkerLost {
             OnWorkerLost::Rerun => Self::Rerun,
             OnWorkerLost::Wait => Self::Wait,
             OnWorkerLost::Fail => Self::Fail,
+        }
+    }
+}
+
+/// The default is left unspecified.
+impl From<RetryOn> for v1::RetryOn {
+    fn from(choice: RetryOn) -> Self {
+        match choice {
+            RetryOn::AnyFailure => Self::Unspecified,
+            RetryOn::TimeLimit => Self::TimeLimit,
+        }
+    }
+}
+
+impl From<v1::RetryOn> for RetryOn {
+    fn from(choice: v1::RetryOn) -> Self {
+        match choice {
+            v1::RetryOn::Unspecified | v1::RetryOn::AnyFailure => Self::AnyFailure,
+            v1::RetryOn::TimeLimit => Self::TimeLimit,
         }
     }
 }

@@ -75,6 +75,12 @@ pub(super) fn start_reading(ahead: usize) -> mpsc::Receiver<io::Result<Typed>> {
     chunks
 }
 
+/// Discards the input, and returns at its end.
+pub(crate) async fn until_closed() {
+    let mut chunks = start_reading(1);
+    while let Some(Ok(_)) = chunks.recv().await {}
+}
+
 /// Sends chunks until the input ends or nobody takes them.
 fn read_chunks(chunks: &mpsc::Sender<io::Result<Typed>>) {
     let (stdin, mut buffer) = (io::stdin(), vec![0; CHUNK_BYTES]);

@@ -1,4 +1,4 @@
-//! `allot show`, `why` and `wait`.
+//! `allot show`, `why`, `outcome` and `wait`.
 
 use std::time::Duration;
 
@@ -8,11 +8,13 @@ use allot_options::{SelectionOptions, Span};
 use allot_proto::v1::{self, ApplicationState};
 use clap::Args;
 
+use super::global_options::GlobalOptions;
 use crate::attach::{events, progress};
 use crate::output::{Format, console, json, summary, tables};
 
 /// As `timeout` has it.
 const TIMED_OUT: u8 = 124;
+const OUTAGE_AWAITED: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Args)]
 pub(super) struct OneApp {
@@ -21,6 +23,13 @@ pub(super) struct OneApp {
     pub(super) id: String,
     #[command(flatten)]
     pub(super) format: Format,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct OutcomeArgs {
+    /// The application's id, the number at its end, or the name of one of yours
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    id: String,
 }
 
 #[derive(Debug, Args)]
@@ -42,6 +51,18 @@ pub(super) async fn show(client: &Client, OneApp { id, format }: OneApp) -> anyh
 pub(super) async fn why(client: &Client, OneApp { id, format }: OneApp) -> anyhow::Result<()> {
     let app = client.application(&id).await?;
     Ok(format.print(|| json::Why::from(&app), || console::plain_lines(reason(&app)))?)
+}
+
+/// Prints the one word that workflow engines ask a cluster for. They give up on a failure, so it outlasts a restart.
+pub(super) async fn outcome(OutcomeArgs { id }: OutcomeArgs, global: &GlobalOptions) -> anyhow::Result<()> {
+    let client = Client::new(&global.masters()?, |notice| console::say(notice));
+    client.reach(OUTAGE_AWAITED).await?;
+    let word = match client.watch(&id).next().await?.state() {
+        ApplicationState::Finished => "success",
+        ApplicationState::Failed | ApplicationState::Killed => "failed",
+        ApplicationState::Waiting | ApplicationState::Running | ApplicationState::Unspecified => "running",
+    };
+    Ok(console::print(word)?)
 }
 
 /// Work that has ended counts if it is named or filtered for, so that a quick failure is not missed. It does not for

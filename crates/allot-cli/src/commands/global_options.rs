@@ -1,7 +1,7 @@
 //! The options that every subcommand of `allot` takes, and the connection that they describe.
 
 use allot_client::{Client, ClientError};
-use allot_config::{Masters, Role, Sources};
+use allot_config::{ConfigError, Masters, Role, Sources};
 use clap::Args;
 
 use crate::output::console;
@@ -21,9 +21,12 @@ impl GlobalOptions {
         self.settings.sources(roles).flag(Role::Client, "--master", self.master.as_deref())
     }
 
+    pub(super) fn masters(&self) -> Result<Masters, ConfigError> {
+        settings::load(&self.sources(&[Role::Client]))?.masters()
+    }
+
     pub(super) async fn connect(&self) -> anyhow::Result<Client> {
-        let masters = settings::load(&self.sources(&[Role::Client]))?.masters()?;
-        Ok(connect(&masters).await?)
+        Ok(connect(&self.masters()?).await?)
     }
 }
 

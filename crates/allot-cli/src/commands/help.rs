@@ -5,7 +5,7 @@ use clap::Command;
 /// Every subcommand is in one.
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Start work", &["run", "submit", "rerun", "spark-submit", "local", "login"]),
-    ("Find work", &["ps", "apps", "show", "why", "logs", "cp", "wait", "usage", "ui"]),
+    ("Find work", &["ps", "apps", "show", "why", "logs", "cp", "wait", "outcome", "usage", "ui"]),
     ("Change or enter work", &["kill", "hold", "release", "requeue", "update", "signal", "exec", "attach", "forward"]),
     ("See the cluster", &["status", "workers", "devices"]),
     ("For administrators", &["token", "team", "drain", "cordon", "uncordon", "forget", "doctor", "discover", "spark"]),

@@ -75,7 +75,7 @@ impl LocalCluster {
         Ok(Self { _tokens, ..Self::start(master, worker, fake, WorkerOptions::default()).await? })
     }
 
-    /// The cluster of one command or job. It has a free port and keeps nothing, whatever the settings say about the
+    /// The cluster of one command, job or program. It has a free port and keeps nothing, whatever the settings say about the
     /// machine's real master and worker.
     pub(crate) async fn private(
         settings: &Settings,

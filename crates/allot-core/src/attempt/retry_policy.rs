@@ -31,6 +31,15 @@ pub enum OnWorkerLost {
     Fail,
 }
 
+/// Which failures use a retry. Any other is final.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RetryOn {
+    #[default]
+    AnyFailure,
+    /// For work that goes on from a checkpoint, and would only repeat any other failure.
+    TimeLimit,
+}
+
 /// When a command or a gang starts again without using a retry. Work for which that can happen is a *server*.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Restart {
@@ -62,6 +71,7 @@ pub(crate) enum Next {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct RetryPolicy {
     pub(crate) retries: u32,
+    pub(crate) retry_on: RetryOn,
     pub(crate) restart: Restart,
     pub(crate) on_worker_lost: OnWorkerLost,
 }
@@ -95,7 +105,7 @@ impl RetryPolicy {
             Cause::FailedToStart | Cause::HandedBack if self.restart == Restart::Always && attempt.starts > 0 => {
                 restart(attempt, ending)
             }
-            Cause::Exited if ending.exit == Exit::Code(0) => finish(),
+            Cause::Exited if ending.exit == Exit::Code(0) || self.retry_on == RetryOn::TimeLimit => finish(),
             Cause::Exited | Cause::TimeLimit if attempt.failures >= self.retries => finish(),
             Cause::Exited | Cause::TimeLimit => {
                 let after = match attempt.failures.checked_sub(RETRIES_WITHOUT_PAUSE) {

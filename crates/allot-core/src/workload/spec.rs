@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Restart;
-use crate::attempt::OnWorkerLost;
+use crate::attempt::{OnWorkerLost, Restart, RetryOn};
 use crate::ids::User;
 use crate::pauses::Signature;
 use crate::placement::DrivenDemand;
@@ -55,6 +54,8 @@ pub struct AppSpec {
     pub time_limit: Option<Duration>,
     /// For a command or a gang, how often it is run again if it fails.
     pub retries: u32,
+    /// Which failures are retried, in every kind of work.
+    pub retry_on: RetryOn,
     /// For a command or a gang, when it starts again without using a retry.
     pub restart: Restart,
     /// How many ports each executor gets. A job has that in its stages.
@@ -79,6 +80,7 @@ impl From<Demand> for AppSpec {
             task_time_limit: None,
             time_limit: None,
             retries: 0,
+            retry_on: RetryOn::default(),
             restart: Restart::Never,
             ports: 0,
             has_rendezvous_port: false,

@@ -136,7 +136,12 @@ impl<'a> AppView<'a> {
     }
 
     pub(crate) fn retry_policy(self, retries: u32) -> RetryPolicy {
-        RetryPolicy { retries, restart: self.spec.restart, on_worker_lost: self.spec.on_worker_lost }
+        RetryPolicy {
+            retries,
+            retry_on: self.spec.retry_on,
+            restart: self.spec.restart,
+            on_worker_lost: self.spec.on_worker_lost,
+        }
     }
 }
 

@@ -35,6 +35,7 @@ impl Submission {
             is_priority_granted: self.is_priority_granted,
             preemptible: self.preemptible,
             on_worker_lost: Some(app.spec.on_worker_lost),
+            retry_on: self.retry_on,
             wait_for_workers: self.wait_for_workers,
             after: Vec::new(),
             hold: false,

@@ -75,8 +75,9 @@ mod tests {
 
     #[test]
     fn any_other_difference_is_no_repeat() {
-        let edits: [(&str, Edit); 10] = [
+        let edits: [(&str, Edit); 11] = [
             ("preemptible", |it| it.preemptible = true),
+            ("which failures are retried", |it| it.set_retry_on(v1::RetryOn::TimeLimit)),
             ("arguments", |it| command(it).argv.push("--fast".into())),
             ("directory", |it| command(it).directory = "/other".into()),
             ("output", |it| command(it).output = Some(Output::DiscardOutput(true))),

@@ -70,6 +70,11 @@ impl Submission {
             after_any: changes.after_any,
             hold: changes.hold,
             preemptible: changes.preemptible || request.preemptible,
+            retry_on: if changes.retry_on == v1::RetryOn::Unspecified as i32 {
+                request.retry_on
+            } else {
+                changes.retry_on
+            },
             ..request
         };
         let resumed_app_ids = match self.job().and(self.snapshot()) {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_core::{AppId, AppSpec, Demand, DrivenDemand, Job, OnWorkerLost, Request, Signature};
+use allot_core::{AppId, AppSpec, Demand, DrivenDemand, Job, OnWorkerLost, Request, RetryOn, Signature};
 use allot_proto::v1::command::Output;
 use allot_proto::v1::spark_launch::Role;
 use allot_proto::{fill_application, v1};
@@ -32,6 +32,7 @@ pub(crate) struct Submission {
     pub(crate) preemptible: bool,
     /// None if its submitter has not chosen.
     pub(crate) on_worker_lost: Option<OnWorkerLost>,
+    pub(crate) retry_on: RetryOn,
     pub(crate) wait_for_workers: bool,
     /// Ids or names, as they were written.
     pub(crate) after: Vec<Prerequisite>,
@@ -141,6 +142,7 @@ impl Submission {
             is_priority_granted: self.is_priority_granted,
             is_preemptible: self.preemptible,
             on_worker_lost: self.on_worker_lost.unwrap_or(default_choice),
+            retry_on: self.retry_on,
             wait_for_workers: self.wait_for_workers,
             ..of_its_kind
         }

@@ -127,9 +127,13 @@ impl Submission {
             after_any,
             hold,
             preemptible,
+            retry_on,
         } = wire;
         let Ok(on_worker_lost) = v1::OnWorkerLost::try_from(on_worker_lost) else {
             return refuse("`on_worker_lost` has a value that this master does not know");
+        };
+        let Ok(retry_on) = v1::RetryOn::try_from(retry_on) else {
+            return refuse("`retry_on` has a value that this master does not know");
         };
         let has_single_options = request.is_some() || retries > 0;
         let must_run_alone = command.as_ref().is_some_and(|command| command.open_stdin || command.spark.is_some());
@@ -168,6 +172,7 @@ impl Submission {
             hold,
             work,
             secrets: Secrets::default(),
+            retry_on: retry_on.into(),
             preemptible,
             is_priority_granted: false,
             original: None,
@@ -191,6 +196,7 @@ impl From<Submission> for v1::SubmitRequest {
             hold,
             work,
             secrets: _,
+            retry_on,
             preemptible,
             is_priority_granted: _,
             original: _,
@@ -225,6 +231,7 @@ impl From<Submission> for v1::SubmitRequest {
             after: following(true),
             after_any: following(false),
             hold,
+            retry_on: v1::RetryOn::from(retry_on).into(),
             preemptible,
             ..work
         }

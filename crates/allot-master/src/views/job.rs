@@ -79,6 +79,7 @@ fn stages(
         };
         let mut text = |tasks: &TaskSet| tasks.text_within(budget).inspect(|text| budget -= text.len());
         let failed_tasks = text(&ours.failed);
+        let killed_tasks = text(&ours.killed);
         let unfinished_tasks = has_ended.then(|| text(&progress.unfinished(job, index))).flatten();
         let output = submission.output(&app.id, index).map(|path| path.chars().take(PATH_CHARS).collect());
         v1::StageStatus {
@@ -86,6 +87,7 @@ fn stages(
             state: state.into(),
             tasks: Some(app.task_counts(Some(index)).into()),
             profile: Some((&stage.profile).into()),
+            killed_tasks,
             failed_tasks,
             unfinished_tasks,
             output,
