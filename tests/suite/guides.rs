@@ -10,7 +10,7 @@ use crate::cluster::{Cluster, own_host};
 use crate::sandbox::{ALLOT, Process, Sandbox, assert_has, repository, wait_for};
 
 /// A page, a part of a line, and what runs that line's block or why nothing does.
-const ELSEWHERE: [(&str, &str, &str); 16] = [
+const ELSEWHERE: [(&str, &str, &str); 17] = [
     ("README.md", "cargo run", "manual.rs"),
     ("README.md", "scripts/test", ".ci/run"),
     ("README.md", "cargo install", ".ci/run"),
@@ -24,6 +24,7 @@ const ELSEWHERE: [(&str, &str, &str); 16] = [
     ("docs/admin/masters.md", "allot-", "below"),
     ("docs/contributing/performance.md", "scripts/bench", "allot-bench, at a hundredth of the size"),
     ("docs/admin/security.md", "grpcurl", "access.rs"),
+    ("docs/user/recipes.md", "_gang.py", "scripts/test-recipes"),
     ("docs/admin/services.md", "sudo", "packages.rs"),
     ("docs/user/spark.md", "allot spark-submit", "spark/setup.rs"),
     ("docs/user/spark.md", ":6066", "spark/cluster_mode.rs, in its own words"),

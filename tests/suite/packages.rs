@@ -10,7 +10,7 @@ use crate::sandbox::{ALLOT, Sandbox, assert_has, have, repository, skip_where_no
 fn build(sandbox: &Sandbox) -> [String; 2] {
     let mut script = sandbox.command(repository().join("scripts/package").to_str().unwrap(), &["packages"]);
     let printed = sandbox
-        .spawn(script.env("COMPRESSION", "1").env("ALLOT_BIN", Path::new(ALLOT).parent().unwrap()))
+        .spawn(script.env("COMPRESSION", "1").env("WHEEL", "no").env("ALLOT_BIN", Path::new(ALLOT).parent().unwrap()))
         .finish()
         .ok()
         .stdout;
