@@ -30,7 +30,10 @@ def test_a_selection_changes_only_what_matches(cluster):
     assert (cluster.apps(state="killed"), [entry["id"] for entry in cluster.ps(mine=True)]) == (sweep, [other.id])
 
 
-@pytest.mark.parametrize(("apps", "selection"), [([], {}), ([[]], {"mine": True}), ([], {"mine": True, "state": []})])
+@pytest.mark.parametrize(
+    ("apps", "selection"),
+    [([], {}), ([[]], {"mine": True}), ([], {"mine": True, "state": []}), ([], {"mine": True, "name": None})],
+)
 def test_an_empty_selection_does_not_stand_for_everything(cluster, apps, selection):
     app = cluster.run(SLEEP)
     with pytest.raises(allot.BadRequest):

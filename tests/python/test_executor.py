@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import linecache
 import os
+import sys
 import threading
 import time
 import traceback
@@ -157,20 +158,6 @@ def test_the_example_loads_its_model_once_in_each_process_and_shows_what_they_pr
     assert 1 <= printed.count("loading the model") <= len(cluster.apps())
 
 
-def test_a_global_keeps_what_the_process_made_of_it_until_the_client_changes_it(cluster):
-    source = """
-import allot
-cache, rate = {"models": {}}, 1
-def load(): cache["models"]["a"] = rate
-def look(): return cache["models"]["a"], rate
-with allot.Executor(1, initializer=load) as pool:
-    print(pool.submit(look).result())
-    rate = 2
-    print(pool.submit(look).result())
-"""
-    assert script_output(source) == "(1, 1)\n(1, 2)\n"
-
-
 def test_a_program_that_forgets_to_shut_down_finishes_its_calls_and_frees_the_gpus(cluster):
     script_output("import allot, pathlib\npool = allot.Executor(gpus=1)\npool.submit(pathlib.Path('ran').touch)")
     assert (Path("ran").exists(), gpus_in_use(cluster)) == (True, 0)
@@ -181,3 +168,20 @@ def test_a_snapshot_brings_the_modules_beside_the_script(cluster):
     source = "import allot, model\nprint(allot.Executor(snapshot=True).submit(model.where).result())"
     copy = Path(script_output(source).strip())
     assert (copy.name, copy.parent == Path.cwd()) == ("model.py", False)
+
+
+def test_a_callback_that_exits_does_not_end_the_pool(pool):
+    future = pool.submit(until("go"))
+    future.add_done_callback(lambda _: sys.exit(3))
+    Path("go").touch()
+    future.result()
+    assert pool.submit(abs, -1).result(PATIENCE) == 1
+
+
+def test_a_child_that_a_call_forks_does_not_answer_for_it(pool):
+    def call():
+        if (child := os.fork()) == 0:
+            sys.exit(7)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    assert pool.submit(call).result() == 7

@@ -13,7 +13,7 @@ from pathlib import Path
 import allot
 import pytest
 from allot._pool.remote import protocol
-from daemons import PATIENCE, REPOSITORY, gpus_in_use, wait_for
+from daemons import PATIENCE, REPOSITORY, gpus_in_use, script_output, wait_for
 
 
 def test_gpus_are_given_back_when_the_client_dies_in_the_middle_of_a_call(cluster):
@@ -76,6 +76,20 @@ def test_a_retry_runs_a_crashed_call_again(cluster):
 
     with allot.Executor(retries=1) as pool:
         assert pool.submit(call).result() == "second time"
+
+
+def test_a_crash_while_python_exits_is_retried_too(cluster):
+    source = """
+import allot, os, pathlib
+def call():
+    if not os.path.exists("crashed"):
+        os.mkdir("crashed")
+        os._exit(1)
+    os.mkdir("retried")
+allot.Executor(retries=1).submit(call)
+"""
+    script_output(source)
+    assert Path("retried").exists()
 
 
 def second_attempt():
@@ -175,6 +189,22 @@ def test_a_stranger_on_the_port_gets_nothing_unpickled(cluster):
             )
             assert stranger.recv(1) == b""
         assert (pool.submit(os.getpid).result(), Path("intruded").exists()) == (first, False)
+
+
+def test_the_client_hangs_up_on_a_listener_without_the_key(cluster):
+    impostor = """
+import os, socket
+from allot._pool.remote import protocol
+client = socket.create_server(("127.0.0.1", int(os.environ["ALLOT_PORT_CALLS"]))).accept()[0]
+client.recv(protocol.CHALLENGE_BYTES, socket.MSG_WAITALL)
+client.sendall(bytes(protocol.CHALLENGE_BYTES + protocol.PROOF_BYTES))
+if client.recv(1):
+    open("spoken-to", "w")
+"""
+    Path("impostor.py").write_text(impostor)
+    with allot.Executor(python=[sys.executable, "impostor.py"], chdir=".") as pool:
+        assert isinstance(pool.submit(print).exception(), allot.BrokenPool)
+    assert ({app.state for app in cluster.apps()}, Path("spoken-to").exists()) == ({"finished"}, False)
 
 
 def test_a_laptop_needs_no_disk_in_common_with_the_worker_and_no_route_to_it():

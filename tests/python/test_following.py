@@ -23,6 +23,11 @@ def test_a_timeout_leaves_the_work_running(cluster):
     assert app.state == "running"
 
 
+def test_a_list_is_waited_for_by_name_and_by_number(cluster):
+    apps = [cluster.run(["true"], name="first"), cluster.run(["true"])]
+    assert cluster.wait(["first", 1], PATIENCE, check=True) == apps
+
+
 def test_check_raises_with_the_reason_and_the_end_of_stderr(cluster):
     with pytest.raises(allot.ApplicationFailed, match="(?s)status 4.*out of memory"):
         cluster.run(["sh", "-c", "echo out of memory >&2; exit 4"]).wait(check=True)

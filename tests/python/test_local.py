@@ -66,3 +66,10 @@ def test_the_wheel_is_for_the_stable_abi():
 def test_the_readmes_example_runs():
     source = (REPOSITORY / "README.md").read_text().split("```python\n")[1].split("```")[0]
     assert script_output(source) == '{"gpu":{"addresses":["0"],"share":0.25}}\n'
+
+
+def test_a_wait_does_not_outlast_it():
+    with allot.local(fake="gpu=1") as cluster:
+        app = started(cluster)
+    with pytest.raises(allot.Unreachable, match="has ended"):
+        app.wait()

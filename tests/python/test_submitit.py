@@ -137,3 +137,8 @@ def test_no_parameter_takes_a_name_from_slurms():
     executors = submitit.core.plugins.get_executors()
     shared = executors["allot"]._valid_parameters() & executors["slurm"]._valid_parameters()
     assert shared <= submitit.AutoExecutor._valid_parameters()
+
+
+def test_only_the_jobs_of_a_batch_that_can_checkpoint_get_retries(executor):
+    jobs = executor.submit_array([Resuming(), Resuming(), until_stopped, until_stopped])
+    assert [job.application.show()["stages"][0]["retries"] for job in jobs] == [3, 3, 0, 0]

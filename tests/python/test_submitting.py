@@ -78,6 +78,14 @@ def test_a_job_is_a_dict(cluster):
     assert cluster.submit({"stage": stages}).wait(check=True).logs(stage="b").stdout == "made\n"
 
 
+def test_a_jobs_stages_take_ranges_and_lists(cluster):
+    stages = [
+        {"name": "a", "tasks": range(2, 4), "command": ["echo", "{task}"]},
+        {"name": "b", "each_line": ["x"], "command": ["echo", "{entry}"]},
+    ]
+    assert sorted(cluster.submit({"stage": stages}).wait(check=True).logs().stdout.split()) == ["2", "3", "x"]
+
+
 def test_work_follows_an_application_that_it_is_given(cluster):
     first = cluster.run(["true"], hold=True)
     assert cluster.run(["true"], after=first).show()["waits_for"] == [first.id]
@@ -106,6 +114,9 @@ def test_a_refusal_has_the_masters_reason(cluster):
         ("python train.py", {}, TypeError, "list of words"),
         ([], {}, allot.BadRequest, "command is empty"),
         (["a\0"], {}, allot.BadRequest, "NUL"),
+        (["echo", None], {}, TypeError, "None was given"),
+        (["true"], {"preemptible": "no"}, TypeError, "True or False"),
+        (["true"], {"each_line": []}, allot.BadRequest, "^each_line has no lines"),
         (["true"], {"gpu": 1}, TypeError, "did you mean 'gpus'"),
         (["true"], {"gpus": -1}, allot.BadRequest, "--gpus"),
         (["true"], {"memory": 8}, TypeError, "needs a unit"),

@@ -4,16 +4,43 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use allot_client::Client;
+use allot_client::{Client, ClientError};
 use allot_config::{Masters, Role, Settings, Sources};
 use pyo3::prelude::*;
+use tokio::sync::watch;
 
 use crate::call::{Call, lock};
 use crate::error::{Error, Result};
 use crate::messages::{log, with_warnings};
 
-#[pyclass(frozen, module = "allot._native")]
+/// Starts calls that fail once their connection is closed.
+#[derive(Clone, Default)]
+pub(crate) struct Calls {
+    is_closed: watch::Sender<bool>,
+}
+
+impl Calls {
+    pub(crate) fn start<T>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> PyResult<Call>
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+    {
+        let is_closed = self.is_closed.clone();
+        Call::start(async move {
+            let mut is_closed = is_closed.subscribe();
+            tokio::select! {
+                biased;
+                _ = is_closed.wait_for(|is_closed| *is_closed) => {
+                    Err(ClientError::Interrupted("the private cluster has ended with its `with` block".into()).into())
+                }
+                result = work => result,
+            }
+        })
+    }
+}
+
+#[pyclass(frozen, weakref, module = "allot._native")]
 pub(crate) struct Connection {
+    pub(crate) calls: Calls,
     properties_file: Option<PathBuf>,
     conf: Vec<String>,
     masters: Masters,
@@ -56,7 +83,7 @@ impl Connection {
         F: Future<Output = Result<T>> + Send + 'static,
         T: for<'py> IntoPyObject<'py> + Send + 'static,
     {
-        Call::start(work(self.client()))
+        self.calls.start(work(self.client()))
     }
 }
 
@@ -79,13 +106,18 @@ impl Connection {
             }
             Ok(masters)
         })?;
-        Ok(Self { properties_file, conf, client: Mutex::new(new_client(&masters)), masters })
+        Ok(Self { calls: Calls::default(), properties_file, conf, client: Mutex::new(new_client(&masters)), masters })
     }
 
     /// The masters' addresses, separated by commas.
     #[getter]
     fn master(&self) -> String {
         self.masters.addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    /// Its master is gone for good, so nothing is to wait for that.
+    fn close(&self) {
+        self.calls.is_closed.send_replace(true);
     }
 
     fn reach(&self) -> PyResult<Call> {

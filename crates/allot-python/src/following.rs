@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use crate::applications::app_json;
 use crate::call::Call;
-use crate::connection::Connection;
+use crate::connection::{Calls, Connection};
 use crate::messages::log;
 
 #[pyfunction]
@@ -18,6 +18,7 @@ pub(crate) fn wait(connection: &Connection, id: String) -> PyResult<Call> {
 
 #[pyclass(frozen, module = "allot._native")]
 pub(crate) struct StateStream {
+    calls: Calls,
     /// None once the application has ended.
     watch: Arc<Mutex<Option<AppWatch>>>,
 }
@@ -26,13 +27,13 @@ pub(crate) struct StateStream {
 impl StateStream {
     #[new]
     fn new(connection: &Connection, id: &str) -> Self {
-        Self { watch: Arc::new(Mutex::new(Some(connection.client().watch(id)))) }
+        Self { calls: connection.calls.clone(), watch: Arc::new(Mutex::new(Some(connection.client().watch(id)))) }
     }
 
     /// The application as it stands at first and after each change, and then none. A state may come twice.
     fn next(&self) -> PyResult<Call> {
         let watch = self.watch.clone();
-        Call::start(async move {
+        self.calls.start(async move {
             let mut watch = watch.lock().await;
             let Some(open) = watch.as_mut() else { return Ok(None) };
             let app = open.next().await?;
@@ -46,6 +47,7 @@ impl StateStream {
 
 #[pyclass(frozen, module = "allot._native")]
 pub(crate) struct OutputStream {
+    calls: Calls,
     following: Arc<Mutex<Following>>,
 }
 
@@ -54,7 +56,7 @@ impl OutputStream {
     /// The next bytes of stdout and of stderr, or none at the end.
     fn next(&self) -> PyResult<Call> {
         let following = self.following.clone();
-        Call::start(async move {
+        self.calls.start(async move {
             let mut following = following.lock().await;
             while let Some(event) = following.next().await? {
                 match event {
@@ -86,10 +88,11 @@ pub(crate) struct Filter {
 pub(crate) fn output(connection: &Connection, id: String, filter: Filter, follows: bool) -> PyResult<Call> {
     let Filter { stage, task, executor, attempt, tail, tag } = filter;
     let filter = OutputFilter { stage, task, executor, attempt, tail, tag, from: None };
+    let calls = connection.calls.clone();
     connection.call(|client| async move {
         let app = client.application(&id).await?;
         let following =
             if follows { client.follow_with_output(app, &filter) } else { client.read_output(app, &filter) };
-        Ok(OutputStream { following: Arc::new(Mutex::new(following?)) })
+        Ok(OutputStream { calls, following: Arc::new(Mutex::new(following?)) })
     })
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import codecs
+import contextlib
 import json
 import subprocess
 from collections.abc import Sequence
@@ -15,8 +16,8 @@ from typing_extensions import Self, Unpack
 from . import _native, _options
 from ._calls import awaited, parsed, result
 from ._changes import change, kill_arguments, update_arguments
-from ._errors import AllotError, ApplicationFailed
-from ._options import Duration, FilePath, OutputFilter, RerunOptions, Tasks
+from ._errors import AllotError, ApplicationFailed, BadRequest
+from ._options import Duration, FilePath, OutputFilter, RerunOptions, Seconds, Tasks
 from ._streams import Stream
 from .types import ApplicationInfo, State
 
@@ -73,7 +74,30 @@ class OutputDecoder:
 
 def native_filter(only: OutputFilter) -> dict[str, object]:
     _options.check_keywords(only, OutputFilter)
+    for keyword, value in only.items():
+        if isinstance(value, int) and value < 0:
+            raise BadRequest(f"{keyword} is {value}; give a number from 0")
     return {**dict.fromkeys(OutputFilter.__annotations__), "tag": False, **only}
+
+
+def timed_out(app_id: str) -> TimeoutError:
+    return TimeoutError(f"the timeout has passed, and {app_id} has not ended; it goes on")
+
+
+def wait_for_end(connection: _native.Connection, app_id: str, seconds: float) -> ApplicationInfo:
+    """With no time at all, it still asks once."""
+    try:
+        shown = (
+            result(_native.wait(connection, app_id), seconds)
+            if seconds > 0
+            else result(_native.application(connection, app_id))
+        )
+    except TimeoutError:
+        raise timed_out(app_id) from None
+    info: ApplicationInfo = json.loads(shown)
+    if info["exit_code"] is None:
+        raise timed_out(app_id)
+    return info
 
 
 class Application:
@@ -119,37 +143,30 @@ class Application:
         info = self.show()
         return "\n  ".join([info["reason"], *info["details"]])
 
-    def wait(self, timeout: float | None = None, *, check: bool = False) -> Self:
+    def wait(self, timeout: Seconds | None = None, *, check: bool = False) -> Self:
         """Returns once it has ended, and outlasts any outage of the master.
 
         After `timeout` seconds it raises TimeoutError. That and Ctrl-C leave the application running. With `check`,
         it raises ApplicationFailed unless the application has finished.
         """
-        if timeout is not None and timeout <= 0:
-            self.show()
         if self._info["exit_code"] is None:
-            try:
-                self._info = json.loads(result(_native.wait(self._connection, self.id), timeout))
-            except TimeoutError:
-                raise self._timed_out() from None
+            self._info = wait_for_end(self._connection, self.id, _options.seconds("timeout", timeout))
         if check and self._info["state"] != "finished":
             raise ApplicationFailed(describe_ending(self))
         return self
 
-    async def wait_async(self, timeout: float | None = None, *, check: bool = False) -> Self:
+    async def wait_async(self, timeout: Seconds | None = None, *, check: bool = False) -> Self:
         """Like `wait`, without blocking the event loop."""
         if self._info["exit_code"] is None:
+            limit = None if timeout is None else _options.seconds("timeout", timeout)
             try:
-                ended = await asyncio.wait_for(awaited(_native.wait(self._connection, self.id)), timeout)
+                ended = await asyncio.wait_for(awaited(_native.wait(self._connection, self.id)), limit)
             except asyncio.TimeoutError:
-                raise self._timed_out() from None
+                raise timed_out(self.id) from None
             self._info = json.loads(ended)
         if check and self._info["state"] != "finished":
-            raise ApplicationFailed(await asyncio.to_thread(describe_ending, self))
+            raise ApplicationFailed(await describe_ending_async(self))
         return self
-
-    def _timed_out(self) -> TimeoutError:
-        return TimeoutError(f"the timeout has passed, and {self.id} has not ended; it goes on")
 
     def logs(self, **only: Unpack[OutputFilter]) -> Logs:
         """The output so far. The keywords are the options of `allot logs`."""
@@ -232,13 +249,15 @@ class Application:
         task: int | None = None,
         stage: str | None = None,
         executor: int | None = None,
-        timeout: float | None = None,
+        timeout: Seconds | None = None,
     ) -> subprocess.CompletedProcess[bytes]:
         """Runs a command beside it, with its devices, account and variables, and returns when that has ended."""
+        if isinstance(input, str):
+            raise TypeError("input must be bytes; call its encode()")
         argv = _options.argv(command)
         call = _native.exec(self._connection, self.id, (stage, task, executor), argv, input)
         try:
-            return subprocess.CompletedProcess(argv, *result(call, timeout))
+            return subprocess.CompletedProcess(argv, *result(call, _options.seconds("timeout", timeout)))
         except TimeoutError:
             raise TimeoutError(f"the timeout has passed, so {argv[0]} was hung up on") from None
 
@@ -260,12 +279,27 @@ class Application:
         return f"<allot.Application {self.id} {self.name!r}>"
 
 
+def _with_stderr(app: Application, stderr: str) -> str:
+    ending = f"{app.id}: {app.why()}"
+    if failures := app.show().get("failures"):
+        stderr = failures[0]["stderr"]
+    return f"{ending}\nthe end of its stderr:\n{stderr.rstrip()}" if stderr.strip() else ending
+
+
 def describe_ending(app: Application) -> str:
     """How it has ended, with the end of its stderr or of that of a task that has failed."""
-    try:
-        failures = app.show().get("failures")
-        stderr = failures[0]["stderr"] if failures else app.logs(tail=STDERR_LINES_SHOWN).stderr
-    except AllotError:
-        stderr = ""
-    ending = f"{app.id}: {app.why()}"
-    return f"{ending}\nthe end of its stderr:\n{stderr.rstrip()}" if stderr.strip() else ending
+    stderr = ""
+    with contextlib.suppress(AllotError):
+        stderr = "" if "stages" in app.show() else app.logs(tail=STDERR_LINES_SHOWN).stderr
+    return _with_stderr(app, stderr)
+
+
+async def describe_ending_async(app: Application) -> str:
+    """It uses no thread, since a pool may still be at work when Python starts no more."""
+    stderr = ""
+    with contextlib.suppress(AllotError):
+        if "stages" not in app.show():
+            only = native_filter({"tail": STDERR_LINES_SHOWN})
+            stream = await awaited(_native.output(app._connection, app.id, only, False))
+            stderr = "".join([logs.stderr async for logs in Stream(stream.next, OutputDecoder())])
+    return _with_stderr(app, stderr)

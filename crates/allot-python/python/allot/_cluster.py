@@ -5,27 +5,29 @@ from __future__ import annotations
 import json
 import os
 import subprocess
-import tempfile
 import time
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Union, cast
 
 from typing_extensions import Unpack
 
 from . import _native, _options
 from ._administration import Administration
-from ._application import Application
+from ._application import Application, wait_for_end
 from ._calls import parsed, result
 from ._changes import change, update_arguments
 from ._errors import AllotError, BadRequest, warn
-from ._options import App, Conf, Duration, FilePath, Moment, RunOptions, Selection, SubmitOptions
+from ._options import App, Conf, Duration, FilePath, Moment, RunOptions, Seconds, Selection, SubmitOptions
 from ._programs import allot_program
 from .types import Changed, QueueEntry
 
 Apps = Union[App, Iterable[App]]
 # The status with which `allot` reports a bad request.
 BAD_REQUEST = 2
+
+# So that a private cluster can close those that lead to it.
+connections: weakref.WeakSet[_native.Connection] = weakref.WeakSet()
 
 
 def connect(
@@ -41,6 +43,7 @@ def connect(
     """
     connection = _native.Connection(master, token, properties_file, _options.pairs("conf", conf))
     result(connection.reach())
+    connections.add(connection)
     return Cluster(connection, token)
 
 
@@ -74,11 +77,8 @@ class Cluster(Administration):
         """Submits a job file, or a dict with its content. The keywords are the options of `allot submit`."""
         _options.check_keywords(options, SubmitOptions)
         conf = _options.pairs("conf", options.get("conf"))
-        with tempfile.TemporaryDirectory(prefix="allot-") as folder:
-            if isinstance(job, Mapping):
-                content, job = json.dumps(dict(job), default=_options.text), Path(folder, "job.json")
-                job.write_text(content)
-            work = _native.Work.of_job_file(self._connection, [*_options.flags(options), "--", os.fspath(job)], conf)
+        with _options.job_file(job) as path:
+            work = _native.Work.of_job_file(self._connection, [*_options.flags(options), "--", path], conf)
         return self._submit(work)
 
     def spark_submit(self, arguments: Sequence[FilePath]) -> Application:
@@ -113,15 +113,17 @@ class Cluster(Administration):
             warn(f"{omitted} more are not listed; narrow the list, as with user or state")
         return cast("list[QueueEntry]", json.loads(entries))
 
-    def wait(self, apps: Iterable[App], timeout: float | None = None, *, check: bool = False) -> list[Application]:
+    def wait(self, apps: Iterable[App], timeout: Seconds | None = None, *, check: bool = False) -> list[Application]:
         """Like `Application.wait`, for all of them within one timeout. With `check`, the first failure is raised."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        found = [
-            app if isinstance(app, Application) else self.app(_options.text(app)) for app in _options.several(apps)
-        ]
-        for app in found:
-            app.wait(None if deadline is None else deadline - time.monotonic(), check=check)
-        return found
+        deadline = time.monotonic() + _options.seconds("timeout", timeout)
+        ended = []
+        for app in _options.several(apps):
+            if not isinstance(app, Application):
+                app = Application(
+                    self._connection, wait_for_end(self._connection, _options.text(app), deadline - time.monotonic())
+                )
+            ended.append(app.wait(deadline - time.monotonic(), check=check))
+        return ended
 
     def _change(
         self,
@@ -132,6 +134,8 @@ class Cluster(Administration):
         arguments: Sequence[str] = (),
         waits: bool = False,
     ) -> Changed:
+        if unset := [keyword for keyword, value in selection.items() if value is None]:
+            raise BadRequest(f"{unset[0]} is None, which would select more; give it a value, or leave it out")
         return change(self._connection, _options.selection_flags(apps, selection), name, arguments, reason, waits=waits)
 
     def kill(self, *apps: Apps, reason: str = "", wait: bool = True, **selection: Unpack[Selection]) -> Changed:

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 
 from . import _options
-from ._cluster import Cluster, connect
+from ._cluster import Cluster, connect, connections
 from ._errors import BadRequest
 from ._options import Conf
 from ._pool.pool import kill_pools_of
@@ -65,5 +65,8 @@ def local(
                 yield connect(access["master"], token=access["token"], properties_file=os.devnull)
         finally:
             kill_pools_of(access["master"])
+            for connection in list(connections):
+                if connection.master == access["master"]:
+                    connection.close()
             # The child of a fork may hold its input open.
             daemons.terminate()

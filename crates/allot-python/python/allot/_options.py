@@ -9,6 +9,8 @@ import contextlib
 import csv
 import datetime
 import difflib
+import json
+import math
 import os
 import signal
 import tempfile
@@ -31,10 +33,11 @@ FilePath = Union[str, "os.PathLike[str]"]
 Amount = Union[int, float, Fraction, str]
 # Seconds, or text such as "1h 30m".
 Duration = Union[float, datetime.timedelta, str]
+Seconds = Union[float, datetime.timedelta]
 # A moment, how long ago it was, or text such as "2026-01-31" or "12h".
 Moment = Union[datetime.date, datetime.timedelta, str]
-# An application, its id or its name.
-App = Union[HasId, str]
+# An application, its id, the number at the end of that, or its name.
+App = Union[HasId, str, int]
 Texts = Union[str, Sequence[str]]
 Tasks = Union[str, Iterable[int]]
 Conf = Mapping[str, Union[str, int, float, bool]]
@@ -149,6 +152,8 @@ def check_keywords(options: Mapping[str, object], known: type) -> None:
 
 
 def text(value: Any) -> str:
+    if value is None:
+        raise TypeError("None was given where text is needed; check for a variable that is not set")
     if isinstance(value, signal.Signals):
         return value.name
     if isinstance(value, bool):
@@ -174,11 +179,20 @@ def amount(value: Amount) -> str:
 
 
 def duration(value: Duration) -> str:
-    if isinstance(value, (int, float)):
+    if not isinstance(value, (str, datetime.timedelta)):
         if not 0 <= value <= datetime.timedelta.max.days:
             raise BadRequest(f"{value} seconds is no usable length of time; give a positive number, or None")
-        value = datetime.timedelta(seconds=value)
+        value = datetime.timedelta(seconds=float(value))
     return text(value) if value else "0s"
+
+
+def seconds(keyword: str, value: Seconds | None) -> float:
+    """None is for ever."""
+    if isinstance(value, str):
+        raise TypeError(f"{keyword} is {value!r}; give a number of seconds, or a timedelta")
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    return math.inf if value is None else value
 
 
 def tasks(value: Tasks) -> str:
@@ -232,6 +246,8 @@ def flags(options: Mapping[str, Any]) -> list[str]:
         if value is None or keyword == "conf":
             continue
         if keyword in SWITCHES or (keyword == "snapshot" and isinstance(value, bool)):
+            if value not in (True, False):
+                raise TypeError(f"{keyword} is {value!r}; give True or False")
             written += [flag] if value else []
         else:
             written += [f"{flag}={one}" for one in values(keyword, value)]
@@ -256,8 +272,11 @@ def selection_flags(apps: Sequence[App | Iterable[App]], selection: Selection) -
 
 
 def write_lines(lines: Iterable[FilePath], path: Path) -> None:
+    listed = [text(line) for line in lines]
+    if not listed:
+        raise BadRequest("each_line has no lines, so there is nothing to run; give at least one")
     with path.open("wb") as file:
-        for line in map(text, lines):
+        for line in listed:
             if not line.strip() or "\n" in line or "\r" in line:
                 raise BadRequest(f"each_line has {line[:80]!r}, which is blank or more than a line; use each_row")
             file.write(os.fsencode(line) + b"\n")
@@ -280,7 +299,7 @@ WRITERS: dict[str, Callable[[Any, Path], None]] = {"each_line": write_lines, "ea
 
 
 @contextlib.contextmanager
-def entries_in_files(options: RunOptions) -> Iterator[dict[str, Any]]:
+def entries_in_files(options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Gives the options with temporary files in place of lists of lines and rows."""
     changed: dict[str, Any] = dict(options)
     with contextlib.ExitStack() as stack:
@@ -290,3 +309,23 @@ def entries_in_files(options: RunOptions) -> Iterator[dict[str, Any]]:
                 changed[keyword] = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="allot-")), keyword)
                 write(entries, changed[keyword])
         yield changed
+
+
+@contextlib.contextmanager
+def job_file(job: FilePath | Mapping[str, Any]) -> Iterator[str]:
+    """Gives the path of the job, which for a dict is that of a temporary file."""
+    if not isinstance(job, Mapping):
+        yield os.fspath(job)
+        return
+    with contextlib.ExitStack() as stack:
+        content = dict(job)
+        if "stage" in job:
+            content["stage"] = [stack.enter_context(entries_in_files(stage)) for stage in job["stage"]]
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="allot-")), "job.json")
+        path.write_text(
+            json.dumps(content, default=lambda value: tasks(value) if isinstance(value, range) else text(value))
+        )
+        try:
+            yield str(path)
+        except BadRequest as error:
+            raise BadRequest(str(error).replace(str(path), "the job")) from None

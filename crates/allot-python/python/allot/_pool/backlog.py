@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -10,6 +11,8 @@ from typing import Any
 
 # A batch ends with the call that takes it past this size.
 BATCH_BYTES = 1 << 20
+
+log = logging.getLogger("allot")
 
 
 class Call(Future):  # type: ignore[type-arg]
@@ -31,12 +34,18 @@ class Call(Future):  # type: ignore[type-arg]
             self._state = _base.PENDING
 
     def succeed(self, value: Any) -> None:
-        self.pickles = (b"", b"")
-        self.set_result(value)
+        self._end(self.set_result, value)
 
     def fail(self, error: BaseException) -> None:
+        self._end(self.set_exception, error)
+
+    def _end(self, set_outcome: Callable[[Any], None], outcome: Any) -> None:
         self.pickles = (b"", b"")
-        self.set_exception(error)
+        try:
+            set_outcome(outcome)
+        except BaseException:
+            # Future lets a callback's SystemExit through, which would end the pool's thread.
+            log.exception("a callback of %r has raised an exception", self)
 
 
 class Backlog:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import concurrent.futures
-import math
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from typing_extensions import ParamSpec, Unpack
 
 from .._cluster import Cluster, connect
-from .._options import FilePath, ProcessOptions
-from . import pickling
+from .._options import FilePath, ProcessOptions, Seconds, seconds
 from .backlog import Call
 from .launch import Launch
 from .member import Terms
+from .pickling import CallPickler
 from .pool import Pool
 
 P = ParamSpec("P")
@@ -26,20 +25,21 @@ T = TypeVar("T")
 USUAL_MAX_WORKERS = 256
 
 
-class PickledFunction:
+class PickledFunction(NamedTuple):
     """What `map` submits, so that its function is pickled once."""
 
-    def __init__(self, function: object) -> None:
-        self.pickled = pickling.dumps(function)
+    pickled: bytes
 
 
-def pickle_initializer(initializer: Callable[..., object], arguments: tuple[object, ...]) -> tuple[bytes, bytes]:
+def pickle_initializer(
+    pickler: CallPickler, initializer: Callable[..., object], arguments: tuple[object, ...]
+) -> tuple[bytes, bytes]:
     # A nested function is sent by value, so a worker need not have this package.
     def initialize() -> None:
         """What the initializer returns may be a whole model, and is not sent back."""
         initializer(*arguments)
 
-    return pickling.dumps(initialize), pickling.dumps(((), {}))
+    return pickler.dumps(initialize, is_for_initializer=True), pickler.dumps(((), {}))
 
 
 class Executor(concurrent.futures.Executor):
@@ -60,7 +60,7 @@ class Executor(concurrent.futures.Executor):
         *,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[object] = (),
-        idle_timeout: float | None = 30,
+        idle_timeout: Seconds | None = 30,
         retries: int = 0,
         python: FilePath | Sequence[FilePath] | None = None,
         show_output: bool = True,
@@ -69,16 +69,20 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if max_workers is not None and max_workers < 1:
             raise ValueError("max_workers must be greater than 0")
-        if retries < 0 or (idle_timeout is not None and not idle_timeout >= 0):
+        idle_seconds = seconds("idle_timeout", idle_timeout)
+        if retries < 0 or not idle_seconds >= 0:
             raise ValueError("retries and idle_timeout must not be negative")
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
+        self._pickler = CallPickler()
         terms = Terms(
             launch=Launch((cluster or connect())._connection, python, options),
-            initializer=None if initializer is None else pickle_initializer(initializer, tuple(initargs)),
+            initializer=None
+            if initializer is None
+            else pickle_initializer(self._pickler, initializer, tuple(initargs)),
             max_workers=max_workers or USUAL_MAX_WORKERS,
             retries=retries,
-            idle_seconds=math.inf if idle_timeout is None else idle_timeout,
+            idle_seconds=idle_seconds,
             shows_output=show_output,
         )
         self._pool = Pool(terms)
@@ -90,8 +94,8 @@ class Executor(concurrent.futures.Executor):
         """The function and its arguments are pickled now, so later changes to them do not reach the call."""
         self._pool.check_open()
         try:
-            function = fn.pickled if isinstance(fn, PickledFunction) else pickling.dumps(fn)
-            call = Call(self._pool.backlog, function, pickling.dumps((args, kwargs)))
+            function = fn.pickled if isinstance(fn, PickledFunction) else self._pickler.dumps(fn)
+            call = Call(self._pool.backlog, function, self._pickler.dumps((args, kwargs)))
         except Exception as error:
             failed: Future[T] = Future()
             failed.set_exception(error)
@@ -101,7 +105,7 @@ class Executor(concurrent.futures.Executor):
 
     def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
         """`chunksize` has no effect, since quick calls are batched anyway."""
-        pickled: Any = PickledFunction(fn)
+        pickled: Any = PickledFunction(self._pickler.dumps(fn))
         return super().map(pickled, *iterables, **options)
 
     def interrupt(self, future: Future[Any]) -> None:

@@ -16,7 +16,7 @@ from .._errors import AllotError, Denied
 from .backlog import Backlog, Call
 from .launch import Launch
 from .pickling import load_exception
-from .remote import protocol
+from .remote import namespaces, protocol
 
 # Quick calls are sent in batches that take about this long, so that they do not each wait for the network.
 BATCH_SECONDS = 0.04
@@ -143,8 +143,8 @@ class Link:
             call.fail(load_exception(payload))
         else:
             try:
-                value = pickle.loads(payload)
-            except Exception as error:
+                value = namespaces.loads(payload)
+            except BaseException as error:
                 call.fail(error)
             else:
                 call.succeed(value)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _native
-from .._application import Application, OutputDecoder, describe_ending, native_filter
+from .._application import Application, OutputDecoder, describe_ending_async, native_filter
 from .._calls import awaited
 from .._errors import AllotError, BrokenPool, ProcessDied
 from .._streams import Stream
@@ -24,8 +24,11 @@ from .link import Link
 
 # How long an ended process's last answers and output are waited for, and a process that was asked to exit.
 LAST_WORDS_SECONDS = 5
-# How long a process that is being killed is waited for. If the master is away, the process ends by itself.
+# How long the master's answer to a kill is waited for, and then the process. Without its client, that ends by itself.
+KILL_ANSWER_SECONDS = 5
 KILL_SECONDS = 30
+# A process that takes longer to start may be on a worker that is lost.
+USUAL_START_SECONDS = 30
 
 log = logging.getLogger("allot")
 
@@ -67,10 +70,12 @@ class Member:
         self._is_asked_to_stop = asyncio.Event()
         self._link: Link | None = None
         self._initializing: Call | None = None
-        # A process that has had calls gets no more after half its time limit, so each call has at least the other half.
+        # A process gets no call after half its time limit, unless it has only just got ready.
         self._half_time = self._retires_at = float("inf")
         self._output: asyncio.Task[None] | None = None
         self.idle_since: float | None = None
+        # By when it is expected to have started.
+        self.expected_by = time.monotonic() + USUAL_START_SECONDS
 
     @property
     def is_stopping(self) -> bool:
@@ -107,15 +112,21 @@ class Member:
         return self._link is not None and self._link.has_connected and not self._link.is_connected
 
     @property
+    def will_soon_take_calls(self) -> bool:
+        if self.has_started:
+            return not self.is_busy and not self.is_cut_off
+        return time.monotonic() < self.expected_by
+
+    @property
     def is_due_to_retire(self) -> bool:
         return time.monotonic() > self._retires_at
 
     def take_calls(self, most: int) -> None:
         assert self._link is not None
+        self._retires_at = self._half_time
         if calls := self._backlog.take(min(most, self._link.batch_size)):
             self.idle_since = None
             self._link.send_batch(calls)
-            self._retires_at = self._half_time
 
     def stop(self) -> None:
         self._is_asked_to_stop.set()
@@ -196,6 +207,7 @@ class Member:
     async def _serve_attempt(self, index: int) -> None:
         """Returns once that executor's process is gone."""
         app_id, limit_ms = self._app["id"], self._app["time_limit_ms"]
+        self.expected_by = time.monotonic() + USUAL_START_SECONDS
         link = self._link = Link(
             self._terms.launch, app_id, self._app["attempts"][-1]["number"], self._backlog, self._on_link_change
         )
@@ -246,7 +258,7 @@ class Member:
             return
         if self.is_initialized and not self.is_busy:
             return
-        ending = await asyncio.to_thread(describe_ending, Application(self._connection, self._app))
+        ending = await describe_ending_async(Application(self._connection, self._app))
         if self._app["state"] == "killed":
             raise BrokenPool(f"one of the pool's processes was killed: {ending}")
         if not self.is_initialized:
@@ -269,12 +281,15 @@ class Member:
                 await asyncio.wait_for(self._until(self._has_ended), LAST_WORDS_SECONDS)
         try:
             if not self._has_ended():
-                await awaited(
-                    _native.change(self._connection, [self._app["id"]], "the pool has no more use for it", "kill", [])
+                kill = _native.change(
+                    self._connection, [self._app["id"]], "the pool has no more use for it", "kill", []
                 )
+                await asyncio.wait_for(awaited(kill), KILL_ANSWER_SECONDS)
                 await asyncio.wait_for(awaited(_native.wait(self._connection, self._app["id"])), KILL_SECONDS)
         except (AllotError, asyncio.TimeoutError) as error:
-            log.warning("%s may still be running: %s", self._app["id"], error or "it has not ended")
+            log.warning(
+                "%s may still be running: %s", self._app["id"], str(error) or "its end was not confirmed in time"
+            )
         if self._output is not None:
             await asyncio.wait([self._output], timeout=LAST_WORDS_SECONDS)
             await cancel([self._output])

@@ -26,6 +26,7 @@ FIRST_STEP = 4
 MOST_FAILED_STARTS = 3
 # A pool that has some processes waits this long after a failed start.
 GROWTH_PAUSE_SECONDS = 10
+CUT_OFF_SECONDS = 30
 
 log = logging.getLogger("allot")
 _pools: set[Pool] = set()
@@ -120,14 +121,14 @@ class Pool:
         self._break(context["message"], context.get("exception"))
 
     def _reconcile(self) -> None:
-        self._is_awake = False
+        self._is_awake, began = False, time.monotonic()
         for member in self._members:
             if (error := member.initializer_error) is not None and not member.is_stopping:
                 self._break(f"the initializer has raised {error!r}", error)
         self._give_out_calls()
         self._stop_unneeded()
         self._start_needed()
-        self._set_timer()
+        self._set_timer(began)
         if self._is_closed and not self.backlog and not self._members:
             self._loop.stop()
 
@@ -140,8 +141,13 @@ class Pool:
         for member in active:
             if member.is_initialized:
                 self._failed_starts = 0
-            if member.is_idle and self.backlog and not member.is_due_to_retire:
+            if member.is_idle and not member.is_due_to_retire:
                 member.take_calls(math.ceil(len(self.backlog) / len(active)))
+
+    def _idle_seconds(self, member: Member) -> float:
+        """One that cannot be reached must not keep its place from another for ever."""
+        is_in_the_way = member.is_cut_off and len(self.backlog) > 0
+        return min(self._terms.idle_seconds, CUT_OFF_SECONDS if is_in_the_way else math.inf)
 
     def _stop_unneeded(self) -> None:
         now, active = time.monotonic(), self._active()
@@ -154,7 +160,7 @@ class Pool:
                 member.idle_since = None
                 continue
             member.idle_since = member.idle_since or now
-            has_idled = now - member.idle_since >= self._terms.idle_seconds
+            has_idled = now >= member.idle_since + self._idle_seconds(member)
             if is_done or has_idled or member.is_queued or member.is_due_to_retire:
                 member.stop()
 
@@ -164,9 +170,8 @@ class Pool:
         if any(member.is_queued for member in active) or time.monotonic() < self._grows_after:
             return
         started = sum(member.has_started for member in active)
-        without_calls = sum(not member.is_busy and not member.is_cut_off for member in active)
         count = min(
-            len(self.backlog) - without_calls,
+            len(self.backlog) - sum(member.will_soon_take_calls for member in active),
             max(FIRST_STEP, started) - (len(active) - started),
             self._terms.max_workers - len(self._members),
         )
@@ -174,12 +179,16 @@ class Pool:
             member = Member(self._terms, self.backlog, self._wake)
             self._members[member] = self._loop.create_task(self._run_member(member))
 
-    def _set_timer(self) -> None:
+    def _set_timer(self, now: float) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        now = time.monotonic()
-        idle_ends = [it.idle_since + self._terms.idle_seconds for it in self._active() if it.idle_since is not None]
-        due = min((moment for moment in [*idle_ends, self._grows_after] if now < moment < math.inf), default=None)
+        moments = [self._grows_after]
+        for member in self._active():
+            if member.idle_since is not None:
+                moments.append(member.idle_since + self._idle_seconds(member))
+            if not member.has_started:
+                moments.append(member.expected_by)
+        due = min((moment for moment in moments if now < moment < math.inf), default=None)
         self._timer = None if due is None else self._loop.call_later(due - now, self._wake)
 
     async def _run_member(self, member: Member) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import os
 import sys
@@ -95,9 +96,12 @@ class AllotExecutor(core.Executor):
         return options
 
     def _internal_process_submissions(self, delayed_submissions: list[utils.DelayedSubmission]) -> list[core.Job[Any]]:
+        """Neighbours share an array, unless they are gangs, or only some of them can use its retries."""
         if self._task_count() == 1:
-            return self._submit_together(delayed_submissions)
-        return [job for submission in delayed_submissions for job in self._submit_together([submission])]
+            groups = [list(group) for _, group in itertools.groupby(delayed_submissions, can_checkpoint)]
+        else:
+            groups = [[submission] for submission in delayed_submissions]
+        return [job for group in groups for job in self._submit_together(group)]
 
     def _submit_together(self, submissions: Sequence[utils.DelayedSubmission]) -> list[core.Job[Any]]:
         """One application. It is held until its pickles are under their final names, which have its id in them."""
@@ -108,7 +112,7 @@ class AllotExecutor(core.Executor):
             options["array"] = range(len(submissions))
         else:
             options.pop("max_running", None)
-        retries = self.max_num_timeout if any(map(can_checkpoint, submissions)) else 0
+        retries = self.max_num_timeout if can_checkpoint(submissions[0]) else 0
         staging = utils.JobPaths.get_first_id_independent_folder(self.folder)
         staging.mkdir(parents=True, exist_ok=True)
         pickles = [staging / f"{uuid.uuid4().hex}.pkl" for _ in submissions]
@@ -132,9 +136,9 @@ class AllotExecutor(core.Executor):
             jobs: list[core.Job[Any]] = [AllotJob(self.folder, id, range(self._task_count())) for id in ids]
             for job, path in zip(jobs, pickles):
                 job.paths.move_temporary_file(path, "submitted_pickle")
+            if app.state == "waiting":  # One whose dependency has failed has already ended.
+                app.release()
         except BaseException:
             app.kill()
             raise
-        if app.state == "waiting":  # One whose dependency has failed has already ended.
-            app.release()
         return jobs

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
+import io
 import os
 import pickle
 import select
@@ -13,6 +15,7 @@ import sys
 import threading
 import time
 import traceback
+from types import FunctionType
 from typing import Any
 
 from . import namespaces, protocol
@@ -31,9 +34,30 @@ def die_with_client() -> None:
         sys.exit("the client is gone")
 
 
+@functools.cache
+def pickler_class() -> Any:
+    """cloudpickle comes with the first connection."""
+
+    class Pickler(sys.modules["cloudpickle"].Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> Any:
+            if isinstance(value, type) and value in namespaces.class_keys:
+                return namespaces.known_class, (namespaces.class_keys[value],)
+            return super().reducer_override(value)
+
+    return Pickler
+
+
 def dumps(value: object) -> bytes:
-    pickled: bytes = sys.modules["cloudpickle"].dumps(value)
-    return pickled
+    file = io.BytesIO()
+    pickler_class()(file).dump(value)
+    return file.getvalue()
+
+
+def has_no_state(function: object) -> bool:
+    """Whether one call can leave nothing in it for the next."""
+    if not isinstance(function, FunctionType):
+        return False
+    return not (function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function))
 
 
 def describe(error: BaseException) -> bytes:
@@ -53,7 +77,8 @@ def describe(error: BaseException) -> bytes:
 class Runner:
     def __init__(self, server: Server) -> None:
         self._server = server
-        # The latest, so that a `map` unpickles its function once.
+        self._pid = os.getpid()
+        # The latest, so that a `map` unpickles a plain function once.
         self._pickled_function = b""
         self._function: Any = None
 
@@ -66,14 +91,26 @@ class Runner:
                 f"{error} for {sys.executable} on the worker; {way_out}", name=error.name
             ) from None
 
+    def _run_unforked(self, function: Any, positional: Any, keywords: Any) -> object:
+        """A child that the function forks ends where it leaves the function, so it neither answers nor runs calls."""
+        status = 1
+        try:
+            result = function(*positional, **keywords)
+            status = 0
+            return result
+        except SystemExit as request:
+            status = request.code if isinstance(request.code, int) else int(request.code is not None)
+            raise
+        finally:
+            if os.getpid() != self._pid:
+                os._exit(status)
+
     def _call(self, function: bytes, arguments: bytes) -> tuple[int, bytes]:
         try:
-            if function != self._pickled_function:
-                self._pickled_function = b""
-                self._function = self._load(function)
-                self._pickled_function = function
+            loaded = self._function if function == self._pickled_function else self._load(function)
+            self._pickled_function, self._function = (function, loaded) if has_no_state(loaded) else (b"", None)
             positional, keywords = self._load(arguments)
-            return protocol.RESULT, dumps(self._function(*positional, **keywords))
+            return protocol.RESULT, dumps(self._run_unforked(loaded, positional, keywords))
         except BaseException as error:
             return protocol.ERROR, describe(error)
 
