@@ -73,3 +73,11 @@ def test_a_wait_does_not_outlast_it():
         app = started(cluster)
     with pytest.raises(allot.Unreachable, match="has ended"):
         app.wait()
+
+
+def test_several_do_not_all_begin_with_the_same_port():
+    def first_port():
+        with allot.local(fake="gpu=1") as cluster:
+            return cluster.run(["printenv", "ALLOT_PORT_WEB"], port="web").wait().logs().stdout
+
+    assert len({first_port() for _ in range(4)}) > 1

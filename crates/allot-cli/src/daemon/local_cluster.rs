@@ -16,6 +16,7 @@ use crate::output::console;
 
 /// A made-up machine gets made-up cores too, or its devices would wait for the few that a laptop has.
 const CORES_PER_FAKE_DEVICE: u32 = 4;
+const FEWEST_PRIVATE_PORTS: u16 = 2000;
 
 fn fake_devices(list: &str) -> Result<Vec<(ResourceName, u32)>, BadInput> {
     let mut devices: Vec<(ResourceName, u32)> = Vec::new();
@@ -87,6 +88,9 @@ impl LocalCluster {
         let (mut worker, mut options) = (settings.worker()?, WorkerOptions::default());
         master.port = 0;
         master.keep_nothing();
+        // Others may start here at the same moment, as under a parallel test runner, and must not grant the same ports.
+        let (first, last) = master.policy.ports.clone().into_inner();
+        master.policy.ports = first + fastrand::u16(..=(last - first).saturating_sub(FEWEST_PRIVATE_PORTS))..=last;
         worker.work_dir = None;
         options.only_for = needs.first().filter(|_| !has_several_executors).cloned();
         options.is_private = true;
