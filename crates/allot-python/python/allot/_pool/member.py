@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -71,7 +72,7 @@ class Member:
         self._link: Link | None = None
         self._initializing: Call | None = None
         # A process gets no call after half its time limit, unless it has only just got ready.
-        self._half_time = self._retires_at = float("inf")
+        self._half_time = self._retires_at = math.inf
         self._output: asyncio.Task[None] | None = None
         self.idle_since: float | None = None
         # By when it is expected to have started.
@@ -93,6 +94,10 @@ class Member:
     def is_initialized(self) -> bool:
         initializing = self._initializing
         return self.has_started and (initializing is None or (initializing.done() and not initializing.exception()))
+
+    @property
+    def initializer_error(self) -> BaseException | None:
+        return self._initializing.exception() if self._initializing and self._initializing.done() else None
 
     @property
     def calls(self) -> list[Call]:
@@ -137,12 +142,9 @@ class Member:
         if self._link is not None:
             self._link.abandon()
         self.stop()
-        self._settle(calls, error_for)
-
-    def _settle(self, calls: list[Call], error_for: Callable[[Call], BaseException | None]) -> None:
         again = []
         for call in calls:
-            if error := error_for(call):
+            if (error := error_for(call)) is not None:
                 call.fail(error)
             else:
                 again.append(call)
@@ -152,7 +154,11 @@ class Member:
         """Raises BrokenPool if the pool cannot go on, and another AllotError if only this process did not start."""
         self._info = json.loads(await awaited(self._terms.launch.work.submit(self._connection)))
         self._on_change()
-        tasks = [asyncio.create_task(it) for it in [self._serve(), self._watch(), self._until_stopped()]]
+        tasks: list[asyncio.Task[object]] = [
+            asyncio.create_task(self._serve()),
+            asyncio.create_task(self._watch()),
+            asyncio.create_task(self._is_asked_to_stop.wait()),
+        ]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if not self.is_stopping:
@@ -161,9 +167,6 @@ class Member:
             self.stop()
             await self._end()
             await cancel(tasks)
-
-    async def _until_stopped(self) -> None:
-        await self._is_asked_to_stop.wait()
 
     @property
     def _app(self) -> ApplicationInfo:
@@ -194,7 +197,7 @@ class Member:
         return latest[0]["index"]
 
     async def _serve(self) -> None:
-        while True:
+        while not self.is_stopping:
             await self._until(lambda: self._has_ended() or self._live_executor() is not None)
             if (index := self._live_executor()) is not None:
                 await self._serve_attempt(index)
@@ -211,10 +214,8 @@ class Member:
         link = self._link = Link(
             self._terms.launch, app_id, self._app["attempts"][-1]["number"], self._backlog, self._on_link_change
         )
-        self._retires_at, self._half_time = (
-            float("inf"),
-            time.monotonic() + (limit_ms / 2000 if limit_ms else float("inf")),
-        )
+        self._half_time = time.monotonic() + limit_ms / 1000 / 2 if limit_ms else math.inf
+        self._retires_at = math.inf
         if self._terms.initializer is not None:
             self._initializing = Call(self._backlog, *self._terms.initializer)
             link.send_batch([self._initializing])
@@ -238,10 +239,6 @@ class Member:
         if self._output is None and self._terms.shows_output and self.has_started:
             self._output = asyncio.create_task(self._show_output())
         self._on_change()
-
-    @property
-    def initializer_error(self) -> BaseException | None:
-        return self._initializing.exception() if self._initializing and self._initializing.done() else None
 
     async def _show_output(self) -> None:
         try:

@@ -26,6 +26,7 @@ FIRST_STEP = 4
 MOST_FAILED_STARTS = 3
 # A pool that has some processes waits this long after a failed start.
 GROWTH_PAUSE_SECONDS = 10
+# While calls wait, a process without one is replaced once it has been out of reach for this long.
 CUT_OFF_SECONDS = 30
 
 log = logging.getLogger("allot")
@@ -121,7 +122,8 @@ class Pool:
         self._break(context["message"], context.get("exception"))
 
     def _reconcile(self) -> None:
-        self._is_awake, began = False, time.monotonic()
+        self._is_awake = False
+        began = time.monotonic()
         for member in self._members:
             if (error := member.initializer_error) is not None and not member.is_stopping:
                 self._break(f"the initializer has raised {error!r}", error)
@@ -145,7 +147,6 @@ class Pool:
                 member.take_calls(math.ceil(len(self.backlog) / len(active)))
 
     def _idle_seconds(self, member: Member) -> float:
-        """One that cannot be reached must not keep its place from another for ever."""
         is_in_the_way = member.is_cut_off and len(self.backlog) > 0
         return min(self._terms.idle_seconds, CUT_OFF_SECONDS if is_in_the_way else math.inf)
 
