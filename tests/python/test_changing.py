@@ -138,6 +138,7 @@ def check_keys(value, kind):
             check_keys(item, typing.get_args(kind)[0])
 
 
+@pytest.mark.skipif(sys.version_info < (3, 10), reason="*** SKIPPED: Python 3.9 cannot evaluate the annotations ***")
 def test_the_types_have_the_keys_that_the_answers_have(cluster):
     failed = cluster.run(["false"], array=[1], gpus=0.5).wait()
     running = started(cluster, gpus=0.5, port="web")

@@ -7,7 +7,6 @@ import os
 import sys
 import threading
 import time
-import traceback
 from concurrent.futures import CancelledError
 from pathlib import Path
 
@@ -85,7 +84,7 @@ def test_an_exception_comes_back_as_itself_with_the_remote_traceback(pool):
 
     with pytest.raises(Diverged, match="the loss is nan") as caught:
         pool.submit(train).result()
-    assert 'in train\n    raise Diverged("the loss is nan")' in "".join(traceback.format_exception(caught.value))
+    assert 'in train\n    raise Diverged("the loss is nan")' in str(caught.value.__cause__)
 
 
 def test_a_traceback_has_source_that_only_the_client_knows(pool, monkeypatch):
