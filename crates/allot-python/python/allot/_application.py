@@ -80,6 +80,13 @@ def native_filter(only: OutputFilter) -> dict[str, object]:
     return {**dict.fromkeys(OutputFilter.__annotations__), "tag": False, **only}
 
 
+async def open_output(
+    connection: _native.Connection, app_id: str, only: OutputFilter, *, follows: bool
+) -> Stream[Logs]:
+    stream = await awaited(_native.output(connection, app_id, native_filter(only), follows))
+    return Stream(stream.next, OutputDecoder())
+
+
 def timed_out(app_id: str) -> TimeoutError:
     return TimeoutError(f"the timeout has passed, and {app_id} has not ended; it goes on")
 
@@ -299,7 +306,6 @@ async def describe_ending_async(app: Application) -> str:
     stderr = ""
     with contextlib.suppress(AllotError):
         if "stages" not in app.show():
-            only = native_filter({"tail": STDERR_LINES_SHOWN})
-            stream = await awaited(_native.output(app._connection, app.id, only, False))
-            stderr = "".join([logs.stderr async for logs in Stream(stream.next, OutputDecoder())])
+            output = await open_output(app._connection, app.id, {"tail": STDERR_LINES_SHOWN}, follows=False)
+            stderr = "".join([logs.stderr async for logs in output])
     return _with_stderr(app, stderr)

@@ -14,10 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import _native
-from .._application import Application, OutputDecoder, describe_ending_async, native_filter
+from .._application import Application, describe_ending_async, open_output
 from .._calls import awaited
 from .._errors import AllotError, BrokenPool, ProcessDied
-from .._streams import Stream
 from ..types import ApplicationInfo
 from .backlog import Backlog, Call
 from .launch import Launch
@@ -242,8 +241,7 @@ class Member:
 
     async def _show_output(self) -> None:
         try:
-            stream = await awaited(_native.output(self._connection, self._app["id"], native_filter({}), True))
-            async for logs in Stream(stream.next, OutputDecoder()):
+            async for logs in await open_output(self._connection, self._app["id"], {}, follows=True):
                 for text, file in [(logs.stdout, sys.stdout), (logs.stderr, sys.stderr)]:
                     if text:
                         print(text, end="", file=file, flush=True)

@@ -43,6 +43,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._seen: dict[tuple[int, str], int | None] = {}
 
     def _versions_of(self, owner: object, values: dict[str, object]) -> dict[str, int | None]:
+        self._versions.keep(owner)
         for name, value in values.items():
             if (id(owner), name) not in self._seen:
                 self._seen[id(owner), name] = self._versions.of(owner, name, value, self._is_for_initializer)
@@ -67,11 +68,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             code, initial, *rest = arguments
             arguments = (code, Namespace(id(value.__globals__), initial), *rest)
             versions = self._versions_of(value.__globals__, state[1]["__globals__"])
-            self._versions.keep(value.__globals__)
             return make, arguments, ((set_state, state), versions), None, None, namespaces.set_function_state
         assert isinstance(value, type)
         namespaces.classes[id(value)] = value
-        self._versions.keep(value)
         own = {name: it for name, it in state[0].items() if not name.startswith("__") and name != "_abc_impl"}
         versions = self._versions_of(value, own)
         return make, arguments, ((set_state, state), versions, id(value)), None, None, namespaces.set_class_state

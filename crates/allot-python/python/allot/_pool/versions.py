@@ -62,6 +62,8 @@ class Versions:
         key = (id(owner), name)
         known = self._variables.get(key)
         is_the_initializers = is_for_initializer or (known is not None and known.is_the_initializers)
+        if isinstance(value, DEFINITIONS) and not is_the_initializers:
+            return None
         try:
             content = Content(value)
         except (TypeError, pickle.PicklingError) as error:
@@ -76,4 +78,4 @@ class Versions:
         elif known is None or known.value is not value or known.content.digest != content.digest:
             known = Variable(value, content, next(self._numbers), is_the_initializers)
             self._variables[key] = known
-        return None if isinstance(value, DEFINITIONS) and not is_the_initializers else known.version
+        return known.version
