@@ -1,7 +1,9 @@
 //! What the master serves over HTTP, asked with curl.
 
+mod actions;
 mod browser;
 mod browser_sessions;
+mod lists;
 mod monitoring;
 mod sign_in;
 

@@ -1,5 +1,6 @@
 //! A master with a long history: its memory, its start, and its answers.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use allot_client::Client;
@@ -9,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::report::Samples;
 use crate::site::{Setup, Site};
-use crate::{Options, load, process, report};
+use crate::{Options, load, pages, process, report};
 
 const APPLICATIONS: usize = 1_000_000;
 const USERS: usize = 20;
@@ -101,5 +102,12 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     report::at_most("MiB of memory at rest, after those", site.master.resident_mib()?, 30.0);
     let seconds = process::seconds(|| process::output(&mut site.client("apps")).map(drop))?;
     report::figure("seconds for `allot apps`", report::rounded(seconds));
+    let mut by_page = BTreeMap::<_, Samples>::new();
+    for (what, ms) in pages::time(&site, pages::OF_A_LONG_HISTORY)? {
+        by_page.entry(what).or_default().add(ms);
+    }
+    for (what, ms) in by_page {
+        report::figure(what, report::rounded(ms.median()));
+    }
     Ok(())
 }

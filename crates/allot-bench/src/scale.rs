@@ -118,7 +118,7 @@ async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figur
     figures.add(PEAK, site.master.peak_mib()?);
     load::expect(&client, few, cards).await?;
 
-    let (times, _, status) = timed(&site, async { pages::time(&site) }).await?;
+    let (times, _, status) = timed(&site, async { pages::time(&site, pages::OF_A_LARGE_CLUSTER) }).await?;
     for (what, ms) in times {
         figures.add(what, ms);
     }

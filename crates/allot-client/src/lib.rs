@@ -32,6 +32,7 @@ mod drain;
 mod follow;
 mod forwarder;
 pub mod json;
+mod new_limits;
 mod part;
 mod rpc;
 mod selection;
@@ -45,6 +46,7 @@ pub use follow::{
     reason, waiting_notice,
 };
 pub use forwarder::Forwarder;
+pub use new_limits::{parse_max_running, parse_new_time_limit};
 pub use part::{Part, not_running};
 pub use rpc::{AppWatch, Backoff, Bearer, Channel, Client, ClientError, Connection, Driver, Exec, LogReader};
 pub use selection::Listing;

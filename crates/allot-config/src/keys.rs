@@ -191,6 +191,9 @@ table! {
         REST_FILTERS: String = "spark.master.rest.filters", text, [Master],
             "Refused while REST submissions are on, since the filters would protect nothing.";
         REST_PATTERNS: String = "spark.master.rest.allowedAppResourcePatterns", text, [Master], "Refused likewise.";
+        KILL_ENABLED: bool = "spark.ui.killEnabled", flag, [Master],
+            "Whether the web UI has its [actions](../user/web-ui.md#actions), such as kill, hold and drain.",
+            default: Some("true"), reloads: true;
         HISTORY_SERVER: String = "spark.master.ui.historyServerUrl", text, [Master],
             "Spark's history server, to which the page of an ended Spark application links.", reloads: true;
 

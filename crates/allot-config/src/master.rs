@@ -116,6 +116,8 @@ pub struct WebSettings {
     pub has_open_json: bool,
     /// The address of Spark's history server.
     pub history_server: Option<String>,
+    /// Whether work and workers can be changed from the pages.
+    pub has_actions: bool,
 }
 
 /// How a master that takes tokens lets callers in.
@@ -159,7 +161,8 @@ impl Settings {
         let (has_open_metrics, has_open_json) = self.value(&keys::WEB_OPEN)?;
         let web_port = self.optional(&keys::WEB_PORT)?.or((port == 0).then_some(0));
         let history_server = self.optional(&keys::HISTORY_SERVER)?;
-        let web = WebSettings { port: web_port, has_open_metrics, has_open_json, history_server };
+        let has_actions = self.value(&keys::KILL_ENABLED)?;
+        let web = WebSettings { port: web_port, has_open_metrics, has_open_json, history_server, has_actions };
         Ok(MasterSettings {
             web: self.value(&keys::WEB)?.then_some(web),
             host,

@@ -8,7 +8,7 @@ mod used;
 
 pub use self::ending::{Cause, Exit};
 pub(crate) use self::ending::{Ending, Processes, QUICK};
-pub use self::executor::{Executor, ExecutorState, Readiness};
+pub use self::executor::{Executor, ExecutorState, Readiness, Served};
 pub use self::record::{Attempt, FailedStart, FailedStarts};
 pub(crate) use self::retry_policy::{Next, RetryPolicy, RunAgain, WAIT_FOR_ANOTHER_PLACE};
 pub use self::retry_policy::{OnWorkerLost, Restart, RetryOn};

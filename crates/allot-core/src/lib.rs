@@ -27,7 +27,7 @@ pub use admission::Refusal;
 pub use app::{AppState, Application, Consumption, Dependency, DroppedAttempts, StartConditions};
 pub use attempt::{
     Attempt, Cause, Executor, ExecutorState, Exit, FailedStart, FailedStarts, OnWorkerLost, Readiness, Restart,
-    RetryOn, Used,
+    RetryOn, Served, Used,
 };
 pub use cluster::{
     Cluster, Effect, Event, Goal, Milestone, Observation, Outcome, Phase, Preemption, Registration, SCHEDULER,

@@ -4,6 +4,7 @@ pub(crate) mod archive_service;
 pub(crate) mod cluster_service;
 mod drive_stream;
 mod forward;
+mod kept_inspection;
 mod kept_output;
 mod lists;
 pub(crate) mod relay;

@@ -8,6 +8,7 @@
 mod files;
 mod prune;
 mod read;
+mod search;
 mod selection;
 mod transfer;
 mod write;
@@ -80,6 +81,8 @@ pub(crate) struct Archive {
     reader: Shared,
     /// For the engine, which must not wait for a long query.
     lookups: Shared,
+    /// For queries that go through a whole index.
+    searches: Shared,
     /// It is closed last, so that it can fold the write-ahead log into the file.
     writer: Shared,
 }
@@ -131,14 +134,14 @@ impl Archive {
             let reader = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             reader.pragma_update(None, "cache_size", -cache_kib).map(|()| Shared::new(reader))
         };
-        Self::with([Shared::new(writer), reader(1024)?, reader(256)?], Some(path), settings)
+        Self::with([Shared::new(writer), reader(1024)?, reader(256)?, reader(256)?], Some(path), settings)
     }
 
     fn in_memory(settings: watch::Receiver<HistorySettings>) -> Result<Self, ArchiveError> {
         let connection = Connection::open_in_memory()?;
         create_tables(&connection)?;
         let shared = Shared::new(connection);
-        Self::with([shared.clone(), shared.clone(), shared], None, settings)
+        Self::with(std::array::from_fn(|_| shared.clone()), None, settings)
     }
 
     /// One that a master may be using. None if that has only just made the file.
@@ -148,17 +151,17 @@ impl Archive {
             return Ok(None);
         }
         let shared = Shared::new(connection);
-        Self::with([shared.clone(), shared.clone(), shared], Some(path), settings).map(Some)
+        Self::with(std::array::from_fn(|_| shared.clone()), Some(path), settings).map(Some)
     }
 
     fn with(
-        [writer, reader, lookups]: [Shared; 3],
+        [writer, reader, lookups, searches]: [Shared; 4],
         path: Option<&Path>,
         settings: watch::Receiver<HistorySettings>,
     ) -> Result<Self, ArchiveError> {
         let origin = writer.lock().query_row("SELECT random()", [], |row| row.get(0))?;
         let pruning = Mutex::new(Pruning::new(&writer.lock())?);
-        Ok(Self { origin, pruning, path: path.map(Into::into), settings, writer, reader, lookups })
+        Ok(Self { origin, pruning, path: path.map(Into::into), settings, writer, reader, lookups, searches })
     }
 
     pub(crate) fn settings(&self) -> HistorySettings {
@@ -167,6 +170,11 @@ impl Archive {
 
     pub(crate) fn path(&self) -> &Path {
         self.path.as_deref().unwrap_or(Path::new("memory"))
+    }
+
+    /// The path for a file that goes with this archive. None if it is in memory.
+    pub(crate) fn file_beside(&self, extension: &str) -> Option<PathBuf> {
+        Some(self.path.as_ref()?.with_extension(extension))
     }
 
     /// Does the work on a thread that may block.

@@ -13,6 +13,7 @@ pub(crate) mod meters;
 mod operations;
 mod queries;
 pub(crate) mod run_loop;
+mod search;
 pub mod simulation;
 pub(crate) mod walk;
 
@@ -29,6 +30,7 @@ pub(crate) use self::handle::{Handle, Leadership};
 use self::meters::Meters;
 pub(crate) use self::operations::{FenceTarget, Killed, Located, RelayTarget, require_driven};
 pub(crate) use self::queries::MOST_LISTED;
+pub(crate) use self::search::Found;
 use crate::archive::{Archive, Archives};
 use crate::auth::keyring::Keyring;
 use crate::connections::drivers::DriverConnections;

@@ -16,6 +16,7 @@ mod snapshots;
 mod state;
 mod store;
 mod submissions;
+mod text_search;
 mod transport;
 mod views;
 mod web;

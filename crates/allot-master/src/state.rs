@@ -18,7 +18,7 @@ use allot_core::{
     AppId, Application, Cluster, Dependency, Event, ExecutorId, Moment, OnWorkerLost, Policy, StartConditions,
     TeamName, Teams, WorkerId,
 };
-use allot_proto::store::v1::{ClusterRecord, TermRecord};
+use allot_proto::store::v1::{ChangeRecord, ClusterRecord, TermRecord};
 use allot_spark::driver_id;
 
 use self::device_loads::DeviceLoads;
@@ -82,6 +82,8 @@ pub(crate) struct State {
     pub(crate) terms: Vec<TermRecord>,
     /// Of each worker's latest registration.
     pub(crate) origins: BTreeMap<WorkerId, Origin>,
+    /// What administrators last did to each worker, oldest first, for those that have been changed.
+    pub(crate) worker_changes: BTreeMap<WorkerId, Vec<ChangeRecord>>,
     /// By application number, for those that have any.
     pub(crate) extras: BTreeMap<u64, Extras>,
     pub(crate) ended: Ended,
@@ -100,6 +102,7 @@ impl State {
             usage: DailyUsage::default(),
             terms: Vec::new(),
             origins: BTreeMap::new(),
+            worker_changes: BTreeMap::new(),
             extras: BTreeMap::new(),
             ended: Ended::default(),
             uncommitted: Uncommitted::default(),

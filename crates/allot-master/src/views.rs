@@ -43,7 +43,7 @@ fn faults_under<'a>(state: &'a State, app: &'a Application) -> impl Iterator<Ite
     })
 }
 
-fn change(ChangeRecord { unix_ms, user, action, reason }: ChangeRecord) -> v1::ChangeEntry {
+pub(crate) fn change(ChangeRecord { unix_ms, user, action, reason }: ChangeRecord) -> v1::ChangeEntry {
     v1::ChangeEntry { unix_ms, user, action, reason }
 }
 

@@ -1,9 +1,16 @@
-//! What a master serves over HTTP: the pages, `/json/`, `/metrics` and the health routes. Nothing here changes the cluster.
+//! What a master serves over HTTP: the pages with their actions, `/json/`, `/metrics` and the health routes.
 
+mod actions;
+mod assets;
+mod cache;
+mod chart_store;
 mod device_counts;
-mod history;
+mod guard;
 mod metrics;
+mod output;
 mod pages;
+mod refusal;
+mod sampling;
 mod sign_in;
 mod spark_json;
 
@@ -13,14 +20,16 @@ use std::sync::Arc;
 
 use allot_config::WebSettings;
 use axum::extract::State as Shared;
-use axum::http::{StatusCode, header};
-use axum::routing::get;
-use axum::{Router, middleware};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Extension, Router, middleware};
 use tokio::sync::{Semaphore, watch};
 
-use self::device_counts::CountsCache;
-use self::history::History;
+use self::cache::Cache;
+use self::chart_store::ChartStore;
+use self::device_counts::CountsByResource;
 use crate::api::relay::Relays;
+use crate::auth::caller::Caller;
 use crate::engine::Handle;
 use crate::engine::meters::Meters;
 use crate::transport::acceptor::{Acceptor, Peer};
@@ -33,12 +42,18 @@ pub(crate) struct WebServer {
     meters: Meters,
     settings: watch::Receiver<Option<WebSettings>>,
     grpc_address: SocketAddr,
-    device_counts: CountsCache,
-    history: History,
+    device_counts: Cache<CountsByResource>,
+    queue: pages::QueueCache,
+    charts: ChartStore,
     /// A large cluster's `/json/` takes much memory.
     turns_to_report: Semaphore,
+    /// Drawing output takes a core.
+    turns_to_draw: Arc<Semaphore>,
     colours: pages::Colours,
 }
+
+/// The first arguments of a handler: the server, and who is asking.
+type Context = (Shared<Arc<WebServer>>, Extension<Caller>);
 
 /// Only a leader that can write its store is ready, so that a load balancer finds it.
 async fn ready(Shared(server): Shared<Arc<WebServer>>) -> (StatusCode, String) {
@@ -58,7 +73,6 @@ impl WebServer {
         settings: watch::Receiver<Option<WebSettings>>,
         grpc_address: SocketAddr,
     ) -> Self {
-        let (device_counts, history, colours) = Default::default();
         Self {
             engine,
             authoriser,
@@ -66,24 +80,41 @@ impl WebServer {
             meters,
             settings,
             grpc_address,
-            device_counts,
-            history,
-            colours,
+            device_counts: Cache::default(),
+            queue: pages::QueueCache::default(),
+            charts: ChartStore::default(),
+            colours: pages::Colours::default(),
             turns_to_report: Semaphore::new(2),
+            turns_to_draw: Semaphore::new(2).into(),
         }
     }
 
+    fn has_actions(&self) -> bool {
+        self.settings.borrow().as_ref().is_some_and(|settings| settings.has_actions)
+    }
+
+    /// A route answers only once `rules::for_web` names it.
     pub(crate) async fn serve(self, acceptor: Acceptor) -> io::Result<()> {
         let server = Arc::new(self);
-        let asset = |kind, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
-        let script = |text| asset("text/javascript; charset=utf-8", text);
         let routes = Router::new()
             .route("/", get(pages::cluster))
             .route("/workers/{id}", get(pages::worker))
+            .route("/workers/{id}/cordon", post(actions::cordon))
+            .route("/workers/{id}/uncordon", post(actions::uncordon))
+            .route("/workers/{id}/drain", post(actions::drain))
+            .route("/queue", get(pages::queue))
             .route("/teams", get(pages::teams))
             .route("/apps", get(pages::applications))
             .route("/apps/{id}", get(pages::application))
+            .route("/apps/{id}/tasks", get(pages::tasks))
             .route("/apps/{id}/logs", get(pages::logs))
+            .route("/apps/{id}/logs/read", post(output::read_more))
+            .route("/apps/{id}/logs/download", get(output::download).post(output::download_link))
+            .route("/apps/{id}/kill", post(actions::kill))
+            .route("/apps/{id}/hold", post(actions::hold))
+            .route("/apps/{id}/release", post(actions::release))
+            .route("/apps/{id}/requeue", post(actions::requeue))
+            .route("/apps/{id}/update", post(actions::update))
             .route("/sign-in", get(sign_in::follow_link).post(sign_in::take_token))
             .route("/json", get(spark_json::master))
             .route("/json/", get(spark_json::master))
@@ -91,17 +122,12 @@ impl WebServer {
             .route("/metrics", get(metrics::scrape))
             .route("/healthz", get(async || "alive\n"))
             .route("/readyz", get(ready))
-            .route("/static/style.css", asset("text/css; charset=utf-8", include_str!("web/static/style.css")))
-            .route("/static/live.js", script(include_str!("web/static/live.js")))
-            .route("/static/loader.js", script(include_str!("web/static/loader.js")))
-            .route("/static/session.js", script(include_str!("web/static/session.js")))
-            .route("/static/icon.svg", asset("image/svg+xml", include_str!("web/static/icon.svg")))
-            .fallback(async || pages::notice(StatusCode::NOT_FOUND, "there is no such page"))
-            .layer(middleware::from_fn_with_state(server.clone(), sign_in::guard))
+            .route("/static/{version}/{name}", get(assets::serve))
+            .layer(middleware::from_fn_with_state(server.clone(), guard::guard))
             .with_state(server.clone());
         tokio::select! {
             served = axum::serve(acceptor, routes.into_make_service_with_connect_info::<Peer>()) => served,
-            never = server.history.sample_forever(&server) => match never {},
+            never = sampling::run(&server) => match never {},
         }
     }
 }

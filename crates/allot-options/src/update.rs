@@ -1,10 +1,9 @@
 //! The options of `allot update`.
 
+use allot_client::{parse_max_running, parse_new_time_limit};
 use allot_proto::v1;
 use allot_proto::v1::update::TimeLimit;
 use clap::{ArgGroup, Args};
-
-use crate::times::Span;
 
 #[derive(Debug, Args)]
 #[command(group(ArgGroup::new("terms").args(["time_limit", "priority", "max_running"]).multiple(true).required(true)))]
@@ -21,31 +20,20 @@ pub struct UpdateOptions {
 }
 
 #[derive(Debug, Clone)]
-enum NewLimit {
-    /// A length of 0 is no limit.
-    Whole(Span),
-    More(Span),
+struct NewLimit {
+    limit: TimeLimit,
+    warnings: Vec<String>,
 }
 
 fn parse_new_limit(text: &str) -> Result<NewLimit, String> {
-    match text.strip_prefix('+') {
-        Some(more) => more.parse().map(NewLimit::More),
-        None if text == "none" => Ok(NewLimit::Whole(Span::default())),
-        None => text.parse().map(NewLimit::Whole),
-    }
-}
-
-fn parse_max_running(text: &str) -> Result<u32, &'static str> {
-    let most = if text == "none" { Some(u32::MAX) } else { text.parse().ok() };
-    most.filter(|most| *most > 0).ok_or("write a number from 1, or none")
+    let mut warnings = Vec::new();
+    Ok(NewLimit { limit: parse_new_time_limit(text, &mut warnings)?, warnings })
 }
 
 impl UpdateOptions {
     pub fn update(self, warnings: &mut Vec<String>) -> v1::Update {
-        let time_limit = self.time_limit.map(|limit| match limit {
-            NewLimit::Whole(span) => TimeLimit::TimeLimitMs(span.ms(warnings)),
-            NewLimit::More(span) => TimeLimit::ExtraTimeMs(span.ms(warnings)),
-        });
+        warnings.extend(self.time_limit.iter().flat_map(|it| it.warnings.clone()));
+        let time_limit = self.time_limit.map(|it| it.limit);
         v1::Update { time_limit, priority: self.priority, max_running: self.max_running }
     }
 }

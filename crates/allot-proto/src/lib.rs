@@ -5,6 +5,8 @@ mod codec;
 mod command;
 mod container;
 mod driven;
+#[doc(hidden)]
+pub mod inspect;
 mod job;
 mod output_files;
 mod profile;
@@ -13,6 +15,8 @@ mod server;
 mod tail;
 mod template;
 mod usage;
+#[doc(hidden)]
+pub mod usage_series;
 #[doc(hidden)]
 pub mod words;
 

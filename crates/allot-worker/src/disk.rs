@@ -10,4 +10,6 @@ pub(crate) mod private_copy;
 pub(crate) mod records;
 pub(crate) mod results;
 pub(crate) mod space;
+pub(crate) mod task_log;
+pub(crate) mod usage_series;
 pub(crate) mod work_dir;

@@ -1,15 +1,12 @@
 //! A browser's sign-in in headless Chromium: what a server on another port can do with it, and its ordinary use.
-//! Each test runs one function of `tests/browser_sessions.py`.
+//! Each test runs one function of `tests/browser/sessions.py`.
 
+use super::browser::have_chromium;
 use crate::cluster::Cluster;
-use crate::sandbox::{have, repository};
-
-fn have_chromium() -> bool {
-    have(&["chromedriver", "--version"]) && have(&["python3", "-c", "import selenium"])
-}
+use crate::sandbox::repository;
 
 fn run_in_chromium(cluster: &Cluster, function: &str, link: &str) {
-    let script = repository().join("tests/browser_sessions.py");
+    let script = repository().join("tests/browser/sessions.py");
     cluster.sandbox.run("python3", &["-B", script.to_str().unwrap(), function, link.trim()]).ok();
 }
 

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{have, repository, wait_for};
+use crate::sandbox::{assert_has, have, repository, wait_for};
 
 /// With Prometheus's own strict parser.
 const PARSE: &str = "
@@ -93,6 +93,29 @@ fn prometheus_takes_the_example_alerts_and_the_settings_in_the_manual() {
     sandbox.write("master.crt", "");
     sandbox.run("promtool", &["check", "config", &sandbox.write("prometheus.yml", settings)]).ok();
     sandbox.run("promtool", &["test", "rules", "cases.yml"]).ok();
+}
+
+#[test]
+fn the_grafana_dashboard_has_valid_queries_of_metrics_that_the_master_has() {
+    if !have(&["promtool", "--version"]) || !have(&["curl", "--version"]) {
+        return;
+    }
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read(repository().join("config/grafana-dashboard.json")).unwrap()).unwrap();
+    let targets =
+        dashboard["panels"].as_array().unwrap().iter().filter_map(|panel| panel["targets"].as_array()).flatten();
+    let queries: Vec<_> =
+        targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "1m")).collect();
+    assert!(queries.len() > 20);
+    let rules: Vec<_> = queries.iter().map(|query| json!({"record": "panel", "expr": query})).collect();
+    let cluster = Cluster::new("");
+    let file =
+        cluster.sandbox.write("rules.yml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
+    cluster.sandbox.run("promtool", &["check", "rules", "--lint=none", &file]).ok();
+    let metrics = cluster.page("/metrics");
+    for name in queries.iter().flat_map(|query| query.split(['(', '{'])).filter(|word| word.starts_with("allot_")) {
+        assert_has(&metrics, &[&format!("# TYPE {} ", name.trim_end_matches("_bucket").trim_end_matches("_total"))]);
+    }
 }
 
 #[test]

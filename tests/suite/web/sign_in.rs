@@ -6,7 +6,19 @@ use super::{fetch, web_url};
 use crate::cluster::{Cluster, own_host};
 use crate::sandbox::{MASTER, Sandbox, assert_has, have};
 
-const GUARDED: [&str; 8] = ["/", "/apps", "/apps/0", "/apps/0/logs", "/workers/w", "/json/", "/metrics", "/other"];
+const GUARDED: [&str; 11] = [
+    "/",
+    "/queue",
+    "/teams",
+    "/apps",
+    "/apps/0",
+    "/apps/0/tasks",
+    "/apps/0/logs",
+    "/workers/w",
+    "/json/",
+    "/metrics",
+    "/other",
+];
 
 #[test]
 fn all_but_health_needs_a_token_and_a_sign_in_lasts_exactly_as_long_as_its_token() {
@@ -18,8 +30,8 @@ fn all_but_health_needs_a_token_and_a_sign_in_lasts_exactly_as_long_as_its_token
         assert_eq!(cluster.get(path, &[]).status, 401, "{path}");
         assert_eq!(cluster.get_with(&cluster.own_token("worker"), path).status, 403, "{path}");
     }
-    assert_eq!(["/healthz", "/readyz", "/static/live.js"].map(|path| cluster.get(path, &[]).status), [200; 3]);
-    assert_eq!(cluster.get("/static/../json/", &["--path-as-is"]).status, 404);
+    assert_eq!(["/healthz", "/readyz", "/static/any/live.js"].map(|path| cluster.get(path, &[]).status), [200; 3]);
+    assert_eq!(cluster.get("/static/../json/", &["--path-as-is"]).status, 401);
 
     let token = cluster.new_token(&["guest"]);
     let link = cluster.with(&token, &["ui"]).ok().stdout;
@@ -81,7 +93,7 @@ fn a_user_sees_only_their_own_work_and_a_viewer_no_arguments_or_output() {
         paths.filter(|path| cluster.get_with(token, path).body.contains(word)).collect()
     };
     assert_eq!(seen(&owner, "secret-2"), ["/apps/0", "/apps/0/logs"]);
-    assert_eq!(seen(&viewer, "plan-b"), ["/apps", "/apps/0", "/json/", "/apps?q=plan"]);
+    assert_eq!(seen(&viewer, "plan-b"), ["/apps", "/apps/0", "/apps/0/tasks", "/json/", "/apps?q=plan"]);
     assert_eq!([seen(&viewer, "secret"), seen(&other, "secret"), seen(&other, "plan-b")].concat(), [""; 0]);
 
     let quiet = cluster.spawn_with(&owner, &["run", "sh", "-c", "echo started; exec sleep 600"]);
@@ -104,6 +116,16 @@ fn odd_addresses_get_an_answer_and_not_a_crash() {
         ("/apps/0/logs?executor=9", 404),
         ("/apps/0/logs?executor=x", 400),
         ("/apps/7", 404),
+        ("/apps/0/logs?task=2", 400),
+        ("/apps/0/logs?task=1&attempt=4294967295", 200),
+        ("/apps/0/logs?task=1&at=18446744073709551615&q=%ff", 200),
+        ("/apps/0/logs?stage=%3Cb%3E", 400),
+        ("/apps/0/tasks?first=4294967295&page=18446744073709551615", 200),
+        ("/apps/0/tasks?first=2&last=1", 400),
+        ("/apps?from=yesterday", 400),
+        ("/apps?from=2026-02-01&to=2026-01-01", 400),
+        ("/queue?page=0", 200),
+        ("/teams?period=%3Cb%3E", 200),
         ("/workers/%3Cb%3E", 404),
     ] {
         let reply = cluster.get_with(&cluster.own_token("admin"), path);

@@ -23,7 +23,7 @@ pub(super) async fn devices(client: &Client, format: Format) -> anyhow::Result<(
 pub(super) async fn web_link(client: &Client, format: Format) -> anyhow::Result<()> {
     let url = client.web_link().await?;
     if url.contains('?') && !format.json {
-        console::say("whoever opens this within ten minutes sees what you can, for a week");
+        console::say("whoever opens this within ten minutes is signed in as you, for a week");
     }
     Ok(format.print(|| LinkJson { url: &url }, || console::plain(&url))?)
 }

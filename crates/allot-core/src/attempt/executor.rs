@@ -1,9 +1,11 @@
 //! An executor: a grant on one worker, and the state of the processes that use it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::attempt::{Cause, Ending, Exit, Processes, Used};
 use crate::ids::{ResourceName, WorkerId};
+use crate::placement::Devices;
 use crate::resources::Grant;
 use crate::time::Timestamp;
 
@@ -59,6 +61,17 @@ pub struct Executor {
     pub used: Option<Box<Used>>,
     /// Whether it has ended with empty logs.
     pub has_no_output: bool,
+    /// For a job, once it has started a task.
+    pub served: Option<Box<Served>>,
+}
+
+/// What an executor of a job has been used for.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Served {
+    /// The positions of the stages whose tasks it has run.
+    pub stages: BTreeSet<u32>,
+    /// The devices that those tasks held.
+    pub devices: Devices,
 }
 
 impl Executor {
@@ -80,6 +93,7 @@ impl Executor {
             given_back_core_ms: 0,
             used: None,
             has_no_output: false,
+            served: None,
         }
     }
 

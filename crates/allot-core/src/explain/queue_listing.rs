@@ -19,6 +19,13 @@ pub struct QueuePlace<'a> {
     pub estimated_start: Option<Timestamp>,
 }
 
+impl QueuePlace<'_> {
+    /// Whether it waits only for room, and so has a turn.
+    pub fn has_turn(&self) -> bool {
+        is_queued(self.app)
+    }
+}
+
 fn is_queued(app: &Application) -> bool {
     app.state == AppState::Waiting && app.need == Need::Executors
 }

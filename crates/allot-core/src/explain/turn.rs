@@ -124,6 +124,15 @@ impl<'a> Explainer<'a> {
         }
     }
 
+    /// Why one application has its turn after another, such as `behind 7, which came first`.
+    pub fn why_behind(self, app: &Application, earlier: &Application) -> String {
+        let (queue, number) = (self.view.turns.queue, earlier.id.number());
+        match earlier.has_claim && !app.has_claim {
+            true => format!("behind {number}, for which room is being cleared"),
+            false => format!("behind {number}, {}", self.why_ahead(&queue.key(earlier), &queue.key(app))),
+        }
+    }
+
     fn behind_whom(self, app: &Application, request: &Request) -> Vec<String> {
         let ours = self.view.turns.queue.key(app);
         let Some(our_bucket) = self.view.turns.queue.buckets().get(&ours) else { return Vec::new() };

@@ -1,10 +1,11 @@
 //! Answers a call for output from the history, in the form in which a worker would.
 
-use allot_core::TaskSet;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use allot_proto::v1::{KeptOutput, ReadLogsRequest, ReadLogsResponse, ReadTaskLogsRequest, ReadTaskLogsResponse};
 use allot_proto::{keep_last_lines, start_of_last_lines};
+
+use super::kept_inspection::is_cut;
 
 const CHUNK_BYTES: usize = 256 << 10;
 
@@ -19,7 +20,12 @@ pub(super) fn answer(call: &Call, kept: KeptOutput) -> Option<KeptAnswers> {
     match call {
         Call::ReadLogs(request) => Some(logs(request, &kept)),
         Call::ReadTaskLogs(request) => task_logs(request, kept),
-        Call::WriteStdin(_) | Call::Exec(_) | Call::Connect(_) | Call::Forward(_) | Call::ReadFiles(_) => None,
+        Call::WriteStdin(_)
+        | Call::Exec(_)
+        | Call::Connect(_)
+        | Call::Forward(_)
+        | Call::ReadFiles(_)
+        | Call::Inspect(_) => None,
     }
 }
 
@@ -66,12 +72,7 @@ fn task_logs(request: &ReadTaskLogsRequest, kept: KeptOutput) -> Option<KeptAnsw
     } else if request.offset > 0 {
         return None;
     }
-    let is_of_stage = |stage: u32| request.stage.is_none_or(|wanted| wanted == stage);
-    let is_cut = |(stage, tasks): (&u32, &String)| {
-        is_of_stage(*stage)
-            && request.task.is_none_or(|task| tasks.parse::<TaskSet>().is_ok_and(|it| it.contains(task)))
-    };
-    let is_whole = !kept.incomplete && !kept.cut_tasks.iter().any(is_cut);
+    let is_whole = !kept.incomplete && !is_cut(&kept, request.stage, request.task);
     let empty = ReadTaskLogsResponse { from_history: true, ..Default::default() };
     let (mut pages, mut page, mut bytes) = (Vec::new(), empty.clone(), 0);
     let mut selected: Vec<_> = kept.tasks.into_iter().filter(|output| request.selects(output)).collect();

@@ -13,6 +13,7 @@ use std::time::Duration;
 use allot_core::{Presence, WorkerId};
 use allot_proto::v1;
 use allot_proto::v1::exec_request::Message as ExecMessage;
+use allot_proto::v1::inspect_request::Question;
 use allot_proto::v1::relay_request::Message;
 use allot_proto::v1::relay_response::Call;
 use allot_proto::v1::{RelayRequest, RelayResponse};
@@ -22,7 +23,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_stream::Stream;
 use tonic::{Status, Streaming};
 
-use super::kept_output;
+use super::{kept_inspection, kept_output};
+use crate::archive::Archive;
 use crate::auth::caller::Caller;
 use crate::engine::{Handle, Located, RelayTarget};
 use crate::rejection::Rejection;
@@ -123,6 +125,42 @@ impl Relays {
             }
         }
         Ok(stream::iter(kept.messages).map(Ok).boxed())
+    }
+
+    /// Puts a question of the web UI to the worker of the executor, or else to the history.
+    pub(crate) async fn inspect(
+        &self,
+        engine: &Handle,
+        executor: &Located,
+        question: Question,
+    ) -> Result<v1::InspectResponse, Rejection> {
+        let ask_history = async || {
+            let (number, index, question) = (executor.number, executor.name.index, question.clone());
+            let read = move |archive: &Archive| {
+                let answer = archive.output(number, index)?.map(|kept| kept_inspection::answer(&question, kept));
+                answer.transpose().map_err(|error| Rejection::Invalid(error.to_string()))
+            };
+            engine.archive()?.run(read).await
+        };
+        match question {
+            Question::Window(_) | Question::Search(_) if executor.has_no_output => return Ok(Default::default()),
+            // The history has all of that, and is nearer.
+            Question::Usage(_) if executor.has_ended => {
+                if let Some(answer) = ask_history().await? {
+                    return Ok(answer);
+                }
+            }
+            _ => {}
+        }
+        let call = Call::Inspect(v1::InspectRequest { question: Some(question.clone()) });
+        match async { self.ask_worker(engine, executor, call).await?.try_next().await }.await {
+            Ok(Some(Message::Inspected(answer))) => Ok(answer),
+            Ok(_) => Err(Rejection::WorkerFailed("the worker did not answer".into())),
+            Err(failure) => match ask_history().await? {
+                None if executor.has_no_output => Ok(Default::default()),
+                answer => answer.ok_or(failure),
+            },
+        }
     }
 
     /// Joins a client's stream to the worker of the executor. Dropping the answers hangs up on the command.

@@ -23,7 +23,7 @@ pub(crate) struct Selection {
 /// An ended application. They are ordered by their end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Listed {
-    ended: Timestamp,
+    pub(crate) ended: Timestamp,
     pub(crate) number: u64,
     pub(crate) state: AppState,
 }

@@ -4,6 +4,7 @@
 
 use allot_config::WebSettings;
 use allot_proto::v1::Role::{self, Admin, User, Viewer, Worker};
+use http::Method;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Rule {
@@ -59,12 +60,33 @@ pub(crate) fn for_rest(call: &str) -> Rule {
     }
 }
 
-/// Takes the first part of the path. The pages, whatever their names, only read.
-pub(crate) fn for_web(part: &str, open: Option<&WebSettings>) -> Rule {
-    match part {
-        "healthz" | "readyz" | "static" | "sign-in" => Rule::Open,
-        "metrics" if open.is_some_and(|it| it.has_open_metrics) => Rule::Open,
-        "json" if open.is_some_and(|it| it.has_open_json) => Rule::Open,
-        _ => Rule::For(READERS),
-    }
+/// What the table says of a request to the web UI.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct WebRule {
+    pub(crate) rule: Rule,
+    /// Whether it changes the cluster.
+    pub(crate) is_action: bool,
+}
+
+/// Takes the route as the router has it. None if nobody may call it with that method.
+pub(crate) fn for_web(method: &Method, route: &str, settings: Option<&WebSettings>) -> Option<WebRule> {
+    let action = |roles| Some(WebRule { rule: Rule::For(roles), is_action: true });
+    let open_if = |is_open: fn(&WebSettings) -> bool| match settings.is_some_and(is_open) {
+        true => Rule::Open,
+        false => Rule::For(READERS),
+    };
+    let rule = match (if method == Method::HEAD { "GET" } else { method.as_str() }, route) {
+        ("GET", "/healthz" | "/readyz" | "/static/{version}/{name}") | ("GET" | "POST", "/sign-in") => Rule::Open,
+        ("GET", "/metrics") => open_if(|settings| settings.has_open_metrics),
+        ("GET", "/json" | "/json/" | "/json/{field}") => open_if(|settings| settings.has_open_json),
+        ("GET", "/" | "/workers/{id}" | "/queue" | "/teams") => Rule::For(READERS),
+        ("GET", "/apps" | "/apps/{id}" | "/apps/{id}/tasks") => Rule::For(READERS),
+        ("GET", "/apps/{id}/logs") | ("POST", "/apps/{id}/logs/read") => Rule::For(OWNERS),
+        ("GET" | "POST", "/apps/{id}/logs/download") => Rule::For(OWNERS),
+        ("POST", "/apps/{id}/kill" | "/apps/{id}/requeue" | "/apps/{id}/update") => return action(OWNERS),
+        ("POST", "/apps/{id}/hold" | "/apps/{id}/release") => return action(OWNERS),
+        ("POST", "/workers/{id}/cordon" | "/workers/{id}/uncordon" | "/workers/{id}/drain") => return action(ADMINS),
+        _ => return None,
+    };
+    Some(WebRule { rule, is_action: false })
 }

@@ -14,23 +14,31 @@ use crate::auth::keyring::Keyring;
 use crate::clock;
 use crate::rejection::Rejection;
 
-/// The number is signed. 1 must never be accepted: it marked sessions in cookies, which any port may have received.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Session {
-    Link = 0,
-    Browser = 2,
+pub(crate) enum Session<'a> {
+    Link,
+    Browser,
+    /// For this one path with its query, because a browser's download cannot carry a header.
+    Download(&'a str),
 }
 
-impl Session {
+impl Session<'_> {
     fn lifetime(self) -> Duration {
         Duration::from_secs(match self {
             Self::Link => 10 * 60,
             Self::Browser => 7 * 24 * 3600,
+            Self::Download(_) => 60,
         })
     }
 
+    /// The kind 1 must never be accepted: it marked sessions in cookies, which any port may have received.
     fn signed_bytes(self, hash: &[u8], expiry_ms: u64) -> Vec<u8> {
-        [&[self as u8], hash, &expiry_ms.to_be_bytes()].concat()
+        let (kind, path) = match self {
+            Self::Link => (0, ""),
+            Self::Browser => (2, ""),
+            Self::Download(path) => (3, path),
+        };
+        [&[kind], hash, &expiry_ms.to_be_bytes(), path.as_bytes()].concat()
     }
 
     /// None for a Spark driver.

@@ -131,12 +131,12 @@ impl Handle {
         Ok(self.archive()?.settings().retained.filter(|retained| *retained <= MOST_LISTED))
     }
 
-    async fn oldest_retained(&self) -> Result<Option<Listed>, Rejection> {
+    pub(super) async fn oldest_retained(&self) -> Result<Option<Listed>, Rejection> {
         let Some(retained) = self.retained()? else { return Ok(None) };
         Ok(self.latest_ended(Selection::default(), retained).await?.get(retained - 1).copied())
     }
 
-    async fn latest_ended(&self, selection: Selection, limit: usize) -> Result<Vec<Listed>, Rejection> {
+    pub(super) async fn latest_ended(&self, selection: Selection, limit: usize) -> Result<Vec<Listed>, Rejection> {
         let select = move |state: &State| {
             let apps = state.ended.numbers().filter_map(|number| state.cluster.application(number));
             let found: Vec<_> = apps.filter(|app| selection.matches(Entry::Live(state, app))).map(Listed::of).collect();

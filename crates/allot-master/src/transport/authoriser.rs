@@ -60,7 +60,7 @@ pub(crate) struct Authoriser {
 #[derive(Clone, Copy)]
 pub(crate) enum Credential<'a> {
     Token(&'a str),
-    Session(Session, &'a str),
+    Session(Session<'a>, &'a str),
 }
 
 /// The token in an `authorization` header.

@@ -25,7 +25,7 @@ fn each(request: &Request) -> String {
     allot_proto::words::shortened(&parts.join(", "), REQUEST_CHARS)
 }
 
-fn request(app: &Application) -> String {
+pub(crate) fn request(app: &Application) -> String {
     match &app.workload {
         Workload::Gang(gang) if gang.size == 1 => each(&gang.request),
         Workload::Gang(gang) => format!("{} x {}", gang.size, each(&gang.request)),

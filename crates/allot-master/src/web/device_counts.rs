@@ -2,19 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use allot_core::{Device, Presence, ResourceName, Share, Worker, WorkerId};
-use tokio::sync::Mutex;
 
-use crate::engine::Handle;
-use crate::engine::walk;
+use super::WebServer;
 use crate::rejection::Rejection;
 use crate::state::State;
-
-/// A count serves for this many times as long as it took. So a small cluster's is always new, and however many people
-/// look at a large one, it takes a twentieth of the engine's time at most.
-const REUSE: u32 = 20;
 
 /// What keeps a device from taking work, as the core ranks that, or else how much of it is held.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +67,10 @@ pub(super) struct DeviceCounts {
     pub(super) allocated: f64,
     /// The sum of their utilisations, if any driver tells that.
     pub(super) busy: Option<f64>,
+    /// How many have a driver that tells their utilisation.
+    pub(super) measured: u64,
+    /// What is allocated of those.
+    pub(super) measured_allocated: f64,
 }
 
 impl DeviceCounts {
@@ -95,33 +92,19 @@ fn count_in(by_resource: &mut CountsByResource, state: &State, (id, worker): (&W
             (by_resource.entry(name.clone()).or_default(), DeviceStatus::of(state, (id, worker), (name, device)));
         counts.by_status[status as usize] += 1;
         if status != DeviceStatus::Unknown {
-            counts.allocated += 1. - worker.ledger().free_share(name, &device.address).map_or(0., Share::to_f64);
+            let held = 1. - worker.ledger().free_share(name, &device.address).map_or(0., Share::to_f64);
+            counts.allocated += held;
             if let Some(percent) = loads.and_then(|loads| loads.of(name, &device.address)?.utilisation_percent) {
                 *counts.busy.get_or_insert(0.) += f64::from(percent.min(100)) / 100.;
+                counts.measured += 1;
+                counts.measured_allocated += held;
             }
         }
     }
 }
 
-/// The latest, and until when it serves.
-#[derive(Default)]
-pub(super) struct CountsCache(Mutex<Option<(Arc<CountsByResource>, Instant)>>);
-
-impl CountsCache {
-    pub(super) async fn latest(&self, engine: &Handle) -> Result<Arc<CountsByResource>, Rejection> {
-        let (mut kept, start) = (self.0.lock().await, Instant::now());
-        engine.check()?;
-        if let Some((by_resource, _)) = kept.as_ref().filter(|(_, until)| start < *until) {
-            return Ok(by_resource.clone());
-        }
-        let timed = |(by_resource, took): &mut (CountsByResource, std::time::Duration),
-                     state: &State,
-                     worker: (&WorkerId, &Worker)| {
-            let start = Instant::now();
-            count_in(by_resource, state, worker);
-            *took += start.elapsed();
-        };
-        let (by_resource, took) = walk::workers(engine, Default::default(), timed).await?;
-        Ok(kept.insert((by_resource.into(), Instant::now() + took * REUSE)).0.clone())
+impl WebServer {
+    pub(super) async fn device_counts(&self) -> Result<Arc<CountsByResource>, Rejection> {
+        self.device_counts.walk_workers(&self.engine, count_in).await
     }
 }

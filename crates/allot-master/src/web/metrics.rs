@@ -14,7 +14,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::device_counts::{CountsByResource, DeviceStatus};
-use super::{WebServer, sign_in};
+use super::{WebServer, refusal};
 use crate::engine::walk;
 use crate::rejection::Rejection;
 use crate::state::State;
@@ -154,7 +154,7 @@ async fn read(server: &WebServer) -> Result<Readings, Rejection> {
     let mut readings = Readings::new(true);
     readings.status(&server.engine.status().await?);
     readings.store(server.engine.store_health().await?);
-    readings.devices(&*server.device_counts.latest(&server.engine).await?);
+    readings.devices(&*server.device_counts().await?);
     let (teams, idle) = server.engine.query(|state| Ok((views::teams::list(state).teams, idle_work(state)))).await?;
     readings.teams(&teams);
     readings.one("idle_applications", "Applications that are flagged for leaving their GPUs idle", idle.len() as f64);
@@ -176,6 +176,6 @@ pub(super) async fn scrape(Shared(server): Shared<Arc<WebServer>>) -> Response {
     match read(&server).await {
         Ok(readings) => readings.into_response(),
         Err(Rejection::Standby(_)) => standby(),
-        Err(rejection) => sign_in::in_plain_text(rejection),
+        Err(rejection) => refusal::in_plain_text(rejection),
     }
 }

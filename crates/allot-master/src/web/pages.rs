@@ -1,112 +1,66 @@
 //! The pages, and the frame that they share.
 //!
 //! `html!` escapes all that is put into it, and users' text also goes through `plain`. What is inside `#live` is
-//! replaced by the script every few seconds.
+//! brought up to date by the script every few seconds. It tells items of a list apart by `id` or `data-key`.
 
+mod actions;
 mod application;
 mod applications;
 mod chart;
 mod cluster;
+mod idle_cards;
 mod listing;
 mod logs;
 mod palette;
+mod queue;
+mod task_states;
+mod tasks;
 mod teams;
 mod tiles;
+mod totals;
+mod widgets;
 mod worker;
 
-use allot_core::{Grant, plain};
-use allot_proto::v1;
-use allot_proto::words::{self, joined};
+use allot_core::plain;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub(super) use self::application::application;
 pub(super) use self::applications::applications;
 pub(super) use self::cluster::cluster;
 pub(super) use self::logs::logs;
 pub(super) use self::palette::Colours;
+pub(super) use self::queue::{QueueCache, queue};
+pub(super) use self::tasks::tasks;
 pub(super) use self::teams::teams;
+pub(super) use self::widgets::worker_path;
 pub(super) use self::worker::worker;
+use super::assets;
 use crate::auth::caller::Caller;
 use crate::rejection::Rejection;
 
 type Page = Result<Html<String>, Rejection>;
 
-fn in_url(text: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    utf8_percent_encode(text, ESCAPED).to_string()
+/// A part of the site, with its entry in the header.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Section {
+    Cluster,
+    Queue,
+    Applications,
+    Teams,
 }
 
-pub(super) fn worker_path(id: &str) -> String {
-    format!("/workers/{}", in_url(id))
-}
+const SECTIONS: [(Section, &str, &str); 4] = [
+    (Section::Cluster, "/", "Cluster"),
+    (Section::Queue, "/queue", "Queue"),
+    (Section::Applications, "/apps", "Applications"),
+    (Section::Teams, "/teams", "Teams"),
+];
 
-fn app_path(id: &str) -> String {
-    format!("/apps/{}", in_url(id))
-}
-
-fn worker_link(id: &str) -> Markup {
-    html! { a href=(worker_path(id)) { (plain(id)) } }
-}
-
-/// A state in words, which its class may add a colour to.
-fn badge(word: &str) -> Markup {
-    html! { span class={ "badge " (word) } { (word) } }
-}
-
-/// Parts of a whole, each with its class, from the left.
-fn bar(parts: impl IntoIterator<Item = (impl AsRef<str>, f64)>) -> Markup {
-    let placed =
-        parts.into_iter().scan(0., |end, (class, part)| Some((class, std::mem::replace(end, *end + part), part)));
-    html! {
-        svg.bar viewBox="0 0 1 1" preserveAspectRatio="none" aria-hidden="true" {
-            @for (class, start, part) in placed {
-                rect class=(class.as_ref()) x=(format!("{start:.4}")) width=(format!("{part:.4}")) height="1" {}
-            }
-        }
-    }
-}
-
-/// Pairs of a name and a value. Empty values are left out.
-fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Markup {
-    html! {
-        dl.facts {
-            @for (name, value) in facts.into_iter().filter(|(_, value)| !value.is_empty()) {
-                div { dt { (plain(name)) } dd { (plain(&value)) } }
-            }
-        }
-    }
-}
-
-/// A row's cells. On a narrow screen each is shown under the name of its column.
-fn table<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [Markup; N]>) -> Markup {
-    html! {
-        table {
-            thead { tr { @for column in columns { th scope="col" { (column) } } } }
-            tbody {
-                @for row in rows {
-                    tr { @for (column, cell) in columns.iter().zip(row) { td data-column=(column) { (cell) } } }
-                }
-            }
-        }
-    }
-}
-
-fn text(text: impl AsRef<str>) -> Markup {
-    html! { (plain(text.as_ref())) }
-}
-
-fn holdings(grant: Option<&v1::Grant>) -> Markup {
-    let grant = grant.cloned().and_then(|it| Grant::try_from(it).ok()).unwrap_or_default();
-    // Those of a job's tasks are their executor's.
-    let cores = (grant.cores > 0).then(|| format!("{} core{}", grant.cores, if grant.cores == 1 { "" } else { "s" }));
-    text(joined((!grant.resources.is_empty()).then(|| words::holdings(&grant)).into_iter().chain(cores)))
-}
-
-fn frame(title: &str, caller: Option<&Caller>, content: Markup) -> Html<String> {
-    let user = caller.map(|it| &it.token.user).filter(|user| !user.is_empty());
+/// A page that is not shown to a known caller is in no section. The script offers to sign out from that too.
+fn frame(title: &str, place: Option<(Section, &Caller)>, content: Markup) -> Html<String> {
+    let user = place.map(|(_, caller)| &caller.token.user).filter(|user| !user.is_empty());
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -114,23 +68,31 @@ fn frame(title: &str, caller: Option<&Caller>, content: Markup) -> Html<String> 
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (plain(title)) " · Allot" }
-                link rel="icon" href="/static/icon.svg";
-                link rel="stylesheet" href="/static/style.css";
-                link rel="modulepreload" href="/static/session.js";
-                link rel="modulepreload" href="/static/loader.js";
-                script type="module" src="/static/live.js" {}
+                link rel="icon" href=(assets::path("icon.svg"));
+                link rel="stylesheet" href=(assets::path("style.css"));
+                link rel="stylesheet" href=(assets::path("logs.css"));
+                @for script in assets::scripts() { link rel="modulepreload" href=(script); }
+                script type="module" src=(assets::path("main.js")) {}
             }
             body {
+                a.skip href="#main" { "Skip to the content" }
                 header {
-                    a.brand href="/" { img src="/static/icon.svg" alt="" width="20" height="20"; "Allot" }
-                    nav { a href="/" { "Cluster" } a href="/apps" { "Applications" } a href="/teams" { "Teams" } }
-                    button #pause type="button" hidden { "Pause" }
-                    @if let Some(user) = user {
-                        button #sign-out type="button" { "Sign out " (plain(user)) }
+                    a.brand href="/" { img src=(assets::path("icon.svg")) alt="" width="20" height="20"; "Allot" }
+                    nav aria-label="Sections" {
+                        @for (section, path, name) in SECTIONS {
+                            a href=(path) aria-current=[place.filter(|(current, _)| *current == section).map(|_| "true")] { (name) }
+                        }
+                    }
+                    div.controls {
+                        button #pause type="button" hidden { "Pause" }
+                        button #sign-out type="button" hidden[user.is_none()] { "Sign out " (plain(user.map_or("", String::as_str))) }
                     }
                 }
-                p #stale .warning role="status" hidden {}
-                main { (content) }
+                div.notices {
+                    p #stale hidden { span #cause role="status" {} " " span #age {} }
+                    p #outcome role="status" hidden {}
+                }
+                main #main tabindex="-1" { (content) }
             }
         }
     };
@@ -139,7 +101,11 @@ fn frame(title: &str, caller: Option<&Caller>, content: Markup) -> Html<String> 
 
 pub(super) fn notice(code: StatusCode, problem: &str) -> Response {
     let title = code.canonical_reason().unwrap_or_default();
-    let content = html! { h1 { (title) } p #problem { (plain(problem)) } };
+    let content = html! {
+        h1 { (title) }
+        p #problem { (plain(problem)) }
+        p.buttons { a.button #retry href="" { "Try again" } a.button href="/" { "Go to the first page" } }
+    };
     // A master that is starting or standing by may soon have a page to show.
     let content = if code.is_server_error() {
         html! { div #live { (content) } }

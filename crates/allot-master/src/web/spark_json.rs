@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{WebServer, sign_in};
+use super::{WebServer, guard, refusal};
 use crate::archive::Selection;
 use crate::auth::caller::Caller;
 use crate::clock;
@@ -248,7 +248,7 @@ impl Report {
     }
 
     fn finish(self, server: &WebServer, headers: &HeaderMap, status: &'static str) -> MasterJson {
-        let authority = sign_in::authority(headers).map(|it| format!("{}:{}", it.host(), server.grpc_address.port()));
+        let authority = guard::authority(headers).map(|it| format!("{}:{}", it.host(), server.grpc_address.port()));
         let url = format!("spark://{}", authority.unwrap_or(server.grpc_address.to_string()));
         MasterJson { url, status, ..self.json }
     }
@@ -291,7 +291,7 @@ pub(super) async fn master(
 ) -> Response {
     let field = field.as_ref().map(|field| field.as_str());
     let scheme = if peer.has_tls { "https" } else { "http" };
-    let origin = sign_in::authority(&headers).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
+    let origin = guard::authority(&headers).map(|host| format!("{scheme}://{host}")).unwrap_or_default();
     let _turn = server.turns_to_report.acquire().await;
     let report = async {
         let mut report = walk::workers(&server.engine, Report::new(origin), Report::worker).await?;
@@ -305,7 +305,7 @@ pub(super) async fn master(
     match report.await {
         Ok(report) => report.finish(&server, &headers, "ALIVE").respond(field),
         Err(Rejection::Standby(_)) => standby(&server, &headers, field),
-        Err(rejection) => sign_in::in_plain_text(rejection),
+        Err(rejection) => refusal::in_plain_text(rejection),
     }
 }
 

@@ -179,7 +179,7 @@ impl ProcessRuntime {
         let folder = self.folder(&executor_dir::key(name));
         let sampled = self.metering.end(&folder.key).or_else(|| folder.read_used());
         let has_no_output = folder.has_no_output();
-        if !has_no_output {
+        if folder.has_anything_to_keep() {
             self.unsent_outputs.add(name);
         }
         ExecutorEnd { used: end.used.into_iter().chain(sampled).reduce(Used::max), has_no_output, ..end }

@@ -3,6 +3,7 @@
 mod exec;
 mod files;
 mod forward;
+mod inspect;
 
 use std::fs::File;
 use std::io;
@@ -94,6 +95,10 @@ async fn answer(
         Some(Call::ReadFiles(request)) => {
             let copy = PrivateCopy::of(folder.work_dir(), &executor.cluster_id, &request.app_id);
             files::serve(copy, request.path, answers).await
+        }
+        Some(Call::Inspect(request)) => {
+            let folder = folder.clone();
+            answers.send(Message::Inspected(spawn_blocking(move || inspect::answer(&folder, request)).await??)).await
         }
         Some(Call::WriteStdin(request)) => write_stdin(folder, request, answers).await,
         _ => Err(io::Error::other("this worker is too old for that call")),

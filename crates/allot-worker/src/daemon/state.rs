@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::executor_table::{ExecutorRuntime, ExecutorTable};
-use super::metering::Subject;
+use super::metering::{HeldGpu, Subject};
 use super::output_upload::UnsentOutputs;
 use super::process_runtime::{Kind, LaunchSettings, ProcessRuntime};
 use super::recovery::RecoveredExecutor;
@@ -151,12 +151,23 @@ impl WorkerState {
     fn start_sampling(&mut self) {
         let subject = |(key, _, grant): (&str, _, &Grant)| {
             let gpus = grant.devices().filter(|(name, ..)| **name == ResourceName::gpu());
-            let busy = |(name, at, share)| Some((share, self.monitor.utilisation(self.inventory().device(name, at)?)?));
+            let held = |(name, at, share)| {
+                let device = self.inventory().device(name, at)?;
+                let load = self.monitor.load(device);
+                Some(HeldGpu {
+                    share,
+                    memory: device.memory(),
+                    utilisation_percent: load.and_then(|load| load.utilisation_percent),
+                    memory_used_mib: load.and_then(|load| load.memory_used_mib),
+                })
+            };
             Subject {
                 folder: self.runtime.folder(key),
                 runs_tasks: self.runtime.running.get(key).is_some_and(|it| it.kind == Kind::Tasks),
+                cores: grant.cores,
+                memory: grant.memory,
                 // Work that has yet to start does not leave them idle.
-                gpus: gpus.filter_map(busy).filter(|_| !self.table.is_preparing(key)).collect(),
+                gpus: gpus.filter_map(held).filter(|_| !self.table.is_preparing(key)).collect(),
                 gpu_memory: self.monitor.memory_of(rlimit_marker::number(key)).unwrap_or_default().processes,
             }
         };

@@ -10,7 +10,7 @@ use allot_config::{HealthSettings, WorkerSettings};
 use allot_core::{Address, Device, Inventory, ResourceName};
 use allot_devices::{Check, FaultSource, Faults, Reading, Sensors};
 use allot_proto::executor::v1::{DeviceMemory, ProcessMemory};
-use allot_proto::v1::DeviceReport;
+use allot_proto::v1::{DeviceLoad, DeviceReport};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -241,9 +241,9 @@ impl DeviceMonitor {
         (!processes.is_empty()).then_some(DeviceMemory { processes, stops_overuse: self.settings.stops_overuse })
     }
 
-    /// How busy the device was when its driver was last asked, in percent.
-    pub(crate) fn utilisation(&self, device: &Device) -> Option<u32> {
-        self.device_use(device)?.load.utilisation_percent
+    /// What was on the device when its driver was last asked.
+    pub(crate) fn load(&self, device: &Device) -> Option<&DeviceLoad> {
+        Some(&self.device_use(device)?.load)
     }
 
     /// For each device of which there is something to say.

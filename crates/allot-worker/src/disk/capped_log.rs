@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use allot_proto::start_of_last_lines;
 use prost::Message;
@@ -138,6 +139,12 @@ impl LogCursor {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
             Err(error) => Err(error),
         }
+    }
+
+    /// The part of the file that is kept.
+    pub(crate) fn extent(&self) -> io::Result<Range<u64>> {
+        let start = self.start()?;
+        Ok(start..self.file.metadata()?.len().max(start))
     }
 
     /// Moves to this many bytes before the end.

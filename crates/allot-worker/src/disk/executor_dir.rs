@@ -27,6 +27,10 @@ pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
 /// In place of those two, the output of all of a job's tasks that ran here: `TaskOutput` records.
 pub(crate) const TASK_LOG: &str = "tasks.log";
+/// Exists once that log is long: places at which its records begin, so that it can be read backwards.
+pub(crate) const TASK_LOG_INDEX: &str = "tasks.index";
+/// Exists once an attempt at a task has failed or was stopped: `TaskAttempt` records. It stays with the output.
+pub(crate) const FAILED_ATTEMPTS: &str = "attempts.failed";
 /// What has become of those tasks: `TaskReport` records.
 pub(crate) const RESULTS: &str = "results";
 /// Exists if the task's input was closed because its client had gone. It stays with the output.
@@ -35,6 +39,8 @@ pub(crate) const ABANDONED: &str = "stdin.abandoned";
 pub(crate) const INCOMPLETE: &str = "output.incomplete";
 /// What its workers have sampled of its use: a `Used`.
 const USED: &str = "used";
+/// Its use over time: a `UsageSeries`, which stays with the output. Brief work without GPUs has none.
+pub(crate) const USAGE_SERIES: &str = "usage";
 /// Exists from its end until the master has the end of its output, and has its `ExecutorName`. It stays with the output,
 /// and so do the results for as long.
 const UNSENT: &str = "output.unsent";
@@ -145,9 +151,16 @@ impl ExecutorDir {
         !self.has_output() && !self.live.join(INCOMPLETE).exists()
     }
 
+    /// Whether the history would keep anything of it.
+    pub(crate) fn has_anything_to_keep(&self) -> bool {
+        !self.has_no_output() || [FAILED_ATTEMPTS, USAGE_SERIES].iter().any(|name| self.live.join(name).exists())
+    }
+
     /// What the logs of an ended executor take on the disk.
     pub(crate) fn log_bytes(&self) -> u64 {
-        let logs = [STDOUT, STDERR, TASK_LOG].into_iter().filter_map(|name| fs::metadata(self.ended.join(name)).ok());
+        let logs = [STDOUT, STDERR, TASK_LOG, FAILED_ATTEMPTS]
+            .into_iter()
+            .filter_map(|name| fs::metadata(self.ended.join(name)).ok());
         logs.map(|log| log.blocks() * 512).sum()
     }
 

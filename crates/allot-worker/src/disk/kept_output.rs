@@ -9,17 +9,27 @@ use allot_proto::v1::{self, KeptOutput, TaskOutput};
 
 use super::capped_log::LogCursor;
 use super::executor_dir::{ExecutorDir, INCOMPLETE, RESULTS, STDERR, STDOUT, TASK_LOG};
-use super::records;
+use super::{records, task_log, usage_series};
 
 /// With more failed tasks than can have this much each, only the first are kept.
 const LEAST_PER_TASK: u64 = 4 << 10;
 /// About what a piece of a task's output takes besides its data.
 const PIECE_OVERHEAD: u64 = 16;
+const MOST_FAILED_ATTEMPTS: usize = 2000;
+/// One failed attempt is listed for this much of the size that is allowed.
+const BYTES_PER_FAILED_ATTEMPT: u64 = 512;
 
 pub(crate) fn read(folder: &ExecutorDir, max_bytes: u64) -> io::Result<KeptOutput> {
     let kept =
         if folder.open_output(TASK_LOG).is_ok() { of_job(folder, max_bytes)? } else { of_command(folder, max_bytes)? };
-    Ok(KeptOutput { incomplete: kept.incomplete || folder.open_output(INCOMPLETE).is_ok(), ..kept })
+    let mut failed_attempts = task_log::read_failed_attempts(folder)?;
+    failed_attempts.truncate(MOST_FAILED_ATTEMPTS.min((max_bytes / BYTES_PER_FAILED_ATTEMPT) as usize));
+    Ok(KeptOutput {
+        incomplete: kept.incomplete || folder.open_output(INCOMPLETE).is_ok(),
+        failed_attempts,
+        usage: Some(usage_series::read(folder)),
+        ..kept
+    })
 }
 
 /// Each output gets half, and what the other leaves of its half.

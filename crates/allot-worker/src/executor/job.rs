@@ -27,9 +27,10 @@ use super::instructions::Instruction;
 use super::launch::steps::first_step;
 use super::process_tree;
 use crate::disk::capped_log::CappedLog;
-use crate::disk::executor_dir::{INCOMPLETE, RESULTS, TASK_LOG};
+use crate::disk::executor_dir::{INCOMPLETE, RESULTS};
 use crate::disk::journal::{ExecutorEnd, Journal};
 use crate::disk::space::Space;
+use crate::disk::task_log::TaskLog;
 use crate::os::usage;
 
 /// What slot processes have said is taken in together, up to this much, so that one write records it all.
@@ -40,8 +41,11 @@ const CALM_REPORT_PAUSE: Duration = Duration::from_millis(100);
 const RESULT_BYTES: u64 = 4096;
 const SPACE_CHECK_PAUSE: Duration = Duration::from_millis(100);
 
+#[derive(Clone, Copy)]
 struct RunningTask {
+    stage: u32,
     task: u32,
+    attempt: u32,
     started_at: Instant,
 }
 
@@ -57,7 +61,7 @@ struct Tasks<'a> {
     /// The stage whose tasks can start at once.
     prepared: Option<u32>,
     results: CappedLog,
-    log: CappedLog,
+    log: TaskLog,
     /// Until then, only pressing news is announced.
     quiet_until: Instant,
     has_news: bool,
@@ -67,7 +71,7 @@ struct Tasks<'a> {
 }
 
 pub(crate) async fn serve(spec: &Spec, mut base: Base, control: Control) -> io::Result<()> {
-    let (results, log) = (CappedLog::open(RESULTS, 0)?, CappedLog::open(TASK_LOG, spec.max_log_bytes)?);
+    let (results, log) = (CappedLog::open(RESULTS, 0)?, TaskLog::open(spec.max_log_bytes)?);
     let grant = Grant::try_from(spec.grant.clone().unwrap_or_default()).map_err(io::Error::other)?;
     let known = spec.devices.clone().unwrap_or_default().try_into().map_err(io::Error::other)?;
     let (sender, mut calls) = mpsc::channel(1);
@@ -251,10 +255,10 @@ impl Tasks<'_> {
             return;
         }
         while let Some(order) = self.dispatcher.next_task() {
-            let task = order.task;
+            let (stage, task, attempt) = (self.dispatcher.stage().stage, order.task, order.attempt.max(1));
             match self.slots.start(self.dispatcher.stage(), slot_call::Kind::Start(order)).await {
                 Ok(slot) => {
-                    self.busy.insert(slot, RunningTask { task, started_at: Instant::now() });
+                    self.busy.insert(slot, RunningTask { stage, task, attempt, started_at: Instant::now() });
                     if let Some(limit) = self.updated_time_limit_ms() {
                         self.slots.tell(slot, slot_call::Kind::TimeLimitMs(limit)).await;
                     }
@@ -272,7 +276,7 @@ impl Tasks<'_> {
             None if is_preparing => self.end_preparation(None),
             // On a full disk the output is dropped and the task goes on, and readers are told.
             Some(slot_reply::Kind::Output(output)) => {
-                _ = self.log.append_record(&output).or_else(|_| std::fs::write(INCOMPLETE, ""))
+                _ = self.log.append(&output).or_else(|_| std::fs::write(INCOMPLETE, ""))
             }
             Some(slot_reply::Kind::Overuse(overuse)) => {
                 if let Some(RunningTask { task, .. }) = self.busy.get(&slot) {
@@ -280,16 +284,34 @@ impl Tasks<'_> {
                 }
             }
             Some(slot_reply::Kind::Ended(result)) => {
-                if let Some(RunningTask { task, .. }) = self.busy.remove(&slot) {
-                    self.dispatcher.conclude(task, result);
+                if let Some(running) = self.busy.remove(&slot) {
+                    self.note_unless_succeeded(&running, &result);
+                    self.dispatcher.conclude(running.task, result);
                 }
             }
             None => {
-                if let Some(RunningTask { task, started_at }) = self.busy.remove(&slot) {
+                if let Some(RunningTask { task, started_at, .. }) = self.busy.remove(&slot) {
                     process_tree::kill_all_but(|process| self.slots.has_pid(process.pid));
                     self.dispatcher.lose_slot(task, started_at.elapsed());
                 }
             }
+        }
+    }
+
+    /// This is only for readers, so a full disk may lose it.
+    fn note_unless_succeeded(&mut self, running: &RunningTask, result: &SlotResult) {
+        let has_succeeded = !result.was_stopped && result.exit == Some(Exit::Code(0).into());
+        if !has_succeeded && !result.affects_all_tasks {
+            let RunningTask { stage, task, attempt, .. } = *running;
+            let SlotResult { ran_ms, was_stopped, .. } = *result;
+            let _ = self.log.note_failure(&v1::TaskAttempt {
+                stage,
+                task,
+                attempt,
+                exit: result.exit.clone(),
+                ran_ms,
+                was_stopped,
+            });
         }
     }
 

@@ -14,6 +14,7 @@ const TRIES_HEARD_OUT: u32 = 4;
 impl JobChange<'_, '_> {
     pub(crate) fn take_in(&mut self, index: u32, report: TaskReport) {
         self.step.executors[index as usize].output_bytes = report.output_bytes;
+        self.note_served(index, &report);
         self.judge_place(index, &report);
         let assignment = self.progress.assignments.get_mut(&index).expect("the report was checked");
         let ours = &mut self.progress.stages[assignment.stage];
@@ -49,6 +50,19 @@ impl JobChange<'_, '_> {
         let grant = &self.step.executors[index as usize].grant;
         if let Some(kept) = report.kept.filter(|kept| kept != grant && grant.includes(kept)) {
             self.step.act(Action::Shrink { executor: index, kept });
+        }
+    }
+
+    fn note_served(&mut self, index: u32, report: &TaskReport) {
+        if report.started.is_empty() && report.finished.is_empty() && report.failures.is_empty() {
+            return;
+        }
+        let stage = self.assignment(index).stage as u32;
+        let served = self.step.executors[index as usize].served.get_or_insert_default();
+        served.stages.insert(stage);
+        served.devices.extend(report.succeeded_on.iter().cloned());
+        for grant in report.started.values().chain(report.failures.iter().map(|failure| &failure.grant)) {
+            served.devices.extend(devices_in(grant));
         }
     }
 

@@ -177,7 +177,7 @@ impl TaskSet {
     }
 
     /// The lowest `count` tasks from `start` on.
-    pub(crate) fn slice(&self, start: u64, count: u64) -> Self {
+    pub fn slice(&self, start: u64, count: u64) -> Self {
         let mut slice = Self::default();
         let Ok(start) = u32::try_from(start) else { return slice };
         for range in self.ranges_within(start..=u32::MAX) {

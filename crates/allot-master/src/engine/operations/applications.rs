@@ -26,12 +26,27 @@ pub(crate) struct RelayTarget {
     pub(crate) index: Option<u32>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Located {
     pub(crate) worker: WorkerId,
     pub(crate) name: v1::ExecutorName,
     pub(crate) number: u64,
     pub(crate) has_ended: bool,
     pub(crate) has_no_output: bool,
+}
+
+impl Located {
+    pub(crate) fn of(entry: Entry<'_>, index: u32) -> Option<Self> {
+        let (app, cluster_id) = (entry.app(), entry.cluster_id_of(index).into());
+        let executor = app.executor(index)?;
+        Some(Self {
+            worker: executor.worker.clone(),
+            name: v1::ExecutorName { cluster_id, app_id: app.id.to_string(), index },
+            number: app.id.number(),
+            has_ended: !executor.is_live(),
+            has_no_output: executor.has_no_output,
+        })
+    }
 }
 
 /// What has become of a submission.
@@ -270,16 +285,7 @@ impl Handle {
                 return Err(Rejection::Invalid(format!("{} is {way}", app.id)));
             }
             let index = target.index.unwrap_or(app.executor_count().saturating_sub(1));
-            let executor = app.executor(index).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))?;
-            let name =
-                v1::ExecutorName { cluster_id: entry.cluster_id_of(index).into(), app_id: app.id.to_string(), index };
-            Ok(Located {
-                worker: executor.worker.clone(),
-                name,
-                number: app.id.number(),
-                has_ended: !executor.is_live(),
-                has_no_output: executor.has_no_output,
-            })
+            Located::of(entry, index).ok_or(Rejection::NoSuchExecutor(app.id.to_string()))
         };
         self.look_up_for_follower(&app_id, locate).await
     }

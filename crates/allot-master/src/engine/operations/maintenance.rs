@@ -1,6 +1,7 @@
 //! What administrators do with workers and devices.
 
 use allot_core::{Address, Device, Event, Presence, ResourceName, WorkerId, attribute, quoted};
+use allot_proto::store::v1::ChangeRecord;
 use allot_proto::v1;
 
 use crate::auth::caller::Caller;
@@ -10,10 +11,24 @@ use crate::rejection::Rejection;
 use crate::views;
 
 const MAX_REASON_BYTES: usize = 500;
+const CHANGES_KEPT: usize = 10;
 
 impl Engine {
     fn view_worker(&self, id: &WorkerId) -> Option<v1::Worker> {
         self.state.cluster.worker(id).map(|worker| views::worker(&self.state, id, worker))
+    }
+
+    /// What of a worker administrators can change.
+    fn service_state(&self, id: &WorkerId) -> Option<impl PartialEq + use<>> {
+        let worker = self.state.cluster.worker(id)?;
+        Some((worker.is_draining(), worker.cordon().map(str::to_owned), worker.cordons().clone()))
+    }
+
+    /// It is stored with the change itself, so there must be one.
+    fn record_worker_change(&mut self, id: &WorkerId, caller: &Caller, action: String, reason: String) {
+        let changes = self.state.worker_changes.entry(id.clone()).or_default();
+        changes.drain(..(changes.len() + 1).saturating_sub(CHANGES_KEPT));
+        changes.push(ChangeRecord { unix_ms: self.now.wall.0, user: caller.token.user.clone(), action, reason });
     }
 
     /// Cordons what the request names, or lifts that. Returns the worker, and the device if one is named.
@@ -70,6 +85,7 @@ impl Engine {
         }
         self.workers.clear_deadline(worker);
         self.state.origins.remove(worker);
+        self.state.worker_changes.remove(worker);
         self.state.transient.loads.remove(worker);
         self.state.transient.warnings.remove(worker);
         self.apply(Event::Forgotten(worker.clone()));
@@ -81,9 +97,14 @@ impl Handle {
     /// `worker` is an id, or a host name that only one worker has.
     pub(crate) async fn drain(&self, caller: Caller, worker: String) -> Result<Option<v1::Worker>, Rejection> {
         caller.require(ADMINS, "Drain")?;
+        let by = caller.clone();
         let drain = move |engine: &mut Engine| {
             let id = engine.state.find_worker(&worker)?;
+            let before = engine.service_state(&id);
             engine.apply(Event::Draining(id.clone(), true));
+            if engine.service_state(&id) != before {
+                engine.record_worker_change(&id, &by, "drained it".into(), String::new());
+            }
             Ok(id)
         };
         let show = move |engine: &Engine, id| {
@@ -119,15 +140,26 @@ impl Handle {
         request: v1::CordonRequest,
         is_lifted: bool,
     ) -> Result<v1::CordonResponse, Rejection> {
+        let (by, verb) = (caller.clone(), if is_lifted { "uncordoned" } else { "cordoned" });
+        let change = move |engine: &mut Engine| {
+            let (before, reason) =
+                (engine.service_state(&engine.state.find_worker(&request.worker)?), request.reason.clone());
+            let (id, at) = engine.set_cordon(request, is_lifted)?;
+            if engine.service_state(&id) != before {
+                let what = at.as_ref().map_or("it".into(), |(name, address)| format!("{name} {address}"));
+                engine.record_worker_change(&id, &by, format!("{verb} {what}"), reason);
+            }
+            Ok((id, at))
+        };
         let show = move |Engine { state, .. }: &Engine, (id, at): (WorkerId, Option<(ResourceName, Address)>)| {
             let what = at.as_ref().map(|(name, address)| format!("{name} {address} of ")).unwrap_or_default();
-            tracing::info!("{caller} {} {what}worker {id}", if is_lifted { "uncordoned" } else { "cordoned" });
+            tracing::info!("{caller} {verb} {what}worker {id}");
             let worker = state.cluster.worker(&id).ok_or_else(|| Rejection::NoSuchWorker(id.to_string()))?;
             let device = at.as_ref().and_then(|(name, at)| Some((name, worker.ledger().inventory().device(name, at)?)));
             let device = device.map(|device| views::device(state, (&id, worker), device));
             Ok(v1::CordonResponse { worker: Some(views::worker(state, &id, worker)), device })
         };
-        self.call(move |engine| engine.set_cordon(request, is_lifted), show).await
+        self.call(change, show).await
     }
 
     /// Returns the worker as it last stood.

@@ -1,38 +1,45 @@
 //! What a gang or some tasks have been through, as it is stored.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use allot_core::{Attempt, Avoid, FailedStart, FailedStarts};
+use allot_core::{Attempt, Avoid, Devices, FailedStart, FailedStarts};
 use allot_proto::store::v1::{AttemptRecord, AvoidRecord, DeviceListRecord, DeviceRecord, FailedStartRecord};
 
 use super::convert::{Damage, Stored};
+
+pub(super) fn devices_to_record(devices: &Devices) -> BTreeMap<String, DeviceListRecord> {
+    let mut record = BTreeMap::<_, DeviceListRecord>::new();
+    for (name, address) in devices {
+        let device = DeviceRecord { address: address.to_string(), attributes: BTreeMap::new() };
+        record.entry(name.to_string()).or_default().devices.push(device);
+    }
+    record
+}
+
+pub(super) fn devices_from_record(record: BTreeMap<String, DeviceListRecord>) -> Result<Devices, Damage> {
+    let mut addresses = Devices::new();
+    for (name, DeviceListRecord { devices }) in record {
+        for device in devices {
+            addresses.insert((name.parse()?, device.address.parse()?));
+        }
+    }
+    Ok(addresses)
+}
 
 impl Stored for Avoid {
     type Record = Vec<AvoidRecord>;
 
     fn to_record(&self) -> Vec<AvoidRecord> {
-        let mut records = Vec::new();
-        for (worker, addresses) in &self.places {
-            let mut devices = BTreeMap::<_, DeviceListRecord>::new();
-            for (name, address) in addresses {
-                let device = DeviceRecord { address: address.to_string(), attributes: BTreeMap::new() };
-                devices.entry(name.to_string()).or_default().devices.push(device);
-            }
-            records.push(AvoidRecord { worker_id: worker.to_string(), devices });
-        }
-        records
+        let places = self.places.iter();
+        places
+            .map(|(worker, devices)| AvoidRecord { worker_id: worker.to_string(), devices: devices_to_record(devices) })
+            .collect()
     }
 
     fn from_record(records: Vec<AvoidRecord>) -> Result<Self, Damage> {
         let mut avoid = Self::default();
         for AvoidRecord { worker_id, devices } in records {
-            let mut addresses = BTreeSet::new();
-            for (name, DeviceListRecord { devices }) in devices {
-                for device in devices {
-                    addresses.insert((name.parse()?, device.address.parse()?));
-                }
-            }
-            avoid.places.insert(worker_id.parse()?, addresses);
+            avoid.places.insert(worker_id.parse()?, devices_from_record(devices)?);
         }
         Ok(avoid)
     }

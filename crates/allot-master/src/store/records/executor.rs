@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use allot_core::Readiness;
-use allot_core::{Cause, Executor, ExecutorState, Exit, Mib, Timestamp, Used};
+use allot_core::{Cause, Executor, ExecutorState, Exit, Mib, Served, Timestamp, Used};
 use allot_proto::store::v1::exit_record::Kind;
 use allot_proto::store::v1::{self as stored, ExecutorRecord, ExitRecord, UsedRecord};
 
+use super::attempt::{devices_from_record, devices_to_record};
 use super::convert::{Damage, Stored, optional, required};
 
 impl Stored for Exit {
@@ -101,6 +102,8 @@ impl Stored for Executor {
             given_back_core_ms: self.given_back_core_ms,
             used: self.used.as_deref().map(Stored::to_record),
             has_no_output: self.has_no_output,
+            served_stages: self.served.iter().flat_map(|served| &served.stages).copied().collect(),
+            served_devices: self.served.as_ref().map(|served| devices_to_record(&served.devices)).unwrap_or_default(),
         }
     }
 
@@ -111,6 +114,10 @@ impl Stored for Executor {
             stored::ExecutorState::Running => ExecutorState::Running,
             stored::ExecutorState::Stopping => ExecutorState::Stopping,
             stored::ExecutorState::Ended => ExecutorState::Ended(required("exit", record.exit)?),
+        };
+        let served = Served {
+            stages: record.served_stages.into_iter().collect(),
+            devices: devices_from_record(record.served_devices)?,
         };
         let cause = match record.cause.try_into()? {
             stored::Cause::Unspecified => None,
@@ -145,6 +152,7 @@ impl Stored for Executor {
             given_back_core_ms: record.given_back_core_ms,
             used: optional::<Used>(record.used)?.map(Box::new),
             has_no_output: record.has_no_output,
+            served: (!served.stages.is_empty()).then(|| served.into()),
         })
     }
 }

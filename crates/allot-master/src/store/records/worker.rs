@@ -32,6 +32,7 @@ pub(super) fn to_record(state: &State, id: &WorkerId) -> Option<WorkerRecord> {
         configured_address: addresses.configured,
         source_address: addresses.source,
         master_address: addresses.master,
+        changes: state.worker_changes.get(id).cloned().unwrap_or_default(),
     })
 }
 
@@ -47,6 +48,9 @@ pub(super) fn restore(state: &mut State, record: WorkerRecord) -> Result<(), Dam
     let lost_at = lost.then_some(Timestamp(record.lost_unix_ms));
     state.cluster.restore_worker(&id, host, required("inventory", inventory)?, lost_at);
     state.origins.insert(id.clone(), Origin { seat, attempt, key_hash, addresses });
+    if !record.changes.is_empty() {
+        state.worker_changes.insert(id.clone(), record.changes);
+    }
     let mut apply = |event| state.cluster.apply(Moment::default(), event);
     for CordonRecord { resource, identity, reason } in cordons {
         apply(Event::Cordoned(id.clone(), Some((resource.parse()?, identity)), Some(reason)));

@@ -1,34 +1,44 @@
-//! One application: its stages, its executors over time, and its failures.
+//! One application: how it is going, and why it failed.
 
-use std::ops::Range;
-use std::sync::Arc;
+mod dependencies;
+mod error_output;
+mod executors;
+mod job;
+mod usage;
 
-use allot_core::{Exit, Timestamp, plain};
+use allot_core::{Timestamp, plain};
 use allot_proto::v1;
-use allot_proto::words::{self, clock, number, rfc3339, word};
+use allot_proto::words::{self, number};
 use axum::Extension;
 use axum::extract::{Path, State as Shared};
 use maud::{Markup, html};
 
+use self::dependencies::Dependencies;
+use self::error_output::ErrorOutput;
+use self::executors::Executors;
+use self::job::Stages;
+use self::usage::UsageSources;
 use super::applications::reason;
-use super::{Page, app_path, badge, bar, facts, frame, holdings, logs, table, text, worker_link};
+use super::widgets::{app_path, badge, bar, changes, facts, name_of, rough_time, text, time};
+use super::{Page, Section, actions, frame, queue};
 use crate::auth::caller::Caller;
+use crate::rejection::Rejection;
 use crate::state::entry::Entry;
-use crate::web::WebServer;
-use crate::{clock as time, views};
+use crate::web::Context;
+use crate::{clock, views};
 
-const EXECUTORS_SHOWN: usize = 200;
-const TASKS_SHOWN: usize = 32;
+const COMMAND_CHARS: usize = 10_000;
 
+/// What the engine or the archive has said. The workers are asked afterwards.
 struct Shown {
     app: v1::Application,
-    /// Of the executors that it still has.
-    holding_periods: Vec<Range<Timestamp>>,
-    left_out: usize,
-    device_hours: String,
-    may_read_output: bool,
-    /// Its page on Spark's history server.
-    history_url: Option<String>,
+    is_own: bool,
+    is_spark: bool,
+    executors: Executors,
+    stages: Option<Stages>,
+    dependencies: Dependencies,
+    error_output: ErrorOutput,
+    usage: UsageSources,
 }
 
 /// Anything else could be a script.
@@ -40,7 +50,7 @@ fn progress(tasks: Option<v1::TaskCounts>) -> Markup {
     let v1::TaskCounts { total, finished, failed, running, retried, killed } = tasks.unwrap_or_default();
     let part = |count: u64| count as f64 / total.max(1) as f64;
     html! {
-        (bar([("finished", part(finished)), ("failed", part(failed)), ("running", part(running))]))
+        (bar([("finished", part(finished)), ("failed", part(failed)), ("stopped", part(killed)), ("running", part(running))]))
         (finished) " of " (total) " finished"
         @for (count, word) in [(running, "running"), (failed, "failed"), (killed, "killed"), (retried, "retried")] {
             @if count > 0 { ", " (count) " " (word) }
@@ -48,179 +58,120 @@ fn progress(tasks: Option<v1::TaskCounts>) -> Markup {
     }
 }
 
+fn ports(app: &v1::Application) -> Markup {
+    html! {
+        @for port in &app.ports { div { (plain(&words::ports(std::slice::from_ref(port)))) } }
+        @if let Some(first) = app.ports.first() { small.detail { code { "allot forward " (app.id) " " (plain(&first.name)) } } }
+        @else if app.exit.is_none() && !app.port_names.is_empty() { (plain(&app.port_names.join(", "))) ", once it runs" }
+    }
+}
+
 impl Shown {
-    fn facts(&self) -> Markup {
-        let (app, time) = (&self.app, |unix_ms: Option<u64>| unix_ms.map(rfc3339).unwrap_or_default());
+    fn read(caller: &Caller, entry: Entry<'_>) -> Result<Self, Rejection> {
+        caller.check_visible(entry.app())?;
+        let app = caller.screen(views::entry(entry));
+        Ok(Self {
+            is_own: caller.check_own(entry).is_ok(),
+            is_spark: entry.submission().driven().is_some_and(|work| work.command.spark.is_some()),
+            executors: Executors::read(entry.app()),
+            stages: Stages::read(entry.app()),
+            dependencies: Dependencies::read(entry),
+            error_output: ErrorOutput::choose(caller, entry, &app),
+            usage: UsageSources::read(entry),
+            app,
+        })
+    }
+
+    fn facts(&self, estimated_start: Option<Timestamp>) -> Markup {
+        let (app, optional_time) = (&self.app, |unix_ms: Option<u64>| unix_ms.map(time).unwrap_or_default());
+        let device_hours = app.usage.iter().flat_map(|usage| &usage.device_ms);
+        let device_hours: Vec<_> =
+            device_hours.map(|(name, ms)| format!("{} {name}", number(*ms as f64 / 3.6e6))).collect();
+        let time_left = app.deadline_unix_ms.map(|deadline| rough_time(deadline.saturating_sub(clock::wall().0)));
+        let each = if app.job.is_some() { " a task" } else { "" };
         facts([
-            ("Id", app.id.clone()),
-            ("User", app.user.clone()),
-            ("Team", app.team.clone()),
-            ("Request", words::request(app)),
-            ("Preemptible", if app.preemptible { "yes".into() } else { String::new() }),
-            ("Priority", if app.priority == 0 { String::new() } else { app.priority.to_string() }),
-            ("Submitted", rfc3339(app.submitted_unix_ms)),
-            ("Started", time(app.started_unix_ms)),
-            ("Ended", time(app.ended_unix_ms)),
-            ("Time", words::elapsed(app)),
-            ("Device-hours", self.device_hours.clone()),
-            ("Used", words::used(app).join("; ")),
-            ("Directory", app.directory.clone()),
-            ("Snapshot", app.snapshot.as_ref().map(words::snapshot).unwrap_or_default()),
-            ("Image", app.image.clone()),
-            ("Ports", words::ports(&app.ports)),
+            ("Id", text(&app.id)),
+            ("User", text(&app.user)),
+            ("Team", text(&app.team)),
+            ("Request", text(words::request(app))),
+            ("Preemptible", text(if app.preemptible { "yes" } else { "" })),
+            ("Priority", html! { @if app.priority != 0 { (app.priority) } }),
+            ("Submitted", time(app.submitted_unix_ms)),
+            ("Estimated start", optional_time(estimated_start.map(|start| start.0))),
+            ("Started", optional_time(app.started_unix_ms)),
+            ("Ended", optional_time(app.ended_unix_ms)),
+            ("Time", text(words::elapsed(app))),
+            ("Time limit", html! { @if app.time_limit_ms > 0 { (rough_time(app.time_limit_ms)) (each) } }),
+            ("Time left", text(time_left.unwrap_or_default())),
+            ("Device-hours", text(device_hours.join(", "))),
+            ("Ports", ports(app)),
+            (
+                "Health check",
+                html! { @if let Some(ready) = app.ready.filter(|_| app.exit.is_none()) { @if ready { "passing" } @else { "not passing" } } },
+            ),
+            ("Directory", text(&app.directory)),
+            ("Output file", text(app.output.as_deref().unwrap_or_default())),
+            ("Snapshot", text(app.snapshot.as_ref().map(words::snapshot).unwrap_or_default())),
+            ("Image", text(&app.image)),
         ])
     }
 
-    fn output(&self, executor: u32, task: Option<(usize, u32)>) -> Markup {
-        html! { @if self.may_read_output { a href=(logs::path(&self.app.id, executor, task)) { "Output" } } }
-    }
-
-    fn timeline(&self) -> Markup {
-        let start = Timestamp(self.app.submitted_unix_ms);
-        let end = self.holding_periods.iter().map(|it| it.end).max().unwrap_or(start);
-        let span = end.since(start).as_secs_f64().max(0.001);
-        let row = |(executor, holding_period): (&v1::Executor, &Range<Timestamp>)| {
-            let exit = executor.exit.clone().map(Exit::from);
-            let class = match exit {
-                None => "running",
-                Some(Exit::Code(0)) => "finished",
-                Some(_) if executor.dismissal() == v1::Dismissal::Unwanted => "finished",
-                Some(_) => "failed",
-            };
-            let (before, lasted) = (holding_period.start.since(start), holding_period.end.since(holding_period.start));
-            let length = (lasted.as_secs_f64() / span).max(0.005);
-            let parts = [("gap", (before.as_secs_f64() / span).min(1. - length)), (class, length)];
-            [
-                html! { (executor.index) },
-                worker_link(&executor.worker_id),
-                holdings(executor.grant.as_ref()),
-                text(word(executor.state().as_str_name()) + &words::fate(&self.app, executor)),
-                html! { div.span { (bar(parts)) (clock(lasted.as_secs())) ", from +" (clock(before.as_secs())) } },
-                self.output(executor.index, None),
-            ]
-        };
-        html! {
-            section #executors {
-                h2 { "Executors" }
-                @if self.left_out > 0 { p.empty { "The first " (self.left_out) " are left out." } }
-                (table(["Number", "Worker", "Holds", "State", "Since submission", ""], self.app.executors.iter().zip(&self.holding_periods).map(row)))
-            }
-        }
-    }
-
-    fn job(&self, job: &v1::JobStatus) -> Markup {
-        let position = |name: &str| job.stages.iter().position(|stage| stage.name == name).unwrap_or(0);
-        let stage = |it: &v1::StageStatus| {
-            [text(&it.name), badge(&word(it.state().as_str_name())), text(words::needs(it)), progress(it.tasks)]
-        };
-        let task = |it: &v1::RunningTask| {
-            let output = self.output(it.executor_index, Some((position(&it.stage), it.task)));
-            [
-                text(words::task_name(&it.stage, it.task)),
-                worker_link(&it.worker_id),
-                holdings(it.grant.as_ref()),
-                output,
-            ]
-        };
-        html! {
-            @if job.stages.iter().any(|stage| !stage.name.is_empty()) {
-                section #stages {
-                    h2 { "Stages" }
-                    (table(["Stage", "State", "A task needs", "Tasks"], job.stages.iter().map(stage)))
-                }
-            }
-            @if !job.failures.is_empty() { (self.failures(job)) }
-            @if !job.running.is_empty() {
-                section #tasks {
-                    h2 { "Running tasks " small { (self.app.tasks.unwrap_or_default().running) } }
-                    (table(["Task", "Worker", "Holds", ""], job.running.iter().take(TASKS_SHOWN).map(task)))
-                }
-            }
-        }
-    }
-
-    fn failures(&self, job: &v1::JobStatus) -> Markup {
-        html! {
-            section #failures {
-                h2 { "Failures " small { (self.app.tasks.unwrap_or_default().failed) } }
-                @for failure in &job.failures {
-                    @let last = failure.last.clone().unwrap_or_default();
-                    p {
-                        b { (plain(&words::task_name(&failure.stage, last.task))) }
-                        @if let Some(entry) = &failure.entry { " (" code { (plain(entry)) } ")" }
-                        ": " (plain(&Exit::from(last.exit.unwrap_or_default()).to_string()))
-                        " on " (worker_link(&failure.worker_id)) ", with " (holdings(last.grant.as_ref()))
-                        @if failure.attempts > 1 { ", in attempt " (failure.attempts) }
-                    }
-                    @if !last.stderr.is_empty() { pre { (logs::readable(last.stderr.as_bytes())) } }
-                }
-                @if self.may_read_output {
-                    p.empty {
-                        code { "allot logs " (self.app.id) @if job.stages.len() > 1 { " --stage NAME" } " --task N" }
-                        " has all of a task's output."
-                    }
-                }
-            }
-        }
-    }
-
-    fn changes(&self) -> Markup {
-        let row = |entry: &v1::ChangeEntry| [text(rfc3339(entry.unix_ms)), text(words::change(entry))];
-        html! { section #changes { h2 { "Changes" } (table(["When", "What"], self.app.changes.iter().map(row))) } }
-    }
-
-    fn render(&self) -> Markup {
+    fn links(&self, history_server: Option<&str>) -> Markup {
         let (app, driven) = (&self.app, self.app.driven.as_ref());
+        let history_server = history_server.and_then(web_address).filter(|_| self.is_spark && app.exit.is_some());
         html! {
-            div #live {
-                h1 { (plain(&app.name)) " " (badge(&app.state().word())) }
-                p #reason { (reason(app, true)) }
-                @if app.job.is_some() || app.gang_size > 0 { p #progress { (progress(app.tasks)) } }
+            p #links .buttons {
+                @if self.is_own && !app.executors.is_empty() { a.button href={ (app_path(&app.id)) "/logs" } { "Output" } }
                 @if let Some(url) = driven.and_then(|it| web_address(&it.ui_url)).filter(|_| app.exit.is_none()) {
-                    p { a #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" } }
+                    a.button #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" }
                 }
-                @if let Some(url) = self.history_url.as_deref().and_then(web_address) {
-                    p { a #spark-history href=(url) rel="noopener noreferrer" { "Spark's history" } }
+                @if let Some(url) = history_server {
+                    a.button #spark-history href={ (url.trim_end_matches('/')) "/history/" (app.id) } rel="noopener noreferrer" { "Spark's history" }
                 }
                 @if let Some(driver) = driven.map(|it| &it.driver_app_id).filter(|id| !id.is_empty()) {
-                    p { "Its driver is " a href=(app_path(driver)) { (plain(driver)) } }
+                    a.button href=(app_path(driver)) { "Its driver" }
                 }
-                (self.facts())
-                @if !app.argv.is_empty() { pre #command { (plain(&words::shortened(&words::command_line(&app.argv), 10_000))) } }
-                @if let Some(job) = &app.job { (self.job(job)) }
-                @if !app.executors.is_empty() { (self.timeline()) }
-                @if !app.changes.is_empty() { (self.changes()) }
+                @if !app.job_app_id.is_empty() { a.button href=(app_path(&app.job_app_id)) { "The job that it is a stage of" } }
             }
         }
     }
 }
 
-pub(crate) async fn application(
-    (Shared(server), Extension(caller)): (Shared<Arc<WebServer>>, Extension<Caller>),
-    Path(id): Path<String>,
-) -> Page {
+pub(crate) async fn application((Shared(server), Extension(caller)): Context, Path(id): Path<String>) -> Page {
     let who = caller.clone();
+    let shown = server.engine.look_up(&id, move |entry| Shown::read(&who, entry)).await?;
     let history_server = server.settings.borrow().as_ref().and_then(|settings| settings.history_server.clone());
-    let read = move |entry: Entry<'_>| {
-        let (record, now) = (entry.app(), time::wall());
-        who.check_visible(record)?;
-        let mut app = who.screen(views::entry(entry));
-        app.executors.drain(..app.executors.len().saturating_sub(EXECUTORS_SHOWN));
-        let left_out = record.executors.len() - app.executors.len();
-        let held = record.total_consumption(now).device_ms.into_iter();
-        let held: Vec<_> = held.map(|(name, ms)| format!("{} {name}", number(ms as f64 / 3.6e6))).collect();
-        let holding_periods = record.executors[left_out..].iter().map(|it| record.holding_period(it, now)).collect();
-        let is_spark = entry.submission().driven().is_some_and(|work| work.command.spark.is_some());
-        let history_server = history_server.filter(|_| is_spark && record.state.has_ended());
-        Ok(Shown {
-            history_url: history_server.map(|url| format!("{}/history/{}", url.trim_end_matches('/'), record.id)),
-            app,
-            holding_periods,
-            left_out,
-            device_hours: held.join(", "),
-            may_read_output: who.check_own(entry).is_ok(),
-        })
+    let (app, may_act) = (&shown.app, shown.is_own && server.has_actions());
+    let (error_output, usage, dependencies) = tokio::join!(
+        shown.error_output.render(&server, &caller),
+        shown.usage.render(&server, app),
+        shown.dependencies.render(&server, &caller),
+    );
+    let estimated_start = match app.state() {
+        v1::ApplicationState::Waiting => queue::estimated_start(&server, &app.id).await?,
+        _ => None,
     };
-    let shown = server.engine.look_up(&id, read).await?;
-    Ok(frame(&shown.app.name, Some(&caller), shown.render()))
+    let content = html! {
+        div #live {
+            div #title .title {
+                h1 { (plain(name_of(&app.id, &app.name))) " " (badge(&words::state(app))) @if app.held { " " (badge("held")) } }
+                @if may_act { (actions::application_buttons(app)) }
+            }
+            p #reason { (reason(app, true)) }
+            @if app.job.is_some() { p #progress { (progress(app.tasks)) } }
+            (shown.links(history_server.as_deref()))
+            (error_output)
+            section #facts .card {
+                (shown.facts(estimated_start))
+                @if !app.argv.is_empty() { pre #command { (plain(&words::shortened(&words::command_line(&app.argv), COMMAND_CHARS))) } }
+            }
+            (dependencies?)
+            @if let Some(stages) = &shown.stages { (stages.render(app, shown.is_own)) }
+            (usage)
+            (shown.executors.render(app, shown.is_own))
+            (changes(&app.changes))
+        }
+        @if may_act && app.exit.is_none() { (actions::application_dialogs(app)) }
+    };
+    Ok(frame(name_of(&app.id, &app.name), Some((Section::Applications, &caller)), content))
 }

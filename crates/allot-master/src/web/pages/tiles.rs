@@ -1,6 +1,6 @@
 //! A worker's devices as tiles: filled by share, coloured by owner and marked by health, and each of those in words too.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use allot_core::{AppId, Device, ResourceName, Worker, WorkerId, attribute, plain};
 use allot_proto::v1;
@@ -8,7 +8,7 @@ use allot_proto::words::{gib, joined, number, word};
 use maud::{Markup, html};
 
 use super::palette::Palette;
-use super::{badge, bar, worker_path};
+use super::widgets::{badge, bar, worker_path};
 use crate::state::State;
 use crate::views;
 use crate::web::device_counts::DeviceStatus;
@@ -87,10 +87,13 @@ impl Card {
     }
 
     pub(super) fn devices(&self, palette: &Palette) -> Markup {
+        let mut by_model = BTreeMap::<_, Vec<_>>::new();
+        for tile in &self.tiles {
+            by_model.entry((&tile.usage.resource, tile.device.text(attribute::MODEL))).or_default().push(tile);
+        }
         html! {
-            @for group in self.tiles.chunk_by(|a, b| a.usage.resource == b.usage.resource) {
-                @let models: BTreeSet<_> = group.iter().filter_map(|it| it.device.text(attribute::MODEL)).collect();
-                p.resource { (plain(&group[0].usage.resource)) @for model in models.iter().take(3) { " · " (plain(model)) } }
+            @for ((resource, model), group) in by_model {
+                p.resource { (plain(resource)) @if let Some(model) = model { " · " (plain(&model)) } }
                 ul.tiles { @for tile in group { (tile.render(palette)) } }
             }
             @if self.left_out > 0 { p { a href=(worker_path(&self.worker.id)) { "and " (self.left_out) " more devices" } } }
@@ -101,7 +104,7 @@ impl Card {
         let shares_host = all.iter().filter(|it| it.worker.host == self.worker.host).count() > 1;
         let name = if shares_host { &self.worker.id } else { &self.worker.host };
         html! {
-            article.card {
+            article.card data-key=(self.worker.id) {
                 h3 {
                     a href=(worker_path(&self.worker.id)) title=(plain(&self.worker.id)) { (plain(name)) }
                     @if let Some(condition) = self.condition() { (badge(&condition)) }

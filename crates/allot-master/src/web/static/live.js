@@ -1,62 +1,107 @@
-// Keeps #live up to date by fetching the page again. The master does all the rendering.
-import { loadPage } from "./loader.js";
-import { fetchWithSession, manageSession } from "./session.js";
-
-manageSession();
-if (document.getElementById("loader")) await loadPage();
+// Keeps #live up to date by fetching the page again, and says how old the page is whenever that is not working.
+import { patch } from "./patch.js";
+import { fetchWithSession } from "./session.js";
+import { localiseTimes } from "./times.js";
 
 const INTERVAL_MS = 2000;
+const LONGEST_INTERVAL_MS = 15000;
 const PATIENCE_MS = 30000;
-const SELECTING_MS = 7000;
-const pause = document.getElementById("pause");
-const stale = document.getElementById("stale");
-let isPaused = false;
-let freshAt = new Date();
+const OLD_AFTER_MS = 5000;
 
-// Changes only what differs, so that the focus, a tooltip and a scrolled box stay as they are.
-function bringUpToDate(old, latest) {
-  if (old.isEqualNode(latest)) return;
-  if (old.nodeName !== latest.nodeName || old.nodeType !== Node.ELEMENT_NODE) return old.replaceWith(latest);
-  for (const name of old.getAttributeNames()) if (!latest.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of latest.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  const [had, has] = [[...old.childNodes], [...latest.childNodes]];
-  had.slice(has.length).forEach((node) => node.remove());
-  has.forEach((node, index) => (had[index] ? bringUpToDate(had[index], node) : old.append(node)));
+const byId = (id) => document.getElementById(id);
+let isPaused = false;
+let freshAt = Date.now();
+// Why the last refresh failed, if it did.
+let failure = null;
+// When the refresh that is under way began.
+let askedAt = null;
+let lastTookMs = 0;
+let timer;
+
+export const isPagePaused = () => isPaused;
+
+export function hasSelectionIn(element) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(element, true);
 }
 
 async function refresh() {
-  const response = await fetchWithSession(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  const live = byId("live");
+  const response = await fetchWithSession(live.dataset.source ?? location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (response.status === 401) return location.reload();
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) throw new Error(page.getElementById("problem")?.textContent ?? response.statusText);
-  if (document.getElementById("problem")) return location.reload();
-  bringUpToDate(document.getElementById("live"), page.getElementById("live"));
-  [freshAt, stale.hidden] = [new Date(), true];
+  const latest = page.getElementById("live");
+  // The page was an error, or a log that had yet to begin. The rest of it is now out of date too.
+  if (byId("problem") || (latest.dataset.source && !live.dataset.source)) return location.reload();
+  localiseTimes(page);
+  patch(live, latest);
+  document.title = page.title;
 }
 
-function sayItIsOld(cause) {
-  stale.textContent = `This is from ${freshAt.toLocaleTimeString()}: ${cause}.`;
-  stale.hidden = false;
-}
-
-async function keepUp() {
-  const [start, selection] = [performance.now(), getSelection()];
-  if (!selection.isCollapsed && selection.containsNode(document.getElementById("live"), true)) {
-    // Not at once, since the notice moves the page.
-    if (new Date() - freshAt > SELECTING_MS) sayItIsOld("it stands still while text is selected");
-  } else if (!isPaused && !document.hidden) {
-    await refresh().catch((error) => sayItIsOld(error.name === "Error" ? error.message : "the master does not answer"));
+export async function refreshNow() {
+  if (askedAt !== null || !byId("live")) return;
+  clearTimeout(timer);
+  askedAt = Date.now();
+  try {
+    await refresh();
+    [freshAt, failure] = [Date.now(), null];
+  } catch (error) {
+    failure = error.name === "Error" ? error.message : "the master does not answer";
   }
-  // A busy master is asked less often.
-  setTimeout(keepUp, Math.min(Math.max(INTERVAL_MS, 10 * (performance.now() - start)), PATIENCE_MS));
+  // A master that is slow twice running is asked less often. One slow answer says little.
+  const tookMs = Date.now() - askedAt;
+  const pauseMs = failure ? 0 : Math.min(5 * Math.min(tookMs, lastTookMs), LONGEST_INTERVAL_MS);
+  [askedAt, lastTookMs] = [null, tookMs];
+  timer = setTimeout(refreshIfWanted, Math.max(INTERVAL_MS, pauseMs));
+  showAge();
 }
 
-if (document.getElementById("live")) {
+function refreshIfWanted() {
+  clearTimeout(timer);
+  if (!byId("live")) return;
+  if (isPaused || document.hidden || hasSelectionIn(byId("live"))) timer = setTimeout(refreshIfWanted, INTERVAL_MS);
+  else refreshNow();
+}
+
+function roughly(ms) {
+  const seconds = Math.round(ms / 1000);
+  if (seconds < 120) return `${seconds} s`;
+  return seconds < 7200 ? `${Math.floor(seconds / 60)} min` : `${Math.floor(seconds / 3600)} h`;
+}
+
+function whyOld() {
+  if (isPaused) return "it is paused";
+  if (failure) return failure;
+  if (hasSelectionIn(byId("live"))) return "it stands still while text is selected";
+  if (askedAt !== null && Date.now() - askedAt > INTERVAL_MS) return "the master has not answered yet";
+  return "the master is slow, and is asked less often";
+}
+
+function showAge() {
+  if (!byId("live")) return;
+  const ageMs = Date.now() - freshAt;
+  const isOld = !byId("problem") && (isPaused || failure !== null || ageMs > OLD_AFTER_MS);
+  byId("stale").hidden = !isOld;
+  document.body.classList.toggle("stale", isOld && ageMs > OLD_AFTER_MS);
+  // A screen reader announces the cause whenever it is set, but not each second of the age.
+  const cause = isOld ? `Not live: ${whyOld()}.` : "";
+  if (byId("cause").textContent !== cause) byId("cause").textContent = cause;
+  byId("age").textContent = `This is from ${new Date(freshAt).toLocaleTimeString()}, ${roughly(ageMs)} ago.`;
+}
+
+export function keepLive() {
+  if (!byId("live")) return;
+  const pause = byId("pause");
   pause.hidden = false;
   pause.addEventListener("click", () => {
     isPaused = !isPaused;
     pause.textContent = isPaused ? "Resume" : "Pause";
+    showAge();
+    refreshIfWanted();
   });
-  setTimeout(keepUp, INTERVAL_MS);
+  document.addEventListener("visibilitychange", refreshIfWanted);
+  freshAt = Date.now();
+  timer = setTimeout(refreshIfWanted, INTERVAL_MS);
+  setInterval(showAge, 1000);
 }
-document.querySelector("select[name=show]")?.addEventListener("change", (event) => event.target.form.submit());

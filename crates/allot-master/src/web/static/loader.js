@@ -1,6 +1,7 @@
 // Replaces the empty page that a navigation gets with the real one, which it fetches with the session.
-import { fetchWithSession, forgetSession } from "./session.js";
+import { fetchWithSession, forgetSession, offerSignOut } from "./session.js";
 
+const PATIENCE_MS = 1000;
 const element = (name, textContent) => Object.assign(document.createElement(name), { textContent });
 
 async function show(response) {
@@ -26,13 +27,15 @@ function restoreScroll() {
 }
 
 export async function loadPage() {
+  offerSignOut();
+  setTimeout(() => document.getElementById("loader")?.append(element("p", "Waiting for the master…")), PATIENCE_MS);
   try {
     const response = await fetchWithSession(location.href);
     if (response.status === 401) forgetSession();
     await show(response);
   } catch {
-    const notice = element("p", "The master does not answer. Reload to try again.");
-    return document.getElementById("loader").replaceWith(notice);
+    const retry = Object.assign(element("a", "Try again"), { id: "retry", href: "", className: "button" });
+    return document.getElementById("loader").replaceWith(element("p", "The master does not answer."), retry);
   }
   restoreScroll();
 }

@@ -1,4 +1,4 @@
-"""Looks at the cluster of tests/suite/web/browser.rs. Arguments: `allot`, the text that must stay text, a folder."""
+"""Looks at every page of one cluster. Arguments: `allot`, the text that must stay text, a folder."""
 
 import os
 import re
@@ -6,10 +6,11 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import quote
 
-from chromium import browser, expect, find, texts
+from chromium import browser, emulate, expect, find, texts
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.ui import Select, WebDriverWait
+from selenium.webdriver.support.ui import WebDriverWait
 
 ALLOT, MARKUP, SCREENSHOTS = sys.argv[1:]
 LINK = subprocess.check_output([ALLOT, "ui"], text=True).strip()
@@ -34,7 +35,7 @@ def sign_in():
 
 
 def read_the_map():
-    expect(".summary", "0.8 allocated", "0.6 really used", "1 shared, 1 cordoned")
+    expect(".summary", "0.75 allocated", "0.6 really used", "1 shared, 1 cordoned")
     expect(".tile.shared", "vision +1", "25% free")
     expect(".tile.cordoned", "⊘", "cordoned")
     expect(".tile.free", "free")
@@ -54,14 +55,16 @@ def look_at_every_page():
         "command": ("/apps/0", "h1, #executors", MARKUP, "gpu 0 (0.5)", "from +0:00:0"),
         "job": ("/apps/3", "#stages, #failures", "2 of 3 finished, 1 failed", "skipped", "task 1 of first", MARKUP),
         "output": ("/apps/0/logs", "#stdout", MARKUP),
-        "tasks": ("/apps/3/logs", "#live", "Task 2", MARKUP),
+        "executor": ("/apps/3/logs", "#tasks", "task 2 of first", MARKUP),
+        "task": ("/apps/3/logs?stage=first&task=1", "#output", MARKUP),
+        "search": (f"/apps/0/logs?q={quote(MARKUP)}", ".matches mark", MARKUP),
+        "tasks": ("/apps/3/tasks", "#list", "Task 1 failed"),
+        "queue": ("/queue", "#waiting", "blocked", "first in line"),
+        "teams": ("/teams", "#over-time", "research"),
     }
     Path(SCREENSHOTS).mkdir(parents=True, exist_ok=True)
     for scheme, width in ("dark", 360), ("light", 1280):
-        feature = {"name": "prefers-color-scheme", "value": scheme}
-        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [feature]})
-        size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": width < 500}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+        emulate(width, scheme)
         for name, (path, selector, *parts) in pages.items():
             browser.get(SITE + path)
             expect(selector, *parts)
@@ -82,10 +85,6 @@ def search():
     find("[name=q]").send_keys(MARKUP + "x\n")
     expect("#live", "No worker matches")
     assert find("[name=q]").get_attribute("value") == MARKUP + "x" and texts("u") == []
-    browser.get(f"{SITE}/apps")
-    expect("table", "blocked")
-    Select(find("[name=show]")).select_by_value("failed")
-    WebDriverWait(browser, 60).until(lambda _: texts(".badge") == ["failed"])
 
 
 def watch_it_change():

@@ -205,8 +205,9 @@ def open_colleagues_address():
 
 def keep_scroll_position():
     sign_in()
-    browser.get(LOGS)
-    expect("#stdout", "private-output")
+    browser.set_window_size(500, 300)
+    browser.get(f"{SITE}/apps/0")
+    expect("#tail", "200")
     browser.execute_script("scrollTo(0, 700)")
     browser.refresh()
     wait_until(lambda: browser.execute_script("return scrollY") == 700)
@@ -239,7 +240,7 @@ def tunnel():
 def open_without_tokens():
     browser.get(LINK)
     expect("#pause:not([hidden])", "Pause")
-    assert texts("#sign-out") == []
+    assert texts("#sign-out:not([hidden])") == []
 
 
 with browser:

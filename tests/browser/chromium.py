@@ -5,6 +5,7 @@ import shutil
 
 from selenium import webdriver
 from selenium.common.exceptions import JavascriptException
+from selenium.webdriver.common.action_chains import ActionChains
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import WebDriverWait
 
@@ -44,6 +45,25 @@ def expect(selector, *parts):
         wait_until(lambda: all(part in words(selector) for part in parts))
     except Exception as error:
         raise AssertionError(f"{selector} lacks one of {parts}: {words(selector)}") from error
+
+
+def expect_gone(selector):
+    wait_until(lambda: not texts(selector))
+
+
+def script(source, *arguments):
+    return browser.execute_script(source, *arguments)
+
+
+def press(*keys):
+    ActionChains(browser).send_keys(*keys).perform()
+
+
+def emulate(width, scheme="light"):
+    feature = {"name": "prefers-color-scheme", "value": scheme}
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": [feature]})
+    size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": width < 500}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
 
 
 def find(selector):
