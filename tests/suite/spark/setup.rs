@@ -122,7 +122,7 @@ fn spark_4_runs_the_guides_commands_and_shows_in_the_web_ui_and_in_json() {
     let links: Vec<_> =
         executors.as_array().unwrap().iter().filter_map(|it| it["executorLogs"]["stderr"].as_str()).collect();
     let path = links[0].strip_prefix(&crate::web::web_url(&cluster.master, "").replace("http:", "https:")).unwrap();
-    assert_has(&cluster.page(path.split('#').next().unwrap()), &["executor 0 on ", r#"id="stderr""#]);
+    assert_has(&cluster.page(path.split('#').next().unwrap()), &[r#"id="whose">executor "#, r#"id="stderr""#]);
     cluster.sandbox.write("go", "");
     driver.finish().ok();
     site.wait_for_state(id, "finished");
