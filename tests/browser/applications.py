@@ -40,7 +40,7 @@ def lists_all_tasks_in_order():
     visit(f"/apps/{app}", "#progress", "24 running, 133 failed")
     expect("#failures h2", "133, of which these 20 came first")
     assert [len(texts(f".task-grid .{state}")) for state in ["failed", "running"]] == [133, 24]
-    follow("All 133 failed")
+    follow("List the 133 failed")
     expect(".pages", "1–100 of 133")
     assert column("Task") == [f"Task {task}" for task in range(100)]
     assert set(column("Last failure")) == {"exited with status 3"}

@@ -108,7 +108,7 @@ for step in range(20000, 20010):
     visit(f"/apps/{start('python3 bars.py')}/logs", "#stderr", "step 19999", "warning")
     Path("go").touch()
     expect("#stderr", "step 20009")
-    assert lines("#stderr") == ["warning link", f"epoch 200 {'█' * 20}", f"step 20009 {'█' * 20}"]
+    assert lines("#stderr") == ["warning link", f"epoch 200 {'█' * 20}", f"step 20009 {'█' * 20}"], lines("#stderr")
     red, green, _ = map(int, find("#stderr span").value_of_css_property("color")[5:].split(",")[:3])
     assert red > 1.5 * green
 
@@ -136,6 +136,25 @@ def opens_a_running_task_at_its_end():
     Path("go").touch()
     wait_until(lambda: visible_text("#output")[1] == "2 later")
     assert {line.split()[0] for line in lines("#output")} == {"2"}
+
+
+def searches_every_executor_of_a_job():
+    command = "echo score {task}; touch {task}; until [ -e 1 -a -e 2 ]; do sleep 0.05; done"
+    app = start(command, "--array", "1-2", "--cpus", "2")
+    allot("wait", app)
+    assert len(show(app)["executors"]) > 1
+    visit(f"/apps/{app}/logs", "#tasks", "score 1", "score 2")
+    type_in("[name=q]", "score\n")
+    expect("#tasks", "task 1: score 1", "task 2: score 2")
+
+
+def leads_from_a_failed_attempt_to_the_next():
+    app = start(f"[ -e failed ] || {{ touch failed; echo FATAL >&2; exit 3; }}; echo up; {until('never')}", "--restart")
+    visit(f"/apps/{app}", "#tail", "up")
+    expect("#failed-tail", "FATAL", "attempt 1")
+    find("#failed-tail a").click()
+    follow("Go on to attempt 2")
+    expect("#stdout", "up")
 
 
 def opens_any_rank():

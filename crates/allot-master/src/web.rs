@@ -45,6 +45,7 @@ pub(crate) struct WebServer {
     device_counts: Cache<CountsByResource>,
     queue: pages::QueueCache,
     charts: ChartStore,
+    kept_series: pages::KeptSeries,
     /// A large cluster's `/json/` takes much memory.
     turns_to_report: Semaphore,
     /// Drawing output takes a core.
@@ -83,6 +84,7 @@ impl WebServer {
             device_counts: Cache::default(),
             queue: pages::QueueCache::default(),
             charts: ChartStore::default(),
+            kept_series: pages::KeptSeries::default(),
             colours: pages::Colours::default(),
             turns_to_report: Semaphore::new(2),
             turns_to_draw: Semaphore::new(2).into(),

@@ -77,6 +77,20 @@ fn kill_enabled_false_turns_every_action_off_without_a_restart() {
 }
 
 #[test]
+fn the_download_of_a_log_that_has_lost_its_beginning_says_so_in_its_name() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let cluster = Cluster::new("");
+    let _worker = cluster.worker("w", 0, "spark.allot.worker.maxLogSize=1m");
+    cluster.allot(&["wait", &cluster.detach(&[], "seq 500000; echo short >&2")]).ok();
+    let head = |stream| {
+        cluster.get_with(&cluster.own_token("admin"), &format!("/apps/0/logs/download?executor=0&stream={stream}")).head
+    };
+    assert_has(&(head("stdout") + &head("stderr")), &["-stdout-partial.log", "-stderr.log"]);
+}
+
+#[test]
 fn a_download_link_opens_that_one_log_and_nothing_else() {
     if !have(&["curl", "--version"]) {
         return;

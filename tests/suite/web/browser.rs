@@ -58,6 +58,12 @@ fn one_worker() -> Site {
     (cluster, vec![worker])
 }
 
+fn two_small_workers() -> Site {
+    let cluster = Cluster::new("");
+    let workers = ["node1", "node2"].map(|name| cluster.worker(name, 0, "spark.allot.worker.cores=2"));
+    (cluster, workers.into())
+}
+
 fn with_an_fpga() -> Site {
     let cluster = Cluster::new("");
     let entry = |name, count| json!({"id": {"componentName": "spark.worker", "resourceName": name}, "count": count});
@@ -143,6 +149,8 @@ checks! { logs:
     opens_any_task_and_attempt(one_worker),
     opens_a_running_task_at_its_end(one_worker),
     opens_any_rank(one_worker),
+searches_every_executor_of_a_job(two_small_workers),
+leads_from_a_failed_attempt_to_the_next(one_worker),
     names_the_output_file(one_worker),
     shows_what_becomes_of_the_work(one_worker),
     falls_back_to_the_history(one_worker),

@@ -46,6 +46,24 @@ fn a_search_finds_work_by_name_and_a_free_device_of_the_kind_that_it_names() {
 }
 
 #[test]
+fn each_task_is_found_among_megabytes_of_the_others_output() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let (cluster, _worker) = Cluster::with_gpus(1);
+    let script = "[ $(({task} % 2)) = 0 ] || seq 400000; echo end of {task}";
+    cluster.allot(&["wait", &cluster.detach(&["--gpus", "1", "--array", "0-4"], script)]).ok();
+    for task in 0..5 {
+        let page = cluster.page(&format!("/apps/0/logs?task={task}"));
+        assert_eq!(
+            (page.matches("end of ").count(), page.contains(&format!("end of {task}"))),
+            (1, true),
+            "task {task}"
+        );
+    }
+}
+
+#[test]
 fn the_history_is_searched_and_counted_after_a_restart() {
     if !have(&["curl", "--version"]) {
         return;

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, until};
-use crate::sandbox::{ have, repository, wait_for};
+use crate::sandbox::{have, repository, wait_for};
 
 /// With Prometheus's own strict parser.
 const PARSE: &str = "
@@ -109,13 +109,15 @@ fn the_grafana_dashboard_has_valid_queries_of_metrics_that_the_master_has() {
     assert!(queries.len() > 20);
     let rules: Vec<_> = queries.iter().map(|query| json!({"record": "panel", "expr": query})).collect();
     let (cluster, _worker) = Cluster::with_gpus(1);
-let file = cluster.sandbox.write("rules.yml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
+    let file =
+        cluster.sandbox.write("rules.yml", json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string());
     cluster.sandbox.run("promtool", &["check", "rules", "--lint=none", &file]).ok();
     // A metric with labels is absent until it has a value, so the manual's table is asked too.
-let (metrics, manual) = (cluster.page("/metrics"), fs::read_to_string(repository().join("docs/admin/monitoring.md")).unwrap());
+    let (metrics, manual) =
+        (cluster.page("/metrics"), fs::read_to_string(repository().join("docs/admin/monitoring.md")).unwrap());
     for name in queries.iter().flat_map(|query| query.split(['(', '{'])).filter(|word| word.starts_with("allot_")) {
         assert!(metrics.contains(&format!("\n{name}")) || manual.contains(&format!("`{name}`")), "{name}");
-}
+    }
 }
 
 #[test]

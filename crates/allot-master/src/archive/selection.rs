@@ -1,7 +1,7 @@
 //! Finding applications by user, state, name and time.
 
 use allot_core::{AppState, Application, Timestamp};
-use allot_proto::v1;
+use allot_proto::{USUALLY_LISTED, v1};
 use rusqlite::named_params;
 
 use super::read::count;
@@ -79,7 +79,7 @@ impl Archive {
             (None, Some(_)) => ("by_user", ":name IS NULL AND user = :user"),
             (None, None) => ("by_state", ":name IS NULL AND :user IS NULL"),
         };
-        let reader = self.reader.lock();
+        let reader = if limit > USUALLY_LISTED { &self.searches } else { &self.reader }.lock();
         let mut query = reader.prepare_cached(&format!(
             "SELECT ended, number FROM applications INDEXED BY {index}
              WHERE {condition} AND state = :state AND ended BETWEEN :since AND :last_end AND submitted < :until

@@ -26,7 +26,7 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
-pub(super) use self::application::application;
+pub(super) use self::application::{KeptSeries, application};
 pub(super) use self::applications::applications;
 pub(super) use self::cluster::cluster;
 pub(super) use self::logs::logs;
@@ -104,7 +104,11 @@ pub(super) fn notice(code: StatusCode, problem: &str) -> Response {
     let content = html! {
         h1 { (title) }
         p #problem { (plain(problem)) }
-        p.buttons { a.button #retry href="" { "Try again" } a.button href="/" { "Go to the first page" } }
+        p.buttons {
+            @if code == StatusCode::BAD_REQUEST { button #back type="button" { "Go back" } }
+            @else { a.button #retry href="" { "Try again" } }
+            a.button href="/" { "Go to the first page" }
+        }
     };
     // A master that is starting or standing by may soon have a page to show.
     let content = if code.is_server_error() {

@@ -27,7 +27,7 @@ pub(crate) const STDOUT: &str = "stdout";
 pub(crate) const STDERR: &str = "stderr";
 /// In place of those two, the output of all of a job's tasks that ran here: `TaskOutput` records.
 pub(crate) const TASK_LOG: &str = "tasks.log";
-/// Exists once that log is long: places at which its records begin, so that it can be read backwards.
+/// Exists once that log is long: `Stretch` entries, so that it can be read backwards, and one task found in it.
 pub(crate) const TASK_LOG_INDEX: &str = "tasks.index";
 /// Exists once an attempt at a task has failed or was stopped: `TaskAttempt` records. It stays with the output.
 pub(crate) const FAILED_ATTEMPTS: &str = "attempts.failed";

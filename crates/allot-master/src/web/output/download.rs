@@ -18,13 +18,19 @@ use crate::rejection::Rejection;
 use crate::web::Context;
 use crate::web::refusal::InPlainText;
 
-fn file_name(app_id: &str, id: LogId) -> String {
+fn file_name(app_id: &str, id: LogId, is_partial: bool) -> String {
+    let ending = if is_partial { "-partial.log" } else { ".log" };
     let part = |name: &str, number: Option<u32>| number.map(|number| format!("-{name}{number}")).unwrap_or_default();
     match (id.stream, id.task) {
         (None, Some(_)) => {
-            format!("{app_id}{}{}{}.log", part("stage", id.stage), part("task", id.task), part("attempt", id.attempt))
+            format!(
+                "{app_id}{}{}{}{ending}",
+                part("stage", id.stage),
+                part("task", id.task),
+                part("attempt", id.attempt)
+            )
         }
-        (stream, _) => format!("{app_id}-executor{}-{}.log", id.executor, stream.map_or("tasks", Stream::name)),
+        (stream, _) => format!("{app_id}-executor{}-{}{ending}", id.executor, stream.map_or("tasks", Stream::name)),
     }
 }
 
@@ -36,6 +42,15 @@ fn call(id: LogId) -> Call {
     match id.stream {
         Some(_) => Call::ReadLogs(v1::ReadLogsRequest { stdout_offset, stderr_offset, ..Default::default() }),
         None => Call::ReadTaskLogs(v1::ReadTaskLogsRequest { stage, task, attempt, ..Default::default() }),
+    }
+}
+
+/// Whether some output before it, or in it, is no longer kept.
+fn has_gap(answer: &Message) -> bool {
+    match answer {
+        Message::Logs(chunk) => chunk.stdout_skipped + chunk.stderr_skipped > 0,
+        Message::TaskLogs(page) => page.skipped > 0 || (page.from_history && page.incomplete),
+        _ => false,
     }
 }
 
@@ -53,12 +68,17 @@ pub(in crate::web) async fn download(
     (Path(app), Query(id)): (Path<String>, Query<LogId>),
 ) -> Result<Response, Rejection> {
     let app_id = OpenLog::find(&server, &caller, &app, id).await?.executor.name.app_id;
-    let disposition = format!("attachment; filename=\"{}\"", file_name(&app_id, id));
-    let target = RelayTarget { app_id, index: Some(id.executor) };
+
+    let target = RelayTarget { app_id: app_id.clone(), index: Some(id.executor) };
     let mut answers = server.relays.open(&server.engine, caller.clone(), target, call(id)).await?;
     let first = answers.try_next().await?;
-    let answers = stream::iter(first.map(Ok)).chain(answers);
-    let bytes = answers.map(move |answer| caller.check_validity().and(answer).map(bytes_of));
+    let disposition =
+        format!("attachment; filename=\"{}\"", file_name(&app_id, id, first.as_ref().is_some_and(has_gap)));
+    let unbroken = move |answer: Result<Message, Rejection>| match caller.check_validity().and(answer)? {
+        answer if has_gap(&answer) => Err(Rejection::WorkerFailed("a part of the log is no longer kept".into())),
+        answer => Ok(answer),
+    };
+    let bytes = stream::iter(first.map(Ok)).chain(answers.map(unbroken)).map_ok(bytes_of);
     let headers =
         [(header::CONTENT_TYPE, "application/octet-stream".into()), (header::CONTENT_DISPOSITION, disposition)];
     Ok((headers, Body::from_stream(bytes)).into_response())

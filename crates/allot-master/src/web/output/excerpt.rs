@@ -13,8 +13,9 @@ use crate::rejection::Rejection;
 use crate::web::WebServer;
 
 /// How much of a log to draw when going back: at most so many bytes, and so many line feeds. Progress bars can take up
-/// megabytes and leave a single row, so the next is tried while the rows are few.
-const REACHES: [(u32, u32); 3] = [(128 << 10, 1000), (512 << 10, 8000), (2 << 20, 64_000)];
+/// megabytes and leave a single row, so the next is tried while the rows are few. A pane must have room for several
+/// of the largest.
+const REACHES: [(u32, u32); 3] = [(128 << 10, 1000), (512 << 10, 4000), (2 << 20, 8000)];
 const ENOUGH_ROWS: usize = 100;
 const BYTES_FORWARD: u32 = 128 << 10;
 /// Enough to see which of the last rows of a part are drawn again after it.
@@ -70,7 +71,7 @@ fn draw_last(window: &LogWindow, mut line_feeds: u32) -> (Terminal, u64) {
         None if window.start > window.kept_from => clean_start(&bytes),
         None => 0,
     };
-    let mut terminal = Terminal::new();
+    let mut terminal = if first > 0 { Terminal::with_room_for(&bytes[first..]) } else { Terminal::new() };
     terminal.write(&bytes[first..]);
     (terminal, offset_of(&window.before, first).filter(|_| first > 0).unwrap_or(window.start))
 }

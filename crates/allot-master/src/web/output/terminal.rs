@@ -12,10 +12,14 @@ use super::styles::lines_as_html;
 const COLUMNS: usize = 500;
 /// The tallest group of progress bars that can be redrawn.
 const ROWS: usize = 60;
-/// A few bytes can ask for a whole screen of work, so one drawing is bounded in both size and time.
-const MOST_BYTES_DRAWN: usize = 16 << 20;
+/// A few bytes can ask for a whole screen of text, so a drawing is bounded in size, by that of its input, and in time.
+const BYTES_DRAWN_PER_BYTE: usize = 16;
+const LEAST_BYTES_DRAWN: usize = 4 << 10;
+const MOST_BYTES_DRAWN: usize = 8 << 20;
+/// Enough to see a group of progress bars drawn once.
+const BYTES_TRIED: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(20);
-const GIVEN_UP: &str = "[The rest of this part would take too long to draw. The download has all of it.]";
+const GIVEN_UP: &str = "[The rest of this part is too large to draw. The download has all of it.]";
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Row {
@@ -48,14 +52,27 @@ fn written_rows(screen: avt::Screen<'_>) -> Vec<Row> {
 struct Scrollback {
     rows: Vec<Row>,
     bytes: usize,
+    /// Rows beyond this are dropped.
+    most_bytes: usize,
     /// The highest row that the cursor has moved up to, counted from the first of `rows`.
     highest_return: Option<usize>,
+    /// By how many rows the cursor was told to move above the top of the screen.
+    rows_lacking_above: usize,
 }
 
 impl Scrollback {
     fn push(&mut self, row: Row) {
-        self.bytes += size_of::<Row>() + row.runs.iter().map(|run| size_of_val(run) + run.1.len()).sum::<usize>();
-        self.rows.push(row);
+        let was_full = self.is_full();
+        self.bytes += 1 + row.runs.iter().map(|(_, text)| 1 + text.len()).sum::<usize>();
+        match (was_full, self.is_full()) {
+            (false, false) => self.rows.push(row),
+            (false, true) => self.rows.push(Row { runs: vec![(Pen::default(), GIVEN_UP.into())], wraps: false }),
+            (true, _) => {}
+        }
+    }
+
+    fn is_full(&self) -> bool {
+        self.bytes > self.most_bytes
     }
 }
 
@@ -68,6 +85,9 @@ impl Observer for Scrollback {
             for row in written_rows(context.terminal().primary_screen()) {
                 self.push(row);
             }
+        }
+        if let Operation::Function(Function::Cuu(rows) | Function::Cpl(rows)) = operation {
+            self.rows_lacking_above += usize::from(*rows).max(1).saturating_sub(context.terminal().cursor().row);
         }
     }
 
@@ -98,9 +118,19 @@ impl Terminal {
         Self::with_rows(ROWS)
     }
 
+    /// For output that was cut from a longer one, perhaps amid a group of progress bars. It leaves room for the upper bars.
+    pub(super) fn with_room_for(output: &[u8]) -> Self {
+        let mut trial = Self::new();
+        trial.write(&output[..output.len().min(BYTES_TRIED)]);
+        let mut terminal = Self::new();
+        terminal.write(&b"\n".repeat(trial.scrollback.rows_lacking_above.min(ROWS - 1)));
+        terminal
+    }
+
     fn with_rows(rows: usize) -> Self {
         let emulator = avt::Terminal::new(COLUMNS, rows).expect("neither size is 0");
-        Self { emulator, scrollback: Scrollback::default(), undecoded: Vec::new(), began: Instant::now() }
+        let scrollback = Scrollback { most_bytes: LEAST_BYTES_DRAWN, ..Default::default() };
+        Self { emulator, scrollback, undecoded: Vec::new(), began: Instant::now() }
     }
 
     /// Bytes from which [`Self::resume`] makes a terminal with the same screen, that goes on in the same way.
@@ -110,26 +140,38 @@ impl Terminal {
 
     pub(super) fn resume(state: &[u8]) -> Self {
         let mut terminal = Self::new();
-        terminal.feed(state, "\n");
-        terminal.scrollback = Scrollback::default();
+        let text = terminal.decode(state);
+        terminal.feed(&text, "\n");
+        terminal.scrollback.rows.clear();
         terminal
     }
 
     /// A line feed also returns the cursor, as a terminal's driver sees to.
+    ///
+    /// A control string that is never ended would hide all that follows, and wrongly decoded text is enough to begin one.
+    /// So the C1 characters count as text, and a line feed cancels any sequence.
     pub(super) fn write(&mut self, bytes: &[u8]) {
-        self.feed(bytes, "\r\n");
+        let text = self.decode(bytes).replace(|c| ('\u{80}'..='\u{9f}').contains(&c), "\u{fffd}");
+        self.feed(&text, "\x18\r\n");
     }
 
-    fn feed(&mut self, bytes: &[u8], line_feed: &str) {
+    fn decode(&mut self, bytes: &[u8]) -> String {
         let mut bytes = [&self.undecoded, bytes].concat();
         let undecoded = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         self.undecoded = bytes.split_off(bytes.len() - undecoded);
+        String::from_utf8_lossy(&bytes).into()
+    }
+
+    fn feed(&mut self, text: &str, line_feed: &str) {
+        self.scrollback.most_bytes =
+            MOST_BYTES_DRAWN.min(self.scrollback.most_bytes + BYTES_DRAWN_PER_BYTE * text.len());
         // In small pieces, because rows leave the emulator only at the end of each.
-        for piece in String::from_utf8_lossy(&bytes)
-            .split_inclusive(['\n', '\x1b', '\x0b', '\x0c', '\u{84}', '\u{85}', '\u{9b}'])
-        {
-            if self.scrollback.bytes > MOST_BYTES_DRAWN || self.began.elapsed() > PATIENCE {
-                self.emulator.feed_with(["\x18\x1b[m\r\n", GIVEN_UP, "\r\n"], &mut self.scrollback);
+        for piece in text.split_inclusive(['\n', '\x1b', '\x0b', '\x0c', '\u{84}', '\u{85}', '\u{9b}']) {
+            if self.began.elapsed() > PATIENCE && !self.scrollback.is_full() {
+                self.scrollback.most_bytes = self.scrollback.bytes;
+                self.scrollback.push(Row::default());
+            }
+            if self.scrollback.is_full() {
                 return;
             }
             let line = piece.strip_suffix('\n');
@@ -149,9 +191,11 @@ impl Terminal {
         self.scrolled_off().len() + self.emulator.cursor().row
     }
 
-    pub(super) fn into_rows(self) -> Vec<Row> {
-        let screen = self.screen();
-        self.scrollback.rows.into_iter().chain(screen).collect()
+    pub(super) fn into_rows(mut self) -> Vec<Row> {
+        for row in self.screen() {
+            self.scrollback.push(row);
+        }
+        self.scrollback.rows
     }
 
     /// All rows but those that the `following` output draws, which therefore belong with that.
@@ -239,7 +283,21 @@ mod tests {
     }
 
     #[test]
+    fn output_that_is_cut_amid_a_group_of_bars_draws_each_on_its_own_row() {
+        let cut = b"\rstep 1000\x1b[A\repoch 2\n\rstep 1001\x1b[A";
+        let mut terminal = Terminal::with_room_for(cut);
+        terminal.write(cut);
+        assert_eq!(html(&terminal.into_rows()), "epoch 2\nstep 1001\n");
+    }
+
+    #[test]
     fn output_that_asks_for_endless_drawing_is_given_up() {
-        assert!(drawn(&"x\x1b[65535b".repeat(100_000)).ends_with(&format!("{GIVEN_UP}\n")));
+        let drawn = drawn(&"x\x1b[65535b".repeat(100));
+        assert!(drawn.ends_with(&format!("{GIVEN_UP}\n")) && drawn.len() < 20 << 10, "{}", drawn.len());
+    }
+
+    #[test]
+    fn a_control_string_that_is_never_ended_hides_only_its_own_line() {
+        assert_eq!(drawn("â\u{80}\u{9d} garbled\n\x1b]0;title\nTraceback"), "â\u{fffd}\u{fffd} garbled\n\nTraceback\n");
     }
 }

@@ -17,6 +17,7 @@ use self::dependencies::Dependencies;
 use self::error_output::ErrorOutput;
 use self::executors::Executors;
 use self::job::Stages;
+pub(crate) use self::usage::KeptSeries;
 use self::usage::UsageSources;
 use super::applications::reason;
 use super::widgets::{app_path, badge, bar, changes, facts, name_of, rough_time, text, time};
@@ -110,7 +111,8 @@ impl Shown {
                 html! { @if let Some(ready) = app.ready.filter(|_| app.exit.is_none()) { @if ready { "passing" } @else { "not passing" } } },
             ),
             ("Directory", text(&app.directory)),
-            ("Output file", text(app.output.as_deref().unwrap_or_default())),
+            ("Output", text(app.output.as_deref().map_or("", |file| if file == "none" { "discarded" } else { file }))),
+            ("Terminal", html! { @if app.has_terminal && app.exit.is_none() { code { "allot attach " (app.id) } } }),
             ("Snapshot", text(app.snapshot.as_ref().map(words::snapshot).unwrap_or_default())),
             ("Image", text(&app.image)),
         ])
@@ -118,10 +120,13 @@ impl Shown {
 
     fn links(&self, history_server: Option<&str>) -> Markup {
         let (app, driven) = (&self.app, self.app.driven.as_ref());
+        let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
+        let failed_stage =
+            stages.iter().position(|it| it.state() == v1::StageState::Failed).filter(|_| stages.len() > 1);
         let history_server = history_server.and_then(web_address).filter(|_| self.is_spark && app.exit.is_some());
         html! {
             p #links .buttons {
-                @if self.is_own && !app.executors.is_empty() { a.button href={ (app_path(&app.id)) "/logs" } { "Output" } }
+                @if self.is_own && !app.executors.is_empty() { a.button href={ (app_path(&app.id)) "/logs" @if let Some(stage) = failed_stage { "?stage=" (stage) } } { "Output" } }
                 @if let Some(url) = driven.and_then(|it| web_address(&it.ui_url)).filter(|_| app.exit.is_none()) {
                     a.button #spark-ui href=(url) rel="noopener noreferrer" { "Spark's UI" }
                 }

@@ -156,6 +156,7 @@ impl Chart<'_> {
                     @for line in &lines {
                         span class={ "key " (line.style.class()) } { (rounded(latest(line).unwrap_or(0.))) " " (line.label) }
                     }
+                    @if steps > 1 { small { "means of the last " (rough_time(self.step_ms)) } }
                 }
             }
         }

@@ -74,8 +74,8 @@ fn workers(status: &v1::GetStatusResponse, by_resource: &CountsByResource) -> Ma
         section #totals .card.stock {
             h2 { strong { (status.alive_workers - away) } " of " (status.alive_workers + lost) " workers connected" }
             p {
-                a href="/apps?show=running" { (count("running")) " running" } ", " a href="/queue" { (count("waiting")) " waiting" }
-                @if away + lost > 0 { "; " a href="/?show=trouble" { (away) " disconnected, " (lost) " lost" } }
+                @if away + lost > 0 { a href="/?show=trouble" { (away) " disconnected, " (lost) " lost" } ". " }
+                "Applications: " a href="/apps?show=running" { (count("running")) " running" } ", " a href="/queue" { (count("waiting")) " waiting" }
             }
             (meter(&cores, number, "cores"))
             (meter(&memory, gib, "GiB"))

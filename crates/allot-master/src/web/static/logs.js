@@ -10,6 +10,9 @@ const MOST_CHARACTERS = 4e6;
 // A follower who falls this far behind skips to the end.
 const MOST_BYTES_BEHIND = 1 << 20;
 
+// Megabytes of a progress bar add no line, so after this many such parts the reader must ask for more.
+const MOST_EMPTY_PARTS = 8;
+
 function size(bytes) {
   const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
   return `${+(bytes / 1024 ** power).toFixed(1)} ${["bytes", "KiB", "MiB", "GiB"][power]}`;
@@ -29,6 +32,7 @@ class Pane {
     // Where the reader has asked to go: "beginning" or "end".
     this.jump = this.excerpt ? null : "end";
     this.readAt = 0;
+    this.emptyParts = 0;
     this.failure = null;
     this.wake = () => {};
   }
@@ -53,6 +57,10 @@ class Pane {
 
   get isAtBottom() {
     return this.pixelsBelow < 4;
+  }
+
+  get hasEarlier() {
+    return this.start > (this.excerpt?.kept_from ?? 0);
   }
 
   get hasMore() {
@@ -102,6 +110,7 @@ class Pane {
     if (this.jump) return;
     const [part, height, top] = [this.newPart(excerpt.lines, this.start), this.view.scrollHeight, this.view.scrollTop];
     this.parts.unshift(part);
+    this.emptyParts = part.lines > 3 ? 0 : this.emptyParts + 1;
     this.view.prepend(part.element);
     this.section.classList.toggle("blank", this.view.textContent === "");
     this.lastTop = this.view.scrollTop = top + this.view.scrollHeight - height;
@@ -146,19 +155,20 @@ class Pane {
     const mayChangeEnd = !hasSelectionIn(this.view) && (this.isFull ? this.isAtBottom : this.pixelsBelow < nearby);
     const mayGrow = !this.excerpt.has_ended && !isPagePaused() && this.isAtBottom;
     if (mayChangeEnd && mayGrow && Date.now() - this.readAt >= FOLLOW_INTERVAL_MS) return () => this.readLater();
-    if (this.view.scrollTop < nearby && this.start > this.excerpt.kept_from) return () => this.readEarlier();
+    if (this.view.scrollTop < nearby && this.hasEarlier && this.emptyParts < MOST_EMPTY_PARTS) return () => this.readEarlier();
     if (mayChangeEnd && this.hasMore && !(this.isFollowing && isPagePaused())) return () => this.readLater();
     return null;
   }
 
   describe() {
     if (this.failure) return this.failure;
-    const { kept_from, length, end, has_ended } = this.excerpt;
+    const { kept_from, length, end, has_ended, is_from_history } = this.excerpt;
     const isOwnFile = this.view.id !== "output";
     const notes = [];
-    if (this.section.classList.contains("blank") && !this.hasMore && this.start <= kept_from) notes.push("nothing");
+    if (this.section.classList.contains("blank") && !this.hasMore && !this.hasEarlier) notes.push("nothing");
     else if (isOwnFile) notes.push(this.hasMore ? `up to ${size(end)} of ${size(length)}` : size(length));
     if (kept_from > 0) notes.push(isOwnFile ? `the first ${size(kept_from)} are not kept` : "its beginning may not be kept");
+    if (is_from_history) notes.push("from the history");
     if (has_ended) notes.push("ended");
     else notes.push(this.isFollowing && !isPagePaused() && !hasSelectionIn(this.view) ? "following" : "not following");
     return notes.join(" · ");
@@ -172,7 +182,8 @@ class Pane {
   }
 
   request(place) {
-    this.jump = place;
+    this.emptyParts = 0;
+    if (place !== "earlier") this.jump = place;
     this.wake();
   }
 
@@ -192,6 +203,7 @@ class Pane {
         this.failure = error.name === "Error" ? error.message : "the master does not answer";
       }
       this.section.querySelector(".position").textContent = this.describe();
+      this.section.querySelector("[data-goes-to=earlier]").hidden = !this.hasEarlier || this.emptyParts < MOST_EMPTY_PARTS;
       if (step && !this.failure) continue;
       await new Promise((resolve) => {
         this.wake = this.failure ? () => {} : resolve;
@@ -205,6 +217,10 @@ export function followLogs() {
   const panes = [...document.querySelectorAll("section.log")].map((section) => new Pane(section));
   for (const pane of panes) pane.run();
   addEventListener("keydown", (event) => {
+    // Nothing has the focus on a new page, and these keys would then scroll nothing.
+    if (event.target === document.body && /^(Page|Arrow)(Up|Down)$/.test(event.key)) {
+      panes.find((pane) => !pane.section.classList.contains("blank"))?.view.focus();
+    }
     const place = { Home: "beginning", End: "end" }[event.key];
     if (!place || panes.length === 0 || event.target.closest("input, select, dialog")) return;
     event.preventDefault();

@@ -17,6 +17,7 @@ followLogs();
 
 // After Back, a form shows what the address says, and not what was last chosen in it.
 addEventListener("pageshow", (event) => event.persisted && [...document.forms].forEach((form) => form.reset()));
+document.getElementById("back")?.addEventListener("click", () => history.back());
 // Following a link to the same address does nothing if that has a fragment.
 addEventListener("click", (event) => {
   if (event.target.id !== "retry") return;

@@ -11,6 +11,7 @@ use prost::Message;
 
 use crate::disk::capped_log::LogCursor;
 use crate::disk::executor_dir::{ExecutorDir, INCOMPLETE, STDERR, STDOUT, TASK_LOG};
+use crate::disk::task_log::Stretch;
 use crate::disk::{records, task_log, usage_series};
 
 const BLOCK_BYTES: u64 = 128 << 10;
@@ -19,7 +20,9 @@ struct LogFile {
     cursor: LogCursor,
     extent: Range<u64>,
     /// For the log of a job, which can be read only from the beginning of a record.
-    index: Option<Vec<u64>>,
+    index: Option<Vec<Stretch>>,
+    /// The one task whose output is wanted, if there is one.
+    task: Option<u32>,
 }
 
 fn read_block(file: &File, offset: u64) -> io::Result<(Vec<LogPiece>, u64)> {
@@ -41,14 +44,14 @@ fn read_records(file: &File, offset: u64) -> io::Result<(Vec<LogPiece>, u64)> {
 }
 
 impl LogFile {
-    fn open(folder: &ExecutorDir, name: LogName) -> io::Result<Self> {
+    fn open(folder: &ExecutorDir, name: LogName, task: Option<u32>) -> io::Result<Self> {
         let (file_name, index) = match name {
             LogName::Stdout | LogName::Unspecified => (STDOUT, None),
             LogName::Stderr => (STDERR, None),
             LogName::Tasks => (TASK_LOG, Some(task_log::read_index(folder)?)),
         };
         let cursor = LogCursor::open(folder, file_name, 0)?;
-        Ok(Self { extent: cursor.extent()?, cursor, index })
+        Ok(Self { extent: cursor.extent()?, cursor, index, task })
     }
 
     /// A reader that began behind a record which is half written would miss that half.
@@ -72,13 +75,19 @@ impl Log for LogFile {
 
     fn seek_point(&self, offset: u64) -> u64 {
         let point = match &self.index {
-            Some(index) => index[..index.partition_point(|entry| *entry <= offset)].last().copied().unwrap_or(0),
+            Some(index) => index[..index.partition_point(|it| it.end <= offset)].last().map_or(0, |it| it.end),
             None => offset / BLOCK_BYTES * BLOCK_BYTES,
         };
         point.max(self.extent.start)
     }
 
     fn read(&mut self, from: u64) -> io::Result<(Vec<LogPiece>, u64)> {
+        if let (Some(index), Some(task)) = (&self.index, self.task)
+            && let Some(stretch) = index.get(index.partition_point(|it| it.end <= from))
+            && !(stretch.lowest_task..=stretch.highest_task).contains(&task)
+        {
+            return Ok((Vec::new(), stretch.end));
+        }
         self.cursor.offset = from;
         let (_, pieces) = self.cursor.next(if self.index.is_some() { read_records } else { read_block })?;
         Ok((pieces, self.cursor.offset))
@@ -86,7 +95,10 @@ impl Log for LogFile {
 }
 
 pub(super) fn answer(folder: &ExecutorDir, request: InspectRequest) -> io::Result<InspectResponse> {
-    let open = |selection: Option<LogSelection>| LogFile::open(folder, selection.unwrap_or_default().name());
+    let open = |selection: Option<LogSelection>| {
+        let selection = selection.unwrap_or_default();
+        LogFile::open(folder, selection.name(), selection.task)
+    };
     let mut response = InspectResponse { incomplete: folder.open_output(INCOMPLETE).is_ok(), ..Default::default() };
     match request.question.ok_or_else(|| io::Error::other("this worker is too old for that call"))? {
         Question::Window(request) => {
@@ -98,7 +110,10 @@ pub(super) fn answer(folder: &ExecutorDir, request: InspectRequest) -> io::Resul
         }
         Question::Search(request) => response.matches = Some(inspect::search(&mut open(request.selection)?, &request)?),
         Question::Attempts(request) => {
-            let (mut log, failed) = (LogFile::open(folder, LogName::Tasks)?, task_log::read_failed_attempts(folder)?);
+            let (mut log, failed) = (
+                LogFile::open(folder, LogName::Tasks, request.tasks.parse().ok())?,
+                task_log::read_failed_attempts(folder)?,
+            );
             response.attempts = Some(inspect::attempts(&mut log, failed, &request)?);
         }
         Question::Usage(_) => response.usage = Some(usage_series::read(folder)),

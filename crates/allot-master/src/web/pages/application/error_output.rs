@@ -22,12 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(super) enum ErrorOutput {
     /// The failed tasks of a job have their own.
     Nothing,
-    Own(Source),
+    /// The latest attempt, and before it the last that failed, if that is another.
+    Own { failed: Option<Source>, latest: Source },
     /// That of its driver, or of the gang of its failed stage.
-    OfAnother {
-        app_id: String,
-        role: String,
-    },
+    OfAnother { app_id: String, role: String },
 }
 
 pub(super) struct Source {
@@ -39,18 +37,21 @@ pub(super) struct Source {
 }
 
 impl Source {
-    fn choose(caller: &Caller, entry: Entry<'_>, app: &v1::Application) -> Option<Self> {
+    fn choose(caller: &Caller, entry: Entry<'_>, app: &v1::Application, must_have_failed: bool) -> Option<Self> {
         let (executor, whose) = if app.driven.is_some() {
             let failed = app.executors.iter().rfind(|executor| has_failed(executor))?;
             (failed, format!("executor {}", failed.index))
         } else {
             let members = |attempt: &v1::Attempt| member_to_show(app, attempt).map(|member| (member, attempt.number));
             let has_started = |(member, _): &(&v1::Executor, u32)| {
-                !allot_client::never_started(member) && member.state() != v1::ExecutorState::Launching
+                !allot_client::never_started(member)
+                    && member.state() != v1::ExecutorState::Launching
+                    && (has_failed(member) || !must_have_failed)
             };
             let (member, number) = app.attempts.iter().rev().filter_map(members).find(has_started)?;
             let rank = member.index.checked_rem(app.gang_size).map(|rank| format!("rank {rank}"));
-            let parts: Vec<_> = rank.into_iter().chain((number > 1).then(|| format!("attempt {number}"))).collect();
+            let parts: Vec<_> =
+                rank.into_iter().chain((app.attempts.len() > 1).then(|| format!("attempt {number}"))).collect();
             (member, parts.join(", "))
         };
         let open = |stream| {
@@ -70,7 +71,7 @@ impl Source {
         Ok(None)
     }
 
-    async fn render(&self, server: &WebServer, role: &str) -> Markup {
+    async fn render(&self, server: &WebServer, element: &str, role: &str) -> Markup {
         let silent = |_| Rejection::WorkerFailed("its worker does not answer".into());
         let tail =
             tokio::time::timeout(PATIENCE, self.first_with_output(server)).await.map_err(silent).and_then(|tail| tail);
@@ -78,14 +79,14 @@ impl Source {
         html! {
             @match tail {
                 Ok(None) => {}
-                Ok(Some((log, rows))) => section #tail {
+                Ok(Some((log, rows))) => section id=(element) {
                     h2 {
                         "The end of " a href=(logs::executor_path(&self.app_id, log.id.executor)) { (log.id.stream.map_or("", Stream::name)) }
                         @if !whose.is_empty() { " " small { (plain(&whose.join(", "))) } }
                     }
                     pre.terminal { (rows) }
                 },
-                Err(failure) => p #tail .empty {
+                Err(failure) => p.empty id=(element) {
                     "Its " a href={ (app_path(&self.app_id)) "/logs" } { "output" } " cannot be read: " (plain(&failure.to_string())) "."
                 },
             }
@@ -98,8 +99,12 @@ impl ErrorOutput {
         let mut stages = app.job.iter().flat_map(|job| &job.stages).filter(|stage| !stage.gang_app_id.is_empty());
         let gang = stages.find(|stage| matches!(stage.state(), v1::StageState::Failed | v1::StageState::Running));
         let driver = app.driven.as_ref().map(|driven| &driven.driver_app_id).filter(|id| !id.is_empty());
-        match (Source::choose(caller, entry, app), gang, driver) {
-            (Some(source), ..) => Self::Own(source),
+        match (Source::choose(caller, entry, app, false), gang, driver) {
+            (Some(latest), ..) => {
+                let is_another = |failed: &Source| failed.logs[0].id.executor != latest.logs[0].id.executor;
+                let failed = Source::choose(caller, entry, app, true).filter(|it| app.exit.is_none() && is_another(it));
+                Self::Own { failed, latest }
+            }
             (_, Some(stage), _) => {
                 Self::OfAnother { app_id: stage.gang_app_id.clone(), role: format!("stage {}", stage.name) }
             }
@@ -111,12 +116,19 @@ impl ErrorOutput {
     pub(super) async fn render(&self, server: &WebServer, caller: &Caller) -> Markup {
         match self {
             Self::Nothing => html! {},
-            Self::Own(source) => source.render(server, "").await,
+            Self::Own { failed: None, latest } => latest.render(server, "tail", "").await,
+            Self::Own { failed: Some(failed), latest } => {
+                let (failed, latest) = tokio::join!(
+                    failed.render(server, "failed-tail", "the last failure"),
+                    latest.render(server, "tail", "")
+                );
+                html! { (failed) (latest) }
+            }
             Self::OfAnother { app_id, role } => {
                 let caller = caller.clone();
-                let read = move |entry: Entry<'_>| Ok(Source::choose(&caller, entry, &views::entry(entry)));
+                let read = move |entry: Entry<'_>| Ok(Source::choose(&caller, entry, &views::entry(entry), false));
                 match server.engine.look_up(app_id, read).await {
-                    Ok(Some(source)) => source.render(server, role).await,
+                    Ok(Some(source)) => source.render(server, "tail", role).await,
                     _ => html! {},
                 }
             }

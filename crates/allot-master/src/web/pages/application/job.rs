@@ -38,7 +38,7 @@ fn list_links(app: &v1::Application, job: &v1::JobStatus, state: &str, count: fn
             @for (position, stage) in job.stages.iter().enumerate().filter(|(_, stage)| stage.gang_size == 0) {
                 @if let count @ 1.. = count(stage.tasks.unwrap_or_default()) {
                     a.button href=(list_path(app, position, state)) {
-                        "All " (count) " " (state) @if !stage.name.is_empty() { " in " (plain(&stage.name)) }
+                        "List the " (count) " " (state) @if !stage.name.is_empty() { " in " (plain(&stage.name)) }
                     }
                 }
             }

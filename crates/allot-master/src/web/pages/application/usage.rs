@@ -1,22 +1,27 @@
 //! Charts of what an application uses beside what it has reserved, summed over its executors.
 
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use allot_core::plain;
 use allot_proto::v1::inspect_request::Question;
 use allot_proto::v1::{self, UsageReading, UsageSample};
 use allot_proto::words;
-use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use maud::{Markup, html};
 
 use crate::engine::Located;
+use crate::rejection::Rejection;
 use crate::state::entry::Entry;
 use crate::web::WebServer;
 use crate::web::pages::chart::{Chart, Line, Style, TimeAxis};
 
 /// Each is one question to a worker or the history, every time that the page is refreshed.
 const EXECUTORS_ASKED: usize = 64;
+const ASKED_AT_ONCE: usize = 16;
+const SERIES_KEPT: usize = 2 * EXECUTORS_ASKED;
 const PATIENCE: Duration = Duration::from_secs(2);
 const STEPS: u64 = 120;
 const SHORTEST_STEP_MS: u64 = 1000;
@@ -39,6 +44,25 @@ const KINDS: [Kind; 4] = [
 pub(super) struct UsageSources {
     executors: Vec<Located>,
     count: usize,
+}
+
+/// The series of some executors that are in the history, which reads all of an executor's kept output to get one.
+#[derive(Default)]
+pub(crate) struct KeptSeries(Mutex<VecDeque<(v1::ExecutorName, Vec<UsageSample>)>>);
+
+async fn series_of(server: &WebServer, executor: &Located) -> Result<Vec<UsageSample>, Rejection> {
+    let kept = || server.kept_series.0.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, samples)) = kept().iter().find(|(name, _)| *name == executor.name) {
+        return Ok(samples.clone());
+    }
+    let answer = server.inspect(executor, Question::Usage(true)).await?;
+    let samples = answer.usage.unwrap_or_default().samples;
+    if answer.from_history {
+        let mut kept = kept();
+        kept.truncate(SERIES_KEPT - 1);
+        kept.push_front((executor.name.clone(), samples.clone()));
+    }
+    Ok(samples)
 }
 
 fn period_of(sample: &UsageSample) -> Range<u64> {
@@ -99,11 +123,15 @@ impl UsageSources {
     }
 
     pub(super) async fn render(&self, server: &WebServer, app: &v1::Application) -> Markup {
-        let ask = |executor| tokio::time::timeout(PATIENCE, server.inspect(executor, Question::Usage(true)));
+        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let mut asking = Vec::new();
+        for executor in &self.executors {
+            asking.push(tokio::time::timeout_at(deadline, series_of(server, executor)));
+        }
+        let answers: Vec<_> = stream::iter(asking).buffered(ASKED_AT_ONCE).collect().await;
         let (mut samples, mut answered, mut complete_until) = (Vec::new(), 0, u64::MAX);
-        for (executor, answer) in self.executors.iter().zip(join_all(self.executors.iter().map(ask)).await) {
-            let Ok(Ok(answer)) = answer else { continue };
-            let own = answer.usage.unwrap_or_default().samples;
+        for (executor, answer) in self.executors.iter().zip(answers) {
+            let Ok(Ok(own)) = answer else { continue };
             // Beyond this, the sum would lack an executor that has merely not been sampled again yet.
             if let Some(last) = own.last().filter(|_| !executor.has_ended) {
                 complete_until = complete_until.min(last.unix_ms);

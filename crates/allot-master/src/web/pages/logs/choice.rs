@@ -68,6 +68,8 @@ pub(super) fn executor<'a>(app: &'a v1::Application, asked: &Asked) -> Result<Op
         return invalid(format!("the tasks of {id} are known only to its driver; choose with `executor`"));
     } else if app.driven.is_some() {
         return Ok(app.executors.iter().rfind(|executor| !executor.is_service()).or(app.executors.last()));
+    } else if app.gang_size == 0 && rank >= Some(1) {
+        return invalid(format!("{id} is a single command, with no tasks or ranks; leave the number out"));
     } else if rank >= Some(size) {
         return invalid(format!("the ranks of {id} go from 0 to {}; choose one of those", size - 1));
     }

@@ -1,10 +1,11 @@
-//! What the tasks in one executor of a job have written, task by task and a page at a time.
+//! What the tasks of a job have written: executor by executor, task by task and a page at a time.
 
 use std::collections::BTreeMap;
 
 use allot_core::plain;
 use allot_proto::v1::LogWindow;
 use allot_proto::words::task_name;
+use futures_util::future::join_all;
 use maud::{Markup, html};
 
 use super::{Viewer, task_path, task_picker};
@@ -16,7 +17,8 @@ use crate::web::pages::task_states::executors_of_stage;
 use crate::web::pages::widgets::{app_path, time, worker_link};
 
 const PAGE_BYTES: u32 = 32 << 10;
-const EXECUTORS_SHOWN: usize = 20;
+/// How many executors one page shows or searches.
+const EXECUTORS_SHOWN: usize = 16;
 
 /// The executors to choose from, the latest first, and the stage's one task if it has no more.
 fn candidates(entry: Entry<'_>, stage: Option<usize>) -> (Vec<u32>, Option<u32>) {
@@ -54,9 +56,8 @@ impl Viewer<'_> {
         }
     }
 
-    async fn page_of_tasks(&self, id: LogId) -> Result<Markup, Rejection> {
-        let log = OpenLog::find(self.server, self.caller, &self.app.id, id).await?;
-        let reader = Reader { server: self.server, log: &log, marked: "" };
+    async fn page_of_tasks(&self, log: &OpenLog) -> Result<Markup, Rejection> {
+        let (id, reader) = (log.id, Reader { server: self.server, log, marked: "" });
         let (window, excerpt) = match self.asked.number("offset")? {
             Some(offset) => reader.window(Some(offset), 0, PAGE_BYTES).await?,
             None => reader.window(self.asked.number("before")?, PAGE_BYTES, 0).await?,
@@ -76,13 +77,23 @@ impl Viewer<'_> {
         let drawn = self.server.draw(move || draw(&window)).await?;
         Ok(html! {
             (Self::remarks(&excerpt))
-            @if !log.has_ended { p.empty { "This was read at " (time(crate::clock::wall().0)) ". Open a task to follow its output." } }
+
             (pages)
-            div #tasks {
+            div.tasks {
                 @if drawn.is_empty() { p.empty { "Nothing." } }
                 @for (writer, rows) in drawn { h2 { (self.writer_link(writer)) } pre.terminal { (rows) } }
             }
         })
+    }
+
+    fn executor_name(&self, index: u32) -> Markup {
+        let found = self.app.executors.iter().find(|it| it.index == index);
+        html! { "executor " (index) @if let Some(found) = found { " on " (worker_link(&found.worker_id)) } }
+    }
+
+    async fn tasks_or_matches(&self, id: LogId) -> Result<Markup, Rejection> {
+        let log = OpenLog::find(self.server, self.caller, &self.app.id, id).await?;
+        if self.search_text()?.is_empty() { self.page_of_tasks(&log).await } else { self.matches(&log).await }
     }
 
     pub(super) async fn of_executor(&self, stage: Option<usize>) -> Result<Markup, Rejection> {
@@ -95,42 +106,51 @@ impl Viewer<'_> {
             return self.of_task(stage, task).await;
         }
         let stage_name = stage.map(|stage| self.stage_name(stage)).filter(|name| !name.is_empty());
-        let Some(executor) = wanted.or(executors.first().copied()) else {
+        if wanted.is_none() && executors.is_empty() {
             let whose = html! { @if let Some(name) = stage_name { "stage " (plain(name)) } };
             return Ok(self.heading(whose, None, html! { p #state { "It has no output: " (reason(app, false)) } }));
-        };
-        let id = LogId { executor, stage: stage.map(|stage| stage as u32), ..Default::default() };
+        }
+        let log = |executor| LogId { executor, stage: stage.map(|stage| stage as u32), ..Default::default() };
+        let of_all = stage.map(|stage| format!("stage={stage}")).unwrap_or_default();
         let whose = html! {
             @if let Some(name) = stage_name { "stage " (plain(name)) ", " }
-            "the tasks of executor " (executor)
-            @if let Some(found) = app.executors.iter().find(|it| it.index == executor) { " on " (worker_link(&found.worker_id)) }
+            @match wanted { Some(executor) => { "the tasks of " (self.executor_name(executor)) } None => "all tasks" }
         };
-        let others = html! {
-            @if executors.len() > 1 {
-                nav.tabs aria-label="Executors" {
-                    @for other in executors.iter().take(EXECUTORS_SHOWN).rev() {
-                        a data-key=(other) href={ (app_path(&app.id)) "/logs?" (LogId { executor: *other, ..id }.query()) }
-                            aria-current=[(*other == executor).then_some("true")] { "executor " (other) }
-                    }
-                }
-            }
-        };
-        let heading = self.heading(whose, Some(id.query()), others);
+        let heading = self.heading(whose, Some(wanted.map_or(of_all.clone(), |it| log(it).query())), html! {});
         if self.is_refresh() {
             return Ok(heading);
         }
         let picker = task_picker(app, stage, None);
-        let output = app
-            .job
-            .iter()
-            .flat_map(|job| &job.stages)
-            .nth(stage.unwrap_or(usize::MAX))
-            .and_then(|it| it.output.as_ref());
+        let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
+        if let Some(output) = stage.and_then(|stage| stages[stage].output.as_ref()) {
+            return Ok(html! { (heading) (picker) (self.elsewhere(output, None)) });
+        }
+        self.search_text()?;
+        let below = self.asked.number("below")?.unwrap_or(u32::MAX);
+        let mut shown =
+            wanted.map_or_else(|| executors.iter().copied().filter(|it| *it < below).collect(), |it| vec![it]);
+        let earlier = shown.split_off(shown.len().min(EXECUTORS_SHOWN));
+        shown.reverse();
+        let sections = join_all(shown.iter().map(|executor| self.tasks_or_matches(log(*executor)))).await;
+        let sections = match wanted {
+            Some(_) => sections.into_iter().map(|section| section.map(Ok)).collect::<Result<_, _>>()?,
+            None => sections,
+        };
         Ok(html! {
             (heading)
-            @if let Some(output) = output { (picker) (self.elsewhere(output, None)) }
-            @else if self.search_text()?.is_empty() { (self.toolbar(&[id], picker)) (self.page_of_tasks(id).await?) }
-            @else { (self.panes(&[id], picker).await?) }
+            (self.toolbar(&wanted.map_or(of_all, |it| log(it).query()), picker))
+            @if app.exit.is_none() { p.empty { "This was read at " (time(crate::clock::wall().0)) ". Open a task to follow its output." } }
+            @if !earlier.is_empty() {
+                p.warning { "These are " (shown.len()) " of its " (executors.len()) " executors. " a href=(self.asked.with("below", &shown[0].to_string())) { "Earlier executors" } }
+            }
+            div #tasks {
+                @for (executor, section) in shown.iter().zip(sections) {
+                    section {
+                        @if executors.len() > 1 && wanted.is_none() { p.remark { "The tasks of " (self.executor_name(*executor)) } }
+                        @match section { Ok(section) => (section), Err(problem) => p.warning { (plain(&problem.to_string())) } }
+                    }
+                }
+            }
         })
     }
 }

@@ -37,6 +37,9 @@ impl Viewer<'_> {
             p #state hidden[executor.state() == v1::ExecutorState::Running] {
                 (word(executor.state().as_str_name())) @if !why.is_empty() { ": " (text(why)) }
                 @if executor.state() == v1::ExecutorState::Launching && !app.preparing.is_empty() { ": " (plain(&app.preparing)) }
+                @if let Some(latest) = app.attempts.last().filter(|latest| latest.first_executor > executor.index) {
+                    ". " a href=(executor_path(&app.id, latest.first_executor + rank)) { "Go on to attempt " (latest.number) }
+                }
             }
             @if app.attempts.len() > 1 {
                 nav.tabs aria-label="Attempts" {

@@ -35,7 +35,7 @@ impl Task {
         let Some(states) = TaskStates::of(app, stage, number..=number).filter(|states| !states.all.is_empty()) else {
             let tasks =
                 allot_proto::words::shortened(&job.stages()[stage].tasks.text_within(1000).unwrap_or_default(), 100);
-            return Err(Rejection::Invalid(format!("{} has no task {number} there; its tasks are {tasks}", app.id)));
+            return Err(Rejection::Invalid(format!("{} has no task {number}; choose one of {tasks}", app.id)));
         };
         let is_fresh = u64::from(number) >= progress.stages[stage].next;
         let executors = executors_of_stage(app, stage).into_iter().filter(|_| !is_fresh);
@@ -46,16 +46,34 @@ impl Task {
         self.states.state_of(self.number)
     }
 
-    async fn attempts(&self, viewer: &Viewer<'_>) -> Attempts {
-        let (stage, task) = (self.stage, self.number);
-        let only = TaskSet::range(task, task);
-        let mut attempts = viewer.server.attempts(self.executors.clone(), (stage, &only), true, PATIENCE).await;
-        if let Some(running) = self.states.running.get(&task) {
-            let attempt = v1::TaskAttempt { stage: stage as u32, task, attempt: running.attempt, ..Default::default() };
-            let found = FoundAttempt { executor: running.executor, worker: running.worker.clone(), attempt };
-            attempts.found.entry((task, running.attempt)).or_insert(found);
-        }
-        attempts
+    /// `known` is the executor and the number of an attempt that the address names.
+    async fn attempts(&self, viewer: &Viewer<'_>, known: Option<(u32, u32)>) -> Attempts {
+        let (stage, task, only) = (self.stage, self.number, &TaskSet::range(self.number, self.number));
+        let running = self.states.running.get(&task).map(|it| (it.executor, it.attempt));
+        let ask = async |reads_log| {
+            let mut attempts = viewer.server.attempts(self.executors.clone(), (stage, only), reads_log, PATIENCE).await;
+            for (executor, number) in running.into_iter().chain(known) {
+                let Some(located) = self.executors.iter().find(|it| it.name.index == executor) else { continue };
+                let attempt = v1::TaskAttempt { stage: stage as u32, task, attempt: number, ..Default::default() };
+                attempts.found.entry((task, number)).or_insert(FoundAttempt {
+                    executor,
+                    worker: located.worker.to_string(),
+                    attempt,
+                });
+            }
+            attempts
+        };
+        // Only the logs tell of an attempt that has finished or was lost, and they may be long.
+        let attempts = ask(false).await;
+        let last = attempts.found.values().next_back().map(|found| &found.attempt);
+        let has_no_gap = last.map_or(0, |last| last.attempt as usize) == attempts.found.len();
+        let has_last = match self.state() {
+            TaskState::Running => true,
+            TaskState::Waiting => viewer.app.exit.is_none(),
+            TaskState::Finished => last.is_some_and(|last| last.exit.is_none()),
+            TaskState::Failed | TaskState::Killed => false,
+        };
+        if has_no_gap && has_last { attempts } else { ask(true).await }
     }
 }
 
@@ -122,7 +140,7 @@ impl Viewer<'_> {
             let shown = self.asked.number("executor")?.map(|executor| log(executor, wanted));
             return Ok(self.task_heading(&task, &name, shown, Some(shown.map_or(unpinned, |log| log.query()))));
         }
-        let attempts = task.attempts(self).await;
+        let attempts = task.attempts(self, self.asked.number("executor")?.zip(wanted)).await;
         let found = match wanted {
             Some(wanted) => attempts.found.get(&(number, wanted)),
             None => attempts.found.values().next_back(),

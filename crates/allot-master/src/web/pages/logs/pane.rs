@@ -41,20 +41,17 @@ impl Viewer<'_> {
         }
     }
 
-    /// The search field, beside a form that chooses another log.
-    pub(super) fn toolbar(&self, logs: &[LogId], picker: Markup) -> Markup {
-        let both = LogId { stream: None, ..logs[0] };
-        let numbers =
-            [("executor", Some(both.executor)), ("stage", both.stage), ("task", both.task), ("attempt", both.attempt)];
+    /// The search field, beside a form that chooses another log. `query` names what is searched, by numbers.
+    pub(super) fn toolbar(&self, query: &str, picker: Markup) -> Markup {
         let is_narrowed = !self.asked.get("q").is_empty() || !self.asked.get("stream").is_empty();
         html! {
             div.toolbar {
                 form.search role="search" action={ (app_path(&self.app.id)) "/logs" } autocomplete="off" {
-                    @for (name, value) in numbers { @if let Some(value) = value { input type="hidden" name=(name) value=(value); } }
+                    @for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) { input type="hidden" name=(name) value=(value); }
                     input type="search" name="q" value=(self.asked.get("q")) maxlength=(MAX_SEARCH_BYTES)
                         placeholder="Search all of this output" aria-label="Search all of this output";
                     button { "Search" }
-                    @if is_narrowed { a.button href=(self.path("", both)) { "All output" } }
+                    @if is_narrowed { a.button href={ (app_path(&self.app.id)) "/logs?" (query) } { "All output" } }
                 }
                 (picker)
             }
@@ -80,6 +77,7 @@ impl Viewer<'_> {
                     h2 { (name) }
                     span.position { @if let Some(problem) = problem { (plain(&problem)) } }
                     div.buttons {
+                        button type="button" data-goes-to="earlier" hidden { "Look further back" }
                         button type="button" data-goes-to="beginning" { "Beginning" }
                         button type="button" data-goes-to="end" { "End" }
                         (self.download_button(id))
@@ -95,7 +93,7 @@ impl Viewer<'_> {
         })
     }
 
-    async fn matches(&self, log: &OpenLog) -> Result<Markup, Rejection> {
+    pub(super) async fn matches(&self, log: &OpenLog) -> Result<Markup, Rejection> {
         let (text, from) = (self.search_text()?, self.asked.number("from")?.unwrap_or(0));
         let answer = Reader { server: self.server, log, marked: text }.search(from).await?;
         let (found, marked) = (answer.matches.unwrap_or_default(), text.to_owned());
@@ -132,6 +130,8 @@ impl Viewer<'_> {
             rendering.push(render(*id));
         }
         let parts = try_join_all(rendering).await?;
-        Ok(html! { (self.toolbar(ids, picker)) div.panes[!is_search] { @for part in parts { (part) } } })
+        Ok(
+            html! { (self.toolbar(&LogId { stream: None, ..ids[0] }.query(), picker)) div.panes[!is_search] { @for part in parts { (part) } } },
+        )
     }
 }
