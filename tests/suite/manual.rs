@@ -19,7 +19,7 @@ fn path(name: &str) -> String {
 fn the_readmes_first_command_prints_what_the_readme_says() {
     let readme = read("README.md");
     let first = readme.split("```sh\n").nth(1).unwrap().lines().next().unwrap();
-    let words = shlex::split(first.strip_prefix("cargo run --release -- ").unwrap()).unwrap();
+    let words = shlex::split(first.strip_prefix("cargo run -- ").unwrap()).unwrap();
     let sandbox = Sandbox::new();
     let printed = sandbox.spawn(&mut sandbox.command(ALLOT, &words)).finish().ok().stdout;
     assert_has(&printed, &["\"gpu\":{\"addresses\":[\"0\",\"1\"]"]);

@@ -52,6 +52,13 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         report::figure("Spark's master, resident MiB", spark_master);
         report::figure("Spark's worker, resident MiB", spark_worker);
     }
+    if let Some(site) = options.for_baseline().map(|it| Site::with_worker(&it, Setup::Default)).transpose()? {
+        report::figure("baseline: master, resident MiB", rounded(site.master.resident_mib()?));
+        report::figure(
+            "baseline: worker, resident MiB",
+            rounded(site.worker.as_ref().context("no worker")?.resident_mib()?),
+        );
+    }
     report::at_most("master, resident MiB", master.median(), 12.0);
     report::at_most("worker, resident MiB", worker.median(), 12.0);
     report::at_most("executor, private MiB", executor.median(), 1.0);

@@ -21,6 +21,7 @@ mod scale;
 mod site;
 mod snapshots;
 mod spark;
+mod takeover;
 mod tasks;
 mod traces;
 mod waiting;
@@ -61,6 +62,8 @@ enum Benchmark {
     ScaleSlowDisk,
     /// The same on etcd
     ScaleEtcd,
+    /// A standby's takeover from a master with 10,000 simulated workers
+    Takeover,
     /// The cost of one placement in allot-core alone
     Placement,
     /// How much of the GPUs is given out before requests stop fitting
@@ -70,13 +73,16 @@ enum Benchmark {
 }
 
 /// Times Allot's programs beside their peers.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 struct Options {
     /// Which to run; by default all
     benchmarks: Vec<Benchmark>,
     /// The folder that has allot, allot-master and allot-worker
     #[arg(long)]
     bin: PathBuf,
+    /// The same for an earlier release, which `tasks`, `latency`, `idle` and `scale` then measure too
+    #[arg(long)]
+    baseline: Option<PathBuf>,
     /// A Python that has pyspark; without it Spark is left out
     #[arg(long)]
     spark_python: Option<PathBuf>,
@@ -95,14 +101,25 @@ struct Options {
 }
 
 impl Options {
+    /// The same options with the earlier release's programs, if there are any.
+    fn for_baseline(&self) -> Option<Self> {
+        Some(Self { bin: self.baseline.clone()?, baseline: None, ..self.clone() })
+    }
+
     fn size(&self, full: usize) -> usize {
         full.div_ceil(self.shrink as usize)
     }
 }
 
+/// The load generator shares the cores with what it measures, so it should take as little of them as it can.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> anyhow::Result<()> {
+    allot_client::crypto::install_default();
     let mut options = Options::parse();
     options.bin = std::path::absolute(&options.bin)?;
+    options.baseline = options.baseline.map(std::path::absolute).transpose()?;
     options.spark_python = options.spark_python.map(std::path::absolute).transpose()?;
     process::raise_open_files_limit()?;
     let chosen = if options.benchmarks.is_empty() { Benchmark::value_variants() } else { &options.benchmarks };
@@ -124,6 +141,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::ScalePlainText => scale::run(&options, Setup::PlainText),
             Benchmark::ScaleSlowDisk => scale::run(&options, Setup::SlowDisk),
             Benchmark::ScaleEtcd => scale::run(&options, Setup::Etcd),
+            Benchmark::Takeover => takeover::run(&options),
             Benchmark::Placement => placement::run(&options),
             Benchmark::Packing => packing::run(&options),
             Benchmark::Waiting => waiting::run(&options),

@@ -41,6 +41,10 @@ pub(crate) fn unix_ms() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64() * 1e3
 }
 
+pub(crate) fn own_cpu_seconds() -> anyhow::Result<f64> {
+    Ok(Duration::from(nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?).as_secs_f64())
+}
+
 pub(crate) fn seconds(work: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<f64> {
     let start = Instant::now();
     work().map(|()| start.elapsed().as_secs_f64())

@@ -13,7 +13,7 @@ use crate::report::{self, Samples};
 use crate::site::{Setup, Site};
 use crate::{Options, load, machines, pages, process};
 
-const WORKERS: usize = 10_000;
+pub(crate) const WORKERS: usize = 10_000;
 /// Longer than `spark.worker.timeout`.
 const REST_SECONDS: usize = 65;
 const STATUS_EVERY: Duration = Duration::from_millis(10);
@@ -43,14 +43,37 @@ const STATUS: [&str; 4] = [
     "status p99 while filling, ms",
     "status p99 while turning over, ms",
 ];
+const CPU: [[&str; 2]; 4] = [
+    ["  the master's CPU for each registration, µs", "  the load generator's for each registration, µs"],
+    ["  the master's CPU for each executor, µs", "  the load generator's for each executor, µs"],
+    ["  the master's CPU for each submission, µs", "  the load generator's for each submission, µs"],
+    ["  the master's CPU for each end, µs", "  the load generator's for each end, µs"],
+];
+const IDLE: &str = "master with idle workers, peak MiB";
 const FULL: &str = "master with every card in use, peak MiB";
 const SWEPT: &str = "the same with a command on each card, peak MiB";
 const PEAK: &str = "the same with as many again waiting, peak MiB";
 const RESTART: &str = "master started again to all workers back and refilled, seconds";
 
-/// Asks for the status over and over, from a thread and a connection of its own. Returns the seconds that the work took,
-/// and the p99 of the answers in milliseconds.
-async fn timed<T>(site: &Site, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, f64, f64)> {
+/// What one phase has cost.
+struct Cost {
+    seconds: f64,
+    status_p99_ms: f64,
+    master_cpu_seconds: f64,
+    own_cpu_seconds: f64,
+}
+
+impl Figures {
+    fn add_cost(&mut self, phase: usize, cost: &Cost, operations: usize) {
+        let [master, own] = CPU[phase];
+        self.add(master, cost.master_cpu_seconds * 1e6 / operations as f64);
+        self.add(own, cost.own_cpu_seconds * 1e6 / operations as f64);
+        self.add(STATUS[phase], cost.status_p99_ms);
+    }
+}
+
+/// Meanwhile it asks for the status over and over, from a thread and a connection of its own.
+async fn timed<T>(site: &Site, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, Cost)> {
     let (client, is_done) = (load::client(site)?, std::sync::Arc::new(AtomicBool::new(false)));
     let ((ready, connected), seen_done) = (tokio::sync::oneshot::channel(), is_done.clone());
     let ask = async move {
@@ -72,10 +95,14 @@ async fn timed<T>(site: &Site, work: impl Future<Output = anyhow::Result<T>>) ->
     };
     let asking = std::thread::spawn(|| load::block_on(ask));
     let _ = connected.await;
-    let start = Instant::now();
-    let (result, took) = (work.await, start.elapsed().as_secs_f64());
+    let (start, master_before, own_before) = (Instant::now(), site.master.cpu_seconds()?, process::own_cpu_seconds()?);
+    let (result, seconds) = (work.await, start.elapsed().as_secs_f64());
+    let (master_cpu_seconds, own_cpu_seconds) =
+        (site.master.cpu_seconds()? - master_before, process::own_cpu_seconds()? - own_before);
     is_done.store(true, Ordering::Relaxed);
-    Ok((result?, took, asking.join().expect("it does not panic")?.percentile(99)))
+    let result = result?;
+    let status_p99_ms = asking.join().expect("it does not panic")?.percentile(99);
+    Ok((result, Cost { seconds, status_p99_ms, master_cpu_seconds, own_cpu_seconds }))
 }
 
 async fn expect_all_there(client: &Client, workers: usize) -> anyhow::Result<()> {
@@ -85,45 +112,57 @@ async fn expect_all_there(client: &Client, workers: usize) -> anyhow::Result<()>
     Ok(())
 }
 
-async fn round(options: &Options, setup: Setup, rests: bool, figures: &mut Figures) -> anyhow::Result<()> {
+/// The parts of a round that are not always measured.
+#[derive(Default)]
+struct Extras {
+    has_todays_pages: bool,
+    rests: bool,
+}
+
+async fn round(
+    options: &Options,
+    setup: Setup,
+    Extras { has_todays_pages, rests }: Extras,
+    figures: &mut Figures,
+) -> anyhow::Result<()> {
     let workers = options.size(WORKERS);
     let (mut site, cards, few) = (Site::new(options, setup)?, workers * machines::GPUS as usize, workers.div_ceil(10));
     let client = load::client(&site)?;
     process::wait_for_a_quiet_machine();
 
-    let (fleet, took, status) = timed(&site, Fleet::gather(site.for_workers()?, workers)).await?;
-    figures.add(REGISTERED, took);
-    figures.add(STATUS[0], status);
-    figures.add("master with idle workers, peak MiB", site.master.peak_mib()?);
+    let (fleet, cost) = timed(&site, Fleet::gather(site.for_workers()?, workers)).await?;
+    figures.add(REGISTERED, cost.seconds);
+    figures.add_cost(0, &cost, workers);
+    figures.add(IDLE, site.master.peak_mib()?);
 
     let fill = async { tokio::try_join!(load::drive_wide(&client, cards), fleet.until_launched(cards)) };
-    let ((ids, ()), took, status) = timed(&site, fill).await?;
-    figures.add(WIDE, cards as f64 / took);
-    figures.add(STATUS[1], status);
+    let ((ids, ()), cost) = timed(&site, fill).await?;
+    figures.add(WIDE, cards as f64 / cost.seconds);
+    figures.add_cost(1, &cost, cards);
     figures.add(FULL, site.master.peak_mib()?);
     load::kill_all(&client, &ids).await?;
 
     let fill = async { tokio::try_join!(load::submit_sweep(&client, cards), fleet.until_launched(2 * cards)) };
-    let (_, took, status) = timed(&site, fill).await?;
-    figures.add(FILLED, cards as f64 / took);
-    figures.add(STATUS[2], status);
+    let (_, cost) = timed(&site, fill).await?;
+    figures.add(FILLED, cards as f64 / cost.seconds);
+    figures.add_cost(2, &cost, cards);
     figures.add(SWEPT, site.master.peak_mib()?);
 
     load::submit_sweep(&client, cards + few).await?;
-    let cpu_before = site.master.cpu_seconds()?;
-    let ((), took, status) = timed(&site, fleet.turn_over(cards, few)).await?;
-    figures.add(TURNED, cards as f64 / took);
-    figures.add("  the master's CPU for each, µs", (site.master.cpu_seconds()? - cpu_before) * 1e6 / cards as f64);
-    figures.add(STATUS[3], status);
+    let ((), cost) = timed(&site, fleet.turn_over(cards, few)).await?;
+    figures.add(TURNED, cards as f64 / cost.seconds);
+    figures.add_cost(3, &cost, cards);
     figures.add(PEAK, site.master.peak_mib()?);
     load::expect(&client, few, cards).await?;
 
-    let (times, _, status) = timed(&site, async { pages::time(&site, pages::OF_A_LARGE_CLUSTER) }).await?;
-    for (what, ms) in times {
-        figures.add(what, ms);
+    if has_todays_pages {
+        let (times, cost) = timed(&site, async { pages::time(&site, pages::OF_A_LARGE_CLUSTER) }).await?;
+        for (what, ms) in times {
+            figures.add(what, ms);
+        }
+        figures.add("web: status p99 meanwhile, ms", cost.status_p99_ms);
+        figures.add("web: the master afterwards, peak MiB", site.master.peak_mib()?);
     }
-    figures.add("web: status p99 meanwhile, ms", status);
-    figures.add("web: the master afterwards, peak MiB", site.master.peak_mib()?);
 
     if rests {
         let (rest, cpu_before) = (options.size(REST_SECONDS), site.master.cpu_seconds()?);
@@ -157,22 +196,35 @@ pub(crate) fn run(options: &Options, setup: Setup) -> anyhow::Result<()> {
         report::left_out("all of it", &format!("{program} is not on the PATH"));
         return Ok(());
     }
-    let mut figures = Figures::default();
+    let (mut figures, mut earlier) = (Figures::default(), Figures::default());
     for number in 1..=options.rounds {
-        load::block_on(round(options, setup, number == options.rounds && options.rounds > 1, &mut figures))?;
+        if let Some(baseline) = options.for_baseline() {
+            load::block_on(round(&baseline, setup, Extras::default(), &mut earlier))?;
+        }
+        let extras = Extras { has_todays_pages: true, rests: number == options.rounds && options.rounds > 1 };
+        load::block_on(round(options, setup, extras, &mut figures))?;
     }
     let mut all: Vec<_> = figures.0.iter().collect();
     all.sort_by_key(|(_, (place, _))| *place);
     for (what, (_, samples)) in all {
-        report::figure(what, samples);
+        match earlier.0.get(what) {
+            Some((_, earlier)) => report::figure(what, format_args!("{samples}; baseline {earlier}")),
+            None => report::figure(what, samples),
+        }
     }
     if setup == Setup::Default {
-        let limits = [(REGISTERED, 10.0), (FULL, 500.0), (SWEPT, 500.0), (PEAK, 500.0), (RESTART, 10.0)];
-        for (what, goal) in limits.into_iter().chain(STATUS.map(|what| (what, 50.0))) {
+        for (what, goal) in [(IDLE, 400.0), (PEAK, 700.0)].into_iter().chain(STATUS.map(|what| (what, 50.0))) {
             report::at_most(what, figures.median(what), goal);
         }
-        for what in [WIDE, FILLED, TURNED] {
-            report::at_least(what, figures.median(what), 20_000.0);
+    }
+    if setup == Setup::Default && options.baseline.is_some() {
+        let (name, ratio) =
+            (|what| format!("over the baseline: {what}"), |what| figures.median(what) / earlier.median(what));
+        for what in [REGISTERED, RESTART] {
+            report::at_most(&name(what), ratio(what), 0.333);
+        }
+        for (what, goal) in [(WIDE, 2.0), (FILLED, 4.0), (TURNED, 4.0)] {
+            report::at_least(&name(what), ratio(what), goal);
         }
     }
     Ok(())

@@ -69,12 +69,12 @@ fn build_slow_disk(home: &Path) -> anyhow::Result<()> {
     process::output(process::command("cc", home).args("-shared -fPIC -o slow_disk.so slow_disk.c".split(' '))).map(drop)
 }
 
-fn start_master(bin: &Path, home: &Path, setup: Setup, port: &str) -> anyhow::Result<Daemon> {
+fn start_master(bin: &Path, home: &Path, setup: Setup, port: &str, name: &str) -> anyhow::Result<Daemon> {
     let mut command = process::command(bin.join("allot-master"), home);
     if setup == Setup::SlowDisk {
         command.env("LD_PRELOAD", "./slow_disk.so");
     }
-    Daemon::start(command.args(["--port", port, "--properties-file", "master.conf"]), "master")
+    Daemon::start(command.args(["--port", port, "--properties-file", "master.conf"]), name)
 }
 
 impl Site {
@@ -89,7 +89,7 @@ impl Site {
         if setup == Setup::SlowDisk {
             build_slow_disk(home)?;
         }
-        let mut master = start_master(&options.bin, home, setup, "0")?;
+        let mut master = start_master(&options.bin, home, setup, "0", "master")?;
         let address = master.word_after("listening on ")?;
         ensure!(
             setup != Setup::SlowDisk || master.log()?.contains("syncs are slowed"),
@@ -133,8 +133,16 @@ impl Site {
     /// On the same port and store, after it has been killed.
     pub(crate) fn start_master_again(&mut self) -> anyhow::Result<()> {
         let port = self.address.rsplit(':').next().unwrap_or_default();
-        self.master = start_master(&self.bin, self.folder.path(), self.setup, port)?;
+        self.master = start_master(&self.bin, self.folder.path(), self.setup, port, "master")?;
         Ok(())
+    }
+
+    /// Another master on the same etcd, and its address.
+    pub(crate) fn start_standby(&self) -> anyhow::Result<(Daemon, MasterAddress)> {
+        let mut standby = start_master(&self.bin, self.folder.path(), self.setup, "0", "standby")?;
+        let address =
+            MasterAddress::parse(&standby.word_after("listening on ")?).context("the standby gave no address")?;
+        Ok((standby, address))
     }
 
     /// `allot`, with these words.

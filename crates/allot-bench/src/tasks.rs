@@ -55,6 +55,12 @@ fn array(site: &Site, count: usize, options: &str) -> anyhow::Result<f64> {
     Ok(took)
 }
 
+/// Runs a fifth as many, each as an application of its own. Returns the seconds that all would take at that rate.
+fn separate_commands(site: &Site, count: usize) -> anyhow::Result<f64> {
+    let fewer = count.div_ceil(5);
+    Ok(seconds(|| crate::load::run_commands(site, fewer, PROGRAM))? * count as f64 / fewer as f64)
+}
+
 /// Each round begins with another contender. Prints the seconds of each, and returns their medians.
 fn race(options: &Options, mut contenders: Vec<Contender<'_>>) -> anyhow::Result<Vec<f64>> {
     let mut times = vec![Samples::default(); contenders.len()];
@@ -73,6 +79,7 @@ fn race(options: &Options, mut contenders: Vec<Contender<'_>>) -> anyhow::Result
 pub(crate) fn beside_peers(options: &Options) -> anyhow::Result<()> {
     let (count, site) = (options.size(TASKS), Site::with_worker(options, Setup::Default)?);
     let (home, hq) = (site.home(), HyperQueue::start()?);
+    let earlier = options.for_baseline().map(|it| Site::with_worker(&it, Setup::Default)).transpose()?;
     let mut spark = Standalone::start(options)?.map(Standalone::with_warm_executor).transpose()?;
     let mut contenders: Vec<Contender<'_>> = vec![
         ("posix_spawn loop", Box::new(|| seconds(|| bare_loop(home, count)))),
@@ -80,6 +87,11 @@ pub(crate) fn beside_peers(options: &Options) -> anyhow::Result<()> {
         ("allot, --output none", Box::new(|| array(&site, count, "--output none "))),
         ("allot, output kept", Box::new(|| array(&site, count, ""))),
     ];
+    contenders.push(("allot, separate commands", Box::new(|| separate_commands(&site, count))));
+    if let Some(site) = &earlier {
+        contenders.push(("baseline, --output none", Box::new(|| array(site, count, "--output none "))));
+        contenders.push(("baseline, separate commands", Box::new(|| separate_commands(site, count))));
+    }
     if let Some(hq) = &hq {
         contenders.push(("hq, journal on", Box::new(|| seconds(|| hq.array(count, PROGRAM)))));
     }
@@ -90,6 +102,7 @@ pub(crate) fn beside_peers(options: &Options) -> anyhow::Result<()> {
     report::at_most("--output none / loop", medians[2] / medians[0], 1.15);
     report::at_most("--output none / xargs", medians[2] / medians[1], 0.9);
     report::at_most("output kept / loop", medians[3] / medians[0], 1.4);
+    report::at_most("separate commands / loop", medians[4] / medians[0], 3.0);
     Ok(())
 }
 

@@ -185,6 +185,7 @@ fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsStr
 }
 
 pub(crate) fn main() -> ExitCode {
+    allot_client::crypto::install_default();
     let (words, for_spark) = split_off_spark_submit(std::env::args_os().collect());
     let parsed = help::grouped(ClientArgs::command()).try_get_matches_from(words);
     let args = match parsed.and_then(|matches| ClientArgs::from_arg_matches(&matches)) {

@@ -27,6 +27,7 @@
 //! ```
 
 mod bad_input;
+pub mod crypto;
 mod download;
 mod drain;
 mod follow;

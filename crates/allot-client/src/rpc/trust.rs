@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use allot_config::{Credentials, MasterAddress, Token};
 use allot_proto::v1::GetLeaderResponse;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 use tonic::metadata::AsciiMetadataValue;
@@ -15,6 +15,7 @@ use tonic::{Request, Status};
 
 use super::connection::Miss;
 use super::error::root_cause;
+use crate::crypto;
 
 /// Adds the token to each call.
 #[derive(Debug, Clone, Default)]
@@ -133,8 +134,7 @@ async fn connect_with(
         let endpoint = endpoint.map_err(|it| Miss::Denied(format!("spark.allot.tls.caFile: {}", root_cause(&it))))?;
         return Ok((endpoint.connect().await.map_err(|error| missed(master, &error))?, bearer));
     }
-    #[allow(deprecated, reason = "the other provider needs more than cargo to build")]
-    let algorithms = ring::default_provider().signature_verification_algorithms;
+    let algorithms = crypto::for_cluster_key().signature_verification_algorithms;
     let pins = Arc::new(Pins { tokens, chosen: OnceLock::new(), algorithms });
     let endpoint =
         endpoint.tls_config_with_verifier(ClientTlsConfig::new().domain_name(Token::SERVER_NAME), pins.clone());

@@ -84,7 +84,10 @@ impl Keyring {
 
     /// Takes all but the folder. Fails likewise.
     pub(crate) fn renew(&self, mut settings: AccessSettings) -> Result<(), String> {
-        let site_key = settings.site_certificate.as_ref().map(|(chain, key)| certified_key(chain, key.reveal()));
+        let site_key = settings
+            .site_certificate
+            .as_ref()
+            .map(|(chain, key)| certified_key(chain, key.reveal(), &allot_client::crypto::ring()));
         self.write().site_key = site_key.transpose()?;
         settings.folder.clone_from(&self.settings().folder);
         self.settings.send_replace(settings.into());

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use allot_client::crypto::provider;
 use allot_config::Token;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture};
 use futures_util::stream::BoxStream;
@@ -25,7 +26,7 @@ use tonic::transport::server::{Connected, TcpIncoming};
 use crate::auth::caller::Caller;
 use crate::auth::keyring::Keyring;
 use crate::rejection::Rejection;
-use crate::state::identity::provider;
+
 use crate::transport::authoriser::Counted;
 use crate::transport::handshakes::Handshakes;
 use crate::transport::spark_rpc;

@@ -72,13 +72,13 @@ impl Handshakes {
 
 #[cfg(test)]
 mod tests {
+    use allot_client::crypto::provider;
     use rustls::server::{ClientHello, ResolvesServerCert};
     use rustls::sign::CertifiedKey;
     use rustls::{ClientConfig, ClientConnection, RootCertStore};
     use tokio_rustls::LazyConfigAcceptor;
 
     use super::*;
-    use crate::state::identity::provider;
 
     /// The names of the hellos that were answered.
     #[derive(Debug, Default)]

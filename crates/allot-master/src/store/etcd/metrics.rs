@@ -17,7 +17,6 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use super::maintenance::Size;
-use crate::state::identity::provider;
 
 const MAX_BYTES: usize = 8 << 20;
 
@@ -27,7 +26,8 @@ fn tls(authority: &str, settings: &EtcdSettings) -> Result<TlsConnector, Failure
     let certificates = |pem: &str| CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates(authority)?);
-    let builder = ClientConfig::builder_with_provider(provider().into()).with_safe_default_protocol_versions()?;
+    let builder = ClientConfig::builder_with_provider(allot_client::crypto::ring().into())
+        .with_safe_default_protocol_versions()?;
     let builder = builder.with_root_certificates(roots);
     let config = match &settings.identity {
         Some((chain, key)) => builder
