@@ -15,7 +15,7 @@ use tokio::sync::{Notify, Semaphore};
 use self::worker::Worker;
 
 const PATIENCE: Duration = Duration::from_secs(300);
-/// A worker that has met a standby gives each master only a few seconds, and one thread takes longer than that to come
+/// A worker that knows several masters gives each only a few seconds, and one thread takes longer than that to come
 /// round to thousands of handshakes. So those workers take turns, or none would ever get through.
 const SEEKING_AT_ONCE: usize = 256;
 

@@ -154,12 +154,13 @@ fn is_named(executor: &ObservedExecutor, entry: &v1::DesiredExecutor) -> bool {
 
 /// Keeps the worker with this number linked, as a real one would.
 pub(super) async fn stay_linked(fleet: super::Fleet, number: usize, masters: Masters) {
-    let (connection, mut backoff, mut has_met_a_standby) = (Connection::new(&masters), Backoff::default(), false);
+    let (connection, mut backoff) = (Connection::new(&masters), Backoff::default());
+    let mut is_among_several = masters.addresses.len() > 1;
     loop {
         let mut was_welcomed = false;
-        let turn = if has_met_a_standby { fleet.turns_to_seek.acquire().await.ok() } else { None };
+        let turn = if is_among_several { fleet.turns_to_seek.acquire().await.ok() } else { None };
         let Err(error) = link(&fleet, number, &connection, turn, &mut was_welcomed).await;
-        has_met_a_standby |= matches!(error, ClientError::NoLeader(_));
+        is_among_several |= matches!(error, ClientError::NoLeader(_));
         fleet.workers[number].borrow_mut().up = None;
         if was_welcomed {
             fleet.tally.note_link(false);
