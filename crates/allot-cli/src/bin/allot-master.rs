@@ -1,6 +1,6 @@
 //! The `allot-master` program.
 
-/// The engine makes and frees millions of small values, which this does faster and packs closer than the C library.
+/// The engine makes and frees millions of small values, which this does faster than the C library.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
