@@ -19,7 +19,7 @@ fn card(machine: usize, index: u32) -> Device {
         (attribute::LINKED, linked.join(",")),
     ];
     let numbers = [(attribute::MEMORY_MIB, 81_559), (attribute::NUMA_NODE, i64::from(index / 4))];
-    let texts = texts.into_iter().map(|(key, text)| (key.into(), Attribute::Text(text)));
+    let texts = texts.into_iter().map(|(key, text): (_, String)| (key.into(), Attribute::Text(text.into())));
     let numbers = numbers.into_iter().map(|(key, number)| (key.into(), Attribute::Integer(number)));
     Device { address: index.into(), attributes: texts.chain(numbers).collect() }
 }

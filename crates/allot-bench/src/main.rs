@@ -116,7 +116,6 @@ impl Options {
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> anyhow::Result<()> {
-    allot_client::crypto::install_default();
     let mut options = Options::parse();
     options.bin = std::path::absolute(&options.bin)?;
     options.baseline = options.baseline.map(std::path::absolute).transpose()?;

@@ -45,7 +45,7 @@ impl Node {
     fn inventory(&self) -> Inventory {
         let card = |index: u32| Device {
             address: index.into(),
-            attributes: [("model".into(), Attribute::Text(self.model.clone()))].into(),
+            attributes: [("model".into(), Attribute::Text(self.model.as_str().into()))].into_iter().collect(),
         };
         let resources = [(ResourceName::gpu(), Resource::Devices((0..self.gpu).map(card).collect()))].into();
         Inventory { cores: self.cpu_milli, memory: Mib(self.memory_mib), resources, ..Inventory::default() }

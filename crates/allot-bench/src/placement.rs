@@ -159,7 +159,9 @@ impl Trial {
 fn add(all: &mut Grant, more: &Grant) {
     (all.cores, all.memory) = (all.cores + more.cores, Mib(all.memory.0 + more.memory.0));
     for (name, address, share) in more.devices() {
-        if let Holding::Devices(shares) = all.resources.entry(name.clone()).or_insert(Holding::Devices([].into())) {
+        if let Holding::Devices(shares) =
+            all.resources.entry(name.clone()).or_insert(Holding::Devices(Default::default()))
+        {
             let units = share.units() + shares.get(address).map_or(0, |held| held.units());
             shares.extend(Share::from_units(units).map(|sum| (address.clone(), sum)));
         }

@@ -39,7 +39,9 @@ use tokio::runtime::Builder;
 
 use self::applications::OneApp;
 use self::global_options::GlobalOptions;
-use crate::exit::{self, conclude};
+use self::spark::ForSpark;
+pub(crate) use self::spark::driver_main;
+use crate::exit::{self, conclude, out_of_line};
 use crate::output::{Format, console};
 use crate::signals;
 
@@ -62,11 +64,8 @@ enum Command {
     Submit(Box<submit::SubmitArgs>),
     /// Run a command again, or the tasks that did not succeed
     Rerun(Box<rerun::RerunArgs>),
-    /// Run a Spark application; takes the options of spark-submit
-    SparkSubmit,
-    /// Set Spark up so that its own programs run on Allot
-    #[command(subcommand)]
-    Spark(spark::SparkCommand),
+    #[command(flatten)]
+    ForSpark(ForSpark),
     /// Run a master and a worker on this machine
     Local(local::LocalArgs),
     #[command(flatten)]
@@ -166,7 +165,7 @@ impl Command {
             Self::Outcome(_)
             | Self::Remote(_)
             | Self::Rerun(_)
-            | Self::SparkSubmit
+            | Self::ForSpark(ForSpark::SparkSubmit)
             | Self::Login(_)
             | Self::Doctor(_) => true,
             _ => false,
@@ -174,19 +173,8 @@ impl Command {
     }
 }
 
-/// What follows `spark-submit` is Spark's, although some of its options have the names of ours.
-fn split_off_spark_submit(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
-    let is_the_command = |end: &usize| {
-        ClientArgs::try_parse_from(&words[..*end]).is_ok_and(|args| matches!(args.command, Command::SparkSubmit))
-    };
-    let end = words.iter().position(|word| word == "spark-submit").map(|at| at + 1).filter(is_the_command);
-    let rest = words.split_off(end.unwrap_or(words.len()));
-    (words, rest)
-}
-
 pub(crate) fn main() -> ExitCode {
-    allot_client::crypto::install_default();
-    let (words, for_spark) = split_off_spark_submit(std::env::args_os().collect());
+    let (words, for_spark) = spark::split_off_submit::<ClientArgs>(std::env::args_os().collect());
     let parsed = help::grouped(ClientArgs::command()).try_get_matches_from(words);
     let args = match parsed.and_then(|matches| ClientArgs::from_arg_matches(&matches)) {
         Ok(args) => args,
@@ -229,16 +217,19 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
         return Err(BadInput("--master was given, but this command uses no other master; leave it out".into()).into());
     }
     match command {
-        Command::Run(args) => return run::run(*args, &global).await,
-        Command::Submit(args) => return submit::submit(*args, &global).await,
-        Command::Rerun(args) => return rerun::rerun(*args, &global).await,
-        Command::SparkSubmit => return spark::submit(for_spark, &global).await,
-        Command::Remote(command) => return dispatch_remote(&global.connect().await?, command).await,
-        Command::Doctor(format) => return doctor::doctor(format, &global).await,
+        Command::Run(args) => return out_of_line(|| run::run(*args, &global)).await,
+        Command::Submit(args) => return out_of_line(|| submit::submit(*args, &global)).await,
+        Command::Rerun(args) => return out_of_line(|| rerun::rerun(*args, &global)).await,
+        Command::ForSpark(command) => return out_of_line(|| command.run(for_spark, &global)).await,
+        Command::Remote(command) => {
+            let client = global.connect().await?;
+            return out_of_line(|| dispatch_remote(&client, command)).await;
+        }
+        Command::Doctor(format) => return out_of_line(|| doctor::doctor(format, &global)).await,
         Command::Outcome(args) => applications::outcome(args, &global).await?,
         Command::Login(args) => login::login(args, &global).await?,
-        Command::Spark(command) => return spark::manage(command, &global).await,
-        Command::Local(args) => local::local(args, &global.settings).await?,
+
+        Command::Local(args) => out_of_line(|| local::local(args, &global.settings)).await?,
         Command::Discover(args) => discover::discover(&args, &global.settings)?,
         Command::Plan(args) => plan::plan(&args, &global.settings)?,
         Command::Replay(args) => replay::replay(&args, &global.settings)?,

@@ -25,7 +25,7 @@ pub fn master_main() -> ExitCode {
 pub fn worker_main() -> ExitCode {
     // A Spark driver on a worker reaches the worker's own program through a link of this name.
     if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with("allot")) {
-        return client_main();
+        return commands::driver_main();
     }
     allot_worker::become_executor_if_asked().unwrap_or_else(daemon::worker::main)
 }

@@ -4,7 +4,8 @@
 //! fast at both, on recent x86-64 and ARM processors. Each end of a connection chooses for itself.
 
 use rustls::NamedGroup;
-use rustls::crypto::CryptoProvider;
+use rustls::client::{KeyShareSelection, KeyShareSelector};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup};
 
 /// The provider for keys and peers that are not Allot's own.
 #[allow(deprecated, reason = "rustls's other provider needs more than cargo to build")]
@@ -38,7 +39,21 @@ pub fn for_cluster_key() -> CryptoProvider {
     graviola().unwrap_or_else(ring)
 }
 
-/// Makes [`provider`] the default of the process, unless it has one. Connections to a master use that default.
-pub fn install_default() {
+/// Sends a key share for the preferred key exchange alone. A master that lacks it asks for another.
+#[derive(Debug)]
+pub(crate) struct PreferredKeyShare;
+
+impl KeyShareSelector for PreferredKeyShare {
+    fn select_key_shares(
+        &self,
+        _hint: Option<usize>,
+        _supported: &[&'static dyn SupportedKxGroup],
+    ) -> KeyShareSelection {
+        KeyShareSelection::new().with(0)
+    }
+}
+
+/// Makes [`provider`] the default of the process, unless it has one. tonic can be given no other.
+pub(crate) fn install_default() {
     let _ = provider().install_default();
 }

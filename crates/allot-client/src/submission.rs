@@ -314,7 +314,7 @@ impl Command {
     fn prepare(self, shared: &v1::Command, request: Request) -> Result<Prepared, BadInput> {
         let retries = self.retries;
         let command = v1::Command::from(self).on_top_of(Some(shared));
-        Invocation::try_from(&command)?;
+        Invocation::check(&command)?;
         Ok(Prepared {
             request: v1::SubmitRequest {
                 command: Some(command),

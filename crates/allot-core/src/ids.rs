@@ -7,6 +7,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use crate::text::quoted;
 
 const MAX_NAME_BYTES: usize = 200;
@@ -26,7 +28,7 @@ impl NameError {
     }
 }
 
-fn check(what: &'static str, text: &str, rule: fn(&str) -> Option<&'static str>) -> Result<Arc<str>, NameError> {
+fn check<'a>(what: &'static str, text: &'a str, rule: fn(&str) -> Option<&'static str>) -> Result<&'a str, NameError> {
     let problem = if text.trim().is_empty() {
         Some("is blank")
     } else if text.len() > MAX_NAME_BYTES {
@@ -40,7 +42,7 @@ fn check(what: &'static str, text: &str, rule: fn(&str) -> Option<&'static str>)
     };
     match problem {
         Some(problem) => Err(NameError::new(what, text, problem)),
-        None => Ok(text.into()),
+        None => Ok(text),
     }
 }
 
@@ -48,7 +50,7 @@ macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal, $rule:expr) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-        pub struct $name(Arc<str>);
+        pub struct $name(SmolStr);
 
         impl $name {
             /// The name as it was written.
@@ -61,7 +63,7 @@ macro_rules! name {
             type Err = NameError;
 
             fn from_str(text: &str) -> Result<Self, NameError> {
-                check($what, text, $rule).map(Self)
+                check($what, text, $rule).map(|text| Self(text.into()))
             }
         }
 
@@ -175,8 +177,8 @@ impl FromStr for AppId {
         let what = "application id";
         let text = check(what, text, |_| None)?;
         match text.rsplit('-').next().map(str::parse) {
-            Some(Ok(number)) => Ok(Self { number, text }),
-            _ => Err(NameError::new(what, &text, "does not end in a number")),
+            Some(Ok(number)) => Ok(Self::new(number, text)),
+            _ => Err(NameError::new(what, text, "does not end in a number")),
         }
     }
 }

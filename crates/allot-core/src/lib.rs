@@ -39,10 +39,11 @@ pub use placement::{Avoid, Devices, DrivenDemand};
 pub use policy::{IdlenessPolicy, Policy, PreemptionPolicy, SelectionPolicy, Sharing};
 pub use replay::{Fate, Replay, TracedWork, Waits};
 pub use resources::{
-    Amount, AmountError, Attribute, Constraint, ConstraintError, Cpus, CpusError, Criteria, Device, ExecutorRequests,
-    ExecutorResource, Grant, Holding, Inventory, InventoryError, Ledger, Limit, Link, Mib, Misfit, ProfileBuilder,
-    ProfileDefaults, ProfileError, Quantity, Request, Resource, ResourceProfile, Share, Slots, TaskPool, TaskRequests,
-    Usage, YarnAmount, YarnApplication, YarnContainer, YarnError, YarnProcess, YarnRequests, attribute,
+    Amount, AmountError, Attribute, Attributes, Constraint, ConstraintError, Cpus, CpusError, Criteria, Device,
+    ExecutorRequests, ExecutorResource, Grant, Holding, Inventory, InventoryError, Ledger, Limit, Link, Mib, Misfit,
+    ProfileBuilder, ProfileDefaults, ProfileError, Quantity, Request, Resource, ResourceProfile, Share, Slots,
+    TaskPool, TaskRequests, Usage, YarnAmount, YarnApplication, YarnContainer, YarnError, YarnProcess, YarnRequests,
+    attribute,
 };
 pub use scheduler::{Claim, Grounds};
 pub use text::{plain, quoted};

@@ -24,7 +24,7 @@ pub use self::constraint::{Constraint, ConstraintError};
 pub use self::cpus::{Cpus, CpusError};
 pub use self::criteria::{Criteria, Link};
 pub(crate) use self::device_pool::{DevicePool, DeviceRequest, Packing, Pick};
-pub use self::inventory::{Attribute, Device, Inventory, InventoryError, Quantity, Resource};
+pub use self::inventory::{Attribute, Attributes, Device, Inventory, InventoryError, Quantity, Resource};
 pub use self::ledger::{Ledger, Usage};
 pub use self::mib::Mib;
 pub use self::profile::{

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use allot_core::attribute::{INDIVISIBLE, MEMORY_MIB};
-use allot_core::{Address, Attribute, Device, Inventory, InventoryError, Quantity, Resource, ResourceName, quoted};
+use allot_core::{
+    Address, Attribute, Attributes, Device, Inventory, InventoryError, Quantity, Resource, ResourceName, quoted,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -38,14 +40,14 @@ fn attribute(value: Value) -> Option<Attribute> {
     match value {
         Value::Null => None,
         Value::Bool(flag) => Some(Attribute::Flag(flag)),
-        Value::String(text) => Some(Attribute::Text(text)),
-        other => Some(other.as_i64().map_or_else(|| Attribute::Text(other.to_string()), Attribute::Integer)),
+        Value::String(text) => Some(Attribute::Text(text.into())),
+        other => Some(other.as_i64().map_or_else(|| Attribute::Text(other.to_string().into()), Attribute::Integer)),
     }
 }
 
 /// A device's attributes from a JSON object. One that is null is left out.
-pub fn attributes_from_json(object: BTreeMap<String, Value>) -> BTreeMap<String, Attribute> {
-    object.into_iter().filter_map(|(key, value)| Some((key, attribute(value)?))).collect()
+pub fn attributes_from_json(object: BTreeMap<String, Value>) -> Attributes {
+    object.into_iter().filter_map(|(key, value)| Some((key.into(), attribute(value)?))).collect()
 }
 
 impl Listing {
@@ -111,11 +113,11 @@ fn quantity(name: &ResourceName, count: u64, units: Option<Value>) -> Result<Res
 /// A device's attributes as a JSON object.
 pub(crate) fn attributes_json(device: &Device) -> BTreeMap<String, Value> {
     let value = |attribute: &Attribute| match attribute {
-        Attribute::Text(text) => json!(text),
+        Attribute::Text(text) => json!(text.as_str()),
         Attribute::Integer(number) => json!(number),
         Attribute::Flag(flag) => json!(flag),
     };
-    device.attributes.iter().map(|(key, attribute)| (key.clone(), value(attribute))).collect()
+    device.attributes.iter().map(|(key, attribute)| (key.to_string(), value(attribute))).collect()
 }
 
 /// A resource as a discovery script would print it.

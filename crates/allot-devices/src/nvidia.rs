@@ -154,7 +154,7 @@ fn name_by_uuid_where_in_doubt(Detection { devices, unusable, .. }: &mut Detecti
             .parse::<u32>()
             .is_ok_and(|index| has_mps || has_instances || first_gap.is_some_and(|gap| gap < index))
         {
-            card.attributes.insert(attribute::RUNTIME_NAME.into(), Attribute::Text(card.identity()));
+            card.attributes.insert(attribute::RUNTIME_NAME.into(), Attribute::Text(card.identity().into()));
         }
     }
 }

@@ -104,7 +104,7 @@ pub(crate) fn mib(bytes: u64) -> u32 {
 }
 
 pub(crate) fn text(value: Option<impl ToString>) -> Option<Attribute> {
-    value.map(|it| it.to_string()).filter(|it| !it.is_empty()).map(Attribute::Text)
+    value.map(|it| it.to_string()).filter(|it| !it.is_empty()).map(|it| Attribute::Text(it.into()))
 }
 
 pub(crate) fn integer(value: Option<impl TryInto<i64>>) -> Option<Attribute> {

@@ -127,6 +127,8 @@ impl Archive {
         writer.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608; PRAGMA secure_delete = ON;",
         )?;
+        // The triggers make SQLite keep a journal for each statement, which would otherwise go to a temporary file.
+        writer.pragma_update(None, "temp_store", "MEMORY")?;
         if !has_tables {
             create_tables(&writer)?;
         }

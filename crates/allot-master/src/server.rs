@@ -20,6 +20,7 @@ use allot_proto::v1::cluster_service_server::ClusterServiceServer;
 use allot_proto::v1::worker_service_server::WorkerServiceServer;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tonic::server::NamedService;
 use tonic::transport::Server;
 use tonic_health::ServingStatus;
@@ -292,9 +293,15 @@ async fn serve(
         .add_service(ClusterServiceServer::new(clients).max_decoding_message_size(allot_proto::MAX_SUBMISSION_BYTES))
         .add_service(WorkerServiceServer::new(workers).max_decoding_message_size(MAX_WORKER_MESSAGE_BYTES))
         .serve_with_incoming(acceptor.0.map(Ok::<_, io::Error>));
-    tokio::select! {
-        biased;
-        () = reporting => Ok(()),
-        served = serving => Ok(served?),
-    }
+    let both = async {
+        tokio::select! {
+            biased;
+            () = reporting => Ok(()),
+            served = serving => Ok(served?),
+        }
+    };
+    // On the main thread, each step of a handshake would wait for one thread to wake another. It ends with its set.
+    let mut task = JoinSet::new();
+    task.spawn(both);
+    task.join_next().await.expect("it has a task")?
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use allot_core::is_interpreter;
@@ -158,7 +158,7 @@ pub(crate) fn warning_of_directives(argv: &[OsString], directory: &Path) -> Opti
     let script = argv.iter().find(is_script)?;
     let (path, mut head) = (directory.join(script), Vec::new());
     let is_text = path.is_file()
-        && File::open(path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).is_ok()
+        && File::open(path).and_then(|file| BufReader::new(file.take(HEAD_BYTES)).read_until(0, &mut head)).is_ok()
         && !head.contains(&0);
     if is_text { warning(&script.to_string_lossy(), &String::from_utf8_lossy(&head)) } else { None }
 }

@@ -132,10 +132,31 @@ impl v1::Command {
     }
 }
 
+/// The variables of a command. Where a name comes twice, the later value counts.
+fn variables(command: &v1::Command) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    let raw = command.raw_env.iter().filter_map(|pair| {
+        let at = pair.iter().position(|byte| *byte == b'=')?;
+        Some((OsStr::from_bytes(&pair[..at]), OsStr::from_bytes(&pair[at + 1..])))
+    });
+    command.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).chain(raw)
+}
+
 impl TryFrom<&v1::Command> for Invocation {
     type Error = Invalid;
 
     fn try_from(command: &v1::Command) -> Result<Self, Invalid> {
+        Self::check(command)?;
+        Ok(Self {
+            argv: command.words().into_iter().map(Into::into).collect(),
+            env: variables(command).map(|(name, value)| (name.into(), value.into())).collect(),
+            directory: Some(command.start_directory()).filter(|directory| !directory.is_empty()).map(Into::into),
+        })
+    }
+}
+
+impl Invocation {
+    /// Fails unless a worker could start the command as it is described.
+    pub fn check(command: &v1::Command) -> Result<(), Invalid> {
         let invalid = |problem: &str| Err(Invalid(problem.into()));
         if command.encoded_len() > MAX_COMMAND_BYTES {
             return invalid(&format!(
@@ -144,16 +165,11 @@ impl TryFrom<&v1::Command> for Invocation {
                 command.encoded_len()
             ));
         }
-        let argv: Vec<OsString> = command.words().into_iter().map(Into::into).collect();
-        let mut env: BTreeMap<OsString, OsString> = command.env.iter().map(|(k, v)| (k.into(), v.into())).collect();
-        for pair in &command.raw_env {
-            let Some(at) = pair.iter().position(|byte| *byte == b'=') else {
-                return invalid("an entry of `raw_env` has no '='; write NAME=VALUE");
-            };
-            env.insert(OsStr::from_bytes(&pair[..at]).into(), OsStr::from_bytes(&pair[at + 1..]).into());
+        if !command.raw_env.iter().all(|pair| pair.contains(&b'=')) {
+            return invalid("an entry of `raw_env` has no '='; write NAME=VALUE");
         }
-        let directory = command.start_directory();
-        let texts = argv.iter().chain(env.keys()).chain(env.values()).map(OsString::as_os_str);
+        let (argv, directory) = (command.words(), command.start_directory());
+        let texts = argv.iter().copied().chain(variables(command).flat_map(<[_; 2]>::from));
         command.stop_signal.iter().try_for_each(|stop| check_signal(stop.signal))?;
         command.check_server()?;
         command.container.iter().try_for_each(v1::Container::check)?;
@@ -165,7 +181,7 @@ impl TryFrom<&v1::Command> for Invocation {
             .any(|text| text.as_bytes().contains(&0))
         {
             invalid("the command has a NUL byte in it, which no program can be given; remove it")
-        } else if env.keys().any(|name| name.is_empty() || name.as_bytes().contains(&b'=')) {
+        } else if variables(command).any(|(name, _)| name.is_empty() || name.as_bytes().contains(&b'=')) {
             invalid("the name of a variable is empty or has '=' in it; rename it")
         } else if command.output_path().is_some_and(|path| path.is_empty() || path.ends_with('/')) {
             invalid("the output path names no file; write one such as out/{task}.log, or none")
@@ -184,7 +200,7 @@ impl TryFrom<&v1::Command> for Invocation {
         } else if !directory.is_empty() && !directory.as_bytes().starts_with(b"/") {
             invalid("the command's directory is relative; give an absolute path")
         } else {
-            Ok(Self { argv, env, directory: (!directory.is_empty()).then(|| directory.into()) })
+            Ok(())
         }
     }
 }

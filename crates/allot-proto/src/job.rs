@@ -109,7 +109,7 @@ fn stage_without_lines(wire: &v1::Stage) -> Result<Stage, Invalid> {
 
 fn read_stage(wire: &v1::Stage, base: Option<&v1::Command>, files: &mut OutputFiles) -> Result<Stage, Invalid> {
     let command = wire.command.as_ref().ok_or(Invalid::missing("command"))?.on_top_of(base);
-    Invocation::try_from(&command)?;
+    Invocation::check(&command)?;
     if command.open_stdin || base.is_some_and(|base| base.open_stdin) {
         return Err(Invalid("the tasks of a job read /dev/null; leave `open_stdin` out".into()));
     }

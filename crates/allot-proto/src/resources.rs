@@ -113,23 +113,28 @@ impl TryFrom<v1::Grant> for Grant {
     type Error = Invalid;
 
     fn try_from(grant: v1::Grant) -> Result<Self, Invalid> {
-        let mut resources = BTreeMap::new();
+        let mut resources = Vec::new();
         for (name, count) in grant.quantities {
-            resources.insert(name.parse()?, Holding::Quantity(count));
+            resources.push((name.parse()?, Holding::Quantity(count)));
         }
         for (name, devices) in grant.resources {
-            let mut shares = BTreeMap::new();
+            let mut shares = Vec::new();
             for (index, address) in devices.addresses.iter().enumerate() {
                 let units = devices.address_share_units.get(index).copied().unwrap_or(devices.share_units);
                 let share = Share::from_units(units)
                     .ok_or_else(|| Invalid(format!("`share_units` is {units}, not from 1 to 10^16")));
-                shares.insert(address.parse()?, share?);
+                shares.push((address.parse()?, share?));
             }
-            resources.insert(name.parse()?, Holding::Devices(shares));
+            resources.push((name.parse()?, Holding::Devices(shares.into_iter().collect())));
         }
         let port = |port: u32| port.try_into().map_err(|_| Invalid(format!("{port} is no port")));
         let ports = grant.ports.into_iter().map(port).collect::<Result<_, _>>()?;
-        Ok(Self { cores: grant.cores, memory: Mib(grant.memory_mib), resources, ports })
+        Ok(Self {
+            cores: grant.cores,
+            memory: Mib(grant.memory_mib),
+            resources: resources.into_iter().collect(),
+            ports,
+        })
     }
 }
 
@@ -156,12 +161,12 @@ impl From<&Device> for v1::Device {
     fn from(device: &Device) -> Self {
         let attribute = |attribute: &Attribute| v1::Attribute {
             value: Some(match attribute {
-                Attribute::Text(text) => v1::attribute::Value::Text(text.clone()),
+                Attribute::Text(text) => v1::attribute::Value::Text(text.to_string()),
                 Attribute::Integer(number) => v1::attribute::Value::Integer(*number),
                 Attribute::Flag(flag) => v1::attribute::Value::Flag(*flag),
             }),
         };
-        let attributes = device.attributes.iter().map(|(key, value)| (key.clone(), attribute(value))).collect();
+        let attributes = device.attributes.iter().map(|(key, value)| (key.to_string(), attribute(value))).collect();
         Self { address: device.address.to_string(), attributes }
     }
 }
@@ -172,13 +177,15 @@ impl TryFrom<v1::Device> for Device {
     fn try_from(device: v1::Device) -> Result<Self, Invalid> {
         let attribute = |(key, attribute): (String, v1::Attribute)| {
             let value = match attribute.value? {
-                v1::attribute::Value::Text(text) => Attribute::Text(text),
+                v1::attribute::Value::Text(text) => Attribute::Text(text.into()),
                 v1::attribute::Value::Integer(number) => Attribute::Integer(number),
                 v1::attribute::Value::Flag(flag) => Attribute::Flag(flag),
             };
-            Some((key, value))
+            Some((key.into(), value))
         };
-        let attributes = device.attributes.into_iter().filter_map(attribute).collect();
+        // Without spare room, since a master keeps these for every device.
+        let mut attributes = allot_core::Attributes::with_capacity(device.attributes.len());
+        attributes.extend(device.attributes.into_iter().filter_map(attribute));
         Ok(Self { address: device.address.parse()?, attributes })
     }
 }

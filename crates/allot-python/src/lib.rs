@@ -42,7 +42,6 @@ mod native {
 
     #[pymodule_init]
     fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
-        allot_client::crypto::install_default();
         Ok(())
     }
 }

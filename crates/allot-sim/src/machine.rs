@@ -51,9 +51,9 @@ impl Machine {
 
     fn inventory(first_card: u32) -> Inventory {
         let card = |index: u32| {
-            let uuid = Attribute::Text(format!("GPU-{}", (first_card + index) % GPUS));
+            let uuid = Attribute::Text(format!("GPU-{}", (first_card + index) % GPUS).into());
             let attributes = [("uuid".into(), uuid), ("memory_mib".into(), Attribute::Integer(40_960 << index))];
-            Device { address: index.into(), attributes: attributes.into() }
+            Device { address: index.into(), attributes: attributes.into_iter().collect() }
         };
         let gpus = ("gpu".parse().expect("it is a valid name"), Resource::Devices((0..GPUS).map(card).collect()));
         Inventory { cores: 6, memory: Mib(1024), resources: [gpus].into(), ..Inventory::default() }

@@ -1,8 +1,9 @@
 //! The executor process: a small program that runs one command or a job's tasks, owns all its descendants, and outlives
 //! the worker.
 //!
-//! It starts as a spare, with the `alive` lock as stdin and its listening socket as stdout. It reports an end only
-//! when the kernel says that it has no child left; as a subreaper, it then has no descendant at all.
+//! It starts as a spare, with the `alive` lock as stdin and its listening socket as stdout. Its arguments are
+//! room for its title, the cgroup to make and join, and the one to return to. It reports an end only when
+//! the kernel says that it has no child left; as a subreaper, it then has no descendant at all.
 
 mod base;
 mod command;
@@ -37,10 +38,10 @@ use self::title::Title;
 use crate::disk::executor_dir;
 use crate::disk::journal::Journal;
 use crate::disk::work_dir::LIVE;
-use crate::os::cgroup::{self, Cgroup};
+use crate::os::cgroup::Cgroup;
 use crate::os::machine;
 use crate::os::process::{Process, ticks_now};
-use crate::os::rlimit_marker;
+use crate::os::{rlimit_marker, signals};
 
 /// The `argv[0]` that makes one of our programs an executor.
 pub(crate) const PROGRAM_NAME: &str = "allot-executor";
@@ -55,7 +56,7 @@ pub(crate) fn run() -> io::Result<()> {
     let _alive = inheritable_copy(io::stdin())?;
     let listener = std::os::unix::net::UnixListener::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
-    let origin = cgroup::mounted(None).into_iter().next().map(Cgroup);
+    let origin = std::env::args_os().nth(3).map(|path| Cgroup(path.into()));
     // The rlimit marker and the other signs do where this fails.
     let cgroup = std::env::args_os().nth(2).map(|path| Cgroup(path.into())).filter(|cgroup| cgroup.join().is_ok());
     let served = await_work(listener, cgroup.is_some());
@@ -72,6 +73,7 @@ fn await_work(listener: std::os::unix::net::UnixListener, has_cgroup: bool) -> i
     let (journal, title) = (Journal::open(Path::new("."))?, Title::find());
     let executor = Process::find(std::process::id() as i32).map(Into::into);
     let began = Began { boot_id: machine::boot_id(), executor, ..Began::default() };
+    runtime.block_on(async { signals::reset_for_children() })?;
     let (mut start_socket, _) = listener.accept()?;
     listener.set_nonblocking(true)?;
     let _ = start_socket.read_to_end(&mut Vec::new());

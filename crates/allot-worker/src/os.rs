@@ -12,4 +12,5 @@ pub(crate) mod program;
 pub(crate) mod rlimit_marker;
 pub(crate) mod shutdown;
 pub(crate) mod signals;
+pub(crate) mod spawn;
 pub(crate) mod usage;

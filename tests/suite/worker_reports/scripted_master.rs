@@ -156,7 +156,11 @@ impl ScriptedMaster {
     }
 
     pub(super) fn run_command(&self, index: u32, attempt: u32, command: v1::Command) {
-        self.launch(DesiredExecutor { command: Some(command), attempt, ..Self::entry(index, Goal::Run) });
+        self.launch(DesiredExecutor {
+            command: prost::Message::encode_to_vec(&command),
+            attempt,
+            ..Self::entry(index, Goal::Run)
+        });
     }
 
     /// Runs the tasks one at a time in executor 0.

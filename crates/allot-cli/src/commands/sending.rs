@@ -9,6 +9,7 @@ use super::global_options::connect;
 use crate::attach::{Attachment, NewWork, StatusForm, run_attached};
 use crate::daemon::local_cluster::LocalCluster;
 use crate::daemon::logging;
+use crate::exit::out_of_line;
 use crate::output::console;
 
 // Whether and how the client stays with what it has submitted.
@@ -65,14 +66,23 @@ impl SendOptions {
         settings: &Settings,
         status_form: StatusForm,
     ) -> anyhow::Result<u8> {
-        let Prepared { mut request, smallest_executors, warnings } = prepared;
-        console::warn_all(&warnings);
-        if !self.local {
-            let client = connect(&settings.masters()?).await?;
-            // Before Ctrl-C is taken to mean a kill, since there is nothing to kill yet.
-            client.send_snapshot(&mut request).await?;
-            return self.follow.send(&client, NewWork::Submit(request.into()), status_form).await;
+        console::warn_all(&prepared.warnings);
+        if self.local {
+            return out_of_line(|| self.run_privately(prepared, settings, status_form)).await;
         }
+        let (client, mut request) = (connect(&settings.masters()?).await?, Box::new(prepared.request));
+        // Before Ctrl-C is taken to mean a kill, since there is nothing to kill yet.
+        client.send_snapshot(&mut request).await?;
+        self.follow.send(&client, NewWork::Submit(request), status_form).await
+    }
+
+    async fn run_privately(
+        &self,
+        prepared: Prepared,
+        settings: &Settings,
+        status_form: StatusForm,
+    ) -> anyhow::Result<u8> {
+        let Prepared { request, smallest_executors, .. } = prepared;
         logging::log_warnings();
         if request.wait_for_workers {
             console::warn("spark.allot.waitForWorkers has no effect: no worker joins a private cluster");

@@ -4,6 +4,7 @@ mod hook;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use allot_client::BadInput;
 use allot_client::{Client, ClientError};
@@ -14,18 +15,41 @@ use allot_spark::{
     uninstall_plugin,
 };
 use anyhow::Context;
-use clap::{Args, Subcommand};
+use clap::{Args, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use super::applications::{self, OneApp};
 use super::changes;
 use super::global_options::{GlobalOptions, connect};
 use super::sending::FollowOptions;
 use crate::attach::{NewWork, StatusForm};
+use crate::exit::{self, conclude};
 use crate::output::{Format, console};
+use crate::signals;
 
 const HELP: &str = "`allot spark-submit` takes the options of spark-submit, which follow. The master is --master, \
                     $ALLOT_MASTER, spark.master, else 127.0.0.1:7077. Cluster mode works for Python too, and so does \
                     --num-executors.";
+
+/// All of `allot` that a Spark driver needs. The worker's program has only this, which keeps every executor small.
+#[derive(Debug, Parser)]
+#[command(name = "allot", version)]
+struct DriverArgs {
+    #[command(subcommand)]
+    command: ForSpark,
+    #[command(flatten)]
+    global: GlobalOptions,
+}
+
+#[derive(Debug, Subcommand)]
+#[command(defer = true)]
+pub(super) enum ForSpark {
+    /// Run a Spark application; takes the options of spark-submit
+    SparkSubmit,
+    /// Set Spark up so that its own programs run on Allot
+    #[command(subcommand)]
+    Spark(SparkCommand),
+}
 
 #[derive(Debug, Subcommand)]
 pub(super) enum SparkCommand {
@@ -60,6 +84,37 @@ pub(super) struct SparkHome {
     spark_home: Option<PathBuf>,
 }
 
+impl ForSpark {
+    /// `words` are those after `spark-submit`. Returns the status to exit with.
+    pub(super) async fn run(self, words: Vec<OsString>, global: &GlobalOptions) -> anyhow::Result<u8> {
+        match self {
+            Self::SparkSubmit => submit(words, global).await,
+            Self::Spark(command) => manage(command, global).await,
+        }
+    }
+}
+
+/// What follows `spark-submit` is Spark's, although some of its options have the names of ours.
+pub(super) fn split_off_submit<Program: Parser>(mut words: Vec<OsString>) -> (Vec<OsString>, Vec<OsString>) {
+    let is_the_command = |end: &usize| {
+        Program::command()
+            .try_get_matches_from(&words[..*end])
+            .is_ok_and(|it| it.subcommand_name() == Some("spark-submit"))
+    };
+    let end = words.iter().position(|word| word == "spark-submit").map(|at| at + 1).filter(is_the_command);
+    let rest = words.split_off(end.unwrap_or(words.len()));
+    (words, rest)
+}
+
+/// Runs `allot` for a Spark driver on a worker.
+pub(crate) fn driver_main() -> ExitCode {
+    let (words, for_spark) = split_off_submit::<DriverArgs>(std::env::args_os().collect());
+    let DriverArgs { command, global } = DriverArgs::parse_from(words);
+    let status = conclude(Builder::new_current_thread(), exit::status, command.run(for_spark, &global));
+    signals::die_if_ctrl_c_was_pressed();
+    status
+}
+
 fn own_program() -> anyhow::Result<PathBuf> {
     std::env::current_exe().context("cannot tell where this program is; is /proc mounted?")
 }
@@ -79,7 +134,7 @@ async fn upload(client: &Client, request: &mut SubmitRequest) -> Result<(), Clie
     Ok(())
 }
 
-pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyhow::Result<u8> {
+async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyhow::Result<u8> {
     if !global.settings.conf.is_empty() || global.settings.properties_file.is_some() {
         return Err(
             BadInput("--conf and --properties-file are Spark's here; put them after spark-submit".into()).into()
@@ -121,7 +176,7 @@ pub(super) async fn submit(words: Vec<OsString>, global: &GlobalOptions) -> anyh
     Err(submit.exec(&masters.addresses, &plugin, &program).into())
 }
 
-pub(super) async fn manage(command: SparkCommand, global: &GlobalOptions) -> anyhow::Result<u8> {
+async fn manage(command: SparkCommand, global: &GlobalOptions) -> anyhow::Result<u8> {
     let find = |home: Option<PathBuf>| home.map_or_else(Spark::find, |home| Spark::at(&home));
     match command {
         SparkCommand::Install { spark_home, jar } => {

@@ -70,7 +70,6 @@ pub(crate) struct WorkerArgs {
 }
 
 pub(crate) fn main() -> ExitCode {
-    allot_client::crypto::install_default();
     conclude(Builder::new_current_thread(), exit::status, worker(WorkerArgs::parse()))
 }
 

@@ -144,7 +144,8 @@ impl Client {
     ) -> Result<T, ClientError> {
         let mut outage = Outage { since: Some(Instant::now()), ..Outage::default() };
         loop {
-            match async { Ok(call(self.stub().await?).await?) }.await {
+            // Boxed, or every future above this would have room for a request and its answer.
+            match Box::pin(async { Ok(call(self.stub().await?).await?) }).await {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(error) => self.endure(&mut outage, error, patience).await?,
             }

@@ -17,12 +17,12 @@ use super::client::Stub;
 use super::error::{BROKE, root_cause};
 use super::{Bearer, ClientError, trust};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
-/// Silence after which a ping is sent, and the time for its answer.
-const KEEPALIVE: (Duration, Duration) = (Duration::from_secs(20), Duration::from_secs(20));
+const KEEPALIVE: Keepalive = Keepalive { silence: Duration::from_secs(20), patience: Duration::from_secs(20) };
 /// With another master to go to, one that has frozen or lost power is left by the time that its lease has run out.
-const KEEPALIVE_AMONG_SEVERAL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(2));
+const KEEPALIVE_AMONG_SEVERAL: Keepalive =
+    Keepalive { silence: Duration::from_secs(1), patience: Duration::from_secs(2) };
 /// Each master gets this much of a start on the next.
 const STAGGER: Duration = Duration::from_millis(100);
 /// While one master hangs, the others are asked again this often.
@@ -57,25 +57,37 @@ pub(crate) enum Miss {
     Standby(GetLeaderResponse),
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Keepalive {
+    /// After this, a ping is sent.
+    silence: Duration,
+    /// The time for its answer.
+    patience: Duration,
+}
+
+pub(super) fn endpoint(scheme: &str, master: &MasterAddress, keepalive: Keepalive) -> Result<Endpoint, Miss> {
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{master}")).map_err(|it| Miss::Away(root_cause(&it)))?;
+    Ok((endpoint.http2_keep_alive_interval(keepalive.silence))
+        .keep_alive_timeout(keepalive.patience)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
+}
+
 async fn dial(
     master: &MasterAddress,
     credentials: Option<&Credentials>,
     is_among_several: bool,
 ) -> Result<Channel, Miss> {
-    let (silence, patience) = if is_among_several { KEEPALIVE_AMONG_SEVERAL } else { KEEPALIVE };
-    let scheme = if credentials.is_some() { "https" } else { "http" };
-    let endpoint = Endpoint::from_shared(format!("{scheme}://{master}")).map_err(|it| Miss::Away(root_cause(&it)))?;
-    let endpoint = (endpoint.connect_timeout(CONNECT_TIMEOUT))
-        .http2_keep_alive_interval(silence)
-        .keep_alive_timeout(patience)
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    let keepalive = if is_among_several { KEEPALIVE_AMONG_SEVERAL } else { KEEPALIVE };
     let limit = if is_among_several { CONNECT_TIMEOUT } else { HANDSHAKE_TIMEOUT };
     let (channel, bearer) = match credentials {
         // The kernel takes connections even for a master that is frozen.
-        Some(credentials) => (tokio::time::timeout(limit, trust::connect(endpoint, master, credentials)).await)
+        Some(credentials) => (tokio::time::timeout(limit, trust::connect(master, credentials, keepalive)).await)
             .unwrap_or_else(|_| Err(Miss::Away("no answer".into())))?,
-        None => (endpoint.connect().await.map_err(|error| Miss::Away(root_cause(&error)))?, Bearer::default()),
+        None => {
+            let endpoint = endpoint("http", master, keepalive)?.connect_timeout(CONNECT_TIMEOUT);
+            (endpoint.connect().await.map_err(|error| Miss::Away(root_cause(&error)))?, Bearer::default())
+        }
     };
     let channel = Channel::new(channel, bearer);
     if !is_among_several {

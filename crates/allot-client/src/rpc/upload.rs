@@ -138,13 +138,14 @@ impl Client {
         let root = path_of(&snapshot.root).to_owned();
         let (for_git, for_scan) = (root.clone(), root.clone());
         let git = tokio::task::spawn_blocking(move || git_state(&for_git));
-        let sent = self.upload(&root, move || Tree::of_directory(&for_scan)).await.map_err(|error| match error {
-            ClientError::Refused(excess) => ClientError::Refused(format!(
-                "{} has {excess}; exclude what the work does not need in .allotignore",
-                shown(&root)
-            )),
-            error => error,
-        })?;
+        let sent =
+            Box::pin(self.upload(&root, move || Tree::of_directory(&for_scan))).await.map_err(|error| match error {
+                ClientError::Refused(excess) => ClientError::Refused(format!(
+                    "{} has {excess}; exclude what the work does not need in .allotignore",
+                    shown(&root)
+                )),
+                error => error,
+            })?;
         if sent.files == 0 {
             self.say(&format!(
                 "warning: the snapshot of {} has no files; check each .gitignore in and above it",

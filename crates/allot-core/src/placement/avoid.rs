@@ -94,8 +94,8 @@ impl Avoid {
             return None;
         }
         for (name, address) in self.places.get(worker).into_iter().flatten() {
-            let holding = Holding::Devices([(address.clone(), Share::WHOLE)].into());
-            ledger.hold(&Grant { resources: [(name.clone(), holding)].into(), ..Grant::default() });
+            let holding = Holding::Devices([(address.clone(), Share::WHOLE)].into_iter().collect());
+            ledger.hold(&Grant { resources: [(name.clone(), holding)].into_iter().collect(), ..Grant::default() });
         }
         Some(ledger)
     }

@@ -1,8 +1,9 @@
 //! A worker's capacity, as placement and explanations see it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+
+use litemap::LiteMap;
 
 use crate::ids::ResourceName;
 use crate::resources::{Amount, Constraint, Grant, Inventory, Mib, Packing, Pick, Request, Share, Supply};
@@ -12,7 +13,7 @@ use crate::text::counted;
 pub(crate) struct Capacity {
     pub(crate) cores: u32,
     pub(crate) memory: Mib,
-    pub(crate) resources: BTreeMap<ResourceName, Supply>,
+    pub(crate) resources: LiteMap<ResourceName, Supply>,
     /// What it is a part of.
     pub(crate) inventory: Arc<Inventory>,
 }
@@ -33,7 +34,7 @@ pub enum Misfit {
     /// Too few devices have the memory, the attributes or the connections.
     Unsuited { resource: ResourceName, why: String },
     /// The worker's label is `found`, which will not do.
-    Label { wanted: Constraint, found: Option<String> },
+    Label { wanted: Box<Constraint>, found: Option<String> },
 }
 
 impl Misfit {
@@ -86,7 +87,8 @@ impl Capacity {
     /// Every way in which the request does not fit: labels, resources, cores, memory.
     pub(crate) fn misfits<'a>(&'a self, request: &'a Request) -> impl Iterator<Item = Misfit> + 'a {
         let labels = request.criteria.about(None).filter(|it| !it.accepts_labels(&self.inventory.labels));
-        let labels = labels.map(|it| Misfit::Label { wanted: it.clone(), found: it.values_in(&self.inventory).pop() });
+        let labels =
+            labels.map(|it| Misfit::Label { wanted: it.clone().into(), found: it.values_in(&self.inventory).pop() });
         let resources = request.wants().filter_map(|want| match self.resources.get(want.name) {
             Some(supply) => supply.misfit(want),
             None => Some(Misfit::Short { resource: want.name.clone(), wanted: want.amount, free: 0 }),

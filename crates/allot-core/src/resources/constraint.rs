@@ -148,9 +148,11 @@ impl Constraint {
         let has_key = |(_, it): &(_, &Device)| self.value_of(it).is_some();
         let meant = inventory.devices().filter(has_key).map(|(name, _)| format!("{name}.{}", self.key));
         match &self.resource {
-            Some(name) => {
-                inventory.devices_of(name).iter().flat_map(|device| device.attributes.keys().cloned()).collect()
-            }
+            Some(name) => inventory
+                .devices_of(name)
+                .iter()
+                .flat_map(|device| device.attributes.keys().map(ToString::to_string))
+                .collect(),
             None => inventory.labels.keys().cloned().chain(meant).collect(),
         }
     }
@@ -234,7 +236,10 @@ mod tests {
             ("watts", Text("1.5".into())),
             ("mig", Flag(false)),
         ];
-        Device { address: 3.into(), attributes: attributes.map(|(key, value)| (key.into(), value)).into() }
+        Device {
+            address: 3.into(),
+            attributes: attributes.into_iter().map(|(key, value)| (key.into(), value)).collect(),
+        }
     }
 
     #[test]

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use litemap::LiteMap;
+use smol_str::SmolStr;
+
 use crate::ids::{Address, ResourceName};
 use crate::resources::{Mib, attribute};
 use crate::text::quoted;
@@ -12,7 +15,7 @@ use crate::text::quoted;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Attribute {
     /// Such as a model name.
-    Text(String),
+    Text(SmolStr),
     /// Such as a memory size.
     Integer(i64),
     /// Yes or no.
@@ -29,13 +32,16 @@ impl fmt::Display for Attribute {
     }
 }
 
+/// The facts about one device, by name. Most names and texts are so short that they need no allocation.
+pub type Attributes = LiteMap<SmolStr, Attribute>;
+
 /// One address of a resource, and what is known about it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Device {
     /// What work is told.
     pub address: Address,
     /// Every attribute is optional.
-    pub attributes: BTreeMap<String, Attribute>,
+    pub attributes: Attributes,
 }
 
 impl Device {
@@ -63,7 +69,7 @@ impl Device {
     /// An attribute as text.
     pub fn text(&self, key: &str) -> Option<Cow<'_, str>> {
         Some(match self.attributes.get(key)? {
-            Attribute::Text(text) => text.into(),
+            Attribute::Text(text) => text.as_str().into(),
             other => other.to_string().into(),
         })
     }
@@ -102,7 +108,7 @@ impl Device {
 
 impl From<Address> for Device {
     fn from(address: Address) -> Self {
-        Self { address, attributes: BTreeMap::new() }
+        Self { address, attributes: Attributes::new() }
     }
 }
 

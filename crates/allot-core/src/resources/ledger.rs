@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use litemap::LiteMap;
+
 use crate::Criteria;
 use crate::ids::{Address, ResourceName};
 use crate::resources::{
@@ -55,7 +57,7 @@ fn left(total: u64, used: u128) -> u64 {
 impl Ledger {
     /// A ledger with nothing held.
     pub fn new(inventory: Inventory) -> Self {
-        let (inventory, mut resources) = (Arc::new(inventory), BTreeMap::new());
+        let (inventory, mut resources) = (Arc::new(inventory), LiteMap::new());
         let mut class = format!("{} {}", inventory.cores, inventory.memory);
         for (name, resource) in &inventory.resources {
             let supply = match resource {
@@ -90,8 +92,10 @@ impl Ledger {
     /// Saves memory, by keeping once what it has in common with another of its class.
     pub(crate) fn share_with(&mut self, other: &Self) {
         self.class = other.class.clone();
-        for pair in Arc::make_mut(&mut self.total).resources.values_mut().zip(other.total.resources.values()) {
-            if let (Supply::Devices(ours, _), Supply::Devices(theirs, _)) = pair {
+        for ((_, ours), theirs) in
+            Arc::make_mut(&mut self.total).resources.iter_mut().zip(other.total.resources.values())
+        {
+            if let (Supply::Devices(ours, _), Supply::Devices(theirs, _)) = (ours, theirs) {
                 Arc::make_mut(ours).share_layout(theirs);
             }
         }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use litemap::LiteMap;
+
 use crate::ids::{Address, ResourceName};
 use crate::resources::{Amount, Criteria, DeviceRequest, Mib, Share};
 use crate::text::counted;
@@ -57,7 +59,7 @@ impl fmt::Display for Request {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Holding {
     /// The share of each address.
-    Devices(BTreeMap<Address, Share>),
+    Devices(LiteMap<Address, Share>),
     /// That much of a plain quantity.
     Quantity(u64),
 }
@@ -69,8 +71,8 @@ pub struct Grant {
     pub cores: u32,
     /// Memory reserved.
     pub memory: Mib,
-    /// Devices and quantities.
-    pub resources: BTreeMap<ResourceName, Holding>,
+    /// Devices and quantities. A master keeps very many grants, and a tree would reserve room for eleven entries.
+    pub resources: LiteMap<ResourceName, Holding>,
     /// TCP ports, in the order of their names. 0 stands for one that could not be found.
     pub ports: Vec<u16>,
 }

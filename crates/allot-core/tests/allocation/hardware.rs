@@ -20,7 +20,7 @@ fn machine(cards: &[Card]) -> Inventory {
         let linked: Vec<_> = (0..8).filter(|peer| card.links >> peer & 1 == 1).map(|peer| peer.to_string()).collect();
         let attributes = [
             (attribute::MEMORY_MIB, Some(Attribute::Integer(i64::from(card.gib) << 10))),
-            (attribute::LINKED, Some(Attribute::Text(linked.join(",")))),
+            (attribute::LINKED, Some(Attribute::Text(linked.join(",").into()))),
             (attribute::PCI_SWITCH, card.switch.map(|it| Attribute::Integer(it.into()))),
             (attribute::NUMA_NODE, card.switch.map(|it| Attribute::Integer(i64::from(it) / 2))),
         ];
@@ -211,7 +211,7 @@ fn a_driver_is_asked_to_leave_a_faulty_card_and_gets_another_but_keeps_an_occupi
 fn many_partitions_are_searched_within_bounds_and_stay_on_one_card() {
     let device = |index: u32| {
         let attributes = [(attribute::PCI_SWITCH.into(), Attribute::Integer((index / 8).into()))];
-        Device { address: index.into(), attributes: attributes.into() }
+        Device { address: index.into(), attributes: attributes.into_iter().collect() }
     };
     let devices = Resource::Devices((0..256).map(device).collect());
     let mut ledger = Ledger::new(Inventory { resources: [(ResourceName::gpu(), devices)].into(), ..inventory(8, 0) });

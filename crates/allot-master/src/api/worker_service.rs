@@ -5,7 +5,7 @@ use std::time::Duration;
 use allot_proto::Invalid;
 use allot_proto::v1::worker_service_server::WorkerService;
 use allot_proto::v1::{self, LinkRequest, LinkResponse, link_request, link_response, relay_request};
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -32,7 +32,7 @@ pub(crate) struct WorkerApi {
     pub(crate) timeout: Duration,
 }
 
-type Downlink = mpsc::Sender<Result<LinkResponse, Status>>;
+type Downlink = BoxStream<'static, Result<LinkResponse, Status>>;
 
 pub(crate) async fn first<T>(stream: &mut Streaming<T>) -> Result<T, Status> {
     let message = timeout(FIRST_MESSAGE_TIMEOUT, stream.message()).await.unwrap_or(Ok(None))?;
@@ -44,35 +44,38 @@ impl WorkerApi {
     async fn serve(
         self,
         caller: Caller,
-        register: v1::Register,
-        up: Streaming<LinkRequest>,
-        down: Downlink,
-        accepted: oneshot::Sender<Result<(), Rejection>>,
+        register: Box<v1::Register>,
+        mut up: Box<Streaming<LinkRequest>>,
+        accepted: oneshot::Sender<Result<Downlink, Rejection>>,
     ) {
-        let (outbox, mut batches) = mpsc::channel(QUEUE);
-        let link = match self.engine.register(caller, register, outbox).await {
+        let ((outbox, batches), (held, released)) = (mpsc::channel(QUEUE), oneshot::channel::<()>());
+        let echoes = outbox.downgrade();
+        // Boxed, or this task would keep its room for as long as the link lasts.
+        let link = match Box::pin(self.engine.register(caller, *register, outbox)).await {
             Ok(link) => link,
             Err(rejection) => return drop(accepted.send(Err(rejection))),
         };
-        let _ = accepted.send(Ok(()));
-        let forward = async {
-            while let Some(batch) = batches.recv().await {
-                for message in batch {
-                    down.send(Ok(LinkResponse { message: Some(message) })).await.ok()?;
-                }
-            }
-            Some(())
-        };
+        let responses = ReceiverStream::new(batches).flat_map(stream::iter).map(move |message| {
+            // It goes with the stream, which ends when the engine drops the link or the worker its call.
+            let _ = &held;
+            Ok(LinkResponse { message: Some(message) })
+        });
+        drop(accepted.send(Ok(responses.boxed())));
         let silent_for = tokio::select! {
-            silent_for = self.listen(&link, up, &down) => silent_for,
-            _ = forward => Duration::ZERO,
+            silent_for = self.listen(&link, &mut up, &echoes) => silent_for,
+            _ = released => Duration::ZERO,
         };
         self.engine.disconnect(link, silent_for).await;
     }
 
     /// Returns for how long the worker had been silent when the link ended. Silence is counted in missed intervals,
     /// not by the clock, so that a master which was itself paused does not blame its workers.
-    async fn listen(&self, link: &ConnectionId, mut up: Streaming<LinkRequest>, down: &Downlink) -> Duration {
+    async fn listen(
+        &self,
+        link: &ConnectionId,
+        up: &mut Streaming<LinkRequest>,
+        echoes: &mpsc::WeakSender<Vec<link_response::Message>>,
+    ) -> Duration {
         let (interval, mut missed) = (self.timeout / HEARTBEATS_PER_TIMEOUT, 0);
         while missed < HEARTBEATS_PER_TIMEOUT {
             let message = match timeout(interval, up.message()).await {
@@ -91,7 +94,9 @@ impl WorkerApi {
             }
             match message {
                 Some(link_request::Message::Heartbeat(beat)) => {
-                    let _ = down.try_send(Ok(LinkResponse { message: Some(link_response::Message::Heartbeat(beat)) }));
+                    if let Some(outbox) = echoes.upgrade() {
+                        let _ = outbox.try_send(vec![link_response::Message::Heartbeat(beat)]);
+                    }
                 }
                 Some(message) => self.engine.report(link.clone(), message).await,
                 // A kind of message from a later release.
@@ -104,7 +109,7 @@ impl WorkerApi {
 
 #[tonic::async_trait]
 impl WorkerService for WorkerApi {
-    type LinkStream = ReceiverStream<Result<LinkResponse, Status>>;
+    type LinkStream = Downlink;
     type FetchSnapshotStream = BoxStream<'static, Result<v1::FetchSnapshotResponse, Status>>;
     type RelayStream = ReceiverStream<Result<v1::RelayResponse, Status>>;
 
@@ -114,12 +119,11 @@ impl WorkerService for WorkerApi {
             return Err(Rejection::from(Invalid::missing("register")).into());
         };
 
-        let ((down, responses), (accepted, verdict)) = (mpsc::channel(4), oneshot::channel());
+        let (accepted, verdict) = oneshot::channel();
         // A task of its own, because this call can be cancelled at any point and the engine must still hear the link
         // close. It ends with either stream, or when the engine drops the link.
-        tokio::spawn(self.clone().serve(caller, register, up, down, accepted));
-        verdict.await.unwrap_or(Err(Rejection::Interrupted))?;
-        Ok(Response::new(ReceiverStream::new(responses)))
+        tokio::spawn(self.clone().serve(caller, register.into(), up.into(), accepted));
+        Ok(Response::new(verdict.await.unwrap_or(Err(Rejection::Interrupted))?))
     }
 
     async fn keep_output(

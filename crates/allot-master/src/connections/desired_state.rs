@@ -44,6 +44,18 @@ fn service(app: &Application, index: u32) -> Option<u32> {
     allot_core::service_of(&app.executors, index)
 }
 
+/// Tells an executor of a driven application which one it is, and what it holds.
+fn describe_to_driven(app: &Application, index: u32, executor: &Executor, command: &mut v1::Command) {
+    let facts = [
+        ("ALLOT_EXECUTOR_ID", index),
+        ("ALLOT_PROFILE_ID", executor.profile),
+        ("ALLOT_CORES", executor.grant.cores),
+        ("ALLOT_MEMORY_MIB", executor.grant.memory.0),
+    ];
+    command.env.extend(facts.map(|(name, value)| (name.into(), value.to_string())));
+    command.env.extend(service(app, index).map(|index| ("ALLOT_SERVICE_ID".into(), index.to_string())));
+}
+
 /// Adds what only the master knows to the command of a Spark process.
 fn complete_for_spark(state: &State, app: &Application, index: u32, command: &mut v1::Command) {
     let log_variable = match command.spark.as_mut().and_then(|spark| spark.role.as_mut()) {
@@ -82,22 +94,14 @@ pub(crate) fn launch(
     let submission = state.submission(app);
     let gang = matches!(submission.work, Work::Gang { .. }).then(|| gang::member(state, app, id.index)).flatten();
     let account = submission.owner.account.clone();
-    let command = submission.whole_executor_command(blobs)?;
-    let mut command = command.map(|it| v1::Command { gang, ..it });
-    if let Some(command) = command.as_mut().filter(|_| app.driving().is_some()) {
-        let facts = [
-            ("ALLOT_EXECUTOR_ID", id.index),
-            ("ALLOT_PROFILE_ID", executor.profile),
-            ("ALLOT_CORES", executor.grant.cores),
-            ("ALLOT_MEMORY_MIB", executor.grant.memory.0),
-        ];
-        command.env.extend(facts.map(|(name, value)| (name.into(), value.to_string())));
-        command.env.extend(service(app, id.index).map(|index| ("ALLOT_SERVICE_ID".into(), index.to_string())));
-    }
-    if let Some(command) = &mut command {
+    let command = submission.encode_executor_command(blobs, |command| {
+        command.gang = gang;
+        if app.driving().is_some() {
+            describe_to_driven(app, id.index, executor, command);
+        }
         submission.complete_for_worker(&app.id, command);
         complete_for_spark(state, app, id.index, command);
-    }
+    })?;
     Ok(Some(DesiredExecutor {
         grant: Some((&executor.grant).into()),
         command,

@@ -19,6 +19,8 @@ use crate::views;
 /// These keep the engine's part of a batch to a few milliseconds.
 const BATCH_APPLICATIONS: usize = 500;
 const BATCH_BYTES: usize = 2 << 20;
+/// Each rewrites a few pages of the store, and queries wait for that commit.
+const LEAVING_AT_ONCE: usize = 128;
 /// On etcd an archived application stays in the store this long, for a standby that has not copied it yet.
 const STAY_FOR_STANDBYS: Duration = Duration::from_secs(60);
 /// The same for a large one, which would fill etcd.
@@ -167,7 +169,9 @@ impl Engine {
             let driver = driver.and_then(|id| cluster.application(id.parse::<allot_core::AppId>().ok()?.number()));
             driver.is_some_and(|driver| !driver.is_complete())
         };
-        while let Some(number) = ended.take_leaving(now, now + LOOK_AGAIN, has_driver_at_work) {
+        while leaving.len() < LEAVING_AT_ONCE
+            && let Some(number) = ended.take_leaving(now, now + LOOK_AGAIN, has_driver_at_work)
+        {
             leaving.push(number);
         }
         for number in leaving {

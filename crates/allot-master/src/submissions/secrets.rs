@@ -6,7 +6,7 @@ use allot_proto::v1;
 use allot_proto::v1::spark_launch::Role;
 use prost::Message;
 
-use super::blobs::{BlobError, BlobSource, Blobs, Digest, read_message};
+use super::blobs::{Blob, BlobError, BlobSource, Blobs, Digest, read_message};
 
 /// The blobs that hold them. It is empty once they have been dropped.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -52,10 +52,23 @@ impl Secrets {
             let v1::Command { env, raw_env, soft_limits, .. } = read_message(source, digest)?;
             (command.env, command.raw_env, command.soft_limits) = (env, raw_env, soft_limits);
         }
+        self.fill_in_spark(command, source)
+    }
+
+    pub(super) fn fill_in_spark(
+        &self,
+        command: &mut v1::Command,
+        source: &mut dyn BlobSource,
+    ) -> Result<(), BlobError> {
         if let Some(digest) = &self.spark_settings {
             command.spark = Some(read_message(source, digest)?);
         }
         Ok(())
+    }
+
+    /// The environment of the first command, as an encoded `Command` that has nothing else.
+    pub(super) fn encoded_environment(&self, source: &mut dyn BlobSource) -> Result<Option<Blob>, BlobError> {
+        self.environments.first().and_then(Option::as_ref).map(|digest| source.read(digest)).transpose()
     }
 
     pub(crate) fn are_dropped(&self) -> bool {

@@ -11,6 +11,7 @@ use allot_core::{AppId, AppSpec, Demand, DrivenDemand, Job, OnWorkerLost, Reques
 use allot_proto::v1::command::Output;
 use allot_proto::v1::spark_launch::Role;
 use allot_proto::{fill_application, v1};
+use prost::Message;
 
 use super::blobs::{BlobError, BlobSource, Blobs, Digest};
 use super::default_name::default_name;
@@ -157,11 +158,18 @@ impl Submission {
         }
     }
 
-    /// The same as a worker needs it, with its environment.
-    pub(crate) fn whole_executor_command(&self, source: &mut dyn BlobSource) -> Result<Option<v1::Command>, BlobError> {
-        let Some(mut command) = self.executor_command().cloned() else { return Ok(None) };
-        self.secrets.fill_in(0, &mut command, source)?;
-        Ok(Some(command))
+    /// The same as a worker needs it: encoded, with its environment and with what `complete` adds. Empty for a job.
+    pub(crate) fn encode_executor_command(
+        &self,
+        source: &mut dyn BlobSource,
+        complete: impl FnOnce(&mut v1::Command),
+    ) -> Result<Vec<u8>, BlobError> {
+        let Some(mut command) = self.executor_command().cloned() else { return Ok(Vec::new()) };
+        self.secrets.fill_in_spark(&mut command, source)?;
+        complete(&mut command);
+        // Messages that follow each other are read as one, in which the later value of a variable counts.
+        let environment = self.secrets.encoded_environment(source)?.unwrap_or_default();
+        Ok([&environment[..], &command.encode_to_vec()].concat())
     }
 
     /// A stage's command as a worker needs it, with its environment and the defaults filled in.

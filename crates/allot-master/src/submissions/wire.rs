@@ -86,7 +86,7 @@ impl TryFrom<v1::SubmitRequest> for NewSubmission {
     fn try_from(wire: v1::SubmitRequest) -> Result<Self, Rejection> {
         let mut submission = Submission::read(wire, read_job)?;
         if let Some(command) = submission.executor_command() {
-            Invocation::try_from(command)?;
+            Invocation::check(command)?;
         }
         let mut blobs = Blobs::default();
         submission.secrets = Secrets::take_from(submission.commands_mut(), &mut blobs);

@@ -12,6 +12,8 @@ use allot_proto::executor::v1::{StopKind, TimeLimits, call};
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
 
+use prost::Message;
+
 use crate::disk::executor_dir;
 use crate::disk::journal::ExecutorEnd;
 use crate::executor::launch::steps::first_step;
@@ -182,8 +184,15 @@ impl ExecutorTable {
             let key = executor_dir::key(&name);
             match (goal, self.table.get(&key).map(|entry| &entry.life), wanted.grant) {
                 (Goal::Run, None, Some(grant)) => {
-                    let work = Work { command: wanted.command, account: wanted.account, attempt: wanted.attempt };
-                    reports.extend(self.start(runtime, name, grant, work));
+                    match (!wanted.command.is_empty()).then(|| Command::decode(&*wanted.command)).transpose() {
+                        Ok(command) => {
+                            let work = Work { command, account: wanted.account, attempt: wanted.attempt };
+                            reports.extend(self.start(runtime, name, grant, work));
+                        }
+                        Err(error) => {
+                            self.add_ended(name, Exit::NotStarted(format!("its command cannot be read: {error}")))
+                        }
+                    }
                     reports.push(Up::Observed(self.table[&key].observed(0)));
                 }
                 (Goal::Stop, None, _) => {

@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep_until};
 use crate::disk::executor_dir::{ALIVE, EXECUTOR_LOG, ExecutorDir, RESULTS, SOCKET, SPEC, STDERR, STDOUT, TASK_LOG};
 use crate::disk::work_dir::SPARE;
 use crate::executor::PROGRAM_NAME;
-use crate::os::cgroup::Cgroup;
+use crate::os::cgroup::{self, Cgroup};
 
 /// The next one is started when the work that took the last has had the cores to itself.
 const REPLACED_AFTER: Duration = Duration::from_millis(5);
@@ -57,7 +57,7 @@ struct Spare {
 impl Spare {
     /// The lock and the listening socket exist before the process does, so there is no moment at which it lives and
     /// cannot be found. They travel as its stdin and stdout, which needs no code between fork and exec.
-    fn start(folder: &ExecutorDir, cgroup: Option<Cgroup>) -> io::Result<Self> {
+    fn start(folder: &ExecutorDir, cgroup: Option<Cgroup>, origin: Option<&Path>) -> io::Result<Self> {
         folder.create(false)?;
         File::create(folder.live.join(SPEC))?;
         let alive = File::create(folder.live.join(ALIVE))?;
@@ -69,7 +69,7 @@ impl Spare {
         let child = Command::new("/proc/self/exe")
             .arg0(PROGRAM_NAME)
             .arg(format!("{SPARE:TITLE_BYTES$}"))
-            .args(cgroup.iter().map(|it| &it.0))
+            .args(cgroup.iter().flat_map(|it| [it.0.as_path()].into_iter().chain(origin)))
             .current_dir(&folder.live)
             .env_remove("ALLOT_TOKEN")
             .env_remove("ALLOT_TOKEN_FILE")
@@ -124,6 +124,8 @@ pub(crate) struct Spares {
     work_dir: PathBuf,
     /// The cgroup below which each gets its own.
     parent: Option<PathBuf>,
+    /// The worker's own, to which each returns so that it can remove the other.
+    origin: Option<PathBuf>,
     keeps_one: bool,
     ready: Option<Spare>,
     due: Option<Instant>,
@@ -133,7 +135,8 @@ impl Spares {
     /// Clears away what earlier workers have left.
     pub(crate) fn new(work_dir: &Path, parent: Option<PathBuf>, keeps_one: bool) -> Self {
         let due = keeps_one.then(|| Instant::now() + REPLACED_AFTER);
-        let spares = Self { work_dir: work_dir.into(), parent, keeps_one, ready: None, due };
+        let origin = cgroup::mounted(None).into_iter().next();
+        let spares = Self { work_dir: work_dir.into(), parent, origin, keeps_one, ready: None, due };
         for left in fs::read_dir(work_dir.join(SPARE)).into_iter().flatten().flatten() {
             if let Some(cgroup) = spares.cgroup(&left.file_name().to_string_lossy()) {
                 cgroup.remove();
@@ -151,7 +154,8 @@ impl Spares {
         let folder = ExecutorDir::of_spare(&self.work_dir, uuid::Uuid::new_v4().simple().to_string());
         // Whatever cleans up old files may have taken it.
         let _ = fs::DirBuilder::new().mode(0o700).create(self.work_dir.join(SPARE));
-        Spare::start(&folder, self.cgroup(&folder.key)).inspect_err(|_| drop(fs::remove_dir_all(&folder.live)))
+        Spare::start(&folder, self.cgroup(&folder.key), self.origin.as_deref())
+            .inspect_err(|_| drop(fs::remove_dir_all(&folder.live)))
     }
 
     /// Makes the executor's folder, and sets its process going. It waits for no process.

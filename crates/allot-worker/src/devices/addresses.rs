@@ -33,7 +33,7 @@ fn readdressed(found: &[Device], held: &[&Device], before: &[Device]) -> Option<
         found.iter().filter_map(|it| Some((it.address.as_str(), chosen.get(&it.identity())?))).collect();
     let readdress = |device: &Device| {
         let mut moved = Device { address: (*offered.get(device.address.as_str())?).clone(), ..device.clone() };
-        let mut set = |key: &str, text: String| moved.attributes.insert(key.into(), Attribute::Text(text));
+        let mut set = |key: &str, text: String| moved.attributes.insert(key.into(), Attribute::Text(text.into()));
         if offered[device.address.as_str()] != &device.address {
             set(attribute::CURRENT_ADDRESS, device.address.to_string());
             if device.lasting_name().is_none() {

@@ -89,12 +89,12 @@ fn spawn(start: &ExecStart, stdin: Option<PipeReader>, pipes: &Pipes) -> io::Res
     let search = std::env::var_os("PATH").unwrap_or_default();
     let not_found = || io::Error::other("it was not found in the work's PATH; give its full path");
     let file = resolve(program, &search, Path::new(".")).ok_or_else(not_found)?;
-    let ([stdout, mut stderr], mut failure) = (pipes.ends(false)?, None);
+    let [stdout, stderr] = pipes.ends(false).map(|end| end.try_clone_to_owned());
+    let (stdout, mut stderr, mut failure) = (stdout?, stderr?, None);
     let mut command = if pipes.is_terminal { terminal::command(&file) } else { Command::new(&file) };
     if pipes.is_terminal {
-        let reader;
-        (reader, stderr) = io::pipe()?;
-        failure = Some(reader);
+        let (reader, writer) = io::pipe()?;
+        (failure, stderr) = (Some(reader), writer.into());
         command.arg(program).envs((!start.term.is_empty()).then_some(("TERM", &start.term)));
     } else {
         command.arg0(program).process_group(0);

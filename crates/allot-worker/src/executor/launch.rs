@@ -1,4 +1,4 @@
-//! Runs one task, with no shell and nothing between fork and exec, so that `posix_spawn` is used.
+//! Runs one task, with no shell and no fork. The task inherits its account, limits and cgroups from its starter.
 
 mod ask_worker;
 mod beside;
@@ -21,11 +21,12 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::process::CommandExt;
+
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 
 use allot_core::{Mib, Request, quoted};
 use allot_proto::executor::v1::{SlotTask, Spec};
@@ -54,6 +55,7 @@ use crate::executor::stop_terms::StopTerms;
 use crate::os::account::Account;
 use crate::os::oom::{self, OomScore};
 use crate::os::program::{advice, resolve};
+use crate::os::spawn::Spawn;
 
 /// Why a task did not start.
 pub(crate) struct NotStarted {
@@ -90,14 +92,10 @@ pub(crate) struct Launcher {
     oom_score: OomScore,
     /// How many processes the kernel had killed for want of memory when that was last looked up.
     oom_kills: Cell<Option<i64>>,
+    /// `/dev/null`, for the streams that a process does not use.
+    null: File,
     /// Those that the task before has left, or a terminal.
     pub(crate) pipes: Cell<Option<Pipes>>,
-}
-
-/// Gives `process` the arguments and the variables of a runtime's command.
-fn pass_on<'a>(runtime: &Command, process: &'a mut Command) -> &'a mut Command {
-    let variables = runtime.get_envs().filter_map(|(name, value)| Some((name, value?)));
-    process.args(runtime.get_args()).env_clear().envs(variables)
 }
 
 impl Launcher {
@@ -174,7 +172,12 @@ impl Launcher {
             confinement: Confinement::new(stage.is_some()),
             limits: Limits::new(&command.soft_limits, spec.open_files_limit),
             oom_score: OomScore::new(reserved, spec.machine_memory_mib),
-            oom_kills: Cell::new(oom::kill_count()),
+            oom_kills: Cell::new(None),
+            null: File::options()
+                .read(true)
+                .write(true)
+                .open("/dev/null")
+                .map_err(|error| format!("cannot open /dev/null on worker {}: {error}", spec.worker_id))?,
             pipes: Cell::new(None),
         })
     }
@@ -240,9 +243,23 @@ impl Launcher {
         self.invocation.env.clone().into_iter().chain(of_task).chain(of_grant).chain(self.ports.variables(task))
     }
 
-    /// Gives the process the task's directory and variables.
-    fn surround(&self, process: &mut Command, task: &SlotTask, details: &GrantDetails) {
-        process.current_dir(&self.directory).env_clear().envs(self.variables(task, details));
+    /// A process with the task's directory and variables. It has a group of its own, so that a script's `kill 0` does not
+    /// take the executor with it.
+    fn process(&self, program: &Path, argv: Vec<OsString>, task: &SlotTask, details: &GrantDetails) -> Spawn {
+        let variables = self.variables(task, details).collect();
+        Spawn { program: program.into(), argv, variables, directory: self.directory.clone(), leads_group: true }
+    }
+
+    /// The same for a container's runtime, which has variables of its own. `more` follows its arguments.
+    fn runtime_process(&self, runtime: &Command, more: &[OsString]) -> Spawn {
+        let words = [runtime.get_program()].into_iter().chain(runtime.get_args());
+        Spawn {
+            program: runtime.get_program().into(),
+            argv: words.map(Into::into).chain(more.iter().cloned()).collect(),
+            variables: runtime.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect(),
+            directory: self.directory.clone(),
+            leads_group: true,
+        }
     }
 
     fn container_name(&self, task: &SlotTask) -> String {
@@ -265,31 +282,19 @@ impl Launcher {
         task: &SlotTask,
         details: &GrantDetails,
         has_terminal: bool,
-    ) -> Command {
-        let runtime =
-            self.container.as_ref().map(|it| self.limits.around(|| it.start(self.in_container(task, details))));
-        let (program, name) =
-            runtime.as_ref().map_or((program, &*argv[0]), |it| (it.get_program().as_ref(), it.get_program()));
-        let mut process = if has_terminal { terminal::command(program) } else { Command::new(program) };
-        // Its own group, so that a script's `kill 0` does not take the executor with it. A terminal brings a session.
-        if has_terminal {
-            process.arg(name)
-        } else {
-            process.arg0(name).process_group(0)
-        };
-        match &runtime {
-            Some(runtime) => pass_on(runtime, &mut process).args(argv).current_dir(&self.directory),
-            None => {
-                self.surround(&mut process, task, details);
-                process.args(&argv[1..])
+    ) -> Spawn {
+        let process = match &self.container {
+            Some(container) => {
+                self.runtime_process(&self.limits.around(|| container.start(self.in_container(task, details))), argv)
             }
+            None => self.process(program, argv.into(), task, details),
         };
-        process
+        if has_terminal { terminal::around(process) } else { process }
     }
 
     /// Starts the process under the task's account and limits.
-    fn spawn(&self, process: &mut Command) -> io::Result<Child> {
-        self.oom_score.around(|| self.account.act(|| self.limits.around(|| process.spawn())))?
+    fn spawn(&self, process: &Spawn, stdio: [BorrowedFd<'_>; 3]) -> io::Result<Pid> {
+        self.oom_score.around(|| self.account.act(|| self.limits.around(|| process.start(stdio))))?
     }
 
     pub(crate) fn start<'a>(
@@ -341,24 +346,26 @@ impl Launcher {
             NotStarted { reason, affects_all_tasks: is_common && advice.is_some() }
         };
         let pipes = pipes.map_err(refusal)?;
-        let [stdout, mut stderr] = pipes.ends(file.is_some()).map_err(refusal)?;
-        let mut exec_failure = None;
-        if pipes.is_terminal {
-            let reader;
-            (reader, stderr) = io::pipe().map_err(refusal)?;
-            exec_failure = Some((quoted(&argv[0].to_string_lossy()), reader));
-        }
+        let [stdout, stderr] = pipes.ends(file.is_some());
+        let (failure_reader, failure_writer) = pipes.is_terminal.then(io::pipe).transpose().map_err(refusal)?.unzip();
+        let exec_failure = failure_reader.map(|reader| (quoted(&argv[0].to_string_lossy()), reader));
+        let stdio = [
+            stdin.as_ref().map_or(self.null.as_fd(), AsFd::as_fd),
+            stdout,
+            failure_writer.as_ref().map_or(stderr, AsFd::as_fd),
+        ];
         let unconfined = |error: io::Error| NotStarted {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
             affects_all_tasks: true,
         };
-        let spawn = || {
-            let mut process = self.main_process(&program, &argv, task, &details, pipes.is_terminal);
-            self.spawn(process.stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr))
-        };
+        let spawn = || self.spawn(&self.main_process(&program, &argv, task, &details, pipes.is_terminal), stdio);
         let (spawned, cgroups) =
             self.confinement.around(&self.spec, &details.rules, task.task, spawn).map_err(unconfined)?;
-        let pid = Pid::from_child(&spawned.map_err(refusal)?);
+        let pid = spawned.map_err(refusal)?;
+        if self.oom_kills.get().is_none() {
+            // Only now, since the kernel takes as long over this as over starting the task.
+            self.oom_kills.set(oom::kill_count());
+        }
         Ok(Started { launcher: self, pid, pipes, file, cgroups, details, task, exec_failure })
     }
 }

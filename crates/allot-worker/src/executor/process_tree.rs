@@ -16,7 +16,6 @@ use tokio::time::{Instant, sleep_until};
 use super::instructions::{Inbox, Instruction};
 use super::stop_terms::StopTerms;
 use crate::os::process::{Process, trees};
-use crate::os::signals;
 
 /// What a command leaves behind gets this long to finish by itself, as the `tee` in `cmd > >(tee log)` needs to.
 const LINGER: Duration = Duration::from_millis(500);
@@ -196,7 +195,6 @@ pub(crate) fn kill_all_but(is_spared: impl Fn(Process) -> bool) {
 impl ProcessTree {
     /// Must come before the task starts, or its end could be missed.
     pub(crate) fn new(grace: Duration) -> io::Result<Self> {
-        signals::reset_for_children()?;
         let (child_ended, terminated) = (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
         Ok(Self { grace, child_ended, terminated, asked: BTreeSet::new(), when_terminated: None, hangs_up: false })
     }

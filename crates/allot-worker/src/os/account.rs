@@ -2,7 +2,7 @@
 //!
 //! The executor process stays root, and its folder stays closed, so work can forge no record and no result. It becomes
 //! the account, on its one thread, for whatever it does on the work's behalf: looking at directories, opening outputs,
-//! and starting processes. Only the saved id is root meanwhile, and `exec` drops that. So `posix_spawn` still serves.
+//! and starting processes. Only the saved id is root meanwhile, and `exec` drops that.
 
 use std::ffi::{CString, OsStr};
 use std::fs::{self, DirBuilder};

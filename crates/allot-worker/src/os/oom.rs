@@ -46,5 +46,6 @@ impl OomScore {
 
 /// How many processes the kernel has killed for want of memory since the boot.
 pub(crate) fn kill_count() -> Option<i64> {
-    procfs::vmstat().ok()?.get("oom_kill").copied()
+    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
 }

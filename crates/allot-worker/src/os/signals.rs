@@ -9,6 +9,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::proc_file;
 
+/// Before it executes a task, a child still shares our memory. There, the handler for TERM would take the child's signal
+/// for ours; the other handlers do nothing. PIPE is ignored by every Rust program, and that would be inherited.
+pub(super) const RESET_IN_CHILD: [Signal; 2] = [Signal::TERM, Signal::PIPE];
+
 /// For a process that starts tasks, within its runtime. They then have no signal blocked or ignored, whatever started the
 /// worker: a handler is not inherited, and it stays installed when its stream is dropped.
 pub(crate) fn reset_for_children() -> io::Result<()> {
@@ -17,7 +21,7 @@ pub(crate) fn reset_for_children() -> io::Result<()> {
         drop(signal(SignalKind::from_raw(kind.as_raw()))?);
     }
     let ignored = proc_file::read::<Status>("self", "status").map_or(0, |status| status.sigign);
-    // Rust ignores PIPE, and itself undoes that for a child.
+
     for number in (1..=64).filter(|number| ignored >> (number - 1) & 1 == 1 && *number != Signal::PIPE.as_raw()) {
         // The C library keeps two for itself.
         let _ = signal(SignalKind::from_raw(number));

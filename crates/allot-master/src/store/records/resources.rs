@@ -19,7 +19,7 @@ impl Stored for Attribute {
 
     fn to_record(&self) -> AttributeRecord {
         let value = match self {
-            Self::Text(text) => Value::Text(text.clone()),
+            Self::Text(text) => Value::Text(text.to_string()),
             Self::Integer(number) => Value::Integer(*number),
             Self::Flag(flag) => Value::Flag(*flag),
         };
@@ -28,7 +28,7 @@ impl Stored for Attribute {
 
     fn from_record(record: AttributeRecord) -> Result<Self, Damage> {
         Ok(match record.value.ok_or("an attribute has no value")? {
-            Value::Text(text) => Self::Text(text),
+            Value::Text(text) => Self::Text(text.into()),
             Value::Integer(number) => Self::Integer(number),
             Value::Flag(flag) => Self::Flag(flag),
         })
@@ -39,12 +39,13 @@ impl Stored for Device {
     type Record = DeviceRecord;
 
     fn to_record(&self) -> DeviceRecord {
-        let attributes = self.attributes.iter().map(|(key, value)| (key.clone(), value.to_record())).collect();
+        let attributes = self.attributes.iter().map(|(key, value)| (key.to_string(), value.to_record())).collect();
         DeviceRecord { address: self.address.to_string(), attributes }
     }
 
     fn from_record(record: DeviceRecord) -> Result<Self, Damage> {
-        let attributes = record.attributes.into_iter().map(|(key, value)| Ok((key, Attribute::from_record(value)?)));
+        let attributes =
+            record.attributes.into_iter().map(|(key, value)| Ok((key.into(), Attribute::from_record(value)?)));
         Ok(Self { address: record.address.parse()?, attributes: attributes.collect::<Result<_, Damage>>()? })
     }
 }
@@ -115,20 +116,25 @@ impl Stored for Grant {
     }
 
     fn from_record(record: GrantRecord) -> Result<Self, Damage> {
-        let mut resources = BTreeMap::new();
+        let mut resources = Vec::new();
         for (name, count) in record.quantities {
-            resources.insert(name.parse()?, Holding::Quantity(count));
+            resources.push((name.parse()?, Holding::Quantity(count)));
         }
         for (name, devices) in record.resources {
-            let mut shares = BTreeMap::new();
+            let mut shares = Vec::new();
             for (index, address) in devices.addresses.iter().enumerate() {
                 let units = devices.address_share_units.get(index).copied().unwrap_or(devices.share_units);
-                shares.insert(address.parse()?, Share::from_units(units).ok_or("a share is out of range")?);
+                shares.push((address.parse()?, Share::from_units(units).ok_or("a share is out of range")?));
             }
-            resources.insert(name.parse()?, Holding::Devices(shares));
+            resources.push((name.parse()?, Holding::Devices(shares.into_iter().collect())));
         }
         let ports = record.ports.into_iter().map(u16::try_from).collect::<Result<_, _>>()?;
-        Ok(Self { cores: record.cores, memory: Mib(record.memory_mib), resources, ports })
+        Ok(Self {
+            cores: record.cores,
+            memory: Mib(record.memory_mib),
+            resources: resources.into_iter().collect(),
+            ports,
+        })
     }
 }
 

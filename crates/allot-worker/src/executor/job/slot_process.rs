@@ -21,6 +21,7 @@ use crate::executor::instructions::{Inboxes, Instruction};
 use crate::executor::launch::{Launcher, NotStarted, Supervision};
 use crate::executor::process_tree::ProcessTree;
 use crate::executor::stdio::pipes::Stream;
+use crate::os::signals;
 
 /// The `argv[0]` that makes one of our programs a slot process.
 pub(crate) const PROGRAM_NAME: &str = "allot-slot";
@@ -41,6 +42,7 @@ pub(crate) fn run() -> io::Result<()> {
     let spec = executor_dir::read_spec(Path::new("."))?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut calls = Frames::new(tokio::net::UnixStream::from_std(calls)?);
+        signals::reset_for_children()?;
         let mut tree = ProcessTree::new(Duration::from_millis(spec.kill_grace_ms))?;
         let mut stage = Stage::default();
         let device_memory = watch::Sender::default();

@@ -1,6 +1,6 @@
 //! The soft resource limits that a task starts with.
 //!
-//! The process that starts it takes them on for that moment only, so that `posix_spawn` still serves.
+//! The process that starts it takes them on for that moment only, and the task inherits them.
 
 use std::collections::BTreeMap;
 

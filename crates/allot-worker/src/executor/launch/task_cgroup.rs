@@ -1,7 +1,7 @@
 //! The cgroups that hold one task to its devices and its memory.
 //!
 //! They are below its executor's. The process that starts it steps in for that, so the task is inside from its first
-//! instruction and `posix_spawn` still serves. It steps out again, so that nothing of ours falls under a limit on memory.
+//! instruction. It steps out again, so that nothing of ours falls under a limit on memory.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};

@@ -5,7 +5,7 @@
 
 use std::convert::Infallible;
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 use tokio::net::unix::pipe::Receiver;
@@ -87,9 +87,9 @@ impl Pipes {
 
     /// The task's ends, stdout first. `merged` makes both write to the pipe of stderr, which alone keeps them in order
     /// with each other.
-    pub(crate) fn ends(&self, merged: bool) -> io::Result<[PipeWriter; 2]> {
+    pub(crate) fn ends(&self, merged: bool) -> [BorrowedFd<'_>; 2] {
         let [stdout, stderr] = if self.is_terminal { [0, 0] } else { [usize::from(merged), 1] };
-        Ok([self.both[stdout].writer.try_clone()?, self.both[stderr].writer.try_clone()?])
+        [stdout, stderr].map(|pipe| self.both[pipe].writer.as_fd())
     }
 
     /// Passes everything to `sink` while `work` sees the writers to their end, and then what is still in the pipes.

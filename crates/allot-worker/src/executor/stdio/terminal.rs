@@ -1,7 +1,7 @@
 //! A terminal for a single command.
 //!
-//! A terminal is the command's own only if the command leads a session, which `posix_spawn` as Rust uses it cannot
-//! arrange. So the command starts as our program under another name, which does that and then becomes the real one.
+//! A terminal is the command's own only if the command leads a session, and takes the terminal from there.
+//! So the command starts as our program under another name, which does both and then becomes the real one.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Write};
@@ -20,6 +20,7 @@ use rustix::termios::{
 };
 
 use crate::os::program::advice;
+use crate::os::spawn::Spawn;
 
 pub(crate) const PROGRAM_NAME: &str = "allot-terminal";
 const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
@@ -64,8 +65,14 @@ pub(crate) fn awaits_keys(ours: &File) -> bool {
     tcgetattr(ours).is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
 }
 
-/// What starts the program with stdin and stdout as its terminal. The program's own `argv` is to be added, all of it.
-/// Its stderr must be a pipe for [`exec_failure`].
+/// What starts the process with stdin and stdout as its terminal. Its stderr must be a pipe for [`exec_failure`].
+pub(crate) fn around(process: Spawn) -> Spawn {
+    let argv = [PROGRAM_NAME.into(), process.program.into()].into_iter().chain(process.argv).collect();
+    // The leader of a group could not begin a session.
+    Spawn { program: "/proc/self/exe".into(), argv, leads_group: false, ..process }
+}
+
+/// The same as a `Command`, to which the program's own `argv` is to be added, all of it.
 pub(crate) fn command(program: &Path) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(PROGRAM_NAME).arg(program);
