@@ -49,6 +49,13 @@ impl From<AppState> for v1::ApplicationState {
     }
 }
 
+impl v1::Application {
+    /// The stages of its job. Other kinds of work have none.
+    pub fn stages(&self) -> &[v1::StageStatus] {
+        self.job.as_ref().map_or(&[], |job| &job.stages)
+    }
+}
+
 impl v1::ApplicationState {
     /// The word that users see, such as `waiting`.
     pub fn word(self) -> String {

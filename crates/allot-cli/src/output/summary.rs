@@ -69,7 +69,7 @@ fn failed_job(app: &Application, is_private: bool) -> String {
     let mut lines = vec![format!("{}: {}", app.id, reason(app))];
     lines.extend(failures(app, FAILURES_SHOWN));
     lines.extend(suspect(app));
-    let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
+    let stages = app.stages();
     let skipped: Vec<_> = stages
         .iter()
         .filter(|it| it.state() == v1::StageState::Skipped && !it.name.is_empty())

@@ -27,6 +27,17 @@ struct Dialog<'a> {
     is_destructive: bool,
 }
 
+/// Makes the dialogs of the page at this path. Each posts to the action that has its id.
+fn dialogs_of<'a>(page: String) -> impl Fn(&'a str, &'a str, bool, String) -> Dialog<'a> {
+    move |id, verb, is_destructive, question| Dialog {
+        id,
+        path: format!("{page}/{id}"),
+        question,
+        verb,
+        is_destructive,
+    }
+}
+
 impl Dialog<'_> {
     fn render(&self, body: Markup) -> Markup {
         let heading = format!("{}-heading", self.id);
@@ -70,13 +81,7 @@ pub(super) fn application_buttons(app: &v1::Application) -> Markup {
 
 pub(super) fn application_dialogs(app: &v1::Application) -> Markup {
     let name = allot_proto::words::shortened(name_of(&app.id, &app.name), 60);
-    let dialog = |id, verb, is_destructive, question| Dialog {
-        id,
-        path: format!("{}/{id}", app_path(&app.id)),
-        question,
-        verb,
-        is_destructive,
-    };
+    let dialog = dialogs_of(app_path(&app.id));
     let whose = html! { p.empty { (app.id) @if !app.user.is_empty() { " of " (plain(&app.user)) } } };
     let limit = if app.time_limit_ms == 0 {
         String::new()
@@ -134,13 +139,7 @@ pub(super) fn uncordon_device_button(worker_id: &str, device: &str) -> Markup {
 }
 
 pub(super) fn worker_dialogs(worker: &v1::Worker, devices: impl Iterator<Item = String>) -> Markup {
-    let dialog = |id, verb, is_destructive, question| Dialog {
-        id,
-        path: format!("{}/{id}", worker_path(&worker.id)),
-        question,
-        verb,
-        is_destructive,
-    };
+    let dialog = dialogs_of(worker_path(&worker.id));
     html! {
         (dialog("cordon", "Cordon", false, format!("Cordon {}", worker.host)).render(html! {
             p { "It gets no new work until it is uncordoned. What runs there goes on." }

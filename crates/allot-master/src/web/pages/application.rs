@@ -120,7 +120,7 @@ impl Shown {
 
     fn links(&self, history_server: Option<&str>) -> Markup {
         let (app, driven) = (&self.app, self.app.driven.as_ref());
-        let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
+        let stages = app.stages();
         let failed_stage =
             stages.iter().position(|it| it.state() == v1::StageState::Failed).filter(|_| stages.len() > 1);
         let history_server = history_server.and_then(web_address).filter(|_| self.is_spark && app.exit.is_some());

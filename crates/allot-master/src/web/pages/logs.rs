@@ -35,7 +35,7 @@ pub(super) fn task_path(app_id: &str, stage: usize, task: u32) -> String {
 
 /// A form that leads to any task of a job.
 pub(super) fn task_picker(app: &v1::Application, stage: Option<usize>, task: Option<u32>) -> Markup {
-    let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
+    let stages = app.stages();
     html! {
         form.search.picker action={ (app_path(&app.id)) "/logs" } autocomplete="off" {
             @if stages.len() > 1 {

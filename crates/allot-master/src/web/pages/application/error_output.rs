@@ -96,13 +96,14 @@ impl Source {
 
 impl ErrorOutput {
     pub(super) fn choose(caller: &Caller, entry: Entry<'_>, app: &v1::Application) -> Self {
-        let mut stages = app.job.iter().flat_map(|job| &job.stages).filter(|stage| !stage.gang_app_id.is_empty());
+        let mut stages = app.stages().iter().filter(|stage| !stage.gang_app_id.is_empty());
         let gang = stages.find(|stage| matches!(stage.state(), v1::StageState::Failed | v1::StageState::Running));
         let driver = app.driven.as_ref().map(|driven| &driven.driver_app_id).filter(|id| !id.is_empty());
         match (Source::choose(caller, entry, app, false), gang, driver) {
             (Some(latest), ..) => {
                 let is_another = |failed: &Source| failed.logs[0].id.executor != latest.logs[0].id.executor;
-                let failed = Source::choose(caller, entry, app, true).filter(|it| app.exit.is_none() && is_another(it));
+                let failed =
+                    app.exit.is_none().then(|| Source::choose(caller, entry, app, true)).flatten().filter(is_another);
                 Self::Own { failed, latest }
             }
             (_, Some(stage), _) => {

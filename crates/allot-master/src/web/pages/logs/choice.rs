@@ -9,7 +9,7 @@ use crate::web::pages::listing::Asked;
 
 /// `text` is a position in the job or else a name. None if it is blank.
 pub(in crate::web::pages) fn stage_position(app: &v1::Application, text: &str) -> Result<Option<usize>, Rejection> {
-    let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
+    let stages = app.stages();
     let position = text.parse().ok().filter(|position| *position < stages.len());
     match position.or_else(|| stages.iter().position(|stage| stage.name == text)) {
         _ if text.is_empty() => Ok(None),

@@ -44,7 +44,7 @@ fn draw(window: &LogWindow) -> Vec<((u32, u32, u32), Markup)> {
 
 impl Viewer<'_> {
     fn stage_name(&self, stage: usize) -> &str {
-        self.app.job.iter().flat_map(|job| &job.stages).nth(stage).map_or("", |stage| &stage.name)
+        self.app.stages().get(stage).map_or("", |stage| &stage.name)
     }
 
     /// A link to the viewer of the attempt that wrote something.
@@ -77,7 +77,6 @@ impl Viewer<'_> {
         let drawn = self.server.draw(move || draw(&window)).await?;
         Ok(html! {
             (Self::remarks(&excerpt))
-
             (pages)
             div.tasks {
                 @if drawn.is_empty() { p.empty { "Nothing." } }
@@ -121,11 +120,21 @@ impl Viewer<'_> {
             return Ok(heading);
         }
         let picker = task_picker(app, stage, None);
-        let stages = app.job.as_ref().map_or(&[][..], |job| &job.stages);
-        if let Some(output) = stage.and_then(|stage| stages[stage].output.as_ref()) {
+        if let Some(output) = stage.and_then(|stage| app.stages()[stage].output.as_ref()) {
             return Ok(html! { (heading) (picker) (self.elsewhere(output, None)) });
         }
         self.search_text()?;
+        let sections = self.sections(&executors, wanted, log).await?;
+        Ok(html! { (heading) (self.toolbar(&wanted.map_or(of_all, |it| log(it).query()), picker)) (sections) })
+    }
+
+    /// The output of the executor that is wanted, or else of one page of `executors`.
+    async fn sections(
+        &self,
+        executors: &[u32],
+        wanted: Option<u32>,
+        log: impl Fn(u32) -> LogId,
+    ) -> Result<Markup, Rejection> {
         let below = self.asked.number("below")?.unwrap_or(u32::MAX);
         let mut shown =
             wanted.map_or_else(|| executors.iter().copied().filter(|it| *it < below).collect(), |it| vec![it]);
@@ -137,9 +146,7 @@ impl Viewer<'_> {
             None => sections,
         };
         Ok(html! {
-            (heading)
-            (self.toolbar(&wanted.map_or(of_all, |it| log(it).query()), picker))
-            @if app.exit.is_none() { p.empty { "This was read at " (time(crate::clock::wall().0)) ". Open a task to follow its output." } }
+            @if self.app.exit.is_none() { p.empty { "This was read at " (time(crate::clock::wall().0)) ". Open a task to follow its output." } }
             @if !earlier.is_empty() {
                 p.warning { "These are " (shown.len()) " of its " (executors.len()) " executors. " a href=(self.asked.with("below", &shown[0].to_string())) { "Earlier executors" } }
             }
