@@ -41,7 +41,8 @@ use self::applications::OneApp;
 use self::global_options::GlobalOptions;
 use self::spark::ForSpark;
 pub(crate) use self::spark::driver_main;
-use crate::exit::{self, conclude, out_of_line};
+use crate::exit::{self, conclude};
+use crate::out_of_line::out_of_line;
 use crate::output::{Format, console};
 use crate::signals;
 
@@ -228,7 +229,6 @@ async fn dispatch(ClientArgs { command, global }: ClientArgs, for_spark: Vec<OsS
         Command::Doctor(format) => return out_of_line(|| doctor::doctor(format, &global)).await,
         Command::Outcome(args) => applications::outcome(args, &global).await?,
         Command::Login(args) => login::login(args, &global).await?,
-
         Command::Local(args) => out_of_line(|| local::local(args, &global.settings)).await?,
         Command::Discover(args) => discover::discover(&args, &global.settings)?,
         Command::Plan(args) => plan::plan(&args, &global.settings)?,
@@ -267,7 +267,6 @@ async fn dispatch_remote(client: &Client, command: RemoteCommand) -> anyhow::Res
         RemoteCommand::Show(args) => applications::show(client, args).await?,
         RemoteCommand::Why(args) => applications::why(client, args).await?,
         RemoteCommand::Logs(args) => logs::logs(client, args).await?,
-
         RemoteCommand::Drain(args) => workers::drain(client, args).await?,
         RemoteCommand::Cordon(args) => workers::cordon(client, args).await?,
         RemoteCommand::Uncordon(args) => workers::uncordon(client, args).await?,

@@ -1,7 +1,6 @@
 //! How a program ends: its message and its exit status.
 
 use std::path::Path;
-use std::pin::Pin;
 use std::process::ExitCode;
 
 use allot_client::{BadInput, ClientError};
@@ -31,15 +30,6 @@ pub(crate) fn status(error: &anyhow::Error) -> u8 {
 /// Whether nothing says that this machine belongs to a cluster.
 fn is_own_guess(masters: &str) -> bool {
     masters == MasterAddress::usual().to_string() && !Path::new(SITE_FILE).exists()
-}
-
-/// Keeps a large future out of its caller's, and out of its stack frame. Otherwise every run of `allot` would take a page
-/// fault for each 4 KiB of the largest, several times over.
-#[inline(never)]
-pub(crate) fn out_of_line<'a, F: Future + 'a>(
-    make: impl FnOnce() -> F,
-) -> Pin<Box<dyn Future<Output = F::Output> + 'a>> {
-    Box::pin(make())
 }
 
 /// Runs a program's work to its end, and turns the result into an exit status.

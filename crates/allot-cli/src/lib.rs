@@ -4,6 +4,7 @@ mod attach;
 mod commands;
 mod daemon;
 mod exit;
+mod out_of_line;
 mod output;
 mod settings;
 mod signals;

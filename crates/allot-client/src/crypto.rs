@@ -41,7 +41,7 @@ pub fn for_cluster_key() -> CryptoProvider {
 
 /// Sends a key share for the preferred key exchange alone. A master that lacks it asks for another.
 #[derive(Debug)]
-pub(crate) struct PreferredKeyShare;
+pub struct PreferredKeyShare;
 
 impl KeyShareSelector for PreferredKeyShare {
     fn select_key_shares(

@@ -121,6 +121,15 @@ fn workers_that_are_stopped_together_are_no_outage() {
 }
 
 #[test]
+fn the_last_report_of_a_worker_counts_although_it_has_hung_up_before_the_master_reads_it() {
+    let (cluster, mut worker) = Cluster::with_gpus(0);
+    cluster.master.signal(Signal::STOP);
+    worker.process.stop(Signal::TERM).ok();
+    cluster.master.signal(Signal::CONT);
+    cluster.wait_for_worker(&worker.id, "stopped", json!(true));
+}
+
+#[test]
 fn a_worker_is_shown_as_stopped_until_it_returns() {
     let (cluster, mut worker) = Cluster::with_gpus(0);
     worker.process.stop(Signal::TERM).ok();

@@ -9,7 +9,7 @@ use super::global_options::connect;
 use crate::attach::{Attachment, NewWork, StatusForm, run_attached};
 use crate::daemon::local_cluster::LocalCluster;
 use crate::daemon::logging;
-use crate::exit::out_of_line;
+use crate::out_of_line::out_of_line;
 use crate::output::console;
 
 // Whether and how the client stays with what it has submitted.

@@ -31,7 +31,8 @@ const HELP: &str = "`allot spark-submit` takes the options of spark-submit, whic
                     $ALLOT_MASTER, spark.master, else 127.0.0.1:7077. Cluster mode works for Python too, and so does \
                     --num-executors.";
 
-/// All of `allot` that a Spark driver needs. The worker's program has only this, which keeps every executor small.
+// The worker's program has no more of `allot` than this, which keeps every executor small.
+/// The commands that a Spark driver needs on a worker.
 #[derive(Debug, Parser)]
 #[command(name = "allot", version)]
 struct DriverArgs {

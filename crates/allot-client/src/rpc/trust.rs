@@ -133,7 +133,8 @@ async fn connect_pinned(endpoint: Endpoint, pins: Arc<Pins>) -> Result<Channel, 
     let builder = ClientConfig::builder_with_provider(crypto::provider().into()).with_safe_default_protocol_versions();
     let builder = builder.expect("the provider has the default versions").dangerous();
     let mut config = builder.with_custom_certificate_verifier(pins).with_no_client_auth();
-    (config.alpn_protocols, config.kx_selector) = (vec!["h2".into()], &crypto::PreferredKeyShare);
+    config.alpn_protocols = vec!["h2".into()];
+    config.kx_selector = &crypto::PreferredKeyShare;
     config.resumption = Resumption::disabled();
     let mut tcp = HttpConnector::new();
     tcp.set_nodelay(true);

@@ -48,22 +48,19 @@ impl WorkerApi {
         mut up: Box<Streaming<LinkRequest>>,
         accepted: oneshot::Sender<Result<Downlink, Rejection>>,
     ) {
-        let ((outbox, batches), (held, released)) = (mpsc::channel(QUEUE), oneshot::channel::<()>());
+        let (outbox, batches) = mpsc::channel(QUEUE);
         let echoes = outbox.downgrade();
         // Boxed, or this task would keep its room for as long as the link lasts.
-        let link = match Box::pin(self.engine.register(caller, *register, outbox)).await {
-            Ok(link) => link,
+        let (link, mut open) = match Box::pin(self.engine.register(caller, *register, outbox)).await {
+            Ok(registered) => registered,
             Err(rejection) => return drop(accepted.send(Err(rejection))),
         };
-        let responses = ReceiverStream::new(batches).flat_map(stream::iter).map(move |message| {
-            // It goes with the stream, which ends when the engine drops the link or the worker its call.
-            let _ = &held;
-            Ok(LinkResponse { message: Some(message) })
-        });
-        drop(accepted.send(Ok(responses.boxed())));
+        let messages = ReceiverStream::new(batches).flat_map(stream::iter);
+        drop(accepted.send(Ok(messages.map(|message| Ok(LinkResponse { message: Some(message) })).boxed())));
+        // Only the engine cuts the listening short. A worker that has hung up may have left its last reports to read.
         let silent_for = tokio::select! {
             silent_for = self.listen(&link, &mut up, &echoes) => silent_for,
-            _ = released => Duration::ZERO,
+            _ = open.changed() => Duration::ZERO,
         };
         self.engine.disconnect(link, silent_for).await;
     }
@@ -121,7 +118,7 @@ impl WorkerService for WorkerApi {
 
         let (accepted, verdict) = oneshot::channel();
         // A task of its own, because this call can be cancelled at any point and the engine must still hear the link
-        // close. It ends with either stream, or when the engine drops the link.
+        // close. It ends with the requests, or when the engine drops the link.
         tokio::spawn(self.clone().serve(caller, register.into(), up.into(), accepted));
         Ok(Response::new(verdict.await.unwrap_or(Err(Rejection::Interrupted))?))
     }

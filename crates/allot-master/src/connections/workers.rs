@@ -149,6 +149,11 @@ impl WorkerConnections {
         self.stopped.set(worker, None);
     }
 
+    /// A channel that closes with the worker's link.
+    pub(crate) fn watch(&self, worker: &WorkerId) -> Option<watch::Receiver<()>> {
+        Some(self.open.get(worker)?.open.subscribe())
+    }
+
     /// Queues the messages if it can, and then returns a channel that closes with the link.
     pub(crate) fn send(&self, worker: &WorkerId, messages: Vec<Message>) -> Option<watch::Receiver<()>> {
         let link = self.open.get(worker)?;

@@ -76,7 +76,9 @@ mod tests {
         let (key, mut roots) = (Identity::generate().key, RootCertStore::empty());
         roots.add(key.cert[0].clone()).unwrap();
         let client = ClientConfig::builder_with_provider(client.into()).with_safe_default_protocol_versions().unwrap();
-        let client = TlsConnector::from(Arc::new(client.with_root_certificates(roots).with_no_client_auth()));
+        let mut client = client.with_root_certificates(roots).with_no_client_auth();
+        client.kx_selector = &crypto::PreferredKeyShare;
+        let client = TlsConnector::from(Arc::new(client));
         let server = ServerConfig::builder_with_provider(server.into()).with_safe_default_protocol_versions().unwrap();
         let server = server.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(key)));
         let (near, far) = tokio::io::duplex(1 << 16);

@@ -11,7 +11,6 @@ use allot_core::{Address, Exit, Grant, Inventory, Ledger, ResourceName, TaskRepo
 use allot_proto::executor::v1::{StopKind, TimeLimits, call};
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::{self, Command, Desired, ExecutorName, Goal, ObservedExecutor, ReportedTasks};
-
 use prost::Message;
 
 use crate::disk::executor_dir;

@@ -24,7 +24,6 @@ use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::OpenOptionsExt;
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -45,10 +44,8 @@ use self::ports::Ports;
 pub(crate) use self::started::{Started, Supervision};
 use self::task_cgroup::Confinement;
 use self::visibility::Visibility;
-
 use crate::disk::executor_dir;
 use crate::disk::executor_dir::SCRATCH;
-
 use crate::executor::stdio::pipes::Pipes;
 use crate::executor::stdio::terminal;
 use crate::executor::stop_terms::StopTerms;
@@ -358,14 +355,17 @@ impl Launcher {
             reason: format!("cannot confine it on worker {}: {error}; see spark.allot.worker.enforce", self.worker),
             affects_all_tasks: true,
         };
-        let spawn = || self.spawn(&self.main_process(&program, &argv, task, &details, pipes.is_terminal), stdio);
+        let spawn = || {
+            let spawned = self.spawn(&self.main_process(&program, &argv, task, &details, pipes.is_terminal), stdio);
+            if self.oom_kills.get().is_none() {
+                // Only now, so that the task does not wait while the kernel adds up its counters.
+                self.oom_kills.set(oom::kill_count());
+            }
+            spawned
+        };
         let (spawned, cgroups) =
             self.confinement.around(&self.spec, &details.rules, task.task, spawn).map_err(unconfined)?;
         let pid = spawned.map_err(refusal)?;
-        if self.oom_kills.get().is_none() {
-            // Only now, since the kernel takes as long over this as over starting the task.
-            self.oom_kills.set(oom::kill_count());
-        }
         Ok(Started { launcher: self, pid, pipes, file, cgroups, details, task, exec_failure })
     }
 }

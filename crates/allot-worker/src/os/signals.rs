@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::proc_file;
 
 /// Before it executes a task, a child still shares our memory. There, the handler for TERM would take the child's signal
-/// for ours; the other handlers do nothing. PIPE is ignored by every Rust program, and that would be inherited.
+/// for ours; nobody listens to the others. PIPE is ignored by every Rust program, and that would be inherited.
 pub(super) const RESET_IN_CHILD: [Signal; 2] = [Signal::TERM, Signal::PIPE];
 
 /// For a process that starts tasks, within its runtime. They then have no signal blocked or ignored, whatever started the

@@ -1,7 +1,7 @@
 //! Starts a task's process, as `posix_spawn` would but at less cost.
 //!
 //! Before glibc 2.38, `posix_spawn` makes two system calls for each of the 64 signals, and maps a new stack each time.
-//! That is a tenth of all the time that a short task takes. An executor knows which signals it handles.
+//! That is a good part of the time that a short task takes. An executor knows which signals it handles.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -103,7 +103,8 @@ impl Spawn {
         };
         // Its elements give it the alignment that a stack needs.
         let mut stack = Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>());
-        let (top, flags) = (stack.as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
+        let top = stack.as_mut_ptr_range().end;
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
 
         let own_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         // SAFETY: `CLONE_VFORK` suspends this thread until the child has left the shared memory, so `stack` and `setup`

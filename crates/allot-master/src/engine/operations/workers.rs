@@ -6,6 +6,7 @@ use allot_core::Readiness;
 use allot_core::{Event, Observation, Phase, Registration, WorkerId};
 use allot_proto::Invalid;
 use allot_proto::v1::{self, link_request::Message};
+use tokio::sync::watch;
 
 use super::device_reports::Reports;
 use crate::auth::caller::Caller;
@@ -150,17 +151,22 @@ impl Engine {
 }
 
 impl Handle {
-    /// Returns once the registration is stored.
+    /// Returns once the registration is stored, with a channel that closes when the engine drops the link.
     pub(crate) async fn register(
         &self,
         caller: Caller,
         register: v1::Register,
         outbox: Outbox,
-    ) -> Result<ConnectionId, Rejection> {
+    ) -> Result<(ConnectionId, watch::Receiver<()>), Rejection> {
         caller.require(WORKERS, "Link")?;
-        let link = self.commit(|engine| engine.register(register, outbox)).await?;
+        let open_link = |engine: &mut Engine| {
+            let link = engine.register(register, outbox)?;
+            let open = engine.workers.watch(&link.worker).expect("it has just been opened");
+            Ok((link, open))
+        };
+        let (link, open) = self.commit(open_link).await?;
         tracing::info!("worker {} registered, as {caller}", link.worker);
-        Ok(link)
+        Ok((link, open))
     }
 
     pub(crate) async fn report(&self, link: ConnectionId, message: Message) {

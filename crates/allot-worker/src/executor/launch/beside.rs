@@ -11,7 +11,6 @@ use allot_proto::v1::exec_response::Message;
 
 use super::Launcher;
 use super::grant_cache::GrantDetails;
-
 use super::task_cgroup::TaskCgroups;
 use crate::executor::exec;
 use crate::os::spawn::Spawn;
@@ -21,12 +20,13 @@ impl Launcher {
     pub(super) fn start_beside(&self, call: &ExecCall, task: &SlotTask, details: &GrantDetails, cgroups: &TaskCgroups) {
         let Ok(socket) = UnixStream::connect(&call.socket) else { return };
         let start = || -> io::Result<_> {
+            let own_program = Path::new("/proc/self/exe");
             let process = match &self.container {
                 Some(container) => self.runtime_process(&container.enter(self.in_container(task, details)), &[]),
-                None => self.process(Path::new(""), Vec::new(), task, details),
+                None => self.process(own_program, Vec::new(), task, details),
             };
             let argv = [exec::PROGRAM_NAME.into()].into_iter().chain(process.argv).collect();
-            let process = Spawn { program: "/proc/self/exe".into(), argv, ..process };
+            let process = Spawn { program: own_program.into(), argv, ..process };
             cgroups.enter()?;
             let started = self.spawn(&process, [socket.as_fd(), self.null.as_fd(), self.null.as_fd()]);
             cgroups.leave();
