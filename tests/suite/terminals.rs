@@ -158,6 +158,20 @@ fn input_that_ends_is_an_end_for_each_reader_and_no_output_is_lost() {
 }
 
 #[test]
+fn a_file_that_the_kernel_cannot_execute_is_not_handed_to_a_shell() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let make = ["run", "sh", "-c", "echo 'echo ran' > plain; chmod +x plain"];
+    cluster.allot(&make).ok();
+    cluster.allot(&["run", "--pty", "./plain"]).says(125, &["needs a #! line"]);
+}
+
+#[test]
+fn a_broken_pipe_ends_a_command_that_has_a_terminal() {
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    cluster.allot(&["run", "--pty", "sh", "-c", "kill -PIPE $$"]).says(128 + 13, &[]);
+}
+
+#[test]
 fn a_shell_survives_a_hang_up_and_its_screen_is_drawn_again_for_the_next_client() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     let mut first = Screen::open(&cluster, &["--name", "shell", "bash", "--norc"]);

@@ -27,7 +27,7 @@ use super::process_tree::descendants;
 use super::stdio::input::Input;
 use super::stdio::pipes::{Pipes, Stream};
 use super::stdio::{Streams, terminal};
-use crate::os::program::resolve;
+use crate::os::program::{advice, resolve};
 
 /// The `argv[0]` that makes one of our programs such a process.
 pub(crate) const PROGRAM_NAME: &str = "allot-exec";
@@ -100,7 +100,11 @@ fn spawn(start: &ExecStart, stdin: Option<PipeReader>, pipes: &Pipes) -> io::Res
         command.arg0(program).process_group(0);
     }
     command.args(arguments).stdin(stdin.map_or_else(Stdio::null, Stdio::from)).stdout(stdout).stderr(stderr);
-    Ok((tokio::process::Command::from(command).spawn()?, failure))
+    let advised = |error| match advice(&error, &file) {
+        Some(advice) => io::Error::other(format!("{error}; {advice}")),
+        None => error,
+    };
+    Ok((tokio::process::Command::from(command).spawn().map_err(advised)?, failure))
 }
 
 async fn feed(input: &Input, requests: &mut mpsc::Receiver<Request>, socket: &UnixStream) {

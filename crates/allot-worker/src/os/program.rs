@@ -23,7 +23,7 @@ pub(crate) fn advice(error: &io::Error, program: &Path) -> Option<&'static str> 
         Errno::NOENT if program.exists() => "the interpreter on its #! line is missing, or that line ends in CRLF",
         Errno::NOENT | Errno::NOTDIR => "check the path, which must exist on the worker",
         Errno::ACCESS => "it must be a file that its account on the worker may execute",
-        Errno::NOEXEC => "a script needs a #! line, since no shell is involved",
+        Errno::NOEXEC => "a script needs a #! line, since no shell is involved, and a binary must suit the worker",
         _ => return None,
     })
 }

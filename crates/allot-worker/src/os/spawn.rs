@@ -5,11 +5,12 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString, c_char, c_int, c_void};
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::io::{Errno, retry_on_intr};
@@ -53,7 +54,7 @@ fn null_terminated(texts: &[CString]) -> Vec<*const c_char> {
 impl ChildSetup<'_> {
     /// Returns only if it fails. It must not allocate, lock or panic, since the parent's other threads go on.
     #[allow(unsafe_code, reason = "no crate executes a program without allocating")]
-    fn execute(&self) -> Result<std::convert::Infallible, Errno> {
+    fn execute(&self) -> Result<Infallible, Errno> {
         let [stdin, stdout, stderr] = self.stdio;
         rustix::stdio::dup2_stdin(stdin)?;
         rustix::stdio::dup2_stdout(stdout)?;
@@ -121,6 +122,16 @@ impl Spawn {
             }
         }
     }
+}
+
+/// Makes this process the program, and returns only if that fails. Unlike `Command::exec`, it does not hand a file that
+/// the kernel cannot execute to a shell.
+#[allow(unsafe_code, reason = "no crate resets a signal's action safely")]
+pub(crate) fn become_program(program: &Path, argv: &[OsString]) -> io::Result<Infallible> {
+    let argv = argv.iter().map(c_string).collect::<io::Result<Vec<_>>>()?;
+    // SAFETY: the default action runs no code.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    Ok(nix::unistd::execv(&c_string(program)?, &argv)?)
 }
 
 #[cfg(test)]

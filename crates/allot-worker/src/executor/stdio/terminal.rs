@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use allot_proto::v1::Terminal;
@@ -20,7 +20,7 @@ use rustix::termios::{
 };
 
 use crate::os::program::advice;
-use crate::os::spawn::Spawn;
+use crate::os::spawn::{self, Spawn};
 
 pub(crate) const PROGRAM_NAME: &str = "allot-terminal";
 const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
@@ -96,12 +96,9 @@ pub(crate) fn run() -> io::Result<()> {
     // This copy closes when the program starts.
     let mut failure_pipe = File::from(io::stderr().as_fd().try_clone_to_owned()?);
     let mut words = std::env::args_os().skip(1);
-    let (program, name) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let error = match take_terminal() {
-        Ok(()) => Command::new(&program).arg0(&name).args(words).exec(),
-        Err(error) => error,
-    };
-    let advice = advice(&error, Path::new(&program)).unwrap_or("try it without --pty");
+    let program = PathBuf::from(words.next().unwrap_or_default());
+    let Err(error) = take_terminal().and_then(|()| spawn::become_program(&program, &Vec::from_iter(words)));
+    let advice = advice(&error, &program).unwrap_or("try it without --pty");
     write!(failure_pipe, "{error}; {advice}")?;
     // Not 0, which the journal would hold until the executor has read the pipe.
     std::process::exit(126)
