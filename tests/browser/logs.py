@@ -48,6 +48,24 @@ def follows_and_holds_still():
     wait_until(lambda: visible_text()[1] == "31000")
 
 
+def keeps_a_scroll_that_comes_with_an_answer():
+    app = start(f"seq 30000; {until('never')}")
+    visit(f"/apps/{app}/logs", "#stdout", "30000")
+    # Between the answer and its use, so that the page has had no scroll event yet.
+    script(
+        """const read = Response.prototype.json;
+        Response.prototype.json = async function () {
+            const excerpt = await read.call(this);
+            if (excerpt.length > 1000) {
+                Response.prototype.json = read;
+                document.querySelector("#stdout").scrollTop -= 2000;
+            }
+            return excerpt;
+        }"""
+    )
+    expect(".position", "not following")
+
+
 def pages_back():
     visit(f"/apps/{finish(NUMBERED)}/logs", "#stdout", "line 400000 é")
     assert visible_text()[1] == "line 400000 é" and len(lines()) < 5000

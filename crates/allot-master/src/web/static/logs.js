@@ -130,6 +130,8 @@ class Pane {
     }
     const wasFollowing = this.isFollowing;
     const excerpt = await this.read({ from: this.excerpt.end, state: this.excerpt.state });
+    // The event for a scroll comes only with the next frame.
+    this.noteScroll();
     // The reader has scrolled up meanwhile, and nothing must move.
     if (this.jump || (wasFollowing && !this.isFollowing)) return;
     const isCutOff = excerpt.start > this.excerpt.end;
