@@ -75,7 +75,7 @@ impl Client {
         attempt: Option<u32>,
     ) -> Result<(), ClientError> {
         add_sources(sources, app, attempt);
-        for stage in app.job.iter().flat_map(|job| &job.stages).filter(|stage| !stage.gang_app_id.is_empty()) {
+        for stage in app.stages().iter().filter(|stage| !stage.gang_app_id.is_empty()) {
             add_sources(sources, &self.application(&stage.gang_app_id).await?, None);
         }
         Ok(())

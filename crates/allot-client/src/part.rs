@@ -26,7 +26,7 @@ pub fn not_running(app: &Application) -> BadInput {
 impl Part {
     /// Fails if the application has no such part that could have a port.
     pub fn check(&self, app: &Application) -> Result<(), BadInput> {
-        let has_stage = |name: &String| app.job.iter().flat_map(|job| &job.stages).any(|stage| stage.name == *name);
+        let has_stage = |name: &String| app.stages().iter().any(|stage| stage.name == *name);
         let size = app.gang_size.max(1);
         if let Some(name) = self.stage.as_ref().filter(|name| !has_stage(name)) {
             Err(BadInput(format!("{} has no stage {}; `allot show {0}` lists them", app.id, quoted(name))))

@@ -58,7 +58,7 @@ fn place_of(app: &Application, output: &str) -> String {
 
 /// Says so where the output of a job's stage is not kept for us to read.
 fn say_where_output_goes(app: &Application, only_stage: Option<&str>) {
-    let stages = app.job.iter().flat_map(|job| &job.stages);
+    let stages = app.stages().iter();
     for stage in stages.filter(|stage| only_stage.is_none_or(|name| name == stage.name)) {
         let of = if stage.name.is_empty() { &app.id } else { &stage.name };
         match stage.output.as_deref() {

@@ -59,7 +59,7 @@ pub(super) struct Selection {
 }
 
 pub(super) fn stage_names(app: &Application) -> Vec<String> {
-    app.job.iter().flat_map(|job| &job.stages).map(|stage| stage.name.clone()).collect()
+    app.stages().iter().map(|stage| stage.name.clone()).collect()
 }
 
 impl OutputFilter {

@@ -10,7 +10,7 @@ use crate::ClientError;
 
 /// The positions of those that are selected.
 pub(super) fn selected(app: &Application, selection: &Selection) -> Vec<usize> {
-    let stages = app.job.iter().flat_map(|job| &job.stages).enumerate();
+    let stages = app.stages().iter().enumerate();
     let is_selected = |position: usize| selection.stage.is_none_or(|stage| stage as usize == position);
     stages
         .filter(|(position, stage)| stage.gang_size > 0 && is_selected(*position))

@@ -21,7 +21,7 @@ pub(crate) fn reset_for_children() -> io::Result<()> {
         drop(signal(SignalKind::from_raw(kind.as_raw()))?);
     }
     let ignored = proc_file::read::<Status>("self", "status").map_or(0, |status| status.sigign);
-
+    // This process must go on ignoring PIPE, so each child resets that itself.
     for number in (1..=64).filter(|number| ignored >> (number - 1) & 1 == 1 && *number != Signal::PIPE.as_raw()) {
         // The C library keeps two for itself.
         let _ = signal(SignalKind::from_raw(number));

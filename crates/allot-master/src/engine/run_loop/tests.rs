@@ -60,7 +60,7 @@ async fn submit(engine: &Handle) -> Result<u64, Rejection> {
 
 async fn launches(mut link: mpsc::Receiver<Vec<Message>>) -> usize {
     let is_launch =
-        |it: &&Message| matches!(it, Message::Desired(it) if it.executors.iter().any(|it| it.grant.is_some()));
+        |it: &&Message| matches!(it, Message::Desired(it) if it.executors.iter().any(|it| !it.command.is_empty()));
     let mut count = 0;
     while let Some(batch) = link.recv().await {
         count += batch.iter().filter(is_launch).count();
