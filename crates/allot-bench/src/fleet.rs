@@ -1,5 +1,6 @@
 //! Many simulated workers on one thread, and the checks on what they are told.
 
+mod link;
 mod worker;
 
 use std::cell::{Cell, RefCell};
@@ -10,14 +11,12 @@ use std::time::Duration;
 use allot_config::Masters;
 use allot_proto::v1::ExecutorName;
 use anyhow::{Context, bail};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 
+use self::link::Dialer;
 use self::worker::Worker;
 
 const PATIENCE: Duration = Duration::from_secs(300);
-/// A worker that knows several masters gives each only a few seconds, and one thread takes longer than that to come
-/// round to thousands of handshakes. So those workers take turns, or none would ever get through.
-const SEEKING_AT_ONCE: usize = 256;
 
 #[derive(Default)]
 struct Tally {
@@ -55,7 +54,7 @@ impl Tally {
 pub(crate) struct Fleet {
     workers: Rc<[RefCell<Worker>]>,
     tally: Rc<Tally>,
-    turns_to_seek: Rc<Semaphore>,
+    dialer: Rc<Dialer>,
 }
 
 impl Fleet {
@@ -63,9 +62,9 @@ impl Fleet {
     pub(crate) async fn gather(masters: Masters, count: usize) -> anyhow::Result<Self> {
         let tally = Rc::new(Tally::default());
         let workers = (0..count).map(|it| Worker::new(it, tally.clone()).into()).collect();
-        let fleet = Self { workers, tally, turns_to_seek: Semaphore::new(SEEKING_AT_ONCE).into() };
+        let fleet = Self { workers, tally, dialer: Dialer::new(masters).await?.into() };
         for number in 0..count {
-            tokio::task::spawn_local(worker::stay_linked(fleet.clone(), number, masters.clone()));
+            tokio::task::spawn_local(worker::stay_linked(fleet.clone(), number));
         }
         fleet.until_linked(count).await?;
         Ok(fleet)

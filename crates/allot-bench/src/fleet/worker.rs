@@ -4,17 +4,15 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use allot_client::{Backoff, ClientError, Connection};
-use allot_config::Masters;
+use allot_client::{Backoff, ClientError};
+use allot_config::MasterAddress;
 use allot_proto::v1::link_request::Message as Up;
 use allot_proto::v1::link_response::Message as Down;
-use allot_proto::v1::worker_service_client::WorkerServiceClient;
-use allot_proto::v1::{self, Goal, LinkRequest, ObservedExecutor};
-use tokio::sync::{SemaphorePermit, mpsc};
+use allot_proto::v1::{self, Goal, ObservedExecutor};
 use tokio::time::{Instant, interval_at};
-use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use super::Tally;
+use super::link::Uplink;
+use super::{Fleet, Tally};
 use crate::machines;
 
 /// As often as a real worker tells of the load on its cards.
@@ -30,7 +28,7 @@ pub(super) struct Worker {
     running: VecDeque<ObservedExecutor>,
     /// Until the master says to forget them.
     ended: Vec<ObservedExecutor>,
-    up: Option<mpsc::UnboundedSender<LinkRequest>>,
+    up: Option<Uplink>,
 }
 
 fn addresses(executor: &ObservedExecutor) -> impl Iterator<Item = &String> {
@@ -43,9 +41,9 @@ impl Worker {
         Self { number, tally, stamp: Default::default(), attempts: 0, running, ended, up: None }
     }
 
-    fn send(&self, message: Up) {
-        if let Some(up) = &self.up {
-            let _ = up.send(LinkRequest { message: Some(message) });
+    fn send(&mut self, message: Up) {
+        if let Some(up) = &mut self.up {
+            up.send(message);
         }
     }
 
@@ -86,8 +84,14 @@ impl Worker {
         self.running.iter().map(report).collect()
     }
 
-    fn begin_link(&mut self) -> UnboundedReceiverStream<LinkRequest> {
-        let ((up, requests), name) = (mpsc::unbounded_channel(), machines::name(self.number));
+    fn report_loads(&mut self) {
+        if self.is_busy() {
+            self.send(Up::Hardware(v1::Hardware { devices: self.loads(), ..Default::default() }));
+        }
+    }
+
+    fn begin_link(&mut self, up: Uplink) {
+        let name = machines::name(self.number);
         let (cluster_id, epoch, generation) = self.stamp.clone();
         (self.attempts, self.up) = (self.attempts + 1, Some(up));
         self.send(Up::Register(v1::Register {
@@ -104,7 +108,6 @@ impl Worker {
             generation,
             ..Default::default()
         }));
-        requests.into()
     }
 
     /// Returns how many it has launched.
@@ -152,15 +155,12 @@ fn is_named(executor: &ObservedExecutor, entry: &v1::DesiredExecutor) -> bool {
     executor.name.as_ref().is_some_and(|name| name.index == entry.index && name.app_id == entry.app_id)
 }
 
-/// Keeps the worker with this number linked, as a real one would.
-pub(super) async fn stay_linked(fleet: super::Fleet, number: usize, masters: Masters) {
-    let (connection, mut backoff) = (Connection::new(&masters), Backoff::default());
-    let mut is_among_several = masters.addresses.len() > 1;
-    loop {
+/// Keeps the worker with this number linked, trying one master after the other.
+pub(super) async fn stay_linked(fleet: Fleet, number: usize) {
+    let mut backoff = Backoff::default();
+    for master in fleet.dialer.masters.iter().cycle() {
         let mut was_welcomed = false;
-        let turn = if is_among_several { fleet.turns_to_seek.acquire().await.ok() } else { None };
-        let Err(error) = link(&fleet, number, &connection, turn, &mut was_welcomed).await;
-        is_among_several |= matches!(error, ClientError::NoLeader(_));
+        let Err(error) = link(&fleet, number, master, &mut was_welcomed).await;
         fleet.workers[number].borrow_mut().up = None;
         if was_welcomed {
             fleet.tally.note_link(false);
@@ -169,24 +169,22 @@ pub(super) async fn stay_linked(fleet: super::Fleet, number: usize, masters: Mas
         if let ClientError::BadRequest(_) | ClientError::Denied(_) = error {
             return fleet.tally.fail(format!("worker {number} was refused: {error}"));
         }
-        connection.reset_after(&error).await;
         backoff.pause().await;
     }
 }
 
 async fn link(
-    fleet: &super::Fleet,
+    fleet: &Fleet,
     number: usize,
-    connection: &Connection,
-    turn: Option<SemaphorePermit<'_>>,
+    master: &MasterAddress,
     was_welcomed: &mut bool,
 ) -> Result<std::convert::Infallible, ClientError> {
-    let (worker, closed) = (&fleet.workers[number], || ClientError::Interrupted("the link has closed".into()));
-    let mut stub = WorkerServiceClient::new(Box::pin(connection.channel()).await?);
-    drop(turn);
-    let requests = worker.borrow_mut().begin_link();
-    let mut down = stub.link(requests).await?.into_inner();
-    let Some(Down::Welcome(welcome)) = down.message().await?.and_then(|it| it.message) else { return Err(closed()) };
+    let worker = &fleet.workers[number];
+    let (up, mut down) = fleet.dialer.open(master).await?;
+    worker.borrow_mut().begin_link(up);
+    let Some(Down::Welcome(welcome)) = down.next().await? else {
+        return Err(ClientError::BadRequest("the master's first message is no welcome".into()));
+    };
     *was_welcomed = true;
     fleet.tally.note_link(true);
     let period = Duration::from_millis(welcome.heartbeat_interval_ms);
@@ -195,14 +193,12 @@ async fn link(
     loop {
         tokio::select! {
             biased;
-            response = down.message() => if let Some(Down::Desired(desired)) = response?.ok_or_else(closed)?.message {
+            message = down.next() => if let Some(Down::Desired(desired)) = message? {
                 let launched = worker.borrow_mut().obey(desired);
                 for _ in 0..launched { fleet.make_room(); }
             },
-            _ = beat.tick() => worker.borrow().send(Up::Heartbeat(v1::Heartbeat {})),
-            _ = look.tick() => if let worker = worker.borrow() && worker.is_busy() {
-                worker.send(Up::Hardware(v1::Hardware { devices: worker.loads(), ..Default::default() }));
-            },
+            _ = beat.tick() => worker.borrow_mut().send(Up::Heartbeat(v1::Heartbeat {})),
+            _ = look.tick() => worker.borrow_mut().report_loads(),
         }
     }
 }

@@ -1,4 +1,18 @@
-//! Makes the C library give large buffers back to the system.
+//! Makes the master's allocators give memory back to the system. Rust code uses mimalloc, and SQLite the C library.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+const PURGE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// mimalloc returns memory a second after it was freed, but looks at the time only while it is in heavy use. A master that
+/// falls idle would keep its peak.
+pub(crate) async fn keep_purging() -> Infallible {
+    loop {
+        tokio::time::sleep(PURGE_INTERVAL).await;
+        mimalloc::collect(false);
+    }
+}
 
 /// glibc otherwise raises this limit to the largest buffer that it has seen, and keeps all below that for ever. A few
 /// large submissions would then leave each of the master's threads with tens of megabytes.

@@ -123,6 +123,7 @@ async fn master(args: MasterArgs) -> anyhow::Result<u8> {
     tokio::select! {
         ended = master.run(stops.first()) => ended?,
         never = systemd::notify_watchdog(async || controls.ping().await) => match never {},
+        never = allocator::keep_purging() => match never {},
         () = reload => {}
     }
     tracing::info!("stopped; running work goes on");

@@ -34,6 +34,14 @@ pub(crate) struct Sent {
     bytes: usize,
 }
 
+/// The applications that are to be archived next.
+pub(crate) struct Due {
+    pub(crate) additions: Additions,
+    pub(crate) sent: Vec<Sent>,
+    /// Whether others did not fit in the batch.
+    pub(crate) has_more: bool,
+}
+
 /// What has come of a batch.
 #[derive(Default)]
 pub(crate) struct ArchiveNews {
@@ -129,7 +137,7 @@ pub(super) fn catch_up(
 
 impl Engine {
     /// Only for committed state.
-    pub(super) fn next_for_archive(&mut self) -> Result<(Additions, Vec<Sent>), BlobError> {
+    pub(super) fn next_for_archive(&mut self) -> Result<Due, BlobError> {
         let (state, mut blobs) = (&self.state, self.blobs.over(&mut *self.store));
         let (mut batch, mut sent, mut total) = (Batch::default(), Vec::new(), 0);
         for number in state.ended.unarchived().take(BATCH_APPLICATIONS) {
@@ -141,7 +149,8 @@ impl Engine {
                 break;
             }
         }
-        Ok((batch.additions, sent))
+        let has_more = state.ended.unarchived().nth(sent.len()).is_some();
+        Ok(Due { additions: batch.additions, sent, has_more })
     }
 
     pub(super) fn take_archive_news(&mut self, news: ArchiveNews) {
@@ -182,7 +191,7 @@ impl Engine {
 
 impl Handle {
     /// The next applications that are to be archived. They come again until the engine has had news of them.
-    pub(crate) async fn next_for_archive(&self) -> Result<(Additions, Vec<Sent>), Rejection> {
+    pub(crate) async fn next_for_archive(&self) -> Result<Due, Rejection> {
         self.between_commits(|engine| engine.next_for_archive().map_err(|it| Rejection::Unreadable(it.to_string())))
             .await
     }

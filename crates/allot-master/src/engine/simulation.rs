@@ -76,10 +76,10 @@ impl Leader {
 
     /// Archives what is due, after a commit. The engine may not get to hear of that.
     pub fn archive(&mut self, is_heard: bool) -> Result<(), String> {
-        let (batch, archived) = self.0.next_for_archive().map_err(|error| error.to_string())?;
-        self.0.archive.add(batch).map_err(|error| error.to_string())?;
+        let due = self.0.next_for_archive().map_err(|error| error.to_string())?;
+        self.0.archive.add(due.additions).map_err(|error| error.to_string())?;
         if is_heard {
-            self.0.take_archive_news(ArchiveNews { archived, ..Default::default() });
+            self.0.take_archive_news(ArchiveNews { archived: due.sent, ..Default::default() });
         }
         Ok(())
     }

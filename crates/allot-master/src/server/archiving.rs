@@ -8,10 +8,9 @@ use crate::clock;
 use crate::engine::{ArchiveNews, Handle};
 use crate::rejection::Rejection;
 
-/// What ends within this time shares one sync of the archive and one commit of the store.
+/// What ends within this time is moved together, in the order of submission. Neighbours in that order share pages in
+/// both files, so each page is written far less often than if applications were moved as they end.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// After a batch of this many, more may well be waiting.
-const BUSY: usize = 100;
 
 /// Returns whether there may be more to do at once.
 async fn archive_once(engine: &Handle, last_trouble: &mut Option<String>) -> Result<bool, Rejection> {
@@ -21,8 +20,8 @@ async fn archive_once(engine: &Handle, last_trouble: &mut Option<String>) -> Res
         next => Ok(next?),
     };
     let write = move |archive: &Archive| {
-        let is_busy = next.as_ref().is_ok_and(|(batch, sent)| sent.len() >= BUSY || !batch.blobs.is_empty());
-        let added = next.and_then(|(batch, sent)| archive.add(batch).map(|()| sent).map_err(|it| it.to_string()));
+        let is_busy = next.as_ref().is_ok_and(|due| due.has_more);
+        let added = next.and_then(|due| archive.add(due.additions).map(|()| due.sent).map_err(|it| it.to_string()));
         let pruned = archive.prune(clock::wall()).map_err(|error| error.to_string());
         let trouble = added.as_ref().err().or(pruned.as_ref().err()).map(|cause| {
             format!(
