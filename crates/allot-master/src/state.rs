@@ -152,16 +152,18 @@ impl State {
         let number = self.header.next_app_number;
         self.header.next_app_number += 1;
         self.uncommitted.has_header = true;
-        self.uncommitted.submissions.insert(number, submission.clone().encode());
-        self.submissions.insert(number, submission, blobs);
+        let encoded = submission.clone().encode();
+        self.submissions.insert(number, submission, &encoded, blobs);
+        self.uncommitted.submissions.insert(number, encoded);
         number
     }
 
     /// Puts an updated submission in the place of the application's.
     pub(crate) fn update(&mut self, now: Moment, id: &AppId, submission: Submission) {
         self.cluster.apply(now, Event::Updated(id.clone(), submission.app_spec(OnWorkerLost::default()).into()));
-        self.uncommitted.submissions.insert(id.number(), submission.clone().encode());
-        self.submissions.replace(id.number(), submission);
+        let encoded = submission.clone().encode();
+        self.submissions.replace(id.number(), submission, &encoded);
+        self.uncommitted.submissions.insert(id.number(), encoded);
     }
 
     /// Whether nothing can be started from its submission any more.

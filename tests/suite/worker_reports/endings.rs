@@ -132,3 +132,11 @@ fn a_failed_task_says_for_how_long_it_ran() {
     let ran_for = master.wait_for_task_failure().ran_for;
     assert!((Duration::from_millis(300)..=before.elapsed()).contains(&ran_for), "{ran_for:?}");
 }
+
+#[test]
+fn a_command_that_cannot_be_decoded_is_reported_as_not_started() {
+    let master = ScriptedMaster::new();
+    let _worker = master.worker("1s");
+    master.run_encoded(0, 1, vec![0xff]);
+    assert_not_started(master.wait_for_exit(0), "cannot be read");
+}

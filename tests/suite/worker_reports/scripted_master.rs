@@ -156,11 +156,11 @@ impl ScriptedMaster {
     }
 
     pub(super) fn run_command(&self, index: u32, attempt: u32, command: v1::Command) {
-        self.launch(DesiredExecutor {
-            command: prost::Message::encode_to_vec(&command),
-            attempt,
-            ..Self::entry(index, Goal::Run)
-        });
+        self.run_encoded(index, attempt, prost::Message::encode_to_vec(&command));
+    }
+
+    pub(super) fn run_encoded(&self, index: u32, attempt: u32, command: Vec<u8>) {
+        self.launch(DesiredExecutor { command, attempt, ..Self::entry(index, Goal::Run) });
     }
 
     /// Runs the tasks one at a time in executor 0.

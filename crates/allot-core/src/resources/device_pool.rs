@@ -58,7 +58,7 @@ pub(crate) struct Fit {
     pub(crate) packed: u128,
 }
 
-/// What banks have in common if they differ in particulars only.
+/// What pools have in common if they differ in particulars only.
 #[derive(Debug, PartialEq, Eq)]
 struct Layout {
     memories: Vec<Option<Mib>>,
@@ -85,12 +85,13 @@ impl DevicePool {
         addresses.sort();
         let devices: Vec<_> = addresses.iter().map(|(_, place): &(_, usize)| &all[*place]).collect();
         let (topology, mut firsts) = (Topology::new(&devices), BTreeMap::new());
-        let kind = |(at, device): (usize, &&Device)| {
-            let general = device.attributes.iter().filter(|(key, _)| !attribute::PARTICULAR.contains(&key.as_str()));
-            *firsts.entry(format!("{:?} {:?}", general.collect::<Vec<_>>(), topology.position(at))).or_insert(at)
+        let kind = |at: usize| {
+            let general =
+                devices[at].attributes.iter().filter(|(key, _)| !attribute::PARTICULAR.contains(&key.as_str()));
+            *firsts.entry((general.collect::<Vec<_>>(), topology.position(at))).or_insert(at)
         };
-        let kinds: Vec<_> = devices.iter().enumerate().map(kind).collect();
-        let class = firsts.iter().fold(format!("{kinds:?}"), |class, (kind, at)| class + &format!(" {at} {kind}"));
+        let kinds: Vec<_> = (0..devices.len()).map(kind).collect();
+        let class = firsts.iter().fold(format!("{kinds:?}"), |class, (kind, at)| class + &format!(" {at} {kind:?}"));
         let memories = devices.iter().map(|it| it.memory()).collect();
         let indivisible = devices.iter().map(|it| it.flag(attribute::INDIVISIBLE)).collect();
         let layout = Layout { memories, indivisible, topology, kinds, class };
@@ -114,7 +115,7 @@ impl DevicePool {
         &self.layout.kinds
     }
 
-    /// Equal for banks that differ in particulars only.
+    /// Equal for pools that differ in particulars only.
     pub(crate) fn class(&self) -> &str {
         &self.layout.class
     }

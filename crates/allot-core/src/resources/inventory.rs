@@ -12,7 +12,7 @@ use crate::resources::{Mib, attribute};
 use crate::text::quoted;
 
 /// A fact about a device.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attribute {
     /// Such as a model name.
     Text(SmolStr),

@@ -108,7 +108,9 @@ impl Ledger {
 
     /// What is held stays held.
     pub fn set_inventory(&mut self, inventory: Inventory) {
-        Self { total: self.total, class: self.class, .. } = Self::new(inventory);
+        if inventory != *self.total.inventory {
+            Self { total: self.total, class: self.class, .. } = Self::new(inventory);
+        }
     }
 
     /// From now on, nothing is given out of these devices and of no others.

@@ -96,17 +96,20 @@ impl WorkerConnections {
         }
     }
 
-    /// Takes the place of any link that the worker has.
-    pub(crate) fn open(&mut self, worker: &WorkerId, outbox: Outbox, inherited: Vec<ExecutorId>) -> ConnectionId {
+    /// Takes the place of any link that the worker has. Also returns a channel that closes with the link.
+    pub(crate) fn open(
+        &mut self,
+        worker: &WorkerId,
+        outbox: Outbox,
+        inherited: Vec<ExecutorId>,
+    ) -> (ConnectionId, watch::Receiver<()>) {
         self.last_serial.1 += 1;
-        self.open.insert(
-            worker.clone(),
-            Link { serial: self.last_serial, open: watch::Sender::new(()), outbox, challenged_at: None },
-        );
+        let (open, closed) = watch::channel(());
+        self.open.insert(worker.clone(), Link { serial: self.last_serial, open, outbox, challenged_at: None });
         self.new.insert(worker.clone(), inherited);
         self.quiet.remove(worker);
         self.clear_deadline(worker);
-        ConnectionId { worker: worker.clone(), serial: self.last_serial }
+        (ConnectionId { worker: worker.clone(), serial: self.last_serial }, closed)
     }
 
     /// Another worker has come with the id of one that is connected, if it is. Returns whether that has gone on for so
@@ -147,11 +150,6 @@ impl WorkerConnections {
     pub(crate) fn clear_deadline(&mut self, worker: &WorkerId) {
         self.deadlines.set(worker, None);
         self.stopped.set(worker, None);
-    }
-
-    /// A channel that closes with the worker's link.
-    pub(crate) fn watch(&self, worker: &WorkerId) -> Option<watch::Receiver<()>> {
-        Some(self.open.get(worker)?.open.subscribe())
     }
 
     /// Queues the messages if it can, and then returns a channel that closes with the link.

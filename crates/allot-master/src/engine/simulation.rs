@@ -51,7 +51,8 @@ impl Leader {
 
     pub fn register(&mut self, register: v1::Register) -> Option<(LinkId, Downlink)> {
         let (outbox, downlink) = mpsc::channel(QUEUE);
-        Some((self.0.register(register, outbox).ok()?, downlink))
+        let (link, _open) = self.0.register(register, outbox).ok()?;
+        Some((link, downlink))
     }
 
     pub fn hear(&mut self, link: &LinkId, message: link_request::Message) {

@@ -46,11 +46,9 @@ impl Submission {
 }
 
 impl Form {
-    fn of(submission: Submission) -> Self {
+    fn of(submission: Submission, encoded: &[u8]) -> Self {
         match &submission.work {
-            Work::Command(_) | Work::Gang { .. } if !submission.is_never_rerun() => {
-                Self::Packed(submission.encode().into())
-            }
+            Work::Command(_) | Work::Gang { .. } if !submission.is_never_rerun() => Self::Packed(encoded.into()),
             _ => Self::Whole(submission.into()),
         }
     }
@@ -68,8 +66,8 @@ impl SubmissionTable {
         self.entries.contains_key(&number)
     }
 
-    /// `new_blobs` has those of its blobs that may not be in the store.
-    pub(crate) fn insert(&mut self, number: u64, submission: Submission, new_blobs: Blobs) {
+    /// `encoded` is the same submission as it is stored. `new_blobs` has those of its blobs that may not be in the store.
+    pub(crate) fn insert(&mut self, number: u64, submission: Submission, encoded: &[u8], new_blobs: Blobs) {
         if let Some(key) = submission.key() {
             self.by_key.insert(key, number);
         }
@@ -93,7 +91,7 @@ impl SubmissionTable {
         for digest in submission.digests() {
             *self.blob_uses.entry(*digest).or_default() += 1;
         }
-        self.entries.insert(number, Entry { form: Form::of(submission), needs_blobs: true });
+        self.entries.insert(number, Entry { form: Form::of(submission, encoded), needs_blobs: true });
     }
 
     /// Nothing will be started from it any more.
@@ -108,7 +106,9 @@ impl SubmissionTable {
                 self.blob_changes.insert(*digest, None);
             }
         }
-        *entry = Entry { form: Form::of(Submission { secrets: Secrets::default(), ..submission }), needs_blobs: false };
+        let submission = Submission { secrets: Secrets::default(), ..submission };
+        let encoded = submission.clone().encode();
+        *entry = Entry { form: Form::of(submission, &encoded), needs_blobs: false };
     }
 
     pub(crate) fn remove(&mut self, number: u64) {
@@ -130,8 +130,8 @@ impl SubmissionTable {
     }
 
     /// For an update, which leaves its key and its blobs as they are.
-    pub(crate) fn replace(&mut self, number: u64, submission: Submission) {
-        self.entries.get_mut(&number).expect("every application has one").form = Form::of(submission);
+    pub(crate) fn replace(&mut self, number: u64, submission: Submission, encoded: &[u8]) {
+        self.entries.get_mut(&number).expect("every application has one").form = Form::of(submission, encoded);
     }
 
     pub(crate) fn get(&self, number: u64) -> Option<Cow<'_, Submission>> {
@@ -220,7 +220,7 @@ mod tests {
             v1::Command { argv: vec!["x".into()], env: [("SEED".into(), seed.into())].into(), ..Default::default() };
         let request = v1::SubmitRequest { command: Some(command), ..Default::default() };
         let NewSubmission { submission, blobs } = request.try_into().unwrap();
-        table.insert(number, submission, blobs);
+        table.insert(number, submission.clone(), &submission.encode(), blobs);
     }
 
     /// How many blobs the next commit would write, and how many it would delete.

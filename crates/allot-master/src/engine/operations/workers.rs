@@ -75,7 +75,7 @@ impl Engine {
         &mut self,
         register: v1::Register,
         outbox: Outbox,
-    ) -> Result<ConnectionId, Rejection> {
+    ) -> Result<(ConnectionId, watch::Receiver<()>), Rejection> {
         let header = &self.state.header;
         let addresses = register.addresses.unwrap_or_default();
         let hosts = [&register.host, &addresses.configured, &addresses.source, &addresses.master];
@@ -100,7 +100,7 @@ impl Engine {
         self.keep_warnings(&worker, &register.warnings);
         self.state.origins.insert(worker.clone(), origin);
         let inherited = executors.iter().filter(|it| !it.foreign && self.state.inherited_id(&it.executor).is_some());
-        let link = self.workers.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
+        let (link, open) = self.workers.open(&worker, outbox, inherited.map(|it| it.executor.clone()).collect());
         self.apply(Event::Registered(Registration { worker, host: register.host, inventory, executors }));
         for event in readied {
             self.apply(event);
@@ -108,7 +108,7 @@ impl Engine {
         self.apply(Event::Troubled(link.worker.clone(), note(&register.trouble)));
         let assessed = self.assessment(link.worker.clone(), reports);
         self.apply(assessed);
-        Ok(link)
+        Ok((link, open))
     }
 
     /// A message that makes no sense ends the link, and the next begins with the worker's whole state.
@@ -159,12 +159,7 @@ impl Handle {
         outbox: Outbox,
     ) -> Result<(ConnectionId, watch::Receiver<()>), Rejection> {
         caller.require(WORKERS, "Link")?;
-        let open_link = |engine: &mut Engine| {
-            let link = engine.register(register, outbox)?;
-            let open = engine.workers.watch(&link.worker).expect("it has just been opened");
-            Ok((link, open))
-        };
-        let (link, open) = self.commit(open_link).await?;
+        let (link, open) = self.commit(|engine| engine.register(register, outbox)).await?;
         tracing::info!("worker {} registered, as {caller}", link.worker);
         Ok((link, open))
     }

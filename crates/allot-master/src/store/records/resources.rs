@@ -44,9 +44,11 @@ impl Stored for Device {
     }
 
     fn from_record(record: DeviceRecord) -> Result<Self, Damage> {
-        let attributes =
-            record.attributes.into_iter().map(|(key, value)| Ok((key.into(), Attribute::from_record(value)?)));
-        Ok(Self { address: record.address.parse()?, attributes: attributes.collect::<Result<_, Damage>>()? })
+        let mut attributes = allot_core::Attributes::with_capacity(record.attributes.len());
+        for (key, value) in record.attributes {
+            attributes.insert(key.into(), Attribute::from_record(value)?);
+        }
+        Ok(Self { address: record.address.parse()?, attributes })
     }
 }
 
