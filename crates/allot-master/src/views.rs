@@ -105,7 +105,7 @@ pub(crate) fn entry(entry: Entry<'_>) -> v1::Application {
         Entry::Live(state, app) => {
             (state.team_of(&app.spec.user), state.cluster.explainer().idle_warning(app).unwrap_or_default())
         }
-        Entry::Archived(_) => Default::default(),
+        Entry::Archived(archived) => (archived.team.clone(), String::new()),
     };
     let command = submission.only_command();
     let words = command.map(v1::Command::words).unwrap_or_default();

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::Lab;
 use crate::cluster::{Cluster, until};
+use crate::history::wait_for_stored;
 use crate::sandbox::{assert_has, wait_for};
 
 /// Ana holds three GPUs, of which one is borrowed.
@@ -23,6 +24,15 @@ fn teams_and_their_members_outlast_a_restart() {
     let expected = json!({"name": "vision", "quota": {"gpu": 2.0}, "effective_quota": {"gpu": 2.0}, "limit": {"gpu": 3.0, "memory": 1024.0},
         "weight": 2, "members": ["ana"], "used": {"gpu": 3.0, "cpu": 1.0}, "borrowed": {"gpu": 1.0}, "past_use": null, "waiting": 0});
     assert_eq!(vision, expected);
+}
+
+#[test]
+fn the_history_keeps_the_team_that_an_application_had_at_its_end() {
+    let lab = Lab::new(2);
+    lab.cluster.with(&lab.ana, &["run", "true"]).ok();
+    wait_for_stored(&lab.cluster, 0);
+    lab.cluster.allot(&["team", "remove", "vision"]).ok();
+    assert_eq!(lab.cluster.json(&["show", "0"])["team"], "vision");
 }
 
 #[test]

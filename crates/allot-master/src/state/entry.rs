@@ -15,6 +15,8 @@ pub(crate) struct Archived {
     /// As it stood when it left the engine.
     pub(crate) reason: Explanation,
     pub(crate) cluster_id: String,
+    /// Its user's at that time; empty for none.
+    pub(crate) team: String,
 }
 
 #[derive(Clone, Copy)]

@@ -239,7 +239,7 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<(State, Re
             return Err("its number is out of sequence".into());
         }
         let submission = records.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
-        recorder.restore_application(&mut state, record, parts.remove(&number).unwrap_or_default(), &submission)
+        recorder.restore_application(&mut state, record, parts.remove(&number).unwrap_or_default(), submission)
     })?;
     read_each(take_under(&mut records, CLAIM), |key, record| {
         state.cluster.restore_claim(&key[CLAIM.len()..].parse()?, Stored::from_record(record)?);
@@ -270,14 +270,14 @@ impl Recorder {
         state: &mut State,
         mut record: ApplicationRecord,
         parts: Vec<PartRecord>,
-        submission: &[u8],
+        mut encoded: Vec<u8>,
     ) -> Result<(), Damage> {
         let is_old = record.revision == 0;
         let NewSubmission { mut submission, mut blobs } = if is_old {
-            SubmitRequest::decode(submission)?.try_into()?
+            SubmitRequest::decode(&*encoded)?.try_into()?
         } else {
             parts::join(&mut record, parts)?;
-            NewSubmission { submission: Submission::decode(submission)?, blobs: Blobs::default() }
+            NewSubmission { submission: Submission::decode(&encoded)?, blobs: Blobs::default() }
         };
         let (app, mut extras) = application::from_record(record, &submission)?;
         let number = app.id.number();
@@ -290,11 +290,12 @@ impl Recorder {
             }
             extras.failed_entries.clear();
             extras.note_failures(app, &submission, &mut blobs)?;
-            self.migration.push((format!("{SUBMISSION}{number}"), Some(submission.clone().encode())));
+            encoded = submission.clone().encode();
+            self.migration.push((format!("{SUBMISSION}{number}"), Some(encoded.clone())));
             self.migration.extend(whole_application(app, &extras));
         }
         self.update_parts(app, &extras, &[]);
-        state.submissions.insert(number, submission, blobs);
+        state.submissions.insert(number, submission, &encoded, blobs);
         if state.is_spent(app) {
             state.submissions.release_blobs(number);
         }

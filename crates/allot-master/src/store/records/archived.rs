@@ -26,16 +26,17 @@ pub(crate) fn encode(state: &State, app: &allot_core::Application, reason: Expla
         summary: reason.summary,
         details: reason.details,
         cluster_id: state.header.cluster_id.clone(),
+        team: state.team_of(&app.spec.user),
     };
     record.encode_to_vec()
 }
 
 pub(crate) fn decode(bytes: &[u8]) -> Result<Archived, Damage> {
-    let ArchivedRecord { application, submission, summary, details, cluster_id } = Message::decode(bytes)?;
+    let ArchivedRecord { application, submission, summary, details, cluster_id, team } = Message::decode(bytes)?;
     let submission = Submission::decode(&submission)?;
     let (app, extras) = application::from_record(application.ok_or("`application` is missing")?, &submission)?;
     if !app.is_complete() || app.job().is_some_and(|(job, progress)| !progress.suits(job)) {
         return Err("it is not the record of an application that has ended".into());
     }
-    Ok(Archived { app, submission, extras, reason: Explanation { summary, details }, cluster_id })
+    Ok(Archived { app, submission, extras, reason: Explanation { summary, details }, cluster_id, team })
 }
