@@ -112,3 +112,27 @@ fn the_charts_and_a_workers_changes_outlast_a_restart() {
     assert!(has_past(&cluster, "/", of_cluster) && has_past(&cluster, "/teams", of_team));
     assert_has(&cluster.page("/workers/w"), &["admin cordoned gpu 3: loud"]);
 }
+
+#[test]
+fn a_gang_stage_has_no_list_of_tasks() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let (cluster, _worker) = Cluster::with_gpus(0);
+    let file = cluster.sandbox.write("job.toml", "[[stage]]\nname = 'a'\ngang = 2\ncommand = ['sleep', '600']");
+    cluster.allot(&["submit", "--detach", &file]).ok();
+    let reply = cluster.get_with(&cluster.own_token("admin"), "/apps/0/tasks");
+    assert_has(&reply.body, &["that stage is a gang, and has no tasks"]);
+}
+
+#[test]
+fn a_cordon_does_not_hide_that_a_worker_drains() {
+    if !have(&["curl", "--version"]) {
+        return;
+    }
+    let (cluster, worker) = Cluster::with_gpus(1);
+    cluster.detach(&["--gpus", "1"], &until("go"));
+    cluster.allot(&["cordon", &worker.id]).ok();
+    cluster.allot(&["drain", "--no-wait", &worker.id]).ok();
+    assert_has(&cluster.page("/"), &["cordoned and draining"]);
+}

@@ -95,6 +95,10 @@ pub(crate) async fn tasks(
         who.check_visible(entry.app())?;
         let app = who.screen(views::entry(entry));
         let stage = stage_position(&app, &wanted_stage)?.unwrap_or(0);
+        if entry.app().job().is_some_and(|(job, _)| job.stages()[stage].gang_size > 0) {
+            let id = &app.id;
+            return Err(Rejection::Invalid(format!("that stage is a gang, and has no tasks; see the page of {id}")));
+        }
         let states = TaskStates::of(entry.app(), stage, span);
         let states = states
             .ok_or_else(|| Rejection::Invalid(format!("{} has no tasks; it is not an array or a job", app.id)))?;
@@ -130,7 +134,10 @@ pub(crate) async fn tasks(
         @if is_part { p { "These are only some of them. " a href={ (app_path(&app.id)) "/tasks?stage=" (stage) } { "Show all" } } }
         div #live {
             (shown.tabs(&asked, chosen))
-            @if chosen.is_none() && paging.shown.start == 0 { (shown.states.grid(&app.id, stage, CELLS, shown.may_read_output)) }
+            @if chosen.is_none() && paging.shown.start == 0 {
+                (shown.states.grid(&app.id, stage, CELLS, shown.may_read_output))
+                p.empty { "A green square has finished, a blue dot is running, ✕ has failed, and – was killed." }
+            }
             (asked.pager(&paging))
             @if page.is_empty() { p.empty { "None." } } @else {
                 div #list { (table(["Task", "State", "Worker", "Holds", "Last failure"], page.iter().map(|task| shown.row(task, &attempts)))) }

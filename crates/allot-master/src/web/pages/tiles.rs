@@ -33,6 +33,7 @@ pub(super) struct Tile {
 pub(super) struct Card {
     pub(super) worker: v1::Worker,
     pub(super) tiles: Vec<Tile>,
+    pub(super) is_draining: bool,
     left_out: usize,
     unlisted: Vec<String>,
 }
@@ -64,7 +65,13 @@ impl Card {
         let mut devices = worker.ledger().inventory().devices();
         let tiles = devices.by_ref().take(most_tiles).map(tile).collect();
         let unlisted = views::unlisted(state, worker).collect();
-        Self { worker: views::worker(state, id, worker), tiles, left_out: devices.count(), unlisted }
+        Self {
+            worker: views::worker(state, id, worker),
+            tiles,
+            is_draining: worker.is_draining(),
+            left_out: devices.count(),
+            unlisted,
+        }
     }
 
     /// Nothing if it is simply at work.
@@ -73,6 +80,7 @@ impl Card {
             _ if self.worker.stopped => Some("stopped".into()),
             v1::WorkerState::Lost => Some("lost".into()),
             _ if !self.worker.connected => Some("disconnected".into()),
+            _ if self.worker.cordon.is_some() && self.is_draining => Some("cordoned and draining".into()),
             _ if self.worker.cordon.is_some() => Some("cordoned".into()),
             _ if !self.worker.trouble.is_empty() => Some("troubled".into()),
             v1::WorkerState::Alive => None,

@@ -32,7 +32,6 @@ struct Shown {
     executors: Vec<(String, [Markup; 4])>,
     hidden: Hidden,
     changes: Vec<v1::ChangeEntry>,
-    is_draining: bool,
     /// Those that have a cordon of their own, such as `gpu:0`.
     cordoned_devices: Vec<String>,
 }
@@ -106,7 +105,6 @@ impl Shown {
             executors,
             hidden,
             changes: state.worker_changes.get(id).into_iter().flatten().cloned().map(views::change).collect(),
-            is_draining: worker.is_draining(),
             cordoned_devices: cordoned.map(|(name, device)| format!("{name}:{}", device.address)).collect(),
         }
     }
@@ -143,7 +141,7 @@ impl Shown {
             div #live {
                 div.title {
                     h1 { (plain(&worker.host)) " " (badge(&card.condition().unwrap_or("alive".into()))) }
-                    @if may_act { (actions::worker_buttons(worker, self.is_draining)) }
+                    @if may_act { (actions::worker_buttons(worker, card.is_draining)) }
                 }
                 @if !worker.trouble.is_empty() { p.warning { "It cannot start work: " (plain(&worker.trouble)) } }
                 @for remark in remarks(worker) { p.warning { (plain(&remark)) } }
