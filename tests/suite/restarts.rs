@@ -81,6 +81,15 @@ fn a_master_with_an_empty_store_kills_nothing_and_gives_out_no_busy_device() {
 }
 
 #[test]
+fn a_worker_warns_when_it_finds_itself_in_another_cluster() {
+    let mut cluster = Cluster::new("spark.deploy.recoveryMode NONE");
+    let worker = cluster.worker("w", 1, "");
+    let first_cluster = worker.process.word_after("with cluster ");
+    cluster.crash_and_restart_master();
+    worker.process.wait_for_stderr(&format!("this worker was in cluster {first_cluster} before"));
+}
+
+#[test]
 fn a_card_that_comes_back_under_another_address_is_not_given_out_again() {
     let cluster = Cluster::new("");
     let start = |listing: &str| {

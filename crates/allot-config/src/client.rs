@@ -105,7 +105,10 @@ impl Settings {
             return Ok(saved.unwrap_or_else(|| vec![MasterAddress::usual()]));
         };
         let masters = MasterAddress::parse_list(&entry.value).ok_or_else(|| {
-            entry.reject(&MASTERS.spec, "write host:port, spark://host:port or spark+allot://host:port")
+            entry.reject(
+                &MASTERS.spec,
+                "write host:port, spark://host:port or spark+allot://host:port; the usual port is 7077",
+            )
         })?;
         if !wants_auth && !masters.iter().all(|master| is_loopback(&master.host)) {
             return Err(entry.reject(&MASTERS.spec, "spark.allot.auth=off is for loopback only; remove that setting"));

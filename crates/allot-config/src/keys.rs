@@ -73,7 +73,7 @@ table! {
         MAX_WAITING_PER_USER: u32 = "spark.allot.master.maxWaitingPerUser", positive, [Master],
             "Likewise for one user. An array counts as one.", default: Some("100000"), reloads: true;
         IS_FIFO: bool = "spark.allot.scheduler.mode", scheduler_mode, [Master],
-            "`FAIR` goes by priority, then by fair share, then by age. `FIFO` goes by age alone.",
+            "`FAIR` goes by priority, then by fair share, then by age. `FIFO` goes by age alone. Quotas apply in both modes.",
             default: Some("FAIR");
         WEIGHTS: BTreeMap<String, u32> = "spark.allot.scheduler.weights", weights, [Master],
             "Users' weights in the fair share, such as `ana=2,ci=1`.", otherwise: "1 for everyone", reloads: true;

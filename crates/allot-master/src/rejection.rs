@@ -115,8 +115,8 @@ pub(crate) enum Rejection {
     NoWeb,
     #[error("the token {0} has {1}; get a new one from an administrator")]
     TokenEnded(String, &'static str),
-    #[error("the token {token} has the role {}, and {name} {}", role.word(), needed(roles))]
-    WrongRole { token: String, role: Role, name: String, roles: &'static [Role] },
+    #[error("the token {token} has the role {}, and {}", role.word(), needed(roles))]
+    WrongRole { token: String, role: Role, roles: &'static [Role] },
     #[error("{0} is another user's; only they or an administrator can do that")]
     NotYours(String),
     #[error("the token of a driver can only ask for that driver's executors; use your own")]
@@ -143,7 +143,11 @@ pub(crate) enum Rejection {
 
 fn needed(roles: &[Role]) -> String {
     let words: Vec<_> = roles.iter().map(|role| role.word()).collect();
-    if words.is_empty() { "is open to none".into() } else { format!("needs {}; use such a token", words.join(" or ")) }
+    if words.is_empty() {
+        "no role may do this".into()
+    } else {
+        format!("this needs {}; use such a token", words.join(" or "))
+    }
 }
 
 impl Rejection {

@@ -31,7 +31,7 @@ pub struct ResourceOptions {
     /// Only such devices or workers: 'gpu.model~A100', 'gpu.memory>=40g', 'host=node3'; may repeat
     #[arg(long = "where", value_name = "EXPR", value_parser = check_constraints)]
     constraints: Vec<String>,
-    /// The same as a wish, which is granted if there is room; may repeat, the most important first
+    /// The same as a preference, which is followed if there is room; may repeat, the most important first
     #[arg(long = "prefer", value_name = "EXPR", value_parser = check_constraints)]
     preferences: Vec<String>,
     /// Several devices must have the same model and memory

@@ -71,16 +71,15 @@ impl Caller {
         }
     }
 
-    /// Fails unless its token is still valid and has one of the roles. `call` is the name of what it wants to do.
+    /// Fails unless its token is still valid and has one of the roles. `call` names what it wants to do, for the log.
     pub(crate) fn require(&self, roles: &'static [Role], call: &str) -> Result<(), Rejection> {
         self.check_validity()?;
         // The caller of a master that takes no tokens has no name, and is also its workers.
         if roles.contains(&self.token.role()) || (self.is_admin() && self.token.name.is_empty()) {
             return Ok(());
         }
-        let name = allot_core::quoted(call);
-        tracing::info!("{self} was refused {name}");
-        Err(Rejection::WrongRole { token: self.token.name.clone(), role: self.token.role(), roles, name })
+        tracing::info!("{self} was refused {}", allot_core::quoted(call));
+        Err(Rejection::WrongRole { token: self.token.name.clone(), role: self.token.role(), roles })
     }
 
     /// Completes when the token is revoked or expires.

@@ -97,8 +97,16 @@ impl Service {
             ..self.state.begin_link()
         };
         let (unsent, preparation) = (self.state.unsent_outputs().clone(), self.preparation.clone());
+        let earlier_cluster = register.cluster_id.clone();
         let master = MasterConnection::open(client, register, &mut self.work_dir, unsent, preparation).await?;
         tracing::info!("registered as {} with cluster {}", self.work_dir.id, master.cluster_id.escape_debug());
+        if !earlier_cluster.is_empty() && earlier_cluster != master.cluster_id {
+            tracing::warn!(
+                "this worker was in cluster {} before, whose work it leaves alone; unless that cluster was restored or \
+                 begun anew, check spark.master and the token",
+                earlier_cluster.escape_debug()
+            );
+        }
         self.master = Some(master);
         self.registered.send_replace(true);
         Ok(())

@@ -77,7 +77,9 @@ impl Account {
                 } else {
                     format!("there is no account {}", quoted(wanted))
                 };
-                format!("{lack}; use a token with --account, or set spark.allot.worker.defaultAccount there")
+                format!(
+                    "{lack}; use a token with --account, or set spark.allot.worker.defaultAccount or allowRoot there"
+                )
             })?,
         };
         if user.uid.is_root() {
