@@ -43,7 +43,7 @@ use crate::store::{BLOB, Store, StoreError};
 use allot_core::Moment;
 
 /// Placements tried between two looks at the inbox. Queries wait for them, and for their launches to be sent.
-const SCHEDULING_BUDGET: usize = 256;
+const SCHEDULING_BUDGET: usize = 128;
 /// Wiping syncs the whole store, so it is done for all that was deleted within this time.
 const WIPE_DELAY: Duration = Duration::from_secs(5);
 

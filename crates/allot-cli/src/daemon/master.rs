@@ -46,7 +46,11 @@ pub(crate) struct MasterArgs {
 
 pub(crate) fn main() -> ExitCode {
     allocator::release_large_buffers();
-    conclude(Builder::new_multi_thread(), exit::status, master(MasterArgs::parse()))
+    let mut runtime = Builder::new_multi_thread();
+    // Tasks that the engine's thread wakes, such as those that send its answers, wait in the global queue. By default a
+    // busy thread looks there so seldom that they would wait behind thousands of connections.
+    runtime.global_queue_interval(2);
+    conclude(runtime, exit::status, master(MasterArgs::parse()))
 }
 
 fn master_view(settings: &Settings) -> anyhow::Result<MasterSettings> {

@@ -176,6 +176,9 @@ impl Sqlite {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;
              PRAGMA secure_delete = ON;",
         )?;
+        // Queries wait for the commit that runs a checkpoint, so checkpoints are kept small. The cache of 8 MB holds the
+        // inner pages of a large store, and so spares most reads when work ends in random order.
+        self.connection.execute_batch("PRAGMA wal_autocheckpoint = 400; PRAGMA cache_size = -8000;")?;
         Ok(())
     }
 
