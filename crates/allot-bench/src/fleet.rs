@@ -1,5 +1,6 @@
 //! Many simulated workers on one thread, and the checks on what they are told.
 
+mod call;
 mod link;
 mod worker;
 
@@ -25,6 +26,9 @@ struct Tally {
     launched: RefCell<HashSet<(String, u32)>>,
     /// How many more executors are to end, each when another is launched.
     to_end: Cell<usize>,
+    /// By each executor that ends from now on.
+    printed_bytes: Cell<usize>,
+    kept_outputs: Cell<usize>,
     failure: RefCell<Option<String>>,
     changed: Notify,
 }
@@ -38,6 +42,11 @@ impl Tally {
     fn note_link(&self, is_open: bool) {
         self.linked.set(if is_open { self.linked.get() + 1 } else { self.linked.get() - 1 });
         self.broken_links.set(self.broken_links.get() + usize::from(!is_open));
+        self.changed.notify_one();
+    }
+
+    fn note_kept_output(&self) {
+        self.kept_outputs.set(self.kept_outputs.get() + 1);
         self.changed.notify_one();
     }
 
@@ -91,6 +100,15 @@ impl Fleet {
         self.until("launches", || self.launched() >= count).await
     }
 
+    /// The executors that end from now on have printed this much, which their workers send to the history.
+    pub(crate) fn print(&self, bytes: usize) {
+        self.tally.printed_bytes.set(bytes);
+    }
+
+    pub(crate) async fn until_outputs_kept(&self, count: usize) -> anyhow::Result<()> {
+        self.until("the output to be kept", || self.tally.kept_outputs.get() >= count).await
+    }
+
     pub(crate) fn launched(&self) -> usize {
         self.tally.launched.borrow().len()
     }
@@ -103,7 +121,9 @@ impl Fleet {
     pub(crate) fn end_one(&self) {
         let first = fastrand::usize(..self.workers.len());
         let mut workers = self.workers[first..].iter().chain(&self.workers[..first]);
-        workers.find(|it| it.borrow().is_busy()).inspect(|it| it.borrow_mut().end_one());
+        if let Some(worker) = workers.find(|it| it.borrow().is_busy()) {
+            worker.borrow_mut().end_one();
+        }
     }
 
     fn make_room(&self) {

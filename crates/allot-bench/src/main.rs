@@ -3,6 +3,7 @@
 //! A wrong result ends the run with an error. A missed goal is only printed.
 
 mod changes;
+mod cost;
 mod fleet;
 mod growth;
 mod history;
@@ -62,6 +63,8 @@ enum Benchmark {
     ScaleSlowDisk,
     /// The same on etcd
     ScaleEtcd,
+    /// Commands that print something end on 10,000 simulated workers
+    ScaleOutput,
     /// A standby's takeover from a master with 10,000 simulated workers
     Takeover,
     /// The cost of one placement in allot-core alone
@@ -140,6 +143,7 @@ fn main() -> anyhow::Result<()> {
             Benchmark::ScalePlainText => scale::run(&options, Setup::PlainText),
             Benchmark::ScaleSlowDisk => scale::run(&options, Setup::SlowDisk),
             Benchmark::ScaleEtcd => scale::run(&options, Setup::Etcd),
+            Benchmark::ScaleOutput => scale::run_with_output(&options),
             Benchmark::Takeover => takeover::run(&options),
             Benchmark::Placement => placement::run(&options),
             Benchmark::Packing => packing::run(&options),

@@ -2,12 +2,12 @@
 //! their work over, rest, and see the master killed and started again.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use allot_client::Client;
 use anyhow::ensure;
 
+use crate::cost::{Cost, StatusProbe, timed};
 use crate::fleet::Fleet;
 use crate::report::{self, Samples};
 use crate::site::{Setup, Site};
@@ -16,94 +16,60 @@ use crate::{Options, load, machines, pages, process};
 pub(crate) const WORKERS: usize = 10_000;
 /// Longer than `spark.worker.timeout`.
 const REST_SECONDS: usize = 65;
-const STATUS_EVERY: Duration = Duration::from_millis(10);
+const PRINTED_BYTES: usize = 1 << 10;
 
 /// By what was measured; they are printed in the order in which they were first taken.
 #[derive(Default)]
-struct Figures(BTreeMap<&'static str, (usize, Samples)>);
+struct Figures(BTreeMap<String, (usize, Samples)>);
 
 impl Figures {
-    fn add(&mut self, what: &'static str, value: f64) {
+    fn add(&mut self, what: impl Into<String>, value: f64) {
         let place = self.0.len();
-        self.0.entry(what).or_insert((place, Samples::default())).1.add(value);
+        self.0.entry(what.into()).or_insert((place, Samples::default())).1.add(value);
+    }
+
+    fn add_cost(&mut self, phase: &str, cost: &Cost, operations: usize) {
+        let each = |seconds: f64| seconds * 1e6 / operations as f64;
+        self.add(format!("  the master's CPU for each while {phase}, µs"), each(cost.master_cpu_seconds));
+        self.add(format!("  the load generator's for each while {phase}, µs"), each(cost.own_cpu_seconds));
+        self.add(status_while(phase), cost.status_p99_ms);
     }
 
     fn median(&self, what: &str) -> f64 {
         self.0.get(what).map_or(f64::NAN, |(_, samples)| samples.median())
     }
+
+    fn print_beside(&self, baseline: &Self) {
+        let mut all: Vec<_> = self.0.iter().collect();
+        all.sort_by_key(|(_, (place, _))| *place);
+        for (what, (_, samples)) in all {
+            match baseline.0.get(what) {
+                Some((_, earlier)) => report::figure(what, format_args!("{samples}; baseline {earlier}")),
+                None => report::figure(what, samples),
+            }
+        }
+    }
 }
+
+fn status_while(phase: &str) -> String {
+    format!("status p99 while {phase}, ms")
+}
+
+const REGISTERING: &str = "registering";
+const PLACING: &str = "placing executors";
+const FILLING: &str = "filling";
+const TURNING_OVER: &str = "turning over";
+const RECOVERING: &str = "workers come back";
 
 const REGISTERED: &str = "all registered, seconds";
 const WIDE: &str = "applications of 100 executors: executors placed, a second";
 const FILLED: &str = "commands: submitted and placed, a second";
 const TURNED: &str = "commands: ended and placed, a second";
-const STATUS: [&str; 4] = [
-    "status p99 while registering, ms",
-    "status p99 while placing executors, ms",
-    "status p99 while filling, ms",
-    "status p99 while turning over, ms",
-];
-const CPU: [[&str; 2]; 4] = [
-    ["  the master's CPU for each registration, µs", "  the load generator's for each registration, µs"],
-    ["  the master's CPU for each executor, µs", "  the load generator's for each executor, µs"],
-    ["  the master's CPU for each submission, µs", "  the load generator's for each submission, µs"],
-    ["  the master's CPU for each end, µs", "  the load generator's for each end, µs"],
-];
 const IDLE: &str = "master with idle workers, peak MiB";
 const FULL: &str = "master with every card in use, peak MiB";
 const SWEPT: &str = "the same with a command on each card, peak MiB";
 const PEAK: &str = "the same with as many again waiting, peak MiB";
 const RESTART: &str = "master started again to all workers back and refilled, seconds";
-
-/// What one phase has cost.
-struct Cost {
-    seconds: f64,
-    status_p99_ms: f64,
-    master_cpu_seconds: f64,
-    own_cpu_seconds: f64,
-}
-
-impl Figures {
-    fn add_cost(&mut self, phase: usize, cost: &Cost, operations: usize) {
-        let [master, own] = CPU[phase];
-        self.add(master, cost.master_cpu_seconds * 1e6 / operations as f64);
-        self.add(own, cost.own_cpu_seconds * 1e6 / operations as f64);
-        self.add(STATUS[phase], cost.status_p99_ms);
-    }
-}
-
-/// Meanwhile it asks for the status over and over, from a thread and a connection of its own.
-async fn timed<T>(site: &Site, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<(T, Cost)> {
-    let (client, is_done) = (load::client(site)?, std::sync::Arc::new(AtomicBool::new(false)));
-    let ((ready, connected), seen_done) = (tokio::sync::oneshot::channel(), is_done.clone());
-    let ask = async move {
-        let mut times = Samples::default();
-        client.status().await.map(|_| _ = ready.send(()))?;
-        loop {
-            let start = Instant::now();
-            client.status().await?;
-            // The calls that a slow answer has kept from being made would have waited too.
-            let waits = std::iter::successors(Some(start.elapsed()), |wait| wait.checked_sub(STATUS_EVERY));
-            for wait in waits {
-                times.add(wait.as_secs_f64() * 1e3);
-            }
-            if seen_done.load(Ordering::Relaxed) {
-                return Ok(times);
-            }
-            tokio::time::sleep_until((start + STATUS_EVERY).into()).await;
-        }
-    };
-    let asking = std::thread::spawn(|| load::block_on(ask));
-    let _ = connected.await;
-    let (start, master_before, own_before) = (Instant::now(), site.master.cpu_seconds()?, process::own_cpu_seconds()?);
-    let (result, seconds) = (work.await, start.elapsed().as_secs_f64());
-    let (master_cpu_seconds, own_cpu_seconds) =
-        (site.master.cpu_seconds()? - master_before, process::own_cpu_seconds()? - own_before);
-    is_done.store(true, Ordering::Relaxed);
-    let result = result?;
-    let status_p99_ms = asking.join().expect("it does not panic")?.percentile(99);
-    Ok((result, Cost { seconds, status_p99_ms, master_cpu_seconds, own_cpu_seconds }))
-}
 
 async fn expect_all_there(client: &Client, workers: usize) -> anyhow::Result<()> {
     let status = client.status().await?;
@@ -115,14 +81,14 @@ async fn expect_all_there(client: &Client, workers: usize) -> anyhow::Result<()>
 /// The parts of a round that are not always measured.
 #[derive(Default)]
 struct Extras {
-    has_todays_pages: bool,
+    times_pages: bool,
     rests: bool,
 }
 
 async fn round(
     options: &Options,
     setup: Setup,
-    Extras { has_todays_pages, rests }: Extras,
+    Extras { times_pages, rests }: Extras,
     figures: &mut Figures,
 ) -> anyhow::Result<()> {
     let workers = options.size(WORKERS);
@@ -132,30 +98,30 @@ async fn round(
 
     let (fleet, cost) = timed(&site, Fleet::gather(site.for_workers()?, workers)).await?;
     figures.add(REGISTERED, cost.seconds);
-    figures.add_cost(0, &cost, workers);
+    figures.add_cost(REGISTERING, &cost, workers);
     figures.add(IDLE, site.master.peak_mib()?);
 
     let fill = async { tokio::try_join!(load::drive_wide(&client, cards), fleet.until_launched(cards)) };
     let ((ids, ()), cost) = timed(&site, fill).await?;
     figures.add(WIDE, cards as f64 / cost.seconds);
-    figures.add_cost(1, &cost, cards);
+    figures.add_cost(PLACING, &cost, cards);
     figures.add(FULL, site.master.peak_mib()?);
     load::kill_all(&client, &ids).await?;
 
     let fill = async { tokio::try_join!(load::submit_sweep(&client, cards), fleet.until_launched(2 * cards)) };
     let (_, cost) = timed(&site, fill).await?;
     figures.add(FILLED, cards as f64 / cost.seconds);
-    figures.add_cost(2, &cost, cards);
+    figures.add_cost(FILLING, &cost, cards);
     figures.add(SWEPT, site.master.peak_mib()?);
 
     load::submit_sweep(&client, cards + few).await?;
     let ((), cost) = timed(&site, fleet.turn_over(cards, few)).await?;
     figures.add(TURNED, cards as f64 / cost.seconds);
-    figures.add_cost(3, &cost, cards);
+    figures.add_cost(TURNING_OVER, &cost, cards);
     figures.add(PEAK, site.master.peak_mib()?);
     load::expect(&client, few, cards).await?;
 
-    if has_todays_pages {
+    if times_pages {
         let (times, cost) = timed(&site, async { pages::time(&site, pages::OF_A_LARGE_CLUSTER) }).await?;
         for (what, ms) in times {
             figures.add(what, ms);
@@ -173,22 +139,63 @@ async fn round(
     ensure!(fleet.broken_links() == 0, "{} links broke", fleet.broken_links());
     expect_all_there(&client, workers).await?;
 
+    restart(&mut site, &fleet, (workers, few), figures).await?;
+    let client = load::client(&site)?;
+    load::expect(&client, 0, cards).await?;
+    expect_all_there(&client, workers).await
+}
+
+/// Kills the master, ends some of the workers' executors, and starts the master again.
+async fn restart(
+    site: &mut Site,
+    fleet: &Fleet,
+    (workers, ended): (usize, usize),
+    figures: &mut Figures,
+) -> anyhow::Result<()> {
+    process::wait_for_a_quiet_machine();
     site.master.kill();
     fleet.until_linked(0).await?;
-    for _ in 0..few {
+    for _ in 0..ended {
         fleet.end_one();
     }
     let (start, before) = (Instant::now(), fleet.launched());
     site.start_master_again()?;
+    let (probe, _) = StatusProbe::start(site)?;
     fleet.until_launched(before + 1).await?;
     figures.add("master started again to the first launch, seconds", start.elapsed().as_secs_f64());
-    fleet.until_launched(before + few).await?;
+    fleet.until_launched(before + ended).await?;
     fleet.until_linked(workers).await?;
     figures.add(RESTART, start.elapsed().as_secs_f64());
+    figures.add(status_while(RECOVERING), probe.finish()?);
     figures.add("that master, peak MiB", site.master.peak_mib()?);
-    let client = load::client(&site)?;
-    load::expect(&client, 0, cards).await?;
-    expect_all_there(&client, workers).await
+    Ok(())
+}
+
+/// Turns over commands that have printed something, so that the workers send output to the history.
+async fn round_with_output(options: &Options, figures: &mut Figures) -> anyhow::Result<()> {
+    let (workers, site) = (options.size(WORKERS), Site::new(options, Setup::Default)?);
+    let (cards, few, client) = (workers * machines::GPUS as usize, workers.div_ceil(10), load::client(&site)?);
+    let fleet = Fleet::gather(site.for_workers()?, workers).await?;
+    tokio::try_join!(load::submit_sweep(&client, 2 * cards + few), fleet.until_launched(cards))?;
+    fleet.print(PRINTED_BYTES);
+    let turn_over = async { tokio::try_join!(fleet.turn_over(cards, few), fleet.until_outputs_kept(cards)) };
+    let (_, cost) = timed(&site, turn_over).await?;
+    figures.add("commands: ended and placed, and their output kept, a second", cards as f64 / cost.seconds);
+    figures.add_cost(TURNING_OVER, &cost, cards);
+    figures.add("master, peak MiB", site.master.peak_mib()?);
+    let kept = client.status().await?.history_bytes;
+    ensure!(kept >= (cards * PRINTED_BYTES) as u64, "the history has only {kept} bytes, so it lacks some output");
+    load::expect(&client, few, cards).await
+}
+
+pub(crate) fn run_with_output(options: &Options) -> anyhow::Result<()> {
+    let mut figures = Figures::default();
+    for _ in 0..options.rounds {
+        load::block_on(round_with_output(options, &mut figures))?;
+    }
+    figures.print_beside(&Figures::default());
+    report::at_most(&status_while(TURNING_OVER), figures.median(&status_while(TURNING_OVER)), 50.0);
+    Ok(())
 }
 
 pub(crate) fn run(options: &Options, setup: Setup) -> anyhow::Result<()> {
@@ -201,20 +208,16 @@ pub(crate) fn run(options: &Options, setup: Setup) -> anyhow::Result<()> {
         if let Some(baseline) = options.for_baseline() {
             load::block_on(round(&baseline, setup, Extras::default(), &mut earlier))?;
         }
-        let extras = Extras { has_todays_pages: true, rests: number == options.rounds && options.rounds > 1 };
+        let extras = Extras { times_pages: true, rests: number == options.rounds && options.rounds > 1 };
         load::block_on(round(options, setup, extras, &mut figures))?;
     }
-    let mut all: Vec<_> = figures.0.iter().collect();
-    all.sort_by_key(|(_, (place, _))| *place);
-    for (what, (_, samples)) in all {
-        match earlier.0.get(what) {
-            Some((_, earlier)) => report::figure(what, format_args!("{samples}; baseline {earlier}")),
-            None => report::figure(what, samples),
-        }
-    }
+    figures.print_beside(&earlier);
     if setup == Setup::Default {
-        for (what, goal) in [(IDLE, 400.0), (PEAK, 700.0)].into_iter().chain(STATUS.map(|what| (what, 50.0))) {
+        for (what, goal) in [(IDLE, 400.0), (PEAK, 700.0)] {
             report::at_most(what, figures.median(what), goal);
+        }
+        for what in [REGISTERING, PLACING, FILLING, TURNING_OVER, RECOVERING].map(status_while) {
+            report::at_most(&what, figures.median(&what), 50.0);
         }
     }
     if setup == Setup::Default && options.baseline.is_some() {

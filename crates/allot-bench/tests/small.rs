@@ -51,6 +51,19 @@ fn tasks_run_on_a_slow_disk_and_on_etcd() {
 }
 
 #[test]
+fn simulated_workers_send_output() {
+    run(&["scale-output"], VERDICT, None);
+}
+
+#[test]
+fn simulated_workers_follow_a_takeover() {
+    if Command::new("etcd").arg("--version").output().is_err() {
+        return skip("etcd is not on the PATH; .ci/run installs it");
+    }
+    run(&["takeover"], VERDICT, None);
+}
+
+#[test]
 fn spark_4_runs_beside_allot() {
     let python = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/spark-4/bin/python3");
     if !python.exists() || Command::new("java").arg("-version").output().is_err() {

@@ -26,7 +26,7 @@ pub struct Policy {
     pub preemption: PreemptionPolicy,
     /// What becomes of work that leaves its GPUs idle.
     pub idleness: IdlenessPolicy,
-    /// The wishes of work that states none of its own, the most important first.
+    /// The preferences of work that states none of its own, the most important first.
     pub preferences: Vec<Constraint>,
     /// The TCP ports that are granted on each worker.
     pub ports: RangeInclusive<u16>,

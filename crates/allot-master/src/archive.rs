@@ -6,6 +6,7 @@
 //! Every call blocks. Only the point lookups in `read` that say so are made on the engine's thread.
 
 mod files;
+mod output_queue;
 mod prune;
 mod read;
 mod search;
@@ -23,6 +24,7 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::sync::watch;
 
 pub(crate) use self::files::Archives;
+use self::output_queue::OutputQueue;
 use self::prune::Pruning;
 pub(crate) use self::selection::{Listed, Selection};
 pub(crate) use self::transfer::Marks;
@@ -75,6 +77,7 @@ pub(crate) struct Archive {
     /// Of what this master writes. It is new for each run, so that a file which was copied or rolled back does no harm.
     origin: i64,
     pruning: Mutex<Pruning>,
+    output_queue: OutputQueue,
     /// None if it is in memory.
     path: Option<PathBuf>,
     settings: watch::Receiver<HistorySettings>,
@@ -163,7 +166,8 @@ impl Archive {
     ) -> Result<Self, ArchiveError> {
         let origin = writer.lock().query_row("SELECT random()", [], |row| row.get(0))?;
         let pruning = Mutex::new(Pruning::new(&writer.lock())?);
-        Ok(Self { origin, pruning, path: path.map(Into::into), settings, writer, reader, lookups, searches })
+        let (output_queue, path) = (OutputQueue::default(), path.map(Into::into));
+        Ok(Self { origin, pruning, output_queue, path, settings, writer, reader, lookups, searches })
     }
 
     pub(crate) fn settings(&self) -> HistorySettings {

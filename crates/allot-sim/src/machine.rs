@@ -79,7 +79,9 @@ impl Machine {
 
     pub(crate) fn lose_worker(&mut self) {
         self.followed.clear();
-        self.executors.values_mut().for_each(Executor::lose_calls);
+        for executor in self.executors.values_mut() {
+            executor.lose_calls();
+        }
     }
 
     pub(crate) fn reboot(&mut self, rng: &mut Rng, judge: &mut Judge) {

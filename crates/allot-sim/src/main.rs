@@ -50,13 +50,21 @@ fn run(seeds: Range<u64>, traces: bool) -> Result<Tally, (u64, String)> {
             let result = std::panic::catch_unwind(|| World::new(seed, traces).run());
             let (sum, failures) = &mut *results.lock().expect("nothing panics under the lock");
             match result.unwrap_or_else(|_| Err("it panicked".into())) {
-                Ok(tally) => tally.into_iter().for_each(|(what, count)| *sum.entry(what).or_default() += count),
+                Ok(tally) => {
+                    for (what, count) in tally {
+                        *sum.entry(what).or_default() += count;
+                    }
+                }
                 Err(problem) => has_failed.store(failures.insert(seed, problem).is_none(), Ordering::Relaxed),
             }
         }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    std::thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(work);
+        }
+    });
     let (sum, mut failures) = results.into_inner().expect("nothing panics under the lock");
     failures.pop_first().map_or(Ok(sum), Err)
 }

@@ -261,10 +261,12 @@ impl World {
                     Err(_) if !self.is_leaders_step() => continue,
                     accepted => number = Some(accepted.expect("the request is valid")),
                 },
-                Request::Kill => self.users.latest.iter().for_each(|app| {
-                    self.judge.killed.insert(app.to_string());
-                    leader.apply(Event::Kill { app: app.clone(), by: User::default() });
-                }),
+                Request::Kill => {
+                    if let Some(app) = &self.users.latest {
+                        self.judge.killed.insert(app.to_string());
+                        leader.apply(Event::Kill { app: app.clone(), by: User::default() });
+                    }
+                }
                 Request::KillAll => {
                     for app in leader.cluster().applications(0).map(|app| app.id.clone()).collect::<Vec<_>>() {
                         self.judge.killed.insert(app.to_string());

@@ -51,7 +51,9 @@ impl World {
     /// What a machine sent before it went down does not outlast its start.
     pub(crate) fn reboot(&mut self, worker: usize, until: u64) {
         self.crash_worker(worker, until);
-        self.connections.values_mut().filter(|it| it.worker == worker).for_each(Connection::reset);
+        for connection in self.connections.values_mut().filter(|it| it.worker == worker) {
+            connection.reset();
+        }
         self.machines[worker].reboot(&mut self.rng, &mut self.judge);
     }
 

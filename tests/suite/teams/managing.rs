@@ -27,7 +27,7 @@ fn teams_and_their_members_outlast_a_restart() {
 }
 
 #[test]
-fn the_history_keeps_the_team_that_an_application_had_at_its_end() {
+fn the_history_keeps_an_applications_team_when_that_is_removed() {
     let lab = Lab::new(2);
     lab.cluster.with(&lab.ana, &["run", "true"]).ok();
     wait_for_stored(&lab.cluster, 0);

@@ -50,8 +50,8 @@ fn a_preference_of_the_user_replaces_that_of_the_site_for_every_kind() {
     let cluster = Cluster::new("spark.allot.scheduler.defaultPrefer rack=b");
     let workers = ["a", "b", "c"].map(|name| cluster.worker(name, 2, &format!("spark.allot.worker.label.rack={name}")));
     for (kind, _) in KINDS {
-        let place = |wish: &[&str]| {
-            let id = cluster.detach(&[kind, &["--gpus", "1"], wish].concat(), "true");
+        let place = |preference: &[&str]| {
+            let id = cluster.detach(&[kind, &["--gpus", "1"], preference].concat(), "true");
             cluster.json(&["wait", &id])["executors"][0]["worker"].clone()
         };
         assert_eq!([place(&[]), place(&["--prefer", "rack=c"])], [&*workers[1].id, &*workers[2].id], "{kind:?}");

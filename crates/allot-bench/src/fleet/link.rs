@@ -1,17 +1,17 @@
-//! A simulated worker's call to the master, on HTTP/2 directly.
+//! A simulated worker's connection to the master.
 //!
 //! The master is sent what a real worker sends. But one thread stands in for thousands of machines, so it leaves out
-//! what only costs the worker: gRPC's layers and tasks, and the check of the master's signature.
+//! what only costs the worker: gRPC's layers and tasks, and the check of the master's signature. It also has no
+//! timeouts, which its own delays would trigger.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use allot_client::{ClientError, crypto};
 use allot_config::{MasterAddress, Masters, Token};
-use allot_proto::v1::{LinkRequest, LinkResponse, link_request, link_response};
-use bytes::{Buf, BufMut, Bytes, BytesMut};
-use h2::client::{Connection, ResponseFuture};
-use h2::{RecvStream, SendStream};
-use prost::Message;
+use allot_proto::v1::{self, LinkRequest, LinkResponse, link_request, link_response};
+use bytes::Bytes;
+use h2::{Ping, PingPong, SendStream};
 use rustls::client::Resumption;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
@@ -22,9 +22,13 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-/// Before each gRPC message: a flag for compression, and the length.
-const PREFIX_BYTES: usize = 5;
+use super::call::{Answer, Caller, broken, framed};
+
+/// A worker that knows several masters pings the leader after this much silence. These ping even if there was none.
+const PING_EVERY: Duration = Duration::from_secs(1);
 const WINDOW_BYTES: u32 = 1 << 20;
+
+type Connection = h2::client::Connection<Either<TcpStream, TlsStream<TcpStream>>>;
 
 /// Accepts the certificate that the token pins, with any signature.
 #[derive(Debug)]
@@ -63,10 +67,6 @@ impl ServerCertVerifier for PinOnly {
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         crypto::ring().signature_verification_algorithms.supported_schemes()
     }
-}
-
-fn broken(error: impl ToString) -> ClientError {
-    ClientError::Interrupted(error.to_string())
 }
 
 fn connector(provider: CryptoProvider, token: &Token) -> anyhow::Result<TlsConnector> {
@@ -109,84 +109,76 @@ impl Dialer {
 
     pub(super) async fn open(&self, master: &MasterAddress) -> Result<(Uplink, Downlink), ClientError> {
         let tcp = connect(master).await.map_err(broken)?;
-        let mut request = http::Request::post(format!("http://{master}/allot.v1.WorkerService/Link"))
-            .header("te", "trailers")
-            .header("content-type", "application/grpc");
         let stream = match &self.tls {
-            Some((connector, token)) => {
-                request = request.header("authorization", format!("Bearer {}", token.reveal()));
-                Either::Right(handshake(connector, tcp).await.map_err(broken)?)
-            }
+            Some((connector, _)) => Either::Right(handshake(connector, tcp).await.map_err(broken)?),
             None => Either::Left(tcp),
         };
         let mut http2 = h2::client::Builder::new();
         http2.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
-        let (mut calls, connection) = http2.handshake(stream).await.map_err(broken)?;
-        let (response, up) = calls.send_request(request.body(()).map_err(broken)?, false).map_err(broken)?;
-        Ok((Uplink(up), Downlink { connection, answer: Answer { response, body: None, unread: BytesMut::new() } }))
+        let (calls, mut connection) = http2.handshake(stream).await.map_err(broken)?;
+        let authorization = self.tls.as_ref().map(|(_, token)| format!("Bearer {}", token.reveal()));
+        let mut caller = Caller { calls, master: master.to_string(), authorization };
+        if self.masters.len() > 1 {
+            let mut answer = caller.unary("ClusterService/GetLeader", &v1::GetLeaderRequest {})?;
+            let leader: v1::GetLeaderResponse = driving(&mut connection, answer.next()).await?;
+            if !leader.is_leader {
+                return Err(ClientError::NoLeader(leader.reason));
+            }
+            tokio::task::spawn_local(keep_pinging(connection.ping_pong().expect("it is taken once")));
+        }
+        let (link, answer) = caller.start("WorkerService/Link")?;
+        Ok((Uplink { caller, link }, Downlink { connection, answer }))
     }
 }
 
-pub(super) struct Uplink(SendStream<Bytes>);
+/// Ends with the connection.
+async fn keep_pinging(mut pings: PingPong) {
+    while pings.ping(Ping::opaque()).await.is_ok() {
+        tokio::time::sleep(PING_EVERY).await;
+    }
+}
+
+/// Nothing is sent or received on a connection unless it is being awaited.
+async fn driving<T>(
+    connection: &mut Connection,
+    answer: impl Future<Output = Result<T, ClientError>>,
+) -> Result<T, ClientError> {
+    tokio::select! {
+        biased;
+        answer = answer => answer,
+        _ = connection => Err(broken("the connection has closed")),
+    }
+}
+
+pub(super) struct Uplink {
+    caller: Caller,
+    link: SendStream<Bytes>,
+}
 
 impl Uplink {
     /// A failure shows on the downlink.
     pub(super) fn send(&mut self, message: link_request::Message) {
-        let request = LinkRequest { message: Some(message) };
-        let length = request.encoded_len();
-        let mut framed = Vec::with_capacity(PREFIX_BYTES + length);
-        framed.put_u8(0);
-        framed.put_u32(length as u32);
-        request.encode(&mut framed).expect("a vector grows");
-        let _ = self.0.send_data(framed.into(), false);
-    }
-}
-
-struct Answer {
-    response: ResponseFuture,
-    body: Option<RecvStream>,
-    unread: BytesMut,
-}
-
-impl Answer {
-    fn take_message(&mut self) -> Option<Bytes> {
-        let length = self.unread.get(1..PREFIX_BYTES)?.get_u32() as usize;
-        let is_whole = self.unread.len() >= PREFIX_BYTES + length;
-        is_whole.then(|| self.unread.split_to(PREFIX_BYTES + length).freeze().slice(PREFIX_BYTES..))
+        let _ = self.link.send_data(framed(&LinkRequest { message: Some(message) }), false);
     }
 
-    async fn next(&mut self) -> Result<LinkResponse, ClientError> {
-        loop {
-            if let Some(message) = self.take_message() {
-                return LinkResponse::decode(message).map_err(broken);
-            }
-            if let Some(body) = &mut self.body {
-                let data = body.data().await.ok_or_else(|| broken("the link has closed"))?.map_err(broken)?;
-                body.flow_control().release_capacity(data.len()).map_err(broken)?;
-                self.unread.extend_from_slice(&data);
-            } else {
-                let response = (&mut self.response).await.map_err(broken)?;
-                if let Some(refusal) = tonic::Status::from_header_map(response.headers()) {
-                    return Err(refusal.into());
-                }
-                self.body = Some(response.into_body());
-            }
-        }
+    pub(super) fn keep_output(
+        &mut self,
+        request: &v1::KeepOutputRequest,
+    ) -> impl Future<Output = Result<v1::KeepOutputResponse, ClientError>> + use<> {
+        let answer = self.caller.unary("WorkerService/KeepOutput", request);
+        async move { answer?.next().await }
     }
 }
 
 pub(super) struct Downlink {
-    connection: Connection<Either<TcpStream, TlsStream<TcpStream>>>,
+    connection: Connection,
     answer: Answer,
 }
 
 impl Downlink {
     /// The master's next message. The uplink's messages go out only while this is awaited. Safe to cancel.
     pub(super) async fn next(&mut self) -> Result<Option<link_response::Message>, ClientError> {
-        tokio::select! {
-            biased;
-            response = self.answer.next() => Ok(response?.message),
-            _ = &mut self.connection => Err(broken("the connection has closed")),
-        }
+        let response: LinkResponse = driving(&mut self.connection, self.answer.next()).await?;
+        Ok(response.message)
     }
 }

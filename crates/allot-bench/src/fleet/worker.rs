@@ -35,6 +35,10 @@ fn addresses(executor: &ObservedExecutor) -> impl Iterator<Item = &String> {
     executor.grant.iter().flat_map(|grant| grant.resources.values()).flat_map(|devices| &devices.addresses)
 }
 
+fn key_of(worker_id: &str) -> String {
+    format!("key of {worker_id}")
+}
+
 impl Worker {
     pub(super) fn new(number: usize, tally: Rc<Tally>) -> Self {
         let (running, ended) = Default::default();
@@ -58,10 +62,28 @@ impl Worker {
 
     fn end(&mut self, place: usize) {
         if let Some(executor) = self.running.remove(place) {
-            let executor = ObservedExecutor { exit: Some(allot_core::Exit::Code(0).into()), ..executor };
+            let (exit, printed_bytes) = (Some(allot_core::Exit::Code(0).into()), self.tally.printed_bytes.get());
+            let executor = ObservedExecutor { exit, has_no_output: printed_bytes == 0, ..executor };
             self.send(Up::Observed(executor.clone()));
+            if printed_bytes > 0 {
+                self.upload_output(executor.name.clone(), printed_bytes);
+            }
             self.ended.push(executor);
         }
+    }
+
+    fn upload_output(&mut self, name: Option<v1::ExecutorName>, bytes: usize) {
+        let (worker_id, tally) = (machines::name(self.number), self.tally.clone());
+        let Some(up) = &mut self.up else { return tally.fail(format!("{worker_id} has no link for its output")) };
+        let output = Some(v1::KeptOutput { stdout: vec![b'.'; bytes], ..Default::default() });
+        let outputs = vec![v1::ExecutorOutput { name, output }];
+        let answer = up.keep_output(&v1::KeepOutputRequest { key: key_of(&worker_id), worker_id, outputs });
+        tokio::task::spawn_local(async move {
+            match answer.await {
+                Ok(_) => tally.note_kept_output(),
+                Err(error) => tally.fail(format!("the master did not keep some output: {error}")),
+            }
+        });
     }
 
     fn loads(&self) -> Vec<v1::DeviceReport> {
@@ -97,7 +119,7 @@ impl Worker {
         self.send(Up::Register(v1::Register {
             worker_id: name.clone(),
             seat: format!("seat of {name}"),
-            key: format!("key of {name}"),
+            key: key_of(&name),
             host: name,
             inventory: Some((&machines::inventory(self.number)).into()),
             executors: self.running.iter().chain(&self.ended).cloned().collect(),
@@ -131,7 +153,9 @@ impl Worker {
                     launched += 1;
                 }
                 Goal::Stop if is_known => {
-                    self.running.iter().position(|it| is_named(it, &entry)).into_iter().for_each(|at| self.end(at))
+                    if let Some(place) = self.running.iter().position(|it| is_named(it, &entry)) {
+                        self.end(place);
+                    }
                 }
                 goal => self.tally.fail(format!("worker {} was told {goal:?} for {}", self.number, entry.app_id)),
             }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// mimalloc returns memory a second after it was freed, but looks at the time only while it is in heavy use. A master that
-/// falls idle would keep its peak.
+/// mimalloc returns memory a second after it was freed, but looks at the time only while it is in heavy use. A master
+/// that falls idle would keep its peak.
 pub(crate) async fn keep_purging() -> Infallible {
     loop {
         tokio::time::sleep(PURGE_INTERVAL).await;

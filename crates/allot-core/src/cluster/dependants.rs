@@ -95,7 +95,9 @@ impl Cluster {
     pub(super) fn tell_dependants(&mut self, id: &AppId) {
         let state = self.apps[id].state;
         if !state.has_ended() {
-            self.dependants.jobs.get(id).into_iter().for_each(|job| self.agenda.add(job));
+            if let Some(job) = self.dependants.jobs.get(id) {
+                self.agenda.add(job);
+            }
             return;
         }
         if let Some(job) = self.dependants.jobs.remove(id) {

@@ -69,8 +69,12 @@ impl Cluster {
             self.set_aside(id, claim);
         }
         for changed in former.iter().chain(&claim) {
-            changed.grants.iter().for_each(|(worker, _)| self.queue.note_room(worker));
-            changed.yielding.iter().for_each(|executor| self.agenda.add(&executor.app));
+            for (worker, _) in &changed.grants {
+                self.queue.note_room(worker);
+            }
+            for executor in &changed.yielding {
+                self.agenda.add(&executor.app);
+            }
         }
         self.moving_in_queue(id, |cluster| cluster.apps.get_mut(id).has_claim = claim.is_some());
         true

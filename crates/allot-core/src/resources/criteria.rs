@@ -56,7 +56,7 @@ pub struct Criteria {
     pub alike: bool,
     /// The worst connection that any two of them may have.
     pub link: Link,
-    /// Wishes, the most important first. Each is granted if there is room at the time of placement.
+    /// The most important first. Each is followed if there is room at the time of placement.
     pub preferences: Vec<Constraint>,
 }
 
@@ -86,14 +86,14 @@ impl Criteria {
         Self { alike: self.alike || other.alike, link: self.link.min(other.link), ..self }
     }
 
-    /// What `place` gives with as many wishes as possible among the constraints. None if no wish can be granted.
+    /// What `place` gives with as many preferences as possible among the constraints. None if none can be followed.
     ///
-    /// The site's wishes apply unless there are others.
-    pub(crate) fn granting_wishes<T>(&self, of_site: &[Constraint], place: impl Fn(&Self) -> Option<T>) -> Option<T> {
+    /// The site's preferences apply unless there are others.
+    pub(crate) fn with_preferences<T>(&self, of_site: &[Constraint], place: impl Fn(&Self) -> Option<T>) -> Option<T> {
         let mut best: Option<(Self, T)> = None;
-        for wish in if self.preferences.is_empty() { of_site } else { &self.preferences } {
-            let mut narrower = best.as_ref().map_or(self, |(granted, _)| granted).clone();
-            narrower.constraints.insert(wish.clone());
+        for preference in if self.preferences.is_empty() { of_site } else { &self.preferences } {
+            let mut narrower = best.as_ref().map_or(self, |(followed, _)| followed).clone();
+            narrower.constraints.insert(preference.clone());
             best = place(&narrower).map(|placed| (narrower, placed)).or(best);
         }
         best.map(|(_, placed)| placed)
@@ -127,7 +127,7 @@ impl fmt::Display for Criteria {
             .iter()
             .map(ToString::to_string)
             .chain(self.of_sets())
-            .chain(self.preferences.iter().map(|wish| format!("preferably {wish}")))
+            .chain(self.preferences.iter().map(|preference| format!("preferably {preference}")))
             .collect();
         if parts.is_empty() { Ok(()) } else { write!(f, " ({})", parts.join(", ")) }
     }

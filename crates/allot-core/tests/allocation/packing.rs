@@ -44,29 +44,29 @@ fn a_command_that_needs_many_cores_goes_where_it_leaves_no_gpu_without_any() {
     assert_eq!(sim.place(&id), "w1:0");
 }
 
-fn preferring(wishes: &str) -> Request {
+fn preferring(preferences: &str) -> Request {
     Request {
-        criteria: Criteria { preferences: Constraint::list(wishes).unwrap(), ..Criteria::default() },
+        criteria: Criteria { preferences: Constraint::list(preferences).unwrap(), ..Criteria::default() },
         ..gpus("1")
     }
 }
 
 #[test]
-fn a_wish_is_granted_while_there_is_room_and_then_given_up() {
+fn a_preference_is_followed_while_there_is_room_and_then_given_up() {
     let mut sim = Sim::with_gpus(&[1, 2]);
     let ids = [(); 3].map(|()| sim.submit(preferring("host=w1")));
     assert_eq!(ids.map(|id| sim.place(&id)), ["w1:0", "w1:1", "w0:0"]);
 }
 
 #[test]
-fn an_earlier_wish_wins_and_a_later_one_counts_where_it_can() {
+fn an_earlier_preference_wins_and_a_later_one_counts_where_it_can() {
     let mut sim = Sim::with_gpus(&[1, 2, 2]);
     let id = sim.submit(preferring("host=nowhere,host=w2,host=w1,gpu.address=1"));
     assert_eq!(sim.place(&id), "w2:1");
 }
 
 #[test]
-fn the_sites_wishes_apply_to_every_kind_of_work_that_has_none() {
+fn the_sites_preferences_apply_to_every_kind_of_work_that_has_none() {
     let profile = ResourceProfile::builder().task_resource(ResourceName::gpu(), Amount::Whole(1)).build().unwrap();
     let job = Job::new(vec![Stage { tasks: TaskSet::range(0, 0), profile, ..Stage::default() }], None).unwrap();
     let driven =

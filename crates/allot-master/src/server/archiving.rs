@@ -20,7 +20,7 @@ async fn archive_once(engine: &Handle, last_trouble: &mut Option<String>) -> Res
         next => Ok(next?),
     };
     let write = move |archive: &Archive| {
-        let is_busy = next.as_ref().is_ok_and(|due| due.has_more);
+        let are_more_due = next.as_ref().is_ok_and(|due| due.has_more);
         let added = next.and_then(|due| archive.add(due.additions).map(|()| due.sent).map_err(|it| it.to_string()));
         let pruned = archive.prune(clock::wall()).map_err(|error| error.to_string());
         let trouble = added.as_ref().err().or(pruned.as_ref().err()).map(|cause| {
@@ -30,7 +30,7 @@ async fn archive_once(engine: &Handle, last_trouble: &mut Option<String>) -> Res
             )
         });
         let pruned = pruned.unwrap_or_default();
-        let has_more = trouble.is_none() && (is_busy || pruned.has_more);
+        let has_more = trouble.is_none() && (are_more_due || pruned.has_more);
         let (archived, totals) = (added.unwrap_or_default(), archive.totals().ok());
         (ArchiveNews { archived, dropped_ids: pruned.app_ids, totals, trouble }, has_more)
     };

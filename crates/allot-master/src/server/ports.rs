@@ -52,7 +52,8 @@ async fn listen_on_a_usual_port(host: &str) -> Option<Port> {
             if port != *USUAL_WEB_PORTS.start() {
                 let port = taken.address.port();
                 tracing::warn!(
-                    "port 8080 is in use, so the web UI and /metrics take {port}; --webui-port chooses another"
+                    "port 8080 is in use, so the web UI and /metrics take {port}; spark.master.ui.port or \
+                     --webui-port chooses another"
                 );
             }
             return Some(taken);

@@ -27,6 +27,10 @@ const NETWORK_FILE_SYSTEMS: [u32; 9] =
     [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x00c3_6400, 0x0bd0_0bd0, 0x4750_4653, 0x1983_0326, 0x6573_5546];
 /// What `PRAGMA auto_vacuum` calls the mode in which free pages can be given back.
 const INCREMENTAL: u32 = 2;
+/// Queries wait for the commit that runs a checkpoint, so checkpoints are smaller than SQLite's default of 1,000 pages.
+const CHECKPOINT_PAGES: u32 = 400;
+/// Enough for the pages that a large commit touches when work ends in random order.
+const CACHE_KIB: i32 = 8000;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl From<rusqlite::Error> for StoreError {
@@ -176,9 +180,8 @@ impl Sqlite {
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;
              PRAGMA secure_delete = ON;",
         )?;
-        // Queries wait for the commit that runs a checkpoint, so checkpoints are kept small. The cache of 8 MB holds the
-        // inner pages of a large store, and so spares most reads when work ends in random order.
-        self.connection.execute_batch("PRAGMA wal_autocheckpoint = 400; PRAGMA cache_size = -8000;")?;
+        self.connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
+        self.connection.pragma_update(None, "cache_size", -CACHE_KIB)?;
         Ok(())
     }
 

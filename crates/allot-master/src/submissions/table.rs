@@ -46,11 +46,13 @@ impl Submission {
 }
 
 impl Form {
+    fn packs(submission: &Submission) -> bool {
+        matches!(submission.work, Work::Command(_) | Work::Gang { .. }) && !submission.is_never_rerun()
+    }
+
+    /// `encoded` is the same submission as it is stored.
     fn of(submission: Submission, encoded: &[u8]) -> Self {
-        match &submission.work {
-            Work::Command(_) | Work::Gang { .. } if !submission.is_never_rerun() => Self::Packed(encoded.into()),
-            _ => Self::Whole(submission.into()),
-        }
+        if Self::packs(&submission) { Self::Packed(encoded.into()) } else { Self::Whole(submission.into()) }
     }
 
     fn submission(&self) -> Cow<'_, Submission> {
@@ -66,7 +68,7 @@ impl SubmissionTable {
         self.entries.contains_key(&number)
     }
 
-    /// `encoded` is the same submission as it is stored. `new_blobs` has those of its blobs that may not be in the store.
+    /// `encoded` is the submission as it is stored. `new_blobs` has those of its blobs that may not be in the store.
     pub(crate) fn insert(&mut self, number: u64, submission: Submission, encoded: &[u8], new_blobs: Blobs) {
         if let Some(key) = submission.key() {
             self.by_key.insert(key, number);
@@ -107,8 +109,12 @@ impl SubmissionTable {
             }
         }
         let submission = Submission { secrets: Secrets::default(), ..submission };
-        let encoded = submission.clone().encode();
-        *entry = Entry { form: Form::of(submission, &encoded), needs_blobs: false };
+        let form = if Form::packs(&submission) {
+            Form::Packed(submission.encode().into())
+        } else {
+            Form::Whole(submission.into())
+        };
+        *entry = Entry { form, needs_blobs: false };
     }
 
     pub(crate) fn remove(&mut self, number: u64) {

@@ -49,7 +49,7 @@ pub(crate) struct MasterConnection {
     up: mpsc::Sender<LinkRequest>,
     down: Streaming<LinkResponse>,
     pub(crate) cluster_id: String,
-    /// For relayed calls, output and snapshots.
+    /// For relayed calls and snapshots.
     second: Connection,
     heartbeat: Interval,
     /// Heartbeats sent since the master was last heard.
@@ -91,7 +91,7 @@ impl MasterConnection {
         let mut calls = JoinSet::new();
         let (worker_id, key) = (identity.worker_id.clone(), identity.key.clone());
         calls.spawn(preparation.serve(second.clone(), FetchSnapshotRequest { worker_id, key, ..Default::default() }));
-        calls.spawn(unsent.send_forever(second.clone(), identity, welcome.kept_output_bytes));
+        calls.spawn(unsent.send_forever(connection.clone(), identity, welcome.kept_output_bytes));
         Ok(Self {
             up,
             down,

@@ -12,6 +12,7 @@ use allot_proto::v1::worker_service_client::WorkerServiceClient;
 use allot_proto::v1::{ExecutorName, ExecutorOutput, KeepOutputRequest};
 use prost::Message;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::disk::executor_dir::{self, ExecutorDir};
@@ -22,7 +23,12 @@ use crate::disk::work_dir::ENDED;
 const MOST_QUEUED: usize = 10_000;
 const BATCH_EXECUTORS: usize = 500;
 const BATCH_BYTES: usize = 1 << 20;
-/// Each batch makes the master sync its disk, so what ends within this time goes together.
+/// A batch up to this size cannot delay a heartbeat, and so goes on the link's connection. Another connection would
+/// cost the master a handshake, and as much memory as the link does.
+const SMALL_BYTES: usize = 32 << 10;
+/// The connection for larger batches is closed when there has been nothing to send for this long.
+const LINGER: Duration = Duration::from_secs(2);
+/// What ends within this time goes together.
 const PAUSE: Duration = Duration::from_millis(100);
 const FIRST_PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -110,22 +116,27 @@ impl UnsentOutputs {
         });
     }
 
+    async fn some_unsent(&self) {
+        let _ = self.queue.subscribe().wait_for(|queue| !queue.is_empty()).await;
+    }
+
     /// Never returns. `identity` says who this worker is, and `max_bytes` is how much the master takes of each.
-    pub(crate) async fn send_forever(self, master: Connection, identity: KeepOutputRequest, max_bytes: u64) {
+    pub(crate) async fn send_forever(self, link: Connection, identity: KeepOutputRequest, max_bytes: u64) {
         loop {
-            let _ = self.queue.subscribe().wait_for(|queue| !queue.is_empty()).await;
-            let reader = self.clone();
-            let Ok(mut batch) = tokio::task::spawn_blocking(move || reader.read_batch(max_bytes)).await else { return };
-            if !batch.outputs.is_empty() {
-                send_until_taken(
-                    &master,
-                    KeepOutputRequest { outputs: std::mem::take(&mut batch.outputs), ..identity.clone() },
-                )
-                .await;
-            }
-            self.remove(&batch);
-            if !batch.is_full {
-                sleep(PAUSE).await;
+            self.some_unsent().await;
+            let for_large = link.second().await;
+            while timeout(LINGER, self.some_unsent()).await.is_ok() {
+                let reader = self.clone();
+                let Ok(mut batch) = spawn_blocking(move || reader.read_batch(max_bytes)).await else { return };
+                if !batch.outputs.is_empty() {
+                    let request = KeepOutputRequest { outputs: std::mem::take(&mut batch.outputs), ..identity.clone() };
+                    let master = if request.encoded_len() <= SMALL_BYTES { &link } else { &for_large };
+                    send_until_taken(master, request).await;
+                }
+                self.remove(&batch);
+                if !batch.is_full {
+                    sleep(PAUSE).await;
+                }
             }
         }
     }

@@ -102,8 +102,8 @@ impl Service {
         tracing::info!("registered as {} with cluster {}", self.work_dir.id, master.cluster_id.escape_debug());
         if !earlier_cluster.is_empty() && earlier_cluster != master.cluster_id {
             tracing::warn!(
-                "this worker was in cluster {} before, whose work it leaves alone; unless that cluster was restored or \
-                 begun anew, check spark.master and the token",
+                "this worker was in cluster {} before; unless that cluster was restored from a backup or replaced on \
+                 purpose, check spark.master and the token",
                 earlier_cluster.escape_debug()
             );
         }

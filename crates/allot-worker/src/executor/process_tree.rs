@@ -274,7 +274,11 @@ impl ProcessTree {
                 }
                 instruction = instructions.next() => match instruction {
                     Instruction::Stop(kind) => stop = Some(kind),
-                    Instruction::Signal(number) => Signal::from_named_raw(number).into_iter().for_each(|it| run.signal_main(it)),
+                    Instruction::Signal(number) => {
+                        if let Some(signal) = Signal::from_named_raw(number) {
+                            run.signal_main(signal);
+                        }
+                    }
                     Instruction::TimeLimit(limit) => run.set_time_limit(limit),
                 },
                 Some(()) = async { sleep_until(alarm?).await; Some(()) } => stop = run.on_alarm(),

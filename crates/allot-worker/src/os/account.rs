@@ -77,9 +77,14 @@ impl Account {
                 } else {
                     format!("there is no account {}", quoted(wanted))
                 };
-                format!(
-                    "{lack}; use a token with --account, or set spark.allot.worker.defaultAccount or allowRoot there"
-                )
+                if fallback.is_empty() {
+                    format!("{lack}; use a token with --account, or set spark.allot.worker.defaultAccount there")
+                } else {
+                    format!(
+                        "{lack}, and the account {} of spark.allot.worker.defaultAccount is missing",
+                        quoted(fallback)
+                    )
+                }
             })?,
         };
         if user.uid.is_root() {

@@ -17,7 +17,7 @@ const HAS_ROOM: &str = "placement chose a worker with room";
 /// The executors of one profile that are still to be launched in this turn.
 pub(crate) struct Spread {
     profile: u32,
-    /// With the wishes that can be granted among its constraints.
+    /// With the preferences that can be followed among its constraints.
     demand: DrivenDemand,
     avoid: Avoid,
     /// The worker and the cores of each.
@@ -55,7 +55,7 @@ impl Spread {
         };
         // If the places that it prefers hold only some of its executors, the rest follow in its next turn.
         let planned =
-            demand.criteria.granting_wishes(&app.cx.policy.preferences, plan).or_else(|| plan(&demand.criteria));
+            demand.criteria.with_preferences(&app.cx.policy.preferences, plan).or_else(|| plan(&demand.criteria));
         let (demand, planned) = planned.unwrap_or_default();
         Self { profile, demand, avoid, planned: planned.into(), at_once, served: served.into_iter().cloned().collect() }
     }

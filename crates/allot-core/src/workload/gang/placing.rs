@@ -93,7 +93,7 @@ impl Gang {
         let members = self
             .request
             .criteria
-            .granting_wishes(&app.cx.policy.preferences, place)
+            .with_preferences(&app.cx.policy.preferences, place)
             .or_else(|| self.place(app, &self.request, grown))?;
         let executors = members.into_iter().map(|(worker, grant)| Executor::new(worker, grant, app.cx.now.wall));
         Some(Launch { executors: executors.collect(), purpose: Purpose::Plain })

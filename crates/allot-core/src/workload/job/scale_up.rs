@@ -223,7 +223,7 @@ impl JobView<'_> {
         let place =
             |criteria: &Criteria| Some((self.place(stage, &smallest.with(criteria), &growth.avoid)?, criteria.clone()));
         let (worker, criteria) =
-            smallest.criteria.granting_wishes(&cx.policy.preferences, place).or_else(|| place(&smallest.criteria))?;
+            smallest.criteria.with_preferences(&cx.policy.preferences, place).or_else(|| place(&smallest.criteria))?;
         let mut ledger = cx.placer.ledger_without(&worker, &self.closed(stage).union(&growth.avoid))?;
         if criteria != smallest.criteria {
             ledger.bar_unsuited(&criteria);

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use allot_core::{AppId, WorkerId};
 use allot_proto::store::v1::OutputRecord;
-use allot_proto::store::v1::archive_item::Kind;
 use allot_proto::v1;
 use prost::Message;
 
-use crate::archive::{Additions, Archive};
 use crate::auth::caller::Caller;
 use crate::auth::rules::WORKERS;
 use crate::clock;
@@ -52,23 +50,12 @@ impl Handle {
         }
         let (numbers, names): (Vec<_>, _) = (names.keys().copied().collect(), std::sync::Arc::new(names));
         let own = self.read_all(&numbers, move |entry| Some(placed_on(&worker, entry, &names))).await?.concat();
-        let store = move |archive: &Archive| {
-            let record = |v1::ExecutorOutput { name, output }| {
-                let name = name.filter(|name| own.contains(name))?;
-                let output = output?.encode_to_vec();
-                Some(OutputRecord {
-                    number: number(&name)?,
-                    executor: name.index,
-                    stored_unix_ms: clock::wall().0,
-                    output,
-                })
-            };
-            if !archive.has_room_for_output() {
-                return Err(Rejection::NotStored("the disk is nearly full".into()));
-            }
-            let items = request.outputs.into_iter().filter_map(record).map(Kind::Output).collect();
-            archive.add(Additions { items, blobs: Vec::new() }).map_err(|error| Rejection::NotStored(error.to_string()))
+        let record = |v1::ExecutorOutput { name, output }| {
+            let name = name.filter(|name| own.contains(name))?;
+            let output = output?.encode_to_vec();
+            Some(OutputRecord { number: number(&name)?, executor: name.index, stored_unix_ms: clock::wall().0, output })
         };
-        self.archive()?.run(store).await
+        let records = request.outputs.into_iter().filter_map(record).collect();
+        self.archive()?.add_output(records).await.map_err(Rejection::NotStored)
     }
 }

@@ -60,8 +60,11 @@ impl Handle {
 
     pub(crate) async fn remove_team(&self, caller: Caller, name: String) -> Result<v1::RemoveTeamResponse, Rejection> {
         caller.require(ADMINS, "RemoveTeam")?;
-        let remove =
-            move |engine: &mut Engine| engine.team(&name).inspect(|_| engine.state.remove_team(engine.now, &name));
+        let remove = move |engine: &mut Engine| {
+            let team = engine.team(&name)?;
+            engine.state.remove_team(engine.now, &name);
+            Ok(team)
+        };
         let team = self.commit(remove).await?;
         tracing::info!("{caller} removed the team {}", team.name);
         Ok(v1::RemoveTeamResponse { team: Some(team) })

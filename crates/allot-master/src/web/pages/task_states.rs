@@ -142,6 +142,7 @@ impl TaskStates {
             div.task-grid aria-hidden="true" {
                 @for span in std::iter::successors(span_from(0), |span| span_from(u64::from(*span.end()) + 1)) { (cell(span)) }
             }
+            p.empty aria-hidden="true" { "Grey has not run yet, blue is running, green has finished, ✕ has failed, and – was killed." }
             @if per_cell > 1 { p.empty { "Each square stands for " (per_cell) " tasks, and is red if any of them has failed." } }
         }
     }

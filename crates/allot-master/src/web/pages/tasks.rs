@@ -136,7 +136,6 @@ pub(crate) async fn tasks(
             (shown.tabs(&asked, chosen))
             @if chosen.is_none() && paging.shown.start == 0 {
                 (shown.states.grid(&app.id, stage, CELLS, shown.may_read_output))
-                p.empty { "A green square has finished, a blue dot is running, ✕ has failed, and – was killed." }
             }
             (asked.pager(&paging))
             @if page.is_empty() { p.empty { "None." } } @else {
