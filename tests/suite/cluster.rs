@@ -1,6 +1,8 @@
 //! A master and workers, each a process started from its own properties file.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::net::SocketAddrV4;
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
@@ -25,6 +27,21 @@ pub(crate) fn own_host() -> String {
 pub(crate) struct Worker {
     pub(crate) process: Process,
     pub(crate) id: String,
+}
+
+/// The other ends of the connections that a master has at this address, once it has any.
+#[track_caller]
+pub(crate) fn peers_of(address: &str) -> BTreeSet<String> {
+    const ESTABLISHED: &str = "01";
+    let address: SocketAddrV4 = address.parse().unwrap();
+    let local = format!("{:08X}:{:04X}", u32::from_ne_bytes(address.ip().octets()), address.port());
+    wait_for("a connection", || {
+        let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let peers: BTreeSet<_> =
+            rows.filter(|row| row[1] == local && row[3] == ESTABLISHED).map(|row| row[2].to_owned()).collect();
+        (!peers.is_empty()).then_some(peers)
+    })
 }
 
 pub(crate) struct Cluster {

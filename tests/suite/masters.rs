@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use allot_client::{ClientError, Connection};
+use allot_config::{Credentials, MasterAddress, Masters};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::cluster::{Cluster, own_host, until};
+use crate::cluster::{Cluster, own_host, peers_of, until};
 use crate::etcd::Etcd;
 use crate::sandbox::{
     ALLOT, MASTER, Process, Sandbox, assert_has, have, repository, skip_where_not_permitted, wait_for,
@@ -58,6 +60,24 @@ fn a_standby_points_to_the_leader_and_takes_over_with_all_that_was_acknowledged(
     cluster.sandbox.write("go", "");
     assert_eq!(run.finish().ok().stdout, "before\nafter\n");
     assert_eq!(cluster.json(&["wait", &queued])["tasks"]["finished"], 20);
+}
+
+#[tokio::test]
+async fn a_standby_is_asked_again_on_the_same_connection() {
+    let Some((_etcd, mut cluster)) = on_etcd_with(&[], "spark.allot.etcd.lease 60s") else { return };
+    let (_standby, first, second) = add_standby(&mut cluster);
+    // This is answered only when the standby has the certificate.
+    cluster.json(&["status", "--master", &second]);
+    let credentials = Credentials::new(cluster.own_token("worker").parse().unwrap());
+    let mut masters = Masters::at(MasterAddress::parse(&first).unwrap(), Some(credentials));
+    masters.addresses.extend(MasterAddress::parse(&second));
+    cluster.master.stop(Signal::KILL);
+    let connection = Connection::new(&masters);
+    let peers_after_asking = async || {
+        assert!(matches!(connection.channel().await, Err(ClientError::NoLeader(_))));
+        peers_of(&second)
+    };
+    assert_eq!(peers_after_asking().await, peers_after_asking().await);
 }
 
 #[test]

@@ -183,8 +183,9 @@ async fn round_with_output(options: &Options, figures: &mut Figures) -> anyhow::
     figures.add("commands: ended and placed, and their output kept, a second", cards as f64 / cost.seconds);
     figures.add_cost(TURNING_OVER, &cost, cards);
     figures.add("master, peak MiB", site.master.peak_mib()?);
-    let kept = client.status().await?.history_bytes;
-    ensure!(kept >= (cards * PRINTED_BYTES) as u64, "the history has only {kept} bytes, so it lacks some output");
+    // The master measures its history once a second.
+    let has_all = || Ok(site.json("status")?["history_bytes"].as_u64() >= Some((cards * PRINTED_BYTES) as u64));
+    process::wait_for("the history to have the output", || has_all().map(|has_all| has_all.then_some(())))?;
     load::expect(&client, few, cards).await
 }
 

@@ -1,13 +1,12 @@
 //! Output that the history keeps, for when its worker is gone.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::wait_for_archived;
-use crate::cluster::{Cluster, Worker, until};
+use crate::cluster::{Cluster, Worker, peers_of, until};
 use crate::sandbox::{is_alive, wait_for};
 
 fn remove_once_sent(cluster: &Cluster, mut worker: Worker, outputs: u32) {
@@ -16,26 +15,13 @@ fn remove_once_sent(cluster: &Cluster, mut worker: Worker, outputs: u32) {
     cluster.wait_for_worker(&worker.id, "connected", json!(false));
 }
 
-/// How many connections the master has, of which there is at least the worker's link.
-fn connections_of_master(cluster: &Cluster) -> usize {
-    const ESTABLISHED: &str = "01";
-    let port = format!(":{:04X}", cluster.address.rsplit(':').next().unwrap().parse::<u16>().unwrap());
-    wait_for("a connection", || {
-        let table = fs::read_to_string("/proc/net/tcp").unwrap();
-        let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-        let accepted = rows.filter(|row| row[1].ends_with(&port) && row[3] == ESTABLISHED);
-        let peers: BTreeSet<_> = accepted.map(|row| row[2]).collect();
-        (!peers.is_empty()).then_some(peers.len())
-    })
-}
-
 #[test]
 fn short_output_needs_no_connection_of_its_own() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     cluster.detach(&[], &format!("{}; echo short", until("go")));
     cluster.sandbox.write("go", "");
     wait_for_archived(&cluster, "store", "outputs", 1);
-    assert_eq!(connections_of_master(&cluster), 1);
+    assert_eq!(peers_of(&cluster.address).len(), 1);
 }
 
 #[test]
@@ -43,7 +29,7 @@ fn the_connection_for_long_output_is_closed_again() {
     let (cluster, _worker) = Cluster::with_gpus(0);
     cluster.detach(&[], "seq 100000");
     wait_for_archived(&cluster, "store", "outputs", 1);
-    wait_for("the link to be left alone", || (connections_of_master(&cluster) == 1).then_some(()));
+    wait_for("the link to be left alone", || (peers_of(&cluster.address).len() == 1).then_some(()));
 }
 
 #[test]

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allot_client::{ClientError, crypto};
+use allot_client::{Backoff, ClientError, crypto};
 use allot_config::{MasterAddress, Masters, Token};
 use allot_proto::v1::{self, LinkRequest, LinkResponse, link_request, link_response};
 use bytes::Bytes;
@@ -119,15 +119,22 @@ impl Dialer {
         let authorization = self.tls.as_ref().map(|(_, token)| format!("Bearer {}", token.reveal()));
         let mut caller = Caller { calls, master: master.to_string(), authorization };
         if self.masters.len() > 1 {
-            let mut answer = caller.unary("ClusterService/GetLeader", &v1::GetLeaderRequest {})?;
-            let leader: v1::GetLeaderResponse = driving(&mut connection, answer.next()).await?;
-            if !leader.is_leader {
-                return Err(ClientError::NoLeader(leader.reason));
-            }
+            driving(&mut connection, until_it_leads(&mut caller)).await?;
             tokio::task::spawn_local(keep_pinging(connection.ping_pong().expect("it is taken once")));
         }
         let (link, answer) = caller.start("WorkerService/Link")?;
         Ok((Uplink { caller, link }, Downlink { connection, answer }))
+    }
+}
+
+async fn until_it_leads(caller: &mut Caller) -> Result<(), ClientError> {
+    let mut backoff = Backoff::default();
+    loop {
+        let mut answer = caller.unary("ClusterService/GetLeader", &v1::GetLeaderRequest {})?;
+        if answer.next::<v1::GetLeaderResponse>().await?.is_leader {
+            return Ok(());
+        }
+        backoff.pause().await;
     }
 }
 

@@ -49,12 +49,16 @@ struct State {
     candidates: Vec<MasterAddress>,
     /// Whether a master must say that it leads before it is used.
     is_among_several: bool,
+    /// While no leader is found, by their place among the candidates. Thousands of workers ask a standby several times a
+    /// second, and a handshake for each question would take the time that it needs to take over.
+    standbys: BTreeMap<usize, Channel>,
 }
 
 pub(crate) enum Miss {
     Away(String),
     Denied(String),
-    Standby(GetLeaderResponse),
+    /// With the channel on which it can be asked again.
+    Standby(GetLeaderResponse, Option<Box<Channel>>),
 }
 
 #[derive(Clone, Copy)]
@@ -90,12 +94,13 @@ async fn dial(
         }
     };
     let channel = Channel::new(channel, bearer);
-    if !is_among_several {
-        return Ok(channel);
-    }
+    if is_among_several { if_leader(channel).await } else { Ok(channel) }
+}
+
+async fn if_leader(channel: Channel) -> Result<Channel, Miss> {
     match tokio::time::timeout(CONNECT_TIMEOUT, Stub::new(channel.clone()).get_leader(GetLeaderRequest {})).await {
         Ok(Ok(answer)) if answer.get_ref().is_leader => Ok(channel),
-        Ok(Ok(answer)) => Err(Miss::Standby(answer.into_inner())),
+        Ok(Ok(answer)) => Err(Miss::Standby(answer.into_inner(), Some(channel.into()))),
         // Only a leader looks at tokens. The call that follows gets the same answer.
         Ok(Err(status))
             if matches!(status.code(), Code::Unimplemented | Code::Unauthenticated | Code::ResourceExhausted) =>
@@ -111,7 +116,8 @@ impl Connection {
     /// A connection to one of these masters.
     pub fn new(masters: &Masters) -> Self {
         let candidates = masters.addresses.clone();
-        let state = State { channel: None, is_among_several: candidates.len() > 1, candidates };
+        let is_among_several = candidates.len() > 1;
+        let state = State { channel: None, candidates, is_among_several, standbys: BTreeMap::new() };
         Self { given: masters.clone().into(), state: Arc::new(Mutex::new(state)) }
     }
 
@@ -129,28 +135,37 @@ impl Connection {
             return Ok(channel.clone());
         }
         let is_among_several = state.is_among_several;
-        let attempt = async |index: usize, master: MasterAddress, delay: Duration| {
-            if !delay.is_zero() {
-                tokio::time::sleep(delay).await;
+        let attempt = |state: &State, index: usize, delay: Duration| {
+            let (master, open) = (state.candidates[index].clone(), state.standbys.get(&index).cloned());
+            async move {
+                if !delay.is_zero() {
+                    tokio::time::sleep(delay).await;
+                }
+                let result = match open {
+                    Some(channel) => Box::pin(if_leader(channel)).await,
+                    None => Box::pin(dial(&master, self.given.credentials.as_ref(), is_among_several)).await,
+                };
+                (index, result)
             }
-            (index, Box::pin(dial(&master, self.given.credentials.as_ref(), is_among_several)).await)
         };
-        let staggered =
-            state.candidates.iter().enumerate().map(|(at, it)| attempt(at, it.clone(), STAGGER * at as u32));
+        let staggered = (0..state.candidates.len()).map(|index| attempt(&state, index, STAGGER * index as u32));
         let (mut attempts, mut missed) = (staggered.collect::<FuturesUnordered<_>>(), BTreeSet::new());
         let (mut cause, mut standby) = (String::from("no address was given"), None);
         let (mut followed, mut denials) = (BTreeSet::new(), BTreeMap::new());
         while missed.len() < state.candidates.len()
             && let Some((index, result)) = attempts.next().await
         {
+            state.standbys.remove(&index);
             match result {
                 Ok(channel) => {
+                    state.standbys.clear();
                     state.candidates[..=index].rotate_right(1);
                     return Ok(state.channel.insert(channel).clone());
                 }
                 Err(Miss::Away(reason)) => cause = reason,
                 Err(Miss::Denied(reason)) => drop(denials.insert(index, reason)),
-                Err(Miss::Standby(GetLeaderResponse { leader, reason, .. })) => {
+                Err(Miss::Standby(GetLeaderResponse { leader, reason, .. }, channel)) => {
+                    state.standbys.extend(channel.map(|channel| (index, *channel)));
                     standby = Some(if leader.is_empty() {
                         reason
                     } else {
@@ -159,12 +174,12 @@ impl Connection {
                     if let Some(leader) = MasterAddress::parse(&leader).and_then(|it| state.learn(it))
                         && followed.insert(leader)
                     {
-                        attempts.push(attempt(leader, state.candidates[leader].clone(), Duration::ZERO));
+                        attempts.push(attempt(&state, leader, Duration::ZERO));
                     }
                 }
             }
             missed.insert(index);
-            attempts.push(attempt(index, state.candidates[index].clone(), ASK_AGAIN));
+            attempts.push(attempt(&state, index, ASK_AGAIN));
         }
         if let Some((_, reason)) = denials.pop_first().filter(|_| standby.is_none()) {
             return Err(ClientError::Denied(reason));

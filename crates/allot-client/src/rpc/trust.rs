@@ -98,7 +98,7 @@ fn missed(master: &MasterAddress, error: &tonic::transport::Error) -> Miss {
         )),
         cause if cause.contains("AccessDenied") => {
             let reason = format!("the master at {master} has yet to learn the cluster's identity from etcd");
-            Miss::Standby(GetLeaderResponse { reason, ..Default::default() })
+            Miss::Standby(GetLeaderResponse { reason, ..Default::default() }, None)
         }
         cause if cause.contains("certificate") => {
             Miss::Denied(format!("{master}: {cause}; check spark.allot.tls.caFile and the master's name"))
