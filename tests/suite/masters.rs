@@ -81,6 +81,15 @@ async fn a_standby_is_asked_again_on_the_same_connection() {
 }
 
 #[test]
+fn doctor_goes_on_from_a_standby_to_the_leader() {
+    let Some((_etcd, mut cluster)) = on_etcd(&[]) else { return };
+    let (_standby, first, second) = add_standby(&mut cluster);
+    cluster.json(&["status", "--master", &second]);
+    let report = cluster.with(&cluster.own_token("worker"), &["doctor", "--master", &second]);
+    assert_has(&report.stdout, &[&format!("{first} answers")]);
+}
+
+#[test]
 fn a_standby_says_so_over_http_and_leads_with_the_settings_that_it_has_reloaded() {
     let Some((_etcd, mut cluster)) = on_etcd(&[]).filter(|_| have(&["curl", "--version"])) else { return };
     let (standby, first, second) = add_standby(&mut cluster);

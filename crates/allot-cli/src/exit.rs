@@ -47,7 +47,7 @@ pub(crate) fn conclude(
     ExitCode::from(result.unwrap_or_else(|error| {
         let way_out = match error.downcast_ref() {
             Some(ClientError::Unreachable { masters, .. }) if is_own_guess(masters) => {
-                "; start one (`allot local`), or name yours with --master"
+                "; start one (`allot local` or `allot-master`), or name yours with --master"
             }
             Some(ClientError::Unreachable { .. }) => {
                 "; check that the master there is running or ask its administrator, or name another with --master"

@@ -88,7 +88,7 @@ impl Bridge {
                 }
                 let advise = |error| match error {
                     ClientError::Unreachable { .. } => {
-                        format!("{error}; start one (`allot local`), or name yours with --master")
+                        format!("{error}; start one (`allot local` or `allot-master`), or name yours with --master")
                     }
                     error => error.to_string(),
                 };

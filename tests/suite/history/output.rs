@@ -75,7 +75,7 @@ fn of_an_array_the_output_of_the_failed_tasks_is_kept() {
     cluster.attach(&["--array", "1-3", "--max-running", "1"], "echo task {task}; [ {task} != 2 ]").finish();
     remove_once_sent(&cluster, worker, 1);
     assert_eq!(cluster.allot(&["logs", "0", "--task", "2"]).ok().stdout, "task 2\n");
-    cluster.allot(&["logs", "0", "--task", "1"]).says(1, &["only the end of what failed tasks wrote"]);
+    cluster.allot(&["logs", "0", "--task", "1"]).says(1, &["only the end of what the first failed tasks wrote"]);
 }
 
 #[test]

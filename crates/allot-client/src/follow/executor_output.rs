@@ -155,7 +155,11 @@ impl<'a> ExecutorOutput<'a> {
         let index = self.index;
         let is_job = self.selection.kind == Kind::Job;
         if page.is_from_history && ((is_job && page.is_incomplete) || !page.skipped.is_empty()) {
-            let part = if is_job { "the end of what failed tasks wrote" } else { "its end" };
+            let part = if is_job {
+                "the end of what the first failed tasks wrote, and nothing of the others"
+            } else {
+                "its end"
+            };
             self.outcome.gap = Some(format!(
                 "the worker of executor {index} is away or has deleted the log, and the history has only {part}"
             ));

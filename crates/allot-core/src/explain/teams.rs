@@ -92,7 +92,7 @@ impl Explainer<'_> {
         };
         let delay = claim.pending.as_ref().map(|pending| {
             let (left, least) = (pending.end.saturating_sub(self.view.now.awake), self.view.policy.preemption.min_run_time);
-            format!("what is still in the way in {} is stopped; work runs for at least {} (spark.allot.scheduler.minRunTime)", rough_time(left), rough_time(least))
+            format!("whatever is still in the way will be stopped in about {}, since work first runs for {} (spark.allot.scheduler.minRunTime)", rough_time(left), rough_time(least))
         });
         Some(Explanation { summary, details: delay.into_iter().collect() })
     }

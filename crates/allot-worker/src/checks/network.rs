@@ -21,6 +21,17 @@ async fn greet(connection: &Connection) -> Result<(GetLeaderResponse, Token), Cl
     Ok((master.get_leader(GetLeaderRequest {}).await?.into_inner(), token))
 }
 
+/// A standby names the leader, which a worker would then go to.
+async fn greet_leader(connection: &Connection) -> Result<(GetLeaderResponse, Token), ClientError> {
+    match greet(connection).await {
+        Err(error @ ClientError::NoLeader(_)) => {
+            connection.reset_after(&error).await;
+            greet(connection).await
+        }
+        answer => answer,
+    }
+}
+
 fn admission(master: &MasterAddress, token: &Token) -> Diagnosis {
     // The token has no name where the master takes none.
     if token.name.is_empty() || token.role() == Role::Worker {
@@ -78,7 +89,7 @@ async fn own_address(WorkerAddresses { configured, source, .. }: WorkerAddresses
 /// Calls the master as a worker would, without registering.
 pub async fn examine_network(settings: &WorkerSettings, masters: &Masters) -> Vec<Diagnosis> {
     let connection = Connection::new(masters);
-    let answer = tokio::time::timeout(ANSWER_TIMEOUT, greet(&connection)).await;
+    let answer = tokio::time::timeout(ANSWER_TIMEOUT, greet_leader(&connection)).await;
     let master = connection.address().await;
     let mut diagnoses = vec![own_address(network::addresses(settings.host.as_deref(), &master).await).await];
     match answer {
