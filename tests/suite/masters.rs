@@ -67,8 +67,8 @@ async fn a_standby_is_asked_again_on_the_same_connection() {
     let Some((_etcd, mut cluster)) = on_etcd_with(&[], "spark.allot.etcd.lease 60s") else { return };
     let (_standby, first, second) = add_standby(&mut cluster);
     // This is answered only when the standby has the certificate.
-    cluster.json(&["status", "--master", &second]);
-    let credentials = Credentials::new(cluster.own_token("worker").parse().unwrap());
+    let token = cluster.new_token(&["node", "--role", "worker", "--master", &second]);
+    let credentials = Credentials::new(token.parse().unwrap());
     let mut masters = Masters::at(MasterAddress::parse(&first).unwrap(), Some(credentials));
     masters.addresses.extend(MasterAddress::parse(&second));
     cluster.master.stop(Signal::KILL);
@@ -84,8 +84,8 @@ async fn a_standby_is_asked_again_on_the_same_connection() {
 fn doctor_goes_on_from_a_standby_to_the_leader() {
     let Some((_etcd, mut cluster)) = on_etcd(&[]) else { return };
     let (_standby, first, second) = add_standby(&mut cluster);
-    cluster.json(&["status", "--master", &second]);
-    let report = cluster.with(&cluster.own_token("worker"), &["doctor", "--master", &second]);
+    let token = cluster.new_token(&["node", "--role", "worker", "--master", &second]);
+    let report = cluster.with(&token, &["doctor", "--master", &second]);
     assert_has(&report.stdout, &[&format!("{first} answers")]);
 }
 

@@ -139,6 +139,8 @@ async fn round(
     ensure!(fleet.broken_links() == 0, "{} links broke", fleet.broken_links());
     expect_all_there(&client, workers).await?;
 
+    // Or a master that is killed at once would still have its ended applications to read.
+    process::wait_for_a_quiet_machine();
     restart(&mut site, &fleet, (workers, few), figures).await?;
     let client = load::client(&site)?;
     load::expect(&client, 0, cards).await?;
@@ -152,7 +154,6 @@ async fn restart(
     (workers, ended): (usize, usize),
     figures: &mut Figures,
 ) -> anyhow::Result<()> {
-    process::wait_for_a_quiet_machine();
     site.master.kill();
     fleet.until_linked(0).await?;
     for _ in 0..ended {

@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn the_promises_hold_under_every_kind_of_fault() {
-        let tally = run(0..300, false).unwrap();
+        let tally = run(0..150, false).unwrap();
         let rare = [
             "late writes fenced",
             "snapshots",

@@ -11,7 +11,7 @@ use crate::sandbox::{ALLOT, Ended, Process, have, repository, wait_for};
 
 /// Many short-lived JVMs share few cores.
 const THRIFTY: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:+UnlockDiagnosticVMOptions \
-                       -XX:-BytecodeVerificationRemote";
+                       -XX:-BytecodeVerificationRemote -XX:MetaspaceSize=256m -XX:+UseTransparentHugePages";
 
 pub(super) fn script(name: &str) -> String {
     repository().join("tests/spark").join(name).to_str().unwrap().into()
