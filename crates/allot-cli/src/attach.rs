@@ -182,7 +182,9 @@ async fn stay_with(
             }
             Err(error) if error.is::<Detached>() => {
                 drop(raw.take());
-                if let Some(why) = error.downcast_ref() { say_detached(&id, why); }
+                if let Some(why) = error.downcast_ref() {
+                    say_detached(&id, why);
+                }
                 Ok(0)
             }
             Err(error) if error.is::<Closed>() && only_one_reader_has_gone() => {

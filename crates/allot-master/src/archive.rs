@@ -3,7 +3,7 @@
 //! Nothing in it ever changes, and adding something twice does no harm. So an application is archived before it leaves
 //! the store without a commit that spans both, and masters copy from each other without agreeing on an order.
 //!
-//! Every call blocks. Only the point lookups in `read` that say so are made on the engine's thread.
+//! Every call that is not `async` blocks. Only the point lookups in `read` that say so are made on the engine's thread.
 
 mod files;
 mod output_queue;
