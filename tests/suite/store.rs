@@ -20,16 +20,13 @@ fn a_store_in_use_newer_or_damaged_is_refused_and_left_alone() {
     cluster.master.stop(Signal::TERM).ok();
     let whole = fs::read(cluster.sandbox.path("store/master.db")).unwrap();
     let changed = |at: usize, byte| [&whole[..at], &[byte], &whole[at + 1..]].concat();
-    // Free pages may hold earlier copies of the command, so every copy is changed.
-    let mut other_command = whole.clone();
-    for (at, _) in whole.windows(6).enumerate().filter(|(_, bytes)| bytes == b"exit 4") {
-        other_command[at + 5] = b'5';
-    }
+    // This application is waiting. One that has ended may already have left the store for the history.
+    let name_at = whole.windows(12).position(|bytes| bytes == b"queued-array").unwrap();
     let cases = [
         (b"not a database ".repeat(100), "not a database"),
         (Vec::new(), "the file is empty"),
         (whole[..whole.len() - 4096].to_vec(), "left as it is"),
-        (other_command, "its checksum is wrong"),
+        (changed(name_at, b'Q'), "its checksum is wrong"),
         // The last byte of `user_version` in SQLite's header.
         (changed(63, 99), "has format 99, which is later than this release"),
     ];
