@@ -110,6 +110,12 @@ fn the_store_opens_whole() {
     assert_whole(&on_the_store());
 }
 
+#[test]
+fn what_the_release_forgot_is_not_missed_in_the_history() {
+    let log = on_the_store().master.wait_for_stderr("listening on");
+    assert!(!log.contains("the history here lacks"), "{log}");
+}
+
 /// A limit on the size of files cuts the master off at one write after another.
 #[test]
 fn a_master_that_is_cut_off_while_it_converts_the_store_loses_nothing() {
