@@ -1,10 +1,9 @@
 //! How a program ends: its message and its exit status.
 
-use std::path::Path;
 use std::process::ExitCode;
 
 use allot_client::{BadInput, ClientError};
-use allot_config::{ConfigError, MasterAddress, SITE_FILE, TextError};
+use allot_config::{ConfigError, TextError};
 use allot_devices::DiscoveryError;
 use allot_worker::WorkerError;
 use tokio::runtime::Builder;
@@ -27,11 +26,6 @@ pub(crate) fn status(error: &anyhow::Error) -> u8 {
     if is_bad_input { 2 } else { 1 }
 }
 
-/// Whether nothing says that this machine belongs to a cluster.
-fn is_own_guess(masters: &str) -> bool {
-    masters == MasterAddress::usual().to_string() && !Path::new(SITE_FILE).exists()
-}
-
 /// Runs a program's work to its end, and turns the result into an exit status.
 pub(crate) fn conclude(
     mut runtime: Builder,
@@ -45,15 +39,7 @@ pub(crate) fn conclude(
         result
     });
     ExitCode::from(result.unwrap_or_else(|error| {
-        let way_out = match error.downcast_ref() {
-            Some(ClientError::Unreachable { masters, .. }) if is_own_guess(masters) => {
-                "; start one (`allot local` or `allot-master`), or name yours with --master"
-            }
-            Some(ClientError::Unreachable { .. }) => {
-                "; check that the master there is running or ask its administrator, or name another with --master"
-            }
-            _ => "",
-        };
+        let way_out = error.downcast_ref().map_or("", ClientError::command_line_advice);
         console::error(format_args!("{error}{way_out}"));
         failure_status(&error)
     }))

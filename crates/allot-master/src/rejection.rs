@@ -143,11 +143,12 @@ pub(crate) enum Rejection {
 
 fn needed(roles: &[Role]) -> String {
     let words: Vec<_> = roles.iter().map(|role| role.word()).collect();
-    if words.is_empty() {
-        "no role may do this".into()
-    } else {
-        format!("this needs {}; use such a token", words.join(" or "))
-    }
+    let choice = match &words[..] {
+        [] => return "no role may do this".into(),
+        [only] => only.to_string(),
+        [others @ .., last] => format!("{} or {last}", others.join(", ")),
+    };
+    format!("this needs {choice}; use such a token")
 }
 
 impl Rejection {

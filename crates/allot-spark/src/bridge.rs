@@ -86,12 +86,7 @@ impl Bridge {
                 for warning in app.warnings.iter() {
                     outbox.warn(warning);
                 }
-                let advise = |error| match error {
-                    ClientError::Unreachable { .. } => {
-                        format!("{error}; start one (`allot local` or `allot-master`), or name yours with --master")
-                    }
-                    error => error.to_string(),
-                };
+                let advise = |error: ClientError| format!("{error}{}", error.command_line_advice());
                 // A driver on a worker has been accepted, and must not be lost to a restart of the master.
                 let is_on_worker = std::env::var_os("ALLOT_APP_ID").is_some();
                 client.reach(if is_on_worker { Duration::MAX } else { FIRST_PATIENCE }).await.map_err(advise)?;

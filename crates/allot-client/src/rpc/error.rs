@@ -1,7 +1,9 @@
 //! What can go wrong in a call.
 
 use std::error::Error;
+use std::path::Path;
 
+use allot_config::{MasterAddress, SITE_FILE};
 use tonic::{Code, Status};
 
 use crate::bad_input::BadInput;
@@ -44,6 +46,24 @@ impl ClientError {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Interrupted(_) | Self::NoLeader(_))
     }
+
+    /// What a program that has `--master` adds to the message. It is empty where the message has its own advice.
+    pub fn command_line_advice(&self) -> &'static str {
+        match self {
+            Self::Unreachable { masters, .. } if is_own_guess(masters) => {
+                "; start one (`allot local` or `allot-master`), or name yours with --master"
+            }
+            Self::Unreachable { .. } => {
+                "; check that the master there is running or ask its administrator, or name another with --master"
+            }
+            _ => "",
+        }
+    }
+}
+
+/// Whether nothing says that this machine belongs to a cluster.
+fn is_own_guess(masters: &str) -> bool {
+    masters == MasterAddress::usual().to_string() && !Path::new(SITE_FILE).exists()
 }
 
 /// The innermost cause, which is the one that says something: "Connection refused", not "transport error".

@@ -46,13 +46,10 @@ impl Submission {
 }
 
 impl Form {
-    fn packs(submission: &Submission) -> bool {
-        matches!(submission.work, Work::Command(_) | Work::Gang { .. }) && !submission.is_never_rerun()
-    }
-
-    /// `encoded` is the same submission as it is stored.
-    fn of(submission: Submission, encoded: &[u8]) -> Self {
-        if Self::packs(&submission) { Self::Packed(encoded.into()) } else { Self::Whole(submission.into()) }
+    /// `encode` gives the submission as it is stored.
+    fn of(submission: Submission, encode: impl FnOnce(Submission) -> Box<[u8]>) -> Self {
+        let packs = matches!(submission.work, Work::Command(_) | Work::Gang { .. }) && !submission.is_never_rerun();
+        if packs { Self::Packed(encode(submission)) } else { Self::Whole(submission.into()) }
     }
 
     fn submission(&self) -> Cow<'_, Submission> {
@@ -93,7 +90,7 @@ impl SubmissionTable {
         for digest in submission.digests() {
             *self.blob_uses.entry(*digest).or_default() += 1;
         }
-        self.entries.insert(number, Entry { form: Form::of(submission, encoded), needs_blobs: true });
+        self.entries.insert(number, Entry { form: Form::of(submission, |_| encoded.into()), needs_blobs: true });
     }
 
     /// Nothing will be started from it any more.
@@ -109,12 +106,7 @@ impl SubmissionTable {
             }
         }
         let submission = Submission { secrets: Secrets::default(), ..submission };
-        let form = if Form::packs(&submission) {
-            Form::Packed(submission.encode().into())
-        } else {
-            Form::Whole(submission.into())
-        };
-        *entry = Entry { form, needs_blobs: false };
+        *entry = Entry { form: Form::of(submission, |it| it.encode().into()), needs_blobs: false };
     }
 
     pub(crate) fn remove(&mut self, number: u64) {
@@ -137,7 +129,8 @@ impl SubmissionTable {
 
     /// For an update, which leaves its key and its blobs as they are.
     pub(crate) fn replace(&mut self, number: u64, submission: Submission, encoded: &[u8]) {
-        self.entries.get_mut(&number).expect("every application has one").form = Form::of(submission, encoded);
+        self.entries.get_mut(&number).expect("every application has one").form =
+            Form::of(submission, |_| encoded.into());
     }
 
     pub(crate) fn get(&self, number: u64) -> Option<Cow<'_, Submission>> {

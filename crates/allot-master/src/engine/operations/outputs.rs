@@ -1,6 +1,6 @@
 //! Takes the end of executors' output from their workers into the archive.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use allot_core::{AppId, WorkerId};
 use allot_proto::store::v1::OutputRecord;
@@ -49,7 +49,8 @@ impl Handle {
             }
         }
         let (numbers, names): (Vec<_>, _) = (names.keys().copied().collect(), std::sync::Arc::new(names));
-        let own = self.read_all(&numbers, move |entry| Some(placed_on(&worker, entry, &names))).await?.concat();
+        let own = self.read_all(&numbers, move |entry| Some(placed_on(&worker, entry, &names))).await?;
+        let own: HashSet<_> = own.into_iter().flatten().collect();
         let record = |v1::ExecutorOutput { name, output }| {
             let name = name.filter(|name| own.contains(name))?;
             let output = output?.encode_to_vec();
