@@ -14,7 +14,10 @@ SCRIPTS = HERE.parents[1] / "scripts"
 MASTER = "spark://gpu-box-1:7077"
 HOSTS = "10.78.0.1 gpu-box-1\n10.78.0.2 gpu-box-2\n"
 # Many short-lived JVMs share few cores.
-THRIFTY = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData"
+THRIFTY = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData -XX:+UnlockDiagnosticVMOptions "
+    "-XX:-BytecodeVerificationRemote -XX:MetaspaceSize=256m"
+)
 
 
 def link_copy(spark, home):

@@ -1,5 +1,6 @@
 //! A temporary folder in which the real binaries run, and which takes every process started in it along when it goes.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -7,6 +8,7 @@ use std::io::Write;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
@@ -32,12 +34,14 @@ pub(crate) fn repository() -> PathBuf {
 pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
+        let looked_at = Instant::now();
         if let Some(found) = look() {
             return found;
         }
         assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
         // Many looks start a process, which takes CPU time from what is being waited for.
-        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(10), Duration::from_millis(200)));
+        let pause = (start.elapsed() / 10).max(2 * looked_at.elapsed());
+        std::thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(200)));
     }
 }
 
@@ -50,7 +54,9 @@ pub(crate) fn assert_has(text: &str, parts: &[&str]) {
 
 /// Whether the tool runs. If not, the test must return; that is said past the harness's capture, and is fatal in CI.
 pub(crate) fn have(tool: &[&str]) -> bool {
-    let found = Command::new(tool[0]).args(&tool[1..]).output().is_ok_and(|output| output.status.success());
+    static KNOWN: Mutex<BTreeMap<String, bool>> = Mutex::new(BTreeMap::new());
+    let runs = || Command::new(tool[0]).args(&tool[1..]).output().is_ok_and(|output| output.status.success());
+    let found = *KNOWN.lock().unwrap().entry(tool.join(" ")).or_insert_with(runs);
     assert!(found || std::env::var("CI").as_deref() != Ok("true"), "{tool:?} does not run; scripts/test installs it");
     if !found {
         let notice = format!("\n*** SKIPPED: {tool:?} does not run; scripts/test installs it ***\n");

@@ -47,7 +47,6 @@ on_each_spark!(
     losses::preemption_takes_the_idle_executor_first_and_costs_no_task_an_attempt,
     cluster_mode::the_real_spark_submit_creates_asks_and_kills_over_rest,
     setup::once_installed_sparks_own_programs_take_the_url,
-    setup::the_examples_print_what_they_print_in_local_mode,
 );
 
 // These check the master and the worker, by paths through Spark that the stories above take on both lines.
@@ -56,4 +55,5 @@ on_spark!(
     "4",
     allocation::executors_of_two_applications_share_a_card,
     cluster_mode::a_python_driver_runs_on_a_worker_with_its_own_gpu_and_is_supervised,
+    setup::the_examples_print_what_they_print_in_local_mode,
 );

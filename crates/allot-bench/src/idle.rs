@@ -29,14 +29,14 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     let [mut ours, mut theirs, mut master, mut worker, mut executor, mut spark_master, mut spark_worker] =
         std::array::from_fn(|_| Samples::default());
     for round in 0..options.rounds {
-        process::wait_for_a_quiet_machine();
+        options.settle();
         let start = Instant::now();
         let site = Site::with_worker(options, Setup::Default)?;
         ours.add(start.elapsed().as_secs_f64() * 1e3);
         master.add(site.master.resident_mib()?);
         worker.add(site.worker.as_ref().context("no worker")?.resident_mib()?);
         executor.add(executor_mib(&site)?);
-        process::wait_for_a_quiet_machine();
+        options.settle();
         if let Some(spark) =
             (round == 0 || options.spark_python.is_some()).then(|| Standalone::start(options)).transpose()?.flatten()
         {
@@ -65,7 +65,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
 
     let (site, rest) = (Site::with_worker(options, Setup::Default)?, options.size(REST_SECONDS));
     let daemons = [("master", &site.master), ("worker", site.worker.as_ref().context("no worker")?)];
-    process::wait_for_a_quiet_machine();
+    options.settle();
     let before = daemons.map(|(_, daemon)| daemon.cpu_seconds());
     std::thread::sleep(Duration::from_secs(rest as u64));
     for ((name, daemon), before) in daemons.into_iter().zip(before) {

@@ -31,7 +31,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
     contenders.extend(through_hq.as_ref().map(|run| ("hq submit", run as _)));
 
     let mut times = vec![Samples::default(); contenders.len()];
-    process::wait_for_a_quiet_machine();
+    options.settle();
     for _ in 0..options.size(SAMPLES_PER_ROUND) * options.rounds as usize {
         for ((_, run), times) in contenders.iter().zip(&mut times) {
             std::thread::sleep(PAUSE);

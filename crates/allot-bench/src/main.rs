@@ -112,6 +112,13 @@ impl Options {
     fn size(&self, full: usize) -> usize {
         full.div_ceil(self.shrink as usize)
     }
+
+    /// Waits for a quiet machine, unless the run is shrunk and its figures mean nothing.
+    fn settle(&self) {
+        if self.shrink == 1 {
+            process::wait_for_a_quiet_machine();
+        }
+    }
 }
 
 /// The load generator shares the cores with what it measures, so it should take as little of them as it can.

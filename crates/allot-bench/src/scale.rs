@@ -94,7 +94,7 @@ async fn round(
     let workers = options.size(WORKERS);
     let (mut site, cards, few) = (Site::new(options, setup)?, workers * machines::GPUS as usize, workers.div_ceil(10));
     let client = load::client(&site)?;
-    process::wait_for_a_quiet_machine();
+    options.settle();
 
     let (fleet, cost) = timed(&site, Fleet::gather(site.for_workers()?, workers)).await?;
     figures.add(REGISTERED, cost.seconds);
@@ -140,7 +140,7 @@ async fn round(
     expect_all_there(&client, workers).await?;
 
     // Or a master that is killed at once would still have its ended applications to read.
-    process::wait_for_a_quiet_machine();
+    options.settle();
     restart(&mut site, &fleet, (workers, few), figures).await?;
     let client = load::client(&site)?;
     load::expect(&client, 0, cards).await?;

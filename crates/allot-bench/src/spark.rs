@@ -166,9 +166,9 @@ pub(crate) fn executor_latency(options: &Options) -> anyhow::Result<()> {
 
     let (mut on_allot, mut on_spark, warm_up) = (Samples::default(), Samples::default(), options.size(WARM_UP));
     for number in 0..warm_up + options.size(APPLICATIONS_PER_ROUND) * options.rounds as usize {
-        process::wait_for_a_quiet_machine();
+        options.settle();
         let spark_took = theirs.round("")? * 1e3 - standalone.registered_at_ms()?;
-        process::wait_for_a_quiet_machine();
+        options.settle();
         let spawned_at = ours.round("")? * 1e3;
         let app = site.json(&format!("show {number}"))?;
         let registered_at = app["submitted_unix_ms"].as_f64().with_context(|| format!("no time in {app}"))?;

@@ -7,7 +7,7 @@ use crate::fleet::Fleet;
 use crate::report::{self, Samples};
 use crate::scale::WORKERS;
 use crate::site::{Setup, Site};
-use crate::{Options, load, machines, process};
+use crate::{Options, load, machines};
 
 /// The default of `spark.allot.etcd.lease`.
 const LEASE_SECONDS: f64 = 2.0;
@@ -46,7 +46,7 @@ pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
         .map(|way| (way, Samples::default(), Samples::default()));
     for _ in 0..options.rounds {
         for ((_, setup), first, all) in &mut ways {
-            process::wait_for_a_quiet_machine();
+            options.settle();
             let (to_first_launch, to_all) = load::block_on(round(options, *setup))?;
             first.add(to_first_launch);
             all.add(to_all);

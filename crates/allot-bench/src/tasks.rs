@@ -66,7 +66,7 @@ fn race(options: &Options, mut contenders: Vec<Contender<'_>>) -> anyhow::Result
     let mut times = vec![Samples::default(); contenders.len()];
     for round in 0..options.rounds as usize {
         for at in (0..times.len()).map(|at| (at + round) % contenders.len()).collect::<Vec<_>>() {
-            process::wait_for_a_quiet_machine();
+            options.settle();
             times[at].add(contenders[at].1()?);
         }
     }

@@ -8,7 +8,7 @@ use super::site::{Site, Spark, script};
 use crate::sandbox::{ALLOT, assert_has};
 
 pub(super) fn once_installed_sparks_own_programs_take_the_url(spark: Spark) {
-    let site = Site::new(spark, "");
+    let site = Site::new(spark.without_class_archive(), "");
     // Its Spark lacks the plug-in.
     let _worker = site.worker("w", 0, &format!("spark.allot.worker.sparkHome={}", site.spark.home.display()));
     let (sandbox, _) = (&site.cluster.sandbox, site.install());

@@ -21,6 +21,8 @@ pub(super) fn script(name: &str) -> String {
 pub(super) struct Spark {
     pub(super) bin: PathBuf,
     pub(super) home: PathBuf,
+    /// From `scripts/archive-spark-classes`. A JVM can use it only if Spark's jars are first on its class path.
+    class_archive: Option<PathBuf>,
 }
 
 impl Spark {
@@ -31,7 +33,13 @@ impl Spark {
             return None;
         }
         let lib = std::fs::read_dir(root.join("lib")).unwrap().next().unwrap().unwrap().path();
-        Some(Self { bin: root.join("bin"), home: lib.join("site-packages/pyspark") })
+        let class_archive = Some(root.join("classes.jsa")).filter(|file| file.exists());
+        Some(Self { bin: root.join("bin"), home: lib.join("site-packages/pyspark"), class_archive })
+    }
+
+    /// Its JVMs start more slowly, and have only the class path that Allot gives them.
+    pub(super) fn without_class_archive(self) -> Self {
+        Self { class_archive: None, ..self }
     }
 }
 
@@ -48,12 +56,19 @@ impl Site {
         std::fs::create_dir_all(&cache).unwrap();
         symlink(cache, cluster.sandbox.path(".cache")).unwrap();
         std::fs::create_dir(cluster.sandbox.path("conf")).unwrap();
-        let java = format!("{THRIFTY} -Djava.io.tmpdir={}", cluster.sandbox.path("tmp"));
+        let mut java = format!("{THRIFTY} -Djava.io.tmpdir={}", cluster.sandbox.path("tmp"));
+        let mut class_paths = String::new();
+        if let Some(archive) = &spark.class_archive {
+            java += &format!(" -XX:SharedArchiveFile={}", archive.display());
+            let jars = spark.home.join("jars/*");
+            class_paths =
+                format!("spark.driver.extraClassPath {0}\nspark.executor.extraClassPath {0}\n", jars.display());
+        }
         let defaults = format!(
             "spark.ui.enabled false\nspark.ui.showConsoleProgress false\nspark.executor.cores 1\n\
              spark.executor.instances 1\nspark.executor.memory 512m\nspark.driver.memory 512m\n\
              spark.sql.shuffle.partitions 2\nspark.sql.catalogImplementation in-memory\n\
-             spark.driver.extraJavaOptions {java}\nspark.executor.defaultJavaOptions {java}\n"
+             spark.driver.extraJavaOptions {java}\nspark.executor.defaultJavaOptions {java}\n{class_paths}"
         );
         cluster.sandbox.write("conf/spark-defaults.conf", defaults);
         let logging = "rootLogger.level=warn\nrootLogger.appenderRef.it.ref=it\nappender.it.type=Console\n\

@@ -15,7 +15,7 @@ print("result:", context.parallelize([0], 1).map(read).collect(), in_jar)
 #[test]
 fn the_application_and_its_jars_and_files_travel_with_it() {
     let Some(spark) = Spark::installed("4") else { return };
-    let site = Site::new(spark, "");
+    let site = Site::new(spark.without_class_archive(), "");
     let cluster = &site.cluster;
     cluster.project(&[
         ("app.py", APPLICATION),
