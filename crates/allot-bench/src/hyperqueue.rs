@@ -1,11 +1,16 @@
 //! HyperQueue's server and one worker, if `hq` is on the `PATH`.
 
+use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use crate::process::{self, Daemon};
 use crate::report;
+
+/// How long a job has the machine to itself, before anything looks for its output.
+const UNDISTURBED: Duration = Duration::from_millis(20);
 
 pub(crate) struct HyperQueue {
     daemons: Vec<Daemon>,
@@ -13,7 +18,7 @@ pub(crate) struct HyperQueue {
 }
 
 fn has_only_loopback() -> anyhow::Result<bool> {
-    Ok(std::fs::read_to_string("/proc/net/route")?.lines().skip(1).all(|route| route.starts_with("lo\t")))
+    Ok(fs::read_to_string("/proc/net/route")?.lines().skip(1).all(|route| route.starts_with("lo\t")))
 }
 
 impl HyperQueue {
@@ -47,10 +52,16 @@ impl HyperQueue {
         process::output(self.command(&line).args(["--", program])).map(drop)
     }
 
-    /// Runs the words on one GPU, and returns what they print.
+    /// Runs the words on one GPU, and returns the line that they print. It watches their file, because `--wait`
+    /// sometimes never returns for so short a job.
     pub(crate) fn run(&self, words: &[&str]) -> anyhow::Result<String> {
-        let line = "submit --stdout=printed --stderr=none --resource=gpus/nvidia=1 --wait --";
+        let line = "submit --stdout=printed --stderr=none --resource=gpus/nvidia=1 --";
         process::output(self.command(line).args(words))?;
-        Ok(std::fs::read_to_string(self.folder.path().join("printed"))?)
+        std::thread::sleep(UNDISTURBED);
+        let file = self.folder.path().join("printed");
+        let printed =
+            process::wait_for("hq's job", || Ok(fs::read_to_string(&file).ok().filter(|it| it.ends_with('\n'))))?;
+        fs::remove_file(file)?;
+        Ok(printed)
     }
 }
