@@ -46,9 +46,14 @@ def words(selector):
     return " ".join(" ".join(texts(selector)).split())
 
 
+def is_loaded():
+    """After a redirect, a page's text is there before its scripts have been fetched."""
+    return script("return document.readyState") == "complete"
+
+
 def expect(selector, *parts):
     try:
-        wait_until(lambda: all(part in words(selector) for part in parts))
+        wait_until(lambda: all(part in words(selector) for part in parts) and is_loaded())
     except Exception as error:
         raise AssertionError(f"{selector} lacks one of {parts}: {words(selector)}") from error
 
