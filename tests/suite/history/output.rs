@@ -5,7 +5,7 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::wait_for_archived;
+use super::{archive_files, wait_for_archived};
 use crate::cluster::{Cluster, Worker, peers_of, until};
 use crate::sandbox::{is_alive, wait_for};
 
@@ -30,6 +30,19 @@ fn the_connection_for_long_output_is_closed_again() {
     cluster.detach(&[], "seq 100000");
     wait_for_archived(&cluster, "store", "outputs", 1);
     wait_for("the link to be left alone", || (peers_of(&cluster.address).len() == 1).then_some(()));
+}
+
+#[test]
+fn output_whose_commit_fails_is_sent_again() {
+    let (cluster, worker) = Cluster::with_gpus(0);
+    let archive = rusqlite::Connection::open(&archive_files(&cluster, "store")[0]).unwrap();
+    let refuse = "CREATE TRIGGER refuse BEFORE INSERT ON outputs BEGIN SELECT RAISE(ABORT, 'not today'); END";
+    archive.execute_batch(refuse).unwrap();
+    cluster.attach(&[], "echo kept").finish().ok();
+    worker.process.wait_for_stderr("not today");
+    archive.execute_batch("DROP TRIGGER refuse").unwrap();
+    remove_once_sent(&cluster, worker, 1);
+    assert_eq!(cluster.allot(&["logs", "0"]).ok().stdout, "kept\n");
 }
 
 #[test]
