@@ -2,78 +2,24 @@
 //!
 //! A wrong result ends the run with an error. A missed goal is only printed.
 
-mod changes;
+mod benchmarks;
 mod cost;
 mod fleet;
-mod growth;
-mod history;
 mod hyperqueue;
-mod idle;
-mod latency;
 mod load;
 mod machines;
-mod packing;
 mod pages;
-mod placement;
 mod process;
-mod queue;
 mod report;
-mod scale;
 mod site;
-mod snapshots;
 mod spark;
-mod takeover;
-mod tasks;
 mod traces;
-mod waiting;
 
 use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
-use crate::site::Setup;
-
-#[derive(Debug, Clone, Copy, ValueEnum)]
-enum Benchmark {
-    /// An array of short tasks, beside a bare loop, xargs, hq and Spark
-    Tasks,
-    /// The same array and separate commands, with slow commits and on etcd
-    Stores,
-    /// From `allot run` to the command running
-    Latency,
-    /// From a Spark application's registration to its executor's process
-    Spark,
-    /// Submitting a snapshot again, and `status` while many workers fetch one
-    Snapshots,
-    /// Start-up time, and memory and CPU at rest
-    Idle,
-    /// A master with a long queue
-    Queue,
-    /// Changing a long queue, and chains of dependencies
-    Changes,
-    /// Awkward work at a usual size and at ten times that
-    Growth,
-    /// A master with a million applications in its history
-    History,
-    /// A master with 10,000 simulated workers
-    Scale,
-    /// The same without TLS
-    ScalePlainText,
-    /// The same with slow commits
-    ScaleSlowDisk,
-    /// The same on etcd
-    ScaleEtcd,
-    /// Commands that print something end on 10,000 simulated workers
-    ScaleOutput,
-    /// A standby's takeover from a master with 10,000 simulated workers
-    Takeover,
-    /// The cost of one placement in allot-core alone
-    Placement,
-    /// How much of the GPUs is given out before requests stop fitting
-    Packing,
-    /// How long teams wait with and without borrowing
-    Waiting,
-}
+use crate::benchmarks::Benchmark;
 
 /// Times Allot's programs beside their peers.
 #[derive(Clone, Parser)]
@@ -135,27 +81,7 @@ fn main() -> anyhow::Result<()> {
     report::machine();
     for benchmark in chosen {
         println!("\n{benchmark:?}");
-        match benchmark {
-            Benchmark::Tasks => tasks::beside_peers(&options),
-            Benchmark::Stores => tasks::on_other_stores(&options),
-            Benchmark::Latency => latency::run(&options),
-            Benchmark::Spark => spark::executor_latency(&options),
-            Benchmark::Snapshots => snapshots::run(&options),
-            Benchmark::Idle => idle::run(&options),
-            Benchmark::Queue => queue::run(&options),
-            Benchmark::Changes => changes::run(&options),
-            Benchmark::Growth => growth::run(&options),
-            Benchmark::History => history::run(&options),
-            Benchmark::Scale => scale::run(&options, Setup::Default),
-            Benchmark::ScalePlainText => scale::run(&options, Setup::PlainText),
-            Benchmark::ScaleSlowDisk => scale::run(&options, Setup::SlowDisk),
-            Benchmark::ScaleEtcd => scale::run(&options, Setup::Etcd),
-            Benchmark::ScaleOutput => scale::run_with_output(&options),
-            Benchmark::Takeover => takeover::run(&options),
-            Benchmark::Placement => placement::run(&options),
-            Benchmark::Packing => packing::run(&options),
-            Benchmark::Waiting => waiting::run(&options),
-        }?;
+        benchmark.run(&options)?;
     }
     Ok(())
 }

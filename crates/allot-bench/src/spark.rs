@@ -13,8 +13,8 @@ use tempfile::TempDir;
 
 use crate::Options;
 use crate::process::{self, Daemon};
-use crate::report::{self, Samples};
-use crate::site::{self, Setup, Site};
+use crate::report;
+use crate::site::{self, Site};
 
 const DRIVER: &str = include_str!("../../../tests/spark/bench.py");
 /// Takes the place of an executor's `java`.
@@ -24,9 +24,6 @@ const LOGGING: &str = "rootLogger.level=warn\nrootLogger.appenderRef.it.ref=it\n
                        appender.it.name=it\nappender.it.layout.type=PatternLayout\n\
                        appender.it.layout.pattern=%d{UNIX_MILLIS} %m%n\n\
                        logger.it.name=org.apache.spark.deploy\nlogger.it.level=info\n";
-const APPLICATIONS_PER_ROUND: usize = 6;
-/// The first ones are left out, since the JVMs are cold.
-const WARM_UP: usize = 10;
 
 #[derive(Clone)]
 struct Installation {
@@ -81,7 +78,7 @@ impl Driver {
         Ok(Self { daemon: Daemon::start(&mut submit, "driver")?, lines, rounds: 0 })
     }
 
-    fn round(&mut self, line: &str) -> anyhow::Result<f64> {
+    pub(crate) fn round(&mut self, line: &str) -> anyhow::Result<f64> {
         writeln!(self.lines.as_ref().context("the driver has no input")?, "{line}")?;
         self.rounds += 1;
         Ok(self.daemon.word_after(&format!("bench: round {} ", self.rounds - 1))?.parse()?)
@@ -131,9 +128,16 @@ impl Standalone {
         Ok(Some(Self { driver: None, worker, master, start_up_seconds, url, spark, folder }))
     }
 
-    fn driver(&self, settings: &str, mode: &str) -> anyhow::Result<Driver> {
+    pub(crate) fn driver(&self, settings: &str, mode: &str) -> anyhow::Result<Driver> {
         let submit = self.spark.command("spark-submit", self.folder.path(), &format!("--master {}", self.url))?;
         Driver::start(submit, self.folder.path(), settings, mode)
+    }
+
+    /// A driver of the same Spark on Allot's daemons.
+    pub(crate) fn driver_on(&self, site: &Site, allot: &Path, settings: &str, mode: &str) -> anyhow::Result<Driver> {
+        let mut submit = process::command(allot, site.home());
+        self.spark.equip(submit.args(["spark-submit", "--master", &site.address]), site.home())?;
+        Driver::start(submit, site.home(), settings, mode)
     }
 
     pub(crate) fn with_warm_executor(mut self) -> anyhow::Result<Self> {
@@ -148,37 +152,9 @@ impl Standalone {
     }
 
     /// When the latest application came, by the master's log.
-    fn registered_at_ms(&self) -> anyhow::Result<f64> {
+    pub(crate) fn registered_at_ms(&self) -> anyhow::Result<f64> {
         let log = self.master.log()?;
         let line = log.lines().rev().find_map(|line| line.split_once(" Registering app "));
         Ok(line.context("Spark's master has logged no application")?.0.parse()?)
     }
-}
-
-pub(crate) fn executor_latency(options: &Options) -> anyhow::Result<()> {
-    const ONE_EXECUTOR: &str = "spark.cores.max=1 spark.executor.cores=1 spark.executor.resource.gpu.amount=1 spark.task.resource.gpu.amount=1";
-    let Some(standalone) = Standalone::start(options)? else { return Ok(()) };
-    let site = Site::with_worker(options, Setup::Default)?;
-    let mut submit = process::command(options.bin.join("allot"), site.home());
-    standalone.spark.equip(submit.args(["spark-submit", "--master", &site.address]), site.home())?;
-    let mut ours = Driver::start(submit, site.home(), ONE_EXECUTOR, "register")?;
-    let mut theirs = standalone.driver(ONE_EXECUTOR, "register")?;
-
-    let (mut on_allot, mut on_spark, warm_up) = (Samples::default(), Samples::default(), options.size(WARM_UP));
-    for number in 0..warm_up + options.size(APPLICATIONS_PER_ROUND) * options.rounds as usize {
-        options.settle();
-        let spark_took = theirs.round("")? * 1e3 - standalone.registered_at_ms()?;
-        options.settle();
-        let spawned_at = ours.round("")? * 1e3;
-        let app = site.json(&format!("show {number}"))?;
-        let registered_at = app["submitted_unix_ms"].as_f64().with_context(|| format!("no time in {app}"))?;
-        if number >= warm_up {
-            on_spark.add(spark_took);
-            on_allot.add(spawned_at - registered_at);
-        }
-    }
-    report::figure("Spark standalone, ms", &on_spark);
-    report::figure("Allot, ms", &on_allot);
-    report::at_most("Allot / Spark standalone", on_allot.median() / on_spark.median(), 0.2);
-    Ok(())
 }

@@ -3,9 +3,9 @@
 
 use std::time::Instant;
 
+use super::scale::WORKERS;
 use crate::fleet::Fleet;
 use crate::report::{self, Samples};
-use crate::scale::WORKERS;
 use crate::site::{Setup, Site};
 use crate::{Options, load, machines};
 
