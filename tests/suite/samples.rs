@@ -116,6 +116,18 @@ fn what_the_release_forgot_is_not_missed_in_the_history() {
     assert!(!log.contains("the history here lacks"), "{log}");
 }
 
+#[test]
+fn what_the_release_forgot_is_not_missed_in_a_backup_or_after_its_restore() {
+    let sandbox = with_sample("format-2");
+    let master = |action| sandbox.run(MASTER, &["--conf", "spark.deploy.recoveryDirectory=store", action, "copy"]).ok();
+    let backup = master("--backup");
+    assert!(!(backup.stdout + &backup.stderr).contains("WITHOUT THE HISTORY"));
+    fs::remove_dir_all(sandbox.path("store")).unwrap();
+    master("--restore");
+    let log = Cluster::within(sandbox, STORE).master.wait_for_stderr("listening on");
+    assert!(!log.contains("the history here lacks"), "{log}");
+}
+
 /// A limit on the size of files cuts the master off at one write after another.
 #[test]
 fn a_master_that_is_cut_off_while_it_converts_the_store_loses_nothing() {

@@ -97,8 +97,7 @@ pub async fn back_up(settings: &MasterSettings, file: &Path) -> Result<String, O
     let (state, _) = records::restore(records.clone(), settings.policy.clone())?;
     let archives = Archives::new(settings.history.clone()).open_all_to_read(&state.header.cluster_id)?;
     let contents = describe(&state, &archives)?;
-    let lacks_history =
-        archives.is_empty() && state.header.next_app_number > state.cluster.applications(0).count() as u64;
+    let lacks_history = archives.is_empty() && state.moved_to_history() > 0;
     let fill =
         |backup: &mut Sqlite| backup.commit(&as_changes(records)).and_then(|()| save_archives(&archives, backup));
     sqlite::create(file, fill).map_err(|error| {

@@ -127,9 +127,6 @@ impl Engine {
         let archive = settings.archives.open(&state.header.cluster_id)?;
         if recorder.is_migrating() {
             archiving::archive_before_migration(&mut state, &archive)?;
-        } else {
-            // An earlier release kept no history, so what it has forgotten is not missing.
-            archiving::warn_of_missing(&state, &archive).map_err(|error| error.at(archive.path()))?;
         }
         archiving::catch_up(&mut state, &archive, &settings, now.awake).map_err(|error| error.at(archive.path()))?;
         let outcome = state.cluster.take_outcome();

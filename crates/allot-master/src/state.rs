@@ -186,6 +186,12 @@ impl State {
         self.transient.notes.range(first..).take_while(move |(executor, _)| executor.app.number() == number)
     }
 
+    /// How many applications have left the store for the history. It counts those that are left, so it is not cheap.
+    pub(crate) fn moved_to_history(&self) -> u64 {
+        let elsewhere = self.cluster.applications(0).count() as u64 + self.header.dropped_before_history();
+        self.header.next_app_number.saturating_sub(elsewhere)
+    }
+
     /// That of the latest commit.
     pub(crate) fn generation(&self) -> u64 {
         self.terms.last().map_or(0, |term| term.last)

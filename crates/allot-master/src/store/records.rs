@@ -241,6 +241,10 @@ pub(crate) fn restore(mut records: Records, policy: Policy) -> Result<(State, Re
         let submission = records.remove(&format!("{SUBMISSION}{number}")).ok_or("its submission is missing")?;
         recorder.restore_application(&mut state, record, parts.remove(&number).unwrap_or_default(), submission)
     })?;
+    if state.header.dropped_before_history.is_none() {
+        state.header.dropped_before_history = Some(state.moved_to_history());
+        state.uncommitted.has_header = true;
+    }
     read_each(take_under(&mut records, CLAIM), |key, record| {
         state.cluster.restore_claim(&key[CLAIM.len()..].parse()?, Stored::from_record(record)?);
         Ok(())
