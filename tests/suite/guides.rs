@@ -13,7 +13,7 @@ use crate::sandbox::{ALLOT, Process, Sandbox, assert_has, repository, wait_for};
 const ELSEWHERE: [(&str, &str, &str); 17] = [
     ("README.md", "cargo run", "manual.rs"),
     ("README.md", "scripts/test", ".ci/run"),
-    ("README.md", "cargo install", ".ci/run"),
+    ("README.md", "cargo install", "nothing, as it is a release build; .ci/run type-checks what it builds"),
     ("README.md", "scripts/package", "packages.rs"),
     ("docs/admin/cluster.md", "allot-master", "below"),
     ("docs/tutorial.md", "allot", "below"),

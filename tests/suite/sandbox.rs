@@ -1,7 +1,6 @@
 //! A temporary folder in which the real binaries run, and which takes every process started in it along when it goes.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;

@@ -49,7 +49,7 @@ on_each_spark!(
     setup::once_installed_sparks_own_programs_take_the_url,
 );
 
-// These check the master and the worker, by paths through Spark that the stories above take on both lines.
+// These are slow, and use only parts of the plug-in that the stories above use on both lines.
 on_spark!(
     spark_4_only,
     "4",

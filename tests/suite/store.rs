@@ -20,13 +20,18 @@ fn a_store_in_use_newer_or_damaged_is_refused_and_left_alone() {
     cluster.master.stop(Signal::TERM).ok();
     let whole = fs::read(cluster.sandbox.path("store/master.db")).unwrap();
     let changed = |at: usize, byte| [&whole[..at], &[byte], &whole[at + 1..]].concat();
-    // This application is waiting. One that has ended may already have left the store for the history.
-    let name_at = whole.windows(12).position(|bytes| bytes == b"queued-array").unwrap();
+    // This application is waiting, whereas one that has ended may already have left for the history. The unused part of
+    // a page may hold an earlier copy of its name, so every copy is changed.
+    let mut other_name = whole.clone();
+    for (at, _) in whole.windows(12).enumerate().filter(|(_, bytes)| bytes == b"queued-array") {
+        other_name[at] = b'Q';
+    }
+    assert!(other_name != whole);
     let cases = [
         (b"not a database ".repeat(100), "not a database"),
         (Vec::new(), "the file is empty"),
         (whole[..whole.len() - 4096].to_vec(), "left as it is"),
-        (changed(name_at, b'Q'), "its checksum is wrong"),
+        (other_name, "its checksum is wrong"),
         // The last byte of `user_version` in SQLite's header.
         (changed(63, 99), "has format 99, which is later than this release"),
     ];

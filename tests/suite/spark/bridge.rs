@@ -43,6 +43,16 @@ fn one_executor() -> Value {
 }
 
 #[test]
+fn a_driver_whose_named_master_is_away_is_not_told_to_start_one() {
+    let mut cluster = Cluster::new("");
+    cluster.master.stop(Signal::TERM);
+    let mut plugin = Plugin(cluster.sandbox.spawn(cluster.client(&["spark", "bridge"]).stdin(Stdio::piped())));
+    plugin.say(json!({"type": "hello", "protocol": 1, "master": cluster.address, "conf": {}, "version": "4.0.0",
+        "home": pretend_spark(&cluster.sandbox, "4.0.0"), "java_home": cluster.sandbox.root, "java_options": []}));
+    plugin.0.wait_for_stdout("check that the master there is running");
+}
+
+#[test]
 fn an_executor_whose_gpu_has_no_number_keeps_it_in_the_variable() {
     let cluster = Cluster::new("");
     let mig = json!([{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "addresses": ["MIG-ab"]}]);
