@@ -14,6 +14,12 @@ struct Plugin(Process);
 
 impl Plugin {
     fn start(cluster: &Cluster, conf: Value) -> Self {
+        let plugin = Self::say_hello(cluster, conf);
+        plugin.0.wait_for_stdout("\"started\"");
+        plugin
+    }
+
+    fn say_hello(cluster: &Cluster, conf: Value) -> Self {
         let home = pretend_spark(&cluster.sandbox, "4.0.0");
         std::fs::create_dir(cluster.sandbox.path("bin")).unwrap();
         let report = "echo \"${CUDA_VISIBLE_DEVICES-unset} $*\"; cat ../spark-resources.json";
@@ -22,7 +28,6 @@ impl Plugin {
         let mut plugin = Self(cluster.sandbox.spawn(cluster.client(&["spark", "bridge"]).stdin(Stdio::piped())));
         plugin.say(json!({"type": "hello", "protocol": 1, "master": cluster.address, "conf": conf, "home": home,
             "version": "4.0.0", "java_home": cluster.sandbox.root, "java_options": ["-Dlog={{EXECUTOR_ID}}.log"]}));
-        plugin.0.wait_for_stdout("\"started\"");
         plugin
     }
 
@@ -46,9 +51,7 @@ fn one_executor() -> Value {
 fn a_driver_whose_named_master_is_away_is_not_told_to_start_one() {
     let mut cluster = Cluster::new("");
     cluster.master.stop(Signal::TERM);
-    let mut plugin = Plugin(cluster.sandbox.spawn(cluster.client(&["spark", "bridge"]).stdin(Stdio::piped())));
-    plugin.say(json!({"type": "hello", "protocol": 1, "master": cluster.address, "conf": {}, "version": "4.0.0",
-        "home": pretend_spark(&cluster.sandbox, "4.0.0"), "java_home": cluster.sandbox.root, "java_options": []}));
+    let plugin = Plugin::say_hello(&cluster, json!({}));
     plugin.0.wait_for_stdout("check that the master there is running");
 }
 

@@ -51,19 +51,6 @@ fn request(mix: Mix, rng: &mut Rng) -> anyhow::Result<Request> {
     Ok(request)
 }
 
-fn observation(executor: ExecutorId, foreign: bool, grant: Grant, phase: Phase) -> Observation {
-    Observation {
-        executor,
-        foreign,
-        grant,
-        phase,
-        results_bytes: 0,
-        needed_kill: false,
-        used: None,
-        has_no_output: false,
-    }
-}
-
 /// Its workers carry other work, which comes and goes at random and so keeps them as they are.
 struct Trial {
     cluster: Cluster,
@@ -96,7 +83,8 @@ impl Trial {
         let worker = self.workers[number].clone();
         let tell = |cluster: &mut Cluster, grant, phase| {
             let executor = ExecutorId { app: AppId::new(0, "other-0"), index: 0 };
-            cluster.apply(NOW, Event::Observed(worker.clone(), observation(executor, true, grant, phase)));
+            let foreign = Observation { foreign: true, ..Observation::new(executor, grant, phase) };
+            cluster.apply(NOW, Event::Observed(worker.clone(), foreign));
         };
         tell(&mut self.cluster, Grant::default(), Phase::Ended(Exit::Code(0)));
         let mut ledger: Ledger = self.cluster.worker(&worker).context("no such worker")?.ledger().clone();
@@ -144,7 +132,7 @@ impl Trial {
             {
                 let end = Some(Exit::Code(0));
                 self.cluster.apply(NOW, Event::Directed(id.app.clone(), Directions { end, ..Directions::default() }));
-                let ended = observation(id, false, Grant::default(), Phase::Ended(Exit::Code(0)));
+                let ended = Observation::new(id, Grant::default(), Phase::Ended(Exit::Code(0)));
                 self.cluster.apply(NOW, Event::Observed(worker, ended));
             }
             let number = self.rng.usize(..self.workers.len());

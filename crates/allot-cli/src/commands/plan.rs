@@ -110,16 +110,7 @@ impl Planner {
         self.cluster.apply(NOW, Event::Kill { app: id.clone(), by: User::default() });
         self.cluster.schedule(NOW, usize::MAX);
         for Effect { worker, executor, .. } in self.cluster.take_outcome().effects {
-            let gone = Observation {
-                executor,
-                foreign: false,
-                grant: Default::default(),
-                phase: Phase::Ended(Exit::Code(0)),
-                results_bytes: 0,
-                needed_kill: false,
-                used: None,
-                has_no_output: false,
-            };
+            let gone = Observation::new(executor, Default::default(), Phase::Ended(Exit::Code(0)));
             self.cluster.apply(NOW, Event::Observed(worker, gone));
         }
         Ok(self.settle())

@@ -35,6 +35,22 @@ pub struct Observation {
     pub has_no_output: bool,
 }
 
+impl Observation {
+    /// Of one of this cluster's executors, with nothing to report but its phase.
+    pub fn new(executor: ExecutorId, grant: Grant, phase: Phase) -> Self {
+        Self {
+            executor,
+            foreign: false,
+            grant,
+            phase,
+            results_bytes: 0,
+            needed_kill: false,
+            used: None,
+            has_no_output: false,
+        }
+    }
+}
+
 /// An executor as its worker sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Phase {

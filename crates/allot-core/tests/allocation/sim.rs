@@ -135,16 +135,7 @@ impl Sim {
 
     pub(crate) fn seen(&self, id: &AppId, index: u32, phase: Phase) -> Observation {
         let grant = self.app(id).executors[index as usize].grant.clone();
-        Observation {
-            executor: ExecutorId { app: id.clone(), index },
-            foreign: false,
-            grant,
-            phase,
-            results_bytes: 0,
-            needed_kill: false,
-            used: None,
-            has_no_output: false,
-        }
+        Observation::new(ExecutorId { app: id.clone(), index }, grant, phase)
     }
 
     pub(crate) fn report(&mut self, id: &AppId, index: u32, phase: Phase) {

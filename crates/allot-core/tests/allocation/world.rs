@@ -78,16 +78,7 @@ impl World {
         let fake = &self.fakes[executor];
         let (phase, results_bytes) =
             (fake.exit.clone().map_or(Phase::Running, Phase::Ended), fake.results.len() as u64);
-        Observation {
-            executor: executor.clone(),
-            foreign: false,
-            grant: fake.grant.clone(),
-            phase,
-            results_bytes,
-            needed_kill: false,
-            used: None,
-            has_no_output: false,
-        }
+        Observation { results_bytes, ..Observation::new(executor.clone(), fake.grant.clone(), phase) }
     }
 
     /// Returns whether there was anything to say.

@@ -72,16 +72,7 @@ mod tests {
         cluster.submit(start, "app-0".parse().unwrap(), Demand::command(request).into()).unwrap();
         cluster.schedule(start, 1);
         let (executor, phase) = (cluster.take_outcome().effects.remove(0).executor, Phase::Ended(Exit::Code(0)));
-        let end = Observation {
-            executor,
-            foreign: false,
-            grant: Default::default(),
-            phase,
-            results_bytes: 0,
-            needed_kill: false,
-            used: None,
-            has_no_output: false,
-        };
+        let end = Observation::new(executor, Default::default(), phase);
         cluster.apply(at(times.end), Event::Observed(worker, end));
         cluster.application(0).unwrap().clone()
     }
