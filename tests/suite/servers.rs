@@ -3,15 +3,25 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::changing::KINDS;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Worker};
 use crate::sandbox::{Process, assert_has, repository, wait_for};
 
 impl Cluster {
+    /// A master knows nothing of another's grants, so tests that run side by side could otherwise get the same port.
+    fn with_own_ports(gpus: u32) -> (Self, Worker) {
+        static NEXT: AtomicU16 = AtomicU16::new(18_000);
+        let first = NEXT.fetch_add(50, Ordering::Relaxed);
+        let cluster = Self::new(&format!("spark.allot.master.ports {first}-{}", first + 49));
+        let worker = cluster.worker("w", gpus, "");
+        (cluster, worker)
+    }
+
     fn serve(&self, options: &[&str]) -> String {
         let server = repository().join("tests/servers/server.py");
         self.detach(&[options, &["--port", "web"]].concat(), &format!("exec python3 {}", server.display()))
@@ -135,7 +145,7 @@ fn a_server_keeps_its_latest_attempts_and_all_of_its_usage() {
 
 #[test]
 fn a_server_is_not_ready_and_not_restarted_before_its_first_success() {
-    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (cluster, _worker) = Cluster::with_own_ports(0);
     let loading = cluster.sandbox.write("loading", "");
     let id = cluster.serve(&["--health", "/", "--health-timeout", "1s"]);
     wait_for("checks for longer than the timeout", || {
@@ -149,7 +159,7 @@ fn a_server_is_not_ready_and_not_restarted_before_its_first_success() {
 #[test]
 fn a_server_that_hangs_is_restarted() {
     for kind in [&[][..], &["--gang", "2"]] {
-        let (cluster, _worker) = Cluster::with_gpus(0);
+        let (cluster, _worker) = Cluster::with_own_ports(0);
         let id = cluster.serve(&[kind, &["--health", "/", "--health-timeout", "3s"]].concat());
         cluster.wait_until_ready(&id, 1);
         cluster.sandbox.write("hang-1", "");
@@ -159,7 +169,7 @@ fn a_server_that_hangs_is_restarted() {
 
 #[test]
 fn readiness_is_known_again_after_both_daemons_have_restarted() {
-    let (mut cluster, mut worker) = Cluster::with_gpus(0);
+    let (mut cluster, mut worker) = Cluster::with_own_ports(0);
     let id = cluster.serve(&["--health", "/"]);
     cluster.wait_until_ready(&id, 1);
     worker.process.stop(Signal::KILL);
@@ -170,7 +180,7 @@ fn readiness_is_known_again_after_both_daemons_have_restarted() {
 
 #[test]
 fn forward_carries_much_data_both_ways_and_a_half_close() {
-    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (cluster, _worker) = Cluster::with_own_ports(0);
     let (_forward, address) = cluster.forward(&[&cluster.serve(&[])]);
     let body: Vec<u8> = (0..5_000_000_u32).map(|number| (number % 251) as u8).collect();
     assert!(exchange(&address, &[b"POST / HTTP/1.0\r\n\r\n", &body[..]].concat()) == body);
@@ -178,7 +188,7 @@ fn forward_carries_much_data_both_ways_and_a_half_close() {
 
 #[test]
 fn forward_follows_a_server_to_another_worker_and_outlasts_the_master() {
-    let (mut cluster, first) = Cluster::with_gpus(0);
+    let (mut cluster, first) = Cluster::with_own_ports(0);
     let id = cluster.serve(&["--restart", "--health", "/"]);
     let (mut forward, address) = cluster.forward(&[&id, "web"]);
     assert_eq!(get(&address), "attempt 1 task 0");
@@ -194,7 +204,7 @@ fn forward_follows_a_server_to_another_worker_and_outlasts_the_master() {
 
 #[test]
 fn forward_reaches_a_chosen_task_or_rank() {
-    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (cluster, _worker) = Cluster::with_own_ports(0);
     for kind in [["--gang", "2"], ["--array", "0-1"]] {
         let (_forward, address) = cluster.forward(&[&cluster.serve(&kind), "--task", "1"]);
         assert_eq!(get(&address), "attempt 1 task 1");
@@ -203,7 +213,7 @@ fn forward_reaches_a_chosen_task_or_rank() {
 
 #[test]
 fn a_stage_of_a_job_file_is_a_server() {
-    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (cluster, _worker) = Cluster::with_own_ports(0);
     let server = repository().join("tests/servers/server.py");
     let stage = format!("[[stage]]\nname = 's'\ncommand = ['python3', {server:?}]\nport = 'web'\nrestart = true");
     let id = cluster.allot(&["submit", "--detach", &cluster.sandbox.write("job.toml", stage)]).ok().stdout;
@@ -216,7 +226,7 @@ fn a_stage_of_a_job_file_is_a_server() {
 
 #[test]
 fn only_the_owner_and_administrators_reach_a_port() {
-    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (cluster, _worker) = Cluster::with_own_ports(0);
     let id = cluster.serve(&[]);
     cluster.with(&cluster.user("other"), &["forward", &id]).says(1, &["is another user's"]);
     let mut viewer = cluster.spawn_with(&cluster.new_token(&["v", "--role", "viewer"]), &["forward", &id]);
@@ -226,7 +236,7 @@ fn only_the_owner_and_administrators_reach_a_port() {
 
 #[test]
 fn forward_ends_if_an_array_has_no_such_task() {
-    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (cluster, _worker) = Cluster::with_own_ports(0);
     let (mut forward, address) = cluster.forward(&[&cluster.serve(&["--array", "5-6"]), "--task", "1"]);
     let _socket = TcpStream::connect(address).unwrap();
     forward.finish().says(2, &["no such task"]);
@@ -234,7 +244,7 @@ fn forward_ends_if_an_array_has_no_such_task() {
 
 #[test]
 fn a_health_path_that_the_server_does_not_know_is_warned_of() {
-    let (cluster, _worker) = Cluster::with_gpus(0);
+    let (cluster, _worker) = Cluster::with_own_ports(0);
     let server = cluster
         .attach(&["--port", "web", "--health", "/absent"], "exec python3 -m http.server -b 127.0.0.1 {port.web}");
     server.wait_for_stderr("for /absent the status was 404");
